@@ -1,0 +1,1 @@
+//! What memsampler knows about each allocator.

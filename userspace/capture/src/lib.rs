@@ -1,0 +1,1 @@
+//! The eBPF programs, their probes and their budget.

@@ -1,0 +1,128 @@
+//! What a managed runtime says about itself.
+
+/// One thing that a runtime reported.
+#[derive(Debug, Clone, PartialEq)]
+pub enum RuntimeFact {
+    /// The runtime's name and version, such as `.NET 8.0.15`. A later one replaces an earlier one.
+    Identified(String),
+    /// Code has a name.
+    CodeLoaded(Code),
+    /// The code that starts at this address is gone, and the address may be reused.
+    CodeUnloaded {
+        /// When.
+        time: u64,
+        /// Its first address.
+        start: u64,
+    },
+    /// Whether every method that can run has been reported: true after a whole rundown, false after a gap.
+    NamesComplete(bool),
+    /// A garbage collection ended.
+    Collected(Collection),
+    /// The finalizer thread began or ended a run.
+    Finalizers(FinalizerRun),
+    /// A setting in force, such as `server GC` = `on`.
+    Setting(String, String),
+    /// This many events were lost.
+    Lost(u64),
+    /// One line for the user that gives a cause and its remedy.
+    Warning(String),
+}
+
+/// A body of compiled code.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Code {
+    /// When it was loaded, or 0 if that was at some unknown earlier time.
+    pub time: u64,
+    /// Its first address.
+    pub start: u64,
+    /// Unknown for a ReadyToRun method that is first used after the attach.
+    pub size: Option<u32>,
+    /// As in source: `Shop.Cart.Checkout(int, string)`.
+    pub name: String,
+    /// Whether the runtime made it for its own plumbing, as it does marshalling stubs.
+    pub is_stub: bool,
+    /// Whether the program emitted it at run time.
+    pub is_dynamic: bool,
+}
+
+/// One garbage collection. Stored in recordings: never change or reuse a tag.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Collection {
+    /// When it began.
+    #[prost(uint64, tag = "1")]
+    pub start: u64,
+    /// When it ended.
+    #[prost(uint64, tag = "2")]
+    pub end: u64,
+    /// Its number since the process started.
+    #[prost(uint32, tag = "3")]
+    pub index: u32,
+    /// The oldest generation collected.
+    #[prost(uint32, tag = "4")]
+    pub generation: u32,
+    /// Why it ran, such as `small allocation` or `induced`.
+    #[prost(string, tag = "5")]
+    pub reason: String,
+    /// Whether it ran beside the program, as opposed to blocking it.
+    #[prost(bool, tag = "6")]
+    pub background: bool,
+    /// Whether it compacted, as opposed to sweeping.
+    #[prost(bool, tag = "7")]
+    pub compacting: bool,
+    /// Nanoseconds for which the program was suspended.
+    #[prost(uint64, tag = "8")]
+    pub pause: u64,
+    /// Bytes afterwards, gaps included, in generations 0, 1 and 2 and the large and pinned object heaps.
+    #[prost(uint64, repeated, tag = "9")]
+    pub sizes: Vec<u64>,
+    /// The gaps within each of `sizes`.
+    #[prost(uint64, repeated, tag = "10")]
+    pub fragmentation: Vec<u64>,
+    /// The heap's size beforehand, gaps included.
+    #[prost(uint64, tag = "11")]
+    pub size_before: u64,
+    /// Bytes that survived it.
+    #[prost(uint64, tag = "12")]
+    pub promoted: u64,
+    /// Bytes that the GC has committed afterwards, bookkeeping included, or 0 if the runtime does not say.
+    #[prost(uint64, tag = "13")]
+    pub committed: u64,
+    /// The part of `committed` that is the GC's own bookkeeping.
+    #[prost(uint64, tag = "14")]
+    pub bookkeeping: u64,
+    /// Objects that it found pinned.
+    #[prost(uint32, tag = "15")]
+    pub pinned_objects: u32,
+    /// Objects that it kept only so that their finalizers can run.
+    #[prost(uint64, tag = "16")]
+    pub finalizable_objects: u64,
+    /// The bytes of those objects.
+    #[prost(uint64, tag = "17")]
+    pub finalizable_bytes: u64,
+    /// Percent of the machine's or container's memory in use, or 0 if the runtime does not say.
+    #[prost(uint32, tag = "18")]
+    pub memory_load: u32,
+    /// The number of heaps.
+    #[prost(uint32, tag = "19")]
+    pub heaps: u32,
+    /// Bytes that may be allocated before the next collection of generation 0, over all heaps.
+    #[prost(uint64, tag = "20")]
+    pub young_budget: u64,
+    /// GC handles in use.
+    #[prost(uint32, tag = "21")]
+    pub handles: u32,
+    /// An address inside the GC heap, or 0 if no event gave one.
+    #[prost(uint64, tag = "22")]
+    pub heap_address: u64,
+}
+
+/// The start or the end of a run of finalizers. Stored in recordings: never change or reuse a tag.
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+pub struct FinalizerRun {
+    /// When.
+    #[prost(uint64, tag = "1")]
+    pub time: u64,
+    /// How many finalizers ran. Absent at the start of a run.
+    #[prost(uint32, optional, tag = "2")]
+    pub finished: Option<u32>,
+}

@@ -1,0 +1,260 @@
+//! One process, held by pidfd and by its `/proc` directory.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags};
+use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
+use rustix::process::{Pid, PidfdFlags};
+
+use crate::maps::{self, Mapping};
+
+/// Well above the kernel's limit on arguments and environment together.
+const MAX_PROC_FILE: u64 = 8 << 20;
+
+/// A process that cannot be confused with a later one of the same pid.
+#[derive(Debug)]
+pub struct Process {
+    pid: u32,
+    pidfd: OwnedFd,
+    dir: OwnedFd,
+}
+
+/// What `/proc/PID/status` says.
+#[derive(Debug, Clone, Default)]
+pub struct Status {
+    /// The pid that the process itself sees.
+    pub own_pid: u32,
+    /// The effective user, as memsampler sees it.
+    pub uid: u32,
+    /// The effective group, as memsampler sees it.
+    pub gid: u32,
+    /// The number of threads.
+    pub threads: u32,
+    /// Whether seccomp restricts its system calls.
+    pub seccomp: bool,
+    /// Whether a signal or a debugger has stopped it.
+    pub stopped: bool,
+}
+
+impl Process {
+    /// Takes hold of `pid`, as numbered in memsampler's own namespace.
+    pub fn open(pid: u32) -> io::Result<Self> {
+        let raw = i32::try_from(pid).ok().and_then(Pid::from_raw).ok_or(rustix::io::Errno::SRCH)?;
+        let pidfd = rustix::process::pidfd_open(raw, PidfdFlags::empty())?;
+        let dir = rustix::fs::open(format!("/proc/{pid}"), OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+        let process = Self { pid, pidfd, dir };
+        // Still alive now means that the directory is this process's, not a successor's.
+        if process.has_exited() { Err(rustix::io::Errno::SRCH.into()) } else { Ok(process) }
+    }
+
+    /// The pid in memsampler's namespace.
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    /// Whether every thread has ended.
+    pub fn has_exited(&self) -> bool {
+        self.wait_for_exit(Duration::ZERO)
+    }
+
+    /// Waits up to `timeout`, and says whether the process has ended.
+    pub fn wait_for_exit(&self, timeout: Duration) -> bool {
+        let mut fds = [PollFd::new(&self.pidfd, PollFlags::IN)];
+        matches!(rustix::event::poll(&mut fds, timeout.try_into().ok().as_ref()), Ok(1..))
+    }
+
+    /// Sends a signal, never to a successor with the same pid.
+    pub fn signal(&self, signal: rustix::process::Signal) -> io::Result<()> {
+        Ok(rustix::process::pidfd_send_signal(&self.pidfd, signal)?)
+    }
+
+    /// A path to an entry of this process's `/proc` directory.
+    pub fn proc_path(&self, name: &str) -> PathBuf {
+        format!("/proc/self/fd/{}/{name}", self.dir.as_raw_fd()).into()
+    }
+
+    /// Opens a file of `/proc/PID`.
+    pub fn open_proc(&self, name: &str) -> io::Result<File> {
+        Ok(rustix::fs::openat(&self.dir, name, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?.into())
+    }
+
+    /// Reads a small file of `/proc/PID`. Bytes that are not UTF-8 are replaced.
+    pub fn read_proc(&self, name: &str) -> io::Result<String> {
+        let mut bytes = Vec::new();
+        self.open_proc(name)?.take(MAX_PROC_FILE).read_to_end(&mut bytes)?;
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    /// The name of the main thread.
+    pub fn comm(&self) -> io::Result<String> {
+        let comm = self.read_proc("comm")?;
+        Ok(comm.strip_suffix('\n').unwrap_or(&comm).to_owned())
+    }
+
+    /// The command and its arguments.
+    pub fn command_line(&self) -> io::Result<Vec<String>> {
+        Ok(self.read_proc("cmdline")?.split_terminator('\0').map(str::to_owned).collect())
+    }
+
+    /// The environment that the process started with.
+    pub fn environment(&self) -> io::Result<Vec<(String, String)>> {
+        let text = self.read_proc("environ")?;
+        let pairs = text.split('\0').filter_map(|entry| entry.split_once('='));
+        Ok(pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect())
+    }
+
+    /// Reads `/proc/PID/status`.
+    pub fn status(&self) -> io::Result<Status> {
+        let mut status = Status { own_pid: self.pid, ..Status::default() };
+        for (key, value) in self.read_proc("status")?.lines().filter_map(|line| line.split_once(':')) {
+            let numbers = || value.split_whitespace().filter_map(|word| word.parse::<u32>().ok());
+            match key {
+                "NSpid" => status.own_pid = numbers().next_back().unwrap_or(self.pid),
+                "Uid" => status.uid = numbers().nth(1).unwrap_or(0),
+                "Gid" => status.gid = numbers().nth(1).unwrap_or(0),
+                "Threads" => status.threads = numbers().next().unwrap_or(0),
+                "Seccomp" => status.seccomp = numbers().next().unwrap_or(0) != 0,
+                "State" => status.stopped = value.trim_start().starts_with(['T', 't']),
+                _ => {}
+            }
+        }
+        Ok(status)
+    }
+
+    /// A numeric field of `/proc/PID/stat`, numbered from 1 as in `proc_pid_stat(5)`.
+    pub fn stat_field(&self, number: usize) -> io::Result<u64> {
+        let text = self.read_proc("stat")?;
+        // The name in field 2 may hold spaces and parentheses.
+        let field = text.rsplit_once(')').and_then(|(_, rest)| rest.split_whitespace().nth(number.checked_sub(3)?));
+        field.and_then(|field| field.parse().ok()).ok_or_else(|| io::ErrorKind::InvalidData.into())
+    }
+
+    /// When the process started, in clock ticks since boot.
+    pub fn start_ticks(&self) -> io::Result<u64> {
+        self.stat_field(22)
+    }
+
+    /// How long the process has run.
+    pub fn age(&self) -> io::Result<Duration> {
+        let boot = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
+        Ok(Duration::new(boot.tv_sec as u64, boot.tv_nsec as u32).saturating_sub(from_ticks(self.start_ticks()?)))
+    }
+
+    /// User and system time of all threads.
+    pub fn cpu_time(&self) -> io::Result<Duration> {
+        Ok(from_ticks(self.stat_field(14)? + self.stat_field(15)?))
+    }
+
+    /// The ids of its threads, in memsampler's namespace.
+    pub fn threads(&self) -> io::Result<Vec<u32>> {
+        let entries = std::fs::read_dir(self.proc_path("task"))?;
+        Ok(entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect())
+    }
+
+    /// Its mappings in address order, without their usage.
+    pub fn maps(&self) -> io::Result<Vec<Mapping>> {
+        maps::parse(BufReader::with_capacity(1 << 16, self.open_proc("maps")?))
+    }
+
+    /// Its mappings in address order with their usage, for which the kernel walks the page tables.
+    pub fn smaps(&self) -> io::Result<Vec<Mapping>> {
+        maps::parse(BufReader::with_capacity(1 << 16, self.open_proc("smaps")?))
+    }
+
+    /// Reads its memory, and returns how many bytes were readable. **This faults absent pages in.**
+    pub fn read_memory(&self, address: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        self.open_proc("mem")?.read_at(buffer, address)
+    }
+
+    /// Resolves `path` as the process would, but never out of its root. The result is an `O_PATH` descriptor.
+    pub fn resolve(&self, path: &Path) -> io::Result<OwnedFd> {
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
+        let root = rustix::fs::openat(&self.dir, "root", flags, Mode::empty())?;
+        let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+        // The kernel asks for a retry when a rename or a mount raced with `..`.
+        let attempts = std::iter::repeat_with(|| rustix::fs::openat2(&root, path, flags, Mode::empty(), resolve));
+        let settled = attempts.take(8).find(|result| !matches!(result, Err(rustix::io::Errno::AGAIN)));
+        Ok(settled.unwrap_or(Err(rustix::io::Errno::AGAIN))?)
+    }
+
+    /// Opens a regular file inside its root for reading.
+    pub fn open_file(&self, path: &Path) -> io::Result<File> {
+        reopen_regular(self.resolve(path)?)
+    }
+
+    /// Opens the file behind a mapping, even if it was deleted or replaced, or lies in another mount namespace.
+    pub fn open_mapped(&self, mapping: &Mapping) -> io::Result<File> {
+        let name = format!("map_files/{:x}-{:x}", mapping.start, mapping.end);
+        let mapped = rustix::fs::openat(&self.dir, name, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+        // The mapping may have been split or replaced since it was seen, and the process may be gone, so the path is
+        // tried too, and only the mapping's own inode is accepted.
+        let is_mapped_file = |fd: &OwnedFd| rustix::fs::fstat(fd).is_ok_and(|stat| stat.st_ino == mapping.file.inode);
+        let by_path = || self.resolve(mapping.name.as_ref()).or_else(|_| open_without_links(&mapping.name)).ok();
+        let found = mapped.ok().filter(is_mapped_file).or_else(|| by_path().filter(is_mapped_file));
+        reopen_regular(found.ok_or(io::ErrorKind::NotFound)?)
+    }
+}
+
+fn from_ticks(ticks: u64) -> Duration {
+    Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64)
+}
+
+fn open_without_links(path: &str) -> io::Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    Ok(rustix::fs::openat2(rustix::fs::CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
+}
+
+/// Opening a FIFO would block and opening a device may act, so the type is checked first.
+fn reopen_regular(path: impl AsFd) -> io::Result<File> {
+    if FileType::from_raw_mode(rustix::fs::fstat(&path)?.st_mode) != FileType::RegularFile {
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, "not a regular file"));
+    }
+    File::open(format!("/proc/self/fd/{}", path.as_fd().as_raw_fd()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn myself() -> Process {
+        Process::open(std::process::id()).unwrap()
+    }
+
+    #[test]
+    fn reads_memory_and_status() {
+        let secret = *b"known answer";
+        let mut copy = [0; 12];
+        assert_eq!(myself().read_memory(secret.as_ptr() as u64, &mut copy).unwrap(), 12);
+        assert_eq!(copy, secret);
+        assert_eq!(myself().status().unwrap().uid, rustix::process::geteuid().as_raw());
+    }
+
+    #[test]
+    fn refuses_a_fifo_without_blocking() {
+        let dir = tempfile::tempdir().unwrap();
+        let fifo = dir.path().join("perf-1.map");
+        rustix::fs::mknodat(rustix::fs::CWD, &fifo, FileType::Fifo, Mode::RUSR, 0).unwrap();
+        assert_eq!(myself().open_file(&fifo).unwrap_err().kind(), io::ErrorKind::InvalidInput);
+    }
+
+    #[test]
+    fn refuses_magic_links() {
+        assert!(myself().open_file(Path::new("/proc/self/exe")).is_err());
+    }
+
+    #[test]
+    fn notices_an_exit() {
+        let mut child = std::process::Command::new("sleep").arg("30").spawn().unwrap();
+        let process = Process::open(child.id()).unwrap();
+        assert!(!process.has_exited());
+        child.kill().unwrap();
+        assert!(process.wait_for_exit(Duration::from_secs(20)));
+        child.wait().unwrap();
+        assert!(process.maps().is_err());
+    }
+}

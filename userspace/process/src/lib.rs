@@ -1,0 +1,23 @@
+//! A safe handle on an untrusted process.
+//!
+//! memsampler is root, and the target controls its own files, environment and memory. Every other crate reaches the
+//! target through [`Process`], which survives pid reuse, keeps paths inside the target's root and bounds each read.
+
+mod find;
+mod handle;
+mod maps;
+
+pub use find::{FindError, find};
+pub use handle::{Process, Status};
+pub use maps::{FileId, Mapping, MappingUsage};
+
+/// Nanoseconds on `CLOCK_MONOTONIC`, the clock of every fact.
+pub fn now() -> u64 {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+/// The size of a base page in bytes.
+pub fn page_size() -> u64 {
+    rustix::param::page_size() as u64
+}

@@ -1,0 +1,1 @@
+//! What managed runtimes say about their code and their heaps.

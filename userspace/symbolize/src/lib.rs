@@ -1,0 +1,1 @@
+//! Names code by address and time.

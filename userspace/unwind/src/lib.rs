@@ -1,0 +1,1 @@
+//! Turns copied stacks into return addresses.
