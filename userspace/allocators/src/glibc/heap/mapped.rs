@@ -1,0 +1,192 @@
+//! Large blocks with a mapping of their own.
+//!
+//! glibc keeps only their number and total size, and the kernel merges their mappings with any neighbour. So they are
+//! found by their headers, in the likely places first, until they add up to glibc's totals.
+
+use std::collections::BTreeMap;
+
+use super::chunk::{HEADER, Header, MIN_SIZE};
+use super::memory::Memory;
+use super::params::{Location, Totals};
+use super::spans::{self, Span};
+
+/// Sixteen times glibc's default limit.
+const MAX_BLOCKS: usize = 1 << 20;
+const MAX_RECOUNTS: usize = 4;
+/// Memory that was searched in vain is left alone for this many readings.
+const SEARCH_LIFETIME: u32 = 30;
+/// From 2.43, the lowest bit of a block's offset marks huge pages.
+const HUGE_PAGE_FLAG: u64 = 1;
+
+#[derive(Debug, Default)]
+pub(super) struct Blocks {
+    pub(super) ranges: Vec<Span>,
+    pub(super) totals: Totals,
+    /// False if some of `ranges` only look like blocks, and there is no telling which.
+    pub(super) certain: bool,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Finder {
+    known: Vec<u64>,
+    /// A block that is younger than the list of mappings can never be found. Without this, a process that keeps
+    /// making such blocks would have all its memory searched at every reading.
+    searched: Vec<Span>,
+    searched_age: u32,
+}
+
+impl Finder {
+    pub(super) fn find(&mut self, memory: &Memory, params: Location, arenas: &[Span]) -> Blocks {
+        let totals = || params.read(memory).map(|params| params.mapped);
+        let wanted = totals().unwrap_or_default();
+        if wanted.count == 0 {
+            return Blocks { certain: true, ..Blocks::default() };
+        }
+        let areas = spans::without(&memory.anonymous(), arenas);
+        let mut search = Search { memory, areas: &areas, blocks: BTreeMap::new(), bytes: 0 };
+        let mapping_starts = memory.mappings.iter().filter(|mapping| mapping.writable).map(|mapping| mapping.start);
+        let area_starts = areas.iter().map(|area| area.start);
+        for start in self.known.iter().copied().chain(mapping_starts).chain(area_starts) {
+            search.follow(start);
+        }
+        self.search_every_page(&mut search, wanted);
+
+        let (totals, certain) = search.reconcile(wanted, totals);
+        self.known = search.blocks.keys().copied().collect();
+        Blocks { ranges: search.ranges(), totals, certain }
+    }
+
+    fn search_every_page(&mut self, search: &mut Search, wanted: Totals) {
+        let memory = search.memory;
+        self.searched_age = (self.searched_age + 1) % SEARCH_LIFETIME;
+        let mut searched = if self.searched_age == 0 { Vec::new() } else { std::mem::take(&mut self.searched) };
+        // malloc never asks for `MAP_NORESERVE` here.
+        let candidates = memory.mappings.iter().filter(|mapping| mapping.writable && !mapping.usage.no_reserve);
+        let candidates: Vec<Span> = candidates.map(|mapping| mapping.start..mapping.end).collect();
+        let unclaimed = spans::without(&spans::intersection(&candidates, search.areas), &search.ranges());
+        searched = spans::intersection(&searched, &unclaimed);
+
+        let mut fresh = spans::without(&unclaimed, &searched);
+        // The largest are likely to be a garbage collector's, and with luck the search ends before them.
+        fresh.sort_by_key(spans::length);
+        for area in fresh {
+            let mut pages = memory.resident_pages(area.clone());
+            while !search.matches(wanted) && !memory.is_exhausted() {
+                let Some(page) = pages.next() else {
+                    searched.push(area);
+                    break;
+                };
+                search.follow(page);
+            }
+        }
+        self.searched = spans::without(&spans::merged(searched), &search.ranges());
+    }
+}
+
+struct Search<'memory> {
+    memory: &'memory Memory<'memory>,
+    /// Anonymous memory outside the arenas.
+    areas: &'memory [Span],
+    /// The end of each block, by its start.
+    blocks: BTreeMap<u64, u64>,
+    bytes: u64,
+}
+
+impl Search<'_> {
+    fn ranges(&self) -> Vec<Span> {
+        self.blocks.iter().map(|(&start, &end)| start..end).collect()
+    }
+
+    /// Whole pages are compared, since glibc 2.43's own total can be off by a header for each `mremap`.
+    fn pages(&self, totals: Totals) -> u64 {
+        self.memory.page_floor(totals.bytes)
+    }
+
+    fn matches(&self, totals: Totals) -> bool {
+        self.blocks.len() as u64 == totals.count && self.bytes == self.pages(totals)
+    }
+
+    /// Adds the block at `start`, if there is one, and those that follow it without a gap.
+    fn follow(&mut self, mut start: u64) {
+        while self.blocks.len() < MAX_BLOCKS
+            && self.blocks.range(..=start).next_back().is_none_or(|(_, &end)| end <= start)
+            && let Some(end) = self.block_end(start)
+        {
+            // What looked like a block inside this one is its data.
+            while let Some((&inner, _)) = self.blocks.range(start..end).next() {
+                self.remove(inner);
+            }
+            self.blocks.insert(start, end);
+            self.bytes += end - start;
+            start = end;
+        }
+    }
+
+    fn remove(&mut self, start: u64) {
+        self.bytes -= self.blocks.remove(&start).map_or(0, |end| end - start);
+    }
+
+    fn block_end(&self, start: u64) -> Option<u64> {
+        let area = spans::containing(self.areas, start).filter(|_| self.memory.was_resident(start))?;
+        let [offset, size, data @ ..] = self.memory.words::<6>(start)?;
+        let end = self.end_by(start, start, Header::new([offset, size]))?;
+        // `memalign` leaves this header behind, unused bytes after it and the real one further in. Only the real one
+        // follows an `mremap`.
+        let real_end = if data == [0; 4] { self.aligned_block_end(start, end.min(area.end)) } else { None };
+        Some(real_end.unwrap_or(end)).filter(|&end| end <= area.end)
+    }
+
+    fn aligned_block_end(&self, start: u64, limit: u64) -> Option<u64> {
+        let pointers = (5..u64::BITS - 8).map(|shift| (start + MIN_SIZE + HEADER).next_multiple_of(1 << shift));
+        let mut headers: Vec<u64> = pointers.take_while(|&at| at < limit).map(|pointer| pointer - HEADER).collect();
+        // Moving a block keeps its offset but not its alignment. Its header is then on the first page that was touched.
+        let touched = self.memory.resident_pages(start..limit).take(2);
+        headers.extend(touched.map(|page| page + self.memory.page_size - HEADER));
+        headers.sort_unstable();
+        headers.dedup();
+        // One read serves every alignment up to the smallest page.
+        let mut front = [[0; 8]; 512];
+        self.memory.read(start, front.as_flattened_mut())?;
+        headers.into_iter().filter(|&at| self.memory.was_resident(at)).find_map(|at| {
+            let near = front.get((at - start) as usize / 8..).and_then(<[_]>::first_chunk);
+            let words = near.map(|words| words.map(u64::from_ne_bytes)).or_else(|| self.memory.words(at))?;
+            self.end_by(start, at, Header::new(words))
+        })
+    }
+
+    /// Where the mapping at `start` ends, if `header`, which is at `at`, describes it.
+    fn end_by(&self, start: u64, at: u64, header: Header) -> Option<u64> {
+        if !header.is_mapped() || header.previous_size & !HUGE_PAGE_FLAG != at - start {
+            return None;
+        }
+        // From 2.43, the size leaves out the last 16 bytes.
+        [at + header.size(), at + header.size() + HEADER]
+            .into_iter()
+            .find(|end| end.is_multiple_of(self.memory.page_size))
+    }
+
+    /// Deals with having found more than glibc counts. Returns its totals, and whether all blocks found are real.
+    fn reconcile(&mut self, mut latest: Totals, totals: impl Fn() -> Option<Totals>) -> (Totals, bool) {
+        for _ in 0..MAX_RECOUNTS {
+            if self.blocks.len() as u64 <= latest.count && self.bytes <= self.pages(latest) {
+                return (latest, true);
+            }
+            // Some may have been freed during the search.
+            latest = totals().unwrap_or(latest);
+            for block in self.ranges() {
+                if self.block_end(block.start) != Some(block.end) {
+                    self.remove(block.start);
+                }
+            }
+        }
+        // One imitation is given away by its size, unless a real block has the same.
+        let excess = self.bytes.saturating_sub(self.pages(latest));
+        let suspects: Vec<Span> = self.ranges().into_iter().filter(|block| spans::length(block) == excess).collect();
+        if let [imitation] = &suspects[..]
+            && self.blocks.len() as u64 == latest.count + 1
+        {
+            self.remove(imitation.start);
+        }
+        (latest, self.bytes <= self.pages(latest) + latest.bytes / 100)
+    }
+}

@@ -1,0 +1,159 @@
+//! Reads of the target's memory that fault nothing in, and that run out.
+
+use std::cell::Cell;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use memsampler_process::{Mapping, Process};
+
+use super::spans::{self, Span};
+
+/// Above every user address, so an address plus a size never overflows.
+pub(super) const ADDRESS_LIMIT: u64 = 1 << 56;
+/// Cost is counted in system calls, and copying this many bytes costs about as much as one more.
+pub(super) const BYTES_PER_CALL: u64 = 4096;
+/// One reading of the heap may cost this much, plus [`MAX_PASSES`] over all resident memory.
+const BASE_ALLOWANCE: u64 = 500_000;
+const MAX_PASSES: u64 = 8;
+
+const PAGEMAP_PRESENT: u64 = 1 << 63;
+const PAGEMAP_SWAPPED: u64 = 1 << 62;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Page {
+    Present,
+    /// Unmapped, never touched or given back.
+    Absent,
+    /// Swapped out or being moved, or the process is gone.
+    OutOfReach,
+}
+
+#[derive(Debug)]
+pub(super) struct MemoryFiles {
+    pub(super) mem: File,
+    pub(super) pagemap: File,
+    pub(super) page_size: u64,
+}
+
+impl MemoryFiles {
+    pub(super) fn open(process: &Process) -> io::Result<Self> {
+        let page_size = memsampler_process::page_size();
+        Ok(Self { mem: process.open_proc("mem")?, pagemap: process.open_proc("pagemap")?, page_size })
+    }
+
+    pub(super) fn page(&self, address: u64) -> Page {
+        let mut entry = [0; 8];
+        match self.pagemap.read_exact_at(&mut entry, address / self.page_size * 8).map(|()| u64::from_ne_bytes(entry)) {
+            Ok(entry) if entry & PAGEMAP_PRESENT != 0 => Page::Present,
+            Ok(entry) if entry & PAGEMAP_SWAPPED == 0 => Page::Absent,
+            _ => Page::OutOfReach,
+        }
+    }
+}
+
+/// The target's memory during one reading of its heap.
+pub(super) struct Memory<'target> {
+    files: &'target MemoryFiles,
+    pub(super) mappings: &'target [Mapping],
+    pub(super) resident: &'target [Span],
+    pub(super) page_size: u64,
+    spent: Cell<u64>,
+    allowance: u64,
+}
+
+impl<'target> Memory<'target> {
+    pub(super) fn new(files: &'target MemoryFiles, mappings: &'target [Mapping], resident: &'target [Span]) -> Self {
+        let allowance = BASE_ALLOWANCE + MAX_PASSES * (spans::total(resident) / BYTES_PER_CALL);
+        Self { files, mappings, resident, page_size: files.page_size, spent: Cell::new(0), allowance }
+    }
+
+    /// The cost of all reads so far.
+    pub(super) fn spent(&self) -> u64 {
+        self.spent.get()
+    }
+
+    /// Whether every further read will fail.
+    pub(super) fn is_exhausted(&self) -> bool {
+        self.spent() > self.allowance
+    }
+
+    fn charge(&self, bytes: u64) -> Option<()> {
+        self.spent.set(self.spent() + 1 + bytes / BYTES_PER_CALL);
+        (!self.is_exhausted()).then_some(())
+    }
+
+    pub(super) fn page_floor(&self, address: u64) -> u64 {
+        address & !(self.page_size - 1)
+    }
+
+    /// The pages that `span` touches.
+    pub(super) fn whole_pages(&self, span: &Span) -> Span {
+        self.page_floor(span.start)..span.end.next_multiple_of(self.page_size)
+    }
+
+    pub(super) fn was_resident(&self, address: u64) -> bool {
+        spans::containing(self.resident, address).is_some()
+    }
+
+    pub(super) fn resident_bytes(&self, bounds: &[Span]) -> u64 {
+        let runs = bounds.iter().flat_map(|bounds| spans::within(self.resident, bounds.clone()));
+        runs.map(|run| spans::length(&run)).sum()
+    }
+
+    /// The addresses of the resident pages in `bounds`.
+    pub(super) fn resident_pages(&self, bounds: Span) -> impl Iterator<Item = u64> {
+        spans::within(self.resident, bounds).flat_map(|run| run.step_by(self.page_size as usize))
+    }
+
+    pub(super) fn mapping_at(&self, address: u64) -> Option<&'target Mapping> {
+        let index = self.mappings.partition_point(|mapping| mapping.end <= address);
+        self.mappings.get(index).filter(|mapping| mapping.contains(address))
+    }
+
+    /// The memory that malloc could have got from the kernel, with neighbouring mappings joined.
+    pub(super) fn anonymous(&self) -> Vec<Span> {
+        spans::merged(self.mappings.iter().filter(|mapping| may_be_heap(mapping)).map(|at| at.start..at.end).collect())
+    }
+
+    /// A stretch around `address` that can be read without a fault.
+    pub(super) fn readable_around(&self, address: u64) -> Option<Span> {
+        let mapping = self.mapping_at(address);
+        // A stray pointer could lead into a device's registers.
+        if address >= ADDRESS_LIMIT || mapping.is_some_and(|mapping| mapping.shared) {
+            return None;
+        }
+        if let Some((run, mapping)) = spans::containing(self.resident, address).zip(mapping) {
+            return Some(run.start.max(mapping.start)..run.end.min(mapping.end));
+        }
+        // A busy heap has put headers in new pages since the runs were listed.
+        self.charge(0)?;
+        (self.files.page(address) == Page::Present).then(|| self.whole_pages(&(address..address + 1)))
+    }
+
+    /// Copies from a stretch that [`Self::readable_around`] gave.
+    pub(super) fn copy(&self, address: u64, buffer: &mut [u8]) -> Option<()> {
+        self.charge(buffer.len() as u64)?;
+        self.files.mem.read_exact_at(buffer, address).ok()
+    }
+
+    pub(super) fn read(&self, address: u64, buffer: &mut [u8]) -> Option<()> {
+        let end = address.checked_add(buffer.len() as u64)?;
+        let mut checked = address;
+        while checked < end {
+            checked = self.readable_around(checked)?.end;
+        }
+        self.copy(address, buffer)
+    }
+
+    pub(super) fn words<const COUNT: usize>(&self, address: u64) -> Option<[u64; COUNT]> {
+        let mut words = [[0; 8]; COUNT];
+        self.read(address, words.as_flattened_mut())?;
+        Some(words.map(u64::from_ne_bytes))
+    }
+}
+
+pub(super) fn may_be_heap(mapping: &Mapping) -> bool {
+    let name = &mapping.name;
+    mapping.is_anonymous() && !mapping.shared && (name.is_empty() || name == "[heap]" || name.starts_with("[anon:"))
+}

@@ -1,0 +1,213 @@
+//! Tests on a made-up process, for what no test host can be relied on to have: other layouts, other page sizes, swap
+//! and corruption. A sparse file stands in for `/proc/PID/mem`.
+
+use std::os::unix::fs::FileExt;
+
+use memsampler_process::{FileId, Mapping};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::arena::{Arena, LAST_BIN, Layout, UNSORTED_BIN};
+use super::memory::{Memory, MemoryFiles};
+use super::pace::Pace;
+use super::spans::{self, Span};
+use super::{Heap, HeapReader};
+
+const DATA: Span = 0x10_0000..0x11_0000;
+const BRK: Span = 0x20_0000..0x28_0000;
+const BLOCK: Span = 0x40_0000..0x42_0000;
+const THREAD_HEAP: Span = 0x400_0000..0x408_0000;
+const PARAMS: u64 = DATA.start + 0x100;
+const MAIN_ARENA: u64 = DATA.start + 0x800;
+const FAST_SIZE: u64 = 32;
+
+#[derive(Debug, Clone, Copy)]
+struct Version {
+    layout: Layout,
+    masked_links: bool,
+    heap_header: u64,
+    /// `mp_`, from four words before `mmapped_mem`.
+    params: [u64; 8],
+}
+
+const SIZE: u64 = BLOCK.end - BLOCK.start;
+const PARAMS_2_17: [u64; 8] = [8, 0, 1 | 65536 << 32, 1, SIZE, SIZE, 0, BRK.start];
+const PARAMS_2_26: [u64; 8] = [8, 0, 1 | 65536 << 32, 1, SIZE, SIZE, BRK.start, 64];
+const PARAMS_2_35: [u64; 8] = [0, 1 << 32, 65536 | 1 << 32, 0, SIZE, SIZE, BRK.start, 64];
+
+const fn version(top: usize, counts_threads: bool, masked_links: bool, heap_header: u64, params: [u64; 8]) -> Version {
+    Version { layout: Layout { top, counts_threads }, masked_links, heap_header, params }
+}
+
+/// 2.17, 2.26, 2.28, 2.36 and 2.43.
+const VERSIONS: [Version; 5] = [
+    version(11, false, false, 32, PARAMS_2_17),
+    version(11, true, false, 32, PARAMS_2_26),
+    version(12, true, false, 32, PARAMS_2_26),
+    version(12, true, true, 48, PARAMS_2_35),
+    version(1, true, true, 48, PARAMS_2_35),
+];
+
+struct Image {
+    files: MemoryFiles,
+    version: Version,
+    resident: Vec<Span>,
+    /// The address of every word that matters to the reader.
+    written: Vec<u64>,
+    free: u64,
+}
+
+impl Image {
+    /// Two arenas of `groups` groups each: a live chunk, a binned one, a live one and one in a fastbin.
+    fn new(version: Version, page_size: u64, groups: u64) -> Self {
+        let (mem, pagemap) = (tempfile::tempfile().unwrap(), tempfile::tempfile().unwrap());
+        mem.set_len(THREAD_HEAP.end).unwrap();
+        let files = MemoryFiles { mem, pagemap, page_size };
+        let mut image =
+            Self { files, version, resident: vec![DATA, BRK, BLOCK, THREAD_HEAP], written: vec![], free: 0 };
+        let thread_arena = THREAD_HEAP.start + version.heap_header;
+        image.write(PARAMS, &version.params);
+        image.write(BLOCK.start, &[0, (SIZE - if version.layout.top == 1 { 16 } else { 0 }) | 2]);
+        image.write(THREAD_HEAP.start, &[thread_arena, 0, spans::length(&THREAD_HEAP)]);
+        image.write_arena(MAIN_ARENA, thread_arena, BRK, groups);
+        image.write_arena(thread_arena, MAIN_ARENA, THREAD_HEAP, groups);
+        image
+    }
+
+    fn write(&mut self, address: u64, words: &[u64]) {
+        let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_ne_bytes()).collect();
+        self.files.mem.write_all_at(&bytes, address).unwrap();
+        self.written.extend((address..).step_by(8).take(words.len()));
+    }
+
+    fn write_arena(&mut self, address: u64, next: u64, heap: Span, groups: u64) {
+        let Version { layout, masked_links, .. } = self.version;
+        let arena = Arena { address, layout };
+        let first = if heap.contains(&address) { (address + layout.size()).next_multiple_of(16) } else { heap.start };
+        let group = |index: u64| first + index * (3 * 256 + FAST_SIZE);
+        let unsorted = arena.bin(UNSORTED_BIN);
+        let binned = |index: u64| if index < groups { group(index) + 256 } else { unsorted };
+        let mut fast_head = 0;
+        for index in 0..groups {
+            let at = group(index);
+            self.write(at + 8, &[256 | 1]);
+            self.write(at + 256 + 8, &[256 | 1, binned(index + 1), binned(index.wrapping_sub(1))]);
+            self.write(at + 512, &[256, 256]);
+            self.write(
+                at + 768 + 8,
+                &[FAST_SIZE | 1, fast_head ^ if masked_links { (at + 768 + 16) >> 12 } else { 0 }],
+            );
+            fast_head = at + 768;
+        }
+        let top = group(groups);
+        self.write(top + 8, &[(heap.end - top) | 1]);
+        self.free += groups * 256 + heap.end - top;
+        if let Some((bin, _)) = arena.fastbins().next() {
+            self.write(bin, &[fast_head]);
+            self.free += groups * FAST_SIZE;
+        }
+
+        let mut state = vec![top, 0, binned(0), binned(groups - 1)];
+        state.extend((UNSORTED_BIN + 1..=LAST_BIN).flat_map(|bin| [arena.bin(bin); 2]));
+        state.extend([0, 0, next, 0]);
+        state.extend(layout.counts_threads.then_some(1));
+        state.extend([spans::length(&heap); 2]);
+        self.write(address + 8 * layout.top as u64, &state);
+    }
+
+    fn read(&self) -> Option<Heap> {
+        let mappings =
+            [(DATA, "/lib/libc.so.6"), (BRK, "[heap]"), (BLOCK, ""), (THREAD_HEAP, "")].map(|(span, name)| {
+                let file = FileId { device: 0, inode: u64::from(span == DATA) };
+                Mapping {
+                    start: span.start,
+                    end: span.end,
+                    writable: true,
+                    name: name.into(),
+                    file,
+                    ..Mapping::default()
+                }
+            });
+        let memory = Memory::new(&self.files, &mappings, &self.resident);
+        HeapReader::default().read_memory(&memory, &Pace::default(), &[&mappings[0]])
+    }
+
+    fn in_use(&self) -> u64 {
+        spans::total(&[BRK, BLOCK, THREAD_HEAP]) - self.free
+    }
+}
+
+#[test]
+fn every_layout_is_read_at_every_page_size() {
+    for version in VERSIONS {
+        // Few chunks are found through their bin, and many by a walk.
+        for (page_size, groups) in [(4 << 10, 10), (4 << 10, 600), (16 << 10, 10), (64 << 10, 600)] {
+            let image = Image::new(version, page_size, groups);
+            let heap = image.read().unwrap();
+            assert_eq!(heap.ranges, [BRK, BLOCK, THREAD_HEAP.start..THREAD_HEAP.start + (64 << 20)]);
+            let usage = heap.usage.unwrap();
+            assert_eq!((usage.in_use, usage.free, usage.unread), (image.in_use(), image.free, 0), "{version:?}");
+            assert_eq!((usage.in_use_resident, usage.free_resident), (usage.in_use, usage.free));
+        }
+    }
+}
+
+#[test]
+fn swapped_headers_leave_only_their_surroundings_unread() {
+    let mut image = Image::new(VERSIONS[4], 4096, 600);
+    let swapped = BRK.start + 0x1_0000..BRK.start + 0x1_2000;
+    image.resident = spans::without(&image.resident, std::slice::from_ref(&swapped));
+    let usage = image.read().unwrap().usage.unwrap();
+    assert!((0x2000..0x1_8000).contains(&usage.unread_size), "{usage:?}");
+    assert_eq!(usage.unread, usage.unread_size - 0x2000);
+    assert!((usage.free..=usage.free + usage.unread_size).contains(&image.free));
+    assert!((usage.in_use..=usage.in_use + usage.unread_size).contains(&image.in_use()));
+}
+
+#[test]
+fn a_cyclic_fastbin_leaves_its_arena_unread() {
+    let mut image = Image::new(VERSIONS[2], 4096, 10);
+    image.write(BRK.start + 768 + 16, &[BRK.start + 768]);
+    assert_eq!(image.read().unwrap().usage.unwrap().unread, spans::length(&BRK));
+}
+
+#[test]
+fn a_cyclic_bin_is_overruled_by_the_walk() {
+    let mut image = Image::new(VERSIONS[3], 4096, 10);
+    image.write(BRK.start + 256 + 16, &[BRK.start + 256]);
+    assert_eq!(image.read().unwrap().usage.unwrap().free, image.free);
+}
+
+#[test]
+fn a_broken_list_of_arenas_is_unknown() {
+    let mut image = Image::new(VERSIONS[3], 4096, 10);
+    image.write(THREAD_HEAP.start, &[0]);
+    assert_eq!(image.read(), Some(Heap::default()));
+}
+
+fn damage() -> impl Strategy<Value = u64> {
+    let pointer = prop_oneof![DATA, BRK, BLOCK, THREAD_HEAP].prop_map(|address| address & !15);
+    prop_oneof![any::<u64>(), 0..0x400_u64, 0..0x10_0000_u64, u64::MAX - 64.., pointer]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn corruption_never_breaks_the_sums(
+        version in prop::sample::select(&VERSIONS[..]),
+        groups in prop_oneof![1..20_u64, 250..300_u64],
+        damages in prop::collection::vec((any::<prop::sample::Index>(), damage()), 1..24),
+    ) {
+        let mut image = Image::new(version, 4096, groups);
+        for (place, value) in damages {
+            image.write(*place.get(&image.written), &[value]);
+        }
+        let heap = image.read().unwrap_or_default();
+        prop_assert_eq!(&heap.ranges, &spans::merged(heap.ranges.clone()));
+        let usage = heap.usage.unwrap_or_default();
+        let resident = spans::total(&spans::intersection(&image.resident, &heap.ranges));
+        prop_assert_eq!(usage.in_use_resident + usage.free_resident + usage.unread, resident);
+        prop_assert!(usage.trimmable <= usage.free_resident);
+    }
+}

@@ -1,0 +1,195 @@
+//! Finds an arena's free chunks by stepping from header to header, which costs a read for each page with one.
+//!
+//! The walk goes by address, so however busy the arena is, it counts each byte once, as what it was when passed.
+
+use std::collections::VecDeque;
+
+use super::arena::Arena;
+use super::chunk::{self, ALIGNMENT, HEADER, Header, MIN_SIZE};
+use super::memory::Memory;
+use super::pace::Pace;
+use super::segments::Survey;
+use super::spans::{self, Span};
+use super::tally::Tally;
+use super::window::Window;
+
+/// Chunks to go back to when a header turns out to be stale: how many, and how far apart.
+const MAX_ANCHORS: usize = 64;
+const ANCHOR_SPACING: u64 = 1024;
+const TRIES_PER_BREAK: usize = 12;
+/// Later tries wait, in case the thread that is rewriting the header has been preempted.
+const TRIES_WITHOUT_PAUSE: usize = 6;
+/// So many sound headers in a row are taken for the row of chunks, and not for data.
+const CONVINCING_ROW: usize = 32;
+
+/// Adds every free chunk outside the fastbins, top included, and whatever could not be read.
+pub(super) fn walk(memory: &Memory, pace: &Pace, arena: Arena, survey: &Survey, tally: &mut Tally) {
+    let mut window = Window::new(memory);
+    for segment in &survey.segments {
+        let top = if segment.contains(&survey.top.start) { survey.top.start } else { segment.end };
+        let (anchors, counted) = (VecDeque::new(), segment.start);
+        Walk { memory, pace, arena, tally, window: &mut window, segment: segment.clone(), top, anchors, counted }.run();
+    }
+}
+
+enum Stop {
+    End,
+    Fencepost(u64),
+    /// The header here is stale, corrupt or swapped out.
+    Break(u64),
+}
+
+struct Walk<'walk, 'memory> {
+    memory: &'memory Memory<'memory>,
+    pace: &'walk Pace<'walk>,
+    arena: Arena,
+    tally: &'walk mut Tally,
+    window: &'walk mut Window<'memory>,
+    segment: Span,
+    /// Where the top chunk starts, or the segment's end if it has none.
+    top: u64,
+    anchors: VecDeque<u64>,
+    /// Nothing below this is added again.
+    counted: u64,
+}
+
+impl Walk<'_, '_> {
+    fn run(mut self) {
+        let mut start = self.segment.start;
+        while start < self.top {
+            start = match self.row_with_retries(start) {
+                Stop::End => break,
+                // What lies between fenceposts and the next row came from the program's own `sbrk`.
+                Stop::Fencepost(at) => self.next_row(at + MIN_SIZE),
+                Stop::Break(at) => {
+                    let next = self.next_row(at + ALIGNMENT);
+                    // The chunk before the break is in doubt too, since only the next header shows that it is free.
+                    let doubtful = self.anchors.back().map_or(at, |&anchor| anchor.min(at)).max(self.counted);
+                    self.tally.add_unread(self.memory, doubtful..next);
+                    self.counted = self.counted.max(next);
+                    next
+                }
+            };
+        }
+        self.add_free(self.top..self.segment.end);
+    }
+
+    fn add_free(&mut self, chunk: Span) {
+        self.tally.add_free(chunk.start.max(self.counted)..chunk.end);
+        self.counted = self.counted.max(chunk.end);
+    }
+
+    fn row_with_retries(&mut self, mut start: u64) -> Stop {
+        self.anchors.clear();
+        self.anchors.push_back(start);
+        let (mut furthest, mut tries) = (0, 0);
+        loop {
+            let at = match self.row(start) {
+                Stop::Break(at) => at,
+                stop => return stop,
+            };
+            if let Some(top) = self.current_top().filter(|&top| top <= at) {
+                self.top = self.top.min(top);
+                return Stop::End;
+            }
+            tries = if at > furthest { 0 } else { tries + 1 };
+            furthest = furthest.max(at);
+            if tries == TRIES_PER_BREAK || self.memory.is_exhausted() {
+                return Stop::Break(at);
+            }
+            if tries >= TRIES_WITHOUT_PAUSE {
+                self.pace.pause();
+            }
+            // The anchors may be stale too, so each try goes further back.
+            self.anchors.truncate(self.anchors.len().saturating_sub(tries * tries).max(1));
+            start = self.anchors.back().copied().unwrap_or(start);
+            self.window.forget();
+        }
+    }
+
+    /// Where the top is now, if that is in this segment.
+    fn current_top(&self) -> Option<u64> {
+        Some(self.arena.snapshot(self.memory)?.top()).filter(|top| self.segment.contains(top))
+    }
+
+    fn row(&mut self, mut at: u64) -> Stop {
+        let (mut previous, mut next_anchor) = (at, at + ANCHOR_SPACING);
+        while at < self.top {
+            let Some(header) = self.window.pair(at).map(Header::new) else { return Stop::Break(at) };
+            let end = at.saturating_add(header.size());
+            let is_chunk = header.is_in_arena() && (end <= self.top || self.ends_below_new_top(end));
+            if !is_chunk && !self.is_fence(at, header) {
+                return Stop::Break(at);
+            }
+            if header.follows_free() && previous < at {
+                match self.free_start(previous, at, header.previous_size) {
+                    Some(start) => self.add_free(start..at),
+                    None => return Stop::Break(at),
+                }
+            }
+            if !is_chunk {
+                return Stop::Fencepost(at);
+            }
+            if at >= next_anchor {
+                if self.anchors.len() == MAX_ANCHORS {
+                    self.anchors.pop_front();
+                }
+                self.anchors.push_back(at);
+                next_anchor = at + ANCHOR_SPACING;
+            }
+            (previous, at) = (at, end);
+        }
+        Stop::End
+    }
+
+    /// A chunk can reach past the surveyed top if the top has moved down and up again.
+    fn ends_below_new_top(&self, end: u64) -> bool {
+        self.top < self.segment.end && self.current_top().is_some_and(|top| end <= top)
+    }
+
+    /// Fenceposts close a heap, or come in pairs before a gap in the main arena.
+    fn is_fence(&mut self, at: u64, header: Header) -> bool {
+        let closes_segment = self.top == self.segment.end && self.segment.end - at <= 2 * MIN_SIZE;
+        header.is_fencepost()
+            && (closes_segment || self.window.pair(at + HEADER).is_some_and(|next| Header::new(next).size() == HEADER))
+    }
+
+    /// Where the free chunk of `size` that ends at `end` starts, given that the walk came from `previous`.
+    fn free_start(&self, previous: u64, end: u64, size: u64) -> Option<u64> {
+        let start = end.checked_sub(size).filter(|&start| chunk::is_size(size) && start >= self.segment.start)?;
+        // It may have been split since its header was read. If it has grown instead, its new header must agree.
+        (start >= previous || Header::new(self.memory.words(start)?).size() == size).then_some(start)
+    }
+
+    /// The first address from `from` on at which a row of chunks starts, or else the top.
+    fn next_row(&mut self, from: u64) -> u64 {
+        let (memory, top) = (self.memory, self.top);
+        // Probes jump about, and would keep the scan's window narrow.
+        let mut probe = Window::new(memory);
+        let candidates = spans::within(memory.resident, from..top).flat_map(|run| run.step_by(ALIGNMENT as usize));
+        let starts_row = |&at: &u64| {
+            let header = self.window.pair(at).map(Header::new);
+            header.is_some_and(|header| header.is_in_arena() && is_row(&mut probe, at, header, top))
+        };
+        candidates.take_while(|_| !memory.is_exhausted()).find(starts_row).unwrap_or(top)
+    }
+}
+
+fn is_row(window: &mut Window, mut at: u64, mut header: Header, top: u64) -> bool {
+    for _ in 0..CONVINCING_ROW {
+        let size = header.size();
+        at += size;
+        if at >= top {
+            return at == top;
+        }
+        match window.pair(at).map(Header::new) {
+            Some(next) if next.follows_free() && next.previous_size != size => return false,
+            Some(next) if next.is_in_arena() => header = next,
+            Some(next) if next.size() == HEADER => {
+                return window.pair(at + HEADER).is_some_and(|second| Header::new(second).is_fencepost());
+            }
+            _ => return false,
+        }
+    }
+    true
+}
