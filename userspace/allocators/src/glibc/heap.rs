@@ -100,8 +100,9 @@ impl HeapReader {
             Err(Missing::Unused) => return None,
             Err(Missing::Unreadable) => return Some(Heap::default()),
         };
-        self.roots = Some(roots);
         let Some(params) = roots.params.read(memory) else { return Some(Heap::default()) };
+        // Until the main arena has memory, two layouts of `mp_` look alike.
+        self.roots = Some(roots).filter(|_| params.sbrk_base != 0);
 
         let mut usage = Usage::default();
         let mut ranges = Vec::new();

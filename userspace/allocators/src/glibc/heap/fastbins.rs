@@ -29,9 +29,16 @@ struct Cursor {
     size: u64,
     /// From 2.32, a link is XORed with its own address shifted by 12 bits, whatever the page size.
     masked: bool,
+    /// Whether the front of the list leads to lower addresses.
+    descends: bool,
 }
 
 impl Cursor {
+    /// Least for the cursor that is furthest behind those that go its way.
+    fn progress(&self) -> u64 {
+        if self.descends { !self.at } else { self.at }
+    }
+
     fn advance(&mut self, window: &mut Window) -> Option<()> {
         let header = Header::new(window.pair(self.at)?);
         let [link, _] = window.pair(self.at + HEADER)?;
@@ -85,12 +92,12 @@ impl<'memory> Fastbins<'memory> {
         for attempt in 0..TRIES_PER_BIN {
             let [head] = self.memory.words(bin)?;
             // Read the wrong way, a link leads to no chunk of this size.
-            let mut cursor = Cursor { at: head, size, masked: attempt % 2 == 0 };
+            let mut cursor = Cursor { at: head, size, masked: attempt % 2 == 0, descends: false };
             let Some(front) = self.take_front(&mut cursor) else { continue };
             // A chunk that was just taken may seem to end the list, so a changing list must end at one place twice.
             let last = front.last().copied();
             if front.is_empty() || cursor.at != 0 || last == earlier_last || self.memory.words(bin)? == [head] {
-                return Some((front, cursor));
+                return Some((front, Cursor { descends: cursor.at < head, ..cursor }));
             }
             earlier_last = last;
         }
@@ -113,13 +120,15 @@ impl<'memory> Fastbins<'memory> {
         let deadline = self.memory.spent() + BASE_ALLOWANCE + 2 * (resident / BYTES_PER_CALL);
         // Every chunk has a resident header, so only a cycle adds up to more.
         let mut room = self.survey.size.min(2 * resident);
-        while let Some(nearest) = cursors.iter_mut().min_by_key(|cursor| self.window.distance(cursor.at)) {
+        while let Some(cursor) =
+            cursors.iter_mut().min_by_key(|cursor| (!self.window.holds(cursor.at), cursor.progress()))
+        {
             loop {
-                let at = nearest.at;
-                room = room.checked_sub(nearest.size).ok_or(Failure::TooCostly)?;
-                nearest.advance(&mut self.window).ok_or(Failure::Torn)?;
-                self.add(tally, at, nearest.size);
-                if !self.window.holds(nearest.at) {
+                let at = cursor.at;
+                room = room.checked_sub(cursor.size).ok_or(Failure::TooCostly)?;
+                cursor.advance(&mut self.window).ok_or(Failure::Torn)?;
+                self.add(tally, at, cursor.size);
+                if !self.window.holds(cursor.at) {
                     break;
                 }
             }

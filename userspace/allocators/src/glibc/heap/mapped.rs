@@ -132,12 +132,13 @@ impl Search<'_> {
         let end = self.end_by(start, start, Header::new([offset, size]))?;
         // `memalign` leaves this header behind, unused bytes after it and the real one further in. Only the real one
         // follows an `mremap`.
-        let real_end = if data == [0; 4] { self.aligned_block_end(start, end.min(area.end)) } else { None };
+        let may_be_aligned = data == [0; 4] || data[0] & !HUGE_PAGE_FLAG == HEADER;
+        let real_end = if may_be_aligned { self.aligned_block_end(start, end.min(area.end)) } else { None };
         Some(real_end.unwrap_or(end)).filter(|&end| end <= area.end)
     }
 
     fn aligned_block_end(&self, start: u64, limit: u64) -> Option<u64> {
-        let pointers = (5..u64::BITS - 8).map(|shift| (start + MIN_SIZE + HEADER).next_multiple_of(1 << shift));
+        let pointers = (5..u64::BITS - 8).map(|shift| (start + MIN_SIZE).next_multiple_of(1 << shift));
         let mut headers: Vec<u64> = pointers.take_while(|&at| at < limit).map(|pointer| pointer - HEADER).collect();
         // Moving a block keeps its offset but not its alignment. Its header is then on the first page that was touched.
         let touched = self.memory.resident_pages(start..limit).take(2);

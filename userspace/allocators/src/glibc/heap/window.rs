@@ -28,7 +28,7 @@ impl<'memory> Window<'memory> {
         self.held.contains(&address)
     }
 
-    pub(super) fn distance(&self, address: u64) -> u64 {
+    fn distance(&self, address: u64) -> u64 {
         self.held.start.saturating_sub(address).max(address.saturating_sub(self.held.end))
     }
 
