@@ -10,6 +10,9 @@ use std::sync::LazyLock;
 use memsampler_allocators::glibc::heap::{Heap, HeapReader};
 use memsampler_process::{Mapping, Process, page_size};
 
+const PRESENT: u64 = 1 << 63;
+const SWAPPED: u64 = 1 << 62;
+
 pub static DYNAMIC: LazyLock<PathBuf> = LazyLock::new(|| compile("heaps.c", "dynamic", &[]));
 
 /// `GLIBC_TEST_CFLAGS` adds flags, to build against another glibc.
@@ -110,7 +113,9 @@ fn resident_runs(process: &Process, mappings: &[Mapping]) -> Vec<Range<u64>> {
         let mut entries = vec![[0; 8]; (mapping.size() / page) as usize];
         pagemap.read_exact_at(entries.as_flattened_mut(), mapping.start / page * 8).expect("pagemap is readable");
         let pages = (mapping.start..).step_by(page as usize).zip(entries);
-        for (start, _) in pages.filter(|(_, entry)| u64::from_ne_bytes(*entry) >> 63 == 1) {
+        // A page that compaction is moving shows as swapped for a moment.
+        let in_ram = if mapping.usage.swap == 0 { PRESENT | SWAPPED } else { PRESENT };
+        for (start, _) in pages.filter(|(_, entry)| u64::from_ne_bytes(*entry) & in_ram != 0) {
             match runs.last_mut() {
                 Some(run) if run.end == start => run.end += page,
                 _ => runs.push(start..start + page),
