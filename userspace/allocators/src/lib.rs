@@ -1,1 +1,53 @@
-//! What memsampler knows about each allocator.
+//! What memsampler knows about each allocator: where it lives, and which functions to probe.
+
+pub mod glibc;
+
+use std::fs::File;
+
+use memsampler_process::{Mapping, Process};
+
+/// How an allocator function takes its arguments.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Signature {
+    /// `f(size)`, which calls no other entry point.
+    Malloc,
+    /// `f(count, size)`, which calls no other entry point.
+    Calloc,
+    /// `f(block, size)`.
+    Realloc,
+    /// `f(alignment, size)`.
+    Aligned,
+    /// `f(&block, alignment, size)`, which returns 0 on success.
+    PosixMemalign,
+    /// `f(size)`, which may call another entry point.
+    Paged,
+    /// `f(block)`.
+    Free,
+}
+
+/// A function through which programs get or return memory.
+#[derive(Debug, Clone, Copy)]
+pub struct EntryPoint {
+    /// Its symbol.
+    pub name: &'static str,
+    /// Its arguments.
+    pub signature: Signature,
+}
+
+/// One allocator.
+pub trait Allocator: Sync {
+    /// Its entry points. Where two are one function, the first names it.
+    fn entry_points(&self) -> &'static [EntryPoint];
+
+    /// Opens the file that holds it in this process, or that is about to be loaded for it.
+    fn locate(&self, process: &Process, mappings: &[Mapping]) -> Option<File>;
+}
+
+/// Every supported allocator, in the order to look for them.
+pub static ALLOCATORS: &[&dyn Allocator] = &[&glibc::Glibc];
+
+/// The name of a loaded library that replaces malloc and that memsampler cannot probe.
+pub fn unsupported_replacement(mappings: &[Mapping]) -> Option<&str> {
+    const REPLACEMENTS: [&str; 4] = ["libjemalloc", "libtcmalloc", "libmimalloc", "ld-musl"];
+    mappings.iter().map(Mapping::file_name).find(|name| REPLACEMENTS.iter().any(|prefix| name.starts_with(prefix)))
+}

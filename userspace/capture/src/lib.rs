@@ -1,1 +1,25 @@
 //! The eBPF programs, their probes and their budget.
+//!
+//! One [`Capture`] holds the programs and the ring. [`Capture::follow`] adds a process, and a [`Reader`] turns the ring's
+//! records into [`Event`]s. Nothing is pinned, so every probe ends with memsampler, however that ends.
+
+mod budget;
+mod calibrate;
+mod decode;
+mod follow;
+mod governor;
+mod host;
+mod perf;
+mod probes;
+mod programs;
+mod seccomp;
+mod sites;
+mod wire;
+
+pub use calibrate::TrapCosts;
+pub use decode::{Caller, Event, EventKind};
+pub use follow::{FollowOptions, Followed, Losses, MallocMode};
+pub use governor::{Coverage, Notice};
+pub use host::{check_btf, check_privileges, check_target};
+pub use programs::{Capture, Reader, Room};
+pub use seccomp::return_probes_are_safe;

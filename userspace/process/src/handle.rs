@@ -75,7 +75,7 @@ impl Process {
 
     /// A path to an entry of this process's `/proc` directory.
     pub fn proc_path(&self, name: &str) -> PathBuf {
-        format!("/proc/self/fd/{}/{name}", self.dir.as_raw_fd()).into()
+        fd_path(&self.dir).join(name)
     }
 
     /// Opens a file of `/proc/PID`.
@@ -195,9 +195,16 @@ impl Process {
         // tried too, and only the mapping's own inode is accepted.
         let is_mapped_file = |fd: &OwnedFd| rustix::fs::fstat(fd).is_ok_and(|stat| stat.st_ino == mapping.file.inode);
         let by_path = || self.resolve(mapping.name.as_ref()).or_else(|_| open_without_links(&mapping.name)).ok();
-        let found = mapped.ok().filter(is_mapped_file).or_else(|| by_path().filter(is_mapped_file));
+        // Some layered file systems report another inode than the mapping's, so there the name decides.
+        let has_name = |fd: &OwnedFd| std::fs::read_link(fd_path(fd)).is_ok_and(|path| path == Path::new(&mapping.name));
+        let found = mapped.ok().filter(|fd| is_mapped_file(fd) || has_name(fd)).or_else(|| by_path().filter(is_mapped_file));
         reopen_regular(found.ok_or(io::ErrorKind::NotFound)?)
     }
+}
+
+/// A path to whatever `fd` has open, for interfaces that take no descriptor.
+pub fn fd_path(fd: impl AsFd) -> PathBuf {
+    format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd()).into()
 }
 
 fn from_ticks(ticks: u64) -> Duration {
@@ -214,7 +221,7 @@ fn reopen_regular(path: impl AsFd) -> io::Result<File> {
     if FileType::from_raw_mode(rustix::fs::fstat(&path)?.st_mode) != FileType::RegularFile {
         return Err(io::Error::new(io::ErrorKind::InvalidInput, "not a regular file"));
     }
-    File::open(format!("/proc/self/fd/{}", path.as_fd().as_raw_fd()))
+    File::open(fd_path(path))
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ mod handle;
 mod maps;
 
 pub use find::{FindError, find};
-pub use handle::{Process, Status};
+pub use handle::{Process, Status, fd_path};
 pub use maps::{FileId, Mapping, MappingUsage};
 
 /// Nanoseconds on `CLOCK_MONOTONIC`, the clock of every fact.

@@ -1,1 +1,14 @@
-//! The .msrec file format.
+//! The `.msrec` file format, which `docs/recording-format.md` describes.
+//!
+//! A [`Writer`] appends chunks, and [`Recording::read`] folds them into what the views need.
+
+mod chunk;
+mod container;
+mod read;
+pub mod schema;
+mod tables;
+
+pub use chunk::Chunk;
+pub use container::{FORMAT_VERSION, ReadError, Writer};
+pub use read::{ProcessRecord, Recording};
+pub use tables::Tables;

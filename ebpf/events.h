@@ -1,0 +1,129 @@
+// What the programs and user space exchange. userspace/capture/src/wire.rs mirrors these layouts, and a test compares
+// the two.
+#pragma once
+
+#define STACK_PAGE 4096
+#define NEAR_PAGES 32
+#define FAR_PAGES 8
+#define MAX_LINKS 2048
+#define MAX_HIJACKS 4
+#define MAX_KERNEL_FRAMES 64
+#define PATH_BYTES 1024
+#define NAME_BYTES 256
+
+enum event_kind {
+    EVENT_FREE = 1,
+    EVENT_MALLOC,
+    EVENT_SYSCALL,
+    EVENT_FAULT,
+    EVENT_CPU,
+    EVENT_KERNEL_STACK,
+    EVENT_CODE_FILE,
+    EVENT_EXEC,
+    EVENT_EXIT,
+};
+
+enum signature {
+    SIGNATURE_MALLOC,
+    SIGNATURE_CALLOC,
+    SIGNATURE_REALLOC,
+    SIGNATURE_ALIGNED,
+    SIGNATURE_POSIX_MEMALIGN,
+    SIGNATURE_PAGED,
+    SIGNATURE_FREE,
+};
+
+// Every record begins with this, and a free, an exec or an exit is no more than this.
+struct header {
+    u32 kind;
+    u32 pid;
+    u64 time;
+    u64 address;
+};
+
+struct call {
+    struct header header;
+    // When the call began: the time of whatever it released.
+    u64 entered;
+    // A system call's own arguments. For an allocation: size, sampling interval, whether its free will be seen.
+    // For a fault: how many faults it stands for.
+    u64 args[5];
+    // The system call's number, or the index of the allocator's entry point.
+    u32 function;
+    u32 tid;
+    char thread_name[16];
+};
+
+// A return address that a return probe replaced.
+struct hijack {
+    u64 slot;
+    u64 address;
+};
+
+// Follows a call that has a stack, and is followed by the stack's bytes from the page that holds sp.
+struct stack_header {
+    u64 ip, sp, bp;
+    u64 trampoline;
+    struct hijack hijacks[MAX_HIJACKS];
+    // Where the far bytes of a deep stack begin, or 0.
+    u64 far_start;
+    u32 pages;
+    u32 link_count;
+};
+
+// A frame record beyond the copied bytes. Addresses are offsets from sp.
+struct link {
+    u32 at;
+    u32 next;
+    u64 return_address;
+};
+
+struct kernel_stack {
+    struct header header;
+    u32 tid;
+    u32 bytes;
+    u64 frames[MAX_KERNEL_FRAMES];
+};
+
+// A file that was mapped as code. The path's parts come leaf first, each ending in a NUL.
+struct code_file {
+    struct header header;
+    u64 size, offset, inode;
+    u32 device;
+    u32 path_bytes;
+    char path[PATH_BYTES + NAME_BYTES];
+};
+
+// Written by user space only.
+struct target {
+    u64 min_size;
+    // Mean bytes between samples, or ADAPTIVE.
+    u64 interval;
+    // The adaptive interval doubles with every (1 << pace) recent samples.
+    u32 pace;
+    // Changes with every attach of the allocator probes, so that a call whose return was missed is forgotten.
+    u32 epoch;
+    u32 sample_allocations;
+    u32 track_frees;
+    // Nanoseconds to add to the meter.
+    u32 return_cost, sample_cost;
+};
+
+#define ADAPTIVE (~0ULL)
+
+// A count of recent samples that fades with time.
+struct pressure {
+    u64 samples;
+    u64 faded;
+};
+
+// Written by the programs only.
+struct meter {
+    u64 probe_cost;
+    u64 live_blocks;
+    u64 forks;
+    u64 lost_events;
+    u64 lost_stacks;
+    u64 untracked_blocks;
+    struct pressure allocations, faults;
+};

@@ -1,0 +1,51 @@
+// Fork, exec and exit.
+#pragma once
+
+static __always_inline void emit_milestone(struct followed *process, u32 kind) {
+    struct header milestone = {kind, process->pid, bpf_ktime_get_ns()};
+    if (bpf_ringbuf_output(&ring, &milestone, sizeof(milestone), BPF_RB_FORCE_WAKEUP))
+        count(&process->meter->lost_events, 1);
+}
+
+SEC("tp_btf/sched_process_fork")
+int BPF_PROG(forked, struct task_struct *parent, struct task_struct *child) {
+    struct followed process;
+    if (find_followed(&process) && BPF_CORE_READ(child, mm) != BPF_CORE_READ(parent, mm))
+        count(&process.meter->forks, 1);
+    return 0;
+}
+
+SEC("tp_btf/sched_process_exec")
+int BPF_PROG(executed, struct task_struct *task, int old_tid) {
+    struct followed process;
+    if (!find_followed(&process))
+        return 0;
+    // A thread that calls exec takes over the main thread's id.
+    u32 tids[] = {old_tid, task->pid};
+    bpf_map_delete_elem(&threads, &tids[0]);
+    bpf_map_delete_elem(&threads, &tids[1]);
+    emit_milestone(&process, EVENT_EXEC);
+
+    // The kernel has mapped the program and its loader without any system call.
+    struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(bpf_get_current_task_btf());
+    struct area program = area_at(task->mm->start_code), loader = area_at(PT_REGS_IP(regs));
+    emit_code_file(program.file, program.start, program.end - program.start, program.offset);
+    if (loader.start != program.start)
+        emit_code_file(loader.file, loader.start, loader.end - loader.start, loader.offset);
+    return 0;
+}
+
+SEC("tp_btf/sched_process_exit")
+int BPF_PROG(exited, struct task_struct *task) {
+    struct followed process;
+    u32 tid = task->pid;
+    if (known_thread())
+        bpf_map_delete_elem(&threads, &tid);
+    if (task->signal->live.counter || !find_followed(&process))
+        return 0;
+    // Removed here, before the pid can be given to another process.
+    u32 pid = process.pid;
+    if (!bpf_map_delete_elem(&targets, &pid))
+        emit_milestone(&process, EVENT_EXIT);
+    return 0;
+}

@@ -1,0 +1,29 @@
+// The kernel side: filter, sample, copy, count. Every other decision is made in user space.
+
+#include "vmlinux.h"
+
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_helpers.h>
+#include <bpf/bpf_tracing.h>
+
+#include "arch.h"
+#include "events.h"
+#include "pids.h"
+#include "state.h"
+
+#include "code_files.h"
+#include "emit.h"
+#include "sampling.h"
+
+#include "allocator.h"
+#include "lifecycle.h"
+#include "perf_events.h"
+#include "syscalls.h"
+
+// The kernel lets only programs under a GPL-compatible licence read memory.
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
+
+// Puts the layouts that no map or function mentions into the BTF, for the test that compares them with user space's.
+const struct deep_sample *deep_sample_layout;
+const struct kernel_stack *kernel_stack_layout;
+const struct code_file *code_file_layout;

@@ -1,0 +1,56 @@
+// Page faults and the CPU clock.
+#pragma once
+
+#define FAULT_PACE 9
+
+// A thread born during the attach may have both an inherited event and one of its own. The first to fire counts.
+static __always_inline bool is_own_event(struct bpf_perf_event_data *ctx, u64 *chosen) {
+    struct perf_event *event = BPF_CORE_READ((struct bpf_perf_event_data_kern *)ctx, event);
+    u64 original = (u64)BPF_CORE_READ(event, parent) ?: (u64)event;
+    if (!*chosen)
+        *chosen = original;
+    return *chosen == original;
+}
+
+SEC("perf_event")
+int page_fault(struct bpf_perf_event_data *ctx) {
+    struct followed process;
+    if (!find_followed(&process))
+        return 0;
+    u64 one_in = 1ULL << pressure_level(&process.meter->faults, FAULT_PACE, bpf_ktime_get_ns());
+    if (!draw(1, one_in))
+        return 0;
+    struct thread *thread = own_thread(&process);
+    if (!thread || !is_own_event(ctx, &thread->fault_event))
+        return 0;
+    struct call call = {.header.address = ctx->addr, .args = {one_in}};
+    describe_call(&call, EVENT_FAULT, process.pid);
+    count(&process.meter->faults.samples, 1);
+    emit_with_stack(process.meter, &call);
+    return 0;
+}
+
+SEC("perf_event")
+int cpu_clock(struct bpf_perf_event_data *ctx) {
+    struct followed process;
+    if (!find_followed(&process) || !bpf_get_current_task_btf()->mm)
+        return 0;
+    struct thread *thread = own_thread(&process);
+    if (!thread || !is_own_event(ctx, &thread->cpu_event))
+        return 0;
+    struct call call = {};
+    describe_call(&call, EVENT_CPU, process.pid);
+
+    // Sent just ahead of the sample that it belongs to.
+    bool room = room_for_stack(bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA));
+    struct kernel_stack *kernel = room ? bpf_ringbuf_reserve(&ring, sizeof(*kernel), 0) : NULL;
+    if (kernel) {
+        long bytes = bpf_get_stack(ctx, kernel->frames, sizeof(kernel->frames), 0);
+        kernel->header = (struct header){EVENT_KERNEL_STACK, process.pid, call.header.time};
+        kernel->tid = call.tid;
+        kernel->bytes = bytes > 0 ? bytes : 0;
+        bpf_ringbuf_submit(kernel, BPF_RB_NO_WAKEUP);
+    }
+    emit_with_stack(process.meter, &call);
+    return 0;
+}

@@ -1,0 +1,24 @@
+// The choice of samples. Each draw is independent, so no period in the workload can alias with it.
+#pragma once
+
+#define FADE_NS 2000000000ULL
+#define FADE_STEP_NS (FADE_NS / 16)
+#define MAX_LEVEL 24
+
+// How many times to halve the sampling rate. This needs no help from user space, so it holds during a burst, and while
+// memsampler is stopped.
+static __always_inline u64 pressure_level(struct pressure *pressure, u32 pace, u64 now) {
+    s64 elapsed = now - pressure->faded;
+    if (elapsed > (s64)FADE_STEP_NS) {
+        pressure->faded = now;
+        pressure->samples = elapsed >= FADE_NS ? 0 : pressure->samples * (FADE_NS - elapsed) / FADE_NS;
+    }
+    u64 level = pressure->samples >> pace;
+    return level < MAX_LEVEL ? level : MAX_LEVEL;
+}
+
+// True with probability min(1, size / interval).
+static __always_inline bool draw(u64 size, u64 interval) {
+    u64 random = (u64)bpf_get_prandom_u32() << 32 | bpf_get_prandom_u32();
+    return size >= interval || random % interval < size;
+}

@@ -1,0 +1,87 @@
+// The system calls that change mappings or residency. Only those that succeed are sent.
+#pragma once
+
+#define PROT_EXEC 4
+#define MAP_ANONYMOUS 0x20
+#define MAX_ERRNO 4095
+
+static __always_inline bool is_memory_call(long number) {
+    const u64 low = 1ULL << SYS_MMAP | 1ULL << SYS_MPROTECT | 1ULL << SYS_MUNMAP | 1ULL << SYS_BRK |
+                    1ULL << SYS_MREMAP | 1ULL << SYS_MADVISE | 1ULL << SYS_SHMAT;
+    if ((u64)number < 64)
+        return low >> number & 1;
+    return number == SYS_SHMDT || number == SYS_MLOCK || number == SYS_MLOCK2 || number == SYS_PKEY_MPROTECT;
+}
+
+SEC("tp_btf/sys_enter")
+int BPF_PROG(enter_syscall, struct pt_regs *regs, long number) {
+    struct followed process;
+    struct task_struct *task = bpf_get_current_task_btf();
+    if (!is_memory_call(number) || !find_followed(&process) || in_compat_syscall(task))
+        return 0;
+    struct thread *thread = own_thread(&process);
+    if (!thread)
+        return 0;
+    u64 *args = thread->syscall.args;
+    syscall_arguments(regs, args);
+    // Neither call says how much it changes.
+    if (number == SYS_BRK)
+        args[1] = task->mm->brk;
+    else if (number == SYS_SHMDT)
+        args[1] = area_at(args[0]).end;
+    thread->syscall.entered = bpf_ktime_get_ns();
+    return 0;
+}
+
+// The bytes that a call may be charged for, or 0 if it only releases and so needs no stack.
+static __always_inline u64 acquired_bytes(long number, const u64 *args, u64 result) {
+    const u64 MADV_POPULATE_READ = 22, MADV_POPULATE_WRITE = 23;
+    switch (number) {
+    case SYS_MMAP:
+    case SYS_MLOCK:
+    case SYS_MLOCK2:
+        return args[1];
+    case SYS_MPROTECT:
+    case SYS_PKEY_MPROTECT:
+        return args[2] ? args[1] : 0;
+    case SYS_MREMAP:
+        return args[2];
+    case SYS_BRK:
+        return result > args[1] ? result - args[1] : 0;
+    case SYS_SHMAT:
+        return args[1] > result ? args[1] - result : 0;
+    case SYS_MADVISE:
+        return args[2] == MADV_POPULATE_READ || args[2] == MADV_POPULATE_WRITE ? args[1] : 0;
+    default:
+        return 0;
+    }
+}
+
+SEC("tp_btf/sys_exit")
+int BPF_PROG(exit_syscall, struct pt_regs *regs, u64 result) {
+    struct followed process;
+    long number = syscall_number(regs);
+    if (!is_memory_call(number) || !find_followed(&process))
+        return 0;
+    struct thread *thread = known_thread();
+    if (!thread || !thread->syscall.entered)
+        return 0;
+    struct call call = {.header.address = result, .entered = thread->syscall.entered, .function = number};
+    u64 *args = thread->syscall.args;
+    thread->syscall.entered = 0;
+    if (result >= -(u64)MAX_ERRNO || (number == SYS_BRK && result == args[1]))
+        return 0;
+    if (number == SYS_SHMAT)
+        args[1] = area_at(result).end;
+    __builtin_memcpy(call.args, args, sizeof(call.args));
+    describe_call(&call, EVENT_SYSCALL, process.pid);
+
+    u64 bytes = acquired_bytes(number, args, result);
+    if (bytes && bytes >= process.target->min_size)
+        emit_with_stack(process.meter, &call);
+    else
+        emit(process.meter, &call, sizeof(call));
+    if (number == SYS_MMAP && args[2] & PROT_EXEC && !(args[3] & MAP_ANONYMOUS))
+        emit_code_file(open_file(bpf_get_current_task_btf(), args[4]), result, args[1], args[5]);
+    return 0;
+}

@@ -1,0 +1,129 @@
+//! Decides when the allocator probes may be attached. It reads no clock, so tests can drive it.
+
+use memsampler_facts::{MILLISECOND, SECOND};
+
+/// The most probe time that can be saved up, and so the cost of one burst.
+const SAVINGS: f64 = 40.0 * MILLISECOND as f64;
+/// An overrun too mild to use up the savings is still noticed after this long.
+const PATIENCE: u64 = 200 * MILLISECOND;
+/// The period over which spending is compared with the budget, to tell a lasting overrun from a spike.
+const SLICE: u64 = 40 * MILLISECOND;
+/// Frees are watched for this long after a burst, so that short-lived blocks do not pass for candidates.
+const GRACE: u64 = 30 * MILLISECOND;
+/// A burst that has lasted this long is a burst no more.
+const SETTLED: u64 = 5 * SECOND;
+
+/// Which probes are attached.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Coverage {
+    /// Allocations are sampled and frees are seen.
+    Full,
+    /// Frees are seen.
+    FreesOnly,
+    /// Nothing is seen, so the fate of every live block is unknown from here on.
+    None,
+}
+
+pub(crate) struct Budget {
+    share: f64,
+    credit: f64,
+    coverage: Coverage,
+    since: u64,
+    updated: u64,
+    bursting: bool,
+    slice_start: u64,
+    slice_balance: f64,
+    last_within_budget: u64,
+}
+
+impl Budget {
+    /// `share` is a fraction of the target's CPU time, or of one core if that is more.
+    pub(crate) fn new(share: f64, now: u64) -> Self {
+        Self {
+            share,
+            credit: SAVINGS,
+            coverage: Coverage::Full,
+            since: now,
+            updated: now,
+            bursting: false,
+            slice_start: now,
+            slice_balance: 0.0,
+            last_within_budget: now,
+        }
+    }
+
+    /// `spent` is the probes' cost since the last call, and `cores` the target's own use of the processors.
+    pub(crate) fn update(&mut self, now: u64, spent: u64, cores: f64) -> Coverage {
+        let balance = (now - self.updated) as f64 * self.share * cores.max(1.0) - spent as f64;
+        self.updated = now;
+        self.credit = (self.credit + balance).min(SAVINGS);
+        self.slice_balance += balance;
+        if now - self.slice_start >= SLICE {
+            if self.slice_balance >= 0.0 {
+                self.last_within_budget = now;
+            }
+            (self.slice_start, self.slice_balance) = (now, 0.0);
+        }
+        let lasted = now - self.since;
+        self.bursting &= self.coverage != Coverage::Full || lasted < SETTLED;
+        let lasting_overrun = !self.bursting && now - self.last_within_budget >= PATIENCE;
+        let next = match self.coverage {
+            Coverage::Full if self.credit <= 0.0 || lasting_overrun => Coverage::FreesOnly,
+            Coverage::FreesOnly if lasted >= GRACE => Coverage::None,
+            Coverage::None if self.credit >= SAVINGS => Coverage::Full,
+            unchanged => return unchanged,
+        };
+        (self.coverage, self.since, self.bursting) = (next, now, true);
+        next
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const STEP: u64 = 10 * MILLISECOND;
+
+    /// The coverage at each step, and the total cost, where `load` gives the cores that full coverage would cost.
+    fn simulate(seconds: u64, cores: f64, load: impl Fn(u64) -> f64) -> (Vec<Coverage>, f64) {
+        let mut budget = Budget::new(0.02, 0);
+        let (mut history, mut total) = (vec![Coverage::Full], 0.0);
+        for now in (STEP..=seconds * SECOND).step_by(STEP as usize) {
+            let part = [1.0, 0.5, 0.0][history[history.len() - 1] as usize];
+            let spent = load(now) * part * STEP as f64;
+            total += spent / SECOND as f64;
+            history.push(budget.update(now, spent as u64, cores));
+        }
+        (history, total)
+    }
+
+    #[test]
+    fn any_lasting_overrun_is_noticed_within_250_ms() {
+        for load in [0.025, 0.1, 0.9, 16.0] {
+            let (history, _) = simulate(3, 1.0, |now| if now > SECOND + 13 * MILLISECOND { load } else { 0.0 });
+            let noticed = history.iter().position(|&coverage| coverage != Coverage::Full).unwrap() as u64 * STEP;
+            assert!((SECOND..=SECOND + 250 * MILLISECOND).contains(&noticed), "{load}: {noticed}");
+        }
+    }
+
+    #[test]
+    fn bursts_spend_the_budget_and_no_more() {
+        for (cores, load) in [(0.3, 0.05), (1.0, 0.9), (8.0, 6.0)] {
+            let allowed = 600.0 * 0.02 * f64::max(cores, 1.0);
+            let spent = simulate(600, cores, |_| load).1;
+            assert!((0.9 * allowed..1.02 * allowed).contains(&spent), "{cores} cores: {spent} of {allowed}");
+        }
+    }
+
+    #[test]
+    fn a_spike_or_a_light_load_changes_nothing() {
+        let (history, _) = simulate(60, 1.0, |now| if now % (10 * SECOND) == 0 { 1.0 } else { 0.015 });
+        assert!(history.iter().all(|&coverage| coverage == Coverage::Full));
+    }
+
+    #[test]
+    fn the_probes_stay_once_the_load_has_passed() {
+        let (history, _) = simulate(20, 1.0, |now| if now < SECOND { 0.9 } else { 0.001 });
+        assert!(history[500..].iter().all(|&coverage| coverage == Coverage::Full));
+    }
+}

@@ -1,0 +1,74 @@
+//! Measures what a probe costs. The kernel's own statistics leave out the trap, which is most of it.
+
+use anyhow::{Context, Result};
+use libbpf_rs::Link;
+use memsampler_allocators::Signature;
+use memsampler_process::Process;
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::probes;
+use crate::programs::Capture;
+use crate::sites::Site;
+
+/// The programs return at once for memsampler itself. For a target they also look in two or three maps.
+const PROGRAM_COST: u32 = 150;
+
+/// What one hit of a probe costs, in nanoseconds.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct TrapCosts {
+    /// Whether the kernel has uprobe sessions, with which a return traps only when it is wanted.
+    pub sessions: bool,
+    /// On an instruction that the kernel emulates.
+    pub emulated: u32,
+    /// On an instruction that the kernel single-steps.
+    pub stepped: u32,
+}
+
+// SAFETY: the body is a whole function that keeps the stack and every callee-saved register.
+#[unsafe(naked)]
+extern "C" fn starts_with_push() {
+    std::arch::naked_asm!("push rbx", "pop rbx", "ret")
+}
+
+// SAFETY: the body is a whole function that changes only the flags.
+#[unsafe(naked)]
+extern "C" fn starts_with_test() {
+    std::arch::naked_asm!("test rdi, rdi", "ret")
+}
+
+pub(crate) fn measure(capture: &Capture, try_sessions: bool) -> Result<TrapCosts> {
+    let myself = Process::open(std::process::id())?;
+    let mappings = myself.maps()?;
+    let site = |function: extern "C" fn()| {
+        let address = function as usize as u64;
+        let mapping = mappings.iter().find(|mapping| mapping.contains(address))?;
+        let file_offset = address - mapping.start + mapping.offset;
+        Some(Site { file_offset, emulated: false, signature: Signature::Free, function: 0 })
+    };
+    let sites = [site(starts_with_push), site(starts_with_test)].into_iter().collect::<Option<Vec<Site>>>();
+    let sites = sites.context("memsampler's own code is not in its maps")?;
+    let attach = |sessions| -> Result<(bool, Vec<Link>)> {
+        let costs = TrapCosts { sessions, ..TrapCosts::default() };
+        Ok((sessions, probes::attach(capture, &costs, myself.pid(), &myself.proc_path("exe"), &sites)?))
+    };
+    let (sessions, links) = attach(try_sessions).or_else(|_| attach(false))?;
+    let costs = TrapCosts { sessions, emulated: time_calls(starts_with_push), stepped: time_calls(starts_with_test) };
+    probes::close_in_background(links);
+    Ok(costs)
+}
+
+/// The median of a few rounds, since an interrupt can land in any one of them.
+fn time_calls(function: extern "C" fn()) -> u32 {
+    const CALLS: i64 = 50;
+    let cpu_time = || {
+        let time = clock_gettime(ClockId::ThreadCPUTime);
+        time.tv_sec * 1_000_000_000 + time.tv_nsec
+    };
+    let mut rounds = [0; 7].map(|_| {
+        let before = cpu_time();
+        (0..CALLS).for_each(|_| function());
+        (cpu_time() - before) / CALLS
+    });
+    rounds.sort_unstable();
+    rounds[rounds.len() / 2] as u32 + PROGRAM_COST
+}

@@ -1,0 +1,160 @@
+//! One followed process.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow};
+use bytemuck::Zeroable;
+use libbpf_rs::{MapCore, MapFlags};
+use memsampler_process::Process;
+
+use crate::governor::{Governor, Notice};
+use crate::perf::{self, Source};
+use crate::programs::Capture;
+use crate::wire::{self, Meter, Target};
+
+/// How malloc is watched.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum MallocMode {
+    /// Not at all.
+    Off,
+    /// By probes, whatever they cost.
+    Probe,
+    /// By probes that cost at most this fraction of the target's CPU time, or of one core if that is more.
+    Auto(f64),
+}
+
+/// What to watch in a process.
+#[derive(Debug, Clone, Copy)]
+pub struct FollowOptions {
+    /// How malloc is watched.
+    pub malloc: MallocMode,
+    /// Mean bytes between malloc samples, or `None` to adapt to the rate.
+    pub sample_interval: Option<u64>,
+    /// Smaller calls get no stack.
+    pub min_size: u64,
+    /// Whether frees and page faults are watched. Without them nothing is known of what stays.
+    pub lifetimes: bool,
+    /// Whether CPU stacks are sampled.
+    pub cpu: bool,
+}
+
+/// What the kernel side could not deliver or follow.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Losses {
+    /// Events dropped whole.
+    pub events: u64,
+    /// Events sent without their stack.
+    pub stacks: u64,
+    /// Sampled blocks whose free could not be watched for.
+    pub untracked_blocks: u64,
+    /// Forked children, which are not followed.
+    pub forks: u64,
+    /// Nanoseconds that the allocator probes cost the target.
+    pub probe_cost: u64,
+}
+
+/// A process's entries in the programs' maps.
+pub(crate) struct Slot {
+    pub(crate) capture: Arc<Capture>,
+    pub(crate) process: Arc<Process>,
+}
+
+impl Slot {
+    fn key(&self) -> [u8; 4] {
+        self.process.pid().to_ne_bytes()
+    }
+
+    /// Changes an entry only while it exists, because the kernel side removes it when the process exits.
+    pub(crate) fn configure(&self, target: &Target) {
+        let _ = self.capture.skeleton.maps.targets.update(&self.key(), bytemuck::bytes_of(target), MapFlags::EXIST);
+    }
+
+    pub(crate) fn meter(&self) -> Meter {
+        let mut meter = Meter::zeroed();
+        let meters = &self.capture.skeleton.maps.meters;
+        let _ = meters.lookup_into(&self.key(), bytemuck::bytes_of_mut(&mut meter), MapFlags::ANY);
+        meter
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        let maps = &self.capture.skeleton.maps;
+        let _ = (maps.targets.delete(&self.key()), maps.meters.delete(&self.key()));
+    }
+}
+
+/// A process whose events are being captured. Dropping this ends that.
+pub struct Followed {
+    governor: Option<Governor>,
+    _perf_events: Vec<OwnedFd>,
+    slot: Arc<Slot>,
+}
+
+impl Capture {
+    /// Nanoseconds of CPU time that one CPU sample stands for.
+    pub const CPU_PERIOD: u64 = Source::CpuClock.period();
+
+    /// Starts to capture `process`, and returns once every probe is live. `notify` is called from another thread.
+    pub fn follow(
+        self: &Arc<Self>,
+        process: Arc<Process>,
+        options: FollowOptions,
+        notify: impl Fn(Notice) + Send + 'static,
+    ) -> Result<Followed> {
+        self.hook()?;
+        let slot = Arc::new(Slot { capture: self.clone(), process });
+        let target = Target {
+            min_size: options.min_size,
+            interval: options.sample_interval.map_or(wire::ADAPTIVE, |bytes| bytes.min(wire::ADAPTIVE - 1)),
+            // Samples count against the budget, so there are fewer of them where there is one.
+            pace: if options.malloc == MallocMode::Probe { 9 } else { 7 },
+            track_frees: options.lifetimes.into(),
+            ..Target::zeroed()
+        };
+        let (maps, programs) = (&self.skeleton.maps, &self.skeleton.progs);
+        maps.meters
+            .update(&slot.key(), bytemuck::bytes_of(&Meter::zeroed()), MapFlags::ANY)
+            .and_then(|()| maps.targets.update(&slot.key(), bytemuck::bytes_of(&target), MapFlags::NO_EXIST))
+            .context("cannot follow one more process")?;
+
+        let mut perf_events = Vec::new();
+        let wanted = [
+            (options.lifetimes, Source::PageFaults, &programs.page_fault),
+            (options.cpu, Source::CpuClock, &programs.cpu_clock),
+        ];
+        for (_, source, program) in wanted.into_iter().filter(|(wanted, ..)| *wanted) {
+            perf_events.extend(perf::attach(&slot.process, source, program.as_fd()).map_err(|error| {
+                anyhow!("cannot open a perf event ({error}); allow perf_event_open, and one open file per thread")
+            })?);
+        }
+        let governor = Governor::start(slot.clone(), target, options.malloc, Box::new(notify))?;
+        Ok(Followed { governor, _perf_events: perf_events, slot })
+    }
+}
+
+impl Followed {
+    /// The counts so far.
+    pub fn losses(&self) -> Losses {
+        let meter = self.slot.meter();
+        Losses {
+            events: meter.lost_events,
+            stacks: meter.lost_stacks,
+            untracked_blocks: meter.untracked_blocks,
+            forks: meter.forks,
+            probe_cost: meter.probe_cost,
+        }
+    }
+
+    /// Looks for the allocator again, because the process has loaded a new program or C library.
+    pub fn relocate(&self) {
+        self.governor.iter().for_each(Governor::relocate);
+    }
+
+    /// Takes the allocator probes off and waits for that, or lets them back on. Nothing guards the budget while
+    /// memsampler is stopped.
+    pub fn set_paused(&self, paused: bool) {
+        self.governor.iter().for_each(|governor| governor.set_paused(paused));
+    }
+}

@@ -1,0 +1,45 @@
+//! What must hold before anything is loaded. Each error is one line with its remedy.
+
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Result, bail, ensure};
+use memsampler_process::Process;
+use rustix::thread::CapabilitySet;
+
+/// Fails unless memsampler may load tracing programs and read other users' processes.
+pub fn check_privileges() -> Result<()> {
+    let needed = CapabilitySet::SYS_ADMIN | CapabilitySet::SYS_PTRACE;
+    if rustix::thread::capabilities(None).is_ok_and(|held| held.effective.contains(needed)) {
+        return Ok(());
+    }
+    if rustix::process::geteuid().is_root() {
+        bail!("this root lacks CAP_SYS_ADMIN or CAP_SYS_PTRACE; run on the host, or in a privileged container");
+    }
+    bail!("root is needed to attach to a process; run the same command with sudo")
+}
+
+/// Fails unless the kernel describes its own types.
+pub fn check_btf() -> Result<()> {
+    ensure!(
+        std::fs::metadata(Path::new("/sys/kernel/btf/vmlinux")).is_ok_and(|file| file.len() > 0),
+        "the kernel has no BTF at /sys/kernel/btf/vmlinux; mount /sys, or boot a kernel with CONFIG_DEBUG_INFO_BTF=y"
+    );
+    Ok(())
+}
+
+/// Fails unless `process` is one that memsampler can follow.
+pub fn check_target(process: &Process) -> Result<()> {
+    const ELF_64: &[u8; 5] = b"\x7fELF\x02";
+    let pid = process.pid();
+    ensure!(pid != std::process::id(), "memsampler cannot follow itself; give another pid");
+    let mut magic = [0; 5];
+    match process.open_proc("exe").and_then(|mut exe| exe.read_exact(&mut magic)) {
+        Ok(()) if &magic == ELF_64 => Ok(()),
+        Ok(()) => bail!("process {pid} is a 32-bit program; only 64-bit programs can be followed"),
+        Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
+            bail!("the kernel does not let memsampler inspect process {pid}; run as root in the host's namespaces")
+        }
+        Err(_) => bail!("process {pid} has no memory: it is a kernel thread or has exited; give another pid"),
+    }
+}

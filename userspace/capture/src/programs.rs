@@ -1,0 +1,139 @@
+//! Loading the programs, and reading their ring.
+
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use libbpf_rs::skel::{OpenSkel, SkelBuilder};
+use libbpf_rs::{Link, PrintLevel, ProgramInput, RingBuffer, RingBufferBuilder};
+use rustix::event::{PollFd, PollFlags};
+use rustix::process::Resource;
+
+use crate::calibrate::{self, TrapCosts};
+use crate::decode::{Decoder, Event};
+use crate::{host, probes};
+
+#[allow(unsafe_code, missing_docs, clippy::undocumented_unsafe_blocks, clippy::unwrap_used, reason = "generated")]
+pub(crate) mod skeleton {
+    include!(concat!(env!("OUT_DIR"), "/memsampler.skel.rs"));
+}
+
+/// How much kernel memory to set aside.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Room {
+    /// Enough for adaptive sampling.
+    Usual,
+    /// For a fixed sampling interval, which cannot widen under load.
+    Large,
+}
+
+/// The loaded programs.
+pub struct Capture {
+    pub(crate) skeleton: skeleton::MemsamplerSkel<'static>,
+    has_session_program: bool,
+    costs: OnceLock<TrapCosts>,
+    hooks: Mutex<Vec<Link>>,
+}
+
+/// Whether `MEMSAMPLER_DISABLE` names this feature, so that its fallback is used.
+pub(crate) fn is_disabled(feature: &str) -> bool {
+    std::env::var("MEMSAMPLER_DISABLE").is_ok_and(|features| features.split(',').any(|named| named == feature))
+}
+
+impl Capture {
+    /// Loads the programs, and hooks nothing yet.
+    pub fn load(room: Room) -> Result<Self> {
+        host::check_privileges()?;
+        host::check_btf()?;
+        let debug = std::env::var_os("MEMSAMPLER_DEBUG").is_some();
+        libbpf_rs::set_print(debug.then_some((PrintLevel::Info, |_, message| eprint!("{message}"))));
+        // Each thread of a target takes a descriptor or two.
+        let mut files = rustix::process::getrlimit(Resource::Nofile);
+        files.current = files.maximum;
+        rustix::process::setrlimit(Resource::Nofile, files).context("cannot raise the limit on open files")?;
+
+        let loaded = if is_disabled("uprobe-sessions") { None } else { Self::load_programs(room, true).ok() };
+        loaded.map_or_else(|| Self::load_programs(room, false), Ok).map_err(|error| match error.kind() {
+            libbpf_rs::ErrorKind::PermissionDenied => anyhow!(
+                "the kernel refused the eBPF programs; lift any lockdown or seccomp profile (MEMSAMPLER_DEBUG=1 says more)"
+            ),
+            _ => anyhow!("cannot load the eBPF programs ({error}); Linux 5.15 is needed (MEMSAMPLER_DEBUG=1 says more)"),
+        })
+    }
+
+    fn load_programs(room: Room, has_session_program: bool) -> libbpf_rs::Result<Self> {
+        // The skeleton borrows this one pointer's worth of storage for as long as it lives.
+        let storage = Box::leak(Box::new(MaybeUninit::uninit()));
+        let mut open = skeleton::MemsamplerSkelBuilder::default().open(storage)?;
+        let (ring_bytes, blocks) = if room == Room::Large { (128 << 20, 4 << 20) } else { (16 << 20, 256 << 10) };
+        open.maps.ring.set_max_entries(ring_bytes)?;
+        open.maps.blocks.set_max_entries(blocks)?;
+        open.progs.allocator_session.set_autoload(has_session_program);
+        let skeleton = open.load()?;
+        skeleton.progs.learn_namespace.test_run(ProgramInput::default())?;
+        Ok(Self { skeleton, has_session_program, costs: OnceLock::new(), hooks: Mutex::default() })
+    }
+
+    /// What a probe costs here, measured on memsampler itself at the first call.
+    pub fn trap_costs(&self) -> Result<TrapCosts> {
+        if let Some(costs) = self.costs.get() {
+            return Ok(*costs);
+        }
+        let measured = calibrate::measure(self, self.has_session_program)
+            .context("this kernel cannot attach uprobes, which need CONFIG_UPROBE_EVENTS")?;
+        Ok(*self.costs.get_or_init(|| measured))
+    }
+
+    /// Attaches the hooks that all followed processes share.
+    pub(crate) fn hook(&self) -> Result<()> {
+        let mut hooks = self.hooks.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        if hooks.is_empty() {
+            let programs = &self.skeleton.progs;
+            let all = [&programs.exited, &programs.executed, &programs.forked];
+            let all = all.into_iter().chain([&programs.exit_syscall, &programs.enter_syscall]);
+            *hooks = all.map(|program| program.attach()).collect::<Result<_, _>>().map_err(|error| {
+                anyhow!("cannot attach to the kernel's tracepoints ({error}); it needs CONFIG_FTRACE_SYSCALLS=y")
+            })?;
+        }
+        Ok(())
+    }
+
+    /// The one reader of the ring, which calls `handle` for each event.
+    pub fn reader<'a>(&'a self, mut handle: impl FnMut(Event<'_>) + 'a) -> Result<Reader<'a>> {
+        let mut decoder = Decoder::new();
+        let mut builder = RingBufferBuilder::new();
+        builder.add(&self.skeleton.maps.ring, move |record| {
+            decoder.decode(record, &mut handle);
+            0
+        })?;
+        Ok(Reader { ring: builder.build().context("cannot map the event ring")?, fd: self.skeleton.maps.ring.as_fd() })
+    }
+}
+
+impl Drop for Capture {
+    fn drop(&mut self) {
+        probes::close_together(self.hooks.get_mut().map(std::mem::take).unwrap_or_default());
+    }
+}
+
+/// Reads the ring.
+pub struct Reader<'a> {
+    ring: RingBuffer<'a>,
+    fd: BorrowedFd<'a>,
+}
+
+impl Reader<'_> {
+    /// Handles some of the waiting events, and says whether that was all of them.
+    pub fn read(&self) -> bool {
+        const BATCH: i32 = 512;
+        self.ring.consume_raw_n(BATCH as usize) < BATCH
+    }
+
+    /// Waits until events have piled up, or for `timeout`.
+    pub fn wait(&self, timeout: Duration) {
+        // An interrupted wait is only a short one.
+        let _ = rustix::event::poll(&mut [PollFd::new(&self.fd, PollFlags::IN)], timeout.try_into().ok().as_ref());
+    }
+}

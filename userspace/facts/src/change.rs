@@ -1,0 +1,107 @@
+//! What happens to a process's memory.
+
+use crate::Span;
+
+/// One thing that a process did. A release bears the time at which its call began, and an acquisition the time at
+/// which it returned, so that an address is always released before it is handed out again.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Change {
+    /// A new mapping replaced whatever was there.
+    Mapped {
+        /// Where.
+        span: Span,
+        /// Anything but `PROT_NONE`.
+        accessible: bool,
+        /// `PROT_EXEC`.
+        executable: bool,
+        /// Private, and backed by no file.
+        anonymous: bool,
+        /// Whether the kernel was asked to bring its pages in at once.
+        populated: bool,
+    },
+    /// The protection changed.
+    Protected {
+        /// Where.
+        span: Span,
+        /// Anything but `PROT_NONE`.
+        accessible: bool,
+        /// `PROT_EXEC`.
+        executable: bool,
+    },
+    /// Mappings were removed.
+    Unmapped(Span),
+    /// The first half of a move: these mappings left their address, with their pages.
+    Lifted {
+        /// Where they were.
+        span: Span,
+        /// `MREMAP_DONTUNMAP`: only the pages left.
+        stays_mapped: bool,
+    },
+    /// The second half of a move.
+    Placed {
+        /// The address that was lifted.
+        from: u64,
+        /// Where it is now.
+        span: Span,
+    },
+    /// The mapping that ends where this span starts grew over it.
+    Extended(Span),
+    /// Pages were given back, and the mappings stay.
+    Discarded(Span),
+    /// The kernel was asked to bring pages in.
+    Populated(Span),
+    /// The kernel was asked to use huge pages here, or not to.
+    HugePages(Span, bool),
+    /// A sampled page fault.
+    Touched {
+        /// The address that faulted.
+        address: u64,
+        /// How many faults this one stands for.
+        weight: u64,
+    },
+    /// A sampled allocation.
+    Allocated {
+        /// The block.
+        address: u64,
+        /// The bytes asked for.
+        size: u64,
+        /// It was chosen with probability `min(1, size / interval)`.
+        interval: u64,
+        /// Whether its free will be reported.
+        tracked: bool,
+    },
+    /// A sampled block was freed.
+    Freed(u64),
+    /// A CPU sample.
+    Ran,
+    /// The process became another program, and all its memory is gone.
+    Executed,
+    /// The process ended.
+    Exited,
+}
+
+/// The address space as the kernel describes it. The process keeps running meanwhile, so it is no snapshot.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Survey {
+    /// When the reading began.
+    pub started: u64,
+    /// The mappings, in address order.
+    pub areas: Vec<Area>,
+    /// The pages in RAM, in address order.
+    pub resident: Vec<Span>,
+}
+
+/// One mapping in a [`Survey`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Area {
+    /// Where.
+    pub span: Span,
+    /// Anything but `PROT_NONE`.
+    pub accessible: bool,
+    /// Backed by no file.
+    pub anonymous: bool,
+    /// Whether a fault here may bring a transparent huge page.
+    pub huge: bool,
+    /// What to call it when no stack is known.
+    pub name: String,
+}

@@ -1,0 +1,106 @@
+//! A map from disjoint spans to values.
+
+use std::collections::BTreeMap;
+
+use crate::Span;
+
+/// Disjoint spans with a value each. Neighbours with equal values merge.
+#[derive(Debug, Clone)]
+pub struct RangeMap<V> {
+    by_start: BTreeMap<u64, (u64, V)>,
+}
+
+impl<V> Default for RangeMap<V> {
+    fn default() -> Self {
+        Self { by_start: BTreeMap::new() }
+    }
+}
+
+impl<V: Clone + PartialEq> RangeMap<V> {
+    /// The number of spans.
+    pub fn len(&self) -> usize {
+        self.by_start.len()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.by_start.is_empty()
+    }
+
+    /// The span that holds `address`.
+    pub fn get(&self, address: u64) -> Option<(Span, &V)> {
+        let (&start, (end, value)) = self.by_start.range(..=address).next_back()?;
+        (address < *end).then_some((start..*end, value))
+    }
+
+    /// The parts that lie within `span`, in order.
+    pub fn within(&self, span: &Span) -> impl Iterator<Item = (Span, &V)> + use<'_, V> {
+        let Span { start: low, end: high } = *span;
+        let first = self.get(low).filter(|_| low < high).map_or(low, |(found, _)| found.start);
+        let pieces = self.by_start.range(first..high.max(first));
+        pieces.map(move |(&start, (end, value))| (start.max(low)..high.min(*end), value))
+    }
+
+    /// The parts of `span` that have no value, in order.
+    pub fn gaps(&self, span: &Span) -> Vec<Span> {
+        let mut gaps = Vec::new();
+        let mut next = span.start;
+        for piece in self.within(span).map(|(piece, _)| piece).chain([span.end..span.end]) {
+            if next < piece.start {
+                gaps.push(next..piece.start);
+            }
+            next = piece.end;
+        }
+        gaps
+    }
+
+    /// Removes and returns the parts that lie within `span`.
+    pub fn take(&mut self, span: &Span) -> Vec<(Span, V)> {
+        let taken: Vec<(Span, V)> = self.within(span).map(|(piece, value)| (piece, value.clone())).collect();
+        for (piece, value) in &taken {
+            let Some((whole, _)) = self.get(piece.start) else { continue };
+            if whole.start < piece.start {
+                self.by_start.insert(whole.start, (piece.start, value.clone()));
+            } else {
+                self.by_start.remove(&whole.start);
+            }
+            if piece.end < whole.end {
+                self.by_start.insert(piece.end, (whole.end, value.clone()));
+            }
+        }
+        taken
+    }
+
+    /// Gives `span` a value, and returns what that replaced.
+    pub fn insert(&mut self, mut span: Span, value: V) -> Vec<(Span, V)> {
+        let replaced = self.take(&span);
+        if span.is_empty() {
+            return replaced;
+        }
+        let equal_at = |address| self.get(address).filter(|(_, other)| **other == value).map(|(found, _)| found);
+        let (before, after) = (span.start.checked_sub(1).and_then(equal_at), equal_at(span.end));
+        if let Some(after) = after {
+            self.by_start.remove(&after.start);
+            span.end = after.end;
+        }
+        self.by_start.insert(before.map_or(span.start, |before| before.start), (span.end, value));
+        replaced
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn splits_and_merges() {
+        let mut map = RangeMap::default();
+        map.insert(0..100, 'a');
+        assert_eq!(map.insert(40..60, 'b'), [(40..60, 'a')]);
+        assert_eq!(map.take(&(50..70)), [(50..60, 'b'), (60..70, 'a')]);
+        assert_eq!(map.gaps(&(45..120)), [50..70, 100..120]);
+        assert_eq!(map.take(&(20..20)), []);
+        map.insert(40..70, 'a');
+        assert_eq!((map.len(), map.get(99)), (1, Some((0..100, &'a'))));
+    }
+}

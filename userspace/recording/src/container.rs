@@ -1,0 +1,124 @@
+//! The bytes around the chunks: a signature, and for each chunk its kind, sizes and checksum.
+
+use std::io::{self, Read, Write};
+
+use crate::Chunk;
+
+const SIGNATURE: &[u8; 8] = b"MSREC\r\n\x1a";
+/// Goes up only for a change that an older reader would misread. New chunks and fields are not such a change.
+pub const FORMAT_VERSION: u32 = 1;
+/// Far above any real chunk, and small enough to allocate on a stranger's word.
+const MAX_CHUNK_BYTES: usize = 256 << 20;
+const COMPRESSION_LEVEL: i32 = 3;
+
+/// Why a recording cannot be opened at all.
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    /// It is some other file.
+    #[error("it is not a memsampler recording; make one with `sudo memsampler --pid PID -o FILE.msrec`")]
+    NotARecording,
+    /// It is from a later memsampler.
+    #[error("it has format version {0}, and this memsampler reads up to version {FORMAT_VERSION}; upgrade memsampler")]
+    TooNew(u32),
+    /// Not even its first chunk is whole.
+    #[error("it is damaged from the start ({0}); copy it again, in binary mode")]
+    Damaged(String),
+    /// The system refused.
+    #[error("{0}")]
+    Io(#[from] io::Error),
+}
+
+/// Appends chunks to a recording.
+pub struct Writer<W> {
+    output: W,
+    compressor: zstd::bulk::Compressor<'static>,
+}
+
+impl<W: Write> Writer<W> {
+    /// Writes the signature.
+    pub fn new(mut output: W) -> io::Result<Self> {
+        output.write_all(&[&SIGNATURE[..], &FORMAT_VERSION.to_le_bytes()].concat())?;
+        Ok(Self { output, compressor: zstd::bulk::Compressor::new(COMPRESSION_LEVEL)? })
+    }
+
+    /// Appends a chunk in one write, so that whatever reaches the file is readable.
+    pub fn write(&mut self, chunk: &Chunk) -> io::Result<()> {
+        let (kind, message) = chunk.encode();
+        self.write_raw(kind, &message)
+    }
+
+    pub(crate) fn write_raw(&mut self, kind: u32, message: &[u8]) -> io::Result<()> {
+        let body = self.compressor.compress(message)?;
+        if message.len().max(body.len()) > MAX_CHUNK_BYTES {
+            return Err(io::Error::other(format!("a chunk of {} bytes is too large for the format", message.len())));
+        }
+        let fields = [kind, body.len() as u32, message.len() as u32].map(u32::to_le_bytes).concat();
+        self.output.write_all(&[&fields[..], &checksum(&fields, &body).to_le_bytes(), &body].concat())
+    }
+
+    /// What it writes to.
+    pub fn output(&mut self) -> &mut W {
+        &mut self.output
+    }
+}
+
+fn checksum(fields: &[u8], body: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new();
+    hasher.update(fields);
+    hasher.update(body);
+    hasher.finalize()
+}
+
+pub(crate) struct ChunkReader<R> {
+    input: R,
+    decompressor: zstd::bulk::Decompressor<'static>,
+    /// Where the chunk that was read last begins.
+    pub(crate) offset: u64,
+    next_offset: u64,
+}
+
+impl<R: Read> ChunkReader<R> {
+    pub(crate) fn new(input: R) -> Result<Self, ReadError> {
+        let mut reader = Self { input, decompressor: zstd::bulk::Decompressor::new()?, offset: 0, next_offset: 0 };
+        let start = reader.take(SIGNATURE.len() + 4)?;
+        let version = start.strip_prefix(SIGNATURE).and_then(|rest| rest.try_into().ok()).map(u32::from_le_bytes);
+        match version {
+            None | Some(0) => Err(ReadError::NotARecording),
+            Some(1..=FORMAT_VERSION) => Ok(reader),
+            Some(newer) => Err(ReadError::TooNew(newer)),
+        }
+    }
+
+    fn take(&mut self, length: usize) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(length.min(1 << 20));
+        self.next_offset += self.input.by_ref().take(length as u64).read_to_end(&mut bytes)? as u64;
+        Ok(bytes)
+    }
+
+    /// The next chunk of a known kind, or `None` at the end of the file.
+    pub(crate) fn next(&mut self) -> io::Result<Option<Chunk>> {
+        let cut_short = || io::Error::other("the file ends inside a chunk");
+        loop {
+            self.offset = self.next_offset;
+            let head = self.take(16)?;
+            if head.is_empty() {
+                return Ok(None);
+            }
+            let (&[kind, stored, size, sum], _) = head.as_chunks::<4>() else { return Err(cut_short()) };
+            let [stored, size] = [stored, size].map(|field| u32::from_le_bytes(field) as usize);
+            if stored.max(size) > MAX_CHUNK_BYTES {
+                return Err(io::Error::other("a chunk's size is impossible"));
+            }
+            let body = self.take(stored)?;
+            if body.len() < stored {
+                return Err(cut_short());
+            }
+            if checksum(&head[..12], &body) != u32::from_le_bytes(sum) {
+                return Err(io::Error::other("a chunk's checksum is wrong"));
+            }
+            if let Some(decode) = Chunk::decoder(u32::from_le_bytes(kind)) {
+                return decode(&self.decompressor.decompress(&body, size)?).map(Some).map_err(io::Error::other);
+            }
+        }
+    }
+}

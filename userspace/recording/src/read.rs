@@ -1,0 +1,168 @@
+//! A whole recording in memory.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read};
+
+use crate::container::{ChunkReader, ReadError};
+use crate::schema::{Header, HeapSnapshot, Interval, Process, Quality, Timeline};
+use crate::{Chunk, Tables};
+
+/// Everything that a recording holds.
+#[derive(Debug, Clone, Default)]
+pub struct Recording {
+    /// How it was made.
+    pub header: Header,
+    /// What its numbers refer to.
+    pub tables: Tables,
+    /// Its processes, by id.
+    pub processes: BTreeMap<u32, ProcessRecord>,
+    /// The latest time in it.
+    pub duration: u64,
+    /// Why it ends early, if it does.
+    pub damage: Option<String>,
+}
+
+/// Everything about one process.
+#[derive(Debug, Clone, Default)]
+pub struct ProcessRecord {
+    /// Who it is.
+    pub process: Process,
+    /// How its metrics changed, in order.
+    pub intervals: Vec<Interval>,
+    /// What happened.
+    pub timeline: Timeline,
+    /// Its managed heap, in order.
+    pub heap_snapshots: Vec<HeapSnapshot>,
+    /// How far all this can be trusted.
+    pub quality: Quality,
+}
+
+impl Recording {
+    /// Reads up to the last whole chunk.
+    pub fn read(input: impl Read) -> Result<Self, ReadError> {
+        let mut reader = ChunkReader::new(input)?;
+        let mut recording = match reader.next() {
+            Ok(Some(Chunk::Header(header))) => Self { header, ..Self::default() },
+            Ok(_) => return Err(ReadError::Damaged("it has no header".into())),
+            Err(error) => return Err(ReadError::Damaged(error.to_string())),
+        };
+        let damage = recording.read_chunks(&mut reader).err();
+        recording.damage = damage.map(|error| format!("at byte {}, {error}", reader.offset));
+        Ok(recording)
+    }
+
+    fn read_chunks(&mut self, reader: &mut ChunkReader<impl Read>) -> io::Result<()> {
+        while let Some(chunk) = reader.next()? {
+            let is_last = matches!(chunk, Chunk::End(_));
+            self.add(chunk).map_err(io::Error::other)?;
+            if is_last {
+                return Ok(());
+            }
+        }
+        Err(io::Error::other("the file ends before the recording did"))
+    }
+
+    /// Adds one chunk.
+    pub fn add(&mut self, chunk: Chunk) -> Result<(), &'static str> {
+        match chunk {
+            Chunk::Header(header) => self.header = header,
+            Chunk::Definitions(definitions) => self.tables.extend(definitions)?,
+            Chunk::Process(process) => self.record(process.id).process = process.clone(),
+            Chunk::Quality(quality) => self.record(quality.process).quality = quality.clone(),
+            Chunk::Interval(interval) => {
+                self.duration = self.duration.max(interval.end);
+                self.record(interval.process).intervals.push(interval);
+            }
+            Chunk::Timeline(more) => {
+                let timeline = &mut self.record(more.process).timeline;
+                timeline.events.extend(more.events);
+                timeline.collections.extend(more.collections);
+                timeline.finalizer_runs.extend(more.finalizer_runs);
+            }
+            Chunk::HeapSnapshot(snapshot) => self.record(snapshot.process).heap_snapshots.push(snapshot),
+            Chunk::End(end) => self.duration = self.duration.max(end.time),
+        }
+        Ok(())
+    }
+
+    fn record(&mut self, process: u32) -> &mut ProcessRecord {
+        self.processes.entry(process).or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::Writer;
+    use crate::schema::{Definitions, End, Frame, Renamed};
+
+    const INTERVALS: u64 = 5;
+
+    fn named(name: &str) -> Frame {
+        Frame { name: name.into(), ..Frame::default() }
+    }
+
+    /// A recording, and the offset at which each of its intervals is whole.
+    fn sample() -> (Vec<u8>, Vec<usize>) {
+        let mut writer = Writer::new(Vec::new()).unwrap();
+        writer.write(&Chunk::Header(Header::default())).unwrap();
+        let frames = vec![named("main"), named("")];
+        let stacks = Definitions { frames, stack_callers: vec![0, 1], stack_frames: vec![1, 2], ..Default::default() };
+        writer.write(&Chunk::Definitions(stacks)).unwrap();
+        writer.write_raw(999, b"a chunk from the future").unwrap();
+        let ends = (1..=INTERVALS).map(|end| {
+            writer.write(&Chunk::Interval(Interval { process: 1, end, ..Interval::default() })).unwrap();
+            writer.output().len()
+        });
+        let ends = ends.collect();
+        let renamed = vec![Renamed { id: 2, frame: Some(named("Late.Name()")) }];
+        writer.write(&Chunk::Definitions(Definitions { renamed, ..Definitions::default() })).unwrap();
+        writer.write(&Chunk::End(End { time: INTERVALS })).unwrap();
+        (writer.output().clone(), ends)
+    }
+
+    #[test]
+    fn skips_unknown_chunks_and_applies_late_names() {
+        let recording = Recording::read(&sample().0[..]).unwrap();
+        assert_eq!((recording.damage, recording.duration), (None, INTERVALS));
+        let names: Vec<&str> = recording.tables.stack(2).map(|frame| frame.name.as_str()).collect();
+        assert_eq!(names, ["Late.Name()", "main"]);
+    }
+
+    #[test]
+    fn a_file_cut_anywhere_opens_up_to_its_last_whole_chunk() {
+        let (bytes, ends) = sample();
+        for length in ends[0]..bytes.len() {
+            let recording = Recording::read(&bytes[..length]).unwrap();
+            assert_eq!(recording.duration as usize, ends.iter().filter(|&&end| end <= length).count());
+            assert!(recording.damage.is_some());
+        }
+    }
+
+    #[test]
+    fn a_newer_version_is_refused_by_name() {
+        let mut bytes = sample().0;
+        bytes[8] = 7;
+        assert!(Recording::read(&bytes[..]).unwrap_err().to_string().contains("version 7"));
+    }
+
+    #[test]
+    fn a_stack_cannot_be_its_own_caller() {
+        let cycle = Definitions { frames: vec![named("f")], stack_callers: vec![1], stack_frames: vec![1], ..Default::default() };
+        assert!(Tables::default().extend(cycle).is_err());
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn no_changed_byte_goes_unnoticed(place: prop::sample::Index, flip in 1..=255u8) {
+            let mut bytes = sample().0;
+            *place.get_mut(&mut bytes) ^= flip;
+            prop_assert!(Recording::read(&bytes[..]).map_or(true, |recording| recording.damage.is_some()));
+        }
+    }
+}

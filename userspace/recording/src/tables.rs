@@ -1,0 +1,73 @@
+//! The modules, frames, stacks and label sets that chunks refer to by number.
+
+use crate::schema::{Definitions, Frame, Label, Module};
+
+/// Everything defined so far.
+#[derive(Debug, Clone, Default)]
+pub struct Tables {
+    modules: Vec<Module>,
+    frames: Vec<Frame>,
+    /// The caller's stack and the leaf frame.
+    stacks: Vec<(u32, u32)>,
+    label_sets: Vec<Vec<Label>>,
+}
+
+fn numbered<T>(table: &[T], id: u32) -> Option<&T> {
+    table.get((id as usize).checked_sub(1)?)
+}
+
+impl Tables {
+    /// Adds definitions. A stack may refer only to what precedes it, which rules out cycles.
+    pub fn extend(&mut self, new: Definitions) -> Result<(), &'static str> {
+        self.modules.extend(new.modules);
+        self.frames.extend(new.frames);
+        self.label_sets.extend(new.label_sets.into_iter().map(|set| set.labels));
+        for (caller, frame) in new.stack_callers.into_iter().zip(new.stack_frames) {
+            if caller as usize > self.stacks.len() || self.frame(frame).is_none() {
+                return Err("a stack refers to something undefined");
+            }
+            self.stacks.push((caller, frame));
+        }
+        for renamed in new.renamed {
+            let old = self.frames.get_mut((renamed.id as usize).wrapping_sub(1)).ok_or("a renamed frame is undefined")?;
+            *old = renamed.frame.unwrap_or_default();
+        }
+        Ok(())
+    }
+
+    /// All modules. The first has the number 1.
+    pub fn modules(&self) -> &[Module] {
+        &self.modules
+    }
+
+    /// All frames. The first has the number 1.
+    pub fn frames(&self) -> &[Frame] {
+        &self.frames
+    }
+
+    /// One frame.
+    pub fn frame(&self, id: u32) -> Option<&Frame> {
+        numbered(&self.frames, id)
+    }
+
+    /// The module that holds `frame`.
+    pub fn module_of(&self, frame: &Frame) -> Option<&Module> {
+        numbered(&self.modules, frame.module)
+    }
+
+    /// The numbers of a stack's frames, leaf first.
+    pub fn frame_ids(&self, stack: u32) -> impl Iterator<Item = u32> {
+        let nodes = std::iter::successors(numbered(&self.stacks, stack), |node| numbered(&self.stacks, node.0));
+        nodes.map(|node| node.1)
+    }
+
+    /// A stack's frames, leaf first.
+    pub fn stack(&self, stack: u32) -> impl Iterator<Item = &Frame> {
+        self.frame_ids(stack).filter_map(|id| self.frame(id))
+    }
+
+    /// A set of sample labels.
+    pub fn labels(&self, set: u32) -> &[Label] {
+        numbered(&self.label_sets, set).map_or(&[], Vec::as_slice)
+    }
+}

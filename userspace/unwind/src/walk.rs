@@ -1,0 +1,197 @@
+//! The walk up one stack.
+
+use std::sync::Arc;
+
+use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
+use framehop::{FrameAddress, Unwinder as _};
+use memsampler_facts::{Change, SECOND, StackCopy};
+use memsampler_process::{Mapping, Process};
+use rustc_hash::FxHashMap;
+
+use crate::code::CodeMap;
+use crate::epilogue::{self, Rule};
+use crate::image::{Format, Image};
+use crate::{RawFrame, RawStack, memory};
+
+const MAX_FRAMES: usize = 4096;
+const MAX_PLACES: usize = 1 << 18;
+/// A runtime can replace a method without a system call, so an unusual rule is not trusted for longer than this.
+const RULE_LIFETIME: u64 = 2 * SECOND;
+/// `mov rax, 15; syscall`: the C library's return from a signal handler.
+const SIGNAL_RETURN: [u8; 9] = [0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
+
+/// Unwinds the stacks of one process. It must be given that process's events in the ring's order.
+pub struct Unwinder {
+    code: CodeMap,
+    tables: UnwinderX86_64<Vec<u8>>,
+    table_cache: CacheX86_64,
+    /// The images whose tables are loaded.
+    loaded: Vec<u32>,
+    places: FxHashMap<u64, Place>,
+    images_taken: usize,
+}
+
+/// What is known about one code address.
+#[derive(Clone, Copy)]
+struct Place {
+    image: Option<u32>,
+    way: Way,
+}
+
+#[derive(Clone, Copy)]
+enum Way {
+    Table,
+    SignalReturn,
+    Epilogue { rule: Rule, read_at: u64 },
+}
+
+#[derive(Clone, Copy)]
+struct Registers {
+    ip: u64,
+    sp: u64,
+    bp: u64,
+    after_call: bool,
+}
+
+impl Registers {
+    fn address(self) -> u64 {
+        self.ip.wrapping_sub(self.after_call.into())
+    }
+}
+
+enum Step {
+    Caller(Registers),
+    Root,
+    Broken,
+}
+
+impl Unwinder {
+    /// Starts from the code that `process` has mapped now.
+    pub fn new(process: Arc<Process>) -> Self {
+        let (tables, table_cache, loaded, places) = Default::default();
+        Self { code: CodeMap::new(process), tables, table_cache, loaded, places, images_taken: 0 }
+    }
+
+    /// Takes note of a change to the address space.
+    pub fn apply(&mut self, change: &Change) {
+        if self.code.apply(change) {
+            self.places.clear();
+        }
+    }
+
+    /// Takes note of a file that was mapped as code.
+    pub fn add_code_file(&mut self, mapping: Mapping) {
+        self.code.add(mapping);
+    }
+
+    /// The images that were opened since the last call.
+    pub fn take_new_images(&mut self) -> Vec<Arc<Image>> {
+        self.code.images[std::mem::replace(&mut self.images_taken, self.code.images.len())..].to_vec()
+    }
+
+    /// Walks a stack that was copied at `time`.
+    pub fn unwind(&mut self, stack: &StackCopy<'_>, time: u64) -> RawStack {
+        let mut registers = Registers { ip: stack.ip, sp: stack.sp, bp: stack.bp, after_call: stack.after_call };
+        let mut frames = Vec::with_capacity(32);
+        while let Some(place) = self.place(registers, time).filter(|_| frames.len() < MAX_FRAMES) {
+            frames.push(RawFrame { address: registers.address(), image: place.image });
+            let step = match place.way {
+                Way::Table => self.step_by_table(stack, registers),
+                Way::SignalReturn => interrupted(stack, registers.sp).map_or(Step::Broken, Step::Caller),
+                Way::Epilogue { rule, read_at } => self.step_by_rule(stack, registers, rule, read_at, time),
+            };
+            match step {
+                Step::Caller(caller) => registers = caller,
+                Step::Root => return RawStack { frames, whole: true },
+                Step::Broken => break,
+            }
+        }
+        RawStack { frames, whole: false }
+    }
+
+    fn place(&mut self, registers: Registers, time: u64) -> Option<Place> {
+        let address = registers.address();
+        if let Some(&known) = self.places.get(&address) {
+            return Some(known);
+        }
+        let image = self.code.find(address)?;
+        let way = match image.filter(|&number| self.code.images[number as usize].format != Format::Precompiled) {
+            Some(number) => {
+                self.load_table(number);
+                let mut code = [0; SIGNAL_RETURN.len()];
+                self.code.read(registers.ip, &mut code);
+                if code == SIGNAL_RETURN { Way::SignalReturn } else { Way::Table }
+            }
+            None => Way::Epilogue { rule: self.read_rule(registers).unwrap_or(Rule::FRAME_POINTER), read_at: time },
+        };
+        if self.places.len() >= MAX_PLACES {
+            self.places.clear();
+        }
+        Some(*self.places.entry(address).or_insert(Place { image, way }))
+    }
+
+    fn load_table(&mut self, number: u32) {
+        if self.loaded.contains(&number) {
+            return;
+        }
+        let new = &self.code.images[number as usize];
+        self.loaded.retain(|&other| {
+            let old = &self.code.images[other as usize].mapping;
+            let overlaps = old.start < new.mapping.end && new.mapping.start < old.end;
+            if overlaps {
+                self.tables.remove_module(old.start);
+            }
+            !overlaps
+        });
+        self.loaded.push(number);
+        if let Some(module) = new.unwind_module() {
+            self.tables.add_module(module);
+        }
+    }
+
+    fn read_rule(&self, registers: Registers) -> Option<Rule> {
+        epilogue::find_rule(registers.ip, !registers.after_call, |address, buffer| self.code.read(address, buffer))
+    }
+
+    fn step_by_table(&mut self, stack: &StackCopy<'_>, from: Registers) -> Step {
+        let address = FrameAddress::from_return_address(from.ip).filter(|_| from.after_call);
+        let address = address.unwrap_or(FrameAddress::InstructionPointer(from.ip));
+        let mut registers = UnwindRegsX86_64::new(from.ip, from.sp, from.bp);
+        let mut has_read = false;
+        let mut read = |address| {
+            has_read = true;
+            memory::read(stack, address).ok_or(())
+        };
+        match self.tables.unwind_frame(address, &mut registers, &mut self.table_cache, &mut read) {
+            Ok(Some(ip)) => Step::Caller(Registers { ip, sp: registers.sp(), bp: registers.bp(), after_call: true }),
+            // A return address that was read as zero is a hole in the copy, not an end that the table declares.
+            Ok(None) if !has_read => Step::Root,
+            // The dynamic loader's first frame has no table.
+            _ if from.bp == 0 && memory::is_near_top(stack, from.sp, 4096 + 64) => Step::Root,
+            _ => Step::Broken,
+        }
+    }
+
+    fn step_by_rule(&mut self, stack: &StackCopy<'_>, from: Registers, mut rule: Rule, read_at: u64, time: u64) -> Step {
+        let is_usual = rule.return_address.address(from.sp, from.bp) == from.bp.wrapping_add(8);
+        if !is_usual && time.saturating_sub(read_at) > RULE_LIFETIME {
+            rule = self.read_rule(from).unwrap_or(rule);
+            self.places.entry(from.address()).and_modify(|place| place.way = Way::Epilogue { rule, read_at: time });
+        }
+        let callers = [rule, Rule::FRAME_POINTER].into_iter().filter_map(|rule| follow(rule, stack, from));
+        let is_code = |caller: &Registers| self.places.contains_key(&caller.address()) || self.code.find(caller.address()).is_some();
+        callers.into_iter().find(is_code).map_or(Step::Broken, Step::Caller)
+    }
+}
+
+fn follow(rule: Rule, stack: &StackCopy<'_>, from: Registers) -> Option<Registers> {
+    let slot = Some(rule.return_address.address(from.sp, from.bp)).filter(|&slot| slot >= from.sp)?;
+    let bp = rule.saved_bp.map_or(Some(from.bp), |saved| memory::read(stack, saved.address(from.sp, from.bp)))?;
+    Some(Registers { ip: memory::read(stack, slot)?, sp: slot.checked_add(8)?, bp, after_call: true })
+}
+
+/// The registers that the kernel saved in the `ucontext_t` at `context`.
+fn interrupted(stack: &StackCopy<'_>, context: u64) -> Option<Registers> {
+    let saved = |register: u64| memory::read(stack, context.checked_add(40 + 8 * register)?);
+    Some(Registers { ip: saved(16)?, sp: saved(15)?, bp: saved(10)?, after_call: false })
+}
