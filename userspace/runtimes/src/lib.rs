@@ -1,51 +1,42 @@
 //! What managed runtimes say about their code and their heaps.
+//!
+//! A [`Watcher`] runs one worker thread, which polls each kind of runtime in turn, and one more thread for each
+//! stream that a runtime sends. All of them put facts into one bounded queue and never wait for its consumer.
 
-use std::sync::Arc;
+mod cursor;
+mod dotnet;
+mod gate;
+pub mod nettrace;
+mod perf_map;
+mod queue;
+mod runtime;
+mod watcher;
 
-use memsampler_facts::runtime::RuntimeFact;
-use memsampler_process::Process;
+pub use watcher::{Options, Watcher};
 
-/// What to ask of a runtime. Whatever is off costs the target nothing.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Options {
-    /// Ask for the names of code that is already compiled.
-    pub rundown: bool,
-    /// Follow the names of code.
-    pub names: bool,
-    /// Follow garbage collections, finalizer runs and settings.
-    pub collections: bool,
-    /// memsampler started the process, so its runtime is not there yet.
-    pub launched: bool,
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Longer names are cut, since the target chooses them.
+const MAX_NAME: usize = 1024;
+
+/// Makes text from the target safe to store and to show on a terminal.
+fn printable(mut text: String) -> String {
+    if text.len() > MAX_NAME {
+        text.truncate((0..=MAX_NAME).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0));
+        text.shrink_to_fit();
+    }
+    if text.contains(char::is_control) { text.replace(char::is_control, "?") } else { text }
 }
 
-/// Follows the runtime of one process.
-pub struct Watcher {}
+/// The target's streams must be closed even if one of our threads has panicked.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
-impl Watcher {
-    /// Returns at once.
-    pub fn start(_process: Arc<Process>, _options: Options) -> Self {
-        Self {}
-    }
-
-    /// Whether the first names have arrived, or none will.
-    pub fn is_ready(&self) -> bool {
-        true
-    }
-
-    /// Takes the facts that arrived since the last call.
-    pub fn drain(&self) -> Vec<RuntimeFact> {
-        Vec::new()
-    }
-
-    /// Closes every stream.
-    pub fn suspend(&self) {}
-
-    /// Opens the streams again.
-    pub fn resume(&self) {}
-
-    /// Starts over after an exec.
-    pub fn restart(&self) {}
-
-    /// Stops cleanly.
-    pub fn finish(&mut self) {}
+/// Property tests take the same cases on every run, unless `PROPTEST_RNG_SEED` asks for others.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    let config = Config { failure_persistence: None, ..Config::default() };
+    if config.rng_seed == RngSeed::Random { Config { rng_seed: RngSeed::Fixed(1), ..config } } else { config }
 }

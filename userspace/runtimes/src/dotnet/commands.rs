@@ -1,0 +1,107 @@
+//! The commands that memsampler sends, each in the newest form that the runtime knows.
+
+use std::sync::Arc;
+
+use super::ipc::{Client, Command, Connection, Error, UNKNOWN_COMMAND};
+use crate::cursor::Cursor;
+
+pub(super) const STOP_TRACING: Command = Command(2, 1);
+pub(super) const COLLECT_TRACING_2: Command = Command(2, 3);
+const COLLECT_TRACING_3: Command = Command(2, 4);
+const COLLECT_TRACING_4: Command = Command(2, 5);
+const COLLECT_TRACING_5: Command = Command(2, 6);
+pub(super) const PROCESS_INFO_2: Command = Command(4, 4);
+const PROCESS_INFO_3: Command = Command(4, 8);
+
+const NETTRACE_FORMAT: u32 = 1;
+const STREAMING_SESSION: u32 = 0;
+
+pub(super) struct Provider {
+    pub name: &'static str,
+    pub keywords: u64,
+    pub level: u32,
+    /// The only events wanted. Runtimes before .NET 10 send the others too.
+    pub events: &'static [u32],
+}
+
+pub(super) struct Tracing {
+    pub provider: Provider,
+    /// A ceiling: the runtime allocates as it needs to, at most 1 MB at a time, and frees what it has sent.
+    pub buffer_megabytes: u32,
+    /// What to list when the session stops. Before .NET 9, anything but 0 means the runtime's own choice.
+    pub rundown_keywords: u64,
+}
+
+/// Such as `8.0.15`. Empty before .NET 6.
+pub(super) fn runtime_version(client: &Client) -> Result<String, Error> {
+    const PID_AND_COOKIE: usize = 24;
+    const STRINGS_BEFORE_VERSION: usize = 4;
+    let (command, reply, _) = match first_known(client, [(PROCESS_INFO_3, Vec::new()), (PROCESS_INFO_2, Vec::new())]) {
+        Err(Error::Refused(UNKNOWN_COMMAND)) => return Ok(String::new()),
+        result => result?,
+    };
+    let mut fields = Cursor::new(&reply);
+    fields.skip(PID_AND_COOKIE + if command == PROCESS_INFO_3 { 4 } else { 0 }).ok_or(Error::Garbled)?;
+    let version = std::iter::from_fn(|| fields.counted_string()).nth(STRINGS_BEFORE_VERSION).ok_or(Error::Garbled)?;
+    // Some builds append their commit.
+    Ok(version.split('+').next().unwrap_or_default().to_owned())
+}
+
+/// Gives the session's id and the connection on which its events arrive.
+pub(super) fn collect_tracing(client: &Client, tracing: &Tracing) -> Result<(u64, Arc<Connection>), Error> {
+    let commands = [COLLECT_TRACING_5, COLLECT_TRACING_4, COLLECT_TRACING_3, COLLECT_TRACING_2];
+    let (_, reply, connection) = first_known(client, commands.map(|command| (command, tracing.encode(command))))?;
+    Ok((Cursor::new(&reply).u64().ok_or(Error::Garbled)?, connection))
+}
+
+fn first_known(
+    client: &Client,
+    requests: impl IntoIterator<Item = (Command, Vec<u8>)>,
+) -> Result<(Command, Vec<u8>, Arc<Connection>), Error> {
+    for (command, payload) in requests {
+        match client.request(command, &payload) {
+            Err(Error::Refused(UNKNOWN_COMMAND)) => {}
+            result => return result.map(|(reply, connection)| (command, reply, connection)),
+        }
+    }
+    Err(Error::Refused(UNKNOWN_COMMAND))
+}
+
+impl Tracing {
+    fn encode(&self, command: Command) -> Vec<u8> {
+        let since = |first: Command| command.1 >= first.1;
+        let mut bytes = Vec::new();
+        if since(COLLECT_TRACING_5) {
+            bytes.extend(STREAMING_SESSION.to_le_bytes());
+        }
+        bytes.extend(self.buffer_megabytes.to_le_bytes());
+        bytes.extend(NETTRACE_FORMAT.to_le_bytes());
+        if since(COLLECT_TRACING_4) {
+            bytes.extend(self.rundown_keywords.to_le_bytes());
+        } else {
+            bytes.push(u8::from(self.rundown_keywords != 0));
+        }
+        if since(COLLECT_TRACING_3) {
+            let wants_stacks = false;
+            bytes.push(wants_stacks.into());
+        }
+        let (providers, arguments) = (1u32, "");
+        bytes.extend(providers.to_le_bytes());
+        bytes.extend(self.provider.keywords.to_le_bytes());
+        bytes.extend(self.provider.level.to_le_bytes());
+        bytes.extend(counted_string(self.provider.name));
+        bytes.extend(counted_string(arguments));
+        if since(COLLECT_TRACING_5) {
+            let is_allow_list = true;
+            bytes.push(is_allow_list.into());
+            bytes.extend((self.provider.events.len() as u32).to_le_bytes());
+            bytes.extend(self.provider.events.iter().flat_map(|id| id.to_le_bytes()));
+        }
+        bytes
+    }
+}
+
+pub(super) fn counted_string(text: &str) -> Vec<u8> {
+    let units: Vec<u16> = text.encode_utf16().chain((!text.is_empty()).then_some(0)).collect();
+    (units.len() as u32).to_le_bytes().into_iter().chain(units.into_iter().flat_map(u16::to_le_bytes)).collect()
+}

@@ -1,0 +1,192 @@
+//! The transport of the diagnostics socket: one command and one reply on each connection.
+//!
+//! The specification is `documentation/design-docs/ipc-protocol.md` in <https://github.com/dotnet/diagnostics>.
+
+use std::io::{self, Read};
+use std::net::Shutdown;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use memsampler_process::fd_path;
+use rustix::event::{PollFd, PollFlags};
+use rustix::net::{AddressFamily, SendFlags, SocketAddrUnix, SocketFlags, SocketType};
+
+use crate::cursor::Cursor;
+use crate::gate::{Close, Gate};
+use crate::lock;
+
+pub(super) const MAGIC: &[u8; 14] = b"DOTNET_IPC_V1\0";
+pub(super) const HEADER_SIZE: usize = 20;
+pub(super) const REPLY_OK: Command = Command(0xff, 0x00);
+pub(super) const REPLY_ERROR: Command = Command(0xff, 0xff);
+pub(super) const UNKNOWN_COMMAND: u32 = 0x8013_1385;
+
+/// A command set, and an id within it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Command(pub u8, pub u8);
+
+/// Each reads as the end of "the diagnostics socket ...".
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error("does not answer")]
+    NoAnswer,
+    #[error("belongs to another process")]
+    WrongPeer,
+    #[error("sent a reply that makes no sense")]
+    Garbled,
+    #[error("refused a command with error {0:#x}")]
+    Refused(u32),
+    #[error("was closed by memsampler")]
+    Closed,
+    #[error("failed: {0}")]
+    Io(io::Error),
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => Self::NoAnswer,
+            _ => Self::Io(error),
+        }
+    }
+}
+
+pub(super) fn message(Command(set, id): Command, payload: &[u8]) -> io::Result<Vec<u8>> {
+    let size = u16::try_from(HEADER_SIZE + payload.len()).map_err(|_| io::ErrorKind::InvalidInput)?;
+    Ok([&MAGIC[..], &size.to_le_bytes(), &[set, id, 0, 0], payload].concat())
+}
+
+/// The diagnostics socket of one process.
+#[derive(Clone)]
+pub(crate) struct Client {
+    path: Arc<OwnedFd>,
+    pid: u32,
+    gate: Arc<Gate>,
+    timeout: Duration,
+}
+
+impl Client {
+    /// `path` is an `O_PATH` descriptor, so that the target cannot swap the socket for a link.
+    pub fn new(path: OwnedFd, pid: u32, gate: Arc<Gate>, timeout: Duration) -> Self {
+        Self { path: Arc::new(path), pid, gate, timeout }
+    }
+
+    /// Sends a command and waits for the reply. For some commands a stream follows on the connection.
+    pub fn request(&self, command: Command, payload: &[u8]) -> Result<(Vec<u8>, Arc<Connection>), Error> {
+        let connection = self.send(command, payload)?;
+        Ok((connection.read_reply(Instant::now() + self.timeout)?, connection))
+    }
+
+    /// Sends a command, and never waits.
+    pub fn send(&self, command: Command, payload: &[u8]) -> Result<Arc<Connection>, Error> {
+        let connection = Arc::new(Connection { socket: self.connect()?, farewell: Mutex::default() });
+        if !self.gate.admit(Arc::<Connection>::downgrade(&connection)) {
+            return Err(Error::Closed);
+        }
+        write(&connection.socket, &message(command, payload)?)?;
+        Ok(connection)
+    }
+
+    /// Whether the process itself listens there, though perhaps with a full backlog.
+    pub fn is_listening(&self) -> bool {
+        matches!(self.connect(), Ok(_) | Err(Error::NoAnswer))
+    }
+
+    /// A Unix socket connects at once, unless its backlog is full.
+    fn connect(&self) -> Result<UnixStream, Error> {
+        let connect = || -> io::Result<_> {
+            let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+            let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
+            rustix::net::connect(&socket, &SocketAddrUnix::new(fd_path(&self.path))?)?;
+            Ok(UnixStream::from(socket))
+        };
+        let socket = connect()?;
+        let peer = rustix::net::sockopt::socket_peercred(&socket).map_err(|_| Error::WrongPeer)?;
+        if u32::try_from(peer.pid.as_raw_nonzero().get()) != Ok(self.pid) {
+            return Err(Error::WrongPeer);
+        }
+        socket.set_nonblocking(false)?;
+        Ok(socket)
+    }
+}
+
+/// Any message fits the empty buffer of a new socket.
+fn write(socket: &UnixStream, message: &[u8]) -> io::Result<()> {
+    let sent = rustix::net::send(socket, message, SendFlags::DONTWAIT | SendFlags::NOSIGNAL)?;
+    if sent == message.len() { Ok(()) } else { Err(io::ErrorKind::WriteZero.into()) }
+}
+
+pub(crate) struct Connection {
+    socket: UnixStream,
+    farewell: Mutex<Option<(Client, Vec<u8>)>>,
+}
+
+impl Connection {
+    /// What follows the reply. It may rightly be silent for ever, so only closing the connection ends a read.
+    pub fn stream(&self) -> &UnixStream {
+        &self.socket
+    }
+
+    /// Whether a read would return within `timeout`.
+    pub fn wait_for_data(&self, timeout: Duration) -> bool {
+        let mut fds = [PollFd::new(&self.socket, PollFlags::IN)];
+        rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, timeout.try_into().ok().as_ref())) != Ok(0)
+    }
+
+    /// Has [`Close::close`] send one last command first, without waiting for its reply.
+    pub fn set_farewell(&self, client: &Client, command: Command, payload: &[u8]) -> Result<(), Error> {
+        *lock(&self.farewell) = Some((client.clone(), message(command, payload)?));
+        Ok(())
+    }
+
+    /// Whether it was still to be sent.
+    pub fn cancel_farewell(&self) -> bool {
+        lock(&self.farewell).take().is_some()
+    }
+
+    fn read_reply(&self, deadline: Instant) -> Result<Vec<u8>, Error> {
+        let header = self.read_by(HEADER_SIZE, deadline)?;
+        let (kind, size) = parse_header(&header).ok_or(Error::Garbled)?;
+        match kind {
+            REPLY_OK => self.read_by(size, deadline),
+            REPLY_ERROR => {
+                Err(Cursor::new(&self.read_by(size, deadline)?).u32().map_or(Error::Garbled, Error::Refused))
+            }
+            _ => Err(Error::Garbled),
+        }
+    }
+
+    fn read_by(&self, size: usize, deadline: Instant) -> Result<Vec<u8>, Error> {
+        let (mut bytes, mut filled) = (vec![0; size], 0);
+        while filled < size {
+            if !self.wait_for_data(deadline.saturating_duration_since(Instant::now())) {
+                return Err(Error::NoAnswer);
+            }
+            match (&self.socket).read(&mut bytes[filled..])? {
+                0 => return Err(Error::Io(io::ErrorKind::UnexpectedEof.into())),
+                count => filled += count,
+            }
+        }
+        Ok(bytes)
+    }
+}
+
+/// The command and the size of its payload.
+pub(super) fn parse_header(header: &[u8]) -> Option<(Command, usize)> {
+    let mut fields = Cursor::new(header.strip_prefix(MAGIC)?);
+    let size = usize::from(fields.u16()?).checked_sub(HEADER_SIZE)?;
+    Some((Command(fields.u8()?, fields.u8()?), size))
+}
+
+impl Close for Connection {
+    /// The target's writes fail from now on. What it has already written can still be read.
+    fn close(&self) {
+        // Neither step can be repaired if it fails, and a failure means that the target is gone or stuck.
+        if let Some((client, message)) = lock(&self.farewell).take() {
+            let _ = client.connect().map(|socket| write(&socket, &message));
+        }
+        let _ = self.socket.shutdown(Shutdown::Both);
+    }
+}

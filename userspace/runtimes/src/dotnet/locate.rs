@@ -1,0 +1,107 @@
+//! Finds .NET in a process from outside: its diagnostics socket, its libraries and its threads.
+
+use std::ffi::OsStr;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use memsampler_process::{Process, fd_path};
+use rustix::fs::FileType;
+
+use super::environment::Environment;
+
+/// The runtime silently cuts its socket's path to fit `sun_path`.
+const MAX_SOCKET_PATH: usize = 107;
+const MAX_DIRECTORY_ENTRIES: usize = 100_000;
+const MAX_OTHER_KEYS: usize = 8;
+/// The threads of interest are the oldest: the finalizer's, after one for each of up to 1,024 heaps.
+const MAX_THREADS: usize = 1100;
+
+/// `O_PATH` descriptors of the sockets that may be the target's, the likeliest first. Only a connection can tell.
+///
+/// The name holds the start time as the target saw it, which differs in a time namespace or without `/proc`.
+/// Finding those takes a listing of the directory, hence `is_thorough`.
+pub(super) fn sockets(process: &Process, environment: &Environment, is_thorough: bool) -> Vec<OwnedFd> {
+    let (Ok(status), Ok(key)) = (process.status(), process.start_ticks()) else { return Vec::new() };
+    let directory = Path::new(environment.variable("TMPDIR").unwrap_or("/tmp"));
+    let prefix = format!("dotnet-diagnostic-{}-", status.own_pid);
+    let mut keys = vec![key];
+    if is_thorough {
+        for directory in environment.absolute(process, directory) {
+            keys.extend(listed_keys(process, &directory, &prefix).into_iter().filter(|&other| other != key));
+        }
+    }
+    let paths = keys.iter().map(|key| cut_to_fit(&directory.join(format!("{prefix}{key}-socket"))));
+    let found = paths.flat_map(|path| environment.absolute(process, &path)).flat_map(|path| process.resolve(&path));
+    found.filter(is_socket).collect()
+}
+
+fn is_socket(path: &OwnedFd) -> bool {
+    rustix::fs::fstat(path).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::Socket)
+}
+
+fn cut_to_fit(path: &Path) -> PathBuf {
+    let bytes = path.as_os_str().as_bytes();
+    OsStr::from_bytes(&bytes[..bytes.len().min(MAX_SOCKET_PATH)]).into()
+}
+
+/// Newest first: a container that keeps restarting leaves many sockets of pid 1 behind.
+fn listed_keys(process: &Process, directory: &Path, prefix: &str) -> Vec<u64> {
+    let Ok(directory) = process.resolve(directory) else { return Vec::new() };
+    let Ok(entries) = std::fs::read_dir(fd_path(&directory)) else { return Vec::new() };
+    let key = |name: &OsStr| name.to_str()?.strip_prefix(prefix)?.split('-').next()?.parse().ok();
+    let entries = entries.take(MAX_DIRECTORY_ENTRIES).flatten();
+    let mut keys: Vec<u64> = entries.filter_map(|entry| key(&entry.file_name())).collect();
+    keys.sort_unstable_by(|a, b| b.cmp(a));
+    keys.truncate(MAX_OTHER_KEYS);
+    keys
+}
+
+/// `Some` if the runtime is mapped, with its version if its path gives one.
+pub(super) fn mapped_runtime(process: &Process) -> Option<String> {
+    let mappings = process.maps().ok()?;
+    match mappings.iter().find(|mapping| mapping.file_name() == "libcoreclr.so") {
+        Some(library) => Some(version_in_path(&library.name).unwrap_or_default().to_owned()),
+        // A single-file host has the runtime linked in.
+        None => mappings.iter().any(|mapping| mapping.file_name() == super::JIT_FILE).then(String::new),
+    }
+}
+
+fn version_in_path(path: &str) -> Option<&str> {
+    let mut directories = path.rsplit('/').skip(1);
+    directories.next().filter(|_| directories.next() == Some("Microsoft.NETCore.App"))
+}
+
+/// What the names of the runtime's own threads reveal.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Threads {
+    /// The runtime starts this thread once its GC is set up.
+    pub has_finalizer: bool,
+    pub has_server_gc: bool,
+}
+
+impl Threads {
+    pub fn read(process: &Process) -> Self {
+        let mut threads = Self::default();
+        for thread in process.threads().unwrap_or_default().into_iter().take(MAX_THREADS) {
+            match process.read_proc(&format!("task/{thread}/comm")).unwrap_or_default().trim_end() {
+                ".NET Finalizer" => threads.has_finalizer = true,
+                ".NET Server GC" => threads.has_server_gc = true,
+                _ => {}
+            }
+        }
+        threads
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_shared_framework_has_its_version_in_its_path() {
+        let shared = "/usr/share/dotnet/shared/Microsoft.NETCore.App/8.0.15/libcoreclr.so (deleted)";
+        assert_eq!(version_in_path(shared), Some("8.0.15"));
+        assert_eq!(version_in_path("/opt/shop/2.1.0/libcoreclr.so"), None);
+    }
+}

@@ -1,0 +1,139 @@
+//! A stand-in for a .NET 8 runtime, for tests.
+//!
+//! The peer of its socket must be the target, so it is a process: the test binary, run again with [`ROLE`] set.
+
+use std::io::{BufRead, BufReader, Lines, Read, Write};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
+use std::process::{Child, Stdio};
+use std::sync::Arc;
+
+use memsampler_process::Process;
+
+use super::commands::{COLLECT_TRACING_2, PROCESS_INFO_2, STOP_TRACING, counted_string};
+use super::ipc::{self, HEADER_SIZE, REPLY_ERROR, REPLY_OK, UNKNOWN_COMMAND};
+use super::{RUNTIME_PROVIDER, code, rundown};
+use crate::nettrace::writer::{TestEvent, Writer, longs, utf16, words};
+
+const ROLE: &str = "MEMSAMPLER_MOCK_RUNTIME";
+/// More than the queue holds.
+pub(super) const FLOOD: u64 = 40_000;
+
+pub(super) struct Mock {
+    pub process: Arc<Process>,
+    pub directory: tempfile::TempDir,
+    child: Child,
+    log: Lines<BufReader<std::process::ChildStderr>>,
+}
+
+impl Mock {
+    /// The child runs the calling test, and takes over at this call.
+    pub fn start(role: &str, temporary_directory: &str) -> Self {
+        if let Ok(role) = std::env::var(ROLE) {
+            let runtime = std::thread::Builder::new().name(".NET Finalizer".into());
+            runtime.spawn(move || serve(&role)).unwrap();
+            let _ = std::io::stdin().read(&mut [0]);
+            std::process::exit(0);
+        }
+        let directory = tempfile::tempdir().unwrap();
+        std::fs::create_dir_all(directory.path().join(temporary_directory)).unwrap();
+        let mut child = std::process::Command::new(std::env::current_exe().unwrap())
+            .args(["--exact", "--nocapture", std::thread::current().name().unwrap()])
+            .envs([(ROLE, role), ("TMPDIR", temporary_directory), ("DOTNET_PerfMapJitDumpPath", ".")])
+            .current_dir(&directory)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let log = BufReader::new(child.stderr.take().unwrap()).lines();
+        let mut mock = Self { process: Arc::new(Process::open(child.id()).unwrap()), directory, child, log };
+        mock.expect("listening");
+        mock
+    }
+
+    /// Waits for the next thing that the runtime does.
+    pub fn expect(&mut self, line: &str) {
+        assert_eq!(self.log.next().unwrap().unwrap(), line);
+    }
+}
+
+impl Drop for Mock {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+fn serve(role: &str) {
+    let myself = Process::open(std::process::id()).unwrap();
+    let key = if role == "other key" { 0 } else { myself.start_ticks().unwrap() };
+    let mut path = format!("{}/dotnet-diagnostic-{}-{key}-socket", std::env::var("TMPDIR").unwrap(), myself.pid());
+    path.truncate(107);
+    let listener = UnixListener::bind(Path::new(&path)).unwrap();
+    eprintln!("listening");
+    // Each session's stream, and whether it wants a rundown. Its id is its index.
+    let mut sessions: Vec<Option<(UnixStream, Writer, bool)>> = Vec::new();
+    let mut unanswered = Vec::new();
+    for mut socket in listener.incoming().flatten() {
+        let Some((command, payload)) = read_command(&mut socket) else { continue };
+        let mut reply = |kind, payload: &[u8]| drop(socket.write_all(&ipc::message(kind, payload).unwrap()));
+        match (role, command) {
+            ("silent", _) => unanswered.push(socket),
+            ("garbage", _) => drop(socket.write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n")),
+            (_, PROCESS_INFO_2) => {
+                let strings = ["dotnet Shop.dll", "Linux", "x64", "Shop", "8.0.15+abc"].map(counted_string);
+                reply(REPLY_OK, &[vec![0; 24], strings.concat()].concat());
+            }
+            (_, COLLECT_TRACING_2) => {
+                reply(REPLY_OK, &longs(&[sessions.len() as u64]));
+                let (mut writer, wants_rundown) = (Writer::new(4), payload[8] != 0);
+                if role == "damaged" {
+                    writer.bytes.push(0xff);
+                }
+                if role == "flood" {
+                    let name = "x".repeat(900);
+                    (0..FLOOD)
+                        .for_each(|index| writer.events(&[method(RUNTIME_PROVIDER, code::METHOD_LOAD, index, &name)]));
+                    socket.write_all(&std::mem::take(&mut writer.bytes)).unwrap();
+                } else if role == "damaged" {
+                    socket.write_all(&writer.bytes).unwrap();
+                }
+                eprintln!("start {}", sessions.len());
+                sessions.push(Some((socket, writer, wants_rundown)));
+            }
+            (_, STOP_TRACING) => {
+                let (mut stream, mut writer, wants_rundown) = sessions[usize::from(payload[0])].take().unwrap();
+                if wants_rundown {
+                    writer.events(&[method(rundown::PROVIDER, rundown::METHOD, 0x1000, "Old")]);
+                    writer.drop_events(1, if role == "lossy" { 3 } else { 0 });
+                    writer.events(&[event(rundown::PROVIDER, rundown::COMPLETE, Vec::new())]);
+                } else if role != "flood" {
+                    writer.events(&[method(RUNTIME_PROVIDER, code::METHOD_LOAD, 0x2000, "Last")]);
+                }
+                let _ = stream.write_all(&if role == "flood" { Vec::new() } else { writer.finish() });
+                reply(REPLY_OK, &payload);
+                eprintln!("stop {}", payload[0]);
+            }
+            _ => reply(REPLY_ERROR, &words(&[UNKNOWN_COMMAND])),
+        }
+    }
+}
+
+fn read_command(socket: &mut UnixStream) -> Option<(ipc::Command, Vec<u8>)> {
+    let mut header = [0; HEADER_SIZE];
+    socket.read_exact(&mut header).ok()?;
+    let (command, size) = ipc::parse_header(&header)?;
+    let mut payload = vec![0; size];
+    socket.read_exact(&mut payload).ok()?;
+    Some((command, payload))
+}
+
+fn event(provider: &str, id: u32, payload: Vec<u8>) -> TestEvent {
+    TestEvent { provider: provider.into(), id, thread: 1, timestamp: 77, payload, ..TestEvent::default() }
+}
+
+fn method(provider: &str, id: u32, start: u64, name: &str) -> TestEvent {
+    let parts = [longs(&[0, 0, start]), words(&[16, 0, 0]), utf16("Shop.Cart"), utf16(name), utf16("void  (int32)")];
+    event(provider, id, parts.concat())
+}

@@ -1,0 +1,189 @@
+//! Types, in the runtime's three spellings: reflection's for declaring types, and one each for the signatures of
+//! events and of perf maps.
+
+use super::generated::Nesting;
+use super::syntax::{last_part, split_group, split_outside_groups};
+
+/// Deeper types read as `...`, which bounds the recursion.
+const MAX_DEPTH: usize = 16;
+/// Stands for every reference type in code that instantiations share.
+const SHARED: &str = "System.__Canon";
+
+/// The declaring type's arguments, to which a signature refers as `!0`, `!1` and so on.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Generics<'a>(&'a [String]);
+
+/// Such as ``Shop.Box`1+Lid[System.Int32]``.
+pub(super) struct DeclaringType<'a> {
+    pub namespace: &'a str,
+    nested: &'a str,
+    arguments: Vec<String>,
+}
+
+impl<'a> DeclaringType<'a> {
+    pub fn parse(text: &'a str) -> Self {
+        let (path, arguments) = split_group(text, b'[', b']').unwrap_or((text, ""));
+        let arguments = split_outside_groups(arguments, b',');
+        let is_numbered = arguments.iter().filter(|&&argument| argument == SHARED).count() > 1;
+        let render = |(index, &argument): (usize, &&str)| match argument {
+            SHARED if is_numbered => format!("T{}", index + 1),
+            _ => short_name(argument, Generics::default()),
+        };
+        let nested = last_part(path, b'.');
+        let namespace = path[..path.len() - nested.len()].trim_end_matches('.');
+        Self { namespace, nested, arguments: arguments.iter().enumerate().map(render).collect() }
+    }
+
+    pub fn generics(&self) -> Generics<'_> {
+        Generics(&self.arguments)
+    }
+
+    pub fn nesting(&self) -> Nesting<'a> {
+        nesting(self.nested, &self.arguments)
+    }
+}
+
+/// Gives each of the nested types its own share of the arguments.
+fn nesting<'a>(nested: &'a str, mut arguments: &[String]) -> Nesting<'a> {
+    let with_share = |segment| {
+        let (name, arity) = split_arity(segment);
+        (name, arguments.split_off(..arity.min(arguments.len())).unwrap_or_default())
+    };
+    Nesting::new(split_outside_groups(nested, b'+').into_iter().take(MAX_DEPTH).map(with_share))
+}
+
+fn split_arity(name: &str) -> (&str, usize) {
+    name.rsplit_once('`').and_then(|(name, arity)| Some((name, arity.parse().ok()?))).unwrap_or((name, 0))
+}
+
+pub(super) fn with_arguments(name: &str, arguments: &[String]) -> String {
+    if arguments.is_empty() { name.to_owned() } else { format!("{name}<{}>", arguments.join(", ")) }
+}
+
+/// A parameter list, less the hidden parameters through which a local function gets its captured variables.
+pub(super) fn parameters(list: &str, generics: Generics) -> String {
+    let written = split_outside_groups(list, b',').into_iter().filter(|text| !text.contains("<>c__DisplayClass"));
+    // A short signature can refer to a long argument many times.
+    let mut room = crate::MAX_NAME;
+    let fits = |name: &String| room.checked_sub(name.len()).map(|left| room = left).is_some();
+    written.map(|text| short_name(text, generics)).take_while(fits).collect::<Vec<_>>().join(", ")
+}
+
+/// A type without its namespace.
+pub(super) fn short_name(text: &str, generics: Generics) -> String {
+    generics.render(text, MAX_DEPTH)
+}
+
+impl Generics<'_> {
+    fn render(self, text: &str, depth: usize) -> String {
+        let Some(depth) = depth.checked_sub(1) else { return "...".to_owned() };
+        let text = without_annotations(text);
+        if let Some(target) = text.strip_suffix('&') {
+            return format!("ref {}", self.render(target, depth));
+        }
+        if let Some(target) = text.strip_suffix('*') {
+            return self.render(target, depth) + "*";
+        }
+        if let Some((head, inner)) = split_group(text, b'[', b']') {
+            return if inner.bytes().any(|byte| byte.is_ascii_alphabetic()) {
+                named(head, &self.render_list(inner, depth))
+            } else {
+                format!("{}[{}]", self.render(head, depth), ",".repeat(inner.matches(',').count()))
+            };
+        }
+        if let Some((head, inner)) = split_group(text, b'(', b')') {
+            return self.function_pointer(head, inner, depth);
+        }
+        if let Some((head, inner)) = split_group(text, b'<', b'>').filter(|(head, _)| !head.is_empty()) {
+            return named(head, &self.render_list(inner, depth));
+        }
+        self.variable(text).unwrap_or_else(|| keyword(text).map_or_else(|| named(text, &[]), str::to_owned))
+    }
+
+    fn render_list(self, list: &str, depth: usize) -> Vec<String> {
+        const MAX_ITEMS: usize = 32;
+        let items = split_outside_groups(list, b',').into_iter().take(MAX_ITEMS);
+        items.map(|item| crate::printable(self.render(item, depth))).collect()
+    }
+
+    fn function_pointer(self, head: &str, parameters: &str, depth: usize) -> String {
+        const NOISE: [&str; 7] = ["fnptr ", "method ", "unmanaged ", "cdecl ", "stdcall ", "thiscall ", "fastcall "];
+        let result = NOISE.iter().fold(head, |head, word| head.strip_prefix(word).unwrap_or(head));
+        let mut types = self.render_list(parameters, depth);
+        types.push(self.render(result.strip_suffix(" *").unwrap_or(result), depth));
+        with_arguments("delegate*", &types)
+    }
+
+    /// The runtime does not say what a generic method's own arguments are.
+    fn variable(self, text: &str) -> Option<String> {
+        let number = text.strip_prefix('!')?;
+        let index = number.trim_start_matches('!').parse::<u16>().ok().map(usize::from)?;
+        let (known, letter) = match number.starts_with('!') {
+            true => (None, if self.0.is_empty() { "T" } else { "U" }),
+            false => (self.0.get(index).cloned(), "T"),
+        };
+        Some(known.unwrap_or_else(|| if index == 0 { letter.to_owned() } else { format!("{letter}{}", index + 1) }))
+    }
+}
+
+/// Drops what C# does not show: `class`, `[Assembly]`, modifiers and comments.
+fn without_annotations(text: &str) -> &str {
+    const PREFIXES: [&str; 5] = ["required_modifier ", "optional_modifier ", "value class ", "valuetype ", "class "];
+    let mut text = text.trim();
+    while let Some(rest) = PREFIXES[..2].iter().find_map(|prefix| text.strip_prefix(prefix)) {
+        text = rest.split_once(' ').map_or(rest, |(_modifier, modified)| modified);
+    }
+    text = PREFIXES[2..].iter().find_map(|prefix| text.strip_prefix(prefix)).unwrap_or(text);
+    if text.starts_with('[') {
+        text = text.split_once(']').map_or(text, |(_assembly, name)| name);
+    }
+    if text.ends_with("*/") {
+        text = text.rsplit_once(" /*").map_or(text, |(name, _comment)| name);
+    }
+    let modified = |text| {
+        let (head, _) = split_group(text, b'(', b')')?;
+        head.strip_suffix(" modreq").or(head.strip_suffix(" modopt"))
+    };
+    std::iter::successors(Some(text), |&text| modified(text)).last().unwrap_or(text)
+}
+
+fn named(path: &str, arguments: &[String]) -> String {
+    match (path, arguments) {
+        // A dynamic method's signature has only the address of the type.
+        _ if path.starts_with("pMT:") => with_arguments("?", arguments),
+        ("System.Nullable`1", [value]) => format!("{value}?"),
+        (_, [_, _, ..]) if path.starts_with("System.ValueTuple`") => format!("({})", arguments.join(", ")),
+        _ => {
+            // Events leave out the types around a nested parameter type. Perf maps put them before a slash.
+            let nested = last_part(last_part(path, b'/'), b'.');
+            let alone = || Nesting::new([(split_arity(nested).0, arguments)]);
+            if nested.contains('+') { nesting(nested, arguments) } else { alone() }.path.join(".")
+        }
+    }
+}
+
+fn keyword(name: &str) -> Option<&'static str> {
+    Some(match name {
+        "System.Void" => "void",
+        "System.Boolean" => "bool",
+        "System.Char" | "wchar" => "char",
+        "System.SByte" | "int8" => "sbyte",
+        "System.Byte" | "uint8" | "unsigned int8" => "byte",
+        "System.Int16" | "int16" => "short",
+        "System.UInt16" | "uint16" | "unsigned int16" => "ushort",
+        "System.Int32" | "int32" => "int",
+        "System.UInt32" | "uint32" | "unsigned int32" => "uint",
+        "System.Int64" | "int64" => "long",
+        "System.UInt64" | "uint64" | "unsigned int64" => "ulong",
+        "System.IntPtr" | "int" | "native int" => "nint",
+        "System.UIntPtr" | "unsigned int" | "native uint" | "native unsigned int" => "nuint",
+        "System.Single" | "float32" => "float",
+        "System.Double" | "float64" => "double",
+        "System.Decimal" => "decimal",
+        "System.String" => "string",
+        "System.Object" => "object",
+        "refany" | "typedref" => "TypedReference",
+        SHARED => "T",
+        _ => return None,
+    })
+}

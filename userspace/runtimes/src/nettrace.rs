@@ -1,0 +1,187 @@
+//! A streaming reader of the nettrace format, versions 4 and 5, in which .NET sends its events.
+//!
+//! The specification is `src/TraceEvent/EventPipe/NetTraceFormat_v5.md` in <https://github.com/microsoft/perfview>.
+//!
+//! ```no_run
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let mut reader = memsampler_runtimes::nettrace::Reader::new(std::fs::File::open("app.nettrace")?)?;
+//! while reader.next_block()? {
+//!     while let Some(event) = reader.next_event()? {
+//!         println!("{} {}", event.metadata.provider, event.metadata.event_id);
+//!     }
+//! }
+//! # Ok(())
+//! # }
+//! ```
+
+mod framing;
+mod header;
+mod sequence;
+mod tables;
+#[cfg(test)]
+mod tests;
+#[cfg(test)]
+pub(crate) mod writer;
+
+use std::io::{self, Read};
+
+use crate::cursor::Cursor;
+use framing::{BlockKind, Framing};
+use header::Records;
+use sequence::Sequences;
+pub use tables::Metadata;
+use tables::{MetadataTable, StackTable};
+
+/// Why a stream cannot be read any further, and where.
+#[derive(Debug, thiserror::Error)]
+#[error("{kind} at byte {offset}")]
+pub struct Error {
+    /// Counted from the start of the stream.
+    pub offset: u64,
+    /// What is wrong there.
+    pub kind: ErrorKind,
+}
+
+/// What is wrong with a stream.
+#[derive(Debug, thiserror::Error)]
+pub enum ErrorKind {
+    /// It is some other format.
+    #[error("not a nettrace stream")]
+    NotNettrace,
+    /// It needs a newer or an older reader.
+    #[error("unsupported {0} version {1}")]
+    UnsupportedVersion(&'static str, u32),
+    /// It ends before its end mark.
+    #[error("the trace is cut short")]
+    Truncated,
+    /// The named part makes no sense.
+    #[error("damaged {0}")]
+    Damaged(&'static str),
+    /// The named part needs more memory than any real trace does.
+    #[error("oversized {0}")]
+    Oversized(&'static str),
+    /// Reading failed.
+    #[error("{0}")]
+    Io(io::Error),
+}
+
+/// What a stream says about itself.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Trace {
+    /// When it began, in ticks.
+    pub start: u64,
+    /// Never zero.
+    pub ticks_per_second: u64,
+    /// 4 or 8.
+    pub pointer_size: usize,
+    /// The pid that the traced process itself sees.
+    pub pid: u32,
+}
+
+/// One event, borrowed from the reader.
+#[derive(Debug, Clone, Copy)]
+pub struct Event<'a> {
+    /// Its type.
+    pub metadata: &'a Metadata,
+    /// When it happened, in ticks.
+    pub timestamp: u64,
+    /// The thread that it describes, as the traced process numbers it.
+    pub thread: u64,
+    /// Whether no later event of the stream is older. Otherwise events are in order only within a thread.
+    pub is_sorted: bool,
+    /// Its packed fields.
+    pub payload: &'a [u8],
+    stack_id: u32,
+    stacks: &'a StackTable,
+    pointer_size: usize,
+}
+
+impl<'a> Event<'a> {
+    /// The addresses of its managed frames, leaf first. Empty if no stack was taken.
+    pub fn stack(&self) -> impl Iterator<Item = u64> + use<'a> {
+        let (mut frames, size) = (Cursor::new(self.stacks.get(self.stack_id)), self.pointer_size);
+        std::iter::from_fn(move || frames.pointer(size))
+    }
+}
+
+/// Holds one block at a time and never reads ahead, so that a live stream's events come out as they arrive.
+pub struct Reader<R> {
+    framing: Framing<R>,
+    trace: Trace,
+    block: Vec<u8>,
+    block_offset: u64,
+    events: Option<Records>,
+    metadata: MetadataTable,
+    stacks: StackTable,
+    sequences: Sequences,
+}
+
+impl<R: Read> Reader<R> {
+    /// Reads the stream's header.
+    pub fn new(input: R) -> Result<Self, Error> {
+        let mut framing = Framing::new(input);
+        let trace = framing.read_trace()?;
+        let (metadata, stacks, sequences) = Default::default();
+        Ok(Self { framing, trace, block: Vec::new(), block_offset: 0, events: None, metadata, stacks, sequences })
+    }
+
+    /// What the header says.
+    pub fn trace(&self) -> Trace {
+        self.trace
+    }
+
+    /// How many events the writer has dropped so far, going by the gaps in each thread's numbering.
+    pub fn lost_events(&self) -> u64 {
+        self.sequences.lost()
+    }
+
+    /// Reads the next block, which may hold no events. False at the stream's end mark.
+    pub fn next_block(&mut self) -> Result<bool, Error> {
+        self.events = None;
+        let Some((kind, offset)) = self.framing.read_block(&mut self.block)? else { return Ok(false) };
+        self.block_offset = offset;
+        let at_block = |kind| Error { offset, kind };
+        match kind {
+            BlockKind::Events => self.events = Some(Records::new(&self.block).map_err(at_block)?),
+            BlockKind::Metadata => self.read_metadata()?,
+            BlockKind::Stacks => self.stacks.add_block(&self.block).map_err(at_block)?,
+            BlockKind::SequencePoint => {
+                self.stacks.clear();
+                self.sequences.add_point(&self.block).ok_or(at_block(ErrorKind::Damaged("sequence point")))?;
+            }
+            BlockKind::Unknown => {}
+        }
+        Ok(true)
+    }
+
+    /// The next event of the current block.
+    pub fn next_event(&mut self) -> Result<Option<Event<'_>>, Error> {
+        let Some(records) = &mut self.events else { return Ok(None) };
+        let offset = self.block_offset + records.position() as u64;
+        let at_event = |kind| Error { offset, kind };
+        let Some((header, payload)) = records.next(&self.block).map_err(at_event)? else { return Ok(None) };
+        let metadata = self.metadata.get(header.metadata_id);
+        let metadata = metadata.ok_or_else(|| at_event(ErrorKind::Damaged("event type")))?;
+        self.sequences.add_event(header.capture_thread, header.sequence);
+        Ok(Some(Event {
+            metadata,
+            timestamp: header.timestamp,
+            thread: header.thread,
+            is_sorted: header.is_sorted,
+            payload,
+            stack_id: header.stack_id,
+            stacks: &self.stacks,
+            pointer_size: self.trace.pointer_size,
+        }))
+    }
+
+    fn read_metadata(&mut self) -> Result<(), Error> {
+        let mut records = Records::new(&self.block).map_err(|kind| Error { offset: self.block_offset, kind })?;
+        loop {
+            let offset = self.block_offset + records.position() as u64;
+            let at_record = |kind| Error { offset, kind };
+            let Some((_, payload)) = records.next(&self.block).map_err(at_record)? else { return Ok(()) };
+            self.metadata.add(payload).map_err(at_record)?;
+        }
+    }
+}

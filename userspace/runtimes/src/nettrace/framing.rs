@@ -1,0 +1,156 @@
+//! The outer layer of a stream: a magic string, then tagged objects.
+
+use std::io::{self, Read};
+
+use super::{Error, ErrorKind, Trace};
+use crate::cursor::Cursor;
+
+pub(super) const MAGIC: &[u8; 8] = b"Nettrace";
+pub(super) const SERIALIZER: &[u8; 20] = b"!FastSerialization.1";
+pub(super) const TAG_NULL: u8 = 1;
+pub(super) const TAG_BEGIN: u8 = 5;
+pub(super) const TAG_END: u8 = 6;
+
+const OLDEST_FORMAT: u32 = 4;
+const NEWEST_FORMAT: u32 = 5;
+const NEWEST_BLOCK: u32 = 2;
+const MAX_TYPE_NAME: usize = 64;
+/// The runtime writes blocks of 100 KB.
+const MAX_BLOCK: u32 = 16 << 20;
+
+pub(super) enum BlockKind {
+    Events,
+    Metadata,
+    Stacks,
+    SequencePoint,
+    Unknown,
+}
+
+struct ObjectType {
+    /// `None` for the object that opens the stream.
+    block: Option<BlockKind>,
+    version: u32,
+    oldest_reader: u32,
+}
+
+pub(super) struct Framing<R> {
+    input: R,
+    offset: u64,
+}
+
+impl<R: Read> Framing<R> {
+    pub fn new(input: R) -> Self {
+        Self { input, offset: 0 }
+    }
+
+    pub fn read_trace(&mut self) -> Result<Trace, Error> {
+        if &self.array()? != MAGIC {
+            return Err(Error { offset: 0, kind: ErrorKind::NotNettrace });
+        }
+        let offset = self.offset;
+        let length = self.u32()?;
+        // From version 6 on, a zero and the version stand where the serializer's name did.
+        if length == 0 {
+            return Err(Error { offset, kind: ErrorKind::UnsupportedVersion("nettrace", self.u32()?) });
+        }
+        if length as usize != SERIALIZER.len() || &self.array()? != SERIALIZER {
+            return Err(Error { offset, kind: ErrorKind::NotNettrace });
+        }
+        let offset = self.offset;
+        let damaged = || Error { offset, kind: ErrorKind::Damaged("trace header") };
+        let object = self.read_type()?.filter(|object| object.block.is_none()).ok_or_else(damaged)?;
+        if object.version < OLDEST_FORMAT || object.oldest_reader > NEWEST_FORMAT {
+            return Err(Error { offset, kind: ErrorKind::UnsupportedVersion("nettrace", object.version) });
+        }
+        let trace = parse_trace(&self.array::<48>()?).ok_or_else(damaged)?;
+        self.expect(TAG_END)?;
+        Ok(trace)
+    }
+
+    /// Fills `content` and gives its kind and offset, or `None` at the end mark.
+    pub fn read_block(&mut self, content: &mut Vec<u8>) -> Result<Option<(BlockKind, u64)>, Error> {
+        let offset = self.offset;
+        let Some(object) = self.read_type()? else { return Ok(None) };
+        let kind = object.block.ok_or(Error { offset, kind: ErrorKind::Damaged("block type") })?;
+        if object.oldest_reader > NEWEST_BLOCK && !matches!(kind, BlockKind::Unknown) {
+            return Err(Error { offset, kind: ErrorKind::UnsupportedVersion("nettrace block", object.version) });
+        }
+        let size = self.u32()?;
+        if size > MAX_BLOCK {
+            return Err(Error { offset, kind: ErrorKind::Oversized("block") });
+        }
+        let padding = self.offset.wrapping_neg() % 4;
+        self.fill(&mut [0; 3][..padding as usize])?;
+        let content_offset = self.offset;
+        content.resize(size as usize, 0);
+        self.fill(content)?;
+        self.expect(TAG_END)?;
+        Ok(Some((kind, content_offset)))
+    }
+
+    fn read_type(&mut self) -> Result<Option<ObjectType>, Error> {
+        let damaged = Error { offset: self.offset, kind: ErrorKind::Damaged("object header") };
+        match self.array()? {
+            [TAG_NULL] => return Ok(None),
+            [TAG_BEGIN] if self.array()? == [TAG_BEGIN, TAG_NULL] => {}
+            _ => return Err(damaged),
+        }
+        let (version, oldest_reader, length) = (self.u32()?, self.u32()?, self.u32()?);
+        let mut name = [0; MAX_TYPE_NAME];
+        let name = name.get_mut(..length as usize).ok_or(damaged)?;
+        self.fill(name)?;
+        self.expect(TAG_END)?;
+        let block = match &*name {
+            b"Trace" => None,
+            b"EventBlock" => Some(BlockKind::Events),
+            b"MetadataBlock" => Some(BlockKind::Metadata),
+            b"StackBlock" => Some(BlockKind::Stacks),
+            b"SPBlock" => Some(BlockKind::SequencePoint),
+            _ => Some(BlockKind::Unknown),
+        };
+        Ok(Some(ObjectType { block, version, oldest_reader }))
+    }
+
+    fn expect(&mut self, tag: u8) -> Result<(), Error> {
+        let offset = self.offset;
+        if self.array()? == [tag] { Ok(()) } else { Err(Error { offset, kind: ErrorKind::Damaged("end of object") }) }
+    }
+
+    fn u32(&mut self) -> Result<u32, Error> {
+        self.array().map(u32::from_le_bytes)
+    }
+
+    fn array<const N: usize>(&mut self) -> Result<[u8; N], Error> {
+        let mut bytes = [0; N];
+        self.fill(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// Unlike `read_exact`, this knows how far it got.
+    fn fill(&mut self, mut buffer: &mut [u8]) -> Result<(), Error> {
+        while !buffer.is_empty() {
+            match self.input.read(buffer) {
+                Ok(0) => return Err(Error { offset: self.offset, kind: ErrorKind::Truncated }),
+                Ok(count) => {
+                    self.offset += count as u64;
+                    buffer = &mut buffer[count..];
+                }
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(Error { offset: self.offset, kind: ErrorKind::Io(error) }),
+            }
+        }
+        Ok(())
+    }
+}
+
+fn parse_trace(body: &[u8]) -> Option<Trace> {
+    const CALENDAR_TIME: usize = 16;
+    let mut fields = Cursor::new(body);
+    let trace = Trace {
+        start: fields.skip(CALENDAR_TIME)?.u64()?,
+        ticks_per_second: fields.u64()?,
+        pointer_size: fields.u32()? as usize,
+        pid: fields.u32()?,
+    };
+    (trace.ticks_per_second != 0 && matches!(trace.pointer_size, 4 | 8)).then_some(trace)
+}

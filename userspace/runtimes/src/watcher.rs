@@ -1,0 +1,151 @@
+//! The handle that the rest of memsampler holds, and the worker thread behind it.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use memsampler_facts::runtime::RuntimeFact;
+use memsampler_process::Process;
+
+use crate::dotnet::Dotnet;
+use crate::lock;
+use crate::perf_map::PerfMap;
+use crate::queue::{self, Queue};
+use crate::runtime::{Runtime, SHORT_TICK, TICK, Target};
+
+const FINISH_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// What to ask of a runtime. Whatever is off costs the target nothing.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Options {
+    /// With `names`, also ask for the names of code that is already compiled.
+    pub rundown: bool,
+    /// Follow the names of code.
+    pub names: bool,
+    /// Follow garbage collections and finalizer runs, and report the GC's settings.
+    pub collections: bool,
+    /// memsampler started the process, so its runtime is not there yet.
+    pub launched: bool,
+}
+
+/// Follows the runtime of one process, on threads of its own. Dropping it closes every stream.
+pub struct Watcher(Mutex<Worker>);
+
+impl Watcher {
+    /// Returns at once.
+    pub fn start(process: Arc<Process>, options: Options) -> Self {
+        Self(Mutex::new(Worker::start(Target::new(process, options))))
+    }
+
+    /// Whether there is nothing to wait for: no runtime, a failure, or live sessions and a finished rundown.
+    /// Once true, it stays so until [`Self::restart`].
+    pub fn is_ready(&self) -> bool {
+        lock(&self.0).is_ready.load(Ordering::Acquire)
+    }
+
+    /// Takes the facts that arrived since the last call.
+    pub fn drain(&self) -> Vec<RuntimeFact> {
+        lock(&self.0).target.queue.drain()
+    }
+
+    /// Closes every stream without waiting for the target, so that memsampler can be stopped.
+    pub fn suspend(&self) {
+        lock(&self.0).target.gate.close();
+    }
+
+    /// Starts new sessions and a new rundown after [`Self::suspend`].
+    pub fn resume(&self) {
+        lock(&self.0).target.gate.open();
+    }
+
+    /// Starts over, as when launched, after the target has called exec. Facts not yet drained are dropped.
+    pub fn restart(&self) {
+        let mut worker = lock(&self.0);
+        let options = Options { launched: true, ..worker.target.options };
+        let target = Target::new(Arc::clone(&worker.target.process), options);
+        if worker.target.gate.opening().is_none() {
+            target.gate.close();
+        }
+        *worker = Worker::start(target);
+    }
+
+    /// Stops the sessions, so that their last events arrive and their buffers are freed. Takes at most a second.
+    pub fn finish(&mut self) {
+        let worker = lock(&self.0);
+        if worker.finish.send(()).is_ok() && worker.ended.recv_timeout(FINISH_TIMEOUT) == Err(RecvTimeoutError::Timeout)
+        {
+            worker.target.queue.add_gap();
+        }
+        worker.target.gate.close();
+    }
+}
+
+impl Target {
+    pub(crate) fn new(process: Arc<Process>, options: Options) -> Self {
+        Self { process, options, queue: Arc::new(Queue::new(queue::CAPACITY)), gate: Arc::default() }
+    }
+}
+
+/// The thread is never joined: the target's file system can hold it up for any length of time.
+struct Worker {
+    target: Target,
+    is_ready: Arc<AtomicBool>,
+    /// Dropping this ends the thread without a last poll.
+    finish: Sender<()>,
+    /// Disconnects when the thread ends.
+    ended: Receiver<()>,
+}
+
+impl Worker {
+    fn start(target: Target) -> Self {
+        let ((finish, finish_asked), (running, ended)) = (mpsc::channel(), mpsc::channel());
+        let worker = Self { target: target.clone(), is_ready: Arc::default(), finish, ended };
+        let is_ready = Arc::clone(&worker.is_ready);
+        let spawned = std::thread::Builder::new().name("runtimes".into()).spawn(move || {
+            run(&target, &is_ready, &finish_asked);
+            is_ready.store(true, Ordering::Release);
+            drop(running);
+        });
+        if let Err(error) = spawned {
+            let text = format!("managed frames will have no names: cannot start a thread: {error}; raise `ulimit -u`");
+            worker.target.queue.push(RuntimeFact::Warning(text));
+            worker.is_ready.store(true, Ordering::Release);
+        }
+        worker
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.target.gate.close();
+    }
+}
+
+fn run(target: &Target, is_ready: &AtomicBool, finish_asked: &Receiver<()>) {
+    // In order of preference as a source of names.
+    let mut runtimes: Vec<Box<dyn Runtime>> = vec![Box::new(Dotnet::new(target.clone()))];
+    if target.options.names {
+        runtimes.push(Box::new(PerfMap::new(target.clone())));
+    }
+    let mut namer = None;
+    while !target.process.has_exited() {
+        let (mut is_pending, mut is_urgent) = (false, false);
+        namer = None;
+        for (index, runtime) in runtimes.iter_mut().enumerate() {
+            let progress = runtime.poll(namer.is_some());
+            namer = namer.or(progress.gives_names.then_some(index));
+            is_pending |= progress.is_pending;
+            is_urgent |= progress.is_urgent;
+        }
+        is_ready.fetch_or(!is_pending, Ordering::Release);
+        match finish_asked.recv_timeout(if is_urgent { SHORT_TICK } else { TICK }) {
+            Ok(()) => break,
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => return,
+        }
+    }
+    for (index, runtime) in runtimes.iter_mut().enumerate() {
+        runtime.finish(namer.is_some_and(|namer| namer < index));
+    }
+}
