@@ -32,7 +32,8 @@ __noinline int emit_code_file(u64 file_address, u64 start, u64 size, u64 offset)
     struct code_file *record = file ? bpf_ringbuf_reserve(&ring, sizeof(*record), 0) : NULL;
     if (!record)
         return 0;
-    record->header = (struct header){EVENT_CODE_FILE, visible_pid(bpf_get_current_task_btf()), bpf_ktime_get_ns(), start};
+    record->header =
+        (struct header){EVENT_CODE_FILE, visible_pid(bpf_get_current_task_btf()), bpf_ktime_get_ns(), start};
     record->size = size;
     record->offset = offset;
     record->inode = BPF_CORE_READ(file, f_inode, i_ino);

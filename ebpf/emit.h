@@ -95,8 +95,7 @@ static long follow_link(u32 index, struct chain_walk *walk) {
     u64 record[2], at = walk->frame, slot = stack->link_count;
     if (slot >= MAX_LINKS || at < walk->near_end || at >= stack->far_start || at == walk->previous_chain)
         return 1;
-    if (bpf_probe_read_user(record, sizeof(record), (void *)at) || record[0] <= at ||
-        record[0] - at > MAX_STACK_BYTES)
+    if (bpf_probe_read_user(record, sizeof(record), (void *)at) || record[0] <= at || record[0] - at > MAX_STACK_BYTES)
         return 1;
     walk->sample->links[slot] = (struct link){at - stack->sp, record[0] - stack->sp, record[1]};
     stack->link_count = slot + 1;

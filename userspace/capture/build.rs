@@ -14,7 +14,9 @@ fn main() {
             .clang_args([&include, "-Wall", "-Werror", "-mcpu=v3"])
             .build_and_generate(out.join(format!("{name}.skel.rs")));
         if let Err(error) = built {
-            panic!("cannot compile ebpf/{name}.bpf.c, which needs clang 14 or later (scripts/setup installs it): {error:#}");
+            panic!(
+                "cannot compile ebpf/{name}.bpf.c, which needs clang 14 or later (scripts/setup installs it): {error:#}"
+            );
         }
     }
     for folder in ["ebpf", "vmlinux"] {

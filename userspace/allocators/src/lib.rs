@@ -48,6 +48,14 @@ pub static ALLOCATORS: &[&dyn Allocator] = &[&glibc::Glibc];
 
 /// The name of a loaded library that replaces malloc and that memsampler cannot probe.
 pub fn unsupported_replacement(mappings: &[Mapping]) -> Option<&str> {
-    const REPLACEMENTS: [&str; 4] = ["libjemalloc", "libtcmalloc", "libmimalloc", "ld-musl"];
-    mappings.iter().map(Mapping::file_name).find(|name| REPLACEMENTS.iter().any(|prefix| name.starts_with(prefix)))
+    mappings.iter().map(Mapping::file_name).find(|name| is_unsupported(name))
+}
+
+/// Whether a newly loaded file may change which allocator the process uses.
+pub fn is_allocator(mapping: &Mapping) -> bool {
+    glibc::is_library(mapping.file_name()) || is_unsupported(mapping.file_name())
+}
+
+fn is_unsupported(file_name: &str) -> bool {
+    ["libjemalloc", "libtcmalloc", "libmimalloc", "ld-musl"].iter().any(|prefix| file_name.starts_with(prefix))
 }

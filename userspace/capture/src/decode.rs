@@ -84,7 +84,8 @@ impl Decoder {
             }
             kind::CPU => {
                 let (call, caller) = caller(record)?;
-                let own = self.kernel_stacks.iter().position(|stack| (stack.tid, stack.header.time) == (call.tid, time));
+                let own =
+                    self.kernel_stacks.iter().position(|stack| (stack.tid, stack.header.time) == (call.tid, time));
                 let kernel = own.map(|index| self.kernel_stacks.remove(index));
                 let frames = kernel.as_ref().and_then(|stack| stack.frames.get(..stack.bytes as usize / 8));
                 let caller = Caller { kernel_frames: frames.unwrap_or_default(), ..caller };
@@ -212,7 +213,8 @@ fn caller(record: &[u8]) -> Option<(&Call, Caller<'_>)> {
 fn stack_copy(bytes: &[u8]) -> Option<StackCopy<'_>> {
     let (header, rest) = wire::split::<StackHeader>(bytes)?;
     let (near, rest) = rest.split_at_checked(header.pages as usize * wire::STACK_PAGE)?;
-    let (far, rest) = rest.split_at_checked(if header.far_start == 0 { 0 } else { wire::FAR_PAGES * wire::STACK_PAGE })?;
+    let (far, rest) =
+        rest.split_at_checked(if header.far_start == 0 { 0 } else { wire::FAR_PAGES * wire::STACK_PAGE })?;
     let near_start = header.sp & !(wire::STACK_PAGE as u64 - 1);
     let words = |bytes| bytemuck::try_cast_slice(bytes).ok();
     Some(StackCopy {

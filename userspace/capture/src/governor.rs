@@ -69,7 +69,8 @@ impl Governor {
             outcome => probes.warn_if_failed(outcome),
         }
         let (orders, inbox) = mpsc::channel();
-        let thread = std::thread::Builder::new().name("governor".into()).spawn(move || govern(probes, share, &inbox))?;
+        let thread =
+            std::thread::Builder::new().name("governor".into()).spawn(move || govern(probes, share, &inbox))?;
         Ok(Some(Self { orders, thread: Some(thread) }))
     }
 

@@ -1,1 +1,187 @@
-//! A pure fold from facts to bytes per stack.
+//! A pure fold from facts to bytes per stack. It does no I/O and reads no clock.
+//!
+//! Give a [`Model`] one process's changes in order of time, and take an interval from it now and then.
+
+mod book;
+mod heap;
+mod layer;
+mod mappings;
+mod queue;
+mod recent;
+mod residency;
+
+use memsampler_facts::{Area, Change, SECOND, Span, Survey};
+use memsampler_recording::schema::{Interval, Metric};
+
+use book::{Amount, Book, Charge};
+use heap::Heap;
+use mappings::Mappings;
+pub use queue::TimeQueue;
+use recent::{Effect, Recent};
+use residency::Residency;
+
+/// Who is charged: a stack and its sample labels, by their numbers in the recording.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Origin {
+    /// The stack.
+    pub stack: u32,
+    /// The label set.
+    pub labels: u32,
+}
+
+/// What the model needs to know of the machine and the recording.
+#[derive(Debug, Clone, Copy)]
+pub struct Settings {
+    /// When the recording began.
+    pub start: u64,
+    /// The size of a page.
+    pub page: u64,
+    /// The size of a transparent huge page.
+    pub huge_page: u64,
+    /// Whether anonymous memory gets huge pages without asking.
+    pub huge_by_default: bool,
+}
+
+/// Why memory has no stack.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Unattributed {
+    /// It is older than the recording.
+    BeforeAttach,
+    /// The kernel mapped it, as it does at exec and when a stack grows, or its event was lost.
+    Unseen,
+    /// None of the faults that brought it in was sampled.
+    Unsampled,
+}
+
+/// The memory of one process.
+pub struct Model {
+    settings: Settings,
+    book: Book,
+    mappings: Mappings,
+    residency: Residency,
+    heap: Heap,
+    recent: Recent,
+    interval_start: u64,
+}
+
+impl Model {
+    /// An empty address space.
+    pub fn new(settings: Settings) -> Self {
+        let (book, heap, recent) = Default::default();
+        let (mappings, residency) = (Mappings::new(), Residency::new(settings));
+        Self { settings, book, mappings, residency, heap, recent, interval_start: 0 }
+    }
+
+    fn charge(&self, origin: Origin, time: u64) -> Charge {
+        Charge { origin, born: (time.saturating_sub(self.settings.start) / SECOND) as u32 + 1 }
+    }
+
+    /// Applies a change. One that comes late does not undo what was acquired after its time.
+    pub fn apply(&mut self, time: u64, change: &Change, origin: Origin) {
+        let charge = self.charge(origin, time);
+        let Self { book, mappings, residency, heap, recent, settings, .. } = self;
+        match *change {
+            Change::Mapped { ref span, accessible, anonymous, populated, .. } => {
+                residency.release(book, span);
+                mappings.map(book, span, charge, accessible, anonymous, anonymous && settings.huge_by_default);
+                if populated {
+                    residency.populate(span, charge, time);
+                }
+                recent.note(time, span, Effect::Replaced);
+            }
+            Change::Protected { ref span, accessible, .. } => {
+                mappings.protect(book, span, accessible.then_some(charge));
+                recent.note(time, span, Effect::Changed);
+            }
+            Change::Unmapped(ref span) => {
+                for part in recent.not_replaced_since(time, span) {
+                    residency.release(book, &part);
+                    mappings.unmap(book, &part);
+                }
+                recent.note(time, span, Effect::Released);
+            }
+            Change::Lifted { ref span, stays_mapped } => {
+                let parts = recent.not_replaced_since(time, span);
+                residency.lift(book, span.start, &parts);
+                mappings.lift(book, span.start, &parts, stays_mapped);
+                recent.note(time, span, Effect::Released);
+            }
+            Change::Placed { from, ref span } => {
+                residency.place(book, from, span);
+                mappings.place(book, from, span);
+                recent.note(time, span, Effect::Replaced);
+            }
+            Change::Extended(ref span) => {
+                residency.release(book, span);
+                mappings.extend(book, span, charge);
+                recent.note(time, span, Effect::Replaced);
+            }
+            Change::Discarded(ref span) => {
+                recent.not_replaced_since(time, span).iter().for_each(|part| residency.release(book, part));
+                recent.note(time, span, Effect::Released);
+            }
+            Change::Populated(ref span) => residency.populate(span, charge, time),
+            Change::HugePages(ref span, huge) => mappings.allow_huge_pages(span, huge),
+            Change::Touched { address, weight } => residency.touch(address, weight, charge, time),
+            Change::Allocated { address, size, interval, tracked } => {
+                let amount = Amount::of_sample(size, interval);
+                book.post(Metric::MallocTotal, charge, amount);
+                if tracked {
+                    heap.allocate(book, address, charge, (size, interval), time);
+                }
+            }
+            Change::Freed(address) => heap.free(book, address, time),
+            Change::Ran => book.post(Metric::Cpu, charge, Amount { value: 1, samples: 1, ..Amount::default() }),
+            Change::Executed => {
+                const EVERYTHING: Span = 0..u64::MAX;
+                residency.release(book, &EVERYTHING);
+                mappings.unmap(book, &EVERYTHING);
+                heap.free_all(book);
+                recent.note(time, &EVERYTHING, Effect::Released);
+            }
+            // Nothing is released: what people want to see is the process's last moment.
+            Change::Exited => {}
+        }
+    }
+
+    /// Takes a survey as the state before the first change. Changes that it already shows do no harm when applied.
+    pub fn start_from(&mut self, survey: &Survey, mut name: impl FnMut(&Area, Unattributed) -> Origin) {
+        self.correct(survey, |area, _| Charge { origin: name(area, Unattributed::BeforeAttach), born: 0 });
+    }
+
+    /// Holds the model to what the kernel says, except where a change may have raced with the survey. All changes up to
+    /// a little after the survey's end must have been applied.
+    pub fn reconcile(&mut self, survey: &Survey, mut name: impl FnMut(&Area, Unattributed) -> Origin) {
+        let born = self.charge(Origin::default(), survey.started).born;
+        self.correct(survey, |area, why| Charge { origin: name(area, why), born });
+    }
+
+    fn correct(&mut self, survey: &Survey, mut charge: impl FnMut(&Area, Unattributed) -> Charge) {
+        let Some(raced) = self.recent.since(survey.started) else { return };
+        self.mappings.reconcile(&mut self.book, survey, &raced.changed, &mut charge);
+        self.residency.reconcile(&mut self.book, survey, &raced.released, &self.mappings, &mut charge);
+    }
+
+    /// Charges the faults that no survey has checked, and returns their bytes. Call it once, before the last interval.
+    pub fn settle(&mut self) -> u64 {
+        self.residency.settle(&mut self.book, &self.mappings)
+    }
+
+    /// What changed since the last interval, which ends at `time`.
+    pub fn take_interval(&mut self, time: u64) -> Interval {
+        let relative = |time: u64| time.saturating_sub(self.settings.start);
+        let peak_time = self.heap.post_peak(&mut self.book).map(relative);
+        let (start, end) = (std::mem::replace(&mut self.interval_start, relative(time)), relative(time));
+        Interval { process: 0, start, end, changes: self.book.take_changes(), peak_time }
+    }
+
+    /// The present value of a metric, over all stacks.
+    pub fn total(&self, metric: Metric) -> i64 {
+        self.book.total(metric)
+    }
+
+    /// How many entries did not fit the model's tables.
+    pub fn overflowed(&self) -> u64 {
+        self.residency.overflowed
+    }
+}

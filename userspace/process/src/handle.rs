@@ -196,8 +196,10 @@ impl Process {
         let is_mapped_file = |fd: &OwnedFd| rustix::fs::fstat(fd).is_ok_and(|stat| stat.st_ino == mapping.file.inode);
         let by_path = || self.resolve(mapping.name.as_ref()).or_else(|_| open_without_links(&mapping.name)).ok();
         // Some layered file systems report another inode than the mapping's, so there the name decides.
-        let has_name = |fd: &OwnedFd| std::fs::read_link(fd_path(fd)).is_ok_and(|path| path == Path::new(&mapping.name));
-        let found = mapped.ok().filter(|fd| is_mapped_file(fd) || has_name(fd)).or_else(|| by_path().filter(is_mapped_file));
+        let has_name =
+            |fd: &OwnedFd| std::fs::read_link(fd_path(fd)).is_ok_and(|path| path == Path::new(&mapping.name));
+        let found =
+            mapped.ok().filter(|fd| is_mapped_file(fd) || has_name(fd)).or_else(|| by_path().filter(is_mapped_file));
         reopen_regular(found.ok_or(io::ErrorKind::NotFound)?)
     }
 }

@@ -4,6 +4,7 @@
 
 mod chunk;
 mod container;
+pub mod notes;
 mod read;
 pub mod schema;
 mod tables;

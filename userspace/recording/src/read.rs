@@ -151,7 +151,12 @@ mod tests {
 
     #[test]
     fn a_stack_cannot_be_its_own_caller() {
-        let cycle = Definitions { frames: vec![named("f")], stack_callers: vec![1], stack_frames: vec![1], ..Default::default() };
+        let cycle = Definitions {
+            frames: vec![named("f")],
+            stack_callers: vec![1],
+            stack_frames: vec![1],
+            ..Default::default()
+        };
         assert!(Tables::default().extend(cycle).is_err());
     }
 

@@ -29,7 +29,8 @@ impl Tables {
             self.stacks.push((caller, frame));
         }
         for renamed in new.renamed {
-            let old = self.frames.get_mut((renamed.id as usize).wrapping_sub(1)).ok_or("a renamed frame is undefined")?;
+            let old =
+                self.frames.get_mut((renamed.id as usize).wrapping_sub(1)).ok_or("a renamed frame is undefined")?;
             *old = renamed.frame.unwrap_or_default();
         }
         Ok(())

@@ -1,1 +1,209 @@
-//! Names code by address and time.
+//! Names code by address and time, and numbers the frames, stacks and labels of a recording.
+//!
+//! Addresses get reused, so a process's stacks and its runtime's news must come in order of time.
+
+mod catalog;
+mod methods;
+mod native;
+mod precompiled;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use memsampler_facts::runtime::Code;
+use memsampler_facts::{FrameKind, Span};
+use memsampler_recording::schema::{Frame, Module};
+use memsampler_unwind::{Format, Image, RawFrame, RawStack};
+use rustc_hash::FxHashMap;
+
+pub use catalog::Catalog;
+use methods::Methods;
+use native::NativeNames;
+
+/// What all processes of a recording share.
+#[derive(Default)]
+pub struct Symbolizer {
+    /// The numbers given out so far.
+    pub catalog: Catalog,
+    native: NativeNames,
+    kernel_frames: FxHashMap<u64, u32>,
+}
+
+/// The code of one process.
+#[derive(Default)]
+pub struct ProcessCode {
+    /// Each image, and its number as a module once a frame has needed one.
+    images: Vec<(Arc<Image>, u32)>,
+    methods: Methods,
+    /// A native address is several frames where calls were inlined. Outermost first.
+    native_frames: FxHashMap<RawFrame, Box<[u32]>>,
+    managed_frames: BTreeMap<u64, ManagedFrame>,
+}
+
+struct ManagedFrame {
+    id: u32,
+    raw: RawFrame,
+    first_seen: u64,
+    /// Otherwise it has no name or a likely one, and a name that comes late replaces that.
+    is_certain: bool,
+}
+
+impl ProcessCode {
+    /// Adds the unwinder's next images.
+    pub fn add_images(&mut self, images: Vec<Arc<Image>>) {
+        self.images.extend(images.into_iter().map(|image| (image, 0)));
+    }
+
+    /// Takes note of whether the runtime has reported every method.
+    pub fn set_names_complete(&mut self, complete: bool) {
+        self.methods.complete = complete;
+    }
+
+    /// Forgets the method that starts at `start`.
+    pub fn unload(&mut self, start: u64) {
+        if let Some(span) = self.methods.remove(start) {
+            self.forget_frames(span, |_| true);
+        }
+    }
+
+    /// Forgets all methods, because the process has become another program.
+    pub fn unload_all(&mut self) {
+        (self.methods, self.managed_frames) = Default::default();
+    }
+
+    /// How many methods did not fit the table.
+    pub fn overflowed(&self) -> u64 {
+        self.methods.overflowed
+    }
+
+    fn forget_frames(&mut self, span: Span, is_stale: impl Fn(&ManagedFrame) -> bool) {
+        let stale = self.managed_frames.range(span).filter(|(_, frame)| is_stale(frame));
+        for address in stale.map(|(&address, _)| address).collect::<Vec<u64>>() {
+            self.managed_frames.remove(&address);
+        }
+    }
+
+    /// A frame that says where `raw` is, but not what.
+    fn locate(&mut self, catalog: &mut Catalog, raw: RawFrame) -> Frame {
+        let Some((image, module)) = raw.image.and_then(|number| self.images.get_mut(number as usize)) else {
+            return Frame { offset: raw.address, ..Frame::default() };
+        };
+        if *module == 0 {
+            let mapping = &image.mapping;
+            let (path, build_id) = (mapping.name.clone(), image.build_id.clone());
+            *module = catalog.module(Module {
+                path,
+                build_id,
+                start: mapping.start,
+                end: mapping.end,
+                offset: mapping.offset,
+            });
+        }
+        Frame { module: *module, offset: image.file_offset(raw.address), ..Frame::default() }
+    }
+
+    fn image(&self, raw: RawFrame) -> Option<Arc<Image>> {
+        self.images.get(raw.image? as usize).map(|(image, _)| image.clone())
+    }
+
+    fn describe_managed(&mut self, catalog: &mut Catalog, raw: RawFrame) -> (Frame, bool) {
+        let (place, image) = (self.locate(catalog, raw), self.image(raw));
+        let found = self.methods.find(raw.address, image.as_deref());
+        let kind = if found.is_some_and(|(method, _)| method.is_stub) { FrameKind::Stub } else { FrameKind::Managed };
+        let name = found.map(|(method, _)| method.name.to_string()).unwrap_or_default();
+        (Frame { kind: kind.into(), name, ..place }, found.is_some_and(|(_, is_certain)| is_certain))
+    }
+
+    /// Adds a method, and names the frames that were waiting for it.
+    pub fn load(&mut self, catalog: &mut Catalog, code: Code) {
+        let loaded = code.time;
+        let (span, replaced) = self.methods.insert(code);
+        replaced.into_iter().for_each(|old| self.forget_frames(old, |frame| frame.is_certain));
+        // What ran there before this method was loaded was something else.
+        self.forget_frames(span.clone(), |frame| !frame.is_certain && frame.first_seen < loaded);
+        let waiting = self.managed_frames.range(span).map(|(_, frame)| frame).filter(|frame| !frame.is_certain);
+        for (id, raw) in waiting.map(|frame| (frame.id, frame.raw)).collect::<Vec<_>>() {
+            let (frame, is_certain) = self.describe_managed(catalog, raw);
+            if !frame.name.is_empty() {
+                catalog.rename(id, frame);
+                self.managed_frames.entry(raw.address).and_modify(|known| known.is_certain = is_certain);
+            }
+        }
+    }
+}
+
+impl Symbolizer {
+    /// The stack that `raw` makes on top of `caller`.
+    pub fn user_stack(&mut self, code: &mut ProcessCode, mut caller: u32, raw: &RawStack, time: u64) -> u32 {
+        for &frame in raw.frames.iter().rev() {
+            if self.catalog.is_full() {
+                return self.catalog.overflow();
+            }
+            if let Some(ids) = code.native_frames.get(&frame) {
+                caller = ids.iter().fold(caller, |stack, &id| self.catalog.call(stack, id));
+            } else if let Some(known) = code.managed_frames.get(&frame.address).filter(|known| known.raw == frame) {
+                caller = self.catalog.call(caller, known.id);
+            } else {
+                caller = self.define(code, frame, time).iter().fold(caller, |stack, &id| self.catalog.call(stack, id));
+            }
+        }
+        caller
+    }
+
+    fn define(&mut self, code: &mut ProcessCode, raw: RawFrame, time: u64) -> Box<[u32]> {
+        let Some(image) = code.image(raw).filter(|image| image.format != Format::Precompiled) else {
+            let (frame, is_certain) = code.describe_managed(&mut self.catalog, raw);
+            let id = self.catalog.frame(frame);
+            code.managed_frames.insert(raw.address, ManagedFrame { id, raw, first_seen: time, is_certain });
+            return [id].into();
+        };
+        let place = code.locate(&mut self.catalog, raw);
+        let symbols = self.native.in_image(&image, raw.address).into_iter().enumerate();
+        let frames = symbols.map(|(depth, symbol)| {
+            let (name, file, line) = (symbol.name, symbol.file, symbol.line);
+            self.catalog.frame(Frame { name, file, line, inlined: depth > 0, ..place.clone() })
+        });
+        code.native_frames.entry(raw).or_insert(frames.collect()).clone()
+    }
+
+    /// The stack that kernel frames, leaf first, make on top of `caller`.
+    pub fn kernel_stack(&mut self, caller: u32, addresses: &[u64]) -> u32 {
+        addresses.iter().rev().fold(caller, |stack, &address| {
+            // The address stays out of the recording: it would give away where the kernel is loaded.
+            let name = || self.catalog.named_frame(FrameKind::Kernel, &self.native.in_kernel(address));
+            let id = *self.kernel_frames.entry(address).or_insert_with(name);
+            self.catalog.call(stack, id)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use memsampler_recording::Tables;
+
+    use super::*;
+
+    fn method(time: u64, start: u64, name: &str) -> Code {
+        Code { time, start, size: Some(0x100), name: name.into(), is_stub: false, is_dynamic: false }
+    }
+
+    #[test]
+    fn an_address_is_named_by_what_was_there_at_the_time() {
+        let (mut symbolizer, mut code) = (Symbolizer::default(), ProcessCode::default());
+        let raw = RawStack { frames: vec![RawFrame { address: 0x1010, image: None }], whole: true };
+        let mut stacks = vec![symbolizer.user_stack(&mut code, 0, &raw, 10)];
+        code.load(&mut symbolizer.catalog, method(5, 0x1000, "Late()"));
+        code.unload(0x1000);
+        stacks.push(symbolizer.user_stack(&mut code, 0, &raw, 20));
+        code.load(&mut symbolizer.catalog, method(30, 0x1000, "Second()"));
+        stacks.push(symbolizer.user_stack(&mut code, 0, &raw, 40));
+        // No unload was seen this time.
+        code.load(&mut symbolizer.catalog, method(50, 0x0ff0, "Third()"));
+        stacks.push(symbolizer.user_stack(&mut code, 0, &raw, 60));
+
+        let mut tables = Tables::default();
+        tables.extend(symbolizer.catalog.take_definitions().unwrap()).unwrap();
+        let names: Vec<&str> = stacks.iter().map(|&id| tables.stack(id).next().unwrap().name.as_str()).collect();
+        assert_eq!(names, ["Late()", "", "Second()", "Third()"]);
+    }
+}

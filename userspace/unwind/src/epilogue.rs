@@ -66,7 +66,8 @@ enum Outcome {
 
 /// The rule for the frame that goes on at `ip`. `read` fills a buffer with code and returns how much it could.
 pub(crate) fn find_rule(ip: u64, is_leaf: bool, read: impl Fn(u64, &mut [u8]) -> usize) -> Option<Rule> {
-    let mut paths = vec![Path { ip, top: Some(Slot::Sp(0)), saved_bp: None, released: false, may_be_prologue: is_leaf }];
+    let mut paths =
+        vec![Path { ip, top: Some(Slot::Sp(0)), saved_bp: None, released: false, may_be_prologue: is_leaf }];
     let mut seen = FxHashSet::default();
     let (mut window, mut window_start, mut filled) = ([0; WINDOW_BYTES], 0, 0);
     while let Some(mut path) = paths.pop() {
@@ -113,7 +114,9 @@ impl Path {
                     self.top = Some(Slot::Bp(0));
                     self.pop(Register::RBP);
                 }
-                (Mnemonic::Add, Register::RSP) if is_immediate(instruction) => self.shift(instruction.immediate(1) as i64),
+                (Mnemonic::Add, Register::RSP) if is_immediate(instruction) => {
+                    self.shift(instruction.immediate(1) as i64)
+                }
                 (Mnemonic::Sub, Register::RSP) if is_immediate(instruction) => {
                     self.shift((instruction.immediate(1) as i64).wrapping_neg());
                 }

@@ -44,7 +44,8 @@ pub enum Format {
 
 /// Opens the file behind `mapping` if it is ELF or PE. A JIT compiler's memory file is neither.
 pub(crate) fn open_code_file(process: &Process, mapping: &Mapping) -> Option<File> {
-    let file = if mapping.name == "[vdso]" { copy_vdso(process, mapping)? } else { process.open_mapped(mapping).ok()? };
+    let file =
+        if mapping.name == "[vdso]" { copy_vdso(process, mapping)? } else { process.open_mapped(mapping).ok()? };
     let mut magic = [0; 4];
     file.read_exact_at(&mut magic, 0).ok()?;
     (&magic == b"\x7fELF" || magic.starts_with(b"MZ")).then_some(file)

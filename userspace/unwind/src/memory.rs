@@ -4,7 +4,8 @@ use memsampler_facts::StackCopy;
 
 /// The word at `address`, as it would be without return probes.
 pub(crate) fn read(stack: &StackCopy<'_>, address: u64) -> Option<u64> {
-    let in_run = |&(start, words): &(u64, &[u64])| words.get(usize::try_from(address.checked_sub(start)? / 8).ok()?).copied();
+    let in_run =
+        |&(start, words): &(u64, &[u64])| words.get(usize::try_from(address.checked_sub(start)? / 8).ok()?).copied();
     let word = stack.runs.iter().find_map(in_run).or_else(|| in_links(stack, address))?;
     if word != stack.trampoline {
         return Some(word);

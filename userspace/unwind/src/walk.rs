@@ -172,14 +172,23 @@ impl Unwinder {
         }
     }
 
-    fn step_by_rule(&mut self, stack: &StackCopy<'_>, from: Registers, mut rule: Rule, read_at: u64, time: u64) -> Step {
+    fn step_by_rule(
+        &mut self,
+        stack: &StackCopy<'_>,
+        from: Registers,
+        mut rule: Rule,
+        read_at: u64,
+        time: u64,
+    ) -> Step {
         let is_usual = rule.return_address.address(from.sp, from.bp) == from.bp.wrapping_add(8);
         if !is_usual && time.saturating_sub(read_at) > RULE_LIFETIME {
             rule = self.read_rule(from).unwrap_or(rule);
             self.places.entry(from.address()).and_modify(|place| place.way = Way::Epilogue { rule, read_at: time });
         }
         let callers = [rule, Rule::FRAME_POINTER].into_iter().filter_map(|rule| follow(rule, stack, from));
-        let is_code = |caller: &Registers| self.places.contains_key(&caller.address()) || self.code.find(caller.address()).is_some();
+        let is_code = |caller: &Registers| {
+            self.places.contains_key(&caller.address()) || self.code.find(caller.address()).is_some()
+        };
         callers.into_iter().find(is_code).map_or(Step::Broken, Step::Caller)
     }
 }

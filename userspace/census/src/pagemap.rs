@@ -1,0 +1,165 @@
+//! Which pages are in RAM. The shared zero page is left out, as it is from the kernel's own count.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
+use std::sync::LazyLock;
+
+use memsampler_facts::Span;
+use memsampler_process::{Mapping, Process, page_size};
+
+/// 64 MB of runs. More is a process that touches every other page of 32 GB.
+const MAX_RUNS: usize = 4 << 20;
+
+const PRESENT: u64 = 1 << 63;
+const FILE_BACKED: u64 = 1 << 61;
+const FRAME_NUMBER: u64 = (1 << 55) - 1;
+
+/// The resident pages of `mappings`, which were read from `smaps`, in order.
+pub(crate) fn resident_runs(process: &Process, mappings: &[Mapping]) -> io::Result<Vec<Span>> {
+    let pagemap = process.open_proc("pagemap")?;
+    let mut runs = Vec::new();
+    let mut can_scan = true;
+    for mapping in mappings {
+        let resident = mapping.usage.resident + mapping.usage.hugetlb;
+        if resident >= mapping.size() {
+            append(&mut runs, mapping.start..mapping.end)?;
+        } else if resident > 0 {
+            can_scan = can_scan && scan(&pagemap, mapping, &mut runs)?;
+            if !can_scan {
+                read_entries(&pagemap, mapping, &mut runs)?;
+            }
+        }
+    }
+    Ok(runs)
+}
+
+fn append(runs: &mut Vec<Span>, run: Span) -> io::Result<()> {
+    let is_full = runs.len() >= MAX_RUNS;
+    match runs.last_mut() {
+        Some(last) if last.end >= run.start => last.end = last.end.max(run.end),
+        _ if is_full => return Err(io::Error::other(format!("its pages lie in more than {MAX_RUNS} separate runs"))),
+        _ => runs.push(run),
+    }
+    Ok(())
+}
+
+/// `struct pm_scan_arg` of `linux/fs.h`.
+#[repr(C)]
+#[derive(Default)]
+struct ScanRequest {
+    size: u64,
+    flags: u64,
+    start: u64,
+    end: u64,
+    walk_end: u64,
+    regions: u64,
+    region_count: u64,
+    max_pages: u64,
+    inverted: u64,
+    all_of: u64,
+    any_of: u64,
+    returned: u64,
+}
+
+/// Asks for runs with `PAGEMAP_SCAN`, and says whether the kernel has it (6.7 and later).
+#[expect(unsafe_code, reason = "no crate wraps this ioctl")]
+fn scan(pagemap: &File, mapping: &Mapping, runs: &mut Vec<Span>) -> io::Result<bool> {
+    const PAGEMAP_SCAN: libc::Ioctl = 0xc060_6610_u32 as libc::Ioctl;
+    const IS_PRESENT: u64 = 1 << 3;
+    const IS_ZERO_PAGE: u64 = 1 << 5;
+    // The kernel holds the target's address space locked for one request, so each is kept short.
+    const PAGES_PER_REQUEST: u64 = 1 << 16;
+
+    let mut regions = [[0u64; 3]; 512];
+    let mut start = mapping.start;
+    while start < mapping.end {
+        let mut request = ScanRequest {
+            size: size_of::<ScanRequest>() as u64,
+            start,
+            end: mapping.end,
+            regions: regions.as_mut_ptr() as u64,
+            region_count: regions.len() as u64,
+            max_pages: PAGES_PER_REQUEST,
+            inverted: IS_ZERO_PAGE,
+            all_of: IS_PRESENT | IS_ZERO_PAGE,
+            returned: IS_PRESENT,
+            ..ScanRequest::default()
+        };
+        // SAFETY: the kernel writes to `request` and to at most `region_count` of `regions`, and both outlive the call.
+        let found = unsafe { libc::ioctl(pagemap.as_raw_fd(), PAGEMAP_SCAN, &raw mut request) };
+        let Ok(found) = usize::try_from(found) else { return Ok(false) };
+        regions.iter().take(found).try_for_each(|&[start, end, _]| append(runs, start..end))?;
+        start = if request.walk_end > start { request.walk_end } else { mapping.end };
+    }
+    Ok(true)
+}
+
+fn read_entries(pagemap: &File, mapping: &Mapping, runs: &mut Vec<Span>) -> io::Result<()> {
+    const ENTRIES_PER_READ: u64 = 8192;
+    // A huge sparse mapping takes long to read, so the reading stops once its pages have all been found.
+    const READ_WHOLE_UP_TO: u64 = 1 << 30;
+    static ZERO_PAGE: LazyLock<Option<u64>> = LazyLock::new(zero_page_frame);
+
+    let page = page_size();
+    let mut buffer = vec![0; 8 * ENTRIES_PER_READ.min(mapping.size() / page) as usize];
+    let mut found = 0;
+    for start in (mapping.start..mapping.end).step_by((ENTRIES_PER_READ * page) as usize) {
+        if found >= mapping.usage.resident + mapping.usage.hugetlb && start - mapping.start > READ_WHOLE_UP_TO {
+            break;
+        }
+        let length = pagemap.read_at(&mut buffer, start / page * 8)?;
+        let entries = buffer[..length].as_chunks().0.iter().map(|bytes| u64::from_ne_bytes(*bytes));
+        for (address, entry) in (start..mapping.end).step_by(page as usize).zip(entries) {
+            // The huge zero page is the only "file" page in anonymous memory.
+            let is_zero =
+                Some(entry & FRAME_NUMBER) == *ZERO_PAGE || (mapping.name.is_empty() && entry & FILE_BACKED != 0);
+            if entry & PRESENT != 0 && !is_zero {
+                found += page;
+                append(runs, address..address + page)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Reading memory that was never written maps the zero page, and root can see which frame that is.
+fn zero_page_frame() -> Option<u64> {
+    // Large enough to come straight from mmap, and too small for a huge page.
+    let untouched = std::hint::black_box(vec![0u8; 1 << 20]);
+    let middle = std::hint::black_box(&untouched[untouched.len() / 2]);
+    std::hint::black_box(*middle);
+    let mut entry = [0; 8];
+    let position = std::ptr::from_ref(middle) as u64 / page_size() * 8;
+    File::open("/proc/self/pagemap").ok()?.read_exact_at(&mut entry, position).ok()?;
+    Some(u64::from_ne_bytes(entry) & FRAME_NUMBER).filter(|&frame| frame != 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_ways_count_written_pages_and_not_the_zero_page() {
+        if !rustix::process::geteuid().is_root() {
+            return println!("SKIPPED: only root sees frame numbers");
+        }
+        let page = page_size() as usize;
+        // Above glibc's largest threshold, so it comes untouched from mmap.
+        let mut memory = std::hint::black_box(vec![0u8; 64 << 20]);
+        let base = memory.as_ptr().align_offset(page);
+        rustix::thread::disable_transparent_huge_pages(true).unwrap();
+        [10, 11, 20].iter().for_each(|index| memory[base + index * page] = 1);
+        assert_eq!(std::hint::black_box(&memory)[base + 15 * page], 0);
+
+        let at = |index: usize| memory.as_ptr() as u64 + (base + index * page) as u64;
+        let mut mapping = Mapping { start: at(5), end: at(30), ..Mapping::default() };
+        mapping.usage.resident = 3 * page as u64;
+        let expected = [at(10)..at(12), at(20)..at(21)];
+        assert_eq!(resident_runs(&Process::open(std::process::id()).unwrap(), &[mapping.clone()]).unwrap(), expected);
+        let mut by_entries = Vec::new();
+        read_entries(&File::open("/proc/self/pagemap").unwrap(), &mapping, &mut by_entries).unwrap();
+        assert_eq!(by_entries, expected);
+    }
+}

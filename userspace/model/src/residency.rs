@@ -1,0 +1,196 @@
+//! The `resident` metric.
+//!
+//! Faults are not pages: one may bring a huge page or nothing, and a page may fault twice. So surveys say which pages are
+//! resident, and fault samples say only who touched them. Each new page goes to the nearest sample in its mapping.
+
+use std::collections::BTreeMap;
+
+use memsampler_facts::{Area, MILLISECOND, RangeMap, Span, Survey};
+use memsampler_recording::schema::Metric;
+use rustc_hash::FxHashMap;
+
+use crate::book::{Book, Charge};
+use crate::layer::Layer;
+use crate::mappings::{Mappings, holes};
+use crate::{Origin, Settings, Unattributed};
+
+const MAX_TOUCHES: usize = 1 << 18;
+const MAX_RANGES: usize = 1 << 20;
+/// A fault is sampled before it is served, so a survey that began this much later may still miss its page.
+const FAULT_DURATION: u64 = 5 * MILLISECOND;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+struct Touch {
+    charge: Charge,
+    weight: u64,
+    time: u64,
+}
+
+pub(crate) struct Residency {
+    settings: Settings,
+    pages: Layer,
+    /// Sampled faults by page, and requests to populate, that no survey has checked yet.
+    touches: BTreeMap<u64, Touch>,
+    populated: RangeMap<Touch>,
+    lifted_touches: Vec<(u64, Touch)>,
+    pub(crate) overflowed: u64,
+}
+
+impl Residency {
+    pub(crate) fn new(settings: Settings) -> Self {
+        let (touches, populated, lifted_touches) = Default::default();
+        Self { settings, pages: Layer::new(Metric::Resident), touches, populated, lifted_touches, overflowed: 0 }
+    }
+
+    pub(crate) fn touch(&mut self, address: u64, weight: u64, charge: Charge, time: u64) {
+        let page = address & !(self.settings.page - 1);
+        if self.touches.len() >= MAX_TOUCHES {
+            self.overflowed += 1;
+        } else if self.pages.ranges.get(page).is_none() {
+            self.touches.entry(page).or_insert(Touch { charge, weight, time });
+        }
+    }
+
+    pub(crate) fn populate(&mut self, span: &Span, charge: Charge, time: u64) {
+        // Pages that were touched first keep their own stack.
+        if self.touches.range(span.clone()).next().is_none() && self.populated.len() < MAX_TOUCHES {
+            self.populated.insert(span.clone(), Touch { charge, weight: 1, time });
+        }
+    }
+
+    pub(crate) fn release(&mut self, book: &mut Book, span: &Span) {
+        self.pages.release(book, span);
+        self.take_touches(span);
+    }
+
+    fn take_touches(&mut self, span: &Span) -> Vec<(u64, Touch)> {
+        self.populated.take(span);
+        let taken: Vec<(u64, Touch)> = self.touches.range(span.clone()).map(|(&page, &touch)| (page, touch)).collect();
+        for (page, _) in &taken {
+            self.touches.remove(page);
+        }
+        taken
+    }
+
+    pub(crate) fn lift(&mut self, book: &mut Book, from: u64, parts: &[Span]) {
+        self.lifted_touches = parts.iter().flat_map(|part| self.take_touches(part)).collect();
+        self.pages.lift(book, from, parts, false);
+    }
+
+    pub(crate) fn place(&mut self, book: &mut Book, from: u64, span: &Span) {
+        self.take_touches(span);
+        let moved = self
+            .lifted_touches
+            .drain(..)
+            .map(|(page, touch)| (page.wrapping_sub(from).wrapping_add(span.start), touch));
+        self.touches.extend(moved.filter(|(page, _)| span.contains(page)));
+        self.pages.place(book, from, span);
+    }
+
+    pub(crate) fn reconcile(
+        &mut self,
+        book: &mut Book,
+        survey: &Survey,
+        raced: &RangeMap<()>,
+        mappings: &Mappings,
+        charge: &mut impl FnMut(&Area, Unattributed) -> Charge,
+    ) {
+        for hole in holes(survey.resident.iter()) {
+            raced.gaps(&hole).iter().for_each(|part| drop(self.pages.release(book, part)));
+        }
+        let touchers = self.touchers_by_mapper(mappings);
+        let runs = survey.resident.iter().flat_map(|run| raced.gaps(run));
+        for new in runs.flat_map(|run| self.pages.ranges.gaps(&run)).collect::<Vec<Span>>() {
+            for (piece, mapper) in mappings.reserved.ranges.within(&new) {
+                if self.pages.ranges.len() >= MAX_RANGES {
+                    self.overflowed += 1;
+                    continue;
+                }
+                for (part, request) in self.populated.within(&piece) {
+                    self.pages.fill(book, &part, request.charge);
+                }
+                let first_area = survey.areas.partition_point(|area| area.span.end <= piece.start);
+                for area in survey.areas[first_area..].iter().take_while(|area| area.span.start < piece.end) {
+                    let part = overlap(&piece, &area.span);
+                    let mapping = mappings.reserved.ranges.get(part.start).map_or(part.clone(), |found| found.0);
+                    if !self.charge_nearest(book, &part, &overlap(&mapping, &area.span)) {
+                        let committer = mappings.committed.ranges.get(part.start).map(|found| *found.1);
+                        let known = committer.filter(|committer| committer.born > 0);
+                        let likely = known.map(|known| touchers.get(&mapper.origin).copied().unwrap_or(known));
+                        let unsampled = charge(area, Unattributed::Unsampled);
+                        let origin = likely.map_or(unsampled.origin, |likely| likely.origin);
+                        self.pages.fill(book, &part, Charge { origin, ..unsampled });
+                    }
+                }
+            }
+        }
+
+        // A fault that the survey could have seen and did not brought no page, or one that is gone again.
+        let is_unchecked =
+            |at: u64, touch: &Touch| touch.time + FAULT_DURATION > survey.started || raced.get(at).is_some();
+        self.touches.retain(|&page, touch| is_unchecked(page, touch) && self.pages.ranges.get(page).is_none());
+        for (span, request) in self.populated.take(&(0..u64::MAX)) {
+            if is_unchecked(span.start, &request) {
+                self.populated.insert(span, request);
+            }
+        }
+    }
+
+    /// When faults are thinned out a small mapping may get no sample, and its siblings then tell who touched it.
+    fn touchers_by_mapper(&self, mappings: &Mappings) -> FxHashMap<Origin, Charge> {
+        let thinned = self.touches.iter().filter(|(_, touch)| touch.weight > 1);
+        thinned
+            .filter_map(|(&page, touch)| Some((mappings.reserved.ranges.get(page)?.1.origin, touch.charge)))
+            .collect()
+    }
+
+    /// Shares `span` among the samples in `mapping`, and says whether there were any.
+    fn charge_nearest(&mut self, book: &mut Book, span: &Span, mapping: &Span) -> bool {
+        let before = self.touches.range(mapping.start..span.start).next_back();
+        let mut samples = before.into_iter().chain(self.touches.range(span.start..mapping.end)).peekable();
+        let (found, mut next) = (samples.peek().is_some(), span.start);
+        while let Some((&page, touch)) = samples.next().filter(|_| next < span.end) {
+            let end =
+                samples.peek().map_or(span.end, |&(&following, _)| boundary(page, following).clamp(next, span.end));
+            self.pages.fill(book, &(std::mem::replace(&mut next, end)..end), touch.charge);
+        }
+        found
+    }
+
+    /// Estimates what the unchecked faults brought in, and returns those bytes.
+    pub(crate) fn settle(&mut self, book: &mut Book, mappings: &Mappings) -> u64 {
+        let mut claims: Vec<(Span, Charge)> =
+            self.populated.take(&(0..u64::MAX)).into_iter().map(|(span, request)| (span, request.charge)).collect();
+        let touches = std::mem::take(&mut self.touches);
+        let mut next = 0;
+        for (&page, touch) in &touches {
+            let Some((mapping, _)) = mappings.committed.ranges.get(page) else { continue };
+            let block_start = page & !(self.settings.huge_page - 1);
+            let block = block_start..block_start + self.settings.huge_page;
+            let is_huge = mappings.backing.get(page).is_some_and(|(_, backing)| backing.huge)
+                && overlap(&mapping, &block) == block
+                && touches.range(block.clone()).count() == 1
+                && self.pages.ranges.within(&block).next().is_none();
+            let (unit_start, unit) =
+                if is_huge { (block.start, self.settings.huge_page) } else { (page, self.settings.page) };
+            // A sample stands for the faults around it. Claims that would overlap move up instead.
+            let start = unit_start.saturating_sub(touch.weight / 2 * unit).max(mapping.start).max(next);
+            next = start.saturating_add(touch.weight * unit).min(mapping.end);
+            claims.push((start..next, touch.charge));
+        }
+        let committed = claims
+            .iter()
+            .flat_map(|(span, charge)| mappings.committed.ranges.within(span).map(|(part, _)| (part, *charge)));
+        committed.map(|(part, charge)| self.pages.fill(book, &part, charge)).sum()
+    }
+}
+
+fn overlap(one: &Span, other: &Span) -> Span {
+    one.start.max(other.start)..one.end.min(other.end)
+}
+
+/// The most aligned address after `low` and up to `high`. The kernel brings pages in aligned groups, so this never
+/// splits one fault's huge page or read-around window from it.
+fn boundary(low: u64, high: u64) -> u64 {
+    high & !((1 << (low ^ high).ilog2()) - 1)
+}

@@ -1,0 +1,16 @@
+//! Root frames that are notes and not code. Scripts match on them.
+
+/// The mapping or page is older than the recording.
+pub const BEFORE_ATTACH: &str = "[before attach]";
+/// The kernel mapped it, as it does at exec and when a stack grows, or its event was lost.
+pub const UNSEEN: &str = "[unseen]";
+/// None of the faults that brought these pages in was sampled.
+pub const UNSAMPLED: &str = "[unsampled]";
+/// The stack does not reach its thread's first frame.
+pub const TRUNCATED: &str = "[truncated]";
+/// The ring had room for the call, but not for its stack.
+pub const STACK_LOST: &str = "[stack lost]";
+/// The call was too small to get a stack.
+pub const BELOW_MIN_SIZE: &str = "[below --min-size]";
+/// The thread works for memsampler or another tool, and not for the program.
+pub const DIAGNOSTICS: &str = "[diagnostics]";

@@ -1,0 +1,231 @@
+//! Runs the stages against a live process. Recording and tracing differ only in their [`Sink`].
+//!
+//! The ring, the budget, the runtime's streams and the census each have a thread of their own, so that a sink which
+//! blocks costs events, which are counted, and never costs the target anything.
+
+mod collector;
+mod inbox;
+mod origins;
+mod pipeline;
+mod surveyor;
+
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use memsampler_capture::{Capture, Followed, Room};
+pub use memsampler_capture::{Coverage, FollowOptions, MallocMode};
+use memsampler_census::Census;
+use memsampler_facts::{MILLISECOND, SECOND};
+use memsampler_process::{Process, now};
+use memsampler_recording::Chunk;
+use memsampler_recording::schema::Label;
+use memsampler_runtimes::Watcher;
+
+use collector::Collector;
+use inbox::Inbox;
+use pipeline::Pipeline;
+pub use pipeline::Progress;
+use surveyor::Surveyor;
+
+/// A runtime sends names up to 100 ms after the code has run, so every fact waits this long for them.
+const DELAY: u64 = 250 * MILLISECOND;
+/// After this the probes go on without the runtime's names, which still count when they come.
+const RUNDOWN_WAIT: u64 = 30 * SECOND;
+
+/// What to record.
+#[derive(Debug, Clone)]
+pub struct Options {
+    /// What the kernel side watches.
+    pub follow: FollowOptions,
+    /// Whether to ask the runtime for the names of code that is already compiled.
+    pub rundown: bool,
+    /// Whether the process is held at its first instruction.
+    pub launched: bool,
+    /// Infrastructure labels of the whole recording.
+    pub labels: Vec<Label>,
+}
+
+/// One call, for those who want each as it happens.
+#[derive(Debug, Clone)]
+pub struct TracedCall {
+    /// Nanoseconds since the attach.
+    pub time: u64,
+    /// The thread.
+    pub tid: u32,
+    /// Its name.
+    pub thread_name: String,
+    /// The system call or allocator function.
+    pub function: &'static str,
+    /// The bytes that it asked for.
+    pub bytes: u64,
+    /// Its stack, which an earlier chunk has defined.
+    pub stack: u32,
+}
+
+/// Where a session's results go.
+pub trait Sink {
+    /// The next chunk of the recording.
+    fn chunk(&mut self, chunk: Chunk);
+    /// One line for the user.
+    fn warning(&mut self, message: &str);
+    /// Called only when lifetimes are not followed.
+    fn call(&mut self, _call: TracedCall) {}
+}
+
+/// What acts inside the target, and so must end before memsampler lets itself be stopped.
+#[derive(Default)]
+pub struct Hold {
+    watcher: Mutex<Option<Watcher>>,
+    followed: Mutex<Option<Followed>>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+}
+
+impl Hold {
+    /// Takes everything out of the target that needs a running memsampler, calls `stop`, and puts it back.
+    pub fn while_released(&self, stop: impl FnOnce()) {
+        let (watcher, followed) = (lock(&self.watcher), lock(&self.followed));
+        watcher.iter().for_each(Watcher::suspend);
+        followed.iter().for_each(|followed| followed.set_paused(true));
+        stop();
+        followed.iter().for_each(|followed| followed.set_paused(false));
+        watcher.iter().for_each(Watcher::resume);
+    }
+
+    fn watcher<T: Default>(&self, action: impl FnOnce(&mut Watcher) -> T) -> T {
+        lock(&self.watcher).as_mut().map(action).unwrap_or_default()
+    }
+
+    fn followed<T: Default>(&self, action: impl FnOnce(&Followed) -> T) -> T {
+        lock(&self.followed).as_ref().map(action).unwrap_or_default()
+    }
+}
+
+/// Ends the hold on every way out, though the signal handler keeps its share.
+struct HoldGuard(Arc<Hold>);
+
+impl Drop for HoldGuard {
+    fn drop(&mut self) {
+        lock(&self.0.followed).take();
+        lock(&self.0.watcher).take();
+    }
+}
+
+/// A process being recorded.
+pub struct Session {
+    process: Arc<Process>,
+    // First, so that it is dropped first: the threads below may be waiting for room in it.
+    inbox: Inbox,
+    hold: HoldGuard,
+    pipeline: Pipeline,
+    collector: Collector,
+    surveyor: Option<Surveyor>,
+}
+
+impl Session {
+    /// Returns once every probe is live. `is_interrupted` cuts the wait for the runtime's names short.
+    pub fn attach(
+        process: Arc<Process>,
+        options: &Options,
+        hold: Arc<Hold>,
+        is_interrupted: impl Fn() -> bool,
+        sink: &mut impl Sink,
+    ) -> Result<Self> {
+        memsampler_capture::check_privileges()?;
+        memsampler_capture::check_btf()?;
+        memsampler_capture::check_target(&process)?;
+        let hold = HoldGuard(hold);
+        let follow = options.follow;
+        let (rundown, launched) = (options.rundown, options.launched);
+        let wanted = memsampler_runtimes::Options { rundown, launched, names: true, collections: follow.lifetimes };
+        *lock(&hold.0.watcher) = Some(Watcher::start(process.clone(), wanted));
+        let is_fixed = follow.sample_interval.is_some() && follow.lifetimes;
+        let capture = Arc::new(Capture::load(if is_fixed { Room::Large } else { Room::Usual })?);
+
+        // The probes come after the rundown, so that its allocations neither show as the target's nor spend the budget.
+        let mut pipeline = Pipeline::new(&process, options);
+        let deadline = now() + RUNDOWN_WAIT;
+        loop {
+            let is_ready = launched || hold.0.watcher(|watcher| watcher.is_ready());
+            pipeline.add_runtime_facts(hold.0.watcher(|watcher| watcher.drain()), sink);
+            if is_ready || now() > deadline || is_interrupted() || process.wait_for_exit(Duration::from_millis(5)) {
+                break;
+            }
+        }
+
+        let inbox = Inbox::new();
+        let collector = Collector::start(capture.clone(), process.clone(), inbox.sender())?;
+        pipeline.begin(now());
+        *lock(&hold.0.followed) = Some(capture.follow(process.clone(), follow, inbox.notifier())?);
+        // After the hooks, so that nothing falls between the two.
+        let mut census = Census::new(process.clone());
+        let first = follow.lifetimes.then(|| census.take()).transpose();
+        let first = first.with_context(|| format!("cannot read the memory map of process {}", process.pid()))?;
+        let surveyor = first.as_ref().map(|first| Surveyor::start(census, first, inbox.sender())).transpose()?;
+        pipeline.start_from(first, sink);
+        Ok(Self { process, inbox, hold, pipeline, collector, surveyor })
+    }
+
+    /// Does a few milliseconds' work, and says whether the process is still there.
+    pub fn poll(&mut self, sink: &mut impl Sink) -> bool {
+        self.receive(Duration::from_millis(50), sink);
+        self.pipeline.advance(self.inbox.complete_until.saturating_sub(DELAY), sink);
+        !self.process.has_exited()
+    }
+
+    fn receive(&mut self, timeout: Duration, sink: &mut impl Sink) {
+        let news = self.inbox.receive(timeout, &mut self.pipeline, sink);
+        let hold = &self.hold.0;
+        if news.executed {
+            hold.watcher(|watcher| watcher.restart());
+        }
+        if news.executed || news.loaded_allocator {
+            hold.followed(Followed::relocate);
+        }
+        self.pipeline.add_runtime_facts(hold.watcher(|watcher| watcher.drain()), sink);
+        if let Some(losses) = hold.followed(|followed| Some(followed.losses())) {
+            self.pipeline.losses = losses;
+        }
+    }
+
+    /// The numbers for a progress line.
+    pub fn progress(&self) -> Progress {
+        self.pipeline.progress()
+    }
+
+    /// Takes a last census, detaches, and writes the rest of the recording.
+    pub fn finish(mut self, sink: &mut impl Sink) {
+        // The runtime goes first, so that the census does not count the buffers of our own streams.
+        let (hold, surveyor) = (self.hold.0.clone(), self.surveyor.take());
+        let (last, end) = self
+            .receive_during(sink, move || {
+                let mut watcher = lock(&hold.watcher).take();
+                watcher.iter_mut().for_each(Watcher::finish);
+                *lock(&hold.watcher) = watcher;
+                (surveyor.and_then(Surveyor::finish), now())
+            })
+            .unwrap_or_else(|| (None, now()));
+        self.receive(Duration::ZERO, sink);
+        let followed = lock(&self.hold.0.followed).take();
+        self.receive_during(sink, move || drop(followed));
+        self.collector.stop();
+        while !self.inbox.is_closed {
+            self.receive(Duration::from_millis(50), sink);
+        }
+        self.pipeline.finish(end, last, sink);
+    }
+
+    /// Keeps the ring moving while `work` waits for the target or the kernel.
+    fn receive_during<T: Send>(&mut self, sink: &mut impl Sink, work: impl FnOnce() -> T + Send) -> Option<T> {
+        std::thread::scope(|scope| {
+            let worker = scope.spawn(work);
+            while !worker.is_finished() {
+                self.receive(Duration::from_millis(5), sink);
+            }
+            worker.join().ok()
+        })
+    }
+}

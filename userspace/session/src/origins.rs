@@ -1,0 +1,66 @@
+//! Who is charged for each thing: its stack and its labels.
+
+use memsampler_facts::{Area, Change, FrameKind};
+use memsampler_model::{Origin, Unattributed};
+use memsampler_recording::notes;
+use memsampler_recording::schema::Label;
+use memsampler_symbolize::{ProcessCode, Symbolizer};
+use rustc_hash::FxHashMap;
+
+use crate::collector::Unwound;
+
+/// .NET's diagnostics threads, which work for memsampler and tools like it, and not for the program.
+const DIAGNOSTICS_THREAD: &str = ".NET EventPipe";
+const MAX_THREAD_NAMES: usize = 4096;
+
+#[derive(Default)]
+pub(crate) struct Origins {
+    pub(crate) symbolizer: Symbolizer,
+    pub(crate) code: ProcessCode,
+    thread_labels: FxHashMap<[u8; 16], u32>,
+}
+
+pub(crate) fn thread_name(padded: &[u8; 16]) -> String {
+    String::from_utf8_lossy(padded.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
+}
+
+impl Origins {
+    pub(crate) fn of_caller(&mut self, caller: &Unwound, change: &Change, time: u64, min_size: u64) -> Origin {
+        let notes = [
+            caller.thread_name.starts_with(DIAGNOSTICS_THREAD.as_bytes()).then_some(notes::DIAGNOSTICS),
+            match &caller.stack {
+                Some(stack) => (!stack.whole).then_some(notes::TRUNCATED),
+                None if !caller.function.is_empty() && caller.bytes < min_size => Some(notes::BELOW_MIN_SIZE),
+                None => Some(notes::STACK_LOST),
+            },
+        ];
+        let symbolizer = &mut self.symbolizer;
+        let mut stack =
+            notes.iter().flatten().fold(0, |root, note| symbolizer.catalog.push(root, FrameKind::Note, note));
+        if let Some(raw) = &caller.stack {
+            stack = symbolizer.user_stack(&mut self.code, stack, raw, time);
+        }
+        // An allocation's stack is taken after its function has returned.
+        if matches!(change, Change::Allocated { .. }) || (caller.stack.is_none() && !caller.function.is_empty()) {
+            stack = symbolizer.catalog.push(stack, FrameKind::Native, caller.function);
+        }
+        stack = symbolizer.kernel_stack(stack, &caller.kernel_frames);
+
+        if self.thread_labels.len() >= MAX_THREAD_NAMES {
+            self.thread_labels.clear();
+        }
+        let label = || symbolizer.catalog.label_set(vec![Label::new("thread", thread_name(&caller.thread_name))]);
+        Origin { stack, labels: *self.thread_labels.entry(caller.thread_name).or_insert_with(label) }
+    }
+
+    pub(crate) fn of_area(&mut self, area: &Area, why: Unattributed) -> Origin {
+        let note = match why {
+            Unattributed::BeforeAttach => notes::BEFORE_ATTACH,
+            Unattributed::Unseen => notes::UNSEEN,
+            Unattributed::Unsampled => notes::UNSAMPLED,
+        };
+        let catalog = &mut self.symbolizer.catalog;
+        let root = catalog.push(0, FrameKind::Note, note);
+        Origin { stack: catalog.push(root, FrameKind::Note, &area.name), labels: 0 }
+    }
+}

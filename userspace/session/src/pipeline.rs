@@ -1,0 +1,320 @@
+//! Puts one process's facts in order, names them, folds them, and cuts the result into chunks.
+
+use std::time::SystemTime;
+
+use memsampler_capture::{Capture, Coverage, FollowOptions, Losses, MallocMode, Notice};
+use memsampler_census::{HugePages, Reading};
+use memsampler_facts::runtime::RuntimeFact;
+use memsampler_facts::{Change, MILLISECOND, SECOND};
+use memsampler_model::{Model, Origin, Settings, TimeQueue};
+use memsampler_process::Process;
+use memsampler_recording::Chunk;
+use memsampler_recording::schema::{self, End, Event, Header, Label, Metric, Quality, Timeline};
+
+use crate::collector::{Batch, Unwound};
+use crate::origins::{self, Origins};
+use crate::{Options, Sink, TracedCall};
+
+const PROCESS_ID: u32 = 1;
+/// A survey is applied this long after its end, when every call whose effect it saw has returned.
+const SURVEY_LAG: u64 = 20 * MILLISECOND;
+const MAX_WARNINGS: usize = 32;
+const MAX_TIMELINE_ENTRIES: usize = 1 << 14;
+
+/// The numbers for a progress line.
+#[derive(Debug, Clone, Copy)]
+pub struct Progress {
+    /// Resident bytes now.
+    pub resident: i64,
+    /// Bytes from malloc that were seen and not freed.
+    pub malloc_live: i64,
+    /// Stacks taken.
+    pub samples: u64,
+    /// Events and stacks lost.
+    pub lost: u64,
+    /// Whether the malloc probes run in bursts.
+    pub bursting: bool,
+}
+
+enum Fact {
+    Change(Change, Option<Unwound>),
+    Reading(Box<Reading>),
+    Runtime(RuntimeFact),
+    Coverage(Coverage),
+}
+
+pub(crate) struct Pipeline {
+    follow: FollowOptions,
+    header: Header,
+    description: schema::Process,
+    written_description: schema::Process,
+    start: u64,
+    interval_end: u64,
+    queue: TimeQueue<Fact>,
+    origins: Origins,
+    model: Model,
+    timeline: Timeline,
+    quality: Quality,
+    written_quality: Quality,
+    bursting: bool,
+    pub(crate) losses: Losses,
+}
+
+fn new_model(start: u64) -> Model {
+    let HugePages { size: huge_page, by_default: huge_by_default } = HugePages::read();
+    Model::new(Settings { start, page: memsampler_process::page_size(), huge_page, huge_by_default })
+}
+
+fn header(options: &Options) -> Header {
+    let system = rustix::system::uname();
+    let malloc_mode = match options.follow.malloc {
+        MallocMode::Off => "off",
+        MallocMode::Probe => "probe",
+        MallocMode::Auto(_) => "auto",
+    };
+    Header {
+        writer: concat!("memsampler ", env!("CARGO_PKG_VERSION")).to_owned(),
+        wall_clock: 0,
+        labels: options.labels.clone(),
+        host: system.nodename().to_string_lossy().into_owned(),
+        kernel: system.release().to_string_lossy().into_owned(),
+        malloc_mode: malloc_mode.to_owned(),
+        sample_interval: options.follow.sample_interval,
+        min_size: options.follow.min_size,
+        cpu_period: if options.follow.cpu { Capture::CPU_PERIOD } else { 0 },
+    }
+}
+
+impl Pipeline {
+    pub(crate) fn new(process: &Process, options: &Options) -> Self {
+        let description = schema::Process {
+            id: PROCESS_ID,
+            pid: process.pid(),
+            comm: process.comm().unwrap_or_default(),
+            age: process.age().unwrap_or_default().as_nanos() as u64,
+            ..schema::Process::default()
+        };
+        Self {
+            follow: options.follow,
+            header: header(options),
+            description,
+            written_description: schema::Process::default(),
+            start: 0,
+            interval_end: 0,
+            queue: TimeQueue::default(),
+            origins: Origins::default(),
+            model: new_model(0),
+            timeline: Timeline::default(),
+            quality: Quality::default(),
+            written_quality: Quality::default(),
+            bursting: false,
+            losses: Losses::default(),
+        }
+    }
+
+    /// Starts the recording's clock.
+    pub(crate) fn begin(&mut self, start: u64) {
+        (self.start, self.interval_end, self.model) = (start, start + SECOND, new_model(start));
+        self.header.wall_clock = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+    }
+
+    /// Writes the header, and what was there before.
+    pub(crate) fn start_from(&mut self, first: Option<Reading>, sink: &mut impl Sink) {
+        sink.chunk(Chunk::Header(self.header.clone()));
+        if let Some(first) = first {
+            self.model.start_from(&first.survey, |area, why| self.origins.of_area(area, why));
+        }
+        self.write_interval(self.start, sink);
+    }
+
+    pub(crate) fn add_batch(&mut self, batch: Batch) {
+        self.origins.code.add_images(batch.images);
+        for (time, change, caller) in batch.changes {
+            self.queue.push(time, Fact::Change(change, caller));
+        }
+    }
+
+    pub(crate) fn add_reading(&mut self, reading: Box<Reading>) {
+        self.queue.push(reading.finished + SURVEY_LAG, Fact::Reading(reading));
+    }
+
+    pub(crate) fn add_notice(&mut self, notice: Notice, sink: &mut impl Sink) {
+        match notice {
+            Notice::Coverage(time, coverage) => self.queue.push(time, Fact::Coverage(coverage)),
+            Notice::Warning(message) => self.warn(message, sink),
+            Notice::Overrun => {
+                self.bursting = true;
+                sink.warning("malloc is too busy for the overhead budget, so its probes now run in short bursts");
+            }
+        }
+    }
+
+    pub(crate) fn add_runtime_facts(&mut self, facts: Vec<RuntimeFact>, sink: &mut impl Sink) {
+        for fact in facts {
+            match fact {
+                RuntimeFact::CodeLoaded(ref code) if code.time > self.start && self.start > 0 => {
+                    self.queue.push(code.time, Fact::Runtime(fact));
+                }
+                RuntimeFact::CodeUnloaded { time, .. } if self.start > 0 => self.queue.push(time, Fact::Runtime(fact)),
+                _ => self.apply_runtime_fact(fact, sink),
+            }
+        }
+    }
+
+    fn warn(&mut self, message: String, sink: &mut impl Sink) {
+        if self.quality.warnings.len() < MAX_WARNINGS && !self.quality.warnings.contains(&message) {
+            sink.warning(&message);
+            self.quality.warnings.push(message);
+        }
+    }
+
+    /// Applies every fact up to `time`.
+    pub(crate) fn advance(&mut self, time: u64, sink: &mut impl Sink) {
+        while let Some((at, fact)) = self.queue.pop_until(time) {
+            if self.description.exited.is_none() {
+                self.close_intervals(at, sink);
+            }
+            self.apply(at, fact, sink);
+        }
+        if self.description.exited.is_none() {
+            self.close_intervals(time, sink);
+        }
+    }
+
+    fn close_intervals(&mut self, time: u64, sink: &mut impl Sink) {
+        if time >= self.interval_end {
+            self.write_interval(self.interval_end, sink);
+            self.interval_end += ((time - self.interval_end) / SECOND + 1) * SECOND;
+        }
+    }
+
+    fn apply(&mut self, time: u64, fact: Fact, sink: &mut impl Sink) {
+        match fact {
+            Fact::Runtime(fact) => self.apply_runtime_fact(fact, sink),
+            Fact::Reading(reading) => {
+                self.model.reconcile(&reading.survey, |area, why| self.origins.of_area(area, why))
+            }
+            Fact::Coverage(Coverage::Full) => self.mark(time, Event::MALLOC_WATCHED),
+            Fact::Coverage(Coverage::FreesOnly) => self.mark(time, Event::MALLOC_DRAINING),
+            Fact::Coverage(Coverage::None) => self.mark(time, Event::MALLOC_UNWATCHED),
+            Fact::Change(Change::Exited, _) => self.description.exited = Some(self.relative(time)),
+            Fact::Change(change, caller) => {
+                if change == Change::Executed {
+                    self.origins.code.unload_all();
+                    self.mark(time, Event::EXEC);
+                }
+                let origin = caller.map(|caller| self.origin(time, &change, &caller, sink));
+                if self.follow.lifetimes {
+                    self.model.apply(time, &change, origin.unwrap_or_default());
+                }
+            }
+        }
+    }
+
+    fn origin(&mut self, time: u64, change: &Change, caller: &Unwound, sink: &mut impl Sink) -> Origin {
+        let origin = self.origins.of_caller(caller, change, time, self.follow.min_size);
+        if let Some(stack) = &caller.stack {
+            self.quality.samples += 1;
+            self.quality.truncated_stacks += u64::from(!stack.whole);
+        }
+        let Unwound { tid, function, bytes, .. } = *caller;
+        if !self.follow.lifetimes && bytes >= self.follow.min_size {
+            self.write_definitions(sink);
+            let (time, thread_name) = (self.relative(time), origins::thread_name(&caller.thread_name));
+            sink.call(TracedCall { time, tid, thread_name, function, bytes, stack: origin.stack });
+        }
+        origin
+    }
+
+    fn apply_runtime_fact(&mut self, fact: RuntimeFact, sink: &mut impl Sink) {
+        let has_room = self.timeline.collections.len() + self.timeline.finalizer_runs.len() < MAX_TIMELINE_ENTRIES;
+        match fact {
+            RuntimeFact::Identified(name) => self.description.runtime = name,
+            RuntimeFact::CodeLoaded(code) => self.origins.code.load(&mut self.origins.symbolizer.catalog, code),
+            RuntimeFact::CodeUnloaded { start, .. } => self.origins.code.unload(start),
+            RuntimeFact::NamesComplete(complete) => self.origins.code.set_names_complete(complete),
+            RuntimeFact::Collected(mut collection) if has_room => {
+                (collection.start, collection.end) = (self.relative(collection.start), self.relative(collection.end));
+                self.timeline.collections.push(collection);
+            }
+            RuntimeFact::Finalizers(mut run) if has_room => {
+                run.time = self.relative(run.time);
+                self.timeline.finalizer_runs.push(run);
+            }
+            RuntimeFact::Collected(_) | RuntimeFact::Finalizers(_) => self.quality.lost_runtime_events += 1,
+            RuntimeFact::Setting(key, value) => {
+                self.description.settings.retain(|setting| setting.key != key);
+                self.description.settings.push(Label::new(key, value));
+            }
+            RuntimeFact::Lost(events) => self.quality.lost_runtime_events += events,
+            RuntimeFact::Warning(message) => self.warn(message, sink),
+        }
+    }
+
+    /// Zero for whatever came before the recording began.
+    fn relative(&self, time: u64) -> u64 {
+        if self.start == 0 { 0 } else { time.saturating_sub(self.start) }
+    }
+
+    fn mark(&mut self, time: u64, name: &str) {
+        self.timeline.events.push(Event { time: self.relative(time), name: name.to_owned(), ..Event::default() });
+    }
+
+    fn write_definitions(&mut self, sink: &mut impl Sink) {
+        if let Some(definitions) = self.origins.symbolizer.catalog.take_definitions() {
+            sink.chunk(Chunk::Definitions(definitions));
+        }
+    }
+
+    fn write_interval(&mut self, end: u64, sink: &mut impl Sink) {
+        if self.description != self.written_description {
+            self.written_description = self.description.clone();
+            sink.chunk(Chunk::Process(self.description.clone()));
+        }
+        self.write_definitions(sink);
+        sink.chunk(Chunk::Interval(schema::Interval { process: PROCESS_ID, ..self.model.take_interval(end) }));
+        if self.timeline != Timeline::default() {
+            sink.chunk(Chunk::Timeline(Timeline { process: PROCESS_ID, ..std::mem::take(&mut self.timeline) }));
+        }
+        let Losses { events: lost_events, stacks: lost_stacks, untracked_blocks, forks, probe_cost } = self.losses;
+        let overflowed =
+            self.model.overflowed() + self.origins.symbolizer.catalog.overflowed() + self.origins.code.overflowed();
+        let counted = self.quality.clone();
+        let quality = Quality {
+            process: PROCESS_ID,
+            lost_events,
+            lost_stacks,
+            untracked_blocks,
+            forks,
+            probe_cost,
+            overflowed,
+            ..counted
+        };
+        if quality != self.written_quality {
+            self.written_quality = quality.clone();
+            sink.chunk(Chunk::Quality(quality));
+        }
+    }
+
+    pub(crate) fn progress(&self) -> Progress {
+        Progress {
+            resident: self.model.total(Metric::Resident),
+            malloc_live: self.model.total(Metric::MallocLive),
+            samples: self.quality.samples,
+            lost: self.losses.events + self.losses.stacks,
+            bursting: self.bursting,
+        }
+    }
+
+    /// Ends the recording at `end`, or at the process's exit. `last` is a census that finished just before `end`.
+    pub(crate) fn finish(&mut self, end: u64, last: Option<Reading>, sink: &mut impl Sink) {
+        if let Some(last) = last {
+            self.queue.push(end, Fact::Reading(Box::new(last)));
+        }
+        self.advance(end, sink);
+        let end = self.description.exited.map_or(end, |exited| self.start + exited);
+        self.quality.unchecked_resident = self.model.settle();
+        self.write_interval(end, sink);
+        sink.chunk(Chunk::End(End { time: self.relative(end) }));
+    }
+}

@@ -1,0 +1,58 @@
+//! The thread that takes a census now and then.
+
+use std::sync::mpsc::{self, RecvTimeoutError, Sender, SyncSender};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use memsampler_census::{Census, Reading};
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::inbox::Message;
+
+const MIN_PAUSE: Duration = Duration::from_millis(100);
+/// A short recording needs several readings to show a trend, so it gets them sooner.
+const EAGER_FOR: Duration = Duration::from_secs(20);
+
+pub(crate) struct Surveyor {
+    stop: Sender<()>,
+    thread: JoinHandle<Option<Reading>>,
+}
+
+/// The pause that keeps the census to a small share of one core, however large the process is.
+fn pause(cost: Duration, elapsed: Duration) -> Duration {
+    (cost * if elapsed < EAGER_FOR { 50 } else { 400 }).max(MIN_PAUSE)
+}
+
+fn cpu_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}
+
+impl Surveyor {
+    pub(crate) fn start(mut census: Census, first: &Reading, output: SyncSender<Message>) -> std::io::Result<Self> {
+        let (stop, stopped) = mpsc::channel();
+        let mut cost = Duration::from_nanos(first.finished - first.survey.started).min(MIN_PAUSE / 5);
+        let thread = std::thread::Builder::new().name("census".into()).spawn(move || {
+            let start = Instant::now();
+            loop {
+                match stopped.recv_timeout(pause(cost, start.elapsed())) {
+                    Ok(()) => return census.take().ok(),
+                    Err(RecvTimeoutError::Disconnected) => return None,
+                    Err(RecvTimeoutError::Timeout) => {}
+                }
+                let before = cpu_time();
+                let reading = census.take();
+                cost = cpu_time() - before;
+                if let Ok(reading) = reading {
+                    output.send(Message::Reading(Box::new(reading))).ok()?;
+                }
+            }
+        })?;
+        Ok(Self { stop, thread })
+    }
+
+    /// Takes a last census, unless the process has gone.
+    pub(crate) fn finish(self) -> Option<Reading> {
+        self.stop.send(()).ok()?;
+        self.thread.join().ok()?
+    }
+}

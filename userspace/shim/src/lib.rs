@@ -1,0 +1,1 @@
+//! The sampler that runs inside a target, and how it gets there.

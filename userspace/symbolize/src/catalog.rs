@@ -1,0 +1,103 @@
+//! Gives out the numbers of a recording, and collects the definitions that are not written yet.
+
+use memsampler_facts::FrameKind;
+use memsampler_recording::schema::{Definitions, Frame, Label, LabelSet, Module, Renamed};
+use rustc_hash::FxHashMap;
+
+/// About 40 MB. A busy ASP.NET service has a few hundred thousand.
+const MAX_STACKS: usize = 1 << 21;
+/// A target chooses its own thread and file names, and may make up new ones for ever.
+const MAX_NAMES: usize = 1 << 16;
+const OVERFLOW: &str = "[too many stacks]";
+
+/// Numbers for modules, frames, stacks and label sets.
+#[derive(Default)]
+pub struct Catalog {
+    new: Definitions,
+    modules: u32,
+    frames: u32,
+    stacks: FxHashMap<(u32, u32), u32>,
+    named_frames: FxHashMap<FrameKind, FxHashMap<String, u32>>,
+    label_sets: FxHashMap<Vec<Label>, u32>,
+    overflowed: u64,
+}
+
+impl Catalog {
+    pub(crate) fn module(&mut self, module: Module) -> u32 {
+        self.new.modules.push(module);
+        self.modules += 1;
+        self.modules
+    }
+
+    pub(crate) fn frame(&mut self, frame: Frame) -> u32 {
+        self.new.frames.push(frame);
+        self.frames += 1;
+        self.frames
+    }
+
+    pub(crate) fn rename(&mut self, id: u32, frame: Frame) {
+        self.new.renamed.push(Renamed { id, frame: Some(frame) });
+    }
+
+    pub(crate) fn named_frame(&mut self, kind: FrameKind, name: &str) -> u32 {
+        let known = self.named_frames.entry(kind).or_default();
+        if let Some(&id) = known.get(name) {
+            return id;
+        }
+        if known.len() >= MAX_NAMES && name != OVERFLOW {
+            self.overflowed += 1;
+            return self.named_frame(FrameKind::Note, OVERFLOW);
+        }
+        let id = self.frame(Frame { kind: kind.into(), name: name.to_owned(), ..Frame::default() });
+        self.named_frames.entry(kind).or_default().insert(name.to_owned(), id);
+        id
+    }
+
+    pub(crate) fn call(&mut self, caller: u32, frame: u32) -> u32 {
+        let next = self.stacks.len() as u32 + 1;
+        *self.stacks.entry((caller, frame)).or_insert_with(|| {
+            self.new.stack_callers.push(caller);
+            self.new.stack_frames.push(frame);
+            next
+        })
+    }
+
+    /// The stack `caller` with one more frame, which has only a name.
+    pub fn push(&mut self, caller: u32, kind: FrameKind, name: &str) -> u32 {
+        let frame = self.named_frame(kind, name);
+        self.call(caller, frame)
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.stacks.len() >= MAX_STACKS
+    }
+
+    /// The stack for all that comes once the table is full.
+    pub(crate) fn overflow(&mut self) -> u32 {
+        self.overflowed += 1;
+        self.push(0, FrameKind::Note, OVERFLOW)
+    }
+
+    /// The number of a set of sample labels.
+    pub fn label_set(&mut self, labels: Vec<Label>) -> u32 {
+        if self.label_sets.len() >= MAX_NAMES && !self.label_sets.contains_key(&labels) {
+            self.overflowed += 1;
+            return 0;
+        }
+        let next = self.label_sets.len() as u32 + 1;
+        *self.label_sets.entry(labels).or_insert_with_key(|labels| {
+            self.new.label_sets.push(LabelSet { labels: labels.clone() });
+            next
+        })
+    }
+
+    /// What was defined since the last call. It must be written before anything that refers to it.
+    pub fn take_definitions(&mut self) -> Option<Definitions> {
+        Some(std::mem::take(&mut self.new)).filter(|new| *new != Definitions::default())
+    }
+
+    /// How many stacks and names did not fit.
+    pub fn overflowed(&self) -> u64 {
+        self.overflowed
+    }
+}
