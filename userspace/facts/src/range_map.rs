@@ -45,7 +45,7 @@ impl<V: Clone + PartialEq> RangeMap<V> {
     pub fn gaps(&self, span: &Span) -> Vec<Span> {
         let mut gaps = Vec::new();
         let mut next = span.start;
-        for piece in self.within(span).map(|(piece, _)| piece).chain([span.end..span.end]) {
+        for piece in self.within(span).map(|(piece, _)| piece).chain(std::iter::once(span.end..span.end)) {
             if next < piece.start {
                 gaps.push(next..piece.start);
             }

@@ -205,7 +205,7 @@ impl Process {
 }
 
 /// A path to whatever `fd` has open, for interfaces that take no descriptor.
-pub fn fd_path(fd: impl AsFd) -> PathBuf {
+pub fn fd_path(fd: &impl AsFd) -> PathBuf {
     format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd()).into()
 }
 
@@ -223,7 +223,7 @@ fn reopen_regular(path: impl AsFd) -> io::Result<File> {
     if FileType::from_raw_mode(rustix::fs::fstat(&path)?.st_mode) != FileType::RegularFile {
         return Err(io::Error::new(io::ErrorKind::InvalidInput, "not a regular file"));
     }
-    File::open(fd_path(path))
+    File::open(fd_path(&path))
 }
 
 #[cfg(test)]
