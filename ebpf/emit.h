@@ -104,10 +104,10 @@ static long follow_link(u32 index, struct chain_walk *walk) {
 }
 
 // Native code may have put the frame pointer register to other use, so the chain cannot be followed from it here.
-// Instead every copied word that points beyond the copy starts a chain, and user space picks the true one.
+// Instead it and every copied word that points beyond the copy starts a chain, and user space picks the true one.
 static long follow_chain(u32 index, struct chain_walk *walk) {
-    u64 word = NEAR_PAGES * STACK_PAGE / 8 - 1 - (u64)index;
-    u64 start = word < NEAR_PAGES * STACK_PAGE / 8 ? walk->sample->words[word] : walk->sample->stack.bp;
+    const u64 WORDS = NEAR_PAGES * STACK_PAGE / 8;
+    u64 start = index ? walk->sample->words[(WORDS - index) & (WORDS - 1)] : walk->sample->stack.bp;
     if (start < walk->near_end || start >= walk->sample->stack.far_start || start & 7)
         return 0;
     u32 links_before = walk->sample->stack.link_count;

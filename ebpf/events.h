@@ -33,7 +33,7 @@ enum signature {
     SIGNATURE_FREE,
 };
 
-// Every record begins with this, and a free, an exec or an exit is no more than this.
+// Every record begins with this, and a free or an exit is no more than this.
 struct header {
     u32 kind;
     u32 pid;

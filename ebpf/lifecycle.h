@@ -1,12 +1,6 @@
 // Fork, exec and exit.
 #pragma once
 
-static __always_inline void emit_milestone(struct followed *process, u32 kind) {
-    struct header milestone = {kind, process->pid, bpf_ktime_get_ns()};
-    if (bpf_ringbuf_output(&ring, &milestone, sizeof(milestone), BPF_RB_FORCE_WAKEUP))
-        count(&process->meter->lost_events, 1);
-}
-
 SEC("tp_btf/sched_process_fork")
 int BPF_PROG(forked, struct task_struct *parent, struct task_struct *child) {
     struct followed process;
@@ -24,7 +18,9 @@ int BPF_PROG(executed, struct task_struct *task, int old_tid) {
     u32 tids[] = {old_tid, task->pid};
     bpf_map_delete_elem(&threads, &tids[0]);
     bpf_map_delete_elem(&threads, &tids[1]);
-    emit_milestone(&process, EVENT_EXEC);
+    struct call exec = {};
+    describe_call(&exec, EVENT_EXEC, process.pid);
+    emit(process.meter, &exec, sizeof(exec));
 
     // The kernel has mapped the program and its loader without any system call.
     struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(bpf_get_current_task_btf());
@@ -44,8 +40,8 @@ int BPF_PROG(exited, struct task_struct *task) {
     if (task->signal->live.counter || !find_followed(&process))
         return 0;
     // Removed here, before the pid can be given to another process.
-    u32 pid = process.pid;
-    if (!bpf_map_delete_elem(&targets, &pid))
-        emit_milestone(&process, EVENT_EXIT);
+    struct header exit = {EVENT_EXIT, process.pid, bpf_ktime_get_ns()};
+    if (!bpf_map_delete_elem(&targets, &exit.pid))
+        emit(process.meter, &exit, sizeof(exit));
     return 0;
 }

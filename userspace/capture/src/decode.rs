@@ -61,7 +61,7 @@ impl Decoder {
         let mut emit = |time, change, caller| handle(Event { pid, time, kind: EventKind::Change(change, caller) });
         match kind {
             kind::FREE => emit(time, Change::Freed(address), None),
-            kind::EXEC => emit(time, Change::Executed, None),
+            kind::EXEC => emit(time, Change::Executed, Some(caller(record)?.1)),
             kind::EXIT => emit(time, Change::Exited, None),
             kind::CODE_FILE => {
                 let mapping = self.code_file(wire::split(record)?.0);

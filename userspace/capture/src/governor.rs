@@ -1,6 +1,5 @@
 //! The thread that attaches and detaches a process's allocator probes. It never waits for the rest of memsampler.
 
-use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
@@ -9,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use libbpf_rs::Link;
-use memsampler_allocators::{ALLOCATORS, Signature};
+use memsampler_allocators::Signature;
 use memsampler_facts::{MILLISECOND, SECOND};
 use memsampler_process::{fd_path, now};
 
@@ -17,9 +16,9 @@ use crate::budget::Budget;
 pub use crate::budget::Coverage;
 use crate::calibrate::TrapCosts;
 use crate::follow::{MallocMode, Slot};
-use crate::sites::{self, Site};
+use crate::sites::{self, Located, Site};
 use crate::wire::Target;
-use crate::{probes, programs, seccomp};
+use crate::{probes, seccomp};
 
 /// Copying a stack and unwinding it, in nanoseconds.
 const SAMPLE_COST: u32 = 8000;
@@ -93,6 +92,7 @@ impl Drop for Governor {
 }
 
 fn govern(mut probes: Probes, share: Option<f64>, inbox: &Receiver<Order>) {
+    memsampler_process::raise_priority();
     let mut budget = share.map(|share| Budget::new(share, now()));
     let mut load = Load::default();
     let (mut paused, mut overran, mut cost) = (false, false, 0);
@@ -149,11 +149,6 @@ impl Load {
     }
 }
 
-struct Located {
-    file: File,
-    sites: Vec<Site>,
-}
-
 struct Probes {
     slot: Arc<Slot>,
     target: Target,
@@ -190,17 +185,8 @@ impl Probes {
             // The process is exiting, and its last frees are still wanted.
             return Ok(());
         }
-        if let Some(name) = memsampler_allocators::unsupported_replacement(&mappings) {
-            bail!("the process uses {name}, and only glibc's malloc can be probed");
-        }
-        let may_move = !programs::is_disabled("moved-probes");
-        let found = ALLOCATORS.iter().find_map(|allocator| {
-            let file = allocator.locate(process, &mappings)?;
-            let sites = sites::find(&file, allocator.entry_points(), may_move);
-            sites.iter().any(|site| site.signature == Signature::Free).then_some(Located { file, sites })
-        });
+        let found = sites::locate(process, &mappings)?;
         let identity = |located: &Located| located.file.metadata().ok().map(|file| (file.dev(), file.ino()));
-        let found = found.context("glibc's malloc was not found in the process")?;
         if self.allocator.as_ref().and_then(identity) != identity(&found) {
             self.cover(Coverage::None)?;
             self.allocator = Some(found);
@@ -235,9 +221,7 @@ impl Probes {
     }
 
     fn attach(&mut self) -> Result<()> {
-        if !seccomp::return_probes_are_safe(&self.slot.process) {
-            bail!("on this kernel a return probe would kill a process under a seccomp filter, as this one is");
-        }
+        seccomp::check(&self.slot.process)?;
         let costs = self.slot.capture.trap_costs()?;
         // A probe that is still closing would run the program a second time.
         self.finish_closing();

@@ -43,3 +43,9 @@ pub fn check_target(process: &Process) -> Result<()> {
         Err(_) => bail!("process {pid} has no memory: it is a kernel thread or has exited; give another pid"),
     }
 }
+
+/// Fails unless the process's allocator can be probed, and says how many functions it has.
+pub fn check_allocator(process: &Process) -> Result<usize> {
+    crate::seccomp::check(process)?;
+    Ok(crate::sites::locate(process, &process.maps()?)?.sites.len())
+}

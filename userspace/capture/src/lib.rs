@@ -20,6 +20,5 @@ pub use calibrate::TrapCosts;
 pub use decode::{Caller, Event, EventKind};
 pub use follow::{FollowOptions, Followed, Losses, MallocMode};
 pub use governor::{Coverage, Notice};
-pub use host::{check_btf, check_privileges, check_target};
+pub use host::{check_allocator, check_btf, check_privileges, check_target};
 pub use programs::{Capture, Reader, Room};
-pub use seccomp::return_probes_are_safe;

@@ -67,7 +67,7 @@ impl Capture {
         // The skeleton borrows this one pointer's worth of storage for as long as it lives.
         let storage = Box::leak(Box::new(MaybeUninit::uninit()));
         let mut open = skeleton::MemsamplerSkelBuilder::default().open(storage)?;
-        let (ring_bytes, blocks) = if room == Room::Large { (128 << 20, 4 << 20) } else { (16 << 20, 256 << 10) };
+        let (ring_bytes, blocks) = if room == Room::Large { (64 << 20, 4 << 20) } else { (16 << 20, 256 << 10) };
         open.maps.ring.set_max_entries(ring_bytes)?;
         open.maps.blocks.set_max_entries(blocks)?;
         open.progs.allocator_session.set_autoload(has_session_program);

@@ -6,14 +6,19 @@
 
 use std::sync::LazyLock;
 
+use anyhow::{Result, ensure};
 use memsampler_process::Process;
 
 const SYS_URETPROBE: libc::c_long = 335;
 
-/// Whether return probes are harmless to `process`.
-pub fn return_probes_are_safe(process: &Process) -> bool {
+/// Fails unless return probes are harmless to `process`.
+pub(crate) fn check(process: &Process) -> Result<()> {
     static FILTERED: LazyLock<bool> = LazyLock::new(|| exists_and_is_filtered(SYS_URETPROBE));
-    !(process.status().is_ok_and(|status| status.seccomp) && *FILTERED)
+    ensure!(
+        !(process.status().is_ok_and(|status| status.seccomp) && *FILTERED),
+        "on this kernel a return probe would kill a process under a seccomp filter, as this one is"
+    );
+    Ok(())
 }
 
 /// Makes the call in a child, before and after installing a filter against it. When in doubt, the answer is yes.

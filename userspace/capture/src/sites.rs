@@ -6,8 +6,10 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
+use anyhow::{Context, Result, bail};
 use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
 use memsampler_allocators::{ALLOCATORS, EntryPoint, Signature};
+use memsampler_process::{Mapping, Process};
 use object::{Object, ObjectSegment, ObjectSymbol, SymbolKind};
 
 /// Far larger than any allocator function.
@@ -31,8 +33,26 @@ pub(crate) fn function_name(function: u32) -> &'static str {
     all_entry_points().nth(function as usize).map_or("malloc", |entry| entry.name)
 }
 
+/// A process's allocator.
+pub(crate) struct Located {
+    pub(crate) file: File,
+    pub(crate) sites: Vec<Site>,
+}
+
+pub(crate) fn locate(process: &Process, mappings: &[Mapping]) -> Result<Located> {
+    if let Some(name) = memsampler_allocators::unsupported_replacement(mappings) {
+        bail!("the process uses {name}, and only glibc's malloc can be probed");
+    }
+    let found = ALLOCATORS.iter().find_map(|allocator| {
+        let file = allocator.locate(process, mappings)?;
+        let sites = find(&file, allocator.entry_points(), !crate::programs::is_disabled("moved-probes"));
+        sites.iter().any(|site| site.signature == Signature::Free).then_some(Located { file, sites })
+    });
+    found.context("glibc's malloc was not found in the process")
+}
+
 /// A site for each of `entry_points` that `file` defines.
-pub(crate) fn find(file: &File, entry_points: &[EntryPoint], may_move: bool) -> Vec<Site> {
+fn find(file: &File, entry_points: &[EntryPoint], may_move: bool) -> Vec<Site> {
     let cache = object::ReadCache::new(file);
     let Ok(elf) = object::File::parse(&cache) else { return Vec::new() };
     let mut sites: Vec<Site> = Vec::new();

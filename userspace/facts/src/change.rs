@@ -92,7 +92,7 @@ pub struct Survey {
 }
 
 /// One mapping in a [`Survey`].
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Area {
     /// Where.
     pub span: Span,

@@ -125,6 +125,6 @@ impl Mappings {
 /// All the address space that `spans`, which are in order, leave out.
 pub(crate) fn holes<'a>(spans: impl Iterator<Item = &'a Span>) -> impl Iterator<Item = Span> {
     let mut next = 0;
-    let bounds = spans.cloned().chain([u64::MAX..u64::MAX]);
+    let bounds = spans.cloned().chain(std::iter::once(u64::MAX..u64::MAX));
     bounds.map(move |span| std::mem::replace(&mut next, span.end)..span.start).filter(|hole| !hole.is_empty())
 }

@@ -21,3 +21,8 @@ pub fn now() -> u64 {
 pub fn page_size() -> u64 {
     rustix::param::page_size() as u64
 }
+
+/// Lets the calling thread run ahead of a target that keeps every processor busy. Without the right to, it stays as it is.
+pub fn raise_priority() {
+    let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), -10);
+}

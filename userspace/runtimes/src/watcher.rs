@@ -44,6 +44,14 @@ impl Watcher {
         lock(&self.0).is_ready.load(Ordering::Acquire)
     }
 
+    /// Waits for [`Self::is_ready`], but no longer than `timeout`.
+    pub fn wait_until_ready(&self, timeout: Duration) {
+        let start = std::time::Instant::now();
+        while !self.is_ready() && start.elapsed() < timeout {
+            std::thread::sleep(Duration::from_millis(2));
+        }
+    }
+
     /// Takes the facts that arrived since the last call.
     pub fn drain(&self) -> Vec<RuntimeFact> {
         lock(&self.0).target.queue.drain()

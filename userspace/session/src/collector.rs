@@ -79,6 +79,7 @@ fn collect(reader: &Reader<'_>, state: &RefCell<State>, output: &SyncSender<Mess
     }
 
     let _farewell = Farewell(output);
+    memsampler_process::raise_priority();
     loop {
         let (is_last, before) = (stop.load(Ordering::Acquire), now());
         let is_empty = reader.read();

@@ -50,6 +50,7 @@ pub(crate) struct Pipeline {
     written_description: schema::Process,
     start: u64,
     interval_end: u64,
+    last_exec: u64,
     queue: TimeQueue<Fact>,
     origins: Origins,
     model: Model,
@@ -101,6 +102,7 @@ impl Pipeline {
             written_description: schema::Process::default(),
             start: 0,
             interval_end: 0,
+            last_exec: 0,
             queue: TimeQueue::default(),
             origins: Origins::default(),
             model: new_model(0),
@@ -130,6 +132,11 @@ impl Pipeline {
     pub(crate) fn add_batch(&mut self, batch: Batch) {
         self.origins.code.add_images(batch.images);
         for (time, change, caller) in batch.changes {
+            if change == Change::Executed {
+                self.last_exec = time;
+                self.description.comm =
+                    caller.as_ref().map(|caller| origins::thread_name(&caller.thread_name)).unwrap_or_default();
+            }
             self.queue.push(time, Fact::Change(change, caller));
         }
     }
@@ -151,11 +158,14 @@ impl Pipeline {
 
     pub(crate) fn add_runtime_facts(&mut self, facts: Vec<RuntimeFact>, sink: &mut impl Sink) {
         for fact in facts {
-            match fact {
-                RuntimeFact::CodeLoaded(ref code) if code.time > self.start && self.start > 0 => {
-                    self.queue.push(code.time, Fact::Runtime(fact));
-                }
-                RuntimeFact::CodeUnloaded { time, .. } if self.start > 0 => self.queue.push(time, Fact::Runtime(fact)),
+            let time = match &fact {
+                RuntimeFact::CodeLoaded(code) => code.time,
+                RuntimeFact::CodeUnloaded { time, .. } => *time,
+                _ => 0,
+            };
+            // What a new program's runtime says must not be wiped out by the exec that is still in the queue.
+            match time.max(self.last_exec) {
+                time if self.start > 0 && time > self.start => self.queue.push(time, Fact::Runtime(fact)),
                 _ => self.apply_runtime_fact(fact, sink),
             }
         }
@@ -201,8 +211,10 @@ impl Pipeline {
             Fact::Change(change, caller) => {
                 if change == Change::Executed {
                     self.origins.code.unload_all();
+                    (self.description.runtime, self.description.settings) = Default::default();
                     self.mark(time, Event::EXEC);
                 }
+                let caller = caller.filter(|_| change != Change::Executed);
                 let origin = caller.map(|caller| self.origin(time, &change, &caller, sink));
                 if self.follow.lifetimes {
                     self.model.apply(time, &change, origin.unwrap_or_default());

@@ -20,6 +20,8 @@ pub use catalog::Catalog;
 use methods::Methods;
 use native::NativeNames;
 
+const UNREPORTED_STUB: &str = "[runtime stub]";
+
 /// What all processes of a recording share.
 #[derive(Default)]
 pub struct Symbolizer {
@@ -114,6 +116,13 @@ impl ProcessCode {
         (Frame { kind: kind.into(), name, ..place }, found.is_some_and(|(_, is_certain)| is_certain))
     }
 
+    /// A runtime that has reported all its methods still has code that it never reports: the jumps between methods,
+    /// which are always leaves, and precompiled stubs that call native code.
+    fn is_stub(&self, raw: RawFrame, callee: Option<RawFrame>, has_likely_name: bool) -> bool {
+        let is_native = |frame| self.image(frame).is_some_and(|image| image.format != Format::Precompiled);
+        self.methods.complete && callee.map_or(!has_likely_name, |callee| raw.image.is_some() && is_native(callee))
+    }
+
     /// Adds a method, and names the frames that were waiting for it.
     pub fn load(&mut self, catalog: &mut Catalog, code: Code) {
         let loaded = code.time;
@@ -124,9 +133,9 @@ impl ProcessCode {
         let waiting = self.managed_frames.range(span).map(|(_, frame)| frame).filter(|frame| !frame.is_certain);
         for (id, raw) in waiting.map(|frame| (frame.id, frame.raw)).collect::<Vec<_>>() {
             let (frame, is_certain) = self.describe_managed(catalog, raw);
-            if !frame.name.is_empty() {
+            if is_certain {
                 catalog.rename(id, frame);
-                self.managed_frames.entry(raw.address).and_modify(|known| known.is_certain = is_certain);
+                self.managed_frames.entry(raw.address).and_modify(|known| known.is_certain = true);
             }
         }
     }
@@ -135,7 +144,7 @@ impl ProcessCode {
 impl Symbolizer {
     /// The stack that `raw` makes on top of `caller`.
     pub fn user_stack(&mut self, code: &mut ProcessCode, mut caller: u32, raw: &RawStack, time: u64) -> u32 {
-        for &frame in raw.frames.iter().rev() {
+        for (depth, &frame) in raw.frames.iter().enumerate().rev() {
             if self.catalog.is_full() {
                 return self.catalog.overflow();
             }
@@ -144,15 +153,22 @@ impl Symbolizer {
             } else if let Some(known) = code.managed_frames.get(&frame.address).filter(|known| known.raw == frame) {
                 caller = self.catalog.call(caller, known.id);
             } else {
-                caller = self.define(code, frame, time).iter().fold(caller, |stack, &id| self.catalog.call(stack, id));
+                let callee = depth.checked_sub(1).map(|below| raw.frames[below]);
+                caller = self
+                    .define(code, frame, callee, time)
+                    .iter()
+                    .fold(caller, |stack, &id| self.catalog.call(stack, id));
             }
         }
         caller
     }
 
-    fn define(&mut self, code: &mut ProcessCode, raw: RawFrame, time: u64) -> Box<[u32]> {
+    fn define(&mut self, code: &mut ProcessCode, raw: RawFrame, callee: Option<RawFrame>, time: u64) -> Box<[u32]> {
         let Some(image) = code.image(raw).filter(|image| image.format != Format::Precompiled) else {
-            let (frame, is_certain) = code.describe_managed(&mut self.catalog, raw);
+            let (mut frame, is_certain) = code.describe_managed(&mut self.catalog, raw);
+            if !is_certain && code.is_stub(raw, callee, !frame.name.is_empty()) {
+                frame = Frame { kind: FrameKind::Stub.into(), name: UNREPORTED_STUB.to_owned(), ..frame };
+            }
             let id = self.catalog.frame(frame);
             code.managed_frames.insert(raw.address, ManagedFrame { id, raw, first_seen: time, is_certain });
             return [id].into();

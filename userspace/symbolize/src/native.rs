@@ -38,7 +38,9 @@ impl NativeNames {
             self.symbolizer.symbolize_single(&source, Input::VirtOffset(address)).ok()?.into_sym()
         };
         // A symbol of unknown size would lend its name to all the nameless code after it.
-        let found = look_up(true).or_else(|| look_up(false)).filter(|found| found.size.is_some_and(|size| size > 0));
+        let found = look_up(true)
+            .or_else(|| look_up(false))
+            .filter(|found| found.size.is_some_and(|size| size > 0) || found.code_info.is_some());
         let Some(found) = found else { return vec![Symbol::default()] };
         let inlined = found.inlined.iter().map(|inlined| symbol(&inlined.name, inlined.code_info.as_ref()));
         let mut symbols: Vec<Symbol> =

@@ -7,6 +7,7 @@ mod code;
 mod epilogue;
 mod image;
 mod memory;
+mod patchpoint;
 mod walk;
 
 pub use image::{Format, Image};

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use crate::code::CodeMap;
 use crate::epilogue::{self, Rule};
 use crate::image::{Format, Image};
-use crate::{RawFrame, RawStack, memory};
+use crate::{RawFrame, RawStack, memory, patchpoint};
 
 const MAX_FRAMES: usize = 4096;
 const MAX_PLACES: usize = 1 << 18;
@@ -36,6 +36,7 @@ pub struct Unwinder {
 struct Place {
     image: Option<u32>,
     way: Way,
+    is_patchpoint: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -94,6 +95,12 @@ impl Unwinder {
         let mut registers = Registers { ip: stack.ip, sp: stack.sp, bp: stack.bp, after_call: stack.after_call };
         let mut frames = Vec::with_capacity(32);
         while let Some(place) = self.place(registers, time).filter(|_| frames.len() < MAX_FRAMES) {
+            let is_replaced =
+                place.is_patchpoint && frames.last().is_some_and(|callee: &RawFrame| callee.image.is_none());
+            if let Some(caller) = is_replaced.then(|| self.skip_replaced_frame(stack, registers)).flatten() {
+                registers = caller;
+                continue;
+            }
             frames.push(RawFrame { address: registers.address(), image: place.image });
             let step = match place.way {
                 Way::Table => self.step_by_table(stack, registers),
@@ -127,7 +134,21 @@ impl Unwinder {
         if self.places.len() >= MAX_PLACES {
             self.places.clear();
         }
-        Some(*self.places.entry(address).or_insert(Place { image, way }))
+        let mut before = [0; patchpoint::LOOK_BACK];
+        let is_patchpoint = image.is_none()
+            && self.code.read(registers.ip.wrapping_sub(before.len() as u64), &mut before) == before.len()
+            && patchpoint::is_patchpoint(&before);
+        Some(*self.places.entry(address).or_insert(Place { image, way, is_patchpoint }))
+    }
+
+    fn skip_replaced_frame(&mut self, stack: &StackCopy<'_>, from: Registers) -> Option<Registers> {
+        let records = patchpoint::frame_records(stack, from.sp, from.bp);
+        let mut callers = records.filter_map(|bp| follow(Rule::FRAME_POINTER, stack, Registers { bp, ..from }));
+        callers.find(|caller| self.is_code(caller.address()))
+    }
+
+    fn is_code(&mut self, address: u64) -> bool {
+        self.places.contains_key(&address) || self.code.find(address).is_some()
     }
 
     fn load_table(&mut self, number: u32) {
@@ -185,11 +206,8 @@ impl Unwinder {
             rule = self.read_rule(from).unwrap_or(rule);
             self.places.entry(from.address()).and_modify(|place| place.way = Way::Epilogue { rule, read_at: time });
         }
-        let callers = [rule, Rule::FRAME_POINTER].into_iter().filter_map(|rule| follow(rule, stack, from));
-        let is_code = |caller: &Registers| {
-            self.places.contains_key(&caller.address()) || self.code.find(caller.address()).is_some()
-        };
-        callers.into_iter().find(is_code).map_or(Step::Broken, Step::Caller)
+        let mut callers = [rule, Rule::FRAME_POINTER].into_iter().filter_map(|rule| follow(rule, stack, from));
+        callers.find(|caller| self.is_code(caller.address())).map_or(Step::Broken, Step::Caller)
     }
 }
 

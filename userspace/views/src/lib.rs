@@ -1,1 +1,61 @@
-//! Reports on a recording.
+//! Reports on a recording. Nothing here needs root, the target or its binaries.
+
+mod coverage;
+mod culprit;
+mod escape;
+mod folded;
+mod frames;
+mod json;
+mod metrics;
+mod outline;
+mod pprof;
+mod text;
+pub mod units;
+mod view;
+
+use std::io::{self, Write};
+
+pub use escape::printable;
+pub use metrics::{METRICS, metric_name};
+pub use outline::outline;
+pub use text::Style;
+pub use view::{Query, QueryError, View};
+
+/// A kind of output.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    /// For people.
+    Text,
+    /// For scripts.
+    Json,
+    /// One line per stack, for flame graphs.
+    Folded,
+    /// Compressed `profile.proto`.
+    Pprof,
+}
+
+impl Format {
+    /// Each format with its name and the endings of its files.
+    pub const ALL: [(Self, &str, &[&str]); 4] = [
+        (Self::Text, "text", &[".txt", ".text"]),
+        (Self::Json, "json", &[".json"]),
+        (Self::Folded, "folded", &[".folded", ".collapsed"]),
+        (Self::Pprof, "pprof", &[".pprof", ".pb.gz", ".pb", ".pprof.gz", ".prof"]),
+    ];
+
+    /// The format that a file's name stands for.
+    pub fn of_file(name: &str) -> Option<Self> {
+        let name = name.to_ascii_lowercase();
+        Self::ALL.iter().find(|(_, _, endings)| endings.iter().any(|ending| name.ends_with(ending))).map(|row| row.0)
+    }
+
+    /// Writes `view` in this format.
+    pub fn write(self, view: &View<'_>, style: Style, output: &mut dyn Write) -> io::Result<()> {
+        match self {
+            Self::Text => output.write_all(text::report(view, style).as_bytes()),
+            Self::Json => json::write(view, output),
+            Self::Folded => folded::write(view, output),
+            Self::Pprof => pprof::write(view, output),
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! The built memsampler against real processes with known answers. These need root.
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod containers;
+mod dotnet;
+mod errors;
+mod formats;
+mod harmless;
+mod malloc;
+mod mappings;
+mod processes;
+mod support;

@@ -1,0 +1,63 @@
+//! What the live tests share.
+
+mod sampler;
+mod target;
+
+use std::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::time::{Duration, Instant};
+
+pub use sampler::{EXACT, Folded, MEMSAMPLER, Run, Sampler, memsampler};
+pub use target::{Target, dotnet_command, samples, workloads};
+
+pub const MIB: i64 = 1 << 20;
+pub const RUNTIMES: [u32; 2] = [8, 10];
+/// Only a hang takes this long.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+static MACHINE: RwLock<()> = RwLock::new(());
+
+/// Says that a test is skipped, which under CI is a failure.
+pub fn skip<T>(reason: &str) -> Option<T> {
+    assert!(std::env::var_os("CI").is_none(), "CI skips nothing, but {reason}");
+    println!("SKIPPED: {reason}");
+    None
+}
+
+fn as_root<T>(guard: impl FnOnce() -> T) -> Option<T> {
+    if rustix::process::geteuid().is_root() { Some(guard()) } else { skip("it needs root; run scripts/test") }
+}
+
+/// Root, and the machine to itself, for a test that keeps the processors busy.
+pub fn alone() -> Option<RwLockWriteGuard<'static, ()>> {
+    as_root(|| MACHINE.write().unwrap_or_else(|poisoned| poisoned.into_inner()))
+}
+
+/// Root, for a test that mostly waits.
+pub fn shared() -> Option<RwLockReadGuard<'static, ()>> {
+    as_root(|| MACHINE.read().unwrap_or_else(|poisoned| poisoned.into_inner()))
+}
+
+/// The runtimes for which the samples are built.
+pub fn runtimes() -> impl Iterator<Item = u32> {
+    let is_built = |version: &u32| samples(*version).join("built").exists();
+    RUNTIMES.into_iter().filter(move |version| {
+        is_built(version) || skip::<()>(&format!("no .NET {version}; run scripts/test")).is_some()
+    })
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < PATIENCE, "still waiting until {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+#[track_caller]
+pub fn assert_near(found: i64, expected: i64, percent: i64, what: &str) {
+    assert!(
+        (found - expected).abs() * 100 <= expected.abs() * percent,
+        "{what}: {found} is not within {percent}% of {expected}"
+    );
+}

@@ -1,0 +1,163 @@
+//! Running memsampler, and reading its reports.
+
+use std::io::Read;
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus, Output, Stdio};
+use std::sync::mpsc::Receiver;
+
+use memsampler_process::Process;
+use rustix::process::Signal;
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::target::lines_of;
+use super::{PATIENCE, Target, wait_until};
+
+pub const MEMSAMPLER: &str = env!("CARGO_BIN_EXE_memsampler");
+pub const EXACT: &[&str] = &["--malloc", "probe", "--sample-interval", "0"];
+
+pub fn memsampler(arguments: &[&str]) -> Output {
+    Command::new(MEMSAMPLER).args(arguments).output().unwrap()
+}
+
+/// A memsampler that is attached.
+pub struct Sampler {
+    pub child: Child,
+    pub process: Process,
+    messages: Receiver<String>,
+    stderr: String,
+    folder: Option<TempDir>,
+}
+
+impl Sampler {
+    pub fn attach(target: &Target, options: &[&str]) -> Self {
+        Self::record(&mut Command::new(MEMSAMPLER), &[&["--pid", &target.pid()], options].concat())
+    }
+
+    /// Adds `-o` and `arguments` to `command`.
+    pub fn record(command: &mut Command, arguments: &[&str]) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let mut sampler = Self::start(command.arg("-o").arg(folder.path().join("test.msrec")).args(arguments));
+        sampler.folder = Some(folder);
+        sampler
+    }
+
+    pub fn start(command: &mut Command) -> Self {
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let (messages, process) = (lines_of(child.stderr.take().unwrap()), Process::open(child.id()).unwrap());
+        let mut sampler = Self { child, process, messages, stderr: String::new(), folder: None };
+        sampler.wait_for_message("attached");
+        sampler
+    }
+
+    /// Waits for a line on stderr that begins with `start`.
+    pub fn wait_for_message(&mut self, start: &str) {
+        while !self.stderr.lines().any(|line| line.starts_with(start)) {
+            let line =
+                self.messages.recv_timeout(PATIENCE).unwrap_or_else(|_| panic!("no {start:?} in:\n{}", self.stderr));
+            self.stderr += &(line + "\n");
+        }
+    }
+
+    /// Presses Ctrl-C.
+    pub fn stop(self) -> Run {
+        self.process.signal(Signal::INT).unwrap();
+        let run = self.wait();
+        assert!(run.status.success(), "{}", run.stderr);
+        run
+    }
+
+    pub fn wait(mut self) -> Run {
+        self.child.stdin.take();
+        let mut output = self.child.stdout.take().unwrap();
+        let reader = std::thread::spawn(move || {
+            let mut text = String::new();
+            output.read_to_string(&mut text).map(|_| text).unwrap()
+        });
+        wait_until("memsampler exits", || self.child.try_wait().unwrap().is_some());
+        let stderr = self.messages.iter().fold(self.stderr.clone(), |all, line| all + &line + "\n");
+        Run { status: self.child.wait().unwrap(), stdout: reader.join().unwrap(), stderr, folder: self.folder.take() }
+    }
+}
+
+impl Drop for Sampler {
+    fn drop(&mut self) {
+        let _ = (self.child.kill(), self.child.wait());
+    }
+}
+
+/// A memsampler that has ended.
+pub struct Run {
+    pub status: ExitStatus,
+    pub stdout: String,
+    pub stderr: String,
+    folder: Option<TempDir>,
+}
+
+impl Run {
+    /// Records one request to `target`.
+    pub fn of_request(target: &mut Target, options: &[&str]) -> Self {
+        let sampler = Sampler::attach(target, options);
+        target.request();
+        sampler.stop()
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.folder.as_ref().unwrap().path().join("test.msrec")
+    }
+
+    pub fn report(&self, options: &[&str]) -> String {
+        let output = memsampler(&[&["report", self.path().to_str().unwrap()], options].concat());
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.report(&["--format", "json"])).unwrap()
+    }
+
+    pub fn folded(&self, metric: &str) -> Folded {
+        self.folded_with(&["--metric", metric])
+    }
+
+    pub fn folded_with(&self, options: &[&str]) -> Folded {
+        let text = self.report(&[&["--format", "folded"], options].concat());
+        let parse = |line: &str| {
+            let (stack, value) = line.rsplit_once(' ').unwrap();
+            (stack.split(';').map(str::to_owned).collect(), value.parse().unwrap())
+        };
+        Folded(text.lines().map(parse).collect())
+    }
+}
+
+/// Stacks from root to leaf, with their values.
+#[derive(Debug)]
+pub struct Folded(pub Vec<(Vec<String>, i64)>);
+
+impl Folded {
+    pub fn sum_where(&self, test: impl Fn(&[String]) -> bool) -> i64 {
+        self.0.iter().filter(|(stack, _)| test(stack)).map(|(_, value)| value).sum()
+    }
+
+    pub fn total(&self) -> i64 {
+        self.sum_where(|_| true)
+    }
+
+    /// The stacks in which `frames` come in this order, with nothing between them.
+    pub fn through(&self, frames: &[&str]) -> Self {
+        let has_frames = |stack: &[String]| stack.windows(frames.len()).any(|window| window == frames);
+        Self(self.0.iter().filter(|(stack, _)| has_frames(stack)).cloned().collect())
+    }
+
+    pub fn sum(&self, frame: &str) -> i64 {
+        self.through(&[frame]).total()
+    }
+
+    /// The value of the stacks that reach their root and have a name for every managed frame.
+    pub fn whole_and_named(&self) -> i64 {
+        let is_flaw = |frame: &String| {
+            ["[truncated]", "[stack lost]", "[jit]+", ".dll+0x"].iter().any(|flaw| frame.contains(flaw))
+        };
+        self.sum_where(|stack| !stack.iter().any(is_flaw))
+    }
+}

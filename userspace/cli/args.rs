@@ -1,0 +1,204 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use clap::error::ErrorKind;
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use memsampler_recording::schema::Metric;
+use memsampler_views::units::{parse_size, parse_time};
+use memsampler_views::{Format, METRICS};
+
+use crate::console;
+
+/// The exit status for a wrong command line.
+pub const USAGE: u8 = 2;
+
+/// A mistake in the command line that the parser cannot see.
+#[derive(Debug)]
+pub struct UsageError(pub String);
+
+impl std::fmt::Display for UsageError {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for UsageError {}
+
+/// Shows the memory that a running process's garbage collector does not own, and the stacks that cause it.
+///
+/// Records until Ctrl-C, --duration or the process's exit, and then prints the report.
+#[derive(Parser)]
+#[command(
+    version,
+    args_conflicts_with_subcommands = true,
+    arg_required_else_help = true,
+    override_usage = "sudo memsampler --pid PID [-o FILE.msrec] [OPTIONS]\n       \
+                      sudo memsampler [-o FILE.msrec] [OPTIONS] -- COMMAND...\n       \
+                      memsampler <SUBCOMMAND>",
+    subcommand_help_heading = "Subcommands"
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    #[command(flatten)]
+    pub record: RecordArgs,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Print each call that acquires memory, with its stack, as it happens
+    Trace(LiveArgs),
+    /// Show any view of a recording; needs no root
+    Report(ReportArgs),
+    /// Say what works on this host, and how to fix the rest
+    Doctor(DoctorArgs),
+}
+
+/// What recording and tracing share.
+#[derive(Args)]
+pub struct LiveArgs {
+    /// The process: its pid, or a name or container id that matches exactly one
+    #[arg(short, long, value_name = "PID", conflicts_with = "program")]
+    pub pid: Option<String>,
+    /// Stop after this long, such as 30s or 5m
+    #[arg(short, long, value_name = "TIME", value_parser = parse_time)]
+    pub duration: Option<Duration>,
+    /// How malloc is watched
+    #[arg(long, value_name = "MODE", default_value = "auto")]
+    pub malloc: Malloc,
+    /// The budget of --malloc auto: a share of the target's CPU time, or of one core if that is more
+    #[arg(long, value_name = "PERCENT", default_value = "2", value_parser = parse_percent)]
+    pub max_overhead: f64,
+    /// Whether to ask .NET for the names of code that is already compiled
+    #[arg(long, value_name = "WHEN", default_value = "auto")]
+    pub rundown: Rundown,
+    /// Mean bytes between malloc samples; 0 takes every one [default: adapts to the rate]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    pub sample_interval: Option<u64>,
+    /// Take stacks only for calls of at least this size, such as 4MB
+    #[arg(long, value_name = "SIZE", default_value = "0", value_parser = parse_size)]
+    pub min_size: u64,
+    /// A command to start, and to follow from its first instruction
+    #[arg(last = true, value_name = "COMMAND")]
+    pub program: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Malloc {
+    /// Probes while they fit the budget, and short bursts past it
+    Auto,
+    /// Probes whatever they cost
+    Probe,
+    /// Mappings and page faults only
+    Off,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Rundown {
+    Auto,
+    Off,
+}
+
+#[derive(Args)]
+pub struct RecordArgs {
+    #[command(flatten)]
+    pub live: LiveArgs,
+    /// Also keep the recording, for `memsampler report`
+    #[arg(short, long, value_name = "FILE.msrec")]
+    pub output: Option<PathBuf>,
+    /// Also sample CPU stacks
+    #[arg(long)]
+    pub cpu: bool,
+    /// A label for the whole recording; repeatable
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = parse_label)]
+    pub labels: Vec<(String, String)>,
+    #[command(flatten)]
+    pub view: ViewArgs,
+}
+
+/// What every report takes.
+#[derive(Args)]
+pub struct ViewArgs {
+    /// What the report measures [default: an overview, or malloc-live]
+    #[arg(short, long, value_name = "METRIC", value_parser = metric_parser())]
+    pub metric: Option<Metric>,
+    /// The report's format [default: text]
+    #[arg(short, long, value_name = "FORMAT", value_parser = format_parser())]
+    pub format: Option<Format>,
+}
+
+#[derive(Args)]
+pub struct ReportArgs {
+    /// The recording
+    #[arg(value_name = "FILE.msrec")]
+    pub recording: PathBuf,
+    #[command(flatten)]
+    pub view: ViewArgs,
+    /// Write here instead of stdout; the ending chooses the format
+    #[arg(short, long, value_name = "PATH")]
+    pub output: Option<PathBuf>,
+    /// Only memory acquired from this time on, counted from the start
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    pub from: Option<Duration>,
+    /// The state at this time, counted from the start
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    pub to: Option<Duration>,
+    /// Only samples with this label, such as thread=worker; repeatable
+    #[arg(long = "where", value_name = "KEY=VALUE", value_parser = parse_label)]
+    pub labels: Vec<(String, String)>,
+}
+
+#[derive(Args)]
+pub struct DoctorArgs {
+    /// Also check this process
+    #[arg(short, long, value_name = "PID")]
+    pub pid: Option<String>,
+}
+
+fn parse_percent(text: &str) -> Result<f64, String> {
+    let percent = text.trim().trim_end_matches('%').trim_end().parse::<f64>().ok();
+    let valid = percent.filter(|percent| *percent > 0.0 && *percent <= 100.0);
+    valid.ok_or_else(|| "write a percentage above 0 and up to 100, such as 2 or 0.5%".to_owned())
+}
+
+fn parse_label(text: &str) -> Result<(String, String), String> {
+    let pair = text.split_once('=').filter(|(key, _)| !key.trim().is_empty());
+    pair.map(|(key, value)| (key.trim().to_owned(), value.to_owned())).ok_or_else(|| "write KEY=VALUE".to_owned())
+}
+
+fn metric_parser() -> impl TypedValueParser<Value = Metric> {
+    let names = PossibleValuesParser::new(METRICS.map(|(_, name, meaning)| PossibleValue::new(name).help(meaning)));
+    names.try_map(|name| METRICS.iter().find(|row| row.1 == name).map(|row| row.0).ok_or("no such metric"))
+}
+
+fn format_parser() -> impl TypedValueParser<Value = Format> {
+    let names = PossibleValuesParser::new(Format::ALL.map(|(_, name, _)| name));
+    names.try_map(|name| Format::ALL.iter().find(|row| row.1 == name).map(|row| row.0).ok_or("no such format"))
+}
+
+impl Cli {
+    /// Reads the arguments, or prints help or one line about what is wrong and gives the exit status.
+    pub fn read() -> Result<Self, ExitCode> {
+        Self::try_parse().map_err(|error| {
+            if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+                let _ = error.print();
+                return ExitCode::from(error.exit_code() as u8);
+            }
+            let message = error.render().to_string();
+            let is_boilerplate = |line: &&str| {
+                line.starts_with("Usage:")
+                    || line.contains("as a value, use")
+                    || line.starts_with("For more information")
+            };
+            let lines =
+                message.lines().take_while(|line| !is_boilerplate(line)).map(str::trim).filter(|line| !line.is_empty());
+            console::say(&format!("{}; see --help", lines.collect::<Vec<_>>().join(" ").replace(" tip: ", "; ")));
+            ExitCode::from(USAGE)
+        })
+    }
+}

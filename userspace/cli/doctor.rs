@@ -1,0 +1,114 @@
+//! `memsampler doctor`. Each feature is tried, on memsampler itself, and never guessed from a version.
+
+use std::io::Write;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use memsampler_capture::{Capture, FollowOptions, MallocMode, Room};
+use memsampler_facts::runtime::RuntimeFact;
+use memsampler_process::Process;
+use memsampler_runtimes::{Options, Watcher};
+use memsampler_views::printable;
+
+use crate::args::DoctorArgs;
+
+#[derive(Default)]
+struct Checks {
+    has_failed: bool,
+}
+
+impl Checks {
+    fn print(&self, verdict: &str, subject: &str, detail: &str) {
+        let _ = writeln!(std::io::stdout(), "{verdict:<5} {subject:<15} {}", printable(detail));
+    }
+
+    /// Something without which nothing works.
+    fn require<T>(&mut self, subject: &str, outcome: Result<T>, describe: impl FnOnce(&T) -> String) -> Option<T> {
+        match &outcome {
+            Ok(found) => self.print("ok", subject, &describe(found)),
+            Err(error) => self.print("FAIL", subject, &format!("{error:#}")),
+        }
+        self.has_failed |= outcome.is_err();
+        outcome.ok()
+    }
+
+    /// Something without which the rest still works.
+    fn prefer(&self, subject: &str, outcome: Result<String>) {
+        match outcome {
+            Ok(detail) => self.print("ok", subject, &detail),
+            Err(error) => self.print("warn", subject, &format!("{error:#}")),
+        }
+    }
+}
+
+pub fn run(args: &DoctorArgs) -> Result<ExitCode> {
+    let process = args.pid.as_deref().map(memsampler_process::find).transpose()?;
+    let mut checks = Checks::default();
+    let system = rustix::system::uname();
+    checks.print(
+        "ok",
+        "kernel",
+        &format!("Linux {} on {}", system.release().to_string_lossy(), system.machine().to_string_lossy()),
+    );
+    let is_root = checks.require("privileges", memsampler_capture::check_privileges(), |()| "root".into());
+    let has_btf = checks.require("BTF", memsampler_capture::check_btf(), |()| "the kernel describes its types".into());
+    if is_root.and(has_btf).is_some() {
+        check_kernel(&mut checks);
+    }
+    if let Some(process) = is_root.and(process) {
+        check_process(&mut checks, &Arc::new(process));
+    }
+    Ok(if checks.has_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+fn check_kernel(checks: &mut Checks) -> Option<()> {
+    let capture = Arc::new(checks.require("eBPF", Capture::load(Room::Usual), |_| "the programs load".into())?);
+    let options =
+        FollowOptions { malloc: MallocMode::Off, sample_interval: None, min_size: 0, lifetimes: true, cpu: true };
+    let myself = Process::open(std::process::id()).map_err(|error| anyhow!("cannot read /proc ({error}); mount it"));
+    let followed = myself.and_then(|myself| capture.follow(Arc::new(myself), options, drop));
+    checks.require("hooks", followed, |_| {
+        "system call tracepoints, and perf events for page faults and the CPU clock".into()
+    });
+
+    let costs = capture.trap_costs();
+    let has_sessions = costs.as_ref().map(|costs| costs.sessions).ok();
+    let describe = |costs: memsampler_capture::TrapCosts| {
+        let [emulated, stepped] = [costs.emulated, costs.stepped].map(|cost| f64::from(cost) / 1000.0);
+        format!("a hit costs {emulated:.1} us, or {stepped:.1} us on an instruction that must be single-stepped")
+    };
+    checks.prefer("uprobes", costs.map(describe).map_err(|error| anyhow!("{error:#}; use --malloc off")));
+    let fallback = || anyhow!("not in use, so every malloc traps twice; Linux 6.13 has them");
+    checks.prefer(
+        "uprobe sessions",
+        has_sessions?.then(|| "only a sampled malloc traps twice".to_owned()).ok_or_else(fallback),
+    );
+    Some(())
+}
+
+fn check_process(checks: &mut Checks, process: &Arc<Process>) -> Option<()> {
+    let name = format!("{} (pid {})", process.comm().unwrap_or_default(), process.pid());
+    checks.require("process", memsampler_capture::check_target(process), |()| name)?;
+    let malloc = memsampler_capture::check_allocator(process).map_err(|error| anyhow!("{error:#}; use --malloc off"));
+    checks.prefer("malloc", malloc.map(|functions| format!("glibc's, with {functions} functions to probe")));
+    checks.prefer("runtime", check_runtime(process));
+    Some(())
+}
+
+/// Opens the cheapest stream, which shows that the others would open too.
+fn check_runtime(process: &Arc<Process>) -> Result<String> {
+    let mut watcher = Watcher::start(process.clone(), Options { collections: true, ..Options::default() });
+    watcher.wait_until_ready(Duration::from_secs(5));
+    watcher.finish();
+    let mut found = "no managed runtime; a perf map is read if the process writes one".to_owned();
+    for fact in watcher.drain() {
+        match fact {
+            RuntimeFact::Identified(name) => found = format!("{name} answers on its diagnostics socket"),
+            RuntimeFact::Warning(message) => return Err(anyhow!(message)),
+            _ => {}
+        }
+    }
+    Ok(found)
+}

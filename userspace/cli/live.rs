@@ -1,0 +1,92 @@
+//! What recording and tracing share: finding the target, attaching, and knowing when to stop.
+
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use memsampler_process::Process;
+use memsampler_session::{FollowOptions, Hold, MallocMode, Options, Progress, Session, Sink};
+
+use crate::args::{LiveArgs, Malloc, Rundown, UsageError};
+use crate::console;
+use crate::launch::Launched;
+use crate::signals::Interruption;
+
+/// The process to follow.
+pub struct Target {
+    pub process: Arc<Process>,
+    launched: Option<Launched>,
+    hold: Arc<Hold>,
+    pub interruption: Interruption,
+}
+
+impl LiveArgs {
+    /// The options for a recording, before those that only `record` has.
+    pub fn options(&self) -> Options {
+        let malloc = match self.malloc {
+            Malloc::Auto => MallocMode::Auto(self.max_overhead / 100.0),
+            Malloc::Probe => MallocMode::Probe,
+            Malloc::Off => MallocMode::Off,
+        };
+        let (sample_interval, min_size) = (self.sample_interval, self.min_size);
+        Options {
+            follow: FollowOptions { malloc, sample_interval, min_size, lifetimes: true, cpu: false },
+            rundown: self.rundown == Rundown::Auto,
+            launched: self.pid.is_none(),
+            labels: Vec::new(),
+        }
+    }
+}
+
+impl Target {
+    /// Finds the process, or starts the command and holds it.
+    pub fn open(args: &LiveArgs) -> Result<Self> {
+        let (process, launched) = match (&args.pid, args.program.split_first()) {
+            (Some(wanted), _) => (Arc::new(memsampler_process::find(wanted)?), None),
+            (None, Some((program, arguments))) => {
+                memsampler_capture::check_privileges()?;
+                let launched = Launched::start(program, arguments)?;
+                (launched.process.clone(), Some(launched))
+            }
+            (None, None) => bail!(UsageError("say what to follow: --pid PID, or -- COMMAND".into())),
+        };
+        memsampler_capture::check_privileges()?;
+        let hold = Arc::new(Hold::default());
+        Ok(Self { process, launched, interruption: Interruption::watch(hold.clone())?, hold })
+    }
+
+    /// Runs a session to its end. `on_progress` is called several times a second, and says whether to go on.
+    pub fn follow<S: Sink>(
+        &mut self,
+        options: &Options,
+        duration: Option<Duration>,
+        sink: &mut S,
+        mut on_progress: impl FnMut(&mut S, Duration, Progress) -> bool,
+    ) -> Result<()> {
+        let is_interrupted = || self.interruption.signal().is_some();
+        let mut session = Session::attach(self.process.clone(), options, self.hold.clone(), is_interrupted, sink)?;
+        let until = duration.map_or("Ctrl-C".to_owned(), |time| {
+            format!("Ctrl-C or {} from now", memsampler_views::units::time(time.as_nanos() as u64))
+        });
+        console::say(&format!(
+            "attached to {} (pid {}) until {until}",
+            self.process.comm().unwrap_or_default(),
+            self.process.pid()
+        ));
+        let start = Instant::now();
+        self.launched.as_mut().map(Launched::release).transpose()?;
+        while !is_interrupted() && duration.is_none_or(|duration| start.elapsed() < duration) {
+            if !session.poll(sink) || !on_progress(sink, start.elapsed(), session.progress()) {
+                break;
+            }
+        }
+        session.finish(sink);
+        Ok(())
+    }
+
+    /// The status to exit with, which is the command's if there is one.
+    pub fn exit_status(self) -> Result<ExitCode> {
+        self.launched.map_or(Ok(ExitCode::SUCCESS), |launched| launched.wait(&self.interruption))
+    }
+}

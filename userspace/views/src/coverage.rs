@@ -1,0 +1,58 @@
+//! For how much of a range malloc was watched.
+
+use memsampler_recording::schema::Event;
+
+use crate::units;
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Coverage {
+    /// Nanoseconds in which allocations were sampled.
+    pub(crate) watched: u64,
+    /// From the first of them to the end of the range.
+    pub(crate) elapsed: u64,
+    /// The end of the last gap in which frees went unseen, or the range's end if that gap still lasts. Whatever is older
+    /// and looks live is only a candidate.
+    pub(crate) last_gap: Option<u64>,
+}
+
+impl Coverage {
+    pub(crate) fn of(events: &[Event], from: u64, to: u64) -> Self {
+        let names = [Event::MALLOC_WATCHED, Event::MALLOC_DRAINING, Event::MALLOC_UNWATCHED];
+        let is_mark = |event: &&Event| event.provider.is_empty() && names.contains(&event.name.as_str());
+        let marks: Vec<&Event> = events.iter().filter(is_mark).filter(|event| event.time <= to).collect();
+        let ends = marks.iter().skip(1).map(|next| next.time).chain([to]);
+        let mut coverage = Self::default();
+        for (mark, end) in marks.iter().zip(ends).filter(|(_, end)| *end > from) {
+            let length = end.saturating_sub(mark.time.max(from));
+            coverage.elapsed = coverage.elapsed.saturating_add(length);
+            match mark.name.as_str() {
+                Event::MALLOC_WATCHED => coverage.watched = coverage.watched.saturating_add(length),
+                Event::MALLOC_UNWATCHED => coverage.last_gap = Some(end),
+                _ => {}
+            }
+        }
+        coverage
+    }
+
+    pub(crate) fn was_watched(&self) -> bool {
+        self.watched > 0
+    }
+
+    /// The fraction of the time in which allocations were sampled.
+    pub(crate) fn share(&self) -> f64 {
+        self.watched as f64 / self.elapsed.max(1) as f64
+    }
+
+    pub(crate) fn caveat(&self) -> Option<String> {
+        if !self.was_watched() {
+            return Some("malloc was not watched, so the malloc metrics are empty".to_owned());
+        }
+        self.last_gap.map(|_| {
+            let (watched, elapsed) = (units::time(self.watched), units::time(self.elapsed));
+            format!(
+                "malloc was watched in bursts, for {watched} of {elapsed}: its metrics hold only what was seen then, \
+                 and blocks that outlived a burst are candidates, not proven leaks"
+            )
+        })
+    }
+}

@@ -1,0 +1,139 @@
+//! How frames read, and whose they are.
+
+use std::borrow::Cow;
+
+use memsampler_facts::FrameKind;
+use memsampler_recording::Tables;
+use memsampler_recording::schema::Frame;
+
+const FRAMEWORK_NAMESPACES: [&str; 5] = ["System.", "Microsoft.", "Internal.", "Interop.", "Interop+"];
+const SYSTEM_FOLDERS: [&str; 5] = ["/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/", "["];
+/// These may lie beside the program, in a self-contained deployment.
+const RUNTIME_FILES: &[&str] =
+    &["libcoreclr", "libclr", "libhostfxr", "libhostpolicy", "libSystem.", "libssl", "libcrypto", "libicu", "libz.so"];
+/// These allocate only on behalf of others.
+const GO_BETWEEN_FILES: &[&str] = &["libc.so", "libc-2.", "ld-linux", "libstdc++", "libgcc_s", "memfd:memsampler"];
+/// A static program holds the C library's own start-up code and allocator.
+const C_LIBRARY_PREFIXES: [&str; 7] = ["_start", "__libc_", "_int_", "sysmalloc", "start_thread", "__clone", "_dl_"];
+
+/// Whose code a frame is, as a reader cares.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// Managed code from outside the framework.
+    OwnManaged,
+    /// Native code from outside the system's and the runtime's libraries.
+    OwnNative,
+    /// The framework's managed code, and managed code without a name.
+    Framework,
+    /// The system's and the runtime's native code, and stubs.
+    Plumbing,
+    Kernel,
+    Note,
+}
+
+impl Role {
+    pub(crate) fn is_own(self) -> bool {
+        matches!(self, Self::OwnManaged | Self::OwnNative)
+    }
+}
+
+fn starts_with(text: &str, prefixes: &[&str]) -> bool {
+    prefixes.iter().any(|prefix| text.starts_with(prefix))
+}
+
+/// Whether the frame is the C or C++ library's, or the allocator's entry point.
+pub(crate) fn is_go_between(tables: &Tables, frame: &Frame) -> bool {
+    frame.kind() == FrameKind::Native
+        && module_name(tables, frame).is_none_or(|name| starts_with(name, GO_BETWEEN_FILES))
+}
+
+/// A method that is emitted at run time has no type.
+fn has_type(method: &str) -> bool {
+    method.split('(').next().is_some_and(|name| name.contains('.'))
+}
+
+pub(crate) fn role(tables: &Tables, frame: &Frame) -> Role {
+    match frame.kind() {
+        FrameKind::Managed if !has_type(&frame.name) || starts_with(&frame.name, &FRAMEWORK_NAMESPACES) => {
+            Role::Framework
+        }
+        FrameKind::Managed => Role::OwnManaged,
+        FrameKind::Kernel => Role::Kernel,
+        FrameKind::Note | FrameKind::Data => Role::Note,
+        FrameKind::Stub => Role::Plumbing,
+        FrameKind::Native => match tables.module_of(frame) {
+            Some(module)
+                if !starts_with(&module.path, &SYSTEM_FOLDERS)
+                    && !starts_with(file_name(&module.path), RUNTIME_FILES)
+                    && !is_go_between(tables, frame)
+                    && !starts_with(&frame.name, &C_LIBRARY_PREFIXES) =>
+            {
+                Role::OwnNative
+            }
+            _ => Role::Plumbing,
+        },
+    }
+}
+
+fn file_name(path: &str) -> &str {
+    path.trim_end_matches(" (deleted)").rsplit('/').next().unwrap_or(path)
+}
+
+pub(crate) fn module_name<'a>(tables: &'a Tables, frame: &Frame) -> Option<&'a str> {
+    tables.module_of(frame).map(|module| file_name(&module.path))
+}
+
+/// The frame's name, or else where it is.
+pub(crate) fn name<'a>(tables: &Tables, frame: &'a Frame) -> Cow<'a, str> {
+    match module_name(tables, frame) {
+        _ if !frame.name.is_empty() => frame.name.as_str().into(),
+        Some(module) => format!("{module}+{:#x}", frame.offset).into(),
+        None => format!("[jit]+{:#x}", frame.offset).into(),
+    }
+}
+
+/// A stack's names from root to leaf.
+pub(crate) fn names(tables: &Tables, stack: u32) -> Vec<Cow<'_, str>> {
+    let mut names: Vec<_> = tables.stack(stack).map(|frame| name(tables, frame)).collect();
+    names.reverse();
+    names
+}
+
+/// A managed method's type and name, without namespace and parameters. A frame without a name goes by its file.
+pub(crate) fn short_name<'a>(tables: &'a Tables, frame: &'a Frame) -> &'a str {
+    if frame.name.is_empty() {
+        return module_name(tables, frame).unwrap_or("[jit]");
+    }
+    if frame.kind() != FrameKind::Managed {
+        return &frame.name;
+    }
+    let (mut depth, mut starts) = (0, [0, 0]);
+    for (index, c) in frame.name.char_indices() {
+        match c {
+            '<' => depth += 1,
+            '>' => depth -= 1,
+            '.' if depth == 0 && index > starts[1] => starts = [starts[1], index + 1],
+            '(' if depth == 0 => return &frame.name[starts[0]..index],
+            _ => {}
+        }
+    }
+    &frame.name[starts[0]..]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn short_names_keep_type_and_method() {
+        for (name, short) in [
+            ("System.Runtime.InteropServices.Marshal.AllocHGlobal(int)", "Marshal.AllocHGlobal"),
+            ("System.Collections.Generic.List<A.B>.Add(A.B)", "List<A.B>.Add"),
+            ("System.IO.Stream..ctor()", "Stream..ctor"),
+            ("Main", "Main"),
+        ] {
+            let frame = Frame { kind: FrameKind::Managed.into(), name: name.into(), ..Frame::default() };
+            assert_eq!(short_name(&Tables::default(), &frame), short);
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! The report for scripts. Fields may be added, and never change their name or meaning.
+
+use std::io::{self, Write};
+
+use memsampler_recording::schema::{Label, Metric};
+use serde_json::{Map, Value, json};
+
+use crate::culprit::{self, Blame};
+use crate::view::{Sum, View};
+use crate::{METRICS, frames, metric_name, units};
+
+/// Folded and pprof output hold every stack.
+const MAX_STACKS: usize = 100;
+
+pub(crate) fn write(view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
+    let (header, process) = (&view.recording.header, &view.record.process);
+    let total = |metric| view.rows(metric).iter().map(|row| row.sum).collect::<Sum>().value;
+    let totals: Map<String, Value> =
+        METRICS.iter().map(|&(metric, name, _)| (name.into(), total(metric).into())).collect();
+    let report = json!({
+        "version": 1,
+        "process": {
+            "pid": process.pid,
+            "comm": process.comm,
+            "runtime": if process.runtime.is_empty() { "native" } else { &process.runtime },
+            "exited": process.exited.is_some_and(|exited| exited <= view.to),
+        },
+        "recording": {
+            "host": header.host,
+            "kernel": header.kernel,
+            "started_unix_seconds": units::seconds(header.wall_clock),
+            "from_seconds": units::seconds(view.from),
+            "to_seconds": units::seconds(view.to),
+            "labels": labels(header.labels.iter().chain(&process.labels)),
+        },
+        "ledger": {"rss": view.level(Metric::Resident, view.to), "owners": []},
+        "findings": [],
+        "totals": totals,
+        "metric": metric_name(view.metric()),
+        "stacks": stacks(view),
+        "quality": quality(view),
+    });
+    serde_json::to_writer_pretty(&mut *output, &report)?;
+    writeln!(output)
+}
+
+fn labels<'a>(labels: impl IntoIterator<Item = &'a Label>) -> Map<String, Value> {
+    let value = |label: &Label| label.number.map_or_else(|| label.text.clone().into(), Value::from);
+    labels.into_iter().map(|label| (label.key.clone(), value(label))).collect()
+}
+
+fn stacks(view: &View<'_>) -> Vec<Value> {
+    let groups = culprit::group(view.tables, view.rows(view.metric()));
+    let describe = |group: &culprit::Group| {
+        json!({
+            "culprit": Blame::of(view.tables, group.stack()).culprit(),
+            "value": group.sum.value,
+            "margin": group.sum.margin().round() as u64,
+            "objects": group.sum.objects(),
+            "samples": group.sum.samples,
+            "stack": frames::names(view.tables, group.stack()),
+        })
+    };
+    groups.iter().take(MAX_STACKS).map(describe).collect()
+}
+
+fn quality(view: &View<'_>) -> Value {
+    let (header, quality) = (&view.recording.header, &view.record.quality);
+    json!({
+        "samples": quality.samples,
+        "lost_events": quality.lost_events,
+        "truncated_stacks": quality.truncated_stacks,
+        "unnamed_managed_frames": view.unnamed_managed_frames(),
+        "malloc_mode": header.malloc_mode,
+        "malloc_watched_share": view.coverage.share(),
+        "malloc_bursts": view.coverage.last_gap.is_some(),
+        "sample_interval": header.sample_interval,
+        "min_size": header.min_size,
+        "probe_cost_seconds": units::seconds(quality.probe_cost),
+        "lost_stacks": quality.lost_stacks,
+        "lost_runtime_events": quality.lost_runtime_events,
+        "untracked_blocks": quality.untracked_blocks,
+        "overflowed": quality.overflowed,
+        "unchecked_resident": quality.unchecked_resident,
+        "forks": quality.forks,
+        "damage": view.recording.damage,
+        "warnings": quality.warnings,
+    })
+}

@@ -1,0 +1,59 @@
+//! A whole stack on few lines: recursion and runs of plumbing are folded.
+
+use memsampler_facts::FrameKind;
+use memsampler_recording::Tables;
+use memsampler_recording::schema::Frame;
+
+use crate::escape::printable;
+use crate::frames::{self, Role};
+use crate::text::Style;
+
+/// The lines of a stack, leaf first. The user's own frames are marked with `>`.
+pub fn outline(tables: &Tables, stack: u32, style: Style) -> Vec<String> {
+    let frames = tables.stack(stack).filter(|frame| frame.kind() != FrameKind::Stub);
+    let frames: Vec<(&Frame, Role)> = frames.map(|frame| (frame, frames::role(tables, frame))).collect();
+    let is_shown = |&(frame, role): &(&Frame, Role)| role == Role::Note || (role.is_own() && !frame.name.is_empty());
+    let mut lines = Vec::new();
+    let runs: Vec<_> =
+        frames.chunk_by(|one, next| if is_shown(one) { one.0.name == next.0.name } else { !is_shown(next) }).collect();
+    for (index, run) in runs.iter().enumerate() {
+        let (frame, role) = run[0];
+        if !is_shown(&run[0]) {
+            let is_thread_start = index > 0 && index == runs.len() - 1;
+            lines.extend(
+                fold(tables, run, is_thread_start).iter().map(|line| style.dim(&format!("  {}", printable(line)))),
+            );
+            continue;
+        }
+        let repeats = if run.len() > 1 { format!(" (x{})", run.len()) } else { String::new() };
+        let file = frame.file.rsplit('/').next().filter(|_| frame.line > 0);
+        let source = file.map(|file| format!("  {file}:{}", frame.line)).unwrap_or_default();
+        let line = printable(&format!("{}{repeats}{source}", frame.name)).into_owned();
+        lines.push(if role.is_own() { style.bold(&format!("> {line}")) } else { format!("  {line}") });
+    }
+    lines
+}
+
+/// A line for each library's frames, and for the framework only the ways in and out.
+fn fold(tables: &Tables, run: &[(&Frame, Role)], is_thread_start: bool) -> Vec<String> {
+    if is_thread_start && run.len() > 1 {
+        return vec![format!("... {} runtime and library frames", run.len())];
+    }
+    let same_library = |one: &(&Frame, Role), next: &(&Frame, Role)| match one.1 {
+        Role::Framework | Role::Kernel => one.1 == next.1,
+        _ => one.0.module == next.0.module && one.1 == next.1,
+    };
+    let lines = run.chunk_by(same_library).flat_map(|library| {
+        let named: Vec<&Frame> =
+            library.iter().map(|(frame, _)| *frame).filter(|frame| !frame.name.is_empty()).collect();
+        let place = frames::module_name(tables, library[0].0).filter(|_| library[0].1 != Role::Framework);
+        let line = |frame: &Frame| place.map_or(frame.name.clone(), |place| format!("{}  {place}", frame.name));
+        match named[..] {
+            [] if library.len() == 1 => vec![frames::name(tables, library[0].0).into_owned()],
+            [] => vec![format!("... {} frames in {}", library.len(), frames::short_name(tables, library[0].0))],
+            [first, _, _, .., last] => vec![line(first), format!("... {} frames", library.len() - 2), line(last)],
+            _ => named.into_iter().map(line).collect(),
+        }
+    });
+    lines.collect()
+}

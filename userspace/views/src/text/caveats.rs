@@ -1,0 +1,56 @@
+//! What was lost or estimated.
+
+use crate::units::{self, plural};
+use crate::view::View;
+
+pub(super) fn caveats(view: &View<'_>) -> Vec<String> {
+    let (header, quality) = (&view.recording.header, &view.record.quality);
+    let counted =
+        |number: u64, noun: &str, rest: &str| (number > 0).then(|| format!("{} {rest}", plural(number, noun)));
+    let losses = [
+        view.recording.damage.as_ref().map(|damage| format!("The recording is read only in part: {damage}.")),
+        counted(
+            quality.lost_events,
+            "event",
+            "lost for want of room: a lost free looks like a leak. Raise --sample-interval.",
+        ),
+        counted(quality.lost_stacks, "stack", "lost for want of room; the bytes count under [stack lost]."),
+        counted(
+            quality.untracked_blocks,
+            "sampled block",
+            "missing from malloc-live: the table was full. Raise --sample-interval.",
+        ),
+        counted(quality.lost_runtime_events, "runtime event", "lost, so some names or GCs may be missing."),
+        counted(quality.overflowed, "item", "did not fit memsampler's tables."),
+    ];
+    let mut caveats: Vec<String> = losses.into_iter().flatten().collect();
+
+    let mut stacks = vec![plural(quality.samples, "stack")];
+    stacks.extend(
+        (quality.truncated_stacks > 0).then(|| format!("{} truncated", units::count(quality.truncated_stacks))),
+    );
+    stacks.extend(counted(view.unnamed_managed_frames() as u64, "managed frame", "without a name"));
+    stacks.extend(caveats.is_empty().then(|| "nothing lost".to_owned()));
+    let sampling = match header.sample_interval {
+        _ if !view.coverage.was_watched() => "",
+        Some(0) => " Every allocation was taken.",
+        _ => " A size with ~ is estimated from samples.",
+    };
+    caveats.insert(0, format!("{}.{sampling}", stacks.join(", ")));
+
+    caveats.extend(view.coverage.caveat().map(|caveat| format!("{caveat}.")));
+    if header.min_size > 0 {
+        caveats.push(format!(
+            "Calls below {} have no stack, and smaller mallocs are left out.",
+            units::size(header.min_size)
+        ));
+    }
+    if quality.unchecked_resident as i64 > view.level(memsampler_recording::schema::Metric::Resident, view.to) / 50 {
+        let bytes = units::size(quality.unchecked_resident);
+        caveats.push(format!("{bytes} of resident memory is estimated from page faults after the last census."));
+    }
+    caveats
+        .extend(counted(quality.forks, "forked child", "not followed.").map(|line| line.replace("childs", "children")));
+    caveats.extend(quality.warnings.iter().cloned());
+    caveats
+}
