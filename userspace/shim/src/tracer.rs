@@ -1,0 +1,179 @@
+//! Stops threads of the target for a moment, in a way that they do not notice.
+
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use memsampler_process::Process;
+use rustix::process::{Pid, WaitId, WaitIdOptions};
+
+use crate::arch;
+use crate::ptrace::{self, Order, Stop};
+
+/// How long stopped threads wait for the rest. It covers a period of CPU throttling.
+pub(crate) const STOP_PATIENCE: Duration = Duration::from_millis(250);
+const POLL: Duration = Duration::from_micros(20);
+const ATTEMPTS: usize = 4;
+const PAUSE: Duration = Duration::from_millis(20);
+
+/// A thread that the calling thread traces.
+pub(crate) struct Tracee<'process> {
+    process: &'process Process,
+    pub id: u32,
+    /// Otherwise it is a command that memsampler's caller holds, and will let go.
+    pub is_seized: bool,
+}
+
+impl<'process> Tracee<'process> {
+    pub fn held(process: &'process Process) -> Result<Self> {
+        ptrace::order(Order::SetOptions, process.pid(), libc::PTRACE_O_TRACESYSGOOD)
+            .context("this thread does not hold the command")?;
+        Ok(Self { process, id: process.pid(), is_seized: false })
+    }
+
+    /// Asks the thread to stop. `None` if it has ended.
+    pub fn seize(process: &'process Process, id: u32) -> Result<Option<Self>> {
+        match ptrace::order(Order::Seize, id, libc::PTRACE_O_TRACESYSGOOD) {
+            Err(_) if has_ended(process, id) => return Ok(None),
+            Err(error) => bail!("cannot trace the process ({error}); detach any debugger, or use --malloc auto"),
+            Ok(()) => {}
+        }
+        // This fails only if the thread has ended, which the wait will show.
+        let _ = ptrace::order(Order::Interrupt, id, 0);
+        Ok(Some(Self { process, id, is_seized: true }))
+    }
+
+    /// `None` if it has ended.
+    pub fn wait(&self, deadline: Instant) -> Result<Option<Stop>> {
+        loop {
+            // Taken first, so that a delay of memsampler's own is not held against the thread.
+            let is_late = Instant::now() > deadline;
+            if let Some(stop) = self.poll() {
+                return Ok(Some(stop));
+            }
+            if has_ended(self.process, self.id) {
+                return Ok(None);
+            }
+            ensure!(!is_late, "thread {} is stuck in the kernel; try again, or use --malloc auto", self.id);
+            std::thread::sleep(POLL);
+        }
+    }
+
+    /// Lets it run, delivering `signal` unless that is 0, and waits for its next stop.
+    pub fn resume(&self, order: Order, signal: i32, patience: Duration) -> Result<Stop> {
+        ptrace::order(order, self.id, signal).context("the process has ended")?;
+        self.wait(Instant::now() + patience)?.context("the process has ended")
+    }
+
+    /// A field of the thread's `status` file.
+    pub fn status(&self, key: &str) -> Option<String> {
+        status_field(self.process, self.id, key)
+    }
+
+    fn poll(&self) -> Option<Stop> {
+        let stop = ptrace::stop(self.id)?;
+        let restarting = ptrace::registers(self.id).ok().as_ref().and_then(arch::hiding_the_stop);
+        if let Some(registers) = restarting {
+            let _ = ptrace::set_registers(self.id, &registers);
+        }
+        Some(stop)
+    }
+}
+
+impl Drop for Tracee<'_> {
+    /// A thread that has not stopped cannot be detached. The end of the tracing thread frees it.
+    fn drop(&mut self) {
+        if let Some(stop) = self.is_seized.then(|| self.poll()).flatten() {
+            let _ = ptrace::order(Order::Detach, self.id, if let Stop::Signal(signal) = stop { signal } else { 0 });
+        }
+    }
+}
+
+fn status_field(process: &Process, thread: u32, key: &str) -> Option<String> {
+    let text = process.read_proc(&format!("task/{thread}/status")).ok()?;
+    text.lines().find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim().to_owned()))
+}
+
+fn has_ended(process: &Process, thread: u32) -> bool {
+    status_field(process, thread, "State").is_none_or(|state| state.starts_with(['Z', 'X']))
+}
+
+/// Refuses what is known to fail, before anything is done to the process.
+pub(crate) fn check_traceable(process: &Process) -> Result<()> {
+    let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
+    ensure!(scope.trim() != "3", "this host forbids ptrace (kernel.yama.ptrace_scope is 3); use --malloc auto");
+    let mut tracers = process.threads()?.into_iter().filter_map(|thread| status_field(process, thread, "TracerPid"));
+    if let Some(tracer) = tracers.find(|tracer| tracer != "0") {
+        bail!("process {tracer} is tracing this one; detach it, or use --malloc auto");
+    }
+    ensure!(!process.status()?.stopped, "the process is stopped; continue it with `kill -CONT`");
+    Ok(())
+}
+
+/// Runs `work` on a thread of its own, whose end frees whatever it still traces.
+pub(crate) fn tracing<T: Send>(process: &Process, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    std::thread::scope(|scope| {
+        let (running, has_finished) = mpsc::channel::<()>();
+        let tracer = std::thread::Builder::new().name("tracer".into()).spawn_scoped(scope, move || {
+            let _running = running;
+            work()
+        })?;
+        while has_finished.recv_timeout(PAUSE) == Err(RecvTimeoutError::Timeout) {
+            reap_threads(process);
+        }
+        tracer.join().map_err(|_| anyhow!("the tracing thread panicked"))?
+    })
+}
+
+/// An exec waits until the tracer has reaped the other threads, while holding a lock that the next seize waits for.
+fn reap_threads(process: &Process) {
+    let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG;
+    let others = process.threads().unwrap_or_default().into_iter().filter(|&thread| thread != process.pid());
+    for thread in others.filter_map(|thread| Pid::from_raw(thread as i32)) {
+        let seen = rustix::process::waitid(WaitId::Pid(thread), options | WaitIdOptions::NOWAIT);
+        if seen.is_ok_and(|status| status.is_some_and(|status| status.exited() || status.killed() || status.dumped())) {
+            let _ = rustix::process::waitid(WaitId::Pid(thread), options);
+        }
+    }
+}
+
+/// Runs `work` once, while every thread of the process is stopped.
+pub(crate) fn while_stopped(process: &Process, work: impl Fn() -> Result<()> + Sync) -> Result<()> {
+    let attempt = || tracing(process, || stop_all(process).map(|_stopped| work()));
+    for _ in 1..ATTEMPTS {
+        match attempt() {
+            Ok(outcome) => return outcome,
+            Err(_) => std::thread::sleep(PAUSE),
+        }
+    }
+    attempt()?
+}
+
+fn stop_all(process: &Process) -> Result<Vec<Tracee<'_>>> {
+    let mut deadline = Instant::now() + STOP_PATIENCE;
+    let mut stopped: Vec<Tracee> = Vec::new();
+    let mut is_first_round = true;
+    // A thread can start another until it stops, and a listing can skip threads while others end. So the work is done
+    // only when the kernel's own count agrees. That includes a main thread that has ended.
+    while process.status()?.threads as usize != stopped.len() + usize::from(has_ended(process, process.pid())) {
+        ensure!(is_first_round || Instant::now() < deadline, "the threads of the process do not all stop; try again");
+        stopped.sort_unstable_by_key(|tracee| tracee.id);
+        let mut asked = Vec::new();
+        for thread in process.threads()? {
+            if stopped.binary_search_by_key(&thread, |tracee| tracee.id).is_err() {
+                asked.extend(Tracee::seize(process, thread)?);
+            }
+        }
+        if std::mem::take(&mut is_first_round) {
+            deadline = Instant::now() + STOP_PATIENCE;
+        }
+        for tracee in asked {
+            if tracee.wait(deadline)?.is_some() {
+                stopped.push(tracee);
+            } else {
+                reap_threads(process);
+            }
+        }
+    }
+    Ok(stopped)
+}
