@@ -23,19 +23,21 @@ const PAGE_WORDS: usize = 512;
 pub(crate) struct Allocator {
     /// One for each of [`crate::FUNCTIONS`].
     exports: [Option<Export>; layout::NAMES.len()],
-    /// glibc's malloc calls no other entry point, and so gets a faster wrapper.
+    /// The mallocs of glibc and jemalloc call no other entry point, and so get a faster wrapper.
     has_leaf_malloc: bool,
 }
 
 impl Allocator {
-    /// `global` ends with the C library.
-    pub fn find(linker: &Linker, global: &[Module]) -> Result<Self> {
+    /// `global` is in the order of lookup.
+    pub fn find(global: &[Module]) -> Result<Self> {
         let exports = layout::NAMES.map(|name| global.iter().find_map(|module| module.export(name)));
         let is_indirect = exports.iter().flatten().any(|export| export.is_indirect);
         ensure!(!is_indirect, "the allocator chooses its functions at run time (ifunc); use --malloc auto");
         let Some(malloc) = exports[0] else { bail!("the process has no malloc; use --malloc off") };
-        let is_libcs = global.last().is_some_and(|libc| libc.bias == malloc.bias);
-        Ok(Self { exports, has_leaf_malloc: is_libcs && linker.flavor == Flavor::Glibc })
+        let owner = global.iter().find(|module| module.bias == malloc.bias);
+        let is_known =
+            |owner: &Module| ["gnu_get_libc_version", "mallctl"].iter().any(|name| owner.export(name).is_some());
+        Ok(Self { exports, has_leaf_malloc: owner.is_some_and(is_known) })
     }
 
     /// The addresses in its symbol table, which must be its own.

@@ -23,7 +23,7 @@ use std::fs::File;
 use std::ops::Range;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use memsampler_process::Process;
 
 use claim::Claim;
@@ -71,6 +71,12 @@ impl Shim {
     ///
     /// `through_runtime` gets a path that is valid inside the target. If that loads nothing, ptrace does.
     pub fn load(process: Arc<Process>, through_runtime: &dyn Fn(&str) -> RuntimeLoad) -> Result<Self> {
+        // An exec can make any step fail, for a reason that would mislead.
+        let witness = open_memory(&process)?;
+        Self::attach(process, through_runtime).map_err(|error| if witness.is_gone() { anyhow!(GONE) } else { error })
+    }
+
+    fn attach(process: Arc<Process>, through_runtime: &dyn Fn(&str) -> RuntimeLoad) -> Result<Self> {
         let claim = Claim::take(&process)?;
         tracer::check_traceable(&process)?;
         let memory = open_memory(&process)?;
@@ -115,7 +121,7 @@ impl Shim {
     ) -> Result<Self> {
         let modules = linker.modules(&memory)?;
         let permanent = linker.up_to_libc(&modules);
-        let allocator = Allocator::find(&linker, permanent)?;
+        let allocator = Allocator::find(permanent)?;
         let mappings = process.maps()?;
         let found = Image::find(&process, &memory, &mappings);
         let known = found.as_ref().and_then(|image| Control::new(image.base).real_functions(&memory));

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use bytemuck::{Pod, Zeroable};
-use memsampler_process::Process;
+use memsampler_process::{Process, page_size};
 
 use crate::memory::{GONE, Memory};
 use crate::module::{self, Module};
@@ -66,9 +66,9 @@ impl Linker {
         process.open_proc("auxv")?.take(4096).read_to_end(&mut vector)?;
         let pairs = || vector.chunks_exact(16).map(bytemuck::pod_read_unaligned::<[u64; 2]>);
         let value = |wanted| pairs().find(|&[key, value]| key == wanted && value != 0).map(|[_, value]| value);
+        let own_segments = value(libc::AT_PHDR).context("the process is in the middle of an exec; try again")?;
         // Without an interpreter, the program may be the linker itself.
-        let own_header = || Some(value(libc::AT_PHDR)? & !(memsampler_process::page_size() - 1));
-        let found = value(libc::AT_BASE).or_else(own_header).and_then(|base| Self::at(memory, base));
+        let found = Self::at(memory, value(libc::AT_BASE).unwrap_or(own_segments & !(page_size() - 1)));
         found.context("the program is not dynamically linked against glibc or musl; use --malloc auto")
     }
 
@@ -88,7 +88,7 @@ impl Linker {
     /// In the order in which symbols are looked up. The C library is among them.
     pub fn modules<'memory>(&self, memory: &'memory Memory) -> Result<Vec<Module<'memory>>> {
         for _ in 0..ATTEMPTS {
-            memory.read::<u8>(self.base).context(GONE)?;
+            ensure!(!memory.is_gone(), GONE);
             if let Some(modules) = self.try_modules(memory) {
                 return Ok(modules);
             }

@@ -20,6 +20,11 @@ impl Memory {
         File::options().read(true).write(true).open(process.proc_path("mem")).map(Self)
     }
 
+    /// An address that is merely unmapped gives an error, not an empty read.
+    pub fn is_gone(&self) -> bool {
+        matches!(self.0.read_at(&mut [0], 0), Ok(0))
+    }
+
     pub fn read<T: Pod>(&self, address: u64) -> io::Result<T> {
         let mut value = T::zeroed();
         self.0.read_exact_at(bytemuck::bytes_of_mut(&mut value), address)?;

@@ -1,4 +1,4 @@
-//! One loaded ELF object, read from the target's memory. Nothing in it is trusted, and addresses wrap as the loader's do.
+//! One loaded ELF object, read from untrusted memory. Addresses wrap, as they do in the loader.
 
 use std::ops::Range;
 

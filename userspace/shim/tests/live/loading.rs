@@ -65,6 +65,12 @@ fn into_a_thread_spinning_in_malloc() {
 }
 
 #[test]
+fn into_a_thread_in_a_restartable_sequence() {
+    need!(root);
+    load_during("spin_in_rseq", &[]);
+}
+
+#[test]
 fn into_a_thread_under_a_hail_of_signals() {
     need!(root);
     let target = Target::new();

@@ -15,6 +15,9 @@
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
+#if __has_include(<sys/rseq.h>)
+#include <sys/rseq.h>
+#endif
 
 #define CHECK(condition) ((condition) ? (void)0 : (dprintf(2, "line %d: %s\n", __LINE__, #condition), _exit(1)))
 #define MAX_HELD 2000000
@@ -202,6 +205,29 @@ static void spin(void) {
     }
 }
 
+// Spins in a restartable sequence that only an abort can end. A thread that is resumed without one never leaves it.
+static void spin_in_rseq(void) {
+    answer();
+    while (!is_calm) {
+#ifdef RSEQ_SIG
+        if (!__rseq_size)
+            continue;
+        __asm__ volatile(".pushsection .data\n"
+                         ".balign 32\n"
+                         "1: .quad 0, 2f, 3f - 2f, 4f\n"
+                         ".popsection\n"
+                         "lea 1b(%%rip), %%rax\n"
+                         "mov %%rax, %%fs:8(%0)\n"
+                         "2: jmp 2b\n"
+                         "3: .long %c1\n"
+                         "4:"
+                         :
+                         : "r"(__rseq_offset), "i"(RSEQ_SIG)
+                         : "rax", "memory");
+#endif
+    }
+}
+
 static void count_signal(int signal) {
     signals_handled += signal == SIGRTMIN;
 }
@@ -258,7 +284,7 @@ static const struct {
     COMMAND(each),       COMMAND(churn),       COMMAND(hold),        COMMAND(release),     COMMAND(fail),
     COMMAND(copy),       COMMAND(call_copies), COMMAND(open_plugin), COMMAND(call_plugin), COMMAND(hire),
     COMMAND(crew_churn), COMMAND(storm),       COMMAND(calm),        COMMAND(sleep_long),  COMMAND(poll_long),
-    COMMAND(spin),       COMMAND(signal_self), COMMAND(forbid),      COMMAND(exec_self),
+    COMMAND(spin),       COMMAND(signal_self), COMMAND(forbid),      COMMAND(exec_self),   COMMAND(spin_in_rseq),
 };
 
 int main(void) {
