@@ -15,6 +15,7 @@ mod locate;
 mod mock;
 pub(crate) mod names;
 mod order;
+pub(crate) mod profiler;
 mod rundown;
 mod session;
 mod settings;

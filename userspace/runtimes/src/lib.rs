@@ -12,6 +12,7 @@ mod queue;
 mod runtime;
 mod watcher;
 
+pub use dotnet::profiler::load_library;
 pub use watcher::{Options, Watcher};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -1,0 +1,35 @@
+//! Has the runtime load a library, by offering it as a profiler.
+//!
+//! The runtime opens the library, finds no profiler in it, closes it and answers with an error. One linked with
+//! `-z nodelete` stays. This comes before the runtime looks for a profiler that it already has, and leaves that alone.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use memsampler_process::Process;
+
+use super::commands::counted_string;
+use super::environment::Environment;
+use super::ipc::{Client, Command};
+use super::locate::{self, Threads};
+
+const ATTACH_PROFILER: Command = Command(3, 1);
+/// The command may queue behind a rundown.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// Asks the process's runtime to load the library at `path`, a path inside the process, and waits for its answer.
+///
+/// Returns whether there was a runtime to ask. Only the process's mappings can tell whether the library was loaded.
+pub fn load_library(process: &Process, path: &str) -> bool {
+    // The socket opens before the runtime can safely answer on it.
+    if !Threads::read(process).has_finalizer {
+        return false;
+    }
+    let sockets = locate::sockets(process, &Environment::read(process), true).into_iter();
+    let mut clients = sockets.map(|socket| Client::new(socket, process.pid(), Arc::default(), PATIENCE));
+    let Some(client) = clients.find(Client::is_listening) else { return false };
+    let (timeout_ms, class_id, client_data_size) = (1000u32.to_le_bytes(), [0; 16], 0u32.to_le_bytes());
+    let payload = [&timeout_ms[..], &class_id, &counted_string(path), &client_data_size].concat();
+    let _ = client.request(ATTACH_PROFILER, &payload);
+    true
+}
