@@ -38,7 +38,7 @@ static __always_inline bool remember_block(struct followed *process, u64 address
 }
 
 static __always_inline void emit_free(struct followed *process, u64 address, u64 time) {
-    struct header free = {EVENT_FREE, process->pid, time, address};
+    struct release free = {{EVENT_FREE, process->pid, time, address}, visible_tid(bpf_get_current_task_btf())};
     emit(process->meter, &free, sizeof(free));
 }
 

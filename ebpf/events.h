@@ -33,12 +33,17 @@ enum signature {
     SIGNATURE_FREE,
 };
 
-// Every record begins with this, and a free or an exit is no more than this.
+// Every record begins with this, and an exit is no more than this.
 struct header {
     u32 kind;
     u32 pid;
     u64 time;
     u64 address;
+};
+
+struct release {
+    struct header header;
+    u64 tid;
 };
 
 struct call {

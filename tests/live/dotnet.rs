@@ -22,7 +22,7 @@ fn by_the_program(folded: Folded) -> Folded {
 #[track_caller]
 pub fn assert_known_leaks(run: &Run) {
     let all = run.folded("malloc-live");
-    assert!(all.whole_and_named() * 100 >= all.total() * 99);
+    all.assert_whole_and_named(99);
     let live = by_the_program(all);
     let root = ["Shop.Program.Main(string[])", "Shop.Leaks.Known()", "Shop.Program.OnRequest(Action)", PLACE_ORDERS];
     let below = |frames: &[&str]| live.through(&[&root, frames].concat());
@@ -48,7 +48,7 @@ pub fn assert_known_leaks(run: &Run) {
     assert_eq!(below(&["Shop.Leaks.Sort()"]).through(&["Shop.Leaks.Compare(void*, void*)", CHECKOUT]).total(), 4000);
     assert_eq!(live.through(&["Shop.Payments.PayAsync()", CHECKOUT]).total(), 3000);
     assert_eq!(live.through(&["Shop.Leaks.OnLateThread()", CHECKOUT]).total(), 4001);
-    assert_eq!(live.through(&[CHECKOUT]).whole_and_named(), live.sum(CHECKOUT));
+    live.through(&[CHECKOUT]).assert_whole_and_named(100);
 }
 
 #[test]
@@ -106,7 +106,8 @@ fn stacks_of_a_loaded_https_service_are_whole_and_named() {
         for metric in ["malloc-total", "malloc-live", "committed", "resident"] {
             let mut folded = run.folded(metric);
             folded.0.retain(|(stack, _)| stack[0] != "[before attach]");
-            assert!(folded.whole_and_named() * 100 >= folded.total() * 99, ".NET {version}, {metric}: {folded:?}");
+            println!(".NET {version}, {metric}");
+            folded.assert_whole_and_named(99);
         }
         let total = run.folded("malloc-total");
         assert!(total.sum(CHECKOUT) > 0 && total.sum("SSL_write") > 0);

@@ -4,8 +4,10 @@
 mod containers;
 mod dotnet;
 mod errors;
+mod findings;
 mod formats;
 mod harmless;
+mod ledger;
 mod malloc;
 mod mappings;
 mod processes;

@@ -13,7 +13,7 @@ fn threads_born_later_are_followed_and_blocks_pass_between_them() {
     let run = Run::of_request(&mut Target::native(&["threads"]), EXACT);
     let live = run.folded_with(&["--where", "thread=worker"]);
     assert_eq!((live.through(&["on_thread", "by_malloc"]).total(), live.sum("trading")), (8 * 1001, 0));
-    assert_eq!(live.whole_and_named(), live.total());
+    live.assert_whole_and_named(100);
     assert_near(run.folded("resident").sum("on_thread"), 8 * MIB, 10, "pages");
     assert_eq!(run.folded_with(&["--where", "thread=nobody"]).total(), 0);
 }
@@ -37,7 +37,7 @@ fn a_forked_child_is_neither_counted_nor_left_with_breakpoints() {
     let run = sampler.stop();
     assert_eq!(["malloc-total", "reserved", "resident"].map(|metric| run.folded(metric).sum("in_child")), [0; 3]);
     assert_eq!(run.folded("malloc-live").sum("holds_at_peak"), 30_000);
-    assert!(run.stdout.contains("1 forked child not followed"), "{}", run.stdout);
+    assert!(run.stdout.contains("1 fork not followed"), "{}", run.stdout);
 }
 
 #[test]

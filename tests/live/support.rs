@@ -1,11 +1,13 @@
 //! What the live tests share.
 
+mod cgroup;
 mod sampler;
 mod target;
 
 use std::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::{Duration, Instant};
 
+pub use cgroup::TestCgroup;
 pub use sampler::{EXACT, Folded, MEMSAMPLER, Run, Sampler, memsampler};
 pub use target::{Target, dotnet_command, samples, workloads};
 
@@ -43,6 +45,26 @@ pub fn runtimes() -> impl Iterator<Item = u32> {
     RUNTIMES.into_iter().filter(move |version| {
         is_built(version) || skip::<()>(&format!("no .NET {version}; run scripts/test")).is_some()
     })
+}
+
+/// Runs a test that mostly waits on all runtimes at once.
+pub fn on_each_runtime(test: impl Fn(u32) + Sync) {
+    let Some(_machine) = shared() else { return };
+    let test = &test;
+    std::thread::scope(|scope| {
+        for version in runtimes() {
+            std::thread::Builder::new()
+                .name(format!(".NET {version}"))
+                .spawn_scoped(scope, move || test(version))
+                .unwrap();
+        }
+    });
+}
+
+pub fn explain(target: &Target) -> serde_json::Value {
+    let output = memsampler(&["explain", "--pid", &target.pid(), "--format", "json"]);
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    serde_json::from_slice(&output.stdout).unwrap()
 }
 
 #[track_caller]

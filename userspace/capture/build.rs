@@ -8,7 +8,7 @@ fn main() {
     let root = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../..");
     let out = PathBuf::from(std::env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     let include = format!("-I{}", root.join("vmlinux").display());
-    for name in ["memsampler"] {
+    for name in ["memsampler", "registers"] {
         let built = SkeletonBuilder::new()
             .source(root.join(format!("ebpf/{name}.bpf.c")))
             .clang_args([&include, "-Wall", "-Werror", "-mcpu=v3"])

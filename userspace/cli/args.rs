@@ -51,6 +51,8 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Say where the memory is and what is wrong, now, hooking nothing
+    Explain(ExplainArgs),
     /// Print each call that acquires memory, with its stack, as it happens
     Trace(LiveArgs),
     /// Show any view of a recording; needs no root
@@ -151,6 +153,19 @@ pub struct ReportArgs {
     /// Only samples with this label, such as thread=worker; repeatable
     #[arg(long = "where", value_name = "KEY=VALUE", value_parser = parse_label)]
     pub labels: Vec<(String, String)>,
+}
+
+#[derive(Args)]
+pub struct ExplainArgs {
+    /// The process: its pid, or a name or container id that matches exactly one
+    #[arg(short, long, value_name = "PID")]
+    pub pid: String,
+    /// The report's format [default: text]
+    #[arg(short, long, value_name = "FORMAT", value_parser = format_parser())]
+    pub format: Option<Format>,
+    /// Whether to ask .NET for method names if its finalizer thread is stuck
+    #[arg(long, value_name = "WHEN", default_value = "auto")]
+    pub rundown: Rundown,
 }
 
 #[derive(Args)]

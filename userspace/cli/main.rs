@@ -3,6 +3,7 @@
 mod args;
 mod console;
 mod doctor;
+mod explain;
 mod launch;
 mod live;
 mod output;
@@ -22,6 +23,7 @@ fn main() -> ExitCode {
     };
     let outcome = match cli.command {
         None => record::run(&cli.record),
+        Some(Command::Explain(args)) => explain::run(&args).map(|()| ExitCode::SUCCESS),
         Some(Command::Trace(args)) => trace::run(&args),
         Some(Command::Report(args)) => report::run(&args).map(|()| ExitCode::SUCCESS),
         Some(Command::Doctor(args)) => doctor::run(&args),

@@ -153,11 +153,18 @@ impl Folded {
         self.through(&[frame]).total()
     }
 
-    /// The value of the stacks that reach their root and have a name for every managed frame.
-    pub fn whole_and_named(&self) -> i64 {
-        let is_flaw = |frame: &String| {
-            ["[truncated]", "[stack lost]", "[jit]+", ".dll+0x"].iter().any(|flaw| frame.contains(flaw))
-        };
-        self.sum_where(|stack| !stack.iter().any(is_flaw))
+    /// Asserts that `percent` of the value is in stacks that reach their root and name every managed frame.
+    #[track_caller]
+    pub fn assert_whole_and_named(&self, percent: i64) {
+        let flaws = ["[truncated]", "[stack lost]", "[jit]+", ".dll+0x"];
+        let is_flawed = |stack: &[String]| stack.iter().any(|frame| flaws.iter().any(|flaw| frame.contains(flaw)));
+        let mut flawed: Vec<_> = self.0.iter().filter(|(stack, _)| is_flawed(stack)).collect();
+        flawed.sort_by_key(|(_, value)| -value);
+        let (value, total) = (self.sum_where(is_flawed), self.total());
+        assert!(
+            value * 100 <= total * (100 - percent),
+            "{value} of {total} is flawed: {:?}",
+            &flawed[..flawed.len().min(3)]
+        );
     }
 }

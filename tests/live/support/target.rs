@@ -101,6 +101,13 @@ impl Target {
         self.expect("done")
     }
 
+    /// Sends `line` to a .NET sample, and gets its own count of malloc's bytes in use and the GC's committed bytes.
+    pub fn truth(&mut self, line: &str) -> (i64, i64) {
+        self.send(line);
+        let numbers = self.expect("done");
+        (numbers[0], numbers[1])
+    }
+
     /// Closes its stdin, and waits for it to exit.
     pub fn finish(&mut self) -> ExitStatus {
         self.child.stdin.take();

@@ -136,6 +136,26 @@ STEP void brief(void) {
     _exit(0);
 }
 
+// The arguments are megabytes to touch, half of them from malloc, and the number of mappings to spread the rest over.
+STEP void large(void) {
+    long half = atol(arguments[2]) * MIB / 2, count = atol(arguments[3]), each = half / count * 2 & -4096;
+    for (long used = 0; used < half; used += 5000) {
+        memset(keep(malloc(5000)), 1, 5000);
+        void *hole = keep(malloc(2000));
+        if (used % 500000 == 0)
+            keep(malloc(16));
+        free(hole);
+    }
+    char *start = maps(count * each);
+    for (long i = 0; i < count; i += 2) {
+        touch(start + i * each, each);
+        check(mprotect(start + (i + 1) * each, each, PROT_READ));
+    }
+    keep(malloc(64 * MIB));
+    struct mallinfo2 own = mallinfo2();
+    answer[0] = own.uordblks + own.hblkhd;
+}
+
 // Random calls in a window of its own, many of which fail. Answers with the window's bounds.
 STEP void shuffle(void) {
     const long PAGES = 2048;

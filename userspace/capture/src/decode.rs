@@ -60,7 +60,9 @@ impl Decoder {
         let (&Header { kind, pid, time, address }, _) = wire::split::<Header>(record)?;
         let mut emit = |time, change, caller| handle(Event { pid, time, kind: EventKind::Change(change, caller) });
         match kind {
-            kind::FREE => emit(time, Change::Freed(address), None),
+            kind::FREE => {
+                emit(time, Change::Freed { address, tid: wire::split::<wire::Release>(record)?.0.tid as u32 }, None)
+            }
             kind::EXEC => emit(time, Change::Executed, Some(caller(record)?.1)),
             kind::EXIT => emit(time, Change::Exited, None),
             kind::CODE_FILE => {

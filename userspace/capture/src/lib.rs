@@ -14,6 +14,7 @@ mod probes;
 mod programs;
 mod seccomp;
 mod sites;
+mod thread_reader;
 mod wire;
 
 pub use calibrate::TrapCosts;
@@ -22,3 +23,4 @@ pub use follow::{FollowOptions, Followed, Losses, MallocMode};
 pub use governor::{Coverage, Notice};
 pub use host::{check_allocator, check_btf, check_privileges, check_target};
 pub use programs::{Capture, Reader, Room};
+pub use thread_reader::{ThreadReader, ThreadState};

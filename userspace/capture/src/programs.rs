@@ -29,6 +29,13 @@ pub enum Room {
     Large,
 }
 
+impl Room {
+    /// About how much memory memsampler needs in all.
+    pub fn bytes(self) -> u64 {
+        if self == Self::Large { 200 << 20 } else { 80 << 20 }
+    }
+}
+
 /// The loaded programs.
 pub struct Capture {
     pub(crate) skeleton: skeleton::MemsamplerSkel<'static>,
@@ -42,13 +49,17 @@ pub(crate) fn is_disabled(feature: &str) -> bool {
     std::env::var("MEMSAMPLER_DISABLE").is_ok_and(|features| features.split(',').any(|named| named == feature))
 }
 
+pub(crate) fn silence_libbpf() {
+    let debug = std::env::var_os("MEMSAMPLER_DEBUG").is_some();
+    libbpf_rs::set_print(debug.then_some((PrintLevel::Info, |_, message| eprint!("{message}"))));
+}
+
 impl Capture {
     /// Loads the programs, and hooks nothing yet.
     pub fn load(room: Room) -> Result<Self> {
         host::check_privileges()?;
         host::check_btf()?;
-        let debug = std::env::var_os("MEMSAMPLER_DEBUG").is_some();
-        libbpf_rs::set_print(debug.then_some((PrintLevel::Info, |_, message| eprint!("{message}"))));
+        silence_libbpf();
         // Each thread of a target takes a descriptor or two.
         let mut files = rustix::process::getrlimit(Resource::Nofile);
         files.current = files.maximum;

@@ -1,19 +1,34 @@
 //! Measures a process from outside, through `/proc`, without hooking or stopping it.
 
+mod cgroup;
+mod gc_heap;
+mod holdings;
 mod machine;
+mod owners;
 mod pagemap;
+mod peek;
+mod stacks;
 
 use std::io;
 use std::sync::Arc;
 
-use memsampler_facts::{Area, Survey};
-use memsampler_process::{Mapping, Process, now};
+use memsampler_allocators::glibc::heap::{HeapReader, Usage};
+use memsampler_facts::ledger::{Ledger, MallocState};
+use memsampler_facts::{Span, Survey};
+use memsampler_process::{Process, keyed_number, now};
 
+pub use cgroup::shared_room;
+use holdings::Tally;
 pub use machine::HugePages;
+use peek::Peek;
+
+/// The name of a thread that every .NET process has.
+pub const FINALIZER_THREAD: &str = ".NET Finalizer";
 
 /// Takes repeated measurements of one process.
 pub struct Census {
     process: Arc<Process>,
+    heap: HeapReader,
 }
 
 /// One measurement.
@@ -22,37 +37,72 @@ pub struct Reading {
     pub survey: Survey,
     /// When the survey's last part was read.
     pub finished: u64,
+    /// All but the holdings.
+    ledger: Ledger,
+    tallies: Vec<Tally>,
+    malloc: Option<Usage>,
 }
 
 impl Census {
     /// Reads nothing yet.
     pub fn new(process: Arc<Process>) -> Self {
-        Self { process }
+        Self { process, heap: HeapReader::default() }
     }
 
     /// Fails if the process is exiting, since its mappings are then going away unread.
     pub fn take(&mut self) -> io::Result<Reading> {
+        let process = &*self.process;
         let started = now();
-        let mappings = self.process.smaps()?;
-        let resident = pagemap::resident_runs(&self.process, &mappings)?;
+        let mappings = process.smaps()?;
+        let resident = pagemap::resident_runs(process, &mappings)?;
         let finished = now();
-        if self.process.read_proc("statm")?.starts_with("0 ") {
-            return Err(io::Error::other("the process is exiting"));
-        }
-        Ok(Reading { survey: Survey { started, areas: mappings.iter().map(area).collect(), resident }, finished })
+        let heap = self.heap.read(process, &mappings, &resident).unwrap_or_default();
+        // A single-file host with W^X off maps nothing that gives it away.
+        let has_finalizer_thread = || {
+            mappings.iter().any(|mapping| mapping.usage.dont_dump && !mapping.accessible())
+                && process.find_thread(FINALIZER_THREAD).is_some()
+        };
+        let owned = owners::find(&mappings, &heap.ranges, &Peek::new(process, &resident)?, has_finalizer_thread);
+        let (areas, tallies) = holdings::divide(&mappings, &owned, &resident).into_iter().unzip();
+
+        let status = process.read_proc("status")?;
+        let io = process.read_proc("io").unwrap_or_default();
+        let transferred = |key| keyed_number(&io, key).unwrap_or(0);
+        let ledger = Ledger {
+            time: started,
+            rss: mappings.iter().map(|mapping| mapping.usage.resident).sum(),
+            // The kernel gives no memory figures for a process that has let go of its memory.
+            peak_rss: keyed_number(&status, "VmHWM").ok_or_else(|| io::Error::other("the process is exiting"))?,
+            hugetlb: mappings.iter().map(|mapping| mapping.usage.hugetlb).sum(),
+            threads: keyed_number(&status, "Threads").unwrap_or(0) as u32,
+            mappings: mappings.len() as u32,
+            transferred: transferred("read_bytes") + transferred("write_bytes").max(transferred("wchar")),
+            cgroup: cgroup::state(process),
+            malloc: heap.usage.map(|usage| MallocState {
+                arenas: heap.arenas,
+                mapped_blocks: heap.mapped_blocks,
+                trimmable: usage.trimmable,
+                unread: usage.unread,
+            }),
+            ..machine::ledger()
+        };
+        Ok(Reading { survey: Survey { started, areas, resident }, finished, ledger, tallies, malloc: heap.usage })
     }
 }
 
-fn area(mapping: &Mapping) -> Area {
-    let name = match mapping.file_name() {
-        "" => "[anonymous]",
-        name => name,
-    };
-    Area {
-        span: mapping.start..mapping.end,
-        accessible: mapping.accessible(),
-        anonymous: mapping.is_anonymous(),
-        huge: mapping.usage.huge_eligible && mapping.is_anonymous(),
-        name: name.to_owned(),
+impl Reading {
+    /// `with_stack` gives the parts of a span whose stack is known, which makes them `other-mmap` and not `unknown`.
+    pub fn ledger(&self, with_stack: impl Fn(&Span) -> Vec<Span>) -> Ledger {
+        Ledger { holdings: holdings::sum(&self.survey, &self.tallies, self.malloc, with_stack), ..self.ledger.clone() }
     }
+}
+
+/// The settings of glibc's malloc that the process was started with.
+pub fn allocator_settings(process: &Process) -> Vec<(String, String)> {
+    let mut variables = process.environment().unwrap_or_default();
+    variables.retain(|(key, value)| {
+        (key.starts_with("MALLOC_") || key == "GLIBC_TUNABLES") && key.len() + value.len() < 256
+    });
+    variables.truncate(16);
+    variables
 }

@@ -1,5 +1,8 @@
 //! The machine's own settings.
 
+use memsampler_facts::ledger::Ledger;
+use memsampler_process::keyed_number;
+
 /// How transparent huge pages are set up.
 #[derive(Debug, Clone, Copy)]
 pub struct HugePages {
@@ -18,5 +21,17 @@ impl HugePages {
             size: size.filter(|size: &u64| size.is_power_of_two()).unwrap_or_else(memsampler_process::page_size),
             by_default: setting("enabled").is_some_and(|choices| choices.contains("[always]")),
         }
+    }
+}
+
+/// A ledger that holds only the machine's figures.
+pub(crate) fn ledger() -> Ledger {
+    let read = |path| std::fs::read_to_string(path).unwrap_or_default();
+    Ledger {
+        max_mappings: read("/proc/sys/vm/max_map_count").trim().parse().unwrap_or(0),
+        machine_memory: memsampler_process::machine_memory(),
+        machine_available: keyed_number(&read("/proc/meminfo"), "MemAvailable").unwrap_or(0),
+        processors: rustix::thread::sched_getaffinity(None).map_or(1, |set| set.count()),
+        ..Ledger::default()
     }
 }

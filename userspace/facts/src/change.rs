@@ -1,6 +1,7 @@
 //! What happens to a process's memory.
 
 use crate::Span;
+use crate::ledger::Owner;
 
 /// One thing that a process did. A release bears the time at which its call began, and an acquisition the time at
 /// which it returned, so that an address is always released before it is handed out again.
@@ -71,7 +72,12 @@ pub enum Change {
         tracked: bool,
     },
     /// A sampled block was freed.
-    Freed(u64),
+    Freed {
+        /// The block.
+        address: u64,
+        /// The thread that freed it.
+        tid: u32,
+    },
     /// A CPU sample.
     Ran,
     /// The process became another program, and all its memory is gone.
@@ -91,7 +97,7 @@ pub struct Survey {
     pub resident: Vec<Span>,
 }
 
-/// One mapping in a [`Survey`].
+/// A mapping, or the part of it that one owner has, in a [`Survey`].
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Area {
     /// Where.
@@ -102,6 +108,8 @@ pub struct Area {
     pub anonymous: bool,
     /// Whether a fault here may bring a transparent huge page.
     pub huge: bool,
+    /// Whose it is.
+    pub owner: Owner,
     /// What to call it when no stack is known.
     pub name: String,
 }

@@ -16,6 +16,8 @@ pub enum RuntimeFact {
     },
     /// Whether every method that can run has been reported: true after a whole rundown, false after a gap.
     NamesComplete(bool),
+    /// From now on collections are reported, so that silence means that there are none.
+    CollectionsFollowed,
     /// A garbage collection ended.
     Collected(Collection),
     /// The finalizer thread began or ended a run.
@@ -111,9 +113,18 @@ pub struct Collection {
     /// GC handles in use.
     #[prost(uint32, tag = "21")]
     pub handles: u32,
-    /// An address inside the GC heap, or 0 if no event gave one.
-    #[prost(uint64, tag = "22")]
-    pub heap_address: u64,
+}
+
+impl Collection {
+    /// The heap's size afterwards, gaps included.
+    pub fn size(&self) -> u64 {
+        self.sizes.iter().copied().fold(0, u64::saturating_add)
+    }
+
+    /// The gaps within that.
+    pub fn gaps(&self) -> u64 {
+        self.fragmentation.iter().copied().fold(0, u64::saturating_add)
+    }
 }
 
 /// The start or the end of a run of finalizers. Stored in recordings: never change or reuse a tag.

@@ -54,11 +54,14 @@ impl Heap {
         }
     }
 
-    pub(crate) fn free(&mut self, book: &mut Book, address: u64, time: u64) {
+    pub(crate) fn free(&mut self, book: &mut Book, address: u64, time: u64, by_finalizer: bool) {
         if self.blocks.get(&address).is_some_and(|block| block.time <= time)
             && let Some(block) = self.blocks.remove(&address)
         {
             self.release(book, &block);
+            if by_finalizer {
+                book.post(Metric::MallocFinalized, block.charge, Amount::of_sample(block.size, block.interval));
+            }
         }
     }
 

@@ -42,15 +42,17 @@ pub struct Settings {
     pub huge_by_default: bool,
 }
 
-/// Why memory has no stack.
+/// What is known of who acquired some memory that a survey found.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Unattributed {
+pub enum Source {
     /// It is older than the recording.
     BeforeAttach,
     /// The kernel mapped it, as it does at exec and when a stack grows, or its event was lost.
     Unseen,
     /// None of the faults that brought it in was sampled.
     Unsampled,
+    /// This origin touched it, and lacks only the labels that come from the area.
+    TouchedBy(Origin),
 }
 
 /// The memory of one process.
@@ -62,6 +64,8 @@ pub struct Model {
     heap: Heap,
     recent: Recent,
     interval_start: u64,
+    /// The thread whose frees count as `malloc-finalized`.
+    pub finalizer_thread: Option<u32>,
 }
 
 impl Model {
@@ -69,7 +73,7 @@ impl Model {
     pub fn new(settings: Settings) -> Self {
         let (book, heap, recent) = Default::default();
         let (mappings, residency) = (Mappings::new(), Residency::new(settings));
-        Self { settings, book, mappings, residency, heap, recent, interval_start: 0 }
+        Self { settings, book, mappings, residency, heap, recent, interval_start: 0, finalizer_thread: None }
     }
 
     fn charge(&self, origin: Origin, time: u64) -> Charge {
@@ -130,7 +134,7 @@ impl Model {
                     heap.allocate(book, address, charge, (size, interval), time);
                 }
             }
-            Change::Freed(address) => heap.free(book, address, time),
+            Change::Freed { address, tid } => heap.free(book, address, time, Some(tid) == self.finalizer_thread),
             Change::Ran => book.post(Metric::Cpu, charge, Amount { value: 1, samples: 1, ..Amount::default() }),
             Change::Executed => {
                 const EVERYTHING: Span = 0..u64::MAX;
@@ -145,18 +149,18 @@ impl Model {
     }
 
     /// Takes a survey as the state before the first change. Changes that it already shows do no harm when applied.
-    pub fn start_from(&mut self, survey: &Survey, mut name: impl FnMut(&Area, Unattributed) -> Origin) {
-        self.correct(survey, |area, _| Charge { origin: name(area, Unattributed::BeforeAttach), born: 0 });
+    pub fn start_from(&mut self, survey: &Survey, mut name: impl FnMut(&Area, Source) -> Origin) {
+        self.correct(survey, |area, _| Charge { origin: name(area, Source::BeforeAttach), born: 0 });
     }
 
     /// Holds the model to what the kernel says, except where a change may have raced with the survey. All changes up to
     /// a little after the survey's end must have been applied.
-    pub fn reconcile(&mut self, survey: &Survey, mut name: impl FnMut(&Area, Unattributed) -> Origin) {
+    pub fn reconcile(&mut self, survey: &Survey, mut name: impl FnMut(&Area, Source) -> Origin) {
         let born = self.charge(Origin::default(), survey.started).born;
         self.correct(survey, |area, why| Charge { origin: name(area, why), born });
     }
 
-    fn correct(&mut self, survey: &Survey, mut charge: impl FnMut(&Area, Unattributed) -> Charge) {
+    fn correct(&mut self, survey: &Survey, mut charge: impl FnMut(&Area, Source) -> Charge) {
         let Some(raced) = self.recent.since(survey.started) else { return };
         self.mappings.reconcile(&mut self.book, survey, &raced.changed, &mut charge);
         self.residency.reconcile(&mut self.book, survey, &raced.released, &self.mappings, &mut charge);
@@ -173,6 +177,12 @@ impl Model {
         let peak_time = self.heap.post_peak(&mut self.book).map(relative);
         let (start, end) = (std::mem::replace(&mut self.interval_start, relative(time)), relative(time));
         Interval { process: 0, start, end, changes: self.book.take_changes(), peak_time }
+    }
+
+    /// The parts of `span` that were mapped during the recording, with who did so.
+    pub fn mapped_by(&self, span: &Span) -> impl Iterator<Item = (Span, Origin)> + use<'_> {
+        let pieces = self.mappings.committed.ranges.within(span).filter(|(_, charge)| charge.born > 0);
+        pieces.map(|(piece, charge)| (piece, charge.origin))
     }
 
     /// The present value of a metric, over all stacks.

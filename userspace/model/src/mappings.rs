@@ -3,7 +3,7 @@
 use memsampler_facts::{Area, RangeMap, Span, Survey};
 use memsampler_recording::schema::Metric;
 
-use crate::Unattributed;
+use crate::Source;
 use crate::book::{Book, Charge};
 use crate::layer::Layer;
 
@@ -98,7 +98,7 @@ impl Mappings {
         book: &mut Book,
         survey: &Survey,
         raced: &RangeMap<()>,
-        charge: &mut impl FnMut(&Area, Unattributed) -> Charge,
+        charge: &mut impl FnMut(&Area, Source) -> Charge,
     ) {
         for hole in holes(survey.areas.iter().map(|area| &area.span)) {
             raced.gaps(&hole).iter().for_each(|part| self.unmap(book, part));
@@ -110,12 +110,12 @@ impl Mappings {
                     self.backing.insert(part.clone(), backing);
                 }
                 for gap in self.reserved.ranges.gaps(&part) {
-                    self.reserved.fill(book, &gap, charge(area, Unattributed::Unseen));
+                    self.reserved.fill(book, &gap, charge(area, Source::Unseen));
                 }
                 if !area.accessible {
                     self.committed.release(book, &part);
                 } else if !self.committed.ranges.gaps(&part).is_empty() {
-                    self.committed.fill(book, &part, charge(area, Unattributed::Unseen));
+                    self.committed.fill(book, &part, charge(area, Source::Unseen));
                 }
             }
         }

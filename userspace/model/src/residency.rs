@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use crate::book::{Book, Charge};
 use crate::layer::Layer;
 use crate::mappings::{Mappings, holes};
-use crate::{Origin, Settings, Unattributed};
+use crate::{Origin, Settings, Source};
 
 const MAX_TOUCHES: usize = 1 << 18;
 const MAX_RANGES: usize = 1 << 20;
@@ -93,7 +93,7 @@ impl Residency {
         survey: &Survey,
         raced: &RangeMap<()>,
         mappings: &Mappings,
-        charge: &mut impl FnMut(&Area, Unattributed) -> Charge,
+        charge: &mut impl FnMut(&Area, Source) -> Charge,
     ) {
         for hole in holes(survey.resident.iter()) {
             raced.gaps(&hole).iter().for_each(|part| drop(self.pages.release(book, part)));
@@ -106,20 +106,24 @@ impl Residency {
                     self.overflowed += 1;
                     continue;
                 }
-                for (part, request) in self.populated.within(&piece) {
-                    self.pages.fill(book, &part, request.charge);
-                }
                 let first_area = survey.areas.partition_point(|area| area.span.end <= piece.start);
                 for area in survey.areas[first_area..].iter().take_while(|area| area.span.start < piece.end) {
                     let part = overlap(&piece, &area.span);
                     let mapping = mappings.reserved.ranges.get(part.start).map_or(part.clone(), |found| found.0);
-                    if !self.charge_nearest(book, &part, &overlap(&mapping, &area.span)) {
+                    let requests = self.populated.within(&part).map(|(span, request)| (span, request.charge));
+                    let claims: Vec<_> = requests.chain(self.nearest(&part, &overlap(&mapping, &area.span))).collect();
+                    for (span, by) in claims {
+                        self.pages.fill(
+                            book,
+                            &span,
+                            Charge { born: by.born, ..charge(area, Source::TouchedBy(by.origin)) },
+                        );
+                    }
+                    if !self.pages.ranges.gaps(&part).is_empty() {
                         let committer = mappings.committed.ranges.get(part.start).map(|found| *found.1);
                         let known = committer.filter(|committer| committer.born > 0);
-                        let likely = known.map(|known| touchers.get(&mapper.origin).copied().unwrap_or(known));
-                        let unsampled = charge(area, Unattributed::Unsampled);
-                        let origin = likely.map_or(unsampled.origin, |likely| likely.origin);
-                        self.pages.fill(book, &part, Charge { origin, ..unsampled });
+                        let likely = known.map(|known| touchers.get(&mapper.origin).unwrap_or(&known).origin);
+                        self.pages.fill(book, &part, charge(area, likely.map_or(Source::Unsampled, Source::TouchedBy)));
                     }
                 }
             }
@@ -144,17 +148,17 @@ impl Residency {
             .collect()
     }
 
-    /// Shares `span` among the samples in `mapping`, and says whether there were any.
-    fn charge_nearest(&mut self, book: &mut Book, span: &Span, mapping: &Span) -> bool {
+    /// Shares `span` among the samples in `mapping`, if there are any.
+    fn nearest(&self, span: &Span, mapping: &Span) -> Vec<(Span, Charge)> {
         let before = self.touches.range(mapping.start..span.start).next_back();
         let mut samples = before.into_iter().chain(self.touches.range(span.start..mapping.end)).peekable();
-        let (found, mut next) = (samples.peek().is_some(), span.start);
+        let (mut shares, mut next) = (Vec::new(), span.start);
         while let Some((&page, touch)) = samples.next().filter(|_| next < span.end) {
             let end =
                 samples.peek().map_or(span.end, |&(&following, _)| boundary(page, following).clamp(next, span.end));
-            self.pages.fill(book, &(std::mem::replace(&mut next, end)..end), touch.charge);
+            shares.push((std::mem::replace(&mut next, end)..end, touch.charge));
         }
-        found
+        shares
     }
 
     /// Estimates what the unchecked faults brought in, and returns those bytes.

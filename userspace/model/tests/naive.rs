@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use memsampler_facts::{Area, Change, MILLISECOND, SECOND, Span, Survey};
-use memsampler_model::{Model, Origin, Settings};
+use memsampler_model::{Model, Origin, Settings, Source};
 use memsampler_recording::schema::Metric;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -44,7 +44,10 @@ impl Fold {
     }
 
     fn survey(&mut self, started: u64, areas: Vec<Area>, resident: Vec<Span>) {
-        self.model.reconcile(&Survey { started, areas, resident }, &mut |_: &Area, _| Origin { stack: 99, labels: 0 });
+        self.model.reconcile(&Survey { started, areas, resident }, |_, source| match source {
+            Source::TouchedBy(origin) => origin,
+            _ => Origin { stack: 99, labels: 0 },
+        });
     }
 }
 
@@ -177,7 +180,7 @@ proptest! {
         let bytes = |blocks: &BTreeMap<u64, (u32, u64)>| blocks.values().map(|block| block.1).sum::<u64>();
         for (address, size, stack, is_interval_over) in calls {
             if blocks.remove(&address).is_some() {
-                fold.apply(Change::Freed(address), 0);
+                fold.apply(Change::Freed { address, tid: 1 }, 0);
             } else {
                 blocks.insert(address, (stack, size));
                 fold.apply(Change::Allocated { address, size, interval: 1, tracked: true }, stack);
@@ -207,7 +210,7 @@ fn a_release_that_comes_late_spares_what_was_acquired_after_it() {
     fold.apply(mapped(span(2, 3), false, false), 2);
     fold.apply(Change::Allocated { address: 8, size: 50, interval: 1, tracked: true }, 2);
     fold.model.apply(released, &Change::Unmapped(span(0, 10)), Origin::default());
-    fold.model.apply(released, &Change::Freed(8), Origin::default());
+    fold.model.apply(released, &Change::Freed { address: 8, tid: 1 }, Origin::default());
     let left = fold.totals().iter().filter(|((metric, _), _)| matches!(metric, Metric::Reserved | Metric::MallocLive));
     assert_eq!(
         left.collect::<Vec<_>>(),

@@ -156,6 +156,16 @@ impl Process {
         Ok(entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect())
     }
 
+    /// Whether the thread `tid` has this name.
+    pub fn is_thread_named(&self, tid: u32, name: &str) -> bool {
+        self.read_proc(&format!("task/{tid}/comm")).is_ok_and(|found| found.strip_suffix('\n') == Some(name))
+    }
+
+    /// The oldest thread of this name. A runtime starts its own first, so only enough for 1,024 processors are searched.
+    pub fn find_thread(&self, name: &str) -> Option<u32> {
+        self.threads().ok()?.into_iter().take(1100).find(|&tid| self.is_thread_named(tid, name))
+    }
+
     /// Its mappings in address order, without their usage.
     pub fn maps(&self) -> io::Result<Vec<Mapping>> {
         maps::parse(BufReader::with_capacity(1 << 16, self.open_proc("maps")?))

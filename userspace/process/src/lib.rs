@@ -3,10 +3,12 @@
 //! memsampler is root, and the target controls its own files, environment and memory. Every other crate reaches the
 //! target through [`Process`], which survives pid reuse, keeps paths inside the target's root and bounds each read.
 
+mod cgroup;
 mod find;
 mod handle;
 mod maps;
 
+pub use cgroup::{Cgroup, keyed_number, machine_memory};
 pub use find::{FindError, find};
 pub use handle::{Process, Status, fd_path};
 pub use maps::{FileId, Mapping, MappingUsage};

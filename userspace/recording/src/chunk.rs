@@ -2,7 +2,7 @@
 
 use prost::Message;
 
-use crate::schema::{Definitions, End, Header, HeapSnapshot, Interval, Process, Quality, Timeline};
+use crate::schema::{Definitions, End, Header, HeapSnapshot, Interval, Ledger, Process, Quality, Timeline};
 
 macro_rules! chunks {
     ($($number:literal => $name:ident),* $(,)?) => {
@@ -40,4 +40,5 @@ chunks! {
     6 => HeapSnapshot,
     7 => Quality,
     8 => End,
+    9 => Ledger,
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Read};
 
 use crate::container::{ChunkReader, ReadError};
-use crate::schema::{Header, HeapSnapshot, Interval, Process, Quality, Timeline};
+use crate::schema::{Header, HeapSnapshot, Interval, Ledger, Process, Quality, Timeline};
 use crate::{Chunk, Tables};
 
 /// Everything that a recording holds.
@@ -29,6 +29,8 @@ pub struct ProcessRecord {
     pub process: Process,
     /// How its metrics changed, in order.
     pub intervals: Vec<Interval>,
+    /// Who owned its memory, in order.
+    pub ledgers: Vec<Ledger>,
     /// What happened.
     pub timeline: Timeline,
     /// Its managed heap, in order.
@@ -80,6 +82,7 @@ impl Recording {
                 timeline.finalizer_runs.extend(more.finalizer_runs);
             }
             Chunk::HeapSnapshot(snapshot) => self.record(snapshot.process).heap_snapshots.push(snapshot),
+            Chunk::Ledger(ledger) => self.record(ledger.process).ledgers.push(ledger),
             Chunk::End(end) => self.duration = self.duration.max(end.time),
         }
         Ok(())

@@ -4,6 +4,7 @@
 //! the order of their definition, and 0 is none.
 
 pub use memsampler_facts::FrameKind;
+pub use memsampler_facts::ledger::{CgroupState, Holding, Ledger, MallocState, Owner};
 pub use memsampler_facts::runtime::{Collection, FinalizerRun};
 use prost::{Enumeration, Message};
 
@@ -37,6 +38,9 @@ pub struct Header {
     /// The CPU time that one CPU sample stands for, or 0 if none were taken.
     #[prost(uint64, tag = "9")]
     pub cpu_period: u64,
+    /// Whether it holds one moment, for which nothing was hooked.
+    #[prost(bool, tag = "10")]
+    pub is_snapshot: bool,
 }
 
 /// A key with a text or a number. A key may repeat.
@@ -87,6 +91,9 @@ pub struct Process {
     /// When it exited, if that was seen. Live metrics then show its last moment.
     #[prost(uint64, optional, tag = "8")]
     pub exited: Option<u64>,
+    /// Whether its collections were followed, so that none in the timeline means that none ran.
+    #[prost(bool, tag = "9")]
+    pub has_gc_events: bool,
 }
 
 /// Additions to the tables, which all processes share.
@@ -201,6 +208,8 @@ pub enum Metric {
     Cpu = 8,
     /// Events that the program raised.
     Events = 9,
+    /// Blocks from malloc that a finalizer freed.
+    MallocFinalized = 10,
 }
 
 /// How one process's metrics changed between two times. A metric's value is the sum of its changes so far.
@@ -305,6 +314,9 @@ impl Event {
     pub const MALLOC_DRAINING: &str = "malloc draining";
     /// From here on neither is seen, so the fate of every live block is unknown.
     pub const MALLOC_UNWATCHED: &str = "malloc unwatched";
+    /// The finalizer thread's stack, or none if it is idle. The fields are `runs`, which counts its turns on a processor,
+    /// and `asleep`.
+    pub const FINALIZER_SEEN: &str = "finalizer seen";
     /// The process became another program.
     pub const EXEC: &str = "exec";
 }

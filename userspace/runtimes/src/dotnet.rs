@@ -2,7 +2,6 @@
 //!
 //! This file finds the runtime, keeps a [`Link`] to it, and tells the user when it cannot.
 
-mod cgroup;
 mod clock;
 mod code;
 mod commands;
@@ -198,6 +197,9 @@ impl Dotnet {
         self.state = State::Linked { link: Box::new(link), broken_since: None };
         self.report_settings(None);
         let options = self.target.options;
+        if options.collections {
+            self.target.queue.push(RuntimeFact::CollectionsFollowed);
+        }
         if !std::mem::replace(&mut self.has_linked, true) && options.names && !options.rundown {
             let text = ".NET methods compiled before the attach have no names, because the rundown is off; use \
                         --rundown auto to get them";

@@ -39,7 +39,7 @@ impl Queue {
             CodeUnloaded { .. } | Finalizers(_) => (0, self.capacity),
             Identified(text) | Warning(text) => (text.len(), self.capacity + RESERVE),
             Setting(key, value) => (key.len() + value.len(), self.capacity + RESERVE),
-            NamesComplete(_) | Lost(_) => (0, self.capacity + RESERVE),
+            NamesComplete(_) | CollectionsFollowed | Lost(_) => (0, self.capacity + RESERVE),
         };
         let mut state = lock(&self.state);
         let bytes = state.bytes + size_of::<RuntimeFact>() + held;

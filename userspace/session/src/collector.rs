@@ -13,6 +13,7 @@ use memsampler_process::{Process, now};
 use memsampler_unwind::{Image, RawStack, Unwinder};
 use rustc_hash::FxHashSet;
 
+use crate::finalizer::{FinalizerWatch, Look};
 use crate::inbox::Message;
 
 const IDLE_WAIT: Duration = Duration::from_millis(50);
@@ -33,6 +34,7 @@ pub(crate) struct Unwound {
 pub(crate) struct Batch {
     pub(crate) images: Vec<Arc<Image>>,
     pub(crate) changes: Vec<(u64, Change, Option<Unwound>)>,
+    pub(crate) looks: Vec<Look>,
     /// Whatever was in the ring at this time has been sent.
     pub(crate) complete_until: u64,
 }
@@ -42,11 +44,17 @@ pub(crate) struct Collector {
 }
 
 impl Collector {
-    pub(crate) fn start(capture: Arc<Capture>, process: Arc<Process>, output: SyncSender<Message>) -> Result<Self> {
+    pub(crate) fn start(
+        capture: Arc<Capture>,
+        process: Arc<Process>,
+        watches_finalizer: bool,
+        output: SyncSender<Message>,
+    ) -> Result<Self> {
         let stop = Arc::new(AtomicBool::new(false));
         let (stopped, (started, outcome)) = (stop.clone(), mpsc::channel());
         std::thread::Builder::new().name("collector".into()).spawn(move || {
             let state = RefCell::new(State {
+                finalizer: watches_finalizer.then(|| FinalizerWatch::new(process.clone())),
                 unwinder: Unwinder::new(process),
                 batch: Batch::default(),
                 shared: Default::default(),
@@ -83,8 +91,7 @@ fn collect(reader: &Reader<'_>, state: &RefCell<State>, output: &SyncSender<Mess
     loop {
         let (is_last, before) = (stop.load(Ordering::Acquire), now());
         let is_empty = reader.read();
-        let mut batch = std::mem::take(&mut state.borrow_mut().batch);
-        batch.images = state.borrow_mut().unwinder.take_new_images();
+        let mut batch = state.borrow_mut().take_batch();
         batch.complete_until = if is_empty { before } else { batch.changes.last().map_or(0, |change| change.0) };
         if output.send(Message::Batch(batch)).is_err() || (is_empty && is_last) {
             return;
@@ -96,12 +103,19 @@ fn collect(reader: &Reader<'_>, state: &RefCell<State>, output: &SyncSender<Mess
 }
 
 struct State {
+    finalizer: Option<FinalizerWatch>,
     unwinder: Unwinder,
     batch: Batch,
     shared: FxHashSet<Arc<RawStack>>,
 }
 
 impl State {
+    fn take_batch(&mut self) -> Batch {
+        let looks =
+            self.finalizer.as_mut().and_then(|watch| watch.look_if_due(&mut self.unwinder)).into_iter().collect();
+        Batch { looks, images: self.unwinder.take_new_images(), ..std::mem::take(&mut self.batch) }
+    }
+
     fn add(&mut self, event: Event<'_>) {
         match event.kind {
             EventKind::CodeFile(mapping) => self.unwinder.add_code_file(mapping),

@@ -4,25 +4,28 @@
 //! blocks costs events, which are counted, and never costs the target anything.
 
 mod collector;
+mod explain;
+mod finalizer;
 mod inbox;
 mod origins;
 mod pipeline;
 mod surveyor;
 
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use memsampler_capture::{Capture, Followed, Room};
 pub use memsampler_capture::{Coverage, FollowOptions, MallocMode};
 use memsampler_census::Census;
-use memsampler_facts::{MILLISECOND, SECOND};
+use memsampler_facts::MILLISECOND;
 use memsampler_process::{Process, now};
 use memsampler_recording::Chunk;
 use memsampler_recording::schema::Label;
 use memsampler_runtimes::Watcher;
 
 use collector::Collector;
+pub use explain::explain;
 use inbox::Inbox;
 use pipeline::Pipeline;
 pub use pipeline::Progress;
@@ -31,7 +34,7 @@ use surveyor::Surveyor;
 /// A runtime sends names up to 100 ms after the code has run, so every fact waits this long for them.
 const DELAY: u64 = 250 * MILLISECOND;
 /// After this the probes go on without the runtime's names, which still count when they come.
-const RUNDOWN_WAIT: u64 = 30 * SECOND;
+const RUNDOWN_WAIT: Duration = Duration::from_secs(30);
 
 /// What to record.
 #[derive(Debug, Clone)]
@@ -95,6 +98,24 @@ impl Hold {
         watcher.iter().for_each(Watcher::resume);
     }
 
+    fn wait_for_runtime(
+        &self,
+        timeout: Duration,
+        pipeline: &mut Pipeline,
+        stop: impl Fn() -> bool,
+        sink: &mut impl Sink,
+    ) {
+        let start = Instant::now();
+        loop {
+            let is_ready = self.watcher(|watcher| watcher.is_ready());
+            pipeline.add_runtime_facts(self.watcher(|watcher| watcher.drain()), sink);
+            if is_ready || start.elapsed() > timeout || stop() {
+                return;
+            }
+            std::thread::sleep(Duration::from_millis(3));
+        }
+    }
+
     fn watcher<T: Default>(&self, action: impl FnOnce(&mut Watcher) -> T) -> T {
         lock(&self.watcher).as_mut().map(action).unwrap_or_default()
     }
@@ -112,6 +133,27 @@ impl Drop for HoldGuard {
         lock(&self.0.followed).take();
         lock(&self.0.watcher).take();
     }
+}
+
+/// memsampler's own memory could get the target killed, so the user has a moment to press Ctrl-C before it takes any.
+fn warn_if_cramped(
+    process: &Process,
+    room: Room,
+    is_interrupted: impl Fn() -> bool,
+    sink: &mut impl Sink,
+) -> Result<()> {
+    let Some((left, group)) = memsampler_census::shared_room(process).filter(|(left, _)| *left < room.bytes()) else {
+        return Ok(());
+    };
+    sink.warning(&format!(
+        "memsampler needs about {} MiB, and shares cgroup {group} with the target, where {} MiB is left; \
+         press Ctrl-C now and run it from outside that cgroup, or use `memsampler explain`",
+        room.bytes() >> 20,
+        left >> 20
+    ));
+    std::thread::sleep(Duration::from_secs(2));
+    anyhow::ensure!(!is_interrupted(), "interrupted before the attach; nothing was recorded");
+    Ok(())
 }
 
 /// A process being recorded.
@@ -139,25 +181,20 @@ impl Session {
         memsampler_capture::check_target(&process)?;
         let hold = HoldGuard(hold);
         let follow = options.follow;
+        let room = if follow.sample_interval.is_some() && follow.lifetimes { Room::Large } else { Room::Usual };
+        warn_if_cramped(&process, room, &is_interrupted, sink)?;
         let (rundown, launched) = (options.rundown, options.launched);
         let wanted = memsampler_runtimes::Options { rundown, launched, names: true, collections: follow.lifetimes };
         *lock(&hold.0.watcher) = Some(Watcher::start(process.clone(), wanted));
-        let is_fixed = follow.sample_interval.is_some() && follow.lifetimes;
-        let capture = Arc::new(Capture::load(if is_fixed { Room::Large } else { Room::Usual })?);
+        let capture = Arc::new(Capture::load(room)?);
 
         // The probes come after the rundown, so that its allocations neither show as the target's nor spend the budget.
         let mut pipeline = Pipeline::new(&process, options);
-        let deadline = now() + RUNDOWN_WAIT;
-        loop {
-            let is_ready = launched || hold.0.watcher(|watcher| watcher.is_ready());
-            pipeline.add_runtime_facts(hold.0.watcher(|watcher| watcher.drain()), sink);
-            if is_ready || now() > deadline || is_interrupted() || process.wait_for_exit(Duration::from_millis(5)) {
-                break;
-            }
-        }
+        let stop_waiting = || launched || is_interrupted() || process.has_exited();
+        hold.0.wait_for_runtime(RUNDOWN_WAIT, &mut pipeline, stop_waiting, sink);
 
         let inbox = Inbox::new();
-        let collector = Collector::start(capture.clone(), process.clone(), inbox.sender())?;
+        let collector = Collector::start(capture.clone(), process.clone(), follow.lifetimes, inbox.sender())?;
         pipeline.begin(now());
         *lock(&hold.0.followed) = Some(capture.follow(process.clone(), follow, inbox.notifier())?);
         // After the hooks, so that nothing falls between the two.

@@ -1,11 +1,11 @@
 //! Who is charged for each thing: its stack and its labels.
 
 use memsampler_facts::{Area, Change, FrameKind};
-use memsampler_model::{Origin, Unattributed};
+use memsampler_model::{Origin, Source};
 use memsampler_recording::notes;
 use memsampler_recording::schema::Label;
 use memsampler_symbolize::{ProcessCode, Symbolizer};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::collector::Unwound;
 
@@ -18,6 +18,7 @@ pub(crate) struct Origins {
     pub(crate) symbolizer: Symbolizer,
     pub(crate) code: ProcessCode,
     thread_labels: FxHashMap<[u8; 16], u32>,
+    stackless: FxHashSet<u32>,
 }
 
 pub(crate) fn thread_name(padded: &[u8; 16]) -> String {
@@ -53,14 +54,24 @@ impl Origins {
         Origin { stack, labels: *self.thread_labels.entry(caller.thread_name).or_insert_with(label) }
     }
 
-    pub(crate) fn of_area(&mut self, area: &Area, why: Unattributed) -> Origin {
-        let note = match why {
-            Unattributed::BeforeAttach => notes::BEFORE_ATTACH,
-            Unattributed::Unseen => notes::UNSEEN,
-            Unattributed::Unsampled => notes::UNSAMPLED,
-        };
+    pub(crate) fn of_area(&mut self, area: &Area, source: Source) -> Origin {
         let catalog = &mut self.symbolizer.catalog;
+        let note = match source {
+            Source::BeforeAttach => notes::BEFORE_ATTACH,
+            Source::Unseen => notes::UNSEEN,
+            Source::Unsampled => notes::UNSAMPLED,
+            Source::TouchedBy(origin) => {
+                return Origin { labels: catalog.relabel(origin.labels, "owner", area.owner.label()), ..origin };
+            }
+        };
         let root = catalog.push(0, FrameKind::Note, note);
-        Origin { stack: catalog.push(root, FrameKind::Note, &area.name), labels: 0 }
+        let stack = catalog.push(root, FrameKind::Note, &area.name);
+        self.stackless.insert(stack);
+        Origin { stack, labels: catalog.relabel(0, "owner", area.owner.label()) }
+    }
+
+    /// Whether `origin` is a call, and not a note about memory that was merely found.
+    pub(crate) fn is_call(&self, origin: Origin) -> bool {
+        !self.stackless.contains(&origin.stack)
     }
 }

@@ -3,21 +3,23 @@
 use std::time::SystemTime;
 
 use memsampler_capture::{Capture, Coverage, FollowOptions, Losses, MallocMode, Notice};
-use memsampler_census::{HugePages, Reading};
+use memsampler_census::{HugePages, Reading, allocator_settings};
 use memsampler_facts::runtime::RuntimeFact;
-use memsampler_facts::{Change, MILLISECOND, SECOND};
+use memsampler_facts::{Change, MILLISECOND, SECOND, Span};
 use memsampler_model::{Model, Origin, Settings, TimeQueue};
 use memsampler_process::Process;
 use memsampler_recording::Chunk;
-use memsampler_recording::schema::{self, End, Event, Header, Label, Metric, Quality, Timeline};
+use memsampler_recording::schema::{self, End, Event, Header, Label, Ledger, Metric, Owner, Quality, Timeline};
 
 use crate::collector::{Batch, Unwound};
+use crate::finalizer::Look;
 use crate::origins::{self, Origins};
 use crate::{Options, Sink, TracedCall};
 
 const PROCESS_ID: u32 = 1;
 /// A survey is applied this long after its end, when every call whose effect it saw has returned.
 const SURVEY_LAG: u64 = 20 * MILLISECOND;
+const LEDGER_SPACING: u64 = 450 * MILLISECOND;
 const MAX_WARNINGS: usize = 32;
 const MAX_TIMELINE_ENTRIES: usize = 1 << 14;
 
@@ -41,11 +43,12 @@ enum Fact {
     Reading(Box<Reading>),
     Runtime(RuntimeFact),
     Coverage(Coverage),
+    Finalizer(Look),
 }
 
 pub(crate) struct Pipeline {
     follow: FollowOptions,
-    header: Header,
+    pub(crate) header: Header,
     description: schema::Process,
     written_description: schema::Process,
     start: u64,
@@ -57,6 +60,10 @@ pub(crate) struct Pipeline {
     timeline: Timeline,
     quality: Quality,
     written_quality: Quality,
+    /// The latest ledger while it is too soon after the one before to be written, and the time of that one.
+    unwritten_ledger: Option<Ledger>,
+    ledger_time: u64,
+    is_finalizer_idle: bool,
     bursting: bool,
     pub(crate) losses: Losses,
 }
@@ -76,6 +83,7 @@ fn header(options: &Options) -> Header {
     Header {
         writer: concat!("memsampler ", env!("CARGO_PKG_VERSION")).to_owned(),
         wall_clock: 0,
+        is_snapshot: false,
         labels: options.labels.clone(),
         host: system.nodename().to_string_lossy().into_owned(),
         kernel: system.release().to_string_lossy().into_owned(),
@@ -93,6 +101,7 @@ impl Pipeline {
             pid: process.pid(),
             comm: process.comm().unwrap_or_default(),
             age: process.age().unwrap_or_default().as_nanos() as u64,
+            settings: allocator_settings(process).into_iter().map(|(key, value)| Label::new(key, value)).collect(),
             ..schema::Process::default()
         };
         Self {
@@ -109,6 +118,9 @@ impl Pipeline {
             timeline: Timeline::default(),
             quality: Quality::default(),
             written_quality: Quality::default(),
+            unwritten_ledger: None,
+            ledger_time: 0,
+            is_finalizer_idle: false,
             bursting: false,
             losses: Losses::default(),
         }
@@ -124,13 +136,15 @@ impl Pipeline {
     pub(crate) fn start_from(&mut self, first: Option<Reading>, sink: &mut impl Sink) {
         sink.chunk(Chunk::Header(self.header.clone()));
         if let Some(first) = first {
-            self.model.start_from(&first.survey, |area, why| self.origins.of_area(area, why));
+            self.model.start_from(&first.survey, |area, source| self.origins.of_area(area, source));
+            sink.chunk(Chunk::Ledger(Ledger { time: 0, ..self.ledger(&first) }));
         }
         self.write_interval(self.start, sink);
     }
 
     pub(crate) fn add_batch(&mut self, batch: Batch) {
         self.origins.code.add_images(batch.images);
+        batch.looks.into_iter().for_each(|look| self.queue.push(look.time, Fact::Finalizer(look)));
         for (time, change, caller) in batch.changes {
             if change == Change::Executed {
                 self.last_exec = time;
@@ -201,9 +215,8 @@ impl Pipeline {
     fn apply(&mut self, time: u64, fact: Fact, sink: &mut impl Sink) {
         match fact {
             Fact::Runtime(fact) => self.apply_runtime_fact(fact, sink),
-            Fact::Reading(reading) => {
-                self.model.reconcile(&reading.survey, |area, why| self.origins.of_area(area, why))
-            }
+            Fact::Reading(reading) => self.apply_reading(*reading, sink),
+            Fact::Finalizer(look) => self.apply_look(&look),
             Fact::Coverage(Coverage::Full) => self.mark(time, Event::MALLOC_WATCHED),
             Fact::Coverage(Coverage::FreesOnly) => self.mark(time, Event::MALLOC_DRAINING),
             Fact::Coverage(Coverage::None) => self.mark(time, Event::MALLOC_UNWATCHED),
@@ -211,7 +224,7 @@ impl Pipeline {
             Fact::Change(change, caller) => {
                 if change == Change::Executed {
                     self.origins.code.unload_all();
-                    (self.description.runtime, self.description.settings) = Default::default();
+                    (self.description.runtime, self.description.has_gc_events) = Default::default();
                     self.mark(time, Event::EXEC);
                 }
                 let caller = caller.filter(|_| change != Change::Executed);
@@ -221,6 +234,46 @@ impl Pipeline {
                 }
             }
         }
+    }
+
+    fn ledger(&self, reading: &Reading) -> Ledger {
+        let with_stack = |span: &Span| {
+            self.model.mapped_by(span).filter(|(_, by)| self.origins.is_call(*by)).map(|(part, _)| part).collect()
+        };
+        let (time, emitted_methods) = (self.relative(reading.survey.started), self.origins.code.emitted_methods());
+        Ledger { process: PROCESS_ID, time, emitted_methods, ..reading.ledger(with_stack) }
+    }
+
+    fn apply_reading(&mut self, mut reading: Reading, sink: &mut impl Sink) {
+        let mut ledger = Some(self.ledger(&reading));
+        for area in reading.survey.areas.iter_mut().filter(|area| area.owner == Owner::Unknown) {
+            if self.model.mapped_by(&area.span).any(|(_, by)| self.origins.is_call(by)) {
+                area.owner = Owner::OtherMmap;
+            }
+        }
+        self.model.reconcile(&reading.survey, |area, source| self.origins.of_area(area, source));
+        if let Some(due) = ledger.take_if(|ledger| ledger.time >= self.ledger_time + LEDGER_SPACING) {
+            self.ledger_time = due.time;
+            sink.chunk(Chunk::Ledger(due));
+        }
+        self.unwritten_ledger = ledger;
+    }
+
+    fn apply_look(&mut self, look: &Look) {
+        self.model.finalizer_thread = Some(look.tid);
+        let Origins { symbolizer, code, .. } = &mut self.origins;
+        let is_idle = !code.is_managed(&look.stack);
+        // A broken stack without managed frames says nothing.
+        if is_idle && (!look.stack.whole || self.is_finalizer_idle) {
+            return;
+        }
+        self.is_finalizer_idle = is_idle;
+        let stack = if is_idle { 0 } else { symbolizer.user_stack(code, 0, &look.stack, look.time) };
+        let number =
+            |key: &str, number: u64| Label { key: key.to_owned(), text: String::new(), number: Some(number as i64) };
+        let fields = vec![number("runs", look.runs), number("asleep", look.is_asleep.into())];
+        let (time, name) = (self.relative(look.time), Event::FINALIZER_SEEN.to_owned());
+        self.timeline.events.push(Event { time, name, tid: look.tid, stack, fields, ..Event::default() });
     }
 
     fn origin(&mut self, time: u64, change: &Change, caller: &Unwound, sink: &mut impl Sink) -> Origin {
@@ -241,6 +294,7 @@ impl Pipeline {
     fn apply_runtime_fact(&mut self, fact: RuntimeFact, sink: &mut impl Sink) {
         let has_room = self.timeline.collections.len() + self.timeline.finalizer_runs.len() < MAX_TIMELINE_ENTRIES;
         match fact {
+            RuntimeFact::CollectionsFollowed => self.description.has_gc_events = true,
             RuntimeFact::Identified(name) => self.description.runtime = name,
             RuntimeFact::CodeLoaded(code) => self.origins.code.load(&mut self.origins.symbolizer.catalog, code),
             RuntimeFact::CodeUnloaded { start, .. } => self.origins.code.unload(start),
@@ -325,6 +379,7 @@ impl Pipeline {
         }
         self.advance(end, sink);
         let end = self.description.exited.map_or(end, |exited| self.start + exited);
+        self.unwritten_ledger.take().into_iter().for_each(|ledger| sink.chunk(Chunk::Ledger(ledger)));
         self.quality.unchecked_resident = self.model.settle();
         self.write_interval(end, sink);
         sink.chunk(Chunk::End(End { time: self.relative(end) }));

@@ -19,6 +19,7 @@ pub struct Catalog {
     stacks: FxHashMap<(u32, u32), u32>,
     named_frames: FxHashMap<FrameKind, FxHashMap<String, u32>>,
     label_sets: FxHashMap<Vec<Label>, u32>,
+    labels_by_set: Vec<Vec<Label>>,
     overflowed: u64,
 }
 
@@ -86,9 +87,16 @@ impl Catalog {
         }
         let next = self.label_sets.len() as u32 + 1;
         *self.label_sets.entry(labels).or_insert_with_key(|labels| {
+            self.labels_by_set.push(labels.clone());
             self.new.label_sets.push(LabelSet { labels: labels.clone() });
             next
         })
+    }
+
+    /// The set that is `set` with `key` given this value.
+    pub fn relabel(&mut self, set: u32, key: &str, value: &str) -> u32 {
+        let old = self.labels_by_set.get((set as usize).wrapping_sub(1)).into_iter().flatten();
+        self.label_set(old.filter(|label| label.key != key).cloned().chain([Label::new(key, value)]).collect())
     }
 
     /// What was defined since the last call. It must be written before anything that refers to it.

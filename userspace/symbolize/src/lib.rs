@@ -20,6 +20,8 @@ pub use catalog::Catalog;
 use methods::Methods;
 use native::NativeNames;
 
+/// Another thread can run a method before the thread that compiled it gets to report it.
+const EARLY_START: u64 = 100 * memsampler_facts::MILLISECOND;
 const UNREPORTED_STUB: &str = "[runtime stub]";
 
 /// What all processes of a recording share.
@@ -73,6 +75,20 @@ impl ProcessCode {
         (self.methods, self.managed_frames) = Default::default();
     }
 
+    /// How many of the loaded methods the program has emitted since the attach.
+    pub fn emitted_methods(&self) -> u32 {
+        self.methods.emitted
+    }
+
+    /// Whether any of the stack's frames is managed code.
+    pub fn is_managed(&self, stack: &RawStack) -> bool {
+        stack.frames.iter().any(|&frame| !self.is_native(frame))
+    }
+
+    fn is_native(&self, frame: RawFrame) -> bool {
+        self.image(frame).is_some_and(|image| image.format != Format::Precompiled)
+    }
+
     /// How many methods did not fit the table.
     pub fn overflowed(&self) -> u64 {
         self.methods.overflowed
@@ -119,8 +135,7 @@ impl ProcessCode {
     /// A runtime that has reported all its methods still has code that it never reports: the jumps between methods,
     /// which are always leaves, and precompiled stubs that call native code.
     fn is_stub(&self, raw: RawFrame, callee: Option<RawFrame>, has_likely_name: bool) -> bool {
-        let is_native = |frame| self.image(frame).is_some_and(|image| image.format != Format::Precompiled);
-        self.methods.complete && callee.map_or(!has_likely_name, |callee| raw.image.is_some() && is_native(callee))
+        self.methods.complete && callee.map_or(!has_likely_name, |callee| raw.image.is_some() && self.is_native(callee))
     }
 
     /// Adds a method, and names the frames that were waiting for it.
@@ -129,7 +144,7 @@ impl ProcessCode {
         let (span, replaced) = self.methods.insert(code);
         replaced.into_iter().for_each(|old| self.forget_frames(old, |frame| frame.is_certain));
         // What ran there before this method was loaded was something else.
-        self.forget_frames(span.clone(), |frame| !frame.is_certain && frame.first_seen < loaded);
+        self.forget_frames(span.clone(), |frame| !frame.is_certain && frame.first_seen + EARLY_START < loaded);
         let waiting = self.managed_frames.range(span).map(|(_, frame)| frame).filter(|frame| !frame.is_certain);
         for (id, raw) in waiting.map(|frame| (frame.id, frame.raw)).collect::<Vec<_>>() {
             let (frame, is_certain) = self.describe_managed(catalog, raw);
@@ -207,15 +222,15 @@ mod tests {
     fn an_address_is_named_by_what_was_there_at_the_time() {
         let (mut symbolizer, mut code) = (Symbolizer::default(), ProcessCode::default());
         let raw = RawStack { frames: vec![RawFrame { address: 0x1010, image: None }], whole: true };
-        let mut stacks = vec![symbolizer.user_stack(&mut code, 0, &raw, 10)];
-        code.load(&mut symbolizer.catalog, method(5, 0x1000, "Late()"));
+        let mut stacks = vec![symbolizer.user_stack(&mut code, 0, &raw, 10 * EARLY_START)];
+        code.load(&mut symbolizer.catalog, method(5 * EARLY_START, 0x1000, "Late()"));
         code.unload(0x1000);
-        stacks.push(symbolizer.user_stack(&mut code, 0, &raw, 20));
-        code.load(&mut symbolizer.catalog, method(30, 0x1000, "Second()"));
-        stacks.push(symbolizer.user_stack(&mut code, 0, &raw, 40));
+        stacks.push(symbolizer.user_stack(&mut code, 0, &raw, 20 * EARLY_START));
+        code.load(&mut symbolizer.catalog, method(30 * EARLY_START, 0x1000, "Second()"));
+        stacks.push(symbolizer.user_stack(&mut code, 0, &raw, 40 * EARLY_START));
         // No unload was seen this time.
-        code.load(&mut symbolizer.catalog, method(50, 0x0ff0, "Third()"));
-        stacks.push(symbolizer.user_stack(&mut code, 0, &raw, 60));
+        code.load(&mut symbolizer.catalog, method(50 * EARLY_START, 0x0ff0, "Third()"));
+        stacks.push(symbolizer.user_stack(&mut code, 0, &raw, 60 * EARLY_START));
 
         let mut tables = Tables::default();
         tables.extend(symbolizer.catalog.take_definitions().unwrap()).unwrap();

@@ -18,6 +18,7 @@ pub(crate) struct Method {
     size: Option<u32>,
     pub(crate) name: Box<str>,
     pub(crate) is_stub: bool,
+    is_emitted: bool,
 }
 
 impl Method {
@@ -36,6 +37,7 @@ pub(crate) struct Methods {
     function_tables: FxHashMap<FileId, Option<FunctionTable>>,
     name_bytes: usize,
     pub(crate) complete: bool,
+    pub(crate) emitted: u32,
     pub(crate) overflowed: u64,
 }
 
@@ -43,7 +45,12 @@ impl Methods {
     /// Returns the addresses that the method may cover, and those of the methods that it replaced.
     pub(crate) fn insert(&mut self, code: Code) -> (Span, Vec<Span>) {
         let known_size = self.by_start.get(&code.start).filter(|old| *old.name == code.name).and_then(|old| old.size);
-        let method = Method { size: code.size.or(known_size), name: code.name.into(), is_stub: code.is_stub };
+        let method = Method {
+            size: code.size.or(known_size),
+            name: code.name.into(),
+            is_stub: code.is_stub,
+            is_emitted: code.is_dynamic && !code.is_stub && code.time > 0,
+        };
         let span = method.known_span(code.start);
         let overlapping =
             self.by_start.range(..span.end).rev().take_while(|(start, old)| old.known_span(**start).end > span.start);
@@ -52,6 +59,7 @@ impl Methods {
         let reach = if method.size.is_some() { span } else { span.start..span.start.saturating_add(MAX_GUESSED_SIZE) };
         if self.name_bytes < MAX_NAME_BYTES {
             self.name_bytes += method.weight();
+            self.emitted += u32::from(method.is_emitted);
             self.by_start.insert(code.start, method);
         } else {
             (self.overflowed, self.complete) = (self.overflowed + 1, false);
@@ -62,6 +70,7 @@ impl Methods {
     pub(crate) fn remove(&mut self, start: u64) -> Option<Span> {
         let method = self.by_start.remove(&start)?;
         self.name_bytes -= method.weight();
+        self.emitted -= u32::from(method.is_emitted);
         Some(method.known_span(start))
     }
 

@@ -30,6 +30,8 @@ impl CodeMap {
         let (regions, images, files, numbers) = Default::default();
         let mut map = Self { process, memory, regions, images, files, numbers, next_refresh: 0 };
         map.refresh();
+        // Code that is mapped between now and the first event is found at the first miss.
+        map.next_refresh = 0;
         map
     }
 
@@ -76,13 +78,14 @@ impl CodeMap {
     /// Adds code that no event told of: what was there first, what the kernel mapped, and what was lost.
     fn refresh(&mut self) {
         let started = now();
-        for mapping in self.process.maps().unwrap_or_default() {
+        let mappings = self.process.maps().unwrap_or_default();
+        // At most a fiftieth of the time goes on this, however broken the stacks are.
+        self.next_refresh = now() + (50 * (now() - started)).max(SECOND / 20);
+        for mapping in mappings {
             if mapping.executable && !self.regions.gaps(&(mapping.start..mapping.end)).is_empty() {
                 self.add(mapping);
             }
         }
-        // At most a hundredth of the time goes on this, however broken the stacks are.
-        self.next_refresh = now() + (100 * (now() - started)).max(SECOND / 10);
     }
 
     /// The image at `address`: `None` if there is no code, and `Some(None)` for code without a file.

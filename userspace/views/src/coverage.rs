@@ -13,6 +13,7 @@ pub(crate) struct Coverage {
     /// The end of the last gap in which frees went unseen, or the range's end if that gap still lasts. Whatever is older
     /// and looks live is only a candidate.
     pub(crate) last_gap: Option<u64>,
+    watched_since_gap: u64,
 }
 
 impl Coverage {
@@ -31,11 +32,16 @@ impl Coverage {
                 _ => {}
             }
         }
-        coverage
+        Self { watched_since_gap: to.saturating_sub(coverage.last_gap.unwrap_or(from)), ..coverage }
     }
 
     pub(crate) fn was_watched(&self) -> bool {
         self.watched > 0
+    }
+
+    /// Whether gaps leave less than half of a range of this length, at its end, in which every free was seen.
+    pub(crate) fn is_partial(&self, length: u64) -> bool {
+        self.last_gap.is_some_and(|_| self.watched_since_gap < length / 2)
     }
 
     /// The fraction of the time in which allocations were sampled.

@@ -1,8 +1,8 @@
 //! Groups stacks by the frame that a reader can act on.
 
 use memsampler_facts::FrameKind;
-use memsampler_recording::Tables;
 use memsampler_recording::schema::Frame;
+use memsampler_recording::{Tables, notes};
 use rustc_hash::FxHashMap;
 
 use crate::frames::{self, Role};
@@ -45,6 +45,31 @@ impl<'a> Blame<'a> {
             Some((frame, _)) => &frame.name,
             None => "[no stack]",
         }
+    }
+
+    /// The first of the user's frames, counted from the root.
+    pub(crate) fn outermost_own(&self) -> &'a str {
+        self.frames
+            .iter()
+            .rfind(|(_, role)| *role == Role::OwnManaged)
+            .map_or_else(|| self.culprit(), |(frame, _)| &frame.name)
+    }
+
+    pub(crate) fn is_managed(&self) -> bool {
+        self.frames.iter().any(|(frame, _)| frame.kind() == FrameKind::Managed)
+    }
+
+    /// Whether the culprit, or anything that it called, has a name that begins with one of these.
+    pub(crate) fn passes_through(&self, prefixes: &[&str]) -> bool {
+        self.frames.iter().take(self.culprit + 1).any(|(frame, _)| frames::starts_with(&frame.name, prefixes))
+    }
+
+    /// Whether the memory is the runtime's own, such as for compiling a method, whoever made it do that.
+    pub(crate) fn is_runtime_at_work(&self) -> bool {
+        let asker = self.frames.iter().find(|(frame, _)| !frames::is_go_between(self.tables, frame));
+        asker
+            .and_then(|(frame, _)| frames::module_name(self.tables, frame))
+            .is_some_and(|file| frames::starts_with(file, &["libcoreclr", "libclr"]))
     }
 
     /// The note at the root, if there is one.
@@ -93,6 +118,11 @@ pub(crate) struct Group {
 }
 
 impl Group {
+    /// One stack that stands for no bytes.
+    pub(crate) fn of_stack(stack: u32) -> Self {
+        Self { sum: Sum::default(), rows: vec![Row { stack, labels: 0, born: 0, sum: Sum::default() }] }
+    }
+
     /// The stack that stands for the group.
     pub(crate) fn stack(&self) -> u32 {
         self.rows.first().map_or(0, |row| row.stack)
@@ -118,4 +148,11 @@ pub(crate) fn group(tables: &Tables, rows: impl IntoIterator<Item = Row>) -> Vec
     }
     groups.sort_by_key(|group| std::cmp::Reverse(group.sum.value));
     groups
+}
+
+/// The groups of what the program itself acquired during the recording.
+pub(crate) fn growth(tables: &Tables, mut rows: Vec<Row>) -> Vec<Group> {
+    let root = |row: &Row| tables.stack(row.stack).last().map(|frame| frame.name.as_str());
+    rows.retain(|row| !matches!(root(row), Some(notes::BEFORE_ATTACH | notes::DIAGNOSTICS)));
+    group(tables, rows)
 }

@@ -37,7 +37,7 @@ impl Role {
     }
 }
 
-fn starts_with(text: &str, prefixes: &[&str]) -> bool {
+pub(crate) fn starts_with(text: &str, prefixes: &[&str]) -> bool {
     prefixes.iter().any(|prefix| text.starts_with(prefix))
 }
 

@@ -1,13 +1,15 @@
 //! The report for scripts. Fields may be added, and never change their name or meaning.
 
+mod ledger;
+
 use std::io::{self, Write};
 
-use memsampler_recording::schema::{Label, Metric};
+use memsampler_recording::schema::Label;
 use serde_json::{Map, Value, json};
 
 use crate::culprit::{self, Blame};
 use crate::view::{Sum, View};
-use crate::{METRICS, frames, metric_name, units};
+use crate::{METRICS, findings, frames, metric_name, units};
 
 /// Folded and pprof output hold every stack.
 const MAX_STACKS: usize = 100;
@@ -17,6 +19,7 @@ pub(crate) fn write(view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
     let total = |metric| view.rows(metric).iter().map(|row| row.sum).collect::<Sum>().value;
     let totals: Map<String, Value> =
         METRICS.iter().map(|&(metric, name, _)| (name.into(), total(metric).into())).collect();
+    let found = findings::findings(view);
     let report = json!({
         "version": 1,
         "process": {
@@ -33,8 +36,11 @@ pub(crate) fn write(view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
             "to_seconds": units::seconds(view.to),
             "labels": labels(header.labels.iter().chain(&process.labels)),
         },
-        "ledger": {"rss": view.level(Metric::Resident, view.to), "owners": []},
-        "findings": [],
+        "ledger": ledger::ledger(view),
+        "findings": found.iter().map(|finding| ledger::finding(view, finding)).collect::<Vec<_>>(),
+        "next_steps": findings::next_steps(view, &found),
+        "settings": labels(&process.settings),
+        "gc": view.collections().map(ledger::collection).collect::<Vec<_>>(),
         "totals": totals,
         "metric": metric_name(view.metric()),
         "stacks": stacks(view),

@@ -1,8 +1,10 @@
 //! Reports on a recording. Nothing here needs root, the target or its binaries.
 
+mod context;
 mod coverage;
 mod culprit;
 mod escape;
+mod findings;
 mod folded;
 mod frames;
 mod json;

@@ -3,13 +3,14 @@
 use memsampler_recording::schema::Metric;
 
 /// Each metric that can be recorded, with its name and what it means.
-pub const METRICS: [(Metric, &str, &str); 7] = [
+pub const METRICS: [(Metric, &str, &str); 8] = [
     (Metric::Reserved, "reserved", "address space mapped"),
     (Metric::Committed, "committed", "address space made accessible"),
     (Metric::Resident, "resident", "pages in RAM, by first touch"),
     (Metric::MallocLive, "malloc-live", "allocated and not freed"),
     (Metric::MallocTotal, "malloc-total", "allocated, whether freed or not"),
     (Metric::MallocPeak, "malloc-peak", "held at the high point"),
+    (Metric::MallocFinalized, "malloc-finalized", "freed by a finalizer, and not by Dispose"),
     (Metric::Cpu, "cpu", "samples on the CPU"),
 ];
 
@@ -27,5 +28,5 @@ pub(crate) fn meaning(metric: Metric) -> &'static str {
 }
 
 pub(crate) fn is_malloc(metric: Metric) -> bool {
-    matches!(metric, Metric::MallocLive | Metric::MallocTotal | Metric::MallocPeak)
+    matches!(metric, Metric::MallocLive | Metric::MallocTotal | Metric::MallocPeak | Metric::MallocFinalized)
 }

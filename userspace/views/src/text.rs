@@ -1,6 +1,8 @@
 //! The report for people: one screen, with the biggest growth first.
 
 mod caveats;
+mod findings;
+mod ledger;
 mod page;
 mod stacks;
 
@@ -9,10 +11,11 @@ use memsampler_recording::schema::Metric;
 
 use crate::culprit::{self, Blame, Group};
 use crate::escape::printable;
-use crate::view::{Row, Sum, View};
+use crate::view::{Sum, View};
 use crate::{metric_name, metrics, units};
 use page::Page;
 pub use page::Style;
+use stacks::Detail;
 
 pub(crate) fn report(view: &View<'_>, style: Style) -> String {
     let mut page = Page { style, text: String::new() };
@@ -21,8 +24,11 @@ pub(crate) fn report(view: &View<'_>, style: Style) -> String {
         Some(metric) => one_metric(&mut page, view, metric),
         None => overview(&mut page, view),
     }
-    page.line("");
-    caveats::caveats(view).iter().for_each(|caveat| page.paragraph("", caveat));
+    let caveats = caveats::caveats(view);
+    if !caveats.is_empty() {
+        page.line("");
+    }
+    caveats.iter().for_each(|caveat| page.paragraph("", caveat));
     page.text
 }
 
@@ -30,6 +36,7 @@ fn title(page: &mut Page, view: &View<'_>) {
     let process = &view.record.process;
     let runtime = if process.runtime.is_empty() { String::new() } else { format!(", {}", process.runtime) };
     let period = match (view.query.from, view.query.to) {
+        _ if view.recording.header.is_snapshot => "now".to_owned(),
         (None, None) => format!("recorded for {}", units::time(view.to)),
         _ => format!("from {} to {}", units::time(view.from), units::time(view.to)),
     };
@@ -38,19 +45,11 @@ fn title(page: &mut Page, view: &View<'_>) {
     page.line(&format!("{} {}", page.style.bold(&printable(&process.comm)), printable(&rest)));
 }
 
-/// What the program itself acquired during the recording.
-fn growth(view: &View<'_>, rows: Vec<Row>) -> Vec<Group> {
-    let is_growth = |row: &Row| {
-        !matches!(Blame::of(view.tables, row.stack).note(), Some(notes::BEFORE_ATTACH | notes::DIAGNOSTICS))
-    };
-    culprit::group(view.tables, rows.into_iter().filter(is_growth))
-}
-
 fn total(groups: &[Group]) -> Sum {
     groups.iter().map(|group| group.sum).collect()
 }
 
-fn section(page: &mut Page, view: &View<'_>, metric: Metric, groups: &[Group], limit: usize, in_full: bool) {
+fn section(page: &mut Page, view: &View<'_>, metric: Metric, groups: &[Group], limit: usize, detail: Detail<'_>) {
     let meaning = match metric {
         Metric::MallocLive if view.coverage.last_gap.is_some() => "in candidates: blocks whose free was not seen",
         _ => metrics::meaning(metric),
@@ -63,14 +62,14 @@ fn section(page: &mut Page, view: &View<'_>, metric: Metric, groups: &[Group], l
         _ => String::new(),
     };
     page.heading(metric_name(metric), &format!("{} {meaning}{when}", stacks::amount(metric, total(groups))));
-    stacks::table(page, view, metric, groups, limit, in_full);
+    stacks::table(page, view, metric, groups, limit, detail);
 }
 
 fn one_metric(page: &mut Page, view: &View<'_>, metric: Metric) {
     let rows = view.rows(metric);
     let all = rows.iter().map(|row| row.sum).collect::<Sum>().value;
-    let groups = growth(view, rows);
-    section(page, view, metric, &groups, 4, true);
+    let groups = culprit::growth(view.tables, rows);
+    section(page, view, metric, &groups, 4, Detail::Whole);
     let older = all.saturating_sub(total(&groups).value);
     if older > 0 && metric != Metric::Cpu {
         page.line(&format!(
@@ -83,20 +82,31 @@ fn one_metric(page: &mut Page, view: &View<'_>, metric: Metric) {
 }
 
 fn overview(page: &mut Page, view: &View<'_>) {
-    let level = |metric| {
-        let (before, after) = (view.level(metric, view.from), view.level(metric, view.to));
-        format!("{} {} ({})", metric_name(metric), units::size(after), units::change(after.saturating_sub(before)))
-    };
-    page.line(&[Metric::Resident, Metric::Committed, Metric::Reserved].map(level).join(", "));
-    let mut sections: Vec<(Metric, Vec<Group>)> = vec![(Metric::Resident, growth(view, view.rows(Metric::Resident)))];
-    if view.coverage.was_watched() {
-        sections.insert(0, (Metric::MallocLive, growth(view, view.rows(Metric::MallocLive))));
+    let found = crate::findings::findings(view);
+    findings::findings(page, view, &found);
+    ledger::ledger(page, view);
+    if view.recording.header.is_snapshot {
+        return;
     }
-    sections.sort_by_key(|(_, groups)| std::cmp::Reverse(total(groups).value));
-    for ((metric, groups), limit) in sections.iter().zip([4, 2]) {
-        section(page, view, *metric, groups, limit, false);
+    let culprits = found.iter().take(findings::IN_FULL).filter_map(|finding| finding.culprit.as_ref());
+    let shown: Vec<&str> = culprits.map(|group| Blame::of(view.tables, group.stack()).culprit()).collect();
+    let brief = Detail::Brief(&shown);
+    if view.coverage.was_watched() {
+        let (metric, limit) = (Metric::MallocLive, if found.len() > 1 { 2 } else { 3 });
+        section(page, view, metric, &culprit::growth(view.tables, view.rows(metric)), limit, brief);
+    }
+    // Inside an arena the first touch is seldom the owner's, and in the GC heap it is whoever allocates next.
+    let mut pages = view.rows(Metric::Resident);
+    pages.retain(|row| !matches!(view.label_of(row, "owner"), Some("malloc" | "gc-heap" | "gc-bookkeeping")));
+    let pages = culprit::growth(view.tables, pages);
+    let all_growth =
+        view.ledgers().last().zip(view.ledgers().first()).map_or(0, |(last, first)| last.rss.saturating_sub(first.rss));
+    if total(&pages).value as u64 > (all_growth / 5).max(1 << 20) {
+        let amount = stacks::amount(Metric::Resident, total(&pages));
+        page.heading("resident", &format!("{amount} of new pages outside malloc and the GC heap, by first touch"));
+        stacks::table(page, view, Metric::Resident, &pages, 2, brief);
     }
     if view.recording.header.cpu_period > 0 {
-        section(page, view, Metric::Cpu, &growth(view, view.rows(Metric::Cpu)), 2, false);
+        section(page, view, Metric::Cpu, &culprit::growth(view.tables, view.rows(Metric::Cpu)), 2, brief);
     }
 }

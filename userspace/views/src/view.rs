@@ -204,15 +204,6 @@ impl<'a> View<'a> {
         totals.filter(|&(_, end)| end >= self.from).max().map_or(self.to, |(_, end)| end)
     }
 
-    /// The metric's value over all stacks at `time`, whenever the memory was acquired.
-    pub(crate) fn level(&self, metric: Metric, time: u64) -> i64 {
-        self.changes(metric, time, 0).map(|row| row.sum).collect::<Sum>().value
-    }
-
-    pub(crate) fn thread_of(&self, row: Option<&Row>) -> Option<&'a str> {
-        self.tables.labels(row?.labels).iter().find(|label| label.key == "thread").map(|label| label.text.as_str())
-    }
-
     pub(crate) fn unnamed_managed_frames(&self) -> usize {
         let managed = memsampler_facts::FrameKind::Managed;
         self.tables.frames().iter().filter(|frame| frame.kind() == managed && frame.name.is_empty()).count()

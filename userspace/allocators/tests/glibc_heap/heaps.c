@@ -35,7 +35,9 @@ static void *note(void *address) {
     return address;
 }
 
-static void *filled(size_t size) { return memset(malloc(size), 0x5a, size); }
+static void *filled(size_t size) {
+    return memset(malloc(size), 0x5a, size);
+}
 
 static void *own_mapping(size_t size) {
     void *start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -46,23 +48,37 @@ static void *own_mapping(size_t size) {
 static void fragment(size_t bytes, size_t least, size_t most, size_t keep) {
     size_t count = bytes / ((least + most) / 2);
     void **blocks = own_mapping(count * sizeof *blocks);
-    for (size_t i = 0; i < count; i++) blocks[i] = filled(least + below(most - least + 1));
     for (size_t i = 0; i < count; i++)
-        if (keep == 0 || i % keep != keep - 1) free(blocks[i]);
+        blocks[i] = filled(least + below(most - least + 1));
+    for (size_t i = 0; i < count; i++)
+        if (keep == 0 || i % keep != keep - 1)
+            free(blocks[i]);
     munmap(blocks, count * sizeof *blocks);
 }
 
-static void few_holes(void) { fragment(scale, 60 * KB, 100 * KB, 8); }
-static void many_holes(void) { fragment(scale, 140, 400, 2); }
-static void fastbins(void) { fragment(scale, 8, 120, 512); }
-static void fastbins_below_top(void) { fragment(scale, 64, 64, 0); }
-static void leak(void) { fragment(scale, 200, 200, 1); }
+static void few_holes(void) {
+    fragment(scale, 60 * KB, 100 * KB, 8);
+}
+static void many_holes(void) {
+    fragment(scale, 140, 400, 2);
+}
+static void fastbins(void) {
+    fragment(scale, 8, 120, 512);
+}
+static void fastbins_below_top(void) {
+    fragment(scale, 64, 64, 0);
+}
+static void leak(void) {
+    fragment(scale, 200, 200, 1);
+}
 
 static void untouched(void) {
     for (size_t done = 0; done < scale; done += 200 * KB) {
         void *freed = malloc(100 * KB);
-        if (!malloc(100 * KB)) abort();
-        if (done % (400 * KB)) free(freed);
+        if (!malloc(100 * KB))
+            abort();
+        if (done % (400 * KB))
+            free(freed);
     }
     note(malloc(scale));
 }
@@ -90,7 +106,8 @@ static void mapped(void) {
     for (size_t done = 0; done < scale; done += 160 * KB) {
         filled(130 * KB + below(60 * KB));
         void *own = own_mapping(2 * page);
-        if (done == 0) note(own);
+        if (done == 0)
+            note(own);
     }
 }
 
@@ -118,7 +135,8 @@ static void imitations(void) {
     for (size_t done = 0; done < scale; done += 512) {
         void *freed = filled(200);
         size_t *live = malloc(288);
-        for (int i = 0; i < 36; i++) live[i] = (size_t[]){32, 33, 32, 32}[i % 4];
+        for (int i = 0; i < 36; i++)
+            live[i] = (size_t[]){32, 33, 32, 32}[i % 4];
         *(void **)freed = own, own = freed;
     }
     while ((uintptr_t)own + page != notes[0]) {
@@ -161,9 +179,14 @@ static const struct {
     const char *name;
     void (*build)(void);
 } HEAPS[] = {
-#define HEAP(build) {#build, build}
-    HEAP(few_holes),    HEAP(many_holes),  HEAP(fastbins), HEAP(fastbins_below_top),   HEAP(leak),       HEAP(untouched),
-    HEAP(foreign_sbrk), HEAP(blocked_brk), HEAP(mapped),   HEAP(aligned_and_remapped), HEAP(imitations), HEAP(fates),
+#define HEAP(build)                                                                                                    \
+    { #build, build }
+    HEAP(few_holes),    HEAP(many_holes),
+    HEAP(fastbins),     HEAP(fastbins_below_top),
+    HEAP(leak),         HEAP(untouched),
+    HEAP(foreign_sbrk), HEAP(blocked_brk),
+    HEAP(mapped),       HEAP(aligned_and_remapped),
+    HEAP(imitations),   HEAP(fates),
 };
 
 static void (*build)(void);
@@ -172,36 +195,43 @@ static int busy;
 static void *build_in_thread(void *slots) {
     build();
     pthread_barrier_wait(&built);
-    if (busy) churn(slots);
-    for (;;) pause();
+    if (busy)
+        churn(slots);
+    for (;;)
+        pause();
 }
 
 // Formats by hand, since stdio's buffer would be one more block.
 static void answer(void) {
     struct mallinfo2 info = mallinfo2();
     char line[512];
-    int length = sprintf(line, "%zu %zu %zu", (size_t)info.uordblks + info.hblkhd, (size_t)info.fordblks,
-                         (size_t)info.hblks);
-    for (int i = 0; i < note_count; i++) length += sprintf(line + length, " %zu", (size_t)notes[i]);
+    int length =
+        sprintf(line, "%zu %zu %zu", (size_t)info.uordblks + info.hblkhd, (size_t)info.fordblks, (size_t)info.hblks);
+    for (int i = 0; i < note_count; i++)
+        length += sprintf(line + length, " %zu", (size_t)notes[i]);
     line[length++] = '\n';
-    if (write(1, line, length) != length) exit(1);
+    if (write(1, line, length) != length)
+        exit(1);
 }
 
 // argv[3] may hold the words "threads" and "busy".
 int main(int argc, char **argv) {
-    if (argc != 4) return 2;
+    if (argc != 4)
+        return 2;
     // Otherwise khugepaged could change what is resident under a test.
     prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
     page = sysconf(_SC_PAGESIZE);
     scale = strtoul(argv[2], NULL, 10) * MB;
     busy = strstr(argv[3], "busy") != NULL;
     for (size_t i = 0; i < sizeof HEAPS / sizeof *HEAPS; i++)
-        if (strcmp(HEAPS[i].name, argv[1]) == 0) build = HEAPS[i].build;
+        if (strcmp(HEAPS[i].name, argv[1]) == 0)
+            build = HEAPS[i].build;
     int threaded = strstr(argv[3], "threads") != NULL;
     if (threaded) {
         scale /= THREADS;
         pthread_barrier_init(&built, NULL, THREADS + 1);
-        for (int i = 0; i < THREADS; i++) pthread_create(&(pthread_t){0}, NULL, build_in_thread, churned[i]);
+        for (int i = 0; i < THREADS; i++)
+            pthread_create(&(pthread_t){0}, NULL, build_in_thread, churned[i]);
         pthread_barrier_wait(&built);
     } else {
         build();
@@ -213,8 +243,10 @@ int main(int argc, char **argv) {
         churn(churned[THREADS]);
     }
     for (char command; read(0, &command, 1) == 1; answer()) {
-        if (command == 't') malloc_trim(0);
-        if (command == 'x') execv("/proc/self/exe", (char *[]){argv[0], "leak", "4", "", NULL});
+        if (command == 't')
+            malloc_trim(0);
+        if (command == 'x')
+            execv("/proc/self/exe", (char *[]){argv[0], "leak", "4", "", NULL});
     }
     return 0;
 }

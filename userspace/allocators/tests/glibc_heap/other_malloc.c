@@ -4,6 +4,12 @@
 static _Alignas(16) char pool[64 << 20];
 static size_t used;
 
-void *malloc(size_t size) { return pool + __atomic_fetch_add(&used, (size + 15) & ~(size_t)15, __ATOMIC_RELAXED); }
-void *calloc(size_t count, size_t size) { return malloc(count * size); }
-void free(void *block) { (void)block; }
+void *malloc(size_t size) {
+    return pool + __atomic_fetch_add(&used, (size + 15) & ~(size_t)15, __ATOMIC_RELAXED);
+}
+void *calloc(size_t count, size_t size) {
+    return malloc(count * size);
+}
+void free(void *block) {
+    (void)block;
+}

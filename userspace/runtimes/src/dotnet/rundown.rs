@@ -3,13 +3,13 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use memsampler_process::{Mapping, Process};
+use memsampler_process::{Cgroup, Mapping, Process};
 
+use super::JIT_FILE;
 use super::code::{self, Change, CodeReporter, Method};
 use super::commands::{Provider, Tracing};
 use super::session::Handler;
 use super::settings::Reported;
-use super::{JIT_FILE, cgroup};
 use crate::lock;
 use crate::nettrace::Event;
 
@@ -31,18 +31,13 @@ const LONG_STALL: Duration = Duration::from_millis(500);
 
 pub(super) fn tracing(process: &Process) -> Tracing {
     // Missing names are better than a target that is killed for our buffer.
-    let room = cgroup::memory_limit(process).map_or(u64::MAX, |limit| limit.saturating_sub(resident(process)));
+    let room = Cgroup::tightest_of(process).and_then(|group| group.room()).unwrap_or(u64::MAX);
     Tracing {
         // A session needs a provider. Nothing has this name, so nothing in the target is switched on or off.
         provider: Provider { name: "memsampler-rundown", keywords: 0, level: 1, events: &[] },
         buffer_megabytes: ((room / 2) >> 20).clamp(MIN_BUFFER_MEGABYTES, MAX_BUFFER_MEGABYTES) as u32,
         rundown_keywords: KEYWORDS,
     }
-}
-
-fn resident(process: &Process) -> u64 {
-    const RESIDENT_PAGES: usize = 24;
-    process.stat_field(RESIDENT_PAGES).unwrap_or(0).saturating_mul(memsampler_process::page_size())
 }
 
 /// What a rundown will cost the target, judged from outside.

@@ -3,10 +3,9 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use memsampler_process::Process;
+use memsampler_process::{Cgroup, Process, machine_memory};
 use serde_json::Value;
 
-use super::cgroup;
 use super::environment::{Environment, linked_path};
 use super::locate::Threads;
 use crate::cursor::Cursor;
@@ -53,8 +52,8 @@ impl Settings {
             environment,
             threads: Threads::read(process),
             major_version,
-            container_limit: cgroup::memory_limit(process),
-            machine_memory: cgroup::machine_memory(),
+            container_limit: Cgroup::all_of(process).iter().filter_map(Cgroup::limit).min(),
+            machine_memory: machine_memory(),
         }
     }
 

@@ -5,6 +5,13 @@ use crate::view::View;
 
 pub(super) fn caveats(view: &View<'_>) -> Vec<String> {
     let (header, quality) = (&view.recording.header, &view.record.quality);
+    let unread = view.ledgers().last().and_then(|ledger| ledger.malloc).filter(|malloc| malloc.unread > 0);
+    let unread = unread.map(|malloc| {
+        format!("{} of malloc's memory changed too fast to be read, and counts as unknown.", units::size(malloc.unread))
+    });
+    if header.is_snapshot {
+        return unread.into_iter().chain(quality.warnings.iter().cloned()).collect();
+    }
     let counted =
         |number: u64, noun: &str, rest: &str| (number > 0).then(|| format!("{} {rest}", plural(number, noun)));
     let losses = [
@@ -45,12 +52,16 @@ pub(super) fn caveats(view: &View<'_>) -> Vec<String> {
             units::size(header.min_size)
         ));
     }
-    if quality.unchecked_resident as i64 > view.level(memsampler_recording::schema::Metric::Resident, view.to) / 50 {
-        let bytes = units::size(quality.unchecked_resident);
-        caveats.push(format!("{bytes} of resident memory is estimated from page faults after the last census."));
+    caveats.extend(unread);
+    if let Some(last) =
+        view.ledgers().last().filter(|last| quality.unchecked_resident > last.rss / 50 && view.query.to.is_none())
+    {
+        let (time, bytes) = (units::time(last.time), units::size(quality.unchecked_resident));
+        caveats.push(format!(
+            "The ledger is from {time} in. The {bytes} that came after it is estimated from page faults."
+        ));
     }
-    caveats
-        .extend(counted(quality.forks, "forked child", "not followed.").map(|line| line.replace("childs", "children")));
+    caveats.extend(counted(quality.forks, "fork", "not followed."));
     caveats.extend(quality.warnings.iter().cloned());
     caveats
 }

@@ -22,13 +22,28 @@ fn is_estimate(sum: Sum) -> bool {
     sum.margin() >= 1.0
 }
 
-/// Shows the first `limit` groups that matter. `in_full` gives each its whole stack, instead of two lines.
-pub(super) fn table(page: &mut Page, view: &View<'_>, metric: Metric, groups: &[Group], limit: usize, in_full: bool) {
+/// How much of each group's stack to show.
+#[derive(Clone, Copy)]
+pub(super) enum Detail<'a> {
+    Whole,
+    /// Two lines, except for these culprits, whose lines stand further up.
+    Brief(&'a [&'a str]),
+}
+
+/// Shows the first `limit` groups that matter.
+pub(super) fn table(
+    page: &mut Page,
+    view: &View<'_>,
+    metric: Metric,
+    groups: &[Group],
+    limit: usize,
+    detail: Detail<'_>,
+) {
     let total: Sum = groups.iter().map(|group| group.sum).collect();
     let shown = groups
         .iter()
         .take(limit)
-        .take_while(|group| group.sum.value > 0 && group.sum.value >= total.value / 1000)
+        .take_while(|group| group.sum.value > 0 && group.sum.value >= total.value / 200)
         .count();
     for group in &groups[..shown] {
         let blame = Blame::of(view.tables, group.stack());
@@ -40,12 +55,12 @@ pub(super) fn table(page: &mut Page, view: &View<'_>, metric: Metric, groups: &[
             amount(metric, group.sum),
             page.style.dim(&details(group.sum))
         ));
-        if in_full {
-            outline(view.tables, group.stack(), page.style)
+        match detail {
+            Detail::Whole => outline(view.tables, group.stack(), page.style)
                 .iter()
-                .for_each(|line| page.line(&format!("{INDENT}   {line}")));
-        } else {
-            path(page, INDENT, view, group);
+                .for_each(|line| page.line(&format!("{INDENT}   {line}"))),
+            Detail::Brief(shown) if shown.contains(&blame.culprit()) => {}
+            Detail::Brief(_) => path(page, INDENT, view, group),
         }
     }
     let rest: Sum = groups[shown..].iter().map(|group| group.sum).collect();
@@ -96,7 +111,9 @@ pub(super) fn path(page: &mut Page, indent: &str, view: &View<'_>, group: &Group
     if !from.is_empty() {
         let steps = from.iter().enumerate().map(|(index, name)| format!("{}{name}", if index > 0 { "< " } else { "" }));
         page.wrap(&format!("{indent} from  "), steps.chain([others]));
-    } else if let Some(thread) = view.thread_of(group.rows.first()).filter(|_| !blame.is_own()) {
+    } else if let Some(thread) =
+        group.rows.first().and_then(|row| view.label_of(row, "thread")).filter(|_| !blame.is_own())
+    {
         page.line(&format!("{indent} on    thread {}", printable(thread)));
     }
 }

@@ -7,7 +7,6 @@ const START: u32 = 1;
 const END: u32 = 2;
 const RESTART_END: u32 = 3;
 const HEAP_STATS: u32 = 4;
-const CREATE_SEGMENT: u32 = 5;
 const SUSPEND_BEGIN: u32 = 9;
 const FINALIZERS_END: u32 = 13;
 const FINALIZERS_BEGIN: u32 = 14;
@@ -20,7 +19,6 @@ pub(super) const IDS: &[u32] = &[
     END,
     RESTART_END,
     HEAP_STATS,
-    CREATE_SEGMENT,
     SUSPEND_BEGIN,
     FINALIZERS_END,
     FINALIZERS_BEGIN,
@@ -56,7 +54,6 @@ pub(super) enum GcEvent {
         total: u64,
         bookkeeping: u64,
     },
-    HeapAddress(u64),
     Finalizers(Option<u32>),
 }
 
@@ -91,8 +88,6 @@ pub(super) fn decode(event: &Event, pointer_size: usize) -> Option<GcEvent> {
     const BACKGROUND: u32 = 1;
     const FOR_GC: u32 = 1;
     const FOR_GC_PREPARATION: u32 = 6;
-    /// Holds frozen objects, outside the GC's own range.
-    const READ_ONLY_SEGMENT: u32 = 2;
     let mut fields = Cursor::new(event.payload);
     Some(match event.metadata.event_id {
         START => GcEvent::Start {
@@ -112,10 +107,6 @@ pub(super) fn decode(event: &Event, pointer_size: usize) -> Option<GcEvent> {
         GLOBAL_HISTORY => GcEvent::Global(global(fields)?),
         PER_HEAP_HISTORY => GcEvent::Heap(heap(fields, pointer_size)?),
         DYNAMIC => committed(fields)?,
-        CREATE_SEGMENT => {
-            let (address, _size, kind) = (fields.u64()?, fields.u64()?, fields.u32()?);
-            (kind != READ_ONLY_SEGMENT).then_some(GcEvent::HeapAddress(address))?
-        }
         FINALIZERS_BEGIN => GcEvent::Finalizers(None),
         FINALIZERS_END => GcEvent::Finalizers(Some(fields.u32()?)),
         _ => return None,

@@ -34,7 +34,6 @@ pub(super) struct Timeline {
     later_pause: Option<(u64, u64)>,
     /// Statistics follow an end, and each heap's history follows the global one. Neither says whose it is.
     subject: Option<Kind>,
-    heap_address: u64,
 }
 
 impl Timeline {
@@ -70,7 +69,6 @@ impl Timeline {
                     (collection.end, collection.generation) = (time, generation);
                 }
             }
-            GcEvent::HeapAddress(address) => self.heap_address = address,
             GcEvent::Finalizers(finished) => emit(RuntimeFact::Finalizers(FinalizerRun { time, finished })),
             figures => self.add_figures(figures),
         }
@@ -138,7 +136,7 @@ impl Timeline {
             (collection.sizes, collection.fragmentation) = (total.sizes.into(), total.fragmentation.into());
             collection.size_before = total.size_before;
         }
-        emit(RuntimeFact::Collected(Collection { heap_address: self.heap_address, ..collection }));
+        emit(RuntimeFact::Collected(collection));
     }
 
     fn subject(&mut self) -> Option<&mut Pending> {

@@ -1,0 +1,43 @@
+//! A memory cgroup for one test.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use memsampler_process::{Cgroup, Process};
+
+pub struct TestCgroup(PathBuf);
+
+impl TestCgroup {
+    /// Beneath the test's own in version 1. Version 2 allows no children beside processes, so there it is at the top.
+    pub fn with_limit(bytes: i64) -> Self {
+        static NEXT: AtomicU32 = AtomicU32::new(0);
+        let own =
+            Cgroup::all_of(&Process::open(std::process::id()).unwrap()).into_iter().find(|group| group.version == 1);
+        let (parent, limit) = match own {
+            Some(own) => {
+                (Path::new("/sys/fs/cgroup/memory").join(own.path.strip_prefix("/").unwrap()), "memory.limit_in_bytes")
+            }
+            None => ("/sys/fs/cgroup".into(), "memory.max"),
+        };
+        let folder =
+            parent.join(format!("memsampler-test-{}-{}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed)));
+        std::fs::create_dir(&folder).unwrap();
+        std::fs::write(folder.join(limit), bytes.to_string()).unwrap();
+        Self(folder)
+    }
+
+    /// `command`, to be started in this group.
+    pub fn wrap(&self, command: &Command) -> Command {
+        let mut wrapped = Command::new("sh");
+        wrapped.args(["-c", "echo $$ > \"$0\"/cgroup.procs && exec \"$@\""]).arg(&self.0);
+        wrapped.arg(command.get_program()).args(command.get_args());
+        wrapped
+    }
+}
+
+impl Drop for TestCgroup {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_dir(&self.0);
+    }
+}

@@ -1,0 +1,63 @@
+//! The stack of a thread that makes no call, such as one that is blocked.
+
+use std::io::Read;
+use std::mem::MaybeUninit;
+
+use anyhow::{Context, Result};
+use libbpf_rs::skel::{OpenSkel, SkelBuilder};
+use libbpf_rs::{Iter, IterOpts, Link, ProgramInput};
+use memsampler_facts::StackCopy;
+use memsampler_process::Process;
+
+#[allow(unsafe_code, missing_docs, clippy::undocumented_unsafe_blocks, clippy::unwrap_used, reason = "generated")]
+mod skeleton {
+    include!(concat!(env!("OUT_DIR"), "/registers.skel.rs"));
+}
+
+const MAX_STACK_BYTES: u64 = 256 << 10;
+
+/// Reads threads without stopping them.
+pub struct ThreadReader {
+    skeleton: skeleton::RegistersSkel<'static>,
+    link: Link,
+}
+
+/// One thread's registers and stack. If the thread ran meanwhile, the two may not fit together.
+pub struct ThreadState {
+    registers: [u64; 3],
+    words: Vec<u64>,
+}
+
+impl ThreadState {
+    /// For the unwinder.
+    pub fn stack(&self) -> StackCopy<'_> {
+        let [ip, sp, bp] = self.registers;
+        StackCopy { ip, sp, bp, runs: [(sp, &self.words), (0, &[])], ..StackCopy::default() }
+    }
+}
+
+impl ThreadReader {
+    /// Loads the iterator.
+    pub fn load() -> Result<Self> {
+        crate::programs::silence_libbpf();
+        let load = || -> libbpf_rs::Result<Self> {
+            let skeleton =
+                skeleton::RegistersSkelBuilder::default().open(Box::leak(Box::new(MaybeUninit::uninit())))?.load()?;
+            skeleton.progs.learn_namespace.test_run(ProgramInput::default())?;
+            Ok(Self { link: skeleton.progs.read_registers.attach_iter_with_opts(IterOpts::None)?, skeleton })
+        };
+        load().context("the kernel has no BPF task iterator")
+    }
+
+    /// `None` if the thread has gone, or its stack is not where the C library puts one.
+    pub fn read(&mut self, process: &Process, tid: u32) -> Option<ThreadState> {
+        self.skeleton.maps.bss_data.as_mut()?.wanted_tid = tid;
+        let mut registers = [0u64; 4];
+        Iter::new(&self.link).ok()?.read_exact(bytemuck::bytes_of_mut(&mut registers)).ok()?;
+        let [ip, sp, bp, top] = registers;
+        let mut words = vec![0; top.checked_sub(sp)?.min(MAX_STACK_BYTES) as usize / 8];
+        let length = process.read_memory(sp, bytemuck::cast_slice_mut(&mut words)).ok()?;
+        words.truncate(length / 8);
+        Some(ThreadState { registers: [ip, sp, bp], words })
+    }
+}

@@ -1,0 +1,126 @@
+//! Finds .NET's GC heap by the marks that the GC leaves, and not by its size, which depends on the settings.
+//!
+//! The runtime marks all that it reserves `MADV_DONTDUMP`, and unmarks what it commits. The GC reserves one range and
+//! commits each region from its start, which is a multiple of 1 MB. The runtime's other reservations are committed page by
+//! page. The GC's tables are one of those, and take a fixed share of the heap's range.
+
+use memsampler_facts::ledger::Owner;
+use memsampler_facts::{RangeMap, Span};
+use memsampler_process::Mapping;
+
+const SMALLEST_REGION: u64 = 1 << 20;
+const LARGEST_REGION: u64 = 32 << 20;
+const SMALLEST_HEAP: u64 = 16 << 20;
+
+/// Something committed, and the marked reservation that follows it.
+#[derive(Debug, Clone)]
+struct Step {
+    committed: Span,
+    end: u64,
+}
+
+impl Step {
+    fn starts_a_region(&self) -> bool {
+        !self.committed.is_empty() && self.committed.start.is_multiple_of(SMALLEST_REGION)
+    }
+}
+
+fn span_of(steps: &[Step]) -> Span {
+    steps.first().map_or(0, |first| first.committed.start)..steps.last().map_or(0, |last| last.end)
+}
+
+fn size(span: &Span) -> u64 {
+    span.end - span.start
+}
+
+/// The runtime's reservations and their owners, apart from what is `taken`.
+pub(crate) fn find(mappings: &[Mapping], taken: &RangeMap<Owner>) -> Vec<(Span, Owner)> {
+    let steps = steps(mappings, taken);
+    let clusters =
+        steps.chunk_by(|one, next| one.end == next.committed.start && one.starts_a_region() == next.starts_a_region());
+    let candidates = clusters.filter(|cluster| cluster.len() >= 2 && cluster[0].starts_a_region());
+    let Some(mut heap) = candidates.map(span_of).filter(|span| size(span) >= SMALLEST_HEAP).max_by_key(size) else {
+        return Vec::new();
+    };
+    // The first region has no start of its own if the kernel merged it with the mapping below.
+    if let Some(below) = steps.iter().find(|step| step.end == heap.start && !step.committed.is_empty()) {
+        let start = (below.committed.end - 1) / SMALLEST_REGION * SMALLEST_REGION;
+        if start > below.committed.start && heap.start - start <= LARGEST_REGION {
+            heap.start = start;
+        }
+    }
+    let committed: u64 =
+        steps.iter().filter(|step| heap.contains(&step.committed.start)).map(|step| size(&step.committed)).sum();
+
+    let outside: Vec<Step> = steps.into_iter().filter(|step| !heap.contains(&(step.end - 1))).collect();
+    let mut runs: Vec<&[Step]> = outside.chunk_by(|one, next| one.end == next.committed.start).collect();
+    let could_be_tables =
+        |run: &[Step]| run.len() >= 3 && (size(&heap) / 1000..size(&heap) / 40).contains(&size(&span_of(run)));
+    runs.sort_by_key(|run| std::cmp::Reverse((could_be_tables(run), size(&span_of(run)))));
+    let others = runs.iter().enumerate().map(|(rank, run)| {
+        let is_tables = rank == 0 && could_be_tables(run);
+        // More than this at the bottom of a reservation is a neighbour that the kernel merged with it.
+        let plausible = SMALLEST_REGION.max(if is_tables { committed / 512 } else { 0 });
+        let start = run[0].committed.start.max(run[0].committed.end.saturating_sub(plausible));
+        (start..span_of(run).end, if is_tables { Owner::GcBookkeeping } else { Owner::RuntimeCode })
+    });
+    others.chain([(heap.clone(), Owner::GcHeap)]).collect()
+}
+
+fn steps(mappings: &[Mapping], taken: &RangeMap<Owner>) -> Vec<Step> {
+    let mut steps = Vec::new();
+    let mut committed = 0..0;
+    for mapping in mappings.iter().filter(|mapping| mapping.name.is_empty() && mapping.is_anonymous()) {
+        for piece in taken.gaps(&(mapping.start..mapping.end)) {
+            if committed.end != piece.start {
+                committed = piece.start..piece.start;
+            }
+            if mapping.accessible() {
+                committed.end = piece.end;
+            } else if mapping.usage.dont_dump {
+                steps.push(Step { committed: committed.clone(), end: piece.end });
+            }
+        }
+    }
+    steps
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: u64 = 1 << 20;
+    const HEAP: u64 = 1 << 40;
+
+    /// Mappings from `start`, committed and reserved in turn.
+    fn layout(start: u64, sizes: &[u64]) -> Vec<Mapping> {
+        let mut end = start;
+        let mapping = |(index, size): (usize, &u64)| {
+            let mut mapping = Mapping { start: end, end: end + size, writable: index % 2 == 0, ..Mapping::default() };
+            (mapping.usage.dont_dump, end) = (!mapping.writable, mapping.end);
+            mapping
+        };
+        sizes.iter().enumerate().map(mapping).collect()
+    }
+
+    #[test]
+    fn tells_the_heap_from_its_tables_and_from_a_larger_reservation() {
+        let tables = layout(HEAP - 10 * MIB - 8192, &[4096, MIB, 8192, MIB, 4096, 8 * MIB - 8192]);
+        let heap = layout(HEAP, &[65536, 32 * MIB - 65536, 3 * MIB, MIB, 4096, 964 * MIB - 4096]);
+        let code = layout(2 * HEAP + 65536, &[4096, 2000 * MIB]);
+        let found = find(&[tables, heap, code].concat(), &RangeMap::default());
+        let expected = [
+            (HEAP - 10 * MIB - 8192..HEAP, Owner::GcBookkeeping),
+            (2 * HEAP + 65536..2 * HEAP + 69632 + 2000 * MIB, Owner::RuntimeCode),
+            (HEAP..HEAP + 1000 * MIB, Owner::GcHeap),
+        ];
+        assert_eq!(found, expected);
+    }
+
+    #[test]
+    fn a_neighbour_that_merged_with_the_first_region_stays_out() {
+        let merged =
+            layout(HEAP - 50 * MIB - 4096, &[50 * MIB + 69632, 32 * MIB - 65536, MIB, 3 * MIB, MIB, 963 * MIB]);
+        assert_eq!(find(&merged, &RangeMap::default()), [(HEAP..HEAP + 1000 * MIB, Owner::GcHeap)]);
+    }
+}

@@ -1,0 +1,189 @@
+//! Sums each owner's bytes.
+
+use std::collections::BTreeMap;
+
+use memsampler_allocators::glibc::heap::Usage;
+use memsampler_facts::ledger::{Holding, Owner};
+use memsampler_facts::{Area, RangeMap, Span, Survey};
+use memsampler_process::{FileId, Mapping};
+
+use crate::owners;
+use crate::peek::resident_within;
+
+/// What one area adds to its owner's holding. A second view of the same memory adds nothing.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Tally {
+    reserved: u64,
+    committed: u64,
+    resident: u64,
+    swap: u64,
+    huge: u64,
+}
+
+fn scaled(value: u64, part: u64, whole: u64) -> u64 {
+    (u128::from(value) * u128::from(part.min(whole)) / u128::from(whole.max(1))) as u64
+}
+
+impl Tally {
+    /// The kernel counts swap and huge pages by mapping, so a part of one gets its proportion.
+    fn part(&self, reserved: u64, committed: u64, resident: u64) -> Self {
+        let swap = scaled(self.swap, committed.saturating_sub(resident), self.committed.saturating_sub(self.resident));
+        Self { reserved, committed, resident, swap, huge: scaled(self.huge, resident, self.resident) }
+    }
+
+    fn within(&self, span: &Span, resident: &[Span]) -> Self {
+        let size = span.end - span.start;
+        if size == self.reserved {
+            return *self;
+        }
+        self.part(size, size.min(self.committed), resident_within(resident, span).min(self.resident))
+    }
+
+    fn combine(&mut self, other: &Self, operation: fn(u64, u64) -> u64) {
+        let fields = [&mut self.reserved, &mut self.committed, &mut self.resident, &mut self.swap, &mut self.huge];
+        for (field, value) in
+            fields.into_iter().zip([other.reserved, other.committed, other.resident, other.swap, other.huge])
+        {
+            *field = operation(*field, value);
+        }
+    }
+}
+
+/// Cuts mappings where their owner changes.
+pub(crate) fn divide(mappings: &[Mapping], owned: &RangeMap<Owner>, resident: &[Span]) -> Vec<(Area, Tally)> {
+    let mut executable: BTreeMap<FileId, RangeMap<()>> = BTreeMap::new();
+    for view in mappings.iter().filter(|mapping| owners::is_jit_file(mapping) && mapping.executable) {
+        executable.entry(view.file).or_default().insert(view.offset..view.offset + view.size(), ());
+    }
+    // Code is never writable where it runs. To write it, .NET maps the same pages once more.
+    let is_second_view = |view: &Mapping| {
+        view.writable && executable.get(&view.file).is_some_and(|code| code.get(view.offset).is_some())
+    };
+
+    let mut areas = Vec::with_capacity(mappings.len());
+    for mapping in mappings {
+        let (span, usage, size) = (mapping.start..mapping.end, mapping.usage, mapping.size());
+        let committed = if mapping.accessible() { size } else { 0 };
+        let whole = Tally { reserved: size, committed, resident: usage.resident, swap: usage.swap, huge: usage.huge };
+        let mut pieces: Vec<(Span, Owner)> = owned.within(&span).map(|(piece, owner)| (piece, *owner)).collect();
+        pieces.extend(owned.gaps(&span).into_iter().map(|gap| (gap, Owner::Unknown)));
+        pieces.sort_unstable_by_key(|(piece, _)| piece.start);
+        for (piece, owner) in pieces {
+            let tally = if is_second_view(mapping) { Tally::default() } else { whole.within(&piece, resident) };
+            let is_file = matches!(owner, Owner::Files | Owner::SharedMemory) && !mapping.name.is_empty();
+            let name = if is_file { mapping.file_name().to_owned() } else { format!("[{}]", owner.label()) };
+            let (accessible, anonymous) = (mapping.accessible(), mapping.is_anonymous());
+            areas.push((
+                Area { span: piece, accessible, anonymous, huge: usage.huge_eligible && anonymous, owner, name },
+                tally,
+            ));
+        }
+    }
+    areas
+}
+
+pub(crate) fn sum(
+    survey: &Survey,
+    tallies: &[Tally],
+    malloc: Option<Usage>,
+    with_stack: impl Fn(&Span) -> Vec<Span>,
+) -> Vec<Holding> {
+    let mut sums: BTreeMap<Owner, Tally> = BTreeMap::new();
+    let mut transfer = |from: Option<Owner>, to: Owner, tally: &Tally| {
+        from.into_iter().for_each(|from| sums.entry(from).or_default().combine(tally, u64::saturating_sub));
+        sums.entry(to).or_default().combine(tally, u64::saturating_add);
+    };
+    let mut allocator = Tally::default();
+    for (area, tally) in survey.areas.iter().zip(tallies) {
+        match area.owner {
+            Owner::MallocInUse => allocator.combine(tally, u64::saturating_add),
+            owner => transfer(None, owner, tally),
+        }
+        if area.owner == Owner::Unknown {
+            for known in with_stack(&area.span) {
+                transfer(Some(Owner::Unknown), Owner::OtherMmap, &tally.within(&known, &survey.resident));
+            }
+        }
+    }
+    match malloc {
+        None => transfer(None, Owner::Unknown, &allocator),
+        Some(usage) => {
+            // The allocator was read a moment after the mappings, so its numbers are fitted to theirs.
+            let counted = usage.in_use_resident + usage.free_resident + usage.unread;
+            let part = |size: u64, resident| {
+                let size = size.min(allocator.committed);
+                allocator.part(size, size, scaled(allocator.resident, resident, counted))
+            };
+            transfer(None, Owner::MallocFree, &allocator);
+            transfer(Some(Owner::MallocFree), Owner::MallocInUse, &part(usage.in_use, usage.in_use_resident));
+            transfer(Some(Owner::MallocFree), Owner::Unknown, &part(usage.unread_size, usage.unread));
+        }
+    }
+    let holding = |(owner, Tally { reserved, committed, resident, swap, huge }): (Owner, Tally)| Holding {
+        owner: owner.into(),
+        reserved,
+        committed,
+        resident,
+        swap,
+        huge,
+    };
+    sums.into_iter().filter(|(_, sum)| sum.reserved > 0).map(holding).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use memsampler_process::MappingUsage;
+
+    use super::*;
+
+    fn holdings(
+        mappings: &[Mapping],
+        owned: &[(Span, Owner)],
+        resident: Vec<Span>,
+        malloc: Option<Usage>,
+    ) -> Vec<(&'static str, [u64; 4])> {
+        let mut map = RangeMap::default();
+        owned.iter().for_each(|(span, owner)| drop(map.insert(span.clone(), *owner)));
+        let (areas, tallies): (Vec<_>, Vec<_>) = divide(mappings, &map, &resident).into_iter().unzip();
+        let known = |span: &Span| std::iter::once(span.end - 100..span.end).collect();
+        let found = sum(&Survey { started: 0, areas, resident }, &tallies, malloc, known);
+        found.iter().map(|one| (one.owner().name(), [one.committed, one.resident, one.swap, one.huge])).collect()
+    }
+
+    #[test]
+    fn a_merged_mapping_is_shared_out_with_its_swap_and_huge_pages() {
+        let usage = MappingUsage { resident: 500, swap: 250, huge: 100, ..MappingUsage::default() };
+        let mapping = Mapping { start: 0, end: 1000, writable: true, usage, ..Mapping::default() };
+        let malloc = Usage { in_use: 400, in_use_resident: 300, free_resident: 100, ..Usage::default() };
+        let found = holdings(&[mapping], &[(0..600, Owner::MallocInUse)], vec![0..400, 900..1000], Some(malloc));
+        let expected = [
+            ("unknown", [300, 0, 150, 0]),
+            ("malloc-in-use", [400, 300, 50, 60]),
+            ("malloc-free", [200, 100, 50, 20]),
+            ("other-mmap", [100, 100, 0, 20]),
+        ];
+        assert_eq!(found, expected);
+    }
+
+    #[test]
+    fn code_that_is_mapped_twice_counts_once() {
+        let usage = MappingUsage { resident: 100, ..MappingUsage::default() };
+        let (name, file) = ("/memfd:doublemapper (deleted)".to_owned(), FileId { device: 1, inode: 9 });
+        let view = |start, offset, executable: bool| Mapping {
+            start,
+            end: start + 100,
+            offset,
+            executable,
+            writable: !executable,
+            file,
+            name: name.clone(),
+            usage,
+            ..Mapping::default()
+        };
+        let views = [view(0, 0, true), view(100, 100, false), view(500, 0, false)];
+        assert_eq!(
+            holdings(&views, &[(0..600, Owner::RuntimeCode)], Vec::new(), None),
+            [("runtime-code", [200, 200, 0, 0])]
+        );
+    }
+}

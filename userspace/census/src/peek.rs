@@ -1,0 +1,35 @@
+//! Reading the target's memory without faulting any of it in.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use memsampler_facts::Span;
+use memsampler_process::Process;
+
+pub(crate) struct Peek<'a> {
+    memory: File,
+    resident: &'a [Span],
+}
+
+impl<'a> Peek<'a> {
+    pub(crate) fn new(process: &Process, resident: &'a [Span]) -> io::Result<Self> {
+        Ok(Self { memory: process.open_proc("mem")?, resident })
+    }
+
+    /// `None` unless all of it is in RAM.
+    pub(crate) fn words<const N: usize>(&self, address: u64) -> Option<[u64; N]> {
+        let span = address..address.checked_add(8 * N as u64)?;
+        (resident_within(self.resident, &span) == 8 * N as u64).then_some(())?;
+        let mut bytes = [[0; 8]; N];
+        self.memory.read_exact_at(bytes.as_flattened_mut(), address).ok()?;
+        Some(bytes.map(u64::from_ne_bytes))
+    }
+}
+
+/// The bytes of `span` that lie in `runs`, which are in order.
+pub(crate) fn resident_within(runs: &[Span], span: &Span) -> u64 {
+    let overlapping =
+        runs[runs.partition_point(|run| run.end <= span.start)..].iter().take_while(|run| run.start < span.end);
+    overlapping.map(|run| run.end.min(span.end) - run.start.max(span.start)).sum()
+}

@@ -1,0 +1,215 @@
+//! Who owns a process's memory at one moment. Stored in recordings: never change or reuse a tag or a number.
+
+use prost::{Enumeration, Message};
+
+/// Whose memory a page is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Enumeration)]
+#[repr(i32)]
+pub enum Owner {
+    /// Nothing says whose it is.
+    Unknown = 0,
+    /// The garbage collector's heap.
+    GcHeap = 1,
+    /// Compiled code, and the runtime's descriptions of types and methods.
+    RuntimeCode = 2,
+    /// Blocks from malloc. In an [`crate::Area`], all that the allocator has.
+    MallocInUse = 3,
+    /// Freed, but kept by the allocator.
+    MallocFree = 4,
+    /// Stacks, of live threads and kept for later ones.
+    ThreadStacks = 5,
+    /// Mapped files, with the static data of programs and libraries.
+    Files = 6,
+    /// Shared anonymous memory, memory files and System V segments.
+    SharedMemory = 7,
+    /// Anonymous mappings whose stack is known.
+    OtherMmap = 8,
+    /// The garbage collector's own tables.
+    GcBookkeeping = 9,
+}
+
+impl Owner {
+    /// In the order in which they are listed.
+    pub const ALL: [Self; 10] = [
+        Self::GcHeap,
+        Self::GcBookkeeping,
+        Self::RuntimeCode,
+        Self::MallocInUse,
+        Self::MallocFree,
+        Self::ThreadStacks,
+        Self::Files,
+        Self::SharedMemory,
+        Self::OtherMmap,
+        Self::Unknown,
+    ];
+
+    /// As reports name it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Unknown => "unknown",
+            Self::GcHeap => "gc-heap",
+            Self::RuntimeCode => "runtime-code",
+            Self::MallocInUse => "malloc-in-use",
+            Self::MallocFree => "malloc-free",
+            Self::ThreadStacks => "thread-stacks",
+            Self::Files => "files",
+            Self::SharedMemory => "shared-memory",
+            Self::OtherMmap => "other-mmap",
+            Self::GcBookkeeping => "gc-bookkeeping",
+        }
+    }
+
+    /// The value of a page's `owner` label. One page of the allocator's holds both used and free blocks.
+    pub fn label(self) -> &'static str {
+        if matches!(self, Self::MallocInUse | Self::MallocFree) { "malloc" } else { self.name() }
+    }
+}
+
+/// One census of a process. Sizes are bytes.
+#[derive(Clone, PartialEq, Message)]
+pub struct Ledger {
+    /// The process.
+    #[prost(uint32, tag = "1")]
+    pub process: u32,
+    /// When.
+    #[prost(uint64, tag = "2")]
+    pub time: u64,
+    /// The kernel's count of resident bytes.
+    #[prost(uint64, tag = "3")]
+    pub rss: u64,
+    /// The highest that this has ever been.
+    #[prost(uint64, tag = "4")]
+    pub peak_rss: u64,
+    /// One for each owner that has anything.
+    #[prost(message, repeated, tag = "5")]
+    pub holdings: Vec<Holding>,
+    /// The allocator's own numbers, if they could be read.
+    #[prost(message, optional, tag = "6")]
+    pub malloc: Option<MallocState>,
+    /// The cgroup whose limit is nearest, or else the process's own.
+    #[prost(message, optional, tag = "7")]
+    pub cgroup: Option<CgroupState>,
+    /// The number of threads.
+    #[prost(uint32, tag = "8")]
+    pub threads: u32,
+    /// The number of mappings.
+    #[prost(uint32, tag = "9")]
+    pub mappings: u32,
+    /// `vm.max_map_count`.
+    #[prost(uint64, tag = "10")]
+    pub max_mappings: u64,
+    /// The machine's RAM.
+    #[prost(uint64, tag = "11")]
+    pub machine_memory: u64,
+    /// The part of that which can be had without swapping.
+    #[prost(uint64, tag = "12")]
+    pub machine_available: u64,
+    /// The machine's processors.
+    #[prost(uint32, tag = "13")]
+    pub processors: u32,
+    /// What the process has ever read from disks, and written anywhere.
+    #[prost(uint64, tag = "14")]
+    pub transferred: u64,
+    /// Methods that the program has emitted since the attach, and that are still loaded.
+    #[prost(uint32, tag = "15")]
+    pub emitted_methods: u32,
+    /// hugetlbfs pages, which are in no count of resident bytes.
+    #[prost(uint64, tag = "16")]
+    pub hugetlb: u64,
+}
+
+impl Ledger {
+    /// What `owner` has.
+    pub fn holding(&self, owner: Owner) -> Holding {
+        let found = self.holdings.iter().find(|holding| holding.owner == owner as i32);
+        found.copied().unwrap_or(Holding { owner: owner.into(), ..Holding::default() })
+    }
+}
+
+/// What one owner has.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Holding {
+    /// Who.
+    #[prost(enumeration = "Owner", tag = "1")]
+    pub owner: i32,
+    /// Address space.
+    #[prost(uint64, tag = "2")]
+    pub reserved: u64,
+    /// The part that is not `PROT_NONE`.
+    #[prost(uint64, tag = "3")]
+    pub committed: u64,
+    /// The part in RAM.
+    #[prost(uint64, tag = "4")]
+    pub resident: u64,
+    /// The part in swap.
+    #[prost(uint64, tag = "5")]
+    pub swap: u64,
+    /// The part of `resident` in transparent huge pages.
+    #[prost(uint64, tag = "6")]
+    pub huge: u64,
+}
+
+impl Holding {
+    /// What it takes from the machine, in RAM or swap.
+    pub fn footprint(&self) -> u64 {
+        self.resident.saturating_add(self.swap)
+    }
+}
+
+/// The allocator's own numbers.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct MallocState {
+    /// The number of arenas.
+    #[prost(uint32, tag = "1")]
+    pub arenas: u32,
+    /// The number of separately mapped blocks.
+    #[prost(uint64, tag = "2")]
+    pub mapped_blocks: u64,
+    /// Resident bytes that a trim would return.
+    #[prost(uint64, tag = "3")]
+    pub trimmable: u64,
+    /// Resident bytes that could not be read consistently, and so count as `unknown`.
+    #[prost(uint64, tag = "4")]
+    pub unread: u64,
+}
+
+/// A cgroup's own view.
+#[derive(Clone, PartialEq, Message)]
+pub struct CgroupState {
+    /// 1 or 2.
+    #[prost(uint32, tag = "1")]
+    pub version: u32,
+    /// Its path.
+    #[prost(string, tag = "2")]
+    pub path: String,
+    /// All that is charged to it.
+    #[prost(uint64, tag = "3")]
+    pub usage: u64,
+    /// Its limit.
+    #[prost(uint64, optional, tag = "4")]
+    pub limit: Option<u64>,
+    /// Anonymous memory.
+    #[prost(uint64, tag = "5")]
+    pub anonymous: u64,
+    /// Cached files, tmpfs aside.
+    #[prost(uint64, tag = "6")]
+    pub page_cache: u64,
+    /// tmpfs and shared memory.
+    #[prost(uint64, tag = "7")]
+    pub tmpfs: u64,
+    /// The kernel's own structures, sockets included.
+    #[prost(uint64, tag = "8")]
+    pub kernel: u64,
+    /// Swap.
+    #[prost(uint64, tag = "9")]
+    pub swap: u64,
+    /// The part of `page_cache` and `tmpfs` that is mapped, and so is in some process's RSS.
+    #[prost(uint64, tag = "10")]
+    pub mapped: u64,
+    /// The part of `page_cache` that the kernel drops first.
+    #[prost(uint64, tag = "11")]
+    pub inactive_file: u64,
+    /// The processes in it, up to a few thousand.
+    #[prost(uint32, tag = "12")]
+    pub processes: u32,
+}

@@ -1,0 +1,137 @@
+//! A process's memory cgroups, in either version.
+
+use std::io::Read;
+use std::os::fd::OwnedFd;
+use std::path::{Component, Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags};
+
+use crate::Process;
+
+/// Where the memory controller is mounted.
+const LEGACY_MOUNT: &str = "/sys/fs/cgroup/memory";
+const UNIFIED_MOUNT: &str = "/sys/fs/cgroup";
+const CGROUP_MAGIC: [u64; 2] = [0x0027_e0eb, 0x6367_7270];
+
+/// One group with the memory controller.
+#[derive(Debug)]
+pub struct Cgroup {
+    /// 1 or 2.
+    pub version: u32,
+    /// Its path in the hierarchy.
+    pub path: PathBuf,
+    dir: OwnedFd,
+}
+
+/// The machine's RAM in bytes.
+pub fn machine_memory() -> u64 {
+    let system = rustix::system::sysinfo();
+    (system.totalram as u64).saturating_mul(system.mem_unit.into())
+}
+
+impl Cgroup {
+    /// The process's own group, and then its ancestors.
+    pub fn all_of(process: &Process) -> Vec<Self> {
+        let listing = process.read_proc("cgroup").unwrap_or_default();
+        let Some((version, path)) = memory_group(&listing) else { return Vec::new() };
+        let mount = Path::new(if version == 1 { LEGACY_MOUNT } else { UNIFIED_MOUNT });
+        let group = |path: &Path, dir: OwnedFd| {
+            let is_real = rustix::fs::fstatfs(&dir).is_ok_and(|found| CGROUP_MAGIC.contains(&(found.f_type as u64)));
+            Some(Self { version, path: Path::new("/").join(path), dir })
+                .filter(|group| is_real && group.usage().is_some())
+        };
+        let open = |path: &Path| rustix::fs::open(mount.join(path), OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok();
+        // A group outside our own namespace begins with `..`.
+        if path.components().all(|part| matches!(part, Component::Normal(_))) && open(path).is_some() {
+            return path.ancestors().filter_map(|path| group(path, open(path)?)).collect();
+        }
+        // In a container the mount's top is the container's own group.
+        process.resolve(mount).ok().and_then(|dir| group(path, dir)).into_iter().collect()
+    }
+
+    /// The group whose limit the process would meet first, or else its own.
+    pub fn tightest_of(process: &Process) -> Option<Self> {
+        Self::all_of(process).into_iter().min_by_key(|group| group.room().unwrap_or(u64::MAX))
+    }
+
+    /// Reads one of its files.
+    pub fn read(&self, name: &str) -> Option<String> {
+        let file = rustix::fs::openat(&self.dir, name, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok()?;
+        std::io::read_to_string(std::fs::File::from(file).take(1 << 16)).ok()
+    }
+
+    /// Reads a number from the file that has the first name in version 1, and the second in version 2.
+    pub fn number(&self, names: [&str; 2]) -> Option<u64> {
+        self.read(self.pick(names))?.trim().parse().ok()
+    }
+
+    /// The first of `names` in version 1, and the second in version 2.
+    pub fn pick<'a>(&self, names: [&'a str; 2]) -> &'a str {
+        names[usize::from(self.version == 2)]
+    }
+
+    /// Bytes charged to it.
+    pub fn usage(&self) -> Option<u64> {
+        self.number(["memory.usage_in_bytes", "memory.current"])
+    }
+
+    /// Its own limit, if that is less than the machine has.
+    pub fn limit(&self) -> Option<u64> {
+        self.number(["memory.limit_in_bytes", "memory.max"]).filter(|&limit| limit < machine_memory())
+    }
+
+    /// Bytes left below its limit, counting the page cache that the kernel drops first as free.
+    pub fn room(&self) -> Option<u64> {
+        let limit = self.limit()?;
+        let droppable = keyed_number(&self.read("memory.stat")?, self.pick(["total_inactive_file", "inactive_file"]));
+        Some(limit.saturating_sub(self.usage()?.saturating_sub(droppable.unwrap_or(0))))
+    }
+}
+
+/// The number after `key` in a file of lines such as `key 12` or `Key: 12 kB`, in bytes where it has that unit.
+pub fn keyed_number(text: &str, key: &str) -> Option<u64> {
+    text.lines().find_map(|line| {
+        let mut words = line.strip_prefix(key)?.strip_prefix([' ', ':'])?.split_whitespace();
+        words.next()?.parse::<u64>().ok()?.checked_mul(if words.next() == Some("kB") { 1024 } else { 1 })
+    })
+}
+
+/// A host that mounts both versions has the memory controller in the first.
+fn memory_group(listing: &str) -> Option<(u32, &Path)> {
+    let groups = listing.lines().filter_map(|line| line.split_once(':')?.1.split_once(":/"));
+    let versions = groups.filter_map(|(controllers, path)| match controllers {
+        "" => Some((2, Path::new(path))),
+        _ => controllers.split(',').any(|name| name == "memory").then_some((1, Path::new(path))),
+    });
+    versions.min()
+}
+
+#[cfg(test)]
+impl Cgroup {
+    fn in_folder(version: u32, folder: &Path) -> Self {
+        Self { version, path: PathBuf::new(), dir: std::fs::File::open(folder).unwrap().into() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn finds_the_memory_controller() {
+        assert_eq!(memory_group("0::/a/b\n"), Some((2, Path::new("a/b"))));
+        assert_eq!(memory_group("5:cpu:/a\n4:blkio,memory:/b\n0::/c\n"), Some((1, Path::new("b"))));
+    }
+
+    #[test]
+    fn room_in_version_2() {
+        let folder = tempfile::tempdir().unwrap();
+        let write = |name, text| std::fs::write(folder.path().join(name), text).unwrap();
+        write("memory.current", "900\n");
+        write("memory.stat", "anon 500\ninactive_file_x 1\ninactive_file 300\n");
+        write("memory.max", "max\n");
+        assert_eq!(Cgroup::in_folder(2, folder.path()).room(), None);
+        write("memory.max", "1000\n");
+        assert_eq!(Cgroup::in_folder(2, folder.path()).room(), Some(400));
+    }
+}

@@ -1,0 +1,65 @@
+//! Looks at what .NET's finalizer thread is doing. Events cannot tell, if it got stuck before the attach.
+
+use std::sync::Arc;
+
+use memsampler_capture::ThreadReader;
+use memsampler_census::FINALIZER_THREAD;
+use memsampler_facts::SECOND;
+use memsampler_process::{Process, keyed_number, now};
+use memsampler_unwind::{RawStack, Unwinder};
+
+const LONGEST_PAUSE: u64 = 60 * SECOND;
+
+/// The finalizer thread at one moment.
+pub(crate) struct Look {
+    pub(crate) time: u64,
+    pub(crate) tid: u32,
+    /// How often it has been given a processor.
+    pub(crate) runs: u64,
+    pub(crate) is_asleep: bool,
+    pub(crate) stack: RawStack,
+}
+
+pub(crate) struct FinalizerWatch {
+    process: Arc<Process>,
+    reader: Option<ThreadReader>,
+    started: u64,
+    next: u64,
+    tid: Option<u32>,
+    /// The last look, which holds for as long as the thread does not run.
+    last: Option<(u64, RawStack)>,
+}
+
+impl FinalizerWatch {
+    pub(crate) fn new(process: Arc<Process>) -> Self {
+        Self { process, reader: None, started: now(), next: 0, tid: None, last: None }
+    }
+
+    /// Looks once a second, and ever more rarely while the process has no such thread.
+    pub(crate) fn look_if_due(&mut self, unwinder: &mut Unwinder) -> Option<Look> {
+        let time = Some(now()).filter(|&time| time >= self.next)?;
+        let look = self.look(unwinder);
+        self.next = time + if look.is_some() { SECOND } else { (time - self.started).clamp(SECOND, LONGEST_PAUSE) };
+        look
+    }
+
+    pub(crate) fn look(&mut self, unwinder: &mut Unwinder) -> Option<Look> {
+        let process = &*self.process;
+        let known = self.tid.filter(|&tid| process.is_thread_named(tid, FINALIZER_THREAD));
+        self.tid = known.or_else(|| process.find_thread(FINALIZER_THREAD));
+        let (time, tid) = (now(), self.tid?);
+        let status = process.read_proc(&format!("task/{tid}/status")).ok()?;
+        let runs =
+            keyed_number(&status, "voluntary_ctxt_switches")? + keyed_number(&status, "nonvoluntary_ctxt_switches")?;
+        let is_asleep = !status.contains("State:\tR");
+        let stack = match self.last.take().filter(|(before, _)| is_asleep && *before == runs) {
+            Some((_, unchanged)) => unchanged,
+            None => {
+                self.reader = self.reader.take().or_else(|| ThreadReader::load().ok());
+                unwinder.unwind(&self.reader.as_mut()?.read(process, tid)?.stack(), time)
+            }
+        };
+        self.last = Some((runs, stack.clone()));
+        Some(Look { time, tid, runs, is_asleep, stack })
+    }
+}

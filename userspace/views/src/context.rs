@@ -1,0 +1,58 @@
+//! What a view knows of the process, beside its stacks.
+
+use memsampler_facts::SECOND;
+use memsampler_recording::schema::{Collection, Ledger, Metric, Owner};
+
+use crate::culprit::{self, Group};
+use crate::view::{Row, View};
+
+/// A process younger than this is still loading, compiling and filling its pools.
+const WARM_UP: u64 = 60 * SECOND;
+
+impl<'a> View<'a> {
+    /// Nanoseconds in the range.
+    pub(crate) fn length(&self) -> u64 {
+        self.to.saturating_sub(self.from)
+    }
+
+    /// From the last one before the range to the last one in it.
+    pub(crate) fn ledgers(&self) -> &'a [Ledger] {
+        let until = |time| self.record.ledgers.partition_point(|ledger| ledger.time <= time);
+        self.record.ledgers.get(until(self.from).saturating_sub(1)..until(self.to)).unwrap_or_default()
+    }
+
+    pub(crate) fn collections(&self) -> impl Iterator<Item = &'a Collection> + use<'a> {
+        let range = self.from..=self.to;
+        self.record.timeline.collections.iter().filter(move |gc| range.contains(&gc.end))
+    }
+
+    pub(crate) fn setting(&self, key: &str) -> Option<&'a str> {
+        self.record.process.settings.iter().find(|setting| setting.key == key).map(|setting| setting.text.as_str())
+    }
+
+    pub(crate) fn is_cold_start(&self) -> bool {
+        self.record.process.age.saturating_add(self.to) < WARM_UP
+    }
+
+    /// Nanoseconds until the cgroup is full, at `rate` bytes a second. The kernel drops cached files first.
+    pub(crate) fn time_to_limit(&self, rate: f64) -> Option<u64> {
+        let group = self.ledgers().last()?.cgroup.as_ref()?;
+        let room = group.limit?.saturating_sub(group.usage.saturating_sub(group.page_cache));
+        (rate > 0.0).then(|| (room as f64 / rate * SECOND as f64) as u64)
+    }
+
+    pub(crate) fn label_of(&self, row: &Row, key: &str) -> Option<&'a str> {
+        self.tables.labels(row.labels).iter().find(|label| label.key == key).map(|label| label.text.as_str())
+    }
+
+    /// Who first touched the pages that `owner` gained.
+    pub(crate) fn groups_owned_by(&self, owner: Owner) -> Vec<Group> {
+        let mut rows = self.rows(Metric::Resident);
+        rows.retain(|row| self.label_of(row, "owner") == Some(owner.label()));
+        culprit::growth(self.tables, rows)
+    }
+
+    pub(crate) fn shim_command(&self) -> String {
+        format!("sudo memsampler --pid {} --malloc shim --duration 5m", self.record.process.pid)
+    }
+}

@@ -1,0 +1,76 @@
+//! `allocator-retention`.
+
+use memsampler_facts::SECOND;
+use memsampler_recording::schema::{Metric, Owner};
+
+use super::{Confidence, Finding, Kind, MIB};
+use crate::culprit::{self, Blame, Group};
+use crate::units;
+use crate::view::View;
+
+const SMALLEST: i64 = 20 * MIB;
+/// Memory that is reused within this time is not being kept from anyone.
+const LASTING: u64 = 3 * SECOND;
+
+pub(super) fn retention(view: &View<'_>) -> Option<Finding> {
+    let last = view.ledgers().iter().rfind(|ledger| ledger.malloc.is_some())?;
+    let recent = view
+        .ledgers()
+        .iter()
+        .filter(|ledger| ledger.malloc.is_some() && ledger.time.saturating_add(LASTING) >= last.time);
+    let kept = recent.map(|ledger| ledger.holding(Owner::MallocFree).resident).min()? as i64;
+    if kept < SMALLEST.max(last.rss as i64 / 5) {
+        return None;
+    }
+    let (malloc, free) = (last.malloc?, last.holding(Owner::MallocFree).resident);
+    let cause = cause_of_peak(view, kept);
+    let origin = match &cause {
+        Some(group) => format!(
+            "It is left from a peak in which {} held {}.",
+            Blame::of(view.tables, group.stack()).culprit(),
+            units::size(group.sum.value)
+        ),
+        None => format!(
+            "It is left from a peak that was not recorded; RSS has been {} at most.",
+            units::size(last.peak_rss)
+        ),
+    };
+    let (arenas, trimmable) = (units::plural(malloc.arenas, "arena"), units::size(malloc.trimmable));
+    let summary = format!(
+        "This is no leak: {} is free, but glibc keeps it in RAM, in {arenas}. A trim would return {trimmable}. {origin}",
+        units::size(free)
+    );
+
+    let is_set = |key: &str| view.setting(key).is_some();
+    let steps = [
+        (malloc.arenas > 2 && !is_set("MALLOC_ARENA_MAX"))
+            .then_some("Set MALLOC_ARENA_MAX=2, so that threads reuse each other's memory."),
+        (!is_set("MALLOC_TRIM_THRESHOLD_"))
+            .then_some("Set MALLOC_TRIM_THRESHOLD_=131072, which also keeps large blocks out of the arenas."),
+        (malloc.trimmable >= free / 3).then_some("Call malloc_trim(0) after a peak, by P/Invoke from .NET."),
+        Some("Or lower the peak itself, or preload jemalloc."),
+    ];
+    let finding = Finding::new(
+        Kind::AllocatorRetention,
+        view,
+        free as i64,
+        summary,
+        steps.into_iter().flatten().collect::<Vec<_>>().join(" "),
+    );
+    let evidence = vec![("trimmable_bytes", malloc.trimmable as f64), ("arenas", f64::from(malloc.arenas))];
+    let confidence = if view.is_cold_start() { Confidence::Medium } else { Confidence::High };
+    Some(Finding { confidence, evidence, culprit: cause, ..finding })
+}
+
+/// Who held the most at the peak and has since let go of it.
+fn cause_of_peak(view: &View<'_>, kept: i64) -> Option<Group> {
+    let live = view.rows(Metric::MallocLive);
+    let has_let_go = |group: &Group| {
+        let still_held =
+            live.iter().filter(|row| group.rows.iter().any(|held| held.stack == row.stack)).map(|row| row.sum.value);
+        // A burst sees only a part of a peak.
+        let seen = kept as f64 * view.coverage.share();
+        group.sum.value.saturating_sub(still_held.fold(0, i64::saturating_add)) as f64 >= seen / 8.0
+    };
+    culprit::growth(view.tables, view.rows(Metric::MallocPeak)).into_iter().take(8).find(has_let_go)
+}

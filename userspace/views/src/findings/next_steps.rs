@@ -1,0 +1,48 @@
+//! What to run, or how long to wait, when the evidence is too thin for a finding.
+
+use memsampler_recording::schema::Owner;
+
+use super::growth::SHORTEST;
+use super::{Finding, Kind, MIB};
+use crate::units;
+use crate::view::View;
+
+pub(crate) fn next_steps(view: &View<'_>, findings: &[Finding]) -> Vec<String> {
+    let (Some(first), Some(last)) = (view.ledgers().first(), view.ledgers().last()) else { return Vec::new() };
+    let process = &view.record.process;
+    let record = |time| format!("sudo memsampler --pid {} --duration {time}", process.pid);
+    let is_large = |owner| last.holding(owner).resident >= (64 * MIB as u64).max(last.rss / 3);
+    let grew = last.rss as i64 - first.rss as i64;
+    let has = |kind| findings.iter().any(|finding| finding.kind == kind);
+    let mut steps = Vec::new();
+    if view.recording.header.is_snapshot {
+        steps.push(format!("One look cannot show what grows, or who allocates it. For that: {}", record("60s")));
+    } else if process.exited.is_some() {
+        return steps;
+    } else if view.length() < SHORTEST {
+        steps.push(format!("This is too short to show a trend. Wait at least 15 s: {}", record("60s")));
+    } else if findings.is_empty() && grew >= (8 * MIB).max(first.rss as i64 / 20) {
+        steps.push(format!(
+            "RSS grew by {}, but not steadily, as in a warm-up. To be sure: {}",
+            units::size(grew),
+            record("5m")
+        ));
+    } else if is_large(Owner::GcHeap)
+        && process.has_gc_events
+        && view.collections().next().is_none()
+        && !has(Kind::GcNotRun)
+    {
+        steps.push(format!(
+            "No GC ran, so how much of the GC heap is garbage is unknown. Record under load, or for longer: {}",
+            record("10m")
+        ));
+    } else if findings.is_empty() && is_large(Owner::MallocInUse) {
+        steps.push("Most of malloc's memory is older than the recording, and did not grow. Record while RSS grows, or from the start with `-- COMMAND`.".to_owned());
+    }
+    if view.coverage.is_partial(view.length())
+        && !findings.iter().any(|finding| finding.advice.contains("--malloc shim"))
+    {
+        steps.push(format!("To prove or clear the candidates, at little cost: {}", view.shim_command()));
+    }
+    steps
+}

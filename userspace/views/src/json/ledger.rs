@@ -1,0 +1,113 @@
+//! The ledger, the GC timeline and the findings.
+
+use memsampler_recording::schema::{Collection, Ledger, Owner};
+use serde_json::{Map, Value, json};
+
+use crate::findings::Finding;
+use crate::view::View;
+use crate::{frames, units};
+
+/// A long recording is thinned out to about this many.
+const MAX_POINTS: usize = 1000;
+
+pub(super) fn ledger(view: &View<'_>) -> Value {
+    let empty = Ledger::default();
+    let (first, last) = (view.ledgers().first().unwrap_or(&empty), view.ledgers().last().unwrap_or(&empty));
+    let change = |now: u64, before: u64| (now as i64).saturating_sub(before as i64);
+    let owners = Owner::ALL.map(|owner| {
+        let (before, now) = (first.holding(owner), last.holding(owner));
+        json!({
+            "owner": owner.name(),
+            "reserved": now.reserved,
+            "committed": now.committed,
+            "resident": now.resident,
+            "resident_change": change(now.resident, before.resident),
+            "committed_change": change(now.committed, before.committed),
+            "reserved_change": change(now.reserved, before.reserved),
+            "swap": now.swap,
+            "huge_pages": now.huge,
+        })
+    });
+    let cgroup = last.cgroup.as_ref().map(|group| {
+        json!({
+            "version": group.version,
+            "path": group.path,
+            "usage": group.usage,
+            "limit": group.limit,
+            "anonymous": group.anonymous,
+            "page_cache": group.page_cache,
+            "tmpfs": group.tmpfs,
+            "kernel": group.kernel,
+            "swap": group.swap,
+            "processes": group.processes,
+        })
+    });
+    let malloc = last.malloc.map(|malloc| {
+        json!({"arenas": malloc.arenas, "mapped_blocks": malloc.mapped_blocks, "trimmable": malloc.trimmable, "unread": malloc.unread})
+    });
+    let points = view.ledgers().iter().step_by(view.ledgers().len() / MAX_POINTS + 1).map(|ledger| {
+        let resident: Map<String, Value> =
+            Owner::ALL.iter().map(|&owner| (owner.name().into(), ledger.holding(owner).resident.into())).collect();
+        json!({"seconds": units::seconds(ledger.time), "rss": ledger.rss, "resident": resident})
+    });
+    json!({
+        "rss": last.rss,
+        "rss_change": change(last.rss, first.rss),
+        "peak_rss": last.peak_rss,
+        "hugetlb": last.hugetlb,
+        "threads": last.threads,
+        "mappings": last.mappings,
+        "owners": owners,
+        "malloc": malloc,
+        "cgroup": cgroup,
+        "timeline": points.collect::<Vec<_>>(),
+    })
+}
+
+pub(super) fn collection(gc: &Collection) -> Value {
+    let by_generation = |values: &[u64]| -> Map<String, Value> {
+        ["gen0", "gen1", "gen2", "large", "pinned"]
+            .iter()
+            .zip(values)
+            .map(|(name, &bytes)| (name.to_string(), bytes.into()))
+            .collect()
+    };
+    let if_known = |value: u64| (value > 0).then_some(value);
+    json!({
+        "index": gc.index,
+        "seconds": units::seconds(gc.start),
+        "generation": gc.generation,
+        "reason": gc.reason,
+        "background": gc.background,
+        "compacting": gc.compacting,
+        "pause_seconds": units::seconds(gc.pause),
+        "size_before": gc.size_before,
+        "sizes": by_generation(&gc.sizes),
+        "fragmentation": by_generation(&gc.fragmentation),
+        "promoted": gc.promoted,
+        "committed": if_known(gc.committed.saturating_sub(gc.bookkeeping)),
+        "pinned_objects": gc.pinned_objects,
+        "finalizable_objects": gc.finalizable_objects,
+        "finalizable_bytes": gc.finalizable_bytes,
+        "memory_load_percent": if_known(gc.memory_load.into()),
+        "heaps": gc.heaps,
+        "handles": gc.handles,
+    })
+}
+
+pub(super) fn finding(view: &View<'_>, finding: &Finding) -> Value {
+    let evidence: Map<String, Value> =
+        finding.evidence.iter().map(|&(name, value)| (name.into(), (value as i64).into())).collect();
+    json!({
+        "kind": finding.kind.name(),
+        "bytes": finding.bytes,
+        "confidence": finding.confidence.name(),
+        "observed_seconds": units::seconds(finding.observed),
+        "summary": finding.summary,
+        "advice": finding.advice,
+        "stack": finding.culprit.as_ref().map(|group| frames::names(view.tables, group.stack())).unwrap_or_default(),
+        "bytes_per_second": finding.rate.map(|rate| rate as i64),
+        "seconds_to_limit": finding.rate.and_then(|rate| view.time_to_limit(rate)).map(units::seconds),
+        "evidence": evidence,
+    })
+}

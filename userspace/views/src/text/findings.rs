@@ -1,0 +1,28 @@
+//! What is wrong, and what to do.
+
+use super::page::Page;
+use super::stacks;
+use crate::findings::{self, Finding};
+use crate::units;
+use crate::view::View;
+
+/// Further findings get no advice, so that the ledger stays on the first screen.
+pub(super) const IN_FULL: usize = 2;
+
+pub(super) fn findings(page: &mut Page, view: &View<'_>, found: &[Finding]) {
+    page.line("");
+    if found.is_empty() {
+        page.line(&page.style.bold("No findings."));
+    }
+    for (index, finding) in found.iter().enumerate() {
+        let bytes = if finding.bytes > 0 { format!("{}, ", units::size(finding.bytes)) } else { String::new() };
+        let title = page.style.bold(&format!("{}. {}", index + 1, finding.kind.name()));
+        page.line(&format!("{title}  {bytes}{} confidence", finding.confidence.name()));
+        page.paragraph("   ", &finding.summary);
+        if index < IN_FULL {
+            finding.culprit.iter().for_each(|group| stacks::path(page, "  ", view, group));
+            page.paragraph("   fix   ", &finding.advice);
+        }
+    }
+    findings::next_steps(view, found).iter().for_each(|step| page.paragraph("Next: ", step));
+}

@@ -1,0 +1,106 @@
+//! Where the memory is.
+
+use memsampler_recording::schema::{Holding, Ledger, Owner};
+
+use super::page::Page;
+use crate::units::{self, change, size};
+use crate::view::View;
+
+/// Owners that are and were smaller are left out.
+const NEGLIGIBLE: u64 = 256 << 10;
+
+pub(super) fn ledger(page: &mut Page, view: &View<'_>) {
+    let (Some(first), Some(last)) = (view.ledgers().first(), view.ledgers().last()) else { return };
+    let has_change = view.ledgers().len() > 1;
+    let any = |field: fn(&Holding) -> u64| last.holdings.iter().any(|holding| field(holding) > 0);
+    let shown = [true, has_change, true, true, any(|holding| holding.swap), any(|holding| holding.huge)];
+    let row = |name: &str, cells: [String; 6]| {
+        let cells = cells.iter().zip(shown).filter(|(_, is_shown)| *is_shown).map(|(cell, _)| format!("{cell:>11}"));
+        format!("{name:<16}{}", cells.collect::<String>())
+    };
+    let cells = |now: Holding, before: u64| {
+        let changed = change((now.resident as i64).saturating_sub(before as i64));
+        [size(now.resident), changed, size(now.committed), size(now.reserved), size(now.swap), size(now.huge)]
+    };
+
+    page.line("");
+    page.line(&page.style.bold(&row(
+        "where it is",
+        ["resident", "change", "committed", "reserved", "swap", "huge pages"].map(str::to_owned),
+    )));
+    let mut holdings = Owner::ALL.map(|owner| (last.holding(owner), first.holding(owner).resident));
+    holdings.sort_by_key(|(now, _)| std::cmp::Reverse(now.footprint()));
+    let sum = |field: fn(&Holding) -> u64| last.holdings.iter().map(field).fold(0, u64::saturating_add);
+    let (reserved, committed) = (sum(|holding| holding.reserved), sum(|holding| holding.committed));
+    let total = Holding {
+        owner: 0,
+        reserved,
+        committed,
+        resident: last.rss,
+        swap: sum(|holding| holding.swap),
+        huge: sum(|holding| holding.huge),
+    };
+    let matters = |(now, before): &(Holding, u64)| {
+        now.footprint().max(*before) >= NEGLIGIBLE.min(last.rss / 100).max(1) || now.committed > committed / 20
+    };
+    for (now, before) in holdings.into_iter().filter(matters) {
+        page.line(&row(&format!("  {}", now.owner().name()), cells(now, before)));
+    }
+    page.line(&page.style.bold(&row("  RSS", cells(total, first.rss))));
+
+    if last.hugetlb > 0 {
+        page.paragraph("  hugetlb   ", &format!("{}, which RSS leaves out", size(last.hugetlb)));
+    }
+    for (lead, text) in
+        [("  cgroup    ", cgroup(last)), ("  GC        ", collections(view)), ("  settings  ", settings(view))]
+    {
+        text.into_iter().for_each(|text| page.paragraph(lead, &text));
+    }
+}
+
+fn cgroup(ledger: &Ledger) -> Option<String> {
+    let group = ledger.cgroup.as_ref()?;
+    let limit = match group.limit {
+        Some(limit) => format!(" of {} ({:.0}%)", size(limit), 100.0 * group.usage as f64 / limit.max(1) as f64),
+        None => ", no limit".to_owned(),
+    };
+    let parts = [
+        ("anonymous", group.anonymous),
+        ("page cache", group.page_cache),
+        ("tmpfs", group.tmpfs),
+        ("kernel", group.kernel),
+        ("swap", group.swap),
+    ];
+    let parts: Vec<String> =
+        parts.iter().filter(|(_, bytes)| *bytes > 0).map(|(name, bytes)| format!("{name} {}", size(*bytes))).collect();
+    let others =
+        if group.processes > 1 { format!(", for {} processes", units::count(group.processes)) } else { String::new() };
+    Some(format!("{}{limit}{others}: {}", size(group.usage), parts.join(", ")))
+}
+
+fn collections(view: &View<'_>) -> Option<String> {
+    (view.record.process.has_gc_events && !view.recording.header.is_snapshot).then_some(())?;
+    let Some(last) = view.collections().last() else { return Some("none ran".to_owned()) };
+    let counts = [0, 1, 2].map(|generation| view.collections().filter(|gc| gc.generation == generation).count());
+    let longest = units::time(view.collections().map(|gc| gc.pause).max()?);
+    let [heap, gaps] = [last.size(), last.gaps()].map(size);
+    Some(format!(
+        "{} gen0, {} gen1, {} gen2; longest pause {longest}; heap {heap} after the last, with {gaps} of gaps",
+        counts[0], counts[1], counts[2]
+    ))
+}
+
+fn settings(view: &View<'_>) -> Option<String> {
+    let described =
+        view.record.process.settings.iter().filter_map(|setting| match (setting.key.as_str(), setting.text.as_str()) {
+            ("retain VM", "off") | ("concurrent GC", "on") => None,
+            (key @ "heap hard limit", bytes) => Some(format!("{key} {}", size(bytes.parse::<u64>().ok()?))),
+            (key, value) if key.contains(' ') || key == "DATAS" => Some(format!("{key} {value}")),
+            (key, value) => Some(format!("{key}={value}")),
+        });
+    let arenas = view.ledgers().last()?.malloc.map(|malloc| {
+        let unset = if view.setting("MALLOC_ARENA_MAX").is_none() { " (MALLOC_ARENA_MAX unset)" } else { "" };
+        format!("{}{unset}", units::plural(malloc.arenas, "malloc arena"))
+    });
+    Some(described.chain(arenas).collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty())
+}
