@@ -1,10 +1,8 @@
 // Probes on the allocator. A sample is taken at the return, when the block's address is known and the stack is the
-// caller's.
+// caller's. The shim does its own sampling, and calls a site that is probed at its entry.
 #pragma once
 
 #define BASE_INTERVAL 64
-// The adaptive interval also doubles with every (1 << LIVE_PACE) live samples, so their table never fills.
-#define LIVE_PACE 13
 // An entry point that another one calls runs no further down the stack than this.
 #define NESTING_BYTES 1024
 
@@ -21,10 +19,7 @@ union cookie {
 static __always_inline bool forget_block(struct followed *process, u64 address) {
     struct block block = {process->pid, address};
     // The lookup takes no lock, and nearly always misses.
-    if (!bpf_map_lookup_elem(&blocks, &block) || bpf_map_delete_elem(&blocks, &block))
-        return false;
-    count(&process->meter->live_blocks, -1);
-    return true;
+    return bpf_map_lookup_elem(&blocks, &block) && !bpf_map_delete_elem(&blocks, &block);
 }
 
 static __always_inline bool remember_block(struct followed *process, u64 address) {
@@ -32,14 +27,25 @@ static __always_inline bool remember_block(struct followed *process, u64 address
     struct block block = {process->pid, address};
     u8 present = 1;
     int error = bpf_map_update_elem(&blocks, &block, &present, BPF_NOEXIST);
-    if (error != -EEXIST)
-        count(error ? &process->meter->untracked_blocks : &process->meter->live_blocks, 1);
-    return !error || error == -EEXIST;
+    if (!error || error == -EEXIST)
+        return true;
+    count(&process->meter->untracked_blocks, 1);
+    return false;
 }
 
-static __always_inline void emit_free(struct followed *process, u64 address, u64 time) {
-    struct release free = {{EVENT_FREE, process->pid, time, address}, visible_tid(bpf_get_current_task_btf())};
-    emit(process->meter, &free, sizeof(free));
+static __always_inline void emit_release(struct followed *process, u32 kind, u64 address, u64 time) {
+    struct release release = {{kind, process->pid, time, address}, visible_tid(bpf_get_current_task_btf())};
+    emit(process->meter, &release, sizeof(release));
+}
+
+static __always_inline void emit_sample(struct followed *process, u32 kind, u64 address, u64 size, u64 interval,
+                                        u32 function) {
+    bool tracked = process->target->track_frees && remember_block(process, address);
+    struct call call = {.header.address = address, .args = {size, interval, tracked}, .function = function};
+    describe_call(&call, kind, process->pid);
+    count(&process->meter->allocations.samples, 1);
+    count(&process->meter->probe_cost, process->target->sample_cost);
+    emit_with_stack(process->meter, &call);
 }
 
 // The interval in force if this allocation is a sample, else 0.
@@ -50,8 +56,8 @@ static __always_inline u64 choose_sample(struct followed *process, u64 size) {
     u64 interval = target->interval;
     if (interval == ADAPTIVE) {
         u64 level = pressure_level(&process->meter->allocations, target->pace, bpf_ktime_get_ns());
-        u64 floor = process->meter->live_blocks >> LIVE_PACE;
-        interval = (u64)BASE_INTERVAL << (level > floor || floor > 32 ? level : floor);
+        interval = (u64)BASE_INTERVAL << level;
+        interval = interval > target->min_interval ? interval : target->min_interval;
     }
     if (interval <= 1)
         return 1;
@@ -84,7 +90,17 @@ static __always_inline bool allocator_entered(struct pt_regs *regs, struct follo
     count(&process->meter->probe_cost, cookie.cost);
     if (cookie.signature == SIGNATURE_FREE) {
         if (pointer && forget_block(process, pointer))
-            emit_free(process, pointer, bpf_ktime_get_ns());
+            emit_release(process, EVENT_FREE, pointer, bpf_ktime_get_ns());
+        return false;
+    }
+
+    if (cookie.signature == SIGNATURE_SHIM_KEPT) {
+        if (remember_block(process, pointer))
+            emit_release(process, EVENT_KEPT, pointer, bpf_ktime_get_ns());
+        return false;
+    }
+    if (cookie.signature == SIGNATURE_SHIM_SAMPLE) {
+        emit_sample(process, EVENT_SHIM_MALLOC, pointer, PT_REGS_PARM2(regs), PT_REGS_PARM3(regs), PT_REGS_PARM4(regs));
         return false;
     }
 
@@ -125,24 +141,12 @@ static __always_inline void allocator_returned(struct pt_regs *regs, struct foll
             return;
     } else if (open->signature == SIGNATURE_REALLOC && open->pointer) {
         if (address || !open->size)
-            emit_free(process, open->pointer, entered);
+            emit_release(process, EVENT_FREE, open->pointer, entered);
         else
             remember_block(process, open->pointer);
     }
-    if (!address || !open->interval)
-        return;
-
-    bool tracked = process->target->track_frees && remember_block(process, address);
-    struct call call = {
-        .header.address = address,
-        .entered = entered,
-        .args = {open->size, open->interval, tracked},
-        .function = open->function,
-    };
-    describe_call(&call, EVENT_MALLOC, process->pid);
-    count(&process->meter->allocations.samples, 1);
-    count(&process->meter->probe_cost, process->target->sample_cost);
-    emit_with_stack(process->meter, &call);
+    if (address && open->interval)
+        emit_sample(process, EVENT_MALLOC, address, open->size, open->interval, open->function);
 }
 
 // Runs at the entry, and again at the return unless it answers 1. The two are told apart by address, because the

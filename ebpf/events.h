@@ -21,6 +21,8 @@ enum event_kind {
     EVENT_CODE_FILE,
     EVENT_EXEC,
     EVENT_EXIT,
+    EVENT_SHIM_MALLOC,
+    EVENT_KEPT,
 };
 
 enum signature {
@@ -31,6 +33,8 @@ enum signature {
     SIGNATURE_POSIX_MEMALIGN,
     SIGNATURE_PAGED,
     SIGNATURE_FREE,
+    SIGNATURE_SHIM_SAMPLE,
+    SIGNATURE_SHIM_KEPT,
 };
 
 // Every record begins with this, and an exit is no more than this.
@@ -104,6 +108,8 @@ struct target {
     u64 min_size;
     // Mean bytes between samples, or ADAPTIVE.
     u64 interval;
+    // The adaptive interval is never less, so that the table of live samples does not fill.
+    u64 min_interval;
     // The adaptive interval doubles with every (1 << pace) recent samples.
     u32 pace;
     // Changes with every attach of the allocator probes, so that a call whose return was missed is forgotten.
@@ -125,7 +131,6 @@ struct pressure {
 // Written by the programs only.
 struct meter {
     u64 probe_cost;
-    u64 live_blocks;
     u64 forks;
     u64 lost_events;
     u64 lost_stacks;

@@ -14,7 +14,7 @@ fn record(command: &mut Command, options: &[&str]) -> Run {
 
 /// Asserts that the first finding is of this kind, and blames this method if one is given.
 #[track_caller]
-fn assert_first(report: &Value, kind: &str, method: Option<&str>) {
+pub fn assert_first(report: &Value, kind: &str, method: Option<&str>) {
     let first = &report["findings"][0];
     assert_eq!(first["kind"], kind, "{}", report["findings"]);
     assert!(method.is_none_or(|method| first["stack"].as_array().unwrap().contains(&method.into())), "{first}");

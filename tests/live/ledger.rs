@@ -123,7 +123,9 @@ fn explain_faults_nothing_in() {
     let in_use = target.request()[0];
     let before = kernel_rss(&target);
     let report = explain(&target);
-    assert_eq!([kernel_rss(&target), report["ledger"]["rss"].as_i64().unwrap()], [before; 2]);
+    // A page that the kernel is moving just then is missing from its count.
+    assert!(kernel_rss(&target) - before < MIB / 8);
+    assert_near(report["ledger"]["rss"].as_i64().unwrap(), before, 1, "RSS");
     assert_near(owner(&report, "malloc-in-use", "committed"), in_use, 1, "malloc");
     // Its last block is never touched.
     assert_near(owner(&report, "malloc-in-use", "resident"), in_use - 64 * MIB, 5, "malloc's pages");

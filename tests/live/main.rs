@@ -11,4 +11,5 @@ mod ledger;
 mod malloc;
 mod mappings;
 mod processes;
+mod shim;
 mod support;

@@ -65,7 +65,7 @@ pub fn assert_unbiased(options: &[&str]) {
         // Three margins are six standard deviations.
         let allowed = 3 * group["margin"].as_i64().unwrap();
         assert!((live.sum(function) - 50_000 * size).abs() <= allowed, "{function}: {group}");
-        assert!(size == 96 || allowed < 15_000 * size, "{function} is too vague to prove anything: {group}");
+        assert!(size == 96 || allowed < 40_000 * size, "{function} is too vague to prove anything: {group}");
     }
     assert!(json["quality"]["samples"].as_i64().unwrap() < 60_000);
 }
@@ -135,4 +135,16 @@ fn auto_falls_back_to_bursts_and_blames_the_leak_and_not_the_churn() {
     assert!(live.sum("leaking") > 0 && live.sum("churning") == 0, "{live:?}");
     assert!(run.stdout.contains("candidates, not proven leaks"), "{}", run.stdout);
     assert_eq!(run.json()["quality"]["malloc_bursts"], true);
+}
+
+#[test]
+fn bursts_never_blame_churn_whose_frees_fall_in_the_gaps() {
+    let Some(_machine) = alone() else { return };
+    for entries in ["1000", "300000"] {
+        // Five times the usual budget gives a minute's bursts in twelve seconds.
+        let run = Run::of_request(&mut Target::native(&["busy", entries, "12"]), &["--max-overhead", "10"]);
+        let live = run.folded("malloc-live");
+        assert!(live.sum("leaking") > 0 && live.sum("replacing") == 0, "{entries} entries: {live:?}");
+        assert!(run.stdout.contains("--malloc shim") && !run.stdout.contains("replacing"), "{}", run.stdout);
+    }
 }

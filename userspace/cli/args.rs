@@ -96,6 +96,8 @@ pub enum Malloc {
     Auto,
     /// Probes whatever they cost
     Probe,
+    /// A small sampler inside the target, which traps only on a sample
+    Shim,
     /// Mappings and page faults only
     Off,
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use memsampler_capture::{Capture, FollowOptions, MallocMode, Room};
+use memsampler_capture::{Capture, FollowOptions, Room};
 use memsampler_facts::runtime::RuntimeFact;
 use memsampler_process::Process;
 use memsampler_runtimes::{Options, Watcher};
@@ -65,10 +65,9 @@ pub fn run(args: &DoctorArgs) -> Result<ExitCode> {
 
 fn check_kernel(checks: &mut Checks) -> Option<()> {
     let capture = Arc::new(checks.require("eBPF", Capture::load(Room::Usual), |_| "the programs load".into())?);
-    let options =
-        FollowOptions { malloc: MallocMode::Off, sample_interval: None, min_size: 0, lifetimes: true, cpu: true };
+    let options = FollowOptions { lifetimes: true, cpu: true, ..FollowOptions::default() };
     let myself = Process::open(std::process::id()).map_err(|error| anyhow!("cannot read /proc ({error}); mount it"));
-    let followed = myself.and_then(|myself| capture.follow(Arc::new(myself), options, drop));
+    let followed = myself.and_then(|myself| capture.follow(Arc::new(myself), options, |_, _| false, drop));
     checks.require("hooks", followed, |_| {
         "system call tracepoints, and perf events for page faults and the CPU clock".into()
     });

@@ -27,13 +27,20 @@ impl LiveArgs {
         let malloc = match self.malloc {
             Malloc::Auto => MallocMode::Auto(self.max_overhead / 100.0),
             Malloc::Probe => MallocMode::Probe,
+            Malloc::Shim => MallocMode::Shim,
             Malloc::Off => MallocMode::Off,
         };
         let (sample_interval, min_size) = (self.sample_interval, self.min_size);
         Options {
-            follow: FollowOptions { malloc, sample_interval, min_size, lifetimes: true, cpu: false },
+            follow: FollowOptions {
+                malloc,
+                sample_interval,
+                min_size,
+                lifetimes: true,
+                cpu: false,
+                launched: self.pid.is_none(),
+            },
             rundown: self.rundown == Rundown::Auto,
-            launched: self.pid.is_none(),
             labels: Vec::new(),
         }
     }

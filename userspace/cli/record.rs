@@ -119,7 +119,8 @@ pub fn run(args: &RecordArgs) -> Result<ExitCode> {
     options.labels = args.labels.iter().map(|(key, value)| Label::new(key, value)).collect();
     let store = Store { output, in_file: 0, in_memory: Vec::new(), failure: None };
     // A command shares the terminal, and the line would overwrite its output.
-    let mut recorder = Recorder { writer: None, unopened: Some(store), progress: ProgressLine::new(!options.launched) };
+    let mut recorder =
+        Recorder { writer: None, unopened: Some(store), progress: ProgressLine::new(!options.follow.launched) };
     let outcome = target.follow(&options, args.live.duration, &mut recorder, Recorder::show_progress);
     recorder.progress.clear();
     outcome?;

@@ -56,6 +56,12 @@ public static unsafe class Troubles
         Cart.Checkout(60_000, "Ada");
     });
 
+    [DllImport("libc")]
+    static extern void free(nint block);
+
+    // No leak, but the first call binds `free` before any shim is there.
+    public static void MixedFrees() => Program.Repeat(10, () => free(Marshal.AllocHGlobal(50_000 + calls++ % 50 * 16)));
+
     public static void KeptStreams() => Program.Repeat(50, () =>
     {
         Cart.CompressInvoice();

@@ -169,3 +169,38 @@ STEP void phases(void) {
     usleep(3000000);
     late();
 }
+
+STEP void *replacing(long round) {
+    return keep(malloc(100 + round % 7 * 50));
+}
+
+// For as many seconds as the second argument says, at full speed. It replaces the entries of a cache as large as the
+// first, so their frees come long after any burst, and once in 5,000 rounds it leaks.
+STEP void busy(void) {
+    long entries = atol(arguments[2]), end = nanoseconds(CLOCK_MONOTONIC) + atol(arguments[3]) * 1000000000;
+    void **cache = keep(calloc(entries, sizeof(*cache)));
+    for (long round = 0; round % 5000 || nanoseconds(CLOCK_MONOTONIC) < end; round++) {
+        free(cache[round % entries]);
+        cache[round % entries] = replacing(round);
+        if (round % 5000 == 0)
+            leaking();
+    }
+}
+
+static void *(*volatile bound_malloc)(size_t);
+static void (*volatile bound_free)(void *);
+
+static void bind_pointers(void) {
+    bound_malloc = malloc;
+    bound_free = free;
+}
+
+// For six seconds, either frees or leaks through a pointer that was bound before the attach.
+STEP void bypass(void) {
+    for (int i = 0; i < 600; i++, usleep(10000)) {
+        if (strcmp(arguments[2], "frees"))
+            memset(keep(bound_malloc(20000)), 1, 20000);
+        else
+            bound_free(keep(malloc(20000 + i % 50 * 16)));
+    }
+}

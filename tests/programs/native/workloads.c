@@ -62,7 +62,7 @@ static const struct {
     {"family", family}, {"mixed", mixed},   {"peak", peak},   {"churn", churn},      {"threads", threads},
     {"deep", deep},     {"layers", layers}, {"pages", pages}, {"random", shuffle},   {"fork", forks},
     {"exec", execs},    {"spin", spin},     {"pairs", pairs}, {"seccomp", filtered}, {"hostile", hostile},
-    {"phases", phases}, {"brief", brief},   {"large", large},
+    {"phases", phases}, {"brief", brief},   {"large", large}, {"busy", busy},        {"bypass", bypass},
 };
 
 int main(int count, char **words) {
@@ -73,6 +73,8 @@ int main(int count, char **words) {
             continue;
         if (WORKLOADS[i].run == filtered)
             install_filter();
+        if (WORKLOADS[i].run == bypass)
+            bind_pointers();
         puts("ready");
         for (char c; read(0, &c, 1) == 1;) {
             WORKLOADS[i].run();

@@ -23,6 +23,17 @@ pub enum Signature {
     Paged,
     /// `f(block)`.
     Free,
+    /// `f(block, size, weight, function)`: the shim has chosen a sample.
+    ShimSample,
+    /// `f(block)`: a block that the shim reported as freed lives on, because its realloc failed.
+    ShimKept,
+}
+
+impl Signature {
+    /// Whether the call's result must be seen too.
+    pub fn has_result(self) -> bool {
+        !matches!(self, Self::Free | Self::ShimSample | Self::ShimKept)
+    }
 }
 
 /// A function through which programs get or return memory.

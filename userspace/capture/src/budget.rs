@@ -31,6 +31,7 @@ pub(crate) struct Budget {
     since: u64,
     updated: u64,
     bursting: bool,
+    last_burst: Option<u64>,
     slice_start: u64,
     slice_balance: f64,
     last_within_budget: u64,
@@ -46,10 +47,17 @@ impl Budget {
             since: now,
             updated: now,
             bursting: false,
+            last_burst: None,
             slice_start: now,
             slice_balance: 0.0,
             last_within_budget: now,
         }
+    }
+
+    /// Whether the target is so busy that a burst is over in a moment.
+    pub(crate) fn has_short_bursts(&self) -> bool {
+        let is_dragging_on = self.coverage == Coverage::Full && self.updated - self.since > PATIENCE;
+        self.bursting && !is_dragging_on && self.last_burst.is_some_and(|length| length < PATIENCE)
     }
 
     /// `spent` is the probes' cost since the last call, and `cores` the target's own use of the processors.
@@ -73,6 +81,9 @@ impl Budget {
             Coverage::None if self.credit >= SAVINGS => Coverage::Full,
             unchanged => return unchanged,
         };
+        if next == Coverage::FreesOnly {
+            self.last_burst = Some(lasted).filter(|_| self.bursting || lasted < PATIENCE);
+        }
         (self.coverage, self.since, self.bursting) = (next, now, true);
         next
     }

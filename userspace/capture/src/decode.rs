@@ -60,8 +60,13 @@ impl Decoder {
         let (&Header { kind, pid, time, address }, _) = wire::split::<Header>(record)?;
         let mut emit = |time, change, caller| handle(Event { pid, time, kind: EventKind::Change(change, caller) });
         match kind {
-            kind::FREE => {
-                emit(time, Change::Freed { address, tid: wire::split::<wire::Release>(record)?.0.tid as u32 }, None)
+            kind::FREE | kind::KEPT => {
+                let tid = wire::split::<wire::Release>(record)?.0.tid as u32;
+                emit(
+                    time,
+                    if kind == kind::FREE { Change::Freed { address, tid } } else { Change::Kept { address, tid } },
+                    None,
+                );
             }
             kind::EXEC => emit(time, Change::Executed, Some(caller(record)?.1)),
             kind::EXIT => emit(time, Change::Exited, None),
@@ -73,11 +78,15 @@ impl Decoder {
                 self.kernel_stacks.truncate(MAX_WAITING);
                 self.kernel_stacks.insert(0, *wire::split(record)?.0);
             }
-            kind::MALLOC => {
+            kind::MALLOC | kind::SHIM_MALLOC => {
                 let (call, caller) = caller(record)?;
                 let [size, interval, tracked, ..] = call.args;
-                let stack = caller.stack.map(|stack| StackCopy { after_call: true, ..stack });
-                let caller = Caller { function: sites::function_name(call.function), bytes: size, stack, ..caller };
+                let stack = caller.stack.map(|stack| StackCopy { after_call: kind == kind::MALLOC, ..stack });
+                let function = match kind {
+                    kind::MALLOC => sites::function_name(call.function),
+                    _ => memsampler_shim::FUNCTIONS.get(call.function as usize).unwrap_or(&"malloc"),
+                };
+                let caller = Caller { function, bytes: size, stack, ..caller };
                 emit(time, Change::Allocated { address, size, interval, tracked: tracked != 0 }, Some(caller));
             }
             kind::FAULT => {

@@ -2,30 +2,37 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result, anyhow};
 use bytemuck::Zeroable;
 use libbpf_rs::{MapCore, MapFlags};
 use memsampler_process::Process;
+use memsampler_shim::Shim;
 
+use crate::allocator_probes::AllocatorProbes;
 use crate::governor::{Governor, Notice};
 use crate::perf::{self, Source};
 use crate::programs::Capture;
+use crate::shim_keeper::{self, LibraryLoader, ShimKeeper};
 use crate::wire::{self, Meter, Target};
 
 /// How malloc is watched.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub enum MallocMode {
     /// Not at all.
+    #[default]
     Off,
     /// By probes, whatever they cost.
     Probe,
     /// By probes that cost at most this fraction of the target's CPU time, or of one core if that is more.
     Auto(f64),
+    /// By the shim.
+    Shim,
 }
 
 /// What to watch in a process.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub struct FollowOptions {
     /// How malloc is watched.
     pub malloc: MallocMode,
@@ -37,6 +44,8 @@ pub struct FollowOptions {
     pub lifetimes: bool,
     /// Whether CPU stacks are sampled.
     pub cpu: bool,
+    /// Whether the calling thread holds the process by ptrace at its first instruction.
+    pub launched: bool,
 }
 
 /// What the kernel side could not deliver or follow.
@@ -58,6 +67,7 @@ pub struct Losses {
 pub(crate) struct Slot {
     pub(crate) capture: Arc<Capture>,
     pub(crate) process: Arc<Process>,
+    live_samples: AtomicU64,
 }
 
 impl Slot {
@@ -68,6 +78,11 @@ impl Slot {
     /// Changes an entry only while it exists, because the kernel side removes it when the process exits.
     pub(crate) fn configure(&self, target: &Target) {
         let _ = self.capture.skeleton.maps.targets.update(&self.key(), bytemuck::bytes_of(target), MapFlags::EXIST);
+    }
+
+    /// Doubles with every 8,192 live samples, so that they grow only with the logarithm of a leak.
+    pub(crate) fn min_interval(&self) -> u64 {
+        64 << (self.live_samples.load(Ordering::Relaxed) >> 13).min(32)
     }
 
     pub(crate) fn meter(&self) -> Meter {
@@ -101,15 +116,19 @@ impl Capture {
         self: &Arc<Self>,
         process: Arc<Process>,
         options: FollowOptions,
+        loader: LibraryLoader,
         notify: impl Fn(Notice) + Send + 'static,
     ) -> Result<Followed> {
+        // Before the hooks, which would charge the shim's own mappings to the thread that it borrows.
+        let load_shim =
+            || if options.launched { Shim::preloaded(process.clone()) } else { shim_keeper::load(&process, loader) };
+        let shim = (options.malloc == MallocMode::Shim).then(load_shim).transpose()?;
         self.hook()?;
-        let slot = Arc::new(Slot { capture: self.clone(), process });
+        let slot = Arc::new(Slot { capture: self.clone(), process, live_samples: AtomicU64::new(0) });
         let target = Target {
             min_size: options.min_size,
             interval: options.sample_interval.map_or(wire::ADAPTIVE, |bytes| bytes.min(wire::ADAPTIVE - 1)),
-            // Samples count against the budget, so there are fewer of them where there is one.
-            pace: if options.malloc == MallocMode::Probe { 9 } else { 7 },
+            pace: 7,
             track_frees: options.lifetimes.into(),
             ..Target::zeroed()
         };
@@ -129,7 +148,18 @@ impl Capture {
                 anyhow!("cannot open a perf event ({error}); allow perf_event_open, and one open file per thread")
             })?);
         }
-        let governor = Governor::start(slot.clone(), target, options.malloc, Box::new(notify))?;
+        let governor = match (options.malloc, shim) {
+            (_, Some(shim)) => {
+                let keeper = ShimKeeper::start(slot.clone(), target, Box::new(notify), shim, loader)?;
+                Some(Governor::spawn(|orders| keeper.run(orders))?)
+            }
+            (MallocMode::Off | MallocMode::Shim, None) => None,
+            (mode, None) => {
+                let share = if let MallocMode::Auto(share) = mode { Some(share) } else { None };
+                let probes = AllocatorProbes::start(slot.clone(), target, Box::new(notify), share.is_some())?;
+                Some(Governor::spawn(move |orders| probes.run(share, orders))?)
+            }
+        };
         Ok(Followed { governor, _perf_events: perf_events, slot })
     }
 }
@@ -144,6 +174,15 @@ impl Followed {
             untracked_blocks: meter.untracked_blocks,
             forks: meter.forks,
             probe_cost: meter.probe_cost,
+        }
+    }
+
+    /// Says how many sampled blocks are live, and which are no longer worth watching for.
+    pub fn update_blocks(&self, live: usize, forgotten: &[u64]) {
+        self.slot.live_samples.store(live as u64, Ordering::Relaxed);
+        for &address in forgotten {
+            let key = [u64::from(self.slot.process.pid()), address];
+            let _ = self.slot.capture.skeleton.maps.blocks.delete(bytemuck::bytes_of(&key));
         }
     }
 

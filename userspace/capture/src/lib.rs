@@ -3,6 +3,7 @@
 //! One [`Capture`] holds the programs and the ring. [`Capture::follow`] adds a process, and a [`Reader`] turns the ring's
 //! records into [`Event`]s. Nothing is pinned, so every probe ends with memsampler, however that ends.
 
+mod allocator_probes;
 mod budget;
 mod calibrate;
 mod decode;
@@ -13,6 +14,7 @@ mod perf;
 mod probes;
 mod programs;
 mod seccomp;
+mod shim_keeper;
 mod sites;
 mod thread_reader;
 mod wire;
@@ -23,4 +25,5 @@ pub use follow::{FollowOptions, Followed, Losses, MallocMode};
 pub use governor::{Coverage, Notice};
 pub use host::{check_allocator, check_btf, check_privileges, check_target};
 pub use programs::{Capture, Reader, Room};
+pub use shim_keeper::LibraryLoader;
 pub use thread_reader::{ThreadReader, ThreadState};

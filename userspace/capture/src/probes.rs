@@ -3,11 +3,13 @@
 use std::path::Path;
 
 use libbpf_rs::{Link, UprobeMultiOpts, UprobeOpts};
-use memsampler_allocators::Signature;
 
 use crate::calibrate::TrapCosts;
 use crate::programs::Capture;
 use crate::sites::Site;
+
+/// Copying a stack and unwinding it, in nanoseconds.
+pub(crate) const SAMPLE_COST: u32 = 8000;
 
 /// Probes `sites` of `file` in one process.
 pub(crate) fn attach(
@@ -32,7 +34,7 @@ pub(crate) fn attach(
     let mut links = Vec::new();
     for site in sites {
         // The return comes first, so that no call is entered whose return would be missed.
-        let returns = (site.signature != Signature::Free).then_some((&programs.allocator_return, true));
+        let returns = site.signature.has_result().then_some((&programs.allocator_return, true));
         for (program, retprobe) in returns.into_iter().chain([(&programs.allocator_entry, false)]) {
             let options = UprobeOpts { cookie: cookie(site), retprobe, ..UprobeOpts::default() };
             links.push(program.attach_uprobe_with_opts(pid as i32, file, site.file_offset as usize, options)?);

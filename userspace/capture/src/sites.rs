@@ -41,7 +41,7 @@ pub(crate) struct Located {
 
 pub(crate) fn locate(process: &Process, mappings: &[Mapping]) -> Result<Located> {
     if let Some(name) = memsampler_allocators::unsupported_replacement(mappings) {
-        bail!("the process uses {name}, and only glibc's malloc can be probed");
+        bail!("the process uses {name}, and only glibc's malloc can be probed (--malloc shim wraps any)");
     }
     let found = ALLOCATORS.iter().find_map(|allocator| {
         let file = allocator.locate(process, mappings)?;

@@ -16,6 +16,8 @@ pub(crate) mod kind {
     pub(crate) const CODE_FILE: u32 = 7;
     pub(crate) const EXEC: u32 = 8;
     pub(crate) const EXIT: u32 = 9;
+    pub(crate) const SHIM_MALLOC: u32 = 10;
+    pub(crate) const KEPT: u32 = 11;
 }
 
 /// Declares structs, and for the test, each one's name in C, size and field offsets.
@@ -44,11 +46,11 @@ layouts! {
         header: Header, size: u64, offset: u64, inode: u64, device: u32, path_bytes: u32, path: [u8; 1280],
     }
     Target = "target" {
-        min_size: u64, interval: u64, pace: u32, epoch: u32, sample_allocations: u32, track_frees: u32,
+        min_size: u64, interval: u64, min_interval: u64, pace: u32, epoch: u32, sample_allocations: u32, track_frees: u32,
         return_cost: u32, sample_cost: u32,
     }
     Meter = "meter" {
-        probe_cost: u64, live_blocks: u64, forks: u64, lost_events: u64, lost_stacks: u64, untracked_blocks: u64,
+        probe_cost: u64, forks: u64, lost_events: u64, lost_stacks: u64, untracked_blocks: u64,
         allocations: [u64; 2], faults: [u64; 2],
     }
 }

@@ -33,13 +33,22 @@ fn size(span: &Span) -> u64 {
     span.end - span.start
 }
 
+/// The last of the tables has a bit for every 16 bytes of heap. It lies just below the heap, and may be aligned by chance.
+fn without_mark_array(steps: &[Step]) -> &[Step] {
+    let (first, rest) = steps.split_at(1);
+    let expected = size(&span_of(rest)) / 128;
+    if size(&span_of(first)).abs_diff(expected) <= expected / 50 && rest.len() >= 2 { rest } else { steps }
+}
+
 /// The runtime's reservations and their owners, apart from what is `taken`.
 pub(crate) fn find(mappings: &[Mapping], taken: &RangeMap<Owner>) -> Vec<(Span, Owner)> {
     let steps = steps(mappings, taken);
     let clusters =
         steps.chunk_by(|one, next| one.end == next.committed.start && one.starts_a_region() == next.starts_a_region());
     let candidates = clusters.filter(|cluster| cluster.len() >= 2 && cluster[0].starts_a_region());
-    let Some(mut heap) = candidates.map(span_of).filter(|span| size(span) >= SMALLEST_HEAP).max_by_key(size) else {
+    let Some(mut heap) =
+        candidates.map(without_mark_array).map(span_of).filter(|span| size(span) >= SMALLEST_HEAP).max_by_key(size)
+    else {
         return Vec::new();
     };
     // The first region has no start of its own if the kernel merged it with the mapping below.

@@ -13,7 +13,7 @@ use std::io;
 use std::sync::Arc;
 
 use memsampler_allocators::glibc::heap::{HeapReader, Usage};
-use memsampler_facts::ledger::{Ledger, MallocState};
+use memsampler_facts::ledger::{Ledger, MallocState, Owner};
 use memsampler_facts::{Span, Survey};
 use memsampler_process::{Process, keyed_number, now};
 
@@ -91,6 +91,12 @@ impl Census {
 }
 
 impl Reading {
+    /// Whether `address` lay in memory of glibc's malloc.
+    pub fn is_glibc_heap(&self, address: u64) -> bool {
+        let area = self.survey.areas.get(self.survey.areas.partition_point(|area| area.span.end <= address));
+        area.is_some_and(|area| area.span.contains(&address) && area.owner == Owner::MallocInUse)
+    }
+
     /// `with_stack` gives the parts of a span whose stack is known, which makes them `other-mmap` and not `unknown`.
     pub fn ledger(&self, with_stack: impl Fn(&Span) -> Vec<Span>) -> Ledger {
         Ledger { holdings: holdings::sum(&self.survey, &self.tallies, self.malloc, with_stack), ..self.ledger.clone() }

@@ -34,8 +34,19 @@ pub(crate) fn find(
     {
         let reservations = gc_heap::find(mappings, &owned);
         claim(&mut owned, reservations.into_iter().rev());
+        claim(&mut owned, loader_heaps(mappings).map(|span| (span, Owner::RuntimeCode)));
     }
     owned
+}
+
+/// With W^X off, .NET's loader heaps are small anonymous mappings that lie shoulder to shoulder with its code.
+fn loader_heaps(mappings: &[Mapping]) -> impl Iterator<Item = Span> {
+    const LARGEST: u64 = 4 << 20;
+    let is_small = |mapping: &Mapping| mapping.is_anonymous() && mapping.name.is_empty() && mapping.size() <= LARGEST;
+    let runs = mappings.chunk_by(move |one, next| one.end == next.start && is_small(one) && is_small(next));
+    runs.filter(|run| run.len() > 1 && run.iter().any(|mapping| mapping.executable))
+        .flatten()
+        .map(|mapping| mapping.start..mapping.end)
 }
 
 fn by_name(mapping: &Mapping) -> Option<Owner> {

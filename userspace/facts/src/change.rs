@@ -78,6 +78,22 @@ pub enum Change {
         /// The thread that freed it.
         tid: u32,
     },
+    /// The block that this thread last reported as freed lives on, because its realloc failed.
+    Kept {
+        /// The block.
+        address: u64,
+        /// The thread.
+        tid: u32,
+    },
+    /// The allocator's own headers show that a sampled block is gone.
+    Vanished {
+        /// The block.
+        address: u64,
+        /// When it was allocated, in case the address has been handed out again.
+        born: u64,
+    },
+    /// From here on frees are not seen.
+    Unwatched,
     /// A CPU sample.
     Ran,
     /// The process became another program, and all its memory is gone.

@@ -5,6 +5,11 @@ use rustc_hash::FxHashMap;
 
 use crate::Origin;
 use crate::book::{Amount, Book, Charge};
+use crate::candidates::Candidates;
+
+const MAX_THREADS: usize = 1 << 14;
+/// A burst that the end of the recording cuts off is no older than this.
+const LONGEST_BURST: u64 = 5 * memsampler_facts::SECOND;
 
 /// Bounded by the kernel side's table of sampled blocks.
 struct Block {
@@ -37,6 +42,12 @@ pub(crate) struct Heap {
     peak_number: u64,
     peak_bytes: i64,
     unposted_peak_time: Option<u64>,
+    candidates: Candidates,
+    /// Each thread's last freed block, in case its realloc fails.
+    last_freed: FxHashMap<u32, (u64, Block)>,
+    next_to_show: usize,
+    pub(crate) forgotten: Vec<u64>,
+    pub(crate) missed_frees: u64,
 }
 
 impl Heap {
@@ -44,7 +55,7 @@ impl Heap {
         let (size, interval) = sample;
         // An address that is handed out again was freed, whether or not that was seen.
         if let Some(old) = self.blocks.insert(address, Block { charge, size, interval, time }) {
-            self.release(book, &old);
+            self.release_unseen(book, &old);
         }
         self.change(book, charge, Amount::of_sample(size, interval));
         if book.total(Metric::MallocLive) > self.peak_bytes {
@@ -54,15 +65,81 @@ impl Heap {
         }
     }
 
-    pub(crate) fn free(&mut self, book: &mut Book, address: u64, time: u64, by_finalizer: bool) {
-        if self.blocks.get(&address).is_some_and(|block| block.time <= time)
-            && let Some(block) = self.blocks.remove(&address)
-        {
-            self.release(book, &block);
-            if by_finalizer {
-                book.post(Metric::MallocFinalized, block.charge, Amount::of_sample(block.size, block.interval));
-            }
+    pub(crate) fn len(&self) -> usize {
+        self.blocks.len()
+    }
+
+    fn take_if(&mut self, address: u64, is_meant: impl Fn(&Block) -> bool) -> Option<Block> {
+        self.blocks.get(&address).is_some_and(is_meant).then(|| self.blocks.remove(&address))?
+    }
+
+    pub(crate) fn free(&mut self, book: &mut Book, address: u64, time: u64, tid: u32, by_finalizer: bool) {
+        let Some(block) = self.take_if(address, |block| block.time <= time) else { return };
+        self.release(book, &block);
+        if block.time < self.candidates.last_gap {
+            self.candidates.found_dead(block.charge.origin.stack);
         }
+        if by_finalizer {
+            book.post(Metric::MallocFinalized, block.charge, Amount::of_sample(block.size, block.interval));
+        }
+        if self.last_freed.len() >= MAX_THREADS {
+            self.last_freed.clear();
+        }
+        self.last_freed.insert(tid, (address, block));
+    }
+
+    pub(crate) fn keep(&mut self, book: &mut Book, address: u64, tid: u32) {
+        if let Some((_, block)) = self.last_freed.remove(&tid).filter(|(freed, _)| *freed == address) {
+            self.allocate(book, address, block.charge, (block.size, block.interval), block.time);
+        }
+    }
+
+    pub(crate) fn vanish(&mut self, book: &mut Book, address: u64, born: u64) {
+        if let Some(block) = self.take_if(address, |block| block.time == born) {
+            self.release_unseen(book, &block);
+        }
+    }
+
+    fn release_unseen(&mut self, book: &mut Book, block: &Block) {
+        self.release(book, block);
+        if block.time < self.candidates.last_gap {
+            self.candidates.found_dead(block.charge.origin.stack);
+        } else {
+            self.missed_frees += 1;
+        }
+    }
+
+    pub(crate) fn begin_gap(&mut self, book: &mut Book, time: u64) {
+        let last_gap = self.candidates.last_gap;
+        self.candidates.begin_gap(
+            time,
+            self.blocks.values().filter(|block| block.time >= last_gap).map(|block| block.charge.origin.stack),
+        );
+        self.dismiss(book, |candidates, block| candidates.is_churn(block.charge.origin.stack));
+    }
+
+    /// The blocks of a burst that is cut off have had no time to be freed, and so are not even candidates.
+    pub(crate) fn finish(&mut self, book: &mut Book, time: u64) {
+        let is_in_burst = self.candidates.is_bursting() && time < self.candidates.last_gap + LONGEST_BURST;
+        self.dismiss(book, |candidates, block| match block.time < candidates.last_gap {
+            true => candidates.is_churn(block.charge.origin.stack),
+            false => is_in_burst,
+        });
+    }
+
+    fn dismiss(&mut self, book: &mut Book, is_dismissed: impl Fn(&Candidates, &Block) -> bool) {
+        let dismissed: Vec<(u64, Block)> =
+            self.blocks.extract_if(|_, block| is_dismissed(&self.candidates, block)).collect();
+        for (address, block) in dismissed {
+            self.release(book, &block);
+            self.forgotten.push(address);
+        }
+    }
+
+    pub(crate) fn some_blocks(&mut self, count: usize) -> Vec<(u64, u64, u64)> {
+        let start = if self.next_to_show < self.blocks.len() { self.next_to_show } else { 0 };
+        self.next_to_show = start + count;
+        self.blocks.iter().skip(start).take(count).map(|(&address, block)| (address, block.size, block.time)).collect()
     }
 
     pub(crate) fn free_all(&mut self, book: &mut Book) {

@@ -3,6 +3,7 @@
 //! Give a [`Model`] one process's changes in order of time, and take an interval from it now and then.
 
 mod book;
+mod candidates;
 mod heap;
 mod layer;
 mod mappings;
@@ -134,7 +135,10 @@ impl Model {
                     heap.allocate(book, address, charge, (size, interval), time);
                 }
             }
-            Change::Freed { address, tid } => heap.free(book, address, time, Some(tid) == self.finalizer_thread),
+            Change::Freed { address, tid } => heap.free(book, address, time, tid, Some(tid) == self.finalizer_thread),
+            Change::Kept { address, tid } => heap.keep(book, address, tid),
+            Change::Vanished { address, born } => heap.vanish(book, address, born),
+            Change::Unwatched => heap.begin_gap(book, time),
             Change::Ran => book.post(Metric::Cpu, charge, Amount { value: 1, samples: 1, ..Amount::default() }),
             Change::Executed => {
                 const EVERYTHING: Span = 0..u64::MAX;
@@ -166,8 +170,24 @@ impl Model {
         self.residency.reconcile(&mut self.book, survey, &raced.released, &self.mappings, &mut charge);
     }
 
+    /// Some of the live samples, other ones at each call: the address, size and time of each.
+    pub fn some_blocks(&mut self, count: usize) -> Vec<(u64, u64, u64)> {
+        self.heap.some_blocks(count)
+    }
+
+    /// How many samples are live, and the addresses of those that were dropped since the last call with no free seen.
+    pub fn take_block_news(&mut self) -> (usize, Vec<u64>) {
+        (self.heap.len(), std::mem::take(&mut self.heap.forgotten))
+    }
+
+    /// How many sampled blocks turned out to be gone, though every free should have been seen.
+    pub fn missed_frees(&self) -> u64 {
+        self.heap.missed_frees
+    }
+
     /// Charges the faults that no survey has checked, and returns their bytes. Call it once, before the last interval.
-    pub fn settle(&mut self) -> u64 {
+    pub fn settle(&mut self, time: u64) -> u64 {
+        self.heap.finish(&mut self.book, time);
         self.residency.settle(&mut self.book, &self.mappings)
     }
 

@@ -377,6 +377,9 @@ pub struct Quality {
     /// What the user was warned of.
     #[prost(string, repeated, tag = "12")]
     pub warnings: Vec<String>,
+    /// Sampled blocks that turned out to be gone, though every free should have been seen.
+    #[prost(uint64, tag = "13")]
+    pub missed_frees: u64,
 }
 
 /// The last chunk of a recording that was finished.

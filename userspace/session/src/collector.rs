@@ -55,7 +55,7 @@ impl Collector {
         std::thread::Builder::new().name("collector".into()).spawn(move || {
             let state = RefCell::new(State {
                 finalizer: watches_finalizer.then(|| FinalizerWatch::new(process.clone())),
-                unwinder: Unwinder::new(process),
+                unwinder: Unwinder::new(process, memsampler_shim::is_shim),
                 batch: Batch::default(),
                 shared: Default::default(),
             });

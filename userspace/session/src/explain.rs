@@ -12,7 +12,7 @@ use memsampler_unwind::{Format, Image, RawStack, Unwinder};
 use crate::collector::Batch;
 use crate::finalizer::{FinalizerWatch, Look};
 use crate::pipeline::Pipeline;
-use crate::{FollowOptions, Hold, HoldGuard, MallocMode, Options, RUNDOWN_WAIT, Sink, lock};
+use crate::{FollowOptions, Hold, HoldGuard, Options, RUNDOWN_WAIT, Sink, lock};
 
 /// Between the looks at a finalizer thread that is not idle.
 const LOOK_PAUSE: Duration = Duration::from_millis(150);
@@ -29,9 +29,8 @@ pub fn explain(
 ) -> Result<()> {
     memsampler_capture::check_privileges()?;
     memsampler_capture::check_target(process)?;
-    let follow =
-        FollowOptions { malloc: MallocMode::Off, sample_interval: None, min_size: 0, lifetimes: true, cpu: false };
-    let mut pipeline = Pipeline::new(process, &Options { follow, rundown, launched: false, labels: Vec::new() });
+    let follow = FollowOptions { lifetimes: true, ..FollowOptions::default() };
+    let mut pipeline = Pipeline::new(process, &Options { follow, rundown, labels: Vec::new() });
     pipeline.header.is_snapshot = true;
     pipeline.begin(now());
     // First, so that it measures the process before the runtime has done anything for us.
@@ -59,7 +58,8 @@ pub fn explain(
 
 /// Several looks if the thread is in managed code at each of them.
 fn look_at_finalizer(process: &Arc<Process>) -> (Vec<Look>, Vec<Arc<Image>>) {
-    let (mut watch, mut unwinder) = (FinalizerWatch::new(process.clone()), Unwinder::new(process.clone()));
+    let (mut watch, mut unwinder) =
+        (FinalizerWatch::new(process.clone()), Unwinder::new(process.clone(), memsampler_shim::is_shim));
     let (mut looks, mut images) = (Vec::new(), Vec::new());
     while looks.len() < 3 {
         if !looks.is_empty() {

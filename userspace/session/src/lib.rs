@@ -43,8 +43,6 @@ pub struct Options {
     pub follow: FollowOptions,
     /// Whether to ask the runtime for the names of code that is already compiled.
     pub rundown: bool,
-    /// Whether the process is held at its first instruction.
-    pub launched: bool,
     /// Infrastructure labels of the whole recording.
     pub labels: Vec<Label>,
 }
@@ -183,7 +181,7 @@ impl Session {
         let follow = options.follow;
         let room = if follow.sample_interval.is_some() && follow.lifetimes { Room::Large } else { Room::Usual };
         warn_if_cramped(&process, room, &is_interrupted, sink)?;
-        let (rundown, launched) = (options.rundown, options.launched);
+        let (rundown, launched) = (options.rundown, follow.launched);
         let wanted = memsampler_runtimes::Options { rundown, launched, names: true, collections: follow.lifetimes };
         *lock(&hold.0.watcher) = Some(Watcher::start(process.clone(), wanted));
         let capture = Arc::new(Capture::load(room)?);
@@ -196,7 +194,8 @@ impl Session {
         let inbox = Inbox::new();
         let collector = Collector::start(capture.clone(), process.clone(), follow.lifetimes, inbox.sender())?;
         pipeline.begin(now());
-        *lock(&hold.0.followed) = Some(capture.follow(process.clone(), follow, inbox.notifier())?);
+        *lock(&hold.0.followed) =
+            Some(capture.follow(process.clone(), follow, memsampler_runtimes::load_library, inbox.notifier())?);
         // After the hooks, so that nothing falls between the two.
         let mut census = Census::new(process.clone());
         let first = follow.lifetimes.then(|| census.take()).transpose();
@@ -222,6 +221,8 @@ impl Session {
         if news.executed || news.loaded_allocator {
             hold.followed(Followed::relocate);
         }
+        let (live, forgotten) = self.pipeline.take_block_news();
+        hold.followed(|followed| followed.update_blocks(live, &forgotten));
         self.pipeline.add_runtime_facts(hold.watcher(|watcher| watcher.drain()), sink);
         if let Some(losses) = hold.followed(|followed| Some(followed.losses())) {
             self.pipeline.losses = losses;

@@ -1,13 +1,15 @@
 //! Puts one process's facts in order, names them, folds them, and cuts the result into chunks.
 
+use std::sync::Arc;
 use std::time::SystemTime;
 
+use memsampler_allocators::glibc::heap::{BlockProbe, BlockState};
 use memsampler_capture::{Capture, Coverage, FollowOptions, Losses, MallocMode, Notice};
 use memsampler_census::{HugePages, Reading, allocator_settings};
 use memsampler_facts::runtime::RuntimeFact;
 use memsampler_facts::{Change, MILLISECOND, SECOND, Span};
 use memsampler_model::{Model, Origin, Settings, TimeQueue};
-use memsampler_process::Process;
+use memsampler_process::{Process, now};
 use memsampler_recording::Chunk;
 use memsampler_recording::schema::{self, End, Event, Header, Label, Ledger, Metric, Owner, Quality, Timeline};
 
@@ -20,6 +22,7 @@ const PROCESS_ID: u32 = 1;
 /// A survey is applied this long after its end, when every call whose effect it saw has returned.
 const SURVEY_LAG: u64 = 20 * MILLISECOND;
 const LEDGER_SPACING: u64 = 450 * MILLISECOND;
+const BLOCKS_PER_CHECK: usize = 200;
 const MAX_WARNINGS: usize = 32;
 const MAX_TIMELINE_ENTRIES: usize = 1 << 14;
 
@@ -47,6 +50,7 @@ enum Fact {
 }
 
 pub(crate) struct Pipeline {
+    process: Arc<Process>,
     follow: FollowOptions,
     pub(crate) header: Header,
     description: schema::Process,
@@ -79,6 +83,7 @@ fn header(options: &Options) -> Header {
         MallocMode::Off => "off",
         MallocMode::Probe => "probe",
         MallocMode::Auto(_) => "auto",
+        MallocMode::Shim => "shim",
     };
     Header {
         writer: concat!("memsampler ", env!("CARGO_PKG_VERSION")).to_owned(),
@@ -95,7 +100,7 @@ fn header(options: &Options) -> Header {
 }
 
 impl Pipeline {
-    pub(crate) fn new(process: &Process, options: &Options) -> Self {
+    pub(crate) fn new(process: &Arc<Process>, options: &Options) -> Self {
         let description = schema::Process {
             id: PROCESS_ID,
             pid: process.pid(),
@@ -105,6 +110,7 @@ impl Pipeline {
             ..schema::Process::default()
         };
         Self {
+            process: process.clone(),
             follow: options.follow,
             header: header(options),
             description,
@@ -219,7 +225,10 @@ impl Pipeline {
             Fact::Finalizer(look) => self.apply_look(&look),
             Fact::Coverage(Coverage::Full) => self.mark(time, Event::MALLOC_WATCHED),
             Fact::Coverage(Coverage::FreesOnly) => self.mark(time, Event::MALLOC_DRAINING),
-            Fact::Coverage(Coverage::None) => self.mark(time, Event::MALLOC_UNWATCHED),
+            Fact::Coverage(Coverage::None) => {
+                self.model.apply(time, &Change::Unwatched, Origin::default());
+                self.mark(time, Event::MALLOC_UNWATCHED);
+            }
             Fact::Change(Change::Exited, _) => self.description.exited = Some(self.relative(time)),
             Fact::Change(change, caller) => {
                 if change == Change::Executed {
@@ -254,9 +263,26 @@ impl Pipeline {
         self.model.reconcile(&reading.survey, |area, source| self.origins.of_area(area, source));
         if let Some(due) = ledger.take_if(|ledger| ledger.time >= self.ledger_time + LEDGER_SPACING) {
             self.ledger_time = due.time;
+            if self.bursting || self.follow.malloc == MallocMode::Shim {
+                self.check_blocks(&reading);
+            }
             sink.chunk(Chunk::Ledger(due));
         }
         self.unwritten_ledger = ledger;
+    }
+
+    /// Where frees may go unseen, glibc's own headers tell of some. The news waits its turn behind any free that was seen.
+    fn check_blocks(&mut self, reading: &Reading) {
+        let Ok(probe) = BlockProbe::open(&self.process) else { return };
+        for (address, size, born) in self.model.some_blocks(BLOCKS_PER_CHECK) {
+            if reading.is_glibc_heap(address) && probe.state(address, size) == BlockState::Freed {
+                self.queue.push(now(), Fact::Change(Change::Vanished { address, born }, None));
+            }
+        }
+    }
+
+    pub(crate) fn take_block_news(&mut self) -> (usize, Vec<u64>) {
+        self.model.take_block_news()
     }
 
     fn apply_look(&mut self, look: &Look) {
@@ -345,7 +371,7 @@ impl Pipeline {
         let Losses { events: lost_events, stacks: lost_stacks, untracked_blocks, forks, probe_cost } = self.losses;
         let overflowed =
             self.model.overflowed() + self.origins.symbolizer.catalog.overflowed() + self.origins.code.overflowed();
-        let counted = self.quality.clone();
+        let counted = Quality { missed_frees: self.model.missed_frees(), ..self.quality.clone() };
         let quality = Quality {
             process: PROCESS_ID,
             lost_events,
@@ -380,7 +406,7 @@ impl Pipeline {
         self.advance(end, sink);
         let end = self.description.exited.map_or(end, |exited| self.start + exited);
         self.unwritten_ledger.take().into_iter().for_each(|ledger| sink.chunk(Chunk::Ledger(ledger)));
-        self.quality.unchecked_resident = self.model.settle();
+        self.quality.unchecked_resident = self.model.settle(end);
         self.write_interval(end, sink);
         sink.chunk(Chunk::End(End { time: self.relative(end) }));
     }

@@ -44,14 +44,16 @@ pub enum Format {
 
 /// Opens the file behind `mapping` if it is ELF or PE. A JIT compiler's memory file is neither.
 pub(crate) fn open_code_file(process: &Process, mapping: &Mapping) -> Option<File> {
-    let file =
-        if mapping.name == "[vdso]" { copy_vdso(process, mapping)? } else { process.open_mapped(mapping).ok()? };
+    let file = if mapping.name == "[vdso]" { copy_vdso()? } else { process.open_mapped(mapping).ok()? };
     let mut magic = [0; 4];
     file.read_exact_at(&mut magic, 0).ok()?;
     (&magic == b"\x7fELF" || magic.starts_with(b"MZ")).then_some(file)
 }
 
-fn copy_vdso(process: &Process, mapping: &Mapping) -> Option<File> {
+/// Every 64-bit process has the same one, and reading our own faults nothing into the target.
+fn copy_vdso() -> Option<File> {
+    let process = Process::open(std::process::id()).ok()?;
+    let mapping = process.maps().ok()?.into_iter().find(|mapping| mapping.name == "[vdso]")?;
     let mut bytes = vec![0; mapping.size().min(MAX_VDSO_BYTES) as usize];
     process.read_memory(mapping.start, &mut bytes).ok()?;
     let mut file = File::from(rustix::fs::memfd_create("vdso", rustix::fs::MemfdFlags::CLOEXEC).ok()?);

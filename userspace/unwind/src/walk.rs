@@ -29,6 +29,7 @@ pub struct Unwinder {
     loaded: Vec<u32>,
     places: FxHashMap<u64, Place>,
     images_taken: usize,
+    is_hidden: fn(&Mapping) -> bool,
 }
 
 /// What is known about one code address.
@@ -37,6 +38,7 @@ struct Place {
     image: Option<u32>,
     way: Way,
     is_patchpoint: bool,
+    is_hidden: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -67,10 +69,10 @@ enum Step {
 }
 
 impl Unwinder {
-    /// Starts from the code that `process` has mapped now.
-    pub fn new(process: Arc<Process>) -> Self {
+    /// Starts from the code that `process` has mapped now. Frames in a file that `is_hidden` are walked, and left out.
+    pub fn new(process: Arc<Process>, is_hidden: fn(&Mapping) -> bool) -> Self {
         let (tables, table_cache, loaded, places) = Default::default();
-        Self { code: CodeMap::new(process), tables, table_cache, loaded, places, images_taken: 0 }
+        Self { code: CodeMap::new(process), tables, table_cache, loaded, places, images_taken: 0, is_hidden }
     }
 
     /// Takes note of a change to the address space.
@@ -92,16 +94,17 @@ impl Unwinder {
 
     /// Walks a stack that was copied at `time`.
     pub fn unwind(&mut self, stack: &StackCopy<'_>, time: u64) -> RawStack {
-        let mut registers = Registers { ip: stack.ip, sp: stack.sp, bp: stack.bp, after_call: stack.after_call };
+        let mut registers = first_registers(stack);
         let mut frames = Vec::with_capacity(32);
-        while let Some(place) = self.place(registers, time).filter(|_| frames.len() < MAX_FRAMES) {
+        for _ in 0..MAX_FRAMES {
+            let Some(place) = self.place(registers, time) else { break };
             let is_replaced =
                 place.is_patchpoint && frames.last().is_some_and(|callee: &RawFrame| callee.image.is_none());
             if let Some(caller) = is_replaced.then(|| self.skip_replaced_frame(stack, registers)).flatten() {
                 registers = caller;
                 continue;
             }
-            frames.push(RawFrame { address: registers.address(), image: place.image });
+            frames.extend((!place.is_hidden).then_some(RawFrame { address: registers.address(), image: place.image }));
             let step = match place.way {
                 Way::Table => self.step_by_table(stack, registers),
                 Way::SignalReturn => interrupted(stack, registers.sp).map_or(Step::Broken, Step::Caller),
@@ -138,7 +141,8 @@ impl Unwinder {
         let is_patchpoint = image.is_none()
             && self.code.read(registers.ip.wrapping_sub(before.len() as u64), &mut before) == before.len()
             && patchpoint::is_patchpoint(&before);
-        Some(*self.places.entry(address).or_insert(Place { image, way, is_patchpoint }))
+        let is_hidden = image.is_some_and(|number| (self.is_hidden)(&self.code.images[number as usize].mapping));
+        Some(*self.places.entry(address).or_insert(Place { image, way, is_patchpoint, is_hidden }))
     }
 
     fn skip_replaced_frame(&mut self, stack: &StackCopy<'_>, from: Registers) -> Option<Registers> {
@@ -208,6 +212,17 @@ impl Unwinder {
         }
         let mut callers = [rule, Rule::FRAME_POINTER].into_iter().filter_map(|rule| follow(rule, stack, from));
         callers.find(|caller| self.is_code(caller.address())).map_or(Step::Broken, Step::Caller)
+    }
+}
+
+/// A thread inside a return probe's trampoline has in effect returned already.
+fn first_registers(stack: &StackCopy<'_>) -> Registers {
+    const TRAMPOLINE_BYTES: u64 = 64;
+    const PUSHED_BYTES: u64 = 32;
+    let is_returning = stack.ip.wrapping_sub(stack.trampoline) < TRAMPOLINE_BYTES;
+    match stack.hijacks.iter().find(|[slot, _]| is_returning && slot.abs_diff(stack.sp) <= PUSHED_BYTES) {
+        Some(&[slot, ip]) => Registers { ip, sp: slot + 8, bp: stack.bp, after_call: true },
+        None => Registers { ip: stack.ip, sp: stack.sp, bp: stack.bp, after_call: stack.after_call },
     }
 }
 

@@ -52,7 +52,20 @@ impl<'a> View<'a> {
         culprit::growth(self.tables, rows)
     }
 
+    /// Whether some frees go past the shim, so that a block which looks live may not be.
+    pub(crate) fn frees_escape(&self) -> bool {
+        self.is_shim() && self.record.quality.missed_frees > self.record.quality.lost_events
+    }
+
+    pub(crate) fn is_shim(&self) -> bool {
+        self.recording.header.malloc_mode == "shim"
+    }
+
+    pub(crate) fn malloc_command(&self, mode: &str, time: &str) -> String {
+        format!("sudo memsampler --pid {} --malloc {mode} --duration {time}", self.record.process.pid)
+    }
+
     pub(crate) fn shim_command(&self) -> String {
-        format!("sudo memsampler --pid {} --malloc shim --duration 5m", self.record.process.pid)
+        self.malloc_command("shim", "5m")
     }
 }

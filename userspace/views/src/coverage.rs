@@ -56,8 +56,8 @@ impl Coverage {
         self.last_gap.map(|_| {
             let (watched, elapsed) = (units::time(self.watched), units::time(self.elapsed));
             format!(
-                "malloc was watched in bursts, for {watched} of {elapsed}: its metrics hold only what was seen then, \
-                 and blocks that outlived a burst are candidates, not proven leaks"
+                "malloc was watched with gaps, for {watched} of {elapsed}: its metrics hold only what was seen then, \
+                 and blocks from before a gap are candidates, not proven leaks"
             )
         })
     }

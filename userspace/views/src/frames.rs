@@ -12,7 +12,7 @@ const SYSTEM_FOLDERS: [&str; 5] = ["/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/
 const RUNTIME_FILES: &[&str] =
     &["libcoreclr", "libclr", "libhostfxr", "libhostpolicy", "libSystem.", "libssl", "libcrypto", "libicu", "libz.so"];
 /// These allocate only on behalf of others.
-const GO_BETWEEN_FILES: &[&str] = &["libc.so", "libc-2.", "ld-linux", "libstdc++", "libgcc_s", "memfd:memsampler"];
+const GO_BETWEEN_FILES: &[&str] = &["libc.so", "libc-2.", "ld-linux", "libstdc++", "libgcc_s"];
 /// A static program holds the C library's own start-up code and allocator.
 const C_LIBRARY_PREFIXES: [&str; 7] = ["_start", "__libc_", "_int_", "sysmalloc", "start_thread", "__clone", "_dl_"];
 

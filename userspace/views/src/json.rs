@@ -8,7 +8,7 @@ use memsampler_recording::schema::Label;
 use serde_json::{Map, Value, json};
 
 use crate::culprit::{self, Blame};
-use crate::view::{Sum, View};
+use crate::view::View;
 use crate::{METRICS, findings, frames, metric_name, units};
 
 /// Folded and pprof output hold every stack.
@@ -16,9 +16,9 @@ const MAX_STACKS: usize = 100;
 
 pub(crate) fn write(view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
     let (header, process) = (&view.recording.header, &view.record.process);
-    let total = |metric| view.rows(metric).iter().map(|row| row.sum).collect::<Sum>().value;
+
     let totals: Map<String, Value> =
-        METRICS.iter().map(|&(metric, name, _)| (name.into(), total(metric).into())).collect();
+        METRICS.iter().map(|&(metric, name, _)| (name.into(), view.total(metric).value.into())).collect();
     let found = findings::findings(view);
     let report = json!({
         "version": 1,
@@ -88,6 +88,7 @@ fn quality(view: &View<'_>) -> Value {
         "untracked_blocks": quality.untracked_blocks,
         "overflowed": quality.overflowed,
         "unchecked_resident": quality.unchecked_resident,
+        "frees_bypass_shim": view.frees_escape(),
         "forks": quality.forks,
         "damage": view.recording.damage,
         "warnings": quality.warnings,

@@ -151,9 +151,19 @@ impl<'a> View<'a> {
     pub fn warnings(&self, format: Format) -> Vec<String> {
         let damage =
             self.recording.damage.as_ref().map(|damage| format!("the recording is read only in part: {damage}"));
-        let about_malloc =
-            self.coverage.caveat().filter(|_| metrics::is_malloc(self.metric()) && format != Format::Json);
+        let about_malloc = self.malloc_caveat().filter(|_| metrics::is_malloc(self.metric()) && format != Format::Json);
         damage.into_iter().chain(about_malloc).filter(|_| format != Format::Text).collect()
+    }
+
+    pub(crate) fn malloc_caveat(&self) -> Option<String> {
+        let bypass = self.frees_escape().then(|| {
+            format!(
+                "some frees bypass the shim, through a pointer that was bound before the attach such as a DllImport of libc, \
+                 so malloc-live is too high and no leak is claimed; probes see every call: {}",
+                self.malloc_command("probe", "15s")
+            )
+        });
+        bypass.or_else(|| self.coverage.caveat())
     }
 
     pub(crate) fn intervals_until(&self, time: u64) -> impl Iterator<Item = &'a Interval> + use<'a> {
@@ -188,6 +198,10 @@ impl<'a> View<'a> {
         let mut rows: Vec<Row> = left.map(|((stack, labels), sum)| Row { stack, labels, born: 0, sum }).collect();
         rows.sort_unstable_by_key(|row| (std::cmp::Reverse(row.sum.value), row.stack, row.labels));
         rows
+    }
+
+    pub(crate) fn total(&self, metric: Metric) -> Sum {
+        self.rows(metric).iter().map(|row| row.sum).collect()
     }
 
     pub(crate) fn peak_time(&self) -> Option<u64> {

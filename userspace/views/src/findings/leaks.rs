@@ -99,7 +99,7 @@ fn in_use(view: &View<'_>) -> Vec<Point> {
 pub(super) fn find(view: &View<'_>, runtime_is_explained: bool, finalizer_is_blocked: bool) -> Vec<Finding> {
     let in_use = in_use(view);
     let (mut found, mut candidates) = (Vec::new(), Vec::new());
-    for suspect in suspects(view) {
+    for suspect in suspects(view).into_iter().filter(|_| !view.frees_escape()) {
         let is_runtime = Blame::of(view.tables, suspect.group.stack()).is_runtime_at_work();
         if view.coverage.is_partial(view.length()) {
             candidates.extend((suspect.live() > 0 && !is_runtime).then_some(suspect));
@@ -126,11 +126,14 @@ pub(super) fn find(view: &View<'_>, runtime_is_explained: bool, finalizer_is_blo
 
     // What the samples do not account for, because they were off, came in bursts, or missed it.
     let explained = found.iter().map(|finding| finding.bytes).fold(0, i64::saturating_add);
-    let floor = if candidates.is_empty() { SMALLEST_ANONYMOUS_LEAK } else { MIB };
+    let floor = if candidates.is_empty() && !view.is_shim() { SMALLEST_ANONYMOUS_LEAK } else { MIB };
     let is_unexplained = |growth: &Growth| growth.amount >= floor && growth.amount / 3 > explained;
     if let Some(growth) = Growth::steady(&in_use).filter(is_unexplained).filter(|_| !runtime_is_explained) {
         let candidate = best_candidate(view, candidates, growth);
-        if candidate.is_some() || growth.amount >= SMALLEST_ANONYMOUS_LEAK {
+        // The shim's samples would show a warm-up, so there a smaller gap between the two is news.
+        let is_bypass =
+            view.is_shim() && !view.frees_escape() && growth.amount / 3 > view.total(Metric::MallocLive).value;
+        if candidate.is_some() || is_bypass || (growth.amount >= SMALLEST_ANONYMOUS_LEAK && !view.is_shim()) {
             found.push(unproven(view, candidate, growth));
         }
     }
@@ -184,6 +187,7 @@ fn unproven(view: &View<'_>, candidate: Option<Suspect>, growth: Growth) -> Find
             "The likeliest candidate is {}, whose blocks outlived several bursts; that is no proof.",
             blame.culprit()
         ),
+        None if view.is_shim() => "The samples do not account for it, so some calls bypass the shim, through pointers that were bound before the attach.".to_owned(),
         None => "No malloc samples say who asked for it.".to_owned(),
     };
     let (kind, why) = match blame.filter(|blame| finalizers::may_await_a_gc(view, blame, growth.since)) {
@@ -192,7 +196,10 @@ fn unproven(view: &View<'_>, candidate: Option<Suspect>, growth: Growth) -> Find
     };
     let summary =
         format!("malloc's bytes in use grew by {}, steadily. {who}{}", growth.describe(), outlook(view, growth));
-    let advice = format!("{why} To prove who it is, at little cost: {}", view.shim_command());
+    let advice = match view.is_shim() {
+        true => format!("Probes see every call, at a higher cost: {}", view.malloc_command("probe", "15s")),
+        false => format!("{why} To prove who it is, at little cost: {}", view.shim_command()),
+    };
     let finding = Finding::growing(kind, view, growth, summary, advice.trim_start());
     let confidence = if growth.observed < CONVINCING { Confidence::Low } else { Confidence::Medium };
     Finding { confidence, culprit: group, ..finding }

@@ -40,6 +40,7 @@ pub(crate) fn next_steps(view: &View<'_>, findings: &[Finding]) -> Vec<String> {
         steps.push("Most of malloc's memory is older than the recording, and did not grow. Record while RSS grows, or from the start with `-- COMMAND`.".to_owned());
     }
     if view.coverage.is_partial(view.length())
+        && !view.is_shim()
         && !findings.iter().any(|finding| finding.advice.contains("--malloc shim"))
     {
         steps.push(format!("To prove or clear the candidates, at little cost: {}", view.shim_command()));

@@ -1,0 +1,135 @@
+//! Keeps the shim in a process armed, and its three sites probed.
+
+use std::sync::Arc;
+use std::sync::mpsc::Receiver;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use libbpf_rs::Link;
+use memsampler_allocators::Signature;
+use memsampler_facts::SECOND;
+use memsampler_process::{Process, fd_path, now};
+use memsampler_shim::{Interval, RuntimeLoad, Sampling, Shim};
+
+use crate::follow::Slot;
+use crate::governor::{Coverage, Notice, Notify, Order, Turn};
+use crate::probes;
+use crate::sites::Site;
+use crate::wire::{self, Target};
+
+const TICK: Duration = Duration::from_millis(100);
+/// After an exec there is no allocator to wrap until the linker has done its work.
+const LINKING: u64 = 3 * SECOND;
+
+/// Asks a process's runtime to load the library at a path inside it, and says whether there was one to ask.
+pub type LibraryLoader = fn(&Process, &str) -> bool;
+
+pub(crate) fn load(process: &Arc<Process>, loader: LibraryLoader) -> Result<Shim> {
+    let ask = |path: &str| if loader(process, path) { RuntimeLoad::Asked } else { RuntimeLoad::NoRuntime };
+    Shim::load(process.clone(), &ask)
+}
+
+pub(crate) struct ShimKeeper {
+    slot: Arc<Slot>,
+    target: Target,
+    notify: Notify,
+    loader: LibraryLoader,
+    shim: Option<Shim>,
+    links: Vec<Link>,
+    /// When to look once more for imports that were bound during the load.
+    cover_at: Option<u64>,
+    /// Until when to try for a new shim.
+    reload_until: Option<u64>,
+}
+
+impl ShimKeeper {
+    /// Probes and arms `shim`.
+    pub(crate) fn start(
+        slot: Arc<Slot>,
+        target: Target,
+        notify: Notify,
+        shim: Shim,
+        loader: LibraryLoader,
+    ) -> Result<Self> {
+        let (links, cover_at) = (Vec::new(), Some(now() + SECOND));
+        let mut keeper = Self { slot, target, notify, loader, shim: Some(shim), links, cover_at, reload_until: None };
+        keeper.arm()?;
+        Ok(keeper)
+    }
+
+    fn arm(&mut self) -> Result<()> {
+        let Some(shim) = self.shim.as_mut().filter(|_| self.links.is_empty()) else { return Ok(()) };
+        let costs = self.slot.capture.trap_costs()?;
+        self.target.sample_cost = probes::SAMPLE_COST;
+        self.slot.configure(&self.target);
+        let site = |file_offset, signature| Site { file_offset, emulated: true, signature, function: 0 };
+        let offsets = shim.sites();
+        let sites = [
+            site(offsets.freed, Signature::Free),
+            site(offsets.kept, Signature::ShimKept),
+            site(offsets.allocated, Signature::ShimSample),
+        ];
+        let attached =
+            probes::attach(&self.slot.capture, &costs, self.slot.process.pid(), &fd_path(shim.file()), &sites);
+        self.links = attached.context("cannot attach a uprobe to the shim")?;
+        let interval = if self.target.interval == wire::ADAPTIVE {
+            Interval::Adaptive
+        } else {
+            Interval::Fixed(self.target.interval)
+        };
+        (self.notify)(Notice::Coverage(now(), Coverage::Full));
+        shim.arm(Sampling { interval, min_size: self.target.min_size })
+    }
+
+    fn disarm(&mut self) {
+        if !self.links.is_empty() {
+            // It fails only if the shim has gone with its program.
+            let _ = self.shim.as_mut().map(Shim::disarm);
+            (self.notify)(Notice::Coverage(now(), Coverage::None));
+            probes::close_together(std::mem::take(&mut self.links));
+        }
+    }
+
+    pub(crate) fn run(mut self, orders: &Receiver<Order>) {
+        let mut turn = Turn::default();
+        while turn.wait(orders, if self.reload_until.is_some() { TICK / 10 } else { TICK }) {
+            let outcome = if turn.is_paused {
+                self.disarm();
+                Ok(())
+            } else {
+                self.tend()
+            };
+            if let Err(error) = outcome
+                && !self.slot.process.has_exited()
+            {
+                self.disarm();
+                (self.shim, self.reload_until) = (None, None);
+                (self.notify)(Notice::Warning(format!("malloc is no longer watched: {error:#}")));
+            }
+        }
+        self.disarm();
+    }
+
+    fn tend(&mut self) -> Result<()> {
+        if self.shim.as_mut().is_some_and(|shim| shim.tend(self.slot.min_interval()).is_err()) {
+            if self.slot.process.wait_for_exit(TICK / 10) {
+                return Ok(());
+            }
+            self.disarm();
+            (self.shim, self.reload_until) = (None, Some(now() + LINKING));
+        }
+        if let Some(deadline) = self.reload_until {
+            match load(&self.slot.process, self.loader) {
+                Ok(shim) => (self.shim, self.reload_until, self.cover_at) = (Some(shim), None, Some(now() + SECOND)),
+                Err(error) if now() > deadline => return Err(error),
+                Err(_) => {}
+            }
+        }
+        self.arm()?;
+        if let (Some(shim), Some(_)) = (&self.shim, self.cover_at.take_if(|time| *time <= now())) {
+            // What this would have mended shows as calls that bypass the shim.
+            let _ = shim.cover_new_libraries();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,50 @@
+//! Tells churn from leaks when malloc is watched in bursts.
+//!
+//! A block that outlives a burst is a candidate: its free may come in the gap, unseen. But then its address goes on being
+//! used, and sooner or later a burst sees it freed. That never happens to a leak. So a stack whose candidates are now and
+//! then found dead is churn, and all its candidates are dismissed.
+
+use rustc_hash::FxHashMap;
+
+/// With fewer, the gaps are accidents in a recording that is otherwise whole.
+const GAPS_IN_BURSTS: u32 = 3;
+const FEWEST_DEATHS: u64 = 2;
+/// A burst sees only a small part of the addresses that a large cache goes through.
+const CANDIDATES_PER_DEATH: u64 = 500;
+
+#[derive(Default)]
+struct Record {
+    candidates: u64,
+    deaths: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Candidates {
+    gaps: u32,
+    /// Blocks from before this time are candidates.
+    pub(crate) last_gap: u64,
+    by_stack: FxHashMap<u32, Record>,
+}
+
+impl Candidates {
+    /// `stacks` has an entry for each live block that was born since the last gap.
+    pub(crate) fn begin_gap(&mut self, time: u64, stacks: impl Iterator<Item = u32>) {
+        stacks.for_each(|stack| self.by_stack.entry(stack).or_default().candidates += 1);
+        (self.gaps, self.last_gap) = (self.gaps + 1, time);
+    }
+
+    pub(crate) fn found_dead(&mut self, stack: u32) {
+        self.by_stack.entry(stack).or_default().deaths += 1;
+    }
+
+    pub(crate) fn is_bursting(&self) -> bool {
+        self.gaps >= GAPS_IN_BURSTS
+    }
+
+    pub(crate) fn is_churn(&self, stack: u32) -> bool {
+        let dies = |record: &Record| {
+            record.deaths >= FEWEST_DEATHS && record.deaths * CANDIDATES_PER_DEATH >= record.candidates
+        };
+        self.is_bursting() && self.by_stack.get(&stack).is_some_and(dies)
+    }
+}
