@@ -13,23 +13,43 @@ static __always_inline bool is_memory_call(long number) {
     return number == SYS_SHMDT || number == SYS_MLOCK || number == SYS_MLOCK2 || number == SYS_PKEY_MPROTECT;
 }
 
-SEC("tp_btf/sys_enter")
-int BPF_PROG(enter_syscall, struct pt_regs *regs, long number) {
-    struct followed process;
-    struct task_struct *task = bpf_get_current_task_btf();
-    if (!is_memory_call(number) || !find_followed(&process) || in_compat_syscall(task))
-        return 0;
-    struct thread *thread = own_thread(&process);
-    if (!thread)
-        return 0;
+static __always_inline void note_entry(struct thread *thread, struct pt_regs *regs, long number) {
     u64 *args = thread->syscall.args;
     syscall_arguments(regs, args);
     // Neither call says how much it changes.
     if (number == SYS_BRK)
-        args[1] = task->mm->brk;
+        args[1] = bpf_get_current_task_btf()->mm->brk;
     else if (number == SYS_SHMDT)
         args[1] = area_at(args[0]).end;
     thread->syscall.entered = bpf_ktime_get_ns();
+}
+
+static __always_inline struct thread *thread_in_memory_call(long number) {
+    struct followed process;
+    if (!is_memory_call(number) || !find_followed(&process) || in_compat_syscall(bpf_get_current_task_btf()))
+        return NULL;
+    return own_thread(&process);
+}
+
+// Every call that changes a mapping first asks for this lock, and other system calls do not, so this stands in for
+// sys_enter at half the cost to the host. Before Linux 6.13 the tracepoint builds a cgroup's path at every page fault.
+SEC("tp_btf/mmap_lock_start_locking")
+int BPF_PROG(enter_by_lock, struct mm_struct *mm, bool write) {
+    if (!write)
+        return 0;
+    struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(bpf_get_current_task_btf());
+    long number = syscall_number(regs);
+    struct thread *thread = thread_in_memory_call(number);
+    if (thread && !thread->syscall.entered)
+        note_entry(thread, regs, number);
+    return 0;
+}
+
+SEC("tp_btf/sys_enter")
+int BPF_PROG(enter_syscall, struct pt_regs *regs, long number) {
+    struct thread *thread = thread_in_memory_call(number);
+    if (thread)
+        note_entry(thread, regs, number);
     return 0;
 }
 
@@ -63,7 +83,10 @@ int BPF_PROG(exit_syscall, struct pt_regs *regs, u64 result) {
     long number = syscall_number(regs);
     if (!is_memory_call(number) || !find_followed(&process))
         return 0;
-    struct thread *thread = known_thread();
+    // Most advice takes no such lock. Its arguments are still in their registers, and it frees no address for reuse.
+    struct thread *thread = number == SYS_MADVISE ? thread_in_memory_call(number) : known_thread();
+    if (thread && !thread->syscall.entered && number == SYS_MADVISE)
+        note_entry(thread, regs, SYS_MADVISE);
     if (!thread || !thread->syscall.entered)
         return 0;
     struct call call = {.header.address = result, .entered = thread->syscall.entered, .function = number};

@@ -173,3 +173,29 @@ fn a_glimpse_says_how_long_to_wait() {
     let run = Sampler::attach(&Target::native(&["peak"]), &["--duration", "1s"]).wait();
     assert!(run.stdout.contains("too short to show a trend"), "{}", run.stdout);
 }
+
+#[test]
+fn one_buffer_that_keeps_growing_is_a_leak_and_one_large_block_is_not() {
+    let Some(_machine) = shared() else { return };
+    assert_first(&Run::of_request(&mut Target::native(&["buffer"]), &[]).json(), "native-leak", Some("buffer"));
+    assert_healthy(&Run::of_request(&mut Target::native(&["step"]), &[]));
+}
+
+#[test]
+fn under_another_malloc_only_the_shim_names_a_culprit() {
+    let Some(_machine) = alone() else { return };
+    let report = |mode| {
+        let mut target = Target::start(
+            Command::new(Target::program())
+                .args(["paced", "10000000", "40000", "6"])
+                .env("LD_PRELOAD", "libjemalloc.so.2"),
+        );
+        Run::of_request(&mut target, &["--malloc", mode]).json()
+    };
+    let blind = report("auto");
+    assert!(
+        blind["findings"][0]["stack"] == serde_json::json!([])
+            && blind["findings"][0]["advice"].as_str().unwrap().contains("--malloc shim")
+    );
+    assert!(report("shim")["findings"][0]["stack"].as_array().unwrap().contains(&"replacing".into()));
+}

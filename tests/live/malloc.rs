@@ -43,7 +43,7 @@ fn the_fallback_for_kernels_without_sessions_is_exact() {
     let Some(_machine) = alone() else { return };
     let mut target = Target::native(&["family"]);
     let mut command = Command::new(MEMSAMPLER);
-    command.env("MEMSAMPLER_DISABLE", "uprobe-sessions,moved-probes");
+    command.env("MEMSAMPLER_DISABLE", "uprobe-sessions,moved-probes,lock-hook");
     let sampler = Sampler::record(&mut command, &[&["--pid", &target.pid()], EXACT].concat());
     target.request();
     assert_family_is_exact(&sampler.stop());

@@ -10,8 +10,15 @@ use crate::support::*;
 #[test]
 fn reserved_and_committed_are_exact() {
     let Some(_machine) = shared() else { return };
+    ["", "lock-hook"].into_iter().for_each(assert_layers_are_exact);
+}
+
+fn assert_layers_are_exact(without: &str) {
     let mut target = Target::native(&["layers"]);
-    let run = Run::of_request(&mut target, &["--malloc", "off"]);
+    let sampler =
+        Sampler::record(Command::new(MEMSAMPLER).env("MEMSAMPLER_DISABLE", without), &["--pid", &target.pid()]);
+    target.request();
+    let run = sampler.stop();
     let (reserved, committed) = (run.folded("reserved"), run.folded("committed"));
     let expected = [
         ("reserves", 256 - 10 - 2, 0),

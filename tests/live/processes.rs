@@ -129,3 +129,23 @@ fn a_seccomp_filter_that_knows_no_return_probe_does_not_kill_the_target() {
     assert!(run.folded("malloc-live").sum("by_malloc") == 1001 || run.stderr.contains("seccomp"));
     assert_eq!(target.finish().code(), Some(3));
 }
+
+#[test]
+fn nohup_keeps_a_recording_going() {
+    let Some(_machine) = shared() else { return };
+    let mut target = Target::native(&["peak"]);
+    let sampler = Sampler::record(Command::new("nohup").arg(MEMSAMPLER), &[&["--pid", &target.pid()], EXACT].concat());
+    sampler.process.signal(Signal::HUP).unwrap();
+    assert!(!sampler.process.wait_for_exit(std::time::Duration::from_secs(1)));
+    target.request();
+    assert_eq!(sampler.stop().folded("malloc-live").sum("by_malloc"), 1001);
+}
+
+#[test]
+fn sigterm_finishes_the_recording_and_reaches_the_command() {
+    let Some(_machine) = shared() else { return };
+    let sampler = Sampler::record(&mut Command::new(MEMSAMPLER), &["--", "sleep", "600"]);
+    sampler.process.signal(Signal::TERM).unwrap();
+    let run = sampler.wait();
+    assert!(run.status.code() == Some(128 + 15) && run.stdout.starts_with("sleep (pid"), "{}", run.stdout);
+}

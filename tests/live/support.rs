@@ -1,7 +1,11 @@
 //! What the live tests share.
 
+// The paths are spelled out because the benchmarks include this file from elsewhere.
+#[path = "support/cgroup.rs"]
 mod cgroup;
+#[path = "support/sampler.rs"]
 mod sampler;
+#[path = "support/target.rs"]
 mod target;
 
 use std::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};

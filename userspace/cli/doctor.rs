@@ -72,6 +72,13 @@ fn check_kernel(checks: &mut Checks) -> Option<()> {
         "system call tracepoints, and perf events for page faults and the CPU clock".into()
     });
 
+    let both =
+        || anyhow!("not in use, so every system call on the host runs two hooks instead of one; Linux 6.13 has it");
+    checks.prefer(
+        "lock hook",
+        capture.has_lock_hook.then(|| "other processes' system calls run one hook".to_owned()).ok_or_else(both),
+    );
+
     let costs = capture.trap_costs();
     let has_sessions = costs.as_ref().map(|costs| costs.sessions).ok();
     let describe = |costs: memsampler_capture::TrapCosts| {

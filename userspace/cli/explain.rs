@@ -30,7 +30,7 @@ pub fn run(args: &ExplainArgs) -> Result<()> {
     let hold = Arc::new(Hold::default());
     let interruption = Interruption::watch(hold.clone())?;
     let mut snapshot = Snapshot(Recording::default());
-    let is_interrupted = || interruption.signal().is_some();
+    let is_interrupted = || interruption.is_requested();
     memsampler_session::explain(&process, args.rundown == Rundown::Auto, hold, is_interrupted, &mut snapshot)?;
     report::write(&snapshot.0, &Query::default(), format, None)
 }

@@ -53,13 +53,12 @@ impl Launched {
 
     /// Waits for the command, passing on a request to finish, and gives its status as a shell would.
     pub fn wait(mut self, interruption: &Interruption) -> Result<ExitCode> {
-        // Ctrl-C has reached the command too, and should not reach it twice.
-        if !self.process.wait_for_exit(Duration::from_millis(200)) && interruption.signal().is_none() {
+        if !self.process.wait_for_exit(Duration::from_millis(200)) && !interruption.is_requested() {
             console::say("the recording has ended; waiting for the command to exit");
         }
         let mut is_told = false;
         while !self.process.wait_for_exit(Duration::from_millis(50)) {
-            if let Some(signal) = interruption.signal().filter(|_| !is_told) {
+            if let Some(signal) = interruption.to_pass_on().filter(|_| !is_told) {
                 is_told = self.process.signal(signal).is_ok();
             }
         }

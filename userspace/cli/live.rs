@@ -71,7 +71,7 @@ impl Target {
         sink: &mut S,
         mut on_progress: impl FnMut(&mut S, Duration, Progress) -> bool,
     ) -> Result<()> {
-        let is_interrupted = || self.interruption.signal().is_some();
+        let is_interrupted = || self.interruption.is_requested();
         let mut session = Session::attach(self.process.clone(), options, self.hold.clone(), is_interrupted, sink)?;
         let until = duration.map_or("Ctrl-C".to_owned(), |time| {
             format!("Ctrl-C or {} from now", memsampler_views::units::time(time.as_nanos() as u64))

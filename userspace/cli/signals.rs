@@ -8,10 +8,19 @@ use memsampler_facts::SECOND;
 use memsampler_process::now;
 use memsampler_session::Hold;
 use rustix::process::Signal;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGTSTP, SIGXFSZ};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGTSTP, SIGTTOU, SIGXFSZ};
+use signal_hook::iterator::SignalsInfo;
+use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 use signal_hook::low_level::emulate_default_handler;
 
-/// Whether the user has asked memsampler to finish.
+/// Says whether it was ignored already.
+#[expect(unsafe_code, reason = "signal-hook cannot ignore a signal, or tell that it is")]
+fn ignore(signal: i32) -> bool {
+    // SAFETY: no handler is installed, so no code of ours runs in a signal's context.
+    unsafe { libc::signal(signal, libc::SIG_IGN) == libc::SIG_IGN }
+}
+
+/// The signal by which the user has asked memsampler to finish. It is negative if it came from the terminal.
 #[derive(Clone, Default)]
 pub struct Interruption(Arc<AtomicI32>);
 
@@ -20,17 +29,24 @@ impl Interruption {
     pub fn watch(hold: Arc<Hold>) -> Result<Self> {
         let interruption = Self::default();
         let received = interruption.0.clone();
-        let mut signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM, SIGHUP, SIGTSTP, SIGXFSZ])?;
+        // A background job that writes to its terminal would otherwise be stopped, with its streams open.
+        ignore(SIGTTOU);
+        // nohup has asked for this one to be ignored.
+        let hang_up = (!ignore(SIGHUP)).then_some(SIGHUP);
+        let mut signals =
+            SignalsInfo::<WithRawSiginfo>::new([SIGINT, SIGTERM, SIGTSTP, SIGXFSZ].into_iter().chain(hang_up))?;
         let serve = move || {
             let mut first_at = None;
-            for signal in &mut signals {
+            for info in &mut signals {
+                let signal = info.si_signo;
                 match signal {
                     SIGTSTP => hold.while_released(|| drop(emulate_default_handler(SIGTSTP))),
                     // The write fails as well, and that is dealt with.
                     SIGXFSZ => {}
                     // sudo and timeout may deliver one request twice, so only a later one means "at once".
                     _ if *first_at.get_or_insert_with(now) + SECOND < now() => drop(emulate_default_handler(signal)),
-                    _ => received.store(signal, Ordering::Relaxed),
+                    _ => received
+                        .store(if info.si_code == libc::SI_KERNEL { -signal } else { signal }, Ordering::Relaxed),
                 }
             }
         };
@@ -38,8 +54,12 @@ impl Interruption {
         Ok(interruption)
     }
 
-    /// The signal that asked.
-    pub fn signal(&self) -> Option<Signal> {
+    pub fn is_requested(&self) -> bool {
+        self.0.load(Ordering::Relaxed) != 0
+    }
+
+    /// The signal, unless the terminal has sent it to the whole job already.
+    pub fn to_pass_on(&self) -> Option<Signal> {
         Signal::from_named_raw(self.0.load(Ordering::Relaxed))
     }
 }

@@ -69,7 +69,7 @@ pub fn run(args: &LiveArgs) -> Result<ExitCode> {
 
     let (missing, ended) = (tracer.unprinted + tracer.lost, Instant::now());
     drop(tracer);
-    while !printing.is_finished() && (target.interruption.signal().is_none() || ended.elapsed() < LAST_WAIT) {
+    while !printing.is_finished() && (!target.interruption.is_requested() || ended.elapsed() < LAST_WAIT) {
         std::thread::sleep(Duration::from_millis(10));
     }
     if missing > 0 {

@@ -204,3 +204,40 @@ STEP void bypass(void) {
             bound_free(keep(malloc(20000 + i % 50 * 16)));
     }
 }
+
+// Replaces the entries of a cache. The arguments are its size, the replacements a second, and the seconds.
+STEP void paced(void) {
+    static void **cache;
+    long entries = atol(arguments[2]), rate = atol(arguments[3]), start = nanoseconds(CLOCK_MONOTONIC);
+    cache = cache ?: keep(calloc(entries, sizeof(*cache)));
+    for (long round = 0; round < rate * atol(arguments[4]); round++) {
+        free(cache[round % entries]);
+        cache[round % entries] = replacing(0);
+        while (round % 100 == 0 && nanoseconds(CLOCK_MONOTONIC) - start < round * 1000000000 / rate)
+            usleep(200);
+    }
+}
+
+// Answers with the picoseconds that a system call takes, and an mmap with its munmap.
+STEP void bystander(void) {
+    long start = nanoseconds(CLOCK_THREAD_CPUTIME_ID);
+    for (int i = 0; i < 200000; i++)
+        getppid();
+    long middle = nanoseconds(CLOCK_THREAD_CPUTIME_ID);
+    for (int i = 0; i < 20000; i++)
+        check(munmap(keep(mmap(NULL, 4096, READ_WRITE, ANONYMOUS, -1, 0)), 4096));
+    answer[0] = (middle - start) / 200;
+    answer[1] = (nanoseconds(CLOCK_THREAD_CPUTIME_ID) - middle) / 20;
+}
+
+STEP void buffer(void) {
+    char *text = NULL;
+    for (long size = 20000; size <= 600 * 20000; size += 20000, usleep(10000))
+        memset((text = keep(realloc(text, size))) + size - 20000, 1, 20000);
+}
+
+STEP void step(void) {
+    sleep(4);
+    memset(keep(malloc(50 * MIB)), 1, 50 * MIB);
+    sleep(2);
+}

@@ -156,6 +156,17 @@ STEP void large(void) {
     answer[0] = own.uordblks + own.hblkhd;
 }
 
+// Each kind of call succeeds once, and fails once.
+STEP void every(void) {
+    char *start = maps(4 * MIB), *hole = start + 3 * MIB;
+    touch(start, MIB);
+    check(munmap(hole, MIB) || mprotect(start + MIB, MIB, PROT_READ) || madvise(start, MIB, MADV_DONTNEED));
+    fails();
+    check(!munmap(start + 1, 1) || !mprotect(hole, MIB, PROT_READ) || !madvise(hole, MIB, MADV_DONTNEED));
+    check(mremap(hole, MIB, 2 * MIB, 0) != MAP_FAILED);
+    grows(start, MIB, 8 * MIB);
+}
+
 // Random calls in a window of its own, many of which fail. Answers with the window's bounds.
 STEP void shuffle(void) {
     const long PAGES = 2048;

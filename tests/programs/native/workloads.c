@@ -59,10 +59,11 @@ static const struct {
     const char *name;
     void (*run)(void);
 } WORKLOADS[] = {
-    {"family", family}, {"mixed", mixed},   {"peak", peak},   {"churn", churn},      {"threads", threads},
-    {"deep", deep},     {"layers", layers}, {"pages", pages}, {"random", shuffle},   {"fork", forks},
-    {"exec", execs},    {"spin", spin},     {"pairs", pairs}, {"seccomp", filtered}, {"hostile", hostile},
-    {"phases", phases}, {"brief", brief},   {"large", large}, {"busy", busy},        {"bypass", bypass},
+    {"family", family}, {"mixed", mixed},   {"peak", peak},   {"churn", churn},         {"threads", threads},
+    {"deep", deep},     {"layers", layers}, {"pages", pages}, {"random", shuffle},      {"fork", forks},
+    {"exec", execs},    {"spin", spin},     {"pairs", pairs}, {"seccomp", filtered},    {"hostile", hostile},
+    {"phases", phases}, {"brief", brief},   {"large", large}, {"busy", busy},           {"buffer", buffer},
+    {"step", step},     {"every", every},   {"paced", paced}, {"bystander", bystander}, {"bypass", bypass},
 };
 
 int main(int count, char **words) {

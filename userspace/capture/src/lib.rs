@@ -13,6 +13,7 @@ mod host;
 mod perf;
 mod probes;
 mod programs;
+mod ring_pages;
 mod seccomp;
 mod shim_keeper;
 mod sites;

@@ -6,14 +6,15 @@ use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use libbpf_rs::btf::types::Struct;
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
-use libbpf_rs::{Link, PrintLevel, ProgramInput, RingBuffer, RingBufferBuilder};
+use libbpf_rs::{Btf, Link, MapCore, PrintLevel, ProgramInput, RingBuffer, RingBufferBuilder};
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::Resource;
 
 use crate::calibrate::{self, TrapCosts};
 use crate::decode::{Decoder, Event};
-use crate::{host, probes};
+use crate::{host, probes, ring_pages};
 
 #[allow(unsafe_code, missing_docs, clippy::undocumented_unsafe_blocks, clippy::unwrap_used, reason = "generated")]
 pub(crate) mod skeleton {
@@ -40,6 +41,8 @@ impl Room {
 pub struct Capture {
     pub(crate) skeleton: skeleton::MemsamplerSkel<'static>,
     has_session_program: bool,
+    /// Whether calls are entered through the address space's lock, so that only one hook runs on every system call.
+    pub has_lock_hook: bool,
     costs: OnceLock<TrapCosts>,
     hooks: Mutex<Vec<Link>>,
 }
@@ -47,6 +50,13 @@ pub struct Capture {
 /// Whether `MEMSAMPLER_DISABLE` names this feature, so that its fallback is used.
 pub(crate) fn is_disabled(feature: &str) -> bool {
     std::env::var("MEMSAMPLER_DISABLE").is_ok_and(|features| features.split(',').any(|named| named == feature))
+}
+
+/// The change that made it cheap also gave its event this field.
+fn lock_tracepoint_is_cheap() -> bool {
+    let Ok(kernel) = Btf::from_vmlinux() else { return false };
+    let event: Option<Struct<'_>> = kernel.type_by_name("trace_event_raw_mmap_lock");
+    event.is_some_and(|event| event.iter().any(|field| field.name.is_some_and(|name| name == "memcg_id")))
 }
 
 pub(crate) fn silence_libbpf() {
@@ -82,9 +92,12 @@ impl Capture {
         open.maps.ring.set_max_entries(ring_bytes)?;
         open.maps.blocks.set_max_entries(blocks)?;
         open.progs.allocator_session.set_autoload(has_session_program);
+        let has_lock_hook = !is_disabled("lock-hook") && lock_tracepoint_is_cheap();
+        open.progs.enter_by_lock.set_autoload(has_lock_hook);
+        open.progs.enter_syscall.set_autoload(!has_lock_hook);
         let skeleton = open.load()?;
         skeleton.progs.learn_namespace.test_run(ProgramInput::default())?;
-        Ok(Self { skeleton, has_session_program, costs: OnceLock::new(), hooks: Mutex::default() })
+        Ok(Self { skeleton, has_session_program, has_lock_hook, costs: OnceLock::new(), hooks: Mutex::default() })
     }
 
     /// What a probe costs here, measured on memsampler itself at the first call.
@@ -103,7 +116,8 @@ impl Capture {
         if hooks.is_empty() {
             let programs = &self.skeleton.progs;
             let all = [&programs.exited, &programs.executed, &programs.forked];
-            let all = all.into_iter().chain([&programs.exit_syscall, &programs.enter_syscall]);
+            let entry = if self.has_lock_hook { &programs.enter_by_lock } else { &programs.enter_syscall };
+            let all = all.into_iter().chain([&programs.exit_syscall, entry]);
             *hooks = all.map(|program| program.attach()).collect::<Result<_, _>>().map_err(|error| {
                 anyhow!("cannot attach to the kernel's tracepoints ({error}); it needs CONFIG_FTRACE_SYSCALLS=y")
             })?;
@@ -119,7 +133,9 @@ impl Capture {
             decoder.decode(record, &mut handle);
             0
         })?;
-        Ok(Reader { ring: builder.build().context("cannot map the event ring")?, fd: self.skeleton.maps.ring.as_fd() })
+        let ring = builder.build().context("cannot map the event ring")?;
+        ring_pages::trim(self.skeleton.maps.ring.max_entries().into());
+        Ok(Reader { ring, fd: self.skeleton.maps.ring.as_fd() })
     }
 }
 

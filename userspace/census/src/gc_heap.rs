@@ -54,7 +54,8 @@ pub(crate) fn find(mappings: &[Mapping], taken: &RangeMap<Owner>) -> Vec<(Span, 
     // The first region has no start of its own if the kernel merged it with the mapping below.
     if let Some(below) = steps.iter().find(|step| step.end == heap.start && !step.committed.is_empty()) {
         let start = (below.committed.end - 1) / SMALLEST_REGION * SMALLEST_REGION;
-        if start > below.committed.start && heap.start - start <= LARGEST_REGION {
+        let is_a_table = steps.iter().any(|step| step.end == below.committed.start);
+        if !is_a_table && start > below.committed.start && heap.start - start <= LARGEST_REGION {
             heap.start = start;
         }
     }
@@ -64,7 +65,7 @@ pub(crate) fn find(mappings: &[Mapping], taken: &RangeMap<Owner>) -> Vec<(Span, 
     let outside: Vec<Step> = steps.into_iter().filter(|step| !heap.contains(&(step.end - 1))).collect();
     let mut runs: Vec<&[Step]> = outside.chunk_by(|one, next| one.end == next.committed.start).collect();
     let could_be_tables =
-        |run: &[Step]| run.len() >= 3 && (size(&heap) / 1000..size(&heap) / 40).contains(&size(&span_of(run)));
+        |run: &[Step]| run.len() >= 3 && (size(&heap) / 2000..size(&heap) / 40).contains(&size(&span_of(run)));
     runs.sort_by_key(|run| std::cmp::Reverse((could_be_tables(run), size(&span_of(run)))));
     let others = runs.iter().enumerate().map(|(rank, run)| {
         let is_tables = rank == 0 && could_be_tables(run);

@@ -76,7 +76,7 @@ impl Census {
             hugetlb: mappings.iter().map(|mapping| mapping.usage.hugetlb).sum(),
             threads: keyed_number(&status, "Threads").unwrap_or(0) as u32,
             mappings: mappings.len() as u32,
-            transferred: transferred("read_bytes") + transferred("write_bytes").max(transferred("wchar")),
+            transferred: transferred("read_bytes") + transferred("write_bytes"),
             cgroup: cgroup::state(process),
             malloc: heap.usage.map(|usage| MallocState {
                 arenas: heap.arenas,

@@ -107,7 +107,7 @@ pub struct Ledger {
     /// The machine's processors.
     #[prost(uint32, tag = "13")]
     pub processors: u32,
-    /// What the process has ever read from disks, and written anywhere.
+    /// What the process has ever read from disks and written to them.
     #[prost(uint64, tag = "14")]
     pub transferred: u64,
     /// Methods that the program has emitted since the attach, and that are still loaded.

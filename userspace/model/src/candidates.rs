@@ -7,7 +7,8 @@
 use rustc_hash::FxHashMap;
 
 /// With fewer, the gaps are accidents in a recording that is otherwise whole.
-const GAPS_IN_BURSTS: u32 = 3;
+const FEWEST_BURSTS: u32 = 3;
+const LONGEST_BURST: u64 = 2 * memsampler_facts::SECOND;
 const FEWEST_DEATHS: u64 = 2;
 /// A burst sees only a small part of the addresses that a large cache goes through.
 const CANDIDATES_PER_DEATH: u64 = 500;
@@ -20,17 +21,24 @@ struct Record {
 
 #[derive(Default)]
 pub(crate) struct Candidates {
-    gaps: u32,
+    /// In a row.
+    bursts: u32,
     /// Blocks from before this time are candidates.
     pub(crate) last_gap: u64,
     by_stack: FxHashMap<u32, Record>,
 }
 
 impl Candidates {
-    /// `stacks` has an entry for each live block that was born since the last gap.
-    pub(crate) fn begin_gap(&mut self, time: u64, stacks: impl Iterator<Item = u32>) {
-        stacks.for_each(|stack| self.by_stack.entry(stack).or_default().candidates += 1);
-        (self.gaps, self.last_gap) = (self.gaps + 1, time);
+    /// Whether a watch that ends at `time` was short, given the birth of the oldest block that it left.
+    pub(crate) fn is_burst(first_born: Option<u64>, time: u64) -> bool {
+        first_born.is_none_or(|born| time.saturating_sub(born) < LONGEST_BURST)
+    }
+
+    /// `blocks` has the stack and time of each live block that was born since the last gap.
+    pub(crate) fn begin_gap(&mut self, time: u64, blocks: impl Iterator<Item = (u32, u64)>) {
+        let counted = blocks.inspect(|(stack, _)| self.by_stack.entry(*stack).or_default().candidates += 1);
+        let is_burst = Self::is_burst(counted.map(|(_, born)| born).min(), time);
+        (self.bursts, self.last_gap) = (if is_burst { self.bursts + 1 } else { 0 }, time);
     }
 
     pub(crate) fn found_dead(&mut self, stack: u32) {
@@ -38,7 +46,7 @@ impl Candidates {
     }
 
     pub(crate) fn is_bursting(&self) -> bool {
-        self.gaps >= GAPS_IN_BURSTS
+        self.bursts >= FEWEST_BURSTS
     }
 
     pub(crate) fn is_churn(&self, stack: u32) -> bool {

@@ -8,8 +8,6 @@ use crate::book::{Amount, Book, Charge};
 use crate::candidates::Candidates;
 
 const MAX_THREADS: usize = 1 << 14;
-/// A burst that the end of the recording cuts off is no older than this.
-const LONGEST_BURST: u64 = 5 * memsampler_facts::SECOND;
 
 /// Bounded by the kernel side's table of sampled blocks.
 struct Block {
@@ -48,6 +46,7 @@ pub(crate) struct Heap {
     next_to_show: usize,
     pub(crate) forgotten: Vec<u64>,
     pub(crate) missed_frees: u64,
+    pub(crate) dismissed: u64,
 }
 
 impl Heap {
@@ -111,16 +110,16 @@ impl Heap {
 
     pub(crate) fn begin_gap(&mut self, book: &mut Book, time: u64) {
         let last_gap = self.candidates.last_gap;
-        self.candidates.begin_gap(
-            time,
-            self.blocks.values().filter(|block| block.time >= last_gap).map(|block| block.charge.origin.stack),
-        );
+        let new = self.blocks.values().filter(|block| block.time >= last_gap);
+        self.candidates.begin_gap(time, new.map(|block| (block.charge.origin.stack, block.time)));
         self.dismiss(book, |candidates, block| candidates.is_churn(block.charge.origin.stack));
     }
 
     /// The blocks of a burst that is cut off have had no time to be freed, and so are not even candidates.
     pub(crate) fn finish(&mut self, book: &mut Book, time: u64) {
-        let is_in_burst = self.candidates.is_bursting() && time < self.candidates.last_gap + LONGEST_BURST;
+        let first_born =
+            self.blocks.values().map(|block| block.time).filter(|&born| born >= self.candidates.last_gap).min();
+        let is_in_burst = self.candidates.is_bursting() && Candidates::is_burst(first_born, time);
         self.dismiss(book, |candidates, block| match block.time < candidates.last_gap {
             true => candidates.is_churn(block.charge.origin.stack),
             false => is_in_burst,
@@ -133,6 +132,7 @@ impl Heap {
         for (address, block) in dismissed {
             self.release(book, &block);
             self.forgotten.push(address);
+            self.dismissed += 1;
         }
     }
 

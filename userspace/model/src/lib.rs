@@ -180,6 +180,11 @@ impl Model {
         (self.heap.len(), std::mem::take(&mut self.heap.forgotten))
     }
 
+    /// How many samples from bursts were dropped as churn.
+    pub fn dismissed_blocks(&self) -> u64 {
+        self.heap.dismissed
+    }
+
     /// How many sampled blocks turned out to be gone, though every free should have been seen.
     pub fn missed_frees(&self) -> u64 {
         self.heap.missed_frees

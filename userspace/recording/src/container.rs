@@ -8,7 +8,7 @@ const SIGNATURE: &[u8; 8] = b"MSREC\r\n\x1a";
 /// Goes up only for a change that an older reader would misread. New chunks and fields are not such a change.
 pub const FORMAT_VERSION: u32 = 1;
 /// Far above any real chunk, and small enough to allocate on a stranger's word.
-const MAX_CHUNK_BYTES: usize = 256 << 20;
+const MAX_CHUNK_BYTES: usize = 64 << 20;
 const COMPRESSION_LEVEL: i32 = 3;
 
 /// Why a recording cannot be opened at all.

@@ -380,6 +380,9 @@ pub struct Quality {
     /// Sampled blocks that turned out to be gone, though every free should have been seen.
     #[prost(uint64, tag = "13")]
     pub missed_frees: u64,
+    /// Samples from bursts that were taken out of `malloc-live` as churn, with no free seen.
+    #[prost(uint64, tag = "14")]
+    pub dismissed_blocks: u64,
 }
 
 /// The last chunk of a recording that was finished.

@@ -17,6 +17,9 @@ use crate::finalizer::{FinalizerWatch, Look};
 use crate::inbox::Message;
 
 const IDLE_WAIT: Duration = Duration::from_millis(50);
+/// A batch is sent when it is this old or this large.
+const BATCH_PERIOD: u64 = 20 * memsampler_facts::MILLISECOND;
+const BATCH_EVENTS: usize = 512;
 /// A hot loop sends the same few stacks, and sharing them keeps the queue small.
 const MAX_SHARED_STACKS: usize = 1024;
 
@@ -88,13 +91,18 @@ fn collect(reader: &Reader<'_>, state: &RefCell<State>, output: &SyncSender<Mess
 
     let _farewell = Farewell(output);
     memsampler_process::raise_priority();
+    let mut sent = 0;
     loop {
         let (is_last, before) = (stop.load(Ordering::Acquire), now());
         let is_empty = reader.read();
-        let mut batch = state.borrow_mut().take_batch();
-        batch.complete_until = if is_empty { before } else { batch.changes.last().map_or(0, |change| change.0) };
-        if output.send(Message::Batch(batch)).is_err() || (is_empty && is_last) {
-            return;
+        let is_over = is_empty && is_last;
+        if is_over || before >= sent + BATCH_PERIOD || state.borrow().batch.changes.len() >= BATCH_EVENTS {
+            let mut batch = state.borrow_mut().take_batch();
+            batch.complete_until = if is_empty { before } else { batch.changes.last().map_or(0, |change| change.0) };
+            sent = before;
+            if output.send(Message::Batch(batch)).is_err() || is_over {
+                return;
+            }
         }
         if is_empty {
             reader.wait(IDLE_WAIT);

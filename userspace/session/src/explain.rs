@@ -6,13 +6,12 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use memsampler_census::Census;
 use memsampler_process::{Process, now};
-use memsampler_runtimes::Watcher;
 use memsampler_unwind::{Format, Image, RawStack, Unwinder};
 
 use crate::collector::Batch;
 use crate::finalizer::{FinalizerWatch, Look};
 use crate::pipeline::Pipeline;
-use crate::{FollowOptions, Hold, HoldGuard, Options, RUNDOWN_WAIT, Sink, lock};
+use crate::{FollowOptions, Hold, HoldGuard, Options, RUNDOWN_WAIT, Sink};
 
 /// Between the looks at a finalizer thread that is not idle.
 const LOOK_PAUSE: Duration = Duration::from_millis(150);
@@ -42,14 +41,14 @@ pub fn explain(
     let names = looks.len() > 1 && rundown;
     let hold = HoldGuard(hold);
     let wanted = memsampler_runtimes::Options { rundown: names, names, collections: true, launched: false };
-    *lock(&hold.0.watcher) = Some(Watcher::start(process.clone(), wanted));
+    hold.0.start_watcher(process, wanted);
     hold.0.wait_for_runtime(
         if names { RUNDOWN_WAIT } else { RUNTIME_WAIT },
         &mut pipeline,
         || is_interrupted() || process.has_exited(),
         sink,
     );
-    hold.0.watcher(Watcher::finish);
+    hold.0.finish_watcher();
     pipeline.add_runtime_facts(hold.0.watcher(|watcher| watcher.drain()), sink);
     pipeline.add_batch(Batch { images, looks, ..Batch::default() });
     pipeline.finish(now(), None, sink);

@@ -12,7 +12,7 @@ use crate::collector::Batch;
 use crate::pipeline::Pipeline;
 
 /// When this many wait, the collector waits too, and the ring counts what it then drops.
-const CAPACITY: usize = 4096;
+const CAPACITY: usize = 128;
 
 pub(crate) enum Message {
     Batch(Batch),

@@ -6,13 +6,14 @@
 mod collector;
 mod explain;
 mod finalizer;
+mod hold;
 mod inbox;
 mod origins;
 mod pipeline;
 mod surveyor;
 
-use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use memsampler_capture::{Capture, Followed, Room};
@@ -22,10 +23,11 @@ use memsampler_facts::MILLISECOND;
 use memsampler_process::{Process, now};
 use memsampler_recording::Chunk;
 use memsampler_recording::schema::Label;
-use memsampler_runtimes::Watcher;
 
 use collector::Collector;
 pub use explain::explain;
+pub use hold::Hold;
+use hold::HoldGuard;
 use inbox::Inbox;
 use pipeline::Pipeline;
 pub use pipeline::Progress;
@@ -72,65 +74,6 @@ pub trait Sink {
     fn warning(&mut self, message: &str);
     /// Called only when lifetimes are not followed.
     fn call(&mut self, _call: TracedCall) {}
-}
-
-/// What acts inside the target, and so must end before memsampler lets itself be stopped.
-#[derive(Default)]
-pub struct Hold {
-    watcher: Mutex<Option<Watcher>>,
-    followed: Mutex<Option<Followed>>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
-}
-
-impl Hold {
-    /// Takes everything out of the target that needs a running memsampler, calls `stop`, and puts it back.
-    pub fn while_released(&self, stop: impl FnOnce()) {
-        let (watcher, followed) = (lock(&self.watcher), lock(&self.followed));
-        watcher.iter().for_each(Watcher::suspend);
-        followed.iter().for_each(|followed| followed.set_paused(true));
-        stop();
-        followed.iter().for_each(|followed| followed.set_paused(false));
-        watcher.iter().for_each(Watcher::resume);
-    }
-
-    fn wait_for_runtime(
-        &self,
-        timeout: Duration,
-        pipeline: &mut Pipeline,
-        stop: impl Fn() -> bool,
-        sink: &mut impl Sink,
-    ) {
-        let start = Instant::now();
-        loop {
-            let is_ready = self.watcher(|watcher| watcher.is_ready());
-            pipeline.add_runtime_facts(self.watcher(|watcher| watcher.drain()), sink);
-            if is_ready || start.elapsed() > timeout || stop() {
-                return;
-            }
-            std::thread::sleep(Duration::from_millis(3));
-        }
-    }
-
-    fn watcher<T: Default>(&self, action: impl FnOnce(&mut Watcher) -> T) -> T {
-        lock(&self.watcher).as_mut().map(action).unwrap_or_default()
-    }
-
-    fn followed<T: Default>(&self, action: impl FnOnce(&Followed) -> T) -> T {
-        lock(&self.followed).as_ref().map(action).unwrap_or_default()
-    }
-}
-
-/// Ends the hold on every way out, though the signal handler keeps its share.
-struct HoldGuard(Arc<Hold>);
-
-impl Drop for HoldGuard {
-    fn drop(&mut self) {
-        lock(&self.0.followed).take();
-        lock(&self.0.watcher).take();
-    }
 }
 
 /// memsampler's own memory could get the target killed, so the user has a moment to press Ctrl-C before it takes any.
@@ -183,7 +126,7 @@ impl Session {
         warn_if_cramped(&process, room, &is_interrupted, sink)?;
         let (rundown, launched) = (options.rundown, follow.launched);
         let wanted = memsampler_runtimes::Options { rundown, launched, names: true, collections: follow.lifetimes };
-        *lock(&hold.0.watcher) = Some(Watcher::start(process.clone(), wanted));
+        hold.0.start_watcher(&process, wanted);
         let capture = Arc::new(Capture::load(room)?);
 
         // The probes come after the rundown, so that its allocations neither show as the target's nor spend the budget.
@@ -194,11 +137,17 @@ impl Session {
         let inbox = Inbox::new();
         let collector = Collector::start(capture.clone(), process.clone(), follow.lifetimes, inbox.sender())?;
         pipeline.begin(now());
-        *lock(&hold.0.followed) =
-            Some(capture.follow(process.clone(), follow, memsampler_runtimes::load_library, inbox.notifier())?);
+        hold.0
+            .follow(|| capture.follow(process.clone(), follow, memsampler_runtimes::load_library, inbox.notifier()))?;
         // After the hooks, so that nothing falls between the two.
         let mut census = Census::new(process.clone());
-        let first = follow.lifetimes.then(|| census.take()).transpose();
+        // A process that is exiting still gets its report.
+        let is_exiting = || process.wait_for_exit(Duration::from_secs(1));
+        let first = follow
+            .lifetimes
+            .then(|| census.take())
+            .transpose()
+            .or_else(|error| if is_exiting() { Ok(None) } else { Err(error) });
         let first = first.with_context(|| format!("cannot read the memory map of process {}", process.pid()))?;
         let surveyor = first.as_ref().map(|first| Surveyor::start(census, first, inbox.sender())).transpose()?;
         pipeline.start_from(first, sink);
@@ -240,15 +189,13 @@ impl Session {
         let (hold, surveyor) = (self.hold.0.clone(), self.surveyor.take());
         let (last, end) = self
             .receive_during(sink, move || {
-                let mut watcher = lock(&hold.watcher).take();
-                watcher.iter_mut().for_each(Watcher::finish);
-                *lock(&hold.watcher) = watcher;
+                hold.finish_watcher();
                 (surveyor.and_then(Surveyor::finish), now())
             })
             .unwrap_or_else(|| (None, now()));
         self.receive(Duration::ZERO, sink);
-        let followed = lock(&self.hold.0.followed).take();
-        self.receive_during(sink, move || drop(followed));
+        let hold = self.hold.0.clone();
+        self.receive_during(sink, move || hold.unfollow());
         self.collector.stop();
         while !self.inbox.is_closed {
             self.receive(Duration::from_millis(50), sink);

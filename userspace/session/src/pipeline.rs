@@ -371,7 +371,11 @@ impl Pipeline {
         let Losses { events: lost_events, stacks: lost_stacks, untracked_blocks, forks, probe_cost } = self.losses;
         let overflowed =
             self.model.overflowed() + self.origins.symbolizer.catalog.overflowed() + self.origins.code.overflowed();
-        let counted = Quality { missed_frees: self.model.missed_frees(), ..self.quality.clone() };
+        let counted = Quality {
+            missed_frees: self.model.missed_frees(),
+            dismissed_blocks: self.model.dismissed_blocks(),
+            ..self.quality.clone()
+        };
         let quality = Quality {
             process: PROCESS_ID,
             lost_events,
@@ -404,6 +408,10 @@ impl Pipeline {
             self.queue.push(end, Fact::Reading(Box::new(last)));
         }
         self.advance(end, sink);
+        // An exit during the attach sends no event.
+        if self.quality.samples == 0 && self.process.has_exited() {
+            self.description.exited = self.description.exited.or(Some(self.relative(end)));
+        }
         let end = self.description.exited.map_or(end, |exited| self.start + exited);
         self.unwritten_ledger.take().into_iter().for_each(|ledger| sink.chunk(Chunk::Ledger(ledger)));
         self.quality.unchecked_resident = self.model.settle(end);

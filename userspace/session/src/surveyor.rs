@@ -10,17 +10,16 @@ use rustix::time::{ClockId, clock_gettime};
 use crate::inbox::Message;
 
 const MIN_PAUSE: Duration = Duration::from_millis(100);
-/// A short recording needs several readings to show a trend, so it gets them sooner.
-const EAGER_FOR: Duration = Duration::from_secs(20);
 
 pub(crate) struct Surveyor {
     stop: Sender<()>,
     thread: JoinHandle<Option<Reading>>,
 }
 
-/// The pause that keeps the census to a small share of one core, however large the process is.
+/// A trend needs several readings, so a young recording spends up to 4% of a core on them, and an old one 0.25%.
 fn pause(cost: Duration, elapsed: Duration) -> Duration {
-    (cost * if elapsed < EAGER_FOR { 50 } else { 400 }).max(MIN_PAUSE)
+    let for_a_trend = (elapsed / 10).max(Duration::from_secs(2).min(cost * 100));
+    for_a_trend.clamp(cost * 25, cost * 400).max(MIN_PAUSE)
 }
 
 fn cpu_time() -> Duration {

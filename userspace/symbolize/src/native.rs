@@ -13,10 +13,13 @@ use memsampler_unwind::{Format, Image};
 const SYSTEM_CALLS: [&str; 10] =
     ["mmap", "munmap", "mprotect", "mremap", "madvise", "brk", "sbrk", "shmat", "mlock", "pkey_mprotect"];
 
+/// A file's size, and when it was written.
+type Version = (u64, Option<std::time::SystemTime>);
+
 pub(crate) struct NativeNames {
     symbolizer: Symbolizer,
     /// blazesym remembers files by path, and our paths are descriptor numbers, so none may be closed and reused.
-    files: Vec<Arc<File>>,
+    files: Vec<(Arc<File>, Option<Version>)>,
 }
 
 impl Default for NativeNames {
@@ -29,8 +32,12 @@ impl NativeNames {
     /// The function at `address`, and then those inlined into it. A function without a name gets an empty one.
     pub(crate) fn in_image(&mut self, image: &Image, address: u64) -> Vec<Symbol> {
         let Format::Elf { bias } = image.format else { return vec![Symbol::default()] };
-        if !self.files.iter().any(|known| Arc::ptr_eq(known, &image.file)) {
-            self.files.push(image.file.clone());
+        // blazesym maps the file, so one that has been overwritten since would give wrong names or SIGBUS.
+        let version = image.file.metadata().ok().map(|file| (file.len(), file.modified().ok()));
+        match self.files.iter().find(|(known, _)| Arc::ptr_eq(known, &image.file)) {
+            Some((_, first)) if *first != version => return vec![Symbol::default()],
+            Some(_) => {}
+            None => self.files.push((image.file.clone(), version)),
         }
         let address = address.wrapping_sub(bias);
         let look_up = |debug_syms| {

@@ -68,6 +68,11 @@ impl Confidence {
         ["low", "medium", "high"][self as usize]
     }
 
+    /// A level is a fact, but in a process that has just started it may be about to change.
+    fn of_level(view: &View<'_>) -> Self {
+        if view.is_cold_start() { Self::Medium } else { Self::High }
+    }
+
     /// For a trend that was seen for this long.
     fn of_trend(observed: u64) -> Self {
         if observed >= CONVINCING { Self::High } else { Self::Medium }

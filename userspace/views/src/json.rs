@@ -89,6 +89,7 @@ fn quality(view: &View<'_>) -> Value {
         "overflowed": quality.overflowed,
         "unchecked_resident": quality.unchecked_resident,
         "frees_bypass_shim": view.frees_escape(),
+        "dismissed_blocks": quality.dismissed_blocks,
         "forks": quality.forks,
         "damage": view.recording.damage,
         "warnings": quality.warnings,

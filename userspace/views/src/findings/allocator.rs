@@ -1,7 +1,8 @@
 //! `allocator-retention`.
 
 use memsampler_facts::SECOND;
-use memsampler_recording::schema::{Metric, Owner};
+use memsampler_recording::schema::{Ledger, Metric, Owner};
+use rustc_hash::FxHashSet;
 
 use super::{Confidence, Finding, Kind, MIB};
 use crate::culprit::{self, Blame, Group};
@@ -13,12 +14,11 @@ const SMALLEST: i64 = 20 * MIB;
 const LASTING: u64 = 3 * SECOND;
 
 pub(super) fn retention(view: &View<'_>) -> Option<Finding> {
-    let last = view.ledgers().iter().rfind(|ledger| ledger.malloc.is_some())?;
-    let recent = view
-        .ledgers()
-        .iter()
-        .filter(|ledger| ledger.malloc.is_some() && ledger.time.saturating_add(LASTING) >= last.time);
-    let kept = recent.map(|ledger| ledger.holding(Owner::MallocFree).resident).min()? as i64;
+    let read: Vec<&Ledger> = view.ledgers().iter().filter(|ledger| ledger.malloc.is_some()).collect();
+    let last = *read.last()?;
+    let old_enough = read.iter().rposition(|ledger| ledger.time.saturating_add(LASTING) <= last.time);
+    let kept =
+        read[old_enough.unwrap_or(0)..].iter().map(|ledger| ledger.holding(Owner::MallocFree).resident).min()? as i64;
     if kept < SMALLEST.max(last.rss as i64 / 5) {
         return None;
     }
@@ -58,7 +58,7 @@ pub(super) fn retention(view: &View<'_>) -> Option<Finding> {
         steps.into_iter().flatten().collect::<Vec<_>>().join(" "),
     );
     let evidence = vec![("trimmable_bytes", malloc.trimmable as f64), ("arenas", f64::from(malloc.arenas))];
-    let confidence = if view.is_cold_start() { Confidence::Medium } else { Confidence::High };
+    let confidence = if old_enough.is_some() { Confidence::of_level(view) } else { Confidence::Medium };
     Some(Finding { confidence, evidence, culprit: cause, ..finding })
 }
 
@@ -66,8 +66,8 @@ pub(super) fn retention(view: &View<'_>) -> Option<Finding> {
 fn cause_of_peak(view: &View<'_>, kept: i64) -> Option<Group> {
     let live = view.rows(Metric::MallocLive);
     let has_let_go = |group: &Group| {
-        let still_held =
-            live.iter().filter(|row| group.rows.iter().any(|held| held.stack == row.stack)).map(|row| row.sum.value);
+        let stacks: FxHashSet<u32> = group.rows.iter().map(|row| row.stack).collect();
+        let still_held = live.iter().filter(|row| stacks.contains(&row.stack)).map(|row| row.sum.value);
         // A burst sees only a part of a peak.
         let seen = kept as f64 * view.coverage.share();
         group.sum.value.saturating_sub(still_held.fold(0, i64::saturating_add)) as f64 >= seen / 8.0

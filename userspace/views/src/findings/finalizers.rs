@@ -52,7 +52,7 @@ pub(super) fn backlog(view: &View<'_>, suspect: &Suspect, growth: Option<Growth>
             blame.culprit()
         );
         let finding = Finding::new(Kind::FinalizerBacklog, view, highest, summary, DISPOSE);
-        let confidence = if view.is_cold_start() { Confidence::Medium } else { Confidence::High };
+        let confidence = Confidence::of_level(view);
         return Some(Finding { confidence, evidence: vec![("finalized_bytes", suspect.finalized as f64)], ..finding });
     }
     let growth = growth.filter(|growth| may_await_a_gc(view, &blame, growth.since))?;

@@ -24,14 +24,19 @@ impl Growth {
     pub(super) fn steady(points: &[Point]) -> Option<Self> {
         let (start, end) = (points.first()?.0, points.last()?.0);
         let length = end.checked_sub(start)?;
-        let windows =
-            [length, length / 2, length / 4].into_iter().filter(|&window| window == length || window >= 2 * SHORTEST);
+        let windows = [length, length / 4 * 3, length / 2, length / 4]
+            .into_iter()
+            .filter(|&window| window == length || window >= 2 * SHORTEST);
         windows.filter(|&window| window >= SHORTEST).find_map(|window| Self::steady_between(points, end - window, end))
     }
 
     /// Each quarter must do its share. A jump in one quarter proves nothing, and a flat last one is the end of it.
     fn steady_between(points: &[Point], start: u64, end: u64) -> Option<Self> {
-        let levels = [0, 1, 2, 3, 4].map(|quarter| level(points, end - (end - start) / 4 * (4 - quarter)));
+        let times = [0, 1, 2, 3, 4].map(|quarter| end - (end - start) / 4 * (4 - quarter));
+        // Between two distant points, a single step would pass for a slope.
+        let is_measured = |bounds: &[u64]| points.iter().any(|point| bounds[0] < point.0 && point.0 <= bounds[1]);
+        times.windows(2).all(is_measured).then_some(())?;
+        let levels = times.map(|time| level(points, time));
         let amount = levels[4] - levels[0];
         let rises =
             levels.windows(2).zip([0.05, 0.05, 0.05, 0.12]).all(|(pair, share)| pair[1] - pair[0] >= share * amount);
@@ -88,7 +93,7 @@ mod tests {
     fn a_slope_is_steady_also_if_it_is_rough_or_begins_late() {
         assert_eq!(growth(12, |t| 500 + 10 * t), Some((120, 12)));
         assert_eq!(growth(12, |t| 10 * t + [0, 9, -6][t as usize % 3]), Some((120, 12)));
-        assert_eq!(growth(100, |t| 10 * (t - 40).max(0)), Some((500, 50)));
+        assert_eq!(growth(100, |t| 10 * (t - 40).max(0)), Some((600, 75)));
     }
 
     #[test]
@@ -98,6 +103,7 @@ mod tests {
         assert_eq!(growth(100, |t| 10 * t.min(60)), None);
         assert_eq!(growth(12, |t| 10 * (t % 5)), None);
         assert_eq!(growth(3, |t| 10 * t), None);
+        assert_eq!(Growth::steady(&[(0, 0), (60 * SECOND, 1000)]), None);
         assert_eq!(Growth::steady(&[]), None);
     }
 }

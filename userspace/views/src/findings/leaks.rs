@@ -11,7 +11,6 @@ use crate::units;
 use crate::view::{View, rows_of};
 
 const SMALLEST_LEAK: i64 = MIB / 8;
-const FEWEST_SAMPLES: i64 = 8;
 /// Without a culprit in the program, growth must be beyond what a runtime does while it warms up.
 const SMALLEST_ANONYMOUS_LEAK: i64 = 12 * MIB;
 const MAX_CULPRITS: usize = 16;
@@ -84,7 +83,9 @@ impl Suspect {
 
     /// Blocks from every part of the range are still there. A pool that grows and replaces its blocks has only young ones.
     fn steady_growth(&self) -> Option<Growth> {
-        let enough = |growth: &Growth| growth.amount >= SMALLEST_LEAK && self.group.sum.samples >= FEWEST_SAMPLES;
+        let enough = |growth: &Growth| {
+            growth.amount >= SMALLEST_LEAK && self.group.sum.margin() <= 0.7 * self.group.sum.value as f64
+        };
         Growth::steady(&self.levels).and(Growth::steady(&self.survivors)).filter(enough)
     }
 }
@@ -114,6 +115,13 @@ pub(super) fn find(view: &View<'_>, runtime_is_explained: bool, finalizer_is_blo
         let is_warm_up =
             |growth: &Growth| is_runtime && (runtime_is_explained || growth.amount < SMALLEST_ANONYMOUS_LEAK);
         let growth = suspect.steady_growth().filter(|growth| is_confirmed(growth) && !is_warm_up(growth));
+        // One buffer that keeps growing is always young. It counts if it is about all of the allocator's growth.
+        let is_whole = |own: &Growth| {
+            Growth::steady(&in_use).is_some_and(|all| (all.amount / 2..all.amount * 2).contains(&own.amount))
+        };
+        let as_one_buffer =
+            || Growth::steady(&suspect.levels).filter(|own| own.amount >= MIB && !is_runtime && is_whole(own));
+        let growth = growth.or_else(as_one_buffer);
         found.extend(match finalizers::backlog(view, &suspect, growth).filter(|_| !finalizer_is_blocked) {
             Some(backlog) => Some(Finding { culprit: Some(suspect.group), ..backlog }),
             None => growth.map(|growth| proven(view, suspect.group, growth)),
@@ -137,7 +145,10 @@ pub(super) fn find(view: &View<'_>, runtime_is_explained: bool, finalizer_is_blo
             found.push(unproven(view, candidate, growth));
         }
     }
-    found.extend([Owner::OtherMmap, Owner::SharedMemory].into_iter().filter_map(|owner| mapped(view, owner)));
+    // Another allocator's heap is among these mappings, and then a leak from malloc has said it all.
+    let has_other_malloc = view.ledgers().iter().all(|ledger| ledger.malloc.is_none());
+    let others = mapped(view, Owner::OtherMmap, has_other_malloc).filter(|_| !has_other_malloc || found.is_empty());
+    found.extend(others.into_iter().chain(mapped(view, Owner::SharedMemory, false)));
     found
 }
 
@@ -205,11 +216,11 @@ fn unproven(view: &View<'_>, candidate: Option<Suspect>, growth: Growth) -> Find
     Finding { confidence, culprit: group, ..finding }
 }
 
-/// Mappings that the program makes itself, where the first touch does tell the owner.
-fn mapped(view: &View<'_>, owner: Owner) -> Option<Finding> {
+/// In mappings that the program makes itself the first touch does tell the owner, unless they may be an allocator's.
+fn mapped(view: &View<'_>, owner: Owner, may_be_malloc: bool) -> Option<Finding> {
     let growth =
         Growth::steady(&growth::footprint(view, owner)).filter(|growth| growth.amount >= SMALLEST_ANONYMOUS_LEAK)?;
-    let group = view.groups_owned_by(owner).into_iter().next();
+    let group = view.groups_owned_by(owner).into_iter().next().filter(|_| !may_be_malloc);
     let by =
         group.as_ref().map(|group| format!(", first touched by {}", Blame::of(view.tables, group.stack()).culprit()));
     let summary = format!(
@@ -220,5 +231,10 @@ fn mapped(view: &View<'_>, owner: Owner) -> Option<Finding> {
         outlook(view, growth)
     );
     let advice = "This memory does not come from malloc. Unmap it, or dispose the MemoryMappedFile and its views; `--metric reserved` shows who mapped it.";
+    let advice = if may_be_malloc {
+        format!("This may be the heap of a malloc other than glibc's. To see who calls it: {}", view.shim_command())
+    } else {
+        advice.to_owned()
+    };
     Some(Finding { culprit: group, ..Finding::growing(Kind::NativeLeak, view, growth, summary, advice) })
 }

@@ -12,11 +12,6 @@ use crate::view::View;
 const SMALLEST_CACHE: u64 = 64 * MIB as u64;
 const FEWEST_NEW_MAPPINGS: i64 = 2000;
 
-/// A level is a fact, but in a process that has just started it may be about to change.
-fn of_level(view: &View<'_>) -> Confidence {
-    if view.is_cold_start() { Confidence::Medium } else { Confidence::High }
-}
-
 /// Files in memory that are in no process's RSS.
 fn unmapped(group: &CgroupState) -> u64 {
     group.page_cache.saturating_add(group.tmpfs).saturating_sub(group.mapped)
@@ -57,7 +52,7 @@ pub(super) fn page_cache(view: &View<'_>) -> Option<Finding> {
         ("tmpfs", group.tmpfs as f64),
     ];
     Some(Finding {
-        confidence: of_level(view),
+        confidence: Confidence::of_level(view),
         evidence,
         ..Finding::new(Kind::PageCache, view, bytes as i64, summary, advice)
     })
@@ -90,7 +85,7 @@ pub(super) fn map_count(view: &View<'_>) -> Option<Finding> {
         limit.saturating_mul(4)
     );
     let evidence = vec![("mappings", mappings as f64), ("max_map_count", limit as f64)];
-    let confidence = if is_near { of_level(view) } else { Confidence::Medium };
+    let confidence = if is_near { Confidence::of_level(view) } else { Confidence::Medium };
     Some(Finding { confidence, evidence, culprit, ..Finding::new(Kind::MapCount, view, 0, summary, advice) })
 }
 
@@ -101,9 +96,14 @@ fn high_percent(configured: Option<u64>, total: u64, processors: u32) -> u64 {
 }
 
 /// Bytes in use and in all, in the cgroup if it has a limit, and else on the machine.
-fn load(ledger: &Ledger) -> (u64, u64, &'static str) {
+fn load(ledger: &Ledger, is_dotnet: bool) -> (u64, u64, &'static str) {
     match ledger.cgroup.as_ref().and_then(|group| Some((group, group.limit?))) {
-        Some((group, limit)) => (group.usage.saturating_sub(group.inactive_file), limit, "the cgroup's limit"),
+        // The GC counts cached files that are in use. The OOM killer comes only after all have been dropped.
+        Some((group, limit)) => (
+            group.usage.saturating_sub(if is_dotnet { group.inactive_file } else { group.page_cache }),
+            limit,
+            "the cgroup's limit",
+        ),
         None => (
             ledger.machine_memory.saturating_sub(ledger.machine_available),
             ledger.machine_memory,
@@ -114,7 +114,8 @@ fn load(ledger: &Ledger) -> (u64, u64, &'static str) {
 
 pub(super) fn memory_load(view: &View<'_>) -> Option<Finding> {
     let last = view.ledgers().last()?;
-    let (used, total, of_what) = load(last);
+    let is_dotnet = view.record.process.runtime.starts_with(".NET");
+    let (used, total, of_what) = load(last, is_dotnet);
     let configured = view.setting("high memory percent").and_then(|percent| percent.parse().ok());
     let threshold = high_percent(configured, total, last.processors);
     let measured = (100.0 * used as f64 / total.max(1) as f64) as u64;
@@ -127,7 +128,7 @@ pub(super) fn memory_load(view: &View<'_>) -> Option<Finding> {
     if percent < threshold {
         return None;
     }
-    let effect = if view.record.process.runtime.starts_with(".NET") {
+    let effect = if is_dotnet {
         format!("From {threshold}% on, the GC makes full blocking collections, which cost pauses and CPU.")
     } else {
         "The OOM killer is near.".to_owned()
@@ -136,7 +137,7 @@ pub(super) fn memory_load(view: &View<'_>) -> Option<Finding> {
     let advice = "Shrink the largest owner in the ledger, or raise the limit. If this load is intended, raise System.GC.HighMemoryPercent.";
     let evidence = vec![("load_percent", percent as f64), ("threshold_percent", threshold as f64)];
     Some(Finding {
-        confidence: of_level(view),
+        confidence: Confidence::of_level(view),
         evidence,
         ..Finding::new(Kind::HighMemoryLoad, view, last.rss as i64, summary, advice)
     })

@@ -27,10 +27,6 @@ pub(super) fn find(view: &View<'_>) -> impl Iterator<Item = Finding> {
     [leak(view), not_run(view), fragmentation(view), retention(view)].into_iter().flatten()
 }
 
-fn settled(view: &View<'_>) -> Confidence {
-    if view.is_cold_start() { Confidence::Medium } else { Confidence::High }
-}
-
 fn leak(view: &View<'_>) -> Option<Finding> {
     let full: Vec<&Collection> = view.collections().filter(|gc| gc.generation == 2).collect();
     let compacting: Vec<&Collection> = full.iter().copied().filter(|gc| gc.compacting && !gc.background).collect();
@@ -145,7 +141,7 @@ fn fragmentation(view: &View<'_>) -> Option<Finding> {
     );
     let evidence = vec![("heap_bytes", heap as f64), ("pinned_objects", f64::from(last.pinned_objects))];
     Some(Finding {
-        confidence: settled(view),
+        confidence: Confidence::of_level(view),
         evidence,
         ..Finding::new(Kind::GcFragmentation, view, gaps, summary, advice)
     })
@@ -175,7 +171,7 @@ fn retention(view: &View<'_>) -> Option<Finding> {
     };
     let evidence = vec![("held_bytes", held as f64), ("heap_bytes", last.size() as f64)];
     Some(Finding {
-        confidence: settled(view),
+        confidence: Confidence::of_level(view),
         evidence,
         ..Finding::new(Kind::GcRetention, view, unused, summary, advice)
     })

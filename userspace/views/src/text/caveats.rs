@@ -46,6 +46,7 @@ pub(super) fn caveats(view: &View<'_>) -> Vec<String> {
     caveats.insert(0, format!("{}.{sampling}", stacks.join(", ")));
 
     caveats.extend(view.malloc_caveat().map(|caveat| format!("Note: {caveat}")));
+    caveats.extend(counted(quality.dismissed_blocks, "candidate", "dismissed as churn."));
     if header.min_size > 0 {
         caveats.push(format!(
             "Calls below {} have no stack, and smaller mallocs are left out.",

@@ -1,0 +1,36 @@
+//! The benchmarks behind `docs/performance.md`. Run them with `cargo xtask bench [NAME...]`.
+#![allow(clippy::unwrap_used, reason = "a benchmark that cannot run should stop")]
+
+mod bystanders;
+mod measure;
+mod pairs;
+mod samples;
+mod service;
+mod startup;
+#[path = "../../tests/live/support.rs"]
+#[allow(dead_code, unused_imports, reason = "the benchmarks need only a part of it")]
+mod support;
+
+const BENCHMARKS: [(&str, fn()); 9] = [
+    ("pairs", pairs::run),
+    ("service", service::run),
+    ("stack", samples::cost),
+    ("flood", samples::flood),
+    ("bursts", samples::bursts),
+    ("bystanders", bystanders::run),
+    ("attach", startup::attach),
+    ("rundown", startup::rundown),
+    ("explain", startup::explain),
+];
+
+fn main() {
+    let wanted: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let names = BENCHMARKS.map(|(name, _)| name);
+    assert!(wanted.iter().all(|name| names.contains(&name.as_str())), "the benchmarks are {}", names.join(", "));
+    for (name, run) in
+        BENCHMARKS.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|one| one == name))
+    {
+        println!("\n## {name}\n");
+        run();
+    }
+}

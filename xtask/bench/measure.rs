@@ -1,0 +1,39 @@
+//! Interleaved runs, and their spread.
+
+use memsampler_process::{Process, keyed_number};
+
+/// The median, and the quartiles in brackets.
+pub fn spread(values: impl IntoIterator<Item = f64>, decimals: usize) -> String {
+    let mut values: Vec<f64> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    let at = |quarter: usize| {
+        let place = (values.len() - 1) * quarter;
+        (values[place / 4] + values[place.div_ceil(4)]) / 2.0
+    };
+    format!("{:.decimals$} [{:.decimals$}-{:.decimals$}]", at(2), at(1), at(3))
+}
+
+/// Measures each case once a round, in an order that rotates, and returns each case's results by round.
+pub fn interleave<C, T>(rounds: usize, cases: &[C], mut measure: impl FnMut(&C) -> T) -> Vec<Vec<T>> {
+    let mut results: Vec<Vec<T>> = cases.iter().map(|_| Vec::new()).collect();
+    for round in 0..rounds {
+        for index in (0..cases.len()).map(|step| (step + round) % cases.len()) {
+            results[index].push(measure(&cases[index]));
+        }
+    }
+    results
+}
+
+/// Each round's value over the same round's base.
+pub fn ratios<T>(values: &[T], bases: &[T], field: impl Fn(&T) -> f64) -> Vec<f64> {
+    values.iter().zip(bases).map(|(value, base)| field(value) / field(base)).collect()
+}
+
+pub fn cpu_seconds(process: &Process) -> f64 {
+    process.cpu_time().unwrap().as_secs_f64()
+}
+
+/// `VmRSS` or `VmHWM`, in megabytes.
+pub fn megabytes(process: &Process, key: &str) -> f64 {
+    keyed_number(&process.read_proc("status").unwrap(), key).unwrap() as f64 / 1e6
+}
