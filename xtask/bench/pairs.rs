@@ -95,7 +95,7 @@ fn nanoseconds(tool: Tool, pairs: &str, threads: &str) -> f64 {
 }
 
 pub fn run() {
-    let results = interleave(11, &CASES, |&(_, tool, pairs, threads, _)| nanoseconds(tool, pairs, threads));
+    let results = interleave(9, &CASES, |&(_, tool, pairs, threads, _)| nanoseconds(tool, pairs, threads));
     println!("| 64-byte pair | ns | ratio |\n|---|---|---|");
     for ((name, .., base), times) in CASES.iter().zip(&results) {
         println!(

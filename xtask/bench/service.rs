@@ -7,8 +7,8 @@ use crate::measure::{cpu_seconds, interleave, megabytes, ratios, spread};
 use crate::support::*;
 
 const MODES: [&str; 4] = ["not attached", "off", "auto", "shim"];
-const ROUNDS: usize = 8;
-const SECONDS: u32 = 8;
+const ROUNDS: usize = 7;
+const SECONDS: u32 = 6;
 
 struct Outcome {
     /// Microseconds of both processes.

@@ -171,7 +171,7 @@ STEP void phases(void) {
 }
 
 STEP void *replacing(long round) {
-    return keep(malloc(100 + round % 7 * 50));
+    return memset(keep(malloc(100 + round % 7 * 50)), 1, 8);
 }
 
 // For as many seconds as the second argument says, at full speed. It replaces the entries of a cache as large as the

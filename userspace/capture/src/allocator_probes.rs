@@ -129,7 +129,7 @@ impl AllocatorProbes {
         self.allocator = None;
         let _ = self.cover(Coverage::None);
         if !self.slot.process.has_exited() {
-            (self.notify)(Notice::Warning(format!("malloc is not watched: {error:#}; mappings and page faults are")));
+            (self.notify)(Notice::Warning(format!("malloc is not watched, because {error:#}")));
         }
     }
 
