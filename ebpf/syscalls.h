@@ -32,7 +32,7 @@ static __always_inline struct thread *thread_in_memory_call(long number) {
 }
 
 // Every call that changes a mapping first asks for this lock, and other system calls do not, so this stands in for
-// sys_enter at half the cost to the host. Before Linux 6.13 the tracepoint builds a cgroup's path at every page fault.
+// sys_enter at less cost to the host. Before Linux 6.13 the tracepoint builds a cgroup's path at every page fault.
 SEC("tp_btf/mmap_lock_start_locking")
 int BPF_PROG(enter_by_lock, struct mm_struct *mm, bool write) {
     if (!write)

@@ -95,3 +95,18 @@ fn a_terminal_gets_a_progress_line_and_a_pipe_does_not() {
         1
     );
 }
+
+#[test]
+fn a_recording_of_each_format_version_opens_with_its_totals() {
+    for version in 1..=memsampler_recording::FORMAT_VERSION {
+        let path = format!("{}/tests/recordings/version-{version}", env!("CARGO_MANIFEST_DIR"));
+        let expected: serde_json::Value =
+            serde_json::from_slice(&std::fs::read(format!("{path}.json")).unwrap()).unwrap();
+        let output = memsampler(&["report", &format!("{path}.msrec"), "--format", "json"]);
+        let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+        assert!(output.stderr.is_empty());
+        for (field, value) in expected.as_object().unwrap() {
+            assert_eq!(report.pointer(field), Some(value), "version {version}, {field}");
+        }
+    }
+}

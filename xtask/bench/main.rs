@@ -11,9 +11,10 @@ mod startup;
 #[allow(dead_code, unused_imports, reason = "the benchmarks need only a part of it")]
 mod support;
 
-const BENCHMARKS: [(&str, fn()); 9] = [
+const BENCHMARKS: [(&str, fn()); 10] = [
     ("pairs", pairs::run),
     ("service", service::run),
+    ("profile", service::profile),
     ("stack", samples::cost),
     ("flood", samples::flood),
     ("bursts", samples::bursts),

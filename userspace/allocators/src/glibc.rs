@@ -23,6 +23,9 @@ const ENTRY_POINTS: &[EntryPoint] = &[
     EntryPoint { name: "free", signature: Signature::Free },
 ];
 
+/// For an image that was put together file by file, with the loader elsewhere.
+const USUAL_FOLDERS: [&str; 3] = ["/lib/x86_64-linux-gnu", "/lib64", "/usr/lib"];
+
 pub(crate) struct Glibc;
 
 impl Allocator for Glibc {
@@ -37,7 +40,8 @@ impl Allocator for Glibc {
         }
         // Just after exec only the loader is mapped, and glibc keeps the two side by side.
         if let Some(loader) = named(|name| name.starts_with("ld-linux") || name.starts_with("ld-2.")) {
-            return process.open_file(&Path::new(&loader.name).with_file_name("libc.so.6")).ok();
+            let mut folders = Path::new(&loader.name).parent().into_iter().chain(USUAL_FOLDERS.map(Path::new));
+            return folders.find_map(|folder| process.open_file(&folder.join("libc.so.6")).ok());
         }
         process.open_proc("exe").ok().filter(is_linked_in)
     }
