@@ -19,6 +19,17 @@ struct Record {
     deaths: u64,
 }
 
+impl Record {
+    fn dies(&self) -> bool {
+        self.deaths >= FEWEST_DEATHS && self.deaths * CANDIDATES_PER_DEATH >= self.candidates
+    }
+
+    /// Dismissed candidates are never found dead, so counting more of them would overturn the verdict.
+    fn add_candidate(&mut self) {
+        self.candidates += u64::from(!self.dies());
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Candidates {
     /// In a row.
@@ -36,7 +47,7 @@ impl Candidates {
 
     /// `blocks` has the stack and time of each live block that was born since the last gap.
     pub(crate) fn begin_gap(&mut self, time: u64, blocks: impl Iterator<Item = (u32, u64)>) {
-        let counted = blocks.inspect(|(stack, _)| self.by_stack.entry(*stack).or_default().candidates += 1);
+        let counted = blocks.inspect(|(stack, _)| self.by_stack.entry(*stack).or_default().add_candidate());
         let is_burst = Self::is_burst(counted.map(|(_, born)| born).min(), time);
         (self.bursts, self.last_gap) = (if is_burst { self.bursts + 1 } else { 0 }, time);
     }
@@ -50,9 +61,24 @@ impl Candidates {
     }
 
     pub(crate) fn is_churn(&self, stack: u32) -> bool {
-        let dies = |record: &Record| {
-            record.deaths >= FEWEST_DEATHS && record.deaths * CANDIDATES_PER_DEATH >= record.candidates
-        };
-        self.is_bursting() && self.by_stack.get(&stack).is_some_and(dies)
+        self.is_bursting() && self.by_stack.get(&stack).is_some_and(Record::dies)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn churn_stays_churn_and_a_leak_never_becomes_it() {
+        let (churn, leak, mut candidates) = (1, 2, Candidates::default());
+        for burst in 1..=20 {
+            let blocks = std::iter::repeat_n((churn, burst), 300).chain([(leak, burst)]);
+            candidates.begin_gap(burst, blocks);
+            if burst <= 2 {
+                candidates.found_dead(churn);
+            }
+            assert_eq!((candidates.is_churn(churn), candidates.is_churn(leak)), (burst >= 3, false), "{burst}");
+        }
     }
 }
