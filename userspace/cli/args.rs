@@ -5,14 +5,13 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::error::ErrorKind;
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use memsampler_recording::schema::Metric;
+use memsampler_views::Format;
 use memsampler_views::units::{parse_size, parse_time};
-use memsampler_views::{Format, METRICS};
 
-use crate::console;
+use crate::view_args::{ReportArgs, ViewArgs, format_parser};
+use crate::{console, diff, heap, manual, top};
 
 /// The exit status for a wrong command line.
 pub const USAGE: u8 = 2;
@@ -55,10 +54,20 @@ pub enum Command {
     Explain(ExplainArgs),
     /// Print each call that acquires memory, with its stack, as it happens
     Trace(LiveArgs),
+    /// Take a snapshot of the managed heap, which pauses the process
+    Heap(heap::HeapArgs),
+    /// Watch the memory live in the terminal
+    Top(top::TopArgs),
     /// Show any view of a recording; needs no root
     Report(ReportArgs),
+    /// Show what changed between two recordings; needs no root
+    Diff(diff::DiffArgs),
     /// Say what works on this host, and how to fix the rest
     Doctor(DoctorArgs),
+    /// Print the completions for a shell
+    Completions(manual::CompletionArgs),
+    /// Print the manual page
+    Man,
 }
 
 /// What recording and tracing share.
@@ -125,38 +134,6 @@ pub struct RecordArgs {
     pub view: ViewArgs,
 }
 
-/// What every report takes.
-#[derive(Args)]
-pub struct ViewArgs {
-    /// What the report measures [default: an overview, or malloc-live]
-    #[arg(short, long, value_name = "METRIC", value_parser = metric_parser())]
-    pub metric: Option<Metric>,
-    /// The report's format [default: text]
-    #[arg(short, long, value_name = "FORMAT", value_parser = format_parser())]
-    pub format: Option<Format>,
-}
-
-#[derive(Args)]
-pub struct ReportArgs {
-    /// The recording
-    #[arg(value_name = "FILE.msrec")]
-    pub recording: PathBuf,
-    #[command(flatten)]
-    pub view: ViewArgs,
-    /// Write here instead of stdout; the ending chooses the format
-    #[arg(short, long, value_name = "PATH")]
-    pub output: Option<PathBuf>,
-    /// Only memory acquired from this time on, counted from the start
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
-    pub from: Option<Duration>,
-    /// The state at this time, counted from the start
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
-    pub to: Option<Duration>,
-    /// Only samples with this label, such as thread=worker; repeatable
-    #[arg(long = "where", value_name = "KEY=VALUE", value_parser = parse_label)]
-    pub labels: Vec<(String, String)>,
-}
-
 #[derive(Args)]
 pub struct ExplainArgs {
     /// The process: its pid, or a name or container id that matches exactly one
@@ -183,19 +160,9 @@ fn parse_percent(text: &str) -> Result<f64, String> {
     valid.ok_or_else(|| "write a percentage above 0 and up to 100, such as 2 or 0.5%".to_owned())
 }
 
-fn parse_label(text: &str) -> Result<(String, String), String> {
+pub fn parse_label(text: &str) -> Result<(String, String), String> {
     let pair = text.split_once('=').filter(|(key, _)| !key.trim().is_empty());
     pair.map(|(key, value)| (key.trim().to_owned(), value.to_owned())).ok_or_else(|| "write KEY=VALUE".to_owned())
-}
-
-fn metric_parser() -> impl TypedValueParser<Value = Metric> {
-    let names = PossibleValuesParser::new(METRICS.map(|(_, name, meaning)| PossibleValue::new(name).help(meaning)));
-    names.try_map(|name| METRICS.iter().find(|row| row.1 == name).map(|row| row.0).ok_or("no such metric"))
-}
-
-fn format_parser() -> impl TypedValueParser<Value = Format> {
-    let names = PossibleValuesParser::new(Format::ALL.map(|(_, name, _)| name));
-    names.try_map(|name| Format::ALL.iter().find(|row| row.1 == name).map(|row| row.0).ok_or("no such format"))
 }
 
 impl Cli {

@@ -2,15 +2,22 @@
 
 mod args;
 mod console;
+mod diff;
 mod doctor;
 mod explain;
+mod heap;
+mod input;
 mod launch;
 mod live;
+mod manual;
 mod output;
 mod record;
 mod report;
 mod signals;
+mod symbols;
+mod top;
 mod trace;
+mod view_args;
 
 use std::process::ExitCode;
 
@@ -25,7 +32,12 @@ fn main() -> ExitCode {
         None => record::run(&cli.record),
         Some(Command::Explain(args)) => explain::run(&args).map(|()| ExitCode::SUCCESS),
         Some(Command::Trace(args)) => trace::run(&args),
-        Some(Command::Report(args)) => report::run(&args).map(|()| ExitCode::SUCCESS),
+        Some(Command::Report(args)) => report::run(&args),
+        Some(Command::Heap(args)) => heap::run(&args),
+        Some(Command::Top(args)) => top::run(&args),
+        Some(Command::Diff(args)) => diff::run(&args),
+        Some(Command::Completions(args)) => manual::completions(&args),
+        Some(Command::Man) => manual::man(),
         Some(Command::Doctor(args)) => doctor::run(&args),
     };
     outcome.unwrap_or_else(|error| {

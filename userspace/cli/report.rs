@@ -1,19 +1,20 @@
 //! `memsampler report`, and the report that ends every other command.
 
-use std::fs::File;
-use std::io::{self, BufReader, BufWriter, IsTerminal, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::process::ExitCode;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use memsampler_recording::Recording;
 use memsampler_views::{Format, Query, View};
 
-use crate::args::{ReportArgs, UsageError};
-use crate::console;
+use crate::args::UsageError;
 use crate::output::{self, OutputFile};
+use crate::view_args::ReportArgs;
+use crate::{console, input};
 
-pub fn run(args: &ReportArgs) -> Result<()> {
+pub fn run(args: &ReportArgs) -> Result<ExitCode> {
     let output = args.output.as_deref().filter(|path| *path != Path::new("-"));
     let format = args.view.format.map_or_else(|| output.map_or(Ok(Format::Text), format_of), Ok)?;
     match output {
@@ -23,12 +24,10 @@ pub fn run(args: &ReportArgs) -> Result<()> {
         ),
         None => check_stdout(format)?,
     }
-    let name = args.recording.display();
-    let file = File::open(&args.recording)
-        .map_err(|error| anyhow!("cannot open {name}: {error}; check the path, and who owns the file"))?;
-    let recording = Recording::read(BufReader::new(file)).with_context(|| format!("cannot read {name}"))?;
+    let mut recording = input::open(&args.recording)?;
+    args.symbols.apply(&mut recording)?;
     let query = Query { metric: args.view.metric, from: args.from, to: args.to, labels: args.labels.clone() };
-    write(&recording, &query, format, output)
+    write(&recording, &query, format, output).map(|()| ExitCode::SUCCESS)
 }
 
 fn format_of(path: &Path) -> Result<Format, UsageError> {

@@ -2,8 +2,11 @@
 #![allow(clippy::unwrap_used, reason = "a benchmark that cannot run should stop")]
 
 mod bystanders;
+mod heap;
 mod measure;
+mod page;
 mod pairs;
+mod reports;
 mod samples;
 mod service;
 mod startup;
@@ -11,7 +14,7 @@ mod startup;
 #[allow(dead_code, unused_imports, reason = "the benchmarks need only a part of it")]
 mod support;
 
-const BENCHMARKS: [(&str, fn()); 10] = [
+const BENCHMARKS: [(&str, fn()); 13] = [
     ("pairs", pairs::run),
     ("service", service::run),
     ("profile", service::profile),
@@ -22,6 +25,9 @@ const BENCHMARKS: [(&str, fn()); 10] = [
     ("attach", startup::attach),
     ("rundown", startup::rundown),
     ("explain", startup::explain),
+    ("heap", heap::run),
+    ("reports", reports::run),
+    ("page", page::run),
 ];
 
 fn main() {

@@ -3,6 +3,9 @@
 //! Times are nanoseconds from the start of the recording. Modules, frames, stacks and label sets are numbered from 1 in
 //! the order of their definition, and 0 is none.
 
+mod heap;
+
+pub use heap::*;
 pub use memsampler_facts::FrameKind;
 pub use memsampler_facts::ledger::{CgroupState, Holding, Ledger, MallocState, Owner};
 pub use memsampler_facts::runtime::{Collection, FinalizerRun};
@@ -41,6 +44,15 @@ pub struct Header {
     /// Whether it holds one moment, for which nothing was hooked.
     #[prost(bool, tag = "10")]
     pub is_snapshot: bool,
+    /// `sampled` or `every` if managed allocations were recorded, or else nothing.
+    #[prost(string, tag = "11")]
+    pub gc_alloc: String,
+    /// The providers whose events were asked for.
+    #[prost(string, repeated, tag = "12")]
+    pub event_providers: Vec<String>,
+    /// The format that it was converted from, such as `nettrace`, or nothing. Such a recording may have no ledger.
+    #[prost(string, tag = "13")]
+    pub imported_from: String,
 }
 
 /// A key with a text or a number. A key may repeat.
@@ -319,23 +331,6 @@ impl Event {
     pub const FINALIZER_SEEN: &str = "finalizer seen";
     /// The process became another program.
     pub const EXEC: &str = "exec";
-}
-
-/// A managed heap at one moment, summed by path from a root.
-#[derive(Clone, PartialEq, Message)]
-pub struct HeapSnapshot {
-    /// The process.
-    #[prost(uint32, tag = "1")]
-    pub process: u32,
-    /// When.
-    #[prost(uint64, tag = "2")]
-    pub time: u64,
-    /// Whole values of `gc-live`, not changes.
-    #[prost(message, optional, tag = "3")]
-    pub retained: Option<Changes>,
-    /// Whether any of it was lost.
-    #[prost(bool, tag = "4")]
-    pub incomplete: bool,
 }
 
 /// How far one process's numbers can be trusted. The counts are totals, so a later one replaces it.

@@ -7,6 +7,7 @@ mod code;
 mod commands;
 mod environment;
 mod gc;
+pub mod heap;
 mod ipc;
 mod link;
 mod locate;

@@ -12,6 +12,7 @@ mod queue;
 mod runtime;
 mod watcher;
 
+pub use dotnet::heap;
 pub use dotnet::profiler::load_library;
 pub use watcher::{Options, Watcher};
 

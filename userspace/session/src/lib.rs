@@ -6,6 +6,7 @@
 mod collector;
 mod explain;
 mod finalizer;
+pub mod heap;
 mod hold;
 mod inbox;
 mod origins;

@@ -87,8 +87,6 @@ fn header(options: &Options) -> Header {
     };
     Header {
         writer: concat!("memsampler ", env!("CARGO_PKG_VERSION")).to_owned(),
-        wall_clock: 0,
-        is_snapshot: false,
         labels: options.labels.clone(),
         host: system.nodename().to_string_lossy().into_owned(),
         kernel: system.release().to_string_lossy().into_owned(),
@@ -96,6 +94,7 @@ fn header(options: &Options) -> Header {
         sample_interval: options.follow.sample_interval,
         min_size: options.follow.min_size,
         cpu_period: if options.follow.cpu { Capture::CPU_PERIOD } else { 0 },
+        ..Header::default()
     }
 }
 

@@ -7,10 +7,12 @@ mod escape;
 mod findings;
 mod folded;
 mod frames;
+mod html;
 mod json;
 mod metrics;
 mod outline;
 mod pprof;
+pub mod summary;
 mod text;
 pub mod units;
 mod view;
@@ -34,15 +36,18 @@ pub enum Format {
     Folded,
     /// Compressed `profile.proto`.
     Pprof,
+    /// One page that needs no network.
+    Html,
 }
 
 impl Format {
     /// Each format with its name and the endings of its files.
-    pub const ALL: [(Self, &str, &[&str]); 4] = [
+    pub const ALL: [(Self, &str, &[&str]); 5] = [
         (Self::Text, "text", &[".txt", ".text"]),
         (Self::Json, "json", &[".json"]),
         (Self::Folded, "folded", &[".folded", ".collapsed"]),
         (Self::Pprof, "pprof", &[".pprof", ".pb.gz", ".pb", ".pprof.gz", ".prof"]),
+        (Self::Html, "html", &[".html", ".htm"]),
     ];
 
     /// The format that a file's name stands for.
@@ -58,6 +63,7 @@ impl Format {
             Self::Json => json::write(view, output),
             Self::Folded => folded::write(view, output),
             Self::Pprof => pprof::write(view, output),
+            Self::Html => html::write(view, output),
         }
     }
 }

@@ -30,13 +30,14 @@ const MAX_CHANGES_DURING_RUNDOWN: usize = 1 << 19;
 const MAX_DYNAMIC_MODULES: usize = 1 << 18;
 
 pub(super) const TRACING: Tracing = Tracing {
-    provider: Provider {
+    providers: &[Provider {
         name: RUNTIME_PROVIDER,
         keywords: LOADER_KEYWORD | JIT_KEYWORD | READY_TO_RUN_KEYWORD,
         // Below this level the events have no names.
         level: 5,
         events: &[METHOD_LOAD, METHOD_UNLOAD, MODULE_LOAD, MODULE_UNLOAD, READY_TO_RUN_ENTRY],
-    },
+    }],
+    stacks: false,
     buffer_megabytes: 16,
     rundown_keywords: 0,
 };
@@ -161,7 +162,7 @@ impl LiveCode {
 impl Handler for LiveCode {
     fn event(&mut self, event: &Event, time: u64, _pointer_size: usize) {
         let id = event.metadata.event_id;
-        let is_wanted = TRACING.provider.events.contains(&id) && event.metadata.provider == RUNTIME_PROVIDER;
+        let is_wanted = TRACING.providers[0].events.contains(&id) && event.metadata.provider == RUNTIME_PROVIDER;
         let change = is_wanted.then(|| decode(id, event.payload, time)).flatten();
         if is_wanted && change.is_none() {
             self.lost(1);

@@ -16,16 +16,18 @@ const PROCESS_INFO_3: Command = Command(4, 8);
 const NETTRACE_FORMAT: u32 = 1;
 const STREAMING_SESSION: u32 = 0;
 
-pub(super) struct Provider {
-    pub name: &'static str,
+pub(super) struct Provider<'a> {
+    pub name: &'a str,
     pub keywords: u64,
     pub level: u32,
-    /// The only events wanted. Runtimes before .NET 10 send the others too.
+    /// The only events wanted, or none for all. Runtimes before .NET 10 send the others too.
     pub events: &'static [u32],
 }
 
-pub(super) struct Tracing {
-    pub provider: Provider,
+pub(super) struct Tracing<'a> {
+    pub providers: &'a [Provider<'a>],
+    /// Runtimes before .NET 9 take a stack for each event regardless.
+    pub stacks: bool,
     /// A ceiling: the runtime allocates as it needs to, at most 1 MB at a time, and frees what it has sent.
     pub buffer_megabytes: u32,
     /// What to list when the session stops. Before .NET 9, anything but 0 means the runtime's own choice.
@@ -67,7 +69,7 @@ fn first_known(
     Err(Error::Refused(UNKNOWN_COMMAND))
 }
 
-impl Tracing {
+impl Tracing<'_> {
     fn encode(&self, command: Command) -> Vec<u8> {
         let since = |first: Command| command.1 >= first.1;
         let mut bytes = Vec::new();
@@ -82,20 +84,21 @@ impl Tracing {
             bytes.push(u8::from(self.rundown_keywords != 0));
         }
         if since(COLLECT_TRACING_3) {
-            let wants_stacks = false;
-            bytes.push(wants_stacks.into());
+            bytes.push(self.stacks.into());
         }
-        let (providers, arguments) = (1u32, "");
-        bytes.extend(providers.to_le_bytes());
-        bytes.extend(self.provider.keywords.to_le_bytes());
-        bytes.extend(self.provider.level.to_le_bytes());
-        bytes.extend(counted_string(self.provider.name));
-        bytes.extend(counted_string(arguments));
-        if since(COLLECT_TRACING_5) {
-            let is_allow_list = true;
-            bytes.push(is_allow_list.into());
-            bytes.extend((self.provider.events.len() as u32).to_le_bytes());
-            bytes.extend(self.provider.events.iter().flat_map(|id| id.to_le_bytes()));
+        bytes.extend((self.providers.len() as u32).to_le_bytes());
+        for provider in self.providers {
+            let arguments = "";
+            bytes.extend(provider.keywords.to_le_bytes());
+            bytes.extend(provider.level.to_le_bytes());
+            bytes.extend(counted_string(provider.name));
+            bytes.extend(counted_string(arguments));
+            if since(COLLECT_TRACING_5) {
+                let is_allow_list = !provider.events.is_empty();
+                bytes.push(is_allow_list.into());
+                bytes.extend((provider.events.len() as u32).to_le_bytes());
+                bytes.extend(provider.events.iter().flat_map(|id| id.to_le_bytes()));
+            }
         }
         bytes
     }

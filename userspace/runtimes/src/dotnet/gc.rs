@@ -18,7 +18,8 @@ const GC_KEYWORD: u64 = 0x1;
 
 /// A session apart from the one for names, whose level would bring an event for every 100 KB allocated.
 pub(super) const TRACING: Tracing = Tracing {
-    provider: Provider { name: RUNTIME_PROVIDER, keywords: GC_KEYWORD, level: 4, events: events::IDS },
+    providers: &[Provider { name: RUNTIME_PROVIDER, keywords: GC_KEYWORD, level: 4, events: events::IDS }],
+    stacks: false,
     // Every thread that starts a collection takes 100 KB of this until the next batch is sent.
     buffer_megabytes: 16,
     rundown_keywords: 0,

@@ -29,12 +29,13 @@ const MIN_BUFFER_MEGABYTES: u64 = 4;
 const BYTES_PER_METHOD: u64 = 256;
 const LONG_STALL: Duration = Duration::from_millis(500);
 
-pub(super) fn tracing(process: &Process) -> Tracing {
+pub(super) fn tracing(process: &Process) -> Tracing<'static> {
     // Missing names are better than a target that is killed for our buffer.
     let room = Cgroup::tightest_of(process).and_then(|group| group.room()).unwrap_or(u64::MAX);
     Tracing {
         // A session needs a provider. Nothing has this name, so nothing in the target is switched on or off.
-        provider: Provider { name: "memsampler-rundown", keywords: 0, level: 1, events: &[] },
+        providers: &[Provider { name: "memsampler-rundown", keywords: 0, level: 1, events: &[] }],
+        stacks: false,
         buffer_megabytes: ((room / 2) >> 20).clamp(MIN_BUFFER_MEGABYTES, MAX_BUFFER_MEGABYTES) as u32,
         rundown_keywords: KEYWORDS,
     }

@@ -1,0 +1,1 @@
+//! The completions and the manual page.

@@ -1,0 +1,1 @@
+//! Filters, groups and diffs of real recordings.

@@ -1,0 +1,1 @@
+//! The graph of a managed heap, and what holds each object.

@@ -1,0 +1,1 @@
+//! Files and lines of managed code, from portable PDBs.

@@ -1,0 +1,1 @@
+//! A snapshot of the managed heap.

@@ -1,0 +1,1 @@
+//! Names for stripped libraries, found after the recording.

@@ -1,0 +1,1 @@
+//! A view as plain data, for a front end to lay out.

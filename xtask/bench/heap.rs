@@ -1,0 +1,3 @@
+//! What a snapshot of the managed heap costs.
+
+pub fn run() {}

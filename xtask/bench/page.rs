@@ -1,0 +1,3 @@
+//! How large the HTML report is, and how soon it can be used.
+
+pub fn run() {}

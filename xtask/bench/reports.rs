@@ -1,0 +1,3 @@
+//! How reports scale with the recording.
+
+pub fn run() {}
