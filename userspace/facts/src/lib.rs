@@ -1,6 +1,7 @@
 //! The plain data that flows between the stages. Times are nanoseconds on `CLOCK_MONOTONIC`.
 
 mod change;
+mod code;
 pub mod ledger;
 mod range_map;
 pub mod runtime;
