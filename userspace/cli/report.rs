@@ -15,8 +15,9 @@ use crate::view_args::ReportArgs;
 use crate::{console, input};
 
 pub fn run(args: &ReportArgs) -> Result<ExitCode> {
-    let output = args.output.as_deref().filter(|path| *path != Path::new("-"));
-    let format = args.view.format.map_or_else(|| output.map_or(Ok(Format::Text), format_of), Ok)?;
+    let options = &args.options;
+    let output = options.output.as_deref().filter(|path| *path != Path::new("-"));
+    let format = options.view.format.map_or_else(|| output.map_or(Ok(Format::Text), format_of), Ok)?;
     match output {
         Some(path) => ensure!(
             !is_same_file(path, &args.recording),
@@ -24,9 +25,9 @@ pub fn run(args: &ReportArgs) -> Result<ExitCode> {
         ),
         None => check_stdout(format)?,
     }
+    let query = options.query()?;
     let mut recording = input::open(&args.recording)?;
-    args.symbols.apply(&mut recording)?;
-    let query = Query { metric: args.view.metric, from: args.from, to: args.to, labels: args.labels.clone() };
+    options.symbols.apply(&mut recording)?;
     write(&recording, &query, format, output).map(|()| ExitCode::SUCCESS)
 }
 

@@ -1,16 +1,21 @@
 //! The options of every report.
 
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use anyhow::{Result, anyhow, ensure};
 use clap::Args;
-use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use clap::builder::{NonEmptyStringValueParser, PossibleValue, PossibleValuesParser, TypedValueParser};
 use memsampler_recording::schema::Metric;
 use memsampler_views::units::parse_time;
-use memsampler_views::{Format, METRICS};
+use memsampler_views::{Format, METRICS, Pattern, Query, Suppressions};
 
 use crate::args::parse_label;
 use crate::symbols::SymbolArgs;
+
+const MAX_SUPPRESSIONS_BYTES: u64 = 256 << 10;
 
 /// What every report takes.
 #[derive(Args)]
@@ -23,11 +28,29 @@ pub struct ViewArgs {
     pub format: Option<Format>,
 }
 
+/// Which stacks a report shows.
 #[derive(Args)]
-pub struct ReportArgs {
-    /// The recording
-    #[arg(value_name = "FILE.msrec")]
-    pub recording: PathBuf,
+pub struct FilterArgs {
+    /// Only samples with this label, such as thread=worker; repeatable
+    #[arg(long = "where", value_name = "KEY=VALUE", value_parser = parse_label)]
+    wanted_labels: Vec<(String, String)>,
+    /// Only stacks with a frame, library or source file that matches; repeatable
+    #[arg(long, value_name = "REGEX", value_parser = Pattern::new)]
+    focus: Vec<Pattern>,
+    /// No stacks with a frame, library or source file that matches; repeatable
+    #[arg(long, value_name = "REGEX", value_parser = Pattern::new)]
+    ignore: Vec<Pattern>,
+    /// Sum by thread, module, type or any other label
+    #[arg(long, value_name = "KEY", value_parser = NonEmptyStringValueParser::new())]
+    group_by: Option<String>,
+    /// Hide known allocations: a file with a function's or library's name on each line, where * is any text
+    #[arg(long, value_name = "FILE")]
+    suppressions: Option<PathBuf>,
+}
+
+/// What `report` and `diff` take beside their files.
+#[derive(Args)]
+pub struct ReportOptions {
     #[command(flatten)]
     pub view: ViewArgs,
     /// Write here instead of stdout; the ending chooses the format
@@ -39,11 +62,52 @@ pub struct ReportArgs {
     /// The state at this time, counted from the start
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     pub to: Option<Duration>,
-    /// Only samples with this label, such as thread=worker; repeatable
-    #[arg(long = "where", value_name = "KEY=VALUE", value_parser = parse_label)]
-    pub labels: Vec<(String, String)>,
+    #[command(flatten)]
+    pub filter: FilterArgs,
     #[command(flatten)]
     pub symbols: SymbolArgs,
+}
+
+#[derive(Args)]
+pub struct ReportArgs {
+    /// The recording, or a .nettrace file
+    #[arg(value_name = "FILE.msrec")]
+    pub recording: PathBuf,
+    #[command(flatten)]
+    pub options: ReportOptions,
+}
+
+impl FilterArgs {
+    /// Reads the suppressions, so call it before a recording begins.
+    pub fn query(&self, metric: Option<Metric>) -> Result<Query> {
+        Ok(Query {
+            metric,
+            labels: self.wanted_labels.clone(),
+            focus: self.focus.clone(),
+            ignore: self.ignore.clone(),
+            group_by: self.group_by.clone(),
+            suppressions: self.suppressions.as_deref().map(read_suppressions).transpose()?.unwrap_or_default(),
+            ..Query::default()
+        })
+    }
+}
+
+impl ReportOptions {
+    pub fn query(&self) -> Result<Query> {
+        Ok(Query { from: self.from, to: self.to, ..self.filter.query(self.view.metric)? })
+    }
+}
+
+fn read_suppressions(path: &Path) -> Result<Suppressions> {
+    let (name, mut bytes) = (path.display(), Vec::new());
+    File::open(path)
+        .and_then(|file| file.take(MAX_SUPPRESSIONS_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|error| anyhow!("cannot read {name}: {error}; check the path after --suppressions"))?;
+    ensure!(
+        bytes.len() as u64 <= MAX_SUPPRESSIONS_BYTES,
+        "{name} is too large to be a list of suppressions; check the path"
+    );
+    Suppressions::parse(&bytes).map_err(|problem| anyhow!("cannot use the suppressions in {name}: {problem}"))
 }
 
 fn metric_parser() -> impl TypedValueParser<Value = Metric> {

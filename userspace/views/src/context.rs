@@ -3,9 +3,11 @@
 use memsampler_facts::SECOND;
 use memsampler_recording::schema::{Collection, Ledger, Metric, Owner};
 
-use crate::culprit::{self, Group};
+use crate::culprit;
 use crate::view::{Row, View};
 
+/// The parts of the GC heap, in the order of a collection's sizes.
+pub(crate) const GENERATIONS: [&str; 5] = ["gen0", "gen1", "gen2", "large", "pinned"];
 /// A process younger than this is still loading, compiling and filling its pools.
 const WARM_UP: u64 = 60 * SECOND;
 
@@ -45,11 +47,17 @@ impl<'a> View<'a> {
         self.tables.labels(row.labels).iter().find(|label| label.key == key).map(|label| label.text.as_str())
     }
 
-    /// Who first touched the pages that `owner` gained.
-    pub(crate) fn groups_owned_by(&self, owner: Owner) -> Vec<Group> {
-        let mut rows = self.rows(Metric::Resident);
-        rows.retain(|row| self.label_of(row, "owner") == Some(owner.label()));
-        culprit::growth(self.tables, rows)
+    /// The rows of `gc-live` whose objects have a finalizer.
+    pub(crate) fn finalizable(&self, rows: &[Row]) -> Vec<Row> {
+        rows.iter().filter(|row| self.label_of(row, "finalizable") == Some("yes")).copied().collect()
+    }
+
+    /// The pages that `owner` gained, hidden or not.
+    pub(crate) fn pages_of(&self, owner: Owner) -> Vec<Row> {
+        let rows = self.unfiltered_rows(Metric::Resident).iter();
+        rows.filter(|row| self.label_of(row, "owner") == Some(owner.label()) && culprit::is_new(self.tables, row))
+            .copied()
+            .collect()
     }
 
     /// Whether some frees go past the shim, so that a block which looks live may not be.
@@ -63,6 +71,14 @@ impl<'a> View<'a> {
 
     pub(crate) fn malloc_command(&self, mode: &str, time: &str) -> String {
         format!("sudo memsampler --pid {} --malloc {mode} --duration {time}", self.record.process.pid)
+    }
+
+    /// The commands that name the type that grows, and what holds it.
+    pub(crate) fn snapshot_commands(&self) -> String {
+        format!(
+            "`sudo memsampler heap --pid {} -o a.msrec`, later the same with b.msrec, then `memsampler diff a.msrec b.msrec`",
+            self.record.process.pid
+        )
     }
 
     pub(crate) fn shim_command(&self) -> String {

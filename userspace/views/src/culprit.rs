@@ -1,12 +1,15 @@
 //! Groups stacks by the frame that a reader can act on.
 
 use memsampler_facts::FrameKind;
-use memsampler_recording::schema::Frame;
+use memsampler_recording::schema::{Frame, Metric};
 use memsampler_recording::{Tables, notes};
-use rustc_hash::FxHashMap;
 
 use crate::frames::{self, Role};
+use crate::grouping;
 use crate::view::{Row, Sum};
+
+/// The root of the objects that a static field holds.
+pub(crate) const STATIC: &str = "[static]";
 
 /// One stack, seen from its culprit.
 pub(crate) struct Blame<'a> {
@@ -23,7 +26,18 @@ impl<'a> Blame<'a> {
             |test: &dyn Fn(&Frame, Role) -> bool| frames.iter().position(|&(frame, role)| test(frame, role));
         // The native frames below a managed stack are only its host.
         let first_managed = innermost(&|_, role| role == Role::Framework).unwrap_or(frames.len());
-        let culprit = innermost(&|_, role| role == Role::OwnManaged)
+        let leaf = frames.first().filter(|(frame, _)| frame.kind() == FrameKind::Data).map(|(frame, _)| &frame.name);
+        // An EventSource's own method for an event says nothing about who raised it.
+        let event = leaf.and_then(|leaf| leaf.rsplit_once('/')).map(|(_, event)| format!(".{event}("));
+        let is_event = |frame: &Frame| event.as_ref().is_some_and(|event| frame.name.contains(event));
+        let own = innermost(&|_, role| role == Role::OwnManaged);
+        let raiser = own
+            .filter(|&own| is_event(frames[own].0))
+            .and_then(|own| (own + 1..frames.len()).find(|&caller| frames[caller].1 == Role::OwnManaged));
+        // A path in the heap has no code. What the root refers to holds the rest.
+        let is_path = leaf.is_some() && frames.iter().all(|(_, role)| *role == Role::Note);
+        let holder = is_path.then(|| frames.iter().rposition(|(frame, _)| frame.kind() == FrameKind::Data)).flatten();
+        let culprit = (holder.or(raiser).or(own))
             .or_else(|| {
                 innermost(&|frame, role| role == Role::OwnNative && !frame.name.is_empty())
                     .filter(|&own| own < first_managed)
@@ -36,7 +50,53 @@ impl<'a> Blame<'a> {
 
     /// Whether the culprit is the user's own code.
     pub(crate) fn is_own(&self) -> bool {
-        self.frames.get(self.culprit).is_some_and(|(frame, role)| role.is_own() && !frame.name.is_empty())
+        self.frames
+            .get(self.culprit)
+            .is_some_and(|(frame, role)| (role.is_own() && !frame.name.is_empty()) || frames::is_own_data(frame))
+    }
+
+    pub(crate) fn frame(&self) -> Option<&'a Frame> {
+        self.frames.get(self.culprit).map(|(frame, _)| *frame)
+    }
+
+    /// The culprit's file and line, such as `Cart.cs:12`.
+    pub(crate) fn source(&self) -> Option<String> {
+        self.frame().and_then(frames::source)
+    }
+
+    /// The type or the event at the leaf.
+    pub(crate) fn subject(&self) -> Option<&'a str> {
+        self.frames.first().filter(|(frame, _)| frame.kind() == FrameKind::Data).map(|(frame, _)| frame.name.as_str())
+    }
+
+    /// The native library that the culprit called. The framework method comes and goes as the JIT inlines it.
+    fn library(&self) -> Option<&'a Frame> {
+        let mut below = self.frames[..self.culprit].iter().rev().map(|(frame, _)| *frame);
+        below.find(|frame| frame.kind() == FrameKind::Native && !frames::is_go_between(self.tables, frame))
+    }
+
+    /// The file of the library that the culprit called, or else its own. Managed code goes by its namespace.
+    pub(crate) fn module(&self) -> Option<&'a str> {
+        // Every managed allocation and event goes through the runtime.
+        let library = self.library().filter(|_| self.subject().is_none());
+        let frame = library.or(self.frame())?;
+        let parts = match frame.kind() {
+            FrameKind::Managed => 2,
+            FrameKind::Data => 1 + usize::from(self.note() == Some(STATIC)),
+            _ => 0,
+        };
+        let name = frame.name.split(['(', '<']).next().unwrap_or_default();
+        let namespace = name.rsplitn(parts + 1, '.').nth(parts).filter(|_| parts > 0);
+        let namespace =
+            if name.contains("..") { namespace.and_then(|outer| Some(outer.rsplit_once('.')?.0)) } else { namespace };
+        namespace.or_else(|| frames::module_name(self.tables, frame))
+    }
+
+    /// What the stacks of a group have in common.
+    pub(crate) fn key(&self) -> (&'a str, Option<u32>, Option<&'a str>) {
+        let library = self.library().filter(|_| self.subject().is_none()).map(|frame| frame.module);
+        let is_code = self.frames.get(self.culprit).is_some_and(|(_, role)| role.is_own());
+        (self.culprit(), library, self.note().filter(|_| !(is_code && self.is_own())))
     }
 
     pub(crate) fn culprit(&self) -> &'a str {
@@ -74,7 +134,7 @@ impl<'a> Blame<'a> {
 
     /// The note at the root, if there is one.
     pub(crate) fn note(&self) -> Option<&'a str> {
-        self.frames.last().filter(|(_, role)| *role == Role::Note).map(|(frame, _)| frame.name.as_str())
+        self.frames.last().filter(|(frame, _)| frame.kind() == FrameKind::Note).map(|(frame, _)| frame.name.as_str())
     }
 
     /// The way from the culprit to the leaf: the framework method that it called, then one step for each library.
@@ -85,6 +145,9 @@ impl<'a> Blame<'a> {
         for (depth, &(frame, role)) in below.iter().enumerate().rev() {
             let is_stub = frame.kind() == FrameKind::Stub;
             let library = (role, if role == Role::Framework { 0 } else { frame.module });
+            if frame.kind() == FrameKind::Data {
+                continue;
+            }
             if depth == 0 || (!is_stub && previous.replace(library) != Some(library)) {
                 steps.push(frames::short_name(self.tables, frame));
             }
@@ -111,6 +174,7 @@ impl<'a> Blame<'a> {
 }
 
 /// The stacks that share a culprit and what it called.
+#[derive(Default)]
 pub(crate) struct Group {
     pub(crate) sum: Sum,
     /// Largest first.
@@ -131,28 +195,28 @@ impl Group {
 
 /// Groups `rows`, which come largest first, and so do the groups.
 pub(crate) fn group(tables: &Tables, rows: impl IntoIterator<Item = Row>) -> Vec<Group> {
-    let mut groups: Vec<Group> = Vec::new();
-    let mut places = FxHashMap::default();
-    for row in rows {
-        let blame = Blame::of(tables, row.stack);
-        // The library, and not the framework method, which comes and goes as the JIT inlines it.
-        let mut below = blame.frames[..blame.culprit].iter().rev().map(|(frame, _)| *frame);
-        let library = below.find(|frame| frame.kind() == FrameKind::Native && !frames::is_go_between(tables, frame));
-        let key = (blame.culprit(), library.map(|frame| frame.module), blame.note().filter(|_| !blame.is_own()));
-        let place = *places.entry(key).or_insert(groups.len());
-        if place == groups.len() {
-            groups.push(Group { sum: Sum::default(), rows: Vec::new() });
-        }
-        groups[place].sum.add(row.sum);
-        groups[place].rows.push(row);
-    }
-    groups.sort_by_key(|group| std::cmp::Reverse(group.sum.value));
-    groups
+    let parts = grouping::split(rows, |row| Blame::of(tables, row.stack).key());
+    parts.into_iter().map(|(_, group)| group).collect()
 }
 
-/// The groups of what the program itself acquired during the recording.
-pub(crate) fn growth(tables: &Tables, mut rows: Vec<Row>) -> Vec<Group> {
-    let root = |row: &Row| tables.stack(row.stack).last().map(|frame| frame.name.as_str());
-    rows.retain(|row| !matches!(root(row), Some(notes::BEFORE_ATTACH | notes::DIAGNOSTICS)));
-    group(tables, rows)
+/// The same, but objects also go by their type, and events by their name and by who called the culprit.
+pub(crate) fn group_for(metric: Metric, tables: &Tables, rows: impl IntoIterator<Item = Row>) -> Vec<Group> {
+    let parts = grouping::split(rows, |row| {
+        let blame = Blame::of(tables, row.stack);
+        let subject = blame.subject().filter(|_| matches!(metric, Metric::GcLive | Metric::Events));
+        let caller = (metric == Metric::Events).then(|| blame.callers().first().map(|caller| caller.0));
+        (blame.key(), subject, caller)
+    });
+    parts.into_iter().map(|(_, group)| group).collect()
+}
+
+/// Whether the program itself acquired it during the recording.
+pub(crate) fn is_new(tables: &Tables, row: &Row) -> bool {
+    let root = tables.stack(row.stack).last().map(|frame| frame.name.as_str());
+    !matches!(root, Some(notes::BEFORE_ATTACH | notes::DIAGNOSTICS))
+}
+
+/// The groups of those rows.
+pub(crate) fn growth(tables: &Tables, rows: Vec<Row>) -> Vec<Group> {
+    group(tables, rows.into_iter().filter(|row| is_new(tables, row)))
 }

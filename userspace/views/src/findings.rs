@@ -12,7 +12,7 @@ mod runtime;
 use memsampler_facts::SECOND;
 
 use crate::culprit::Group;
-use crate::view::View;
+use crate::view::{Sum, View};
 pub(crate) use next_steps::next_steps;
 
 const MIB: i64 = 1 << 20;
@@ -142,6 +142,11 @@ impl Finding {
     }
 }
 
+fn is_mostly_shown(view: &View<'_>, group: &Group) -> bool {
+    let hidden: Sum = group.rows.iter().filter(|row| !view.shows(row.stack)).map(|row| row.sum).collect();
+    if group.sum.value > 0 { hidden.value <= group.sum.value / 2 } else { view.shows(group.stack()) }
+}
+
 /// The most important first, and a cause before its symptom.
 pub(crate) fn findings(view: &View<'_>) -> Vec<Finding> {
     let mut found: Vec<Finding> =
@@ -157,6 +162,9 @@ pub(crate) fn findings(view: &View<'_>) -> Vec<Finding> {
             .iter()
             .filter_map(|rule| rule(view)),
     );
+
+    // A rule that blames a stack looks at all of them, so that hiding the culprit does not put the blame on another.
+    found.retain(|finding| finding.culprit.as_ref().is_none_or(|group| is_mostly_shown(view, group)));
 
     let rank = |one: &Finding| {
         let symptoms = found.iter().filter(|other| one.explains(other));

@@ -14,6 +14,8 @@ pub(crate) fn write(view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
     let mut lines: BTreeMap<String, i64> = BTreeMap::new();
     for row in view.rows(view.metric()).into_iter().filter(|row| row.sum.value > 0) {
         let mut stack: Vec<&str> = tables.frame_ids(row.stack).map(|id| names[id as usize - 1].as_str()).collect();
+        let root = view.root_of(&row).map(|root| printable(&root).replace(';', ":"));
+        stack.extend(root.as_deref());
         stack.reverse();
         let total = lines.entry(if stack.is_empty() { "[no stack]".to_owned() } else { stack.join(";") }).or_default();
         *total = total.saturating_add(row.sum.value);

@@ -75,8 +75,8 @@ pub(crate) fn role(tables: &Tables, frame: &Frame) -> Role {
     }
 }
 
-fn file_name(path: &str) -> &str {
-    path.trim_end_matches(" (deleted)").rsplit('/').next().unwrap_or(path)
+pub(crate) fn file_name(path: &str) -> &str {
+    path.trim_end_matches(" (deleted)").rsplit(['/', '\\']).next().unwrap_or(path)
 }
 
 pub(crate) fn module_name<'a>(tables: &'a Tables, frame: &Frame) -> Option<&'a str> {
@@ -87,9 +87,21 @@ pub(crate) fn module_name<'a>(tables: &'a Tables, frame: &Frame) -> Option<&'a s
 pub(crate) fn name<'a>(tables: &Tables, frame: &'a Frame) -> Cow<'a, str> {
     match module_name(tables, frame) {
         _ if !frame.name.is_empty() => frame.name.as_str().into(),
+        // A diff joins a file's nameless frames into one, which has no offset.
+        module if frame.offset == 0 => module.unwrap_or("[jit]").to_owned().into(),
         Some(module) => format!("{module}+{:#x}", frame.offset).into(),
         None => format!("[jit]+{:#x}", frame.offset).into(),
     }
+}
+
+/// Such as `Cart.cs:12`.
+pub(crate) fn source(frame: &Frame) -> Option<String> {
+    (frame.line > 0 && !frame.file.is_empty()).then(|| format!("{}:{}", file_name(&frame.file), frame.line))
+}
+
+/// Whether a type or a static field is from outside the framework.
+pub(crate) fn is_own_data(frame: &Frame) -> bool {
+    frame.kind() == FrameKind::Data && has_type(&frame.name) && !starts_with(&frame.name, &FRAMEWORK_NAMESPACES)
 }
 
 /// A stack's names from root to leaf.

@@ -1,18 +1,15 @@
 //! The report for scripts. Fields may be added, and never change their name or meaning.
 
 mod ledger;
+mod stacks;
 
 use std::io::{self, Write};
 
 use memsampler_recording::schema::Label;
 use serde_json::{Map, Value, json};
 
-use crate::culprit::{self, Blame};
 use crate::view::View;
-use crate::{METRICS, findings, frames, metric_name, units};
-
-/// Folded and pprof output hold every stack.
-const MAX_STACKS: usize = 100;
+use crate::{METRICS, findings, metric_name, units};
 
 pub(crate) fn write(view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
     let (header, process) = (&view.recording.header, &view.record.process);
@@ -34,6 +31,7 @@ pub(crate) fn write(view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
             "started_unix_seconds": units::seconds(header.wall_clock),
             "from_seconds": units::seconds(view.from),
             "to_seconds": units::seconds(view.to),
+            "imported_from": view.is_imported().then_some(&header.imported_from),
             "labels": labels(header.labels.iter().chain(&process.labels)),
         },
         "ledger": ledger::ledger(view),
@@ -43,7 +41,13 @@ pub(crate) fn write(view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
         "gc": view.collections().map(ledger::collection).collect::<Vec<_>>(),
         "totals": totals,
         "metric": metric_name(view.metric()),
-        "stacks": stacks(view),
+        "recorded": METRICS.iter().filter(|row| view.has(row.0)).map(|row| row.1).collect::<Vec<_>>(),
+        "stacks": stacks::culprits(view),
+        "groups": stacks::groups(view),
+        "hidden": stacks::hidden(view),
+        "heap": stacks::heap(view),
+        "events": stacks::events(view),
+        "events_omitted": view.provider_events().skip(stacks::MAX_EVENTS).count(),
         "quality": quality(view),
     });
     serde_json::to_writer_pretty(&mut *output, &report)?;
@@ -53,21 +57,6 @@ pub(crate) fn write(view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
 fn labels<'a>(labels: impl IntoIterator<Item = &'a Label>) -> Map<String, Value> {
     let value = |label: &Label| label.number.map_or_else(|| label.text.clone().into(), Value::from);
     labels.into_iter().map(|label| (label.key.clone(), value(label))).collect()
-}
-
-fn stacks(view: &View<'_>) -> Vec<Value> {
-    let groups = culprit::group(view.tables, view.rows(view.metric()));
-    let describe = |group: &culprit::Group| {
-        json!({
-            "culprit": Blame::of(view.tables, group.stack()).culprit(),
-            "value": group.sum.value,
-            "margin": group.sum.margin().round() as u64,
-            "objects": group.sum.objects(),
-            "samples": group.sum.samples,
-            "stack": frames::names(view.tables, group.stack()),
-        })
-    };
-    groups.iter().take(MAX_STACKS).map(describe).collect()
 }
 
 fn quality(view: &View<'_>) -> Value {

@@ -2,8 +2,11 @@
 
 use memsampler_recording::schema::Metric;
 
+use crate::units;
+use crate::view::Sum;
+
 /// Each metric that can be recorded, with its name and what it means.
-pub const METRICS: [(Metric, &str, &str); 8] = [
+pub const METRICS: [(Metric, &str, &str); 11] = [
     (Metric::Reserved, "reserved", "address space mapped"),
     (Metric::Committed, "committed", "address space made accessible"),
     (Metric::Resident, "resident", "pages in RAM, by first touch"),
@@ -11,7 +14,10 @@ pub const METRICS: [(Metric, &str, &str); 8] = [
     (Metric::MallocTotal, "malloc-total", "allocated, whether freed or not"),
     (Metric::MallocPeak, "malloc-peak", "held at the high point"),
     (Metric::MallocFinalized, "malloc-finalized", "freed by a finalizer, and not by Dispose"),
+    (Metric::GcAlloc, "gc-alloc", "allocated on the GC heap"),
+    (Metric::GcLive, "gc-live", "live on the GC heap"),
     (Metric::Cpu, "cpu", "samples on the CPU"),
+    (Metric::Events, "events", "raised by the program"),
 ];
 
 fn row(metric: Metric) -> Option<&'static (Metric, &'static str, &'static str)> {
@@ -29,4 +35,24 @@ pub(crate) fn meaning(metric: Metric) -> &'static str {
 
 pub(crate) fn is_malloc(metric: Metric) -> bool {
     matches!(metric, Metric::MallocLive | Metric::MallocTotal | Metric::MallocPeak | Metric::MallocFinalized)
+}
+
+/// Whether its values are counts, and not bytes.
+pub(crate) fn is_count(metric: Metric) -> bool {
+    matches!(metric, Metric::Cpu | Metric::Events)
+}
+
+/// What its rows count beside their value.
+pub(crate) fn object_noun(metric: Metric) -> &'static str {
+    if matches!(metric, Metric::GcAlloc | Metric::GcLive) { "object" } else { "block" }
+}
+
+/// A size or a count.
+pub(crate) fn quantity(metric: Metric, value: i64) -> String {
+    if is_count(metric) { units::count(value) } else { units::size(value) }
+}
+
+/// The same, marked when it is an estimated size.
+pub(crate) fn amount(metric: Metric, sum: Sum) -> String {
+    format!("{}{}", if sum.is_estimate() && !is_count(metric) { "~" } else { "" }, quantity(metric, sum.value))
 }

@@ -26,8 +26,7 @@ pub fn outline(tables: &Tables, stack: u32, style: Style) -> Vec<String> {
             continue;
         }
         let repeats = if run.len() > 1 { format!(" (x{})", run.len()) } else { String::new() };
-        let file = frame.file.rsplit('/').next().filter(|_| frame.line > 0);
-        let source = file.map(|file| format!("  {file}:{}", frame.line)).unwrap_or_default();
+        let source = frames::source(frame).map(|source| format!("  {source}")).unwrap_or_default();
         let line = printable(&format!("{}{repeats}{source}", frame.name)).into_owned();
         lines.push(if role.is_own() { style.bold(&format!("> {line}")) } else { format!("  {line}") });
     }

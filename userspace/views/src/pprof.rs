@@ -33,6 +33,9 @@ fn columns(metric: Metric, cpu_period: i64) -> (Vec<Column>, &'static str) {
         Metric::MallocLive => (heap().into_iter().flatten().collect(), "inuse_space"),
         Metric::MallocTotal => (heap().into_iter().flatten().collect(), "alloc_space"),
         Metric::MallocPeak => (pair("peak_objects", "peak_space", metric).into(), "peak_space"),
+        Metric::GcAlloc => (pair("alloc_objects", "alloc_space", metric).into(), "alloc_space"),
+        Metric::GcLive => (pair("inuse_objects", "inuse_space", metric).into(), "inuse_space"),
+        Metric::Events => (vec![("events", "count", metric, Box::new(|sum| sum.value))], "events"),
         Metric::Cpu => {
             let time = Box::new(move |sum: Sum| sum.value.saturating_mul(cpu_period));
             (vec![("samples", "count", metric, Box::new(|sum| sum.value)), ("cpu", "nanoseconds", metric, time)], "cpu")
@@ -60,6 +63,8 @@ pub(crate) fn write(view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
     let samples = samples.collect();
     let (period_type, period) = match metric {
         Metric::Cpu => (builder.value_type("cpu", "nanoseconds"), header.cpu_period),
+        Metric::Events => (builder.value_type("events", "count"), 1),
+        Metric::GcAlloc | Metric::GcLive => (builder.value_type("space", "bytes"), 1),
         _ => (builder.value_type("space", "bytes"), header.sample_interval.unwrap_or(0).max(1)),
     };
     let profile = proto::Profile {

@@ -1,103 +1,22 @@
 //! The part of a recording that a report is about, and the sums over it.
 
+use std::cell::OnceCell;
 use std::time::Duration;
 
 use memsampler_facts::SECOND;
-use memsampler_recording::schema::{Changes, Interval, Label, Metric};
+use memsampler_recording::schema::{Event, Interval, Label, Metric};
 use memsampler_recording::{ProcessRecord, Recording, Tables};
 use rustc_hash::FxHashMap;
 
 use crate::coverage::Coverage;
-use crate::{Format, metrics, units};
+use crate::filter::{self, Filter};
+pub use crate::query::{Query, QueryError};
+use crate::rows::rows_in;
+pub(crate) use crate::rows::{Row, Sum, rows_of};
+use crate::{Format, METRICS, metrics, units};
 
-/// What a report should show.
-#[derive(Debug, Clone, Default)]
-pub struct Query {
-    /// Absent for each format's own choice.
-    pub metric: Option<Metric>,
-    /// Only what was acquired from this time on.
-    pub from: Option<Duration>,
-    /// The state at this time.
-    pub to: Option<Duration>,
-    /// Only samples that have all these labels, themselves or through their process.
-    pub labels: Vec<(String, String)>,
-}
-
-/// Why a recording cannot answer a query.
-#[derive(Debug)]
-pub struct QueryError(String);
-
-impl std::fmt::Display for QueryError {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for QueryError {}
-
-/// A sum of changes.
-#[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Sum {
-    pub(crate) value: i64,
-    pub(crate) milli_objects: i64,
-    pub(crate) samples: i64,
-    pub(crate) variance: f64,
-}
-
-impl Sum {
-    pub(crate) fn add(&mut self, other: Self) {
-        self.value = self.value.saturating_add(other.value);
-        self.milli_objects = self.milli_objects.saturating_add(other.milli_objects);
-        self.samples = self.samples.saturating_add(other.samples);
-        self.variance += other.variance;
-    }
-
-    pub(crate) fn objects(&self) -> i64 {
-        self.milli_objects.saturating_add(500) / 1000
-    }
-
-    /// Half the width of the 95% confidence interval.
-    pub(crate) fn margin(&self) -> f64 {
-        1.96 * self.variance.max(0.0).sqrt()
-    }
-}
-
-impl FromIterator<Sum> for Sum {
-    fn from_iter<I: IntoIterator<Item = Sum>>(sums: I) -> Self {
-        let mut total = Self::default();
-        sums.into_iter().for_each(|sum| total.add(sum));
-        total
-    }
-}
-
-/// One change to one stack, or the sum of its changes.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Row {
-    pub(crate) stack: u32,
-    pub(crate) labels: u32,
-    pub(crate) born: u32,
-    pub(crate) sum: Sum,
-}
-
-pub(crate) fn rows_of(interval: &Interval, metric: Metric) -> impl Iterator<Item = Row> {
-    fn at<T: Copy + Default>(column: &[T], index: usize) -> T {
-        column.get(index).copied().unwrap_or_default()
-    }
-    let rows = |changes: &Changes| changes.values.len().max(changes.samples.len());
-    interval.changes.iter().filter(move |changes| changes.metric == metric as i32).flat_map(move |changes| {
-        (0..rows(changes)).map(|index| Row {
-            stack: at(&changes.stacks, index),
-            labels: at(&changes.label_sets, index),
-            born: at(&changes.born, index),
-            sum: Sum {
-                value: at(&changes.values, index),
-                milli_objects: at(&changes.milli_objects, index),
-                samples: at(&changes.samples, index),
-                variance: at(&changes.variances, index),
-            },
-        })
-    })
-}
+pub(crate) const INCOMPLETE: &str =
+    "the heap snapshot is incomplete: events were lost, so objects and paths are missing";
 
 /// One process of a recording, over a range of whole seconds.
 pub struct View<'a> {
@@ -108,7 +27,10 @@ pub struct View<'a> {
     pub(crate) from: u64,
     pub(crate) to: u64,
     pub(crate) coverage: Coverage,
+    pub(crate) filter: Filter,
     sample_labels: Vec<&'a (String, String)>,
+    /// The unfiltered rows of each metric that has been asked for.
+    sums: [OnceCell<Vec<Row>>; METRICS.len()],
 }
 
 fn has(labels: &[Label], (key, value): &(String, String)) -> bool {
@@ -133,26 +55,41 @@ impl<'a> View<'a> {
                 "that range holds no whole second of this recording of {length}; change --from or --to"
             ));
         }
-        if query.metric == Some(Metric::Cpu) && recording.header.cpu_period == 0 {
-            return fail("this recording has no CPU samples; record with --cpu".into());
-        }
         let describes_process = |wanted| has(&recording.header.labels, wanted) || has(&record.process.labels, wanted);
         let sample_labels = query.labels.iter().filter(|wanted| !describes_process(wanted)).collect();
         let coverage = Coverage::of(&record.timeline.events, from, to);
-        Ok(Self { recording, record, tables: &recording.tables, query, from, to, coverage, sample_labels })
-    }
-
-    /// The metric of a format that shows just one.
-    pub(crate) fn metric(&self) -> Metric {
-        self.query.metric.unwrap_or(if self.coverage.was_watched() { Metric::MallocLive } else { Metric::Resident })
+        let (tables, filter, sums) = (&recording.tables, Filter::new(&recording.tables, query), Default::default());
+        let view = Self { recording, record, tables, query, from, to, coverage, filter, sample_labels, sums };
+        query.metric.and_then(|metric| view.lack_of(metric)).map_or(Ok(view), fail)
     }
 
     /// Why the report may be empty or partial, as far as `format` cannot say so itself.
     pub fn warnings(&self, format: Format) -> Vec<String> {
-        let damage =
-            self.recording.damage.as_ref().map(|damage| format!("the recording is read only in part: {damage}"));
-        let about_malloc = self.malloc_caveat().filter(|_| metrics::is_malloc(self.metric()) && format != Format::Json);
-        damage.into_iter().chain(about_malloc).filter(|_| format != Format::Text).collect()
+        match format {
+            Format::Text => Vec::new(),
+            Format::Json => self.damage_note().into_iter().chain(self.query_notes(self.metric())).collect(),
+            _ => {
+                let lack = self.lack_of(self.metric());
+                lack.into_iter().chain(self.doubts(self.metric())).chain(self.query_notes(self.metric())).collect()
+            }
+        }
+    }
+
+    fn damage_note(&self) -> Option<String> {
+        self.recording.damage.as_ref().map(|damage| format!("the recording is read only in part: {damage}"))
+    }
+
+    /// Why the rows of `metric` are not the whole truth.
+    pub(crate) fn doubts(&self, metric: Metric) -> Vec<String> {
+        let about_malloc = self.malloc_caveat().filter(|_| metrics::is_malloc(metric));
+        let about_heap = self.snapshot().filter(|snapshot| snapshot.incomplete && metric == Metric::GcLive);
+        let about_heap = about_heap.map(|_| INCOMPLETE.to_owned());
+        [self.damage_note(), about_malloc, about_heap, self.hidden_note(metric)].into_iter().flatten().collect()
+    }
+
+    /// The parts of the query that match nothing.
+    pub(crate) fn query_notes(&self, metric: Metric) -> impl Iterator<Item = String> {
+        filter::unused_note(&self.unused_suppressions()).into_iter().chain(self.grouping_note(metric))
     }
 
     pub(crate) fn malloc_caveat(&self) -> Option<String> {
@@ -175,24 +112,42 @@ impl<'a> View<'a> {
         self.query.from.map_or(0, |_| (self.from / SECOND) as u32 + 1)
     }
 
+    /// The changes up to `time` that the query shows.
     pub(crate) fn changes(&self, metric: Metric, time: u64, first_born: u32) -> impl Iterator<Item = Row> {
+        self.unfiltered_changes(metric, time, first_born).filter(|row| self.shows(row.stack))
+    }
+
+    fn unfiltered_changes(&self, metric: Metric, time: u64, first_born: u32) -> impl Iterator<Item = Row> {
         let rows = self.intervals_until(time).flat_map(move |interval| rows_of(interval, metric));
-        rows.filter(move |row| row.born >= first_born && self.has_labels(row))
+        let retained = self.snapshot().filter(|_| metric == Metric::GcLive).and_then(|heap| heap.retained.as_ref());
+        rows.filter(move |row| row.born >= first_born)
+            .chain(retained.into_iter().flat_map(rows_in))
+            .filter(|row| self.has_labels(row.labels))
     }
 
-    fn has_labels(&self, row: &Row) -> bool {
-        self.sample_labels.iter().all(|wanted| has(self.tables.labels(row.labels), wanted))
+    /// Whether a label set passes `--where`.
+    pub(crate) fn has_labels(&self, set: u32) -> bool {
+        self.sample_labels.iter().all(|wanted| has(self.tables.labels(set), wanted))
     }
 
-    /// The metric's value for each stack and label set, largest first.
+    /// The metric's value for each stack and label set that the query shows, largest first.
     pub(crate) fn rows(&self, metric: Metric) -> Vec<Row> {
+        self.unfiltered_rows(metric).iter().filter(|row| self.shows(row.stack)).copied().collect()
+    }
+
+    /// The same before `--focus`, `--ignore` and `--suppressions`.
+    pub(crate) fn unfiltered_rows(&self, metric: Metric) -> &[Row] {
+        self.sums[metric as usize].get_or_init(|| self.sum_up(metric))
+    }
+
+    fn sum_up(&self, metric: Metric) -> Vec<Row> {
         let (metric, time, first_born) = match (metric, self.peak_time()) {
             (Metric::MallocPeak, Some(peak)) if peak < self.from => (Metric::MallocLive, self.highest_second(), 0),
             (Metric::MallocPeak, _) => (metric, self.to, 0),
             _ => (metric, self.to, self.first_born()),
         };
         let mut sums: FxHashMap<(u32, u32), Sum> = FxHashMap::default();
-        self.changes(metric, time, first_born)
+        self.unfiltered_changes(metric, time, first_born)
             .for_each(|row| sums.entry((row.stack, row.labels)).or_default().add(row.sum));
         let left = sums.into_iter().filter(|(_, sum)| sum.value > 0 || sum.samples > 0);
         let mut rows: Vec<Row> = left.map(|((stack, labels), sum)| Row { stack, labels, born: 0, sum }).collect();
@@ -201,7 +156,15 @@ impl<'a> View<'a> {
     }
 
     pub(crate) fn total(&self, metric: Metric) -> Sum {
-        self.rows(metric).iter().map(|row| row.sum).collect()
+        self.unfiltered_rows(metric).iter().filter(|row| self.shows(row.stack)).map(|row| row.sum).collect()
+    }
+
+    /// The events that the program raised in the range, and that the query shows.
+    pub(crate) fn provider_events(&self) -> impl Iterator<Item = &'a Event> {
+        let raised = self.record.timeline.events.iter().filter(|event| !event.provider.is_empty());
+        raised
+            .filter(|event| event.time >= self.from && (event.time <= self.to || self.query.to.is_none()))
+            .filter(|event| self.has_labels(event.label_set) && self.shows(event.stack))
     }
 
     pub(crate) fn peak_time(&self) -> Option<u64> {

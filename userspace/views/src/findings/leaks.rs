@@ -8,7 +8,7 @@ use super::growth::{self, Growth, Point};
 use super::{CONVINCING, Confidence, Finding, Kind, MIB, finalizers};
 use crate::culprit::{self, Blame, Group};
 use crate::units;
-use crate::view::{View, rows_of};
+use crate::view::{Row, View, rows_of};
 
 const SMALLEST_LEAK: i64 = MIB / 8;
 /// Without a culprit in the program, growth must be beyond what a runtime does while it warms up.
@@ -52,7 +52,7 @@ fn suspects(view: &View<'_>) -> Vec<Suspect> {
         suspects.iter_mut().for_each(|suspect| suspect.levels.push((interval.end, suspect.live())));
         let in_range = |metric| {
             rows_of(interval, metric)
-                .filter(|row| row.born >= first_born)
+                .filter(|row| row.born >= first_born && view.has_labels(row.labels))
                 .filter_map(|row| Some((*index.get(&row.stack)?, row)))
         };
         for (at, row) in in_range(Metric::MallocLive) {
@@ -133,7 +133,8 @@ pub(super) fn find(view: &View<'_>, runtime_is_explained: bool, finalizer_is_blo
     }
 
     // What the samples do not account for, because they were off, came in bursts, or missed it.
-    let explained = found.iter().map(|finding| finding.bytes).fold(0, i64::saturating_add);
+    let hidden = (view.hidden(Metric::MallocLive).total().value as f64 / view.coverage.share()) as i64;
+    let explained = found.iter().map(|finding| finding.bytes).fold(hidden, i64::saturating_add);
     let floor = if candidates.is_empty() && !view.is_shim() { SMALLEST_ANONYMOUS_LEAK } else { MIB };
     let is_unexplained = |growth: &Growth| growth.amount >= floor && growth.amount / 3 > explained;
     if let Some(growth) = Growth::steady(&in_use).filter(is_unexplained).filter(|_| !runtime_is_explained) {
@@ -218,9 +219,15 @@ fn unproven(view: &View<'_>, candidate: Option<Suspect>, growth: Growth) -> Find
 
 /// In mappings that the program makes itself the first touch does tell the owner, unless they may be an allocator's.
 fn mapped(view: &View<'_>, owner: Owner, may_be_malloc: bool) -> Option<Finding> {
-    let growth =
-        Growth::steady(&growth::footprint(view, owner)).filter(|growth| growth.amount >= SMALLEST_ANONYMOUS_LEAK)?;
-    let group = view.groups_owned_by(owner).into_iter().next().filter(|_| !may_be_malloc);
+    let growth = Growth::steady(&growth::footprint(view, owner))?;
+    let (shown, hidden): (Vec<Row>, Vec<Row>) = view.pages_of(owner).into_iter().partition(|row| view.shows(row.stack));
+    let hidden = match may_be_malloc {
+        true => view.hidden(Metric::MallocLive).total(),
+        false => hidden.iter().map(|row| row.sum).collect(),
+    };
+    let growth = Growth { amount: growth.amount.saturating_sub(hidden.value), ..growth };
+    (growth.amount >= SMALLEST_ANONYMOUS_LEAK).then_some(())?;
+    let group = culprit::group(view.tables, shown).into_iter().next().filter(|_| !may_be_malloc);
     let by =
         group.as_ref().map(|group| format!(", first touched by {}", Blame::of(view.tables, group.stack()).culprit()));
     let summary = format!(

@@ -69,7 +69,9 @@ pub(super) fn map_count(view: &View<'_>) -> Option<Finding> {
     if !is_near && left.is_none_or(|left| left > 6 * 3600 * SECOND) {
         return None;
     }
-    let culprit = left.and_then(|_| culprit::growth(view.tables, view.rows(Metric::Committed)).into_iter().next());
+    let culprit = left.and_then(|_| {
+        culprit::growth(view.tables, view.unfiltered_rows(Metric::Committed).to_vec()).into_iter().next()
+    });
     let when = left.map(|left| format!(" At this rate that is {} away.", units::time(left))).unwrap_or_default();
     let who = culprit
         .as_ref()
@@ -113,8 +115,10 @@ fn load(ledger: &Ledger, is_dotnet: bool) -> (u64, u64, &'static str) {
 }
 
 pub(super) fn memory_load(view: &View<'_>) -> Option<Finding> {
-    let last = view.ledgers().last()?;
-    let is_dotnet = view.record.process.runtime.starts_with(".NET");
+    // Without a ledger, the GC's own figure is all there is.
+    let empty = Ledger::default();
+    let last = view.ledgers().last().unwrap_or(&empty);
+    let is_dotnet = view.record.process.runtime.starts_with(".NET") || view.record.process.has_gc_events;
     let (used, total, of_what) = load(last, is_dotnet);
     let configured = view.setting("high memory percent").and_then(|percent| percent.parse().ok());
     let threshold = high_percent(configured, total, last.processors);

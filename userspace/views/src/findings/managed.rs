@@ -1,7 +1,7 @@
 //! The GC heap: `managed-leak`, `gc-not-run`, `gc-fragmentation` and `gc-retention`.
 
 use memsampler_facts::SECOND;
-use memsampler_recording::schema::{Collection, Owner};
+use memsampler_recording::schema::{Collection, Metric, Owner};
 
 use super::growth::{self, Growth, Point};
 use super::{Confidence, Finding, Kind, MIB};
@@ -23,6 +23,28 @@ fn objects(gc: &Collection) -> i64 {
     signed(gc.size().saturating_sub(gc.gaps()))
 }
 
+/// What the heap has in RAM, or without a ledger its size after each GC.
+fn heap(view: &View<'_>) -> Vec<Point> {
+    if view.ledgers().is_empty() {
+        return view.collections().map(|gc| (gc.end, signed(gc.size()))).collect();
+    }
+    growth::footprint(view, Owner::GcHeap)
+}
+
+/// How to find the objects, with what this recording already has.
+fn how_to_find(view: &View<'_>) -> String {
+    let allocations = match view.has(Metric::GcAlloc) {
+        true => "`--metric gc-alloc --group-by type` shows who allocates that type.",
+        false => "Recording with --gc-alloc shows who allocates that type.",
+    };
+    let now = if view.has(Metric::GcLive) { "`--metric gc-live` shows what holds the most. " } else { "" };
+    format!(
+        "{now}Two heap snapshots name the type that grows and the field that holds it: {}. {allocations} Look at static \
+         collections, caches without a bound, and event handlers that are never removed.",
+        view.snapshot_commands()
+    )
+}
+
 pub(super) fn find(view: &View<'_>) -> impl Iterator<Item = Finding> {
     [leak(view), not_run(view), fragmentation(view), retention(view)].into_iter().flatten()
 }
@@ -36,7 +58,7 @@ fn leak(view: &View<'_>) -> Option<Finding> {
     let (&(since, first), &(until, last)) = (points.first()?, points.last()?);
 
     // Full collections grow rare as a heap grows, so the heap's own size must show that it has not stopped since.
-    let heap_grows = Growth::steady(&growth::footprint(view, Owner::GcHeap)).is_some();
+    let heap_grows = Growth::steady(&heap(view)).is_some();
     let is_current = view.to.saturating_sub(until) <= view.length() / 4;
     let always_larger = points.windows(2).all(|pair| pair[1].1 > pair[0].1);
     let growth = match Growth::steady(&points).filter(|_| points.len() >= 3 && (is_current || heap_grows)) {
@@ -59,8 +81,7 @@ fn leak(view: &View<'_>) -> Option<Finding> {
         growth.describe(),
         left.unwrap_or_default()
     );
-    let advice = "Compare two heap snapshots (dotnet-gcdump) for the type that grows. Look at static collections, caches without a bound, and event handlers that are never removed.";
-    let finding = Finding::growing(Kind::ManagedLeak, view, growth, summary, advice);
+    let finding = Finding::growing(Kind::ManagedLeak, view, growth, summary, how_to_find(view));
     let ceiling = if is_exact {
         Confidence::High
     } else if points.len() >= 3 {
@@ -77,8 +98,7 @@ fn not_run(view: &View<'_>) -> Option<Finding> {
     if !view.record.process.has_gc_events || collections.iter().any(|gc| gc.generation == 2) {
         return None;
     }
-    let growth = Growth::steady(&growth::footprint(view, Owner::GcHeap))
-        .filter(|growth| growth.amount >= SMALLEST_UNCOLLECTED)?;
+    let growth = Growth::steady(&heap(view)).filter(|growth| growth.amount >= SMALLEST_UNCOLLECTED)?;
     // Young collections that leave nothing behind are the GC at work, however much room it takes for that.
     if let [first, .., last] = collections[..]
         && objects(last) - objects(first) < growth.amount / 8
@@ -94,7 +114,7 @@ fn not_run(view: &View<'_>) -> Option<Finding> {
         "The GC heap grew by {}, and {ran}. It may all be garbage: the GC sees no need to collect yet.",
         growth.describe()
     );
-    let advice = "Record until a full GC has run. If the heap then shrinks there is no leak, and DOTNET_GCHeapHardLimit or DOTNET_GCConserveMemory makes the GC collect sooner.";
+    let advice = "Record until a full GC has run, or force one with `memsampler heap`, which pauses the process. If the heap then shrinks there is no leak, and DOTNET_GCHeapHardLimit or DOTNET_GCConserveMemory makes the GC collect sooner.";
     let evidence = vec![("collections", collections.len() as f64)];
     Some(Finding {
         confidence: Confidence::Medium,
@@ -153,15 +173,17 @@ fn retention(view: &View<'_>) -> Option<Finding> {
     let needed = recent.map(|gc| gc.size_before).fold(last.size().saturating_add(last.young_budget), u64::max);
     // The least since that GC, because what has been allocated since is in use.
     let ledgers = view.ledgers();
-    let since = &ledgers[ledgers.partition_point(|ledger| ledger.time < last.end).min(ledgers.len().checked_sub(1)?)..];
-    let held = signed(since.iter().map(|ledger| ledger.holding(Owner::GcHeap).footprint()).min()?);
+    let since = ledgers.partition_point(|ledger| ledger.time < last.end).min(ledgers.len().saturating_sub(1));
+    let in_ram = ledgers[since..].iter().map(|ledger| ledger.holding(Owner::GcHeap).footprint()).min();
+    let held = signed(in_ram.unwrap_or(last.committed.saturating_sub(last.bookkeeping)));
     let unused = held - signed(needed);
     if unused < SMALLEST_UNUSED.max(held / 2) {
         return None;
     }
     let summary = format!(
-        "This is no leak: the GC holds {} in RAM, and its heap was only {} after the last GC. It keeps the rest for reuse.",
+        "This is no leak: the GC holds {} {}, and its heap was only {} after the last GC. It keeps the rest for reuse.",
         size(held),
+        if in_ram.is_some() { "in RAM" } else { "committed" },
         size(last.size())
     );
     let advice = if view.setting("retain VM") == Some("on") {

@@ -8,9 +8,17 @@ use crate::units;
 use crate::view::View;
 
 pub(crate) fn next_steps(view: &View<'_>, findings: &[Finding]) -> Vec<String> {
-    let (Some(first), Some(last)) = (view.ledgers().first(), view.ledgers().last()) else { return Vec::new() };
     let process = &view.record.process;
     let record = |time| format!("sudo memsampler --pid {} --duration {time}", process.pid);
+    if view.is_heap_snapshot() {
+        return vec![
+            "One snapshot cannot show what grows. Take another later, and run `memsampler diff` on the two.".into(),
+        ];
+    }
+    if view.is_imported() && findings.is_empty() {
+        return vec![format!("If RSS grows all the same, the cause may be outside the GC heap: {}", record("60s"))];
+    }
+    let (Some(first), Some(last)) = (view.ledgers().first(), view.ledgers().last()) else { return Vec::new() };
     let is_large = |owner| last.holding(owner).resident >= (64 * MIB as u64).max(last.rss / 3);
     let grew = last.rss as i64 - first.rss as i64;
     let has = |kind| findings.iter().any(|finding| finding.kind == kind);

@@ -37,7 +37,7 @@ pub(super) fn code_growth(view: &View<'_>) -> Option<Finding> {
             .filter(|growth| growth.amount >= SMALLEST_CODE_GROWTH)
     };
     let growth = cost(view, emitted.or_else(in_bytes)?, [Owner::RuntimeCode, Owner::MallocInUse]);
-    let (culprit, from) = blamed(view, view.groups_owned_by(Owner::RuntimeCode));
+    let (culprit, from) = blamed(view, culprit::group(view.tables, view.pages_of(Owner::RuntimeCode)));
     let what = emitted.map_or("Code and types keep being loaded".to_owned(), |emitted| {
         format!("{} were emitted and not unloaded", units::plural(emitted.amount, "method"))
     });
@@ -58,7 +58,7 @@ pub(super) fn thread_growth(view: &View<'_>) -> Option<Finding> {
     let threads = Growth::steady(&growth::series(view, |ledger| Some(ledger.threads.into())))
         .filter(|growth| growth.amount >= FEWEST_THREADS)?;
     let growth = cost(view, threads, [Owner::ThreadStacks, Owner::MallocInUse]);
-    let mut stacks = view.rows(Metric::Reserved);
+    let mut stacks = view.unfiltered_rows(Metric::Reserved).to_vec();
     stacks.retain(|row| view.tables.stack(row.stack).take(4).any(|frame| frame.name.contains("pthread_create")));
     let groups = culprit::growth(view.tables, stacks);
     let is_pool = groups.first().is_some_and(|group| {

@@ -3,6 +3,8 @@
 use memsampler_recording::schema::{Collection, Ledger, Owner};
 use serde_json::{Map, Value, json};
 
+use crate::context::GENERATIONS;
+use crate::culprit::Blame;
 use crate::findings::Finding;
 use crate::view::View;
 use crate::{frames, units};
@@ -66,11 +68,7 @@ pub(super) fn ledger(view: &View<'_>) -> Value {
 
 pub(super) fn collection(gc: &Collection) -> Value {
     let by_generation = |values: &[u64]| -> Map<String, Value> {
-        ["gen0", "gen1", "gen2", "large", "pinned"]
-            .iter()
-            .zip(values)
-            .map(|(name, &bytes)| (name.to_string(), bytes.into()))
-            .collect()
+        GENERATIONS.iter().zip(values).map(|(name, &bytes)| (name.to_string(), bytes.into())).collect()
     };
     let if_known = |value: u64| (value > 0).then_some(value);
     json!({
@@ -106,6 +104,7 @@ pub(super) fn finding(view: &View<'_>, finding: &Finding) -> Value {
         "summary": finding.summary,
         "advice": finding.advice,
         "stack": finding.culprit.as_ref().map(|group| frames::names(view.tables, group.stack())).unwrap_or_default(),
+        "source": finding.culprit.as_ref().and_then(|group| Blame::of(view.tables, group.stack()).source()),
         "bytes_per_second": finding.rate.map(|rate| rate as i64),
         "seconds_to_limit": finding.rate.and_then(|rate| view.time_to_limit(rate)).map(units::seconds),
         "evidence": evidence,

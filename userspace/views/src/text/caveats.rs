@@ -1,5 +1,7 @@
 //! What was lost or estimated.
 
+use memsampler_recording::schema::Metric;
+
 use crate::units::{self, plural};
 use crate::view::View;
 
@@ -9,13 +11,14 @@ pub(super) fn caveats(view: &View<'_>) -> Vec<String> {
     let unread = unread.map(|malloc| {
         format!("{} of malloc's memory changed too fast to be read, and counts as unknown.", units::size(malloc.unread))
     });
+    let damage = view.recording.damage.as_ref().map(|damage| format!("The recording is read only in part: {damage}."));
     if header.is_snapshot {
-        return unread.into_iter().chain(quality.warnings.iter().cloned()).collect();
+        return [damage, unread].into_iter().flatten().chain(query(view)).chain(quality.warnings.clone()).collect();
     }
     let counted =
         |number: u64, noun: &str, rest: &str| (number > 0).then(|| format!("{} {rest}", plural(number, noun)));
     let losses = [
-        view.recording.damage.as_ref().map(|damage| format!("The recording is read only in part: {damage}.")),
+        damage,
         counted(
             quality.lost_events,
             "event",
@@ -39,13 +42,19 @@ pub(super) fn caveats(view: &View<'_>) -> Vec<String> {
     stacks.extend(counted(view.unnamed_managed_frames() as u64, "managed frame", "without a name"));
     stacks.extend(caveats.is_empty().then(|| "nothing lost".to_owned()));
     let sampling = match header.sample_interval {
+        _ if view.total(Metric::GcAlloc).is_estimate() => " A size with ~ is estimated from samples.",
         _ if !view.coverage.was_watched() => "",
         Some(0) => " Every allocation was taken.",
         _ => " A size with ~ is estimated from samples.",
     };
-    caveats.insert(0, format!("{}.{sampling}", stacks.join(", ")));
-
-    caveats.extend(view.malloc_caveat().map(|caveat| format!("Note: {caveat}")));
+    if view.is_imported() {
+        let source = &header.imported_from;
+        caveats.insert(0, format!("Read from a {source} file, which says nothing of native memory.{sampling}"));
+    } else {
+        caveats.insert(0, format!("{}.{sampling}", stacks.join(", ")));
+        caveats.extend(view.malloc_caveat().map(|caveat| format!("Note: {caveat}")));
+    }
+    caveats.extend(query(view));
     caveats.extend(counted(quality.dismissed_blocks, "candidate", "dismissed as churn."));
     if header.min_size > 0 {
         caveats.push(format!(
@@ -65,4 +74,12 @@ pub(super) fn caveats(view: &View<'_>) -> Vec<String> {
     caveats.extend(counted(quality.forks, "fork", "not followed."));
     caveats.extend(quality.warnings.iter().cloned());
     caveats
+}
+
+/// What the query hides, and what in it matches nothing.
+fn query(view: &View<'_>) -> Vec<String> {
+    let overview = [Metric::MallocLive, Metric::Resident, Metric::GcAlloc, Metric::GcLive, Metric::Events, Metric::Cpu];
+    let metrics = if view.query.metric.is_some() { view.query.metric.as_slice() } else { &overview };
+    let hidden = metrics.iter().filter_map(|&metric| view.hidden_note(metric)).map(|note| format!("{note}."));
+    hidden.chain(view.query_notes(view.metric()).map(|note| format!("Note: {note}."))).collect()
 }

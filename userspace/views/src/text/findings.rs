@@ -2,6 +2,7 @@
 
 use super::page::Page;
 use super::stacks;
+use crate::culprit::Blame;
 use crate::findings::{self, Finding};
 use crate::units;
 use crate::view::View;
@@ -11,7 +12,7 @@ pub(super) const IN_FULL: usize = 2;
 
 pub(super) fn findings(page: &mut Page, view: &View<'_>, found: &[Finding]) {
     page.line("");
-    if found.is_empty() {
+    if found.is_empty() && !view.is_heap_snapshot() {
         page.line(&page.style.bold("No findings."));
     }
     for (index, finding) in found.iter().enumerate() {
@@ -20,7 +21,11 @@ pub(super) fn findings(page: &mut Page, view: &View<'_>, found: &[Finding]) {
         page.line(&format!("{title}  {bytes}{} confidence", finding.confidence.name()));
         page.paragraph("   ", &finding.summary);
         if index < IN_FULL {
-            finding.culprit.iter().for_each(|group| stacks::path(page, "  ", view, group));
+            if let Some(group) = &finding.culprit {
+                let source = Blame::of(view.tables, group.stack()).source();
+                page.list("   at    ", source.as_slice());
+                stacks::path(page, "  ", view, group);
+            }
             page.paragraph("   fix   ", &finding.advice);
         }
     }

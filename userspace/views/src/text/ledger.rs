@@ -3,6 +3,7 @@
 use memsampler_recording::schema::{Holding, Ledger, Owner};
 
 use super::page::Page;
+use crate::context::GENERATIONS;
 use crate::units::{self, change, size};
 use crate::view::View;
 
@@ -10,7 +11,9 @@ use crate::view::View;
 const NEGLIGIBLE: u64 = 256 << 10;
 
 pub(super) fn ledger(page: &mut Page, view: &View<'_>) {
-    let (Some(first), Some(last)) = (view.ledgers().first(), view.ledgers().last()) else { return };
+    let (Some(first), Some(last)) = (view.ledgers().first(), view.ledgers().last()) else {
+        return generations(page, view);
+    };
     let has_change = view.ledgers().len() > 1;
     let any = |field: fn(&Holding) -> u64| last.holdings.iter().any(|holding| field(holding) > 0);
     let shown = [true, has_change, true, true, any(|holding| holding.swap), any(|holding| holding.huge)];
@@ -56,6 +59,24 @@ pub(super) fn ledger(page: &mut Page, view: &View<'_>) {
     {
         text.into_iter().for_each(|text| page.paragraph(lead, &text));
     }
+}
+
+/// What collections alone say, for a recording without a ledger.
+fn generations(page: &mut Page, view: &View<'_>) {
+    if let Some((first, last)) = view.collections().next().zip(view.collections().last()) {
+        let row = |name: &str, [size, change, gaps]: [String; 3]| format!("{name:<18}{size:>11}{change:>11}{gaps:>11}");
+        let cells = |now: u64, before: u64, gaps: u64| {
+            [size(now), change((now as i64).saturating_sub(before as i64)), size(gaps)]
+        };
+        page.line("");
+        page.line(&page.style.bold(&row("after the last GC", ["size", "change", "gaps"].map(str::to_owned))));
+        for (index, (name, &now)) in GENERATIONS.iter().zip(&last.sizes).enumerate() {
+            let at = |sizes: &[u64]| sizes.get(index).copied().unwrap_or(0);
+            page.line(&row(&format!("  {name}"), cells(now, at(&first.sizes), at(&last.fragmentation))));
+        }
+        page.line(&page.style.bold(&row("  GC heap", cells(last.size(), first.size(), last.gaps()))));
+    }
+    collections(view).into_iter().for_each(|text| page.paragraph("  GC        ", &text));
 }
 
 fn cgroup(ledger: &Ledger) -> Option<String> {

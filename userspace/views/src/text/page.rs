@@ -48,6 +48,13 @@ impl Page {
         self.wrap(lead, text.split(' ').map(str::to_owned));
     }
 
+    /// The same for items with commas between them, if there are any.
+    pub(crate) fn list(&mut self, lead: &str, items: &[String]) {
+        if let Some((last, others)) = items.split_last() {
+            self.wrap(lead, others.iter().map(|item| format!("{item},")).chain([last.clone()]));
+        }
+    }
+
     /// The same for pieces that must each stay on one line.
     pub(crate) fn wrap(&mut self, lead: &str, pieces: impl Iterator<Item = String>) {
         let mut line = lead.to_owned();

@@ -3,24 +3,15 @@
 use memsampler_recording::schema::Metric;
 
 use super::page::Page;
-use crate::culprit::{Blame, Group};
+use crate::culprit::{self, Blame, Group};
 use crate::escape::printable;
-use crate::view::{Sum, View};
+use crate::metrics::{self, amount};
+use crate::view::{Row, Sum, View};
 use crate::{outline, units};
 
-const INDENT: &str = "                  ";
-
-/// A metric's value, marked when it is an estimate.
-pub(super) fn amount(metric: Metric, sum: Sum) -> String {
-    match metric {
-        Metric::Cpu => units::count(sum.value),
-        _ => format!("{}{}", if is_estimate(sum) { "~" } else { "" }, units::size(sum.value)),
-    }
-}
-
-fn is_estimate(sum: Sum) -> bool {
-    sum.margin() >= 1.0
-}
+pub(super) const INDENT: &str = "                  ";
+/// Under `--group-by`.
+const MAX_GROUPS: usize = 12;
 
 /// How much of each group's stack to show.
 #[derive(Clone, Copy)]
@@ -30,54 +21,108 @@ pub(super) enum Detail<'a> {
     Brief(&'a [&'a str]),
 }
 
-/// Shows the first `limit` groups that matter.
+/// Shows the first `limit` culprits that matter, or else the groups of `--group-by`.
 pub(super) fn table(
     page: &mut Page,
     view: &View<'_>,
     metric: Metric,
-    groups: &[Group],
+    rows: Vec<Row>,
     limit: usize,
     detail: Detail<'_>,
 ) {
-    let total: Sum = groups.iter().map(|group| group.sum).collect();
-    let shown = groups
-        .iter()
-        .take(limit)
-        .take_while(|group| group.sum.value > 0 && group.sum.value >= total.value / 200)
-        .count();
-    for group in &groups[..shown] {
+    if by_group(page, view, metric, &rows) {
+        return;
+    }
+    let groups = culprit::group_for(metric, view.tables, rows);
+    ranking(page, metric, groups.iter().map(|group| (group, group.sum)), limit, "other place", |page, lead, group| {
         let blame = Blame::of(view.tables, group.stack());
-        let culprit = printable(blame.culprit());
-        let culprit = if blame.is_own() { page.style.bold(&format!("> {culprit}")) } else { format!("  {culprit}") };
-        let share = 100.0 * group.sum.value as f64 / total.value.max(1) as f64;
-        page.line(&format!(
-            "{:>11} {share:>3.0}% {culprit}{}",
-            amount(metric, group.sum),
-            page.style.dim(&details(group.sum))
-        ));
+        let event = blame.subject().filter(|_| metric == Metric::Events);
+        let event = event.map(|event| format!("  {}  in ", printable(event))).unwrap_or_default();
+        let culprit = title(page, &blame);
+        let culprit = if event.is_empty() { &culprit } else { culprit.trim_start() };
+        page.line(&format!("{lead}{event}{culprit}{}", page.style.dim(&details(metric, group.sum))));
+        if metric == Metric::GcAlloc {
+            shares(page, view, &format!("{INDENT} types "), &group.rows, "type");
+            shares(page, view, &format!("{INDENT} heaps "), &group.rows, "heap");
+        }
         match detail {
-            Detail::Whole => outline(view.tables, group.stack(), page.style)
-                .iter()
-                .for_each(|line| page.line(&format!("{INDENT}   {line}"))),
+            Detail::Whole => {
+                let lines = outline(view.tables, group.stack(), page.style);
+                let below_subject = lines.iter().skip(usize::from(blame.subject().is_some()));
+                below_subject.for_each(|line| page.line(&format!("{INDENT}   {line}")));
+            }
             Detail::Brief(shown) if shown.contains(&blame.culprit()) => {}
             Detail::Brief(_) => path(page, INDENT, view, group),
         }
+    });
+}
+
+/// Calls `show` with the amount and share of each of the first items that matter, and sums up the rest.
+pub(super) fn ranking<T>(
+    page: &mut Page,
+    metric: Metric,
+    items: impl Iterator<Item = (T, Sum)> + Clone,
+    limit: usize,
+    noun: &str,
+    mut show: impl FnMut(&mut Page, &str, T),
+) {
+    let total = items.clone().map(|(_, sum)| sum).collect::<Sum>().value;
+    // A rare event may be the very one that is looked for.
+    let least = if metric == Metric::Events { 1 } else { (total / 200).max(1) };
+    let shown = items.clone().take(limit).take_while(|(_, sum)| sum.value >= least).count();
+    for (item, sum) in items.clone().take(shown) {
+        let share = 100.0 * sum.value as f64 / total.max(1) as f64;
+        show(page, &format!("{:>11} {share:>3.0}% ", amount(metric, sum)), item);
     }
-    let rest: Sum = groups[shown..].iter().map(|group| group.sum).collect();
+    let rest: Sum = items.clone().skip(shown).map(|(_, sum)| sum).collect();
     if rest.value > 0 {
-        let places = units::plural(groups.len() - shown, "other place");
-        page.line(&page.style.dim(&format!("{:>11}        in {places}", amount(metric, rest))));
+        let others = units::plural(items.count() - shown, noun);
+        page.line(&page.style.dim(&format!("{:>11}        in {others}", amount(metric, rest))));
     }
 }
 
-fn details(sum: Sum) -> String {
-    match sum.objects() {
-        0 => String::new(),
-        blocks if is_estimate(sum) => {
-            let margin = (100.0 * sum.margin() / sum.value.max(1) as f64).ceil();
-            format!("  ({}, +/-{margin}%)", units::plural(blocks, "block"))
+/// Shows the groups of `--group-by` with their largest culprits, and says whether it was given.
+pub(super) fn by_group(page: &mut Page, view: &View<'_>, metric: Metric, rows: &[Row]) -> bool {
+    let Some((groups, key)) = view.grouped(rows).zip(view.query.group_by.as_deref()) else { return false };
+    let items = groups.iter().map(|part| (part, part.1.sum));
+    ranking(page, metric, items, MAX_GROUPS, "other group", |page, lead, (name, group)| {
+        let (name, details) = (page.style.bold(&printable(name)), page.style.dim(&details(metric, group.sum)));
+        page.line(&format!("{lead}  {} {name}{details}", printable(key)));
+        let culprits = culprit::group(view.tables, group.rows.iter().copied());
+        for culprit in culprits.iter().take(2).filter(|culprit| culprit.sum.value >= group.sum.value / 20) {
+            let title = title(page, &Blame::of(view.tables, culprit.stack()));
+            page.line(&format!("{INDENT}{:>11} {title}", amount(metric, culprit.sum)));
         }
-        blocks => format!("  ({})", units::plural(blocks, "block")),
+    });
+    true
+}
+
+/// The culprit, marked if it is the user's own, with its place in the source.
+pub(super) fn title(page: &Page, blame: &Blame<'_>) -> String {
+    let name = printable(blame.culprit());
+    let name = if blame.is_own() { page.style.bold(&format!("> {name}")) } else { format!("  {name}") };
+    blame.source().map_or(name.clone(), |source| format!("{name}  {}", printable(&source)))
+}
+
+/// A line with the largest shares of `rows` by the label `key`.
+pub(super) fn shares(page: &mut Page, view: &View<'_>, lead: &str, rows: &[Row], key: &str) {
+    let (parts, total) = (view.by_label(rows, key), super::total(rows).value.max(1));
+    let share = |group: &Group| 100.0 * group.sum.value as f64 / total as f64;
+    let shown = parts.iter().take(4).filter(|(_, group)| share(group) >= 1.0);
+    let mut pieces: Vec<String> = shown.map(|(name, group)| format!("{name} {:.0}%", share(group))).collect();
+    pieces.extend((parts.len() > pieces.len()).then(|| format!("{} more", units::count(parts.len() - pieces.len()))));
+    page.list(lead, &pieces);
+}
+
+pub(super) fn details(metric: Metric, sum: Sum) -> String {
+    let objects = units::plural(sum.objects(), metrics::object_noun(metric));
+    match sum.objects() {
+        _ if metrics::is_count(metric) => String::new(),
+        0 => String::new(),
+        _ if sum.is_estimate() => {
+            format!("  ({objects}, +/-{}%)", (100.0 * sum.margin() / sum.value.max(1) as f64).ceil())
+        }
+        _ => format!("  ({objects})"),
     }
 }
 

@@ -1,0 +1,79 @@
+//! Sums by a label or by `--group-by`.
+
+use std::borrow::Cow;
+use std::hash::Hash;
+
+use memsampler_recording::schema::Metric;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::culprit::{Blame, Group};
+use crate::metric_name;
+use crate::view::{Row, View};
+
+/// The name of the group of samples that lack the label.
+pub(crate) const NONE: &str = "[none]";
+
+/// Splits `rows` by `key`. The parts come largest first, and keep the order of their rows.
+pub(crate) fn split<K: Hash + Eq + Clone>(
+    rows: impl IntoIterator<Item = Row>,
+    mut key: impl FnMut(&Row) -> K,
+) -> Vec<(K, Group)> {
+    let mut parts: Vec<(K, Group)> = Vec::new();
+    let mut places = FxHashMap::default();
+    for row in rows {
+        let place = *places.entry(key(&row)).or_insert_with_key(|key| {
+            parts.push((key.clone(), Group::default()));
+            parts.len() - 1
+        });
+        parts[place].1.sum.add(row.sum);
+        parts[place].1.rows.push(row);
+    }
+    parts.sort_by_key(|(_, group)| std::cmp::Reverse(group.sum.value));
+    parts
+}
+
+/// The frame that formats put at the root of a group's stacks.
+pub(crate) fn root_name(key: &str, group: &str) -> String {
+    format!("[{key}={group}]")
+}
+
+impl<'a> View<'a> {
+    /// Splits `rows` by the text of a label, and leaves out those without it.
+    pub(crate) fn by_label(&self, rows: &[Row], key: &str) -> Vec<(&'a str, Group)> {
+        let parts = split(rows.iter().copied(), |row| self.label_of(row, key));
+        parts.into_iter().filter_map(|(text, group)| Some((text?, group))).collect()
+    }
+
+    /// The row's group under `--group-by`.
+    pub(crate) fn group_of(&self, row: &Row) -> Option<Cow<'a, str>> {
+        let key = self.query.group_by.as_deref()?;
+        let group = match self.tables.labels(row.labels).iter().find(|label| label.key == key) {
+            Some(label) => Some(label.number.map_or(label.text.as_str().into(), |number| number.to_string().into())),
+            None if key == "module" => Blame::of(self.tables, row.stack).module().map(Cow::from),
+            None => None,
+        };
+        Some(group.unwrap_or(NONE.into()))
+    }
+
+    /// Such as `[thread=worker]`, under `--group-by`.
+    pub(crate) fn root_of(&self, row: &Row) -> Option<String> {
+        Some(root_name(self.query.group_by.as_deref()?, &self.group_of(row)?))
+    }
+
+    /// Splits `rows` by `--group-by`, if it is given.
+    pub(crate) fn grouped(&self, rows: &[Row]) -> Option<Vec<(Cow<'a, str>, Group)>> {
+        self.query.group_by.as_ref().map(|_| split(rows.iter().copied(), |row| self.group_of(row).unwrap_or_default()))
+    }
+
+    /// Says so if no sample of `metric` has the label to group by.
+    pub(crate) fn grouping_note(&self, metric: Metric) -> Option<String> {
+        let wanted = self.query.group_by.as_deref().filter(|key| *key != "module")?;
+        let sets: FxHashSet<u32> = self.unfiltered_rows(metric).iter().map(|row| row.labels).collect();
+        let labels = sets.iter().flat_map(|&set| self.tables.labels(set));
+        let keys: std::collections::BTreeSet<&str> = labels.map(|label| label.key.as_str()).chain(["module"]).collect();
+        (!sets.is_empty() && !keys.contains(wanted)).then(|| {
+            let keys = Vec::from_iter(keys).join(", ");
+            format!("no sample of {} has the label `{wanted}`; it can be grouped by {keys}", metric_name(metric))
+        })
+    }
+}

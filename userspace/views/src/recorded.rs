@@ -1,0 +1,72 @@
+//! Which metrics a recording has.
+
+use memsampler_recording::schema::{HeapSnapshot, Metric};
+
+use crate::view::View;
+use crate::{metric_name, metrics, units};
+
+impl<'a> View<'a> {
+    /// The metric of a format that shows just one.
+    pub(crate) fn metric(&self) -> Metric {
+        let choices = [Metric::MallocLive, Metric::Resident, Metric::GcLive, Metric::GcAlloc, Metric::Events];
+        let own_choice = || choices.into_iter().find(|&metric| self.has(metric));
+        self.query.metric.or_else(own_choice).unwrap_or(Metric::Resident)
+    }
+
+    /// Whether the metric was recorded, in which case no rows mean that nothing happened.
+    pub(crate) fn has(&self, metric: Metric) -> bool {
+        let header = &self.recording.header;
+        let has_rows = || {
+            let mut changes = self.record.intervals.iter().flat_map(|interval| &interval.changes);
+            changes.any(|changes| changes.metric == metric as i32)
+        };
+        match metric {
+            Metric::Cpu => header.cpu_period > 0,
+            Metric::GcAlloc => !header.gc_alloc.is_empty() || has_rows(),
+            Metric::Events => !header.event_providers.is_empty() || has_rows(),
+            Metric::GcLive => self.snapshot().is_some(),
+            _ if metrics::is_malloc(metric) => self.coverage.was_watched(),
+            _ => !self.is_imported() && !self.is_heap_snapshot(),
+        }
+    }
+
+    /// Why there is nothing to show for `metric`, and what would record it.
+    pub(crate) fn lack_of(&self, metric: Metric) -> Option<String> {
+        let name = metric_name(metric);
+        let record = format!("record with `sudo memsampler --pid {}`", self.record.process.pid);
+        Some(match metric {
+            _ if self.has(metric) => return None,
+            Metric::Cpu => "this recording has no CPU samples; record with --cpu".to_owned(),
+            Metric::GcAlloc => "this recording has no managed allocations; record with --gc-alloc".to_owned(),
+            Metric::Events => "this recording has no events; record with --event PROVIDER".to_owned(),
+            Metric::GcLive => match self.record.heap_snapshots.first() {
+                Some(first) => format!("the first heap snapshot is {} in; raise --to", units::time(first.time)),
+                None => "this recording has no heap snapshot; take one with `memsampler heap`, or record with \
+                         --snapshot-when"
+                    .to_owned(),
+            },
+            _ if self.is_imported() => {
+                format!("a {} file has no {name}; {record}", self.recording.header.imported_from)
+            }
+            _ if self.is_heap_snapshot() => format!("a heap snapshot has no {name}; {record}"),
+            // With `--malloc off` the malloc metrics are empty, and a warning says why.
+            _ => return None,
+        })
+    }
+
+    /// The last heap snapshot up to `--to`.
+    pub(crate) fn snapshot(&self) -> Option<&'a HeapSnapshot> {
+        let is_open_ended = self.query.to.is_none() || self.to == self.recording.duration;
+        self.record.heap_snapshots.iter().rfind(|snapshot| is_open_ended || snapshot.time <= self.to)
+    }
+
+    /// Whether `memsampler heap` wrote the recording.
+    pub(crate) fn is_heap_snapshot(&self) -> bool {
+        self.recording.header.is_snapshot && !self.record.heap_snapshots.is_empty()
+    }
+
+    /// Whether another tool made the recording, which then has no ledger.
+    pub(crate) fn is_imported(&self) -> bool {
+        !self.recording.header.imported_from.is_empty()
+    }
+}

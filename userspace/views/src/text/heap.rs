@@ -1,0 +1,93 @@
+//! A heap snapshot: who holds the objects, and what they are.
+
+use memsampler_recording::Tables;
+use memsampler_recording::schema::Metric;
+
+use super::page::Page;
+use super::stacks::{self, INDENT};
+use crate::culprit::{self, Blame};
+use crate::escape::printable;
+use crate::view::{INCOMPLETE, Row, View};
+use crate::{frames, metric_name, metrics, units};
+
+const METRIC: Metric = Metric::GcLive;
+const TYPES_OF_A_HOLDER: usize = 3;
+
+pub(super) fn heap(page: &mut Page, view: &View<'_>, rows: &[Row], limit: usize) {
+    let Some(snapshot) = view.snapshot() else { return };
+    let total = super::total(rows);
+    let (size, objects) = (units::size(total.value), units::plural(total.objects(), "object"));
+    let when = if view.is_heap_snapshot() { String::new() } else { format!(", {} in", units::time(snapshot.time)) };
+    page.heading(metric_name(METRIC), &format!("{size} {}, in {objects}{when}", metrics::meaning(METRIC)));
+    if snapshot.incomplete {
+        page.line(&format!("  {} {INCOMPLETE}.", page.style.bold("Warning:")));
+    }
+    if !stacks::by_group(page, view, METRIC, rows) {
+        holders(page, view, rows, limit);
+        page.line("");
+        page.line(&page.style.bold("by type"));
+        let types = view.by_label(rows, "type");
+        let items = types.iter().map(|part| (part, part.1.sum));
+        stacks::ranking(page, METRIC, items, limit, "other type", |page, lead, (name, group)| {
+            page.line(&format!("{lead}  {}{}", printable(name), page.style.dim(&stacks::details(METRIC, group.sum))));
+        });
+    }
+    page.line("");
+    page.list("  generations  ", &generations(view, rows, |bytes| units::size(bytes)));
+    finalizable(page, view, rows);
+}
+
+fn holders(page: &mut Page, view: &View<'_>, rows: &[Row], limit: usize) {
+    let holders = culprit::group(view.tables, rows.iter().copied());
+    let items = holders.iter().map(|holder| (holder, holder.sum));
+    stacks::ranking(page, METRIC, items, limit, "other holder", |page, lead, holder| {
+        let blame = Blame::of(view.tables, holder.stack());
+        let root = printable(blame.note().unwrap_or_default());
+        let details = page.style.dim(&stacks::details(METRIC, holder.sum));
+        page.line(&format!("{lead}{}  {root}{details}", stacks::title(page, &blame)));
+        let types = view.by_label(&holder.rows, "type");
+        let matters = types.iter().take(TYPES_OF_A_HOLDER).filter(|(_, part)| part.sum.value >= holder.sum.value / 20);
+        for (name, part) in matters {
+            let share = |bytes: i64| format!("{:.0}%", 100.0 * bytes as f64 / part.sum.value.max(1) as f64);
+            let mut facts = generations(view, &part.rows, share);
+            facts.retain(|fact| !fact.ends_with(" 0%"));
+            let facts = format!("  ({}; {})", units::plural(part.sum.objects(), "object"), facts.join(", "));
+            let facts = page.style.dim(&printable(&facts));
+            page.line(&format!("{INDENT}{:>11} {}{facts}", units::size(part.sum.value), printable(name)));
+        }
+        through(page, view.tables, holder.stack());
+    });
+}
+
+/// The types between a holder and the objects at the end of `stack`.
+pub(super) fn through(page: &mut Page, tables: &Tables, stack: u32) {
+    let mut path: Vec<String> = frames::names(tables, stack).iter().skip(2).map(|name| format!("> {name}")).collect();
+    if path.len() > 6 {
+        path.splice(3..path.len() - 2, ["> ...".to_owned()]);
+    }
+    if path.len() > 1 {
+        page.wrap(&format!("{INDENT} path "), path.into_iter());
+    }
+}
+
+/// Such as `gen2 4.0 MiB`, youngest first.
+fn generations(view: &View<'_>, rows: &[Row], amount: impl Fn(i64) -> String) -> Vec<String> {
+    let mut parts = view.by_label(rows, "generation");
+    parts.sort_by_key(|(name, _)| *name);
+    let prefix = |name: &str| if name.len() == 1 { "gen" } else { "" };
+    parts.iter().map(|(name, part)| format!("{}{name} {}", prefix(name), amount(part.sum.value))).collect()
+}
+
+fn finalizable(page: &mut Page, view: &View<'_>, rows: &[Row]) {
+    let rows = view.finalizable(rows);
+    let mut types = view.by_label(&rows, "type");
+    types.sort_by_key(|(_, part)| std::cmp::Reverse(part.sum.objects()));
+    let most = types.iter().take(3).map(|(name, part)| format!("{} {name}", units::count(part.sum.objects())));
+    let mut items: Vec<String> = most.chain((types.len() > 3).then(|| "...".to_owned())).collect();
+    let count = units::plural(super::total(&rows).objects(), "object");
+    match items.first_mut() {
+        Some(first) => *first = format!("{count}: {first}"),
+        None => items.push(count),
+    }
+    page.list("  finalizable  ", &items);
+}
