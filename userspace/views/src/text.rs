@@ -1,11 +1,11 @@
 //! The report for people: one screen, with the biggest growth first.
 
-mod caveats;
+pub(crate) mod caveats;
 mod findings;
 mod heap;
-mod ledger;
+pub(crate) mod ledger;
 mod page;
-mod stacks;
+pub(crate) mod stacks;
 
 use memsampler_facts::SECOND;
 use memsampler_recording::notes;

@@ -117,6 +117,11 @@ impl<'a> View<'a> {
         self.unfiltered_changes(metric, time, first_born).filter(|row| self.shows(row.stack))
     }
 
+    /// One interval's changes that the query shows, whenever they were born.
+    pub(crate) fn changes_in(&self, interval: &Interval, metric: Metric) -> impl Iterator<Item = Row> {
+        rows_of(interval, metric).filter(|row| self.has_labels(row.labels) && self.shows(row.stack))
+    }
+
     fn unfiltered_changes(&self, metric: Metric, time: u64, first_born: u32) -> impl Iterator<Item = Row> {
         let rows = self.intervals_until(time).flat_map(move |interval| rows_of(interval, metric));
         let retained = self.snapshot().filter(|_| metric == Metric::GcLive).and_then(|heap| heap.retained.as_ref());

@@ -8,7 +8,7 @@ use super::growth::{self, Growth, Point};
 use super::{CONVINCING, Confidence, Finding, Kind, MIB, finalizers};
 use crate::culprit::{self, Blame, Group};
 use crate::units;
-use crate::view::{Row, View, rows_of};
+use crate::view::{Row, View};
 
 const SMALLEST_LEAK: i64 = MIB / 8;
 /// Without a culprit in the program, growth must be beyond what a runtime does while it warms up.
@@ -51,8 +51,8 @@ fn suspects(view: &View<'_>) -> Vec<Suspect> {
     for interval in view.intervals_until(view.to).filter(|interval| interval.end > from) {
         suspects.iter_mut().for_each(|suspect| suspect.levels.push((interval.end, suspect.live())));
         let in_range = |metric| {
-            rows_of(interval, metric)
-                .filter(|row| row.born >= first_born && view.has_labels(row.labels))
+            view.changes_in(interval, metric)
+                .filter(|row| row.born >= first_born)
                 .filter_map(|row| Some((*index.get(&row.stack)?, row)))
         };
         for (at, row) in in_range(Metric::MallocLive) {

@@ -5,7 +5,7 @@ use memsampler_recording::schema::Metric;
 use crate::units::{self, plural};
 use crate::view::View;
 
-pub(super) fn caveats(view: &View<'_>) -> Vec<String> {
+pub(crate) fn caveats(view: &View<'_>) -> Vec<String> {
     let (header, quality) = (&view.recording.header, &view.record.quality);
     let unread = view.ledgers().last().and_then(|ledger| ledger.malloc).filter(|malloc| malloc.unread > 0);
     let unread = unread.map(|malloc| {

@@ -79,7 +79,7 @@ fn generations(page: &mut Page, view: &View<'_>) {
     collections(view).into_iter().for_each(|text| page.paragraph("  GC        ", &text));
 }
 
-fn cgroup(ledger: &Ledger) -> Option<String> {
+pub(crate) fn cgroup(ledger: &Ledger) -> Option<String> {
     let group = ledger.cgroup.as_ref()?;
     let limit = match group.limit {
         Some(limit) => format!(" of {} ({:.0}%)", size(limit), 100.0 * group.usage as f64 / limit.max(1) as f64),
@@ -111,7 +111,7 @@ fn collections(view: &View<'_>) -> Option<String> {
     ))
 }
 
-fn settings(view: &View<'_>) -> Option<String> {
+pub(crate) fn settings(view: &View<'_>) -> Option<String> {
     let described =
         view.record.process.settings.iter().filter_map(|setting| match (setting.key.as_str(), setting.text.as_str()) {
             ("retain VM", "off") | ("concurrent GC", "on") => None,

@@ -114,7 +114,7 @@ pub(super) fn shares(page: &mut Page, view: &View<'_>, lead: &str, rows: &[Row],
     page.list(lead, &pieces);
 }
 
-pub(super) fn details(metric: Metric, sum: Sum) -> String {
+pub(crate) fn details(metric: Metric, sum: Sum) -> String {
     let objects = units::plural(sum.objects(), metrics::object_noun(metric));
     match sum.objects() {
         _ if metrics::is_count(metric) => String::new(),
