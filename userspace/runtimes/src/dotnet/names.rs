@@ -55,6 +55,11 @@ pub(crate) fn method(declaring_type: &str, method: &str, signature: &str) -> Nam
     Name { text, is_stub: false, is_dynamic: true }
 }
 
+/// Names the type of an object from reflection's spelling.
+pub(crate) fn type_name(text: &str) -> String {
+    crate::printable(types::object_type(text))
+}
+
 /// Names a line of a perf map, if .NET wrote it: `RETURN [ASSEMBLY] TYPE::METHOD(PARAMETERS)[TIER]` or a stub.
 pub(crate) fn perf_map_entry(entry: &str) -> Option<Name> {
     if entry.starts_with("stub<") || entry.starts_with("stub ") {

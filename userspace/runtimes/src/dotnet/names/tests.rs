@@ -142,3 +142,17 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn types_of_objects() {
+    for (runtime, source) in [
+        ("System.Byte[]", "byte[]"),
+        ("Shop.Order[,][]", "Shop.Order[,][]"),
+        ("System.Collections.Generic.List`1[System.Byte[]]", "System.Collections.Generic.List<byte[]>"),
+        ("Shop.Map`2+Entry[System.String,Shop.Order][]", "Shop.Map<string, Order>.Entry[]"),
+        ("Shop.Cart+<>c__DisplayClass3_0", "Shop.Cart.<>c__DisplayClass3_0"),
+        ("Top", "Top"),
+    ] {
+        assert_eq!(super::type_name(runtime), source);
+    }
+}

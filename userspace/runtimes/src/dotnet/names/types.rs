@@ -43,13 +43,31 @@ impl<'a> DeclaringType<'a> {
     }
 }
 
+fn nesting<'a>(nested: &'a str, arguments: &[String]) -> Nesting<'a> {
+    Nesting::new(segments(nested, arguments))
+}
+
 /// Gives each of the nested types its own share of the arguments.
-fn nesting<'a>(nested: &'a str, mut arguments: &[String]) -> Nesting<'a> {
-    let with_share = |segment| {
+fn segments<'a, 'b>(nested: &'a str, mut arguments: &'b [String]) -> impl Iterator<Item = (&'a str, &'b [String])> {
+    let with_share = move |segment| {
         let (name, arity) = split_arity(segment);
         (name, arguments.split_off(..arity.min(arguments.len())).unwrap_or_default())
     };
-    Nesting::new(split_outside_groups(nested, b'+').into_iter().take(MAX_DEPTH).map(with_share))
+    split_outside_groups(nested, b'+').into_iter().take(MAX_DEPTH).map(with_share)
+}
+
+/// The type of an object, with its namespace. One that the compiler made keeps its name, to tell it from its owner.
+pub(super) fn object_type(text: &str) -> String {
+    let is_array = |(_, rank): &(&str, &str)| rank.bytes().all(|byte| matches!(byte, b',' | b'*'));
+    let without_rank = |text| split_group(text, b'[', b']').filter(is_array).map(|(element, _)| element);
+    let element = std::iter::successors(Some(text), |&text| without_rank(text)).last().unwrap_or(text);
+    let name = keyword(element).map(str::to_owned).unwrap_or_else(|| {
+        let DeclaringType { namespace, nested, arguments } = DeclaringType::parse(element);
+        let types = segments(nested, &arguments).map(|(name, arguments)| with_arguments(name, arguments));
+        let namespace = (!namespace.is_empty()).then(|| namespace.to_owned());
+        namespace.into_iter().chain(types).collect::<Vec<_>>().join(".")
+    });
+    name + &text[element.len()..]
 }
 
 fn split_arity(name: &str) -> (&str, usize) {
