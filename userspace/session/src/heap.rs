@@ -1,1 +1,12 @@
 //! Snapshots of the managed heap, now or when conditions are met.
+
+mod chunk;
+mod conditions;
+mod dump;
+mod plan;
+mod triggers;
+
+pub use chunk::chunk;
+pub use conditions::Conditions;
+pub use memsampler_runtimes::heap::{Control, Snapshot};
+pub use triggers::{Outcome, TriggerOptions, Triggers};

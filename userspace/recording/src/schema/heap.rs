@@ -19,4 +19,16 @@ pub struct HeapSnapshot {
     /// Whether any of it was lost.
     #[prost(bool, tag = "4")]
     pub incomplete: bool,
+    /// How long the collections took in which the heap was walked, or 0 if that is not known.
+    #[prost(uint64, tag = "5")]
+    pub pause: u64,
+    /// The numbers of those collections, as in [`super::Collection::index`].
+    #[prost(uint32, repeated, tag = "6")]
+    pub collections: Vec<u32>,
+    /// The conditions that called for it, such as `gen=2,survived=1GiB`, or nothing.
+    #[prost(string, tag = "7")]
+    pub trigger: String,
+    /// Bytes of dead objects that the walk also met, which are not in `retained`.
+    #[prost(uint64, tag = "8")]
+    pub garbage: u64,
 }

@@ -1,0 +1,208 @@
+//! Charges each object to the shortest path from the first kind of root that reaches it.
+
+use std::collections::VecDeque;
+use std::hash::Hash;
+
+use rustc_hash::FxHashMap;
+
+use crate::index::Index;
+use crate::paths::{EMPTY, Paths};
+use crate::{Graph, Path, Root, Step};
+
+/// The part of the heap that an object is in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Generation {
+    /// It has survived no collection.
+    Zero,
+    /// It has survived one.
+    One,
+    /// It has survived more.
+    Two,
+    /// The large object heap.
+    Large,
+    /// The pinned object heap.
+    Pinned,
+}
+
+impl Generation {
+    /// From the youngest.
+    pub const ALL: [Self; 5] = [Self::Zero, Self::One, Self::Two, Self::Large, Self::Pinned];
+
+    /// The value of the `generation` label.
+    pub fn label(self) -> &'static str {
+        ["0", "1", "2", "large", "pinned"][self as usize]
+    }
+}
+
+/// A type of object.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Type {
+    /// As in source.
+    pub name: String,
+    /// Whether it has a finalizer.
+    pub is_finalizable: bool,
+}
+
+/// What the numbers and addresses in a [`Graph`] stand for. It must cover every number there.
+pub struct Description<'a> {
+    /// Equal ones count as one.
+    pub types: Vec<Type>,
+    /// The names of static fields. Equal ones count as one.
+    pub fields: Vec<String>,
+    /// The generation of the object at an address.
+    pub generation: &'a dyn Fn(u64) -> Option<Generation>,
+    /// Whether an object without a root is garbage. Otherwise its root was lost, and it goes under [`Step::Unrooted`].
+    pub has_garbage: bool,
+    /// How many paths to tell apart. Any more lose their middle.
+    pub max_paths: usize,
+}
+
+/// Some objects.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Tally {
+    /// How many.
+    pub objects: u64,
+    /// Their own sizes.
+    pub bytes: u64,
+}
+
+impl Tally {
+    /// Both together.
+    #[must_use]
+    pub fn plus(self, other: Self) -> Self {
+        Self { objects: self.objects + other.objects, bytes: self.bytes.saturating_add(other.bytes) }
+    }
+}
+
+/// The objects of one generation at the end of one path.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Row {
+    /// The path, whose last step is `type_number`.
+    pub path: u32,
+    /// Their type.
+    pub type_number: u32,
+    /// Their generation, if it is known.
+    pub generation: Option<Generation>,
+    /// The objects.
+    pub tally: Tally,
+}
+
+/// A heap, summed by path.
+#[derive(Debug, Clone, Default)]
+pub struct Retention {
+    /// The types that steps and rows refer to.
+    pub types: Vec<Type>,
+    /// The static fields that roots refer to.
+    pub fields: Vec<String>,
+    /// Path 1 and those after it. Each comes after its parent.
+    pub paths: Vec<Path>,
+    /// Every live object is in exactly one.
+    pub rows: Vec<Row>,
+    /// The objects that nothing holds.
+    pub garbage: Tally,
+}
+
+impl Retention {
+    /// All live objects.
+    pub fn total(&self) -> Tally {
+        self.rows.iter().map(|row| row.tally).fold(Tally::default(), Tally::plus)
+    }
+}
+
+/// For each item, the number of the first that equals it.
+fn first_equals<T: Eq + Hash>(items: &[T]) -> Vec<u32> {
+    let mut firsts = FxHashMap::default();
+    items.iter().zip(0..).map(|(item, number)| *firsts.entry(item).or_insert(number)).collect()
+}
+
+impl Graph {
+    /// Finds what holds each object.
+    pub fn retention(mut self, description: Description) -> Retention {
+        let Description { types, fields, generation, has_garbage, max_paths } = description;
+        let type_numbers = first_equals(&types);
+        self.types.iter_mut().for_each(|number| *number = type_numbers[*number as usize]);
+        self.dependents.sort_by_key(|&(key, _)| key);
+        let mut search = Search {
+            graph: &self,
+            index: Index::new(&self.addresses),
+            paths: Paths::new(max_paths.max(1)),
+            path_of: vec![EMPTY; self.addresses.len()],
+            queue: VecDeque::new(),
+        };
+        let roots = search.ordered_roots(&types, &fields);
+        for kind in roots.chunk_by(|one, next| kind_of(one.0) == kind_of(next.0)) {
+            search.spread_from(kind);
+        }
+
+        let Search { mut paths, path_of, .. } = search;
+        let (mut tallies, mut garbage) = (FxHashMap::<_, Tally>::default(), Tally::default());
+        for (object, path) in path_of.into_iter().enumerate() {
+            let (type_number, tally) = (self.types[object], Tally { objects: 1, bytes: self.sizes[object] });
+            let sum = if path == EMPTY && has_garbage {
+                &mut garbage
+            } else {
+                let path = if path == EMPTY { paths.start(Step::Unrooted, type_number) } else { path };
+                tallies.entry((path, type_number, generation(self.addresses[object]))).or_default()
+            };
+            *sum = sum.plus(tally);
+        }
+        let row = |((path, type_number, generation), tally)| Row { path, type_number, generation, tally };
+        let mut rows: Vec<Row> = tallies.into_iter().map(row).collect();
+        rows.sort_unstable_by_key(|row| (row.path, row.generation));
+        Retention { types, fields, paths: paths.into_list(), rows, garbage }
+    }
+}
+
+fn kind_of(root: Root) -> Root {
+    if matches!(root, Root::Static(_)) { Root::Static(0) } else { root }
+}
+
+/// Breadth first, so that an object goes to its nearest holder.
+struct Search<'a> {
+    graph: &'a Graph,
+    index: Index,
+    paths: Paths,
+    path_of: Vec<u32>,
+    queue: VecDeque<u32>,
+}
+
+impl Search<'_> {
+    /// Ties go by name, and never by address or by the order of the walk, which change between snapshots.
+    fn ordered_roots(&self, types: &[Type], fields: &[String]) -> Vec<(Root, u32)> {
+        let field_numbers = first_equals(fields);
+        let resolve = |&(root, target): &(Root, u64)| {
+            let root = if let Root::Static(field) = root { Root::Static(field_numbers[field as usize]) } else { root };
+            Some((root, self.index.find(target)?))
+        };
+        let mut roots: Vec<_> = self.graph.roots.iter().filter_map(resolve).collect();
+        roots.sort_by_key(|&(root, object)| {
+            let field = if let Root::Static(field) = root { fields[field as usize].as_str() } else { "" };
+            (kind_of(root), field, types[self.graph.types[object as usize] as usize].name.as_str())
+        });
+        roots
+    }
+
+    fn spread_from(&mut self, roots: &[(Root, u32)]) {
+        for &(root, object) in roots {
+            self.claim(Some(object), |paths, type_number| paths.start(Step::Root(root), type_number));
+        }
+        let graph = self.graph;
+        while let Some(holder) = self.queue.pop_front() {
+            let (path, address) = (self.path_of[holder as usize], graph.addresses[holder as usize]);
+            for &target in graph.references_of(holder) {
+                self.claim(self.index.find(target), |paths, type_number| paths.follow(path, type_number));
+            }
+            let dependents = &graph.dependents[graph.dependents.partition_point(|&(key, _)| key < address)..];
+            for &(_, value) in dependents.iter().take_while(|&&(key, _)| key == address) {
+                self.claim(self.index.find(value), |paths, type_number| paths.follow_dependent(path, type_number));
+            }
+        }
+    }
+
+    fn claim(&mut self, object: Option<u32>, path: impl FnOnce(&mut Paths, u32) -> u32) {
+        if let Some(object) = object.filter(|&object| self.path_of[object as usize] == EMPTY) {
+            self.path_of[object as usize] = path(&mut self.paths, self.graph.types[object as usize]);
+            self.queue.push_back(object);
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! From the events of a heap walk to a snapshot. Their layouts are in `eventtrace_gcheap.cpp` of dotnet/runtime.
+
+use memsampler_objects::{Description, Graph, Root, Type};
+use rustc_hash::FxHashMap;
+
+use super::history::History;
+use super::types::MAX_TYPES;
+use super::{Gap, Snapshot, Types};
+use crate::cursor::Cursor;
+use crate::dotnet::RUNTIME_PROVIDER;
+use crate::nettrace::Event;
+
+pub(super) const GC_START: u32 = 1;
+pub(super) const GC_END: u32 = 2;
+pub(super) const ROOTS: u32 = 16;
+pub(super) const DEPENDENTS: u32 = 17;
+pub(super) const OBJECTS: u32 = 18;
+pub(super) const REFERENCES: u32 = 19;
+pub(super) const MOVES: u32 = 22;
+pub(super) const RANGE: u32 = 23;
+pub(super) const STATICS: u32 = 38;
+pub(super) const ANALYSIS_BEGIN: u32 = 206;
+pub(super) const ANALYSIS_END: u32 = 207;
+
+pub(super) const EVENTS: &[u32] =
+    &[GC_START, GC_END, Types::EVENT, ROOTS, DEPENDENTS, OBJECTS, REFERENCES, MOVES, RANGE, STATICS];
+
+/// Up to twice as many can arise, which a recording still holds with ease.
+const MAX_PATHS: usize = 1 << 18;
+const MAX_FIELDS: usize = 1 << 18;
+const MAX_WALKS: usize = 64;
+const UNKNOWN_TYPE: &str = "[unknown type]";
+
+/// One thread walks the whole heap, so its events are in order.
+struct Walk {
+    thread: u64,
+    start: u64,
+    end: Option<u64>,
+    /// Roots, dependents, objects and references each number their events from 0.
+    next_numbers: [u32; 4],
+    missing: u64,
+    /// After a gap among the objects or the references, nothing says whose the later references are.
+    has_object_gap: bool,
+    has_reference_gap: bool,
+}
+
+/// Takes a trace's events one by one, and keeps its first heap walk. Any other event costs next to nothing.
+#[derive(Default)]
+pub struct Collector {
+    walk: Option<Walk>,
+    /// When each walk listed its first objects.
+    walk_times: Vec<u64>,
+    graph: Graph,
+    types: Types,
+    type_numbers: FxHashMap<u64, u32>,
+    fields: Vec<String>,
+    history: History,
+    /// Whether the trace is of a kind that marks the end of a walk.
+    marks_end: bool,
+    /// Whether a later collection has begun, whose losses are not the walk's.
+    is_past: bool,
+    is_damaged: bool,
+    lost: u64,
+}
+
+impl Collector {
+    /// One that takes no more than about `bytes` for the graph.
+    pub fn within(bytes: u64) -> Self {
+        Self { graph: Graph::within(bytes), ..Self::default() }
+    }
+
+    /// Takes the next event. `time` is in nanoseconds.
+    pub fn add(&mut self, event: &Event, time: u64, pointer_size: usize) {
+        if event.metadata.provider == RUNTIME_PROVIDER {
+            self.is_damaged |= self.decode(event, time, pointer_size).is_none();
+        }
+    }
+
+    /// Says that the writer dropped some events.
+    pub fn lost(&mut self, events: u64) {
+        if !self.is_past {
+            self.lost = self.lost.saturating_add(events);
+        }
+    }
+
+    /// Whether the walk's last event has come.
+    pub fn is_over(&self) -> bool {
+        self.walk.as_ref().is_some_and(|walk| walk.end.is_some())
+    }
+
+    fn decode(&mut self, event: &Event, time: u64, pointer_size: usize) -> Option<()> {
+        let (id, mut fields) = (event.metadata.event_id, Cursor::new(event.payload));
+        let is_after_walk = self.walk.as_ref().and_then(|walk| walk.end).is_some_and(|end| time > end);
+        match id {
+            GC_START => {
+                (self.marks_end, self.is_past) = (true, self.is_past || is_after_walk);
+                self.history.start(time, fields, self.walk.is_some())?;
+            }
+            ANALYSIS_BEGIN => self.marks_end = true,
+            GC_END | ANALYSIS_END => {
+                if let Some(walk) = self.walk.as_mut().filter(|walk| walk.thread == event.thread) {
+                    walk.end.get_or_insert(time);
+                }
+                self.history.end(time, fields)?;
+            }
+            Types::EVENT => self.types.add(event.payload)?,
+            RANGE if !is_after_walk => self.history.add_range(time, fields, pointer_size)?,
+            MOVES if !is_after_walk => {
+                let (_number, count) = batch(&mut fields)?;
+                (0..count).try_for_each(|_| self.history.add_move(time, &mut fields, pointer_size))?;
+            }
+            STATICS if self.walk_of(event, time).is_some() => self.add_statics(fields)?,
+            ROOTS..=REFERENCES => self.add_batch(event, time, pointer_size)?,
+            _ => {}
+        }
+        Some(())
+    }
+
+    /// The first walk, if this event belongs to it.
+    fn walk_of(&mut self, event: &Event, time: u64) -> Option<&mut Walk> {
+        let walk = self.walk.get_or_insert(Walk {
+            thread: event.thread,
+            start: time,
+            end: None,
+            next_numbers: [0; 4],
+            missing: 0,
+            has_object_gap: false,
+            has_reference_gap: false,
+        });
+        (walk.thread == event.thread && walk.end.is_none()).then_some(walk)
+    }
+
+    fn add_statics(&mut self, mut fields: Cursor) -> Option<()> {
+        let (count, _domain, _runtime) = (fields.u32()?, fields.u64()?, fields.u16()?);
+        for _ in 0..count {
+            let (_slot, object, _type, _flags) = (fields.u64()?, fields.u64()?, fields.u64()?, fields.u32()?);
+            let name = fields.string()?;
+            // Any more show under the handle that holds the runtime's array of statics.
+            if self.fields.len() < MAX_FIELDS {
+                self.graph.add_root(Root::Static(self.fields.len() as u32), object);
+                self.fields.push(crate::printable(name));
+            }
+        }
+        Some(())
+    }
+
+    fn add_batch(&mut self, event: &Event, time: u64, pointer_size: usize) -> Option<()> {
+        let (id, mut fields) = (event.metadata.event_id, Cursor::new(event.payload));
+        let (number, count) = batch(&mut fields)?;
+        if id == OBJECTS && number == 0 && self.walk_times.len() < MAX_WALKS {
+            self.walk_times.push(time);
+        }
+        let Some(walk) = self.walk_of(event, time) else { return Some(()) };
+        let expected = std::mem::replace(&mut walk.next_numbers[(id - ROOTS) as usize], number.saturating_add(1));
+        let Some(missing) = number.checked_sub(expected) else {
+            // Another walk has begun, and the end of ours was lost.
+            (walk.end, walk.missing) = (Some(time), walk.missing + 1);
+            return Some(());
+        };
+        walk.missing += u64::from(missing);
+        walk.has_object_gap |= missing > 0 && id == OBJECTS;
+        walk.has_reference_gap |= missing > 0 && id == REFERENCES;
+        let (has_object_gap, has_reference_gap) = (walk.has_object_gap, walk.has_reference_gap);
+        for _ in 0..count {
+            let address = fields.pointer(pointer_size)?;
+            match id {
+                OBJECTS => {
+                    let (size, type_id, references) = (fields.u64()?, fields.u64()?, fields.u64()?);
+                    let type_number = self.type_number(type_id);
+                    self.graph.add_object(address, size, type_number, if has_object_gap { 0 } else { references });
+                }
+                REFERENCES if has_reference_gap => break,
+                REFERENCES => {
+                    let _field = fields.u32()?;
+                    self.graph.add_reference(address);
+                }
+                ROOTS => {
+                    let (kind, flags, _id) = (fields.u8()?, fields.u32()?, fields.pointer(pointer_size)?);
+                    strong_root(kind, flags).into_iter().for_each(|root| self.graph.add_root(root, address));
+                }
+                _ => {
+                    let (value, _handle) = (fields.pointer(pointer_size)?, fields.pointer(pointer_size)?);
+                    self.graph.add_dependent(address, value);
+                }
+            }
+        }
+        Some(())
+    }
+
+    /// 0 stands for those that do not fit.
+    fn type_number(&mut self, id: u64) -> u32 {
+        let next = self.type_numbers.len() + 1;
+        if next > MAX_TYPES {
+            return self.type_numbers.get(&id).copied().unwrap_or(0);
+        }
+        *self.type_numbers.entry(id).or_insert(next as u32)
+    }
+
+    /// Analyses the walk, which takes seconds for a large heap. `None` if there was none.
+    pub fn finish(self) -> Option<Snapshot> {
+        let walk = self.walk?;
+        let is_cut = self.is_damaged || !self.graph.is_balanced() || self.walk_times.is_empty();
+        let gap = match self.lost.max(walk.missing) {
+            lost @ 1.. => Some(Gap::Lost(lost)),
+            _ if self.graph.is_full() => Some(Gap::TooLarge),
+            _ => (is_cut || self.marks_end && walk.end.is_none()).then_some(Gap::CutShort),
+        };
+        let mut types = vec![Type { name: UNKNOWN_TYPE.into(), is_finalizable: false }; self.type_numbers.len() + 1];
+        let mut unnamed_types = 0;
+        for (id, number) in self.type_numbers {
+            let Some(name) = self.types.name(id) else {
+                unnamed_types += 1;
+                continue;
+            };
+            types[number as usize] = Type { name: name.to_owned(), is_finalizable: self.types.is_finalizable(id) };
+        }
+        let collections: Vec<_> = self.walk_times.iter().filter_map(|&time| self.history.collection_at(time)).collect();
+        // Only a full collection leaves no garbage to walk.
+        let has_garbage = gap.is_none() && !self.history.collection_at(walk.start).is_some_and(|one| one.is_full);
+        let generation = &self.history.into_generations(walk.start, walk.end.unwrap_or(u64::MAX));
+        let description = Description { types, fields: self.fields, generation, has_garbage, max_paths: MAX_PATHS };
+        Some(Snapshot {
+            time: walk.start,
+            retention: self.graph.retention(description),
+            collections: collections.iter().map(|collection| collection.index).collect(),
+            pause: collections.iter().map(|collection| collection.duration()).fold(0, u64::saturating_add),
+            gap,
+            unnamed_types,
+            trigger: String::new(),
+        })
+    }
+}
+
+/// The event's number among its kind, and how many entries follow.
+fn batch(fields: &mut Cursor) -> Option<(u32, u32)> {
+    let (number, count, _runtime) = (fields.u32()?, fields.u32()?, fields.u16()?);
+    Some((number, count))
+}
+
+fn strong_root(kind: u8, flags: u32) -> Option<Root> {
+    const PINNING: u32 = 1;
+    const WEAK: u32 = 2;
+    (flags & WEAK == 0).then_some(match kind {
+        0 => Root::Stack,
+        1 => Root::FinalizerQueue,
+        2 if flags & PINNING != 0 => Root::PinnedHandle,
+        2 => Root::Handle,
+        _ => Root::Other,
+    })
+}

@@ -1,0 +1,117 @@
+//! The collections around a walk: how long they took, and which generation each object was in before.
+//!
+//! The walk comes at the end of a collection, which has promoted every survivor and may have moved it. So an address is
+//! first taken back to where the object was. With server GC these events come from many threads in no order, so they are
+//! kept with their times and sorted out at the end.
+
+use memsampler_objects::Generation;
+
+use crate::cursor::Cursor;
+
+const MAX_COLLECTIONS: usize = 1 << 10;
+const MAX_RANGES: usize = 1 << 22;
+const MAX_MOVES: usize = 1 << 25;
+const BACKGROUND: u32 = 1;
+
+/// A blocking collection.
+#[derive(Clone, Copy)]
+pub(super) struct Blocking {
+    pub index: u32,
+    pub is_full: bool,
+    start: u64,
+    end: Option<u64>,
+}
+
+impl Blocking {
+    pub fn duration(&self) -> u64 {
+        self.end.map_or(0, |end| end.saturating_sub(self.start))
+    }
+}
+
+/// Some addresses, and what is known of them.
+#[derive(Clone, Copy)]
+struct Stretch<T> {
+    time: u64,
+    start: u64,
+    size: u64,
+    value: T,
+}
+
+fn find<T>(sorted: &[Stretch<T>], address: u64) -> Option<&Stretch<T>> {
+    let before = &sorted[..sorted.partition_point(|stretch| stretch.start <= address)];
+    before.last().filter(|stretch| address - stretch.start < stretch.size)
+}
+
+fn keep_sorted<T>(stretches: &mut Vec<Stretch<T>>, times: &std::ops::Range<u64>) {
+    stretches.retain(|stretch| times.contains(&stretch.time));
+    stretches.sort_by_key(|stretch| (stretch.start, stretch.size));
+}
+
+#[derive(Default)]
+pub(super) struct History {
+    collections: Vec<Blocking>,
+    ranges: Vec<Stretch<Generation>>,
+    /// Each is where some objects are now, with the address that the first had before.
+    moves: Vec<Stretch<u64>>,
+}
+
+impl History {
+    /// Unless `keeps_all`, this forgets what is too old to matter to a walk that is yet to come.
+    pub fn start(&mut self, time: u64, mut fields: Cursor, keeps_all: bool) -> Option<()> {
+        let (index, generation, _reason, kind) = (fields.u32()?, fields.u32()?, fields.u32()?, fields.u32()?);
+        if let Some(previous) = self.collections.last().map(|last| last.start.min(time)).filter(|_| !keeps_all) {
+            self.collections.retain(|collection| collection.start >= previous);
+            self.ranges.retain(|range| range.time >= previous);
+            self.moves.retain(|moved| moved.time >= previous);
+        }
+        if kind != BACKGROUND && self.collections.len() < MAX_COLLECTIONS {
+            self.collections.push(Blocking { index, is_full: generation == 2, start: time, end: None });
+        }
+        Some(())
+    }
+
+    pub fn end(&mut self, time: u64, mut fields: Cursor) -> Option<()> {
+        let index = fields.u32()?;
+        self.collections.iter_mut().filter(|one| one.index == index).for_each(|one| one.end = Some(time));
+        Some(())
+    }
+
+    pub fn add_range(&mut self, time: u64, mut fields: Cursor, pointer_size: usize) -> Option<()> {
+        let (generation, start) = (fields.u8()?, fields.pointer(pointer_size)?);
+        let (used, reserved) = (fields.u64()?, fields.u64()?);
+        if let Some(&value) = Generation::ALL.get(usize::from(generation)).filter(|_| self.ranges.len() < MAX_RANGES) {
+            self.ranges.push(Stretch { time, start, size: used.max(reserved), value });
+        }
+        Some(())
+    }
+
+    pub fn add_move(&mut self, time: u64, fields: &mut Cursor, pointer_size: usize) -> Option<()> {
+        let (old, start, size) = (fields.pointer(pointer_size)?, fields.pointer(pointer_size)?, fields.u64()?);
+        if old != start && self.moves.len() < MAX_MOVES {
+            self.moves.push(Stretch { time, start, size, value: old });
+        }
+        Some(())
+    }
+
+    /// The collection that was running at `time`.
+    pub fn collection_at(&self, time: u64) -> Option<Blocking> {
+        let latest = self.collections.iter().filter(|one| one.start <= time).max_by_key(|one| one.start);
+        latest.copied().filter(|one| one.end.is_none_or(|end| time <= end))
+    }
+
+    /// The generations of the objects in the walk from `start` to `end`.
+    pub fn into_generations(mut self, start: u64, end: u64) -> impl Fn(u64) -> Option<Generation> {
+        let before = self.collection_at(start).map_or(start, |collection| collection.start)..start;
+        let knows_before = self.moves.len() < MAX_MOVES && self.ranges.iter().any(|range| before.contains(&range.time));
+        // The runtime's own generational analysis walks before anything moves, and gives the ranges after the walk.
+        let (ranges, moves) =
+            if knows_before { (before.clone(), before) } else { (start..end.saturating_add(1), 0..0) };
+        keep_sorted(&mut self.ranges, &ranges);
+        keep_sorted(&mut self.moves, &moves);
+        move |address| {
+            let old =
+                find(&self.moves, address).map_or(address, |moved| moved.value.wrapping_add(address - moved.start));
+            find(&self.ranges, old).map(|range| range.value)
+        }
+    }
+}

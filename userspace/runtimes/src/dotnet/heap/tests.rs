@@ -1,0 +1,1 @@
+//! Walks that no real runtime gives on demand.
