@@ -1,9 +1,11 @@
 //! The built memsampler against real processes with known answers. These need root.
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod agent;
 mod containers;
 mod dotnet;
 mod errors;
+mod export;
 mod findings;
 mod formats;
 mod harmless;
@@ -13,6 +15,7 @@ mod ledger;
 mod malloc;
 mod manual;
 mod mappings;
+mod pprof_labels;
 mod processes;
 mod queries;
 mod shim;

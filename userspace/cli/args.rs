@@ -11,7 +11,7 @@ use memsampler_views::Format;
 use memsampler_views::units::{parse_size, parse_time};
 
 use crate::view_args::{ReportArgs, ViewArgs, format_parser};
-use crate::{console, diff, heap, manual, top};
+use crate::{agent, console, diff, heap, manual, top};
 
 /// The exit status for a wrong command line.
 pub const USAGE: u8 = 2;
@@ -58,6 +58,8 @@ pub enum Command {
     Heap(heap::HeapArgs),
     /// Watch the memory live in the terminal
     Top(top::TopArgs),
+    /// Follow many processes, continuously
+    Agent(Box<agent::AgentArgs>),
     /// Show any view of a recording; needs no root
     Report(ReportArgs),
     /// Show what changed between two recordings; needs no root

@@ -1,5 +1,6 @@
 //! The `memsampler` command.
 
+mod agent;
 mod args;
 mod console;
 mod diff;
@@ -35,6 +36,7 @@ fn main() -> ExitCode {
         Some(Command::Report(args)) => report::run(&args),
         Some(Command::Heap(args)) => heap::run(&args),
         Some(Command::Top(args)) => top::run(&args),
+        Some(Command::Agent(args)) => agent::run(&args),
         Some(Command::Diff(args)) => diff::run(&args),
         Some(Command::Completions(args)) => manual::completions(&args),
         Some(Command::Man) => manual::man(),

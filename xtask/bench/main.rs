@@ -1,6 +1,7 @@
 //! The benchmarks behind `docs/performance.md`. Run them with `cargo xtask bench [NAME...]`.
 #![allow(clippy::unwrap_used, reason = "a benchmark that cannot run should stop")]
 
+mod agent;
 mod bystanders;
 mod heap;
 mod measure;
@@ -14,7 +15,7 @@ mod startup;
 #[allow(dead_code, unused_imports, reason = "the benchmarks need only a part of it")]
 mod support;
 
-const BENCHMARKS: [(&str, fn()); 13] = [
+const BENCHMARKS: [(&str, fn()); 14] = [
     ("pairs", pairs::run),
     ("service", service::run),
     ("profile", service::profile),
@@ -28,6 +29,7 @@ const BENCHMARKS: [(&str, fn()); 13] = [
     ("heap", heap::run),
     ("reports", reports::run),
     ("page", page::run),
+    ("agent", agent::run),
 ];
 
 fn main() {

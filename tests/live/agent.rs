@@ -1,0 +1,1 @@
+//! The agent, on a cgroup that the test makes.

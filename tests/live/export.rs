@@ -1,0 +1,1 @@
+//! What real receivers get from the agent.

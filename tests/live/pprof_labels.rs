@@ -1,0 +1,1 @@
+//! Labels on their way through pprof files.

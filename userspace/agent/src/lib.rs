@@ -1,0 +1,1 @@
+//! Follows many processes, continuously.

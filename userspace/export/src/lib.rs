@@ -1,0 +1,1 @@
+//! Sends profiles to the systems that store them, and serves metrics.

@@ -1,0 +1,1 @@
+//! Opens pprof files as recordings.
