@@ -4,6 +4,7 @@ use std::io::{IsTerminal, Write};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use memsampler_views::{Style, printable};
+use rustix::fs::FileType;
 
 /// Sentences are hard to read when longer.
 const MAX_WIDTH: usize = 120;
@@ -16,28 +17,59 @@ pub fn say(line: &str) {
 /// The style for a file or a pipe.
 pub const PLAIN: Style = Style { color: false, width: MAX_WIDTH };
 
+fn variable(name: &str) -> Option<String> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(|value| value.to_string_lossy().into_owned())
+}
+
+/// Whether the terminal, if there is one, can move its cursor.
+pub fn knows_escapes() -> bool {
+    variable("TERM").is_some_and(|term| term != "dumb")
+}
+
+/// Whether text on a terminal may be coloured, bold or faint.
+pub fn wants_color() -> bool {
+    knows_escapes() && variable("NO_COLOR").is_none()
+}
+
+pub fn knows_unicode() -> bool {
+    let locale = ["LC_ALL", "LC_CTYPE", "LANG"].into_iter().find_map(variable);
+    locale.is_some_and(|locale| locale.to_ascii_lowercase().replace('-', "").contains("utf8"))
+}
+
 /// The style for stdout.
 pub fn stdout_style() -> Style {
     let Ok(size) = rustix::termios::tcgetwinsize(std::io::stdout()) else { return PLAIN };
-    let refused = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
-    let color = !refused && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
-    Style { color, width: if size.ws_col == 0 { MAX_WIDTH } else { usize::from(size.ws_col).clamp(60, MAX_WIDTH) } }
+    let width = if size.ws_col == 0 { MAX_WIDTH } else { usize::from(size.ws_col).clamp(60, MAX_WIDTH) };
+    Style { color: wants_color(), width }
 }
 
-/// A line that is rewritten in place, where stderr is a terminal.
+/// The reader may be a pager, which has the terminal.
+fn is_piped() -> bool {
+    let kind = rustix::fs::fstat(std::io::stdout()).map(|file| FileType::from_raw_mode(file.st_mode));
+    matches!(kind, Ok(FileType::Fifo | FileType::Socket))
+}
+
+/// The user is then typing at a shell.
+fn is_in_background() -> bool {
+    rustix::termios::tcgetpgrp(std::io::stderr()).is_ok_and(|group| group != rustix::process::getpgrp())
+}
+
+/// A line that is rewritten in place, where stderr is a terminal that nothing else is using.
 pub struct ProgressLine(ProgressBar);
 
 impl ProgressLine {
     pub fn new(visible: bool) -> Self {
-        let bar =
-            if visible && std::io::stderr().is_terminal() { ProgressBar::new_spinner() } else { ProgressBar::hidden() };
+        let is_visible = visible && std::io::stderr().is_terminal() && knows_escapes() && !is_piped();
+        let bar = if is_visible { ProgressBar::new_spinner() } else { ProgressBar::hidden() };
         Self(bar.with_style(
             ProgressStyle::with_template("{wide_msg}").unwrap_or_else(|_| ProgressStyle::default_spinner()),
         ))
     }
 
     pub fn set(&self, text: String) {
-        self.0.set_message(text);
+        if !self.0.is_hidden() && !is_in_background() {
+            self.0.set_message(text);
+        }
     }
 
     /// Says something above the line.

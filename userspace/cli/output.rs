@@ -26,20 +26,26 @@ pub fn write_error(path: &Path, error: &io::Error) -> Error {
 }
 
 impl OutputFile {
-    /// A new file is private, since it tells much about the target, and belongs to whoever called sudo.
-    pub fn open(path: &Path) -> Result<Self> {
-        let options = || OpenOptions::new().read(true).write(true).mode(0o600).to_owned();
-        let (opened, is_new) = match options().create_new(true).open(path) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => (options().open(path), false),
-            created => (created, true),
-        };
-        let file = opened.map_err(|error| write_error(path, &error))?;
+    /// Fails if there is anything at `path`. The file is private, since it tells much about the target, and belongs to
+    /// whoever called sudo.
+    pub fn create(path: &Path) -> io::Result<Self> {
+        let file = OpenOptions::new().read(true).write(true).mode(0o600).create_new(true).open(path)?;
         let id = |name| std::env::var(name).ok().and_then(|id| id.parse().ok());
-        if is_new {
-            // Only root may, and for anyone else the file is already theirs.
-            let _ = std::os::unix::fs::fchown(&file, id("SUDO_UID"), id("SUDO_GID"));
-        }
-        Ok(Self { path: path.to_owned(), file, is_new, is_started: false })
+        // Only root may, and for anyone else the file is already theirs.
+        let _ = std::os::unix::fs::fchown(&file, id("SUDO_UID"), id("SUDO_GID"));
+        Ok(Self { path: path.to_owned(), file, is_new: true, is_started: false })
+    }
+
+    /// The same, or the file that is there.
+    pub fn open(path: &Path) -> Result<Self> {
+        let old = |file| Self { path: path.to_owned(), file, is_new: false, is_started: false };
+        let opened = match Self::create(path) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                OpenOptions::new().read(true).write(true).open(path).map(old)
+            }
+            created => created,
+        };
+        opened.map_err(|error| write_error(path, &error))
     }
 
     /// Whether what was written can be read back.

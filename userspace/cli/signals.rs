@@ -1,14 +1,15 @@
 //! Signals have a thread of their own, so they are served whatever the main thread is waiting for.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
 use memsampler_facts::SECOND;
 use memsampler_process::now;
 use memsampler_session::Hold;
+use memsampler_top::Terminal;
 use rustix::process::Signal;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGTSTP, SIGTTOU, SIGXFSZ};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGXFSZ};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 use signal_hook::low_level::emulate_default_handler;
@@ -20,16 +21,27 @@ fn ignore(signal: i32) -> bool {
     unsafe { libc::signal(signal, libc::SIG_IGN) == libc::SIG_IGN }
 }
 
-/// The signal by which the user has asked memsampler to finish. It is negative if it came from the terminal.
+/// Lets `signal` stop or end memsampler, with the terminal as the shell expects it.
+fn give_way(signal: i32, terminal: Option<&Terminal>) {
+    let obey = || drop(emulate_default_handler(signal));
+    terminal.map_or_else(obey, |terminal| terminal.while_aside(obey));
+}
+
+/// Whether the user has asked memsampler to finish.
 #[derive(Clone, Default)]
-pub struct Interruption(Arc<AtomicI32>);
+pub struct Interruption {
+    /// It is negative if it came from the terminal.
+    signal: Arc<AtomicI32>,
+    terminal: Arc<OnceLock<Terminal>>,
+}
 
 impl Interruption {
     /// Handles signals from now on.
     pub fn watch(hold: Arc<Hold>) -> Result<Self> {
         let interruption = Self::default();
-        let received = interruption.0.clone();
-        // A background job that writes to its terminal would otherwise be stopped, with its streams open.
+        let Self { signal: received, terminal } = interruption.clone();
+        // A background job that uses its terminal would otherwise be stopped, with its streams open.
+        ignore(SIGTTIN);
         ignore(SIGTTOU);
         // nohup has asked for this one to be ignored.
         let hang_up = (!ignore(SIGHUP)).then_some(SIGHUP);
@@ -40,11 +52,11 @@ impl Interruption {
             for info in &mut signals {
                 let signal = info.si_signo;
                 match signal {
-                    SIGTSTP => hold.while_released(|| drop(emulate_default_handler(SIGTSTP))),
+                    SIGTSTP => hold.while_released(|| give_way(signal, terminal.get())),
                     // The write fails as well, and that is dealt with.
                     SIGXFSZ => {}
                     // sudo and timeout may deliver one request twice, so only a later one means "at once".
-                    _ if *first_at.get_or_insert_with(now) + SECOND < now() => drop(emulate_default_handler(signal)),
+                    _ if *first_at.get_or_insert_with(now) + SECOND < now() => give_way(signal, terminal.get()),
                     _ => received
                         .store(if info.si_code == libc::SI_KERNEL { -signal } else { signal }, Ordering::Relaxed),
                 }
@@ -54,12 +66,17 @@ impl Interruption {
         Ok(interruption)
     }
 
+    /// Gives `terminal` back before a signal stops or ends memsampler.
+    pub fn mind(&self, terminal: Terminal) {
+        self.terminal.get_or_init(|| terminal);
+    }
+
     pub fn is_requested(&self) -> bool {
-        self.0.load(Ordering::Relaxed) != 0
+        self.signal.load(Ordering::Relaxed) != 0
     }
 
     /// The signal, unless the terminal has sent it to the whole job already.
     pub fn to_pass_on(&self) -> Option<Signal> {
-        Signal::from_named_raw(self.0.load(Ordering::Relaxed))
+        Signal::from_named_raw(self.signal.load(Ordering::Relaxed))
     }
 }

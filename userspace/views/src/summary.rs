@@ -1,1 +1,108 @@
-//! A view as plain data, for a front end to lay out.
+//! A [`View`] as plain data, for a screen that lays it out by itself. All text in it is printable.
+
+mod culprits;
+mod owners;
+
+use memsampler_facts::SECOND;
+use memsampler_recording::schema::Metric;
+
+use crate::findings::{self, Finding};
+use crate::view::View;
+use crate::{METRICS, Style, outline, printable, text};
+pub use culprits::{Culprit, Culprits, Order, Stack};
+pub use owners::{Holder, TREND_POINTS};
+
+/// Rates are averages over this many nanoseconds before the end of the view.
+pub const RATE_WINDOW: u64 = 10 * SECOND;
+
+/// All that a view says, with the stacks of one metric.
+#[derive(Debug, Clone)]
+pub struct Summary {
+    /// The process's name.
+    pub comm: String,
+    /// Its pid.
+    pub pid: u32,
+    /// Its runtime, or nothing.
+    pub runtime: String,
+    /// Nanoseconds in the view.
+    pub length: u64,
+    /// The owners that matter, largest first.
+    pub owners: Vec<Holder>,
+    /// The sum of all owners.
+    pub rss: Option<Holder>,
+    /// The cgroup's usage and limit, in words.
+    pub cgroup: Option<String>,
+    /// Most important first.
+    pub findings: Vec<Diagnosis>,
+    /// What was lost or estimated.
+    pub caveats: Vec<String>,
+    /// Events and stacks that there was no room for.
+    pub lost: u64,
+    /// The metrics that were recorded.
+    pub metrics: Vec<Metric>,
+    /// Who is charged with the query's metric.
+    pub culprits: Culprits,
+}
+
+/// A finding.
+#[derive(Debug, Clone)]
+pub struct Diagnosis {
+    /// Such as `native-leak`.
+    pub kind: &'static str,
+    /// The bytes that it explains.
+    pub bytes: i64,
+    /// `low`, `medium` or `high`.
+    pub confidence: &'static str,
+    /// What was seen.
+    pub summary: String,
+    /// What to do.
+    pub advice: String,
+    /// The lines of its stack, as [`outline`] gives them.
+    pub stack: Vec<String>,
+}
+
+fn clean(text: &str) -> String {
+    printable(text).into_owned()
+}
+
+fn lines_of(view: &View<'_>, stack: u32) -> Vec<String> {
+    outline(view.tables, stack, Style { color: false, width: usize::MAX })
+}
+
+fn diagnosis(view: &View<'_>, finding: &Finding) -> Diagnosis {
+    Diagnosis {
+        kind: finding.kind.name(),
+        bytes: finding.bytes,
+        confidence: finding.confidence.name(),
+        summary: clean(&finding.summary),
+        advice: clean(&finding.advice),
+        stack: finding.culprit.as_ref().map(|group| lines_of(view, group.stack())).unwrap_or_default(),
+    }
+}
+
+/// Only a runtime has finalizers.
+fn is_offered(view: &View<'_>, metric: Metric) -> bool {
+    view.has(metric) && (metric != Metric::MallocFinalized || !view.record.process.runtime.is_empty())
+}
+
+impl Summary {
+    /// Lists at most `limit` culprits, the first in `order`.
+    pub fn of(view: &View<'_>, order: Order, limit: usize) -> Self {
+        let (process, quality) = (&view.record.process, &view.record.quality);
+        let (owners, rss) = owners::of(view);
+        Self {
+            comm: clean(&process.comm),
+            pid: process.pid,
+            runtime: clean(&process.runtime),
+            length: view.length(),
+            owners,
+            rss,
+            cgroup: view.ledgers().last().and_then(text::ledger::cgroup),
+            findings: findings::findings(view).iter().map(|finding| diagnosis(view, finding)).collect(),
+            caveats: text::caveats::caveats(view).iter().map(|caveat| clean(caveat)).collect(),
+            lost: quality.lost_events.saturating_add(quality.lost_stacks),
+            metrics: METRICS.iter().map(|row| row.0).filter(|&metric| is_offered(view, metric)).collect(),
+            culprits: Culprits::of(view, order, limit),
+        }
+    }
+}

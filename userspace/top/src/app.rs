@@ -1,0 +1,201 @@
+//! What is shown, and what each key does to that.
+
+use memsampler_views::printable;
+use memsampler_views::summary::{Culprit, Order, Summary};
+
+use crate::Look;
+use crate::analyst::{Board, Question, Request};
+use crate::keys::Key;
+
+const MAX_PATH: usize = 4096;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Page {
+    Overview,
+    Stacks,
+    Findings,
+    Warnings,
+    Help,
+}
+
+pub(crate) enum Action {
+    Quit,
+    Redraw,
+    Send(Request),
+}
+
+pub(crate) struct App {
+    pub(crate) look: Look,
+    pub(crate) question: Question,
+    answered: Question,
+    pub(crate) summary: Option<Summary>,
+    pub(crate) warnings: Vec<String>,
+    pub(crate) page: Page,
+    /// The selected row. Once the user has chosen one, it stays with that culprit as the rows change places.
+    pub(crate) row: usize,
+    pub(crate) chosen: Option<Culprit>,
+    /// The first visible row of the table, and line of any other page.
+    pub(crate) first_row: usize,
+    pub(crate) first_line: usize,
+    /// How many of either are visible.
+    pub(crate) page_length: usize,
+    /// The file's name, while it is being asked for.
+    pub(crate) prompt: Option<String>,
+    /// How the last save went, until the next key.
+    pub(crate) notice: Option<Result<String, String>>,
+    saving: String,
+    saves: usize,
+}
+
+impl App {
+    pub(crate) fn new(look: Look) -> Self {
+        let question = Question::default();
+        Self {
+            look,
+            question,
+            answered: question,
+            summary: None,
+            warnings: Vec::new(),
+            page: Page::Overview,
+            row: 0,
+            chosen: None,
+            first_row: 0,
+            first_line: 0,
+            page_length: 1,
+            prompt: None,
+            notice: None,
+            saving: String::new(),
+            saves: 0,
+        }
+    }
+
+    pub(crate) fn is_answered(&self) -> bool {
+        self.answered == self.question || self.summary.is_none()
+    }
+
+    /// Whether the screen holds still.
+    pub(crate) fn is_paused(&self) -> bool {
+        self.answered.is_paused
+    }
+
+    pub(crate) fn culprits(&self) -> &[Culprit] {
+        self.summary.as_ref().map_or(&[], |summary| &summary.culprits.listed)
+    }
+
+    /// Where the chosen culprit now is. What it calls changes as the JIT inlines, so the name alone may have to do.
+    pub(crate) fn chosen_row(&self) -> Option<usize> {
+        let chosen = self.chosen.as_ref()?;
+        let namesakes = self.culprits().iter().enumerate().filter(|(_, other)| other.name == chosen.name);
+        namesakes.min_by_key(|(_, other)| other.calls != chosen.calls).map(|(row, _)| row)
+    }
+
+    /// Takes the news off the board, and says whether there was any.
+    pub(crate) fn catch_up(&mut self, board: &mut Board) -> bool {
+        let has_news = board.answer.is_some() || board.saved.is_some() || board.warnings.len() > self.warnings.len();
+        self.warnings.extend(board.warnings.iter().skip(self.warnings.len()).cloned());
+        if let Some((question, summary)) = board.answer.take() {
+            (self.answered, self.summary) = (question, Some(summary));
+            self.row = self.chosen_row().unwrap_or(self.row).min(self.culprits().len().saturating_sub(1));
+        }
+        if let Some(outcome) = board.saved.take() {
+            self.saves += usize::from(outcome.is_ok());
+            self.prompt = outcome.is_err().then(|| self.saving.clone());
+            let clean = |text: String| printable(&text).into_owned();
+            self.notice = Some(outcome.map(clean).map_err(clean));
+        }
+        has_news
+    }
+
+    pub(crate) fn press(&mut self, key: Key) -> Option<Action> {
+        self.notice = None;
+        if self.prompt.is_some() {
+            return self.edit(key);
+        }
+        let (before, length) = (self.question, self.page_length.max(1) as isize);
+        match key {
+            Key::Char('q' | 'Q') => return Some(Action::Quit),
+            Key::Control('l') => return Some(Action::Redraw),
+            Key::Char('p' | ' ') => self.question.is_paused ^= true,
+            Key::Tab | Key::Right | Key::Char('m') => self.next_metric(1),
+            Key::BackTab | Key::Left | Key::Char('M') => self.next_metric(-1),
+            Key::Char('o') => self.next_order(),
+            Key::Char('s') | Key::Control('s') => self.prompt = self.file_name(),
+            Key::Char('f') => self.toggle(Page::Findings),
+            Key::Char('w') => self.toggle(Page::Warnings),
+            Key::Char('?' | 'h') => self.toggle(Page::Help),
+            Key::Enter if self.page == Page::Overview && !self.culprits().is_empty() => {
+                self.step(0);
+                self.toggle(Page::Stacks);
+            }
+            Key::Enter | Key::Escape | Key::Backspace => self.page = Page::Overview,
+            Key::Up | Key::Char('k') => self.step(-1),
+            Key::Down | Key::Char('j') => self.step(1),
+            Key::PageUp => self.step(-length),
+            Key::PageDown => self.step(length),
+            Key::Home | Key::Char('g') => self.step(isize::MIN),
+            Key::End | Key::Char('G') => self.step(isize::MAX),
+            _ => {}
+        }
+        (self.question != before).then_some(Action::Send(Request::Ask(self.question)))
+    }
+
+    fn edit(&mut self, key: Key) -> Option<Action> {
+        let name = self.prompt.as_mut()?;
+        match key {
+            Key::Char(c) if name.len() < MAX_PATH => name.push(c),
+            Key::Backspace => drop(name.pop()),
+            Key::Control('u') => name.clear(),
+            Key::Escape => self.prompt = None,
+            Key::Enter if !name.is_empty() => {
+                self.saving = self.prompt.take()?;
+                self.notice = Some(Ok("saving...".to_owned()));
+                return Some(Action::Send(Request::Save(self.saving.clone())));
+            }
+            _ => {}
+        }
+        None
+    }
+
+    /// The target names itself, and must not name a folder or an option.
+    fn file_name(&self) -> Option<String> {
+        let summary = self.summary.as_ref()?;
+        let comm: String = summary.comm.chars().filter(char::is_ascii_alphanumeric).collect();
+        let again = if self.saves > 0 { format!("-{}", self.saves + 1) } else { String::new() };
+        Some(format!("{}-{}{again}.msrec", if comm.is_empty() { "process" } else { &comm }, summary.pid))
+    }
+
+    fn toggle(&mut self, page: Page) {
+        (self.page, self.first_line) = (if self.page == page { Page::Overview } else { page }, 0);
+    }
+
+    fn step(&mut self, rows: isize) {
+        if self.page == Page::Overview {
+            self.row = self.row.saturating_add_signed(rows).min(self.culprits().len().saturating_sub(1));
+            self.chosen = self.culprits().get(self.row).cloned();
+        } else {
+            self.first_line = self.first_line.saturating_add_signed(rows);
+        }
+    }
+
+    fn back_to_the_first_row(&mut self) {
+        (self.page, self.row, self.chosen) = (Page::Overview, 0, None);
+    }
+
+    fn next_metric(&mut self, step: isize) {
+        let Some(Summary { metrics, culprits, .. }) = &self.summary else { return };
+        let now = metrics.iter().position(|&metric| metric == self.question.metric.unwrap_or(culprits.metric));
+        let next = (now.unwrap_or(0) as isize + step).rem_euclid(metrics.len().max(1) as isize);
+        self.question.metric = metrics.get(next as usize).copied();
+        self.back_to_the_first_row();
+    }
+
+    fn next_order(&mut self) {
+        self.question.order = match self.question.order {
+            Order::Size => Order::Growth,
+            Order::Growth if self.culprits().iter().any(|culprit| culprit.objects > 0) => Order::Count,
+            Order::Growth | Order::Count => Order::Name,
+            Order::Name => Order::Size,
+        };
+        self.back_to_the_first_row();
+    }
+}

@@ -1,0 +1,59 @@
+//! The recording's bytes, for the key that saves it.
+
+use std::io;
+
+use memsampler_recording::schema::{End, Timeline};
+use memsampler_recording::{Chunk, Recording, Writer};
+
+/// Hours of a busy service.
+const ROOM: usize = 32 << 20;
+
+pub(crate) struct Journal {
+    /// Every chunk, for as long as there is room.
+    all: Option<Writer<Vec<u8>>>,
+    /// The header and the definitions, which a thinned recording needs too.
+    preface: Writer<Vec<u8>>,
+    pub(crate) room: usize,
+}
+
+impl Journal {
+    pub(crate) fn new() -> io::Result<Self> {
+        Ok(Self { all: Some(Writer::new(Vec::new())?), preface: Writer::new(Vec::new())?, room: ROOM })
+    }
+
+    /// An error is a warning for the user.
+    pub(crate) fn add(&mut self, chunk: &Chunk) -> Result<(), String> {
+        let preface = matches!(chunk, Chunk::Header(_) | Chunk::Definitions(_)).then_some(&mut self.preface);
+        let written = preface.into_iter().chain(&mut self.all).try_for_each(|writer| writer.write(chunk));
+        written.map_err(|error| format!("part of the recording cannot be saved: {error}"))?;
+        match self.all.take_if(|all| all.output().len() > self.room) {
+            Some(_) => {
+                Err("the recording has filled its room in memory, so `s` now saves all but the last half minute \
+                            in coarser steps, and no single events; -o keeps everything"
+                    .to_owned())
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// A finished recording of everything so far. `history` stands in for the chunks that had no room.
+    pub(crate) fn whole(&mut self, history: &Recording) -> io::Result<Vec<u8>> {
+        let mut copy = Writer::new(Vec::new())?;
+        copy.output().clone_from(self.all.as_mut().unwrap_or(&mut self.preface).output());
+        for (&process, record) in history.processes.iter().filter(|_| self.all.is_none()) {
+            let timeline = Timeline { process, ..record.timeline.clone() };
+            let once = [Chunk::Process(record.process.clone()), Chunk::Timeline(timeline)];
+            let intervals = record.intervals.iter().cloned().map(Chunk::Interval);
+            let ledgers = record.ledgers.iter().cloned().map(Chunk::Ledger);
+            once.into_iter().chain(intervals).chain(ledgers).try_for_each(|chunk| copy.write(&chunk))?;
+            let mut quality = record.quality.clone();
+            quality.process = process;
+            quality
+                .warnings
+                .push("This was saved late in a long run of top, so --from and --to are coarse.".to_owned());
+            copy.write(&Chunk::Quality(quality))?;
+        }
+        copy.write(&Chunk::End(End { time: history.duration }))?;
+        Ok(std::mem::take(copy.output()))
+    }
+}

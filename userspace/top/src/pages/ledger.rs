@@ -1,0 +1,79 @@
+//! Where the memory is, and how that moves.
+
+use memsampler_views::summary::{Holder, Summary};
+use memsampler_views::units::{change, size};
+use ratatui::style::{Style, Stylize};
+use ratatui::text::{Line, Span};
+
+use super::text::{Lines, Pen};
+
+const NAME: usize = 16;
+const CELL: usize = 11;
+const SHORTEST_TREND: usize = 12;
+const LONGEST_TREND: usize = 60;
+
+/// A heading, and the cell of one owner.
+type Column = (&'static str, fn(&Holder) -> String);
+
+const COLUMNS: [Column; 6] = [
+    ("resident", |owner| size(owner.now.resident)),
+    ("change", |owner| change(owner.change)),
+    ("per second", |owner| change(owner.rate)),
+    ("swap", |owner| size(owner.now.swap)),
+    ("committed", |owner| size(owner.now.committed)),
+    ("reserved", |owner| size(owner.now.reserved)),
+];
+
+/// Full height is the owner's own range, but at least `floor`, so that noise looks flat.
+fn trend(points: &[u64], cells: usize, floor: u64, pen: Pen) -> String {
+    let bars: Vec<char> = pen.either("▁▂▃▄▅▆▇", "_.-=*#").chars().collect();
+    let low = points.iter().copied().min().unwrap_or(0);
+    let range = points.iter().map(|point| point - low).fold(floor.max(1), u64::max);
+    let bar = |point: &u64| bars[((point - low) as f64 / range as f64 * (bars.len() - 1) as f64).round() as usize];
+    let place = |cell: usize| cell * points.len().saturating_sub(1) / cells.saturating_sub(1).max(1);
+    (0..cells).filter_map(|cell| points.get(place(cell))).map(bar).collect()
+}
+
+/// The largest owners and those that changed most, in their order.
+fn most_telling(owners: &[Holder], count: usize) -> impl Iterator<Item = &Holder> {
+    let weight = |owner: &Holder| owner.now.footprint().saturating_add(owner.change.unsigned_abs().saturating_mul(10));
+    owners
+        .iter()
+        .filter(move |one| owners.iter().filter(|other| weight(other) > weight(one)).count() < count)
+        .take(count)
+}
+
+/// At most `height` lines, of which the last to go is the total.
+pub(super) fn ledger(summary: &Summary, pen: Pen, height: usize) -> Lines {
+    let Some(rss) = &summary.rss else { return Vec::new() };
+    let room = pen.width.saturating_sub(NAME + 1);
+    let count = (room.saturating_sub(SHORTEST_TREND + 2) / CELL).max((room / CELL).clamp(1, 3));
+    let columns: Vec<_> = COLUMNS.iter().filter(|column| column.0 != "swap" || rss.now.swap > 0).take(count).collect();
+    let cells = room.saturating_sub(columns.len() * CELL + 2).min(LONGEST_TREND);
+    let cells = if cells < 6 { 0 } else { cells };
+    let floor = rss.now.resident / 50;
+
+    let row = |owner: &Holder| {
+        let is_rising = owner.rate > 0 && owner.change > floor as i64;
+        let moving = if is_rising { Style::new().yellow() } else { Style::new() };
+        let mut line = Line::from(format!("  {:<1$}", owner.name, NAME - 2));
+        line.extend(columns.iter().map(|(heading, cell)| {
+            let style = if matches!(*heading, "change" | "per second") { moving } else { Style::new() };
+            Span::styled(format!("{:>CELL$}", cell(owner)), style)
+        }));
+        let bars = format!("  {}", trend(&owner.trend, cells, floor, pen));
+        line.extend((cells > 0).then(|| Span::styled(bars, if is_rising { moving } else { moving.dim() })));
+        line
+    };
+    let headings: String = columns.iter().map(|column| format!("{:>CELL$}", column.0)).collect();
+    let headings = format!("{:<1$}{headings}", "where it is", NAME - 2).bold();
+    let heading = if cells > 0 { pen.rule(vec![headings, "  trend".bold()]) } else { pen.rule(vec![headings]) };
+    let cgroup = summary.cgroup.as_ref().filter(|words| height >= 12 || (height >= 7 && !words.contains("no limit")));
+    let owners = height.saturating_sub(2 + usize::from(cgroup.is_some()));
+
+    let mut lines: Lines = (height >= 2).then_some(heading).into_iter().collect();
+    lines.extend(most_telling(&summary.owners, owners).map(row));
+    lines.push(row(rss).bold());
+    lines.extend(cgroup.map(|words| Line::from(format!("  cgroup  {words}"))));
+    lines
+}

@@ -1,0 +1,52 @@
+//! The ledger, with how it moves.
+
+use memsampler_recording::schema::{Holding, Ledger, Owner};
+
+use super::RATE_WINDOW;
+use crate::units;
+use crate::view::View;
+
+/// The length of a [`Holder::trend`].
+pub const TREND_POINTS: usize = 120;
+
+/// One row of the ledger. Sizes are bytes.
+#[derive(Debug, Clone)]
+pub struct Holder {
+    /// The owner's name, or `RSS`.
+    pub name: &'static str,
+    /// What it has now.
+    pub now: Holding,
+    /// How its resident bytes changed over the view.
+    pub change: i64,
+    /// The same of late, in bytes a second.
+    pub rate: i64,
+    /// Its resident bytes at even steps from the first census to the last.
+    pub trend: Vec<u64>,
+}
+
+fn holder(name: &'static str, ledgers: &[Ledger], holding: impl Fn(&Ledger) -> Holding) -> Option<Holder> {
+    let (first, last) = (ledgers.first()?, ledgers.last()?);
+    let at = |time| &ledgers[ledgers.partition_point(|ledger| ledger.time <= time).saturating_sub(1)];
+    let now = holding(last);
+    let since = |ledger| (now.resident as i64).saturating_sub(holding(ledger).resident as i64);
+    let earlier = at(last.time.saturating_sub(RATE_WINDOW));
+    let rate = since(earlier) as f64 / units::seconds(last.time.saturating_sub(earlier.time).max(1));
+    let step = last.time.saturating_sub(first.time) / (TREND_POINTS as u64 - 1);
+    let trend = (0..TREND_POINTS as u64).rev().map(|back| holding(at(last.time - back * step)).resident).collect();
+    Some(Holder { name, now, change: since(first), rate: rate as i64, trend })
+}
+
+fn total(ledger: &Ledger) -> Holding {
+    let sum = |field: fn(&Holding) -> u64| ledger.holdings.iter().map(field).fold(0, u64::saturating_add);
+    let [reserved, committed, swap] = [sum(|one| one.reserved), sum(|one| one.committed), sum(|one| one.swap)];
+    Holding { reserved, committed, swap, resident: ledger.rss, ..Holding::default() }
+}
+
+/// The owners that have or had anything, and their sum.
+pub(super) fn of(view: &View<'_>) -> (Vec<Holder>, Option<Holder>) {
+    let ledgers = view.ledgers();
+    let all = Owner::ALL.into_iter().filter_map(|owner| holder(owner.name(), ledgers, |ledger| ledger.holding(owner)));
+    let mut owners: Vec<Holder> = all.filter(|owner| owner.now.footprint() > 0 || owner.change != 0).collect();
+    owners.sort_by_key(|owner| std::cmp::Reverse(owner.now.footprint()));
+    (owners, holder("RSS", ledgers, total))
+}
