@@ -1,13 +1,40 @@
 //! `memsampler diff`.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use clap::Args;
+use memsampler_recording::schema::Metric;
+use memsampler_views::{Diff, Format};
+
+use crate::args::UsageError;
+use crate::report;
+use crate::view_args::ReportOptions;
 
 #[derive(Args)]
-pub struct DiffArgs {}
+pub struct DiffArgs {
+    /// The earlier recording, heap snapshot or .nettrace file
+    #[arg(value_name = "BEFORE")]
+    before: PathBuf,
+    /// The later one
+    #[arg(value_name = "AFTER")]
+    after: PathBuf,
+    #[command(flatten)]
+    options: ReportOptions,
+}
 
-pub fn run(_args: &DiffArgs) -> Result<ExitCode> {
-    bail!("not built yet")
+pub fn run(args: &DiffArgs) -> Result<ExitCode> {
+    let options = &args.options;
+    let (format, output) = report::destination(options, &[&args.before, &args.after])?;
+    ensure!(format != Format::Speedscope, UsageError(Format::NO_DIFF.into()));
+    ensure!(
+        options.leak.fail_on_leak.is_none() || !matches!(options.view.metric, Some(Metric::Cpu | Metric::Events)),
+        UsageError("--fail-on-leak takes a size, and this metric is a count; choose another --metric".into())
+    );
+    let query = options.query()?;
+    let (before, after) = (report::open(&args.before, options)?, report::open(&args.after, options)?);
+    let diff = Diff::new(&before, &after, &query)?;
+    report::deliver(&diff.warnings(format), output, |style, output| format.write_diff(&diff, style, output))?;
+    Ok(options.leak.status(|limit| diff.verdict(limit)))
 }

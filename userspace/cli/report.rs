@@ -7,28 +7,39 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use memsampler_recording::Recording;
-use memsampler_views::{Format, Query, View};
+use memsampler_views::{Format, Query, Style, View};
 
 use crate::args::UsageError;
 use crate::output::{self, OutputFile};
-use crate::view_args::ReportArgs;
+use crate::view_args::{ReportArgs, ReportOptions};
 use crate::{console, input};
 
 pub fn run(args: &ReportArgs) -> Result<ExitCode> {
     let options = &args.options;
+    let (format, output) = destination(options, &[&args.recording])?;
+    let query = options.query()?;
+    let recording = open(&args.recording, options)?;
+    let view = View::new(&recording, &query)?;
+    deliver(&view.warnings(format), output, |style, output| format.write(&view, style, output))?;
+    Ok(options.leak.status(|limit| view.verdict(limit)))
+}
+
+/// Reads a recording, and names its frames as the options ask.
+pub fn open(path: &Path, options: &ReportOptions) -> Result<Recording> {
+    let mut recording = input::open(path)?;
+    options.symbols.apply(&mut recording)?;
+    Ok(recording)
+}
+
+/// The format, and the file unless it is stdout.
+pub fn destination<'a>(options: &'a ReportOptions, inputs: &[&Path]) -> Result<(Format, Option<&'a Path>)> {
     let output = options.output.as_deref().filter(|path| *path != Path::new("-"));
     let format = options.view.format.map_or_else(|| output.map_or(Ok(Format::Text), format_of), Ok)?;
-    match output {
-        Some(path) => ensure!(
-            !is_same_file(path, &args.recording),
-            UsageError("-o names the recording itself; give another path".into())
-        ),
-        None => check_stdout(format)?,
-    }
-    let query = options.query()?;
-    let mut recording = input::open(&args.recording)?;
-    options.symbols.apply(&mut recording)?;
-    write(&recording, &query, format, output).map(|()| ExitCode::SUCCESS)
+    let Some(path) = output else { return check_stdout(format).map(|()| (format, None)) };
+    let names = |what: &str| UsageError(format!("-o names {what} itself; give another path"));
+    ensure!(!inputs.iter().any(|input| is_same_file(path, input)), names("the recording"));
+    ensure!(!options.filter.suppressions.iter().any(|file| is_same_file(path, file)), names("the suppressions file"));
+    Ok((format, output))
 }
 
 fn format_of(path: &Path) -> Result<Format, UsageError> {
@@ -56,10 +67,19 @@ pub fn check_stdout(format: Format) -> Result<()> {
 /// Writes a report to `path`, or to stdout.
 pub fn write(recording: &Recording, query: &Query, format: Format, path: Option<&Path>) -> Result<()> {
     let view = View::new(recording, query)?;
-    view.warnings(format).iter().for_each(|warning| console::say(&format!("warning: {warning}")));
+    deliver(&view.warnings(format), path, |style, output| format.write(&view, style, output))
+}
+
+/// Gives the warnings, and has `write` write to `path`, or to stdout.
+pub fn deliver(
+    warnings: &[String],
+    path: Option<&Path>,
+    write: impl Fn(Style, &mut dyn Write) -> io::Result<()>,
+) -> Result<()> {
+    warnings.iter().for_each(|warning| console::say(&format!("warning: {warning}")));
     let write_to = |output: &mut dyn Write, style| {
-        let mut buffered = BufWriter::new(output);
-        format.write(&view, style, &mut buffered).and_then(|()| buffered.flush())
+        let mut buffered = BufWriter::with_capacity(1 << 16, output);
+        write(style, &mut buffered).and_then(|()| buffered.flush())
     };
     match path {
         Some(path) => {

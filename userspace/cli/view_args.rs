@@ -3,18 +3,23 @@
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use clap::builder::{NonEmptyStringValueParser, PossibleValue, PossibleValuesParser, TypedValueParser};
+use memsampler_recording::Recording;
 use memsampler_recording::schema::Metric;
-use memsampler_views::units::parse_time;
-use memsampler_views::{Format, METRICS, Pattern, Query, Suppressions};
+use memsampler_views::units::{parse_size, parse_time, size};
+use memsampler_views::{Format, METRICS, Pattern, Query, Suppressions, Verdict, View};
 
 use crate::args::parse_label;
+use crate::console;
 use crate::symbols::SymbolArgs;
 
+const LEAKED: u8 = 3;
+const CANNOT_TELL: u8 = 4;
 const MAX_SUPPRESSIONS_BYTES: u64 = 256 << 10;
 
 /// What every report takes.
@@ -45,7 +50,15 @@ pub struct FilterArgs {
     group_by: Option<String>,
     /// Hide known allocations: a file with a function's or library's name on each line, where * is any text
     #[arg(long, value_name = "FILE")]
-    suppressions: Option<PathBuf>,
+    pub suppressions: Option<PathBuf>,
+}
+
+/// An exit status for CI.
+#[derive(Args)]
+pub struct LeakArgs {
+    /// Exit with 3 if more than this has leaked, and with 4 if that cannot be told
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    pub fail_on_leak: Option<u64>,
 }
 
 /// What `report` and `diff` take beside their files.
@@ -64,6 +77,8 @@ pub struct ReportOptions {
     pub to: Option<Duration>,
     #[command(flatten)]
     pub filter: FilterArgs,
+    #[command(flatten)]
+    pub leak: LeakArgs,
     #[command(flatten)]
     pub symbols: SymbolArgs,
 }
@@ -89,6 +104,27 @@ impl FilterArgs {
             suppressions: self.suppressions.as_deref().map(read_suppressions).transpose()?.unwrap_or_default(),
             ..Query::default()
         })
+    }
+}
+
+impl LeakArgs {
+    /// The status that a finished recording earns.
+    #[allow(dead_code, reason = "recording commands are about to call it")]
+    pub fn check(&self, recording: &Recording, query: &Query) -> Result<ExitCode> {
+        let view = self.fail_on_leak.map(|_| View::new(recording, query)).transpose()?;
+        Ok(view.map_or(ExitCode::SUCCESS, |view| self.status(|limit| view.verdict(limit))))
+    }
+
+    /// Gives the verdict on stderr if one is asked for, and returns its status.
+    pub fn status(&self, judge: impl FnOnce(u64) -> Verdict) -> ExitCode {
+        let Some(limit) = self.fail_on_leak else { return ExitCode::SUCCESS };
+        let (status, outcome, reason) = match judge(limit) {
+            Verdict::Passed(reason) => (0, "no leak", reason),
+            Verdict::Leaked(reason) => (LEAKED, "a leak", reason),
+            Verdict::Unknown(reason) => (CANNOT_TELL, "cannot tell whether there is a leak", reason),
+        };
+        console::say(&format!("{outcome} of more than {}: {reason}", size(limit)));
+        ExitCode::from(status)
     }
 }
 

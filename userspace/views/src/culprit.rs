@@ -21,7 +21,10 @@ pub(crate) struct Blame<'a> {
 
 impl<'a> Blame<'a> {
     pub(crate) fn of(tables: &'a Tables, stack: u32) -> Self {
-        let frames: Vec<_> = tables.stack(stack).map(|frame| (frame, frames::role(tables, frame))).collect();
+        Self::among(tables, tables.stack(stack).map(|frame| (frame, frames::role(tables, frame))).collect())
+    }
+
+    fn among(tables: &'a Tables, frames: Vec<(&'a Frame, Role)>) -> Self {
         let innermost =
             |test: &dyn Fn(&Frame, Role) -> bool| frames.iter().position(|&(frame, role)| test(frame, role));
         // The native frames below a managed stack are only its host.
@@ -92,18 +95,11 @@ impl<'a> Blame<'a> {
         namespace.or_else(|| frames::module_name(self.tables, frame))
     }
 
-    /// What the stacks of a group have in common.
-    pub(crate) fn key(&self) -> (&'a str, Option<u32>, Option<&'a str>) {
-        let library = self.library().filter(|_| self.subject().is_none()).map(|frame| frame.module);
-        let is_code = self.frames.get(self.culprit).is_some_and(|(_, role)| role.is_own());
-        (self.culprit(), library, self.note().filter(|_| !(is_code && self.is_own())))
-    }
-
     pub(crate) fn culprit(&self) -> &'a str {
         match self.frames.get(self.culprit) {
             Some((frame, _)) if frame.name.is_empty() => frames::short_name(self.tables, frame),
             Some((frame, _)) => &frame.name,
-            None => "[no stack]",
+            None => crate::tree::NO_STACK,
         }
     }
 
@@ -195,19 +191,37 @@ impl Group {
 
 /// Groups `rows`, which come largest first, and so do the groups.
 pub(crate) fn group(tables: &Tables, rows: impl IntoIterator<Item = Row>) -> Vec<Group> {
-    let parts = grouping::split(rows, |row| Blame::of(tables, row.stack).key());
-    parts.into_iter().map(|(_, group)| group).collect()
+    group_for(Metric::MallocLive, tables, rows)
 }
 
 /// The same, but objects also go by their type, and events by their name and by who called the culprit.
 pub(crate) fn group_for(metric: Metric, tables: &Tables, rows: impl IntoIterator<Item = Row>) -> Vec<Group> {
-    let parts = grouping::split(rows, |row| {
-        let blame = Blame::of(tables, row.stack);
-        let subject = blame.subject().filter(|_| matches!(metric, Metric::GcLive | Metric::Events));
-        let caller = (metric == Metric::Events).then(|| blame.callers().first().map(|caller| caller.0));
-        (blame.key(), subject, caller)
-    });
-    parts.into_iter().map(|(_, group)| group).collect()
+    let mut key_of = keys(metric, tables);
+    grouping::split(rows, |row| key_of(row.stack)).into_iter().map(|(_, group)| group).collect()
+}
+
+/// What gives a stack the key of its group.
+pub(crate) fn keys<'a>(metric: Metric, tables: &'a Tables) -> impl FnMut(u32) -> [Option<&'a str>; 5] {
+    // Telling a role takes many comparisons of names, and a frame is in many stacks.
+    let mut roles = vec![None; tables.frames().len()];
+    move |stack| {
+        let with_role = |index: usize| {
+            let frame = &tables.frames()[index];
+            (frame, *roles[index].get_or_insert_with(|| frames::role(tables, frame)))
+        };
+        let mut frames = Vec::with_capacity(64);
+        frames.extend(tables.frame_ids(stack).map(|id| id as usize - 1).map(with_role));
+        let blame = Blame::among(tables, frames);
+        let library = blame.library().filter(|_| blame.subject().is_none());
+        let is_own_code = blame.is_own() && blame.frame().is_some_and(|frame| frame.kind() != FrameKind::Data);
+        [
+            Some(blame.culprit()),
+            library.and_then(|frame| frames::module_name(tables, frame)),
+            blame.note().filter(|_| !is_own_code),
+            blame.subject().filter(|_| matches!(metric, Metric::GcLive | Metric::Events)),
+            (metric == Metric::Events).then(|| blame.callers().first().map(|caller| caller.0)).flatten(),
+        ]
+    }
 }
 
 /// Whether the program itself acquired it during the recording.

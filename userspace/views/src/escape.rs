@@ -14,6 +14,15 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     text.chars().map(|c| if acts(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
+/// JSON with escapes for the characters that it allows in a string, and that a terminal acts on all the same.
+pub(crate) fn inert_json(json: &str) -> Cow<'_, str> {
+    let is_left = |c: char| c >= '\x7f' && acts(c);
+    if !json.contains(is_left) {
+        return json.into();
+    }
+    json.chars().map(|c| if is_left(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() }).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

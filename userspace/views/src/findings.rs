@@ -37,6 +37,12 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
+    /// Whether it is memory that keeps growing, and that nothing will free.
+    pub(crate) fn is_leak(self) -> bool {
+        use Kind::*;
+        matches!(self, NativeLeak | ManagedLeak | CodeGrowth | ThreadGrowth | FinalizerBlocked)
+    }
+
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::NativeLeak => "native-leak",

@@ -1,24 +1,28 @@
 //! Folded stacks: frames from root to leaf joined by `;`, a space, and a whole number.
 
-use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use crate::escape::printable;
-use crate::frames;
+use crate::diff::Diff;
+use crate::tree::{Leaf, Tree};
 use crate::view::View;
 
 pub(crate) fn write(view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
-    let tables = view.tables;
-    let names: Vec<String> =
-        tables.frames().iter().map(|frame| printable(&frames::name(tables, frame)).replace(';', ":")).collect();
-    let mut lines: BTreeMap<String, i64> = BTreeMap::new();
-    for row in view.rows(view.metric()).into_iter().filter(|row| row.sum.value > 0) {
-        let mut stack: Vec<&str> = tables.frame_ids(row.stack).map(|id| names[id as usize - 1].as_str()).collect();
-        let root = view.root_of(&row).map(|root| printable(&root).replace(';', ":"));
-        stack.extend(root.as_deref());
-        stack.reverse();
-        let total = lines.entry(if stack.is_empty() { "[no stack]".to_owned() } else { stack.join(";") }).or_default();
-        *total = total.saturating_add(row.sum.value);
-    }
-    lines.iter().try_for_each(|(stack, value)| writeln!(output, "{stack} {value}"))
+    write_tree(&Tree::of(view), output)
+}
+
+/// The number is the change, which may be negative.
+pub(crate) fn write_diff(diff: &Diff<'_>, output: &mut dyn Write) -> io::Result<()> {
+    let comparison = diff.compare(diff.metric());
+    let pairs = comparison.without_noise();
+    let leaves =
+        pairs.iter().map(|pair| Leaf { root: comparison.root_of(pair), stack: pair.stack, value: pair.change.delta() });
+    write_tree(&Tree::new(&comparison.tables, leaves.collect(), i64::saturating_add), output)
+}
+
+fn write_tree(tree: &Tree<'_, i64>, output: &mut dyn Write) -> io::Result<()> {
+    let steps: Vec<String> = tree.names.iter().map(|name| format!(";{}", name.text.replace(';', ":"))).collect();
+    tree.for_each_stack(
+        |line, name| line.push_str(&steps[name]),
+        |line, value| writeln!(output, "{} {value}", &line[1..]),
+    )
 }

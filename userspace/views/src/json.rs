@@ -1,5 +1,6 @@
 //! The report for scripts. Fields may be added, and never change their name or meaning.
 
+pub(crate) mod diff;
 mod ledger;
 mod stacks;
 
@@ -9,16 +10,39 @@ use memsampler_recording::schema::Label;
 use serde_json::{Map, Value, json};
 
 use crate::view::View;
-use crate::{METRICS, findings, metric_name, units};
+use crate::{METRICS, escape, findings, metric_name, units};
 
 pub(crate) fn write(view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
-    let (header, process) = (&view.recording.header, &view.record.process);
-
     let totals: Map<String, Value> =
         METRICS.iter().map(|&(metric, name, _)| (name.into(), view.total(metric).value.into())).collect();
     let found = findings::findings(view);
     let report = json!({
-        "version": 1,
+        "ledger": ledger::ledger(view),
+        "findings": found.iter().map(|finding| ledger::finding(view, finding)).collect::<Vec<_>>(),
+        "next_steps": findings::next_steps(view, &found),
+        "settings": labels(&view.record.process.settings),
+        "gc": view.collections().map(ledger::collection).collect::<Vec<_>>(),
+        "totals": totals,
+        "metric": metric_name(view.metric()),
+        "recorded": METRICS.iter().filter(|row| view.has(row.0)).map(|row| row.1).collect::<Vec<_>>(),
+        "stacks": stacks::culprits(view),
+        "groups": stacks::groups(view),
+        "hidden": stacks::hidden(view, view.metric()),
+        "heap": stacks::heap(view),
+        "events": stacks::events(view),
+        "events_omitted": view.provider_events().skip(stacks::MAX_EVENTS).count(),
+        "quality": quality(view),
+    });
+    print(&[identity(view), report].into_iter().fold(json!({"version": 1}), stacks::joined), output)
+}
+
+fn print(report: &Value, output: &mut dyn Write) -> io::Result<()> {
+    writeln!(output, "{}", escape::inert_json(&serde_json::to_string_pretty(report)?))
+}
+
+fn identity(view: &View<'_>) -> Value {
+    let (header, process) = (&view.recording.header, &view.record.process);
+    json!({
         "process": {
             "pid": process.pid,
             "comm": process.comm,
@@ -34,24 +58,7 @@ pub(crate) fn write(view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
             "imported_from": view.is_imported().then_some(&header.imported_from),
             "labels": labels(header.labels.iter().chain(&process.labels)),
         },
-        "ledger": ledger::ledger(view),
-        "findings": found.iter().map(|finding| ledger::finding(view, finding)).collect::<Vec<_>>(),
-        "next_steps": findings::next_steps(view, &found),
-        "settings": labels(&process.settings),
-        "gc": view.collections().map(ledger::collection).collect::<Vec<_>>(),
-        "totals": totals,
-        "metric": metric_name(view.metric()),
-        "recorded": METRICS.iter().filter(|row| view.has(row.0)).map(|row| row.1).collect::<Vec<_>>(),
-        "stacks": stacks::culprits(view),
-        "groups": stacks::groups(view),
-        "hidden": stacks::hidden(view),
-        "heap": stacks::heap(view),
-        "events": stacks::events(view),
-        "events_omitted": view.provider_events().skip(stacks::MAX_EVENTS).count(),
-        "quality": quality(view),
-    });
-    serde_json::to_writer_pretty(&mut *output, &report)?;
-    writeln!(output)
+    })
 }
 
 fn labels<'a>(labels: impl IntoIterator<Item = &'a Label>) -> Map<String, Value> {

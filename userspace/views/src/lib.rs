@@ -3,6 +3,7 @@
 mod context;
 mod coverage;
 mod culprit;
+mod diff;
 mod escape;
 mod filter;
 mod findings;
@@ -17,20 +18,26 @@ mod pprof;
 mod query;
 mod recorded;
 mod rows;
+mod speedscope;
 pub mod summary;
 mod suppressions;
+mod svg;
 mod text;
+mod tree;
 pub mod units;
+mod verdict;
 mod view;
 
 use std::io::{self, Write};
 
+pub use diff::Diff;
 pub use escape::printable;
 pub use metrics::{METRICS, metric_name};
 pub use outline::outline;
 pub use query::Pattern;
 pub use suppressions::Suppressions;
 pub use text::Style;
+pub use verdict::Verdict;
 pub use view::{Query, QueryError, View};
 
 /// A kind of output.
@@ -46,22 +53,31 @@ pub enum Format {
     Pprof,
     /// One page that needs no network.
     Html,
+    /// A flame graph.
+    Svg,
+    /// For speedscope.
+    Speedscope,
 }
 
 impl Format {
     /// Each format with its name and the endings of its files.
-    pub const ALL: [(Self, &str, &[&str]); 5] = [
+    pub const ALL: [(Self, &str, &[&str]); 7] = [
         (Self::Text, "text", &[".txt", ".text"]),
         (Self::Json, "json", &[".json"]),
         (Self::Folded, "folded", &[".folded", ".collapsed"]),
         (Self::Pprof, "pprof", &[".pprof", ".pb.gz", ".pb", ".pprof.gz", ".prof"]),
         (Self::Html, "html", &[".html", ".htm"]),
+        (Self::Svg, "svg", &[".svg"]),
+        (Self::Speedscope, "speedscope", &[".speedscope.json", ".speedscope"]),
     ];
+    /// Why there is no diff in speedscope's format.
+    pub const NO_DIFF: &str = "speedscope's format has no negative values, so it cannot carry a diff; use svg, html, pprof, folded, json or text";
 
     /// The format that a file's name stands for.
     pub fn of_file(name: &str) -> Option<Self> {
         let name = name.to_ascii_lowercase();
-        Self::ALL.iter().find(|(_, _, endings)| endings.iter().any(|ending| name.ends_with(ending))).map(|row| row.0)
+        // From the end, since `.speedscope.json` is also `.json`.
+        Self::ALL.iter().rfind(|(_, _, endings)| endings.iter().any(|ending| name.ends_with(ending))).map(|row| row.0)
     }
 
     /// Writes `view` in this format.
@@ -72,6 +88,21 @@ impl Format {
             Self::Folded => folded::write(view, output),
             Self::Pprof => pprof::write(view, output),
             Self::Html => html::write(view, output),
+            Self::Svg => svg::write(view, output),
+            Self::Speedscope => speedscope::write(view, output),
+        }
+    }
+
+    /// Writes `diff` in this format.
+    pub fn write_diff(self, diff: &Diff<'_>, style: Style, output: &mut dyn Write) -> io::Result<()> {
+        match self {
+            Self::Text => output.write_all(text::diff::report(diff, style).as_bytes()),
+            Self::Json => json::diff::write(diff, output),
+            Self::Folded => folded::write_diff(diff, output),
+            Self::Pprof => pprof::write_diff(diff, output),
+            Self::Html => Err(io::ErrorKind::Unsupported.into()),
+            Self::Svg => svg::write_diff(diff, output),
+            Self::Speedscope => Err(io::Error::new(io::ErrorKind::Unsupported, Self::NO_DIFF)),
         }
     }
 }

@@ -56,3 +56,8 @@ pub(crate) fn quantity(metric: Metric, value: i64) -> String {
 pub(crate) fn amount(metric: Metric, sum: Sum) -> String {
     format!("{}{}", if sum.is_estimate() && !is_count(metric) { "~" } else { "" }, quantity(metric, sum.value))
 }
+
+/// Whether it only ever rises.
+pub(crate) fn is_cumulative(metric: Metric) -> bool {
+    is_count(metric) || matches!(metric, Metric::MallocTotal | Metric::MallocFinalized | Metric::GcAlloc)
+}

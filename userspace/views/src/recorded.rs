@@ -5,11 +5,14 @@ use memsampler_recording::schema::{HeapSnapshot, Metric};
 use crate::view::View;
 use crate::{metric_name, metrics, units};
 
+/// A format that shows one metric takes the first of these that was recorded.
+pub(crate) const DEFAULTS: [Metric; 5] =
+    [Metric::MallocLive, Metric::Resident, Metric::GcLive, Metric::GcAlloc, Metric::Events];
+
 impl<'a> View<'a> {
     /// The metric of a format that shows just one.
     pub(crate) fn metric(&self) -> Metric {
-        let choices = [Metric::MallocLive, Metric::Resident, Metric::GcLive, Metric::GcAlloc, Metric::Events];
-        let own_choice = || choices.into_iter().find(|&metric| self.has(metric));
+        let own_choice = || DEFAULTS.into_iter().find(|&metric| self.has(metric));
         self.query.metric.or_else(own_choice).unwrap_or(Metric::Resident)
     }
 

@@ -20,7 +20,7 @@ impl Sum {
     }
 
     pub(crate) fn objects(&self) -> i64 {
-        self.milli_objects.saturating_add(500) / 1000
+        self.milli_objects.saturating_add(500).div_euclid(1000)
     }
 
     /// Whether it comes from samples.

@@ -1,6 +1,7 @@
 //! The report for people: one screen, with the biggest growth first.
 
 pub(crate) mod caveats;
+pub(crate) mod diff;
 mod findings;
 mod heap;
 pub(crate) mod ledger;
@@ -35,6 +36,16 @@ pub(crate) fn report(view: &View<'_>, style: Style) -> String {
 }
 
 fn title(page: &mut Page, view: &View<'_>) {
+    let name = page.style.bold(&printable(&view.record.process.comm));
+    page.line(&format!("{name} {}", printable(&circumstances(view))));
+}
+
+/// The process and the period.
+pub(crate) fn subject(view: &View<'_>) -> String {
+    format!("{} {}", view.record.process.comm, circumstances(view))
+}
+
+fn circumstances(view: &View<'_>) -> String {
     let process = &view.record.process;
     let runtime = if process.runtime.is_empty() { String::new() } else { format!(", {}", process.runtime) };
     let period = match (view.query.from, view.query.to) {
@@ -44,8 +55,7 @@ fn title(page: &mut Page, view: &View<'_>) {
         _ => format!("from {} to {}", units::time(view.from), units::time(view.to)),
     };
     let fate = if process.exited.is_some_and(|exited| exited <= view.to) { " until it exited" } else { "" };
-    let rest = format!("(pid {}{runtime}) {period}{fate}", process.pid);
-    page.line(&format!("{} {}", page.style.bold(&printable(&process.comm)), printable(&rest)));
+    format!("(pid {}{runtime}) {period}{fate}", process.pid)
 }
 
 fn section(page: &mut Page, view: &View<'_>, metric: Metric, rows: Vec<Row>, limit: usize, detail: Detail<'_>) {

@@ -34,6 +34,11 @@ pub fn count(number: impl TryInto<u64>) -> String {
     groups.join(",")
 }
 
+/// A count with its sign.
+pub fn count_change(number: i64) -> String {
+    format!("{}{}", ["-", "", "+"][(number.signum() + 1) as usize], count(number.unsigned_abs()))
+}
+
 /// A count with its noun, such as `1 block` or `2 blocks`.
 pub fn plural(number: impl TryInto<u64>, noun: &str) -> String {
     let number = count(number);

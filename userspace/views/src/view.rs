@@ -75,7 +75,21 @@ impl<'a> View<'a> {
         }
     }
 
-    fn damage_note(&self) -> Option<String> {
+    /// What the recorder lost of `metric`.
+    pub(crate) fn loss_note(&self, metric: Metric) -> Option<String> {
+        let quality = &self.record.quality;
+        let (lost, remedy) = match metric {
+            _ if metrics::is_malloc(metric) => (
+                quality.lost_events.saturating_add(quality.untracked_blocks),
+                "; record with a larger --sample-interval",
+            ),
+            Metric::GcAlloc | Metric::Events => (quality.lost_runtime_events, ""),
+            _ => (0, ""),
+        };
+        (lost > 0).then(|| format!("{} got lost{remedy}", units::plural(lost, "event")))
+    }
+
+    pub(crate) fn damage_note(&self) -> Option<String> {
         self.recording.damage.as_ref().map(|damage| format!("the recording is read only in part: {damage}"))
     }
 

@@ -62,10 +62,10 @@ pub(super) fn groups(view: &View<'_>) -> Option<Vec<Value>> {
     Some(groups.iter().map(|(name, group)| joined(json!({"name": name}), amounts(group.sum))).collect())
 }
 
-pub(super) fn hidden(view: &View<'_>) -> Value {
+pub(super) fn hidden(view: &View<'_>, metric: Metric) -> Value {
     let totals: Map<String, Value> =
         METRICS.iter().map(|&(metric, name, _)| (name.into(), view.hidden(metric).total().value.into())).collect();
-    let hidden = view.hidden(view.metric());
+    let hidden = view.hidden(metric);
     let patterns = view.query.suppressions.patterns.iter().zip(&hidden.suppressed);
     json!({
         "totals": totals,

@@ -24,7 +24,7 @@ pub(super) fn findings(page: &mut Page, view: &View<'_>, found: &[Finding]) {
             if let Some(group) = &finding.culprit {
                 let source = Blame::of(view.tables, group.stack()).source();
                 page.list("   at    ", source.as_slice());
-                stacks::path(page, "  ", view, group);
+                stacks::path(page, "  ", view.tables, group);
             }
             page.paragraph("   fix   ", &finding.advice);
         }

@@ -1,5 +1,6 @@
 //! The table of culprits.
 
+use memsampler_recording::Tables;
 use memsampler_recording::schema::Metric;
 
 use super::page::Page;
@@ -52,7 +53,7 @@ pub(super) fn table(
                 below_subject.for_each(|line| page.line(&format!("{INDENT}   {line}")));
             }
             Detail::Brief(shown) if shown.contains(&blame.culprit()) => {}
-            Detail::Brief(_) => path(page, INDENT, view, group),
+            Detail::Brief(_) => path(page, INDENT, view.tables, group),
         }
     });
 }
@@ -127,8 +128,8 @@ pub(crate) fn details(metric: Metric, sum: Sum) -> String {
 }
 
 /// Two lines: what the culprit called, and who called it.
-pub(super) fn path(page: &mut Page, indent: &str, view: &View<'_>, group: &Group) {
-    let blame = Blame::of(view.tables, group.stack());
+pub(super) fn path(page: &mut Page, indent: &str, tables: &Tables, group: &Group) {
+    let blame = Blame::of(tables, group.stack());
     let room = page.style.width.saturating_sub(indent.len() + " calls ".len());
     let mut calls = blame.calls();
     while calls.len() > 3 && calls.join(" > ").len() > room {
@@ -149,16 +150,19 @@ pub(super) fn path(page: &mut Page, indent: &str, view: &View<'_>, group: &Group
         from.truncate(from.len() - 2);
         from.push("...".to_owned());
     }
-    let elsewhere = group.rows.iter().filter(|row| Blame::of(view.tables, row.stack).callers() != callers);
+    let elsewhere = group.rows.iter().filter(|row| Blame::of(tables, row.stack).callers() != callers);
     let elsewhere = elsewhere.map(|row| row.sum).collect::<Sum>().value as f64 / group.sum.value.max(1) as f64;
     let others =
         if elsewhere >= 0.05 { format!("(and {:.0}% from other callers)", 100.0 * elsewhere) } else { String::new() };
     if !from.is_empty() {
         let steps = from.iter().enumerate().map(|(index, name)| format!("{}{name}", if index > 0 { "< " } else { "" }));
         page.wrap(&format!("{indent} from  "), steps.chain([others]));
-    } else if let Some(thread) =
-        group.rows.first().and_then(|row| view.label_of(row, "thread")).filter(|_| !blame.is_own())
+    } else if let Some(thread) = group
+        .rows
+        .first()
+        .and_then(|row| tables.labels(row.labels).iter().find(|label| label.key == "thread"))
+        .filter(|_| !blame.is_own())
     {
-        page.line(&format!("{indent} on    thread {}", printable(thread)));
+        page.line(&format!("{indent} on    thread {}", printable(&thread.text)));
     }
 }

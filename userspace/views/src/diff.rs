@@ -1,0 +1,96 @@
+//! What changed between two recordings.
+
+mod comparison;
+mod merge;
+pub(crate) mod noise;
+
+use memsampler_recording::Recording;
+use memsampler_recording::schema::Metric;
+
+use crate::recorded::DEFAULTS;
+use crate::view::{Query, QueryError, View};
+use crate::{Format, METRICS, filter, metric_name, metrics, units};
+pub(crate) use comparison::Comparison;
+pub(crate) use noise::Change;
+
+/// Two recordings under one query.
+pub struct Diff<'a> {
+    pub(crate) before: View<'a>,
+    pub(crate) after: View<'a>,
+    metric: Metric,
+}
+
+impl<'a> Diff<'a> {
+    /// Fails unless both recordings have the metric, or without one any metric in common.
+    pub fn new(before: &'a Recording, after: &'a Recording, query: &'a Query) -> Result<Self, QueryError> {
+        let view = |side: &str, recording| {
+            let view = View::new(recording, query).and_then(|view| match query.metric {
+                // All of the other side would pass for a change.
+                Some(metric) if !view.has(metric) => {
+                    Err(QueryError("malloc was not watched; record again without --malloc off".into()))
+                }
+                _ => Ok(view),
+            });
+            view.map_err(|error| QueryError(format!("in {side}, {error}")))
+        };
+        let (before, after) = (view("BEFORE", before)?, view("AFTER", after)?);
+        let common = || DEFAULTS.into_iter().find(|&metric| before.has(metric) && after.has(metric));
+        let metric = query.metric.or_else(common).ok_or_else(|| {
+            let [before, after] = [&before, &after].map(|view| match view.metric() {
+                metric if view.has(metric) => metric_name(metric),
+                _ => "only GCs",
+            });
+            QueryError(format!(
+                "the two have no metric in common: BEFORE has {before}, and AFTER has {after}; make both in the same way"
+            ))
+        })?;
+        Ok(Self { before, after, metric })
+    }
+
+    /// The metric of a format that shows just one.
+    pub(crate) fn metric(&self) -> Metric {
+        self.metric
+    }
+
+    /// The metrics that both recordings have.
+    pub(crate) fn metrics(&self) -> impl Iterator<Item = Metric> {
+        METRICS.iter().map(|row| row.0).filter(|&metric| self.before.has(metric) && self.after.has(metric))
+    }
+
+    pub(crate) fn compare(&self, metric: Metric) -> Comparison {
+        Comparison::new(&self.before, &self.after, metric)
+    }
+
+    /// Each recording with its name on the command line.
+    pub(crate) fn sides(&self) -> [(&'static str, &View<'a>); 2] {
+        [("BEFORE", &self.before), ("AFTER", &self.after)]
+    }
+
+    /// Why the report may mislead, as far as `format` cannot say so itself.
+    pub fn warnings(&self, format: Format) -> Vec<String> {
+        if format == Format::Text { Vec::new() } else { self.doubts(self.metric) }
+    }
+
+    /// Why a change in `metric` may not be what it seems.
+    pub(crate) fn doubts(&self, metric: Metric) -> Vec<String> {
+        let of_side = |(side, view): (&'static str, &View<'_>)| {
+            let doubts = view.doubts(metric).into_iter().chain(view.loss_note(metric));
+            doubts.map(move |doubt| format!("in {side}, {doubt}"))
+        };
+        let [before, after] = [&self.before, &self.after].map(View::length);
+        let has_lengths = !self.sides().iter().any(|(_, view)| view.recording.header.is_snapshot);
+        let grows_with_time = metrics::is_cumulative(metric) || metric == Metric::MallocLive;
+        let lengths = (has_lengths && grows_with_time && before.abs_diff(after) > before.max(after) / 10).then(|| {
+            let [before, after] = [before, after].map(units::time);
+            format!(
+                "BEFORE lasts {before} and AFTER {after}, which alone may change {}; --to cuts both to one length",
+                metric_name(metric)
+            )
+        });
+        let mut unused = self.before.unused_suppressions();
+        let also_unused = self.after.unused_suppressions();
+        unused.retain(|pattern| also_unused.contains(pattern));
+        let others = [lengths, filter::unused_note(&unused), self.after.grouping_note(metric)];
+        self.sides().into_iter().flat_map(of_side).chain(others.into_iter().flatten()).collect()
+    }
+}

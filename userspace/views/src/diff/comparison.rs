@@ -1,0 +1,195 @@
+//! One metric of two recordings, stack by stack.
+
+use std::cell::OnceCell;
+use std::cmp::Reverse;
+
+use memsampler_recording::Tables;
+use memsampler_recording::schema::Metric;
+use rustc_hash::FxHashMap;
+
+use super::merge::Merger;
+use super::noise::{self, Change};
+use crate::culprit::{self, Blame, STATIC};
+use crate::view::{Sum, View};
+use crate::{grouping, metric_name, metrics, units};
+
+/// The stack that takes the changes that cannot be told from noise.
+const NOISE: &str = "[within sampling noise]";
+
+/// One stack in both recordings.
+#[derive(Clone, Copy)]
+pub(crate) struct Pair {
+    /// In the comparison's tables.
+    pub(crate) stack: u32,
+    /// Under `--group-by`, the index of its group's name.
+    group: u32,
+    /// Its largest stack in the later recording's own tables, which have the lines.
+    pub(crate) later_stack: u32,
+    pub(crate) change: Change,
+}
+
+/// The pairs that share a culprit.
+pub(crate) struct Culprit {
+    pub(crate) change: Change,
+    /// The pair that changed most in the same direction.
+    pub(crate) example: Pair,
+    pairs: Vec<usize>,
+}
+
+pub(crate) struct Comparison {
+    pub(crate) metric: Metric,
+    pub(crate) tables: Tables,
+    pub(crate) pairs: Vec<Pair>,
+    /// By how many standard deviations a change must stand out to be real.
+    pub(crate) threshold: f64,
+    group_by: Option<String>,
+    group_names: Vec<String>,
+    noise_stack: u32,
+    culprits: OnceCell<Vec<Culprit>>,
+}
+
+impl Comparison {
+    pub(super) fn new(before: &View<'_>, after: &View<'_>, metric: Metric) -> Self {
+        let (mut merger, mut groups) = (Merger::default(), FxHashMap::default());
+        let mut sums: FxHashMap<(u32, u32), ([Sum; 2], (i64, u32))> = FxHashMap::default();
+        // The later recording first, so that a frame takes its file from there.
+        for (side, view) in [(1, after), (0, before)] {
+            let (mut rows, mut merged) = (view.rows(metric), merger.stacks_of(view.tables));
+            rows.sort_unstable_by_key(|row| (row.stack, row.labels));
+            for row in rows {
+                let next = groups.len() as u32;
+                let group = *groups.entry(view.group_of(&row).unwrap_or_default().into_owned()).or_insert(next);
+                let (sums, largest) = sums.entry((merged(row.stack), group)).or_default();
+                sums[side].add(noise::with_variance(metric, row.sum));
+                if side == 1 {
+                    *largest = (row.sum.value, row.stack).max(*largest);
+                }
+            }
+        }
+        let weights = [before, after].map(|view| noise::weight(view, metric));
+        let pairs = sums.into_iter().map(|((stack, group), ([before, after], (_, later_stack)))| Pair {
+            stack,
+            group,
+            later_stack,
+            change: Change::new(before, after, weights),
+        });
+        let mut pairs: Vec<Pair> = pairs.collect();
+        pairs.sort_unstable_by_key(|pair| (pair.stack, pair.group));
+        let mut group_names = vec![String::new(); groups.len()];
+        groups.into_iter().for_each(|(name, index)| group_names[index as usize] = name);
+        let threshold = noise::threshold(pairs.iter().filter(|pair| pair.change.variance >= 1.0).count());
+        let (noise_stack, tables, group_by) = (merger.note(NOISE), merger.finish(), after.query.group_by.clone());
+        Self { metric, tables, pairs, threshold, group_by, group_names, noise_stack, culprits: OnceCell::new() }
+    }
+
+    /// Whether sampling alone cannot explain it.
+    pub(crate) fn is_real(&self, change: Change) -> bool {
+        change.exceeds(self.threshold)
+    }
+
+    pub(crate) fn total(&self) -> Change {
+        let total: Change = self.pairs.iter().map(|pair| pair.change).collect();
+        // Only the split of resident pages between stacks comes from samples.
+        if self.metric == Metric::Resident { Change { variance: 0.0, ..total } } else { total }
+    }
+
+    /// Such as `[thread=worker]`, under `--group-by`.
+    pub(crate) fn root_of(&self, pair: &Pair) -> Option<String> {
+        Some(grouping::root_name(self.group_by.as_deref()?, &self.group_names[pair.group as usize]))
+    }
+
+    /// The groups of `--group-by`, from the most growth to the most shrinking.
+    pub(crate) fn groups(&self) -> Option<Vec<(&str, Change)>> {
+        self.group_by.as_ref()?;
+        let mut groups: Vec<_> = self.group_names.iter().map(|name| (name.as_str(), Change::default())).collect();
+        for pair in &self.pairs {
+            let sum = &mut groups[pair.group as usize].1;
+            *sum = sum.plus(pair.change);
+        }
+        groups.sort_by_key(|(_, change)| Reverse(change.delta()));
+        Some(groups)
+    }
+
+    /// Those whose change is real, from the most growth to the most shrinking.
+    pub(crate) fn culprits(&self) -> &[Culprit] {
+        self.culprits.get_or_init(|| {
+            let (mut parts, mut key_of) =
+                (FxHashMap::<_, Vec<usize>>::default(), culprit::keys(self.metric, &self.tables));
+            self.pairs
+                .iter()
+                .enumerate()
+                .for_each(|(index, pair)| parts.entry(key_of(pair.stack)).or_default().push(index));
+            let real = parts.into_values().filter_map(|pairs| {
+                let members = || pairs.iter().map(|&index| self.pairs[index]);
+                let change =
+                    Some(members().map(|pair| pair.change).collect()).filter(|&change| self.is_real(change))?;
+                let example =
+                    members().max_by_key(|pair| pair.change.delta().saturating_mul(change.delta().signum()))?;
+                Some(Culprit { change, example, pairs })
+            });
+            let mut culprits: Vec<Culprit> = real.collect();
+            culprits.sort_by_key(|culprit| (Reverse(culprit.change.delta()), culprit.example.stack));
+            culprits
+        })
+    }
+
+    /// What the real culprits leave of the total change.
+    pub(crate) fn unexplained(&self) -> i64 {
+        self.culprits().iter().fold(self.total().delta(), |rest, culprit| rest.saturating_sub(culprit.change.delta()))
+    }
+
+    /// The pairs, with those moved to one stack whose change is real neither alone nor as a part of their culprit's.
+    pub(crate) fn without_noise(&self) -> Vec<Pair> {
+        let moved =
+            |pair: &Pair| if self.is_real(pair.change) { *pair } else { Pair { stack: self.noise_stack, ..*pair } };
+        let mut pairs: Vec<Pair> = self.pairs.iter().map(moved).collect();
+        self.culprits().iter().flat_map(|culprit| &culprit.pairs).for_each(|&index| pairs[index] = self.pairs[index]);
+        pairs.retain(|pair| pair.change.delta() != 0 || (pair.change.milli_objects != 0 && pair.change.variance < 1.0));
+        pairs
+    }
+
+    /// A difference with its sign.
+    pub(crate) fn signed(&self, delta: i64) -> String {
+        if metrics::is_count(self.metric) { units::count_change(delta) } else { units::change(delta) }
+    }
+
+    /// Such as `from 1.0 MiB to 3.0 MiB`.
+    pub(crate) fn span(&self, change: Change) -> String {
+        let [before, after] = [change.before, change.after].map(|value| metrics::quantity(self.metric, value));
+        format!("from {before} to {after}")
+    }
+
+    /// Such as `+2.0 MiB, from 1.0 MiB to 3.0 MiB`.
+    pub(crate) fn describe(&self, change: Change) -> String {
+        match change.delta() {
+            0 => format!("unchanged at {}", metrics::quantity(self.metric, change.after)),
+            delta if self.is_real(change) => format!("{}, {}", self.signed(delta), self.span(change)),
+            _ => format!("{}, which is within sampling noise", self.span(change)),
+        }
+    }
+
+    /// The answer in one sentence.
+    pub(crate) fn headline(&self) -> String {
+        let (name, total) = (metric_name(self.metric), self.total());
+        let Some(first) = self.culprits().first().filter(|culprit| culprit.change.delta() > 0) else {
+            return match (total.delta() > 0 && self.is_real(total), total.variance >= 1.0) {
+                (true, _) => format!("{name} grew, but in no one place by more than sampling noise."),
+                (false, true) => format!("Nothing in {name} grew by more than sampling noise."),
+                (false, false) => format!("Nothing in {name} grew."),
+            };
+        };
+        let blame = Blame::of(&self.tables, first.example.stack);
+        let amount = metrics::quantity(self.metric, first.change.delta());
+        match (self.metric, blame.subject(), blame.note()) {
+            (Metric::GcLive, Some(subject), root) => {
+                let holder = match root {
+                    Some(STATIC) => format!("the static field {}", blame.culprit()),
+                    _ => format!("{} from {}", blame.culprit(), root.unwrap_or("a root")),
+                };
+                format!("{subject} grew by {amount}, held by {holder}.")
+            }
+            (Metric::Events, Some(event), _) => format!("{} raised {amount} more of {event}.", blame.culprit()),
+            _ => format!("{name} grew most in {}, by {amount}.", blame.culprit()),
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! What changed, for scripts.
+
+use std::io::{self, Write};
+
+use serde_json::{Value, json};
+
+use super::stacks::{self, MAX_STACKS, joined};
+use crate::diff::{Change, Comparison, Diff};
+use crate::view::View;
+use crate::{frames, metric_name};
+
+pub(crate) fn write(diff: &Diff<'_>, output: &mut dyn Write) -> io::Result<()> {
+    let (metric, comparison) = (diff.metric(), diff.compare(diff.metric()));
+    let side = |view: &View<'_>| {
+        let mut ledger = super::ledger::ledger(view);
+        ledger.as_object_mut().and_then(|fields| fields.shift_remove("timeline"));
+        let more = json!({"ledger": ledger, "hidden": stacks::hidden(view, metric), "quality": super::quality(view)});
+        joined(super::identity(view), more)
+    };
+    let (grown, shrunk) =
+        comparison.culprits().split_at(comparison.culprits().partition_point(|one| one.change.delta() > 0));
+    let listed = grown.iter().take(MAX_STACKS).chain(&shrunk[shrunk.len().saturating_sub(MAX_STACKS)..]);
+    let changes = listed.map(|culprit| {
+        let mut blame = stacks::blame(metric, &comparison.tables, culprit.example.stack);
+        let later = stacks::blame(metric, diff.after.tables, culprit.example.later_stack);
+        if later["culprit"] == blame["culprit"] {
+            blame = later;
+        }
+        let stack = json!({"stack": frames::names(&comparison.tables, culprit.example.stack)});
+        [amounts(&comparison, culprit.change), stack].into_iter().fold(blame, joined)
+    });
+    let changes: Vec<Value> = changes.collect();
+    let group = |&(name, change): &(&str, Change)| joined(json!({"name": name}), amounts(&comparison, change));
+    let report = json!({
+        "version": 1,
+        "metric": metric_name(metric),
+        "summary": comparison.headline(),
+        "total": amounts(&comparison, comparison.total()),
+        "changes_omitted": comparison.culprits().len() - changes.len(),
+        "changes": changes,
+        "within_noise": comparison.unexplained(),
+        "groups": comparison.groups().map(|groups| groups.iter().map(group).collect::<Vec<_>>()),
+        "notes": diff.doubts(metric),
+        "before": side(&diff.before),
+        "after": side(&diff.after),
+    });
+    super::print(&report, output)
+}
+
+fn amounts(comparison: &Comparison, change: Change) -> Value {
+    json!({
+        "before": change.before,
+        "after": change.after,
+        "change": change.delta(),
+        "margin": change.as_sum().margin().round() as u64,
+        "objects_change": change.as_sum().objects(),
+        "significant": comparison.is_real(change),
+    })
+}
