@@ -1,0 +1,69 @@
+//! What the page says in words.
+
+use serde_json::{Value, json};
+
+use super::stacks::{Source, label_value};
+use crate::findings::Finding;
+use crate::view::View;
+use crate::{text, units};
+
+pub(super) fn subject(view: &View<'_>) -> Value {
+    let (header, process) = (&view.recording.header, &view.record.process);
+    json!({
+        "comm": process.comm,
+        "pid": process.pid,
+        "runtime": process.runtime,
+        "startedUnixSeconds": units::seconds(header.wall_clock),
+        "from": units::seconds(view.from),
+        "to": units::seconds(view.to),
+        "isSnapshot": header.is_snapshot,
+        "exited": process.exited.is_some_and(|exited| exited <= view.to),
+        "filters": filters(view),
+        "groupBy": view.query.group_by,
+        "facts": facts(view),
+        "caveats": text::caveats::caveats(view),
+    })
+}
+
+/// The options that left samples out of the page, each with its value.
+fn filters(view: &View<'_>) -> Vec<(&'static str, String)> {
+    let query = view.query;
+    let labels = query.labels.iter().map(|(key, value)| ("--where", format!("{key}={value}")));
+    let focus = query.focus.iter().map(|pattern| ("--focus", pattern.0.to_string()));
+    let ignore = query.ignore.iter().map(|pattern| ("--ignore", pattern.0.to_string()));
+    let suppressions = query.suppressions.patterns.first().map(|_| ("--suppressions", "FILE".to_owned()));
+    labels.chain(focus).chain(ignore).chain(suppressions).collect()
+}
+
+fn facts(view: &View<'_>) -> Vec<(&'static str, String)> {
+    let (header, last) = (&view.recording.header, view.ledgers().last());
+    let labels = header.labels.iter().chain(&view.record.process.labels);
+    let labels: Vec<String> = labels.map(|label| format!("{}={}", label.key, label_value(label))).collect();
+    let hugetlb = last.map(|ledger| ledger.hugetlb).filter(|&bytes| bytes > 0);
+    let facts = [
+        ("settings", text::ledger::settings(view)),
+        ("cgroup", last.and_then(text::ledger::cgroup)),
+        ("hugetlb", hugetlb.map(|bytes| format!("{}, which RSS leaves out", units::size(bytes)))),
+        ("threads", last.map(|ledger| units::count(ledger.threads))),
+        ("mappings", last.map(|ledger| units::count(ledger.mappings))),
+        ("labels", Some(labels.join(", "))),
+        ("host", Some(header.host.clone())),
+        ("kernel", Some(header.kernel.clone())),
+        ("--malloc", Some(header.malloc_mode.clone()).filter(|_| !header.is_snapshot)),
+        ("converted from", Some(header.imported_from.clone())),
+        ("written by", Some(header.writer.clone())),
+    ];
+    facts.into_iter().filter_map(|(name, text)| Some((name, text.filter(|text| !text.is_empty())?))).collect()
+}
+
+pub(super) fn finding(finding: &Finding, source: &mut Source<'_>) -> Value {
+    let stack = finding.culprit.as_ref().map(|group| group.stack());
+    json!({
+        "kind": finding.kind.name(),
+        "bytes": finding.bytes,
+        "confidence": finding.confidence.name(),
+        "summary": finding.summary,
+        "advice": finding.advice,
+        "stack": stack.map_or(0, |stack| source.stack(stack)),
+    })
+}

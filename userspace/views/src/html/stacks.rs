@@ -1,0 +1,186 @@
+//! The functions, stacks and labels that the page needs, merged by name and numbered anew.
+
+use std::hash::Hash;
+
+use memsampler_facts::FrameKind;
+use memsampler_recording::Tables;
+use memsampler_recording::schema::{Frame, Label};
+use rustc_hash::FxHashMap;
+use serde_json::{Value, json};
+
+use super::columns::Columns;
+use crate::culprit::Blame;
+use crate::frames::{self, Role};
+
+const RUNTIME_FILES: &[&str] = &["libcoreclr", "libclr", "libhostfxr", "libhostpolicy", "libSystem."];
+
+/// What a frame is coloured by, in the order of the page's `KINDS`.
+#[derive(Clone, Copy)]
+enum Kind {
+    User,
+    Framework,
+    Runtime,
+    Native,
+    Kernel,
+    OwnData,
+    Data,
+    Note,
+}
+
+fn kind(tables: &Tables, frame: &Frame) -> Kind {
+    let file = frames::module_name(tables, frame).unwrap_or_default();
+    match (frames::role(tables, frame), frame.kind()) {
+        _ if frames::is_own_data(frame) => Kind::OwnData,
+        (_, FrameKind::Data) => Kind::Data,
+        (_, FrameKind::Stub) => Kind::Runtime,
+        (_, FrameKind::Native) if file == "dotnet" || frames::starts_with(file, RUNTIME_FILES) => Kind::Runtime,
+        (Role::OwnManaged | Role::OwnNative, _) => Kind::User,
+        (Role::Framework, _) => Kind::Framework,
+        (Role::Plumbing, _) => Kind::Native,
+        (Role::Kernel, _) => Kind::Kernel,
+        (Role::Note, _) => Kind::Note,
+    }
+}
+
+/// Numbers things from 0, in the order in which they are first seen.
+struct Numbering<T>(FxHashMap<T, u32>);
+
+impl<T> Default for Numbering<T> {
+    fn default() -> Self {
+        Self(FxHashMap::default())
+    }
+}
+
+impl<T: Hash + Eq> Numbering<T> {
+    fn number(&mut self, thing: T) -> u32 {
+        let next = self.0.len() as u32;
+        *self.0.entry(thing).or_insert(next)
+    }
+
+    fn in_order(&self) -> Vec<&T> {
+        let mut things = vec![None; self.0.len()];
+        self.0.iter().for_each(|(thing, &number)| things[number as usize] = Some(thing));
+        things.into_iter().flatten().collect()
+    }
+}
+
+struct Function {
+    kind: Kind,
+    module: u32,
+}
+
+/// A line of a function.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Place {
+    function: u32,
+    file: u32,
+    line: u32,
+}
+
+/// Who is charged for a stack.
+struct Blamed {
+    stack: u32,
+    /// How far the culprit is from the leaf.
+    height: usize,
+    /// As `--group-by module` has it.
+    module: u32,
+}
+
+#[derive(Default)]
+pub(super) struct Stacks {
+    names: Numbering<String>,
+    /// One for each of `names`.
+    functions: Vec<Function>,
+    /// Modules and source files.
+    files: Numbering<String>,
+    places: Numbering<Place>,
+    /// The caller's stack and the leaf's place. A stack's number is one more than its number here, and 0 is none.
+    nodes: Numbering<(u32, u32)>,
+    blames: Vec<Blamed>,
+    label_sets: Numbering<Vec<(String, String)>>,
+}
+
+impl Stacks {
+    pub(super) fn describe(&self, columns: &mut Columns) -> Value {
+        let (places, nodes) = (self.places.in_order(), self.nodes.in_order());
+        json!({
+            "names": self.names.in_order(),
+            "files": self.files.in_order(),
+            "labelSets": self.label_sets.in_order(),
+            "kind": columns.add(self.functions.iter().map(|function| function.kind as u8)),
+            "module": columns.add(self.functions.iter().map(|function| function.module)),
+            "placeFunction": columns.add_differences(places.iter().map(|place| place.function)),
+            "placeFile": columns.add(places.iter().map(|place| place.file)),
+            "placeLine": columns.add(places.iter().map(|place| place.line)),
+            "callerDistance": columns.add(nodes.iter().zip(1..).map(|(&&(caller, _), stack)| stack - caller)),
+            "place": columns.add(nodes.iter().map(|&&(_, place)| place)),
+            "blamedStack": columns.add_differences(self.blames.iter().map(|blamed| blamed.stack)),
+            "blamedHeight": columns.add(self.blames.iter().map(|blamed| blamed.height)),
+            "blamedModule": columns.add(self.blames.iter().map(|blamed| blamed.module)),
+        })
+    }
+}
+
+/// Translates one recording's numbers into the page's.
+pub(super) struct Source<'a> {
+    tables: &'a Tables,
+    page: &'a mut Stacks,
+    places: Vec<Option<u32>>,
+    stacks: FxHashMap<u32, u32>,
+    label_sets: FxHashMap<u32, u32>,
+    /// The frames of the last new stack from its root, each with the page's stack that ends there.
+    path: Vec<(u32, u32)>,
+}
+
+impl<'a> Source<'a> {
+    pub(super) fn new(tables: &'a Tables, page: &'a mut Stacks) -> Self {
+        let (places, stacks, label_sets) = (vec![None; tables.frames().len()], Default::default(), Default::default());
+        Self { tables, page, places, stacks, label_sets, path: Vec::new() }
+    }
+
+    pub(super) fn stack(&mut self, stack: u32) -> u32 {
+        if let Some(&known) = self.stacks.get(&stack) {
+            return known;
+        }
+        let frames: Vec<u32> = self.tables.frame_ids(stack).collect();
+        let shared = frames.iter().rev().zip(&self.path).take_while(|(frame, step)| **frame == step.0).count();
+        self.path.truncate(shared);
+        let mut node = self.path.last().map_or(0, |step| step.1);
+        for &frame in frames.iter().rev().skip(shared) {
+            let place = self.place(frame);
+            node = self.page.nodes.number((node, place)) + 1;
+            self.path.push((frame, node));
+        }
+        let blame = Blame::of(self.tables, stack);
+        let is_culprit = |id: &u32| self.tables.frame(*id).zip(blame.frame()).is_some_and(|(a, b)| std::ptr::eq(a, b));
+        let module = self.page.files.number(blame.module().unwrap_or_default().to_owned());
+        self.page.blames.push(Blamed { stack: node, height: frames.iter().position(is_culprit).unwrap_or(0), module });
+        self.stacks.insert(stack, node);
+        node
+    }
+
+    fn place(&mut self, id: u32) -> u32 {
+        let (index, page) = (id as usize - 1, &mut *self.page);
+        *self.places[index].get_or_insert_with(|| {
+            let frame = &self.tables.frames()[index];
+            let function = page.names.number(frames::name(self.tables, frame).into_owned());
+            if function as usize == page.functions.len() {
+                let module = page.files.number(frames::module_name(self.tables, frame).unwrap_or_default().to_owned());
+                page.functions.push(Function { kind: kind(self.tables, frame), module });
+            }
+            let file = page.files.number(frames::file_name(&frame.file).to_owned());
+            page.places.number(Place { function, file, line: frame.line })
+        })
+    }
+
+    pub(super) fn labels(&mut self, set: u32) -> u32 {
+        let pair = |label: &Label| (label.key.clone(), label_value(label));
+        let pairs = || self.tables.labels(set).iter().map(pair).collect();
+        *self.label_sets.entry(set).or_insert_with(|| self.page.label_sets.number(pairs()))
+    }
+}
+
+/// As `--where` takes it.
+pub(super) fn label_value(label: &Label) -> String {
+    label.number.map_or_else(|| label.text.clone(), |number| number.to_string())
+}

@@ -1,0 +1,117 @@
+// The data that userspace/views/src/html.rs writes into the page. It is no promise: both sides change together.
+
+/** Where some numbers are in the buffer of columns. */
+export interface Column {
+  offset: number;
+  length: number;
+  isDifferences?: boolean;
+}
+
+type Columns<Name extends string> = Record<Name, Column>;
+export type Pair = [string, string];
+
+export interface Subject {
+  comm: string;
+  pid: number;
+  runtime: string;
+  startedUnixSeconds: number;
+  from: number;
+  to: number;
+  isSnapshot: boolean;
+  exited: boolean;
+  /** The options that left samples out of the page. */
+  filters: Pair[];
+  groupBy: string | null;
+  facts: Pair[];
+  caveats: string[];
+}
+
+export interface Finding {
+  kind: string;
+  bytes: number;
+  confidence: string;
+  summary: string;
+  advice: string;
+  stack: number;
+}
+
+/** Edge 0 is at `start`, each further one is `step` seconds later, and edge `steps` is at `end`. */
+export interface Grid {
+  start: number;
+  end: number;
+  step: number;
+  steps: number;
+  hasFrom: boolean;
+  hasTo: boolean;
+}
+
+export const HOLDING_FIELDS = ["resident", "committed", "reserved", "swap", "huge"] as const;
+export type HoldingField = (typeof HOLDING_FIELDS)[number];
+
+export interface HistoryData {
+  ledgers: Columns<"time" | "rss" | "cgroupUsage" | "cgroupLimit"> & {
+    owners: ({ name: string } & Columns<HoldingField>)[];
+  };
+  collections: Columns<"time" | "longestPause" | "gaps"> & { counts: Column[]; sizes: Column[] };
+  followsCollections: boolean;
+  /** Whether there is only one ledger, and one entry for all collections, in each step. */
+  isThinned: boolean;
+}
+
+export interface MetricInfo {
+  name: string;
+  meaning: string;
+  isCount: boolean;
+  hasAges: boolean;
+  /** What its samples count beside their value. */
+  noun: string;
+  doubts: string[];
+}
+
+/** The state of malloc at the end of one step. */
+export interface PeakStep {
+  edge: number;
+  time: number;
+  live: number;
+  peakTime: number | null;
+}
+
+export interface RecordedMetric extends MetricInfo {
+  /** A sample is a stack with its labels, and has the next `cells` cells. */
+  samples: Columns<"stack" | "labels" | "isEstimate" | "cells">;
+  /** A change in the step that ends at edge `at`, to memory that was born `age` steps earlier. */
+  cells: Columns<"at" | "age" | "value" | "milliObjects">;
+  peaks?: PeakStep[];
+}
+
+export interface ComparedMetric extends MetricInfo {
+  samples: Columns<"stack" | "labels" | "isEstimate" | "value" | "milliObjects"> & { countBefore: number };
+}
+
+export type StacksData = { names: string[]; files: string[]; labelSets: Pair[][] } & Columns<
+  "kind" | "module" | "placeFunction" | "placeFile" | "placeLine" | "callerDistance" | "place"
+> &
+  Columns<"blamedStack" | "blamedHeight" | "blamedModule">;
+
+export interface Side {
+  subject: Subject;
+  history: HistoryData;
+}
+
+export interface RecordingReport extends Side {
+  findings: Finding[];
+  nextSteps: string[];
+  grid: Grid;
+  metric: string;
+  metrics: RecordedMetric[];
+  stacks: StacksData;
+}
+
+export interface DiffReport {
+  sides: [Side, Side];
+  metric: string;
+  metrics: ComparedMetric[];
+  stacks: StacksData;
+}
+
+export type Report = RecordingReport | DiffReport;

@@ -1,0 +1,126 @@
+// A metric's samples within a range. This follows `View::rows` in userspace/views, and tests compare the two.
+
+import type { ReadColumn } from "../data/load";
+import type { Column, ComparedMetric, DiffReport, MetricInfo, RecordedMetric, RecordingReport } from "../data/report";
+import { type Range, timeOf } from "./range";
+import { Sum } from "./sum";
+
+/** One stack with one set of labels. */
+export class Sample extends Sum {
+  constructor(
+    readonly index: number,
+    readonly stack: number,
+    readonly labels: number,
+  ) {
+    super();
+  }
+}
+
+export interface Metric extends MetricInfo {
+  /** Calls `visit` for each sample that has anything. */
+  samples(range: Range, visit: (sample: Sample) => void): void;
+  /** What those samples have, by the edge that ends the step in which it was born. */
+  births?(range: Range, samples: Iterable<Sample>): Float64Array;
+}
+
+function once<Value>(make: () => Value): () => Value {
+  let value: Value | undefined;
+  return () => (value ??= make());
+}
+
+function readAll<Name extends string>(columns: Record<Name, Column>, read: ReadColumn): Record<Name, Float64Array> {
+  const entries = Object.entries<Column>(columns).map(([name, column]) => [name, read(column)]);
+  return Object.fromEntries(entries) as Record<Name, Float64Array>;
+}
+
+function recorded(data: RecordedMetric, { grid }: RecordingReport, read: ReadColumn): Metric {
+  const columns = once(() => {
+    const samples = readAll(data.samples, read);
+    let end = 0;
+    return { ...samples, ...readAll(data.cells, read), ends: samples.cells.map((count) => (end += count)) };
+  });
+  return {
+    ...data,
+    samples(range, visit) {
+      const { stack, labels, isEstimate, ends, at, age, value, milliObjects } = columns();
+      const [firstBorn, now] = [(range.from ?? -1) + 1, timeOf(grid, range.to)];
+      for (let index = 0, cell = 0; index < stack.length; index++) {
+        let [bytes, objects, dated, byteSeconds] = [0, 0, 0, 0];
+        for (const end = ends[index] ?? 0; cell < end; cell++) {
+          const edge = at[cell] ?? 0;
+          const born = edge - (age[cell] ?? 0);
+          if (edge > range.to || born < firstBorn) continue;
+          const change = value[cell] ?? 0;
+          bytes += change;
+          objects += milliObjects[cell] ?? 0;
+          if (born === 0) continue;
+          dated += change;
+          byteSeconds += change * (now - (timeOf(grid, born - 1) + timeOf(grid, born)) / 2);
+        }
+        if (bytes <= 0) continue;
+        const sample = new Sample(index, stack[index] ?? 0, labels[index] ?? 0);
+        sample.value = bytes;
+        sample.objects = objects / 1000;
+        sample.dated = dated;
+        sample.byteSeconds = byteSeconds;
+        sample.isEstimate = isEstimate[index] === 1;
+        visit(sample);
+      }
+    },
+    births(range, samples) {
+      const { ends, at, age, value } = columns();
+      const births = new Float64Array(grid.steps + 1);
+      for (const { index } of samples) {
+        for (let cell = ends[index - 1] ?? 0; cell < (ends[index] ?? 0); cell++) {
+          const born = (at[cell] ?? 0) - (age[cell] ?? 0);
+          if ((at[cell] ?? 0) <= range.to) births[born] = (births[born] ?? 0) + (value[cell] ?? 0);
+        }
+      }
+      return births;
+    },
+  };
+}
+
+/** The exact peak is known only for the whole recording. In a later range it is the highest edge of malloc-live. */
+function peak(data: RecordedMetric, exact: Metric, live: Metric | undefined, { grid }: RecordingReport): Metric {
+  return {
+    ...data,
+    samples(range, visit) {
+      const from = timeOf(grid, range.from);
+      const steps = (data.peaks ?? []).filter((step) => step.edge <= range.to);
+      if ((steps.at(-1)?.peakTime ?? Infinity) >= from) {
+        exact.samples({ from: null, to: range.to }, visit);
+        return;
+      }
+      const highest = steps.filter((step) => step.time >= from).sort((one, other) => one.live - other.live);
+      live?.samples({ from: null, to: highest.at(-1)?.edge ?? range.to }, visit);
+    },
+  };
+}
+
+export function recordedMetrics(report: RecordingReport, read: ReadColumn): Metric[] {
+  const plain = report.metrics.map((data) => ({ data, metric: recorded(data, report, read) }));
+  const live = plain.find(({ data }) => data.name === "malloc-live")?.metric;
+  return plain.map(({ data, metric }) => (data.peaks ? peak(data, metric, live, report) : metric));
+}
+
+function compared(data: ComparedMetric, read: ReadColumn): Metric {
+  const { countBefore, ...rest } = data.samples;
+  const columns = once(() => readAll(rest, read));
+  return {
+    ...data,
+    samples(_, visit) {
+      const { stack, labels, isEstimate, value, milliObjects } = columns();
+      value.forEach((bytes, index) => {
+        const sample = new Sample(index, stack[index] ?? 0, labels[index] ?? 0);
+        sample[index < countBefore ? "before" : "value"] = bytes;
+        sample[index < countBefore ? "objectsBefore" : "objects"] = (milliObjects[index] ?? 0) / 1000;
+        sample.isEstimate = isEstimate[index] === 1;
+        if (bytes > 0) visit(sample);
+      });
+    },
+  };
+}
+
+export const comparedMetrics = (report: DiffReport, read: ReadColumn): Metric[] =>
+  report.metrics.map((data) => compared(data, read));

@@ -1,0 +1,152 @@
+// Functions and stacks, which go by their numbers everywhere else.
+
+import type { ReadColumn } from "../data/load";
+import type { Pair, StacksData } from "../data/report";
+import { entry } from "./sum";
+
+export const KINDS = ["user", "framework", "runtime", "native", "kernel", "own-data", "data", "note", "group"] as const;
+export type Kind = (typeof KINDS)[number];
+
+export interface Frame {
+  fn: number;
+  /** Such as `Cart.cs:12`, or nothing. */
+  source: string;
+}
+
+const isFoldable = (kind: Kind) => kind === "framework" || kind === "runtime" || kind === "native" || kind === "kernel";
+
+export class Stacks {
+  readonly names: string[];
+  readonly labelSets: Pair[][];
+  readonly count: number;
+  private readonly kinds: Kind[];
+  private readonly files: string[];
+  private readonly columns;
+  private readonly blames;
+  private readonly groups = new Map<string, number>();
+  private readonly paths: (number[] | undefined)[];
+  private readonly foldedPaths: (number[] | undefined)[];
+  private readonly noStack: number;
+
+  constructor(data: StacksData, read: ReadColumn) {
+    this.names = data.names;
+    this.files = data.files;
+    this.labelSets = data.labelSets;
+    this.kinds = Array.from(read(data.kind), (kind) => KINDS[kind] ?? "note");
+    this.columns = {
+      module: read(data.module),
+      fn: read(data.placeFunction),
+      file: read(data.placeFile),
+      line: read(data.placeLine),
+      callerDistance: read(data.callerDistance),
+      place: read(data.place),
+    };
+    this.count = data.place.length + 1;
+    const [blamed, height, module] = [read(data.blamedStack), read(data.blamedHeight), read(data.blamedModule)];
+    this.blames = { height: new Uint32Array(this.count), module: new Uint32Array(this.count) };
+    blamed.forEach((stack, index) => {
+      this.blames.height[stack] = height[index] ?? 0;
+      this.blames.module[stack] = module[index] ?? 0;
+    });
+    this.paths = new Array<undefined>(this.count);
+    this.foldedPaths = new Array<undefined>(this.count);
+    this.noStack = this.add("[no stack]", "note");
+  }
+
+  private add(name: string, kind: Kind): number {
+    this.kinds.push(kind);
+    return this.names.push(name) - 1;
+  }
+
+  /** A frame that stands for the samples with one value of a label. */
+  group(name: string): number {
+    return entry(this.groups, name, () => this.add(name, "group"));
+  }
+
+  name(fn: number): string {
+    return this.names[fn] ?? "";
+  }
+
+  kind(fn: number): Kind {
+    return this.kinds[fn] ?? "note";
+  }
+
+  module(fn: number): string {
+    return this.files[this.columns.module[fn] ?? -1] ?? "";
+  }
+
+  private places(stack: number): number[] {
+    const { callerDistance, place } = this.columns;
+    const places = [];
+    for (let node = stack; node > 0; node -= callerDistance[node - 1] ?? node) places.push(place[node - 1] ?? 0);
+    return places.reverse();
+  }
+
+  /** From the root to the leaf. */
+  frames(stack: number): Frame[] {
+    const { fn, file, line } = this.columns;
+    return this.places(stack).map((place) => ({
+      fn: fn[place] ?? 0,
+      source: line[place] ? `${this.files[file[place] ?? 0] ?? ""}:${line[place]}` : "",
+    }));
+  }
+
+  get hasLines(): boolean {
+    return this.columns.line.some(Boolean);
+  }
+
+  /** The functions from the root to the leaf. */
+  path(stack: number): number[] {
+    const functions = this.columns.fn;
+    return (this.paths[stack] ??= stack ? this.places(stack).map((at) => (functions[at] ?? 0) | 0) : [this.noStack]);
+  }
+
+  /** The same without the insides of other people's code. */
+  foldedPath(stack: number): number[] {
+    return (this.foldedPaths[stack] ??= this.fold(this.path(stack), this.culpritDepth(stack)));
+  }
+
+  /** Keeps the leaf, the culprit, the way into each run of one kind, and the way out of the framework. */
+  private fold(path: number[], culprit: number): number[] {
+    const kindAt = (depth: number) => this.kinds[path[depth] ?? -1];
+    const firstOwn = path.findIndex((fn) => this.kind(fn) === "user");
+    return path.filter((fn, depth) => {
+      const kind = this.kind(fn);
+      if (!isFoldable(kind) || depth === path.length - 1 || depth === culprit) return true;
+      // What started the thread says nothing about the user's code on it.
+      if (depth < firstOwn) return false;
+      return kind !== kindAt(depth - 1) || (kind === "framework" && kind !== kindAt(depth + 1));
+    });
+  }
+
+  /** How far from the root the frame is that the text report would blame. */
+  culpritDepth(stack: number): number {
+    return Math.max(this.path(stack).length - 1 - (this.blames.height[stack] ?? 0), 0);
+  }
+
+  culprit(stack: number): number {
+    return this.path(stack)[this.culpritDepth(stack)] ?? this.noStack;
+  }
+
+  /** As `--group-by module` has it. */
+  blamedModule(stack: number): string {
+    return this.files[this.blames.module[stack] ?? -1] ?? "";
+  }
+
+  /** A method's type and name, without namespace and parameters. */
+  shortName(fn: number): string {
+    const name = this.name(fn);
+    const kind = this.kind(fn);
+    const isData = kind === "data" || kind === "own-data";
+    if (kind !== "user" && kind !== "framework" && !isData) return name;
+    let [depth, type, member] = [0, 0, 0];
+    for (let index = 0; index < name.length; index++) {
+      const character = name[index];
+      if (character === "<") depth++;
+      else if (character === ">") depth--;
+      else if (depth === 0 && character === "." && index > member) [type, member] = [member, index + 1];
+      else if (depth === 0 && character === "(") return name.slice(type, index) || name;
+    }
+    return isData ? name.slice(member) || name : name;
+  }
+}

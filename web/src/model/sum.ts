@@ -1,0 +1,52 @@
+// What is added up over samples.
+
+export class Sum {
+  /** In a diff, the later recording's. */
+  value = 0;
+  objects = 0;
+  before = 0;
+  objectsBefore = 0;
+  /** The part of `value` that was born on the timeline, and its bytes times their age in seconds. */
+  dated = 0;
+  byteSeconds = 0;
+  isEstimate = false;
+
+  add(other: Sum): this {
+    this.value += other.value;
+    this.objects += other.objects;
+    this.before += other.before;
+    this.objectsBefore += other.objectsBefore;
+    this.dated += other.dated;
+    this.byteSeconds += other.byteSeconds;
+    this.isEstimate ||= other.isEstimate;
+    return this;
+  }
+
+  /** Outside a diff, this is the value. */
+  get change(): number {
+    return this.value - this.before;
+  }
+
+  /** The mean age of a byte in seconds, or infinity if most of them are older than the timeline. */
+  get age(): number {
+    return this.dated * 2 > this.value ? this.byteSeconds / this.dated : Infinity;
+  }
+}
+
+export const total = (sums: Iterable<Sum>): Sum => {
+  const all = new Sum();
+  for (const sum of sums) all.add(sum);
+  return all;
+};
+
+/** The entry for `key`, which is made if there is none. */
+export function entry<Key, Value>(map: Map<Key, Value>, key: Key, make: () => Value): Value {
+  let value = map.get(key);
+  if (value === undefined) map.set(key, (value = make()));
+  return value;
+}
+
+export const newSum = (): Sum => new Sum();
+
+export const largestFirst = <Key>(sums: Map<Key, Sum>): [Key, Sum][] =>
+  [...sums].sort(([, one], [, other]) => Math.abs(other.change) - Math.abs(one.change));
