@@ -8,6 +8,7 @@ pub mod notes;
 mod read;
 pub mod schema;
 mod tables;
+pub mod window;
 
 pub use chunk::Chunk;
 pub use container::{FORMAT_VERSION, ReadError, Writer};

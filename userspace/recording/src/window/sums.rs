@@ -1,0 +1,73 @@
+//! Adds up changes.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+
+use crate::schema::{Changes, Interval};
+
+/// A metric, a stack, its labels and a birth.
+type Charge = (i32, u32, u32, u32);
+/// The value, thousandths of objects and samples, and the variance.
+type Amount = ([i64; 3], f64);
+
+pub(super) fn rows(changes: &Changes) -> usize {
+    changes.values.len().max(changes.samples.len())
+}
+
+/// The sum of any number of changes. A row that comes to nothing takes no room.
+#[derive(Debug, Clone, Default)]
+pub struct Sums(BTreeMap<Charge, Amount>);
+
+impl Sums {
+    /// Adds each row, under the birth that `birth` makes of its own.
+    pub fn add(&mut self, changes: &Changes, birth: impl Fn(u32) -> u32) {
+        for row in 0..rows(changes) {
+            let key = |column: &[u32]| column.get(row).copied().unwrap_or(0);
+            let charge = (changes.metric, key(&changes.stacks), key(&changes.label_sets), birth(key(&changes.born)));
+            let mut entry = match self.0.entry(charge) {
+                Entry::Occupied(entry) => entry,
+                vacant => vacant.insert_entry(Amount::default()),
+            };
+            let (counts, variance) = entry.get_mut();
+            for (sum, column) in counts.iter_mut().zip([&changes.values, &changes.milli_objects, &changes.samples]) {
+                *sum = sum.saturating_add(column.get(row).copied().unwrap_or(0));
+            }
+            *variance += changes.variances.get(row).unwrap_or(&0.0);
+            // Without samples, what is left of a variance is rounding.
+            if *counts == [0; 3] {
+                entry.remove();
+            }
+        }
+    }
+
+    /// The sums, by metric.
+    pub fn changes(&self) -> Vec<Changes> {
+        fn column<T: Default + PartialEq>(values: impl Iterator<Item = T> + Clone) -> Vec<T> {
+            if values.clone().all(|value| value == T::default()) { Vec::new() } else { values.collect() }
+        }
+        let all: Vec<_> = self.0.iter().collect();
+        let of_metric = |rows: &[(&Charge, &Amount)]| Changes {
+            metric: rows[0].0.0,
+            stacks: column(rows.iter().map(|row| row.0.1)),
+            label_sets: column(rows.iter().map(|row| row.0.2)),
+            born: column(rows.iter().map(|row| row.0.3)),
+            values: rows.iter().map(|row| row.1.0[0]).collect(),
+            milli_objects: column(rows.iter().map(|row| row.1.0[1])),
+            samples: column(rows.iter().map(|row| row.1.0[2])),
+            variances: column(rows.iter().map(|row| row.1.1)),
+        };
+        all.chunk_by(|one, next| one.0.0 == next.0.0).map(of_metric).collect()
+    }
+}
+
+/// One interval in the place of several in a row, which may be left empty.
+pub fn merge(run: &mut [Interval]) -> Option<Interval> {
+    if let [only] = run {
+        return Some(std::mem::take(only));
+    }
+    let mut sums = Sums::default();
+    run.iter().flat_map(|interval| &interval.changes).for_each(|changes| sums.add(changes, |born| born));
+    let (first, last) = (run.first()?, run.last()?);
+    let peak_time = run.iter().rev().find_map(|interval| interval.peak_time);
+    Some(Interval { process: first.process, start: first.start, end: last.end, changes: sums.changes(), peak_time })
+}
