@@ -14,12 +14,16 @@ fn a_target_with_its_own_mounts_pids_user_and_tmpdir() {
             root=$(readlink -f "$1/root") && mount --bind "$root/../.." /mnt/runtime && mount --bind "$1/app" /mnt/app &&
             cd / && HOME=/mnt/scratch TMPDIR=/mnt/scratch exec setpriv --reuid 12345 --regid 12345 --clear-groups \
             "/mnt/runtime/$(basename "$(dirname "$root")")/$(basename "$root")/dotnet" /mnt/app/Shop.dll Leaks.Known"#;
-        let mut command = Command::new("unshare");
-        command.args(["--mount", "--pid", "--fork", "--mount-proc", "sh", "-c", script, "sh"]).arg(samples(version));
-        let mut target = Target::start(&mut command).inner();
-        let status = target.process.status().unwrap();
-        assert_eq!((status.own_pid, status.uid), (1, 12345));
-        crate::dotnet::assert_known_leaks(&Run::of_request(&mut target, EXACT));
+        crate::dotnet::assert_known_leaks(&Run::lossless(|| {
+            let mut command = Command::new("unshare");
+            command
+                .args(["--mount", "--pid", "--fork", "--mount-proc", "sh", "-c", script, "sh"])
+                .arg(samples(version));
+            let mut target = Target::start(&mut command).inner();
+            let status = target.process.status().unwrap();
+            assert_eq!((status.own_pid, status.uid), (1, 12345));
+            Run::of_request(&mut target, EXACT)
+        }));
     }
 }
 

@@ -43,7 +43,12 @@ pub fn assert_known_leaks(run: &Run) {
         ("Shop.Leaks.PlaceOrders.{lambda}(int)", 3002),
         ("Shop.Leaks.Replaced()", 4002),
     ] {
-        assert_eq!(below(&[caller, CHECKOUT]).total(), bytes, "{caller}");
+        assert_eq!(
+            below(&[caller, CHECKOUT]).total(),
+            bytes,
+            "{caller}: {:?}",
+            run.folded("malloc-live").0.iter().find(|row| row.1 == bytes)
+        );
     }
     assert_eq!(below(&["Shop.Leaks.Sort()"]).through(&["Shop.Leaks.Compare(void*, void*)", CHECKOUT]).total(), 4000);
     assert_eq!(live.through(&["Shop.Payments.PayAsync()", CHECKOUT]).total(), 3000);
@@ -55,7 +60,7 @@ pub fn assert_known_leaks(run: &Run) {
 fn leaks_name_their_method_and_all_its_callers() {
     let Some(_machine) = alone() else { return };
     for version in runtimes() {
-        let run = Run::of_request(&mut Target::dotnet(version, "Leaks.Known"), EXACT);
+        let run = Run::lossless(|| Run::of_request(&mut Target::dotnet(version, "Leaks.Known"), EXACT));
         assert_known_leaks(&run);
         assert!(run.json()["process"]["runtime"].as_str().unwrap().starts_with(&format!(".NET {version}.0.")));
         // Precompiled, and first used after the attach.

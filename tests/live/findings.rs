@@ -100,12 +100,10 @@ fn page_cache() {
             (TestCgroup::with_limit(2000 * MIB), tempfile::NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
         let report = record(&mut group.wrap(dotnet_command(version, "Troubles.PageCache").arg(log.path())), &[]).json();
         assert_first(&report, "page-cache", None);
-        assert_near(
-            report["findings"][0]["bytes"].as_i64().unwrap(),
-            log.as_file().metadata().unwrap().len() as i64,
-            20,
-            "cache",
-        );
+        // The kernel may drop some of the cache at any time.
+        let (found, written) =
+            (report["findings"][0]["bytes"].as_i64().unwrap(), log.as_file().metadata().unwrap().len());
+        assert!((group.cached() * 8 / 10..written as i64 * 12 / 10).contains(&found), "{found} of {written}");
     });
 }
 

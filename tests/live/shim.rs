@@ -62,7 +62,9 @@ fn blocks_pass_between_threads_and_the_peak_is_right() {
 fn dotnet_leaks_name_their_method_and_all_its_callers() {
     let Some(_machine) = alone() else { return };
     for version in runtimes() {
-        crate::dotnet::assert_known_leaks(&Run::of_request(&mut Target::dotnet(version, "Leaks.Known"), EXACT_SHIM));
+        crate::dotnet::assert_known_leaks(&Run::lossless(|| {
+            Run::of_request(&mut Target::dotnet(version, "Leaks.Known"), EXACT_SHIM)
+        }));
     }
 }
 

@@ -12,7 +12,7 @@ use std::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::{Duration, Instant};
 
 pub use cgroup::TestCgroup;
-pub use sampler::{EXACT, Folded, MEMSAMPLER, Run, Sampler, memsampler};
+pub use sampler::{EXACT, Folded, MEMSAMPLER, Run, Sampler, memsampler, report};
 pub use target::{Target, dotnet_command, samples, workloads};
 
 pub const MIB: i64 = 1 << 20;

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use clap::error::ErrorKind;
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use memsampler_runtimes::EventSource;
 use memsampler_views::Format;
 use memsampler_views::units::{parse_size, parse_time};
 
@@ -94,8 +95,14 @@ pub struct LiveArgs {
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     pub sample_interval: Option<u64>,
     /// Take stacks only for calls of at least this size, such as 4MB
-    #[arg(long, value_name = "SIZE", default_value = "0", value_parser = parse_size)]
-    pub min_size: u64,
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    pub min_size: Option<u64>,
+    /// Also follow managed allocations
+    #[arg(long, value_name = "WHICH", num_args = 0..=1, require_equals = true, default_missing_value = "sampled")]
+    pub gc_alloc: Option<GcAlloc>,
+    /// Also follow an EventSource's events, with their stacks; repeatable
+    #[arg(long = "event", value_name = "PROVIDER[:KEYWORDS[:LEVEL]]")]
+    pub events: Vec<EventSource>,
     /// A command to start, and to follow from its first instruction
     #[arg(last = true, value_name = "COMMAND")]
     pub program: Vec<OsString>,
@@ -111,6 +118,14 @@ pub enum Malloc {
     Shim,
     /// Mappings and page faults only
     Off,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum GcAlloc {
+    /// About one object in every 100 KB
+    Sampled,
+    /// Every object, which is very slow and needs -- COMMAND
+    Every,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

@@ -31,8 +31,9 @@ fn ptrace(request: libc::c_uint, pid: libc::pid_t) -> io::Result<()> {
 
 impl Launched {
     /// The same thread must call [`Self::release`].
-    pub fn start(program: &OsString, arguments: &[OsString]) -> Result<Self> {
+    pub fn start(program: &OsString, arguments: &[OsString], variable: Option<(&str, &str)>) -> Result<Self> {
         let mut command = Command::new(program);
+        command.envs(variable);
         // SAFETY: the closure makes one system call, and so is async-signal-safe.
         unsafe { command.args(arguments).pre_exec(|| ptrace(libc::PTRACE_TRACEME as _, 0)) };
         let name = program.display();

@@ -4,11 +4,12 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use memsampler_process::Process;
+use memsampler_runtimes::{AllocationDetail, startup};
 use memsampler_session::{FollowOptions, Hold, MallocMode, Options, Progress, Session, Sink};
 
-use crate::args::{LiveArgs, Malloc, Rundown, UsageError};
+use crate::args::{GcAlloc, LiveArgs, Malloc, Rundown, UsageError};
 use crate::console;
 use crate::launch::Launched;
 use crate::signals::Interruption;
@@ -30,7 +31,7 @@ impl LiveArgs {
             Malloc::Shim => MallocMode::Shim,
             Malloc::Off => MallocMode::Off,
         };
-        let (sample_interval, min_size) = (self.sample_interval, self.min_size);
+        let (sample_interval, min_size) = (self.sample_interval, self.min_size.unwrap_or(0));
         Options {
             follow: FollowOptions {
                 malloc,
@@ -41,7 +42,12 @@ impl LiveArgs {
                 launched: self.pid.is_none(),
             },
             rundown: self.rundown == Rundown::Auto,
-            labels: Vec::new(),
+            allocations: self.gc_alloc.map(|which| match which {
+                GcAlloc::Sampled => AllocationDetail::Sampled,
+                GcAlloc::Every => AllocationDetail::Every,
+            }),
+            events: self.events.clone(),
+            ..Options::default()
         }
     }
 }
@@ -49,11 +55,16 @@ impl LiveArgs {
 impl Target {
     /// Finds the process, or starts the command and holds it.
     pub fn open(args: &LiveArgs) -> Result<Self> {
+        let needs_start = args.gc_alloc == Some(GcAlloc::Every);
+        let advice = "--gc-alloc=every works only from the runtime's start; give -- COMMAND, or use --gc-alloc";
+        ensure!(!needs_start || args.pid.is_none(), UsageError(advice.into()));
         let (process, launched) = match (&args.pid, args.program.split_first()) {
             (Some(wanted), _) => (Arc::new(memsampler_process::find(wanted)?), None),
             (None, Some((program, arguments))) => {
                 memsampler_capture::check_privileges()?;
-                let launched = Launched::start(program, arguments)?;
+                let launched = Launched::start(program, arguments, needs_start.then_some(startup::WAIT_FOR_US))?;
+                let advice = "--gc-alloc=every needs COMMAND to be the .NET program itself, such as `dotnet App.dll`, and not a script";
+                ensure!(!needs_start || startup::is_host(&launched.process), UsageError(advice.into()));
                 (launched.process.clone(), Some(launched))
             }
             (None, None) => bail!(UsageError("say what to follow: --pid PID, or -- COMMAND".into())),

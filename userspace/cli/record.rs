@@ -77,6 +77,10 @@ impl Sink for Recorder {
     fn warning(&mut self, message: &str) {
         self.progress.say(&format!("warning: {message}"));
     }
+
+    fn message(&mut self, message: &str) {
+        self.progress.say(message);
+    }
 }
 
 impl Recorder {

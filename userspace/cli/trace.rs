@@ -5,12 +5,13 @@ use std::process::ExitCode;
 use std::sync::mpsc::{self, SyncSender, TrySendError};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use memsampler_recording::schema::{Event, Label};
 use memsampler_recording::{Chunk, Tables};
-use memsampler_session::{Sink, TracedCall};
+use memsampler_session::{MallocMode, Sink, TracedCall};
 use memsampler_views::{Style, outline, printable, units};
 
-use crate::args::LiveArgs;
+use crate::args::{LiveArgs, UsageError};
 use crate::console;
 use crate::live::Target;
 
@@ -32,7 +33,7 @@ impl Sink for Tracer {
     fn chunk(&mut self, chunk: Chunk) {
         match chunk {
             Chunk::Definitions(new) => self.tables.extend(new).unwrap_or_else(|error| self.warning(error)),
-            Chunk::Quality(quality) => self.lost = quality.lost_events,
+            Chunk::Quality(quality) => self.lost = quality.lost_events + quality.lost_runtime_events,
             _ => {}
         }
     }
@@ -43,9 +44,28 @@ impl Sink for Tracer {
 
     fn call(&mut self, call: TracedCall) {
         let what = self.style.bold(&format!("{} {}", call.function, units::size(call.bytes)));
-        let (time, thread) = (units::seconds(call.time), printable(&call.thread_name));
-        let mut text = format!("{time:.3} s  {what} ({} bytes) by thread {} ({thread})\n", call.bytes, call.tid);
-        text.extend(outline(&self.tables, call.stack, self.style).iter().map(|line| format!("  {line}\n")));
+        self.print(call.time, &format!("{what} ({} bytes)", call.bytes), (call.tid, &call.thread_name), call.stack);
+    }
+
+    fn is_tracing(&self) -> bool {
+        true
+    }
+
+    fn event(&mut self, event: Event) {
+        let mut what = self.style.bold(&printable(&format!("{}/{}", event.provider, event.name)));
+        for Label { key, text, number } in &event.fields {
+            what += &printable(&number.map_or_else(|| format!(" {key}={text:?}"), |number| format!(" {key}={number}")));
+        }
+        let thread = self.tables.labels(event.label_set).iter().find(|label| label.key == "thread");
+        let thread = thread.map_or("ended".to_owned(), |label| label.text.clone());
+        self.print(event.time, &what, (event.tid, &thread), event.stack);
+    }
+}
+
+impl Tracer {
+    fn print(&mut self, time: u64, what: &str, (tid, thread): (u32, &str), stack: u32) {
+        let mut text = format!("{:.3} s  {what} by thread {tid} ({})\n", units::seconds(time), printable(thread));
+        text.extend(outline(&self.tables, stack, self.style).iter().map(|line| format!("  {line}\n")));
         match self.printer.try_send(text + "\n") {
             Ok(()) => {}
             Err(TrySendError::Full(_)) => self.unprinted += 1,
@@ -55,10 +75,19 @@ impl Sink for Tracer {
 }
 
 pub fn run(args: &LiveArgs) -> Result<ExitCode> {
+    ensure!(
+        args.gc_alloc.is_none(),
+        UsageError("trace cannot print managed allocations; record them with `memsampler --gc-alloc`".into())
+    );
     let mut target = Target::open(args)?;
     let mut options = args.options();
     options.follow.lifetimes = false;
     options.follow.sample_interval.get_or_insert(0);
+    // Every call to malloc would bury the events.
+    let only_events = !args.events.is_empty() && args.min_size.is_none();
+    if only_events {
+        (options.follow.malloc, options.follow.min_size) = (MallocMode::Off, u64::MAX);
+    }
 
     let (printer, texts) = mpsc::sync_channel::<String>(BACKLOG);
     let print = move || texts.iter().try_for_each(|text| std::io::stdout().write_all(text.as_bytes()));
@@ -73,10 +102,9 @@ pub fn run(args: &LiveArgs) -> Result<ExitCode> {
         std::thread::sleep(Duration::from_millis(10));
     }
     if missing > 0 {
-        console::say(&format!(
-            "warning: {} came too fast to be printed; raise --min-size",
-            units::plural(missing, "call")
-        ));
+        let (what, remedy) =
+            if only_events { ("event", "give fewer keywords or a lower level") } else { ("call", "raise --min-size") };
+        console::say(&format!("warning: {} came too fast to be printed; {remedy}", units::plural(missing, what)));
     }
     target.exit_status()
 }

@@ -27,6 +27,12 @@ impl TestCgroup {
         Self(folder)
     }
 
+    /// The bytes of files that it holds in memory.
+    pub fn cached(&self) -> i64 {
+        let text = std::fs::read_to_string(self.0.join("memory.stat")).unwrap();
+        ["cache", "file"].iter().find_map(|key| memsampler_process::keyed_number(&text, key)).unwrap() as i64
+    }
+
     /// `command`, to be started in this group.
     pub fn wrap(&self, command: &Command) -> Command {
         let mut wrapped = Command::new("sh");

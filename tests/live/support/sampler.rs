@@ -1,7 +1,7 @@
 //! Running memsampler, and reading its reports.
 
 use std::io::Read;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Output, Stdio};
 use std::sync::mpsc::Receiver;
 
@@ -18,6 +18,13 @@ pub const EXACT: &[&str] = &["--malloc", "probe", "--sample-interval", "0"];
 
 pub fn memsampler(arguments: &[&str]) -> Output {
     Command::new(MEMSAMPLER).args(arguments).output().unwrap()
+}
+
+#[track_caller]
+pub fn report(path: &Path, options: &[&str]) -> String {
+    let output = memsampler(&[&["report", path.to_str().unwrap()], options].concat());
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
 }
 
 /// A memsampler that is attached.
@@ -102,14 +109,24 @@ impl Run {
         sampler.stop()
     }
 
+    /// For known answers that need every stack. A stalled machine can cost some, and a run that says so is repeated.
+    pub fn lossless(record: impl Fn() -> Self) -> Self {
+        let losses =
+            ["lost_events", "lost_stacks", "truncated_stacks", "lost_runtime_events", "unnamed_managed_frames"];
+        let is_lossless = |run: &Self| {
+            let quality = &run.json()["quality"];
+            println!("{quality}");
+            losses.iter().all(|loss| quality[loss] == 0)
+        };
+        (0..2).map(|_| record()).find(is_lossless).unwrap_or_else(record)
+    }
+
     pub fn path(&self) -> PathBuf {
         self.folder.as_ref().unwrap().path().join("test.msrec")
     }
 
     pub fn report(&self, options: &[&str]) -> String {
-        let output = memsampler(&[&["report", self.path().to_str().unwrap()], options].concat());
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout).unwrap()
+        report(&self.path(), options)
     }
 
     pub fn json(&self) -> Value {
@@ -121,12 +138,7 @@ impl Run {
     }
 
     pub fn folded_with(&self, options: &[&str]) -> Folded {
-        let text = self.report(&[&["--format", "folded"], options].concat());
-        let parse = |line: &str| {
-            let (stack, value) = line.rsplit_once(' ').unwrap();
-            (stack.split(';').map(str::to_owned).collect(), value.parse().unwrap())
-        };
-        Folded(text.lines().map(parse).collect())
+        Folded::of(&self.path(), options)
     }
 }
 
@@ -135,6 +147,15 @@ impl Run {
 pub struct Folded(pub Vec<(Vec<String>, i64)>);
 
 impl Folded {
+    pub fn of(path: &Path, options: &[&str]) -> Self {
+        let text = report(path, &[&["--format", "folded"], options].concat());
+        let parse = |line: &str| {
+            let (stack, value) = line.rsplit_once(' ').unwrap();
+            (stack.split(';').map(str::to_owned).collect(), value.parse().unwrap())
+        };
+        Self(text.lines().map(parse).collect())
+    }
+
     pub fn sum_where(&self, test: impl Fn(&[String]) -> bool) -> i64 {
         self.0.iter().filter(|(stack, _)| test(stack)).map(|(_, value)| value).sum()
     }

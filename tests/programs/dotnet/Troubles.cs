@@ -190,7 +190,8 @@ public static unsafe class Troubles
         var line = Filled(1 << 16);
         Program.Repeat(50, () =>
         {
-            for (int i = 0; i < 20 && log.Length < 400 << 20; i++) log.Write(line);
+            // It is done long before the recording, whose last census then sees the whole file.
+            for (int i = 0; i < 100 && log.Length < 300 << 20; i++) log.Write(line);
         });
     }
 

@@ -3,6 +3,7 @@
 mod change;
 mod code;
 pub mod ledger;
+mod managed;
 mod range_map;
 pub mod runtime;
 mod stack;

@@ -1,6 +1,7 @@
 //! What a managed runtime says about itself.
 
 pub use crate::code::*;
+pub use crate::managed::*;
 
 /// One thing that a runtime reported.
 #[derive(Debug, Clone, PartialEq)]
@@ -24,6 +25,10 @@ pub enum RuntimeFact {
     Collected(Collection),
     /// The finalizer thread began or ended a run.
     Finalizers(FinalizerRun),
+    /// Managed objects were allocated.
+    Allocated(Box<Allocations>),
+    /// The program raised an event.
+    Raised(Box<RaisedEvent>),
     /// A setting in force, such as `server GC` = `on`.
     Setting(String, String),
     /// This many events were lost.

@@ -26,6 +26,9 @@ pub(crate) struct Amount {
 }
 
 impl Amount {
+    /// For a metric that counts.
+    pub(crate) const ONE: Self = Self { value: 1, milli_objects: 0, samples: 1, variance: 0.0 };
+
     pub(crate) fn of_span(span: &Span) -> Self {
         Self { value: (span.end - span.start) as i64, ..Self::default() }
     }

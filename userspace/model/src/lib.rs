@@ -11,6 +11,7 @@ mod queue;
 mod recent;
 mod residency;
 
+use memsampler_facts::runtime::Estimate;
 use memsampler_facts::{Area, Change, SECOND, Span, Survey};
 use memsampler_recording::schema::{Interval, Metric};
 
@@ -41,6 +42,13 @@ pub struct Settings {
     pub huge_page: u64,
     /// Whether anonymous memory gets huge pages without asking.
     pub huge_by_default: bool,
+}
+
+impl Default for Settings {
+    /// Enough for a model that is told of no pages.
+    fn default() -> Self {
+        Self { start: 0, page: 4096, huge_page: 2 << 20, huge_by_default: false }
+    }
 }
 
 /// What is known of who acquired some memory that a survey found.
@@ -139,7 +147,7 @@ impl Model {
             Change::Kept { address, tid } => heap.keep(book, address, tid),
             Change::Vanished { address, born } => heap.vanish(book, address, born),
             Change::Unwatched => heap.begin_gap(book, time),
-            Change::Ran => book.post(Metric::Cpu, charge, Amount { value: 1, samples: 1, ..Amount::default() }),
+            Change::Ran => book.post(Metric::Cpu, charge, Amount::ONE),
             Change::Executed => {
                 const EVERYTHING: Span = 0..u64::MAX;
                 residency.release(book, &EVERYTHING);
@@ -150,6 +158,19 @@ impl Model {
             // Nothing is released: what people want to see is the process's last moment.
             Change::Exited => {}
         }
+    }
+
+    /// Adds managed allocations.
+    pub fn add_objects(&mut self, time: u64, origin: Origin, estimate: Estimate) {
+        let Estimate { bytes, objects, samples, variance } = estimate;
+        let (value, milli_objects) = (bytes.round() as i64, (objects * 1000.0).round() as i64);
+        let amount = Amount { value, milli_objects, samples: samples.into(), variance };
+        self.book.post(Metric::GcAlloc, self.charge(origin, time), amount);
+    }
+
+    /// Counts an event that the program raised.
+    pub fn add_event(&mut self, time: u64, origin: Origin) {
+        self.book.post(Metric::Events, self.charge(origin, time), Amount::ONE);
     }
 
     /// Takes a survey as the state before the first change. Changes that it already shows do no harm when applied.

@@ -378,6 +378,9 @@ pub struct Quality {
     /// Samples from bursts that were taken out of `malloc-live` as churn, with no free seen.
     #[prost(uint64, tag = "14")]
     pub dismissed_blocks: u64,
+    /// Events that count in `events`, but came too fast for their payloads to be kept.
+    #[prost(uint64, tag = "15")]
+    pub unstored_events: u64,
 }
 
 /// The last chunk of a recording that was finished.

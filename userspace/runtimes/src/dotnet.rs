@@ -2,10 +2,12 @@
 //!
 //! This file finds the runtime, keeps a [`Link`] to it, and tells the user when it cannot.
 
+pub(crate) mod allocations;
 mod clock;
 mod code;
 mod commands;
 mod environment;
+pub(crate) mod events;
 mod gc;
 pub mod heap;
 mod ipc;
@@ -16,9 +18,11 @@ mod mock;
 pub(crate) mod names;
 mod order;
 pub(crate) mod profiler;
+pub(crate) mod replay;
 mod rundown;
 mod session;
 mod settings;
+pub mod startup;
 #[cfg(test)]
 mod tests;
 
@@ -167,8 +171,8 @@ impl Dotnet {
 
     fn link(&mut self, since: Instant) -> Result<Link, Obstacle> {
         let process = Arc::clone(&self.target.process);
-        // The socket opens before the runtime can safely answer on it.
-        if since.elapsed() < START_UP && !Threads::read(&process).has_finalizer {
+        // The socket opens before the runtime can safely answer on it, unless it waits for us.
+        if !self.is_awaited() && since.elapsed() < START_UP && !Threads::read(&process).has_finalizer {
             return Err(Obstacle::Starting);
         }
         let environment = Environment::read(&process);
@@ -184,7 +188,11 @@ impl Dotnet {
             match commands::runtime_version(&client) {
                 Ok(version) => {
                     self.identify(version);
-                    return Link::open(&self.target, client, self.major_version()).map_err(Obstacle::Socket);
+                    let link = Link::open(&self.target, client.clone(), self.major_version());
+                    if self.is_awaited() {
+                        startup::resume(&process, &client);
+                    }
+                    return link.map_err(Obstacle::Socket);
                 }
                 Err(ipc::Error::Io(error)) if error.kind() == io::ErrorKind::ConnectionRefused => {}
                 Err(ipc::Error::WrongPeer) => obstacle = Obstacle::Socket(ipc::Error::WrongPeer),
@@ -194,10 +202,14 @@ impl Dotnet {
         Err(obstacle)
     }
 
+    fn is_awaited(&self) -> bool {
+        self.target.options.allocations == Some(allocations::AllocationDetail::Every) && !self.has_linked
+    }
+
     fn keep(&mut self, link: Link) {
         self.state = State::Linked { link: Box::new(link), broken_since: None };
         self.report_settings(None);
-        let options = self.target.options;
+        let options = &self.target.options;
         if options.collections {
             self.target.queue.push(RuntimeFact::CollectionsFollowed);
         }
@@ -305,6 +317,13 @@ impl Runtime for Dotnet {
     }
 
     fn finish(&mut self, _is_named: bool) {
+        let process = &self.target.process;
+        if self.is_awaited() && startup::withdraw(process).is_ok() {
+            // It may have read the variable just before, and be about to open its socket.
+            process.wait_for_exit(START_UP / 4);
+            let sockets = locate::sockets(process, &Environment::read(process), true).into_iter();
+            sockets.for_each(|socket| startup::resume(process, &self.client(socket)));
+        }
         if let State::Linked { link, .. } = &mut self.state {
             let reported = link.finish();
             self.report_settings(reported);

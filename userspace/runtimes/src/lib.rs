@@ -12,8 +12,12 @@ mod queue;
 mod runtime;
 mod watcher;
 
+pub use dotnet::allocations::AllocationDetail;
+pub use dotnet::events::EventSource;
 pub use dotnet::heap;
 pub use dotnet::profiler::load_library;
+pub use dotnet::replay::Replay;
+pub use dotnet::startup;
 pub use watcher::{Options, Watcher};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -21,12 +25,17 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 /// Longer names are cut, since the target chooses them.
 const MAX_NAME: usize = 1024;
 
-/// Makes text from the target safe to store and to show on a terminal.
-fn printable(mut text: String) -> String {
+fn shortened(mut text: String) -> String {
     if text.len() > MAX_NAME {
         text.truncate((0..=MAX_NAME).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0));
         text.shrink_to_fit();
     }
+    text
+}
+
+/// Makes text from the target safe to store and to show on a terminal.
+fn printable(text: String) -> String {
+    let text = shortened(text);
     if text.contains(char::is_control) { text.replace(char::is_control, "?") } else { text }
 }
 

@@ -16,6 +16,7 @@
 
 mod framing;
 mod header;
+mod payload;
 mod sequence;
 mod tables;
 #[cfg(test)]
@@ -25,9 +26,12 @@ pub(crate) mod writer;
 
 use std::io::{self, Read};
 
+use memsampler_facts::runtime::Callsite;
+
 use crate::cursor::Cursor;
 use framing::{BlockKind, Framing};
 use header::Records;
+pub use payload::Layout;
 use sequence::Sequences;
 pub use tables::Metadata;
 use tables::{MetadataTable, StackTable};
@@ -101,6 +105,14 @@ impl<'a> Event<'a> {
     pub fn stack(&self) -> impl Iterator<Item = u64> + use<'a> {
         let (mut frames, size) = (Cursor::new(self.stacks.get(self.stack_id)), self.pointer_size);
         std::iter::from_fn(move || frames.pointer(size))
+    }
+
+    /// Its thread and its stack.
+    pub fn callsite(&self) -> Callsite {
+        /// The runtime keeps no more.
+        const MAX_FRAMES: usize = 100;
+        let stack: Vec<u64> = self.stack().take(MAX_FRAMES).collect();
+        Callsite { thread: self.thread as u32, is_whole: stack.len() < MAX_FRAMES, stack }
     }
 }
 

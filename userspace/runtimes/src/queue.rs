@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use memsampler_facts::runtime::RuntimeFact;
+use memsampler_facts::runtime::{RuntimeFact, Value};
 
 use crate::lock;
 
@@ -37,6 +37,17 @@ impl Queue {
             CodeLoaded(code) => (code.name.capacity(), self.capacity),
             Collected(gc) => (gc.reason.len() + 8 * (gc.sizes.len() + gc.fragmentation.len()), self.capacity),
             CodeUnloaded { .. } | Finalizers(_) => (0, self.capacity),
+            // These may flood, and must leave room for the names that they need.
+            Allocated(objects) => (size_of_val(&**objects) + 8 * objects.callsite.stack.len(), self.capacity / 2),
+            Raised(event) => {
+                let field = |(key, value): &(String, Value)| {
+                    size_of::<(String, Value)>()
+                        + key.len()
+                        + if let Value::Text(text) = value { text.len() } else { 0 }
+                };
+                let fields: usize = event.fields.iter().map(field).sum();
+                (size_of_val(&**event) + 8 * event.callsite.stack.len() + fields, self.capacity / 2)
+            }
             Identified(text) | Warning(text) => (text.len(), self.capacity + RESERVE),
             Setting(key, value) => (key.len() + value.len(), self.capacity + RESERVE),
             NamesComplete(_) | CollectionsFollowed | Lost(_) => (0, self.capacity + RESERVE),
@@ -47,7 +58,8 @@ impl Queue {
             state.bytes = bytes;
             state.facts.push(fact);
         } else {
-            state.lost = state.lost.saturating_add(1);
+            let events = if let Allocated(objects) = &fact { objects.estimate.samples } else { 1 };
+            state.lost = state.lost.saturating_add(events.into());
             if matches!(fact, CodeLoaded(_) | CodeUnloaded { .. }) {
                 state.add_gap();
             }

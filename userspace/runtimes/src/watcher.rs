@@ -9,15 +9,16 @@ use memsampler_facts::runtime::RuntimeFact;
 use memsampler_process::Process;
 
 use crate::dotnet::Dotnet;
-use crate::lock;
 use crate::perf_map::PerfMap;
 use crate::queue::{self, Queue};
 use crate::runtime::{Runtime, SHORT_TICK, TICK, Target};
+use crate::{AllocationDetail, EventSource, lock};
 
-const FINISH_TIMEOUT: Duration = Duration::from_secs(1);
+/// The names of the last methods come only with the end of their stream.
+const FINISH_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// What to ask of a runtime. Whatever is off costs the target nothing.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Options {
     /// With `names`, also ask for the names of code that is already compiled.
     pub rundown: bool,
@@ -27,6 +28,10 @@ pub struct Options {
     pub collections: bool,
     /// memsampler started the process, so its runtime is not there yet.
     pub launched: bool,
+    /// Follow managed allocations.
+    pub allocations: Option<AllocationDetail>,
+    /// Follow the events of these sources.
+    pub events: Vec<EventSource>,
 }
 
 /// Follows the runtime of one process, on threads of its own. Dropping it closes every stream.
@@ -70,7 +75,7 @@ impl Watcher {
     /// Starts over, as when launched, after the target has called exec. Facts not yet drained are dropped.
     pub fn restart(&self) {
         let mut worker = lock(&self.0);
-        let options = Options { launched: true, ..worker.target.options };
+        let options = Options { launched: true, ..worker.target.options.clone() };
         let target = Target::new(Arc::clone(&worker.target.process), options);
         if worker.target.gate.opening().is_none() {
             target.gate.close();
@@ -78,7 +83,7 @@ impl Watcher {
         *worker = Worker::start(target);
     }
 
-    /// Stops the sessions, so that their last events arrive and their buffers are freed. Takes at most a second.
+    /// Stops the sessions, so that their last events arrive and their buffers are freed. The wait is bounded.
     pub fn finish(&mut self) {
         let worker = lock(&self.0);
         if worker.finish.send(()).is_ok() && worker.ended.recv_timeout(FINISH_TIMEOUT) == Err(RecvTimeoutError::Timeout)

@@ -29,7 +29,7 @@ pub fn explain(
     memsampler_capture::check_privileges()?;
     memsampler_capture::check_target(process)?;
     let follow = FollowOptions { lifetimes: true, ..FollowOptions::default() };
-    let mut pipeline = Pipeline::new(process, &Options { follow, rundown, labels: Vec::new() });
+    let mut pipeline = Pipeline::new(process, &Options { follow, rundown, ..Options::default() });
     pipeline.header.is_snapshot = true;
     pipeline.begin(now());
     // First, so that it measures the process before the runtime has done anything for us.
@@ -40,7 +40,7 @@ pub fn explain(
     let (looks, images) = look_at_finalizer(process);
     let names = looks.len() > 1 && rundown;
     let hold = HoldGuard(hold);
-    let wanted = memsampler_runtimes::Options { rundown: names, names, collections: true, launched: false };
+    let wanted = memsampler_runtimes::Options { rundown: names, names, collections: true, ..Default::default() };
     hold.0.start_watcher(process, wanted);
     hold.0.wait_for_runtime(
         if names { RUNDOWN_WAIT } else { RUNTIME_WAIT },

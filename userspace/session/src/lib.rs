@@ -8,10 +8,16 @@ mod explain;
 mod finalizer;
 pub mod heap;
 mod hold;
+mod import;
 mod inbox;
+mod journal;
+mod managed;
+mod options;
 mod origins;
 mod pipeline;
+mod runtime_facts;
 mod surveyor;
+mod thread_names;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,32 +29,24 @@ use memsampler_census::Census;
 use memsampler_facts::MILLISECOND;
 use memsampler_process::{Process, now};
 use memsampler_recording::Chunk;
-use memsampler_recording::schema::Label;
+use memsampler_recording::schema::Event;
 
 use collector::Collector;
 pub use explain::explain;
 pub use hold::Hold;
 use hold::HoldGuard;
+pub use import::import_nettrace;
 use inbox::Inbox;
+pub use options::Options;
 use pipeline::Pipeline;
 pub use pipeline::Progress;
 use surveyor::Surveyor;
 
+const WRITER: &str = concat!("memsampler ", env!("CARGO_PKG_VERSION"));
 /// A runtime sends names up to 100 ms after the code has run, so every fact waits this long for them.
 const DELAY: u64 = 250 * MILLISECOND;
 /// After this the probes go on without the runtime's names, which still count when they come.
 const RUNDOWN_WAIT: Duration = Duration::from_secs(30);
-
-/// What to record.
-#[derive(Debug, Clone)]
-pub struct Options {
-    /// What the kernel side watches.
-    pub follow: FollowOptions,
-    /// Whether to ask the runtime for the names of code that is already compiled.
-    pub rundown: bool,
-    /// Infrastructure labels of the whole recording.
-    pub labels: Vec<Label>,
-}
 
 /// One call, for those who want each as it happens.
 #[derive(Debug, Clone)]
@@ -73,8 +71,18 @@ pub trait Sink {
     fn chunk(&mut self, chunk: Chunk);
     /// One line for the user.
     fn warning(&mut self, message: &str);
+    /// One line for the user that is no warning.
+    fn message(&mut self, message: &str) {
+        self.warning(message);
+    }
     /// Called only when lifetimes are not followed.
     fn call(&mut self, _call: TracedCall) {}
+    /// Whether the program's events go to [`Self::event`] as they happen, and not into the timeline.
+    fn is_tracing(&self) -> bool {
+        false
+    }
+    /// One event, whose stack and labels an earlier chunk has defined.
+    fn event(&mut self, _event: Event) {}
 }
 
 /// memsampler's own memory could get the target killed, so the user has a moment to press Ctrl-C before it takes any.
@@ -125,14 +133,12 @@ impl Session {
         let follow = options.follow;
         let room = if follow.sample_interval.is_some() && follow.lifetimes { Room::Large } else { Room::Usual };
         warn_if_cramped(&process, room, &is_interrupted, sink)?;
-        let (rundown, launched) = (options.rundown, follow.launched);
-        let wanted = memsampler_runtimes::Options { rundown, launched, names: true, collections: follow.lifetimes };
-        hold.0.start_watcher(&process, wanted);
+        hold.0.start_watcher(&process, options.of_runtime());
         let capture = Arc::new(Capture::load(room)?);
 
         // The probes come after the rundown, so that its allocations neither show as the target's nor spend the budget.
         let mut pipeline = Pipeline::new(&process, options);
-        let stop_waiting = || launched || is_interrupted() || process.has_exited();
+        let stop_waiting = || follow.launched || is_interrupted() || process.has_exited();
         hold.0.wait_for_runtime(RUNDOWN_WAIT, &mut pipeline, stop_waiting, sink);
 
         let inbox = Inbox::new();
@@ -175,7 +181,7 @@ impl Session {
         hold.followed(|followed| followed.update_blocks(live, &forgotten));
         self.pipeline.add_runtime_facts(hold.watcher(|watcher| watcher.drain()), sink);
         if let Some(losses) = hold.followed(|followed| Some(followed.losses())) {
-            self.pipeline.losses = losses;
+            self.pipeline.set_losses(losses);
         }
     }
 

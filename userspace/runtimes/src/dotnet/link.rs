@@ -6,12 +6,15 @@ use std::time::{Duration, Instant};
 use memsampler_facts::runtime::RuntimeFact;
 
 use super::PATIENCE;
+use super::allocations::LiveAllocations;
 use super::clock::Clock;
 use super::code::{self, CodeReporter, LiveCode};
+use super::commands::{Provider, Tracing, affordable_megabytes};
+use super::events::{self, EventSource, LiveEvents};
 use super::gc::{self, LiveCollections};
 use super::ipc::{self, Client};
 use super::rundown::{self, Estimate, Listing, Summary};
-use super::session::{Session, is_hang_up};
+use super::session::{Handler, Session, is_hang_up};
 use super::settings::Reported;
 use crate::lock;
 use crate::runtime::Target;
@@ -73,6 +76,14 @@ impl Link {
             let handler = LiveCollections::new(Arc::clone(queue));
             link.live.push(Session::start(&link.client, &gc::TRACING, link.clock, handler)?);
         }
+        if let Some(detail) = options.allocations {
+            let handler = LiveAllocations::new(Arc::clone(queue));
+            link.start_with_stacks(&[detail.provider(major_version)], detail.buffer_megabytes(), handler)?;
+        }
+        if !options.events.is_empty() {
+            let providers: Vec<Provider> = options.events.iter().map(EventSource::provider).collect();
+            link.start_with_stacks(&providers, events::BUFFER_MEGABYTES, LiveEvents::new(Arc::clone(queue)))?;
+        }
         if wants_rundown {
             let estimate = Estimate::of(process, major_version);
             let warning = estimate.warning(NOTICE);
@@ -81,6 +92,19 @@ impl Link {
             warning.into_iter().for_each(|text| link.warn(text));
         }
         Ok(link)
+    }
+
+    /// A session of its own, so that its flood loses no names and no collections.
+    fn start_with_stacks(
+        &mut self,
+        providers: &[Provider],
+        megabytes: u32,
+        handler: impl Handler,
+    ) -> Result<(), ipc::Error> {
+        let buffer_megabytes = affordable_megabytes(&self.target.process, megabytes);
+        let tracing = Tracing { providers, stacks: true, buffer_megabytes, rundown_keywords: 0 };
+        self.live.push(Session::start(&self.client, &tracing, self.clock, handler)?);
+        Ok(())
     }
 
     pub fn awaits_rundown(&self) -> bool {

@@ -67,7 +67,7 @@ pub(super) fn mapped_runtime(process: &Process) -> Option<String> {
     }
 }
 
-fn version_in_path(path: &str) -> Option<&str> {
+pub(super) fn version_in_path(path: &str) -> Option<&str> {
     let mut directories = path.rsplit('/').skip(1);
     directories.next().filter(|_| directories.next() == Some("Microsoft.NETCore.App"))
 }

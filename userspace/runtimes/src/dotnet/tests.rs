@@ -10,7 +10,8 @@ use super::mock::{FLOOD, Mock};
 use super::*;
 use crate::{Options, Watcher};
 
-const NAMES: Options = Options { rundown: true, names: true, collections: false, launched: false };
+const NAMES: Options =
+    Options { rundown: true, names: true, collections: false, launched: false, allocations: None, events: Vec::new() };
 
 fn wait_until(mut is_done: impl FnMut() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(120);

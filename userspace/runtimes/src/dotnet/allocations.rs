@@ -1,0 +1,197 @@
+//! The live session that follows managed allocations, by whichever of three events the runtime has.
+
+use std::sync::Arc;
+
+use memsampler_facts::MILLISECOND;
+use memsampler_facts::runtime::{Allocations, Callsite, Estimate, RuntimeFact};
+use rustc_hash::FxHashMap;
+
+use super::commands::Provider;
+use super::heap::Types;
+use super::session::Handler;
+use super::{RUNTIME_PROVIDER, names};
+use crate::cursor::Cursor;
+use crate::nettrace::Event;
+use crate::queue::Queue;
+
+const TICK: u32 = 10;
+const OBJECTS_OFTEN: u32 = 20;
+const OBJECTS_RARELY: u32 = 32;
+const SAMPLE: u32 = 303;
+
+const GC_KEYWORD: u64 = 0x1;
+const SAMPLE_KEYWORD: u64 = 0x800_0000_0000;
+/// Both rates at once mean every object. The other two bring the names of types.
+const EVERY_KEYWORDS: u64 = 0x20_0000 | 0x200_0000 | 0x8_0000 | 0x100_0000;
+
+/// The mean distance between samples, in bytes.
+const SAMPLE_DISTANCE: f64 = 102_400.0;
+const UNKNOWN_TYPE: &str = "[unknown type]";
+const LARGE_OBJECT: u64 = 85_000;
+/// Equal callsites are summed for this long, or until there are this many.
+const MAX_HELD_TIME: u64 = 100 * MILLISECOND;
+const MAX_HELD: usize = 4096;
+const MAX_TYPE_NAMES: usize = 1 << 14;
+
+/// How closely to follow managed allocations.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum AllocationDetail {
+    /// About one object in every 100 KB.
+    Sampled,
+    /// Every object, which works only from the runtime's start. See [`super::startup`].
+    Every,
+}
+
+impl AllocationDetail {
+    pub(super) fn provider(self, major_version: u32) -> Provider<'static> {
+        let (keywords, level, events): (_, _, &[u32]) = match self {
+            Self::Every => (EVERY_KEYWORDS, 4, &[Types::EVENT, OBJECTS_OFTEN, OBJECTS_RARELY]),
+            Self::Sampled if major_version >= 10 => (SAMPLE_KEYWORD, 4, &[SAMPLE]),
+            Self::Sampled => (GC_KEYWORD, 5, &[TICK]),
+        };
+        Provider { name: RUNTIME_PROVIDER, keywords, level, events }
+    }
+
+    pub(super) fn buffer_megabytes(self) -> u32 {
+        if self == Self::Every { 512 } else { 32 }
+    }
+}
+
+/// A stream may hold several kinds of event, each of which accounts for all allocations. Later ones are better.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Source {
+    Ticks,
+    Samples,
+    Objects,
+}
+
+pub(super) struct LiveAllocations {
+    queue: Arc<Queue>,
+    source: Source,
+    types: Types,
+    type_names: FxHashMap<String, Arc<str>>,
+    /// With the latest time of each.
+    held: FxHashMap<(Callsite, Arc<str>, &'static str), (u64, Estimate)>,
+    held_since: u64,
+}
+
+/// A tick comes with the object that passes the next 100 KB, and stands for all bytes since the last one.
+fn of_tick(bytes: u64, size: Option<u64>) -> Estimate {
+    let (bytes, size) = (bytes as f64, size.filter(|&size| size > 0).map(|size| size as f64));
+    let variance = bytes * (bytes - size.unwrap_or(0.0)).max(0.0);
+    Estimate { bytes, objects: size.map_or(0.0, |size| bytes / size), samples: 1, variance }
+}
+
+/// Each byte has the same chance, so an object is divided by the chance that one of its bytes is chosen.
+fn of_sample(size: u64) -> Estimate {
+    let size = size.max(1) as f64;
+    let chance = -(size * (-1.0 / SAMPLE_DISTANCE).ln_1p()).exp_m1();
+    let bytes = size / chance;
+    Estimate { bytes, objects: 1.0 / chance, samples: 1, variance: bytes * bytes * (1.0 - chance) }
+}
+
+fn heap(kind: u32) -> &'static str {
+    match kind {
+        0 => "small",
+        1 => "large",
+        _ => "pinned",
+    }
+}
+
+impl LiveAllocations {
+    pub fn new(queue: Arc<Queue>) -> Self {
+        let (types, type_names, held) = Default::default();
+        Self { queue, source: Source::Ticks, types, type_names, held, held_since: 0 }
+    }
+
+    fn type_name(&mut self, spelling: String) -> Arc<str> {
+        if self.type_names.len() >= MAX_TYPE_NAMES {
+            self.type_names.clear();
+        }
+        let name = |spelling: &String| {
+            if spelling.is_empty() { UNKNOWN_TYPE.into() } else { names::type_name(spelling).into() }
+        };
+        Arc::clone(self.type_names.entry(crate::shortened(spelling)).or_insert_with_key(name))
+    }
+
+    fn decode(&mut self, payload: &[u8], pointer_size: usize) -> Option<(Arc<str>, &'static str, Estimate)> {
+        let mut fields = Cursor::new(payload);
+        Some(match self.source {
+            Source::Ticks => {
+                let (_short_bytes, kind, _instance, bytes) =
+                    (fields.u32()?, fields.u32()?, fields.u16()?, fields.u64()?);
+                let name = fields.skip(pointer_size)?.string()?;
+                let size = fields.skip(4 + pointer_size).and_then(Cursor::u64);
+                (self.type_name(name), heap(kind), of_tick(bytes, size))
+            }
+            Source::Samples => {
+                let (kind, name) = (fields.u32()?, fields.skip(2 + pointer_size)?.string()?);
+                (self.type_name(name), heap(kind), of_sample(fields.skip(pointer_size)?.u64()?))
+            }
+            Source::Objects => {
+                let (id, objects, bytes) =
+                    (fields.skip(pointer_size)?.pointer(pointer_size)?, fields.u32()?, fields.u64()?);
+                // These events do not name the heap.
+                let is_large = bytes / u64::from(objects.max(1)) >= LARGE_OBJECT;
+                let estimate = Estimate { bytes: bytes as f64, objects: objects.into(), samples: 1, variance: 0.0 };
+                (self.types.name(id).unwrap_or(UNKNOWN_TYPE).into(), heap(is_large.into()), estimate)
+            }
+        })
+    }
+}
+
+impl Handler for LiveAllocations {
+    fn event(&mut self, event: &Event, time: u64, pointer_size: usize) {
+        let source = match event.metadata.event_id {
+            _ if event.metadata.provider != RUNTIME_PROVIDER => return,
+            Types::EVENT => return self.types.add(event.payload).unwrap_or_else(|| self.lost(1)),
+            TICK => Source::Ticks,
+            SAMPLE => Source::Samples,
+            OBJECTS_OFTEN | OBJECTS_RARELY => Source::Objects,
+            _ => return,
+        };
+        if source < self.source {
+            return;
+        }
+        self.source = source;
+        let Some((type_name, heap, estimate)) = self.decode(event.payload, pointer_size) else { return self.lost(1) };
+        if self.held.len() >= MAX_HELD || time > self.held_since.saturating_add(MAX_HELD_TIME) {
+            self.caught_up();
+            self.held_since = time;
+        }
+        let (latest, sum) = self.held.entry((event.callsite(), type_name, heap)).or_default();
+        *latest = time.max(*latest);
+        *sum += estimate;
+    }
+
+    fn caught_up(&mut self) {
+        for ((callsite, type_name, heap), (time, estimate)) in self.held.drain() {
+            self.queue.push(RuntimeFact::Allocated(Box::new(Allocations {
+                time,
+                callsite,
+                type_name,
+                heap,
+                estimate,
+            })));
+        }
+    }
+
+    fn lost(&mut self, events: u64) {
+        self.queue.count_lost(events);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sample_times_its_chance_is_the_object() {
+        for size in [24, 8000, 102_400, 5_000_000] {
+            let chance = 1.0 - (1.0 - 1.0 / SAMPLE_DISTANCE).powi(size);
+            let Estimate { bytes, objects, .. } = of_sample(size as u64);
+            assert!((bytes * chance / f64::from(size) - 1.0).abs() < 1e-6 && (objects * chance - 1.0).abs() < 1e-6);
+        }
+        assert!(of_sample(5_000_000).variance < 1.0);
+    }
+}

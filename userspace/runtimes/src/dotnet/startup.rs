@@ -1,0 +1,44 @@
+//! Holds a runtime that memsampler starts until its sessions are open.
+//!
+//! The runtime chooses its allocation routines once, by whether anyone listens for every object by then. A variable
+//! makes it wait for a tool. Its children would inherit that and wait for ever, so it is overwritten once it is read.
+
+use std::fs::OpenOptions;
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+
+use memsampler_process::Process;
+
+use super::ipc::{Client, Command};
+
+/// The variable to start the program with, and its value.
+pub const WAIT_FOR_US: (&str, &str) = ("DOTNET_DefaultDiagnosticPortSuspend", "1");
+
+const RESUME: Command = Command(4, 1);
+/// In `/proc/PID/stat`.
+const ENVIRONMENT_START: usize = 50;
+/// A single-file host has its runtime before the application's files.
+const MAX_HOST_BYTES: u64 = 32 << 20;
+
+/// Whether the program hosts .NET itself, as opposed to a script that may start it in a child, which nobody would resume.
+pub fn is_host(process: &Process) -> bool {
+    let mut program = Vec::new();
+    let _ = process.open_proc("exe").and_then(|file| file.take(MAX_HOST_BYTES).read_to_end(&mut program));
+    program.windows(12).any(|text| text == b"hostfxr_main")
+}
+
+/// Keeps the process's children from waiting, and its own runtime too if that has not begun to.
+pub(super) fn withdraw(process: &Process) -> io::Result<()> {
+    let mut environment = Vec::new();
+    process.open_proc("environ")?.read_to_end(&mut environment)?;
+    let entry = format!("{}={}\0", WAIT_FOR_US.0, WAIT_FOR_US.1);
+    let Some(start) = environment.windows(entry.len()).position(|text| text == entry.as_bytes()) else { return Ok(()) };
+    let value = process.stat_field(ENVIRONMENT_START)? + (start + WAIT_FOR_US.0.len() + 1) as u64;
+    OpenOptions::new().write(true).open(process.proc_path("mem"))?.write_all_at(b"0", value)
+}
+
+/// Lets the runtime go on. It does nothing to one that is not waiting.
+pub(super) fn resume(process: &Process, client: &Client) {
+    // Either fails only when the process is gone or stopped, and then the link is tried again.
+    let _ = (withdraw(process), client.request(RESUME, &[]));
+}

@@ -1,0 +1,181 @@
+//! Decodes the payloads of events whose types describe themselves, as those of an `EventSource` do.
+
+mod schema;
+
+use memsampler_facts::runtime::Value;
+
+use crate::cursor::Cursor;
+use schema::{Field, Kind};
+
+/// Beyond these, an array or an unreadable payload ends in `...`.
+const MAX_SHOWN_ITEMS: usize = 64;
+/// Bounds the work for arrays of objects that have no fields.
+const MAX_VALUES: u32 = 1 << 17;
+
+/// The fields of one type of event.
+#[derive(Debug, Clone, Default)]
+pub struct Layout(Vec<Field>);
+
+/// The two kinds of `EventSource` write some values differently, and their descriptions do not say which it is.
+#[derive(Clone, Copy)]
+struct Dialect {
+    boolean_bytes: usize,
+    length_bytes: usize,
+}
+
+const DIALECTS: [Dialect; 3] = [
+    Dialect { boolean_bytes: 4, length_bytes: 4 },
+    Dialect { boolean_bytes: 1, length_bytes: 2 },
+    Dialect { boolean_bytes: 4, length_bytes: 2 },
+];
+
+impl Layout {
+    /// From [`super::Metadata::schema`]. One that makes no sense has no fields.
+    pub fn parse(schema: &[u8]) -> Self {
+        Self(schema::parse(schema).unwrap_or_default())
+    }
+
+    /// The fields by name, those of a nested object as `outer.inner`. A payload that they do not account for to its
+    /// last byte is given in hexadecimal instead, as the field `payload`.
+    pub fn decode(&self, payload: &[u8]) -> Vec<(String, Value)> {
+        let attempt = |dialect| {
+            let (mut decoder, mut values) =
+                (Decoder { rest: Cursor::new(payload), dialect, room: MAX_VALUES }, Vec::new());
+            decoder.fields("", &self.0, &mut values)?;
+            decoder.rest.rest().is_empty().then_some(values)
+        };
+        DIALECTS.into_iter().find_map(attempt).unwrap_or_else(|| vec![("payload".into(), Value::Text(hex(payload)))])
+    }
+}
+
+struct Decoder<'a> {
+    rest: Cursor<'a>,
+    dialect: Dialect,
+    room: u32,
+}
+
+impl Decoder<'_> {
+    fn fields(&mut self, outer: &str, fields: &[Field], values: &mut Vec<(String, Value)>) -> Option<()> {
+        for Field { name, kind } in fields {
+            let name = if outer.is_empty() { name.clone() } else { format!("{outer}.{name}") };
+            match kind {
+                Kind::Object(inner) => self.fields(&name, inner, values)?,
+                _ => values.push((name, self.value(kind)?)),
+            }
+        }
+        Some(())
+    }
+
+    fn unsigned(&mut self, bytes: usize) -> Option<u64> {
+        Some(self.rest.bytes(bytes)?.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte)))
+    }
+
+    fn value(&mut self, kind: &Kind) -> Option<Value> {
+        self.room = self.room.checked_sub(1)?;
+        let text = match *kind {
+            Kind::Signed(bytes) => {
+                let unused = 64 - 8 * bytes;
+                return Some(Value::Number((self.unsigned(bytes)? << unused) as i64 >> unused));
+            }
+            Kind::Unsigned(bytes) => {
+                let number = self.unsigned(bytes)?;
+                return Some(number.try_into().map_or_else(|_| Value::Text(number.to_string()), Value::Number));
+            }
+            Kind::Boolean => (self.unsigned(self.dialect.boolean_bytes)? != 0).to_string(),
+            Kind::Char => char::from_u32(self.rest.u16()?.into()).unwrap_or(char::REPLACEMENT_CHARACTER).to_string(),
+            Kind::Float => f32::from_bits(self.rest.u32()?).to_string(),
+            Kind::Double => f64::from_bits(self.rest.u64()?).to_string(),
+            Kind::Decimal => self.decimal()?,
+            Kind::Time => time(self.rest.u64()?),
+            Kind::Guid => self.guid()?,
+            Kind::String => self.rest.string()?,
+            Kind::Array(ref item) => self.array(item)?,
+            Kind::Object(ref fields) => {
+                let mut values = Vec::new();
+                self.fields("", fields, &mut values)?;
+                let pairs: Vec<String> = values.iter().map(|(name, value)| format!("{name}={value}")).collect();
+                format!("{{{}}}", pairs.join(", "))
+            }
+        };
+        Some(Value::Text(crate::shortened(text)))
+    }
+
+    fn array(&mut self, item: &Kind) -> Option<String> {
+        let length = self.unsigned(self.dialect.length_bytes)? as usize;
+        if matches!(item, Kind::Unsigned(1)) {
+            return self.rest.bytes(length).map(hex);
+        }
+        let mut shown = Vec::new();
+        for index in 0..length {
+            let value = self.value(item)?;
+            shown.extend((index < MAX_SHOWN_ITEMS).then(|| value.to_string()));
+        }
+        Some(format!("[{}{}]", shown.join(", "), if length > MAX_SHOWN_ITEMS { ", ..." } else { "" }))
+    }
+
+    fn guid(&mut self) -> Option<String> {
+        let (first, second, third) = (self.rest.u32()?, self.rest.u16()?, self.rest.u16()?);
+        Some(format!("{first:08x}-{second:04x}-{third:04x}-{}-{}", hex(self.rest.bytes(2)?), hex(self.rest.bytes(6)?)))
+    }
+
+    fn decimal(&mut self) -> Option<String> {
+        let (flags, high, low) = (self.rest.u32()?, self.rest.u32()?, self.rest.u64()?);
+        let scale = usize::from((flags >> 16) as u8);
+        let digits = format!("{:01$}", u128::from(high) << 64 | u128::from(low), scale + 1);
+        let (whole, fraction) = digits.split_at(digits.len() - scale);
+        Some(format!(
+            "{}{whole}{}{fraction}",
+            if flags >> 31 == 1 { "-" } else { "" },
+            if scale > 0 { "." } else { "" }
+        ))
+    }
+}
+
+fn hex(bytes: &[u8]) -> String {
+    let shown: String = bytes.iter().take(MAX_SHOWN_ITEMS).map(|byte| format!("{byte:02x}")).collect();
+    if bytes.len() > MAX_SHOWN_ITEMS { shown + "..." } else { shown }
+}
+
+/// From tenths of a microsecond since 1601.
+fn time(ticks: u64) -> String {
+    const SECONDS_UNTIL_1970: i64 = 11_644_473_600;
+    let (seconds, nanoseconds) = ((ticks / 10_000_000) as i64 - SECONDS_UNTIL_1970, (ticks % 10_000_000) as i32 * 100);
+    jiff::Timestamp::new(seconds, nanoseconds).map_or_else(|_| ticks.to_string(), |time| time.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn decode(kinds: Vec<Kind>, payload: &[u8]) -> String {
+        let layout = Layout(kinds.into_iter().map(|kind| Field { name: "f".into(), kind }).collect());
+        layout.decode(payload).iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ")
+    }
+
+    #[test]
+    fn the_length_of_the_payload_tells_the_dialect() {
+        let kinds = || vec![Kind::Boolean, Kind::Array(Box::new(Kind::Signed(1)))];
+        assert_eq!(decode(kinds(), &[1, 0, 0, 0, 2, 0, 0, 0, 7, 0xff]), "f=true f=[7, -1]");
+        assert_eq!(decode(kinds(), &[1, 2, 0, 7, 0xff]), "f=true f=[7, -1]");
+        assert_eq!(decode(kinds(), &[1, 2, 0, 7]), "payload=01020007");
+    }
+
+    #[test]
+    fn decimals_and_the_largest_numbers_keep_their_digits() {
+        assert_eq!(decode(vec![Kind::Decimal], &[0, 0, 3, 0x80, 0, 0, 0, 0, 25, 0, 0, 0, 0, 0, 0, 0]), "f=-0.025");
+        assert_eq!(decode(vec![Kind::Unsigned(8)], &[0xff; 8]), "f=18446744073709551615");
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        /// Small numbers make type codes and counts that mean something.
+        #[test]
+        fn any_payload_gives_something(schema in prop::collection::vec(0..20u32, 0..24), payload: Vec<u8>) {
+            let schema: Vec<u8> = schema.into_iter().flat_map(u32::to_le_bytes).collect();
+            prop_assert!(payload.is_empty() || !Layout::parse(&schema).decode(&payload).is_empty());
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! What to record.
+
+use memsampler_capture::{Capture, FollowOptions, MallocMode};
+use memsampler_recording::schema::{Header, Label};
+use memsampler_runtimes::{AllocationDetail, EventSource};
+
+use crate::WRITER;
+
+/// What to record.
+#[derive(Debug, Clone, Default)]
+pub struct Options {
+    /// What the kernel side watches.
+    pub follow: FollowOptions,
+    /// Whether to ask the runtime for the names of code that is already compiled.
+    pub rundown: bool,
+    /// Infrastructure labels of the whole recording.
+    pub labels: Vec<Label>,
+    /// Whether and how to follow managed allocations.
+    pub allocations: Option<AllocationDetail>,
+    /// The event sources to follow.
+    pub events: Vec<EventSource>,
+}
+
+impl Options {
+    pub(crate) fn of_runtime(&self) -> memsampler_runtimes::Options {
+        memsampler_runtimes::Options {
+            rundown: self.rundown,
+            names: true,
+            collections: self.follow.lifetimes,
+            launched: self.follow.launched,
+            allocations: self.allocations,
+            events: self.events.clone(),
+        }
+    }
+
+    pub(crate) fn header(&self) -> Header {
+        let system = rustix::system::uname();
+        let malloc_mode = match self.follow.malloc {
+            MallocMode::Off => "off",
+            MallocMode::Probe => "probe",
+            MallocMode::Auto(_) => "auto",
+            MallocMode::Shim => "shim",
+        };
+        let gc_alloc = match self.allocations {
+            None => "",
+            Some(AllocationDetail::Sampled) => "sampled",
+            Some(AllocationDetail::Every) => "every",
+        };
+        Header {
+            writer: WRITER.to_owned(),
+            labels: self.labels.clone(),
+            host: system.nodename().to_string_lossy().into_owned(),
+            kernel: system.release().to_string_lossy().into_owned(),
+            malloc_mode: malloc_mode.to_owned(),
+            sample_interval: self.follow.sample_interval,
+            min_size: self.follow.min_size,
+            cpu_period: if self.follow.cpu { Capture::CPU_PERIOD } else { 0 },
+            gc_alloc: gc_alloc.to_owned(),
+            event_providers: self.events.iter().map(|source| source.name.clone()).collect(),
+            ..Header::default()
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! What a runtime says, entered in the journal.
+
+use memsampler_facts::runtime::RuntimeFact;
+use memsampler_recording::schema::Label;
+
+use crate::Sink;
+use crate::journal::Journal;
+
+const MAX_TIMELINE_ENTRIES: usize = 1 << 14;
+
+/// When the fact must be applied among the others, or 0 if at once.
+pub(crate) fn time_of(fact: &RuntimeFact) -> u64 {
+    match fact {
+        RuntimeFact::CodeLoaded(code) => code.time,
+        RuntimeFact::CodeUnloaded { time, .. } => *time,
+        RuntimeFact::Allocated(objects) => objects.time,
+        RuntimeFact::Raised(event) => event.time,
+        _ => 0,
+    }
+}
+
+impl Journal {
+    pub(crate) fn apply_runtime_fact(&mut self, fact: RuntimeFact, sink: &mut impl Sink) {
+        let has_room = self.timeline.collections.len() + self.timeline.finalizer_runs.len() < MAX_TIMELINE_ENTRIES;
+        match fact {
+            RuntimeFact::CollectionsFollowed => self.description.has_gc_events = true,
+            RuntimeFact::Identified(name) => self.description.runtime = name,
+            RuntimeFact::CodeLoaded(code) => self.origins.code.load(&mut self.origins.symbolizer.catalog, code),
+            RuntimeFact::CodeUnloaded { start, .. } => self.origins.code.unload(start),
+            RuntimeFact::NamesComplete(complete) => self.origins.code.set_names_complete(complete),
+            RuntimeFact::Collected(mut collection) if has_room => {
+                (collection.start, collection.end) = (self.relative(collection.start), self.relative(collection.end));
+                self.timeline.collections.push(collection);
+            }
+            RuntimeFact::Finalizers(mut run) if has_room => {
+                run.time = self.relative(run.time);
+                self.timeline.finalizer_runs.push(run);
+            }
+            RuntimeFact::Collected(_) | RuntimeFact::Finalizers(_) => self.quality.lost_runtime_events += 1,
+            RuntimeFact::Allocated(objects) => self.add_objects(&objects),
+            RuntimeFact::Raised(event) => self.add_event(*event, sink),
+            RuntimeFact::Setting(key, value) => {
+                self.description.settings.retain(|setting| setting.key != key);
+                self.description.settings.push(Label::new(key, value));
+            }
+            RuntimeFact::Lost(events) => self.quality.lost_runtime_events += events,
+            RuntimeFact::Warning(message) => self.warn(message, sink),
+        }
+    }
+}

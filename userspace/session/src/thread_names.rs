@@ -1,0 +1,51 @@
+//! The threads of a process, by the ids that the process itself sees.
+
+use std::sync::Arc;
+
+use memsampler_facts::SECOND;
+use memsampler_process::{Process, now};
+use rustc_hash::FxHashMap;
+
+/// A thread can be renamed, and its id reused.
+const MAX_AGE: u64 = 10 * SECOND;
+
+pub(crate) struct Thread {
+    /// As memsampler sees it.
+    pub(crate) tid: u32,
+    pub(crate) name: String,
+}
+
+pub(crate) struct ThreadNames {
+    process: Arc<Process>,
+    known: FxHashMap<u32, Thread>,
+    next_read: u64,
+}
+
+impl ThreadNames {
+    pub(crate) fn new(process: Arc<Process>) -> Self {
+        Self { process, known: FxHashMap::default(), next_read: 0 }
+    }
+
+    /// `None` for a thread that ended before it was seen.
+    pub(crate) fn find(&mut self, own_tid: u32) -> Option<&Thread> {
+        let (started, patience) = (now(), if self.known.contains_key(&own_tid) { MAX_AGE } else { 0 });
+        if started >= self.next_read + patience {
+            let threads = self.process.threads().unwrap_or_default();
+            // The events of a process that has exited still come.
+            if threads.len() > 1 {
+                self.known = threads.into_iter().filter_map(|tid| self.read(tid)).collect();
+            }
+            // At most a two-hundredth of the time goes on this.
+            self.next_read = now() + 200 * (now() - started);
+        }
+        self.known.get(&own_tid)
+    }
+
+    fn read(&self, tid: u32) -> Option<(u32, Thread)> {
+        let read = |file| self.process.read_proc(&format!("task/{tid}/{file}")).ok();
+        let status = read("status")?;
+        let ids = status.lines().find_map(|line| line.strip_prefix("NSpid:"));
+        let own_tid = ids.and_then(|ids| ids.split_whitespace().last()?.parse().ok()).unwrap_or(tid);
+        Some((own_tid, Thread { tid, name: read("comm")?.trim_end_matches('\n').to_owned() }))
+    }
+}
