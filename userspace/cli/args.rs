@@ -6,12 +6,13 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::error::ErrorKind;
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use memsampler_runtimes::EventSource;
+use memsampler_session::heap::Conditions;
 use memsampler_views::Format;
 use memsampler_views::units::{parse_size, parse_time};
 
-use crate::view_args::{ReportArgs, ViewArgs, format_parser};
+use crate::view_args::{FilterArgs, ReportArgs, ViewArgs, format_parser};
 use crate::{agent, console, diff, heap, manual, top};
 
 /// The exit status for a wrong command line.
@@ -135,6 +136,7 @@ pub enum Rundown {
 }
 
 #[derive(Args)]
+#[command(group = ArgGroup::new("trigger").multiple(true))]
 pub struct RecordArgs {
     #[command(flatten)]
     pub live: LiveArgs,
@@ -147,8 +149,22 @@ pub struct RecordArgs {
     /// A label for the whole recording; repeatable
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = parse_label)]
     pub labels: Vec<(String, String)>,
+    /// Take one snapshot of the managed heap after the first GC that fits, such as gen=2,survived=1GiB,index=1000 or rss=4GB
+    #[arg(long, value_name = "CONDITIONS", group = "trigger")]
+    pub snapshot_when: Option<Conditions>,
+    /// Have the runtime write one dump when such conditions are met
+    #[arg(long, value_name = "CONDITIONS", group = "trigger")]
+    pub dump_when: Option<Conditions>,
+    /// The dump's folder or new file, as the process sees it [default: its TMPDIR]
+    #[arg(long, value_name = "PATH", requires = "dump_when")]
+    pub dump_to: Option<PathBuf>,
+    /// Take the snapshot or dump even if the process may lack the memory for it
+    #[arg(long, requires = "trigger")]
+    pub force: bool,
     #[command(flatten)]
     pub view: ViewArgs,
+    #[command(flatten)]
+    pub filter: FilterArgs,
 }
 
 #[derive(Args)]

@@ -4,11 +4,12 @@ use std::io::{self, BufReader, Read, Seek, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use memsampler_recording::schema::{Label, Metric};
 use memsampler_recording::{Chunk, Recording, Writer};
-use memsampler_session::{Progress, Sink};
-use memsampler_views::{Format, Query, units};
+use memsampler_session::heap::TriggerOptions;
+use memsampler_session::{Options, Progress, Sink};
+use memsampler_views::{Format, metric_name, units};
 
 use crate::args::{RecordArgs, UsageError};
 use crate::console::{self, ProgressLine};
@@ -104,23 +105,49 @@ impl Recorder {
     }
 }
 
-pub fn run(args: &RecordArgs) -> Result<ExitCode> {
-    if let Some(path) = &args.output {
-        let advice = format!(
-            "-o names the recording, which ends in .msrec; for {}, add --format and redirect stdout",
-            path.display()
-        );
-        ensure!(Format::of_file(&path.to_string_lossy()).is_none(), UsageError(advice));
+impl RecordArgs {
+    /// Finds now what would otherwise fail once the recording is over.
+    fn check(&self) -> Result<()> {
+        if let Some(path) = &self.output {
+            let advice = format!(
+                "-o names the recording, which ends in .msrec; for {}, add --format and redirect stdout",
+                path.display()
+            );
+            ensure!(Format::of_file(&path.to_string_lossy()).is_none(), UsageError(advice));
+        }
+        let (metric, missing) = match self.view.metric {
+            Some(metric @ Metric::Cpu) if !self.cpu => (metric, "--cpu"),
+            Some(metric @ Metric::GcAlloc) if self.live.gc_alloc.is_none() => (metric, "--gc-alloc"),
+            Some(metric @ Metric::Events) if self.live.events.is_empty() => (metric, "--event"),
+            Some(metric @ Metric::GcLive) if self.snapshot_when.is_none() => (metric, "--snapshot-when"),
+            _ => return Ok(()),
+        };
+        bail!(UsageError(format!("--metric {} needs {missing}", metric_name(metric))))
     }
-    ensure!(args.cpu || args.view.metric != Some(Metric::Cpu), UsageError("--metric cpu needs --cpu".into()));
+
+    fn options(&self) -> Options {
+        let mut options = self.live.options();
+        options.follow.cpu = self.cpu;
+        options.labels = self.labels.iter().map(|(key, value)| Label::new(key, value)).collect();
+        options.triggers = TriggerOptions {
+            snapshot_when: self.snapshot_when.clone(),
+            dump_when: self.dump_when.clone(),
+            dump_to: self.dump_to.clone(),
+            force: self.force,
+        };
+        options
+    }
+}
+
+pub fn run(args: &RecordArgs) -> Result<ExitCode> {
+    args.check()?;
+    let query = args.filter.query(args.view.metric)?;
     let format = args.view.format.unwrap_or(Format::Text);
     report::check_stdout(format)?;
     let mut target = Target::open(&args.live)?;
     let output = args.output.as_deref().map(OutputFile::open).transpose()?;
 
-    let mut options = args.live.options();
-    options.follow.cpu = args.cpu;
-    options.labels = args.labels.iter().map(|(key, value)| Label::new(key, value)).collect();
+    let options = args.options();
     let store = Store { output, in_file: 0, in_memory: Vec::new(), failure: None };
     // A command shares the terminal, and the line would overwrite its output.
     let mut recorder =
@@ -131,7 +158,7 @@ pub fn run(args: &RecordArgs) -> Result<ExitCode> {
 
     let store = recorder.writer.as_mut().context("cannot compress the recording")?.output();
     let recording = store.read_back().context("cannot read the recording back")?;
-    report::write(&recording, &Query { metric: args.view.metric, ..Query::default() }, format, None)?;
+    report::write(&recording, &query, format, None)?;
     if let Some(failure) = store.failure.take() {
         return Err(failure);
     }

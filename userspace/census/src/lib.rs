@@ -91,6 +91,11 @@ impl Census {
 }
 
 impl Reading {
+    /// The resident bytes.
+    pub fn rss(&self) -> u64 {
+        self.ledger.rss
+    }
+
     /// Whether `address` lay in memory of glibc's malloc.
     pub fn is_glibc_heap(&self, address: u64) -> bool {
         let area = self.survey.areas.get(self.survey.areas.partition_point(|area| area.span.end <= address));

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use memsampler_capture::Followed;
 use memsampler_process::Process;
-use memsampler_runtimes::Watcher;
+use memsampler_runtimes::{Watcher, heap};
 
 use crate::Sink;
 use crate::pipeline::Pipeline;
@@ -18,6 +18,7 @@ pub struct Hold {
     transition: Mutex<()>,
     watcher: Mutex<Option<Watcher>>,
     followed: Mutex<Option<Followed>>,
+    pub(crate) heap: heap::Control,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -27,6 +28,8 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Hold {
     /// Takes everything out of the target that needs a running memsampler, calls `stop`, and puts it back.
     pub fn while_released(&self, stop: impl FnOnce()) {
+        // First, since closing any other stream during a snapshot forces one more collection.
+        self.heap.suspend();
         let _transition = lock(&self.transition);
         let (watcher, followed) = (lock(&self.watcher), lock(&self.followed));
         watcher.iter().for_each(Watcher::suspend);
@@ -34,6 +37,7 @@ impl Hold {
         stop();
         followed.iter().for_each(|followed| followed.set_paused(false));
         watcher.iter().for_each(Watcher::resume);
+        self.heap.resume();
     }
 
     pub(crate) fn start_watcher(&self, process: &Arc<Process>, wanted: memsampler_runtimes::Options) {

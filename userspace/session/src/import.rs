@@ -60,7 +60,7 @@ pub fn import_nettrace(input: impl Read) -> Result<Recording, nettrace::Error> {
     import.add(facts, end);
 
     let Import { header, mut journal, mut recording, .. } = import;
-    drop(snapshot);
+    snapshot.iter().for_each(|snapshot| journal.add_snapshot(snapshot, &mut recording));
     journal.end(end, &mut recording);
     let damage = damage.map(|error| format!("at byte {}, {}", error.offset, error.kind));
     Ok(Recording { header, damage: damage.or(recording.damage.take()), ..recording })

@@ -26,6 +26,7 @@ pub(crate) enum Message {
 pub(crate) struct News {
     pub(crate) executed: bool,
     pub(crate) loaded_allocator: bool,
+    pub(crate) rss: Option<u64>,
 }
 
 pub(crate) struct Inbox {
@@ -63,7 +64,10 @@ impl Inbox {
                         batch.images.iter().any(|image| memsampler_allocators::is_allocator(&image.mapping));
                     pipeline.add_batch(batch);
                 }
-                Message::Reading(reading) => pipeline.add_reading(reading),
+                Message::Reading(reading) => {
+                    news.rss = Some(reading.rss());
+                    pipeline.add_reading(reading);
+                }
                 Message::Closed => self.is_closed = true,
             }
         }

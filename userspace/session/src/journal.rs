@@ -3,11 +3,11 @@
 use memsampler_facts::SECOND;
 use memsampler_model::{Model, Settings};
 use memsampler_recording::Chunk;
-use memsampler_recording::schema::{self, End, Event, Quality, Timeline};
+use memsampler_recording::schema::{self, End, Event, HeapSnapshot, Quality, Timeline};
 
-use crate::Sink;
 use crate::managed::Managed;
 use crate::origins::Origins;
+use crate::{Sink, heap};
 
 pub(crate) const PROCESS_ID: u32 = 1;
 const MAX_WARNINGS: usize = 32;
@@ -97,6 +97,17 @@ impl Journal {
             self.written_quality = self.quality.clone();
             sink.chunk(Chunk::Quality(self.quality.clone()));
         }
+    }
+
+    pub(crate) fn add_snapshot(&mut self, snapshot: &heap::Snapshot, sink: &mut impl Sink) {
+        let chunk = heap::chunk(snapshot, &mut self.origins.symbolizer.catalog);
+        self.write_definitions(sink);
+        sink.chunk(Chunk::HeapSnapshot(HeapSnapshot {
+            process: PROCESS_ID,
+            time: self.relative(snapshot.time),
+            ..chunk
+        }));
+        snapshot.warnings().into_iter().for_each(|warning| self.warn(warning, sink));
     }
 
     pub(crate) fn end(&mut self, end: u64, sink: &mut impl Sink) {

@@ -27,12 +27,14 @@ use memsampler_capture::{Capture, Followed, Room};
 pub use memsampler_capture::{Coverage, FollowOptions, MallocMode};
 use memsampler_census::Census;
 use memsampler_facts::MILLISECOND;
+use memsampler_facts::runtime::RuntimeFact;
 use memsampler_process::{Process, now};
 use memsampler_recording::Chunk;
 use memsampler_recording::schema::Event;
 
 use collector::Collector;
 pub use explain::explain;
+use heap::Triggers;
 pub use hold::Hold;
 use hold::HoldGuard;
 pub use import::import_nettrace;
@@ -111,6 +113,8 @@ pub struct Session {
     process: Arc<Process>,
     // First, so that it is dropped first: the threads below may be waiting for room in it.
     inbox: Inbox,
+    /// Before the hold, since a snapshot must end before the other streams do.
+    triggers: Option<Triggers>,
     hold: HoldGuard,
     pipeline: Pipeline,
     collector: Collector,
@@ -133,6 +137,7 @@ impl Session {
         let follow = options.follow;
         let room = if follow.sample_interval.is_some() && follow.lifetimes { Room::Large } else { Room::Usual };
         warn_if_cramped(&process, room, &is_interrupted, sink)?;
+        let mut triggers = Triggers::new(process.clone(), &options.triggers, hold.0.heap.clone())?;
         hold.0.start_watcher(&process, options.of_runtime());
         let capture = Arc::new(Capture::load(room)?);
 
@@ -157,8 +162,9 @@ impl Session {
             .or_else(|error| if is_exiting() { Ok(None) } else { Err(error) });
         let first = first.with_context(|| format!("cannot read the memory map of process {}", process.pid()))?;
         let surveyor = first.as_ref().map(|first| Surveyor::start(census, first, inbox.sender())).transpose()?;
+        first.iter().for_each(|first| triggers.rss(first.rss()));
         pipeline.start_from(first, sink);
-        Ok(Self { process, inbox, hold, pipeline, collector, surveyor })
+        Ok(Self { process, inbox, triggers: Some(triggers), hold, pipeline, collector, surveyor })
     }
 
     /// Does a few milliseconds' work, and says whether the process is still there.
@@ -179,7 +185,17 @@ impl Session {
         }
         let (live, forgotten) = self.pipeline.take_block_news();
         hold.followed(|followed| followed.update_blocks(live, &forgotten));
-        self.pipeline.add_runtime_facts(hold.watcher(|watcher| watcher.drain()), sink);
+        let facts = hold.watcher(|watcher| watcher.drain());
+        if let Some(triggers) = &mut self.triggers {
+            news.rss.into_iter().for_each(|rss| triggers.rss(rss));
+            for fact in &facts {
+                if let RuntimeFact::Collected(collection) = fact {
+                    triggers.collection(collection);
+                }
+            }
+            self.pipeline.add_outcomes(triggers.poll(), sink);
+        }
+        self.pipeline.add_runtime_facts(facts, sink);
         if let Some(losses) = hold.followed(|followed| Some(followed.losses())) {
             self.pipeline.set_losses(losses);
         }
@@ -192,6 +208,9 @@ impl Session {
 
     /// Takes a last census, detaches, and writes the rest of the recording.
     pub fn finish(mut self, sink: &mut impl Sink) {
+        let triggers = self.triggers.take();
+        let outcomes = self.receive_during(sink, move || triggers.map(|mut triggers| triggers.finish()));
+        self.pipeline.add_outcomes(outcomes.flatten().unwrap_or_default(), sink);
         // The runtime goes first, so that the census does not count the buffers of our own streams.
         let (hold, surveyor) = (self.hold.0.clone(), self.surveyor.take());
         let (last, end) = self

@@ -5,6 +5,7 @@ use memsampler_recording::schema::{Header, Label};
 use memsampler_runtimes::{AllocationDetail, EventSource};
 
 use crate::WRITER;
+use crate::heap::TriggerOptions;
 
 /// What to record.
 #[derive(Debug, Clone, Default)]
@@ -19,6 +20,8 @@ pub struct Options {
     pub allocations: Option<AllocationDetail>,
     /// The event sources to follow.
     pub events: Vec<EventSource>,
+    /// When to take a snapshot of the managed heap, or a dump.
+    pub triggers: TriggerOptions,
 }
 
 impl Options {

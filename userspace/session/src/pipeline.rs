@@ -15,6 +15,7 @@ use memsampler_recording::schema::{self, Event, Header, Label, Ledger, Metric, O
 
 use crate::collector::{Batch, Unwound};
 use crate::finalizer::Look;
+use crate::heap::Outcome;
 use crate::journal::{Journal, PROCESS_ID};
 use crate::managed::Managed;
 use crate::origins::{self, Origins};
@@ -267,6 +268,16 @@ impl Pipeline {
             sink.call(TracedCall { time, tid, thread_name, function, bytes, stack: origin.stack });
         }
         origin
+    }
+
+    pub(crate) fn add_outcomes(&mut self, outcomes: Vec<Outcome>, sink: &mut impl Sink) {
+        for outcome in outcomes {
+            match outcome {
+                Outcome::Message(message) => sink.message(&message),
+                Outcome::Warning(message) => self.journal.warn(message, sink),
+                Outcome::Snapshot(snapshot) => self.journal.add_snapshot(&snapshot, sink),
+            }
+        }
     }
 
     pub(crate) fn set_losses(&mut self, losses: Losses) {
