@@ -8,7 +8,7 @@ import { type Range, wholeRange } from "./model/range";
 import { type Metric, comparedMetrics, recordedMetrics } from "./model/samples";
 import { Stacks } from "./model/stacks";
 import { SIDES, comparison } from "./ui/comparison";
-import { type Child, card, h } from "./ui/dom";
+import { type Child, h } from "./ui/dom";
 import { explore } from "./ui/explore";
 import { findings } from "./ui/findings";
 import { moment } from "./ui/format";
@@ -37,11 +37,13 @@ function recordingPage(report: RecordingReport, stacks: Stacks, read: ReadColumn
   const { subject, grid } = report;
   const history = readHistory(report.history, read);
   const explorer = explorerOf(report, stacks, recordedMetrics(report, read), wholeRange(grid));
+  const notes = caveats([...subject.caveats, ...coarsening(report, history)]);
+  const top = [findings(report, stacks, explorer, notes), memory(report, history, explorer)];
   return [
     header(subject.comm, describe(subject)),
-    split(findings(report, stacks, explorer), memory(report, history, explorer)),
+    ...(report.findings.length > 0 ? [split(...top)] : top),
     ...(explorer ? explore(explorer, subject.isSnapshot ? null : grid, subject.filters) : []),
-    split(caveats([...subject.caveats, ...coarsening(report, history)]), card("facts", "Process", facts(subject))),
+    facts("Process", subject),
   ];
 }
 
@@ -52,10 +54,9 @@ function diffPage(report: DiffReport, stacks: Stacks, read: ReadColumn): Child[]
   const notes = subjects.flatMap((subject, side) => subject.caveats.map((line) => `${SIDES[side] ?? ""}: ${line}`));
   return [
     header([...new Set(subjects.map((subject) => subject.comm))].join(" and "), "what changed between two recordings"),
-    split(...comparison(subjects, histories)),
+    split(...comparison(subjects, histories, explorer, caveats(notes))),
     ...(explorer ? explore(explorer, null, report.sides[1].subject.filters) : []),
-    split(...subjects.map((subject, side) => card(`facts-${side}`, `Process ${SIDES[side] ?? ""}`, facts(subject)))),
-    caveats(notes),
+    ...subjects.map((subject, side) => facts(`Process ${SIDES[side] ?? ""}`, subject)),
   ];
 }
 

@@ -1,7 +1,8 @@
-//! The report as one page. Its script and styles are built from `web/`, whose `src/report.ts` describes the data.
+//! The report as one page. Its script and styles are built from `web/`, whose `src/data/report.ts` describes the data.
 
 mod cells;
 mod columns;
+mod diff;
 mod grid;
 mod history;
 mod metrics;
@@ -15,6 +16,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use serde_json::{Value, json};
 
+use crate::diff::Diff;
 use crate::escape::printable;
 use crate::findings;
 use crate::view::View;
@@ -42,6 +44,11 @@ pub(crate) fn write(view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
         "stacks": stacks.describe(&mut columns),
     });
     write_page(report, &columns, output)
+}
+
+pub(crate) fn write_diff(diff: &Diff<'_>, output: &mut dyn Write) -> io::Result<()> {
+    let mut columns = Columns::default();
+    write_page(diff::report(diff, &mut columns), &columns, output)
 }
 
 /// Everything from the recording is in base64, so none of it can become markup.

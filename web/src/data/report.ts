@@ -85,7 +85,10 @@ export interface RecordedMetric extends MetricInfo {
 }
 
 export interface ComparedMetric extends MetricInfo {
-  samples: Columns<"stack" | "labels" | "isEstimate" | "value" | "milliObjects"> & { countBefore: number };
+  headline: string;
+  /** By how many standard deviations a change must stand out from the luck of sampling. */
+  threshold: number;
+  samples: Columns<"stack" | "labels" | "before" | "after" | "milliObjects" | "milliDeviation" | "isNoise">;
 }
 
 export type StacksData = { names: string[]; files: string[]; labelSets: Pair[][] } & Columns<

@@ -1,7 +1,6 @@
 // What the reader has chosen, and what follows from it.
 
 import { type Profile, type Selection, profileOf, search } from "./profile";
-import type { Range } from "./range";
 import type { Metric } from "./samples";
 import type { Stacks } from "./stacks";
 
@@ -39,9 +38,13 @@ export class Explorer {
     this.profile = profileOf(stacks, start.metric, this.state);
   }
 
-  /** Calls `update` now, and whenever one of `keys` changes. */
-  watch(keys: Key[], update: () => void): void {
+  onChange(keys: Key[], update: () => void): void {
     this.watchers.push({ keys, update });
+  }
+
+  /** The same, and also calls `update` now. */
+  watch(keys: Key[], update: () => void): void {
+    this.onChange(keys, update);
     update();
   }
 

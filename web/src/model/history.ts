@@ -15,7 +15,7 @@ export interface Layer {
 }
 
 export function readHistory({ ledgers, collections, ...flags }: HistoryData, read: ReadColumn) {
-  const seconds = (column: Column) => read(column).map((microseconds) => microseconds / 1e6);
+  const seconds = (column: Column) => read(column).map((nanoseconds) => nanoseconds / 1e9);
   const owners = ledgers.owners.map((owner) => {
     const fields = HOLDING_FIELDS.map((field) => [field, read(owner[field])]);
     return { name: owner.name, ...Object.fromEntries(fields) } as Owner;
@@ -39,10 +39,10 @@ export function readHistory({ ledgers, collections, ...flags }: HistoryData, rea
   };
 }
 
-/** The last entry that is no later than `time`, or else the first. Times are rounded up to microseconds. */
+/** The last entry that is no later than `time`, or else the first. */
 export const indexAt = (times: Float64Array, time: number): number =>
   Math.max(
-    times.findLastIndex((one) => one < time + 1e-6),
+    times.findLastIndex((one) => one <= time),
     0,
   );
 
@@ -60,7 +60,7 @@ export function residentLayers({ ledgers }: History): Layer[] {
 export function collectionsWithin({ collections }: History, from: number, to: number) {
   const indexes = [...collections.time.keys()].filter((index) => {
     const time = collections.time[index] ?? 0;
-    return time >= from && time < to + 1e-6;
+    return time >= from && time <= to;
   });
   return {
     counts: collections.counts.map((counts) => indexes.reduce((sum, index) => sum + (counts[index] ?? 0), 0)),

@@ -7,6 +7,9 @@ import { Sum } from "./sum";
 
 /** One stack with one set of labels. */
 export class Sample extends Sum {
+  /** In a diff, whether its change is real neither alone nor as a part of its culprit's. */
+  isNoise = false;
+
   constructor(
     readonly index: number,
     readonly stack: number,
@@ -17,6 +20,8 @@ export class Sample extends Sum {
 }
 
 export interface Metric extends MetricInfo {
+  /** A diff's answer in one sentence. */
+  headline?: string;
   /** Calls `visit` for each sample that has anything. */
   samples(range: Range, visit: (sample: Sample) => void): void;
   /** What those samples have, by the edge that ends the step in which it was born. */
@@ -105,18 +110,20 @@ export function recordedMetrics(report: RecordingReport, read: ReadColumn): Metr
 }
 
 function compared(data: ComparedMetric, read: ReadColumn): Metric {
-  const { countBefore, ...rest } = data.samples;
-  const columns = once(() => readAll(rest, read));
+  const columns = once(() => readAll(data.samples, read));
   return {
     ...data,
     samples(_, visit) {
-      const { stack, labels, isEstimate, value, milliObjects } = columns();
-      value.forEach((bytes, index) => {
-        const sample = new Sample(index, stack[index] ?? 0, labels[index] ?? 0);
-        sample[index < countBefore ? "before" : "value"] = bytes;
-        sample[index < countBefore ? "objectsBefore" : "objects"] = (milliObjects[index] ?? 0) / 1000;
-        sample.isEstimate = isEstimate[index] === 1;
-        if (bytes > 0) visit(sample);
+      const { stack, labels, before, after, milliObjects, milliDeviation, isNoise } = columns();
+      stack.forEach((number, index) => {
+        const sample = new Sample(index, number, labels[index] ?? 0);
+        sample.before = before[index] ?? 0;
+        sample.value = after[index] ?? 0;
+        sample.objects = (milliObjects[index] ?? 0) / 1000;
+        sample.noiseSquared = ((data.threshold * (milliDeviation[index] ?? 0)) / 1000) ** 2;
+        sample.isEstimate = sample.noiseSquared > 0;
+        sample.isNoise = isNoise[index] === 1;
+        visit(sample);
       });
     },
   };

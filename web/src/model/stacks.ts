@@ -103,18 +103,20 @@ export class Stacks {
 
   /** The same without the insides of other people's code. */
   foldedPath(stack: number): number[] {
-    return (this.foldedPaths[stack] ??= this.fold(this.path(stack), this.culpritDepth(stack)));
+    return (this.foldedPaths[stack] ??= this.fold(this.path(stack), this.culprit(stack)));
   }
 
   /** Keeps the leaf, the culprit, the way into each run of one kind, and the way out of the framework. */
-  private fold(path: number[], culprit: number): number[] {
+  private fold(whole: number[], culprit: number): number[] {
+    // A stub would split a run, and what started the thread says nothing about the user's code on it.
+    const firstOwn = whole.findIndex((fn) => this.kind(fn) === "user");
+    const isNoise = (fn: number, depth: number) => depth < firstOwn || this.name(fn).startsWith("[");
+    const canFold = (fn: number) => isFoldable(this.kind(fn)) && fn !== culprit && fn !== whole.at(-1);
+    const path = whole.filter((fn, depth) => !(canFold(fn) && isNoise(fn, depth)));
     const kindAt = (depth: number) => this.kinds[path[depth] ?? -1];
-    const firstOwn = path.findIndex((fn) => this.kind(fn) === "user");
     return path.filter((fn, depth) => {
       const kind = this.kind(fn);
-      if (!isFoldable(kind) || depth === path.length - 1 || depth === culprit) return true;
-      // What started the thread says nothing about the user's code on it.
-      if (depth < firstOwn) return false;
+      if (!canFold(fn)) return true;
       return kind !== kindAt(depth - 1) || (kind === "framework" && kind !== kindAt(depth + 1));
     });
   }

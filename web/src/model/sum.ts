@@ -3,9 +3,11 @@
 export class Sum {
   /** In a diff, the later recording's. */
   value = 0;
-  objects = 0;
   before = 0;
-  objectsBefore = 0;
+  /** In a diff, the change in them. */
+  objects = 0;
+  /** In a diff, the square of the largest change that the luck of sampling explains. */
+  noiseSquared = 0;
   /** The part of `value` that was born on the timeline, and its bytes times their age in seconds. */
   dated = 0;
   byteSeconds = 0;
@@ -15,7 +17,7 @@ export class Sum {
     this.value += other.value;
     this.objects += other.objects;
     this.before += other.before;
-    this.objectsBefore += other.objectsBefore;
+    this.noiseSquared += other.noiseSquared;
     this.dated += other.dated;
     this.byteSeconds += other.byteSeconds;
     this.isEstimate ||= other.isEstimate;
@@ -25,6 +27,11 @@ export class Sum {
   /** Outside a diff, this is the value. */
   get change(): number {
     return this.value - this.before;
+  }
+
+  /** The change, or 0 if it is within sampling noise. */
+  get realChange(): number {
+    return this.change ** 2 > this.noiseSquared ? this.change : 0;
   }
 
   /** The mean age of a byte in seconds, or infinity if most of them are older than the timeline. */

@@ -85,23 +85,30 @@ export interface Box {
   node: TreeNode;
   left: number;
   width: number;
+  /** Where its children lie that are each too narrow for a box. */
+  crumbs?: { left: number; width: number };
 }
 
 /** The boxes of at least a pixel, row by row and from left to right, with `zoom` at the whole width. */
 export function layOut(zoom: TreeNode, width: number): Box[][] {
-  const rows = zoom.lineage.map((node) => [{ node, left: 0, width }]);
+  const rows: Box[][] = zoom.lineage.map((node) => [{ node, left: 0, width }]);
   const scale = width / zoom.width;
   for (;;) {
     const row: Box[] = [];
     for (const parent of rows.at(-1) ?? []) {
-      let left = parent.left;
+      let [left, rest] = [parent.left, 0];
       for (const node of parent.node.children) {
-        if (node.width * scale < 1) break;
-        row.push({ node, left, width: node.width * scale });
-        left += node.width * scale;
+        const width = node.width * scale;
+        if (width >= 1) {
+          row.push({ node, left, width });
+          left += width;
+        } else {
+          rest += width;
+        }
       }
+      if (rest >= 1) parent.crumbs = { left, width: rest };
     }
-    if (row.length === 0) return rows;
+    if (row.length === 0) return rows.at(-1)?.some((box) => box.crumbs) ? [...rows, row] : rows;
     rows.push(row);
   }
 }

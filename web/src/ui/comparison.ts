@@ -1,6 +1,7 @@
 // The top of a diff: the two recordings, and their ledgers.
 
 import type { Subject } from "../data/report";
+import type { Explorer } from "../model/explorer";
 import type { History } from "../model/history";
 import { type Child, card, h } from "./dom";
 import { describe } from "./header";
@@ -8,7 +9,14 @@ import { type Holding, comparisonTable, holdings, shareBar } from "./ledger";
 
 export const SIDES = ["before", "after"];
 
-export function comparison(subjects: Subject[], histories: History[]): Child[] {
+export function comparison(
+  subjects: Subject[],
+  histories: History[],
+  explorer: Explorer | null,
+  notes: Child,
+): Child[] {
+  const headline = h("h2", { id: "headline" });
+  explorer?.watch(["metric"], () => (headline.textContent = explorer.state.metric.headline ?? ""));
   const [before, after] = histories.map((history) =>
     history.ledgers.time.length > 0 ? holdings(history, 0, Infinity) : undefined,
   );
@@ -26,7 +34,7 @@ export function comparison(subjects: Subject[], histories: History[]): Child[] {
     );
   });
   const ledger = before && after && h("div", { id: "ledger" }, comparisonTable(joined(before, after)));
-  return [card("sides", "Compared", ...sides), ledger && card("memory", "Resident memory at the end", ledger)];
+  return [card("sides", headline, ...sides, notes), ledger && card("memory", "Resident memory at the end", ledger)];
 }
 
 function joined(before: [Holding[], Holding], after: [Holding[], Holding]): [Holding[], Holding] {

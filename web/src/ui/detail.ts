@@ -46,7 +46,7 @@ function births({ state }: Explorer, grid: Grid, items: Item[]): Child {
     return styled(h("span", { title }), { height: `${(100 * value) / top}%` });
   };
   const ends = [first, range.to].map((edge) => h("span", {}, moment(timeOf(grid, edge))));
-  const title = h("h3", {}, metric.hasAges ? "When what is left was acquired" : "When");
+  const title = h("h3", {}, metric.hasAges ? "When what is left was acquired" : "Over time");
   return h("div", {}, title, h("div", { class: "births" }, ...bars.map(bar)), h("div", { class: "ends" }, ...ends));
 }
 

@@ -52,7 +52,7 @@ export function explore(explorer: Explorer, grid: Grid | null, given: Pair[]): H
   const detail = h("section", { id: "detail", class: "card", tabindex: -1, "aria-label": "Callers and callees" });
   let first: number | undefined;
   const table = new FunctionTable(explorer, (fn) => showDetail(detail, explorer, grid, (first = fn)));
-  explorer.watch(["selected"], () => showDetail(detail, explorer, grid, first));
+  explorer.onChange(["selected"], () => showDetail(detail, explorer, grid, first));
   listenToKeys(explorer);
   return [
     card("stacks", metricTabs(explorer), toolbar(explorer), summary, caveat, new Flame(explorer).element),

@@ -75,16 +75,21 @@ function one(stacks: Stacks, explorer: Explorer | null, finding: Finding, index:
   );
 }
 
-export function findings(report: RecordingReport, stacks: Stacks, explorer: Explorer | null): HTMLElement {
+export function findings(
+  report: RecordingReport,
+  stacks: Stacks,
+  explorer: Explorer | null,
+  notes: Child,
+): HTMLElement {
   const nextStep = (text: string) => {
     const [words = "", command] = text.split(/(?=sudo memsampler )/, 2);
     return h("p", { class: "next" }, h("strong", {}, "Next "), ...prose(words), command && h("code", {}, command));
   };
   return card(
     "findings",
-    "Findings",
-    report.findings.length === 0 && h("p", { class: "healthy" }, "No findings."),
+    report.findings.length > 0 ? "Findings" : h("h2", { class: "healthy" }, "No findings."),
     ...report.findings.map((finding, index) => one(stacks, explorer, finding, index)),
     ...report.nextSteps.map(nextStep),
+    notes,
   );
 }

@@ -47,7 +47,7 @@ function fillBox(context: CanvasRenderingContext2D, explorer: Explorer, node: Tr
   context.fillStyle = colour(explorer.isDiff ? "note" : kind);
   context.fill();
   if (!explorer.isDiff) return colour(kind === "user" ? "on-user" : "ink");
-  if (node.change !== 0) {
+  if (node.realChange !== 0 && node.fn !== ROOT) {
     const alpha = context.globalAlpha;
     context.globalAlpha *= 0.15 + (0.85 * Math.abs(node.change)) / Math.max(node.value, node.before);
     context.fillStyle = colour(node.change > 0 ? "grew-fill" : "shrank-fill");
@@ -55,6 +55,13 @@ function fillBox(context: CanvasRenderingContext2D, explorer: Explorer, node: Tr
     context.globalAlpha = alpha;
   }
   return colour("ink");
+}
+
+/** A gap would say that the caller itself holds the memory. */
+function hatch(context: CanvasRenderingContext2D, { left, width }: { left: number; width: number }, top: number) {
+  context.globalAlpha = 1;
+  context.fillStyle = colour("note");
+  for (let x = Math.round(left); x < left + width - 1; x += 2) context.fillRect(x, top, 1, ROW - 1);
 }
 
 export function paint(canvas: HTMLCanvasElement, explorer: Explorer, { rows, zoom, current, scroll }: Scene): void {
@@ -68,11 +75,14 @@ export function paint(canvas: HTMLCanvasElement, explorer: Explorer, { rows, zoo
   context.lineWidth = 1.5;
   context.strokeStyle = colour("ink");
   const { matches } = explorer;
-  for (const box of rows.slice(Math.floor(scroll / ROW), Math.ceil((scroll + canvas.clientHeight) / ROW)).flat()) {
+  for (const box of rows
+    .slice(Math.max(Math.floor(scroll / ROW) - 1, 0), Math.ceil((scroll + canvas.clientHeight) / ROW))
+    .flat()) {
     const { node } = box;
     const top = node.depth * ROW - scroll;
     const [left, right] = [Math.round(box.left), Math.round(box.left + box.width)];
     const width = right - left - (box.width >= 3 ? 1 : 0);
+    if (box.crumbs) hatch(context, box.crumbs, top + ROW);
     context.globalAlpha = matches ? (matches[node.fn] ? 1 : 0.3) : node.depth < zoom.depth ? 0.5 : 1;
     context.beginPath();
     context.roundRect(left, top, width, ROW - 1, box.width > 8 ? 3 : 0);

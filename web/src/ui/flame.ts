@@ -30,14 +30,12 @@ export class Flame {
     this.zoom = this.root = this.tree();
     const footer = h("div", { class: "footer" }, this.status, this.zoomOut, this.legend);
     this.element = h("div", { id: "flame" }, this.scroller, footer);
-    let isFirst = true;
-    explorer.watch([...PROFILE, "isInverted", "isFolded", "isBySize"], () => {
-      if (isFirst) return void (isFirst = false);
+    explorer.onChange([...PROFILE, "isInverted", "isFolded", "isBySize"], () => {
       this.root = this.tree();
       this.current = null;
       this.zoomTo(this.root.follow(this.zoom));
     });
-    explorer.watch(["search"], () => this.paint());
+    explorer.onChange(["search"], () => this.paint());
     onResize(this.sheet, () => this.zoomTo(this.zoom));
     onThemeChange(() => this.paint());
     this.listen();
@@ -45,7 +43,8 @@ export class Flame {
 
   private tree(): TreeNode {
     const { stacks, profile, state } = this.explorer;
-    const widthOf = (item: Item) => (state.isBySize ? Math.max(item.value, item.before) : Math.abs(item.change));
+    const change = (item: Item) => (item.samples.every((sample) => sample.isNoise) ? 0 : Math.abs(item.change));
+    const widthOf = state.isBySize ? (item: Item) => Math.max(item.value, item.before) : change;
     return TreeNode.of(profile.items, { frameAt: frameFinder(stacks, state.isFolded, state.isInverted), widthOf });
   }
 
@@ -70,6 +69,7 @@ export class Flame {
     this.zoomOut.hidden = node === this.root;
     fill(this.legend, ...legend(this.explorer, this.rows));
     this.moveTo(this.current);
+    return node;
   }
 
   private paint() {
@@ -80,7 +80,9 @@ export class Flame {
   private moveTo(node: TreeNode | null) {
     this.current = node;
     const shown = node ?? (this.zoom === this.root ? null : this.zoom);
-    const empty = this.explorer.isDiff ? "No stack changed." : "Nothing here. Try another metric, range or filter.";
+    const empty = this.explorer.isDiff
+      ? "No stack changed by more than sampling noise."
+      : "Nothing here. Try another metric, range or filter.";
     if (shown) fill(this.status, h("strong", {}, nameOf(this.explorer, shown)), " ", figures(this.explorer, shown));
     else fill(this.status, this.root.width > 0 ? `Click a frame to zoom. ${KEYS}` : empty);
     this.status.dataset.value = String(shown?.change ?? "");
@@ -107,9 +109,8 @@ export class Flame {
   }
 
   private choose(node: TreeNode | null) {
-    if (!node) return;
-    this.zoomTo(node);
-    if (node.fn !== ROOT) this.explorer.set({ selected: node.fn });
+    if (node && node.fn !== ROOT) this.explorer.set({ selected: node.fn });
+    return node && this.zoomTo(node);
   }
 
   private press(event: KeyboardEvent) {
@@ -121,8 +122,8 @@ export class Flame {
       ArrowDown: () => this.rows[node.depth + 1]?.find((box) => box.node.parent === node)?.node,
       ArrowLeft: () => beside(-1),
       ArrowRight: () => beside(1),
-      Enter: () => void this.choose(node),
-      Escape: () => void this.zoomTo(this.root),
+      Enter: () => this.choose(node),
+      Escape: () => this.zoomTo(this.root),
     };
     const move = moves[event.key];
     if (!move) return;

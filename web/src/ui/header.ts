@@ -1,7 +1,7 @@
 // Who was measured, and how far to trust it.
 
 import type { Subject } from "../data/report";
-import { type Child, card, h, prose } from "./dom";
+import { type Child, h, prose } from "./dom";
 import { moment, time } from "./format";
 import { toggleTheme } from "./theme";
 
@@ -34,21 +34,26 @@ export function header(title: string, subtitle: string): HTMLElement {
     h(
       "nav",
       {},
-      h("a", { href: "#caveats" }, "Losses and estimates"),
       h("button", { id: "theme", click: toggleTheme, title: "Light or dark", "aria-label": "Light or dark" }),
       h("span", { class: "brand" }, "memsampler"),
     ),
   );
 }
 
-export const caveats = (lines: string[]): HTMLElement =>
-  card(
-    "caveats",
-    "Losses and estimates",
-    lines.length > 0
-      ? h("ul", {}, ...lines.map((line) => h("li", {}, ...prose(line))))
-      : h("p", { class: "muted" }, "Nothing was lost or estimated."),
-  );
+/** What was lost or estimated. */
+export const caveats = (lines: string[]): Child =>
+  lines.length > 0 && h("div", { id: "caveats" }, ...lines.map((line) => h("p", {}, ...prose(line))));
 
-export const facts = (subject: Subject): Child =>
-  h("dl", {}, ...subject.facts.flatMap(([name, text]) => [h("dt", {}, name), h("dd", {}, text)]));
+export const facts = (title: string, subject: Subject): HTMLElement =>
+  h(
+    "section",
+    { class: "card facts" },
+    h("h2", {}, title),
+    h(
+      "dl",
+      {},
+      ...subject.facts.map(([name, text]) =>
+        h("div", { class: text.length > 40 && "long" }, h("dt", {}, name), h("dd", {}, text)),
+      ),
+    ),
+  );

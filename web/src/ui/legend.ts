@@ -22,7 +22,7 @@ export const KIND_NAMES: Record<Kind, string> = {
 /** The colours that are in `rows`. */
 export function legend({ stacks, isDiff }: Explorer, rows: Box[][]): HTMLElement[] {
   const key = (colour: string, text: string) => h("span", {}, swatch(colour), text);
-  if (isDiff) return [key("grew-fill", "grew"), key("note", "the same"), key("shrank-fill", "shrank")];
+  if (isDiff) return [key("grew-fill", "grew"), key("note", "the same, or within noise"), key("shrank-fill", "shrank")];
   const kinds = new Set(rows.flat().map(({ node }) => node.fn !== ROOT && stacks.kind(node.fn)));
   return KINDS.filter((kind) => kinds.has(kind)).map((kind) => key(kind, KIND_NAMES[kind]));
 }
@@ -30,7 +30,9 @@ export function legend({ stacks, isDiff }: Explorer, rows: Box[][]): HTMLElement
 export function figures({ profile, isDiff }: Explorer, sum: Sum): string {
   const { metric, total } = profile;
   const [value, unit, objects] = [amount(metric, sum, isDiff), unitOf(metric), Math.round(sum.objects)];
-  if (isDiff) return `${value}, from ${unit(sum.before)} to ${unit(sum.value)}`;
+  const isNoise = sum.change !== sum.realChange && sum.change !== total.change;
+  if (isDiff)
+    return `${value}, from ${unit(sum.before)} to ${unit(sum.value)}${isNoise ? ", within sampling noise" : ""}`;
   const parts = [
     `${value} (${percent(sum.value, total.value)})`,
     objects > 0 && !metric.isCount && plural(objects, metric.noun),

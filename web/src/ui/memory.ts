@@ -70,5 +70,10 @@ export function memory({ grid, subject }: RecordingReport, history: History, exp
   }
   if (explorer) explorer.watch(["range"], () => show(explorer.state.range));
   else show(wholeRange(grid));
-  return card("memory", h("div", { class: "title" }, h("h2", {}, chart.title), fields.element), plot.element, ledger);
+  return card(
+    "memory",
+    null,
+    h("div", { class: "chart" }, h("div", { class: "title" }, h("h2", {}, chart.title), fields.element), plot.element),
+    ledger,
+  );
 }

@@ -4,7 +4,8 @@ import { type Explorer, PROFILE } from "../model/explorer";
 import { type FunctionRow, functionRows } from "../model/functions";
 import { highest } from "../model/history";
 import type { Sum } from "../model/sum";
-import { fill, h, swatch, withBar } from "./dom";
+import type { Stacks } from "../model/stacks";
+import { type Child, fill, h, swatch, withBar } from "./dom";
 import { age, amount, count, percent, plural, signed, size, trend, unitOf } from "./format";
 
 const MAX_ROWS = 200;
@@ -16,7 +17,8 @@ interface Column {
   value: (row: FunctionRow) => number;
   text: (row: FunctionRow) => string;
   hasBar?: boolean;
-  isChange?: boolean;
+  /** The class that colours it. */
+  tone?: (row: FunctionRow) => string;
 }
 
 function columnsOf({ profile, state, isDiff }: Explorer): Column[] {
@@ -27,7 +29,7 @@ function columnsOf({ profile, state, isDiff }: Explorer): Column[] {
     value: (row) => pick(row).change,
     text: (row) => (pick(row).change === 0 ? "" : amount(metric, pick(row), isDiff)),
     hasBar: true,
-    isChange: isDiff,
+    tone: (row) => (isDiff ? trend(pick(row).realChange) : ""),
   });
   const plain = (title: string, hint: string, pick: (sum: Sum) => number, write: (value: number) => string) => ({
     title,
@@ -37,8 +39,8 @@ function columnsOf({ profile, state, isDiff }: Explorer): Column[] {
   });
   const own = state.isFolded ? "As the culprit: the innermost frame of your code, if there is any" : "As the leaf";
   const sums = [sum("own", own, (row) => row.own), sum("total", "With all that it calls", (row) => row.total)];
-  const hasObjects = !metric.isCount && profile.total.objects + profile.total.objectsBefore > 0;
-  const objects = (sum: Sum) => Math.round(sum.objects - sum.objectsBefore);
+  const hasObjects = !metric.isCount && profile.items.some((item) => item.objects !== 0);
+  const objects = (sum: Sum) => Math.round(sum.objects);
   const more = isDiff
     ? [
         plain("before", "The total before", (sum) => sum.before, unitOf(metric)),
@@ -57,6 +59,14 @@ function columnsOf({ profile, state, isDiff }: Explorer): Column[] {
         metric.hasAges && plain("age", "A byte's mean age at the range's end", (sum) => sum.age, age),
       ];
   return [...sums, ...more.filter((column) => column !== false)];
+}
+
+/** With the namespace at the end, where a narrow column cuts it off. */
+function nameFirst(stacks: Stacks, fn: number): Child[] {
+  const [name, short] = [stacks.name(fn), stacks.shortName(fn)];
+  const start = name.indexOf(short);
+  const rest = `${name.slice(start + short.length)}${start > 1 ? ` in ${name.slice(0, start - 1)}` : ""}`;
+  return [short, h("span", { class: "muted" }, rest)];
 }
 
 export class FunctionTable {
@@ -85,11 +95,12 @@ export class FunctionTable {
   private sorted(column: Column | undefined): FunctionRow[] {
     const { stacks, matches } = this.explorer;
     const larger = (one: number, other: number) => Math.abs(other) - Math.abs(one) || 0;
+    const names = column ? [] : stacks.names.map((_, fn) => stacks.shortName(fn));
     const byName = (one: string, other: string) => (one < other ? -1 : 1);
     const order = (one: FunctionRow, other: FunctionRow) =>
       column
         ? larger(column.value(one), column.value(other)) || larger(one.total.change, other.total.change)
-        : byName(stacks.name(one.fn), stacks.name(other.fn));
+        : byName(names[one.fn] ?? "", names[other.fn] ?? "");
     const rows = this.rows.filter(({ fn }) => matches?.[fn] ?? true).sort(order);
     return this.sort.isReversed ? rows.reverse() : rows;
   }
@@ -101,7 +112,7 @@ export class FunctionTable {
       this.head.querySelector<HTMLElement>("[aria-sort] button")?.focus();
     };
     const direction = (title === BY_NAME) === this.sort.isReversed ? "descending" : "ascending";
-    const attributes = { scope: "col", class: title !== BY_NAME && "number" };
+    const attributes = { scope: "col", class: title !== BY_NAME && "number", "data-column": title };
     const button = h("button", { click, title: hint }, title);
     return h("th", { ...attributes, "aria-sort": this.sort.title === title && direction }, button);
   }
@@ -113,8 +124,8 @@ export class FunctionTable {
     if (!column && this.sort.title !== BY_NAME) this.sort = { title: "own", isReversed: false };
     const rows = this.sorted(this.sort.title === BY_NAME ? undefined : (column ?? columns[0]));
     const scale = highest(this.rows.map((row) => Math.abs(row.total.change)));
-    const cell = (row: FunctionRow, { value, text, hasBar, isChange }: Column) => {
-      const style = `number ${isChange ? trend(value(row)) : ""}`;
+    const cell = (row: FunctionRow, { value, text, hasBar, tone }: Column) => {
+      const style = `number ${tone?.(row) ?? ""}`;
       const element = h("td", { class: style, "data-value": value(row) }, text(row));
       return hasBar ? withBar(element, value(row) / scale) : element;
     };
@@ -123,7 +134,12 @@ export class FunctionTable {
       return h(
         "tr",
         { "data-function": row.fn, focus: () => explorer.set({ selected: row.fn }) },
-        h("th", { scope: "row", title: name }, swatch(explorer.stacks.kind(row.fn)), name),
+        h(
+          "th",
+          { scope: "row", title: name },
+          swatch(explorer.stacks.kind(row.fn)),
+          ...nameFirst(explorer.stacks, row.fn),
+        ),
         ...columns.map((column) => cell(row, column)),
       );
     };

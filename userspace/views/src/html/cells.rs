@@ -7,8 +7,8 @@ use super::grid::Grid;
 use crate::METRICS;
 use crate::view::{Row, Sum, View};
 
-/// A cell takes about five bytes of the page.
-pub(super) const BUDGET: usize = 1_000_000;
+/// A cell takes two to five bytes of the page.
+pub(super) const BUDGET: usize = 1_500_000;
 
 /// What one stack with one set of labels gained or lost in one step, of the memory that was born in one step.
 #[derive(Debug, Clone, Copy)]

@@ -1,4 +1,4 @@
-//! The ledgers and the collections, in columns. Times are microseconds.
+//! The ledgers and the collections, in columns.
 
 use memsampler_recording::schema::{Collection, Holding, Ledger, Owner};
 use serde_json::{Value, json};
@@ -30,10 +30,6 @@ fn merged<T>(items: &[T], grid: Grid, time: impl Fn(&T) -> u64) -> Vec<&[T]> {
     items.chunk_by(|one, next| are_many && grid.edge_after(time(one)) == grid.edge_after(time(next))).collect()
 }
 
-fn microseconds(time: u64) -> u64 {
-    time.div_ceil(1000)
-}
-
 fn describe_ledgers(ledgers: &[&Ledger], columns: &mut Columns) -> Value {
     let mut column = |field: &dyn Fn(&Ledger) -> u64| columns.add_differences(ledgers.iter().map(|one| field(one)));
     let has_any =
@@ -51,7 +47,7 @@ fn describe_ledgers(ledgers: &[&Ledger], columns: &mut Columns) -> Value {
     });
     json!({
         "owners": owners.collect::<Vec<_>>(),
-        "time": column(&|ledger| microseconds(ledger.time)),
+        "time": column(&|ledger| ledger.time),
         "rss": column(&|ledger| ledger.rss),
         "cgroupUsage": column(&|ledger| ledger.cgroup.as_ref().map_or(0, |group| group.usage)),
         "cgroupLimit": column(&|ledger| ledger.cgroup.as_ref().and_then(|group| group.limit).unwrap_or(0)),
@@ -68,8 +64,8 @@ fn describe_collections(groups: &[&[&Collection]], columns: &mut Columns) -> Val
     let sizes: [Value; GENERATIONS] =
         std::array::from_fn(|index| column(&|group| group.last()?.sizes.get(index).copied()));
     json!({
-        "time": column(&|group| Some(microseconds(group.last()?.end))),
-        "longestPause": column(&|group| group.iter().map(|gc| microseconds(gc.pause)).max()),
+        "time": column(&|group| Some(group.last()?.end)),
+        "longestPause": column(&|group| group.iter().map(|gc| gc.pause).max()),
         "gaps": column(&|group| Some(group.last()?.gaps())),
         "counts": counts,
         "sizes": sizes,

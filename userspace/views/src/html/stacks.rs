@@ -101,6 +101,10 @@ pub(super) struct Stacks {
 }
 
 impl Stacks {
+    pub(super) fn label_set(&mut self, labels: Vec<(String, String)>) -> u32 {
+        self.label_sets.number(labels)
+    }
+
     pub(super) fn describe(&self, columns: &mut Columns) -> Value {
         let (places, nodes) = (self.places.in_order(), self.nodes.in_order());
         json!({
@@ -176,7 +180,7 @@ impl<'a> Source<'a> {
     pub(super) fn labels(&mut self, set: u32) -> u32 {
         let pair = |label: &Label| (label.key.clone(), label_value(label));
         let pairs = || self.tables.labels(set).iter().map(pair).collect();
-        *self.label_sets.entry(set).or_insert_with(|| self.page.label_sets.number(pairs()))
+        *self.label_sets.entry(set).or_insert_with(|| self.page.label_set(pairs()))
     }
 }
 

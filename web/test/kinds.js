@@ -1,0 +1,56 @@
+// Recordings whose every name tries to be markup: a whole one, two converted ones and a heap snapshot.
+
+import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
+import { drag, fitsTheWindow, folded, hasColour, inBrowser, tableRows, totals, valueOf, write } from "./support.js";
+
+const [whole, converted, withoutGcs, snapshot] = process.argv.slice(2);
+const SPELLED = String.raw`</script><img src=x onerror=alert(1)><!--"'&amp;;\n\u{1b}[2J\u{202e}`;
+const LEAK = `Shop.Leak.${SPELLED}`;
+
+async function assertText(page, ...selectors) {
+  for (const selector of selectors) assert.ok((await page.textContent(selector)).includes(SPELLED), selector);
+  assert.equal(await page.locator("img, b").count(), 0);
+  assert.ok(await fitsTheWindow(page));
+}
+
+await inBrowser(async (open) => {
+  const path = write("report", whole);
+  assert.ok(!readFileSync(path, "utf8").includes("onerror=alert"));
+  const page = await open(path);
+  assert.equal(await page.title(), `${SPELLED} \u00b7 memsampler`);
+  await assertText(page, "h1", "header .muted", ".gist", ".stack ol", "#caveats", ".facts", "#detail h2", "#where");
+  assert.match(await page.textContent("#caveats"), /3 stacks lost/);
+  assert.match(await page.textContent(".finding"), /native-leak.*confidence.*Fix /);
+  assert.match(await page.textContent("[aria-label=Lines]"), /^<b>.*:7/);
+  for (const mark of ["grew", "gen2"]) assert.ok(await hasColour(page, "#timeline canvas", mark), mark);
+
+  await page.click("text=Show in the flame graph");
+  assert.equal(await valueOf(page, "#matched"), 40 << 20);
+  assert.equal((await tableRows(page))[0].name, LEAK);
+  await page.locator("#flame canvas").hover({ position: { x: 50, y: 52 } });
+  await page.selectOption("#where", `thread=${SPELLED}`);
+  await page.selectOption("#group", "thread");
+  await page.locator("#flame canvas").hover({ position: { x: 50, y: 31 } });
+  await assertText(page, "#tooltip", "#flame .status", ".chip");
+
+  const policy = await page.getAttribute("[http-equiv=Content-Security-Policy]", "content");
+  assert.match(policy, /^default-src 'none'; script-src 'sha256-[^ ]+'; style-src 'sha256-[^ ]+'; img-src data:;/);
+
+  for (const [recording, title] of [
+    [converted, /^GC heap/],
+    [withoutGcs, /cumulative/],
+  ]) {
+    await open(write("report", recording, "--metric", "gc-alloc"));
+    assert.match(await page.textContent("#memory h2"), title);
+    await drag(page, 0.25, 0.75);
+    for (const [metric, total] of await totals(page)) {
+      assert.equal(total, folded(recording, ["--metric", metric, "--from", "10s", "--to", "30s"]), metric);
+    }
+  }
+
+  await open(write("report", snapshot));
+  assert.deepEqual(await totals(page), [["gc-live", folded(snapshot, [])]]);
+  assert.equal(await page.locator("#timeline").count(), 0);
+  assert.ok(await hasColour(page, "#flame canvas", "user"));
+});
