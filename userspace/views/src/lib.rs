@@ -100,7 +100,7 @@ impl Format {
             Self::Json => json::diff::write(diff, output),
             Self::Folded => folded::write_diff(diff, output),
             Self::Pprof => pprof::write_diff(diff, output),
-            Self::Html => Err(io::ErrorKind::Unsupported.into()),
+            Self::Html => html::write_diff(diff, output),
             Self::Svg => svg::write_diff(diff, output),
             Self::Speedscope => Err(io::Error::new(io::ErrorKind::Unsupported, Self::NO_DIFF)),
         }
