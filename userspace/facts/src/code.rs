@@ -1,5 +1,7 @@
 //! Code that a runtime has compiled.
 
+use std::sync::Arc;
+
 /// A body of compiled code.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Code {
@@ -15,4 +17,37 @@ pub struct Code {
     pub is_stub: bool,
     /// Whether the program emitted it at run time.
     pub is_dynamic: bool,
+}
+
+/// Where in the source each part of a body of code comes from. It follows its [`Code`], perhaps much later.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct CodeLines {
+    /// The `time` of its code, since the address may have been reused.
+    pub time: u64,
+    /// The `start` of its code.
+    pub start: u64,
+    /// In order of offset. Each lasts until the next.
+    pub parts: Box<[CodePart]>,
+}
+
+/// A run of instructions that come from one line.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct CodePart {
+    /// From the start of the code.
+    pub offset: u32,
+    /// The file and the line, if they are known.
+    pub source: Option<(Arc<str>, u32)>,
+}
+
+impl CodeLines {
+    /// The file and line of the instruction at `address`.
+    pub fn at(&self, address: u64) -> Option<&(Arc<str>, u32)> {
+        let offset = address.checked_sub(self.start)?;
+        self.parts[..self.parts.partition_point(|part| u64::from(part.offset) <= offset)].last()?.source.as_ref()
+    }
+
+    /// The memory that it holds. The files' names are shared.
+    pub fn weight(&self) -> usize {
+        size_of_val(&*self.parts)
+    }
 }

@@ -10,6 +10,8 @@ pub enum RuntimeFact {
     Identified(String),
     /// Code has a name.
     CodeLoaded(Code),
+    /// Code that has a name also has lines.
+    CodeLines(CodeLines),
     /// The code that starts at this address is gone, and the address may be reused.
     CodeUnloaded {
         /// When.

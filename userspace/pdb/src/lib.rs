@@ -1,1 +1,112 @@
 //! Files and lines of managed code, from portable PDBs.
+//!
+//! The format is in `docs/design/specs/PortablePdb-Metadata.md` of dotnet/runtime, and builds on ECMA-335 II.24. The
+//! bytes come from the target, so nothing here panics or allocates without a bound.
+
+mod assembly;
+mod bytes;
+mod metadata;
+mod points;
+#[cfg(test)]
+mod tests;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::sync::Arc;
+
+pub use assembly::has_embedded;
+use metadata::Metadata;
+pub use points::Point;
+
+/// Ten times the PDB of the C# compiler.
+const MAX_BYTES: u64 = 128 << 20;
+/// The table of method definitions, which is the top byte of a method's token.
+const METHOD_TABLE: u32 = 0x06;
+
+/// The GUID that the compiler gives to both an assembly and its PDB.
+pub type Id = [u8; 16];
+
+/// Why a PDB gives no lines. Each reads after the PDB's name.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// Its id is not the assembly's.
+    #[error("is from another build")]
+    OtherBuild,
+    /// It is in the Windows format, or no PDB at all.
+    #[error("is not a portable PDB")]
+    NotPortable,
+    /// It contradicts the format.
+    #[error("is damaged")]
+    Damaged,
+    /// It passes one of the reader's bounds.
+    #[error("is too large")]
+    TooLarge,
+    /// Reading failed.
+    #[error("cannot be read ({0})")]
+    Io(#[from] io::Error),
+}
+
+/// The lines of one assembly's methods. All else in its PDB, such as embedded sources, is left behind.
+#[derive(Debug)]
+pub struct Pdb {
+    documents: Vec<Arc<str>>,
+    points: Vec<Point>,
+    /// Where each method's points begin, and then where the last one's end.
+    bounds: Vec<u32>,
+}
+
+impl Pdb {
+    /// Reads a `.pdb` file, if it has this id.
+    pub fn read(file: &File, id: Id) -> Result<Self, Error> {
+        let size = file.metadata()?.len();
+        if size > MAX_BYTES {
+            return Err(Error::TooLarge);
+        }
+        let mut bytes = Vec::with_capacity(size as usize);
+        file.take(size).read_to_end(&mut bytes)?;
+        Self::parse(&bytes, id)
+    }
+
+    /// Reads the PDB inside an assembly, if there is one and it has this id.
+    pub fn embedded_in(assembly: &File, id: Id) -> Option<Result<Self, Error>> {
+        assembly::embedded(&object::ReadCache::new(assembly)).map(|bytes| Self::parse(&bytes?, id))
+    }
+
+    fn parse(bytes: &[u8], id: Id) -> Result<Self, Error> {
+        let metadata = Metadata::parse(bytes)?;
+        if metadata.id != id {
+            return Err(Error::OtherBuild);
+        }
+        let mut pdb = Self { documents: metadata.documents()?, points: Vec::new(), bounds: vec![0] };
+        // Methods may share a blob, so the file's size does not bound the work.
+        let mut bytes_left = MAX_BYTES as usize / 4;
+        for method in metadata.methods() {
+            let (document, blob) = method.ok_or(Error::Damaged)?;
+            bytes_left = bytes_left.checked_sub(blob.len() + 1).ok_or(Error::TooLarge)?;
+            points::decode(blob, document, &mut pdb.points).ok_or(Error::Damaged)?;
+            pdb.bounds.push(pdb.points.len() as u32);
+        }
+        pdb.points.shrink_to_fit();
+        Ok(pdb)
+    }
+
+    /// The sequence points of the method with this metadata token, in order of IL offset.
+    pub fn points(&self, token: u32) -> &[Point] {
+        let row = (token & 0xff_ffff) as usize;
+        match self.bounds.get(row.wrapping_sub(1)..=row) {
+            Some(&[start, end]) if token >> 24 == METHOD_TABLE => &self.points[start as usize..end as usize],
+            _ => &[],
+        }
+    }
+
+    /// The path of a point's source file, as the compiler saw it.
+    pub fn file(&self, point: &Point) -> Option<&Arc<str>> {
+        self.documents.get((point.document as usize).checked_sub(1)?)
+    }
+
+    /// About how much memory it takes.
+    pub fn weight(&self) -> usize {
+        let documents: usize = self.documents.iter().map(|path| path.len() + 32).sum();
+        documents + size_of_val(&self.points[..]) + size_of_val(&self.bounds[..])
+    }
+}

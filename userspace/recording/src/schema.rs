@@ -149,6 +149,9 @@ pub struct Module {
     /// The file offset of `start`.
     #[prost(uint64, tag = "5")]
     pub offset: u64,
+    /// The address of `start` in an ELF file's own headers, which a debug-only file cannot work out from `offset`.
+    #[prost(uint64, optional, tag = "6")]
+    pub address: Option<u64>,
 }
 
 /// One place in the code. Each inlined call is a frame of its own.

@@ -1,5 +1,7 @@
 //! The modules, frames, stacks and label sets that chunks refer to by number.
 
+use std::collections::HashMap;
+
 use crate::schema::{Definitions, Frame, Label, Module};
 
 /// Everything defined so far.
@@ -36,6 +38,28 @@ impl Tables {
         Ok(())
     }
 
+    /// Describes frames anew, once nothing more will be added. Each becomes a function and then those inlined into it.
+    ///
+    /// Every stack keeps its number, so from then on a caller's may be higher than its callee's.
+    pub fn replace_frames(&mut self, replacements: impl IntoIterator<Item = (u32, Vec<Frame>)>) {
+        let mut outer_ids = HashMap::new();
+        for (id, mut frames) in replacements {
+            let Some((old, innermost)) = self.frames.get_mut((id as usize).wrapping_sub(1)).zip(frames.pop()) else {
+                continue;
+            };
+            *old = innermost;
+            let first = self.frames.len() as u32 + 1;
+            self.frames.extend(frames);
+            outer_ids.insert(id, first..self.frames.len() as u32 + 1);
+        }
+        for index in 0..self.stacks.len() {
+            for outer in outer_ids.get(&self.stacks[index].1).cloned().unwrap_or_default() {
+                self.stacks.push((self.stacks[index].0, outer));
+                self.stacks[index].0 = self.stacks.len() as u32;
+            }
+        }
+    }
+
     /// All modules. The first has the number 1.
     pub fn modules(&self) -> &[Module] {
         &self.modules
@@ -70,5 +94,29 @@ impl Tables {
     /// A set of sample labels.
     pub fn labels(&self, set: u32) -> &[Label] {
         numbered(&self.label_sets, set).map_or(&[], Vec::as_slice)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_replaced_frame_becomes_several_in_every_stack() {
+        let frames = |names: &str| names.chars().map(|name| Frame { name: name.into(), ..Frame::default() }).collect();
+        let mut tables = Tables::default();
+        let (stack_callers, stack_frames) = (vec![0, 1, 2, 3], vec![1, 2, 3, 2]);
+        tables
+            .extend(Definitions { frames: frames("a?z"), stack_callers, stack_frames, ..Default::default() })
+            .unwrap();
+        tables.replace_frames([
+            (2, frames("bcd")),
+            (3, frames("e")),
+            (1, frames("")),
+            (0, frames("x")),
+            (99, frames("x")),
+        ]);
+        let names = [1, 2, 3, 4].map(|stack| tables.stack(stack).map(|frame| frame.name.as_str()).collect::<String>());
+        assert_eq!(names, ["a", "dcba", "edcba", "dcbedcba"]);
     }
 }

@@ -12,6 +12,7 @@ const MAX_TIMELINE_ENTRIES: usize = 1 << 14;
 pub(crate) fn time_of(fact: &RuntimeFact) -> u64 {
     match fact {
         RuntimeFact::CodeLoaded(code) => code.time,
+        RuntimeFact::CodeLines(lines) => lines.time,
         RuntimeFact::CodeUnloaded { time, .. } => *time,
         RuntimeFact::Allocated(objects) => objects.time,
         RuntimeFact::Raised(event) => event.time,
@@ -26,6 +27,7 @@ impl Journal {
             RuntimeFact::CollectionsFollowed => self.description.has_gc_events = true,
             RuntimeFact::Identified(name) => self.description.runtime = name,
             RuntimeFact::CodeLoaded(code) => self.origins.code.load(&mut self.origins.symbolizer.catalog, code),
+            RuntimeFact::CodeLines(lines) => self.origins.code.add_lines(&mut self.origins.symbolizer.catalog, lines),
             RuntimeFact::CodeUnloaded { start, .. } => self.origins.code.unload(start),
             RuntimeFact::NamesComplete(complete) => self.origins.code.set_names_complete(complete),
             RuntimeFact::Collected(mut collection) if has_room => {

@@ -6,11 +6,13 @@ mod catalog;
 mod methods;
 mod native;
 mod precompiled;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use memsampler_facts::runtime::Code;
+use memsampler_facts::runtime::{Code, CodeLines};
 use memsampler_facts::{FrameKind, Span};
 use memsampler_recording::schema::{Frame, Module};
 use memsampler_unwind::{Format, Image, RawFrame, RawStack};
@@ -18,6 +20,7 @@ use rustc_hash::FxHashMap;
 
 pub use catalog::Catalog;
 use methods::Methods;
+pub use native::FileNames;
 use native::NativeNames;
 
 /// Another thread can run a method before the thread that compiled it gets to report it.
@@ -115,6 +118,10 @@ impl ProcessCode {
                 start: mapping.start,
                 end: mapping.end,
                 offset: mapping.offset,
+                address: match image.format {
+                    Format::Elf { bias } => Some(mapping.start.wrapping_sub(bias)),
+                    Format::Precompiled => None,
+                },
             });
         }
         Frame { module: *module, offset: image.file_offset(raw.address), ..Frame::default() }
@@ -129,7 +136,9 @@ impl ProcessCode {
         let found = self.methods.find(raw.address, image.as_deref());
         let kind = if found.is_some_and(|(method, _)| method.is_stub) { FrameKind::Stub } else { FrameKind::Managed };
         let name = found.map(|(method, _)| method.name.to_string()).unwrap_or_default();
-        (Frame { kind: kind.into(), name, ..place }, found.is_some_and(|(_, is_certain)| is_certain))
+        let source = found.and_then(|(method, _)| method.lines.as_ref()?.at(raw.address));
+        let (file, line) = source.map(|(file, line)| (file.to_string(), *line)).unwrap_or_default();
+        (Frame { kind: kind.into(), name, file, line, ..place }, found.is_some_and(|(_, is_certain)| is_certain))
     }
 
     /// A runtime that has reported all its methods still has code that it never reports: the jumps between methods,
@@ -145,7 +154,18 @@ impl ProcessCode {
         replaced.into_iter().for_each(|old| self.forget_frames(old, |frame| frame.is_certain));
         // What ran there before this method was loaded was something else.
         self.forget_frames(span.clone(), |frame| !frame.is_certain && frame.first_seen + EARLY_START < loaded);
-        let waiting = self.managed_frames.range(span).map(|(_, frame)| frame).filter(|frame| !frame.is_certain);
+        self.describe_again(catalog, span, |frame| !frame.is_certain);
+    }
+
+    /// Gives lines to a method, and to the frames that it has already.
+    pub fn add_lines(&mut self, catalog: &mut Catalog, lines: CodeLines) {
+        if let Some(span) = self.methods.add_lines(lines) {
+            self.describe_again(catalog, span, |frame| frame.is_certain);
+        }
+    }
+
+    fn describe_again(&mut self, catalog: &mut Catalog, span: Span, is_waiting: impl Fn(&ManagedFrame) -> bool) {
+        let waiting = self.managed_frames.range(span).map(|(_, frame)| frame).filter(|frame| is_waiting(frame));
         for (id, raw) in waiting.map(|frame| (frame.id, frame.raw)).collect::<Vec<_>>() {
             let (frame, is_certain) = self.describe_managed(catalog, raw);
             if is_certain {
@@ -205,36 +225,5 @@ impl Symbolizer {
             let id = *self.kernel_frames.entry(address).or_insert_with(name);
             self.catalog.call(stack, id)
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use memsampler_recording::Tables;
-
-    use super::*;
-
-    fn method(time: u64, start: u64, name: &str) -> Code {
-        Code { time, start, size: Some(0x100), name: name.into(), is_stub: false, is_dynamic: false }
-    }
-
-    #[test]
-    fn an_address_is_named_by_what_was_there_at_the_time() {
-        let (mut symbolizer, mut code) = (Symbolizer::default(), ProcessCode::default());
-        let raw = RawStack { frames: vec![RawFrame { address: 0x1010, image: None }], whole: true };
-        let mut stacks = vec![symbolizer.user_stack(&mut code, 0, &raw, 10 * EARLY_START)];
-        code.load(&mut symbolizer.catalog, method(5 * EARLY_START, 0x1000, "Late()"));
-        code.unload(0x1000);
-        stacks.push(symbolizer.user_stack(&mut code, 0, &raw, 20 * EARLY_START));
-        code.load(&mut symbolizer.catalog, method(30 * EARLY_START, 0x1000, "Second()"));
-        stacks.push(symbolizer.user_stack(&mut code, 0, &raw, 40 * EARLY_START));
-        // No unload was seen this time.
-        code.load(&mut symbolizer.catalog, method(50 * EARLY_START, 0x0ff0, "Third()"));
-        stacks.push(symbolizer.user_stack(&mut code, 0, &raw, 60 * EARLY_START));
-
-        let mut tables = Tables::default();
-        tables.extend(symbolizer.catalog.take_definitions().unwrap()).unwrap();
-        let names: Vec<&str> = stacks.iter().map(|&id| tables.stack(id).next().unwrap().name.as_str()).collect();
-        assert_eq!(names, ["Late()", "", "Second()", "Third()"]);
     }
 }

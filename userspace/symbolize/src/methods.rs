@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use memsampler_facts::Span;
-use memsampler_facts::runtime::Code;
+use memsampler_facts::runtime::{Code, CodeLines};
 use memsampler_process::FileId;
 use memsampler_unwind::Image;
 use rustc_hash::FxHashMap;
@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 use crate::precompiled::FunctionTable;
 
 const MAX_NAME_BYTES: usize = 128 << 20;
+const MAX_LINE_BYTES: usize = 64 << 20;
 /// How far a method of unknown size is taken to reach at most.
 const MAX_GUESSED_SIZE: u64 = 64 << 10;
 
@@ -19,6 +20,8 @@ pub(crate) struct Method {
     pub(crate) name: Box<str>,
     pub(crate) is_stub: bool,
     is_emitted: bool,
+    loaded: u64,
+    pub(crate) lines: Option<Box<CodeLines>>,
 }
 
 impl Method {
@@ -27,7 +30,7 @@ impl Method {
     }
 
     fn weight(&self) -> usize {
-        self.name.len() + 64
+        self.name.len() + 80
     }
 }
 
@@ -36,6 +39,7 @@ pub(crate) struct Methods {
     by_start: BTreeMap<u64, Method>,
     function_tables: FxHashMap<FileId, Option<FunctionTable>>,
     name_bytes: usize,
+    line_bytes: usize,
     pub(crate) complete: bool,
     pub(crate) emitted: u32,
     pub(crate) overflowed: u64,
@@ -50,6 +54,8 @@ impl Methods {
             name: code.name.into(),
             is_stub: code.is_stub,
             is_emitted: code.is_dynamic && !code.is_stub && code.time > 0,
+            loaded: code.time,
+            lines: None,
         };
         let span = method.known_span(code.start);
         let overlapping =
@@ -67,9 +73,24 @@ impl Methods {
         (reach, replaced)
     }
 
+    /// Returns the method's addresses, unless it is gone or has its lines already.
+    pub(crate) fn add_lines(&mut self, lines: CodeLines) -> Option<Span> {
+        let method = self.by_start.get_mut(&lines.start);
+        let method = method.filter(|method| method.loaded == lines.time && method.lines.is_none())?;
+        if self.line_bytes >= MAX_LINE_BYTES {
+            self.overflowed += 1;
+            return None;
+        }
+        self.line_bytes += lines.weight();
+        let span = method.known_span(lines.start);
+        method.lines = Some(Box::new(lines));
+        Some(span)
+    }
+
     pub(crate) fn remove(&mut self, start: u64) -> Option<Span> {
         let method = self.by_start.remove(&start)?;
         self.name_bytes -= method.weight();
+        self.line_bytes -= method.lines.as_ref().map_or(0, |lines| lines.weight());
         self.emitted -= u32::from(method.is_emitted);
         Some(method.known_span(start))
     }

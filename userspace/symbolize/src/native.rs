@@ -1,6 +1,7 @@
 //! Names from ELF files and the kernel.
 
 use std::fs::File;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use blazesym::symbolize::source::{Elf, Kernel, Source};
@@ -39,21 +40,8 @@ impl NativeNames {
             Some(_) => {}
             None => self.files.push((image.file.clone(), version)),
         }
-        let address = address.wrapping_sub(bias);
-        let look_up = |debug_syms| {
-            let source = Source::Elf(Elf { debug_syms, ..Elf::new(fd_path(&image.file)) });
-            self.symbolizer.symbolize_single(&source, Input::VirtOffset(address)).ok()?.into_sym()
-        };
-        // A symbol of unknown size would lend its name to all the nameless code after it.
-        let found = look_up(true)
-            .or_else(|| look_up(false))
-            .filter(|found| found.size.is_some_and(|size| size > 0) || found.code_info.is_some());
-        let Some(found) = found else { return vec![Symbol::default()] };
-        let inlined = found.inlined.iter().map(|inlined| symbol(&inlined.name, inlined.code_info.as_ref()));
-        let mut symbols: Vec<Symbol> =
-            [symbol(&found.name, found.code_info.as_deref())].into_iter().chain(inlined).collect();
-        symbols.dedup_by(|inner, outer| inner.name == outer.name);
-        symbols
+        let symbols = look_up(&self.symbolizer, &fd_path(&image.file), address.wrapping_sub(bias));
+        symbols.unwrap_or_else(|| vec![Symbol::default()])
     }
 
     pub(crate) fn in_kernel(&self, address: u64) -> String {
@@ -62,6 +50,43 @@ impl NativeNames {
         let found = self.symbolizer.symbolize_single(&source, Input::AbsAddr(address)).ok();
         found.and_then(|found| found.into_sym()).map_or_else(|| "[kernel]".to_owned(), |found| found.name.into_owned())
     }
+}
+
+/// The names in one ELF file of the user's, which may hold no code.
+pub struct FileNames {
+    symbolizer: Symbolizer,
+    path: PathBuf,
+}
+
+impl FileNames {
+    /// DWARF that several files share is looked for in `folders`, and then where the system keeps it.
+    pub fn new(path: &Path, folders: &[PathBuf]) -> Self {
+        let folders = folders.iter().map(PathBuf::as_path).chain([Path::new("/usr/lib/debug")]);
+        let symbolizer = Symbolizer::builder().enable_auto_reload(false).set_debug_dirs(Some(folders)).build();
+        Self { symbolizer, path: path.to_owned() }
+    }
+
+    /// The function at an address of the file's own headers, and then those inlined into it.
+    pub fn at(&self, address: u64) -> Option<Vec<Symbol>> {
+        look_up(&self.symbolizer, &self.path, address)
+    }
+}
+
+fn look_up(symbolizer: &Symbolizer, path: &Path, address: u64) -> Option<Vec<Symbol>> {
+    let attempt = |debug_syms| {
+        let source = Source::Elf(Elf { debug_syms, ..Elf::new(path) });
+        let found = symbolizer.symbolize_single(&source, Input::VirtOffset(address)).ok()?.into_sym();
+        found.filter(|found| !found.name.is_empty())
+    };
+    // A symbol of unknown size would lend its name to all the nameless code after it.
+    let found = attempt(true)
+        .or_else(|| attempt(false))
+        .filter(|found| found.size.is_some_and(|size| size > 0) || found.code_info.is_some())?;
+    let inlined = found.inlined.iter().map(|inlined| symbol(&inlined.name, inlined.code_info.as_ref()));
+    let mut symbols: Vec<Symbol> =
+        [symbol(&found.name, found.code_info.as_deref())].into_iter().chain(inlined).collect();
+    symbols.dedup_by(|inner, outer| inner.name == outer.name);
+    Some(symbols)
 }
 
 fn symbol(name: &str, source: Option<&CodeInfo<'_>>) -> Symbol {

@@ -1,85 +1,63 @@
 //! The live session that names code as it comes and goes.
 
+mod assembly;
+mod change;
+mod lines;
+mod map;
+
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
 use memsampler_facts::runtime::{Code, RuntimeFact};
+use memsampler_process::Process;
 
+use super::RUNTIME_PROVIDER;
 use super::commands::{Provider, Tracing};
 use super::order::TimeOrder;
 use super::session::Handler;
-use super::{RUNTIME_PROVIDER, names};
-use crate::cursor::Cursor;
 use crate::lock;
 use crate::nettrace::Event;
 use crate::queue::Queue;
+pub(super) use assembly::any_has_pdb;
+pub(super) use change::{Change, Method, Module};
+use lines::Lines;
+pub(super) use map::IlMap;
 
 pub(super) const METHOD_LOAD: u32 = 143;
 pub(super) const METHOD_UNLOAD: u32 = 144;
 const MODULE_LOAD: u32 = 152;
 const MODULE_UNLOAD: u32 = 153;
 pub(super) const READY_TO_RUN_ENTRY: u32 = 159;
+const IL_MAP: u32 = 190;
 
 const LOADER_KEYWORD: u64 = 0x8;
 const JIT_KEYWORD: u64 = 0x10;
 const READY_TO_RUN_KEYWORD: u64 = 0x20_0000_0000;
-const MODULE_IS_DYNAMIC: u32 = 0x4;
+pub(super) const IL_MAP_KEYWORD: u64 = 0x2_0000;
 
 const MAX_CHANGES_DURING_RUNDOWN: usize = 1 << 19;
 /// Beyond this, further emitted assemblies are named but not marked as dynamic.
 const MAX_DYNAMIC_MODULES: usize = 1 << 18;
 
-pub(super) const TRACING: Tracing = Tracing {
-    providers: &[Provider {
-        name: RUNTIME_PROVIDER,
-        keywords: LOADER_KEYWORD | JIT_KEYWORD | READY_TO_RUN_KEYWORD,
-        // Below this level the events have no names.
-        level: 5,
-        events: &[METHOD_LOAD, METHOD_UNLOAD, MODULE_LOAD, MODULE_UNLOAD, READY_TO_RUN_ENTRY],
-    }],
-    stacks: false,
-    buffer_megabytes: 16,
-    rundown_keywords: 0,
+const NAMES: Provider = Provider {
+    name: RUNTIME_PROVIDER,
+    keywords: LOADER_KEYWORD | JIT_KEYWORD | READY_TO_RUN_KEYWORD,
+    // Below this level the events have no names.
+    level: 5,
+    events: &[METHOD_LOAD, METHOD_UNLOAD, MODULE_LOAD, MODULE_UNLOAD, READY_TO_RUN_ENTRY, IL_MAP],
 };
 
-/// A method event of the live session or of the rundown, which share a layout.
-pub(super) struct Method {
-    module: u64,
-    code: Code,
-}
-
-impl Method {
-    pub fn decode(payload: &[u8], time: u64) -> Option<Self> {
-        let mut fields = Cursor::new(payload);
-        let (_method, module, start, size) = (fields.u64()?, fields.u64()?, fields.u64()?, fields.u32()?);
-        let (_token, _flags) = (fields.u32()?, fields.u32()?);
-        let name = names::method(&fields.string()?, &fields.string()?, &fields.string()?);
-        Some(Self { module, code: name.into_code(time, start, Some(size)) })
-    }
-}
-
-/// A module's id, and whether the program emitted it.
-pub(super) fn decode_module(payload: &[u8]) -> Option<(u64, bool)> {
-    let mut fields = Cursor::new(payload);
-    let (module, _assembly, flags) = (fields.u64()?, fields.u64()?, fields.u32()?);
-    Some((module, flags & MODULE_IS_DYNAMIC != 0))
-}
-
-pub(super) enum Change {
-    Loaded(Method),
-    Unloaded(Method),
-    /// Precompiled code was used for the first time.
-    Entered(Code),
-    Module {
-        id: u64,
-        is_dynamic: bool,
-    },
+pub(super) fn tracing(with_maps: bool) -> Tracing<'static> {
+    const MAPS: Provider = Provider { keywords: NAMES.keywords | IL_MAP_KEYWORD, ..NAMES };
+    let providers = if with_maps { &[MAPS] } else { &[NAMES] };
+    Tracing { providers, stacks: false, buffer_megabytes: 16, rundown_keywords: 0 }
 }
 
 /// Merges the live session and the rundown, which arrive on different threads.
 pub(super) struct CodeReporter {
     queue: Arc<Queue>,
     state: Mutex<State>,
+    lines: Option<Lines>,
 }
 
 struct State {
@@ -88,10 +66,35 @@ struct State {
     dynamic_modules: HashSet<u64>,
 }
 
+impl State {
+    fn note_module(&mut self, module: &Module) {
+        if module.is_dynamic && self.dynamic_modules.len() < MAX_DYNAMIC_MODULES {
+            self.dynamic_modules.insert(module.id);
+        } else {
+            self.dynamic_modules.remove(&module.id);
+        }
+    }
+}
+
 impl CodeReporter {
     pub fn new(queue: Arc<Queue>, expects_rundown: bool) -> Self {
         let state = State { changed: expects_rundown.then(HashSet::new), dynamic_modules: HashSet::new() };
-        Self { queue, state: Mutex::new(state) }
+        Self { queue, state: Mutex::new(state), lines: None }
+    }
+
+    /// Also finds lines, if there is a process in whose files to look for PDBs.
+    pub fn with_lines(self, process: Option<Arc<Process>>) -> Self {
+        let expects_rundown = lock(&self.state).changed.is_some();
+        Self { lines: process.map(|process| Lines::new(process, expects_rundown)), ..self }
+    }
+
+    /// Reads the target's files, so no stream's thread may call it.
+    pub fn report_lines(&self) {
+        self.tell_lines(|lines| lines.report(&self.queue));
+    }
+
+    fn tell_lines(&self, news: impl FnOnce(&Lines)) {
+        self.lines.as_ref().map(news);
     }
 
     /// Reports a method of the rundown, unless that would bring back one that has since been unloaded.
@@ -99,21 +102,34 @@ impl CodeReporter {
         let state = lock(&self.state);
         if !state.changed.as_ref().is_some_and(|changed| changed.contains(&method.code.start)) {
             self.queue.push(RuntimeFact::CodeLoaded(method.code));
+            self.tell_lines(|lines| lines.method_listed(method.body));
         }
+    }
+
+    pub fn map_listed(&self, map: IlMap) {
+        self.tell_lines(|lines| lines.map_listed(map));
+    }
+
+    pub fn module_listed(&self, module: Module) {
+        lock(&self.state).note_module(&module);
+        self.tell_lines(|lines| lines.module_listed(module.id, module.assembly));
     }
 
     pub fn end_rundown(&self) {
         lock(&self.state).changed = None;
+        self.tell_lines(Lines::end_rundown);
     }
 
     pub fn changed(&self, change: Change) {
         let mut state = lock(&self.state);
         match change {
-            Change::Loaded(Method { module, mut code }) => {
+            Change::Loaded(Method { body, mut code }) => {
                 self.note(&mut state, code.start);
-                code.is_dynamic |= !code.is_stub && state.dynamic_modules.contains(&module);
+                code.is_dynamic |= !code.is_stub && state.dynamic_modules.contains(&body.module);
                 self.queue.push(RuntimeFact::CodeLoaded(code));
+                self.tell_lines(|lines| lines.method_loaded(body));
             }
+            Change::Mapped(map) => self.tell_lines(|lines| lines.method_mapped(map)),
             Change::Unloaded(Method { code, .. }) => {
                 let (time, start) = (code.time, code.start);
                 // The rundown will not name it now, and earlier samples may need the name.
@@ -125,10 +141,10 @@ impl CodeReporter {
             // The address is 0 when the method has no precompiled code.
             Change::Entered(Code { start: 0, .. }) => {}
             Change::Entered(code) => self.queue.push(RuntimeFact::CodeLoaded(code)),
-            Change::Module { id, is_dynamic: true } if state.dynamic_modules.len() < MAX_DYNAMIC_MODULES => {
-                state.dynamic_modules.insert(id);
+            Change::Module(module) => {
+                state.note_module(&module);
+                self.tell_lines(|lines| lines.module_changed(module.id, module.assembly));
             }
-            Change::Module { id, .. } => drop(state.dynamic_modules.remove(&id)),
         }
     }
 
@@ -162,8 +178,8 @@ impl LiveCode {
 impl Handler for LiveCode {
     fn event(&mut self, event: &Event, time: u64, _pointer_size: usize) {
         let id = event.metadata.event_id;
-        let is_wanted = TRACING.providers[0].events.contains(&id) && event.metadata.provider == RUNTIME_PROVIDER;
-        let change = is_wanted.then(|| decode(id, event.payload, time)).flatten();
+        let is_wanted = NAMES.events.contains(&id) && event.metadata.provider == RUNTIME_PROVIDER;
+        let change = is_wanted.then(|| Change::decode(id, event.payload, time)).flatten();
         if is_wanted && change.is_none() {
             self.lost(1);
         }
@@ -179,23 +195,6 @@ impl Handler for LiveCode {
     }
 }
 
-fn decode(id: u32, payload: &[u8], time: u64) -> Option<Change> {
-    match id {
-        METHOD_LOAD => Method::decode(payload, time).map(Change::Loaded),
-        METHOD_UNLOAD => Method::decode(payload, time).map(Change::Unloaded),
-        MODULE_LOAD | MODULE_UNLOAD => {
-            let (module, is_dynamic) = decode_module(payload)?;
-            Some(Change::Module { id: module, is_dynamic: is_dynamic && id == MODULE_LOAD })
-        }
-        _ => {
-            let mut fields = Cursor::new(payload);
-            let _method = fields.u64()?;
-            let name = names::method(&fields.string()?, &fields.string()?, &fields.string()?);
-            Some(Change::Entered(name.into_code(time, fields.u64()?, None)))
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -203,7 +202,7 @@ mod tests {
 
     fn method(time: u64, name: &str) -> Method {
         let code = Code { time, start: 64, size: Some(8), name: name.into(), is_stub: false, is_dynamic: false };
-        Method { module: 7, code }
+        Method { body: lines::Body { version: (1, 0), module: 7, token: 0, time, start: 64, size: 8 }, code }
     }
 
     fn reporter() -> CodeReporter {
@@ -224,7 +223,7 @@ mod tests {
     fn methods_of_an_emitted_assembly_are_dynamic() {
         let reporter = reporter();
         for is_dynamic in [true, false] {
-            reporter.changed(Change::Module { id: 7, is_dynamic });
+            reporter.changed(Change::Module(Module { id: 7, is_dynamic, assembly: None }));
             reporter.changed(Change::Loaded(method(5, "Write")));
             assert_eq!(reporter.queue.drain(), [CodeLoaded(Code { is_dynamic, ..method(5, "Write").code })]);
         }

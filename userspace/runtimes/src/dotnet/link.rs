@@ -46,6 +46,7 @@ pub(super) struct Link {
     rundown: Rundown,
     attempts: u32,
     expected_stall: Duration,
+    lists_maps: bool,
     /// Whether the attach has stopped waiting for the rundown.
     is_overdue: bool,
 }
@@ -55,22 +56,26 @@ impl Link {
     pub fn open(target: &Target, client: Client, major_version: u32) -> Result<Self, ipc::Error> {
         let Target { process, options, queue, .. } = target;
         let wants_rundown = options.names && options.rundown;
+        // IL maps cost the target. A program that was launched has not loaded its assemblies yet.
+        let wants_lines = options.names && (options.launched || (wants_rundown && code::any_has_pdb(process)));
+        let reporter = CodeReporter::new(Arc::clone(queue), wants_rundown);
         let mut link = Self {
             target: target.clone(),
             opening: target.gate.opening(),
             client,
             clock: Clock::of(process),
             live: Vec::new(),
-            reporter: Arc::new(CodeReporter::new(Arc::clone(queue), wants_rundown)),
+            reporter: Arc::new(reporter.with_lines(wants_lines.then(|| Arc::clone(process)))),
             gaps_before: queue.gaps(),
             rundown: Rundown::Over,
             attempts: 0,
             expected_stall: Duration::ZERO,
+            lists_maps: false,
             is_overdue: false,
         };
         if options.names {
             let handler = LiveCode::new(Arc::clone(&link.reporter));
-            link.live.push(Session::start(&link.client, &code::TRACING, link.clock, handler)?);
+            link.live.push(Session::start(&link.client, &code::tracing(wants_lines), link.clock, handler)?);
         }
         if options.collections {
             let handler = LiveCollections::new(Arc::clone(queue));
@@ -85,11 +90,14 @@ impl Link {
             link.start_with_stacks(&providers, events::BUFFER_MEGABYTES, LiveEvents::new(Arc::clone(queue)))?;
         }
         if wants_rundown {
-            let estimate = Estimate::of(process, major_version);
+            let estimate = Estimate::of(process, major_version, wants_lines);
             let warning = estimate.warning(NOTICE);
-            link.expected_stall = estimate.stall;
+            (link.expected_stall, link.lists_maps) = (estimate.stall, estimate.has_maps);
             link.rundown = Rundown::Due(Instant::now() + if warning.is_some() { NOTICE } else { Duration::ZERO });
             warning.into_iter().for_each(|text| link.warn(text));
+            if wants_lines && !estimate.has_maps {
+                link.warn(rundown::NO_MAPS.into());
+            }
         }
         Ok(link)
     }
@@ -124,6 +132,7 @@ impl Link {
 
     /// Moves the rundown on, and gives the GC's settings once it has brought them.
     pub fn advance(&mut self) -> Option<Reported> {
+        self.reporter.report_lines();
         match &self.rundown {
             Rundown::Due(time) if Instant::now() >= *time && !self.is_broken() => self.start_rundown(),
             Rundown::Running { session, .. } if session.outcome().is_some() => return self.conclude_rundown(),
@@ -152,6 +161,7 @@ impl Link {
         // A forked child of a dead target may hold the other end open.
         sessions.iter_mut().for_each(|session| if has_exited { session.close() } else { session.stop() });
         sessions.into_iter().for_each(Session::wait);
+        self.reporter.report_lines();
         self.conclude_rundown()
     }
 
@@ -159,7 +169,12 @@ impl Link {
         self.attempts += 1;
         let summary = Arc::default();
         let listing = Listing { reporter: Arc::clone(&self.reporter), summary: Arc::clone(&summary) };
-        match Session::start(&self.client, &rundown::tracing(&self.target.process), self.clock, listing) {
+        match Session::start(
+            &self.client,
+            &rundown::tracing(&self.target.process, self.lists_maps),
+            self.clock,
+            listing,
+        ) {
             Ok(mut session) => {
                 session.stop();
                 self.rundown = Rundown::Running { session, summary, since: Instant::now() };

@@ -6,7 +6,7 @@ use std::time::Duration;
 use memsampler_process::{Cgroup, Mapping, Process};
 
 use super::JIT_FILE;
-use super::code::{self, Change, CodeReporter, Method};
+use super::code::{CodeReporter, IL_MAP_KEYWORD, IlMap, Method, Module};
 use super::commands::{Provider, Tracing};
 use super::session::Handler;
 use super::settings::Reported;
@@ -17,9 +17,10 @@ pub(super) const PROVIDER: &str = "Microsoft-Windows-DotNETRuntimeRundown";
 pub(super) const GC_SETTINGS: u32 = 10;
 pub(super) const METHOD: u32 = 144;
 pub(super) const COMPLETE: u32 = 146;
+const IL_MAP: u32 = 150;
 const MODULE: u32 = 154;
 
-/// GC settings, modules, compiled methods, precompiled methods, and "at the end". Notably, no IL maps.
+/// GC settings, modules, compiled methods, precompiled methods, and "at the end".
 const KEYWORDS: u64 = 0x1 | 0x8 | 0x10 | 0x20 | 0x100;
 /// Nothing is sent until the whole list is in the buffer. This holds more than 400,000 methods.
 const MAX_BUFFER_MEGABYTES: u64 = 256;
@@ -29,15 +30,23 @@ const MIN_BUFFER_MEGABYTES: u64 = 4;
 const BYTES_PER_METHOD: u64 = 256;
 const LONG_STALL: Duration = Duration::from_millis(500);
 
-pub(super) fn tracing(process: &Process) -> Tracing<'static> {
-    // Missing names are better than a target that is killed for our buffer.
+pub(super) const NO_MAPS: &str = ".NET methods compiled before the attach have no line numbers: listing them would stall \
+                                  the JIT too long, or take too much of the target's memory; start the program under \
+                                  memsampler to get them";
+
+/// Missing names are better than a target that is killed for our buffer.
+fn buffer_megabytes(process: &Process) -> u64 {
     let room = Cgroup::tightest_of(process).and_then(|group| group.room()).unwrap_or(u64::MAX);
+    ((room / 2) >> 20).clamp(MIN_BUFFER_MEGABYTES, MAX_BUFFER_MEGABYTES)
+}
+
+pub(super) fn tracing(process: &Process, with_maps: bool) -> Tracing<'static> {
     Tracing {
         // A session needs a provider. Nothing has this name, so nothing in the target is switched on or off.
         providers: &[Provider { name: "memsampler-rundown", keywords: 0, level: 1, events: &[] }],
         stacks: false,
-        buffer_megabytes: ((room / 2) >> 20).clamp(MIN_BUFFER_MEGABYTES, MAX_BUFFER_MEGABYTES) as u32,
-        rundown_keywords: KEYWORDS,
+        buffer_megabytes: buffer_megabytes(process) as u32,
+        rundown_keywords: KEYWORDS | if with_maps { IL_MAP_KEYWORD } else { 0 },
     }
 }
 
@@ -46,26 +55,37 @@ pub(super) struct Estimate {
     methods: u64,
     pub stall: Duration,
     memory: u64,
+    /// Whether it lists the IL maps, without which its methods have no lines.
+    pub has_maps: bool,
 }
 
 impl Estimate {
-    pub fn of(process: &Process, major_version: u32) -> Self {
+    pub fn of(process: &Process, major_version: u32, wants_maps: bool) -> Self {
         let mappings = process.maps().unwrap_or_default();
         let compiled =
             mappings.iter().filter(|map| map.executable && (map.is_anonymous() || map.file_name() == JIT_FILE));
-        Self::for_code(compiled.map(Mapping::size).sum(), major_version)
+        let room_for_maps = if wants_maps { buffer_megabytes(process) << 20 } else { 0 };
+        Self::for_code(compiled.map(Mapping::size).sum(), major_version, room_for_maps)
     }
 
-    fn for_code(bytes: u64, major_version: u32) -> Self {
+    /// Lines are worth neither a long stall nor names that do not fit the buffer.
+    fn for_code(bytes: u64, major_version: u32, room_for_maps: u64) -> Self {
         let methods = bytes / BYTES_PER_METHOD;
-        // Fitted to measurements. Before .NET 9 the IL maps cannot be left out. The runtime builds a debugger record
-        // for each, which it keeps, and each record takes longer the more there are.
-        let (nanoseconds, bytes) = if major_version < 9 { (14_000 + methods / 8, 1200) } else { (3_300, 420) };
-        Self {
-            methods,
-            stall: Duration::from_nanos(methods.saturating_mul(nanoseconds)),
-            memory: methods.saturating_mul(bytes),
-        }
+        let estimate = |has_maps| {
+            // Fitted to measurements on .NET 8 and 10. The older builds a debugger record for each map, which it keeps,
+            // and each record takes longer the more there are. .NET 9 is taken to do the same.
+            let (nanoseconds, bytes) = match (has_maps, major_version) {
+                (false, _) => (3_300, 420),
+                (true, 10..) => (4_200, 560),
+                (true, _) => (14_000 + methods / 8, 1200),
+            };
+            let stall = Duration::from_nanos(methods.saturating_mul(nanoseconds));
+            Self { methods, stall, memory: methods.saturating_mul(bytes), has_maps }
+        };
+        let with_maps = estimate(true);
+        let is_cheap = with_maps.stall < LONG_STALL && with_maps.memory < room_for_maps;
+        // Before .NET 9 the maps cannot be left out.
+        if is_cheap || major_version < 9 { with_maps } else { estimate(false) }
     }
 
     /// `Some` if the user should have the chance to back out.
@@ -104,10 +124,8 @@ impl Listing {
                 self.reporter.listed(Method::decode(payload, 0)?);
                 lock(&self.summary).methods += 1;
             }
-            MODULE => {
-                let (id, is_dynamic) = code::decode_module(payload)?;
-                self.reporter.changed(Change::Module { id, is_dynamic });
-            }
+            IL_MAP => self.reporter.map_listed(IlMap::decode(payload)?),
+            MODULE => self.reporter.module_listed(Module::decode(payload)?),
             GC_SETTINGS => lock(&self.summary).settings = Reported::decode(payload),
             COMPLETE => lock(&self.summary).is_complete = true,
             _ => {}
@@ -136,8 +154,16 @@ mod tests {
 
     #[test]
     fn warns_only_of_a_long_stall() {
-        let warning = |megabytes: u64, version| Estimate::for_code(megabytes << 20, version).warning(Duration::ZERO);
+        let warning = |megabytes: u64, version| Estimate::for_code(megabytes << 20, version, 0).warning(Duration::ZERO);
         assert!(warning(1, 8).is_none() && warning(10, 10).is_none());
         assert!(warning(10, 8).is_some() && warning(50, 10).unwrap().contains("--rundown off"));
+    }
+
+    #[test]
+    fn lists_maps_only_where_they_are_cheap_or_cannot_be_left_out() {
+        let has_maps =
+            |megabytes: u64, version, room: u64| Estimate::for_code(megabytes << 20, version, room << 20).has_maps;
+        assert!(has_maps(10, 10, 256) && has_maps(1, 9, 256) && has_maps(50, 8, 0));
+        assert!(!has_maps(10, 10, 0) && !has_maps(10, 10, 16) && !has_maps(50, 10, 256) && !has_maps(10, 9, 256));
     }
 }

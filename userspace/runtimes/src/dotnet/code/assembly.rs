@@ -1,0 +1,75 @@
+//! A loaded assembly, and the search for its PDB in the target's file system.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use memsampler_pdb::{Id, Pdb};
+use memsampler_process::Process;
+
+use crate::cursor::Cursor;
+
+const MAX_PATH: usize = 4096;
+/// A large service has about a thousand.
+const MAX_SEARCHED: usize = 4096;
+
+/// An assembly that was compiled with a PDB.
+pub(in crate::dotnet) struct Assembly {
+    path: PathBuf,
+    /// The runtime reads these from the image that it runs, so they hold even if the file has been replaced since.
+    pdb_name: String,
+    pdb_id: Id,
+}
+
+impl Assembly {
+    /// From the rest of a module event.
+    pub fn decode(fields: &mut Cursor) -> Option<Self> {
+        let (path, _native_path) = (fields.string()?, fields.string()?);
+        let pdb_id: Id = fields.skip(2)?.bytes(16)?.try_into().ok()?;
+        let (_age, built_as) = (fields.u32()?, fields.string()?);
+        let pdb_name = built_as.rsplit(['/', '\\']).next()?.to_owned();
+        let is_usable = pdb_id != Id::default() && path.len() + pdb_name.len() < MAX_PATH && !path.is_empty();
+        is_usable.then(|| Self { path: path.into(), pdb_name, pdb_id })
+    }
+
+    pub fn weight(&self) -> usize {
+        self.path.as_os_str().len() + self.pdb_name.len() + 2 * size_of::<Self>()
+    }
+
+    /// `None` if there is no PDB, and a sentence if there is one that cannot be used.
+    pub fn find_pdb(&self, process: &Process) -> Option<Result<Pdb, String>> {
+        // An assembly inside a single-file program has only a name.
+        let path =
+            if self.path.is_absolute() { self.path.clone() } else { program(process)?.with_file_name(&self.path) };
+        let embedded = process.open_file(&path).ok().and_then(|file| Pdb::embedded_in(&file, self.pdb_id));
+        let embedded = embedded.map(|pdb| pdb.map_err(|error| format!("the PDB in {} {error}", path.display())));
+        let beside = BTreeSet::from([path.with_extension("pdb"), path.with_file_name(&self.pdb_name)]);
+        let beside = beside.into_iter().filter_map(|path| {
+            let pdb = Pdb::read(&process.open_file(&path).ok()?, self.pdb_id);
+            Some(pdb.map_err(|error| format!("{} {error}", path.display())))
+        });
+        let mut refusal = None;
+        for found in embedded.into_iter().chain(beside) {
+            if found.is_ok() {
+                return Some(found);
+            }
+            refusal.get_or_insert(found);
+        }
+        refusal
+    }
+}
+
+fn program(process: &Process) -> Option<PathBuf> {
+    std::fs::read_link(process.proc_path("exe")).ok()
+}
+
+/// Whether any assembly that is loaded now seems to have a PDB. The runtime maps each one's file.
+pub(in crate::dotnet) fn any_has_pdb(process: &Process) -> bool {
+    let mappings = process.maps().unwrap_or_default();
+    let names = mappings.iter().map(|mapping| mapping.name.trim_end_matches(" (deleted)"));
+    let assemblies: BTreeSet<&Path> = names.filter(|name| name.ends_with(".dll")).map(Path::new).collect();
+    let mut assemblies = assemblies.iter().take(MAX_SEARCHED);
+    let single_file = program(process).map(|program| PathBuf::from(format!("{}.pdb", program.display())));
+    let mut beside = single_file.into_iter().chain(assemblies.clone().map(|path| path.with_extension("pdb")));
+    beside.any(|path| process.open_file(&path).is_ok())
+        || assemblies.any(|path| process.open_file(path).is_ok_and(|file| memsampler_pdb::has_embedded(&file)))
+}

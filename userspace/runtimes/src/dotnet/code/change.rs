@@ -1,0 +1,80 @@
+//! The events about methods and modules. The live session and the rundown share their layouts.
+
+use memsampler_facts::runtime::Code;
+
+use super::assembly::Assembly;
+use super::lines::Body;
+use super::map::IlMap;
+use super::{IL_MAP, METHOD_LOAD, METHOD_UNLOAD, MODULE_LOAD, MODULE_UNLOAD};
+use crate::cursor::Cursor;
+use crate::dotnet::names;
+
+const MODULE_IS_DYNAMIC: u32 = 0x4;
+
+pub(in crate::dotnet) struct Method {
+    pub(super) body: Body,
+    pub(super) code: Code,
+}
+
+impl Method {
+    pub fn decode(payload: &[u8], time: u64) -> Option<Self> {
+        let mut fields = Cursor::new(payload);
+        let (method, module, start, size) = (fields.u64()?, fields.u64()?, fields.u64()?, fields.u32()?);
+        let (token, _flags) = (fields.u32()?, fields.u32()?);
+        let name = names::method(&fields.string()?, &fields.string()?, &fields.string()?);
+        // A method's first compilation comes in an older form of the event, which leaves this out.
+        let compilation = fields.skip(2).and_then(Cursor::u64).unwrap_or(0);
+        let body = Body { version: (method, compilation), module, token, time, start, size };
+        Some(Self { body, code: name.into_code(time, start, Some(size)) })
+    }
+}
+
+pub(in crate::dotnet) struct Module {
+    pub(super) id: u64,
+    /// Whether the program emitted it.
+    pub(super) is_dynamic: bool,
+    pub(super) assembly: Option<Assembly>,
+}
+
+impl Module {
+    pub fn decode(payload: &[u8]) -> Option<Self> {
+        let mut fields = Cursor::new(payload);
+        let (id, _assembly, flags) = (fields.u64()?, fields.u64()?, fields.u32()?);
+        Some(Self {
+            id,
+            is_dynamic: flags & MODULE_IS_DYNAMIC != 0,
+            assembly: fields.skip(4).and_then(Assembly::decode),
+        })
+    }
+}
+
+/// An event of the live session.
+pub(in crate::dotnet) enum Change {
+    Loaded(Method),
+    Unloaded(Method),
+    Mapped(IlMap),
+    /// Precompiled code was used for the first time.
+    Entered(Code),
+    /// What its id stands for from now on.
+    Module(Module),
+}
+
+impl Change {
+    pub(super) fn decode(id: u32, payload: &[u8], time: u64) -> Option<Self> {
+        match id {
+            METHOD_LOAD => Method::decode(payload, time).map(Self::Loaded),
+            METHOD_UNLOAD => Method::decode(payload, time).map(Self::Unloaded),
+            IL_MAP => IlMap::decode(payload).map(Self::Mapped),
+            MODULE_LOAD => Module::decode(payload).map(Self::Module),
+            MODULE_UNLOAD => {
+                Some(Self::Module(Module { is_dynamic: false, assembly: None, ..Module::decode(payload)? }))
+            }
+            _ => {
+                let mut fields = Cursor::new(payload);
+                let _method = fields.u64()?;
+                let name = names::method(&fields.string()?, &fields.string()?, &fields.string()?);
+                Some(Self::Entered(name.into_code(time, fields.u64()?, None)))
+            }
+        }
+    }
+}

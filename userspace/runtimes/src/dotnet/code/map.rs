@@ -1,0 +1,116 @@
+//! The JIT's map from IL to machine code, and the lines that it gives together with a PDB.
+//!
+//! An entry says only where a statement's code begins. The optimizer drops the entries of some statements and keeps
+//! their code, which then seems to belong to whatever lies before it. That is why exceptions' stack traces can be many
+//! lines off. In such a method an entry is believed only until the next jump, and not at all beside the lost statement.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use iced_x86::{Decoder, DecoderOptions, FlowControl};
+use memsampler_facts::runtime::CodePart;
+
+use crate::cursor::Cursor;
+
+/// The runtime cuts a map at this length, and what is left would stretch over what is missing.
+const CUT_LENGTH: usize = 7000;
+/// From here up, IL offsets stand for the epilogue, the prologue, and code of no statement.
+const NOT_IL: u32 = -3i32 as u32;
+/// An IL instruction that calls or allocates has this size.
+const CALL_BYTES: u32 = 5;
+
+/// A sequence point.
+pub(in crate::dotnet) struct Statement<'a> {
+    pub offset: u32,
+    /// Its file and line, unless the compiler added it.
+    pub source: Option<(&'a Arc<str>, u32)>,
+}
+
+/// A method, and which of its compilations: each tier and each on-stack replacement has its own.
+pub(in crate::dotnet) type Version = (u64, u64);
+
+pub(in crate::dotnet) struct IlMap {
+    pub version: Version,
+    /// Offsets in the machine code and in the IL, in order. Empty if the map cannot be trusted.
+    entries: Box<[(u32, u32)]>,
+}
+
+impl IlMap {
+    /// The live session and the rundown share the layout.
+    pub fn decode(payload: &[u8]) -> Option<Self> {
+        let mut fields = Cursor::new(payload);
+        let (version, _extent, count) = ((fields.u64()?, fields.u64()?), fields.u8()?, usize::from(fields.u16()?));
+        let (mut il, mut native) = (Cursor::new(fields.bytes(4 * count)?), Cursor::new(fields.bytes(4 * count)?));
+        // A profiler has replaced the IL, and the PDB describes the old.
+        let is_rewritten = fields.skip(2).and_then(Cursor::u64).is_some_and(|il_version| il_version != 0);
+        let count = if is_rewritten || count >= CUT_LENGTH { 0 } else { count };
+        let mut entries = (0..count).map(|_| native.u32().zip(il.u32())).collect::<Option<Box<[_]>>>()?;
+        entries.sort_unstable();
+        Some(Self { version, entries })
+    }
+
+    pub fn weight(&self) -> usize {
+        size_of_val(&*self.entries)
+    }
+
+    /// `statements` are in order. `block_starts` is asked only if the map has lost one, and without it there are no lines.
+    pub fn parts(&self, statements: &[Statement], block_starts: impl FnOnce() -> Option<Vec<u32>>) -> Box<[CodePart]> {
+        let doubtful = self.doubtful(statements);
+        let Some(block_starts) = doubtful.as_ref().map_or(Some(Vec::new()), |_| block_starts()) else {
+            return [].into();
+        };
+        let source_at = |il| {
+            let index = statements.partition_point(|statement| statement.offset <= il).checked_sub(1)?;
+            statements[index].source.filter(|_| doubtful.as_ref().is_none_or(|doubtful| !doubtful[index]))
+        };
+        let mut starts: BTreeMap<u32, _> = block_starts.into_iter().map(|offset| (offset, None)).collect();
+        for entries in self.entries.chunk_by(|one, next| one.0 == next.0) {
+            let mut sources = entries.iter().filter(|&&(_, il)| il < NOT_IL).map(|&(_, il)| source_at(il));
+            // Of several statements that begin at one address, nothing says which has the code.
+            starts.insert(
+                entries[0].0,
+                sources.next().flatten().filter(|&first| sources.all(|other| other == Some(first))),
+            );
+        }
+        let mut last = None;
+        let changes = starts.into_iter().filter(|&(_, source)| std::mem::replace(&mut last, source) != source);
+        changes
+            .map(|(offset, source)| CodePart { offset, source: source.map(|(file, line)| (Arc::clone(file), line)) })
+            .collect()
+    }
+
+    /// `Some` if a statement that may hold a call is lost. It marks the neighbours that may have taken in its code.
+    fn doubtful(&self, statements: &[Statement]) -> Option<Vec<bool>> {
+        let offsets: HashSet<u32> = self.entries.iter().map(|&(_, il)| il).collect();
+        let (mapped, lost): (Vec<usize>, Vec<usize>) =
+            (0..statements.len()).partition(|&index| offsets.contains(&statements[index].offset));
+        let may_call = |&index: &usize| {
+            statements.get(index + 1).is_none_or(|next| next.offset - statements[index].offset >= CALL_BYTES)
+        };
+        let mut doubtful = None;
+        for index in lost.into_iter().filter(may_call) {
+            let marks = doubtful.get_or_insert_with(|| vec![false; statements.len()]);
+            let (before, after) = mapped.split_at(mapped.partition_point(|&other| other < index));
+            for &neighbour in before.last().into_iter().chain(after.first()) {
+                marks[neighbour] |= statements[neighbour].source != statements[index].source;
+            }
+        }
+        doubtful
+    }
+}
+
+/// The offsets in a method's machine code that follow a jump, or that one leads to.
+pub(super) fn block_starts(code: &[u8]) -> Option<Vec<u32>> {
+    let mut starts = Vec::new();
+    for instruction in Decoder::new(64, code, DecoderOptions::NONE) {
+        match instruction.flow_control() {
+            _ if instruction.is_invalid() => return None,
+            FlowControl::Next | FlowControl::Call | FlowControl::IndirectCall => {}
+            _ => starts.extend([instruction.next_ip(), instruction.near_branch_target()]),
+        }
+    }
+    Some(starts.into_iter().filter(|&start| start < code.len() as u64).map(|start| start as u32).collect())
+}
