@@ -1,13 +1,101 @@
 //! `memsampler heap`.
 
+use std::io::Write;
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result};
 use clap::Args;
+use memsampler_recording::schema::Metric;
+use memsampler_recording::{Chunk, Recording, Writer};
+use memsampler_session::heap::{MAX_BUFFER, Request};
+use memsampler_session::{Hold, Sink};
+use memsampler_views::units::{parse_size, size};
+use memsampler_views::{Format, Query};
+
+use crate::args::UsageError;
+use crate::output::{self, OutputFile};
+use crate::signals::Interruption;
+use crate::view_args::format_parser;
+use crate::{console, report};
 
 #[derive(Args)]
-pub struct HeapArgs {}
+pub struct HeapArgs {
+    /// The process: its pid, or a name or container id that matches exactly one
+    #[arg(short, long, value_name = "PID")]
+    pid: String,
+    /// Also keep the snapshot, for `memsampler diff` and `memsampler report`
+    #[arg(short, long, value_name = "FILE.msrec")]
+    output: Option<PathBuf>,
+    /// The most memory that the runtime may take for the snapshot's events [default: follows the heap's size]
+    #[arg(long, value_name = "SIZE", value_parser = parse_buffer)]
+    buffer: Option<u64>,
+    /// Start at once, even if that buffer would pass the process's memory limit
+    #[arg(long)]
+    force: bool,
+    /// The report's format [default: text]
+    #[arg(short, long, value_name = "FORMAT", value_parser = format_parser())]
+    format: Option<Format>,
+}
 
-pub fn run(_args: &HeapArgs) -> Result<ExitCode> {
-    bail!("not built yet")
+/// The runtime counts in whole megabytes.
+fn parse_buffer(text: &str) -> Result<u64, String> {
+    let bytes = Some(parse_size(text)?).filter(|bytes| (1 << 20..=MAX_BUFFER).contains(bytes));
+    bytes.ok_or_else(|| format!("write a size from 1 MiB to {}", size(MAX_BUFFER)))
+}
+
+/// The recording stays in memory until it is whole, so that a failure leaves an older file alone.
+struct Recorder(Writer<Vec<u8>>);
+
+impl Sink for Recorder {
+    fn chunk(&mut self, chunk: Chunk) {
+        if let Err(error) = self.0.write(&chunk) {
+            self.warning(&format!("part of the snapshot is lost: {error}"));
+        }
+    }
+
+    fn warning(&mut self, message: &str) {
+        console::say(&format!("warning: {message}"));
+    }
+
+    fn message(&mut self, message: &str) {
+        console::say(message);
+    }
+}
+
+pub fn run(args: &HeapArgs) -> Result<ExitCode> {
+    if let Some(path) = args.output.as_ref().filter(|path| Format::of_file(&path.to_string_lossy()).is_some()) {
+        let advice = "add --format and redirect stdout";
+        return Err(UsageError(format!(
+            "-o names the snapshot, which ends in .msrec; for {}, {advice}",
+            path.display()
+        ))
+        .into());
+    }
+    let format = args.format.unwrap_or(Format::Text);
+    report::check_stdout(format)?;
+    let process = Arc::new(memsampler_process::find(&args.pid)?);
+    // Before the process pays for a snapshot that could not be kept.
+    let mut output = args.output.as_deref().map(OutputFile::open).transpose()?;
+    let hold = Arc::new(Hold::default());
+    let interruption = Interruption::watch(hold.clone())?;
+
+    let mut recorder = Recorder(Writer::new(Vec::new()).context("cannot compress the snapshot")?);
+    let request = Request { buffer: args.buffer, force: args.force };
+    memsampler_session::heap::take(&process, request, &hold, || interruption.is_requested(), &mut recorder)?;
+    let bytes = &recorder.0.output()[..];
+    let saved = output.as_mut().map(|output| {
+        let written = output.started().and_then(|mut file| file.write_all(bytes));
+        written.map_err(|error| output::write_error(&output.path, &error))
+    });
+    let query = Query { metric: Some(Metric::GcLive), ..Query::default() };
+    report::write(&Recording::read(bytes)?, &query, format, None)?;
+    if let Some(((), path)) = saved.transpose()?.zip(args.output.as_ref()) {
+        let path = path.display();
+        console::say(&format!(
+            "saved {path}; to see what grows, take another later: memsampler diff {path} LATER.msrec"
+        ));
+    }
+    Ok(ExitCode::SUCCESS)
 }

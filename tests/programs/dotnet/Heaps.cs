@@ -164,13 +164,13 @@ public static class Heaps
     [DllImport("libc")]
     static extern int dup2(int from, int to);
 
-    // For the runtime's generational analysis: the only collection of generation 1 meets old garbage that a weak handle
+    // For the runtime's generational analysis: the only collection of generation 0 meets old garbage that a weak handle
     // still points to, and 4 MB of survivors.
     public static void Promote()
     {
         MakeOldGarbage();
         for (int part = 0; part < 400; part++) Kept.Add(new byte[10_000]);
-        GC.Collect(1);
+        GC.Collect(0);
         Program.OnRequest(() => { });
     }
 

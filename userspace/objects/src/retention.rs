@@ -51,8 +51,8 @@ pub struct Description<'a> {
     pub fields: Vec<String>,
     /// The generation of the object at an address.
     pub generation: &'a dyn Fn(u64) -> Option<Generation>,
-    /// Whether an object without a root is garbage. Otherwise its root was lost, and it goes under [`Step::Unrooted`].
-    pub has_garbage: bool,
+    /// The first step for objects that no root reaches, or `None` if they are garbage.
+    pub unreached: Option<Step>,
     /// How many paths to tell apart. Any more lose their middle.
     pub max_paths: usize,
 }
@@ -118,7 +118,7 @@ fn first_equals<T: Eq + Hash>(items: &[T]) -> Vec<u32> {
 impl Graph {
     /// Finds what holds each object.
     pub fn retention(mut self, description: Description) -> Retention {
-        let Description { types, fields, generation, has_garbage, max_paths } = description;
+        let Description { types, fields, generation, unreached, max_paths } = description;
         let type_numbers = first_equals(&types);
         self.types.iter_mut().for_each(|number| *number = type_numbers[*number as usize]);
         self.dependents.sort_by_key(|&(key, _)| key);
@@ -138,11 +138,10 @@ impl Graph {
         let (mut tallies, mut garbage) = (FxHashMap::<_, Tally>::default(), Tally::default());
         for (object, path) in path_of.into_iter().enumerate() {
             let (type_number, tally) = (self.types[object], Tally { objects: 1, bytes: self.sizes[object] });
-            let sum = if path == EMPTY && has_garbage {
-                &mut garbage
-            } else {
-                let path = if path == EMPTY { paths.start(Step::Unrooted, type_number) } else { path };
-                tallies.entry((path, type_number, generation(self.addresses[object]))).or_default()
+            let path = if path == EMPTY { unreached.map(|first| paths.start(first, type_number)) } else { Some(path) };
+            let sum = match path {
+                Some(path) => tallies.entry((path, type_number, generation(self.addresses[object]))).or_default(),
+                None => &mut garbage,
             };
             *sum = sum.plus(tally);
         }

@@ -45,7 +45,7 @@ impl Heap {
             types: (0..200).map(|number| Type { name: format!("{number:03}"), is_finalizable: false }).collect(),
             fields: ["a", "b", "c"].map(String::from).to_vec(),
             generation: &|address| Generation::ALL.get(address as usize / 8 % 6).copied(),
-            has_garbage,
+            unreached: (!has_garbage).then_some(Step::Unrooted),
             max_paths,
         })
     }
@@ -178,6 +178,7 @@ fn a_graph_stops_growing_at_its_limit() {
     graph.add_reference(24);
     assert!(graph.is_full() && !graph.is_balanced());
     let types = vec![Type { name: "a".into(), is_finalizable: false }];
-    let description = Description { types, fields: vec![], generation: &|_| None, has_garbage: false, max_paths: 9 };
+    let description =
+        Description { types, fields: vec![], generation: &|_| None, unreached: Some(Step::Unrooted), max_paths: 9 };
     assert_eq!(graph.retention(description).total().objects, 20);
 }

@@ -5,6 +5,7 @@
 
 mod assembly;
 mod bytes;
+mod fields;
 mod metadata;
 mod points;
 #[cfg(test)]
@@ -15,6 +16,7 @@ use std::io::{self, Read};
 use std::sync::Arc;
 
 pub use assembly::has_embedded;
+pub use fields::{DeclaredType, declared_types};
 use metadata::Metadata;
 pub use points::Point;
 

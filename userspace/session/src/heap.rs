@@ -4,9 +4,12 @@ mod chunk;
 mod conditions;
 mod dump;
 mod plan;
+mod take;
 mod triggers;
 
 pub use chunk::chunk;
 pub use conditions::Conditions;
 pub use memsampler_runtimes::heap::{Control, Snapshot};
+pub use plan::MAX_BUFFER;
+pub use take::{Request, take};
 pub use triggers::{Outcome, TriggerOptions, Triggers};

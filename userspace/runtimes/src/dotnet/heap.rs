@@ -5,11 +5,13 @@
 
 mod collector;
 mod control;
+mod declarations;
 mod history;
 mod remote;
 #[cfg(test)]
 mod tests;
 mod types;
+mod walk;
 
 use memsampler_objects::Retention;
 

@@ -111,7 +111,7 @@ mod tests {
         let types = (0..TYPES).map(|number| Type { name: format!("T{}", TYPES - number), is_finalizable: false });
         let generation = &|_| Some(Generation::Two);
         let description =
-            Description { types: types.collect(), fields: vec![], generation, has_garbage: true, max_paths: 1 << 18 };
+            Description { types: types.collect(), fields: vec![], generation, unreached: None, max_paths: 1 << 18 };
         let snapshot = Snapshot { retention: graph.retention(description), ..Snapshot::default() };
         let mut catalog = Catalog::default();
         let retained = chunk(&snapshot, &mut catalog).retained.unwrap();

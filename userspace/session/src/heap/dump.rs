@@ -56,7 +56,7 @@ impl Destination {
     /// Fails if the dump would fill its file system, or the target's memory.
     pub fn check(&self, process: &Process, ledger: &Ledger) -> Result<()> {
         const REMEDY: &str = "give --dump-to a folder on a disk with room, or add --force";
-        let needed = estimate(process).max(ledger.rss);
+        let needed = estimate(process).max(ledger.rss) / 8 * 9;
         let system = rustix::fs::fstatfs(&self.folder).with_context(|| format!("cannot examine {}", self.path))?;
         let free = system.f_bavail.saturating_mul(system.f_bsize as u64);
         // Some file systems give no figures.
@@ -89,7 +89,7 @@ impl Destination {
     }
 }
 
-/// A dump holds all that is writable, touched or not.
+/// A dump holds all that is writable, touched or not, and some code and metadata.
 fn estimate(process: &Process) -> u64 {
     process.maps().unwrap_or_default().iter().filter(|mapping| mapping.writable).map(|mapping| mapping.size()).sum()
 }

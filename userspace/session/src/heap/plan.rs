@@ -6,6 +6,8 @@ use memsampler_process::{Cgroup, Process};
 use memsampler_views::units::size;
 
 const MIB: u64 = 1 << 20;
+/// The runtime takes no more.
+pub const MAX_BUFFER: u64 = 4 << 30;
 
 /// The memory that a process can still take.
 pub(super) struct Room {
@@ -34,28 +36,36 @@ pub(super) struct Plan {
     room: Room,
 }
 
-/// The walk of a heap of the smallest objects is twice its size. Of a large heap's walk only the backlog must fit.
-fn buffer_for(heap: u64) -> u64 {
-    (16 * MIB + 2 * heap).min(256 * MIB + heap / 4).next_multiple_of(MIB)
+/// The walk of a heap of the smallest objects is twice its size. Where that much would crowd the target, a large heap
+/// gets what the backlog usually needs, since memsampler reads during the walk.
+fn buffer_for(heap: u64, room: u64) -> u64 {
+    let whole = (16 * MIB + 2 * heap).min(MAX_BUFFER);
+    let backlog = whole.min(256 * MIB + heap / 4);
+    (room / 2).clamp(backlog, whole).next_multiple_of(MIB)
 }
 
 impl Plan {
     pub fn new(process: &Process, ledger: &Ledger, buffer: Option<u64>) -> Self {
         let heap = Some(ledger.holding(Owner::GcHeap).footprint()).filter(|&heap| heap > 0).unwrap_or(ledger.rss);
-        let buffer = buffer.unwrap_or_else(|| buffer_for(heap));
+        let room = Room::of(process, ledger);
+        let buffer = buffer.unwrap_or_else(|| buffer_for(heap, room.bytes));
         let own = Process::open(std::process::id()).map_or(u64::MAX, |own| Room::of(&own, ledger).bytes);
         let shared = memsampler_census::shared_room(process).map_or(ledger.machine_available, |(room, _)| room);
         // The other half is for the tables beside the graph, and for the target to grow into meanwhile.
         let own_room = (own.min(shared.saturating_sub(buffer)) / 2).max(16 * MIB);
-        Self { heap, buffer, own_room, room: Room::of(process, ledger) }
+        Self { heap, buffer, own_room, room }
     }
 
     /// `remedy` says how to go on in spite of a refusal.
     pub fn check(&self, remedy: &str) -> Result<()> {
+        // A full collection takes about a tenth of the heap for its own lists, and for regions to compact into.
+        let collection = self.heap / 8;
         ensure!(
-            self.buffer <= self.room.bytes,
-            "it needs up to {} of buffer in the process, and only {} is left {}, so the process could be killed; {remedy}",
+            self.buffer + collection <= self.room.bytes,
+            "it needs up to {} of buffer in the process and {} for the GC, and only {} is left {}, so the process could \
+             be killed; {remedy}",
             size(self.buffer),
+            size(collection),
             size(self.room.bytes),
             self.room.place
         );

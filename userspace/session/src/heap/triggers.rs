@@ -88,7 +88,7 @@ impl Triggers {
 
     /// Takes a collection that has just ended.
     pub fn collection(&mut self, collection: &Collection) {
-        let may_be_ours = matches!(self.running, Some((Action::Snapshot, _))) && collection.reason == "induced";
+        let may_be_ours = self.is_taking_snapshot() && collection.reason == "induced";
         if !may_be_ours && !self.forced.contains(&collection.index) {
             self.test(Some(collection));
         }
@@ -96,8 +96,15 @@ impl Triggers {
 
     /// Takes a reading of the resident bytes.
     pub fn rss(&mut self, bytes: u64) {
-        self.rss = bytes;
-        self.test(None);
+        // A snapshot's buffer is not the program's growth.
+        if !self.is_taking_snapshot() {
+            self.rss = bytes;
+            self.test(None);
+        }
+    }
+
+    fn is_taking_snapshot(&self) -> bool {
+        matches!(self.running, Some((Action::Snapshot, _)))
     }
 
     fn test(&mut self, collection: Option<&Collection>) {

@@ -1,48 +1,22 @@
 //! From the events of a heap walk to a snapshot. Their layouts are in `eventtrace_gcheap.cpp` of dotnet/runtime.
 
-use memsampler_objects::{Description, Graph, Root, Type};
+use memsampler_objects::{Description, Graph, Root, Step, Type};
 use rustc_hash::FxHashMap;
 
+use super::declarations::Declarations;
 use super::history::History;
 use super::types::MAX_TYPES;
+use super::walk::*;
 use super::{Gap, Snapshot, Types};
 use crate::cursor::Cursor;
 use crate::dotnet::RUNTIME_PROVIDER;
 use crate::nettrace::Event;
-
-pub(super) const GC_START: u32 = 1;
-pub(super) const GC_END: u32 = 2;
-pub(super) const ROOTS: u32 = 16;
-pub(super) const DEPENDENTS: u32 = 17;
-pub(super) const OBJECTS: u32 = 18;
-pub(super) const REFERENCES: u32 = 19;
-pub(super) const MOVES: u32 = 22;
-pub(super) const RANGE: u32 = 23;
-pub(super) const STATICS: u32 = 38;
-pub(super) const ANALYSIS_BEGIN: u32 = 206;
-pub(super) const ANALYSIS_END: u32 = 207;
-
-pub(super) const EVENTS: &[u32] =
-    &[GC_START, GC_END, Types::EVENT, ROOTS, DEPENDENTS, OBJECTS, REFERENCES, MOVES, RANGE, STATICS];
 
 /// Up to twice as many can arise, which a recording still holds with ease.
 const MAX_PATHS: usize = 1 << 18;
 const MAX_FIELDS: usize = 1 << 18;
 const MAX_WALKS: usize = 64;
 const UNKNOWN_TYPE: &str = "[unknown type]";
-
-/// One thread walks the whole heap, so its events are in order.
-struct Walk {
-    thread: u64,
-    start: u64,
-    end: Option<u64>,
-    /// Roots, dependents, objects and references each number their events from 0.
-    next_numbers: [u32; 4],
-    missing: u64,
-    /// After a gap among the objects or the references, nothing says whose the later references are.
-    has_object_gap: bool,
-    has_reference_gap: bool,
-}
 
 /// Takes a trace's events one by one, and keeps its first heap walk. Any other event costs next to nothing.
 #[derive(Default)]
@@ -118,15 +92,7 @@ impl Collector {
 
     /// The first walk, if this event belongs to it.
     fn walk_of(&mut self, event: &Event, time: u64) -> Option<&mut Walk> {
-        let walk = self.walk.get_or_insert(Walk {
-            thread: event.thread,
-            start: time,
-            end: None,
-            next_numbers: [0; 4],
-            missing: 0,
-            has_object_gap: false,
-            has_reference_gap: false,
-        });
+        let walk = self.walk.get_or_insert_with(|| Walk::new(event.thread, time));
         (walk.thread == event.thread && walk.end.is_none()).then_some(walk)
     }
 
@@ -150,17 +116,8 @@ impl Collector {
         if id == OBJECTS && number == 0 && self.walk_times.len() < MAX_WALKS {
             self.walk_times.push(time);
         }
-        let Some(walk) = self.walk_of(event, time) else { return Some(()) };
-        let expected = std::mem::replace(&mut walk.next_numbers[(id - ROOTS) as usize], number.saturating_add(1));
-        let Some(missing) = number.checked_sub(expected) else {
-            // Another walk has begun, and the end of ours was lost.
-            (walk.end, walk.missing) = (Some(time), walk.missing + 1);
-            return Some(());
-        };
-        walk.missing += u64::from(missing);
-        walk.has_object_gap |= missing > 0 && id == OBJECTS;
-        walk.has_reference_gap |= missing > 0 && id == REFERENCES;
-        let (has_object_gap, has_reference_gap) = (walk.has_object_gap, walk.has_reference_gap);
+        let walk = self.walk_of(event, time).and_then(|walk| walk.admit(id, number, time).then_some(*walk));
+        let Some(Walk { has_object_gap, has_reference_gap, .. }) = walk else { return Some(()) };
         for _ in 0..count {
             let address = fields.pointer(pointer_size)?;
             match id {
@@ -198,7 +155,13 @@ impl Collector {
 
     /// Analyses the walk, which takes seconds for a large heap. `None` if there was none.
     pub fn finish(self) -> Option<Snapshot> {
+        self.finish_with(&Declarations::default())
+    }
+
+    pub(super) fn finish_with(mut self, declarations: &Declarations) -> Option<Snapshot> {
         let walk = self.walk?;
+        self.types.complete_names(declarations);
+        let fields = declarations.name_fields(&self.fields);
         let is_cut = self.is_damaged || !self.graph.is_balanced() || self.walk_times.is_empty();
         let gap = match self.lost.max(walk.missing) {
             lost @ 1.. => Some(Gap::Lost(lost)),
@@ -215,10 +178,11 @@ impl Collector {
             types[number as usize] = Type { name: name.to_owned(), is_finalizable: self.types.is_finalizable(id) };
         }
         let collections: Vec<_> = self.walk_times.iter().filter_map(|&time| self.history.collection_at(time)).collect();
-        // Only a full collection leaves no garbage to walk.
-        let has_garbage = gap.is_none() && !self.history.collection_at(walk.start).is_some_and(|one| one.is_full);
+        // A full collection leaves no garbage. What has no root then is frozen, such as a string literal.
+        let is_swept = self.history.collection_at(walk.start).is_some_and(|collection| collection.is_full);
+        let unreached = if gap.is_some() { Some(Step::Unrooted) } else { is_swept.then_some(Step::Root(Root::Other)) };
         let generation = &self.history.into_generations(walk.start, walk.end.unwrap_or(u64::MAX));
-        let description = Description { types, fields: self.fields, generation, has_garbage, max_paths: MAX_PATHS };
+        let description = Description { types, fields, generation, unreached, max_paths: MAX_PATHS };
         Some(Snapshot {
             time: walk.start,
             retention: self.graph.retention(description),
@@ -229,22 +193,4 @@ impl Collector {
             trigger: String::new(),
         })
     }
-}
-
-/// The event's number among its kind, and how many entries follow.
-fn batch(fields: &mut Cursor) -> Option<(u32, u32)> {
-    let (number, count, _runtime) = (fields.u32()?, fields.u32()?, fields.u16()?);
-    Some((number, count))
-}
-
-fn strong_root(kind: u8, flags: u32) -> Option<Root> {
-    const PINNING: u32 = 1;
-    const WEAK: u32 = 2;
-    (flags & WEAK == 0).then_some(match kind {
-        0 => Root::Stack,
-        1 => Root::FinalizerQueue,
-        2 if flags & PINNING != 0 => Root::PinnedHandle,
-        2 => Root::Handle,
-        _ => Root::Other,
-    })
 }

@@ -7,9 +7,10 @@ use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use memsampler_process::Process;
+use memsampler_process::{Process, raise_priority};
 
-use super::collector::{EVENTS, GC_START};
+use super::declarations::Declarations;
+use super::walk::{EVENTS, GC_START};
 use super::{Collector, Control, Snapshot};
 use crate::dotnet::clock::Clock;
 use crate::dotnet::commands::{self, Provider, Tracing, counted_string};
@@ -71,15 +72,22 @@ pub enum Error {
     DumpFailed(u32),
 }
 
-struct Feed(Arc<Mutex<Collector>>);
+struct Feed {
+    collector: Arc<Mutex<Collector>>,
+    has_begun: bool,
+}
 
 impl Handler for Feed {
     fn event(&mut self, event: &Event, time: u64, pointer_size: usize) {
-        lock(&self.0).add(event, time, pointer_size);
+        if !std::mem::replace(&mut self.has_begun, true) {
+            // Whatever this thread falls behind by is held in the target.
+            raise_priority();
+        }
+        lock(&self.collector).add(event, time, pointer_size);
     }
 
     fn lost(&mut self, events: u64) {
-        lock(&self.0).lost(events);
+        lock(&self.collector).lost(events);
     }
 }
 
@@ -148,13 +156,16 @@ impl Remote {
             self.control.enter().map(|_sessions| (self.control.gate.opening(), self.walk(buffer, &collector)));
         let (opening, outcome) = opening.ok_or(Error::Cancelled)?;
         let collector = std::mem::take(&mut *lock(&collector));
-        collector.finish().ok_or_else(|| self.failure(opening, outcome.err().map_or(Error::NoWalk, Error::from)))
+        collector
+            .finish_with(&Declarations::read(&self.process))
+            .ok_or_else(|| self.failure(opening, outcome.err().map_or(Error::NoWalk, Error::from)))
     }
 
     fn walk(&self, buffer: u64, collector: &Arc<Mutex<Collector>>) -> Result<(), ipc::Error> {
         self.reset()?;
         let megabytes = u32::try_from(buffer >> 20).unwrap_or(u32::MAX).max(1);
-        let listening = self.start(WALK, EVENTS, megabytes, Feed(Arc::clone(collector)))?;
+        let listening =
+            self.start(WALK, EVENTS, megabytes, Feed { collector: Arc::clone(collector), has_begun: false })?;
         // With events to send, the runtime notices by itself if memsampler is killed before it has stopped this one.
         let forcing = self.start(FORCE | GC, &[GC_START], 1, Discard).map(|forcing| {
             if self.forced_collections() > 1 {

@@ -1,1 +1,132 @@
 //! Walks that no real runtime gives on demand.
+
+use memsampler_objects::{Generation, Root, Step};
+use proptest::prelude::*;
+
+use super::walk::*;
+use super::{Collector, Gap, Snapshot, Types};
+use crate::dotnet::RUNTIME_PROVIDER;
+use crate::nettrace::Reader;
+use crate::nettrace::writer::{TestEvent, Writer, longs, utf16, words};
+
+const TYPE: u64 = 0x7000;
+
+fn event(id: u32, payload: Vec<u8>) -> TestEvent {
+    TestEvent { provider: RUNTIME_PROVIDER.into(), id, thread: 1, payload, ..TestEvent::default() }
+}
+
+fn batch(id: u32, number: u32, entries: &[Vec<u8>]) -> TestEvent {
+    event(id, [words(&[number, entries.len() as u32]), vec![0; 2], entries.concat()].concat())
+}
+
+fn object(number: u32, address: u64, references: u64) -> TestEvent {
+    batch(OBJECTS, number, &[longs(&[address, 32, TYPE, references])])
+}
+
+fn reference(number: u32, target: u64) -> TestEvent {
+    batch(REFERENCES, number, &[[longs(&[target]), words(&[0])].concat()])
+}
+
+fn handle(target: u64, flags: u32) -> Vec<u8> {
+    [longs(&[target]), vec![2], words(&[flags]), longs(&[0])].concat()
+}
+
+fn range(generation: u8, start: u64) -> TestEvent {
+    event(RANGE, [vec![generation], longs(&[start, 0x100, 0x100]), vec![0; 2]].concat())
+}
+
+/// A handle holds a chain of three, the last of which has just moved out of generation 0. A weak one points to a fourth.
+fn walk(index: u32, generation: u32) -> Vec<TestEvent> {
+    let name = [longs(&[TYPE, 1]), words(&[0, 2]), vec![0x12], utf16("Shop.Order"), words(&[0])].concat();
+    vec![
+        event(GC_START, words(&[index, generation, 1, 0])),
+        range(2, 0x100),
+        range(0, 0x900),
+        TestEvent { thread: 2, ..batch(MOVES, 0, &[longs(&[0x920, 0x140, 32])]) },
+        object(0, 0x100, 1),
+        reference(0, 0x120),
+        object(1, 0x120, 1),
+        reference(1, 0x140),
+        object(2, 0x140, 0),
+        object(3, 0x160, 0),
+        batch(ROOTS, 0, &[handle(0x160, 2), handle(0x100, 0)]),
+        event(Types::EVENT, [words(&[1]), vec![0; 2], name].concat()),
+        event(GC_END, words(&[index, generation])),
+    ]
+}
+
+/// Times follow the order given. The events of the second thread arrive last, as they may with server GC.
+fn collect(mut events: Vec<TestEvent>) -> Option<Snapshot> {
+    events.iter_mut().zip(1..).for_each(|(event, time)| event.timestamp = time);
+    events.sort_by_key(|event| event.thread);
+    let mut writer = Writer::new(4);
+    writer.events(&events);
+    let bytes = writer.finish();
+    let (mut reader, mut collector) = (Reader::new(&bytes[..]).unwrap(), Collector::default());
+    while reader.next_block().unwrap() {
+        while let Some(event) = reader.next_event().unwrap() {
+            collector.add(&event, event.timestamp, 8);
+        }
+    }
+    collector.finish()
+}
+
+/// Each row's first step, generation and count.
+fn rows(snapshot: &Snapshot) -> Vec<(Step, Option<Generation>, u64)> {
+    let (paths, rows) = (&snapshot.retention.paths, &snapshot.retention.rows);
+    let first = |path: u32| paths[paths[path as usize - 1].parent as usize - 1].step;
+    rows.iter().map(|row| (first(row.path), row.generation, row.tally.objects)).collect()
+}
+
+#[test]
+fn only_the_first_walk_counts_and_its_objects_have_their_earlier_generation() {
+    let snapshot = collect([walk(7, 1), walk(8, 2)].concat()).unwrap();
+    let handle = Step::Root(Root::Handle);
+    assert_eq!(rows(&snapshot), [(handle, Some(Generation::Zero), 1), (handle, Some(Generation::Two), 2)]);
+    assert_eq!((snapshot.gap, snapshot.retention.garbage.objects), (None, 1));
+    assert_eq!((&snapshot.collections[..], snapshot.pause), (&[7, 8][..], 24));
+    assert!(snapshot.retention.types.iter().any(|one| one.name == "Shop.Order" && one.is_finalizable));
+}
+
+#[test]
+fn no_loss_within_the_walk_goes_unsaid() {
+    for lost in (4..walk(7, 2).len()).filter(|&lost| walk(7, 2)[lost].id != ROOTS) {
+        let mut events = walk(7, 2);
+        events.remove(lost);
+        assert_eq!(collect(events).unwrap().warnings().len(), 1, "without event {lost}");
+    }
+}
+
+#[test]
+fn after_a_gap_no_object_gets_the_references_of_another() {
+    let mut events = walk(7, 2);
+    events.remove(5);
+    let snapshot = collect(events).unwrap();
+    assert_eq!(snapshot.gap, Some(Gap::Lost(1)));
+    assert_eq!(rows(&snapshot)[0], (Step::Root(Root::Handle), Some(Generation::Two), 1));
+    assert_eq!(snapshot.retention.total().objects, 4);
+}
+
+#[test]
+fn collections_alone_are_no_snapshot() {
+    assert!(
+        collect(walk(7, 2).into_iter().filter(|event| !(ROOTS..=REFERENCES).contains(&event.id)).collect()).is_none()
+    );
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn damage_never_panics(changes in prop::collection::vec(any::<(usize, usize, u8, bool)>(), 1..8)) {
+        let mut events = [walk(7, 2), walk(8, 2)].concat();
+        for (which, place, byte, cuts) in changes {
+            let payload = &mut events[which % 26].payload;
+            let place = place % payload.len();
+            payload[place] = byte;
+            payload.truncate(if cuts { place + 1 } else { usize::MAX });
+        }
+        let retention = collect(events).unwrap().retention;
+        prop_assert!(retention.total().plus(retention.garbage).objects <= 8);
+    }
+}

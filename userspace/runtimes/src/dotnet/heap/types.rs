@@ -2,16 +2,33 @@
 
 use rustc_hash::FxHashMap;
 
+use super::declarations::Declarations;
 use crate::cursor::Cursor;
-use crate::dotnet::names;
+use crate::dotnet::names::type_name;
 
 /// A large application has a few tens of thousands.
 pub(super) const MAX_TYPES: usize = 1 << 18;
+/// Of arrays of arrays.
+const MAX_DEPTH: usize = 16;
 const FINALIZABLE: u32 = 0x2;
+const ARRAY: u32 = 0x8;
+const ROW_OF_TOKEN: u32 = 0xff_ffff;
 
 struct Known {
     name: String,
-    is_finalizable: bool,
+    /// As the runtime spells it: the definition's name, and then any arguments and ranks in brackets.
+    spelling: String,
+    flags: u32,
+    module: u64,
+    /// Its definition in the module's table of types, or 0.
+    row: u32,
+    element: Option<u64>,
+}
+
+impl Known {
+    fn split(&self) -> (&str, &str) {
+        self.spelling.split_at(self.spelling.find('[').unwrap_or(self.spelling.len()))
+    }
 }
 
 /// Types by the runtime's id for them.
@@ -24,16 +41,16 @@ impl Types {
 
     /// Takes an event's payload. `None` if it is damaged, though the types before the damage count.
     pub fn add(&mut self, payload: &[u8]) -> Option<()> {
-        const MODULE_AND_TOKEN: usize = 12;
         let mut fields = Cursor::new(payload);
         let (count, _runtime) = (fields.u32()?, fields.u16()?);
         for _ in 0..count {
-            let (id, flags) = (fields.u64()?, fields.skip(MODULE_AND_TOKEN)?.u32()?);
-            let (_element_kind, name, arguments) = (fields.u8()?, fields.string()?, fields.u32()?);
-            fields.skip((arguments as usize).checked_mul(8)?)?;
-            if !name.is_empty() && self.0.len() < MAX_TYPES {
-                let name = names::type_name(&name);
-                self.0.insert(id, Known { name, is_finalizable: flags & FINALIZABLE != 0 });
+            let (id, module, row, flags) = (fields.u64()?, fields.u64()?, fields.u32()? & ROW_OF_TOKEN, fields.u32()?);
+            let (_element_kind, spelling, arguments) = (fields.u8()?, fields.string()?, fields.u32()?);
+            let element =
+                Cursor::new(fields.bytes((arguments as usize).checked_mul(8)?)?).u64().filter(|_| flags & ARRAY != 0);
+            if !spelling.is_empty() && self.0.len() < MAX_TYPES {
+                let (name, spelling) = (type_name(&spelling), crate::printable(spelling));
+                self.0.insert(id, Known { name, spelling, flags, module, row, element });
             }
         }
         Some(())
@@ -45,6 +62,32 @@ impl Types {
     }
 
     pub fn is_finalizable(&self, id: u64) -> bool {
-        self.0.get(&id).is_some_and(|known| known.is_finalizable)
+        self.0.get(&id).is_some_and(|known| known.flags & FINALIZABLE != 0)
+    }
+
+    /// Gives nested types, and arrays of them, the types around them.
+    pub(super) fn complete_names(&mut self, declarations: &Declarations) {
+        let mut modules = FxHashMap::<u64, (Vec<u64>, Vec<(u32, &str)>)>::default();
+        // Pointers and the like have no definition of their own.
+        let is_defined =
+            |known: &Known| known.row != 0 && known.element.is_none() && !known.split().0.ends_with(['*', '&']);
+        for (&id, known) in self.0.iter().filter(|(_, known)| is_defined(known)) {
+            let (ids, definitions) = modules.entry(known.module).or_default();
+            ids.push(id);
+            definitions.push((known.row, known.split().0));
+        }
+        let full_names: FxHashMap<u64, &str> = (modules.into_values())
+            .flat_map(|(ids, definitions)| {
+                ids.into_iter().zip(declarations.full_names(&definitions).unwrap_or_default())
+            })
+            .collect();
+        let complete = |(&id, known): (&u64, &Known)| {
+            let innermost = std::iter::successors(Some(id), |id| self.0.get(id)?.element).take(MAX_DEPTH).last()?;
+            let full = full_names.get(&innermost).filter(|_| known.spelling.len() < crate::MAX_NAME)?;
+            full.contains('+').then(|| (id, type_name(&[full, known.split().1].concat())))
+        };
+        for (id, name) in self.0.iter().filter_map(complete).collect::<Vec<_>>() {
+            self.0.entry(id).and_modify(|known| known.name = name);
+        }
     }
 }
