@@ -14,7 +14,7 @@ use crate::view_args::ReportOptions;
 
 #[derive(Args)]
 pub struct DiffArgs {
-    /// The earlier recording, heap snapshot or .nettrace file
+    /// The earlier recording, heap snapshot, .nettrace or pprof file
     #[arg(value_name = "BEFORE")]
     before: PathBuf,
     /// The later one

@@ -16,12 +16,28 @@ use crate::{console, input};
 
 pub fn run(args: &ReportArgs) -> Result<ExitCode> {
     let options = &args.options;
+    if let Some(path) = options.output.as_deref().filter(|path| path.extension().is_some_and(|end| end == "msrec")) {
+        return save(args, path).map(|()| ExitCode::SUCCESS);
+    }
     let (format, output) = destination(options, &[&args.recording])?;
     let query = options.query()?;
     let recording = open(&args.recording, options)?;
     let view = View::new(&recording, &query)?;
     deliver(&view.warnings(format), output, |style, output| format.write(&view, style, output))?;
     Ok(options.leak.status(|limit| view.verdict(limit)))
+}
+
+/// Saves whatever can be opened as a recording.
+fn save(args: &ReportArgs, path: &Path) -> Result<()> {
+    let usage = |message: &str| UsageError(message.into());
+    ensure!(!is_same_file(path, &args.recording), usage("-o names the recording itself; give another path"));
+    ensure!(
+        !args.options.shapes_a_report(),
+        usage("-o FILE.msrec saves the whole recording, and takes no option of a report; leave those out")
+    );
+    let recording = input::open(&args.recording)?;
+    let damage = recording.damage.iter().map(|damage| format!("the recording is read only in part: {damage}"));
+    deliver(&damage.collect::<Vec<_>>(), Some(path), |_, output| recording.write_whole(output))
 }
 
 /// Reads a recording, and names its frames as the options ask.
@@ -35,6 +51,10 @@ pub fn open(path: &Path, options: &ReportOptions) -> Result<Recording> {
 pub fn destination<'a>(options: &'a ReportOptions, inputs: &[&Path]) -> Result<(Format, Option<&'a Path>)> {
     let output = options.output.as_deref().filter(|path| *path != Path::new("-"));
     let format = options.view.format.map_or_else(|| output.map_or(Ok(Format::Text), format_of), Ok)?;
+    ensure!(
+        format == Format::Pprof || !options.infrastructure_labels,
+        UsageError("--infrastructure-labels is for pprof output; add --format pprof, or leave it out".into())
+    );
     let Some(path) = output else { return check_stdout(format).map(|()| (format, None)) };
     let names = |what: &str| UsageError(format!("-o names {what} itself; give another path"));
     ensure!(!inputs.iter().any(|input| is_same_file(path, input)), names("the recording"));

@@ -27,6 +27,10 @@ pub struct SymbolArgs {
 }
 
 impl SymbolArgs {
+    pub fn is_given(&self) -> bool {
+        !(self.folders.is_empty() && self.debuginfod.is_empty() && self.symbol_server.is_empty())
+    }
+
     pub fn apply(&self, recording: &mut Recording) -> Result<()> {
         for folder in &self.folders {
             let missing =

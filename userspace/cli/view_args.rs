@@ -75,6 +75,9 @@ pub struct ReportOptions {
     /// The state at this time, counted from the start
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     pub to: Option<Duration>,
+    /// In pprof output, add the recording's own labels to each sample, as infra.KEY
+    #[arg(long)]
+    pub infrastructure_labels: bool,
     #[command(flatten)]
     pub filter: FilterArgs,
     #[command(flatten)]
@@ -85,7 +88,7 @@ pub struct ReportOptions {
 
 #[derive(Args)]
 pub struct ReportArgs {
-    /// The recording, or a .nettrace file
+    /// The recording, or a .nettrace or pprof file
     #[arg(value_name = "FILE.msrec")]
     pub recording: PathBuf,
     #[command(flatten)]
@@ -129,8 +132,18 @@ impl LeakArgs {
 }
 
 impl ReportOptions {
+    /// Whether any option but `-o` is given.
+    pub fn shapes_a_report(&self) -> bool {
+        let FilterArgs { wanted_labels, focus, ignore, group_by, suppressions } = &self.filter;
+        let filters = !(wanted_labels.is_empty() && focus.is_empty() && ignore.is_empty()) || suppressions.is_some();
+        let chooses = self.view.metric.is_some() || self.view.format.is_some() || self.from.or(self.to).is_some();
+        let adds = self.leak.fail_on_leak.is_some() || self.infrastructure_labels || self.symbols.is_given();
+        filters || chooses || group_by.is_some() || adds
+    }
+
     pub fn query(&self) -> Result<Query> {
-        Ok(Query { from: self.from, to: self.to, ..self.filter.query(self.view.metric)? })
+        let Self { from, to, infrastructure_labels, .. } = *self;
+        Ok(Query { from, to, infrastructure_labels, ..self.filter.query(self.view.metric)? })
     }
 }
 

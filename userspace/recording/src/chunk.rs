@@ -2,7 +2,7 @@
 
 use prost::Message;
 
-use crate::schema::{Definitions, End, Header, HeapSnapshot, Interval, Ledger, Process, Quality, Timeline};
+use crate::schema::{Definitions, End, Header, HeapSnapshot, Interval, Ledger, Process, Profile, Quality, Timeline};
 
 macro_rules! chunks {
     ($($number:literal => $name:ident),* $(,)?) => {
@@ -41,4 +41,5 @@ chunks! {
     7 => Quality,
     8 => End,
     9 => Ledger,
+    10 => Profile,
 }

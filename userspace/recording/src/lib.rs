@@ -9,6 +9,7 @@ mod read;
 pub mod schema;
 mod tables;
 pub mod window;
+mod write;
 
 pub use chunk::Chunk;
 pub use container::{FORMAT_VERSION, ReadError, Writer};

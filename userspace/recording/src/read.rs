@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Read};
 
 use crate::container::{ChunkReader, ReadError};
-use crate::schema::{Header, HeapSnapshot, Interval, Ledger, Process, Quality, Timeline};
+use crate::schema::{Header, HeapSnapshot, Interval, Ledger, Process, Profile, Quality, Timeline};
 use crate::{Chunk, Tables};
 
 /// Everything that a recording holds.
@@ -35,6 +35,8 @@ pub struct ProcessRecord {
     pub timeline: Timeline,
     /// Its managed heap, in order.
     pub heap_snapshots: Vec<HeapSnapshot>,
+    /// The samples of the pprof file that it was converted from.
+    pub profile: Option<Profile>,
     /// How far all this can be trusted.
     pub quality: Quality,
 }
@@ -83,6 +85,7 @@ impl Recording {
             }
             Chunk::HeapSnapshot(snapshot) => self.record(snapshot.process).heap_snapshots.push(snapshot),
             Chunk::Ledger(ledger) => self.record(ledger.process).ledgers.push(ledger),
+            Chunk::Profile(profile) => _ = self.record(profile.process).profile.insert(profile),
             Chunk::End(end) => self.duration = self.duration.max(end.time),
         }
         Ok(())

@@ -4,11 +4,13 @@
 //! the order of their definition, and 0 is none.
 
 mod heap;
+mod profile;
 
 pub use heap::*;
 pub use memsampler_facts::FrameKind;
 pub use memsampler_facts::ledger::{CgroupState, Holding, Ledger, MallocState, Owner};
 pub use memsampler_facts::runtime::{Collection, FinalizerRun};
+pub use profile::*;
 use prost::{Enumeration, Message};
 
 /// The first chunk.

@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use crate::schema::{Definitions, Frame, Label, Module};
+use crate::schema::{Definitions, Frame, Label, LabelSet, Module};
+use crate::write::BATCH;
 
 /// Everything defined so far.
 #[derive(Debug, Clone, Default)]
@@ -58,6 +59,22 @@ impl Tables {
                 self.stacks[index].0 = self.stacks.len() as u32;
             }
         }
+    }
+
+    /// What makes these tables again, in pieces that each fit a chunk. Not for use after `replace_frames`.
+    pub fn definitions(&self) -> impl Iterator<Item = Definitions> {
+        let empty = Definitions::default;
+        let modules = self.modules.chunks(BATCH).map(move |some| Definitions { modules: some.to_vec(), ..empty() });
+        let frames = self.frames.chunks(BATCH).map(move |some| Definitions { frames: some.to_vec(), ..empty() });
+        let stacks = self.stacks.chunks(BATCH).map(move |some| {
+            let (stack_callers, stack_frames) = some.iter().copied().unzip();
+            Definitions { stack_callers, stack_frames, ..empty() }
+        });
+        let label_sets = self.label_sets.chunks(BATCH).map(move |some| Definitions {
+            label_sets: some.iter().map(|labels| LabelSet { labels: labels.clone() }).collect(),
+            ..empty()
+        });
+        modules.chain(frames).chain(stacks).chain(label_sets)
     }
 
     /// All modules. The first has the number 1.

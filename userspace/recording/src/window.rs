@@ -129,7 +129,7 @@ impl History {
                     }
                 }
             }
-            Chunk::HeapSnapshot(_) => {}
+            Chunk::HeapSnapshot(_) | Chunk::Profile(_) => {}
         }
         Ok(())
     }

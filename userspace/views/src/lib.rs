@@ -34,6 +34,7 @@ pub use diff::Diff;
 pub use escape::printable;
 pub use metrics::{METRICS, metric_name};
 pub use outline::outline;
+pub use pprof::SPELLING as PPROF_SPELLING;
 pub use query::Pattern;
 pub use suppressions::Suppressions;
 pub use text::Style;

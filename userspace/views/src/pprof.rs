@@ -1,20 +1,20 @@
 //! pprof. The malloc metrics take the four sample types of Go's heap profile, which every reader knows.
 
-mod builder;
-mod proto;
-
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use flate2::Compression;
-use flate2::write::GzEncoder;
-use memsampler_recording::schema::Metric;
-use prost::Message;
+use memsampler_pprof::{Builder, Spelling};
+use memsampler_recording::Tables;
+use memsampler_recording::schema::{Metric, Profile};
 
 use crate::diff::Diff;
-use crate::view::{Sum, View};
-use crate::{Format, metric_name};
-use builder::Builder;
+use crate::tree::NO_STACK;
+use crate::view::{Row, Sum, View};
+use crate::{Format, frames, metric_name, printable};
+
+/// As in every other report.
+pub const SPELLING: Spelling = Spelling { frame: frames::name, text: printable };
 
 /// A sample type, its unit, the metric that it comes from and how.
 type Column = (&'static str, &'static str, Metric, Box<dyn Fn(Sum) -> i64>);
@@ -49,6 +49,9 @@ fn columns(metric: Metric, cpu_period: i64) -> (Vec<Column>, &'static str) {
 type Samples = BTreeMap<(Option<String>, u32, u32), Vec<i64>>;
 
 pub(crate) fn write(view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
+    if let Some(original) = view.record.profile.as_ref().filter(|_| view.query.metric.is_none()) {
+        return write_original(view, original, output);
+    }
     let (columns, first) = columns(view.metric(), view.recording.header.cpu_period as i64);
     let mut samples = Samples::new();
     for (index, (_, _, metric, value)) in columns.iter().enumerate() {
@@ -57,8 +60,9 @@ pub(crate) fn write(view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
             samples.entry(key).or_insert_with(|| vec![0; columns.len()])[index] = value(row.sum);
         }
     }
-    let builder = Builder::with(view.tables, samples, &view.warnings(Format::Pprof));
-    finish(builder, view, view.metric(), (&columns, first), output)
+    let mut builder = with_samples(view.tables, samples, &view.warnings(Format::Pprof));
+    describe(&mut builder, view, view.metric(), &columns, first);
+    finish(builder, view, output)
 }
 
 /// The values are changes, which may be negative, as in a profile from `pprof -base`.
@@ -71,17 +75,38 @@ pub(crate) fn write_diff(diff: &Diff<'_>, output: &mut dyn Write) -> io::Result<
         changes.entry((comparison.root_of(&pair), pair.stack, 0)).or_default().add(pair.change.as_sum());
     }
     let samples = changes.into_iter().map(|(key, sum)| (key, columns.iter().map(|column| column.3(sum)).collect()));
-    let builder = Builder::with(&comparison.tables, samples.collect(), &diff.warnings(Format::Pprof));
-    finish(builder, &diff.after, metric, (&columns, first), output)
+    let mut builder = with_samples(&comparison.tables, samples.collect(), &diff.warnings(Format::Pprof));
+    describe(&mut builder, &diff.after, metric, &columns, first);
+    finish(builder, &diff.after, output)
 }
 
-fn finish(
-    mut builder: Builder<'_>,
-    view: &View<'_>,
-    metric: Metric,
-    (columns, first): (&[Column], &str),
-    output: &mut dyn Write,
-) -> io::Result<()> {
+fn with_samples<'a>(tables: &'a Tables, samples: Samples, comments: &[String]) -> Builder<'a> {
+    let mut builder = Builder::new(tables, SPELLING);
+    for ((root, stack, labels), values) in samples {
+        let note = tables.frame_ids(stack).next().is_none().then(|| builder.note(NO_STACK));
+        builder.sample(stack, labels, values, root.as_deref());
+        if let Some((note, sample)) = note.zip(builder.profile.samples.last_mut()) {
+            sample.locations.insert(0, note);
+        }
+    }
+    comments.iter().for_each(|comment| builder.comment(comment));
+    builder
+}
+
+/// What came from a pprof file goes back as it was: every sample type, every sample, and text without escapes.
+fn write_original(view: &View<'_>, original: &Profile, output: &mut dyn Write) -> io::Result<()> {
+    let mut builder = Builder::new(view.tables, Spelling { text: |text| Cow::Borrowed(text), ..SPELLING });
+    builder.describe_as(original);
+    for (stack, labels, values) in original.samples() {
+        if view.has_labels(labels) && view.shows(stack) {
+            let root = view.root_of(&Row { stack, labels, born: 0, sum: Sum::default() });
+            builder.sample(stack, labels, values.to_vec(), root.as_deref());
+        }
+    }
+    finish(builder, view, output)
+}
+
+fn describe(builder: &mut Builder<'_>, view: &View<'_>, metric: Metric, columns: &[Column], first: &str) {
     let header = &view.recording.header;
     let (period_type, period) = match metric {
         Metric::Cpu => (builder.value_type("cpu", "nanoseconds"), header.cpu_period),
@@ -89,16 +114,18 @@ fn finish(
         Metric::GcAlloc | Metric::GcLive => (builder.value_type("space", "bytes"), 1),
         _ => (builder.value_type("space", "bytes"), header.sample_interval.unwrap_or(0).max(1)),
     };
-    let profile = proto::Profile {
-        sample_types: columns.iter().map(|(kind, unit, ..)| builder.value_type(kind, unit)).collect(),
-        period_type: Some(period_type),
-        period: period as i64,
-        time_nanos: header.wall_clock.saturating_add(view.from) as i64,
-        duration_nanos: view.to.saturating_sub(view.from) as i64,
-        default_sample_type: builder.string(first),
-        ..builder.profile
-    };
-    let mut compressed = GzEncoder::new(output, Compression::fast());
-    compressed.write_all(&profile.encode_to_vec())?;
-    compressed.try_finish()
+    (builder.profile.period_type, builder.profile.period) = (Some(period_type), period as i64);
+    builder.profile.sample_types = columns.iter().map(|(kind, unit, ..)| builder.value_type(kind, unit)).collect();
+    builder.profile.default_sample_type = builder.string(first);
+    builder.mark_metric(metric);
+}
+
+fn finish(mut builder: Builder<'_>, view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
+    let header = &view.recording.header;
+    if view.query.infrastructure_labels {
+        builder.add_infrastructure(header.labels.iter().chain(&view.record.process.labels));
+    }
+    builder.profile.time_nanos = header.wall_clock.saturating_add(view.from) as i64;
+    builder.profile.duration_nanos = view.to.saturating_sub(view.from) as i64;
+    builder.profile.write(output)
 }

@@ -26,6 +26,8 @@ pub struct Query {
     pub group_by: Option<String>,
     /// Known allocations to hide.
     pub suppressions: Suppressions,
+    /// Whether pprof output also gets the infrastructure labels.
+    pub infrastructure_labels: bool,
 }
 
 /// A regular expression for a frame's name, library or source file.

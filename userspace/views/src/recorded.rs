@@ -3,21 +3,21 @@
 use memsampler_recording::schema::{HeapSnapshot, Metric};
 
 use crate::view::View;
-use crate::{metric_name, metrics, units};
+use crate::{METRICS, metric_name, metrics, units};
 
 /// A format that shows one metric takes the first of these that was recorded.
-pub(crate) const DEFAULTS: [Metric; 5] =
-    [Metric::MallocLive, Metric::Resident, Metric::GcLive, Metric::GcAlloc, Metric::Events];
+pub(crate) const DEFAULTS: [Metric; 6] =
+    [Metric::MallocLive, Metric::Resident, Metric::GcLive, Metric::GcAlloc, Metric::Events, Metric::Cpu];
 
 impl<'a> View<'a> {
     /// The metric of a format that shows just one.
     pub(crate) fn metric(&self) -> Metric {
-        let own_choice = || DEFAULTS.into_iter().find(|&metric| self.has(metric));
+        let own_choice = || DEFAULTS.into_iter().chain(METRICS.map(|row| row.0)).find(|&metric| self.has(metric));
         self.query.metric.or_else(own_choice).unwrap_or(Metric::Resident)
     }
 
     /// Whether the metric was recorded, in which case no rows mean that nothing happened.
-    pub(crate) fn has(&self, metric: Metric) -> bool {
+    pub fn has(&self, metric: Metric) -> bool {
         let header = &self.recording.header;
         let has_rows = || {
             let mut changes = self.record.intervals.iter().flat_map(|interval| &interval.changes);
@@ -28,6 +28,7 @@ impl<'a> View<'a> {
             Metric::GcAlloc => !header.gc_alloc.is_empty() || has_rows(),
             Metric::Events => !header.event_providers.is_empty() || has_rows(),
             Metric::GcLive => self.snapshot().is_some(),
+            _ if self.is_pprof() => has_rows(),
             _ if metrics::is_malloc(metric) => self.coverage.was_watched(),
             _ => !self.is_imported() && !self.is_heap_snapshot(),
         }
@@ -39,6 +40,10 @@ impl<'a> View<'a> {
         let record = format!("record with `sudo memsampler --pid {}`", self.record.process.pid);
         Some(match metric {
             _ if self.has(metric) => return None,
+            _ if self.is_pprof() => {
+                let present = METRICS.iter().filter(|row| self.has(row.0)).map(|row| row.1);
+                format!("this pprof file has no {name}; it has {}", present.collect::<Vec<_>>().join(", "))
+            }
             Metric::Cpu => "this recording has no CPU samples; record with --cpu".to_owned(),
             Metric::GcAlloc => "this recording has no managed allocations; record with --gc-alloc".to_owned(),
             Metric::Events => "this recording has no events; record with --event PROVIDER".to_owned(),
@@ -66,6 +71,11 @@ impl<'a> View<'a> {
     /// Whether `memsampler heap` wrote the recording.
     pub(crate) fn is_heap_snapshot(&self) -> bool {
         self.recording.header.is_snapshot && !self.record.heap_snapshots.is_empty()
+    }
+
+    /// Whether it comes from a pprof file, which has neither a process nor times.
+    pub(crate) fn is_pprof(&self) -> bool {
+        self.record.profile.is_some()
     }
 
     /// Whether another tool made the recording, which then has no ledger.

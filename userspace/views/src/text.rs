@@ -25,6 +25,7 @@ pub(crate) fn report(view: &View<'_>, style: Style) -> String {
     title(&mut page, view);
     match view.query.metric {
         Some(metric) => one_metric(&mut page, view, metric),
+        None if view.is_pprof() => one_metric(&mut page, view, view.metric()),
         None => overview(&mut page, view),
     }
     let caveats = caveats::caveats(view);
@@ -46,6 +47,9 @@ pub(crate) fn subject(view: &View<'_>) -> String {
 }
 
 fn circumstances(view: &View<'_>) -> String {
+    if view.is_pprof() {
+        return if view.to == 0 { "(pprof)".to_owned() } else { format!("(pprof) over {}", units::time(view.to)) };
+    }
     let process = &view.record.process;
     let runtime = if process.runtime.is_empty() { String::new() } else { format!(", {}", process.runtime) };
     let period = match (view.query.from, view.query.to) {

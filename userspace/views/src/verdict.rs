@@ -69,6 +69,7 @@ impl View<'_> {
         let is_malloc = metrics::is_malloc(metric);
         let remedy = "record with --malloc probe or --malloc shim";
         let reason = match () {
+            () if self.is_pprof() => "a pprof file does not say how exact its values are".to_owned(),
             () if is_malloc && self.is_heap_snapshot() => "one heap snapshot cannot show a leak; diff two".to_owned(),
             () if is_malloc && !self.coverage.was_watched() => format!("malloc was not watched; {remedy}"),
             () if is_malloc && (self.coverage.last_gap.is_some() || self.coverage.share() < 1.0) => {

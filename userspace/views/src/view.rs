@@ -46,6 +46,9 @@ impl<'a> View<'a> {
         let Some(record) = recording.processes.values().next() else {
             return fail("the recording ends before its first measurement; record again".into());
         };
+        if record.profile.is_some() && query.from.or(query.to).is_some() {
+            return fail("the samples of a pprof file have no times; leave out --from and --to".into());
+        }
         let whole_seconds = |time: Duration| time.as_secs_f64().round() as u64 * SECOND;
         let from = query.from.map_or(0, whole_seconds);
         let to = query.to.map_or(u64::MAX, whole_seconds).min(recording.duration);
@@ -107,6 +110,9 @@ impl<'a> View<'a> {
     }
 
     pub(crate) fn malloc_caveat(&self) -> Option<String> {
+        if self.is_pprof() {
+            return None;
+        }
         let bypass = self.frees_escape().then(|| {
             format!(
                 "some frees bypass the shim, through a pointer that was bound before the attach such as a DllImport of libc, \
@@ -152,6 +158,11 @@ impl<'a> View<'a> {
     /// The metric's value for each stack and label set that the query shows, largest first.
     pub(crate) fn rows(&self, metric: Metric) -> Vec<Row> {
         self.unfiltered_rows(metric).iter().filter(|row| self.shows(row.stack)).copied().collect()
+    }
+
+    /// The same rows as stack, label set, value and objects.
+    pub fn sums(&self, metric: Metric) -> impl Iterator<Item = (u32, u32, i64, i64)> + use<> {
+        self.rows(metric).into_iter().map(|row| (row.stack, row.labels, row.sum.value, row.sum.objects()))
     }
 
     /// The same before `--focus`, `--ignore` and `--suppressions`.

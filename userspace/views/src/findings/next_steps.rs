@@ -15,7 +15,7 @@ pub(crate) fn next_steps(view: &View<'_>, findings: &[Finding]) -> Vec<String> {
             "One snapshot cannot show what grows. Take another later, and run `memsampler diff` on the two.".into(),
         ];
     }
-    if view.is_imported() && findings.is_empty() {
+    if view.is_imported() && !view.is_pprof() && findings.is_empty() {
         return vec![format!("If RSS grows all the same, the cause may be outside the GC heap: {}", record("60s"))];
     }
     let (Some(first), Some(last)) = (view.ledgers().first(), view.ledgers().last()) else { return Vec::new() };

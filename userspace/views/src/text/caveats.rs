@@ -47,7 +47,11 @@ pub(crate) fn caveats(view: &View<'_>) -> Vec<String> {
         Some(0) => " Every allocation was taken.",
         _ => " A size with ~ is estimated from samples.",
     };
-    if view.is_imported() {
+    if view.is_pprof() {
+        let present = crate::METRICS.iter().filter(|row| view.has(row.0)).map(|row| row.1);
+        let present = present.collect::<Vec<_>>().join(", ");
+        caveats.insert(0, format!("Read from a pprof file, whose values may be estimates. Its metrics: {present}."));
+    } else if view.is_imported() {
         let source = &header.imported_from;
         caveats.insert(0, format!("Read from a {source} file, which says nothing of native memory.{sampling}"));
     } else {

@@ -1,109 +1,118 @@
 //! The parts of <https://github.com/google/pprof/blob/main/proto/profile.proto> in use. Text is an index into `strings`.
 
+// The fields are profile.proto's own, which describes them.
+#![allow(missing_docs)]
+
 use prost::Message;
 
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct Profile {
+pub struct Profile {
     #[prost(message, repeated, tag = "1")]
-    pub(super) sample_types: Vec<ValueType>,
+    pub sample_types: Vec<ValueType>,
     #[prost(message, repeated, tag = "2")]
-    pub(super) samples: Vec<Sample>,
+    pub samples: Vec<Sample>,
     #[prost(message, repeated, tag = "3")]
-    pub(super) mappings: Vec<Mapping>,
+    pub mappings: Vec<Mapping>,
     #[prost(message, repeated, tag = "4")]
-    pub(super) locations: Vec<Location>,
+    pub locations: Vec<Location>,
     #[prost(message, repeated, tag = "5")]
-    pub(super) functions: Vec<Function>,
+    pub functions: Vec<Function>,
     #[prost(string, repeated, tag = "6")]
-    pub(super) strings: Vec<String>,
+    pub strings: Vec<String>,
+    #[prost(int64, tag = "7")]
+    pub drop_frames: i64,
+    #[prost(int64, tag = "8")]
+    pub keep_frames: i64,
     #[prost(int64, tag = "9")]
-    pub(super) time_nanos: i64,
+    pub time_nanos: i64,
     #[prost(int64, tag = "10")]
-    pub(super) duration_nanos: i64,
+    pub duration_nanos: i64,
     #[prost(message, optional, tag = "11")]
-    pub(super) period_type: Option<ValueType>,
+    pub period_type: Option<ValueType>,
     #[prost(int64, tag = "12")]
-    pub(super) period: i64,
+    pub period: i64,
     #[prost(int64, repeated, tag = "13")]
-    pub(super) comments: Vec<i64>,
+    pub comments: Vec<i64>,
     #[prost(int64, tag = "14")]
-    pub(super) default_sample_type: i64,
+    pub default_sample_type: i64,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct ValueType {
+pub struct ValueType {
     #[prost(int64, tag = "1")]
-    pub(super) kind: i64,
+    pub kind: i64,
     #[prost(int64, tag = "2")]
-    pub(super) unit: i64,
+    pub unit: i64,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct Sample {
+pub struct Sample {
     #[prost(uint64, repeated, tag = "1")]
-    pub(super) locations: Vec<u64>,
+    pub locations: Vec<u64>,
     #[prost(int64, repeated, tag = "2")]
-    pub(super) values: Vec<i64>,
+    pub values: Vec<i64>,
     #[prost(message, repeated, tag = "3")]
-    pub(super) labels: Vec<Label>,
+    pub labels: Vec<Label>,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct Label {
+pub struct Label {
     #[prost(int64, tag = "1")]
-    pub(super) key: i64,
+    pub key: i64,
     #[prost(int64, tag = "2")]
-    pub(super) text: i64,
+    pub text: i64,
     #[prost(int64, tag = "3")]
-    pub(super) number: i64,
+    pub number: i64,
     #[prost(int64, tag = "4")]
-    pub(super) unit: i64,
+    pub unit: i64,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct Mapping {
+pub struct Mapping {
     #[prost(uint64, tag = "1")]
-    pub(super) id: u64,
+    pub id: u64,
     #[prost(uint64, tag = "2")]
-    pub(super) start: u64,
+    pub start: u64,
     #[prost(uint64, tag = "3")]
-    pub(super) limit: u64,
+    pub limit: u64,
     #[prost(uint64, tag = "4")]
-    pub(super) offset: u64,
+    pub offset: u64,
     #[prost(int64, tag = "5")]
-    pub(super) file: i64,
+    pub file: i64,
     #[prost(int64, tag = "6")]
-    pub(super) build_id: i64,
+    pub build_id: i64,
     #[prost(bool, tag = "7")]
-    pub(super) has_functions: bool,
+    pub has_functions: bool,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct Location {
+pub struct Location {
     #[prost(uint64, tag = "1")]
-    pub(super) id: u64,
+    pub id: u64,
     #[prost(uint64, tag = "2")]
-    pub(super) mapping: u64,
+    pub mapping: u64,
     #[prost(uint64, tag = "3")]
-    pub(super) address: u64,
+    pub address: u64,
     #[prost(message, repeated, tag = "4")]
-    pub(super) lines: Vec<Line>,
+    pub lines: Vec<Line>,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct Line {
+pub struct Line {
     #[prost(uint64, tag = "1")]
-    pub(super) function: u64,
+    pub function: u64,
     #[prost(int64, tag = "2")]
-    pub(super) line: i64,
+    pub line: i64,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct Function {
+pub struct Function {
     #[prost(uint64, tag = "1")]
-    pub(super) id: u64,
+    pub id: u64,
     #[prost(int64, tag = "2")]
-    pub(super) name: i64,
+    pub name: i64,
+    #[prost(int64, tag = "3")]
+    pub system_name: i64,
     #[prost(int64, tag = "4")]
-    pub(super) file: i64,
+    pub file: i64,
 }

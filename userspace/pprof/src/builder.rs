@@ -1,0 +1,172 @@
+//! From a recording's tables to a profile's.
+
+use std::borrow::Cow;
+use std::io::{self, Write};
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use memsampler_recording::Tables;
+use memsampler_recording::schema::{Frame, Label, Metric, Profile};
+use prost::Message;
+use rustc_hash::FxHashMap;
+
+use crate::{marks, proto};
+
+/// How things read in a profile.
+#[derive(Clone, Copy)]
+pub struct Spelling {
+    /// A frame, also one without a name.
+    pub frame: for<'f> fn(&Tables, &'f Frame) -> Cow<'f, str>,
+    /// Any text. pprof prints it as it is.
+    pub text: fn(&str) -> Cow<'_, str>,
+}
+
+/// Fills a profile's tables. Ids count from 1 in table order, which some servers insist on.
+pub struct Builder<'a> {
+    /// What is built so far.
+    pub profile: proto::Profile,
+    tables: &'a Tables,
+    spelling: Spelling,
+    strings: FxHashMap<String, i64>,
+    functions: FxHashMap<(i64, i64), u64>,
+    locations: FxHashMap<Vec<u32>, u64>,
+    notes: FxHashMap<String, u64>,
+}
+
+impl<'a> Builder<'a> {
+    /// A profile with a mapping for each module.
+    pub fn new(tables: &'a Tables, spelling: Spelling) -> Self {
+        let (profile, strings, functions, locations, notes) = Default::default();
+        let mut builder = Self { profile, tables, spelling, strings, functions, locations, notes };
+        builder.string("");
+        for (id, module) in (1..).zip(tables.modules()) {
+            let build_id: String = module.build_id.iter().map(|byte| format!("{byte:02x}")).collect();
+            let (file, build_id) = (builder.string(&module.path), builder.string(&build_id));
+            let (start, limit, offset) = (module.start, module.end, module.offset);
+            let mapping = proto::Mapping { id, start, limit, offset, file, build_id, has_functions: true };
+            builder.profile.mappings.push(mapping);
+        }
+        builder
+    }
+
+    /// Its index in the string table.
+    pub fn string(&mut self, text: &str) -> i64 {
+        self.strings.get(text).copied().unwrap_or_else(|| {
+            let index = self.profile.strings.len() as i64;
+            self.profile.strings.push((self.spelling.text)(text).into_owned());
+            self.strings.insert(text.to_owned(), index);
+            index
+        })
+    }
+
+    /// A sample type or a period type.
+    pub fn value_type(&mut self, kind: &str, unit: &str) -> proto::ValueType {
+        proto::ValueType { kind: self.string(kind), unit: self.string(unit) }
+    }
+
+    /// A label of a sample.
+    pub fn label(&mut self, label: &Label) -> proto::Label {
+        let (key, text) = (self.string(&label.key), self.string(&label.text));
+        match label.number {
+            Some(number) => proto::Label { key, text: 0, number, unit: text },
+            None => proto::Label { key, text, number: 0, unit: 0 },
+        }
+    }
+
+    /// Adds a comment.
+    pub fn comment(&mut self, text: &str) {
+        let index = self.string(text);
+        self.profile.comments.push(index);
+    }
+
+    /// Adds a sample, given the numbers of its stack and its labels, and perhaps a frame to put at its root.
+    pub fn sample(&mut self, stack: u32, label_set: u32, values: Vec<i64>, root: Option<&str>) {
+        let labels = self.tables.labels(label_set).iter().map(|label| self.label(label)).collect();
+        let mut locations = self.locations(stack);
+        locations.extend(root.map(|name| self.note(name)));
+        self.profile.samples.push(proto::Sample { locations, values, labels });
+    }
+
+    /// Notes the metric that the default sample type stands for, so that [`import`](crate::import) finds it again.
+    pub fn mark_metric(&mut self, metric: Metric) {
+        self.comment(&marks::comment(marks::METRIC, &(metric as i32).to_string()));
+    }
+
+    /// Gives the profile all that an imported one says beside its samples and its time.
+    pub fn describe_as(&mut self, original: &Profile) {
+        self.profile.sample_types =
+            original.sample_types.iter().map(|kind| self.value_type(&kind.name, &kind.unit)).collect();
+        self.profile.period_type = original.period_type.as_ref().map(|kind| self.value_type(&kind.name, &kind.unit));
+        self.profile.period = original.period;
+        self.profile.default_sample_type = self.string(&original.default_sample_type);
+        self.profile.drop_frames = self.string(&original.drop_frames);
+        self.profile.keep_frames = self.string(&original.keep_frames);
+        original.comments.iter().for_each(|comment| self.comment(comment));
+    }
+
+    /// Adds infrastructure labels to every sample so far, under a prefix that no sample label has.
+    pub fn add_infrastructure<'l>(&mut self, labels: impl IntoIterator<Item = &'l Label>) {
+        let Self { profile: proto::Profile { samples, strings, .. }, .. } = &*self;
+        let keys = samples.iter().flat_map(|sample| &sample.labels).filter_map(|label| strings.get(label.key as usize));
+        let prefix = marks::free_prefix(keys.map(String::as_str));
+        let prefixed = |label: &Label| Label { key: format!("{prefix}{}", label.key), ..label.clone() };
+        let labels: Vec<proto::Label> = labels.into_iter().map(|label| self.label(&prefixed(label))).collect();
+        self.profile.samples.iter_mut().for_each(|sample| sample.labels.extend_from_slice(&labels));
+        self.comment(&marks::comment(marks::INFRASTRUCTURE, &prefix));
+    }
+
+    /// A stack's locations, leaf first. A location is a function together with those inlined into it.
+    pub fn locations(&mut self, stack: u32) -> Vec<u64> {
+        let tables = self.tables;
+        let ids: Vec<u32> = tables.frame_ids(stack).collect();
+        let places = ids.split_inclusive(|&id| tables.frame(id).is_none_or(|frame| !frame.inlined));
+        let location = |place: &[u32]| {
+            self.locations.get(place).copied().unwrap_or_else(|| {
+                let id = self.add_location(place.iter().filter_map(|&id| tables.frame(id)));
+                self.locations.insert(place.to_vec(), id);
+                id
+            })
+        };
+        places.map(location).collect()
+    }
+
+    /// The location of a frame that has only a name.
+    pub fn note(&mut self, name: &str) -> u64 {
+        self.notes.get(name).copied().unwrap_or_else(|| {
+            let id = self.add_location([&Frame { name: name.to_owned(), ..Frame::default() }]);
+            self.notes.insert(name.to_owned(), id);
+            id
+        })
+    }
+
+    fn add_location<'f>(&mut self, place: impl IntoIterator<Item = &'f Frame>) -> u64 {
+        let id = self.profile.locations.len() as u64 + 1;
+        let mut location = proto::Location { id, ..proto::Location::default() };
+        for frame in place {
+            let (name, file) = (self.string(&(self.spelling.frame)(self.tables, frame)), self.string(&frame.file));
+            let function = *self.functions.entry((name, file)).or_insert_with(|| {
+                let id = self.profile.functions.len() as u64 + 1;
+                self.profile.functions.push(proto::Function { id, name, system_name: 0, file });
+                id
+            });
+            location.lines.push(proto::Line { function, line: frame.line.into() });
+            (location.mapping, location.address) = match self.tables.module_of(frame) {
+                Some(module) => {
+                    (frame.module.into(), frame.offset.wrapping_sub(module.offset).wrapping_add(module.start))
+                }
+                None => (0, frame.offset),
+            };
+        }
+        self.profile.locations.push(location);
+        id
+    }
+}
+
+impl proto::Profile {
+    /// Writes it compressed, as its readers expect.
+    pub fn write(&self, output: impl Write) -> io::Result<()> {
+        let mut compressed = GzEncoder::new(output, Compression::fast());
+        compressed.write_all(&self.encode_to_vec())?;
+        compressed.try_finish()
+    }
+}
