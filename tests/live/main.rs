@@ -21,6 +21,7 @@ mod pprof_labels;
 mod processes;
 mod queries;
 mod shim;
+mod shipping;
 mod support;
 mod symbols;
 mod top;

@@ -8,10 +8,12 @@ fn main() {
     let root = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../..");
     let out = PathBuf::from(std::env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     let include = format!("-I{}", root.join("vmlinux").display());
+    // The BTF quotes each source file's path, which should not tell where this was built.
+    let anonymous = format!("-ffile-prefix-map={}=.", root.display());
     for name in ["memsampler", "registers"] {
         let built = SkeletonBuilder::new()
             .source(root.join(format!("ebpf/{name}.bpf.c")))
-            .clang_args([&include, "-Wall", "-Werror", "-mcpu=v3"])
+            .clang_args([&include, &anonymous, "-Wall", "-Werror", "-mcpu=v3"])
             .build_and_generate(out.join(format!("{name}.skel.rs")));
         if let Err(error) = built {
             panic!(

@@ -1,24 +1,31 @@
-//! `cargo xtask bench [NAME...]` installs what the benchmarks need, and runs them on a release build.
+//! Maintainers' tasks.
+//!
+//! - `cargo xtask bench [NAME...]` installs what the benchmarks need, and runs them on a release build.
+//! - `cargo xtask dist [--check]` makes a tarball and a .deb, and with `--check` tries each way to install.
 
-use std::process::Command;
+mod dist;
+mod shell;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail};
 
-fn run(program: &str, arguments: &[&str]) -> Result<()> {
-    let mut command = Command::new(program);
-    command.args(arguments).current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
-    if !rustix::process::geteuid().is_root() {
-        command.env("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER", "sudo -E");
+use shell::{command, run};
+
+fn bench(names: &[&str]) -> Result<()> {
+    run(command("bash").args(["scripts/setup", "--bench"]))?;
+    run(command("bash").args(["scripts/build-samples", "8", "10"]))?;
+    let mut cargo = command("cargo");
+    if !shell::is_root() {
+        cargo.env("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER", "sudo -E");
     }
-    ensure!(command.status().with_context(|| format!("cannot run {program}"))?.success(), "{program} failed");
-    Ok(())
+    run(cargo.args(["bench", "--locked", "--package", "memsampler", "--bench", "bench", "--"]).args(names))
 }
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
-    let ["bench", names @ ..] = &arguments[..] else { bail!("usage: cargo xtask bench [NAME...]") };
-    run("bash", &["scripts/setup", "--bench"])?;
-    run("bash", &["scripts/build-samples", "8", "10"])?;
-    run("cargo", &[&["bench", "--locked", "--package", "memsampler", "--bench", "bench", "--"], names].concat())
+    match &arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["bench", names @ ..] => bench(names),
+        ["dist"] => dist::make().map(drop),
+        ["dist", "--check"] => dist::check(&dist::make()?),
+        _ => bail!("usage: cargo xtask bench [NAME...]\n       cargo xtask dist [--check]"),
+    }
 }

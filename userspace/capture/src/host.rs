@@ -9,12 +9,19 @@ use rustix::thread::CapabilitySet;
 
 /// Fails unless memsampler may load tracing programs and read other users' processes.
 pub fn check_privileges() -> Result<()> {
-    let needed = CapabilitySet::SYS_ADMIN | CapabilitySet::SYS_PTRACE;
-    if rustix::thread::capabilities(None).is_ok_and(|held| held.effective.contains(needed)) {
+    let held = rustix::thread::capabilities(None).map_or(CapabilitySet::empty(), |held| held.effective);
+    // CAP_SYS_ADMIN also grants the two that were split off from it.
+    let needed = [
+        (CapabilitySet::BPF | CapabilitySet::SYS_ADMIN, "CAP_BPF"),
+        (CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN, "CAP_PERFMON"),
+        (CapabilitySet::SYS_PTRACE, "CAP_SYS_PTRACE"),
+    ];
+    let lacking: Vec<&str> = needed.iter().filter(|(any, _)| !held.intersects(*any)).map(|(_, name)| *name).collect();
+    if lacking.is_empty() {
         return Ok(());
     }
-    if rustix::process::geteuid().is_root() {
-        bail!("this root lacks CAP_SYS_ADMIN or CAP_SYS_PTRACE; run on the host, or in a privileged container");
+    if rustix::process::geteuid().is_root() || !held.is_empty() {
+        bail!("memsampler lacks {}; run as root on the host, or grant what is lacking", lacking.join(" and "));
     }
     bail!("root is needed to attach to a process; run the same command with sudo")
 }

@@ -1,0 +1,102 @@
+//! The tarball and the .deb. Each has root for its owner and the last commit's time, whoever makes it and when.
+
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::binary::check_anonymous;
+use super::{VERSION, folder, make_empty};
+use crate::shell::{command, output, root, run};
+
+const UNIT: &str = "packaging/memsampler-agent.service";
+const SETTINGS: &str = "packaging/agent.toml";
+const PROGRAM: u32 = 0o755;
+const DATA: u32 = 0o644;
+
+/// The files of an archive, laid out in a folder.
+struct Stage(PathBuf);
+
+impl Stage {
+    fn new(name: &str) -> Result<Self> {
+        let top = folder().join("stage").join(name);
+        make_empty(&top).map(|()| Self(top))
+    }
+
+    fn write(&self, name: &str, contents: impl AsRef<[u8]>, mode: u32) -> Result<()> {
+        let path = self.0.join(name);
+        for folder in path.ancestors().skip(1).take_while(|folder| folder.starts_with(&self.0)) {
+            std::fs::create_dir_all(folder)?;
+            std::fs::set_permissions(folder, Permissions::from_mode(PROGRAM))?;
+        }
+        std::fs::write(&path, contents)?;
+        std::fs::set_permissions(&path, Permissions::from_mode(mode))?;
+        check_anonymous(&path)
+    }
+
+    fn copy(&self, source: impl AsRef<Path>, name: &str, mode: u32) -> Result<()> {
+        let source = root().join(source);
+        self.write(name, std::fs::read(&source).with_context(|| format!("cannot read {}", source.display()))?, mode)
+    }
+
+    /// What goes under `/usr` or `/usr/local`. zsh looks in another folder in each.
+    fn add_program(&self, binary: &Path, prefix: &str, zsh_folder: &str) -> Result<()> {
+        self.copy(binary, &format!("{prefix}bin/memsampler"), PROGRAM)?;
+        for (arguments, name) in [
+            (&["man"][..], "man/man1/memsampler.1"),
+            (&["completions", "bash"], "bash-completion/completions/memsampler"),
+            (&["completions", "fish"], "fish/vendor_completions.d/memsampler.fish"),
+            (&["completions", "zsh"], &format!("zsh/{zsh_folder}/_memsampler")),
+        ] {
+            self.write(&format!("{prefix}share/{name}"), output(command(binary).args(arguments))? + "\n", DATA)?;
+        }
+        let docs = std::fs::read_dir(root().join("docs"))?.map(|entry| entry.map(|entry| entry.file_name()));
+        let docs = docs.collect::<Result<Vec<_>, _>>()?.into_iter().map(|name| format!("docs/{}", name.display()));
+        let others = ["README.md", UNIT, SETTINGS, "packaging/sys-admin.conf"].map(str::to_owned);
+        let mut pages = docs.filter(|name| name.ends_with(".md")).chain(others);
+        pages.try_for_each(|name| self.copy(&name, &format!("{prefix}share/doc/memsampler/{name}"), DATA))
+    }
+}
+
+/// In seconds since 1970.
+fn source_date() -> Result<String> {
+    let of_commit = || output(command("git").args(["log", "-1", "--format=%ct"]));
+    std::env::var("SOURCE_DATE_EPOCH").or_else(|_| of_commit().context("outside git, set SOURCE_DATE_EPOCH"))
+}
+
+pub fn tarball(binary: &Path) -> Result<PathBuf> {
+    let name = format!("memsampler-{VERSION}-x86_64-linux");
+    Stage::new(&name)?.add_program(binary, "", "site-functions")?;
+    let tarball = folder().join(format!("{name}.tar.gz"));
+    let mut tar = command("tar");
+    tar.args(["--create", "--use-compress-program=gzip -9n", "--sort=name", "--owner=0", "--group=0"]);
+    tar.args(["--numeric-owner", &format!("--mtime=@{}", source_date()?)]);
+    run(tar.arg("--file").arg(&tarball).arg("--directory").arg(folder().join("stage")).arg(name))?;
+    Ok(tarball)
+}
+
+pub fn deb(binary: &Path) -> Result<PathBuf> {
+    let stage = Stage::new("deb")?;
+    stage.add_program(binary, "usr/", "vendor-completions")?;
+    run(command("gzip").arg("-9n").arg(stage.0.join("usr/share/man/man1/memsampler.1")))?;
+    stage.copy(UNIT, "usr/lib/systemd/system/memsampler-agent.service", DATA)?;
+    stage.copy(SETTINGS, "etc/memsampler/agent.toml", DATA)?;
+
+    let usage = output(command("du").args(["-sk", "--apparent-size", "."]).current_dir(&stage.0))?;
+    let control = std::fs::read_to_string(root().join("packaging/deb/control"))?
+        .replace("@VERSION@", VERSION)
+        .replace("@SIZE@", usage.split_whitespace().next().unwrap_or_default())
+        .replace("@MAINTAINER@", &std::env::var("DEBEMAIL").unwrap_or_else(|_| "unspecified".into()));
+    stage.write("DEBIAN/control", control, DATA)?;
+    stage.write("DEBIAN/conffiles", "/etc/memsampler/agent.toml\n", DATA)?;
+    for script in ["postinst", "prerm", "postrm"] {
+        stage.copy(format!("packaging/deb/{script}"), &format!("DEBIAN/{script}"), PROGRAM)?;
+    }
+
+    let deb = folder().join(format!("memsampler_{VERSION}_amd64.deb"));
+    let mut dpkg = command("dpkg-deb");
+    dpkg.env("SOURCE_DATE_EPOCH", source_date()?).args(["--root-owner-group", "-Zgzip", "--build"]);
+    output(dpkg.arg(&stage.0).arg(&deb))?;
+    Ok(deb)
+}
