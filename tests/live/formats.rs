@@ -1,5 +1,8 @@
 //! The reports, read by their real readers.
 
+mod made;
+
+use std::path::Path;
 use std::process::Command;
 
 use crate::support::*;
@@ -10,14 +13,16 @@ fn stdout_of(command: &mut Command) -> String {
     String::from_utf8_lossy(&output.stdout).into_owned()
 }
 
+fn pprof(file: &Path, options: &[&str]) -> String {
+    stdout_of(Command::new("go").args(["tool", "pprof", "-symbolize=none"]).args(options).arg(file))
+}
+
 #[test]
 fn pprof_reads_the_same_totals_and_the_build_id() {
     let Some(_machine) = alone() else { return };
     let run = Run::of_request(&mut Target::native(&["family"]), EXACT);
     let file = run.path().with_extension("pb.gz");
-    let pprof = |options: &[&str]| {
-        stdout_of(Command::new("go").args(["tool", "pprof", "-symbolize=none"]).args(options).arg(&file))
-    };
+    let pprof = |options: &[&str]| pprof(&file, options);
     for (metric, sample_type) in [
         ("malloc-live", "inuse_space"),
         ("malloc-total", "alloc_space"),

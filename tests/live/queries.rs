@@ -1,1 +1,7 @@
-//! Filters, groups and diffs of real recordings.
+//! Questions to a recording: metrics, filters, diffs and the verdict for CI.
+
+mod diffs;
+mod filters;
+pub mod made;
+mod managed;
+mod verdicts;

@@ -86,13 +86,9 @@ impl<'a> Blame<'a> {
         let parts = match frame.kind() {
             FrameKind::Managed => 2,
             FrameKind::Data => 1 + usize::from(self.note() == Some(STATIC)),
-            _ => 0,
+            _ => return frames::module_name(self.tables, frame),
         };
-        let name = frame.name.split(['(', '<']).next().unwrap_or_default();
-        let namespace = name.rsplitn(parts + 1, '.').nth(parts).filter(|_| parts > 0);
-        let namespace =
-            if name.contains("..") { namespace.and_then(|outer| Some(outer.rsplit_once('.')?.0)) } else { namespace };
-        namespace.or_else(|| frames::module_name(self.tables, frame))
+        frames::namespace(&frame.name, parts).or_else(|| frames::module_name(self.tables, frame))
     }
 
     pub(crate) fn culprit(&self) -> &'a str {

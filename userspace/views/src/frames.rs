@@ -104,6 +104,18 @@ pub(crate) fn is_own_data(frame: &Frame) -> bool {
     frame.kind() == FrameKind::Data && has_type(&frame.name) && !starts_with(&frame.name, &FRAMEWORK_NAMESPACES)
 }
 
+/// What precedes the last `parts` parts of a managed name, such as its type and method.
+pub(crate) fn namespace(name: &str, parts: usize) -> Option<&str> {
+    let member = name.split('(').next()?.split(".{").next()?;
+    // Type arguments have dots of their own, and so do `.ctor` and `.cctor`.
+    let mut depth = 0;
+    let dots = member.char_indices().rev().filter(|&(index, c)| {
+        depth += i32::from(c == '>') - i32::from(c == '<');
+        c == '.' && depth == 0 && !member[..index].ends_with('.')
+    });
+    dots.map(|(index, _)| &member[..index]).nth(parts - 1)
+}
+
 /// A stack's names from root to leaf.
 pub(crate) fn names(tables: &Tables, stack: u32) -> Vec<Cow<'_, str>> {
     let mut names: Vec<_> = tables.stack(stack).map(|frame| name(tables, frame)).collect();

@@ -86,6 +86,7 @@ fn quality(view: &View<'_>) -> Value {
         "unchecked_resident": quality.unchecked_resident,
         "frees_bypass_shim": view.frees_escape(),
         "dismissed_blocks": quality.dismissed_blocks,
+        "unstored_events": quality.unstored_events,
         "forks": quality.forks,
         "damage": view.recording.damage,
         "warnings": quality.warnings,

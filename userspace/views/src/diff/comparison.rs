@@ -184,6 +184,7 @@ impl Comparison {
             (Metric::GcLive, Some(subject), root) => {
                 let holder = match root {
                     Some(STATIC) => format!("the static field {}", blame.culprit()),
+                    Some(root) if blame.culprit() == subject => root.to_owned(),
                     _ => format!("{} from {}", blame.culprit(), root.unwrap_or("a root")),
                 };
                 format!("{subject} grew by {amount}, held by {holder}.")

@@ -84,6 +84,9 @@ pub(super) fn heap(view: &View<'_>) -> Option<Value> {
     Some(json!({
         "seconds": units::seconds(snapshot.time),
         "incomplete": snapshot.incomplete,
+        "trigger": Some(&snapshot.trigger).filter(|trigger| !trigger.is_empty()),
+        "pause_seconds": (snapshot.pause > 0).then(|| units::seconds(snapshot.pause)),
+        "garbage": snapshot.garbage,
         "bytes": total.value,
         "objects": total.objects(),
         "finalizable_objects": view.finalizable(&rows).iter().map(|row| row.sum).collect::<Sum>().objects(),
@@ -100,7 +103,7 @@ pub(super) fn events(view: &View<'_>) -> Vec<Value> {
             "name": event.name,
             "tid": event.tid,
             "labels": super::labels(view.tables.labels(event.label_set)),
-            "payload": super::labels(&event.fields),
+            "fields": super::labels(&event.fields),
             "stack": frames::names(view.tables, event.stack),
         })
     });

@@ -75,6 +75,7 @@ pub(crate) fn caveats(view: &View<'_>) -> Vec<String> {
             "The ledger is from {time} in. The {bytes} that came after it is estimated from page faults."
         ));
     }
+    caveats.extend(counted(quality.unstored_events, "event", "counted, but too many for their payloads to be kept."));
     caveats.extend(counted(quality.forks, "fork", "not followed."));
     caveats.extend(quality.warnings.iter().cloned());
     caveats

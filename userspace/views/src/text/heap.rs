@@ -35,6 +35,12 @@ pub(super) fn heap(page: &mut Page, view: &View<'_>, rows: &[Row], limit: usize)
     page.line("");
     page.list("  generations  ", &generations(view, rows, |bytes| units::size(bytes)));
     finalizable(page, view, rows);
+    let facts = [
+        (!snapshot.trigger.is_empty()).then(|| format!("taken at {}", snapshot.trigger)),
+        (snapshot.pause > 0).then(|| format!("paused the process for {}", units::time(snapshot.pause))),
+        (snapshot.garbage > 0).then(|| format!("leaves out {} of dead objects", units::size(snapshot.garbage))),
+    ];
+    page.list("  snapshot     ", &facts.into_iter().flatten().collect::<Vec<_>>());
 }
 
 fn holders(page: &mut Page, view: &View<'_>, rows: &[Row], limit: usize) {

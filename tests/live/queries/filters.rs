@@ -1,0 +1,115 @@
+//! `--focus`, `--ignore`, `--suppressions` and `--group-by`.
+
+use memsampler_facts::SECOND;
+use memsampler_recording::Chunk;
+use memsampler_recording::schema::{Holding, Ledger, MallocState, Metric, Owner};
+use serde_json::{Value, json};
+
+use super::made::{Made, Saved, assert_says, json, text};
+use crate::errors::assert_fails;
+use crate::support::MIB;
+
+/// Three steady leaks of 40, 20 and 10 MiB, which the allocator's own count confirms.
+pub fn three_leaks() -> Made {
+    let mut made = Made::new();
+    for (stack, thread, megabytes) in [
+        (["Shop.Program.Main()", "Shop.Cart.Zip(int, string)", "libz.so.1!deflateInit"], "main", 40),
+        (["Shop.Program.Main()", "Shop.Web.Serve()", "libssl.so.3!SSL_new"], "main", 20),
+        (["Shop.Jobs.Run()", "Shop.Web.Fetch()", "libssl.so.3!SSL_new"], "worker", 10),
+    ] {
+        made.add(Metric::MallocLive, &stack, &[("thread", thread)], megabytes * MIB);
+    }
+    for second in 0..=10 {
+        let bytes = second * (7 << 20);
+        let holdings =
+            vec![Holding { owner: Owner::MallocInUse.into(), committed: bytes, resident: bytes, ..Holding::default() }];
+        let (time, malloc) = (second * SECOND, Some(MallocState::default()));
+        made.chunk(Chunk::Ledger(Ledger { process: 1, time, rss: bytes, holdings, malloc, ..Ledger::default() }));
+    }
+    made
+}
+
+fn column(rows: &Value, field: &str) -> Vec<Value> {
+    rows.as_array().unwrap().iter().map(|row| row[field].clone()).collect()
+}
+
+#[test]
+fn a_hidden_leak_is_counted_and_is_no_finding() {
+    let (saved, known) = (three_leaks().save(), Saved::with("# zlib\nShop.Cart.Zip(int, string)\nleak:*.Fetch\n"));
+    let cases: [(&[&str], &[i64]); 7] = [
+        (&[], &[40, 20, 10]),
+        (&["--focus", "^libssl"], &[20, 10]),
+        (&["--focus", "Zip", "--focus", "Jobs"], &[40, 10]),
+        (&["--ignore", "Zip|Serve"], &[10]),
+        (&["--focus", "Main", "--ignore", "deflate"], &[20]),
+        (&["--suppressions", known.path()], &[20]),
+        (&["--ignore", "Cart.cs"], &[]),
+    ];
+    for (options, megabytes) in cases {
+        let report = json(saved.report(&[&["--format", "json"], options].concat()));
+        let (bytes, shown): (Vec<_>, i64) = (megabytes.iter().map(|one| one * MIB).collect(), megabytes.iter().sum());
+        assert_eq!(column(&report["stacks"], "value"), bytes, "{options:?}");
+        assert_eq!(column(&report["findings"], "bytes"), bytes, "{options:?}");
+        assert_eq!(report["hidden"]["totals"]["malloc-live"], (70 - shown) * MIB, "{options:?}");
+    }
+    let report = json(saved.report(&["-f", "json", "--suppressions", known.path()]));
+    assert_eq!(column(&report["hidden"]["suppressions"], "value"), [40 * MIB, 10 * MIB]);
+}
+
+#[test]
+fn every_format_hides_the_same_and_says_how_much() {
+    let (saved, known) = (three_leaks().save(), Saved::with("libz.so\nMisspelt"));
+    for format in ["text", "folded", "svg", "speedscope"] {
+        let output = saved.report(&["--format", format, "--suppressions", known.path(), "--ignore", "Fetch"]);
+        let warnings = String::from_utf8_lossy(&output.stderr).into_owned();
+        let report = text(output);
+        assert!(report.contains("Serve") && !report.contains("Zip") && !report.contains("Fetch"), "{report}");
+        let note = "10.0 MiB of malloc-live hidden by --ignore, and 40.0 MiB by suppressions";
+        assert_says(
+            if format == "text" { &report } else { &warnings },
+            &[note, "no frame matches the suppression `Misspelt`"],
+        );
+    }
+}
+
+#[test]
+fn groups_are_sums_in_reports_and_roots_in_graphs() {
+    let saved = three_leaks().save();
+    let groups = |key| {
+        let report = json(saved.report(&["--format", "json", "--group-by", key]));
+        json!([column(&report["groups"], "name"), column(&report["groups"], "value")])
+    };
+    assert_eq!(groups("thread"), json!([["main", "worker"], [60 * MIB, 10 * MIB]]));
+    assert_eq!(groups("module"), json!([["libz.so.1", "libssl.so.3"], [40 * MIB, 30 * MIB]]));
+    assert_says(&text(saved.report(&["--group-by", "thread"])), &["60.0 MiB 86% thread main", "Zip", "thread worker"]);
+    assert_says(&text(saved.report(&["--group-by", "tread"])), &["`tread`", "module, thread"]);
+    assert!(
+        text(saved.report(&["-f", "folded", "--group-by", "thread"])).contains("\n[thread=worker];Shop.Jobs.Run();")
+    );
+}
+
+#[test]
+fn managed_code_has_its_namespace_for_a_module() {
+    let mut made = Made::new();
+    for method in [
+        "Shop.Web.Cart.Buy(System.Uri)",
+        "Shop.Web.Cart..ctor()",
+        "Shop.Web.Cart.Buy.{lambda}()",
+        "Shop.Web.Box<A.B>.Put()",
+    ] {
+        made.add(Metric::GcAlloc, &[method, "libcoreclr.so!Allocate", "=string"], &[], 10);
+    }
+    let report = json(made.save().report(&["-m", "gc-alloc", "-f", "json", "--group-by", "module"]));
+    assert_eq!(column(&report["groups"], "name"), ["Shop.Web"]);
+}
+
+#[test]
+fn a_bad_filter_is_refused_with_its_remedy() {
+    let (saved, all) = (three_leaks().save(), Saved::with("Zip\n*\n"));
+    assert_fails(&saved.report(&["--focus", "Zip(int"]), 2, r"'Zip\(int'");
+    assert_fails(&saved.report(&["--ignore", ""]), 2, "empty");
+    assert_fails(&saved.report(&["--suppressions", all.path()]), 1, "line 2");
+    assert_fails(&saved.report(&["--suppressions", saved.path()]), 1, "not text");
+    assert_fails(&saved.report(&["--suppressions", "/dev/zero"]), 1, "too large");
+    assert_fails(&saved.report(&["--suppressions", all.path(), "-f", "text", "-o", all.path()]), 2, "itself");
+}

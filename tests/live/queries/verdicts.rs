@@ -1,0 +1,76 @@
+//! `--fail-on-leak`.
+
+use std::process::Output;
+
+use memsampler_recording::schema::{Event, Metric};
+
+use super::filters::three_leaks;
+use super::made::{Made, Saved, assert_says};
+use crate::errors::assert_fails;
+use crate::support::*;
+
+const PASSED: i32 = 0;
+const LEAKED: i32 = 3;
+const CANNOT_TELL: i32 = 4;
+const LIMIT: &[&str] = &["--fail-on-leak", "1MB"];
+
+#[track_caller]
+fn assert_verdict(output: Output, status: i32, reason: &str) {
+    let message = String::from_utf8_lossy(&output.stderr);
+    assert_says(&message, &["leak of more than", reason]);
+    assert_eq!(output.status.code(), Some(status), "{message}");
+    assert!(!output.stdout.is_empty(), "the report comes all the same");
+}
+
+#[test]
+fn a_real_leak_fails_until_it_is_suppressed() {
+    let Some(_machine) = shared() else { return };
+    let (run, known) = (Run::of_request(&mut Target::native(&["peak"]), EXACT), Saved::with("holds_after_peak"));
+    let report = |options: &[&str]| memsampler(&[&["report", run.path().to_str().unwrap()], options].concat());
+    assert_verdict(report(&["--fail-on-leak", "900k"]), LEAKED, "holds_after_peak");
+    assert_verdict(report(LIMIT), PASSED, "not freed");
+    assert_verdict(report(&["--fail-on-leak", "900k", "--suppressions", known.path()]), PASSED, "not freed");
+}
+
+#[test]
+fn what_was_not_fully_watched_never_passes() {
+    let flaws: [(fn(&mut Made), &str); 7] = [
+        (|made| made.record().timeline.events.clear(), "not watched"),
+        (|made| made.mark(9, Event::MALLOC_UNWATCHED), "90%"),
+        (|made| made.mark(5, Event::MALLOC_DRAINING), "50%"),
+        (|made| made.record().quality.lost_events = 2, "2 events"),
+        (|made| made.record().quality.untracked_blocks = 1, "1 event"),
+        (|made| made.recording.header.min_size = 4096, "--min-size"),
+        (|made| made.recording.header.sample_interval = Some(512 << 10), "--sample-interval"),
+    ];
+    let whole = Made::new().save();
+    assert_verdict(whole.report(LIMIT), PASSED, "0 B");
+    assert_verdict(whole.diff(&whole, LIMIT), PASSED, "0 B");
+    for (spoil, reason) in flaws {
+        let mut made = Made::new();
+        spoil(&mut made);
+        assert_verdict(made.save().report(LIMIT), CANNOT_TELL, reason);
+        assert_verdict(whole.diff(&made.save(), LIMIT), CANNOT_TELL, reason);
+    }
+    let bytes = std::fs::read(whole.path()).unwrap();
+    assert_verdict(Saved::with(&bytes[..bytes.len() - 1]).report(LIMIT), CANNOT_TELL, "only in part");
+    assert_verdict(Made::heap().save().report(LIMIT), CANNOT_TELL, "diff two");
+}
+
+#[test]
+fn an_estimate_must_clear_the_limit_by_its_margin() {
+    for (samples, status) in [(32, PASSED), (64, CANNOT_TELL), (128, LEAKED)] {
+        let saved = Made::new().sampled(&["Shop.Cart.Buy()"], samples, 16 << 10).save();
+        assert_verdict(saved.report(LIMIT), status, "Shop.Cart.Buy()");
+    }
+}
+
+#[test]
+fn growth_counts_also_where_something_else_shrank() {
+    let [before, after] = ["=Shop.Cache.old", "=Shop.Cache.new"]
+        .map(|field| Made::heap().add(Metric::GcLive, &["[static]", field, "=string"], &[], 10 * MIB).save());
+    assert_verdict(before.diff(&after, LIMIT), LEAKED, "gc-live grew by 10.0 MiB");
+    assert_verdict(before.diff(&after, &[LIMIT, &["--ignore", "new"]].concat()), PASSED, "0 B");
+    assert_verdict(three_leaks().save().diff(&three_leaks().save(), LIMIT), PASSED, "0 B");
+    assert_fails(&before.diff(&after, &[LIMIT, &["--metric", "cpu"]].concat()), 2, "count");
+}
