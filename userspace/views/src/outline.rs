@@ -19,7 +19,7 @@ pub fn outline(tables: &Tables, stack: u32, style: Style) -> Vec<String> {
     for (index, run) in runs.iter().enumerate() {
         let (frame, role) = run[0];
         if !is_shown(&run[0]) {
-            let is_thread_start = index > 0 && index == runs.len() - 1;
+            let is_thread_start = index == runs.len() - 1 && runs[..index].iter().any(|run| run[0].1 != Role::Note);
             lines.extend(
                 fold(tables, run, is_thread_start).iter().map(|line| style.dim(&format!("  {}", printable(line)))),
             );
