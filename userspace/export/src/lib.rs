@@ -1,1 +1,20 @@
-//! Sends profiles to the systems that store them, and serves metrics.
+//! Sends profiles to the systems that store them, and serves metrics. `docs/export.md` describes both.
+//!
+//! Each takes *windows*: recordings of one process over one interval, whose live metrics sum to a snapshot at its end.
+
+mod encode;
+mod labels;
+mod listen;
+mod push;
+mod settings;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use listen::{AgentState, Board, Listen, Server};
+pub use push::{Counters, Log, Pusher};
+pub use settings::{DEFAULT_SPOOL_DIR, DEFAULT_SPOOL_SIZE, Destination, Headers, Protocol, PushSettings, Url};
+
+/// One thread's panic is no reason to stop the others.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,24 @@
+//! Parca's `WriteRawRequest`, as JSON. Parca drops the values of a pprof's own labels, so each set is a series.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use memsampler_recording::schema::Label;
+use serde_json::{Value, json};
+
+use super::profile::{Profile, Sample, by_label_set};
+use super::{Body, MAX_PROFILE_BYTES, compressed};
+use crate::labels::{Names, value_of};
+
+pub(super) fn request(profile: &Profile<'_>, names: &Names, samples: &[Sample]) -> Option<Body> {
+    let (mut series, mut room) = (Vec::new(), MAX_PROFILE_BYTES);
+    let name = [Label::new("__name__", profile.kind.name)];
+    for group in by_label_set(samples) {
+        let own = names.of_sample(profile.labels(&group[0]));
+        let labels = name.iter().chain(&names.infrastructure).chain(&own);
+        let labels: Vec<Value> = labels.map(|label| json!({"name": label.key, "value": value_of(label)})).collect();
+        let pprof = BASE64_STANDARD.encode(compressed(&profile.pprof(group, |_| Vec::new()))?);
+        let one = json!({"labels": {"labels": labels}, "samples": [{"rawProfile": pprof}]}).to_string();
+        room = room.checked_sub(one.len())?;
+        series.push(one);
+    }
+    Some((format!(r#"{{"series":[{}],"normalized":false}}"#, series.join(",")).into_bytes(), 0))
+}

@@ -1,0 +1,154 @@
+//! The metrics. Their names are a promise.
+
+use std::collections::BTreeMap;
+
+use memsampler_recording::ProcessRecord;
+use memsampler_recording::schema::{Holding, Label, Ledger};
+use memsampler_views::units::seconds;
+
+use super::board::{AgentState, Board, Shown};
+use super::exposition::{Exposition, labels};
+use crate::Counters;
+use crate::labels::{Dialect, Names, value_of};
+
+/// `pid`, `comm` and `service` are on every series of a process, and the rest only on its `_info`.
+const IDENTIFYING_LABELS: usize = 3;
+
+/// A name, its help and how to get its value.
+type Metric<T, V = u64> = (&'static str, &'static str, fn(&T) -> V);
+
+const OF_HOLDINGS: [Metric<Holding>; 4] = [
+    ("reserved_bytes", "Mapped address space, by owner.", |one| one.reserved),
+    ("committed_bytes", "Accessible address space, by owner.", |one| one.committed),
+    ("resident_bytes", "Memory in RAM, by owner.", |one| one.resident),
+    ("swap_bytes", "Memory in swap, by owner.", |one| one.swap),
+];
+
+const OF_LEDGERS: [Metric<Ledger, Option<u64>>; 6] = [
+    ("rss_bytes", "The kernel's count of resident memory.", |one| Some(one.rss)),
+    ("peak_rss_bytes", "The highest RSS so far.", |one| Some(one.peak_rss)),
+    ("threads", "Threads.", |one| Some(one.threads.into())),
+    ("mappings", "Memory mappings.", |one| Some(one.mappings.into())),
+    ("cgroup_usage_bytes", "What is charged to its cgroup.", |one| Some(one.cgroup.as_ref()?.usage)),
+    ("cgroup_limit_bytes", "The nearest cgroup limit.", |one| one.cgroup.as_ref()?.limit),
+];
+
+const OF_AGENT: [Metric<AgentState>; 9] = [
+    ("processes", "Processes that are followed.", |one| one.processes),
+    ("attaches_total", "Processes that were attached to.", |one| one.attached),
+    ("attach_failures_total", "Processes that could not be attached to.", |one| one.attach_failures),
+    ("refused_processes_total", "Processes that were turned away at the limit.", |one| one.refused),
+    ("oom_kills_total", "Followed processes that the OOM killer took.", |one| one.oom_kills),
+    ("windows_total", "Windows made.", |one| one.windows),
+    ("recording_failures_total", "Writes of recordings that failed.", |one| one.recording_failures),
+    ("reload_failures_total", "Reloads that left the old settings running.", |one| one.reload_failures),
+    ("recordings_bytes", "The size of the recordings on disk.", |one| one.recordings_bytes),
+];
+
+const OF_DESTINATIONS: [Metric<Counters>; 7] = [
+    ("failing", "1 if the last attempt failed or was refused.", |one| one.problem.is_some().into()),
+    ("sent_requests_total", "Requests that were accepted.", |one| one.sent),
+    ("sent_bytes_total", "The size of the requests that were accepted.", |one| one.sent_bytes),
+    ("retries_total", "Attempts that failed and left their request in the spool.", |one| one.retries),
+    ("spool_requests", "Requests that wait.", |one| one.waiting),
+    ("spool_bytes", "The space that waiting requests take.", |one| one.spool_bytes),
+    ("spool_errors_total", "Writes to the spool that failed.", |one| one.disk_errors),
+];
+
+struct Process<'a> {
+    shown: &'a Shown,
+    record: &'a ProcessRecord,
+    id: String,
+    info: String,
+}
+
+impl<'a> Process<'a> {
+    fn new(shown: &'a Shown) -> Option<Self> {
+        let all = Names::of(&shown.window, Dialect::Plain).infrastructure;
+        let written = |some: &[Label]| labels(some.iter().map(|label| (label.key.as_str(), value_of(label))));
+        Some(Self { shown, record: shown.record()?, id: written(all.get(..IDENTIFYING_LABELS)?), info: written(&all) })
+    }
+
+    fn holdings(&self, value: fn(&Holding) -> u64) -> impl Iterator<Item = (String, u64)> {
+        let holdings = self.record.ledgers.last().into_iter().flat_map(|ledger| &ledger.holdings);
+        holdings.map(move |holding| (format!("{},owner=\"{}\"", self.id, holding.owner().name()), value(holding)))
+    }
+
+    /// There may be several of a kind.
+    fn findings(&self) -> BTreeMap<String, i64> {
+        let mut sums = BTreeMap::new();
+        for finding in self.shown.findings() {
+            let key = format!("{},kind=\"{}\",confidence=\"{}\"", self.id, finding.kind, finding.confidence);
+            *sums.entry(key).or_default() += finding.bytes;
+        }
+        sums
+    }
+
+    fn losses(&self) -> [(String, u64); 6] {
+        let quality = &self.record.quality;
+        let losses = [
+            ("events", quality.lost_events),
+            ("stacks", quality.lost_stacks),
+            ("stack-roots", quality.truncated_stacks),
+            ("runtime-events", quality.lost_runtime_events),
+            ("untracked-blocks", quality.untracked_blocks),
+            ("table-entries", quality.overflowed),
+        ];
+        losses.map(|(what, count)| (format!("{},what=\"{what}\"", self.id), count))
+    }
+}
+
+fn of_processes(page: &mut Exposition, all: &[Process<'_>]) {
+    page.family("memsampler_process_info", "A followed process's labels.", all.iter().map(|one| (&one.info, 1)));
+    let end = |one: &Process<'_>| seconds(one.shown.window.header.wall_clock.saturating_add(one.shown.window.duration));
+    let ends = all.iter().map(|one| (&one.id, end(one)));
+    page.family("memsampler_process_window_end_seconds", "When its last window ended, in Unix time.", ends);
+    for (name, help, value) in OF_HOLDINGS {
+        page.family(&format!("memsampler_{name}"), help, all.iter().flat_map(|one| one.holdings(value)));
+    }
+    for (name, help, value) in OF_LEDGERS {
+        let series = all.iter().filter_map(|one| Some((&one.id, value(one.record.ledgers.last()?)?)));
+        page.family(&format!("memsampler_process_{name}"), help, series);
+    }
+    page.family(
+        "memsampler_finding_bytes",
+        "The memory that a finding explains.",
+        all.iter().flat_map(Process::findings),
+    );
+    let samples = all.iter().map(|one| (&one.id, one.record.quality.samples));
+    page.family("memsampler_process_samples_total", "Stacks taken.", samples);
+    let costs = all.iter().map(|one| (&one.id, seconds(one.record.quality.probe_cost)));
+    page.family("memsampler_process_probe_seconds_total", "The time that allocator probes cost it.", costs);
+    page.family("memsampler_process_lost_total", "What could not be recorded.", all.iter().flat_map(Process::losses));
+}
+
+fn of_agent(page: &mut Exposition, state: &AgentState) {
+    page.family("memsampler_build_info", "The version.", [(labels([("version", env!("CARGO_PKG_VERSION"))]), 1)]);
+    for (name, help, value) in OF_AGENT {
+        page.single(&format!("memsampler_agent_{name}"), help, value(state));
+    }
+    if let Ok(own) = procfs::process::Process::myself().and_then(|own| own.stat()) {
+        let cpu = (own.utime + own.stime) as f64 / procfs::ticks_per_second() as f64;
+        page.single("process_cpu_seconds_total", "The agent's own CPU time.", cpu);
+        page.single("process_resident_memory_bytes", "The agent's own RSS.", own.rss * procfs::page_size());
+    }
+}
+
+fn of_destinations(page: &mut Exposition, all: &[Counters]) {
+    let id = |one: &Counters| labels([("protocol", one.protocol.name()), ("destination", one.destination.as_str())]);
+    for (name, help, value) in OF_DESTINATIONS {
+        page.family(&format!("memsampler_push_{name}"), help, all.iter().map(|one| (id(one), value(one))));
+    }
+    let losses = |one: &Counters| {
+        one.losses().map(|(reason, noun, count)| (format!("{},what=\"{reason}-{noun}s\"", id(one)), count))
+    };
+    page.family("memsampler_push_lost_total", "What will never reach the destination.", all.iter().flat_map(losses));
+}
+
+pub(super) fn page(board: &Board) -> String {
+    let (mut page, shown) = (Exposition::default(), board.processes());
+    of_processes(&mut page, &shown.iter().filter_map(|shown| Process::new(shown)).collect::<Vec<_>>());
+    of_agent(&mut page, &board.agent().0);
+    of_destinations(&mut page, &board.destinations());
+    page.0
+}

@@ -1,0 +1,85 @@
+//! What each path answers. Nothing is HTML, so a target's text cannot act in a browser.
+
+use std::fmt::Write;
+use std::time::Duration;
+
+use memsampler_views::{Format, METRICS, Query, Style, View, printable, units};
+use ureq::http::StatusCode;
+
+use super::board::Board;
+use super::metrics;
+
+/// The agent's loop turns about once a second.
+const STALLED: Duration = Duration::from_secs(30);
+
+pub(super) struct Page {
+    pub(super) status: StatusCode,
+    pub(super) content_type: &'static str,
+    pub(super) body: Vec<u8>,
+}
+
+impl Page {
+    pub(super) fn text(status: StatusCode, text: &str) -> Self {
+        Self { status, content_type: "text/plain; charset=utf-8", body: format!("{}\n", text.trim_end()).into_bytes() }
+    }
+}
+
+fn index(board: &Board) -> Page {
+    let mut text = "/metrics\n/healthz\n".to_owned();
+    for shown in board.processes() {
+        let Some(record) = shown.record() else { continue };
+        let (path, comm) = (format!("/debug/pprof/{}/heap", record.process.pid), printable(&record.process.comm));
+        let rss = record.ledgers.last().map(|ledger| units::size(ledger.rss)).unwrap_or_default();
+        let _ = writeln!(text, "{path:26} {rss:>10}  {comm}");
+        shown.findings().iter().for_each(|finding| _ = writeln!(text, "    {}: {}", finding.kind, finding.summary));
+    }
+    board.destinations().iter().for_each(|counters| _ = writeln!(text, "{counters}"));
+    Page::text(StatusCode::OK, &text)
+}
+
+/// A receiver's trouble does not count, since a restart would not mend it.
+fn health(silence: Duration) -> Page {
+    match silence < STALLED {
+        true => Page::text(StatusCode::OK, "ok"),
+        false => Page::text(StatusCode::SERVICE_UNAVAILABLE, &format!("stalled for {} s", silence.as_secs())),
+    }
+}
+
+fn profile(board: &Board, pid: &str, metric: &str) -> Result<Page, String> {
+    let shown = pid.parse().ok().and_then(|pid| board.process(pid));
+    let shown = shown.ok_or("that process is not followed, or its first window is not over; / lists the others")?;
+    let named = METRICS.iter().find(|row| row.1 == metric).map(|row| row.0);
+    if named.is_none() && metric != "heap" {
+        return Err(format!("there is no such metric; use heap, {}", METRICS.map(|row| row.1).join(", ")));
+    }
+    let (query, mut body) = (Query { metric: named, ..Query::default() }, Vec::new());
+    let view = View::new(&shown.window, &query).map_err(|error| error.to_string())?;
+    Format::Pprof.write(&view, Style { color: false, width: 0 }, &mut body).map_err(|error| error.to_string())?;
+    Ok(Page { status: StatusCode::OK, content_type: "application/octet-stream", body })
+}
+
+pub(super) fn at(board: &Board, target: &str) -> Page {
+    let path = target.split('?').next().unwrap_or_default();
+    let not_found = |reason: String| Page::text(StatusCode::NOT_FOUND, &reason);
+    match path.split('/').filter(|part| !part.is_empty()).collect::<Vec<_>>()[..] {
+        [] | ["debug", "pprof"] => index(board),
+        ["healthz"] => health(board.agent().1),
+        ["metrics"] => {
+            let content_type = "text/plain; version=0.0.4; charset=utf-8";
+            Page { status: StatusCode::OK, content_type, body: metrics::page(board).into_bytes() }
+        }
+        ["debug", "pprof", pid] => profile(board, pid, "heap").unwrap_or_else(not_found),
+        ["debug", "pprof", pid, metric] => profile(board, pid, metric).unwrap_or_else(not_found),
+        _ => not_found("there is no such page; / lists them".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_silent_agent_is_unhealthy() {
+        assert_eq!([STALLED / 2, STALLED].map(|silence| health(silence).status.as_u16()), [200, 503]);
+    }
+}

@@ -1,0 +1,224 @@
+//! One destination's requests, a file each: a checksum and the body. Neither its address nor its headers are kept.
+
+use std::collections::BTreeMap;
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail};
+
+const ENDING: &str = ".request";
+/// A file takes whole blocks, however small it is.
+const BLOCK: u64 = 4096;
+/// Far above any real request.
+const MAX_FILE: u64 = 16 << 20;
+/// How much is held in memory while the disk takes nothing.
+const MAX_HELD: u64 = 8 << 20;
+
+struct Entry {
+    size: u64,
+    /// The body, if it could not be written.
+    held: Option<Vec<u8>>,
+}
+
+pub(super) struct Spool {
+    pub(super) folder: PathBuf,
+    pub(super) cap: u64,
+    /// The request that is being sent, which is not dropped to make room.
+    pub(super) in_flight: Option<u64>,
+    lock: File,
+    /// By number, which is by age.
+    entries: BTreeMap<u64, Entry>,
+    next: u64,
+    bytes: u64,
+    held_bytes: u64,
+}
+
+fn requests_in(folder: &Path) -> io::Result<impl Iterator<Item = (u64, u64)> + use<>> {
+    Ok(fs::read_dir(folder)?.flatten().filter_map(|file| {
+        let number: u64 = file.file_name().to_str()?.strip_suffix(ENDING)?.parse().ok()?;
+        (number < u64::MAX / 2).then_some((number, file.metadata().ok()?.len()))
+    }))
+}
+
+/// The spools beneath `parent` that are not empty.
+pub(super) fn backlogs(parent: &Path) -> impl Iterator<Item = PathBuf> {
+    let folders = fs::read_dir(parent).into_iter().flatten().flatten().map(|entry| entry.path());
+    folders.filter(|folder| requests_in(folder).is_ok_and(|mut requests| requests.next().is_some()))
+}
+
+impl Spool {
+    /// Takes up what an earlier run has left. It has no cap until it is given one.
+    pub(super) fn open(folder: &Path) -> anyhow::Result<Self> {
+        let context = || format!("cannot use the spool {}; choose another with --spool-dir", folder.display());
+        DirBuilder::new().recursive(true).mode(0o700).create(folder).with_context(context)?;
+        let lock = File::open(folder).with_context(context)?;
+        // A file system without locks is no reason to refuse.
+        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+            bail!("another agent uses the spool {}; choose another with --spool-dir", folder.display());
+        }
+        let (entries, folder) = (BTreeMap::new(), folder.to_owned());
+        let mut spool =
+            Self { folder, cap: u64::MAX, in_flight: None, lock, entries, next: 0, bytes: 0, held_bytes: 0 };
+        for (number, length) in requests_in(&spool.folder).with_context(context)? {
+            spool.insert(number, length, None);
+        }
+        Ok(spool)
+    }
+
+    fn path(&self, number: u64) -> PathBuf {
+        self.folder.join(format!("{number:016}{ENDING}"))
+    }
+
+    fn insert(&mut self, number: u64, length: u64, held: Option<Vec<u8>>) {
+        let size = length.max(1).next_multiple_of(BLOCK);
+        self.bytes += size;
+        self.held_bytes += if held.is_some() { size } else { 0 };
+        self.next = self.next.max(number + 1);
+        self.entries.insert(number, Entry { size, held });
+    }
+
+    fn write(&self, number: u64, body: &[u8]) -> io::Result<()> {
+        let create = || File::options().write(true).create_new(true).mode(0o600).open(self.path(number));
+        let mut file = create().or_else(|error| match error.kind() {
+            io::ErrorKind::NotFound => {
+                DirBuilder::new().recursive(true).mode(0o700).create(&self.folder).and_then(|()| create())
+            }
+            _ => Err(error),
+        })?;
+        let written = file.write_all(&[&crc32fast::hash(body).to_le_bytes(), body].concat());
+        written.inspect_err(|_| _ = fs::remove_file(self.path(number)))
+    }
+
+    /// Gives how many older requests were dropped for it, and the disk's error if it is held in memory.
+    pub(super) fn add(&mut self, body: &[u8]) -> (u64, io::Result<()>) {
+        let length = body.len() as u64 + 4;
+        let mut dropped = self.make_room(length.next_multiple_of(BLOCK));
+        let written = self.write(self.next, body);
+        self.insert(self.next, length, written.is_err().then(|| body.to_vec()));
+        while self.held_bytes > MAX_HELD && self.drop_oldest(|entry| entry.held.is_some()) {
+            dropped += 1;
+        }
+        (dropped, written)
+    }
+
+    /// Drops the oldest requests until `size` more fits the cap, and gives their number.
+    pub(super) fn make_room(&mut self, size: u64) -> u64 {
+        let mut dropped = 0;
+        while self.bytes + size > self.cap && self.drop_oldest(|_| true) {
+            dropped += 1;
+        }
+        dropped
+    }
+
+    fn drop_oldest(&mut self, may_go: fn(&Entry) -> bool) -> bool {
+        let oldest = self.entries.iter().find(|(number, entry)| Some(**number) != self.in_flight && may_go(entry));
+        oldest.map(|(number, _)| *number).map(|number| self.remove(number)).is_some()
+    }
+
+    /// The oldest request from number `from` on, or else the oldest of all. Its body is `None` if it is damaged.
+    pub(super) fn peek(&self, from: u64) -> Option<(u64, io::Result<Option<Vec<u8>>>)> {
+        let (&number, entry) = self.entries.range(from..).next().or_else(|| self.entries.first_key_value())?;
+        Some((number, entry.held.clone().map_or_else(|| self.read(number), |body| Ok(Some(body)))))
+    }
+
+    fn read(&self, number: u64) -> io::Result<Option<Vec<u8>>> {
+        let mut bytes = Vec::new();
+        match File::open(self.path(number)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            // A lack of descriptors may pass.
+            file => _ = file?.take(MAX_FILE).read_to_end(&mut bytes),
+        }
+        let whole = bytes
+            .split_first_chunk()
+            .filter(|(sum, body)| !body.is_empty() && **sum == crc32fast::hash(body).to_le_bytes());
+        Ok(whole.map(|(_, body)| body.to_vec()))
+    }
+
+    pub(super) fn remove(&mut self, number: u64) {
+        let Some(entry) = self.entries.remove(&number) else { return };
+        self.bytes -= entry.size;
+        match entry.held {
+            Some(_) => self.held_bytes -= entry.size,
+            None => _ = fs::remove_file(self.path(number)),
+        }
+    }
+
+    /// The number of requests, and the space that they take.
+    pub(super) fn size(&self) -> (u64, u64) {
+        (self.entries.len() as u64, self.bytes)
+    }
+
+    /// Tries once more to write what is held in memory, gives how much of it is lost, and lets another have the folder.
+    pub(super) fn close(&mut self) -> u64 {
+        let unwritten =
+            |(&number, entry): (&u64, &Entry)| self.write(number, entry.held.as_ref()?).err().map(|_| number);
+        let lost: Vec<u64> = self.entries.iter().filter_map(unwritten).collect();
+        lost.iter().for_each(|&number| self.remove(number));
+        self.entries.values_mut().for_each(|entry| entry.held = None);
+        self.held_bytes = 0;
+        let _ = self.lock.unlock();
+        lost.len() as u64
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn take_all(spool: &mut Spool) -> Vec<Option<Vec<u8>>> {
+        std::iter::from_fn(|| spool.peek(0).inspect(|next| spool.remove(next.0))).map(|next| next.1.unwrap()).collect()
+    }
+
+    #[test]
+    fn a_file_that_was_cut_short_is_told_from_the_others() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut spool = Spool::open(folder.path()).unwrap();
+        [b"one", b"two", b"six"].iter().for_each(|body| spool.add(*body).1.unwrap());
+        assert!(Spool::open(folder.path()).is_err_and(|error| error.to_string().contains("another agent")));
+        File::options().write(true).open(spool.path(1)).unwrap().set_len(6).unwrap();
+        assert_eq!(take_all(&mut spool), [Some(b"one".to_vec()), None, Some(b"six".to_vec())]);
+    }
+
+    #[test]
+    fn what_the_disk_refuses_is_held_in_bounded_memory() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut spool = Spool::open(folder.path()).unwrap();
+        spool.folder = "/dev/null/nowhere".into();
+        let added: Vec<_> = (0..10).map(|byte| spool.add(&vec![byte; (1 << 20) - 4])).collect();
+        assert!(added.iter().all(|(_, written)| written.is_err()));
+        assert_eq!(added.iter().map(|(dropped, _)| dropped).sum::<u64>(), 2);
+        spool.folder = folder.path().into();
+        assert_eq!(spool.close(), 0);
+        let kept = take_all(&mut Spool::open(folder.path()).unwrap());
+        assert!(kept.iter().map(|body| body.as_ref().unwrap()[0]).eq(2..10));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 32, ..Default::default() })]
+
+        #[test]
+        fn keeps_the_newest_within_its_cap_across_restarts(steps in prop::collection::vec((1..20_000usize, any::<bool>()), 1..30)) {
+            let folder = tempfile::tempdir().unwrap();
+            let open = || Spool { cap: 65_536, ..Spool::open(folder.path()).unwrap() };
+            let (mut spool, mut bodies, mut dropped) = (open(), Vec::new(), 0);
+            for (index, (length, restarts)) in steps.into_iter().enumerate() {
+                let body = vec![index as u8; length];
+                dropped += spool.add(&body).0 as usize;
+                bodies.push(Some(body));
+                if restarts {
+                    spool.close();
+                    spool = open();
+                }
+                prop_assert!(requests_in(folder.path()).unwrap().map(|file| file.1).sum::<u64>() <= spool.cap);
+                prop_assert!(dropped == 0 || spool.bytes > spool.cap - 5 * BLOCK);
+            }
+            prop_assert_eq!(&take_all(&mut spool)[..], &bodies[dropped..]);
+            prop_assert_eq!(spool.size(), (0, 0));
+        }
+    }
+}
