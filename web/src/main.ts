@@ -51,7 +51,10 @@ function diffPage(report: DiffReport, stacks: Stacks, read: ReadColumn): Child[]
   const subjects = report.sides.map((side) => side.subject);
   const histories = report.sides.map((side) => readHistory(side.history, read));
   const explorer = explorerOf(report, stacks, comparedMetrics(report, read), { from: null, to: 0 });
-  const notes = subjects.flatMap((subject, side) => subject.caveats.map((line) => `${SIDES[side] ?? ""}: ${line}`));
+  // A diff marks no size. It greys out what sampling can explain.
+  const note = (side: number) => (line: string) =>
+    `${SIDES[side] ?? ""}: ${line.replace("A size with ~ is", "Some sizes are")}`;
+  const notes = subjects.flatMap((subject, side) => subject.caveats.map(note(side)));
   return [
     header([...new Set(subjects.map((subject) => subject.comm))].join(" and "), "what changed between two recordings"),
     split(...comparison(subjects, histories, explorer, caveats(notes))),

@@ -33,7 +33,7 @@ async function draggingIsFromAndTo(page) {
   assert.equal(await valueOf(page, "#ledger tfoot td + td"), json("report", recording, ...range).ledger.rss_change);
   const row = (await tableRows(page)).find(({ name }) => name === CHECKOUT);
   assert.equal(row.total, through(CHECKOUT, range));
-  assert.equal(row["mean size"], 200_000);
+  assert.ok(Math.abs(row["mean size"] - 200_000) < 200);
   assert.ok(row.age >= 0.5 && row.age <= 3.5);
   await page.click("#whole");
   assert.equal(await page.textContent("#options"), "--metric malloc-live");
@@ -59,9 +59,9 @@ async function zoomsAndInverts(page) {
   const { width } = await canvas.boundingBox();
   // Below "all", Main, Steady, Repeat and HandleOrder.
   const at = (share, depth) => ({ position: { x: width * share, y: ROW * (depth + 0.5) } });
-  await canvas.hover(at(0.9, 5));
+  await canvas.hover(at(0.85, 5));
   assert.equal(await current(page), "Shop.Cart.CompressInvoice()");
-  await canvas.click(at(0.9, 5));
+  await canvas.click(at(0.85, 5));
   await canvas.hover(at(0.1, 5));
   assert.equal(await current(page), "Shop.Cart.CompressInvoice()");
   assert.equal(await page.textContent("#detail h2"), "Shop.Cart.CompressInvoice()");

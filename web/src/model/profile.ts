@@ -81,15 +81,17 @@ export function profileOf(stacks: Stacks, metric: Metric, selection: Selection):
   return { metric, items: [...items.values()], total: total(byLabelSet.values()), labels };
 }
 
-/** Whether each function's name holds `text`, as it is or as a regular expression. */
+/** Whether each function's name holds `text`, or if none does, matches it as a regular expression. */
 export function search(stacks: Stacks, text: string): boolean[] | null {
   if (!text) return null;
   const lower = text.toLowerCase();
-  let pattern: RegExp | undefined;
+  const plain = stacks.names.map((name) => name.toLowerCase().includes(lower));
+  if (plain.includes(true)) return plain;
   try {
-    pattern = new RegExp(text, "i");
+    const pattern = new RegExp(text, "i");
+    return stacks.names.map((name) => pattern.test(name));
   } catch {
-    // Such as `Checkout(int`, which is meant as it stands.
+    // It is still being typed.
+    return plain;
   }
-  return stacks.names.map((name) => name.toLowerCase().includes(lower) || (pattern?.test(name) ?? false));
 }

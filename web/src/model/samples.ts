@@ -121,7 +121,6 @@ function compared(data: ComparedMetric, read: ReadColumn): Metric {
         sample.value = after[index] ?? 0;
         sample.objects = (milliObjects[index] ?? 0) / 1000;
         sample.noiseSquared = ((data.threshold * (milliDeviation[index] ?? 0)) / 1000) ** 2;
-        sample.isEstimate = sample.noiseSquared > 0;
         sample.isNoise = isNoise[index] === 1;
         visit(sample);
       });

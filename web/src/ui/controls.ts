@@ -66,6 +66,7 @@ function filtering(explorer: Explorer): HTMLElement[] {
     if (choice) explorer.set({ filters: [...explorer.state.filters.filter(([key]) => key !== choice[0]), choice] });
   };
   const menu = h("select", { id: "where", change });
+  const field = h("label", {}, "Only", menu);
   const chips = h("span", { class: "chips" });
   explorer.watch(PROFILE, () => {
     const { profile, state, isDiff } = explorer;
@@ -81,6 +82,7 @@ function filtering(explorer: Explorer): HTMLElement[] {
       return h("optgroup", { label }, ...options);
     });
     fill(menu, h("option", {}, "label\u2026"), ...groups);
+    field.hidden = choices.length + state.filters.length === 0;
     const chip = (filter: Pair) => {
       const click = () => {
         explorer.set({ filters: state.filters.filter((other) => other !== filter) });
@@ -90,7 +92,7 @@ function filtering(explorer: Explorer): HTMLElement[] {
     };
     fill(chips, ...state.filters.map(chip));
   });
-  return [h("label", {}, "Only", menu), chips];
+  return [field, chips];
 }
 
 export const toolbar = (explorer: Explorer): HTMLElement =>

@@ -44,12 +44,7 @@ export const prose = (text: string): Child[] =>
 export const card = (id: string, title: Child, ...children: Child[]): HTMLElement =>
   h("section", { id, class: "card" }, typeof title === "string" ? h("h2", {}, title) : title, ...children);
 
-export function onResize(element: Element, update: (width: number) => void): void {
-  let last = 0;
-  new ResizeObserver(() => {
-    // A change of size inside the observer's own turn would be reported as an error.
-    requestAnimationFrame(() => {
-      if (element.clientWidth !== last) update((last = element.clientWidth));
-    });
-  }).observe(element);
+export function onResize(element: Element, update: () => void): void {
+  // A change of size inside the observer's own turn would be reported as an error.
+  new ResizeObserver(() => requestAnimationFrame(update)).observe(element);
 }

@@ -11,14 +11,15 @@ const [CALLERS, CALLEES] = [2, 3];
 /** Where a finding's stack is looked for. */
 const METRICS = ["malloc-live", "gc-live", "resident", "committed", "gc-alloc", "malloc-finalized", "malloc-total"];
 
-function chain(stacks: Stacks, finding: Finding): Child[] {
+function chain(stacks: Stacks, finding: Finding, source: string | undefined): Child[] {
   const path = stacks.foldedPath(finding.stack);
   const culprit = path.lastIndexOf(stacks.culprit(finding.stack));
   const isShown = (depth: number) =>
     depth === path.length - 1 || (depth >= culprit - CALLERS && depth < culprit + CALLEES);
   const steps = path.flatMap((fn, depth): Child[] => {
     if (!isShown(depth)) return depth === 0 || isShown(depth - 1) ? ["\u2026"] : [];
-    return [h(depth === culprit ? "mark" : "span", { title: stacks.name(fn) }, stacks.shortName(fn))];
+    const at = depth === culprit && source && ` at ${source}`;
+    return [h(depth === culprit ? "mark" : "span", { title: stacks.name(fn) }, stacks.shortName(fn), at)];
   });
   return steps.flatMap((step, index) => [index > 0 && " \u203a ", step]);
 }
@@ -32,7 +33,7 @@ function stack(stacks: Stacks, finding: Finding): HTMLElement {
   return h(
     "details",
     { class: "stack" },
-    h("summary", { title: "The whole stack" }, ...chain(stacks, finding), source && ` at ${source}`),
+    h("summary", { title: "The whole stack" }, ...chain(stacks, finding, source)),
     h("ol", {}, ...lines),
   );
 }
@@ -87,7 +88,9 @@ export function findings(
   };
   return card(
     "findings",
-    report.findings.length > 0 ? "Findings" : h("h2", { class: "healthy" }, "No findings."),
+    report.findings.length > 0
+      ? "Findings"
+      : h("h2", { class: report.nextSteps.length > 0 ? "undecided" : "healthy" }, "No findings."),
     ...report.findings.map((finding, index) => one(stacks, explorer, finding, index)),
     ...report.nextSteps.map(nextStep),
     notes,

@@ -42,10 +42,10 @@ export function moment(seconds: number): string {
 
 export const unitOf = (metric: MetricInfo) => (metric.isCount ? count : size);
 
-/** A value, or in a diff its change, marked if it is an estimate. */
+/** A value, marked if it is an estimated size, or in a diff its change. */
 export function amount(metric: MetricInfo, sum: Sum, isDiff: boolean): string {
-  const text = isDiff ? signed(sum.change, unitOf(metric)) : unitOf(metric)(sum.value);
-  return sum.isEstimate && sum.change !== 0 ? `~${text}` : text;
+  if (isDiff) return signed(sum.change, unitOf(metric));
+  return `${sum.isEstimate && !metric.isCount ? "~" : ""}${unitOf(metric)(sum.value)}`;
 }
 
 /** Births are known to the second at best. */

@@ -56,7 +56,9 @@ function columnsOf({ profile, state, isDiff }: Explorer): Column[] {
         ),
         hasObjects && plain("count", "Blocks or objects in the total", objects, count),
         hasObjects && plain("mean size", "Of those", (sum) => sum.value / (sum.objects || Infinity), size),
-        metric.hasAges && plain("age", "A byte's mean age at the range's end", (sum) => sum.age, age),
+        metric.hasAges &&
+          profile.total.dated > 0 &&
+          plain("age", "A byte's mean age at the range's end", (sum) => sum.age, age),
       ];
   return [...sums, ...more.filter((column) => column !== false)];
 }

@@ -19,7 +19,6 @@ export interface Chart {
   isBytes: boolean;
 }
 
-const HEIGHT = 188;
 const TIME_STEPS = [0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21_600, 43_200];
 const powers = (base: number, length: number) => Array.from({ length }, (_, power) => base ** power);
 const DAY_STEPS = powers(2, 20).map((days) => days * 86_400);
@@ -64,7 +63,7 @@ export function timeline(chart: Chart, history: History, grid: Grid, choose: (ra
   const element = h("div", { id: "timeline", role: "img", "aria-label": `${chart.title} over time` });
   const options: uPlot.Options = {
     width: 600,
-    height: HEIGHT,
+    height: 188,
     padding: [history.collections.time.length > 0 ? GC_LANE : 8, 14, 0, 0],
     legend: { show: false },
     cursor: { y: false, points: { show: false }, drag: { setScale: false, dist: 3 }, bind: { dblclick: () => null } },
@@ -91,7 +90,7 @@ export function timeline(chart: Chart, history: History, grid: Grid, choose: (ra
     plot.setSelect({ left: 0, top: 0, width: 0, height: 0 }, false);
   }
   plot.over.addEventListener("dblclick", () => choose(wholeRange(grid)));
-  onResize(element, (width) => plot.setSize({ width, height: HEIGHT }));
+  onResize(element, () => plot.setSize({ width: element.clientWidth, height: element.clientHeight }));
   onThemeChange(() => plot.redraw(false));
   return { element, show };
 }

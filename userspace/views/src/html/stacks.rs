@@ -88,7 +88,8 @@ struct Blamed {
 
 #[derive(Default)]
 pub(super) struct Stacks {
-    names: Numbering<String>,
+    /// Each with whether it is a note, which may bear the name of a library.
+    names: Numbering<(String, bool)>,
     /// One for each of `names`.
     functions: Vec<Function>,
     /// Modules and source files.
@@ -108,7 +109,7 @@ impl Stacks {
     pub(super) fn describe(&self, columns: &mut Columns) -> Value {
         let (places, nodes) = (self.places.in_order(), self.nodes.in_order());
         json!({
-            "names": self.names.in_order(),
+            "names": self.names.in_order().iter().map(|(name, _)| name).collect::<Vec<_>>(),
             "files": self.files.in_order(),
             "labelSets": self.label_sets.in_order(),
             "kind": columns.add(self.functions.iter().map(|function| function.kind as u8)),
@@ -167,7 +168,8 @@ impl<'a> Source<'a> {
         let (index, page) = (id as usize - 1, &mut *self.page);
         *self.places[index].get_or_insert_with(|| {
             let frame = &self.tables.frames()[index];
-            let function = page.names.number(frames::name(self.tables, frame).into_owned());
+            let function =
+                page.names.number((frames::name(self.tables, frame).into_owned(), frame.kind() == FrameKind::Note));
             if function as usize == page.functions.len() {
                 let module = page.files.number(frames::module_name(self.tables, frame).unwrap_or_default().to_owned());
                 page.functions.push(Function { kind: kind(self.tables, frame), module });
