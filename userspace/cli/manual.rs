@@ -107,5 +107,11 @@ pub fn man() -> Result<ExitCode> {
         list(&mut rest, heading, entries);
     }
     rest.to_writer(&mut page)?;
-    print(&page)
+    // Possible values read best without empty lines between them.
+    print(
+        String::from_utf8_lossy(&page)
+            .replace("\n.RS 14\n", "\n.RS 9\n.PD 0\n")
+            .replace("\n.RE\n", "\n.PD\n.RE\n")
+            .as_bytes(),
+    )
 }

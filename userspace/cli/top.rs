@@ -124,7 +124,7 @@ pub fn run(args: &TopArgs) -> Result<ExitCode> {
     let look = Look { color: console::wants_color(), unicode: console::knows_unicode() };
     let top = Top::start(terminal.clone(), look, query.clone(), save).context("cannot start the live view")?;
     let mut watcher = Watcher { top, is_on_screen: false, output, writer: None, failure: None };
-    console::say(&format!("attaching to pid {}; Ctrl-C gives up", target.process.pid()));
+    console::say(&format!("attaching to pid {}...", target.process.pid()));
     let followed = target.follow(&options, args.live.duration, &mut watcher, |watcher, _, _| {
         if !std::mem::replace(&mut watcher.is_on_screen, true) {
             terminal.open();

@@ -14,6 +14,7 @@ const RECENT: u64 = 30;
 /// The older part has at most this many steps, and at least half as many.
 const STEPS: u64 = 32;
 const LEDGERS_PER_STEP: u64 = 4;
+const FEWER_GCS: &str = "Of the older GCs top keeps only some full ones, so the counts of GCs are too low.";
 
 /// Times up to `until` are known only to the `step`. Both are seconds, and one divides the other.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -50,6 +51,7 @@ impl Grain {
 pub(crate) struct History {
     pub(crate) recording: Recording,
     grain: Grain,
+    lacks_collections: bool,
 }
 
 fn thin_ledgers(ledgers: &mut Vec<Ledger>, grain: Grain) {
@@ -71,8 +73,12 @@ impl History {
             for record in self.recording.processes.values_mut() {
                 intervals::thin(&mut record.intervals, grain);
                 thin_ledgers(&mut record.ledgers, grain);
-                timeline::thin(&mut record.timeline);
+                self.lacks_collections |= timeline::thin(&mut record.timeline);
             }
+        }
+        for record in self.recording.processes.values_mut().filter(|_| self.lacks_collections) {
+            let warnings = &mut record.quality.warnings;
+            warnings.extend((!warnings.iter().any(|warning| warning == FEWER_GCS)).then(|| FEWER_GCS.to_owned()));
         }
         Ok(())
     }

@@ -39,12 +39,11 @@ fn keys(app: &App, pen: Pen, position: String) -> Line<'static> {
     let mut keys = if app.page == Page::Overview { overview.to_vec() } else { vec![("Esc", "back"), pause] };
     keys.extend([("?", "help"), ("q", "quit")]);
     let room = pen.width.saturating_sub(position.len());
-    while keys.len() > 2 && keys.iter().map(|(key, what)| key.len() + what.len() + 2).sum::<usize>() > room {
+    while keys.len() > 2 && keys.iter().map(|(key, what)| key.len() + what.len() + 3).sum::<usize>() > room {
         keys.remove(keys.len() - 3);
     }
-    let gap = if pen.width >= 100 { "  " } else { "" };
-    let spans =
-        keys.into_iter().flat_map(|(key, what)| [format!(" {key}").bold().cyan(), format!(" {what}{gap}").into()]);
+
+    let spans = keys.into_iter().flat_map(|(key, what)| [format!(" {key}").bold().cyan(), format!(" {what} ").into()]);
     pen.apart(spans.collect(), position.dim())
 }
 

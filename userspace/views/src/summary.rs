@@ -6,6 +6,7 @@ mod owners;
 use memsampler_facts::SECOND;
 use memsampler_recording::schema::Metric;
 
+use crate::culprit::Blame;
 use crate::findings::{self, Finding};
 use crate::view::View;
 use crate::{METRICS, Style, outline, printable, text};
@@ -38,7 +39,7 @@ pub struct Summary {
     pub caveats: Vec<String>,
     /// Events and stacks that there was no room for.
     pub lost: u64,
-    /// The metrics that were recorded.
+    /// The metrics that were recorded, the most telling first.
     pub metrics: Vec<Metric>,
     /// Who is charged with the query's metric.
     pub culprits: Culprits,
@@ -57,6 +58,8 @@ pub struct Diagnosis {
     pub summary: String,
     /// What to do.
     pub advice: String,
+    /// The frame to look at, if it has a stack.
+    pub culprit: Option<String>,
     /// The lines of its stack, as [`outline`] gives them.
     pub stack: Vec<String>,
 }
@@ -76,13 +79,17 @@ fn diagnosis(view: &View<'_>, finding: &Finding) -> Diagnosis {
         confidence: finding.confidence.name(),
         summary: clean(&finding.summary),
         advice: clean(&finding.advice),
+        culprit: finding.culprit.as_ref().map(|group| clean(Blame::of(view.tables, group.stack()).culprit())),
         stack: finding.culprit.as_ref().map(|group| lines_of(view, group.stack())).unwrap_or_default(),
     }
 }
 
-/// Only a runtime has finalizers.
-fn is_offered(view: &View<'_>, metric: Metric) -> bool {
-    view.has(metric) && (metric != Metric::MallocFinalized || !view.record.process.runtime.is_empty())
+fn metrics(view: &View<'_>) -> Vec<Metric> {
+    let first = [Metric::MallocLive, Metric::Resident, Metric::GcAlloc, Metric::Events, Metric::Cpu];
+    let others = METRICS.iter().map(|row| row.0).filter(|metric| !first.contains(metric));
+    // Only a runtime has finalizers.
+    let applies = |metric| metric != Metric::MallocFinalized || !view.record.process.runtime.is_empty();
+    first.into_iter().chain(others).filter(|&metric| view.has(metric) && applies(metric)).collect()
 }
 
 impl Summary {
@@ -101,7 +108,7 @@ impl Summary {
             findings: findings::findings(view).iter().map(|finding| diagnosis(view, finding)).collect(),
             caveats: text::caveats::caveats(view).iter().map(|caveat| clean(caveat)).collect(),
             lost: quality.lost_events.saturating_add(quality.lost_stacks),
-            metrics: METRICS.iter().map(|row| row.0).filter(|&metric| is_offered(view, metric)).collect(),
+            metrics: metrics(view),
             culprits: Culprits::of(view, order, limit),
         }
     }

@@ -24,18 +24,23 @@ fn keep_latest<T>(entries: &mut Vec<T>) {
     entries.drain(..entries.len().saturating_sub(KEPT));
 }
 
-pub(super) fn thin(timeline: &mut Timeline) {
+/// Says whether any collection was dropped.
+pub(super) fn thin(timeline: &mut Timeline) -> bool {
     let (mut marks, mut others): (Vec<_>, Vec<_>) = timeline.events.drain(..).partition(is_coverage);
     join_bursts(&mut marks);
     keep_latest(&mut others);
     timeline.events = [marks, others].concat();
+    timeline.events.sort_by_key(|event| event.time);
     keep_latest(&mut timeline.finalizer_runs);
 
     // A managed leak shows in the full collections, so of the older ones those stay, spread over the whole run.
     let latest = timeline.collections.split_off(timeline.collections.len().saturating_sub(KEPT));
     let older = &mut timeline.collections;
+    let count = older.len();
     let spacing = (older.last().map_or(0, |gc| gc.end) / KEPT as u64).next_power_of_two();
     older.retain(|gc| gc.generation == 2);
     older.dedup_by_key(|gc| gc.end / spacing);
+    let has_dropped = older.len() < count;
     older.extend(latest);
+    has_dropped
 }

@@ -17,13 +17,15 @@ fn tabs(summary: &Summary, pen: Pen) -> Line<'static> {
         name if metric == shown => format!("[{name}]").bold().cyan(),
         name => format!(" {name} ").dim(),
     };
-    let mut tabs: Vec<Span<'static>> = summary.metrics.iter().map(tab).collect();
-    let mut place = summary.metrics.iter().position(|&metric| metric == shown).unwrap_or(0);
-    while place > 0 && tabs.iter().take(place + 2).map(Span::width).sum::<usize>() + 3 > pen.width {
-        tabs.remove(0);
-        place -= 1;
+    let tabs: Vec<Span<'static>> = summary.metrics.iter().map(tab).collect();
+    let place = summary.metrics.iter().position(|&metric| metric == shown).unwrap_or(0);
+    let mut visible = 0..tabs.len();
+    while visible.len() > 1 && tabs[visible.clone()].iter().map(Span::width).sum::<usize>() + 6 > pen.width {
+        if visible.end > place + 2 || visible.start == place { visible.end -= 1 } else { visible.start += 1 }
     }
-    pen.rule(tabs)
+    let [before, after] =
+        [(visible.start > 0, "<"), (visible.end < tabs.len(), ">")].map(|(is_cut, mark)| is_cut.then(|| mark.dim()));
+    pen.rule(before.into_iter().chain(tabs[visible].iter().cloned()).chain(after).collect())
 }
 
 /// The columns that there is room for.

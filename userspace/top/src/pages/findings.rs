@@ -31,13 +31,14 @@ pub(super) fn in_brief(summary: &Summary, pen: Pen, height: usize) -> Lines {
     if found.is_empty() {
         return nothing(summary);
     }
-    let titles = found.len().min(if height >= 3 { height - 2 } else { 1 });
+    let titles = found.len().min(height.saturating_sub(1).max(1));
     let (mut lines, mut spare) = (Lines::new(), height.saturating_sub(titles));
     for (index, finding) in found[..titles].iter().enumerate() {
         let more = if index + 1 == titles && found.len() > titles { found.len() - titles } else { 0 };
         let more = if more > 0 { format!(" f: {more} more ") } else { String::new() };
-        lines.push(pen.apart(title(index, finding), more.dim()));
         let mut text = pen.paragraph("    ".into(), &finding.summary, Style::new(), spare);
+        let culprit = finding.culprit.iter().filter(|_| text.is_empty()).map(|name| format!("  {name}").into());
+        lines.push(pen.apart(title(index, finding).into_iter().chain(culprit).collect(), more.dim()));
         if index == 0 {
             text.extend(pen.paragraph("    fix  ".bold(), &finding.advice, Style::new(), spare - text.len()));
         }
@@ -53,6 +54,7 @@ pub(super) fn in_full(summary: &Summary, pen: Pen) -> Lines {
         lines.push(title(index, finding).into());
         lines.extend(pen.prose("    ", &finding.summary));
         lines.extend(pen.prose("    fix  ", &finding.advice));
+        lines.extend((!finding.stack.is_empty()).then(|| "    stack".bold().into()));
         lines.extend(pen.outline(&finding.stack));
         lines.push(Line::default());
     }

@@ -17,8 +17,8 @@ type Column = (&'static str, fn(&Holder) -> String);
 
 const COLUMNS: [Column; 6] = [
     ("resident", |owner| size(owner.now.resident)),
-    ("change", |owner| change(owner.change)),
-    ("per second", |owner| change(owner.rate)),
+    ("change", |owner| owner.rate.map(|_| change(owner.change)).unwrap_or_default()),
+    ("per second", |owner| owner.rate.map(change).unwrap_or_default()),
     ("swap", |owner| size(owner.now.swap)),
     ("committed", |owner| size(owner.now.committed)),
     ("reserved", |owner| size(owner.now.reserved)),
@@ -51,10 +51,10 @@ pub(super) fn ledger(summary: &Summary, pen: Pen, height: usize) -> Lines {
     let columns: Vec<_> = COLUMNS.iter().filter(|column| column.0 != "swap" || rss.now.swap > 0).take(count).collect();
     let cells = room.saturating_sub(columns.len() * CELL + 2).min(LONGEST_TREND);
     let cells = if cells < 6 { 0 } else { cells };
-    let floor = rss.now.resident / 50;
+    let floor = rss.now.resident / 10;
 
     let row = |owner: &Holder| {
-        let is_rising = owner.rate > 0 && owner.change > floor as i64;
+        let is_rising = owner.rate > Some(0) && owner.change > (floor / 4) as i64;
         let moving = if is_rising { Style::new().yellow() } else { Style::new() };
         let mut line = Line::from(format!("  {:<1$}", owner.name, NAME - 2));
         line.extend(columns.iter().map(|(heading, cell)| {

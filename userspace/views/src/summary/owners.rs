@@ -18,8 +18,8 @@ pub struct Holder {
     pub now: Holding,
     /// How its resident bytes changed over the view.
     pub change: i64,
-    /// The same of late, in bytes a second.
-    pub rate: i64,
+    /// The same of late, in bytes a second. It takes two censuses.
+    pub rate: Option<i64>,
     /// Its resident bytes at even steps from the first census to the last.
     pub trend: Vec<u64>,
 }
@@ -30,10 +30,11 @@ fn holder(name: &'static str, ledgers: &[Ledger], holding: impl Fn(&Ledger) -> H
     let now = holding(last);
     let since = |ledger| (now.resident as i64).saturating_sub(holding(ledger).resident as i64);
     let earlier = at(last.time.saturating_sub(RATE_WINDOW));
-    let rate = since(earlier) as f64 / units::seconds(last.time.saturating_sub(earlier.time).max(1));
+    let rate =
+        (last.time > earlier.time).then(|| (since(earlier) as f64 / units::seconds(last.time - earlier.time)) as i64);
     let step = last.time.saturating_sub(first.time) / (TREND_POINTS as u64 - 1);
     let trend = (0..TREND_POINTS as u64).rev().map(|back| holding(at(last.time - back * step)).resident).collect();
-    Some(Holder { name, now, change: since(first), rate: rate as i64, trend })
+    Some(Holder { name, now, change: since(first), rate, trend })
 }
 
 fn total(ledger: &Ledger) -> Holding {
