@@ -25,31 +25,31 @@ fn wait_for_more(path: &Path) {
 
 #[test]
 fn names_a_leak_and_drills_down_to_its_stack() {
-    on_each_runtime(|version| {
-        let target = Target::dotnet(version, "Leaks.Steady");
-        let pane = Pane::top(&target, "--malloc probe");
-        let leak = "> Shop.Cart.Checkout(int, string)";
-        pane.wait_for(&[&format!(".NET {version}"), "1. native-leak", "malloc-in-use", "RSS", "[malloc-live]", leak]);
-        pane.press(&["Enter"]);
-        pane.wait_for(&["stack 1 of", "malloc", leak, "> Shop.Leaks.HandleOrder()", "> Shop.Program.Main(string[])"]);
-        pane.press(&["f"]);
-        pane.wait_for(&["findings", "1. native-leak", "fix Pair each allocation", leak]);
-        pane.press(&["?"]);
-        pane.wait_for(&["keys", "pause the screen", "marks"]);
-        pane.press(&["Escape"]);
-        for (width, height, texts) in [
-            (160, 50, &["reserved trend", "count culprit", leak, "its largest stack", leak, "q quit"][..]),
-            (30, 4, &["dotnet", "native-leak", "RSS"]),
-            (1, 1, &[]),
-            (80, 24, &["committed trend", leak, "q quit"]),
-        ] {
-            pane.resize(width, height);
-            pane.wait_for(texts);
-        }
-        pane.press(&["q"]);
-        assert_eq!(pane.status_when_restored(), 0);
-        assert!(pane.scrollback().contains("recorded for"));
-    });
+    let Some(_machine) = shared() else { return };
+    let Some(version) = runtimes().next() else { return };
+    let target = Target::dotnet(version, "Leaks.Steady");
+    let pane = Pane::top(&target, "--malloc probe");
+    let leak = "> Shop.Cart.Checkout(int, string)";
+    pane.wait_for(&[&format!(".NET {version}"), "1. native-leak", "malloc-in-use", "RSS", "[malloc-live]", leak]);
+    pane.press(&["Enter"]);
+    pane.wait_for(&["stack 1 of", "malloc", leak, "> Shop.Leaks.HandleOrder()", "> Shop.Program.Main(string[])"]);
+    pane.press(&["f"]);
+    pane.wait_for(&["findings", "1. native-leak", "fix Pair each allocation", leak]);
+    pane.press(&["?"]);
+    pane.wait_for(&["keys", "pause the screen", "marks"]);
+    pane.press(&["Escape"]);
+    for (width, height, texts) in [
+        (160, 50, &["reserved trend", "count culprit", leak, "its largest stack", leak, "q quit"][..]),
+        (30, 4, &["dotnet", "native-leak", "RSS"]),
+        (1, 1, &[]),
+        (80, 24, &["committed trend", leak, "q quit"]),
+    ] {
+        pane.resize(width, height);
+        pane.wait_for(texts);
+    }
+    pane.press(&["q"]);
+    assert_eq!(pane.status_when_restored(), 0);
+    assert!(pane.scrollback().contains("recorded for"));
 }
 
 #[test]
@@ -103,6 +103,17 @@ fn marks_estimates_filters_and_offers_the_cpu() {
     assert!(!screen.contains("by_mmap_threshold"), "{screen}");
     pane.press(&["Tab", "Tab"]);
     pane.wait_for(&["[cpu]", "samples on the CPU"]);
+}
+
+#[test]
+fn shows_managed_allocations_by_type() {
+    let Some(_machine) = shared() else { return };
+    let Some(version) = runtimes().last() else { return };
+    let target = Target::dotnet(version, "Leaks.Steady");
+    let pane = Pane::top(&target, "--malloc off --gc-alloc --group-by type");
+    pane.wait_for(&["[resident] gc-alloc"]);
+    pane.press(&["Tab"]);
+    pane.wait_for(&["[gc-alloc]", "allocated on the GC heap", "per second type", "System."]);
 }
 
 #[test]

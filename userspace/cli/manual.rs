@@ -17,6 +17,8 @@ const EXIT_STATUSES: &[(&str, &str)] = &[
     ("0", "Success, also after SIGINT or SIGTERM."),
     ("1", "Any failure but a wrong command line."),
     ("2", "A wrong command line."),
+    ("3", "With --fail-on-leak: more than that has leaked."),
+    ("4", "With --fail-on-leak: the recording cannot tell."),
     ("COMMAND's", "With -- COMMAND."),
 ];
 
@@ -25,7 +27,9 @@ const ENVIRONMENT: &[(&str, &str)] = &[
     ("TERM", "If it is unset or dumb: no escape sequences, no progress line, and no top."),
     ("LC_ALL, LC_CTYPE, LANG", "top draws with ASCII alone unless the first of these that is set names UTF-8."),
     ("SUDO_UID, SUDO_GID", "The owner of the files that memsampler creates."),
-    ("MEMSAMPLER_DEBUG", "If it is 1: show libbpf's and the verifier's messages."),
+    ("DEBUGINFOD_URLS", "The debuginfod servers to use, when an option asks for them."),
+    ("XDG_CACHE_HOME", "Where downloaded symbols are kept; ~/.cache by default."),
+    ("MEMSAMPLER_DEBUG", "If it is set: show libbpf's and the verifier's messages."),
     ("MEMSAMPLER_DISABLE", "Shortcuts to do without, joined by commas: uprobe-sessions, moved-probes, lock-hook."),
 ];
 

@@ -54,13 +54,19 @@ fn prompt(name: &str, pen: Pen) -> Line<'static> {
     pen.apart(vec![" save as: ".bold().cyan(), name.into(), "_".bold()], hint.dim())
 }
 
-/// The outcome of a save, or else the latest warning.
+/// What makes the numbers on the screen doubtful right now.
+fn doubts(summary: &Summary) -> impl Iterator<Item = String> + use<> {
+    let lost = format!("{} events or stacks were lost for want of room", units::count(summary.lost));
+    let unread = format!("unknown holds {} of malloc's that could not be read", units::size(summary.unread));
+    let is_much = summary.rss.as_ref().is_some_and(|rss| summary.unread > rss.now.resident / 50);
+    [(summary.lost > 0).then_some(lost), is_much.then_some(unread)].into_iter().flatten()
+}
+
+/// The outcome of a save, or else the most pressing warning.
 fn messages(app: &App, pen: Pen, rows: usize) -> Lines {
-    let lost = app.summary.as_ref().filter(|summary| summary.lost > 0);
-    let lost =
-        lost.map(|summary| format!("{} events or stacks were lost for want of room", units::count(summary.lost)));
-    let count = app.warnings.len() + usize::from(lost.is_some());
-    let (lead, message, style) = match (&app.notice, lost.as_ref().or(app.warnings.last())) {
+    let doubts: Vec<String> = app.summary.iter().flat_map(doubts).collect();
+    let count = app.warnings.len() + doubts.len();
+    let (lead, message, style) = match (&app.notice, doubts.first().or(app.warnings.last())) {
         (Some(Ok(done)), _) => (" ".to_owned(), done, Style::new().green()),
         (Some(Err(error)), _) => (" error: ".to_owned(), error, Style::new().red()),
         (None, Some(warning)) if app.page == Page::Overview => {

@@ -39,6 +39,8 @@ pub struct Summary {
     pub caveats: Vec<String>,
     /// Events and stacks that there was no room for.
     pub lost: u64,
+    /// Resident bytes of malloc's that the last census could not read, and counts as `unknown`.
+    pub unread: u64,
     /// The metrics that were recorded, the most telling first.
     pub metrics: Vec<Metric>,
     /// Who is charged with the query's metric.
@@ -108,6 +110,7 @@ impl Summary {
             findings: findings::findings(view).iter().map(|finding| diagnosis(view, finding)).collect(),
             caveats: text::caveats::caveats(view).iter().map(|caveat| clean(caveat)).collect(),
             lost: quality.lost_events.saturating_add(quality.lost_stacks),
+            unread: view.ledgers().last().and_then(|ledger| ledger.malloc).map_or(0, |malloc| malloc.unread),
             metrics: metrics(view),
             culprits: Culprits::of(view, order, limit),
         }
