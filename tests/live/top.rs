@@ -109,11 +109,11 @@ fn marks_estimates_filters_and_offers_the_cpu() {
 fn shows_managed_allocations_by_type() {
     let Some(_machine) = shared() else { return };
     let Some(version) = runtimes().last() else { return };
-    let target = Target::dotnet(version, "Leaks.Steady");
+    let target = Target::dotnet(version, "Troubles.GcNotRun");
     let pane = Pane::top(&target, "--malloc off --gc-alloc --group-by type");
     pane.wait_for(&["[resident] gc-alloc"]);
     pane.press(&["Tab"]);
-    pane.wait_for(&["[gc-alloc]", "allocated on the GC heap", "per second type", "System."]);
+    pane.wait_for(&["[gc-alloc]", "allocated on the GC heap", "per second type", "byte[] Shop.Troubles."]);
 }
 
 #[test]

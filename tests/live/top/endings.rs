@@ -1,5 +1,7 @@
 //! However top ends or stops, the terminal comes back and the recording is whole.
 
+use memsampler_recording::Recording;
+use memsampler_recording::schema::Event;
 use memsampler_top::{Look, Terminal, Top};
 use rustix::process::Signal;
 use rustix::termios::{Action, LocalModes, tcflow, tcgetattr};
@@ -87,9 +89,12 @@ fn ctrl_z_lets_go_and_comes_back_whole() {
 
     // In the background it records, and leaves the terminal to the shell.
     pane.enter("bg");
-    wait_until("the probes are back", || target.is_probed());
+    let watches = |recording: Recording| {
+        let events = recording.processes.values().flat_map(|record| &record.timeline.events);
+        events.filter(|event| event.name == Event::MALLOC_WATCHED).count()
+    };
+    wait_until("the probes are back", || read(&pane.file("all.msrec")).map(watches) == Some(2));
     target.request();
-    wait_for_more(&pane.file("all.msrec"));
     assert_eq!(pane.status_when_restored(), 0);
     pane.enter("fg");
     pane.wait_for(&["where it is", "in candidates", "> holds_after_peak", "q quit"]);

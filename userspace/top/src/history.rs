@@ -2,12 +2,11 @@
 //!
 //! Every stack's total stays exact, and the findings still see a trend over the whole run.
 
-mod intervals;
 mod timeline;
 
 use memsampler_facts::SECOND;
-use memsampler_recording::schema::Ledger;
-use memsampler_recording::{Chunk, Recording};
+use memsampler_recording::schema::{Interval, Ledger};
+use memsampler_recording::{Chunk, Recording, window};
 
 /// Seconds that stay as they came. Rates need the last ten.
 const RECENT: u64 = 30;
@@ -54,6 +53,16 @@ pub(crate) struct History {
     lacks_collections: bool,
 }
 
+fn round_births(interval: &mut Interval, grain: Grain) {
+    interval.changes.iter_mut().flat_map(|changes| &mut changes.born).for_each(|born| *born = grain.birth(*born));
+}
+
+fn thin_intervals(intervals: &mut Vec<Interval>, grain: Grain) {
+    intervals.iter_mut().for_each(|interval| round_births(interval, grain));
+    let steps = intervals.chunk_by_mut(|one, next| grain.joins(one.end, next.end, 1));
+    *intervals = steps.filter_map(window::merge).collect();
+}
+
 fn thin_ledgers(ledgers: &mut Vec<Ledger>, grain: Grain) {
     ledgers.dedup_by(|later, kept| grain.joins(kept.time, later.time, LEDGERS_PER_STEP));
 }
@@ -62,7 +71,7 @@ impl History {
     pub(crate) fn add(&mut self, mut chunk: Chunk) -> Result<(), &'static str> {
         match &mut chunk {
             // A release must find the birth that its acquisition now has.
-            Chunk::Interval(interval) => intervals::round_births(interval, self.grain),
+            Chunk::Interval(interval) => round_births(interval, self.grain),
             // Their counts are in the intervals.
             Chunk::Timeline(timeline) => timeline.events.retain(|event| event.provider.is_empty()),
             _ => {}
@@ -71,7 +80,7 @@ impl History {
         let grain = Grain::at(self.recording.duration);
         if std::mem::replace(&mut self.grain, grain) != grain {
             for record in self.recording.processes.values_mut() {
-                intervals::thin(&mut record.intervals, grain);
+                thin_intervals(&mut record.intervals, grain);
                 thin_ledgers(&mut record.ledgers, grain);
                 self.lacks_collections |= timeline::thin(&mut record.timeline);
             }

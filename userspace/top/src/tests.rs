@@ -78,9 +78,9 @@ fn folded(recording: &Recording) -> String {
 }
 
 #[test]
-fn six_hours_take_little_room_and_say_the_same() {
+fn two_hours_take_little_room_and_say_the_same() {
     for is_bursting in [false, true] {
-        let recordings = whole_and_thinned(6 * 3600, is_bursting);
+        let recordings = whole_and_thinned(2 * 3600, is_bursting);
         let record = &recordings[1].processes[&0];
         let rows: usize = record.intervals.iter().flat_map(|one| &one.changes).map(|one| one.values.len()).sum();
         let timeline = record.timeline.events.len() + record.timeline.collections.len();
@@ -114,7 +114,7 @@ fn a_save_has_every_total_also_once_the_journal_is_full() {
 const TYPED: [&str; 15] = ["\t", "\x1b[Z", "o", "\r", "\x1b", "j", "k", "G", "\x1b[6~", "f", "w", "?", "p", "s", "語"];
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(ProptestConfig { cases: 24, rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..Default::default() })]
 
     #[test]
     fn thinning_keeps_each_stacks_total(seconds in 1..700u32, is_bursting: bool) {

@@ -5,10 +5,6 @@ use memsampler_recording::schema::{Event, Timeline};
 /// The latest entries of each kind stay as they are.
 const KEPT: usize = 1024;
 
-fn is_coverage(event: &Event) -> bool {
-    [Event::MALLOC_WATCHED, Event::MALLOC_DRAINING, Event::MALLOC_UNWATCHED].contains(&event.name.as_str())
-}
-
 /// Puts one burst in the place of the older ones, as long as all of them together.
 fn join_bursts(marks: &mut Vec<Event>) {
     let is_gap = |pair: &[Event]| pair[0].name == Event::MALLOC_UNWATCHED;
@@ -26,7 +22,7 @@ fn keep_latest<T>(entries: &mut Vec<T>) {
 
 /// Says whether any collection was dropped.
 pub(super) fn thin(timeline: &mut Timeline) -> bool {
-    let (mut marks, mut others): (Vec<_>, Vec<_>) = timeline.events.drain(..).partition(is_coverage);
+    let (mut marks, mut others): (Vec<_>, Vec<_>) = timeline.events.drain(..).partition(Event::is_coverage);
     join_bursts(&mut marks);
     keep_latest(&mut others);
     timeline.events = [marks, others].concat();
