@@ -106,12 +106,16 @@ fn a_folder_gives_names_by_build_id_in_any_layout() {
     }
     for (file, names, message) in [
         ("names.debug", Some(";serve;load_fonts"), "missing names and 0 of"),
+        ("other.debug", None, &format!("no symbols for libplugin.so (build id {ID}): ")),
         ("other.debug", None, "libplugin.so.dbg is from another build"),
         ("libplugin.so", None, "libplugin.so.dbg is stripped too"),
-        ("plugin.c", None, &format!("no symbols for libplugin.so (build id {ID}): no file")),
+        ("plugin.c", None, "nothing under --symbols matches by build id"),
     ] {
         scene.expect(&["--symbols", &scene.lay_out(&[(file, "libplugin.so.dbg")])], "", names, message);
     }
+    let mut diff = Command::new(MEMSAMPLER);
+    diff.arg("diff").args([scene.run.path(), scene.run.path()]).arg("--symbols").arg(scene.path("whole.debug"));
+    assert_eq!(String::from_utf8(diff.output().unwrap().stderr).unwrap().matches(FOUND).count(), 2);
     assert_eq!(scene.attempt(&["--symbols", &format!("{empty}/missing")], "").0, 2);
 }
 

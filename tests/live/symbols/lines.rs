@@ -81,3 +81,15 @@ fn a_pdb_from_another_build_gives_a_warning_and_no_lines() {
         assert_eq!(run.stderr.matches("Shop.pdb is from another build").count(), 1, "{}", run.stderr);
     });
 }
+
+#[test]
+fn a_single_file_program_has_its_pdb_beside_it() {
+    on_each_runtime(|version| {
+        // A link, since the program is large, and a file that was just written may be busy.
+        let folder = tempfile::tempdir_in(samples(version)).unwrap();
+        std::fs::hard_link(samples(version).join("single/Shop"), folder.path().join("Shop")).unwrap();
+        std::fs::hard_link(samples(version).join("app/Shop.pdb"), folder.path().join("Shop.pdb")).unwrap();
+        let mut target = Target::start(Command::new(folder.path().join("Shop")).arg("Lines.Run"));
+        assert_true_lines(&Run::of_request(&mut target, EXACT));
+    });
+}

@@ -87,11 +87,11 @@ impl<'a> Search<'a> {
     /// The library's symbols, or else why there are none.
     pub fn take(&mut self, library: &Library) -> (Option<DebugFile>, Vec<String>) {
         let miss = match (self.found.remove(&library.build_id[..]), self.other_builds.get(&library.name[..])) {
-            (None, _) => "it has no build id; link it with --build-id".to_owned(),
+            (None, _) => "no build id to match by; link with --build-id".to_owned(),
             (Some(Some(file)), _) if file.contents > Contents::Stripped => return (Some(file), Vec::new()),
             (_, Some(path)) => format!("{} is from another build", path.display()),
             (Some(Some(file)), _) => format!("{} is stripped too", file.path.display()),
-            _ if self.has_folders => "no file under --symbols has that id".to_owned(),
+            _ if self.has_folders => "nothing under --symbols matches by build id".to_owned(),
             _ => return (None, Vec::new()),
         };
         (None, vec![miss])

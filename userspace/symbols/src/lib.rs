@@ -10,6 +10,7 @@ mod server;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use memsampler_recording::Tables;
@@ -31,19 +32,19 @@ pub struct Sources {
 }
 
 impl Sources {
-    /// Names what it can of the native frames, and tells `say` of each library and each download.
+    /// Names what it can of the native frames, and tells `say` what it found and what it did not.
     pub fn apply(mut self, tables: &mut Tables, say: &mut dyn FnMut(String)) {
         let libraries = Library::lacking_symbols(tables);
         if libraries.is_empty() {
             return say("symbols: no frame in the recording needs any".to_owned());
         }
         let mut search = Search::run(&self.folders, &libraries, say);
-        let mut replacements = Vec::new();
+        let (mut replacements, mut missing) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
         for library in &libraries {
             let (local, mut misses) = search.take(library);
             let Some(file) = local.or_else(|| self.download(library, &mut misses, say)) else {
                 if library.nameless > 0 {
-                    say(format!("warning: no symbols for {library}: {}", misses.join("; ")));
+                    missing.entry(misses.join("; ")).or_default().push(library);
                 }
                 continue;
             };
@@ -52,6 +53,11 @@ impl Sources {
             say(summary);
         }
         tables.replace_frames(replacements);
+        for (cause, libraries) in missing {
+            // A .NET process has a dozen. The build id of the one with the most nameless frames is enough to go on.
+            let others: String = libraries[1..].iter().map(|library| format!(", {}", library.name)).collect();
+            say(format!("warning: no symbols for {}{others}: {cause}", libraries[0]));
+        }
     }
 
     fn download(

@@ -3,6 +3,9 @@
 //! The streams' threads only pair events here. The files are read by [`Lines::report`] on the worker thread, because the
 //! target's file system may hang, and a stream that is not read would hang the target.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, OnceLock};
 

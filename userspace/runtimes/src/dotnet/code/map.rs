@@ -5,7 +5,7 @@
 //! lines off. In such a method an entry is believed only until the next jump, and not at all beside the lost statement.
 
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;

@@ -10,7 +10,7 @@ const PROLOGUE: u32 = -2i32 as u32;
 const STATEMENTS: [(u32, u32); 6] = [(0, 10), (8, 11), (16, 0), (24, 12), (26, 13), (34, 14)];
 const WHOLE: [(u32, u32); 7] = [(0, PROLOGUE), (4, 0), (10, 8), (20, 16), (30, 26), (40, 34), (50, NOT_IL)];
 
-fn event(entries: &[(u32, u32)], il_version: u64) -> Vec<u8> {
+pub(in crate::dotnet::code) fn event(entries: &[(u32, u32)], il_version: u64) -> Vec<u8> {
     let (native, il): (Vec<u32>, Vec<u32>) = entries.iter().copied().unzip();
     let count = (entries.len() as u16).to_le_bytes().to_vec();
     [longs(&[1, 2]), vec![0], count, words(&il), words(&native), vec![0; 2], longs(&[il_version])].concat()
