@@ -6,6 +6,7 @@ mod dump;
 mod plan;
 mod take;
 mod triggers;
+mod worker;
 
 pub use chunk::chunk;
 pub use conditions::Conditions;

@@ -10,7 +10,7 @@ use memsampler_process::{Process, now};
 use memsampler_runtimes::heap::{Control, Remote, Snapshot};
 
 use super::plan::Plan;
-use super::triggers::summary;
+use super::worker::summary;
 use crate::pipeline::Pipeline;
 use crate::{FollowOptions, Hold, Options, Sink};
 

@@ -3,20 +3,19 @@
 use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{self, Receiver};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
-use memsampler_census::Census;
-use memsampler_facts::ledger::Ledger;
+use anyhow::Result;
 use memsampler_facts::runtime::Collection;
-use memsampler_process::{Process, now};
-use memsampler_runtimes::heap::{Control, Remote, Snapshot};
-use memsampler_views::units::{plural, size, time};
+use memsampler_process::Process;
+use memsampler_runtimes::heap::{Control, Snapshot};
+use memsampler_views::units::size;
 
 use super::Conditions;
 use super::dump::Destination;
-use super::plan::Plan;
+use super::worker::{Action, Worker};
 
 /// What to wait for.
 #[derive(Debug, Clone, Default)]
@@ -40,19 +39,6 @@ pub enum Outcome {
     Warning(String),
     /// The snapshot, for the recording.
     Snapshot(Box<Snapshot>),
-}
-
-/// A dump goes first, since a snapshot's collections change the heap.
-#[derive(Clone, Copy, PartialEq)]
-enum Action {
-    Dump,
-    Snapshot,
-}
-
-impl Action {
-    fn name(self) -> &'static str {
-        if self == Self::Dump { "dump" } else { "snapshot" }
-    }
 }
 
 /// The triggers of one process. With no conditions it does nothing.
@@ -133,8 +119,9 @@ impl Triggers {
 
     /// What has happened since the last call. It never waits.
     pub fn poll(&mut self) -> Vec<Outcome> {
-        if self.running.as_ref().is_some_and(|(_, thread)| thread.is_finished()) {
-            self.join();
+        let ended = self.running.take_if(|(_, thread)| thread.is_finished());
+        if let Some((action, Err(_))) = ended.map(|(action, thread)| (action, thread.join())) {
+            self.worker.warn(action, "memsampler failed; please report this");
         }
         let outcomes: Vec<Outcome> = self.outcomes.try_iter().collect();
         for outcome in &outcomes {
@@ -146,22 +133,22 @@ impl Triggers {
         outcomes
     }
 
-    fn join(&mut self) {
-        if let Some((action, Err(_))) = self.running.take().map(|(action, thread)| (action, thread.join())) {
-            self.worker.warn(action, "memsampler failed; please report this");
-        }
-    }
-
     /// Waits for what has been triggered, and says what never was. Other sessions with the runtime should end after this.
     pub fn finish(&mut self) -> Vec<Outcome> {
         for (action, conditions) in std::mem::take(&mut self.armed) {
             self.worker.warn(action, &format!("{conditions} was never met; record for longer, or ask for less"));
         }
+        let mut outcomes = self.poll();
         while self.running.is_some() || !self.due.is_empty() {
-            self.join();
-            self.start_next();
+            // A stopped process would keep the recording from ending. For a dump it is meant to be stopped.
+            if self.is_taking_snapshot() && self.worker.process.status().is_ok_and(|status| status.stopped) {
+                self.worker.control.cancel();
+            }
+            std::thread::sleep(Duration::from_millis(10));
+            outcomes.extend(self.poll());
         }
-        self.poll()
+        outcomes.extend(self.outcomes.try_iter());
+        outcomes
     }
 }
 
@@ -171,81 +158,4 @@ impl Drop for Triggers {
             self.worker.control.suspend();
         }
     }
-}
-
-#[derive(Clone)]
-struct Worker {
-    process: Arc<Process>,
-    options: TriggerOptions,
-    control: Control,
-    news: Sender<Outcome>,
-}
-
-impl Worker {
-    fn send(&self, outcome: Outcome) {
-        // The recording may have failed meanwhile.
-        let _ = self.news.send(outcome);
-    }
-
-    fn say(&self, line: String) {
-        self.send(Outcome::Message(line));
-    }
-
-    fn warn(&self, action: Action, cause: &str) {
-        self.send(Outcome::Warning(format!("no {} of process {}: {cause}", action.name(), self.process.pid())));
-    }
-
-    fn run(&self, action: Action, conditions: &Conditions) {
-        let attempt = || {
-            let remote = Remote::connect(self.process.clone(), self.control.clone())?;
-            let reading = Census::new(self.process.clone()).take().context("cannot read its memory map")?;
-            let ledger = reading.ledger(|_| Vec::new());
-            match action {
-                Action::Dump => self.dump(&remote, &ledger),
-                Action::Snapshot => self.snapshot(&remote, &ledger, conditions),
-            }
-        };
-        attempt().unwrap_or_else(|error| self.warn(action, &format!("{error:#}")));
-    }
-
-    fn snapshot(&self, remote: &Remote, ledger: &Ledger, conditions: &Conditions) -> Result<()> {
-        let plan = Plan::new(&self.process, ledger, None);
-        if !self.options.force {
-            plan.check("raise the limit, or add --force")?;
-        }
-        self.say(plan.notice(remote.forced_collections()));
-        let snapshot = Snapshot { trigger: conditions.to_string(), ..remote.snapshot(plan.buffer, plan.own_room)? };
-        let summary = summary(&snapshot);
-        self.send(Outcome::Snapshot(Box::new(snapshot)));
-        self.say(format!("{summary}; to see it, use --metric gc-live"));
-        Ok(())
-    }
-
-    fn dump(&self, remote: &Remote, ledger: &Ledger) -> Result<()> {
-        let destination = Destination::find(&self.process, self.options.dump_to.as_deref())?;
-        if !self.options.force {
-            destination.check(&self.process, ledger)?;
-        }
-        let start = now();
-        remote.dump(&destination.path)?;
-        let (path, bytes) = destination.written(&self.process).with_context(|| {
-            format!("its runtime says that it wrote {}, but the file is not there", destination.path)
-        })?;
-        self.say(format!(
-            "dump written to {path} ({}), which stopped the process for {}",
-            size(bytes),
-            time(now() - start)
-        ));
-        Ok(())
-    }
-}
-
-pub(super) fn summary(snapshot: &Snapshot) -> String {
-    let total = snapshot.retention.total();
-    let pause = if snapshot.pause > 0 {
-        format!(", which paused the process for {}", time(snapshot.pause))
-    } else {
-        String::new()
-    };
-    format!("snapshot taken of {} ({}){pause}", plural(total.objects, "object"), size(total.bytes))
 }

@@ -67,6 +67,8 @@ impl Declarations {
         let name = |(field, place): (&String, Option<Place>)| {
             // An automatic property keeps its value in `<Name>k__BackingField`.
             let field = field.strip_prefix('<').and_then(|name| name.strip_suffix(">k__BackingField")).unwrap_or(field);
+            // Cached lambdas hold nothing, and are so alike that their type would come and go between snapshots.
+            let place = place.filter(|_| !field.starts_with("<>9"));
             let declarer = place.map(|place| type_name(&self.0[place.assembly][place.declarer].name));
             declarer.map_or_else(|| field.to_owned(), |declarer| crate::printable(format!("{declarer}.{field}")))
         };

@@ -10,6 +10,8 @@ use crate::nettrace::Reader;
 use crate::nettrace::writer::{TestEvent, Writer, longs, utf16, words};
 
 const TYPE: u64 = 0x7000;
+/// No event has this id, so it stands for one that the reader reports as lost.
+const LOST: u32 = 999;
 
 fn event(id: u32, payload: Vec<u8>) -> TestEvent {
     TestEvent { provider: RUNTIME_PROVIDER.into(), id, thread: 1, payload, ..TestEvent::default() }
@@ -65,6 +67,7 @@ fn collect(mut events: Vec<TestEvent>) -> Option<Snapshot> {
     let (mut reader, mut collector) = (Reader::new(&bytes[..]).unwrap(), Collector::default());
     while reader.next_block().unwrap() {
         while let Some(event) = reader.next_event().unwrap() {
+            collector.lost((event.metadata.event_id == LOST).into());
             collector.add(&event, event.timestamp, 8);
         }
     }
@@ -89,11 +92,20 @@ fn only_the_first_walk_counts_and_its_objects_have_their_earlier_generation() {
 }
 
 #[test]
-fn no_loss_within_the_walk_goes_unsaid() {
-    for lost in (4..walk(7, 2).len()).filter(|&lost| walk(7, 2)[lost].id != ROOTS) {
-        let mut events = walk(7, 2);
-        events.remove(lost);
-        assert_eq!(collect(events).unwrap().warnings().len(), 1, "without event {lost}");
+fn a_loss_counts_until_the_next_collection_begins() {
+    let gap_with_loss_at = |place| {
+        let mut events = [walk(7, 2), walk(8, 2)].concat();
+        events[place] = event(LOST, Vec::new());
+        collect(events).unwrap().gap
+    };
+    assert!((0..13).all(|place| matches!(gap_with_loss_at(place), Some(Gap::Lost(_)))));
+    assert!((14..26).all(|place| gap_with_loss_at(place).is_none()));
+}
+
+#[test]
+fn a_walk_that_breaks_off_is_incomplete() {
+    for length in 5..13 {
+        assert_eq!(collect(walk(7, 2)[..length].to_vec()).unwrap().gap, Some(Gap::CutShort), "after {length} events");
     }
 }
 
