@@ -135,5 +135,5 @@ struct meter {
     u64 lost_events;
     u64 lost_stacks;
     u64 untracked_blocks;
-    struct pressure allocations, faults;
+    struct pressure allocations, faults, mappings;
 };

@@ -41,6 +41,9 @@ int BPF_PROG(exited, struct task_struct *task) {
         return 0;
     // Removed here, before the pid can be given to another process.
     struct header exit = {EVENT_EXIT, process.pid, bpf_ktime_get_ns()};
+    // The OOM killer also marks a process that was exiting by itself.
+    const int SIGKILL = 9;
+    exit.address = BPF_CORE_READ(task, signal, oom_mm) && task->signal->group_exit_code == SIGKILL;
     if (!bpf_map_delete_elem(&targets, &exit.pid))
         emit(process.meter, &exit, sizeof(exit));
     return 0;

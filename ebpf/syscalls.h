@@ -77,6 +77,18 @@ static __always_inline u64 acquired_bytes(long number, const u64 *args, u64 resu
     }
 }
 
+// Set when many processes share the ring. Faults and allocations are sampled, but each mapping takes a stack.
+const volatile bool shares_ring;
+#define MAPPING_PACE 11
+
+static __always_inline bool has_had_its_share(struct meter *meter, u64 now) {
+    if (!shares_ring)
+        return false;
+    bool is_over = pressure_level(&meter->mappings, MAPPING_PACE, now);
+    count(is_over ? &meter->lost_stacks : &meter->mappings.samples, 1);
+    return is_over;
+}
+
 SEC("tp_btf/sys_exit")
 int BPF_PROG(exit_syscall, struct pt_regs *regs, u64 result) {
     struct followed process;
@@ -100,7 +112,7 @@ int BPF_PROG(exit_syscall, struct pt_regs *regs, u64 result) {
     describe_call(&call, EVENT_SYSCALL, process.pid);
 
     u64 bytes = acquired_bytes(number, args, result);
-    if (bytes && bytes >= process.target->min_size)
+    if (bytes && bytes >= process.target->min_size && !has_had_its_share(process.meter, call.header.time))
         emit_with_stack(process.meter, &call);
     else
         emit(process.meter, &call, sizeof(call));

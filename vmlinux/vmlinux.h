@@ -133,6 +133,8 @@ typedef struct {
 
 struct signal_struct {
     atomic_t live;
+    int group_exit_code;
+    struct mm_struct *oom_mm;
 };
 
 struct thread_info {

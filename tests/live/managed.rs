@@ -107,7 +107,8 @@ fn a_flood_of_events_keeps_its_count() {
         let (report, counted) = (run.json(), run.folded("events").sum(DEPRECATED));
         let quality = |name: &str| report["quality"][name].as_i64().unwrap();
         assert_eq!(counted + quality("lost_runtime_events"), 50_000);
-        assert_eq!(report["events"].as_array().unwrap().len() as i64 + quality("unstored_events"), counted);
+        let stored = report["events"].as_array().unwrap().len() as i64 + report["events_omitted"].as_i64().unwrap();
+        assert_eq!(stored + quality("unstored_events"), counted);
     });
 }
 

@@ -12,7 +12,7 @@ use memsampler_session::heap::Conditions;
 use memsampler_views::Format;
 use memsampler_views::units::{parse_size, parse_time};
 
-use crate::view_args::{FilterArgs, ReportArgs, ViewArgs, format_parser};
+use crate::view_args::{FilterArgs, LeakArgs, ReportArgs, ViewArgs, format_parser};
 use crate::{agent, console, diff, heap, manual, top};
 
 /// The exit status for a wrong command line.
@@ -109,7 +109,7 @@ pub struct LiveArgs {
     pub program: Vec<OsString>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Malloc {
     /// Probes while they fit the budget, and short bursts past it
     Auto,
@@ -165,6 +165,8 @@ pub struct RecordArgs {
     pub view: ViewArgs,
     #[command(flatten)]
     pub filter: FilterArgs,
+    #[command(flatten)]
+    pub leak: LeakArgs,
 }
 
 #[derive(Args)]

@@ -8,10 +8,10 @@ use anyhow::{Context, Result, bail, ensure};
 use memsampler_recording::schema::{Label, Metric};
 use memsampler_recording::{Chunk, Recording, Writer};
 use memsampler_session::heap::TriggerOptions;
-use memsampler_session::{Options, Progress, Sink};
+use memsampler_session::{MallocMode, Options, Progress, Sink};
 use memsampler_views::{Format, metric_name, units};
 
-use crate::args::{RecordArgs, UsageError};
+use crate::args::{Malloc, RecordArgs, UsageError};
 use crate::console::{self, ProgressLine};
 use crate::live::Target;
 use crate::output::{self, OutputFile};
@@ -115,6 +115,9 @@ impl RecordArgs {
             );
             ensure!(Format::of_file(&path.to_string_lossy()).is_none(), UsageError(advice));
         }
+        let sees_all = self.live.malloc != Malloc::Off && self.live.min_size.is_none();
+        let advice = "--fail-on-leak must see every malloc; leave out --malloc off and --min-size";
+        ensure!(self.leak.fail_on_leak.is_none() || sees_all, UsageError(advice.into()));
         let (metric, missing) = match self.view.metric {
             Some(metric @ Metric::Cpu) if !self.cpu => (metric, "--cpu"),
             Some(metric @ Metric::GcAlloc) if self.live.gc_alloc.is_none() => (metric, "--gc-alloc"),
@@ -129,6 +132,13 @@ impl RecordArgs {
         let mut options = self.live.options();
         options.follow.cpu = self.cpu;
         options.labels = self.labels.iter().map(|(key, value)| Label::new(key, value)).collect();
+        if let Some(limit) = self.leak.fail_on_leak {
+            // Bursts or few samples could only give "cannot tell". A running process keeps its budget.
+            if options.follow.launched && self.live.malloc == Malloc::Auto {
+                options.follow.malloc = MallocMode::Probe;
+            }
+            options.follow.sample_interval.get_or_insert(limit / 64);
+        }
         options.triggers = TriggerOptions {
             snapshot_when: self.snapshot_when.clone(),
             dump_when: self.dump_when.clone(),
@@ -165,5 +175,6 @@ pub fn run(args: &RecordArgs) -> Result<ExitCode> {
     if let Some(path) = &args.output {
         console::say(&format!("saved {0}; for other views: memsampler report {0} --help", path.display()));
     }
-    target.exit_status()
+    let verdict = args.leak.check(&recording, &query)?;
+    target.exit_status().map(|status| if status == ExitCode::SUCCESS { verdict } else { status })
 }

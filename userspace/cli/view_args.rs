@@ -112,7 +112,6 @@ impl FilterArgs {
 
 impl LeakArgs {
     /// The status that a finished recording earns.
-    #[allow(dead_code, reason = "recording commands are about to call it")]
     pub fn check(&self, recording: &Recording, query: &Query) -> Result<ExitCode> {
         let view = self.fail_on_leak.map(|_| View::new(recording, query)).transpose()?;
         Ok(view.map_or(ExitCode::SUCCESS, |view| self.status(|limit| view.verdict(limit))))

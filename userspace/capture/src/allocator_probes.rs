@@ -9,9 +9,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use libbpf_rs::Link;
 use memsampler_allocators::Signature;
-use memsampler_facts::{MILLISECOND, SECOND};
+use memsampler_facts::SECOND;
 use memsampler_process::{fd_path, now};
 
+use crate::allowance::Allowance;
 use crate::budget::Budget;
 use crate::calibrate::TrapCosts;
 use crate::follow::Slot;
@@ -20,30 +21,10 @@ use crate::sites::{self, Located, Site};
 use crate::wire::Target;
 use crate::{probes, seccomp};
 
-/// The kernel counts CPU time in ticks, so a shorter period would be mostly rounding.
-const CPU_PERIOD: u64 = 500 * MILLISECOND;
 /// Each sweep visits every process that maps the C library.
 const SWEEP_PERIOD: u64 = SECOND;
-
-/// How many cores the target keeps busy, the probes aside.
-#[derive(Default)]
-struct Load {
-    measured: u64,
-    own_time: u64,
-    cores: f64,
-}
-
-impl Load {
-    fn cores(&mut self, slot: &Slot, probe_cost: u64) -> f64 {
-        let elapsed = now() - self.measured;
-        if elapsed >= CPU_PERIOD {
-            let own_time = (slot.process.cpu_time().unwrap_or_default().as_nanos() as u64).saturating_sub(probe_cost);
-            let used = if self.measured == 0 { 0 } else { own_time.saturating_sub(self.own_time) };
-            *self = Self { measured: now(), own_time, cores: used as f64 / elapsed as f64 };
-        }
-        self.cores
-    }
-}
+/// Until the host's budget wakes the thread.
+const ASLEEP: Duration = Duration::from_secs(3600);
 
 pub(crate) struct AllocatorProbes {
     slot: Arc<Slot>,
@@ -71,8 +52,8 @@ impl AllocatorProbes {
 
     /// `share` is the budget, if there is one.
     pub(crate) fn run(mut self, share: Option<f64>, orders: &Receiver<Order>) {
-        let mut budget = share.map(|share| Budget::new(share, now()));
-        let (mut turn, mut load, mut overran, mut cost) = (Turn::default(), Load::default(), false, 0);
+        let mut budget = share.map(|share| (Budget::new(now()), Allowance::new(share)));
+        let (mut turn, mut overran, mut cost) = (Turn::default(), false, 0);
         let mut pause = Duration::ZERO;
         while turn.wait(orders, pause) {
             if turn.must_relocate {
@@ -81,27 +62,28 @@ impl AllocatorProbes {
             }
             let meter = self.slot.meter();
             let spent = meter.probe_cost.saturating_sub(std::mem::replace(&mut cost, meter.probe_cost));
-            let allowed = budget
-                .as_mut()
-                .map_or(Coverage::Full, |budget| budget.update(now(), spent, load.cores(&self.slot, cost)));
+            let allowed = budget.as_mut().map_or(Coverage::Full, |(budget, allowance)| {
+                budget.update(now(), spent, allowance.cores(&self.slot, cost, budget.is_bursting()))
+            });
+            let budget = budget.as_ref().map(|(budget, _)| budget);
             if allowed != Coverage::Full && !std::mem::replace(&mut overran, true) {
                 (self.notify)(Notice::Overrun);
             }
-            self.set_sampling(budget.as_ref());
+            self.set_sampling(budget);
             let outcome = self.cover(if turn.is_paused { Coverage::None } else { allowed });
             self.warn_if_failed(outcome);
             self.sweep_children(meter.forks);
             if turn.is_paused {
                 self.finish_closing();
             }
-            let is_spending = budget.is_some() && self.coverage != Coverage::None;
-            pause = Duration::from_millis(if !is_spending {
-                100
-            } else if spent > 0 {
-                10
-            } else {
-                25
-            });
+            // The first turn after a sleep spreads what was spent over all of it, so it takes a second to tell.
+            let has_slept = pause == ASLEEP;
+            let may_sleep = self.slot.capture.host_budget.get().is_some() && meter.forks == self.swept_forks;
+            pause = match budget.filter(|_| self.coverage != Coverage::None) {
+                _ if may_sleep && !has_slept && budget.is_none_or(Budget::is_at_ease) => ASLEEP,
+                None => Duration::from_millis(100),
+                Some(_) => Duration::from_millis(if spent > 0 { 10 } else { 25 }),
+            };
         }
         let _ = self.cover(Coverage::None);
         self.finish_closing();
@@ -201,6 +183,9 @@ impl AllocatorProbes {
     /// A forked child inherits the breakpoints, and with sessions it would trap on them for nothing until the end.
     /// Removing any probe from the same sites makes the kernel clear them from every process that nobody follows.
     fn sweep_children(&mut self, forks: u64) {
+        if self.allocator.is_none() {
+            self.swept_forks = forks;
+        }
         if forks == self.swept_forks || self.coverage != Coverage::Full || now() - self.swept_at < SWEEP_PERIOD {
             return;
         }

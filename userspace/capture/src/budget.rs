@@ -25,7 +25,6 @@ pub enum Coverage {
 }
 
 pub(crate) struct Budget {
-    share: f64,
     credit: f64,
     coverage: Coverage,
     since: u64,
@@ -38,10 +37,8 @@ pub(crate) struct Budget {
 }
 
 impl Budget {
-    /// `share` is a fraction of the target's CPU time, or of one core if that is more.
-    pub(crate) fn new(share: f64, now: u64) -> Self {
+    pub(crate) fn new(now: u64) -> Self {
         Self {
-            share,
             credit: SAVINGS,
             coverage: Coverage::Full,
             since: now,
@@ -60,9 +57,18 @@ impl Budget {
         self.bursting && !is_dragging_on && self.last_burst.is_some_and(|length| length < PATIENCE)
     }
 
-    /// `spent` is the probes' cost since the last call, and `cores` the target's own use of the processors.
-    pub(crate) fn update(&mut self, now: u64, spent: u64, cores: f64) -> Coverage {
-        let balance = (now - self.updated) as f64 * self.share * cores.max(1.0) - spent as f64;
+    pub(crate) fn is_bursting(&self) -> bool {
+        self.bursting
+    }
+
+    /// Whether the probes cost less than they may, and have done so for long enough to have saved up.
+    pub(crate) fn is_at_ease(&self) -> bool {
+        !self.bursting && self.credit >= SAVINGS
+    }
+
+    /// `spent` is the probes' cost since the last call, and `allowance` the cores that they may cost.
+    pub(crate) fn update(&mut self, now: u64, spent: u64, allowance: f64) -> Coverage {
+        let balance = (now - self.updated) as f64 * allowance - spent as f64;
         self.updated = now;
         self.credit = (self.credit + balance).min(SAVINGS);
         self.slice_balance += balance;
@@ -97,13 +103,13 @@ mod tests {
 
     /// The coverage at each step, and the total cost, where `load` gives the cores that full coverage would cost.
     fn simulate(seconds: u64, cores: f64, load: impl Fn(u64) -> f64) -> (Vec<Coverage>, f64) {
-        let mut budget = Budget::new(0.02, 0);
+        let mut budget = Budget::new(0);
         let (mut history, mut total) = (vec![Coverage::Full], 0.0);
         for now in (STEP..=seconds * SECOND).step_by(STEP as usize) {
             let part = [1.0, 0.5, 0.0][history[history.len() - 1] as usize];
             let spent = load(now) * part * STEP as f64;
             total += spent / SECOND as f64;
-            history.push(budget.update(now, spent as u64, cores));
+            history.push(budget.update(now, spent as u64, 0.02 * cores.max(1.0)));
         }
         (history, total)
     }

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use libbpf_rs::Link;
 use memsampler_allocators::Signature;
 use memsampler_process::Process;
-use rustix::time::{ClockId, clock_gettime};
+use memsampler_process::thread_cpu_time;
 
 use crate::probes;
 use crate::programs::Capture;
@@ -59,15 +59,11 @@ pub(crate) fn measure(capture: &Capture, try_sessions: bool) -> Result<TrapCosts
 
 /// The median of a few rounds, since an interrupt can land in any one of them.
 fn time_calls(function: extern "C" fn()) -> u32 {
-    const CALLS: i64 = 50;
-    let cpu_time = || {
-        let time = clock_gettime(ClockId::ThreadCPUTime);
-        time.tv_sec * 1_000_000_000 + time.tv_nsec
-    };
+    const CALLS: u64 = 50;
     let mut rounds = [0; 7].map(|_| {
-        let before = cpu_time();
+        let before = thread_cpu_time();
         (0..CALLS).for_each(|_| function());
-        (cpu_time() - before) / CALLS
+        (thread_cpu_time() - before) / CALLS
     });
     rounds.sort_unstable();
     rounds[rounds.len() / 2] as u32 + PROGRAM_COST

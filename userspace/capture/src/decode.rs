@@ -69,7 +69,7 @@ impl Decoder {
                 );
             }
             kind::EXEC => emit(time, Change::Executed, Some(caller(record)?.1)),
-            kind::EXIT => emit(time, Change::Exited, None),
+            kind::EXIT => emit(time, Change::Exited { oom_killed: address != 0 }, None),
             kind::CODE_FILE => {
                 let mapping = self.code_file(wire::split(record)?.0);
                 handle(Event { pid, time, kind: EventKind::CodeFile(mapping) });

@@ -97,6 +97,11 @@ impl Drop for Slot {
     fn drop(&mut self) {
         let maps = &self.capture.skeleton.maps;
         let _ = (maps.targets.delete(&self.key()), maps.meters.delete(&self.key()));
+        // A thread's entry names its perf events, and would turn away those of a later follow.
+        for tid in self.process.threads().unwrap_or_default() {
+            let _ = maps.threads.delete(&tid.to_ne_bytes());
+        }
+        self.capture.host_budget.get().iter().for_each(|host| host.close(self.process.pid()));
     }
 }
 
@@ -110,6 +115,13 @@ pub struct Followed {
 impl Capture {
     /// Nanoseconds of CPU time that one CPU sample stands for.
     pub const CPU_PERIOD: u64 = Source::CpuClock.period();
+
+    /// Stops watching for the frees of these blocks, which makes room for others.
+    pub fn forget_blocks(&self, pid: u32, addresses: impl Iterator<Item = u64>) {
+        for address in addresses {
+            let _ = self.skeleton.maps.blocks.delete(bytemuck::bytes_of(&[u64::from(pid), address]));
+        }
+    }
 
     /// Starts to capture `process`, and returns once every probe is live. `notify` is called from another thread.
     pub fn follow(
@@ -157,7 +169,9 @@ impl Capture {
             (mode, None) => {
                 let share = if let MallocMode::Auto(share) = mode { Some(share) } else { None };
                 let probes = AllocatorProbes::start(slot.clone(), target, Box::new(notify), share.is_some())?;
-                Some(Governor::spawn(move |orders| probes.run(share, orders))?)
+                let governor = Governor::spawn(move |orders| probes.run(share, orders))?;
+                self.host_budget.get().iter().for_each(|host| host.open(slot.process.pid(), governor.orders.clone()));
+                Some(governor)
             }
         };
         Ok(Followed { governor, _perf_events: perf_events, slot })
@@ -180,10 +194,7 @@ impl Followed {
     /// Says how many sampled blocks are live, and which are no longer worth watching for.
     pub fn update_blocks(&self, live: usize, forgotten: &[u64]) {
         self.slot.live_samples.store(live as u64, Ordering::Relaxed);
-        for &address in forgotten {
-            let key = [u64::from(self.slot.process.pid()), address];
-            let _ = self.slot.capture.skeleton.maps.blocks.delete(bytemuck::bytes_of(&key));
-        }
+        self.slot.capture.forget_blocks(self.slot.process.pid(), forgotten.iter().copied());
     }
 
     /// Looks for the allocator again, because the process has loaded a new program or C library.

@@ -21,6 +21,8 @@ pub(crate) type Notify = Box<dyn Fn(Notice) + Send>;
 
 pub(crate) enum Order {
     Relocate,
+    /// The process is spending, or has forked.
+    Wake,
     /// The sender is dropped when that has been done.
     Pause(bool, Sender<()>),
     Stop,
@@ -42,14 +44,14 @@ impl Turn {
             Ok(Order::Stop) | Err(RecvTimeoutError::Disconnected) => return false,
             Ok(Order::Pause(is_paused, done)) => (self.is_paused, self.awaited) = (is_paused, Some(done)),
             Ok(Order::Relocate) => self.must_relocate = true,
-            Err(RecvTimeoutError::Timeout) => {}
+            Ok(Order::Wake) | Err(RecvTimeoutError::Timeout) => {}
         }
         true
     }
 }
 
 pub(crate) struct Governor {
-    orders: Sender<Order>,
+    pub(crate) orders: Sender<Order>,
     thread: Option<JoinHandle<()>>,
 }
 

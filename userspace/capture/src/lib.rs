@@ -4,12 +4,14 @@
 //! records into [`Event`]s. Nothing is pinned, so every probe ends with memsampler, however that ends.
 
 mod allocator_probes;
+mod allowance;
 mod budget;
 mod calibrate;
 mod decode;
 mod follow;
 mod governor;
 mod host;
+mod host_budget;
 mod perf;
 mod probes;
 mod programs;

@@ -14,6 +14,7 @@ use rustix::process::Resource;
 
 use crate::calibrate::{self, TrapCosts};
 use crate::decode::{Decoder, Event};
+use crate::host_budget::HostBudget;
 use crate::{host, probes, ring_pages};
 
 #[allow(unsafe_code, missing_docs, clippy::undocumented_unsafe_blocks, clippy::unwrap_used, reason = "generated")]
@@ -28,6 +29,8 @@ pub enum Room {
     Usual,
     /// For a fixed sampling interval, which cannot widen under load.
     Large,
+    /// The usual room, of which no process may take all.
+    Shared,
 }
 
 impl Room {
@@ -45,6 +48,7 @@ pub struct Capture {
     pub has_lock_hook: bool,
     costs: OnceLock<TrapCosts>,
     hooks: Mutex<Vec<Link>>,
+    pub(crate) host_budget: OnceLock<HostBudget>,
 }
 
 /// Whether `MEMSAMPLER_DISABLE` names this feature, so that its fallback is used.
@@ -88,16 +92,28 @@ impl Capture {
         // The skeleton borrows this one pointer's worth of storage for as long as it lives.
         let storage = Box::leak(Box::new(MaybeUninit::uninit()));
         let mut open = skeleton::MemsamplerSkelBuilder::default().open(storage)?;
-        let (ring_bytes, blocks) = if room == Room::Large { (64 << 20, 4 << 20) } else { (16 << 20, 256 << 10) };
+        let (ring_bytes, blocks) = match room {
+            Room::Usual => (16 << 20, 256 << 10),
+            Room::Large => (64 << 20, 4 << 20),
+            Room::Shared => (16 << 20, 1 << 20),
+        };
         open.maps.ring.set_max_entries(ring_bytes)?;
         open.maps.blocks.set_max_entries(blocks)?;
+        open.maps.rodata_data.iter_mut().for_each(|constants| constants.shares_ring = room == Room::Shared);
         open.progs.allocator_session.set_autoload(has_session_program);
         let has_lock_hook = !is_disabled("lock-hook") && lock_tracepoint_is_cheap();
         open.progs.enter_by_lock.set_autoload(has_lock_hook);
         open.progs.enter_syscall.set_autoload(!has_lock_hook);
         let skeleton = open.load()?;
         skeleton.progs.learn_namespace.test_run(ProgramInput::default())?;
-        Ok(Self { skeleton, has_session_program, has_lock_hook, costs: OnceLock::new(), hooks: Mutex::default() })
+        Ok(Self {
+            skeleton,
+            has_session_program,
+            has_lock_hook,
+            costs: OnceLock::new(),
+            hooks: Mutex::default(),
+            host_budget: OnceLock::new(),
+        })
     }
 
     /// What a probe costs here, measured on memsampler itself at the first call.

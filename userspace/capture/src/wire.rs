@@ -51,7 +51,7 @@ layouts! {
     }
     Meter = "meter" {
         probe_cost: u64, forks: u64, lost_events: u64, lost_stacks: u64, untracked_blocks: u64,
-        allocations: [u64; 2], faults: [u64; 2],
+        allocations: [u64; 2], faults: [u64; 2], mappings: [u64; 2],
     }
 }
 

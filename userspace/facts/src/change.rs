@@ -99,7 +99,10 @@ pub enum Change {
     /// The process became another program, and all its memory is gone.
     Executed,
     /// The process ended.
-    Exited,
+    Exited {
+        /// Whether the kernel killed it for lack of memory.
+        oom_killed: bool,
+    },
 }
 
 /// The address space as the kernel describes it. The process keeps running meanwhile, so it is no snapshot.

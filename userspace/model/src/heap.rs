@@ -7,6 +7,8 @@ use crate::Origin;
 use crate::book::{Amount, Book, Charge};
 use crate::candidates::Candidates;
 
+const MAX_BEFORE_EXEC: usize = 1 << 16;
+
 const MAX_THREADS: usize = 1 << 14;
 
 /// Bounded by the kernel side's table of sampled blocks.
@@ -45,6 +47,8 @@ pub(crate) struct Heap {
     last_freed: FxHashMap<u32, (u64, Block)>,
     next_to_show: usize,
     pub(crate) forgotten: Vec<u64>,
+    /// The kernel side watches these until the end, since the new program may have a block at the same address.
+    before_exec: Vec<u64>,
     pub(crate) missed_frees: u64,
     pub(crate) dismissed: u64,
 }
@@ -142,7 +146,12 @@ impl Heap {
         self.blocks.iter().skip(start).take(count).map(|(&address, block)| (address, block.size, block.time)).collect()
     }
 
+    pub(crate) fn addresses(&self) -> impl Iterator<Item = u64> {
+        self.blocks.keys().chain(&self.before_exec).copied()
+    }
+
     pub(crate) fn free_all(&mut self, book: &mut Book) {
+        self.before_exec.extend(self.blocks.keys().take(MAX_BEFORE_EXEC.saturating_sub(self.before_exec.len())));
         std::mem::take(&mut self.blocks).values().for_each(|block| self.release(book, block));
     }
 

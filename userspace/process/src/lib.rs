@@ -8,6 +8,8 @@ mod find;
 mod handle;
 mod maps;
 
+use rustix::time::ClockId;
+
 pub use cgroup::{Cgroup, keyed_number, machine_memory};
 pub use find::{FindError, find};
 pub use handle::{Process, Status, fd_path};
@@ -15,7 +17,11 @@ pub use maps::{FileId, Mapping, MappingUsage};
 
 /// Nanoseconds on `CLOCK_MONOTONIC`, the clock of every fact.
 pub fn now() -> u64 {
-    let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    read_clock(ClockId::Monotonic)
+}
+
+fn read_clock(clock: ClockId) -> u64 {
+    let time = rustix::time::clock_gettime(clock);
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
@@ -27,4 +33,19 @@ pub fn page_size() -> u64 {
 /// Lets the calling thread run ahead of a target that keeps every processor busy. Without the right to, it stays as it is.
 pub fn raise_priority() {
     let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), -10);
+}
+
+/// Locks even after a panic on another thread, since what is in the target must come out again.
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// The CPU time that memsampler has used on the calling thread.
+pub fn thread_cpu_time() -> u64 {
+    read_clock(ClockId::ThreadCPUTime)
+}
+
+/// The CPU time that memsampler has used on all its threads.
+pub fn own_cpu_time() -> u64 {
+    read_clock(ClockId::ProcessCPUTime)
 }

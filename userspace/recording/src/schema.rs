@@ -108,6 +108,9 @@ pub struct Process {
     /// Whether its collections were followed, so that none in the timeline means that none ran.
     #[prost(bool, tag = "9")]
     pub has_gc_events: bool,
+    /// Whether it exited because the kernel killed it for lack of memory.
+    #[prost(bool, tag = "10")]
+    pub oom_killed: bool,
 }
 
 /// Additions to the tables, which all processes share.

@@ -33,7 +33,7 @@ use std::time::{Duration, Instant};
 
 use memsampler_facts::runtime::RuntimeFact;
 
-use crate::runtime::{Progress, Runtime, SHORT_TICK, Search, Target};
+use crate::runtime::{Progress, Runtime, SHORT_TICK, Search, TICK, Target};
 pub(crate) use environment::Environment;
 use ipc::Client;
 use link::Link;
@@ -50,6 +50,8 @@ const PATIENCE: Duration = Duration::from_secs(2);
 const START_UP: Duration = Duration::from_secs(1);
 /// A runtime ends its sessions when it exits, so a broken link is news only if the process outlives it by this long.
 const EXIT_GRACE: Duration = Duration::from_secs(1);
+/// The streams have threads of their own. This is for noticing that one has ended, and for source lines.
+const LINKED_TICK: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
 
 /// Why there is no link. Each reads as a cause and its remedy.
@@ -309,11 +311,20 @@ impl Runtime for Dotnet {
             self.follow();
         }
         let (is_pending, gives_names) = match &self.state {
-            State::Absent => return Progress { is_urgent: self.search.is_eager(), ..Progress::default() },
+            State::Absent => return Progress { pause: self.search.pause().max(SHORT_TICK), ..Progress::IDLE },
             State::Trying { .. } => (!self.has_given_up, !self.has_given_up),
             State::Linked { link, .. } => (link.awaits_rundown(), true),
         };
-        Progress { is_pending, gives_names, is_urgent: is_pending && opening.is_some() }
+        let pause = match &self.state {
+            _ if is_pending && opening.is_some() => SHORT_TICK,
+            State::Trying { next, .. } => next.saturating_duration_since(Instant::now()).max(TICK),
+            _ => LINKED_TICK,
+        };
+        Progress { is_pending, gives_names, pause }
+    }
+
+    fn look_again(&mut self) {
+        self.search = Search::anew();
     }
 
     fn finish(&mut self, _is_named: bool) {

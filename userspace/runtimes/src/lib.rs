@@ -20,7 +20,7 @@ pub use dotnet::replay::Replay;
 pub use dotnet::startup;
 pub use watcher::{Options, Watcher};
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use memsampler_process::lock;
 
 /// Longer names are cut, since the target chooses them.
 const MAX_NAME: usize = 1024;
@@ -37,11 +37,6 @@ fn shortened(mut text: String) -> String {
 fn printable(text: String) -> String {
     let text = shortened(text);
     if text.contains(char::is_control) { text.replace(char::is_control, "?") } else { text }
-}
-
-/// The target's streams must be closed even if one of our threads has panicked.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Property tests take the same cases on every run, unless `PROPTEST_RNG_SEED` asks for others.

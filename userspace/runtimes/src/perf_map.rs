@@ -8,7 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 use memsampler_facts::runtime::{Code, RuntimeFact};
 
 use crate::dotnet::{self, Environment};
-use crate::runtime::{Progress, Runtime, Search, Target};
+use crate::runtime::{Progress, Runtime, SHORT_TICK, Search, TICK, Target};
 
 const BYTES_PER_POLL: usize = 256 << 10;
 const MAX_LINE: usize = 16 << 10;
@@ -74,7 +74,7 @@ fn is_own(owner: u32, modified: SystemTime, user: u32, started: SystemTime) -> b
 impl Runtime for PerfMap {
     fn poll(&mut self, is_named: bool) -> Progress {
         if is_named {
-            return Progress::default();
+            return Progress::IDLE;
         }
         let is_sought = self.reader.is_none() && self.search.is_eager();
         if self.search.take_turn() || is_sought {
@@ -84,8 +84,16 @@ impl Runtime for PerfMap {
         Progress {
             is_pending: has_more && self.began.elapsed() < FIRST_READ,
             gives_names: self.reader.is_some(),
-            is_urgent: has_more || is_sought,
+            pause: match self.reader {
+                Some(_) if has_more => SHORT_TICK,
+                Some(_) => TICK,
+                None => self.search.pause().max(SHORT_TICK),
+            },
         }
+    }
+
+    fn look_again(&mut self) {
+        self.search = Search::anew();
     }
 
     fn finish(&mut self, is_named: bool) {

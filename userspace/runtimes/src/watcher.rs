@@ -11,7 +11,7 @@ use memsampler_process::Process;
 use crate::dotnet::Dotnet;
 use crate::perf_map::PerfMap;
 use crate::queue::{self, Queue};
-use crate::runtime::{Runtime, SHORT_TICK, TICK, Target};
+use crate::runtime::{LONGEST_PAUSE, Runtime, Target};
 use crate::{AllocationDetail, EventSource, lock};
 
 /// The names of the last methods come only with the end of their stream.
@@ -69,7 +69,14 @@ impl Watcher {
 
     /// Starts new sessions and a new rundown after [`Self::suspend`].
     pub fn resume(&self) {
-        lock(&self.0).target.gate.open();
+        let worker = lock(&self.0);
+        worker.target.gate.open();
+        let _ = worker.orders.send(Order::Poll);
+    }
+
+    /// Looks for a runtime now, because the process has loaded one, or has begun to make code.
+    pub fn look_again(&self) {
+        let _ = lock(&self.0).orders.send(Order::LookAgain);
     }
 
     /// Starts over, as when launched, after the target has called exec. Facts not yet drained are dropped.
@@ -86,7 +93,8 @@ impl Watcher {
     /// Stops the sessions, so that their last events arrive and their buffers are freed. The wait is bounded.
     pub fn finish(&mut self) {
         let worker = lock(&self.0);
-        if worker.finish.send(()).is_ok() && worker.ended.recv_timeout(FINISH_TIMEOUT) == Err(RecvTimeoutError::Timeout)
+        if worker.orders.send(Order::Finish).is_ok()
+            && worker.ended.recv_timeout(FINISH_TIMEOUT) == Err(RecvTimeoutError::Timeout)
         {
             worker.target.queue.add_gap();
         }
@@ -100,23 +108,29 @@ impl Target {
     }
 }
 
+enum Order {
+    Poll,
+    LookAgain,
+    Finish,
+}
+
 /// The thread is never joined: the target's file system can hold it up for any length of time.
 struct Worker {
     target: Target,
     is_ready: Arc<AtomicBool>,
     /// Dropping this ends the thread without a last poll.
-    finish: Sender<()>,
+    orders: Sender<Order>,
     /// Disconnects when the thread ends.
     ended: Receiver<()>,
 }
 
 impl Worker {
     fn start(target: Target) -> Self {
-        let ((finish, finish_asked), (running, ended)) = (mpsc::channel(), mpsc::channel());
-        let worker = Self { target: target.clone(), is_ready: Arc::default(), finish, ended };
+        let ((orders, inbox), (running, ended)) = (mpsc::channel(), mpsc::channel());
+        let worker = Self { target: target.clone(), is_ready: Arc::default(), orders, ended };
         let is_ready = Arc::clone(&worker.is_ready);
         let spawned = std::thread::Builder::new().name("runtimes".into()).spawn(move || {
-            run(&target, &is_ready, &finish_asked);
+            run(&target, &is_ready, &inbox);
             is_ready.store(true, Ordering::Release);
             drop(running);
         });
@@ -135,7 +149,7 @@ impl Drop for Worker {
     }
 }
 
-fn run(target: &Target, is_ready: &AtomicBool, finish_asked: &Receiver<()>) {
+fn run(target: &Target, is_ready: &AtomicBool, orders: &Receiver<Order>) {
     // In order of preference as a source of names.
     let mut runtimes: Vec<Box<dyn Runtime>> = vec![Box::new(Dotnet::new(target.clone()))];
     if target.options.names {
@@ -143,18 +157,19 @@ fn run(target: &Target, is_ready: &AtomicBool, finish_asked: &Receiver<()>) {
     }
     let mut namer = None;
     while !target.process.has_exited() {
-        let (mut is_pending, mut is_urgent) = (false, false);
+        let (mut is_pending, mut pause) = (false, LONGEST_PAUSE);
         namer = None;
         for (index, runtime) in runtimes.iter_mut().enumerate() {
             let progress = runtime.poll(namer.is_some());
             namer = namer.or(progress.gives_names.then_some(index));
             is_pending |= progress.is_pending;
-            is_urgent |= progress.is_urgent;
+            pause = pause.min(progress.pause);
         }
         is_ready.fetch_or(!is_pending, Ordering::Release);
-        match finish_asked.recv_timeout(if is_urgent { SHORT_TICK } else { TICK }) {
-            Ok(()) => break,
-            Err(RecvTimeoutError::Timeout) => {}
+        match orders.recv_timeout(pause) {
+            Ok(Order::Finish) => break,
+            Ok(Order::LookAgain) => runtimes.iter_mut().for_each(|runtime| runtime.look_again()),
+            Ok(Order::Poll) | Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return,
         }
     }

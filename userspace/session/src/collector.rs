@@ -2,21 +2,20 @@
 
 use std::cell::RefCell;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, SyncSender};
+use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
 use std::time::Duration;
 
 use anyhow::Result;
-use memsampler_capture::{Caller, Capture, Event, EventKind, Reader};
+use memsampler_capture::{Caller, Capture, Event, EventKind, Reader, ThreadReader};
 use memsampler_facts::Change;
 use memsampler_process::{Process, now};
 use memsampler_unwind::{Image, RawStack, Unwinder};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::finalizer::{FinalizerWatch, Look};
 use crate::inbox::Message;
+use crate::member::MemberId;
 
-const IDLE_WAIT: Duration = Duration::from_millis(50);
 /// A batch is sent when it is this old or this large.
 const BATCH_PERIOD: u64 = 20 * memsampler_facts::MILLISECOND;
 const BATCH_EVENTS: usize = 512;
@@ -33,54 +32,65 @@ pub(crate) struct Unwound {
     pub(crate) kernel_frames: Vec<u64>,
 }
 
+/// The news of one process.
 #[derive(Default)]
 pub(crate) struct Batch {
     pub(crate) images: Vec<Arc<Image>>,
     pub(crate) changes: Vec<(u64, Change, Option<Unwound>)>,
     pub(crate) looks: Vec<Look>,
-    /// Whatever was in the ring at this time has been sent.
-    pub(crate) complete_until: u64,
 }
 
-pub(crate) struct Collector {
-    stop: Arc<AtomicBool>,
+/// How promptly to work when little happens.
+#[derive(Clone, Copy)]
+pub(crate) struct Pace {
+    pub(crate) idle_wait: Duration,
+    /// Between looks at a finalizer thread, if there are any.
+    pub(crate) finalizer_period: Option<u64>,
 }
+
+enum Order {
+    Add(MemberId, Arc<Process>),
+    Remove(u32),
+    Stop,
+}
+
+#[derive(Clone)]
+pub(crate) struct Collector(Sender<Order>);
 
 impl Collector {
-    pub(crate) fn start(
-        capture: Arc<Capture>,
-        process: Arc<Process>,
-        watches_finalizer: bool,
-        output: SyncSender<Message>,
-    ) -> Result<Self> {
-        let stop = Arc::new(AtomicBool::new(false));
-        let (stopped, (started, outcome)) = (stop.clone(), mpsc::channel());
+    pub(crate) fn start(capture: Arc<Capture>, pace: Pace, output: SyncSender<Message>) -> Result<Self> {
+        let ((sender, orders), (started, outcome)) = (mpsc::channel(), mpsc::channel());
         std::thread::Builder::new().name("collector".into()).spawn(move || {
-            let state = RefCell::new(State {
-                finalizer: watches_finalizer.then(|| FinalizerWatch::new(process.clone())),
-                unwinder: Unwinder::new(process, memsampler_shim::is_shim),
-                batch: Batch::default(),
-                shared: Default::default(),
-            });
+            let (walkers, reader) = Default::default();
+            let state = RefCell::new(State { orders, pace, walkers, reader, events: 0, latest: 0, is_stopped: false });
             match capture.reader(|event| state.borrow_mut().add(event)) {
                 Ok(reader) => {
                     let _ = started.send(Ok(()));
-                    collect(&reader, &state, &output, &stopped);
+                    collect(&reader, &state, &output);
                 }
                 Err(error) => drop(started.send(Err(error))),
             }
         })?;
         outcome.recv()??;
-        Ok(Self { stop })
+        Ok(Self(sender))
+    }
+
+    /// It must come before the process's first event.
+    pub(crate) fn add(&self, id: MemberId, process: Arc<Process>) {
+        let _ = self.0.send(Order::Add(id, process));
+    }
+
+    pub(crate) fn remove(&self, pid: u32) {
+        let _ = self.0.send(Order::Remove(pid));
     }
 
     /// The thread empties the ring once more, and then closes the inbox.
     pub(crate) fn stop(&self) {
-        self.stop.store(true, Ordering::Release);
+        let _ = self.0.send(Order::Stop);
     }
 }
 
-fn collect(reader: &Reader<'_>, state: &RefCell<State>, output: &SyncSender<Message>, stop: &AtomicBool) {
+fn collect(reader: &Reader<'_>, state: &RefCell<State>, output: &SyncSender<Message>) {
     /// Says so on every way out, a panic in a parser included, since the session waits for it.
     struct Farewell<'a>(&'a SyncSender<Message>);
     impl Drop for Farewell<'_> {
@@ -93,35 +103,86 @@ fn collect(reader: &Reader<'_>, state: &RefCell<State>, output: &SyncSender<Mess
     memsampler_process::raise_priority();
     let mut sent = 0;
     loop {
-        let (is_last, before) = (stop.load(Ordering::Acquire), now());
+        state.borrow_mut().take_orders();
+        let (is_last, before) = (state.borrow().is_stopped, now());
         let is_empty = reader.read();
-        let is_over = is_empty && is_last;
-        if is_over || before >= sent + BATCH_PERIOD || state.borrow().batch.changes.len() >= BATCH_EVENTS {
-            let mut batch = state.borrow_mut().take_batch();
-            batch.complete_until = if is_empty { before } else { batch.changes.last().map_or(0, |change| change.0) };
+        let (is_over, mut state) = (is_empty && is_last, state.borrow_mut());
+        if is_over || before >= sent + BATCH_PERIOD || state.events >= BATCH_EVENTS {
+            let complete_until = if is_empty { before } else { state.latest };
             sent = before;
-            if output.send(Message::Batch(batch)).is_err() || is_over {
+            if output.send(Message::Batches(state.take_batches(), complete_until)).is_err() || is_over {
                 return;
             }
         }
         if is_empty {
-            reader.wait(IDLE_WAIT);
+            reader.wait(state.pace.idle_wait);
         }
     }
 }
 
 struct State {
+    orders: Receiver<Order>,
+    pace: Pace,
+    walkers: FxHashMap<u32, Walker>,
+    reader: Option<ThreadReader>,
+    /// The number of events since the last batches, and the time of the latest.
+    events: usize,
+    latest: u64,
+    is_stopped: bool,
+}
+
+impl State {
+    fn take_orders(&mut self) {
+        for order in self.orders.try_iter() {
+            match order {
+                Order::Add(id, process) => {
+                    let (pid, period) = (process.pid(), self.pace.finalizer_period);
+                    let finalizer = period.map(|period| FinalizerWatch::new(process.clone(), period));
+                    let unwinder = Unwinder::new(process, memsampler_shim::is_shim);
+                    let (batch, shared) = Default::default();
+                    self.walkers.insert(pid, Walker { id, finalizer, unwinder, batch, shared });
+                }
+                Order::Remove(pid) => drop(self.walkers.remove(&pid)),
+                Order::Stop => self.is_stopped = true,
+            }
+        }
+    }
+
+    fn add(&mut self, event: Event<'_>) {
+        (self.events, self.latest) = (self.events + 1, event.time);
+        if !self.walkers.contains_key(&event.pid) {
+            self.take_orders();
+        }
+        if let Some(walker) = self.walkers.get_mut(&event.pid) {
+            walker.add(event);
+        }
+    }
+
+    fn take_batches(&mut self) -> Vec<(MemberId, Batch)> {
+        self.events = 0;
+        let time = now();
+        self.walkers
+            .values_mut()
+            .filter_map(|walker| Some((walker.id, walker.take_batch(time, &mut self.reader)?)))
+            .collect()
+    }
+}
+
+/// Walks the stacks of one process.
+struct Walker {
+    id: MemberId,
     finalizer: Option<FinalizerWatch>,
     unwinder: Unwinder,
     batch: Batch,
     shared: FxHashSet<Arc<RawStack>>,
 }
 
-impl State {
-    fn take_batch(&mut self) -> Batch {
-        let looks =
-            self.finalizer.as_mut().and_then(|watch| watch.look_if_due(&mut self.unwinder)).into_iter().collect();
-        Batch { looks, images: self.unwinder.take_new_images(), ..std::mem::take(&mut self.batch) }
+impl Walker {
+    fn take_batch(&mut self, time: u64, reader: &mut Option<ThreadReader>) -> Option<Batch> {
+        let look = self.finalizer.as_mut().and_then(|watch| watch.look_if_due(time, &mut self.unwinder, reader));
+        let images = self.unwinder.take_new_images();
+        let has_news = look.is_some() || !images.is_empty() || !self.batch.changes.is_empty();
+        has_news.then(|| Batch { looks: look.into_iter().collect(), images, ..std::mem::take(&mut self.batch) })
     }
 
     fn add(&mut self, event: Event<'_>) {

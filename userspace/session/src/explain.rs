@@ -58,13 +58,13 @@ pub fn explain(
 /// Several looks if the thread is in managed code at each of them.
 fn look_at_finalizer(process: &Arc<Process>) -> (Vec<Look>, Vec<Arc<Image>>) {
     let (mut watch, mut unwinder) =
-        (FinalizerWatch::new(process.clone()), Unwinder::new(process.clone(), memsampler_shim::is_shim));
-    let (mut looks, mut images) = (Vec::new(), Vec::new());
+        (FinalizerWatch::new(process.clone(), 0), Unwinder::new(process.clone(), memsampler_shim::is_shim));
+    let (mut looks, mut images, mut reader) = (Vec::new(), Vec::new(), None);
     while looks.len() < 3 {
         if !looks.is_empty() {
             std::thread::sleep(LOOK_PAUSE);
         }
-        let look = watch.look(&mut unwinder);
+        let look = watch.look(&mut unwinder, &mut reader);
         images.extend(unwinder.take_new_images());
         match look.filter(|look| is_managed(&look.stack, &images)) {
             Some(look) => looks.push(look),

@@ -4,11 +4,10 @@ use std::sync::Arc;
 
 use memsampler_capture::ThreadReader;
 use memsampler_census::FINALIZER_THREAD;
-use memsampler_facts::SECOND;
 use memsampler_process::{Process, keyed_number, now};
 use memsampler_unwind::{RawStack, Unwinder};
 
-const LONGEST_PAUSE: u64 = 60 * SECOND;
+const MAX_PERIODS: u64 = 60;
 
 /// The finalizer thread at one moment.
 pub(crate) struct Look {
@@ -22,7 +21,7 @@ pub(crate) struct Look {
 
 pub(crate) struct FinalizerWatch {
     process: Arc<Process>,
-    reader: Option<ThreadReader>,
+    period: u64,
     started: u64,
     next: u64,
     tid: Option<u32>,
@@ -31,19 +30,28 @@ pub(crate) struct FinalizerWatch {
 }
 
 impl FinalizerWatch {
-    pub(crate) fn new(process: Arc<Process>) -> Self {
-        Self { process, reader: None, started: now(), next: 0, tid: None, last: None }
+    pub(crate) fn new(process: Arc<Process>, period: u64) -> Self {
+        Self { process, period, started: now(), next: 0, tid: None, last: None }
     }
 
-    /// Looks once a second, and ever more rarely while the process has no such thread.
-    pub(crate) fn look_if_due(&mut self, unwinder: &mut Unwinder) -> Option<Look> {
-        let time = Some(now()).filter(|&time| time >= self.next)?;
-        let look = self.look(unwinder);
-        self.next = time + if look.is_some() { SECOND } else { (time - self.started).clamp(SECOND, LONGEST_PAUSE) };
+    /// Looks once in each period, and ever more rarely while the process has no such thread.
+    pub(crate) fn look_if_due(
+        &mut self,
+        time: u64,
+        unwinder: &mut Unwinder,
+        reader: &mut Option<ThreadReader>,
+    ) -> Option<Look> {
+        if time < self.next {
+            return None;
+        }
+        let look = self.look(unwinder, reader);
+        let in_vain = if look.is_some() { 0 } else { time.saturating_sub(self.started) };
+        self.next = time + in_vain.clamp(self.period, self.period * MAX_PERIODS);
         look
     }
 
-    pub(crate) fn look(&mut self, unwinder: &mut Unwinder) -> Option<Look> {
+    /// `reader` is loaded when it is first needed.
+    pub(crate) fn look(&mut self, unwinder: &mut Unwinder, reader: &mut Option<ThreadReader>) -> Option<Look> {
         let process = &*self.process;
         let known = self.tid.filter(|&tid| process.is_thread_named(tid, FINALIZER_THREAD));
         self.tid = known.or_else(|| process.find_thread(FINALIZER_THREAD));
@@ -55,8 +63,8 @@ impl FinalizerWatch {
         let stack = match self.last.take().filter(|(before, _)| is_asleep && *before == runs) {
             Some((_, unchanged)) => unchanged,
             None => {
-                self.reader = self.reader.take().or_else(|| ThreadReader::load().ok());
-                unwinder.unwind(&self.reader.as_mut()?.read(process, tid)?.stack(), time)
+                *reader = reader.take().or_else(|| ThreadReader::load().ok());
+                unwinder.unwind(&reader.as_mut()?.read(process, tid)?.stack(), time)
             }
         };
         self.last = Some((runs, stack.clone()));

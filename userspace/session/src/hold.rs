@@ -1,11 +1,11 @@
 //! A session's hold on its target, which the signal handler can loosen at any time.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use memsampler_capture::Followed;
-use memsampler_process::Process;
+use memsampler_process::{Process, lock};
 use memsampler_runtimes::{Watcher, heap};
 
 use crate::Sink;
@@ -19,13 +19,27 @@ pub struct Hold {
     watcher: Mutex<Option<Watcher>>,
     followed: Mutex<Option<Followed>>,
     pub(crate) heap: heap::Control,
+    /// The holds on the members of a fleet.
+    members: Mutex<Vec<Weak<Hold>>>,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+fn release_all(holds: &[Weak<Hold>], stop: Box<dyn FnOnce() + '_>) {
+    let Some((first, rest)) = holds.split_first() else { return stop() };
+    match first.upgrade() {
+        Some(hold) => hold.while_released(Box::new(|| release_all(rest, stop)) as Box<dyn FnOnce()>),
+        None => release_all(rest, stop),
+    }
 }
 
 impl Hold {
+    /// A hold that is released along with this one.
+    pub(crate) fn for_member(&self) -> HoldGuard {
+        let (hold, mut members) = (Arc::default(), lock(&self.members));
+        members.retain(|member| member.strong_count() > 0);
+        members.push(Arc::downgrade(&hold));
+        HoldGuard(hold)
+    }
+
     /// Takes everything out of the target that needs a running memsampler, calls `stop`, and puts it back.
     pub fn while_released(&self, stop: impl FnOnce()) {
         // First, since closing any other stream during a snapshot forces one more collection.
@@ -34,7 +48,8 @@ impl Hold {
         let (watcher, followed) = (lock(&self.watcher), lock(&self.followed));
         watcher.iter().for_each(Watcher::suspend);
         followed.iter().for_each(|followed| followed.set_paused(true));
-        stop();
+        let members = lock(&self.members);
+        release_all(&members, Box::new(stop));
         followed.iter().for_each(|followed| followed.set_paused(false));
         watcher.iter().for_each(Watcher::resume);
         self.heap.resume();

@@ -176,7 +176,10 @@ impl Pipeline {
                 self.journal.model.apply(time, &Change::Unwatched, Origin::default());
                 self.journal.mark(time, Event::MALLOC_UNWATCHED);
             }
-            Fact::Change(Change::Exited, _) => self.journal.description.exited = Some(self.journal.relative(time)),
+            Fact::Change(Change::Exited { oom_killed }, _) => {
+                self.journal.description.exited = Some(self.journal.relative(time));
+                self.journal.description.oom_killed = oom_killed;
+            }
             Fact::Change(change, caller) => {
                 if change == Change::Executed {
                     self.journal.origins.code.unload_all();

@@ -5,9 +5,10 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use memsampler_census::{Census, Reading};
-use rustix::time::{ClockId, clock_gettime};
+use memsampler_process::thread_cpu_time;
 
 use crate::inbox::Message;
+use crate::member::MemberId;
 
 const MIN_PAUSE: Duration = Duration::from_millis(100);
 
@@ -17,13 +18,9 @@ pub(crate) struct Surveyor {
 }
 
 /// A trend needs several readings, so a young recording spends up to 4% of a core on them, and an old one 0.25%.
-fn pause(cost: Duration, elapsed: Duration) -> Duration {
-    let for_a_trend = (elapsed / 10).max(Duration::from_secs(2).min(cost * 100));
+pub(crate) fn pause(cost: Duration, elapsed: Duration) -> Duration {
+    let for_a_trend = (elapsed / 6).max(Duration::from_secs(2).min(cost * 100));
     for_a_trend.clamp(cost * 25, cost * 400).max(MIN_PAUSE)
-}
-
-fn cpu_time() -> Duration {
-    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
 impl Surveyor {
@@ -38,11 +35,11 @@ impl Surveyor {
                     Err(RecvTimeoutError::Disconnected) => return None,
                     Err(RecvTimeoutError::Timeout) => {}
                 }
-                let before = cpu_time();
+                let before = thread_cpu_time();
                 let reading = census.take();
-                cost = cpu_time() - before;
+                cost = Duration::from_nanos(thread_cpu_time() - before);
                 if let Ok(reading) = reading {
-                    output.send(Message::Reading(Box::new(reading))).ok()?;
+                    output.send(Message::Reading(MemberId::default(), Box::new(reading))).ok()?;
                 }
             }
         })?;

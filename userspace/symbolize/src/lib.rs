@@ -27,12 +27,16 @@ use native::NativeNames;
 const EARLY_START: u64 = 100 * memsampler_facts::MILLISECOND;
 const UNREPORTED_STUB: &str = "[runtime stub]";
 
+thread_local! {
+    /// One copy of each file's symbols serves all recordings.
+    static NATIVE: std::cell::RefCell<NativeNames> = Default::default();
+}
+
 /// What all processes of a recording share.
 #[derive(Default)]
 pub struct Symbolizer {
     /// The numbers given out so far.
     pub catalog: Catalog,
-    native: NativeNames,
     kernel_frames: FxHashMap<u64, u32>,
 }
 
@@ -209,7 +213,7 @@ impl Symbolizer {
             return [id].into();
         };
         let place = code.locate(&mut self.catalog, raw);
-        let symbols = self.native.in_image(&image, raw.address).into_iter().enumerate();
+        let symbols = NATIVE.with_borrow_mut(|native| native.in_image(&image, raw.address)).into_iter().enumerate();
         let frames = symbols.map(|(depth, symbol)| {
             let (name, file, line) = (symbol.name, symbol.file, symbol.line);
             self.catalog.frame(Frame { name, file, line, inlined: depth > 0, ..place.clone() })
@@ -221,7 +225,8 @@ impl Symbolizer {
     pub fn kernel_stack(&mut self, caller: u32, addresses: &[u64]) -> u32 {
         addresses.iter().rev().fold(caller, |stack, &address| {
             // The address stays out of the recording: it would give away where the kernel is loaded.
-            let name = || self.catalog.named_frame(FrameKind::Kernel, &self.native.in_kernel(address));
+            let name =
+                || self.catalog.named_frame(FrameKind::Kernel, &NATIVE.with_borrow(|native| native.in_kernel(address)));
             let id = *self.kernel_frames.entry(address).or_insert_with(name);
             self.catalog.call(stack, id)
         })

@@ -14,6 +14,8 @@ use memsampler_unwind::{Format, Image};
 const SYSTEM_CALLS: [&str; 10] =
     ["mmap", "munmap", "mprotect", "mremap", "madvise", "brk", "sbrk", "shmat", "mlock", "pkey_mprotect"];
 
+const MAX_UNUSED_FILES: usize = 32;
+
 /// A file's size, and when it was written.
 type Version = (u64, Option<std::time::SystemTime>);
 
@@ -38,10 +40,20 @@ impl NativeNames {
         match self.files.iter().find(|(known, _)| Arc::ptr_eq(known, &image.file)) {
             Some((_, first)) if *first != version => return vec![Symbol::default()],
             Some(_) => {}
-            None => self.files.push((image.file.clone(), version)),
+            None => {
+                self.close_unused();
+                self.files.push((image.file.clone(), version));
+            }
         }
         let symbols = look_up(&self.symbolizer, &fd_path(&image.file), address.wrapping_sub(bias));
         symbols.unwrap_or_else(|| vec![Symbol::default()])
+    }
+
+    /// blazesym cannot forget one file, so it starts afresh once enough of them belong to no process any more.
+    fn close_unused(&mut self) {
+        if self.files.iter().filter(|(file, _)| Arc::strong_count(file) == 1).count() >= MAX_UNUSED_FILES {
+            *self = Self::default();
+        }
     }
 
     pub(crate) fn in_kernel(&self, address: u64) -> String {

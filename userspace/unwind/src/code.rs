@@ -8,7 +8,8 @@ use memsampler_facts::{Change, RangeMap, SECOND};
 use memsampler_process::{FileId, Mapping, Process, now};
 use rustc_hash::FxHashMap;
 
-use crate::image::{self, Image};
+use crate::file::CodeFile;
+use crate::image::Image;
 
 /// Each holds a descriptor. Code in further files is unwound as if it were generated.
 const MAX_IMAGES: usize = 16_384;
@@ -19,7 +20,7 @@ pub(crate) struct CodeMap {
     /// `None` is code without a file.
     regions: RangeMap<Option<u32>>,
     pub(crate) images: Vec<Arc<Image>>,
-    files: FxHashMap<FileId, Option<Arc<File>>>,
+    files: FxHashMap<FileId, Option<Arc<CodeFile>>>,
     numbers: FxHashMap<(FileId, u64, u64), u32>,
     next_refresh: u64,
 }
@@ -67,7 +68,7 @@ impl CodeMap {
         if has_no_file || self.images.len().max(self.files.len()) >= MAX_IMAGES {
             return None;
         }
-        let open = || image::open_code_file(&self.process, &mapping).map(Arc::new);
+        let open = || CodeFile::open(&self.process, &mapping);
         let file = self.files.entry(mapping.file).or_insert_with(open).clone()?;
         let number = self.images.len() as u32;
         self.images.push(Arc::new(Image::new(mapping, file)));

@@ -5,6 +5,7 @@
 
 mod code;
 mod epilogue;
+mod file;
 mod image;
 mod memory;
 mod patchpoint;

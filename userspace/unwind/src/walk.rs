@@ -23,7 +23,7 @@ const SIGNAL_RETURN: [u8; 9] = [0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
 /// Unwinds the stacks of one process. It must be given that process's events in the ring's order.
 pub struct Unwinder {
     code: CodeMap,
-    tables: UnwinderX86_64<Vec<u8>>,
+    tables: UnwinderX86_64<Arc<[u8]>>,
     table_cache: CacheX86_64,
     /// The images whose tables are loaded.
     loaded: Vec<u32>,

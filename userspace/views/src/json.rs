@@ -48,6 +48,7 @@ fn identity(view: &View<'_>) -> Value {
             "comm": process.comm,
             "runtime": if process.runtime.is_empty() { "native" } else { &process.runtime },
             "exited": process.exited.is_some_and(|exited| exited <= view.to),
+            "oom_killed": process.oom_killed && process.exited.is_some_and(|exited| exited <= view.to),
         },
         "recording": {
             "host": header.host,

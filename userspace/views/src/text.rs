@@ -58,7 +58,11 @@ fn circumstances(view: &View<'_>) -> String {
         (None, None) => format!("recorded for {}", units::time(view.to)),
         _ => format!("from {} to {}", units::time(view.from), units::time(view.to)),
     };
-    let fate = if process.exited.is_some_and(|exited| exited <= view.to) { " until it exited" } else { "" };
+    let fate = match process.exited.filter(|&exited| exited <= view.to) {
+        Some(_) if process.oom_killed => " until the OOM killer killed it",
+        Some(_) => " until it exited",
+        None => "",
+    };
     format!("(pid {}{runtime}) {period}{fate}", process.pid)
 }
 

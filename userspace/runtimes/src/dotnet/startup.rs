@@ -9,12 +9,14 @@ use std::os::unix::fs::FileExt;
 
 use memsampler_process::Process;
 
+use super::commands::counted_string;
 use super::ipc::{Client, Command};
 
 /// The variable to start the program with, and its value.
 pub const WAIT_FOR_US: (&str, &str) = ("DOTNET_DefaultDiagnosticPortSuspend", "1");
 
 const RESUME: Command = Command(4, 1);
+const SET_VARIABLE: Command = Command(4, 3);
 /// In `/proc/PID/stat`.
 const ENVIRONMENT_START: usize = 50;
 /// A single-file host has its runtime before the application's files.
@@ -39,6 +41,8 @@ pub(super) fn withdraw(process: &Process) -> io::Result<()> {
 
 /// Lets the runtime go on. It does nothing to one that is not waiting.
 pub(super) fn resume(process: &Process, client: &Client) {
-    // Either fails only when the process is gone or stopped, and then the link is tried again.
-    let _ = (withdraw(process), client.request(RESUME, &[]));
+    // The runtime has its own copy of the environment, which is the one that `Process.Start` passes on.
+    let withdrawn = [counted_string(WAIT_FOR_US.0), counted_string("0")].concat();
+    // These fail only when the process is gone or stopped, and then the link is tried again.
+    let _ = (withdraw(process), client.request(SET_VARIABLE, &withdrawn), client.request(RESUME, &[]));
 }

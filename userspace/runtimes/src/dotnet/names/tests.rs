@@ -151,6 +151,7 @@ fn types_of_objects() {
         ("System.Collections.Generic.List`1[System.Byte[]]", "System.Collections.Generic.List<byte[]>"),
         ("Shop.Map`2+Entry[System.String,Shop.Order][]", "Shop.Map<string, Order>.Entry[]"),
         ("Shop.Cart+<>c__DisplayClass3_0", "Shop.Cart.<>c__DisplayClass3_0"),
+        ("Entry[System.String,Shop.Order][]", "Entry<string, Order>[]"),
         ("Top", "Top"),
     ] {
         assert_eq!(super::type_name(runtime), source);

@@ -63,7 +63,9 @@ pub(super) fn object_type(text: &str) -> String {
     let element = std::iter::successors(Some(text), |&text| without_rank(text)).last().unwrap_or(text);
     let name = keyword(element).map(str::to_owned).unwrap_or_else(|| {
         let DeclaringType { namespace, nested, arguments } = DeclaringType::parse(element);
-        let types = segments(nested, &arguments).map(|(name, arguments)| with_arguments(name, arguments));
+        // A nested type may come without the types around it, and so without their arities.
+        let all = (!nested.contains('`')).then_some(&arguments[..]).filter(|_| !nested.contains('+'));
+        let types = segments(nested, &arguments).map(|(name, share)| with_arguments(name, all.unwrap_or(share)));
         let namespace = (!namespace.is_empty()).then(|| namespace.to_owned());
         namespace.into_iter().chain(types).collect::<Vec<_>>().join(".")
     });

@@ -1,0 +1,269 @@
+//! The recordings of many processes, from one set of eBPF programs.
+//!
+//! A quiet process costs no system call here. Whatever can wait for a target happens on other threads.
+
+mod attacher;
+mod rounds;
+mod sink;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::Duration;
+
+use anyhow::Result;
+use memsampler_capture::{Capture, Room};
+use memsampler_census::{Census, Reading};
+use memsampler_facts::{Change, SECOND};
+use memsampler_process::{Process, now};
+
+use crate::collector::{Collector, Pace};
+use crate::inbox::{Delivery, Inbox};
+use crate::member::{Member, MemberId};
+use crate::pipeline::Pipeline;
+use crate::{DELAY, Hold, Options};
+use attacher::{Attacher, Request};
+use rounds::{Activity, Rounds};
+pub use sink::FleetSink;
+use sink::MemberSink;
+
+const PACE: Pace = Pace { idle_wait: Duration::from_millis(250), finalizer_period: Some(10 * SECOND) };
+/// For an exit whose event was lost.
+const ROLL_CALL: u64 = 10 * SECOND;
+
+/// What the threads that attach and detach report.
+enum Step {
+    /// The hooks come next.
+    Began(u64),
+    Attached(Option<Box<Reading>>, Box<Census>),
+    Failed(anyhow::Error),
+    /// With the time of the end.
+    Detached(u64, Option<Box<Reading>>),
+}
+
+enum Stage {
+    /// With its request, until no earlier process of its pid is left.
+    Waiting(Box<Request>),
+    Attaching,
+    Attached,
+    Detaching,
+    /// The recording ends when the ring has been emptied up to `detached`.
+    Draining {
+        end: u64,
+        detached: u64,
+        last: Option<Box<Reading>>,
+    },
+}
+
+struct Entry {
+    member: Member,
+    stage: Stage,
+    is_leaving: bool,
+    activity: Arc<Activity>,
+    /// When the kernel side was last asked, and when it last had news.
+    met_kernel: u64,
+    stirred: u64,
+    /// The end of the last interval that the sink got.
+    written_until: Option<u64>,
+}
+
+/// Processes being recorded.
+pub struct Fleet {
+    // First, so that it is dropped first: the threads below may be waiting for room in it.
+    inbox: Inbox,
+    entries: BTreeMap<MemberId, Entry>,
+    capture: Arc<Capture>,
+    hold: Arc<Hold>,
+    collector: Collector,
+    attacher: Attacher,
+    rounds: Rounds,
+    steps: Sender<(MemberId, Step)>,
+    taken_steps: Receiver<(MemberId, Step)>,
+    last_id: u64,
+    roll_called: u64,
+}
+
+impl Fleet {
+    /// `max_overhead` is a share of the busy processes' CPU time, or of one core if that is more, for all probes together.
+    pub fn start(max_overhead: f64) -> Result<Self> {
+        let capture = Arc::new(Capture::load(Room::Shared)?);
+        capture.share_budget(max_overhead)?;
+        let (inbox, (steps, taken_steps)) = (Inbox::new(), mpsc::channel());
+        let collector = Collector::start(capture.clone(), PACE, inbox.sender())?;
+        let attacher = Attacher::start(capture.clone(), collector.clone(), steps.clone())?;
+        let (rounds, (entries, hold)) = (Rounds::start(inbox.sender())?, Default::default());
+        Ok(Self {
+            inbox,
+            entries,
+            capture,
+            hold,
+            collector,
+            attacher,
+            rounds,
+            steps,
+            taken_steps,
+            last_id: 0,
+            roll_called: 0,
+        })
+    }
+
+    /// Changes the budget.
+    pub fn set_max_overhead(&self, max_overhead: f64) {
+        // Only the first call can fail.
+        let _ = self.capture.share_budget(max_overhead);
+    }
+
+    /// What a signal handler must release before memsampler stops.
+    pub fn hold(&self) -> Arc<Hold> {
+        self.hold.clone()
+    }
+
+    /// Returns at once. Attaches take turns, and so do their rundowns.
+    pub fn add(&mut self, process: Arc<Process>, options: Options) -> MemberId {
+        self.last_id += 1;
+        let (id, hold, pipeline) = (MemberId(self.last_id), self.hold.for_member(), Pipeline::new(&process, &options));
+        let (activity, notify) = (Arc::<Activity>::default(), Box::new(self.inbox.notifier(id)));
+        let request =
+            Request { id, process: process.clone(), options, hold: hold.0.clone(), activity: activity.clone(), notify };
+        let (member, stage) = (Member::new(process, None, hold, pipeline), Stage::Waiting(Box::new(request)));
+        self.entries.insert(
+            id,
+            Entry { member, stage, is_leaving: false, activity, met_kernel: 0, stirred: 0, written_until: None },
+        );
+        self.queue_waiting();
+        id
+    }
+
+    /// Ends a member's recording, soon. One whose process exits ends by itself.
+    pub fn remove(&mut self, id: MemberId) {
+        if let Some(entry) = self.entries.get_mut(&id) {
+            entry.is_leaving = true;
+            entry.activity.call_off();
+        }
+    }
+
+    /// The kernel side knows a process by its pid alone.
+    fn queue_waiting(&mut self) {
+        let mut pids = rustc_hash::FxHashSet::default();
+        for entry in self.entries.values_mut().filter(|entry| pids.insert(entry.member.process.pid())) {
+            match std::mem::replace(&mut entry.stage, Stage::Attaching) {
+                Stage::Waiting(request) => self.attacher.queue(*request),
+                other => entry.stage = other,
+            }
+        }
+    }
+
+    /// Waits up to `timeout` for news, and hands on what is ready.
+    pub fn poll(&mut self, timeout: Duration, sink: &mut impl FleetSink) {
+        let mut deliveries = Vec::new();
+        self.inbox.receive(timeout, |id, delivery| deliveries.push((id, delivery)));
+        // A member's first step was sent before its first event, so it is here by now.
+        while let Ok((id, step)) = self.taken_steps.try_recv() {
+            self.take_step(id, step, sink);
+        }
+        let time = now();
+        for (id, delivery) in deliveries {
+            let Some(entry) = self.entries.get_mut(&id) else { continue };
+            if let Delivery::Batch(batch) = &delivery {
+                entry.is_leaving |= batch.changes.iter().any(|(_, change, _)| matches!(change, Change::Exited { .. }));
+                entry.activity.add(batch.changes.len());
+                entry.stirred = if batch.changes.is_empty() { entry.stirred } else { time };
+            }
+            entry.member.take(delivery, &mut MemberSink::new(id, &mut entry.written_until, sink));
+        }
+        if time >= self.roll_called + ROLL_CALL {
+            self.roll_called = time;
+            self.entries.values_mut().for_each(|entry| entry.is_leaving |= entry.member.process.has_exited());
+        }
+        // Nothing more will come from a collector that has failed.
+        let complete_until = if self.inbox.is_closed { time } else { self.inbox.complete_until };
+        let mut ended = Vec::new();
+        for (&id, entry) in &mut self.entries {
+            if matches!(entry.stage, Stage::Attached) && (entry.is_leaving || self.inbox.is_closed) {
+                self.rounds.remove(id);
+                entry.detach(id, &self.steps);
+            }
+            ended.extend(entry.tend(id, time, complete_until, sink).then_some(id));
+        }
+        ended.into_iter().for_each(|id| self.forget(id));
+    }
+
+    fn take_step(&mut self, id: MemberId, step: Step, sink: &mut impl FleetSink) {
+        let Some(entry) = self.entries.get_mut(&id) else { return };
+        match step {
+            Step::Began(time) => {
+                entry.member.hear_runtime(&mut MemberSink::new(id, &mut entry.written_until, sink));
+                entry.member.pipeline.begin(time);
+            }
+            Step::Attached(first, census) => {
+                entry.is_leaving |= first.is_none();
+                entry
+                    .member
+                    .pipeline
+                    .start_from(first.map(|first| *first), &mut MemberSink::new(id, &mut entry.written_until, sink));
+                entry.stage = Stage::Attached;
+                self.rounds.add(id, *census, entry.activity.clone());
+            }
+            Step::Failed(error) => {
+                self.forget(id);
+                sink.failed(id, error);
+            }
+            Step::Detached(end, last) => entry.stage = Stage::Draining { end, detached: now(), last },
+        }
+    }
+
+    fn forget(&mut self, id: MemberId) {
+        let Some(mut entry) = self.entries.remove(&id) else { return };
+        let (pid, model) = (entry.member.process.pid(), &mut entry.member.pipeline.journal.model);
+        self.collector.remove(pid);
+        self.capture.forget_blocks(pid, model.take_watched_blocks().into_iter());
+        self.queue_waiting();
+    }
+
+    /// Ends every recording.
+    pub fn finish(mut self, sink: &mut impl FleetSink) {
+        self.entries.keys().copied().collect::<Vec<_>>().into_iter().for_each(|id| self.remove(id));
+        while !self.entries.is_empty() {
+            self.poll(Duration::from_millis(20), sink);
+        }
+        self.collector.stop();
+    }
+}
+
+impl Entry {
+    /// Says whether its recording has ended.
+    fn tend(&mut self, id: MemberId, time: u64, complete_until: u64, sink: &mut impl FleetSink) -> bool {
+        let sink = &mut MemberSink::new(id, &mut self.written_until, sink);
+        self.member.hear_runtime(sink);
+        // Its events take a while to pass the queue.
+        if self.met_kernel < self.stirred + SECOND && time >= self.met_kernel + SECOND {
+            self.met_kernel = time;
+            self.member.meet_kernel();
+        }
+        match &mut self.stage {
+            Stage::Attached => self.member.pipeline.advance(complete_until.saturating_sub(DELAY), sink),
+            Stage::Draining { end, detached, last } if complete_until >= *detached => {
+                sink.keep_all();
+                self.member.pipeline.finish(*end, last.take().map(|last| *last), sink);
+                return true;
+            }
+            _ => {}
+        }
+        false
+    }
+
+    fn detach(&mut self, id: MemberId, steps: &Sender<(MemberId, Step)>) {
+        self.stage = Stage::Detaching;
+        self.member.meet_kernel();
+        let (hold, process, steps) = (self.member.hold.0.clone(), self.member.process.clone(), steps.clone());
+        let detach = move || {
+            hold.finish_watcher();
+            let (last, end) = (Census::new(process.clone()).take().ok().map(Box::new), now());
+            hold.unfollow();
+            let _ = steps.send((id, Step::Detached(end, last)));
+        };
+        if std::thread::Builder::new().name("detach".into()).spawn(detach.clone()).is_err() {
+            detach();
+        }
+    }
+}

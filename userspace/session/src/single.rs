@@ -1,0 +1,145 @@
+//! The recording of one process.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use memsampler_capture::{Capture, Room};
+use memsampler_census::Census;
+use memsampler_facts::SECOND;
+use memsampler_process::{Process, now};
+
+use crate::collector::{Collector, Pace};
+use crate::heap::Triggers;
+use crate::hold::HoldGuard;
+use crate::inbox::Inbox;
+use crate::member::{Member, MemberId, first_census};
+use crate::pipeline::Pipeline;
+use crate::surveyor::Surveyor;
+use crate::{DELAY, Hold, Options, Progress, RUNDOWN_WAIT, Sink};
+
+const TICK: Duration = Duration::from_millis(50);
+
+/// memsampler's own memory could get the target killed, so the user has a moment to press Ctrl-C before it takes any.
+fn warn_if_cramped(
+    process: &Process,
+    room: Room,
+    is_interrupted: impl Fn() -> bool,
+    sink: &mut impl Sink,
+) -> Result<()> {
+    let Some((left, group)) = memsampler_census::shared_room(process).filter(|(left, _)| *left < room.bytes()) else {
+        return Ok(());
+    };
+    sink.warning(&format!(
+        "memsampler needs about {} MiB, and shares cgroup {group} with the target, where {} MiB is left; \
+         press Ctrl-C now and run it from outside that cgroup, or use `memsampler explain`",
+        room.bytes() >> 20,
+        left >> 20
+    ));
+    std::thread::sleep(Duration::from_secs(2));
+    anyhow::ensure!(!is_interrupted(), "interrupted before the attach; nothing was recorded");
+    Ok(())
+}
+
+/// A process being recorded.
+pub struct Session {
+    // First, so that it is dropped first: the threads below may be waiting for room in it.
+    inbox: Inbox,
+    member: Member,
+    collector: Collector,
+    surveyor: Option<Surveyor>,
+}
+
+impl Session {
+    /// Returns once every probe is live. `is_interrupted` cuts the wait for the runtime's names short.
+    pub fn attach(
+        process: Arc<Process>,
+        options: &Options,
+        hold: Arc<Hold>,
+        is_interrupted: impl Fn() -> bool,
+        sink: &mut impl Sink,
+    ) -> Result<Self> {
+        memsampler_capture::check_privileges()?;
+        memsampler_capture::check_btf()?;
+        memsampler_capture::check_target(&process)?;
+        let (hold, follow, id) = (HoldGuard(hold), options.follow, MemberId::default());
+        let room = if follow.sample_interval.is_some() && follow.lifetimes { Room::Large } else { Room::Usual };
+        warn_if_cramped(&process, room, &is_interrupted, sink)?;
+        let mut triggers = Triggers::new(process.clone(), &options.triggers, hold.0.heap.clone())?;
+        hold.0.start_watcher(&process, options.of_runtime());
+        let capture = Arc::new(Capture::load(room)?);
+
+        // The probes come after the rundown, so that its allocations neither show as the target's nor spend the budget.
+        let mut pipeline = Pipeline::new(&process, options);
+        let stop_waiting = || follow.launched || is_interrupted() || process.has_exited();
+        hold.0.wait_for_runtime(RUNDOWN_WAIT, &mut pipeline, stop_waiting, sink);
+
+        let inbox = Inbox::new();
+        let pace = Pace { idle_wait: TICK, finalizer_period: follow.lifetimes.then_some(SECOND) };
+        let collector = Collector::start(capture.clone(), pace, inbox.sender())?;
+        collector.add(id, process.clone());
+        pipeline.begin(now());
+        hold.0.follow(|| {
+            capture.follow(process.clone(), follow, memsampler_runtimes::load_library, inbox.notifier(id))
+        })?;
+        let mut census = Census::new(process.clone());
+        let first = if follow.lifetimes { first_census(&mut census, &process)? } else { None };
+        let surveyor = first.as_ref().map(|first| Surveyor::start(census, first, inbox.sender())).transpose()?;
+        first.iter().for_each(|first| triggers.rss(first.rss()));
+        pipeline.start_from(first, sink);
+        Ok(Self { inbox, member: Member::new(process, Some(triggers), hold, pipeline), collector, surveyor })
+    }
+
+    /// Does a few milliseconds' work, and says whether the process is still there.
+    pub fn poll(&mut self, sink: &mut impl Sink) -> bool {
+        // The collector sends something in every tick, so this wakes once for each.
+        self.receive(2 * TICK, sink);
+        self.member.pipeline.advance(self.inbox.complete_until.saturating_sub(DELAY), sink);
+        !self.member.process.has_exited()
+    }
+
+    fn receive(&mut self, timeout: Duration, sink: &mut impl Sink) {
+        self.inbox.receive(timeout, |_, delivery| self.member.take(delivery, sink));
+        self.member.meet_kernel();
+        self.member.hear_runtime(sink);
+    }
+
+    /// The numbers for a progress line.
+    pub fn progress(&self) -> Progress {
+        self.member.pipeline.progress()
+    }
+
+    /// Takes a last census, detaches, and writes the rest of the recording.
+    pub fn finish(mut self, sink: &mut impl Sink) {
+        let triggers = self.member.triggers.take();
+        let outcomes = self.receive_during(sink, move || triggers.map(|mut triggers| triggers.finish()));
+        self.member.pipeline.add_outcomes(outcomes.flatten().unwrap_or_default(), sink);
+        // The runtime goes first, so that the census does not count the buffers of our own streams.
+        let (hold, surveyor) = (self.member.hold.0.clone(), self.surveyor.take());
+        let (last, end) = self
+            .receive_during(sink, move || {
+                hold.finish_watcher();
+                (surveyor.and_then(Surveyor::finish), now())
+            })
+            .unwrap_or_else(|| (None, now()));
+        self.receive(Duration::ZERO, sink);
+        let hold = self.member.hold.0.clone();
+        self.receive_during(sink, move || hold.unfollow());
+        self.collector.stop();
+        while !self.inbox.is_closed {
+            self.receive(TICK, sink);
+        }
+        self.member.pipeline.finish(end, last, sink);
+    }
+
+    /// Keeps the ring moving while `work` waits for the target or the kernel.
+    fn receive_during<T: Send>(&mut self, sink: &mut impl Sink, work: impl FnOnce() -> T + Send) -> Option<T> {
+        std::thread::scope(|scope| {
+            let worker = scope.spawn(work);
+            while !worker.is_finished() {
+                self.receive(Duration::from_millis(5), sink);
+            }
+            worker.join().ok()
+        })
+    }
+}

@@ -1,0 +1,97 @@
+//! Files of code, each opened and read once however many processes map it.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Write;
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
+
+use memsampler_process::{Mapping, Process, lock};
+use object::elf::PT_GNU_EH_FRAME;
+use object::read::elf::{ElfFile64, ProgramHeader};
+use object::{Endianness, Object, ObjectSection, ReadCache};
+
+/// Several times the unwind table of a browser.
+const MAX_TABLE_BYTES: u64 = 256 << 20;
+const MAX_VDSO_BYTES: u64 = 1 << 20;
+
+pub(crate) type Elf<'a> = ElfFile64<'a, Endianness, &'a ReadCache<&'a File>>;
+/// A part of a file, and its addresses in the file's own headers.
+type Section = (Range<u64>, Arc<[u8]>);
+/// The device, the inode, the size and the time of the last write.
+type Version = (u64, u64, u64, i64, i64);
+
+static OPEN: Mutex<BTreeMap<Version, Weak<CodeFile>>> = Mutex::new(BTreeMap::new());
+static VDSO: LazyLock<Option<Arc<CodeFile>>> = LazyLock::new(|| copy_vdso().map(CodeFile::new));
+
+#[derive(Debug)]
+pub(crate) struct CodeFile {
+    pub(crate) file: Arc<File>,
+    tables: OnceLock<Tables>,
+}
+
+/// They are copied, not mapped, because the target could cut the file short.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Tables {
+    pub(crate) index: Option<Section>,
+    pub(crate) frames: Option<Section>,
+}
+
+impl CodeFile {
+    fn new(file: File) -> Arc<Self> {
+        Arc::new(Self { file: Arc::new(file), tables: OnceLock::new() })
+    }
+
+    /// The file behind `mapping` if it is ELF or PE. A JIT compiler's memory file is neither.
+    pub(crate) fn open(process: &Process, mapping: &Mapping) -> Option<Arc<Self>> {
+        if mapping.name == "[vdso]" {
+            return VDSO.clone();
+        }
+        let (file, mut magic) = (process.open_mapped(mapping).ok()?, [0; 4]);
+        file.read_exact_at(&mut magic, 0).ok().filter(|()| &magic == b"\x7fELF" || magic.starts_with(b"MZ"))?;
+        let about = file.metadata().ok()?;
+        let version = (about.dev(), about.ino(), about.len(), about.mtime(), about.mtime_nsec());
+        let mut open = lock(&OPEN);
+        open.get(&version).and_then(Weak::upgrade).or_else(|| {
+            if open.len().is_multiple_of(256) {
+                open.retain(|_, file| file.strong_count() > 0);
+            }
+            let new = Self::new(file);
+            open.insert(version, Arc::downgrade(&new));
+            Some(new)
+        })
+    }
+
+    pub(crate) fn tables(&self) -> &Tables {
+        self.tables.get_or_init(|| self.read_tables().unwrap_or_default())
+    }
+
+    fn read_tables(&self) -> Option<Tables> {
+        let cache = ReadCache::new(&*self.file);
+        let elf = Elf::parse(&cache).ok()?;
+        let read = |(address, offset, size): (u64, u64, u64)| {
+            let mut bytes = vec![0; (size <= MAX_TABLE_BYTES).then_some(size)? as usize];
+            self.file.read_exact_at(&mut bytes, offset).ok()?;
+            Some((address..address.checked_add(size)?, bytes.into()))
+        };
+        let frames = elf.section_by_name(".eh_frame");
+        let frames =
+            frames.and_then(|section| section.file_range().map(|(offset, size)| (section.address(), offset, size)));
+        let endian = elf.endian();
+        let index = elf.elf_program_headers().iter().find(|header| header.p_type(endian) == PT_GNU_EH_FRAME);
+        let index = index.map(|header| (header.p_vaddr(endian), header.p_offset(endian), header.p_filesz(endian)));
+        Some(Tables { index: index.and_then(read), frames: frames.and_then(read) })
+    }
+}
+
+/// Every 64-bit process has the same one, and reading our own faults nothing into the target.
+fn copy_vdso() -> Option<File> {
+    let process = Process::open(std::process::id()).ok()?;
+    let mapping = process.maps().ok()?.into_iter().find(|mapping| mapping.name == "[vdso]")?;
+    let mut bytes = vec![0; mapping.size().min(MAX_VDSO_BYTES) as usize];
+    process.read_memory(mapping.start, &mut bytes).ok()?;
+    let mut file = File::from(rustix::fs::memfd_create("vdso", rustix::fs::MemfdFlags::CLOEXEC).ok()?);
+    file.write_all(&bytes).ok()?;
+    Some(file)
+}
