@@ -140,7 +140,7 @@ fn profiles_from_go_open_and_upstream_pprof_reads_the_same_after_a_round_trip() 
         }
     }
 
-    let folded = report(folder, &["heap", "--format", "folded"]);
+    let folded = report(folder, &["heap", "--where", "bytes=65536", "--format", "folded"]);
     assert!(folded.contains(&format!("main.main;main.leak {}\n", 200 << 16)), "{folded}");
     let text = report(folder, &["heap"]);
     assert!(text.contains("12.5 MiB") && text.contains("> main.leak  profiles.go:"), "{text}");

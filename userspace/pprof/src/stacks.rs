@@ -11,6 +11,10 @@ use crate::{Error, proto};
 /// A node in `Definitions`, in the table that finds it again, and in `Tables`.
 const STACK_BYTES: usize = 64;
 
+/// Code that a profiler's stacks go through, and that is linked into the program: Go's, jemalloc's and tcmalloc's.
+const GO_RUNTIME: [&str; 4] = ["runtime.", "runtime/", "internal/", "syscall."];
+const ALLOCATORS: [&str; 7] = ["_rjem_", "je_", "prof_backtrace", "prof_alloc_prep", "imalloc", "tcmalloc::", "tc_"];
+
 // The keys of the maps here are a stranger's, so they keep the standard hasher.
 pub(crate) struct Stacks {
     pub(crate) definitions: Definitions,
@@ -42,7 +46,9 @@ fn unhex(text: &str) -> Vec<u8> {
 /// pprof has no kinds of frame, so they follow from where a frame is and how it reads.
 fn kind_of(frame: &Frame, module: Option<&Module>, own_metric: Option<Metric>) -> FrameKind {
     let is_placeless = frame.offset == 0 && frame.file.is_empty();
+    let begins = |prefixes: &[&str]| prefixes.iter().any(|prefix| frame.name.starts_with(prefix));
     match module.map(|module| module.path.as_str()) {
+        _ if own_metric.is_none() && (begins(&GO_RUNTIME) || begins(&ALLOCATORS)) => FrameKind::Stub,
         Some(path) if path.starts_with("[kernel") => FrameKind::Kernel,
         Some(path) if path.ends_with(".dll") => FrameKind::Managed,
         Some(_) => FrameKind::Native,

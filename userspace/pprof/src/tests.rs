@@ -4,12 +4,13 @@ use std::io::Write;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use memsampler_recording::schema::Metric;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use prost::Message;
 
 use crate::import;
-use crate::proto::{Function, Label, Line, Location, Profile, Sample, ValueType};
+use crate::proto::{Function, Label, Line, Location, Mapping, Profile, Sample, ValueType};
 
 fn valid() -> Profile {
     let labels = vec![Label { key: 3, text: 3, ..Label::default() }];
@@ -70,6 +71,23 @@ fn bombs_are_refused() {
         profile.samples = vec![profile.samples[0].clone(); 600];
     });
     assert_refused(&many_copies, "more than 1 GiB");
+}
+
+#[test]
+fn a_profile_of_bare_addresses_keeps_them_as_offsets_in_their_files() {
+    let bytes = changed(|profile| {
+        profile.strings.extend(["/usr/bin/shop", "c0ffee"].map(str::to_owned));
+        let mapping = Mapping { id: 5, start: 0x7000, limit: 0x9000, offset: 0x1000, ..Mapping::default() };
+        profile.mappings.push(Mapping { file: 4, build_id: 5, ..mapping });
+        profile.locations = vec![Location { id: 9, mapping: 5, address: 0x7123, lines: Vec::new() }];
+    });
+    let recording = import(&bytes[..], "test").unwrap();
+    let (frame, changes) = (&recording.tables.frames()[0], &recording.processes[&1].intervals[0].changes[0]);
+    assert_eq!(
+        (frame.offset, &recording.tables.module_of(frame).unwrap().build_id[..]),
+        (0x1123, &b"\xc0\xff\xee"[..])
+    );
+    assert_eq!((changes.metric(), &changes.values[..]), (Metric::MallocLive, &[100][..]));
 }
 
 #[test]
