@@ -82,6 +82,23 @@ fn two_snapshots_lead_with_the_type_and_the_field() {
 }
 
 #[test]
+fn a_field_is_the_same_with_and_without_its_type() {
+    let heap = |fields: &[&str]| {
+        let mut made = Made::heap();
+        for field in fields {
+            made.add(Metric::GcLive, &["[static]", field, "=string"], &[], 100);
+        }
+        made.save()
+    };
+    let (before, after) = (
+        heap(&["=Kept", "=Shop.A.Slots", "=Cache"]),
+        heap(&["=Shop.A.Kept", "=Slots", "=Shop.A.Cache", "=Shop.B.Cache"]),
+    );
+    let ambiguous = "[static];Cache;string -100\n[static];Shop.A.Cache;string 100\n[static];Shop.B.Cache;string 100\n";
+    assert_eq!(text(before.diff(&after, &["--format", "folded"])), ambiguous);
+}
+
+#[test]
 fn recordings_that_do_not_compare_say_why() {
     let (watched, unwatched, heap) = (Made::new().save(), Made::unwatched().save(), Made::heap().save());
     assert_fails(&watched.diff(&heap, &[]), 1, "BEFORE has malloc-live, and AFTER has gc-live");

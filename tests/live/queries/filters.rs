@@ -57,6 +57,13 @@ fn a_hidden_leak_is_counted_and_is_no_finding() {
 }
 
 #[test]
+fn a_leak_is_confirmed_by_the_ledgers_that_could_be_read() {
+    let mut made = three_leaks();
+    made.record().ledgers[3..].iter_mut().for_each(|ledger| ledger.malloc.as_mut().unwrap().unread = 1);
+    assert_eq!(column(&json(made.save().report(&["--format", "json"]))["findings"], "bytes")[0], 40 * MIB);
+}
+
+#[test]
 fn every_format_hides_the_same_and_says_how_much() {
     let (saved, known) = (three_leaks().save(), Saved::with("libz.so\nMisspelt"));
     for format in ["text", "folded", "svg", "speedscope"] {

@@ -38,14 +38,19 @@ fn a_snapshot_opens_on_its_holders_and_says_what_it_lacks() {
     let path = ["[static]", "=Shop.Cache.orders", "=List<Shop.Order>", "=Shop.Order"];
     made.add(Metric::GcLive, &path, &[("type", "Shop.Order"), ("generation", "2")], 30 * MIB);
     made.add(Metric::GcLive, &path, &[("type", "Shop.Order"), ("generation", "0")], 10 * MIB);
-    made.add(Metric::GcLive, &["[stack]", "=Shop.File"], &[("type", "Shop.File"), ("finalizable", "yes")], 10 * MIB);
+    made.add(
+        Metric::GcLive,
+        &["[stack]", "=object[]", "=Shop.File"],
+        &[("type", "Shop.File"), ("finalizable", "yes")],
+        10 * MIB,
+    );
     made.record().heap_snapshots[0].incomplete = true;
     let saved = made.save();
     let holder = ["40.0 MiB 80% > Shop.Cache.orders [static]", "Shop.Order (20 objects; gen0 25%, gen2 75%)"];
     let pieces = [
         &["gc-live 50.0 MiB", "incomplete"][..],
         &holder,
-        &["finalizable 10 objects: 10 Shop.File", "memsampler diff"],
+        &["> Shop.File [stack]", "Shop.File (10 objects)", "finalizable 10 objects: 10 Shop.File", "memsampler diff"],
     ];
     assert_says(&text(saved.report(&[])), &pieces.concat());
     let report = json(saved.report(JSON));
@@ -54,7 +59,7 @@ fn a_snapshot_opens_on_its_holders_and_says_what_it_lacks() {
     assert_says(&String::from_utf8_lossy(&folded.stderr), &["warning:", "incomplete"]);
     assert_eq!(
         text(folded),
-        "[stack];Shop.File 10485760\n[static];Shop.Cache.orders;List<Shop.Order>;Shop.Order 41943040\n"
+        "[stack];object[];Shop.File 10485760\n[static];Shop.Cache.orders;List<Shop.Order>;Shop.Order 41943040\n"
     );
     assert_fails(&saved.report(&["--metric", "malloc-live"]), 1, "--pid");
 }

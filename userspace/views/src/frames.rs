@@ -65,6 +65,7 @@ pub(crate) fn role(tables: &Tables, frame: &Frame) -> Role {
             Some(module)
                 if !starts_with(&module.path, &SYSTEM_FOLDERS)
                     && !starts_with(file_name(&module.path), RUNTIME_FILES)
+                    && file_name(&module.path) != "dotnet"
                     && !is_go_between(tables, frame)
                     && !starts_with(&frame.name, &C_LIBRARY_PREFIXES) =>
             {

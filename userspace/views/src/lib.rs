@@ -4,6 +4,7 @@ mod context;
 mod coverage;
 mod culprit;
 mod diff;
+mod doubts;
 mod escape;
 mod filter;
 mod findings;

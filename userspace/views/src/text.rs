@@ -28,7 +28,9 @@ pub(crate) fn report(view: &View<'_>, style: Style) -> String {
         None if view.is_pprof() => one_metric(&mut page, view, view.metric()),
         None => overview(&mut page, view),
     }
-    let caveats = caveats::caveats(view);
+    let mut caveats = caveats::caveats(view);
+    let is_said_above = view.incomplete_note().filter(|_| matches!(view.query.metric, None | Some(Metric::GcLive)));
+    caveats.retain(|caveat| Some(caveat) != is_said_above.as_ref());
     if !caveats.is_empty() {
         page.line("");
     }

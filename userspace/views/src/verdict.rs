@@ -6,7 +6,7 @@ use memsampler_recording::schema::Metric;
 use crate::culprit::{self, Blame};
 use crate::diff::{Change, Diff, noise};
 use crate::findings::{self, Confidence};
-use crate::view::{INCOMPLETE, Sum, View};
+use crate::view::{Sum, View};
 use crate::{metric_name, metrics, units};
 
 /// With a chance of 95%, a leak of this many samples' worth gets at least one.
@@ -84,10 +84,10 @@ impl View<'_> {
             () if is_malloc && self.recording.header.min_size > 0 => {
                 "small blocks are left out; record without --min-size".to_owned()
             }
-            () if metric == Metric::GcLive && self.snapshot().is_some_and(|snapshot| snapshot.incomplete) => {
-                INCOMPLETE.to_owned()
+            () => {
+                let gap = self.incomplete_note().filter(|_| metric == Metric::GcLive);
+                return gap.or_else(|| self.damage_note()).or_else(|| self.loss_note(metric));
             }
-            () => return self.damage_note().or_else(|| self.loss_note(metric)),
         };
         Some(reason)
     }

@@ -9,14 +9,11 @@ use memsampler_recording::{ProcessRecord, Recording, Tables};
 use rustc_hash::FxHashMap;
 
 use crate::coverage::Coverage;
-use crate::filter::{self, Filter};
+use crate::filter::Filter;
 pub use crate::query::{Query, QueryError};
 use crate::rows::rows_in;
 pub(crate) use crate::rows::{Row, Sum, rows_of};
-use crate::{Format, METRICS, metrics, units};
-
-pub(crate) const INCOMPLETE: &str =
-    "the heap snapshot is incomplete: events were lost, so objects and paths are missing";
+use crate::{METRICS, units};
 
 /// One process of a recording, over a range of whole seconds.
 pub struct View<'a> {
@@ -66,63 +63,6 @@ impl<'a> View<'a> {
         query.metric.and_then(|metric| view.lack_of(metric)).map_or(Ok(view), fail)
     }
 
-    /// Why the report may be empty or partial, as far as `format` cannot say so itself.
-    pub fn warnings(&self, format: Format) -> Vec<String> {
-        match format {
-            Format::Text => Vec::new(),
-            Format::Json => self.damage_note().into_iter().chain(self.query_notes(self.metric())).collect(),
-            _ => {
-                let lack = self.lack_of(self.metric());
-                lack.into_iter().chain(self.doubts(self.metric())).chain(self.query_notes(self.metric())).collect()
-            }
-        }
-    }
-
-    /// What the recorder lost of `metric`.
-    pub(crate) fn loss_note(&self, metric: Metric) -> Option<String> {
-        let quality = &self.record.quality;
-        let (lost, remedy) = match metric {
-            _ if metrics::is_malloc(metric) => (
-                quality.lost_events.saturating_add(quality.untracked_blocks),
-                "; record with a larger --sample-interval",
-            ),
-            Metric::GcAlloc | Metric::Events => (quality.lost_runtime_events, ""),
-            _ => (0, ""),
-        };
-        (lost > 0).then(|| format!("{} got lost{remedy}", units::plural(lost, "event")))
-    }
-
-    pub(crate) fn damage_note(&self) -> Option<String> {
-        self.recording.damage.as_ref().map(|damage| format!("the recording is read only in part: {damage}"))
-    }
-
-    /// Why the rows of `metric` are not the whole truth.
-    pub(crate) fn doubts(&self, metric: Metric) -> Vec<String> {
-        let about_malloc = self.malloc_caveat().filter(|_| metrics::is_malloc(metric));
-        let about_heap = self.snapshot().filter(|snapshot| snapshot.incomplete && metric == Metric::GcLive);
-        let about_heap = about_heap.map(|_| INCOMPLETE.to_owned());
-        [self.damage_note(), about_malloc, about_heap, self.hidden_note(metric)].into_iter().flatten().collect()
-    }
-
-    /// The parts of the query that match nothing.
-    pub(crate) fn query_notes(&self, metric: Metric) -> impl Iterator<Item = String> {
-        filter::unused_note(&self.unused_suppressions()).into_iter().chain(self.grouping_note(metric))
-    }
-
-    pub(crate) fn malloc_caveat(&self) -> Option<String> {
-        if self.is_pprof() {
-            return None;
-        }
-        let bypass = self.frees_escape().then(|| {
-            format!(
-                "some frees bypass the shim, through a pointer that was bound before the attach such as a DllImport of libc, \
-                 so malloc-live is too high and no leak is claimed; probes see every call: {}",
-                self.malloc_command("probe", "15s")
-            )
-        });
-        bypass.or_else(|| self.coverage.caveat())
-    }
-
     pub(crate) fn intervals_until(&self, time: u64) -> impl Iterator<Item = &'a Interval> + use<'a> {
         self.record.intervals.iter().take_while(move |interval| interval.end <= time)
     }
@@ -130,11 +70,6 @@ impl<'a> View<'a> {
     /// The first second in which memory counts as born in the range.
     pub(crate) fn first_born(&self) -> u32 {
         self.query.from.map_or(0, |_| (self.from / SECOND) as u32 + 1)
-    }
-
-    /// The changes up to `time` that the query shows.
-    pub(crate) fn changes(&self, metric: Metric, time: u64, first_born: u32) -> impl Iterator<Item = Row> {
-        self.unfiltered_changes(metric, time, first_born).filter(|row| self.shows(row.stack))
     }
 
     /// One interval's changes that the query shows, whenever they were born.

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::merge::Merger;
 use super::noise::{self, Change};
 use crate::culprit::{self, Blame, STATIC};
-use crate::view::{Sum, View};
+use crate::view::{Row, View};
 use crate::{grouping, metric_name, metrics, units};
 
 /// The stack that takes the changes that cannot be told from noise.
@@ -49,34 +49,35 @@ pub(crate) struct Comparison {
 }
 
 impl Comparison {
-    pub(super) fn new(before: &View<'_>, after: &View<'_>, metric: Metric) -> Self {
+    pub(super) fn new<'a>(before: &View<'a>, after: &View<'a>, metric: Metric) -> Self {
         let (mut merger, mut groups) = (Merger::default(), FxHashMap::default());
-        let mut sums: FxHashMap<(u32, u32), ([Sum; 2], (i64, u32))> = FxHashMap::default();
+        if metric == Metric::GcLive {
+            merger.pair_fields([before, after]);
+        }
+        // The merged stack and the group, then whether it is from the later recording.
+        let mut entries: Vec<((u32, u32), bool, Row)> = Vec::new();
         // The later recording first, so that a frame takes its file from there.
-        for (side, view) in [(1, after), (0, before)] {
+        for (is_later, view) in [(true, after), (false, before)] {
             let (mut rows, mut merged) = (view.rows(metric), merger.stacks_of(view.tables));
             rows.sort_unstable_by_key(|row| (row.stack, row.labels));
-            for row in rows {
+            entries.extend(rows.into_iter().map(|row| {
                 let next = groups.len() as u32;
-                let group = *groups.entry(view.group_of(&row).unwrap_or_default().into_owned()).or_insert(next);
-                let (sums, largest) = sums.entry((merged(row.stack), group)).or_default();
-                sums[side].add(noise::with_variance(metric, row.sum));
-                if side == 1 {
-                    *largest = (row.sum.value, row.stack).max(*largest);
-                }
-            }
+                let group = *groups.entry(view.group_of(&row).unwrap_or_default()).or_insert(next);
+                ((merged(row.stack), group), is_later, row)
+            }));
         }
+        entries.sort_by_key(|entry| entry.0);
         let weights = [before, after].map(|view| noise::weight(view, metric));
-        let pairs = sums.into_iter().map(|((stack, group), ([before, after], (_, later_stack)))| Pair {
-            stack,
-            group,
-            later_stack,
-            change: Change::new(before, after, weights),
+        let pairs = entries.chunk_by(|one, next| one.0 == next.0).map(|same| {
+            let rows = |is_later: bool| same.iter().filter(move |entry| entry.1 == is_later).map(|entry| entry.2);
+            let [before, after] =
+                [false, true].map(|side| noise::with_variance(metric, rows(side).map(|row| row.sum).collect()));
+            let later_stack = rows(true).max_by_key(|row| row.sum.value).map_or(0, |row| row.stack);
+            Pair { stack: same[0].0.0, group: same[0].0.1, later_stack, change: Change::new(before, after, weights) }
         });
-        let mut pairs: Vec<Pair> = pairs.collect();
-        pairs.sort_unstable_by_key(|pair| (pair.stack, pair.group));
+        let pairs: Vec<Pair> = pairs.collect();
         let mut group_names = vec![String::new(); groups.len()];
-        groups.into_iter().for_each(|(name, index)| group_names[index as usize] = name);
+        groups.into_iter().for_each(|(name, index)| group_names[index as usize] = name.into_owned());
         let threshold = noise::threshold(pairs.iter().filter(|pair| pair.change.variance >= 1.0).count());
         let (noise_stack, tables, group_by) = (merger.note(NOISE), merger.finish(), after.query.group_by.clone());
         Self { metric, tables, pairs, threshold, group_by, group_names, noise_stack, culprits: OnceCell::new() }

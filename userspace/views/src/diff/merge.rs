@@ -2,14 +2,18 @@
 
 use memsampler_facts::FrameKind;
 use memsampler_recording::Tables;
-use memsampler_recording::schema::{Definitions, Frame, Module};
-use rustc_hash::FxHashMap;
+use memsampler_recording::schema::{Definitions, Frame, Metric, Module};
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::culprit::{Blame, STATIC};
 use crate::frames;
 use crate::tree::Paths;
+use crate::view::View;
 
 #[derive(Default)]
 pub(super) struct Merger<'a> {
+    /// The full names of static fields, by their bare ones.
+    full_names: FxHashMap<&'a str, &'a str>,
     definitions: Definitions,
     modules: FxHashMap<&'a str, u32>,
     /// By kind and name, and by module for those without a name.
@@ -23,6 +27,22 @@ fn without_version(file: &str) -> &str {
 }
 
 impl<'a> Merger<'a> {
+    /// A snapshot names a static field without its type where that cannot be found, which varies from one to the next.
+    pub(super) fn pair_fields(&mut self, views: [&View<'a>; 2]) {
+        let fields = views.map(|view| {
+            let holders = view.unfiltered_rows(Metric::GcLive).iter().map(|row| Blame::of(view.tables, row.stack));
+            holders.filter(|blame| blame.note() == Some(STATIC)).map(|blame| blame.culprit()).collect::<FxHashSet<_>>()
+        });
+        for (own, other) in [(&fields[0], &fields[1]), (&fields[1], &fields[0])] {
+            let mut candidates: FxHashMap<&str, Vec<&str>> = FxHashMap::default();
+            for full in other.difference(own) {
+                full.rsplit_once('.').into_iter().for_each(|(_, bare)| candidates.entry(bare).or_default().push(full));
+            }
+            candidates.retain(|bare, full| full.len() == 1 && own.contains(bare) && !other.contains(bare));
+            self.full_names.extend(candidates.into_iter().map(|(bare, full)| (bare, full[0])));
+        }
+    }
+
     fn frame(&mut self, tables: &'a Tables, frame: &'a Frame) -> u32 {
         let module = tables.module_of(frame).map_or(0, |module| {
             *self.modules.entry(without_version(frames::file_name(&module.path))).or_insert_with(|| {
@@ -30,9 +50,12 @@ impl<'a> Merger<'a> {
                 self.definitions.modules.len() as u32
             })
         });
-        let key = (frame.kind, frame.name.as_str(), if frame.name.is_empty() { module } else { 0 });
+        let full_name = self.full_names.get(frame.name.as_str()).filter(|_| frame.kind() == FrameKind::Data);
+        let name = full_name.copied().unwrap_or(&frame.name);
+        let key = (frame.kind, name, if frame.name.is_empty() { module } else { 0 });
         *self.frames.entry(key).or_insert_with(|| {
-            self.definitions.frames.push(Frame { module, offset: 0, line: 0, inlined: false, ..frame.clone() });
+            let (name, file) = (name.to_owned(), frame.file.clone());
+            self.definitions.frames.push(Frame { kind: frame.kind, name, module, file, ..Frame::default() });
             self.definitions.frames.len() as u32
         })
     }

@@ -70,6 +70,13 @@ pub(super) fn level(points: &[Point], time: u64) -> f64 {
     }
 }
 
+/// Whether `whole` rose by at least half as much as `part`, over the time from `since` on for which it is known.
+pub(super) fn keeps_up(whole: &[Point], part: &[Point], since: u64) -> bool {
+    let [(first, _), .., (last, _)] = *whole else { return true };
+    let rise = |points| level(points, last) - level(points, since.clamp(first.min(last), last));
+    rise(whole) >= rise(part) / 2.0
+}
+
 /// Something that each ledger in the range says.
 pub(super) fn series(view: &View<'_>, value: impl Fn(&Ledger) -> Option<u64>) -> Vec<Point> {
     view.ledgers().iter().filter_map(|ledger| Some((ledger.time, value(ledger)?.min(1 << 56) as i64))).collect()

@@ -108,10 +108,7 @@ pub(super) fn find(view: &View<'_>, runtime_is_explained: bool, finalizer_is_blo
         }
         // Frees of blocks from before the attach are not seen, so a full cache that replaces its entries looks like a
         // leak. The allocator's own total tells the two apart.
-        let is_confirmed = |growth: &Growth| {
-            in_use.len() < 2
-                || growth::level(&in_use, view.to) - growth::level(&in_use, growth.since) >= growth.amount as f64 / 2.0
-        };
+        let is_confirmed = |growth: &Growth| growth::keeps_up(&in_use, &suspect.survivors, growth.since);
         let is_warm_up =
             |growth: &Growth| is_runtime && (runtime_is_explained || growth.amount < SMALLEST_ANONYMOUS_LEAK);
         let growth = suspect.steady_growth().filter(|growth| is_confirmed(growth) && !is_warm_up(growth));

@@ -54,6 +54,9 @@ fn section(page: &mut Page, diff: &Diff<'_>, comparison: &Comparison, limit: usi
         let title = stacks::title(page, if later.culprit() == blame.culprit() { &later } else { &blame });
         let subject = printable(blame.subject().unwrap_or_default());
         let title = match comparison.metric {
+            Metric::GcLive if blame.subject() == Some(blame.culprit()) => {
+                format!("  {subject}  in {}", printable(blame.note().unwrap_or_default()))
+            }
             Metric::GcLive => {
                 format!("  {subject}  in {}  {}", title.trim_start(), printable(blame.note().unwrap_or_default()))
             }

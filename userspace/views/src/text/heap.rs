@@ -7,7 +7,7 @@ use super::page::Page;
 use super::stacks::{self, INDENT};
 use crate::culprit::{self, Blame};
 use crate::escape::printable;
-use crate::view::{INCOMPLETE, Row, View};
+use crate::view::{Row, View};
 use crate::{frames, metric_name, metrics, units};
 
 const METRIC: Metric = Metric::GcLive;
@@ -19,9 +19,7 @@ pub(super) fn heap(page: &mut Page, view: &View<'_>, rows: &[Row], limit: usize)
     let (size, objects) = (units::size(total.value), units::plural(total.objects(), "object"));
     let when = if view.is_heap_snapshot() { String::new() } else { format!(", {} in", units::time(snapshot.time)) };
     page.heading(metric_name(METRIC), &format!("{size} {}, in {objects}{when}", metrics::meaning(METRIC)));
-    if snapshot.incomplete {
-        page.line(&format!("  {} {INCOMPLETE}.", page.style.bold("Warning:")));
-    }
+    view.incomplete_note().iter().for_each(|note| page.paragraph("  WARNING: ", &format!("{note}.")));
     if !stacks::by_group(page, view, METRIC, rows) {
         holders(page, view, rows, limit);
         page.line("");
@@ -57,7 +55,8 @@ fn holders(page: &mut Page, view: &View<'_>, rows: &[Row], limit: usize) {
             let share = |bytes: i64| format!("{:.0}%", 100.0 * bytes as f64 / part.sum.value.max(1) as f64);
             let mut facts = generations(view, &part.rows, share);
             facts.retain(|fact| !fact.ends_with(" 0%"));
-            let facts = format!("  ({}; {})", units::plural(part.sum.objects(), "object"), facts.join(", "));
+            let facts = [units::plural(part.sum.objects(), "object"), facts.join(", ")];
+            let facts = format!("  ({})", facts.join("; ").trim_end_matches("; "));
             let facts = page.style.dim(&printable(&facts));
             page.line(&format!("{INDENT}{:>11} {}{facts}", units::size(part.sum.value), printable(name)));
         }
@@ -67,7 +66,9 @@ fn holders(page: &mut Page, view: &View<'_>, rows: &[Row], limit: usize) {
 
 /// The types between a holder and the objects at the end of `stack`.
 pub(super) fn through(page: &mut Page, tables: &Tables, stack: u32) {
-    let mut path: Vec<String> = frames::names(tables, stack).iter().skip(2).map(|name| format!("> {name}")).collect();
+    let (names, holder) = (frames::names(tables, stack), Blame::of(tables, stack).culprit());
+    let below = names.iter().skip_while(|name| *name != holder).skip(1);
+    let mut path: Vec<String> = below.map(|name| format!("> {name}")).collect();
     if path.len() > 6 {
         path.splice(3..path.len() - 2, ["> ...".to_owned()]);
     }
