@@ -29,6 +29,7 @@ const ENVIRONMENT: &[(&str, &str)] = &[
     ("SUDO_UID, SUDO_GID", "The owner of the files that memsampler creates."),
     ("DEBUGINFOD_URLS", "The debuginfod servers to use, when an option asks for them."),
     ("XDG_CACHE_HOME", "Where downloaded symbols are kept; ~/.cache by default."),
+    ("SSL_CERT_FILE", "The certificates that the agent trusts when it pushes over HTTPS."),
     ("MEMSAMPLER_DEBUG", "If it is set: show libbpf's and the verifier's messages."),
     ("MEMSAMPLER_DISABLE", "Shortcuts to do without, joined by commas: uprobe-sessions, moved-probes, lock-hook."),
 ];

@@ -33,7 +33,7 @@ pub(crate) struct Question {
 }
 
 pub(crate) enum Request {
-    Add(Chunk),
+    Add(Box<Chunk>),
     Ask(Question),
     Save(String),
     Finish,
@@ -100,7 +100,7 @@ impl Analyst {
         loop {
             let wait = self.due.map_or(Duration::from_secs(60), |due| due.saturating_duration_since(Instant::now()));
             match requests.recv_timeout(wait) {
-                Ok(Request::Add(chunk)) => self.add(chunk),
+                Ok(Request::Add(chunk)) => self.add(*chunk),
                 Ok(Request::Ask(question)) => self.ask(question),
                 Ok(Request::Save(path)) => self.save(&path),
                 Err(RecvTimeoutError::Timeout) => self.answer(),

@@ -81,7 +81,7 @@ impl Top {
     /// Adds the next chunk of the recording.
     pub fn add(&self, chunk: Chunk) {
         // An analyst that has gone shows in `is_wanted`.
-        let _ = self.requests.send(Request::Add(chunk));
+        let _ = self.requests.send(Request::Add(Box::new(chunk)));
     }
 
     /// Shows a warning.
