@@ -13,7 +13,7 @@ fn main() {
     for name in ["memsampler", "registers"] {
         let built = SkeletonBuilder::new()
             .source(root.join(format!("ebpf/{name}.bpf.c")))
-            .clang_args([&include, &anonymous, "-Wall", "-Werror", "-mcpu=v3"])
+            .clang_args([&include, &anonymous, "-fdebug-compilation-dir=.", "-Wall", "-Werror", "-mcpu=v3"])
             .build_and_generate(out.join(format!("{name}.skel.rs")));
         if let Err(error) = built {
             panic!(

@@ -10,6 +10,8 @@ use crate::shell::{command, output, root, run};
 
 /// What libbpf needs from the system. From elfutils 0.189 on, libelf needs zstd too, which the zstd crate brings.
 const SYSTEM_LIBRARIES: [&str; 2] = ["libelf.a", "libz.a"];
+/// Where the checkout, cargo and the toolchain keep sources and what is made of them.
+const SUBFOLDERS: [&str; 7] = ["userspace", "ebpf", "vmlinux", "target", "registry", "git", "lib/rustlib"];
 
 /// The folders of this machine that a compiler may quote, and what stands in their place.
 fn private_folders() -> Result<[(PathBuf, &'static str); 3]> {
@@ -22,8 +24,9 @@ fn private_folders() -> Result<[(PathBuf, &'static str); 3]> {
 /// Fails if the file names a folder of this machine.
 pub fn check_anonymous(file: &Path) -> Result<()> {
     let text = String::from_utf8_lossy(&std::fs::read(file)?).into_owned();
-    // A checkout may be at the very path that stands in for it.
-    for (folder, _) in private_folders()?.iter().filter(|(folder, stand_in)| folder != Path::new(stand_in)) {
+    // A folder may be at the very path that stands in for it, or at one that is part of many others, such as /src.
+    let private = private_folders()?.into_iter().filter(|(folder, stand_in)| folder != Path::new(stand_in));
+    for folder in private.flat_map(|(folder, _)| SUBFOLDERS.map(|name| folder.join(name))) {
         if let Some(at) = text.find(&format!("{}/", folder.display())) {
             let path: String = text[at..].chars().take_while(char::is_ascii_graphic).take(200).collect();
             bail!("{} holds a path of this machine, {path}; have its compiler remap it", file.display());
