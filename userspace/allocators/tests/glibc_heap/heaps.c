@@ -131,6 +131,10 @@ static void imitations(void) {
     char *own = own_mapping(MB + page);
     mprotect(own, page, PROT_NONE);
     memcpy(note(own + page), (size_t[]){0, MB | 2}, 16);
+    // And a pair of integers does, in front of a reservation such as a garbage collector's.
+    char *reserved = mmap(NULL, 17ul << 30, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    mprotect(reserved + page, page, PROT_READ | PROT_WRITE);
+    memcpy(reserved + page, (int[]){0, 0, 2, 4}, 16);
     // Live blocks are full of what look like free chunks.
     for (size_t done = 0; done < scale; done += 512) {
         void *freed = filled(200);

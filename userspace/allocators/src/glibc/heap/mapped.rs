@@ -43,7 +43,13 @@ impl Finder {
             return Blocks { certain: true, ..Blocks::default() };
         }
         let areas = spans::without(&memory.anonymous(), arenas);
-        let mut search = Search { memory, areas: &areas, blocks: BTreeMap::new(), bytes: 0 };
+        let mut search = Search {
+            memory,
+            areas: &areas,
+            largest: wanted.bytes + memory.page_size,
+            blocks: BTreeMap::new(),
+            bytes: 0,
+        };
         let mapping_starts = memory.mappings.iter().filter(|mapping| mapping.writable).map(|mapping| mapping.start);
         let area_starts = areas.iter().map(|area| area.start);
         for start in self.known.iter().copied().chain(mapping_starts).chain(area_starts) {
@@ -87,6 +93,8 @@ struct Search<'memory> {
     memory: &'memory Memory<'memory>,
     /// Anonymous memory outside the arenas.
     areas: &'memory [Span],
+    /// Two small numbers at the start of a page read as a block of gigabytes, and a GC's reservation has room for one.
+    largest: u64,
     /// The end of each block, by its start.
     blocks: BTreeMap<u64, u64>,
     bytes: u64,
@@ -134,7 +142,7 @@ impl Search<'_> {
         // follows an `mremap`.
         let may_be_aligned = data == [0; 4] || data[0] & !HUGE_PAGE_FLAG == HEADER;
         let real_end = if may_be_aligned { self.aligned_block_end(start, end.min(area.end)) } else { None };
-        Some(real_end.unwrap_or(end)).filter(|&end| end <= area.end)
+        Some(real_end.unwrap_or(end)).filter(|&end| end <= area.end && end - start <= self.largest)
     }
 
     fn aligned_block_end(&self, start: u64, limit: u64) -> Option<u64> {
