@@ -122,3 +122,13 @@ fn doctor_tries_the_host_and_the_target() {
         assert!(mute.starts_with("warn") && mute.contains("DOTNET_EnableDiagnostics"), "{mute}");
     }
 }
+
+#[test]
+fn a_misplaced_url_keeps_its_secrets() {
+    for url in ["https://me:secret@example.invalid/x", "https://example.invalid/?token=secret"] {
+        for arguments in [&["report", url][..], &["report", "x.msrec", "--debuginfod", url]] {
+            let message = String::from_utf8(memsampler(arguments).stderr).unwrap();
+            assert!(message.contains("https://example.invalid") && !message.contains("secret"), "{message}");
+        }
+    }
+}

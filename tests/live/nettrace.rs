@@ -1,28 +1,10 @@
 //! Reports on the `.nettrace` files that a runtime writes.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde_json::Value;
-use tempfile::TempDir;
 
 use crate::support::*;
-
-/// The providers of dotnet-trace's profiles.
-const GC_COLLECT: &str = "Microsoft-Windows-DotNETRuntime:0x1:4";
-const GC_VERBOSE: &str = "Microsoft-Windows-DotNETRuntime:0x8003:5";
-
-/// Runs the scenario until `drive` returns.
-fn trace(version: u32, scenario: &str, providers: &str, drive: impl FnOnce(&mut Target)) -> (TempDir, PathBuf) {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("test.nettrace");
-    let mut command = dotnet_command(version, scenario);
-    command.env("DOTNET_EnableEventPipe", "1").env("DOTNET_EventPipeOutputStreaming", "1");
-    let mut target =
-        Target::start(command.env("DOTNET_EventPipeConfig", providers).env("DOTNET_EventPipeOutputPath", &path));
-    drive(&mut target);
-    assert!(target.finish().success());
-    (folder, path)
-}
 
 fn json(path: &Path) -> Value {
     serde_json::from_str(&report(path, &["--format", "json"])).unwrap()
@@ -32,7 +14,8 @@ fn json(path: &Path) -> Value {
 fn a_verbose_trace_gives_allocations_and_survives_damage() {
     on_each_runtime(|version| {
         let mut counted = 0;
-        let (folder, path) = trace(version, "Managed.Allocating", GC_VERBOSE, |target| counted = target.request()[0]);
+        let (folder, path) =
+            nettrace(version, "Managed.Allocating", GC_VERBOSE, |target| counted = target.request()[0]);
         crate::managed::assert_allocations(|options| Folded::of(&path, options), counted);
         let process = &json(&path)["process"];
         assert!(
@@ -60,7 +43,7 @@ fn a_verbose_trace_gives_allocations_and_survives_damage() {
 fn a_trace_of_collections_gives_their_findings() {
     on_each_runtime(|version| {
         let wait = |_: &mut Target| std::thread::sleep(std::time::Duration::from_secs(12));
-        let (_folder, path) = trace(version, "Troubles.ManagedLeak", GC_COLLECT, wait);
+        let (_folder, path) = nettrace(version, "Troubles.ManagedLeak", GC_COLLECT, wait);
         assert_eq!(json(&path)["findings"][0]["kind"], "managed-leak");
     });
 }
@@ -68,7 +51,8 @@ fn a_trace_of_collections_gives_their_findings() {
 #[test]
 fn a_trace_of_an_event_source_gives_its_callers() {
     on_each_runtime(|version| {
-        let (_folder, path) = trace(version, "Managed.Raising", "Shop-Legacy:0x1:5", |target| drop(target.request()));
+        let (_folder, path) =
+            nettrace(version, "Managed.Raising", "Shop-Legacy:0x1:5", |target| drop(target.request()));
         let calls = Folded::of(&path, &["--metric", "events"]).through(&["Shop-Legacy/Deprecated"]);
         assert_eq!((calls.sum("Shop.Managed.ExportOrders(int)"), calls.sum("Shop.Managed.PrintLabels()")), (60, 2));
     });

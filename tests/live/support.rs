@@ -3,6 +3,8 @@
 // The paths are spelled out because the benchmarks include this file from elsewhere.
 #[path = "support/cgroup.rs"]
 mod cgroup;
+#[path = "support/nettrace.rs"]
+mod nettrace;
 #[path = "support/sampler.rs"]
 mod sampler;
 #[path = "support/target.rs"]
@@ -12,6 +14,7 @@ use std::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::{Duration, Instant};
 
 pub use cgroup::TestCgroup;
+pub use nettrace::{GC_COLLECT, GC_VERBOSE, nettrace};
 pub use sampler::{EXACT, Folded, MEMSAMPLER, Run, Sampler, memsampler, report};
 pub use target::{Target, dotnet_command, samples, workloads};
 

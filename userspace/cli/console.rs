@@ -1,5 +1,6 @@
 //! The terminal: messages, the progress line, and how reports may look.
 
+use std::borrow::Cow;
 use std::io::{IsTerminal, Write};
 
 use indicatif::{ProgressBar, ProgressStyle};
@@ -11,7 +12,17 @@ const MAX_WIDTH: usize = 120;
 
 /// One line on stderr. If nobody reads stderr any more, that is no reason to stop.
 pub fn say(line: &str) {
-    let _ = std::io::stderr().write_all(format!("{}\n", printable(line)).as_bytes());
+    let words: Vec<Cow<'_, str>> = line.split(' ').map(without_secrets).collect();
+    let _ = std::io::stderr().write_all(format!("{}\n", printable(&words.join(" "))).as_bytes());
+}
+
+/// A URL in the wrong place on the command line gets quoted in an error, and may hold a password or a token.
+fn without_secrets(word: &str) -> Cow<'_, str> {
+    let Some((scheme, rest)) = word.split_once("://").filter(|(_, rest)| rest.contains(['@', '?'])) else {
+        return word.into();
+    };
+    let host = rest.split('?').next().and_then(|rest| rest.rsplit('@').next()?.split('/').next()).unwrap_or_default();
+    format!("{scheme}://{host}").into()
 }
 
 /// The style for a file or a pipe.

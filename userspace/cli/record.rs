@@ -11,7 +11,7 @@ use memsampler_session::heap::TriggerOptions;
 use memsampler_session::{MallocMode, Options, Progress, Sink};
 use memsampler_views::{Format, metric_name, units};
 
-use crate::args::{Malloc, RecordArgs, UsageError};
+use crate::args::{GcAlloc, Malloc, RecordArgs, UsageError};
 use crate::console::{self, ProgressLine};
 use crate::live::Target;
 use crate::output::{self, OutputFile};
@@ -118,6 +118,8 @@ impl RecordArgs {
         let sees_all = self.live.malloc != Malloc::Off && self.live.min_size.is_none();
         let advice = "--fail-on-leak must see every malloc; leave out --malloc off and --min-size";
         ensure!(self.leak.fail_on_leak.is_none() || sees_all, UsageError(advice.into()));
+        let advice = "with --gc-alloc=every the runtime names no types for a snapshot; use --gc-alloc, or --dump-when";
+        ensure!(self.live.gc_alloc != Some(GcAlloc::Every) || self.snapshot_when.is_none(), UsageError(advice.into()));
         let (metric, missing) = match self.view.metric {
             Some(metric @ Metric::Cpu) if !self.cpu => (metric, "--cpu"),
             Some(metric @ Metric::GcAlloc) if self.live.gc_alloc.is_none() => (metric, "--gc-alloc"),

@@ -38,12 +38,41 @@ impl Drop for Bpftrace {
     }
 }
 
+/// perf, asking for one process's mmap records and nothing else.
+struct MmapRecords(Child, tempfile::TempDir);
+
+impl MmapRecords {
+    fn start(pid: &str) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let mut command = Command::new("perf");
+        command.args(["record", "--quiet", "--no-buildid", "--synth=no", "--data", "--event", "dummy", "--pid", pid]);
+        let child = command.current_dir(&folder).spawn().unwrap();
+        wait_until("perf records", || folder.path().join("perf.data").metadata().is_ok_and(|file| file.len() > 0));
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        Self(child, folder)
+    }
+
+    /// Ends it, and counts the records.
+    fn finish(&mut self) -> usize {
+        let _ = (Process::open(self.0.id()).and_then(|process| process.signal(Signal::INT)), self.0.wait());
+        let listing =
+            Command::new("perf").args(["script", "--show-mmap-events"]).current_dir(&self.1).output().unwrap();
+        String::from_utf8_lossy(&listing.stdout).matches("PERF_RECORD_MMAP").count()
+    }
+}
+
 pub fn run() {
     let (followed, mut bystander) = (Target::native(&["peak"]), Target::native(&["bystander"]));
     let on_lock = |pid: String| {
         format!("tracepoint:mmap_lock:mmap_lock_start_locking /pid == {pid} && args->write/ {{ @locks = count(); }}")
     };
-    let hooks = ["none", "`mmap_lock` and `sys_exit`", "`sys_enter` and `sys_exit`", "`mmap_lock` alone, by bpftrace"];
+    let hooks = [
+        "none",
+        "`mmap_lock` and `sys_exit`",
+        "`sys_enter` and `sys_exit`",
+        "`mmap_lock` alone, by bpftrace",
+        "perf's mmap records",
+    ];
     let results = interleave(11, &hooks, |&hook| {
         let mut command = Command::new(MEMSAMPLER);
         command.env("MEMSAMPLER_DISABLE", if hook == hooks[2] { "lock-hook" } else { "" });
@@ -51,8 +80,11 @@ pub fn run() {
             .contains(&hook)
             .then(|| Sampler::start(command.args(["--pid", &followed.pid(), "--malloc", "off"])));
         let _bpftrace = (hook == hooks[3]).then(|| Bpftrace::start(&on_lock(followed.pid())));
+        let records = (hook == hooks[4]).then(|| MmapRecords::start(&followed.pid()));
         std::thread::sleep(std::time::Duration::from_millis(300));
-        bystander.request()
+        let answer = bystander.request();
+        records.map(|mut records| records.finish());
+        answer
     });
     println!("| hooks | getppid, ns | ratio | mmap and munmap, ns | ratio |\n|---|---|---|---|---|");
     for (hook, answers) in hooks.iter().zip(&results) {
@@ -79,4 +111,7 @@ pub fn run() {
         let fires = |failed: u8| if seen.contains(&format!("@seen[{number}, {failed}, 1]")) { "yes" } else { "no" };
         println!("| {name} | {} | {} |", fires(0), fires(1));
     }
+    let mut records = MmapRecords::start(&pid);
+    target.request();
+    println!("\nperf has {} records for a successful mmap, munmap, mprotect, madvise and mremap.", records.finish());
 }

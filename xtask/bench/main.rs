@@ -4,6 +4,7 @@
 mod agent;
 mod bystanders;
 mod heap;
+mod managed;
 mod measure;
 mod page;
 mod pairs;
@@ -15,7 +16,7 @@ mod startup;
 #[allow(dead_code, unused_imports, reason = "the benchmarks need only a part of it")]
 mod support;
 
-const BENCHMARKS: [(&str, fn()); 14] = [
+const BENCHMARKS: [(&str, fn()); 16] = [
     ("pairs", pairs::run),
     ("service", service::run),
     ("profile", service::profile),
@@ -26,6 +27,8 @@ const BENCHMARKS: [(&str, fn()); 14] = [
     ("attach", startup::attach),
     ("rundown", startup::rundown),
     ("explain", startup::explain),
+    ("nettrace", managed::reader),
+    ("gc-alloc", managed::allocations),
     ("heap", heap::run),
     ("reports", reports::run),
     ("page", page::run),

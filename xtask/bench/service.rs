@@ -87,7 +87,7 @@ pub fn profile() {
     let service = Target::dotnet(8, "Web.Serve");
     load(&service, 10);
     println!("| `--malloc` | share of the service's CPU time, % |\n|---|---|");
-    for mode in &MODES[2..] {
+    for mode in &MODES[1..] {
         let sampler = Sampler::attach(&service, &["--malloc", mode]);
         let attached = cpu_seconds(&service.process);
         load(&service, 25);

@@ -32,7 +32,9 @@ pub fn page_size() -> u64 {
 
 /// Lets the calling thread run ahead of a target that keeps every processor busy. Without the right to, it stays as it is.
 pub fn raise_priority() {
-    let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), -10);
+    let thread = Some(rustix::thread::gettid());
+    let _ = rustix::process::getpriority_process(thread)
+        .and_then(|nice| rustix::process::setpriority_process(thread, nice - 10));
 }
 
 /// Locks even after a panic on another thread, since what is in the target must come out again.
