@@ -189,7 +189,7 @@ pub struct DoctorArgs {
     pub pid: Option<String>,
 }
 
-fn parse_percent(text: &str) -> Result<f64, String> {
+pub fn parse_percent(text: &str) -> Result<f64, String> {
     let percent = text.trim().trim_end_matches('%').trim_end().parse::<f64>().ok();
     let valid = percent.filter(|percent| *percent > 0.0 && *percent <= 100.0);
     valid.ok_or_else(|| "write a percentage above 0 and up to 100, such as 2 or 0.5%".to_owned())

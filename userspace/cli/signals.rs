@@ -38,13 +38,21 @@ pub struct Interruption {
 impl Interruption {
     /// Handles signals from now on.
     pub fn watch(hold: Arc<Hold>) -> Result<Self> {
+        // nohup has asked for this one to be ignored.
+        Self::start(hold, (!ignore(SIGHUP)).then_some(SIGHUP))
+    }
+
+    /// The same for a caller that has its own use for SIGHUP.
+    pub fn watch_but_hang_up(hold: Arc<Hold>) -> Result<Self> {
+        Self::start(hold, None)
+    }
+
+    fn start(hold: Arc<Hold>, hang_up: Option<i32>) -> Result<Self> {
         let interruption = Self::default();
         let Self { signal: received, terminal } = interruption.clone();
         // A background job that uses its terminal would otherwise be stopped, with its streams open.
         ignore(SIGTTIN);
         ignore(SIGTTOU);
-        // nohup has asked for this one to be ignored.
-        let hang_up = (!ignore(SIGHUP)).then_some(SIGHUP);
         let mut signals =
             SignalsInfo::<WithRawSiginfo>::new([SIGINT, SIGTERM, SIGTSTP, SIGXFSZ].into_iter().chain(hang_up))?;
         let serve = move || {

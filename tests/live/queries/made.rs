@@ -146,7 +146,7 @@ impl Made {
 
     pub fn save(&self) -> Saved {
         let mut file = NamedTempFile::new().unwrap();
-        self.recording.write(&mut file).unwrap();
+        self.recording.write_whole(&mut file).unwrap();
         Saved(file)
     }
 }

@@ -27,6 +27,16 @@ impl TestCgroup {
         Self(folder)
     }
 
+    /// A group beneath this one.
+    pub fn child(&self, name: &str) -> Self {
+        std::fs::create_dir(self.0.join(name)).unwrap();
+        Self(self.0.join(name))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
     /// The bytes of files that it holds in memory.
     pub fn cached(&self) -> i64 {
         let text = std::fs::read_to_string(self.0.join("memory.stat")).unwrap();

@@ -59,9 +59,17 @@ impl Sampler {
 
     /// Waits for a line on stderr that begins with `start`.
     pub fn wait_for_message(&mut self, start: &str) {
-        while !self.stderr.lines().any(|line| line.starts_with(start)) {
+        self.wait_for_lines(start, 1, |line| line.starts_with(start));
+    }
+
+    /// Waits until `count` lines on stderr have passed `test`, and returns the last of them.
+    pub fn wait_for_lines(&mut self, what: &str, count: usize, test: impl Fn(&str) -> bool) -> String {
+        loop {
+            if let Some(line) = self.stderr.lines().filter(|line| test(line)).nth(count - 1) {
+                return line.to_owned();
+            }
             let line =
-                self.messages.recv_timeout(PATIENCE).unwrap_or_else(|_| panic!("no {start:?} in:\n{}", self.stderr));
+                self.messages.recv_timeout(PATIENCE).unwrap_or_else(|_| panic!("no {what:?} in:\n{}", self.stderr));
             self.stderr += &(line + "\n");
         }
     }

@@ -1,1 +1,84 @@
 //! Follows many processes, continuously.
+//!
+//! The calling thread only moves chunks from the [`Fleet`] into each process's history, and cuts windows from that.
+//! Whatever can wait for something has a thread of its own: discovery, the disk, the log and the exports.
+
+mod crew;
+mod discovery;
+mod log;
+mod member;
+mod outlets;
+mod recorder;
+mod settings;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use crew::Crew;
+pub use discovery::{cgroup_folder, runtime_names};
+use log::Log;
+use memsampler_session::{Fleet, Hold};
+use outlets::Outlets;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+pub use settings::{Selection, Settings};
+
+const TURN: Duration = Duration::from_millis(500);
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
+    std::thread::Builder::new().name(name.into()).spawn(work).map(drop).context("cannot start a thread")
+}
+
+/// What the agent is to do next.
+pub enum Request {
+    /// Take these settings, or say why there are none and keep the old ones.
+    Reload(Box<Result<Settings>>),
+    /// Deliver the last windows and return.
+    Finish,
+}
+
+/// An agent whose programs are loaded, and which follows nothing yet.
+pub struct Agent {
+    settings: Settings,
+    fleet: Fleet,
+    outlets: Outlets,
+    log: Log,
+}
+
+impl Agent {
+    /// `say` writes one line of the log.
+    pub fn new(settings: Settings, say: fn(&str)) -> Result<Self> {
+        // Each followed thread takes descriptors.
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+        let (fleet, log) = (Fleet::start(settings.max_overhead)?, Log::start(say)?);
+        let mut outlets = Outlets::new(log.clone());
+        outlets.configure(&settings)?;
+        Ok(Self { settings, fleet, outlets, log })
+    }
+
+    /// For the signal handler.
+    pub fn hold(&self) -> Arc<Hold> {
+        self.fleet.hold()
+    }
+
+    /// Runs until `request`, which is asked a few times a second, says to finish.
+    pub fn run(self, mut request: impl FnMut() -> Option<Request>) -> Result<()> {
+        let Self { settings, mut fleet, outlets, log } = self;
+        let mut crew = Crew::start(settings, outlets, log.clone())?;
+        loop {
+            match request() {
+                Some(Request::Finish) => break,
+                Some(Request::Reload(settings)) => crew.reload(&mut fleet, *settings),
+                None => {}
+            }
+            crew.tick(&mut fleet);
+            fleet.poll(TURN, &mut crew);
+        }
+        crew.is_finishing = true;
+        fleet.finish(&mut crew);
+        crew.outlets.finish();
+        log.flush();
+        Ok(())
+    }
+}

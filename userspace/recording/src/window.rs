@@ -1,7 +1,8 @@
 //! The last minutes of one process, from which self-contained recordings are cut.
 //!
 //! In a window, the memory from before it is in a first interval with no birth. Metrics that have a level therefore sum
-//! to a snapshot at its end, and those that only count hold the window's own share.
+//! to a snapshot at its end, and those that only count hold the window's own share. The counts in its `Quality` are
+//! those of the whole recording, since a loss affects every later level.
 
 mod cut;
 mod prune;
@@ -14,7 +15,7 @@ use std::collections::VecDeque;
 use memsampler_facts::SECOND;
 pub use sums::{Sums, merge};
 
-use crate::schema::{Event, Header, Interval, Label, Ledger, Metric, Process, Quality, Timeline};
+use crate::schema::{Event, Header, Interval, Ledger, Metric, Process, Quality, Timeline};
 use crate::{Chunk, Tables};
 
 /// About 3 MB. A process that changes more than this in the time that is kept has a shorter history.
@@ -144,21 +145,6 @@ impl History {
     /// Who it is about.
     pub fn process(&self) -> &Process {
         &self.process
-    }
-
-    /// How far it can be trusted. The counts are of the whole recording, in windows too.
-    pub fn quality(&self) -> &Quality {
-        &self.quality
-    }
-
-    /// The latest ledger.
-    pub fn ledger(&self) -> Option<&Ledger> {
-        self.ledgers.last()
-    }
-
-    /// Replaces the infrastructure labels of later windows.
-    pub fn set_labels(&mut self, labels: Vec<Label>) {
-        self.header.labels = labels;
     }
 
     /// The end of all that has come so far, or the whole second before `time` if that is later.

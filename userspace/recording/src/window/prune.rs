@@ -1,10 +1,9 @@
 //! Tables that hold only what a recording uses.
 
 use std::collections::HashMap;
-use std::io::{self, Write};
 
-use crate::schema::{Definitions, End, Frame, LabelSet, Quality, Timeline};
-use crate::{Chunk, ProcessRecord, Recording, Tables, Writer};
+use crate::schema::{Definitions, Frame, LabelSet};
+use crate::{ProcessRecord, Tables};
 
 /// Copies what is referred to, under new numbers.
 pub(super) struct Pruner<'a> {
@@ -57,37 +56,12 @@ impl<'a> Pruner<'a> {
     }
 
     pub(super) fn renumber(&mut self, record: &mut ProcessRecord) {
-        let retained = record.heap_snapshots.iter_mut().flat_map(|snapshot| &mut snapshot.retained);
-        for changes in record.intervals.iter_mut().flat_map(|interval| &mut interval.changes).chain(retained) {
+        for changes in record.intervals.iter_mut().flat_map(|interval| &mut interval.changes) {
             changes.stacks.iter_mut().for_each(|stack| *stack = self.stack(*stack));
             changes.label_sets.iter_mut().for_each(|set| *set = self.label_set(*set));
         }
         for event in &mut record.timeline.events {
             (event.stack, event.label_set) = (self.stack(event.stack), self.label_set(event.label_set));
         }
-    }
-}
-
-impl Recording {
-    /// Writes it as a finished file, with only the tables that it uses.
-    pub fn write(&self, output: impl Write) -> io::Result<()> {
-        let (mut pruner, mut processes) = (Pruner::new(&self.tables), self.processes.clone());
-        processes.values_mut().for_each(|record| pruner.renumber(record));
-        let mut writer = Writer::new(output)?;
-        writer.write(&Chunk::Header(self.header.clone()))?;
-        writer.write(&Chunk::Definitions(pruner.definitions))?;
-        for (process, record) in processes {
-            let once = [
-                Chunk::Process(record.process),
-                Chunk::Timeline(Timeline { process, ..record.timeline }),
-                Chunk::Quality(Quality { process, ..record.quality }),
-            ];
-            once.into_iter()
-                .chain(record.intervals.into_iter().map(Chunk::Interval))
-                .chain(record.ledgers.into_iter().map(Chunk::Ledger))
-                .chain(record.heap_snapshots.into_iter().map(Chunk::HeapSnapshot))
-                .try_for_each(|chunk| writer.write(&chunk))?;
-        }
-        writer.write(&Chunk::End(End { time: self.duration }))
     }
 }

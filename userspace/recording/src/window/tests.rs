@@ -7,7 +7,7 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::Recording;
-use crate::schema::{Changes, Definitions, Frame, LabelSet, Module};
+use crate::schema::{Changes, Definitions, Frame, Label, LabelSet, Module};
 
 const STACKS: u32 = 12;
 
@@ -80,7 +80,7 @@ fn totals(recording: &Recording, is_wanted: impl Fn(i32) -> bool) -> Totals {
 
 fn through_a_file(window: &Recording) -> Recording {
     let mut bytes = Vec::new();
-    window.write(&mut bytes).unwrap();
+    window.write_whole(&mut bytes).unwrap();
     Recording::read(&bytes[..]).unwrap()
 }
 

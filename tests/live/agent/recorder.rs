@@ -1,0 +1,87 @@
+//! The flight recorder.
+
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::ExitStatusExt;
+
+use super::*;
+
+#[test]
+fn rotates_under_its_cap_and_a_quiet_process_takes_one_file() {
+    let Some(_machine) = shared() else { return };
+    let (group, root) = (roomy_group(), tempfile::tempdir().unwrap());
+    let (folder, cap) = (root.path(), 32 << 10);
+    let (earlier, foreign) = (folder.join("20200101T000000.000Z-old-1.msrec"), folder.join("mine.msrec"));
+    std::fs::write(&earlier, vec![0; cap as usize]).unwrap();
+    std::fs::write(&foreign, "").unwrap();
+    let (mut busy, quiet) = (native_in(&group, &["peak"]), native_in(&group, &["peak"]));
+    let mut agent = start_agent(&group, &[EXACT, &["--output-dir", text(folder), "--output-size", "32KiB"]].concat());
+    [&busy, &quiet].into_iter().for_each(|target| wait_for_following(&mut agent, target));
+    let mut first = None;
+    wait_until("the busy process's first file has gone", || {
+        busy.request();
+        std::thread::sleep(std::time::Duration::from_millis(200));
+        first = first.take().or_else(|| files_of(folder, &busy).into_iter().next());
+        first.as_ref().is_some_and(|first| !first.exists())
+    });
+    agent.stop();
+    let files: Vec<_> = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().metadata().unwrap()).collect();
+    assert!(files.iter().map(|file| file.len()).sum::<u64>() <= cap);
+    assert!(files.iter().all(|file| file.len() == 0 || file.mode() & 0o777 == 0o600));
+    assert!(!earlier.exists() && foreign.exists());
+    assert_eq!(files_of(folder, &quiet).len(), 1);
+}
+
+#[test]
+fn a_full_disk_is_reported_and_survived() {
+    let Some(_machine) = shared() else { return };
+    let (group, folder) = (roomy_group(), tempfile::tempdir().unwrap());
+    let mut target = native_in(&group, &["peak"]);
+    let fill = "mount -t tmpfs -o size=256k none \"$0\" && head -c 256k /dev/zero > \"$0\"/filler && exec \"$@\"";
+    let mut command = Command::new("unshare");
+    command.args(["--mount", "sh", "-c", fill, text(folder.path()), MEMSAMPLER]);
+    let mut agent =
+        Sampler::start(on_group(&mut command, &group, &[EXACT, &["--output-dir", text(folder.path())]].concat()));
+    wait_for_following(&mut agent, &target);
+    target.request();
+    agent.wait_for_lines("a full disk", 1, |line| line.contains("No space left") && line.contains("free some space"));
+
+    let disk = PathBuf::from(format!("/proc/{}/root{}", agent.process.pid(), text(folder.path())));
+    std::fs::remove_file(disk.join("filler")).unwrap();
+    target.request();
+    agent.wait_for_message("writing to");
+    let live = |path: &Path| Folded::of(path, &["--metric", "malloc-live"]).sum("holds_after_peak");
+    wait_until("both requests are in a file", || {
+        files_of(&disk, &target).pop().is_some_and(|path| live(&path) == 200 * AFTER_PEAK)
+    });
+    assert_eq!(agent.stop().stderr.matches("No space left").count(), 1);
+}
+
+#[test]
+fn an_oom_kill_leaves_a_recording_that_names_the_leak() {
+    on_each_runtime(|version| {
+        let (group, folder) = (TestCgroup::with_limit(200 * MIB), tempfile::tempdir().unwrap());
+        let mut target = Target::start(&mut group.wrap(&dotnet_command(version, "Oom.Run")));
+        let mut agent = start_agent(&group, &["--output-dir", text(folder.path())]);
+        wait_for_following(&mut agent, &target);
+        // The kill's recording must reach back past windows that are already cut.
+        wait_until("two windows are written", || {
+            let count = files_of(folder.path(), &target).len();
+            (0..4).for_each(|_| drop(target.request()));
+            wait_until("a window is written", || files_of(folder.path(), &target).len() > count);
+            count >= 1
+        });
+        target.send("flood");
+        assert_eq!(target.finish().signal(), Some(libc::SIGKILL));
+        wait_for_news(&mut agent, &target, "the OOM killer took Shop");
+        let line = agent.wait_for_lines("the recording's path", 1, |line| line.starts_with("kept "));
+        let path = Path::new(line.split_once("memsampler report ").unwrap().1);
+        agent.stop();
+
+        let method = "Shop.Oom.RenderThumbnail()";
+        let [live, total] =
+            ["malloc-live", "malloc-total"].map(|metric| Folded::of(path, &["--metric", metric]).sum(method));
+        assert!(live > 100 * MIB && live == total, "{live} of {total}");
+        let report = report(path, &[]);
+        assert!(report.contains("OOM") && report.contains(method), "{report}");
+    });
+}

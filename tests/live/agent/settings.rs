@@ -1,0 +1,84 @@
+//! Which processes the agent chooses, and its file of settings.
+
+use rustix::process::Signal;
+
+use super::*;
+
+#[test]
+fn a_reload_changes_the_choice_and_a_bad_file_changes_nothing() {
+    let Some(_machine) = shared() else { return };
+    let (group, folder) = (roomy_group(), tempfile::tempdir().unwrap());
+    let start = |name: &str| {
+        let link = folder.path().join(name);
+        std::os::unix::fs::symlink(Target::program(), &link).unwrap();
+        Target::start(&mut group.wrap(Command::new(link).arg("peak")))
+    };
+    let (file, output) = (folder.path().join("agent.toml"), folder.path().join("out"));
+    let write = |settings: &str| std::fs::write(&file, format!("output_dir = {output:?}\n{settings}")).unwrap();
+    let reload = |agent: &Sampler, settings: &str| {
+        write(settings);
+        agent.process.signal(Signal::HUP).unwrap();
+    };
+    let (mut cart, mail) = (start("cart-1"), start("mail"));
+    write("comm = '^cart'\nmax_processes = 1");
+    let mut agent = start_agent(&group, &["--config", text(&file)]);
+    wait_for_following(&mut agent, &cart);
+
+    reload(&agent, "comm = 'mail'\nhistory = 'soon'");
+    agent.wait_for_message(&format!("error: {}, line 3: history: write a time", file.display()));
+    reload(
+        &agent,
+        "comm = 'mail'\n[[push]]\nprotocol = 'otlp'\nurl = 'http://127.0.0.1:1'\ntoken_file = '/nowhere/token'",
+    );
+    agent.wait_for_lines("the token's error", 2, |line| line.ends_with("the old settings stay in force"));
+    let second = start("cart-2");
+    agent.wait_for_message("warning: not following 1 more, since --max-processes is 1");
+    cart.finish();
+    wait_for_following(&mut agent, &second);
+    assert_eq!(files_of(&output, &mail), [] as [PathBuf; 0]);
+
+    reload(&agent, "comm = 'mail'\n[labels]\nzone = 'c'");
+    wait_for_news(&mut agent, &second, "no longer following");
+    wait_for_following(&mut agent, &mail);
+    let run = agent.stop();
+    assert_eq!(label(&files_of(&output, &mail)[0], "zone"), "c");
+    assert!(run.stderr.contains("finished: followed 3, failed to follow 0, refused 1"), "{}", run.stderr);
+}
+
+#[test]
+fn chooses_by_runtime_and_leaves_the_young_alone() {
+    let Some(_machine) = shared() else { return };
+    let Some(version) = runtimes().last() else { return };
+    let (group, folder) = (roomy_group(), tempfile::tempdir().unwrap());
+    let (all, grown) = (folder.path().join("all"), folder.path().join("grown"));
+    let mut agent = start_agent(&group, &["--output-dir", text(&all), "--runtime", "dotnet"]);
+    let patient = start_agent(&group, &["--output-dir", text(&grown), "--min-age", "1h"]);
+    let _native = native_in(&group, &["peak"]);
+    let shop = Target::start(&mut group.wrap(&dotnet_command(version, "Oom.Run")));
+    wait_for_following(&mut agent, &shop);
+    for (agent, count) in [(agent, 1), (patient, 0)] {
+        let log = agent.stop().stderr;
+        assert!(log.contains(&format!("finished: followed {count},")), "{log}");
+    }
+    let file = &files_of(&all, &shop)[0];
+    assert_eq!(["service", "runtime"].map(|key| label(file, key)), ["Shop", "dotnet"]);
+}
+
+#[test]
+fn mistakes_are_usage_errors_that_repeat_no_secret() {
+    for (arguments, expected) in [
+        ("", "say where the profiles go"),
+        ("--listen 0 --cgroup /no/such/group", "there is no cgroup /no/such/group"),
+        ("--listen 0 --comm (", "unclosed group"),
+        ("--listen 0 --runtime cobol", "dotnet, java"),
+        ("--listen 0 --interval 0", "whole seconds"),
+        ("--config /no/such.toml", "cannot read /no/such.toml"),
+        ("--otlp ftp://ada:hunter2@localhost", "--otlp: "),
+        ("--otlp http://localhost --header hunter2", "--header: "),
+    ] {
+        let output =
+            memsampler(&["agent", "--check"].into_iter().chain(arguments.split_whitespace()).collect::<Vec<_>>());
+        let error = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(2) && error.contains(expected) && !error.contains("hunter2"), "{error}");
+    }
+}

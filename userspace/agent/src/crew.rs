@@ -1,0 +1,145 @@
+//! The followed processes, and what becomes of their chunks.
+
+use std::collections::HashMap;
+use std::time::Instant;
+
+use memsampler_recording::Chunk;
+use memsampler_session::{Fleet, FleetSink, MemberId, Options};
+
+use crate::discovery::{Discovery, News, Order};
+use crate::log::{Log, Topic};
+use crate::member::Member;
+use crate::outlets::Outlets;
+use crate::{Settings, cgroup_folder};
+
+pub(crate) struct Crew {
+    settings: Settings,
+    members: HashMap<MemberId, Member>,
+    discovery: Discovery,
+    pub(crate) outlets: Outlets,
+    /// At the end, a line for each process would say nothing.
+    pub(crate) is_finishing: bool,
+    log: Log,
+}
+
+/// All that is fixed when a process is attached to.
+fn probes(settings: &Settings) -> impl PartialEq {
+    let Options { follow, rundown, allocations, .. } = settings.options;
+    (std::mem::discriminant(&follow.malloc), follow.cpu, follow.sample_interval, rundown, allocations.is_some())
+}
+
+impl Crew {
+    pub(crate) fn start(settings: Settings, outlets: Outlets, log: Log) -> anyhow::Result<Self> {
+        let discovery = Discovery::start(settings.selection.clone())?;
+        let crew = Self { settings, members: HashMap::new(), discovery, outlets, is_finishing: false, log };
+        crew.announce("attached");
+        Ok(crew)
+    }
+
+    fn announce(&self, what: &str) {
+        let selection = &self.settings.selection;
+        for missing in selection.cgroups.iter().filter(|path| cgroup_folder(path).is_none()) {
+            self.log.say(Topic::Agent, format!("warning: there is no cgroup {}; waiting for it", missing.display()));
+        }
+        self.log.say(Topic::Agent, format!("{what}: watching for {}", selection.describe()));
+    }
+
+    pub(crate) fn reload(&mut self, fleet: &mut Fleet, settings: anyhow::Result<Settings>) {
+        match settings.and_then(|settings| self.outlets.configure(&settings).map(|()| settings)) {
+            Ok(settings) => {
+                fleet.set_max_overhead(settings.max_overhead);
+                self.discovery.tell(Order::Select(settings.selection.clone()));
+                if probes(&settings) != probes(&self.settings) {
+                    // They are found again once they have ended.
+                    self.members.keys().for_each(|&id| fleet.remove(id));
+                }
+                self.settings = settings;
+                self.announce("reloaded");
+            }
+            Err(error) => {
+                self.outlets.state.reload_failures += 1;
+                self.log.say(Topic::Agent, format!("error: {error:#}; the old settings stay in force"));
+            }
+        }
+    }
+
+    fn with_pid(&mut self, pid: u32) -> Option<(&MemberId, &mut Member)> {
+        self.members.iter_mut().find(|(_, member)| member.pid == pid)
+    }
+
+    /// Acts on what discovery has found, and cuts the windows that are due.
+    pub(crate) fn tick(&mut self, fleet: &mut Fleet) {
+        while let Ok(news) = self.discovery.news.try_recv() {
+            match news {
+                News::Found(process, labels) => {
+                    let member = Member::new(process.pid(), labels.clone());
+                    self.members
+                        .insert(fleet.add(process, Options { labels, ..self.settings.options.clone() }), member);
+                }
+                News::Relabelled(pid, labels) => self.with_pid(pid).map_or((), |(_, member)| member.relabel(labels)),
+                News::Unwanted(pid) => self.with_pid(pid).map_or((), |(&id, _)| fleet.remove(id)),
+                News::Refused(count) => {
+                    self.outlets.state.refused += count;
+                    let cap = self.settings.selection.max_processes;
+                    let line = format!(
+                        "warning: not following {count} more, since --max-processes is {cap}; raise it, or choose fewer"
+                    );
+                    self.log.say(Topic::Warnings, line);
+                }
+            }
+        }
+        let now = Instant::now();
+        self.members.values_mut().for_each(|member| member.tick(now, &self.settings, &mut self.outlets));
+        self.outlets.beat(self.members.len());
+    }
+
+    fn end(&mut self, member: Member) {
+        let (name, process) = (member.name(), member.history.process());
+        if process.oom_killed {
+            self.outlets.state.oom_kills += 1;
+            let advice =
+                if self.outlets.recorder.is_some() { "" } else { "; with --output-dir its last minutes would be kept" };
+            self.log.say(Topic::Kills, format!("the OOM killer took {name}{advice}"));
+        } else if process.exited.is_some() {
+            self.log.say(Topic::Processes, format!("{name} exited"));
+        } else if !self.is_finishing {
+            self.log.say(Topic::Processes, format!("no longer following {name}"));
+        }
+        self.discovery.tell(Order::Ended(member.pid));
+        member.finish(&mut self.outlets);
+    }
+}
+
+impl FleetSink for Crew {
+    fn chunk(&mut self, id: MemberId, chunk: Chunk) {
+        let Some(member) = self.members.get_mut(&id) else { return };
+        let is_last = matches!(chunk, Chunk::End(_));
+        match &chunk {
+            Chunk::Header(_) => {
+                self.outlets.state.attached += 1;
+                self.log.say(Topic::Processes, format!("following {}", member.name()));
+            }
+            Chunk::Process(_) => self.discovery.tell(Order::Review(member.pid)),
+            _ => {}
+        }
+        if let Err(problem) = member.add(chunk) {
+            self.warning(id, problem);
+        }
+        if let Some(member) = is_last.then(|| self.members.remove(&id)).flatten() {
+            self.end(member);
+        }
+    }
+
+    fn warning(&mut self, id: MemberId, message: &str) {
+        let name = self.members.get(&id).map_or_else(String::new, |member| member.name() + ": ");
+        self.log.say(Topic::Warnings, format!("warning: {name}{message}"));
+    }
+
+    fn failed(&mut self, id: MemberId, error: anyhow::Error) {
+        let Some(member) = self.members.remove(&id) else { return };
+        self.outlets.state.attach_failures += 1;
+        self.log.say(Topic::Warnings, format!("warning: cannot follow {}: {error:#}", member.name()));
+        self.discovery.tell(Order::Failed(member.pid));
+        member.finish(&mut self.outlets);
+    }
+}

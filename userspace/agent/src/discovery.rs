@@ -1,0 +1,93 @@
+//! Finds the processes to follow, on a thread of its own, since a read of `/proc` can wait for a stuck process.
+//!
+//! It lists pids now and then instead of hearing of each fork, so a process that comes and goes costs nothing.
+
+mod labels;
+mod listing;
+mod program;
+mod roster;
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+pub use listing::cgroup_folder;
+use memsampler_process::Process;
+use memsampler_recording::schema::Label;
+pub use program::runtime_names;
+use roster::Roster;
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::Selection;
+
+const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// A pause is at least this many times as long as the listing took: 0.1% of a core.
+const REST: u32 = 1000;
+
+/// What the agent tells the search.
+pub(crate) enum Order {
+    Select(Selection),
+    /// A followed process may have become another program.
+    Review(u32),
+    /// It is no longer followed.
+    Ended(u32),
+    /// It could not be followed.
+    Failed(u32),
+}
+
+/// What the search tells the agent.
+pub(crate) enum News {
+    Found(Arc<Process>, Vec<Label>),
+    Relabelled(u32, Vec<Label>),
+    Unwanted(u32),
+    /// So many more were turned away at the cap.
+    Refused(u64),
+}
+
+/// The thread ends when this is dropped.
+pub(crate) struct Discovery {
+    orders: Sender<Order>,
+    /// The cap on followed processes bounds it.
+    pub(crate) news: Receiver<News>,
+}
+
+fn cpu_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}
+
+fn search(mut roster: Roster, orders: &Receiver<Order>) {
+    loop {
+        let (listed_at, before) = (Instant::now(), cpu_time());
+        let pids = listing::pids(&roster.selection.cgroups);
+        let pause = ((cpu_time() - before) * REST).max(roster.selection.min_age / 2);
+        roster.update(&pids, listed_at);
+        let next = Instant::now() + pause.clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        loop {
+            match orders.recv_timeout(next.saturating_duration_since(Instant::now())) {
+                Ok(order) => {
+                    let is_urgent = matches!(order, Order::Select(_));
+                    roster.obey(order);
+                    if is_urgent {
+                        break;
+                    }
+                }
+                Err(RecvTimeoutError::Timeout) => break,
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+        }
+    }
+}
+
+impl Discovery {
+    pub(crate) fn start(selection: Selection) -> Result<Self> {
+        let ((orders, inbox), (outbox, news)) = (mpsc::channel(), mpsc::channel());
+        crate::spawn("discovery", move || search(Roster::new(selection, outbox), &inbox))?;
+        Ok(Self { orders, news })
+    }
+
+    pub(crate) fn tell(&self, order: Order) {
+        let _ = self.orders.send(order);
+    }
+}

@@ -1,0 +1,112 @@
+//! What a process runs.
+
+use memsampler_process::Process;
+
+const NATIVE: &str = "native";
+/// Each runtime, and how the name begins of a file that it maps. A single-file .NET host maps only the second.
+const RUNTIMES: [(&str, &[&str]); 4] = [
+    ("dotnet", &["libcoreclr.so", "memfd:doublemapper"]),
+    ("java", &["libjvm.so"]),
+    ("node", &["node", "libnode.so"]),
+    ("python", &["python", "libpython"]),
+];
+const PF_KTHREAD: u64 = 0x0020_0000;
+/// The kernel cuts a process's name to this many bytes.
+const COMM_LENGTH: usize = 15;
+
+/// The values of the `runtime` label.
+pub fn runtime_names() -> impl Iterator<Item = &'static str> {
+    RUNTIMES.iter().map(|runtime| runtime.0).chain([NATIVE])
+}
+
+/// Whether `file` is `start` and a version, so that node_exporter is not node.
+fn is_versioned(file: &str, start: &str) -> bool {
+    file.strip_prefix(start).is_some_and(|rest| !rest.starts_with(|c: char| !c.is_ascii_digit() && c != '.'))
+}
+
+pub(super) fn runtime(process: &Process) -> &'static str {
+    let mappings = process.maps().unwrap_or_default();
+    let has = |start: &&str| mappings.iter().any(|mapping| is_versioned(mapping.file_name(), start));
+    RUNTIMES.iter().find(|(_, files)| files.iter().any(has)).map_or(NATIVE, |runtime| runtime.0)
+}
+
+fn base_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+/// `Shop` for `dotnet Shop.dll` and `java -jar Shop.jar`. No other argument is used, since it may be a secret.
+pub(super) fn application(comm: &str, arguments: &[String]) -> Option<String> {
+    let path = match comm {
+        "dotnet" => arguments.iter().skip(1).find_map(|argument| argument.strip_suffix(".dll")),
+        "java" => arguments.iter().skip_while(|argument| *argument != "-jar").nth(1)?.strip_suffix(".jar"),
+        _ => None,
+    };
+    path.map(|path| base_name(path).to_owned())
+}
+
+/// The name that the kernel may have cut. A process can put anything in its first argument, so only one word is taken.
+pub(super) fn whole_name<'a>(comm: &'a str, arguments: &'a [String]) -> &'a str {
+    let first = arguments.first().and_then(|first| first.split(' ').next()).map(base_name);
+    first.filter(|name| comm.len() == COMM_LENGTH && name.starts_with(comm)).unwrap_or(comm)
+}
+
+/// One cheap look at a pid. While `identity` stays the same, so do the process and its program.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub(super) struct Glance {
+    pub(super) identity: u64,
+    pub(super) start_ticks: u64,
+    /// A runtime that is loaded late starts some.
+    pub(super) threads: u64,
+    pub(super) resident_pages: u64,
+    pub(super) is_kernel_thread: bool,
+}
+
+impl Glance {
+    pub(super) fn at(pid: u32) -> Option<Self> {
+        Self::parse(&String::from_utf8_lossy(&std::fs::read(format!("/proc/{pid}/stat")).ok()?))
+    }
+
+    fn parse(stat: &str) -> Option<Self> {
+        use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+        let (name, rest) = stat.rsplit_once(')')?;
+        let fields: Vec<&str> = rest.split_whitespace().collect();
+        // Numbered as in proc_pid_stat(5).
+        let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
+        // An exec moves the code and the stack.
+        let program = (name, field(22)?, field(26)?, field(27)?, field(28)?);
+        Some(Self {
+            identity: BuildHasherDefault::<DefaultHasher>::default().hash_one(program),
+            start_ticks: field(22)?,
+            threads: field(20)?,
+            resident_pages: field(24)?,
+            is_kernel_thread: field(9)? & PF_KTHREAD != 0,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_the_program_and_no_other_argument() {
+        let words = |line: &str| line.split('|').map(str::to_owned).collect::<Vec<_>>();
+        assert_eq!(application("dotnet", &words("dotnet|exec|/app/Shop.dll|--key|x")).unwrap(), "Shop");
+        assert_eq!(application("java", &words("java|-cp|a.jar|-jar|/b/shop.jar")).unwrap(), "shop");
+        assert_eq!(application("vim", &words("vim|Shop.dll")), None);
+        assert_eq!(whole_name("Shop.Checkout.A", &words("/app/Shop.Checkout.Api --key=x")), "Shop.Checkout.Api");
+        assert_eq!(whole_name("postgres", &words("postgres: ada")), "postgres");
+        assert!(is_versioned("python3.11", "python") && !is_versioned("node_exporter", "node"));
+    }
+
+    #[test]
+    fn tells_a_kernel_thread_and_a_reused_pid() {
+        let stat = |flags: u64, start: u64| {
+            Glance::parse(&format!("7 (a) b) S 0 0 0 0 -1 {flags} 0 0 0 0 0 0 0 0 20 0 3 0 {start} 0 9 0 1 2 3 0"))
+                .unwrap()
+        };
+        assert!(stat(2_129_984, 5).is_kernel_thread && !stat(4_194_560, 5).is_kernel_thread);
+        assert_ne!(stat(0, 5).identity, stat(0, 6).identity);
+        assert_eq!((stat(0, 5).threads, stat(0, 5).resident_pages), (3, 9));
+    }
+}

@@ -1,0 +1,174 @@
+//! The flight recorder: writes windows on a thread of its own, so that a slow disk holds up nothing.
+
+mod folder;
+mod shelf;
+
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use folder::Folder;
+use memsampler_recording::Recording;
+
+use crate::log::{Log, Topic};
+
+/// About the memory that ordinary windows may take while they wait. Kills may take as much again.
+const QUEUE_BYTES: usize = 32 << 20;
+/// Recordings of kills that wait in memory for the disk to recover.
+const MAX_HELD: usize = 8;
+const RETRY: Duration = Duration::from_secs(5);
+
+/// Totals that outlast a change of folder.
+#[derive(Default)]
+pub(crate) struct Tally {
+    pub(crate) written: AtomicU64,
+    pub(crate) lost: AtomicU64,
+    pub(crate) bytes: AtomicU64,
+    queued: AtomicUsize,
+}
+
+enum Job {
+    Write { window: Arc<Recording>, is_kill: bool },
+    Resize(u64),
+}
+
+pub(crate) struct Recorder {
+    pub(crate) path: PathBuf,
+    jobs: Sender<Job>,
+    /// Closed when the thread has ended.
+    done: Receiver<()>,
+    tally: Arc<Tally>,
+    log: Log,
+}
+
+fn memory_of(window: &Recording) -> usize {
+    let intervals = window.processes.values().flat_map(|record| &record.intervals);
+    let rows: usize = intervals.flat_map(|interval| &interval.changes).map(|changes| changes.values.len() + 8).sum();
+    4096 + 44 * rows + 200 * window.tables.frames().len()
+}
+
+fn name_of(window: &Recording, is_kill: bool) -> String {
+    let service = window.header.labels.iter().find(|label| label.key == "service");
+    let pid = window.processes.values().next().map_or(0, |record| record.process.pid);
+    shelf::file_name(window.header.wall_clock, service.map_or("process", |label| &label.text), pid, is_kill)
+}
+
+struct Scribe {
+    folder: Folder,
+    held: VecDeque<Arc<Recording>>,
+    /// Why the last write failed, which is said once.
+    trouble: Option<String>,
+    tally: Arc<Tally>,
+    log: Log,
+}
+
+impl Scribe {
+    fn run(mut self, jobs: &Receiver<Job>) {
+        let mut job = Ok(Job::Resize(self.folder.cap));
+        loop {
+            match job {
+                Ok(Job::Write { window, is_kill }) => {
+                    self.tally.queued.fetch_sub(memory_of(&window), Relaxed);
+                    if is_kill {
+                        self.held.push_back(window);
+                    } else if !self.write(&window, false) {
+                        self.tally.lost.fetch_add(1, Relaxed);
+                    }
+                }
+                Ok(Job::Resize(cap)) => {
+                    self.folder.cap = cap;
+                    // The next write meets the same trouble, and reports it.
+                    let _ = self.folder.make_room(0);
+                }
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return self.write_kills(0),
+            }
+            self.write_kills(MAX_HELD);
+            self.tally.bytes.store(self.folder.bytes(), Relaxed);
+            job = jobs.recv_timeout(if self.held.is_empty() { Duration::from_secs(3600) } else { RETRY });
+        }
+    }
+
+    /// Of those that fail, it keeps the latest `keep`.
+    fn write_kills(&mut self, keep: usize) {
+        let mut held = std::mem::take(&mut self.held);
+        held.retain(|window| !self.write(window, true));
+        for window in held.drain(..held.len().saturating_sub(keep)) {
+            self.tally.lost.fetch_add(1, Relaxed);
+            self.log.say(Topic::Kills, format!("error: gave up on {}", name_of(&window, true)));
+        }
+        self.held = held;
+    }
+
+    fn write(&mut self, window: &Recording, is_kill: bool) -> bool {
+        let (name, mut contents) = (name_of(window, is_kill), Vec::new());
+        let outcome = window.write_whole(&mut contents).and_then(|()| self.folder.write(&name, &contents, is_kill));
+        let folder = self.folder.path.display();
+        if let Err(error) = outcome {
+            let remedy =
+                if folder::is_disk_full(&error) { "free some space" } else { "change --output-dir or --output-size" };
+            if self.trouble.replace(error.to_string()) != self.trouble {
+                let line =
+                    format!("warning: cannot write to {folder}: {error}; recordings are dropped until you {remedy}");
+                self.log.say(Topic::Disk, line);
+            }
+            return false;
+        }
+        self.tally.written.fetch_add(1, Relaxed);
+        if self.trouble.take().is_some() {
+            let lost = self.tally.lost.load(Relaxed);
+            self.log.say(Topic::Disk, format!("writing to {folder} again; {lost} dropped so far"));
+        }
+        if is_kill {
+            let path = self.folder.path.join(name);
+            self.log
+                .say(Topic::Kills, format!("kept the time before the OOM kill: memsampler report {}", path.display()));
+        }
+        true
+    }
+}
+
+impl Recorder {
+    /// Nothing is removed from the folder before [`Recorder::resize`] or a write.
+    pub(crate) fn start(path: &Path, tally: Arc<Tally>, log: Log) -> Result<Self> {
+        let folder = Folder::open(path, u64::MAX).map_err(|error| {
+            anyhow!("cannot write to {}: {error}; give --output-dir another folder", path.display())
+        })?;
+        let scribe = Scribe { folder, held: VecDeque::new(), trouble: None, tally: tally.clone(), log: log.clone() };
+        let ((jobs, queue), (running, done)) = (mpsc::channel(), mpsc::channel());
+        crate::spawn("recorder", move || {
+            scribe.run(&queue);
+            drop(running);
+        })?;
+        Ok(Self { path: path.to_owned(), jobs, done, tally, log })
+    }
+
+    pub(crate) fn resize(&self, cap: u64) {
+        let _ = self.jobs.send(Job::Resize(cap));
+    }
+
+    /// Never waits.
+    pub(crate) fn submit(&self, window: Arc<Recording>, is_kill: bool) {
+        if self.tally.queued.load(Relaxed) > QUEUE_BYTES << u8::from(is_kill) {
+            self.tally.lost.fetch_add(1, Relaxed);
+            let name = name_of(&window, is_kill);
+            return self.log.say(Topic::Disk, format!("warning: dropped {name}: the disk does not keep up"));
+        }
+        self.tally.queued.fetch_add(memory_of(&window), Relaxed);
+        let _ = self.jobs.send(Job::Write { window, is_kill });
+    }
+
+    /// Writes what is waiting, for at most `patience`.
+    pub(crate) fn finish(self, patience: Duration) {
+        drop(self.jobs);
+        if self.done.recv_timeout(patience) == Err(RecvTimeoutError::Timeout) {
+            let line = format!("warning: {} does not answer, so the last recordings are lost", self.path.display());
+            self.log.say(Topic::Disk, line);
+        }
+    }
+}

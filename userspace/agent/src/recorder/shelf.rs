@@ -1,0 +1,141 @@
+//! The recordings in a folder, and which of them goes next.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::{Duration, SystemTime};
+
+const ENDING: &str = ".msrec";
+const KILL_ENDING: &str = ".oom.msrec";
+/// A small file takes a whole block.
+const BLOCK: u64 = 4096;
+/// This bounds the memory for the list.
+const MAX_FILES: usize = 50_000;
+/// As in `20260102T030405.678Z`.
+const STAMP_LENGTH: usize = 20;
+
+/// Such as `20260102T030405.678Z-Shop-1234.msrec`, so that a listing is in order of time. `start` is in
+/// nanoseconds since 1970.
+pub(super) fn file_name(start: u64, service: &str, pid: u32, is_kill: bool) -> String {
+    let stamp = jiff::Timestamp::from_nanosecond(start.into()).unwrap_or_default().strftime("%Y%m%dT%H%M%S%.3fZ");
+    let plain = |c: char| if c.is_ascii_alphanumeric() || "._-".contains(c) { c } else { '_' };
+    let service: String = service.chars().take(64).map(plain).collect();
+    format!("{stamp}-{service}-{pid}{}", if is_kill { KILL_ENDING } else { ENDING })
+}
+
+/// The process that a file is about, and whether it was killed. `None` for a file that the agent did not name.
+pub(super) fn subject(name: &str) -> Option<(&str, bool)> {
+    let (stamp, rest) = name.split_at_checked(STAMP_LENGTH)?;
+    let shape: String = stamp.chars().map(|c| if c.is_ascii_digit() { '0' } else { c }).collect();
+    let process = rest.strip_suffix(KILL_ENDING).or(rest.strip_suffix(ENDING))?.strip_prefix('-')?;
+    let has_pid = process.rsplit_once('-')?.1.parse::<u32>().is_ok();
+    (shape == "00000000T000000.000Z" && has_pid).then_some((process, name.ends_with(KILL_ENDING)))
+}
+
+pub(super) fn on_disk(length: u64) -> u64 {
+    length.max(1).next_multiple_of(BLOCK)
+}
+
+#[derive(Default)]
+struct Pile {
+    bytes: u64,
+    /// When each was written, its name and its bytes.
+    files: BTreeSet<(SystemTime, String, u64)>,
+}
+
+#[derive(Default)]
+pub(super) struct Shelf {
+    by_process: HashMap<String, Pile>,
+    kills: Pile,
+    pub(super) bytes: u64,
+    count: usize,
+}
+
+impl Shelf {
+    /// Other people's files are neither counted nor ever removed.
+    pub(super) fn add(&mut self, name: &str, length: u64, written: SystemTime) {
+        let Some((process, is_kill)) = subject(name) else { return };
+        let pile = if is_kill { &mut self.kills } else { self.by_process.entry(process.to_owned()).or_default() };
+        let bytes = on_disk(length);
+        pile.files.insert((written, name.to_owned(), bytes));
+        (pile.bytes, self.bytes, self.count) = (pile.bytes + bytes, self.bytes + bytes, self.count + 1);
+    }
+
+    pub(super) fn has_room(&self, bytes: u64, cap: u64) -> bool {
+        self.bytes + bytes <= cap && self.count < MAX_FILES
+    }
+
+    /// The bytes of kills that an ordinary recording cannot push out.
+    pub(super) fn protected(&self, cap: u64) -> u64 {
+        self.kills.bytes.min(cap / 2)
+    }
+
+    /// Takes the next file to go off the list. Kills go last, unless a crash loop has filled half the cap with them.
+    pub(super) fn evict(&mut self, cap: u64, now: SystemTime) -> Option<String> {
+        let is_crowded = self.kills.bytes > cap / 2 && self.kills.files.len() > 1;
+        if is_crowded || self.by_process.is_empty() { self.take(None) } else { self.evict_ordinary(now) }
+    }
+
+    /// The oldest file of the process whose bytes times their age are the most. So a noisy process pushes out its own
+    /// files first, and those of a process that is long gone do not stay for ever.
+    pub(super) fn evict_ordinary(&mut self, now: SystemTime) -> Option<String> {
+        let burden = |pile: &Pile| {
+            let age = pile.files.first().and_then(|oldest| now.duration_since(oldest.0).ok()).unwrap_or_default();
+            (age + Duration::from_secs(1)).as_millis() * u128::from(pile.bytes)
+        };
+        let process = self.by_process.iter().max_by_key(|(_, pile)| burden(pile))?.0.clone();
+        self.take(Some(&process))
+    }
+
+    fn take(&mut self, process: Option<&str>) -> Option<String> {
+        let pile = process.map_or(Some(&mut self.kills), |process| self.by_process.get_mut(process))?;
+        let (_, name, bytes) = pile.files.pop_first()?;
+        (pile.bytes, self.bytes, self.count) = (pile.bytes - bytes, self.bytes - bytes, self.count - 1);
+        if let Some(process) = process.filter(|_| pile.files.is_empty()) {
+            self.by_process.remove(process);
+        }
+        Some(name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const START: u64 = 1_767_323_045_000_000_000;
+
+    fn at(second: u64) -> SystemTime {
+        SystemTime::UNIX_EPOCH + Duration::from_secs(second)
+    }
+
+    #[test]
+    fn names_are_plain_and_only_ours_are_recognised() {
+        let name = file_name(START, "../a b\n", 7, true);
+        assert_eq!((&*name, subject(&name)), ("20260102T030405.000Z-.._a_b_-7.oom.msrec", Some((".._a_b_-7", true))));
+        for other in [
+            "mine.msrec",
+            "20260102T030405.000Z-Shop-7-keep.msrec",
+            "ééééééééééé-a-7.msrec",
+            "20260102T030405.000Z-a-7.txt",
+        ] {
+            assert_eq!(subject(other), None);
+        }
+    }
+
+    #[test]
+    fn a_noisy_process_pushes_out_its_own_files_and_a_kill_outlives_all() {
+        let (mut shelf, cap, mut gone) = (Shelf::default(), 1000 * BLOCK, Vec::new());
+        shelf.add(&file_name(START, "killed", 1, true), 100 * BLOCK, at(0));
+        for second in 1..=200 {
+            for (service, blocks) in
+                [("quiet", u64::from(second % 20 == 0)), ("noisy", 50)].into_iter().filter(|file| file.1 > 0)
+            {
+                while !shelf.has_room(blocks * BLOCK, cap) {
+                    gone.push(shelf.evict(cap, at(second)).unwrap());
+                }
+                shelf.add(&file_name(START + second * 1_000_000_000, service, 2, false), blocks * BLOCK, at(second));
+            }
+        }
+        assert!(gone.len() > 150 && gone.iter().all(|name| name.contains("noisy")) && gone.is_sorted());
+        assert!(std::iter::from_fn(|| shelf.evict(cap, at(201))).last().unwrap().contains("killed"));
+        assert_eq!((shelf.bytes, shelf.count), (0, 0));
+    }
+}
