@@ -2,31 +2,32 @@
 
 import type { Item, Profile } from "./profile";
 import type { Stacks } from "./stacks";
-import { Sum, entry, newSum } from "./sum";
+import { type Sum, SumTable, entry, newSum } from "./sum";
 
-export class FunctionRow {
+export interface FunctionRow {
+  fn: number;
   /** The stacks that it is charged for. */
-  readonly own = new Sum();
+  own: Sum;
   /** The stacks that pass through it, each once however often it recurs. */
-  readonly total = new Sum();
-  lastItem: Item | undefined;
-
-  constructor(readonly fn: number) {}
+  total: Sum;
 }
 
 export function functionRows(stacks: Stacks, profile: Profile, isFolded: boolean): FunctionRow[] {
-  const rows = new Array<FunctionRow | undefined>(stacks.names.length);
-  const rowOf = (fn: number) => (rows[fn] ??= new FunctionRow(fn));
-  for (const item of profile.items) {
+  const { length } = stacks.names;
+  const [own, total, lastSeenIn] = [new SumTable(length), new SumTable(length), new Int32Array(length).fill(-1)];
+  profile.items.forEach((item, index) => {
+    const groups = item.group === null ? [] : [item.group];
+    own.add(item, [isFolded ? stacks.culprit(item.stack) : (item.path.at(-1) ?? 0), ...groups]);
+    const distinct = groups;
     for (const fn of item.path) {
-      const row = rowOf(fn);
-      if (row.lastItem !== item) row.total.add(item);
-      row.lastItem = item;
+      if (lastSeenIn[fn] !== index) distinct.push(fn);
+      lastSeenIn[fn] = index;
     }
-    rowOf(isFolded ? stacks.culprit(item.stack) : (item.path.at(-1) ?? 0)).own.add(item);
-    if (item.group !== null) for (const sum of [rowOf(item.group).own, rowOf(item.group).total]) sum.add(item);
-  }
-  return rows.filter((row) => row !== undefined);
+    if (item.group !== null) lastSeenIn[item.group] = index;
+    total.add(item, distinct);
+  });
+  const seen = [...lastSeenIn.keys()].filter((fn) => lastSeenIn[fn] !== -1);
+  return seen.map((fn) => ({ fn, own: own.at(fn), total: total.at(fn) }));
 }
 
 /** Sums `items` under each of the keys that they have. */

@@ -11,7 +11,9 @@ export const MODULE = "module";
 
 /** The samples of one stack in one group. */
 export class Item extends Sum {
-  readonly samples: Sample[] = [];
+  /** The indexes of its samples. */
+  readonly samples: number[] = [];
+  isNoise = true;
 
   constructor(
     readonly stack: number,
@@ -68,7 +70,8 @@ export function profileOf(stacks: Stacks, metric: Metric, selection: Selection):
     const { stack } = sample;
     const group = groupOf(stacks, sample, selection.groupBy);
     const item = entry(items, (group ?? 0) * stacks.count + stack, () => new Item(stack, group, stacks.path(stack)));
-    item.add(sample).samples.push(sample);
+    item.add(sample).samples.push(sample.index);
+    item.isNoise &&= sample.isNoise;
     entry(byLabelSet, sample.labels, newSum).add(sample);
   });
   const labels = new Map<string, Map<string, Sum>>();

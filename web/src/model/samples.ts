@@ -9,23 +9,18 @@ import { Sum } from "./sum";
 export class Sample extends Sum {
   /** In a diff, whether its change is real neither alone nor as a part of its culprit's. */
   isNoise = false;
-
-  constructor(
-    readonly index: number,
-    readonly stack: number,
-    readonly labels: number,
-  ) {
-    super();
-  }
+  index = 0;
+  stack = 0;
+  labels = 0;
 }
 
 export interface Metric extends MetricInfo {
   /** A diff's answer in one sentence. */
   headline?: string;
-  /** Calls `visit` for each sample that has anything. */
+  /** Calls `visit` for each sample that has anything, with one object that is used again for the next. */
   samples(range: Range, visit: (sample: Sample) => void): void;
-  /** What those samples have, by the edge that ends the step in which it was born. */
-  births?(range: Range, samples: Iterable<Sample>): Float64Array;
+  /** What these samples have, by the edge that ends the step in which it was born. */
+  births?(range: Range, indexes: number[]): Float64Array;
 }
 
 function once<Value>(make: () => Value): () => Value {
@@ -49,6 +44,8 @@ function recorded(data: RecordedMetric, { grid }: RecordingReport, read: ReadCol
     samples(range, visit) {
       const { stack, labels, isEstimate, ends, at, age, value, milliObjects } = columns();
       const [firstBorn, now] = [(range.from ?? -1) + 1, timeOf(grid, range.to)];
+      const ageOf = (_: unknown, born: number) => now - (timeOf(grid, born - 1) + timeOf(grid, born)) / 2;
+      const [ages, sample] = [Float64Array.from({ length: grid.steps + 1 }, ageOf), new Sample()];
       for (let index = 0, cell = 0; index < stack.length; index++) {
         let [bytes, objects, dated, byteSeconds] = [0, 0, 0, 0];
         for (const end = ends[index] ?? 0; cell < end; cell++) {
@@ -60,10 +57,12 @@ function recorded(data: RecordedMetric, { grid }: RecordingReport, read: ReadCol
           objects += milliObjects[cell] ?? 0;
           if (born === 0) continue;
           dated += change;
-          byteSeconds += change * (now - (timeOf(grid, born - 1) + timeOf(grid, born)) / 2);
+          byteSeconds += change * (ages[born] ?? 0);
         }
         if (bytes <= 0) continue;
-        const sample = new Sample(index, stack[index] ?? 0, labels[index] ?? 0);
+        sample.index = index;
+        sample.stack = stack[index] ?? 0;
+        sample.labels = labels[index] ?? 0;
         sample.value = bytes;
         sample.objects = objects / 1000;
         sample.dated = dated;
@@ -72,10 +71,10 @@ function recorded(data: RecordedMetric, { grid }: RecordingReport, read: ReadCol
         visit(sample);
       }
     },
-    births(range, samples) {
+    births(range, indexes) {
       const { ends, at, age, value } = columns();
       const births = new Float64Array(grid.steps + 1);
-      for (const { index } of samples) {
+      for (const index of indexes) {
         for (let cell = ends[index - 1] ?? 0; cell < (ends[index] ?? 0); cell++) {
           const born = (at[cell] ?? 0) - (age[cell] ?? 0);
           if ((at[cell] ?? 0) <= range.to) births[born] = (births[born] ?? 0) + (value[cell] ?? 0);
@@ -115,8 +114,10 @@ function compared(data: ComparedMetric, read: ReadColumn): Metric {
     ...data,
     samples(_, visit) {
       const { stack, labels, before, after, milliObjects, milliDeviation, isNoise } = columns();
+      const sample = new Sample();
       stack.forEach((number, index) => {
-        const sample = new Sample(index, number, labels[index] ?? 0);
+        sample.stack = number;
+        sample.labels = labels[index] ?? 0;
         sample.before = before[index] ?? 0;
         sample.value = after[index] ?? 0;
         sample.objects = (milliObjects[index] ?? 0) / 1000;

@@ -2,6 +2,7 @@
 
 import type { ReadColumn } from "../data/load";
 import type { Pair, StacksData } from "../data/report";
+import { Folding } from "./folding";
 import { entry } from "./sum";
 
 export const KINDS = ["user", "framework", "runtime", "native", "kernel", "own-data", "data", "note", "group"] as const;
@@ -13,8 +14,6 @@ export interface Frame {
   source: string;
 }
 
-const isFoldable = (kind: Kind) => kind === "framework" || kind === "runtime" || kind === "native" || kind === "kernel";
-
 export class Stacks {
   readonly names: string[];
   readonly labelSets: Pair[][];
@@ -23,6 +22,10 @@ export class Stacks {
   private readonly files: string[];
   private readonly columns;
   private readonly blames;
+  /** Of each node, like `columns.place`. */
+  private readonly functions: Int32Array;
+  private readonly depths: Int32Array;
+  private readonly folding: Folding;
   private readonly groups = new Map<string, number>();
   private readonly paths: (number[] | undefined)[];
   private readonly foldedPaths: (number[] | undefined)[];
@@ -38,10 +41,15 @@ export class Stacks {
       fn: read(data.placeFunction),
       file: read(data.placeFile),
       line: read(data.placeLine),
-      callerDistance: read(data.callerDistance),
-      place: read(data.place),
+      callerDistance: new Int32Array(read(data.callerDistance)),
+      place: new Int32Array(read(data.place)),
     };
     this.count = data.place.length + 1;
+    this.functions = this.columns.place.map((place) => this.columns.fn[place] ?? 0);
+    this.depths = new Int32Array(this.count);
+    this.columns.callerDistance.forEach(
+      (distance, node) => (this.depths[node + 1] = (this.depths[node + 1 - distance] ?? 0) + 1),
+    );
     const [blamed, height, module] = [read(data.blamedStack), read(data.blamedHeight), read(data.blamedModule)];
     this.blames = { height: new Uint32Array(this.count), module: new Uint32Array(this.count) };
     blamed.forEach((stack, index) => {
@@ -51,6 +59,7 @@ export class Stacks {
     this.paths = new Array<undefined>(this.count);
     this.foldedPaths = new Array<undefined>(this.count);
     this.noStack = this.add("[no stack]", "note");
+    this.folding = new Folding(this.names, this.kinds);
   }
 
   private add(name: string, kind: Kind): number {
@@ -75,17 +84,19 @@ export class Stacks {
     return this.files[this.columns.module[fn] ?? -1] ?? "";
   }
 
-  private places(stack: number): number[] {
-    const { callerDistance, place } = this.columns;
-    const places = [];
-    for (let node = stack; node > 0; node -= callerDistance[node - 1] ?? node) places.push(place[node - 1] ?? 0);
-    return places.reverse();
+  /** A column's entry for each of a stack's nodes, from the root. */
+  private along(stack: number, column: Int32Array): number[] {
+    const { callerDistance } = this.columns;
+    let depth = this.depths[stack] ?? 0;
+    const entries = new Array<number>(depth);
+    for (let node = stack; depth > 0; node -= callerDistance[node - 1] ?? 0) entries[--depth] = column[node - 1] ?? 0;
+    return entries;
   }
 
   /** From the root to the leaf. */
   frames(stack: number): Frame[] {
     const { fn, file, line } = this.columns;
-    return this.places(stack).map((place) => ({
+    return this.along(stack, this.columns.place).map((place) => ({
       fn: fn[place] ?? 0,
       source: line[place] ? `${this.files[file[place] ?? 0] ?? ""}:${line[place]}` : "",
     }));
@@ -97,28 +108,12 @@ export class Stacks {
 
   /** The functions from the root to the leaf. */
   path(stack: number): number[] {
-    const functions = this.columns.fn;
-    return (this.paths[stack] ??= stack ? this.places(stack).map((at) => (functions[at] ?? 0) | 0) : [this.noStack]);
+    return (this.paths[stack] ??= stack ? this.along(stack, this.functions) : [this.noStack]);
   }
 
   /** The same without the insides of other people's code. */
   foldedPath(stack: number): number[] {
-    return (this.foldedPaths[stack] ??= this.fold(this.path(stack), this.culprit(stack)));
-  }
-
-  /** Keeps the leaf, the culprit, the way into each run of one kind, and the way out of the framework. */
-  private fold(whole: number[], culprit: number): number[] {
-    // A stub would split a run, and what started the thread says nothing about the user's code on it.
-    const firstOwn = whole.findIndex((fn) => this.kind(fn) === "user");
-    const isNoise = (fn: number, depth: number) => depth < firstOwn || this.name(fn).startsWith("[");
-    const canFold = (fn: number) => isFoldable(this.kind(fn)) && fn !== culprit && fn !== whole.at(-1);
-    const path = whole.filter((fn, depth) => !(canFold(fn) && isNoise(fn, depth)));
-    const kindAt = (depth: number) => this.kinds[path[depth] ?? -1];
-    return path.filter((fn, depth) => {
-      const kind = this.kind(fn);
-      if (!canFold(fn)) return true;
-      return kind !== kindAt(depth - 1) || (kind === "framework" && kind !== kindAt(depth + 1));
-    });
+    return (this.foldedPaths[stack] ??= this.folding.fold(this.path(stack), this.culprit(stack)));
   }
 
   /** How far from the root the frame is that the text report would blame. */

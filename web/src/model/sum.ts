@@ -40,6 +40,39 @@ export class Sum {
   }
 }
 
+const FIELDS = 7;
+
+/** Numbered sums, for adding one sum to many of them. That is several times as fast in one array as in objects. */
+export class SumTable {
+  private readonly numbers: Float64Array;
+
+  constructor(length: number) {
+    this.numbers = new Float64Array(length * FIELDS);
+  }
+
+  add(sum: Sum, indexes: number[]): void {
+    const { numbers } = this;
+    const fields = [sum.value, sum.before, sum.objects, sum.noiseSquared, sum.dated, sum.byteSeconds, +sum.isEstimate];
+    fields.forEach((amount, field) => {
+      if (amount === 0) return;
+      for (const index of indexes) numbers[index * FIELDS + field] = (numbers[index * FIELDS + field] ?? 0) + amount;
+    });
+  }
+
+  at(index: number): Sum {
+    const field = (number: number) => this.numbers[index * FIELDS + number] ?? 0;
+    const sum = new Sum();
+    sum.value = field(0);
+    sum.before = field(1);
+    sum.objects = field(2);
+    sum.noiseSquared = field(3);
+    sum.dated = field(4);
+    sum.byteSeconds = field(5);
+    sum.isEstimate = field(6) > 0;
+    return sum;
+  }
+}
+
 export const total = (sums: Iterable<Sum>): Sum => {
   const all = new Sum();
   for (const sum of sums) all.add(sum);

@@ -3,7 +3,7 @@
 
 import type { Item } from "./profile";
 import type { Stacks } from "./stacks";
-import { Sum, entry } from "./sum";
+import { type Sum, entry, total } from "./sum";
 
 export const ROOT = -1;
 
@@ -21,10 +21,11 @@ export function frameFinder(stacks: Stacks, isFolded: boolean, isInverted: boole
   };
 }
 
-export class TreeNode extends Sum {
+export class TreeNode {
   width = 0;
   readonly depth: number;
   private readonly items: Item[] = [];
+  private knownSum: Sum | undefined;
   private known: TreeNode[] | undefined;
 
   private constructor(
@@ -32,7 +33,6 @@ export class TreeNode extends Sum {
     readonly parent: TreeNode | null,
     private readonly shape: Shape,
   ) {
-    super();
     this.depth = parent ? parent.depth + 1 : 0;
   }
 
@@ -43,8 +43,12 @@ export class TreeNode extends Sum {
   }
 
   private take(item: Item) {
-    this.add(item).width += this.shape.widthOf(item);
+    this.width += this.shape.widthOf(item);
     this.items.push(item);
+  }
+
+  get sum(): Sum {
+    return (this.knownSum ??= this.parent?.items.length === this.items.length ? this.parent.sum : total(this.items));
   }
 
   /** The widest first. */

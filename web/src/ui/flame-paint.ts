@@ -7,6 +7,8 @@ import { colour, font } from "./theme";
 
 export const ROW = 21;
 const PADDING = 6;
+/** Enough for `~99.9 MiB` and a gap. */
+const VALUE_ROOM = 76;
 
 export interface Scene {
   rows: Box[][];
@@ -32,11 +34,11 @@ function cut(context: CanvasRenderingContext2D, text: string, room: number): str
 function label(context: CanvasRenderingContext2D, explorer: Explorer, { node, left, width }: Box, middle: number) {
   const widthOf = (text: string) => context.measureText(text).width;
   const [name, room] = [nameOf(explorer, node), width - 2 * PADDING];
-  const value = amount(explorer.state.metric, node, explorer.isDiff);
-  const roomBeside = room - widthOf(value) - 2 * PADDING;
+  const roomBeside = room - VALUE_ROOM;
   const short = node.fn === ROOT || widthOf(name) <= roomBeside ? name : explorer.stacks.shortName(node.fn);
   context.fillText(cut(context, short, room), left + PADDING, middle);
   if (widthOf(short) > roomBeside) return;
+  const value = amount(explorer.state.metric, node.sum, explorer.isDiff);
   context.globalAlpha *= 0.72;
   context.fillText(value, left + width - PADDING - widthOf(value), middle);
 }
@@ -47,10 +49,11 @@ function fillBox(context: CanvasRenderingContext2D, explorer: Explorer, node: Tr
   context.fillStyle = colour(explorer.isDiff ? "note" : kind);
   context.fill();
   if (!explorer.isDiff) return colour(kind === "user" ? "on-user" : "ink");
-  if (node.realChange !== 0 && node.fn !== ROOT) {
+  const { sum } = node;
+  if (sum.realChange !== 0 && node.fn !== ROOT) {
     const alpha = context.globalAlpha;
-    context.globalAlpha *= 0.15 + (0.85 * Math.abs(node.change)) / Math.max(node.value, node.before);
-    context.fillStyle = colour(node.change > 0 ? "grew-fill" : "shrank-fill");
+    context.globalAlpha *= 0.15 + (0.85 * Math.abs(sum.change)) / Math.max(sum.value, sum.before);
+    context.fillStyle = colour(sum.change > 0 ? "grew-fill" : "shrank-fill");
     context.fill();
     context.globalAlpha = alpha;
   }

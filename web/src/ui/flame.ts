@@ -43,7 +43,7 @@ export class Flame {
 
   private tree(): TreeNode {
     const { stacks, profile, state } = this.explorer;
-    const change = (item: Item) => (item.samples.every((sample) => sample.isNoise) ? 0 : Math.abs(item.change));
+    const change = (item: Item) => (item.isNoise ? 0 : Math.abs(item.change));
     const widthOf = state.isBySize ? (item: Item) => Math.max(item.value, item.before) : change;
     return TreeNode.of(profile.items, { frameAt: frameFinder(stacks, state.isFolded, state.isInverted), widthOf });
   }
@@ -83,9 +83,9 @@ export class Flame {
     const empty = this.explorer.isDiff
       ? "No stack changed by more than sampling noise."
       : "Nothing here. Try another metric, range or filter.";
-    if (shown) fill(this.status, h("strong", {}, nameOf(this.explorer, shown)), " ", figures(this.explorer, shown));
+    if (shown) fill(this.status, h("strong", {}, nameOf(this.explorer, shown)), " ", figures(this.explorer, shown.sum));
     else fill(this.status, this.root.width > 0 ? `Click a frame to zoom. ${KEYS}` : empty);
-    this.status.dataset.value = String(shown?.change ?? "");
+    this.status.dataset.value = String(shown?.sum.change ?? "");
     this.paint();
   }
 
@@ -105,7 +105,7 @@ export class Flame {
     const { explorer } = this;
     const module = h("div", { class: "muted" }, explorer.stacks.module(node.fn));
     const name = h("strong", {}, nameOf(explorer, node));
-    showTooltip(event.clientX, event.clientY, name, module, figures(explorer, node));
+    showTooltip(event.clientX, event.clientY, name, module, figures(explorer, node.sum));
   }
 
   private choose(node: TreeNode | null) {

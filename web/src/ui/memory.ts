@@ -4,7 +4,6 @@ import type { Grid, RecordingReport } from "../data/report";
 import type { Explorer } from "../model/explorer";
 import { type History, residentLayers } from "../model/history";
 import { type Range, isWhole, snap, timeOf, wholeRange } from "../model/range";
-import type { Sample } from "../model/samples";
 import { type Child, card, fill, h } from "./dom";
 import { size, unitOf } from "./format";
 import { collectionsLine, generationsTable, holdings, ledgerTable, shareBar } from "./ledger";
@@ -23,8 +22,8 @@ function chartOf(history: History, grid: Grid, explorer: Explorer | null): Chart
   }
   const metric = explorer?.state.metric;
   if (!metric?.births || grid.steps < 2) return null;
-  const samples: Sample[] = [];
-  metric.samples(wholeRange(grid), (sample) => samples.push(sample));
+  const samples: number[] = [];
+  metric.samples(wholeRange(grid), (sample) => samples.push(sample.index));
   let sum = 0;
   const values = metric.births(wholeRange(grid), samples).map((born) => (sum += born));
   const [times, layers] = [values.map((_, edge) => timeOf(grid, edge)), [{ name: metric.name, values }]];

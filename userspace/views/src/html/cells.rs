@@ -67,7 +67,7 @@ fn within(view: &View<'_>, grid: Grid, budget: Option<usize>) -> Option<Vec<Vec<
             cells.extend(left.map(|((stack, labels, born), sum)| Cell::of(Row { stack, labels, born, sum }, at)));
         }
         changes_seen += change_count(step);
-        let share = (changes_seen as f64 / all_changes.max(1) as f64 + 0.1).min(1.0);
+        let share = (changes_seen as f64 / all_changes.max(1) as f64 + 0.03).min(1.0);
         let count: usize = cells.iter().map(Vec::len).sum();
         if budget.is_some_and(|budget| all_changes > budget && count as f64 > budget as f64 * share) {
             return None;

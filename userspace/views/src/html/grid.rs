@@ -10,7 +10,7 @@ use crate::view::View;
 pub(super) const MAX_STEPS: u64 = 4000;
 /// With fewer, a range would be of no use.
 const MIN_STEPS: u64 = 10;
-const ROUND_SECONDS: [u64; 10] = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600];
+const ROUND_SECONDS: [u64; 9] = [1, 2, 5, 10, 30, 60, 120, 300, 600];
 
 /// Edge 0 is the view's start, each further one is a step later, and the last is the view's end.
 #[derive(Debug, Clone, Copy)]

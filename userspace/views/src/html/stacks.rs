@@ -130,7 +130,8 @@ impl Stacks {
 pub(super) struct Source<'a> {
     tables: &'a Tables,
     page: &'a mut Stacks,
-    places: Vec<Option<u32>>,
+    /// For each frame, once it is known.
+    places: Vec<Option<(u32, Role)>>,
     stacks: FxHashMap<u32, u32>,
     label_sets: FxHashMap<u32, u32>,
     /// The frames of the last new stack from its root, each with the page's stack that ends there.
@@ -147,24 +148,26 @@ impl<'a> Source<'a> {
         if let Some(&known) = self.stacks.get(&stack) {
             return known;
         }
-        let frames: Vec<u32> = self.tables.frame_ids(stack).collect();
+        let (tables, mut frames) = (self.tables, Vec::with_capacity(64));
+        frames.extend(tables.frame_ids(stack));
         let shared = frames.iter().rev().zip(&self.path).take_while(|(frame, step)| **frame == step.0).count();
         self.path.truncate(shared);
         let mut node = self.path.last().map_or(0, |step| step.1);
         for &frame in frames.iter().rev().skip(shared) {
-            let place = self.place(frame);
+            let (place, _) = self.place(frame);
             node = self.page.nodes.number((node, place)) + 1;
             self.path.push((frame, node));
         }
-        let blame = Blame::of(self.tables, stack);
-        let is_culprit = |id: &u32| self.tables.frame(*id).zip(blame.frame()).is_some_and(|(a, b)| std::ptr::eq(a, b));
+        let with_role = |&id: &u32| (&tables.frames()[id as usize - 1], self.place(id).1);
+        let blame = Blame::among(tables, frames.iter().map(with_role).collect());
+        let is_culprit = |id: &u32| tables.frame(*id).zip(blame.frame()).is_some_and(|(a, b)| std::ptr::eq(a, b));
         let module = self.page.files.number(blame.module().unwrap_or_default().to_owned());
         self.page.blames.push(Blamed { stack: node, height: frames.iter().position(is_culprit).unwrap_or(0), module });
         self.stacks.insert(stack, node);
         node
     }
 
-    fn place(&mut self, id: u32) -> u32 {
+    fn place(&mut self, id: u32) -> (u32, Role) {
         let (index, page) = (id as usize - 1, &mut *self.page);
         *self.places[index].get_or_insert_with(|| {
             let frame = &self.tables.frames()[index];
@@ -175,7 +178,7 @@ impl<'a> Source<'a> {
                 page.functions.push(Function { kind: kind(self.tables, frame), module });
             }
             let file = page.files.number(frames::file_name(&frame.file).to_owned());
-            page.places.number(Place { function, file, line: frame.line })
+            (page.places.number(Place { function, file, line: frame.line }), frames::role(self.tables, frame))
         })
     }
 
