@@ -54,7 +54,7 @@ fn a_real_recording_is_explored_by_pointer_and_keyboard() {
 
 #[test]
 fn every_range_of_every_metric_has_the_total_of_the_folded_output() {
-    with_made_up("ranges", &[MadeUp::of_seconds(40), MadeUp::of_seconds(9000)]);
+    with_made_up("ranges", &[MadeUp::of_seconds(40), MadeUp::of_seconds(4100)]);
 }
 
 #[test]

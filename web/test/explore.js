@@ -48,6 +48,7 @@ async function searches(page) {
   );
   assert.match(await page.textContent("[aria-label=Callers]"), /Leaks\.HandleOrder/);
   assert.equal(await valueOf(page, "[aria-label=Callers] .number"), through(CHECKOUT));
+  assert.ok(await hasColour(page, "#flame canvas", "match"));
   await page.fill("#search", "^Shop.*(Checkout|Compress)");
   const either = (frames) => frames.some((name) => /^Shop.*(Checkout|Compress)/.test(name));
   assert.equal(await valueOf(page, "#matched"), folded(recording, [], either));

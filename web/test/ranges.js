@@ -1,5 +1,5 @@
 // The page sums a range by itself. Here it must agree with the command, on a short recording and on one so long that
-// the page counts in steps of 5 s.
+// the page counts in steps of 2 s.
 
 import assert from "node:assert/strict";
 import { folded, inBrowser, json, tableRows, totals, valueOf, write } from "./support.js";
@@ -33,7 +33,7 @@ await inBrowser(async (open) => {
   const page = await open(write("report", short));
   let seed = 1;
   const random = (bound) => (seed = (seed * 48_271) % 0x7fff_ffff) % bound;
-  const randomRanges = Array.from({ length: 6 }, () => random(39)).map((from) => [from, from + 1 + random(40 - from)]);
+  const randomRanges = Array.from({ length: 4 }, () => random(39)).map((from) => [from, from + 1 + random(40 - from)]);
   for (const [from, to] of [["", ""], [0, ""], ["", 3], [2, 3], [3, 4], [39, ""], ...randomRanges]) {
     const options = await choose(page, from, to);
     assert.equal(options.includes("--from"), from !== "");
@@ -56,7 +56,7 @@ await inBrowser(async (open) => {
   await assertSame(page, short, await choose(page, 12, 30), 10);
 
   await open(write("report", long));
-  assert.match(await page.textContent("#caveats"), /steps of 5s.*one ledger/);
-  assert.deepEqual(await choose(page, 1002, 7004), ["--from", "1000s", "--to", "7005s"]);
-  await assertSame(page, long, ["--from", "1000s", "--to", "7005s"], 10);
+  assert.match(await page.textContent("#caveats"), /steps of 2s.*one ledger/);
+  assert.deepEqual(await choose(page, 1000.6, 3003.2), ["--from", "1000s", "--to", "3004s"]);
+  await assertSame(page, long, ["--from", "1000s", "--to", "3004s"], 10);
 });

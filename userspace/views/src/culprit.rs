@@ -25,7 +25,7 @@ impl<'a> Blame<'a> {
         Self::among(tables, tables.stack(stack).map(|frame| (frame, frames::role(tables, frame))).collect())
     }
 
-    fn among(tables: &'a Tables, frames: Vec<(&'a Frame, Role)>) -> Self {
+    pub(crate) fn among(tables: &'a Tables, frames: Vec<(&'a Frame, Role)>) -> Self {
         let innermost =
             |test: &dyn Fn(&Frame, Role) -> bool| frames.iter().position(|&(frame, role)| test(frame, role));
         // The native frames below a managed stack are only its host.

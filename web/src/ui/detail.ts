@@ -32,7 +32,7 @@ function list<Key>(explorer: Explorer, title: string, sums: Map<Key, Sum>, whole
 function births({ state }: Explorer, grid: Grid, items: Item[]): Child {
   const { metric, range } = state;
   const first = range.from ?? 0;
-  if (!metric.births || range.to - first < 3 || metric.name === "gc-live") return null;
+  if (!metric.births || range.to - first < 3) return null;
   const samples = items.flatMap((item) => item.samples);
   const steps = metric.births(range, samples).subarray(first + 1, range.to + 1);
   const stepsPerBar = Math.ceil(steps.length / MAX_BARS);
@@ -61,7 +61,7 @@ export function showDetail(element: HTMLElement, explorer: Explorer, grid: Grid 
     fill(element);
     return;
   }
-  const whole = total(items);
+  const [whole, isHeap] = [total(items), state.metric.name === "gc-live"];
   const link = (other: number) => {
     const click = () => {
       explorer.set({ selected: other });
@@ -74,10 +74,10 @@ export function showDetail(element: HTMLElement, explorer: Explorer, grid: Grid 
     element,
     h("h2", {}, stacks.name(fn)),
     h("p", { class: "muted" }, `${origin} \u00b7 ${figures(explorer, whole)}`),
-    stacks.kind(fn) === "group" && list(explorer, "Functions", culprits(stacks, items), whole, link),
+    stacks.kind(fn) === "group" && list(explorer, "Culprits", culprits(stacks, items), whole, link),
     list(explorer, "Lines", lines(stacks, items, fn), whole, (source) => h("span", {}, source)),
-    list(explorer, "Callers", callers(items, fn), whole, link),
-    list(explorer, "Callees", callees(items, fn), whole, link),
-    grid && births(explorer, grid, items),
+    list(explorer, isHeap ? "Held by" : "Callers", callers(items, fn), whole, link),
+    list(explorer, isHeap ? "Holds" : "Callees", callees(items, fn), whole, link),
+    grid && !isHeap && births(explorer, grid, items),
   );
 }

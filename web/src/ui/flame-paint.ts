@@ -45,7 +45,8 @@ function label(context: CanvasRenderingContext2D, explorer: Explorer, { node, le
 
 /** Fills the current path, and returns the colour for text on it. */
 function fillBox(context: CanvasRenderingContext2D, explorer: Explorer, node: TreeNode): string {
-  const kind = node.fn === ROOT ? "note" : explorer.stacks.kind(node.fn);
+  const ownKind = node.fn === ROOT ? "note" : explorer.stacks.kind(node.fn);
+  const kind = explorer.matches?.[node.fn] ? "match" : ownKind;
   context.fillStyle = colour(explorer.isDiff ? "note" : kind);
   context.fill();
   if (!explorer.isDiff) return colour(kind === "user" ? "on-user" : "ink");

@@ -46,6 +46,7 @@ export function drawLimit(plot: uPlot, { ledgers }: History): void {
   ctx.strokeStyle = ctx.fillStyle = colour("grew");
   if (isInSight) {
     trace(plot, ledgers.time, ledgers.cgroupLimit, [6, 4]);
+    ctx.strokeStyle = colour("ink");
     trace(plot, ledgers.time, ledgers.cgroupUsage, [1.5, 2.5]);
   }
   const text = `cgroup limit ${size(limit)}${isInSight ? `; dotted: its usage, ${usage} at the end` : ", far above"}`;

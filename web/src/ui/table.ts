@@ -9,7 +9,7 @@ import { type Child, fill, h, swatch, withBar } from "./dom";
 import { age, amount, count, percent, plural, signed, size, trend, unitOf } from "./format";
 
 const MAX_ROWS = 200;
-const BY_NAME = "function";
+const BY_NAME = "frame";
 
 interface Column {
   title: string;
@@ -104,7 +104,9 @@ export class FunctionTable {
         ? larger(column.value(one), column.value(other)) || larger(one.total.change, other.total.change)
         : byName(names[one.fn] ?? "", names[other.fn] ?? "");
     const rows = this.rows.filter(({ fn }) => matches?.[fn] ?? true).sort(order);
-    return this.sort.isReversed ? rows.reverse() : rows;
+    const isGroup = ({ fn }: FunctionRow) => Number(stacks.kind(fn) === "group");
+    if (this.sort.isReversed) rows.reverse();
+    return rows.sort((one, other) => isGroup(other) - isGroup(one));
   }
 
   private heading(title: string, hint?: string): HTMLElement {
@@ -147,7 +149,7 @@ export class FunctionTable {
     };
     fill(this.head, this.heading(BY_NAME), ...columns.map(({ title, hint }) => this.heading(title, hint)));
     fill(this.body, ...rows.slice(0, MAX_ROWS).map(line));
-    const all = plural(rows.length, "function");
+    const all = plural(rows.length, "frame");
     this.more.textContent =
       rows.length > MAX_ROWS ? `The first ${MAX_ROWS} of ${all}. Search or sort for others.` : all;
     this.markSelected();
