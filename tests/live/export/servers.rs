@@ -16,7 +16,7 @@ pub fn curl(url: &str, options: &[&str]) -> Option<Vec<u8>> {
 }
 
 /// The TCP port on which a process listens.
-pub fn port_of(pid: u32) -> Option<u16> {
+fn port_of(pid: u32) -> Option<u16> {
     let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).ok()?.flatten();
     let open: Vec<PathBuf> = descriptors.filter_map(|entry| fs::read_link(entry.path()).ok()).collect();
     fs::read_to_string(format!("/proc/{pid}/net/tcp")).ok()?.lines().find_map(|line| {
@@ -92,18 +92,21 @@ fn each(list: &Value) -> impl Iterator<Item = &Value> {
 fn samples_in(request: &Value) -> Vec<Received> {
     let entry = |table: &str, index: &Value| &request["dictionary"][table][number(index) as usize];
     let text = |index: &Value| entry("stringTable", index).as_str().unwrap().to_owned();
-    let value = |pair: &Value| pair["value"].as_object().unwrap().values().next().unwrap().as_str().unwrap().to_owned();
+    // The collector may move a key or a value into the string table.
+    let pair = |pair: &Value| {
+        let key = pair["key"].as_str().map_or_else(|| text(&pair["keyStrindex"]), str::to_owned);
+        let value = pair["value"].as_object().unwrap().values().next().unwrap();
+        (key, value.as_str().map_or_else(|| text(value), str::to_owned))
+    };
     let resource = &request["resourceProfiles"][0];
-    let labels =
-        each(&resource["resource"]["attributes"]).map(|pair| (pair["key"].as_str().unwrap().into(), value(pair)));
-    let labels: BTreeMap<String, String> = labels.collect();
+    let labels: BTreeMap<String, String> = each(&resource["resource"]["attributes"]).map(pair).collect();
     let received = |profile: &Value, sample: &Value| {
         let locations = each(&entry("stackTable", &sample["stackIndex"])["locationIndices"]);
         let lines = locations.flat_map(|index| each(&entry("locationTable", index)["lines"]));
         let attributes = each(&sample["attributeIndices"]).map(|index| entry("attributeTable", index));
         Received {
             resource: labels.clone(),
-            attributes: attributes.map(|pair| (text(&pair["keyStrindex"]), value(pair))).collect(),
+            attributes: attributes.map(pair).collect(),
             sample_type: text(&profile["sampleType"]["typeStrindex"]),
             time: number(&profile["timeUnixNano"]),
             duration: number(&profile["durationNano"]),
@@ -167,11 +170,11 @@ pub struct Prometheus {
 }
 
 impl Prometheus {
-    pub fn scraping(port: u16) -> Option<Self> {
+    pub fn scraping(address: &str) -> Option<Self> {
         if Command::new("prometheus").arg("--version").output().is_err() {
             return skip("there is no Prometheus; run scripts/setup --tests");
         }
-        let job = json!({"job_name": "memsampler", "static_configs": [{"targets": [format!("127.0.0.1:{port}")]}]});
+        let job = json!({"job_name": "memsampler", "static_configs": [{"targets": [address]}]});
         let config = json!({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]});
         let arguments = ["--config.file=config.yaml", "--storage.tsdb.path=data", "--web.listen-address=127.0.0.1:0"];
         let (_daemon, port) = Daemon::start(Command::new("prometheus").args(arguments), &config);
@@ -183,9 +186,8 @@ impl Prometheus {
     pub fn wait_for(&self, query: &str) -> (Value, f64) {
         let (url, mut result) = (format!("http://127.0.0.1:{}/api/v1/query", self.port), Value::Null);
         wait_until(&format!("Prometheus has {query}"), || {
-            match curl(&url, &["--data-urlencode", &format!("query={query}")]) {
-                Some(answer) => result = serde_json::from_slice::<Value>(&answer).unwrap()["data"]["result"][0].clone(),
-                None => result = Value::Null,
+            if let Some(answer) = curl(&url, &["--data-urlencode", &format!("query={query}")]) {
+                result = serde_json::from_slice::<Value>(&answer).unwrap()["data"]["result"][0].clone();
             }
             // Each look costs a process.
             std::thread::sleep(std::time::Duration::from_millis(if result.is_null() { 200 } else { 0 }));

@@ -118,13 +118,13 @@ impl Client {
         let request = protocol.headers().iter().fold(request, |request, &(name, value)| request.header(name, value));
         match headers.iter().fold(request, |request, (name, value)| request.header(name, value)).send(body) {
             Ok(response) => self.judge(response, &headers),
-            Err(error) => failed(match error.to_string() {
+            Err(error) => failed(match error.to_string().trim_start_matches("io: ") {
                 text if text.contains("certificate") => format!("{text}; check its name, or give its CA in a CA file"),
                 _ if matches!(error, ureq::Error::Protocol(_)) => {
                     "its answer is not HTTP/1.1; is this a gRPC port?".into()
                 }
-                text if matches!(error, ureq::Error::Io(_)) => text.trim_start_matches("io: ").into(),
-                text => self.quote(&text, &headers),
+                text if matches!(error, ureq::Error::Io(_)) => text.into(),
+                text => self.quote(text, &headers),
             }),
         }
     }
