@@ -33,6 +33,17 @@ fn allocations_go_by_method_with_their_types_and_heaps() {
 }
 
 #[test]
+fn a_method_that_allocates_on_two_lines_shows_both() {
+    let mut made = Made::new();
+    let before = made.add(Metric::MallocLive, &["Shop.Cart.Buy()"], &[], 3000).save();
+    made.shift = 8;
+    let after = made.add(Metric::MallocLive, &["Shop.Cart.Buy()"], &[], 1000).save();
+    assert_says(&text(after.report(&[])), &["Buy() Cart.cs:12 75%, Cart.cs:20 25%"]);
+    assert_eq!(json(after.report(JSON))["stacks"][0]["lines"], json!({"Cart.cs:12": 3000, "Cart.cs:20": 1000}));
+    assert_says(&text(before.diff(&after, &[])), &["> Shop.Cart.Buy() (from"]);
+}
+
+#[test]
 fn a_snapshot_opens_on_its_holders_and_says_what_it_lacks() {
     let mut made = Made::heap();
     let path = ["[static]", "=Shop.Cache.orders", "=List<Shop.Order>", "=Shop.Order"];

@@ -33,8 +33,18 @@ fn a_real_leak_fails_until_it_is_suppressed() {
 }
 
 #[test]
+fn a_command_is_judged_unless_it_fails_by_itself() {
+    let Some(_machine) = shared() else { return };
+    let run = |script: &str| memsampler(&[LIMIT, &["--", "sh", "-c", script]].concat());
+    assert_verdict(run("true"), PASSED, "not freed");
+    assert_verdict(run("kept=$(printf %3000000s '')"), LEAKED, "not freed");
+    assert_verdict(run("exit 7"), 7, "not freed");
+}
+
+#[test]
 fn what_was_not_fully_watched_never_passes() {
-    let flaws: [(fn(&mut Made), &str); 7] = [
+    type Spoil = fn(&mut Made);
+    let flaws: [(Spoil, &str); 7] = [
         (|made| made.record().timeline.events.clear(), "not watched"),
         (|made| made.mark(9, Event::MALLOC_UNWATCHED), "90%"),
         (|made| made.mark(5, Event::MALLOC_DRAINING), "50%"),

@@ -97,6 +97,11 @@ impl Tables {
         numbered(&self.modules, frame.module)
     }
 
+    /// The stack of a stack's caller, and its leaf frame.
+    pub fn stack_node(&self, stack: u32) -> Option<(u32, u32)> {
+        numbered(&self.stacks, stack).copied()
+    }
+
     /// The numbers of a stack's frames, leaf first.
     pub fn frame_ids(&self, stack: u32) -> impl Iterator<Item = u32> {
         let nodes = std::iter::successors(numbered(&self.stacks, stack), |node| numbered(&self.stacks, node.0));

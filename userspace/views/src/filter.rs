@@ -4,8 +4,8 @@ use std::cell::RefCell;
 
 use memsampler_recording::Tables;
 use memsampler_recording::schema::{Frame, Metric};
-use rustc_hash::FxHashMap;
 
+use crate::inherited::Inherited;
 use crate::query::{Pattern, Query};
 use crate::view::{Sum, View};
 use crate::{frames, metric_name, metrics};
@@ -31,7 +31,7 @@ pub(crate) struct Filter {
     frames: Vec<Marks>,
     /// For each suppression, whether any frame matches it.
     is_used: Vec<bool>,
-    stacks: RefCell<FxHashMap<u32, Fate>>,
+    stacks: RefCell<Inherited<Marks>>,
 }
 
 impl Filter {
@@ -55,15 +55,16 @@ impl Filter {
         if !self.is_active {
             return Fate::Shown;
         }
-        *self.stacks.borrow_mut().entry(stack).or_insert_with(|| {
-            let marks = || tables.frame_ids(stack).map(|id| self.frames[id as usize - 1]);
-            match marks().find_map(|marks| marks.suppressed_by) {
-                Some(index) => Fate::Suppressed(index),
-                None if marks().any(|marks| marks.ignored) => Fate::Filtered,
-                None if self.has_focus && !marks().any(|marks| marks.focused) => Fate::Filtered,
-                None => Fate::Shown,
-            }
-        })
+        let marks = self.stacks.borrow_mut().of(tables, stack, |caller, index| {
+            let own = self.frames[index];
+            let (focused, ignored) = (own.focused || caller.focused, own.ignored || caller.ignored);
+            Marks { focused, ignored, suppressed_by: own.suppressed_by.or(caller.suppressed_by) }
+        });
+        match marks.suppressed_by {
+            Some(index) => Fate::Suppressed(index),
+            None if marks.ignored || (self.has_focus && !marks.focused) => Fate::Filtered,
+            None => Fate::Shown,
+        }
     }
 }
 

@@ -12,6 +12,7 @@ mod folded;
 mod frames;
 mod grouping;
 mod html;
+mod inherited;
 mod json;
 mod metrics;
 mod outline;

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use crate::escape::printable;
 use crate::frames;
+use crate::inherited::Inherited;
 
 pub(crate) const NO_STACK: &str = "[no stack]";
 
@@ -18,25 +19,14 @@ pub(crate) struct Paths {
     /// The parent and the last step of each.
     pub(crate) nodes: Vec<(u32, u32)>,
     ids: FxHashMap<(u32, u32), u32>,
-    /// The steps and nodes of the last path, whose beginning the next one is likely to share.
-    last: Vec<(u32, u32)>,
 }
 
 impl Paths {
-    pub(crate) fn id(&mut self, steps: impl Iterator<Item = u32>) -> u32 {
-        let mut node = 0;
-        for (depth, step) in steps.enumerate() {
-            if self.last.get(depth).is_none_or(|last| last.0 != step) {
-                let id = *self.ids.entry((node, step)).or_insert_with(|| {
-                    self.nodes.push((node, step));
-                    self.nodes.len() as u32
-                });
-                self.last.truncate(depth);
-                self.last.push((step, id));
-            }
-            node = self.last[depth].1;
-        }
-        node
+    pub(crate) fn child(&mut self, parent: u32, step: u32) -> u32 {
+        *self.ids.entry((parent, step)).or_insert_with(|| {
+            self.nodes.push((parent, step));
+            self.nodes.len() as u32
+        })
     }
 }
 
@@ -81,19 +71,23 @@ pub(crate) struct Tree<'a, T> {
 
 impl<'a, T: Copy + Default> Tree<'a, T> {
     pub(crate) fn new(tables: &'a Tables, mut leaves: Vec<Leaf<T>>, add: fn(T, T) -> T) -> Self {
-        let (mut names, mut paths, mut own, mut steps) = (Names::default(), Paths::default(), Vec::new(), Vec::new());
-        let mut name_of_frame = vec![None; tables.frames().len()];
-        leaves.sort_unstable_by_key(|leaf| leaf.stack);
-        for leaf in leaves {
-            steps.extend(tables.frame_ids(leaf.stack).map(|id| id as usize - 1).map(|index| {
-                let frame = &tables.frames()[index];
-                *name_of_frame[index].get_or_insert_with(|| names.id(frames::name(tables, frame), Some(frame)))
-            }));
-            let notes = steps.is_empty().then_some(NO_STACK.into()).into_iter().chain(leaf.root.map(Cow::from));
-            steps.extend(notes.map(|note| names.id(note, None)));
-            let node = paths.id(steps.drain(..).rev()) as usize;
-            own.resize(paths.nodes.len() + 1, T::default());
-            own[node] = add(own[node], leaf.value);
+        let (mut names, mut paths, mut own) = (Names::default(), Paths::default(), Vec::new());
+        let (mut name_of_frame, mut nodes) = (vec![None; tables.frames().len()], Inherited::default());
+        leaves.sort_unstable_by(|one, other| (&one.root, one.stack).cmp(&(&other.root, other.stack)));
+        for group in leaves.chunk_by(|one, next| one.root == next.root) {
+            let root = group[0].root.clone().map_or(0, |root| paths.child(0, names.id(root.into(), None)));
+            nodes.restart(root);
+            for leaf in group {
+                let node = nodes.of(tables, leaf.stack, |parent, index| {
+                    let frame = &tables.frames()[index];
+                    let name =
+                        name_of_frame[index].get_or_insert_with(|| names.id(frames::name(tables, frame), Some(frame)));
+                    paths.child(parent, *name)
+                });
+                let node = if node == root { paths.child(root, names.id(NO_STACK.into(), None)) } else { node };
+                own.resize(paths.nodes.len() + 1, T::default());
+                own[node as usize] = add(own[node as usize], leaf.value);
+            }
         }
         own.resize(paths.nodes.len() + 1, T::default());
         Self { names: names.list, nodes: paths.nodes, own, add }

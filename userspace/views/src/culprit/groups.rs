@@ -5,8 +5,9 @@ use memsampler_recording::schema::Metric;
 use memsampler_recording::{Tables, notes};
 
 use super::Blame;
+use crate::frames::{self, Role};
+use crate::grouping;
 use crate::view::{Row, Sum};
-use crate::{frames, grouping};
 
 /// The stacks that share a culprit and what it called.
 #[derive(Default)]
@@ -20,6 +21,25 @@ impl Group {
     /// One stack that stands for no bytes.
     pub(crate) fn of_stack(stack: u32) -> Self {
         Self { sum: Sum::default(), rows: vec![Row { stack, labels: 0, born: 0, sum: Sum::default() }] }
+    }
+
+    /// The culprit's lines, such as `Cart.cs:12`, each with its value, largest first.
+    pub(crate) fn sources(&self, tables: &Tables) -> Vec<(String, i64)> {
+        let parts = grouping::split(self.rows.iter().copied(), |row| Blame::of(tables, row.stack).source());
+        parts.into_iter().filter_map(|(source, part)| Some((source?, part.sum.value))).collect()
+    }
+
+    /// The same in words: one line, or the largest two with their shares.
+    pub(crate) fn place(&self, tables: &Tables) -> Option<String> {
+        let share = |value: i64| 100.0 * value as f64 / self.sum.value as f64;
+        let sources = self.sources(tables);
+        match sources.first()? {
+            (source, value) if self.sum.value <= 0 || share(*value) >= 99.5 => Some(source.clone()),
+            _ => {
+                let largest = sources.iter().take(2).map(|(source, value)| format!("{source} {:.0}%", share(*value)));
+                Some(largest.collect::<Vec<_>>().join(", "))
+            }
+        }
     }
 
     /// The stack that stands for the group.
@@ -49,7 +69,14 @@ pub(crate) fn keys<'a>(metric: Metric, tables: &'a Tables) -> impl FnMut(u32) ->
             (frame, *roles[index].get_or_insert_with(|| frames::role(tables, frame)))
         };
         let mut frames = Vec::with_capacity(64);
-        frames.extend(tables.frame_ids(stack).map(|id| id as usize - 1).map(with_role));
+        // Nothing above the user's second method can change the key, but for an event's callers.
+        let mut own = 0;
+        let matters = |&(_, role): &(_, Role)| {
+            let matters = own < 2 || metric == Metric::Events;
+            own += usize::from(role == Role::OwnManaged);
+            matters
+        };
+        frames.extend(tables.frame_ids(stack).map(|id| id as usize - 1).map(with_role).take_while(matters));
         let blame = Blame::among(tables, frames);
         let library = blame.library().filter(|_| blame.subject().is_none());
         let is_own_code = blame.is_own() && blame.frame().is_some_and(|frame| frame.kind() != FrameKind::Data);

@@ -23,8 +23,8 @@ pub(crate) struct Pair {
     pub(crate) stack: u32,
     /// Under `--group-by`, the index of its group's name.
     group: u32,
-    /// Its largest stack in the later recording's own tables, which have the lines.
-    pub(crate) later_stack: u32,
+    /// A stack in the later recording's own tables, which have the lines, or 0 if the culprit is on several.
+    later_stack: u32,
     pub(crate) change: Change,
 }
 
@@ -48,6 +48,12 @@ pub(crate) struct Comparison {
     culprits: OnceCell<Vec<Culprit>>,
 }
 
+/// The first of `stacks`, if the culprits of all are on the same line.
+fn on_one_line(tables: &Tables, mut stacks: impl Iterator<Item = u32>) -> Option<u32> {
+    let (first, source) = (stacks.next()?, |stack| Blame::of(tables, stack).source());
+    stacks.all(|stack| stack == first || source(stack) == source(first)).then_some(first)
+}
+
 impl Comparison {
     pub(super) fn new<'a>(before: &View<'a>, after: &View<'a>, metric: Metric) -> Self {
         let (mut merger, mut groups) = (Merger::default(), FxHashMap::default());
@@ -67,12 +73,13 @@ impl Comparison {
             }));
         }
         entries.sort_by_key(|entry| entry.0);
+        let later_tables = after.tables;
         let weights = [before, after].map(|view| noise::weight(view, metric));
         let pairs = entries.chunk_by(|one, next| one.0 == next.0).map(|same| {
             let rows = |is_later: bool| same.iter().filter(move |entry| entry.1 == is_later).map(|entry| entry.2);
             let [before, after] =
                 [false, true].map(|side| noise::with_variance(metric, rows(side).map(|row| row.sum).collect()));
-            let later_stack = rows(true).max_by_key(|row| row.sum.value).map_or(0, |row| row.stack);
+            let later_stack = on_one_line(later_tables, rows(true).map(|row| row.stack)).unwrap_or(0);
             Pair { stack: same[0].0.0, group: same[0].0.1, later_stack, change: Change::new(before, after, weights) }
         });
         let pairs: Vec<Pair> = pairs.collect();
@@ -132,6 +139,13 @@ impl Comparison {
             culprits.sort_by_key(|culprit| (Reverse(culprit.change.delta()), culprit.example.stack));
             culprits
         })
+    }
+
+    /// A stack of the later recording, whose `tables` these are, if it has the one line on which the culprit changed.
+    pub(crate) fn later_stack(&self, culprit: &Culprit, tables: &Tables) -> Option<u32> {
+        let changed = culprit.pairs.iter().map(|&index| self.pairs[index]).filter(|pair| pair.change.delta() != 0);
+        let stack = on_one_line(tables, changed.map(|pair| pair.later_stack))?;
+        Blame::of(tables, stack).source().map(|_| stack)
     }
 
     /// What the real culprits leave of the total change.

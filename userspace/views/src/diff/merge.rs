@@ -7,6 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::culprit::{Blame, STATIC};
 use crate::frames;
+use crate::inherited::Inherited;
 use crate::tree::Paths;
 use crate::view::View;
 
@@ -62,27 +63,27 @@ impl<'a> Merger<'a> {
 
     /// What gives each stack of `tables` its number in the merged tables.
     pub(super) fn stacks_of(&mut self, tables: &'a Tables) -> impl FnMut(u32) -> u32 {
-        let (mut merged, mut steps) = (vec![0; tables.frames().len()], Vec::new());
+        let (mut merged, mut stacks) = (vec![0; tables.frames().len()], Inherited::<(u32, u32)>::default());
         move |stack| {
-            for index in tables.frame_ids(stack).map(|id| id as usize - 1) {
+            let step = |(caller, callers_frame), index: usize| {
                 let frame = &tables.frames()[index];
                 if merged[index] == 0 {
                     merged[index] = self.frame(tables, frame);
                 }
                 // Stubs come and go as the JIT works, and a library's nameless frames from one build to the next.
-                let is_repeat = frame.name.is_empty() && steps.last() == Some(&merged[index]);
-                if frame.kind() != FrameKind::Stub && !is_repeat {
-                    steps.push(merged[index]);
+                if frame.kind() == FrameKind::Stub || (frame.name.is_empty() && callers_frame == merged[index]) {
+                    return (caller, callers_frame);
                 }
-            }
-            self.stacks.id(steps.drain(..).rev())
+                (self.stacks.child(caller, merged[index]), merged[index])
+            };
+            stacks.of(tables, stack, step).0
         }
     }
 
     /// The stack that is just this note.
     pub(super) fn note(&mut self, text: &str) -> u32 {
         self.definitions.frames.push(Frame { kind: FrameKind::Note.into(), name: text.into(), ..Frame::default() });
-        self.stacks.id([self.definitions.frames.len() as u32].into_iter())
+        self.stacks.child(0, self.definitions.frames.len() as u32)
     }
 
     pub(super) fn finish(self) -> Tables {

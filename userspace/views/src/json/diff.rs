@@ -21,11 +21,10 @@ pub(crate) fn write(diff: &Diff<'_>, output: &mut dyn Write) -> io::Result<()> {
         comparison.culprits().split_at(comparison.culprits().partition_point(|one| one.change.delta() > 0));
     let listed = grown.iter().take(MAX_STACKS).chain(&shrunk[shrunk.len().saturating_sub(MAX_STACKS)..]);
     let changes = listed.map(|culprit| {
-        let mut blame = stacks::blame(metric, &comparison.tables, culprit.example.stack);
-        let later = stacks::blame(metric, diff.after.tables, culprit.example.later_stack);
-        if later["culprit"] == blame["culprit"] {
-            blame = later;
-        }
+        let blame = match comparison.later_stack(culprit, diff.after.tables) {
+            Some(stack) => stacks::blame(metric, diff.after.tables, stack),
+            None => stacks::blame(metric, &comparison.tables, culprit.example.stack),
+        };
         let stack = json!({"stack": frames::names(&comparison.tables, culprit.example.stack)});
         [amounts(&comparison, culprit.change), stack].into_iter().fold(blame, joined)
     });

@@ -4,7 +4,6 @@ use memsampler_recording::schema::{Collection, Ledger, Owner};
 use serde_json::{Map, Value, json};
 
 use crate::context::GENERATIONS;
-use crate::culprit::Blame;
 use crate::findings::Finding;
 use crate::view::View;
 use crate::{frames, units};
@@ -104,7 +103,7 @@ pub(super) fn finding(view: &View<'_>, finding: &Finding) -> Value {
         "summary": finding.summary,
         "advice": finding.advice,
         "stack": finding.culprit.as_ref().map(|group| frames::names(view.tables, group.stack())).unwrap_or_default(),
-        "source": finding.culprit.as_ref().and_then(|group| Blame::of(view.tables, group.stack()).source()),
+        "source": finding.culprit.as_ref().and_then(|group| group.sources(view.tables).into_iter().next()).map(|(source, _)| source),
         "bytes_per_second": finding.rate.map(|rate| rate as i64),
         "seconds_to_limit": finding.rate.and_then(|rate| view.time_to_limit(rate)).map(units::seconds),
         "evidence": evidence,

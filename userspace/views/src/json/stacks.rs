@@ -51,7 +51,9 @@ pub(super) fn culprits(view: &View<'_>) -> Vec<Value> {
             Metric::GcLive => json!({"generations": parts("generation")}),
             _ => Value::Null,
         };
-        let stack = json!({"stack": frames::names(view.tables, group.stack())});
+        let lines: Map<_, _> =
+            group.sources(view.tables).into_iter().map(|(line, value)| (line, value.into())).collect();
+        let stack = json!({"lines": lines, "stack": frames::names(view.tables, group.stack())});
         [amounts(group.sum), parts, stack].into_iter().fold(blame(metric, view.tables, group.stack()), joined)
     };
     culprit::group_for(metric, view.tables, view.rows(metric)).iter().take(MAX_STACKS).map(describe).collect()

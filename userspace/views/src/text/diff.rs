@@ -50,8 +50,8 @@ fn section(page: &mut Page, diff: &Diff<'_>, comparison: &Comparison, limit: usi
     ranking(page, comparison, &changes, limit, "other place", |page, index| {
         let example = culprits[index].example;
         let blame = Blame::of(&comparison.tables, example.stack);
-        let later = Blame::of(diff.after.tables, example.later_stack);
-        let title = stacks::title(page, if later.culprit() == blame.culprit() { &later } else { &blame });
+        let later = comparison.later_stack(&culprits[index], diff.after.tables);
+        let title = stacks::title(page, &blame, later.and_then(|stack| Blame::of(diff.after.tables, stack).source()));
         let subject = printable(blame.subject().unwrap_or_default());
         let title = match comparison.metric {
             Metric::GcLive if blame.subject() == Some(blame.culprit()) => {

@@ -2,7 +2,6 @@
 
 use super::page::Page;
 use super::stacks;
-use crate::culprit::Blame;
 use crate::findings::{self, Finding};
 use crate::units;
 use crate::view::View;
@@ -22,8 +21,7 @@ pub(super) fn findings(page: &mut Page, view: &View<'_>, found: &[Finding]) {
         page.paragraph("   ", &finding.summary);
         if index < IN_FULL {
             if let Some(group) = &finding.culprit {
-                let source = Blame::of(view.tables, group.stack()).source();
-                page.list("   at    ", source.as_slice());
+                page.list("   at    ", group.place(view.tables).as_slice());
                 stacks::path(page, "  ", view.tables, group);
             }
             page.paragraph("   fix   ", &finding.advice);

@@ -31,7 +31,7 @@ pub(super) fn heap(page: &mut Page, view: &View<'_>, rows: &[Row], limit: usize)
         });
     }
     page.line("");
-    page.list("  generations  ", &generations(view, rows, |bytes| units::size(bytes)));
+    page.list("  generations  ", &generations(view, rows, units::size));
     finalizable(page, view, rows);
     let facts = [
         (!snapshot.trigger.is_empty()).then(|| format!("taken at {}", snapshot.trigger)),
@@ -48,7 +48,7 @@ fn holders(page: &mut Page, view: &View<'_>, rows: &[Row], limit: usize) {
         let blame = Blame::of(view.tables, holder.stack());
         let root = printable(blame.note().unwrap_or_default());
         let details = page.style.dim(&stacks::details(METRIC, holder.sum));
-        page.line(&format!("{lead}{}  {root}{details}", stacks::title(page, &blame)));
+        page.line(&format!("{lead}{}  {root}{details}", stacks::title(page, &blame, None)));
         let types = view.by_label(&holder.rows, "type");
         let matters = types.iter().take(TYPES_OF_A_HOLDER).filter(|(_, part)| part.sum.value >= holder.sum.value / 20);
         for (name, part) in matters {

@@ -39,7 +39,7 @@ pub(super) fn table(
         let blame = Blame::of(view.tables, group.stack());
         let event = blame.subject().filter(|_| metric == Metric::Events);
         let event = event.map(|event| format!("  {}  in ", printable(event))).unwrap_or_default();
-        let culprit = title(page, &blame);
+        let culprit = title(page, &blame, group.place(view.tables));
         let culprit = if event.is_empty() { &culprit } else { culprit.trim_start() };
         page.line(&format!("{lead}{event}{culprit}{}", page.style.dim(&details(metric, group.sum))));
         if metric == Metric::GcAlloc {
@@ -91,7 +91,7 @@ pub(super) fn by_group(page: &mut Page, view: &View<'_>, metric: Metric, rows: &
         page.line(&format!("{lead}  {} {name}{details}", printable(key)));
         let culprits = culprit::group(view.tables, group.rows.iter().copied());
         for culprit in culprits.iter().take(2).filter(|culprit| culprit.sum.value >= group.sum.value / 20) {
-            let title = title(page, &Blame::of(view.tables, culprit.stack()));
+            let title = title(page, &Blame::of(view.tables, culprit.stack()), culprit.place(view.tables));
             page.line(&format!("{INDENT}{:>11} {title}", amount(metric, culprit.sum)));
         }
     });
@@ -99,10 +99,10 @@ pub(super) fn by_group(page: &mut Page, view: &View<'_>, metric: Metric, rows: &
 }
 
 /// The culprit, marked if it is the user's own, with its place in the source.
-pub(super) fn title(page: &Page, blame: &Blame<'_>) -> String {
+pub(super) fn title(page: &Page, blame: &Blame<'_>, place: Option<String>) -> String {
     let name = printable(blame.culprit());
     let name = if blame.is_own() { page.style.bold(&format!("> {name}")) } else { format!("  {name}") };
-    blame.source().map_or(name.clone(), |source| format!("{name}  {}", printable(&source)))
+    place.map_or(name.clone(), |source| format!("{name}  {}", printable(&source)))
 }
 
 /// A line with the largest shares of `rows` by the label `key`.
