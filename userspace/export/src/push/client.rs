@@ -121,9 +121,9 @@ impl Client {
             Err(error) => failed(match error.to_string().trim_start_matches("io: ") {
                 text if text.contains("certificate") => format!("{text}; check its name, or give its CA in a CA file"),
                 _ if matches!(error, ureq::Error::Protocol(_)) => {
-                    "its answer is not HTTP/1.1; is this a gRPC port?".into()
+                    "its answer is not HTTP/1.1; give the receiver's HTTP port, as gRPC is not spoken".into()
                 }
-                text if matches!(error, ureq::Error::Io(_)) => text.into(),
+                text if matches!(error, ureq::Error::Io(_)) => format!("{text}; check that it runs, and its port"),
                 text => self.quote(text, &headers),
             }),
         }

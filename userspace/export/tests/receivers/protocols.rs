@@ -2,7 +2,7 @@
 
 use memsampler_export::{Counters, Protocol};
 use memsampler_recording::Recording;
-use memsampler_recording::schema::Label;
+use memsampler_recording::schema::{Label, Metric};
 
 use crate::mock::Mock;
 use crate::rules::Stored;
@@ -43,6 +43,22 @@ fn a_real_recording_arrives_with_its_totals_as_snapshots_and_deltas() {
         assert!(stored.iter().any(|one| one.labels.get("owner").is_some_and(|owner| owner == "gc-heap")));
         let largest = stored.iter().filter(|one| one.sample_type == "inuse_space").max_by_key(|one| one.value).unwrap();
         assert!(largest.stack.contains(&"Shop.Cart.CompressInvoice()".into()), "{largest:?}");
+    }
+}
+
+#[test]
+fn managed_allocations_and_events_are_deltas_of_their_own_types() {
+    for (metric, expected) in [
+        (Metric::GcAlloc, &[("memory", "gc_alloc_objects", 3), ("memory", "gc_alloc_space", 72)][..]),
+        (Metric::Events, &[("events", "events", 72)]),
+    ] {
+        let mut window = made_window(1, [("f".into(), vec![])]);
+        let changes = &mut window.processes.get_mut(&1).unwrap().intervals[0].changes[0];
+        (changes.metric, changes.values, changes.milli_objects) = (metric.into(), vec![72], vec![3000]);
+        let (stored, _) = push(&window, Protocol::Pyroscope);
+        let deltas = stored.iter().filter(|one| one.duration == window.duration);
+        let found: Vec<_> = deltas.map(|one| (&*one.labels["__name__"], &*one.sample_type, one.value)).collect();
+        assert_eq!(found, expected);
     }
 }
 
