@@ -99,6 +99,8 @@ fn describe(settings: &Settings) -> Vec<String> {
         format!("keep {} of history, and cut a window every {}", time(settings.history), time(settings.interval)),
         format!("spend at most {:.2}% on malloc", settings.max_overhead * 100.0),
     ];
+    let missing = selection.cgroups.iter().filter(|path| cgroup_folder(path).is_none());
+    lines.extend(missing.map(|path| format!("wait for the cgroup {}, which does not exist now", path.display())));
     let extras = [
         (options.follow.cpu, "sample CPU stacks"),
         (options.allocations.is_some(), "sample managed allocations"),

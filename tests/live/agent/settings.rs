@@ -40,9 +40,12 @@ fn a_reload_changes_the_choice_and_a_bad_file_changes_nothing() {
     reload(&agent, "comm = 'mail'\n[labels]\nzone = 'c'");
     wait_for_news(&mut agent, &second, "no longer following");
     wait_for_following(&mut agent, &mail);
+    reload(&agent, "comm = 'mail'\nmalloc = 'off'\n[labels]\nzone = 'c'");
+    agent.wait_for_lines("a second attach", 2, |line| line.starts_with("following mail"));
+    assert!(!mail.is_probed());
     let run = agent.stop();
     assert_eq!(label(&files_of(&output, &mail)[0], "zone"), "c");
-    assert!(run.stderr.contains("finished: followed 3, failed to follow 0, refused 1"), "{}", run.stderr);
+    assert!(run.stderr.contains("finished: followed 4, failed to follow 0, refused 1"), "{}", run.stderr);
 }
 
 #[test]

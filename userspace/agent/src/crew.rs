@@ -28,6 +28,11 @@ fn probes(settings: &Settings) -> impl PartialEq {
     (std::mem::discriminant(&follow.malloc), follow.cpu, follow.sample_interval, rundown, allocations.is_some())
 }
 
+fn release(fleet: &mut Fleet, (&id, member): (&MemberId, &mut Member)) {
+    member.is_released = true;
+    fleet.remove(id);
+}
+
 impl Crew {
     pub(crate) fn start(settings: Settings, outlets: Outlets, log: Log) -> anyhow::Result<Self> {
         let discovery = Discovery::start(settings.selection.clone())?;
@@ -51,7 +56,7 @@ impl Crew {
                 self.discovery.tell(Order::Select(settings.selection.clone()));
                 if probes(&settings) != probes(&self.settings) {
                     // They are found again once they have ended.
-                    self.members.keys().for_each(|&id| fleet.remove(id));
+                    self.members.iter_mut().for_each(|member| release(fleet, member));
                 }
                 self.settings = settings;
                 self.announce("reloaded");
@@ -64,7 +69,7 @@ impl Crew {
     }
 
     fn with_pid(&mut self, pid: u32) -> Option<(&MemberId, &mut Member)> {
-        self.members.iter_mut().find(|(_, member)| member.pid == pid)
+        self.members.iter_mut().find(|(_, member)| member.process.pid() == pid)
     }
 
     /// Acts on what discovery has found, and cuts the windows that are due.
@@ -72,12 +77,12 @@ impl Crew {
         while let Ok(news) = self.discovery.news.try_recv() {
             match news {
                 News::Found(process, labels) => {
-                    let member = Member::new(process.pid(), labels.clone());
+                    let member = Member::new(process.clone(), labels.clone());
                     self.members
                         .insert(fleet.add(process, Options { labels, ..self.settings.options.clone() }), member);
                 }
                 News::Relabelled(pid, labels) => self.with_pid(pid).map_or((), |(_, member)| member.relabel(labels)),
-                News::Unwanted(pid) => self.with_pid(pid).map_or((), |(&id, _)| fleet.remove(id)),
+                News::Unwanted(pid) => self.with_pid(pid).map_or((), |member| release(fleet, member)),
                 News::Refused(count) => {
                     self.outlets.state.refused += count;
                     let cap = self.settings.selection.max_processes;
@@ -105,7 +110,7 @@ impl Crew {
         } else if !self.is_finishing {
             self.log.say(Topic::Processes, format!("no longer following {name}"));
         }
-        self.discovery.tell(Order::Ended(member.pid));
+        self.discovery.tell(Order::Ended(member.process.pid()));
         member.finish(&mut self.outlets);
     }
 }
@@ -119,7 +124,7 @@ impl FleetSink for Crew {
                 self.outlets.state.attached += 1;
                 self.log.say(Topic::Processes, format!("following {}", member.name()));
             }
-            Chunk::Process(_) => self.discovery.tell(Order::Review(member.pid)),
+            Chunk::Process(_) => self.discovery.tell(Order::Review(member.process.pid())),
             _ => {}
         }
         if let Err(problem) = member.add(chunk) {
@@ -137,9 +142,12 @@ impl FleetSink for Crew {
 
     fn failed(&mut self, id: MemberId, error: anyhow::Error) {
         let Some(member) = self.members.remove(&id) else { return };
+        // Nothing is wrong if it was gone or unwanted by the time its turn came.
+        if member.is_released || member.process.has_exited() || self.is_finishing {
+            return self.discovery.tell(Order::Ended(member.process.pid()));
+        }
         self.outlets.state.attach_failures += 1;
         self.log.say(Topic::Warnings, format!("warning: cannot follow {}: {error:#}", member.name()));
-        self.discovery.tell(Order::Failed(member.pid));
-        member.finish(&mut self.outlets);
+        self.discovery.tell(Order::Failed(member.process.pid()));
     }
 }

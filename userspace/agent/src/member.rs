@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use memsampler_facts::{MILLISECOND, SECOND};
+use memsampler_process::Process;
 use memsampler_recording::schema::Label;
 use memsampler_recording::window::{History, Mark};
 use memsampler_recording::{Chunk, Recording};
@@ -21,7 +22,9 @@ fn nanoseconds(time: Duration) -> u64 {
 }
 
 pub(crate) struct Member {
-    pub(crate) pid: u32,
+    pub(crate) process: Arc<Process>,
+    /// Whether the agent has let go of it.
+    pub(crate) is_released: bool,
     labels: Vec<Label>,
     pub(crate) history: History,
     /// When its probes went live.
@@ -37,15 +40,15 @@ pub(crate) struct Member {
 }
 
 impl Member {
-    pub(crate) fn new(pid: u32, labels: Vec<Label>) -> Self {
+    pub(crate) fn new(process: Arc<Process>, labels: Vec<Label>) -> Self {
         let (history, cut, filed) = Default::default();
-        Self { pid, labels, history, attached: None, cut, filed, unfiled: QUIET, shown: None }
+        Self { process, is_released: false, labels, history, attached: None, cut, filed, unfiled: QUIET, shown: None }
     }
 
     /// Such as `Shop (pid 1234)`.
     pub(crate) fn name(&self) -> String {
         let service = self.labels.iter().find(|label| label.key == "service");
-        format!("{} (pid {})", service.map_or("process", |label| &label.text), self.pid)
+        format!("{} (pid {})", service.map_or("process", |label| &label.text), self.process.pid())
     }
 
     pub(crate) fn relabel(&mut self, labels: Vec<Label>) {
@@ -124,13 +127,11 @@ impl Member {
 
     /// Delivers the last window, and after an OOM kill all that is kept.
     pub(crate) fn finish(mut self, outlets: &mut Outlets) {
-        if self.attached.is_some() {
-            let end = self.history.mark(0);
-            if let Some(recorder) = outlets.recorder.as_ref().filter(|_| self.history.process().oom_killed) {
-                recorder.submit(self.window(Mark::default(), end), true);
-            }
-            self.deliver(end, None, outlets);
+        let end = self.history.mark(0);
+        if let Some(recorder) = outlets.recorder.as_ref().filter(|_| self.history.process().oom_killed) {
+            recorder.submit(self.window(Mark::default(), end), true);
         }
-        outlets.board.remove(self.pid);
+        self.deliver(end, None, outlets);
+        outlets.board.remove(self.process.pid());
     }
 }

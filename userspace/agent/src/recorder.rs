@@ -4,12 +4,13 @@ mod folder;
 mod shelf;
 
 use std::collections::VecDeque;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use folder::Folder;
@@ -70,12 +71,14 @@ struct Scribe {
 impl Scribe {
     fn run(mut self, jobs: &Receiver<Job>) {
         let mut job = Ok(Job::Resize(self.folder.cap));
+        let mut retry_at = Instant::now();
         loop {
             match job {
                 Ok(Job::Write { window, is_kill }) => {
                     self.tally.queued.fetch_sub(memory_of(&window), Relaxed);
                     if is_kill {
                         self.held.push_back(window);
+                        retry_at = Instant::now();
                     } else if !self.write(&window, false) {
                         self.tally.lost.fetch_add(1, Relaxed);
                     }
@@ -88,7 +91,10 @@ impl Scribe {
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return self.write_kills(0),
             }
-            self.write_kills(MAX_HELD);
+            if Instant::now() >= retry_at {
+                self.write_kills(MAX_HELD);
+                retry_at = Instant::now() + RETRY;
+            }
             self.tally.bytes.store(self.folder.bytes(), Relaxed);
             job = jobs.recv_timeout(if self.held.is_empty() { Duration::from_secs(3600) } else { RETRY });
         }
@@ -105,13 +111,19 @@ impl Scribe {
         self.held = held;
     }
 
+    /// Says whether that is the end of it, as opposed to a trouble that may pass.
     fn write(&mut self, window: &Recording, is_kill: bool) -> bool {
         let (name, mut contents) = (name_of(window, is_kill), Vec::new());
         let outcome = window.write_whole(&mut contents).and_then(|()| self.folder.write(&name, &contents, is_kill));
         let folder = self.folder.path.display();
         if let Err(error) = outcome {
+            if error.kind() == ErrorKind::FileTooLarge {
+                self.tally.lost.fetch_add(1, Relaxed);
+                self.log.say(Topic::Disk, format!("warning: dropped {name}: {error}"));
+                return true;
+            }
             let remedy =
-                if folder::is_disk_full(&error) { "free some space" } else { "change --output-dir or --output-size" };
+                if folder::is_disk_full(&error) { "free some space" } else { "repair it, or change --output-dir" };
             if self.trouble.replace(error.to_string()) != self.trouble {
                 let line =
                     format!("warning: cannot write to {folder}: {error}; recordings are dropped until you {remedy}");

@@ -102,7 +102,8 @@ impl Folder {
         }
         let bytes = shelf::on_disk(contents.len() as u64);
         if bytes + if is_kill { 0 } else { self.shelf.protected(self.cap) } > self.cap {
-            return Err(io::Error::other(format!("it takes {}, too much for --output-size", units::size(bytes))));
+            let why = format!("it takes {}; raise --output-size", units::size(bytes));
+            return Err(io::Error::new(ErrorKind::FileTooLarge, why));
         }
         self.make_room(bytes)?;
         let outcome = self.put(name, contents, is_kill);
