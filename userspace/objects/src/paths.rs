@@ -35,6 +35,8 @@ pub struct Path {
 
 pub(crate) struct Paths {
     list: Vec<Path>,
+    /// The first step of each, or none if even that was left out.
+    roots: Vec<u32>,
     /// Where a step from a path leads. That is a shorter path if the step closes a loop.
     moves: FxHashMap<Path, u32>,
     /// Siblings tend to be alike.
@@ -45,7 +47,7 @@ pub(crate) struct Paths {
 impl Paths {
     /// Past `limit` paths, new ones keep only their root and type, and past twice as many only their type.
     pub fn new(limit: usize) -> Self {
-        Self { list: Vec::new(), moves: FxHashMap::default(), last_move: None, limit }
+        Self { list: Vec::new(), roots: Vec::new(), moves: FxHashMap::default(), last_move: None, limit }
     }
 
     pub fn into_list(self) -> Vec<Path> {
@@ -79,14 +81,15 @@ impl Paths {
     }
 
     fn choose(&mut self, wanted: Path) -> u32 {
+        if self.list.len() >= self.limit {
+            return self.overflow(wanted);
+        }
         let line: Vec<(u32, Step)> = self.ancestors(wanted.parent).collect();
-        let is_cut = line.iter().any(|&(_, step)| step == Step::Elided);
+        let before_cut = line.iter().position(|&(_, step)| step == Step::Elided).map(|place| place + 1);
         let path = match end_of_loop(&line, wanted.step) {
             Some(earlier) => earlier,
-            None if !is_cut && line.len() < MAX_DEPTH && self.list.len() < self.limit => {
-                return self.child(wanted.parent, wanted.step);
-            }
-            None => self.cut(&line, wanted.step),
+            None if before_cut.is_none() && line.len() < MAX_DEPTH => return self.child(wanted.parent, wanted.step),
+            None => self.cut(line.get(before_cut.unwrap_or(0)).map_or(EMPTY, |&(path, _)| path), wanted.step),
         };
         if self.moves.len() < 8 * self.limit {
             self.moves.insert(wanted, path);
@@ -94,22 +97,27 @@ impl Paths {
         path
     }
 
-    /// Keeps as much of the start of `line` as there is room for.
-    fn cut(&mut self, line: &[(u32, Step)], last: Step) -> u32 {
-        let before_cut = line.iter().position(|&(_, step)| step == Step::Elided).map_or(0, |place| place + 1);
-        let kept = match self.list.len() / self.limit {
-            0 => line.get(before_cut),
-            1 => line.last().filter(|&&(_, step)| step != Step::Elided),
-            _ => None,
-        };
-        let elided = self.child(kept.map_or(EMPTY, |&(path, _)| path), Step::Elided);
+    /// Nearly every object of a tangled heap may come this way, so it looks at no ancestors.
+    fn overflow(&mut self, wanted: Path) -> u32 {
+        let holder = wanted.parent as usize - 1;
+        if self.list[holder].step == wanted.step {
+            return wanted.parent;
+        }
+        self.cut(if self.list.len() < 2 * self.limit { self.roots[holder] } else { EMPTY }, wanted.step)
+    }
+
+    fn cut(&mut self, kept: u32, last: Step) -> u32 {
+        let elided = self.child(kept, Step::Elided);
         self.child(elided, last)
     }
 
     fn child(&mut self, parent: u32, step: Step) -> u32 {
         *self.moves.entry(Path { parent, step }).or_insert_with_key(|&path| {
             self.list.push(path);
-            self.list.len() as u32
+            let number = self.list.len() as u32;
+            let own = if step == Step::Elided { EMPTY } else { number };
+            self.roots.push(parent.checked_sub(1).map_or(own, |parent| self.roots[parent as usize]));
+            number
         })
     }
 
