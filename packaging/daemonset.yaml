@@ -47,7 +47,7 @@ spec:
               drop: [ALL]
               # Also SYS_ADMIN, where kernel.perf_event_paranoid is above 2 or Linux is older than 6.13.
               add: [BPF, PERFMON, SYS_PTRACE, DAC_OVERRIDE, CHECKPOINT_RESTORE]
-            # A runtime's default profile would falsify memsampler's test of whether probes are safe under seccomp.
+            # A runtime's default profile can falsify memsampler's test of whether probes are safe under seccomp.
             seccompProfile:
               type: Unconfined
             # The default profile lets a container inspect only its like. This field needs Kubernetes 1.30.
@@ -60,11 +60,15 @@ spec:
           volumeMounts:
             - {name: settings, mountPath: /etc/memsampler, readOnly: true}
             - {name: cgroups, mountPath: /sys/fs/cgroup, readOnly: true}
+            # Only its folders' names are read, for the labels pod and namespace.
+            - {name: pods, mountPath: /var/log/pods, readOnly: true}
             - {name: state, mountPath: /var/lib/memsampler}
       volumes:
         - name: settings
           configMap: {name: memsampler-agent}
         - name: cgroups
           hostPath: {path: /sys/fs/cgroup, type: Directory}
+        - name: pods
+          hostPath: {path: /var/log/pods, type: Directory}
         - name: state
           hostPath: {path: /var/lib/memsampler, type: DirectoryOrCreate}

@@ -3,11 +3,13 @@
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
+use crate::agent::wait_for_following;
 use crate::errors::assert_fails;
 use crate::support::*;
 
 const UNIT: &str = include_str!("../../packaging/memsampler-agent.service");
 const DAEMON_SET: &str = include_str!("../../packaging/daemonset.yaml");
+const SETTINGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/packaging/agent.toml");
 const MANUAL: &str = include_str!("../../docs/install.md");
 
 /// Without `CAP_`.
@@ -19,9 +21,7 @@ fn capabilities() -> Vec<&'static str> {
 /// Whether this host is one of those for which `sys-admin.conf` is.
 fn needs_sys_admin() -> bool {
     let paranoia = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap();
-    let release = rustix::system::uname().release().to_string_lossy().into_owned();
-    let version: Vec<u32> = release.split(['.', '-']).map_while(|part| part.parse().ok()).collect();
-    paranoia.trim().parse::<i32>().unwrap() > 2 || version < vec![6, 13]
+    paranoia.trim().parse::<i32>().unwrap() > 2 || memsampler_capture::kernel_version() < [6, 13]
 }
 
 /// memsampler with the unit's capabilities, except for one.
@@ -43,13 +43,13 @@ fn as_another_user(command: &Command) -> Command {
 }
 
 /// Another user's program whose file is gone, as after a deployment.
-fn replaced_program(workload: &str, wrap: impl FnOnce(Command) -> Command) -> Target {
+fn replaced_program(workload: &str) -> Target {
     let folder = tempfile::tempdir().unwrap();
     std::fs::set_permissions(folder.path(), std::fs::Permissions::from_mode(0o755)).unwrap();
     let program = folder.path().join("replaced");
     // A file that this process wrote itself could be busy, in a child that another test has just forked.
     assert!(Command::new("cp").arg(Target::program()).arg(&program).status().unwrap().success());
-    Target::start(&mut wrap(as_another_user(Command::new(program).arg(workload))))
+    Target::start(&mut as_another_user(Command::new(program).arg(workload)))
 }
 
 fn record(except: &str, target: &mut Target, malloc: &str) -> Run {
@@ -70,19 +70,46 @@ fn the_daemon_set_and_the_manual_name_the_capabilities_of_the_unit() {
 fn those_capabilities_suffice_to_record_another_user() {
     let Some(_machine) = alone() else { return };
     for malloc in ["probe", "shim"] {
-        let run = record("", &mut replaced_program("family", |command| command), malloc);
+        let run = Run::lossless(|| record("", &mut replaced_program("family"), malloc));
         assert_eq!(run.folded("malloc-live").sum("by_calloc"), 100 * 1002, "{malloc}");
     }
     if let Some(version) = runtimes().next() {
-        let mut target = Target::start(&mut as_another_user(&dotnet_command(version, "Leaks.Known")));
-        crate::dotnet::assert_known_leaks(&record("", &mut target, "probe"));
+        let target = || Target::start(&mut as_another_user(&dotnet_command(version, "Leaks.Known")));
+        crate::dotnet::assert_known_leaks(&Run::lossless(|| record("", &mut target(), "probe")));
     }
+}
+
+#[test]
+fn they_suffice_for_the_agent_with_the_packaged_settings() {
+    let Some(_machine) = shared() else { return };
+    let Some(version) = runtimes().next() else { return };
+    let (group, folder) = (TestCgroup::with_limit(4096 * MIB), tempfile::tempdir().unwrap());
+    let mut target = Target::start(&mut group.wrap(&as_another_user(&dotnet_command(version, "Leaks.Known"))));
+    let mut command = confined("");
+    command.args(["agent", "--config", SETTINGS, "--min-age", "0", "--cgroup"]).arg(group.path());
+    let mut agent = Sampler::start(command.args(EXACT).arg("--output-dir").arg(folder.path()));
+    wait_for_following(&mut agent, &target);
+    target.request();
+    let log = agent.stop().stderr;
+    let files = std::fs::read_dir(folder.path()).unwrap().map(|entry| entry.unwrap().path());
+    let last = files.filter(|path| path.extension().is_some_and(|end| end == "msrec")).max().expect(&log);
+    let leak = Folded::of(&last, &[]).through(&["Shop.Leaks.PlaceOrders()", "Shop.Cart.Checkout(int, string)"]);
+    assert_near(leak.total(), 100 * 10_000, 5, &log);
+}
+
+#[test]
+fn the_settings_in_the_daemon_set_are_valid() {
+    let block = DAEMON_SET.split_once("agent.toml: |\n").unwrap().1.split_once("---").unwrap().0;
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, block).unwrap();
+    let output = memsampler(&["agent", "--config", file.path().to_str().unwrap(), "--label", "host=node", "--check"]);
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 }
 
 #[test]
 fn none_of_them_can_be_left_out() {
     let Some(_machine) = shared() else { return };
-    let mut target = replaced_program("peak", |command| command);
+    let mut target = replaced_program("peak");
     // CAP_SYS_ADMIN would stand in for the others.
     let is_distinct = |name: &&str| !needs_sys_admin() || matches!(*name, "SYS_PTRACE" | "DAC_OVERRIDE");
     for name in capabilities().into_iter().filter(is_distinct) {

@@ -157,7 +157,13 @@ impl Capture {
         ];
         for (_, source, program) in wanted.into_iter().filter(|(wanted, ..)| *wanted) {
             perf_events.extend(perf::attach(&slot.process, source, program.as_fd()).map_err(|error| {
-                anyhow!("cannot open a perf event ({error}); allow perf_event_open, and one open file per thread")
+                let remedy = match error.kind() {
+                    std::io::ErrorKind::PermissionDenied => {
+                        "allow perf_event_open, and grant CAP_SYS_ADMIN if kernel.perf_event_paranoid is above 2"
+                    }
+                    _ => "allow perf_event_open, and one open file per thread",
+                };
+                anyhow!("cannot open a perf event ({error}); {remedy}")
             })?);
         }
         let governor = match (options.malloc, shim) {

@@ -26,7 +26,7 @@ pub use calibrate::TrapCosts;
 pub use decode::{Caller, Event, EventKind};
 pub use follow::{FollowOptions, Followed, Losses, MallocMode};
 pub use governor::{Coverage, Notice};
-pub use host::{check_allocator, check_btf, check_privileges, check_target};
+pub use host::{check_allocator, check_btf, check_privileges, check_target, kernel_version};
 pub use programs::{Capture, Reader, Room};
 pub use shim_keeper::LibraryLoader;
 pub use thread_reader::{ThreadReader, ThreadState};

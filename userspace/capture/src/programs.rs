@@ -121,8 +121,13 @@ impl Capture {
         if let Some(costs) = self.costs.get() {
             return Ok(*costs);
         }
-        let measured = calibrate::measure(self, self.has_session_program)
-            .context("this kernel cannot attach uprobes, which need CONFIG_UPROBE_EVENTS")?;
+        let measured = calibrate::measure(self, self.has_session_program).map_err(|error| {
+            let kind = error.downcast_ref().map(libbpf_rs::Error::kind);
+            error.context(match kind {
+                Some(libbpf_rs::ErrorKind::PermissionDenied) => "on this kernel uprobes need CAP_SYS_ADMIN",
+                _ => "this kernel cannot attach uprobes, which need CONFIG_UPROBE_EVENTS",
+            })
+        })?;
         Ok(*self.costs.get_or_init(|| measured))
     }
 

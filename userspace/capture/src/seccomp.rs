@@ -13,7 +13,10 @@ const SYS_URETPROBE: libc::c_long = 335;
 
 /// Fails unless return probes are harmless to `process`.
 pub(crate) fn check(process: &Process) -> Result<()> {
-    static FILTERED: LazyLock<bool> = LazyLock::new(|| exists_and_is_filtered(SYS_URETPROBE));
+    static FILTERED: LazyLock<bool> = LazyLock::new(|| {
+        // A filter on memsampler itself, as in a container, may pass the call off as missing.
+        exists_and_is_filtered(SYS_URETPROBE, crate::kernel_version() < [6, 11])
+    });
     ensure!(
         !(process.status().is_ok_and(|status| status.seccomp) && *FILTERED),
         "on this kernel a return probe would kill a process under a seccomp filter, as this one is"
@@ -22,7 +25,7 @@ pub(crate) fn check(process: &Process) -> Result<()> {
 }
 
 /// Makes the call in a child, before and after installing a filter against it. When in doubt, the answer is yes.
-fn exists_and_is_filtered(number: libc::c_long) -> bool {
+fn exists_and_is_filtered(number: libc::c_long, may_be_missing: bool) -> bool {
     const HARMLESS: i32 = 0;
     const FILTER_ERRNO: i32 = libc::EDOM;
     // The real call, made from anywhere but the trampoline, raises SIGILL or fails.
@@ -43,7 +46,7 @@ fn exists_and_is_filtered(number: libc::c_long) -> bool {
         if child == 0 {
             libc::signal(libc::SIGILL, ignore as extern "C" fn(libc::c_int) as libc::sighandler_t);
             let fails_with = |errno| libc::syscall(number) == -1 && *libc::__errno_location() == errno;
-            if fails_with(libc::ENOSYS) {
+            if may_be_missing && fails_with(libc::ENOSYS) {
                 libc::_exit(HARMLESS);
             }
             let installed = libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0
@@ -61,7 +64,8 @@ mod tests {
 
     #[test]
     fn tells_a_filtered_call_from_a_missing_one() {
-        assert!(exists_and_is_filtered(libc::SYS_getppid));
-        assert!(!exists_and_is_filtered(9999));
+        assert!(exists_and_is_filtered(libc::SYS_getppid, true));
+        assert!(!exists_and_is_filtered(9999, true));
+        assert!(exists_and_is_filtered(9999, false));
     }
 }

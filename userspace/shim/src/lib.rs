@@ -132,7 +132,7 @@ impl Shim {
             None => {
                 load(&memory, inject::find_scratch(permanent))?;
                 let loaded = Image::find(&process, &memory, &process.maps()?);
-                loaded.context("cannot open the shim's file in the process; memsampler needs CAP_SYS_ADMIN")?
+                loaded.context("cannot open the shim's file in the process; memsampler needs CAP_CHECKPOINT_RESTORE")?
             }
         };
         let control = Control::new(image.base);
