@@ -13,11 +13,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 pub use listing::cgroup_folder;
-use memsampler_process::Process;
+use memsampler_process::{Process, thread_cpu_time};
 use memsampler_recording::schema::Label;
 pub use program::runtime_names;
 use roster::Roster;
-use rustix::time::{ClockId, clock_gettime};
 
 use crate::Selection;
 
@@ -53,15 +52,11 @@ pub(crate) struct Discovery {
     pub(crate) news: Receiver<News>,
 }
 
-fn cpu_time() -> Duration {
-    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
-}
-
 fn search(mut roster: Roster, orders: &Receiver<Order>) {
     loop {
-        let (listed_at, before) = (Instant::now(), cpu_time());
+        let (listed_at, before) = (Instant::now(), thread_cpu_time());
         let pids = listing::pids(&roster.selection.cgroups);
-        let pause = ((cpu_time() - before) * REST).max(roster.selection.min_age / 2);
+        let pause = (Duration::from_nanos(thread_cpu_time() - before) * REST).max(roster.selection.min_age / 2);
         roster.update(&pids, listed_at);
         let next = Instant::now() + pause.clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         loop {

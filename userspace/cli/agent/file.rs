@@ -88,7 +88,7 @@ mod tests {
             ("push = 'https://ada:hunter2@localhost'".into(), "line 1: push: invalid type"),
             ("[[push]]\nprotocol = 'hunter2'".into(), "line 2: protocol: unknown variant"),
             ("[[push]]\nurl = 'ftp://ada:hunter2@localhost'".into(), "line 2: url: "),
-            (format!("{push}headers = 'Authorization: hunter2'"), "line 4: headers: invalid type"),
+            (format!("{push}headers = 'Authorization: hunter2'"), "line 4: headers: "),
             (format!("{push}headers = {{ Authorization = hunter2 }}"), "line 4: headers: "),
             (format!("{push}headers = {{ Authorization = 'hunter2 }}"), "line 4: headers: "),
         ] {

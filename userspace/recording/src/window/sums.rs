@@ -1,7 +1,6 @@
 //! Adds up changes.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 
 use crate::schema::{Changes, Interval};
 
@@ -24,18 +23,14 @@ impl Sums {
         for row in 0..rows(changes) {
             let key = |column: &[u32]| column.get(row).copied().unwrap_or(0);
             let charge = (changes.metric, key(&changes.stacks), key(&changes.label_sets), birth(key(&changes.born)));
-            let mut entry = match self.0.entry(charge) {
-                Entry::Occupied(entry) => entry,
-                vacant => vacant.insert_entry(Amount::default()),
-            };
-            let (counts, variance) = entry.get_mut();
+            let (counts, variance) = self.0.entry(charge).or_default();
             for (sum, column) in counts.iter_mut().zip([&changes.values, &changes.milli_objects, &changes.samples]) {
                 *sum = sum.saturating_add(column.get(row).copied().unwrap_or(0));
             }
             *variance += changes.variances.get(row).unwrap_or(&0.0);
             // Without samples, what is left of a variance is rounding.
             if *counts == [0; 3] {
-                entry.remove();
+                self.0.remove(&charge);
             }
         }
     }
