@@ -105,6 +105,8 @@ struct code_file {
 
 // Written by user space only.
 struct target {
+    // Tells this follow from an earlier one of the same process.
+    u64 since;
     u64 min_size;
     // Mean bytes between samples, or ADAPTIVE.
     u64 interval;

@@ -12,6 +12,15 @@ static __always_inline bool is_own_event(struct bpf_perf_event_data *ctx, u64 *c
     return *chosen == original;
 }
 
+static __always_inline struct thread *sampled_thread(struct followed *process) {
+    struct thread *thread = own_thread(process);
+    if (thread && thread->since != process->target->since) {
+        thread->since = process->target->since;
+        thread->fault_event = thread->cpu_event = 0;
+    }
+    return thread;
+}
+
 SEC("perf_event")
 int page_fault(struct bpf_perf_event_data *ctx) {
     struct followed process;
@@ -20,7 +29,7 @@ int page_fault(struct bpf_perf_event_data *ctx) {
     u64 one_in = 1ULL << pressure_level(&process.meter->faults, FAULT_PACE, bpf_ktime_get_ns());
     if (!draw(1, one_in))
         return 0;
-    struct thread *thread = own_thread(&process);
+    struct thread *thread = sampled_thread(&process);
     if (!thread || !is_own_event(ctx, &thread->fault_event))
         return 0;
     struct call call = {.header.address = ctx->addr, .args = {one_in}};
@@ -35,7 +44,7 @@ int cpu_clock(struct bpf_perf_event_data *ctx) {
     struct followed process;
     if (!find_followed(&process) || !bpf_get_current_task_btf()->mm)
         return 0;
-    struct thread *thread = own_thread(&process);
+    struct thread *thread = sampled_thread(&process);
     if (!thread || !is_own_event(ctx, &thread->cpu_event))
         return 0;
     struct call call = {};

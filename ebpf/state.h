@@ -25,7 +25,8 @@ struct allocation_in_progress {
 struct thread {
     struct syscall_in_progress syscall;
     struct allocation_in_progress allocation;
-    u64 fault_event, cpu_event;
+    // The perf events that count, and the follow to which they belong.
+    u64 fault_event, cpu_event, since;
 };
 
 struct block {

@@ -53,12 +53,18 @@ impl AllocatorProbes {
     /// `share` is the budget, if there is one.
     pub(crate) fn run(mut self, share: Option<f64>, orders: &Receiver<Order>) {
         let mut budget = share.map(|share| (Budget::new(now()), Allowance::new(share)));
-        let (mut turn, mut overran, mut cost) = (Turn::default(), false, 0);
+        let (mut turn, mut overran, mut cost) = (Turn::default(), false, 0u64);
         let mut pause = Duration::ZERO;
         while turn.wait(orders, pause) {
             if turn.must_relocate {
                 let outcome = self.relocate();
                 self.warn_if_failed(outcome);
+            }
+            let (capture, pid) = (self.slot.capture.clone(), self.slot.process.pid());
+            let (host, has_slept) = (capture.host_budget.get(), pause == ASLEEP);
+            if let Some((time, settled)) = host.filter(|_| has_slept).map(|host| host.settled(pid)) {
+                budget.iter_mut().for_each(|(budget, _)| budget.skip_to(time));
+                cost = settled.max(cost);
             }
             let meter = self.slot.meter();
             let spent = meter.probe_cost.saturating_sub(std::mem::replace(&mut cost, meter.probe_cost));
@@ -76,14 +82,13 @@ impl AllocatorProbes {
             if turn.is_paused {
                 self.finish_closing();
             }
-            // The first turn after a sleep spreads what was spent over all of it, so it takes a second to tell.
-            let has_slept = pause == ASLEEP;
-            let may_sleep = self.slot.capture.host_budget.get().is_some() && meter.forks == self.swept_forks;
+            let may_sleep = host.is_some() && meter.forks == self.swept_forks;
             pause = match budget.filter(|_| self.coverage != Coverage::None) {
                 _ if may_sleep && !has_slept && budget.is_none_or(Budget::is_at_ease) => ASLEEP,
                 None => Duration::from_millis(100),
                 Some(_) => Duration::from_millis(if spent > 0 { 10 } else { 25 }),
             };
+            host.filter(|_| pause == ASLEEP).map(|host| host.allowance(pid, None));
         }
         let _ = self.cover(Coverage::None);
         self.finish_closing();

@@ -57,6 +57,12 @@ impl Budget {
         self.bursting && !is_dragging_on && self.last_burst.is_some_and(|length| length < PATIENCE)
     }
 
+    /// Leaves the time until then out of the account.
+    pub(crate) fn skip_to(&mut self, time: u64) {
+        self.updated = self.updated.max(time);
+        self.last_within_budget = self.last_within_budget.max(time);
+    }
+
     pub(crate) fn is_bursting(&self) -> bool {
         self.bursting
     }

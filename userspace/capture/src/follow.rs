@@ -1,5 +1,6 @@
 //! One followed process.
 
+use std::collections::HashSet;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -97,10 +98,6 @@ impl Drop for Slot {
     fn drop(&mut self) {
         let maps = &self.capture.skeleton.maps;
         let _ = (maps.targets.delete(&self.key()), maps.meters.delete(&self.key()));
-        // A thread's entry names its perf events, and would turn away those of a later follow.
-        for tid in self.process.threads().unwrap_or_default() {
-            let _ = maps.threads.delete(&tid.to_ne_bytes());
-        }
         self.capture.host_budget.get().iter().for_each(|host| host.close(self.process.pid()));
     }
 }
@@ -116,8 +113,18 @@ impl Capture {
     /// Nanoseconds of CPU time that one CPU sample stands for.
     pub const CPU_PERIOD: u64 = Source::CpuClock.period();
 
-    /// Stops watching for the frees of these blocks, which makes room for others.
-    pub fn forget_blocks(&self, pid: u32, addresses: impl Iterator<Item = u64>) {
+    /// Stops watching for the frees of all other processes' blocks, which makes room.
+    pub fn keep_blocks_of(&self, pids: &HashSet<u32>) {
+        let entries =
+            self.skeleton.maps.blocks.lookup_batch(1 << 12, MapFlags::ANY, MapFlags::ANY).into_iter().flatten();
+        for [pid, address] in entries.filter_map(|(key, _)| bytemuck::try_pod_read_unaligned::<[u64; 2]>(&key).ok()) {
+            if !pids.contains(&(pid as u32)) {
+                self.forget_blocks(pid as u32, std::iter::once(address));
+            }
+        }
+    }
+
+    fn forget_blocks(&self, pid: u32, addresses: impl Iterator<Item = u64>) {
         for address in addresses {
             let _ = self.skeleton.maps.blocks.delete(bytemuck::bytes_of(&[u64::from(pid), address]));
         }
@@ -140,6 +147,7 @@ impl Capture {
         let target = Target {
             min_size: options.min_size,
             interval: options.sample_interval.map_or(wire::ADAPTIVE, |bytes| bytes.min(wire::ADAPTIVE - 1)),
+            since: memsampler_process::now(),
             pace: 7,
             track_frees: options.lifetimes.into(),
             ..Target::zeroed()

@@ -33,7 +33,9 @@ struct State {
 
 struct Account {
     governor: Sender<Order>,
+    /// The probes' total cost at the end of the last period, and at its start.
     cost: u64,
+    earlier_cost: u64,
     forks: u64,
     woken: u64,
     /// The cores that its probes have cost lately.
@@ -58,9 +60,10 @@ fn fair_limit(mut total: f64, mut demands: Vec<f64>) -> f64 {
 
 impl HostBudget {
     pub(crate) fn open(&self, pid: u32, governor: Sender<Order>) {
-        lock(&self.0)
-            .accounts
-            .insert(pid, Account { governor, cost: 0, forks: 0, woken: now(), spending: 0.0, strain: None });
+        lock(&self.0).accounts.insert(
+            pid,
+            Account { governor, cost: 0, earlier_cost: 0, forks: 0, woken: now(), spending: 0.0, strain: None },
+        );
     }
 
     pub(crate) fn close(&self, pid: u32) {
@@ -74,11 +77,18 @@ impl HostBudget {
         state.allowance
     }
 
+    /// The time and the probes' total cost up to which a process that was asleep has kept within the allowances of the time.
+    pub(crate) fn settled(&self, pid: u32) -> (u64, u64) {
+        let cost = lock(&self.0).accounts.get(&pid).map_or(0, |account| account.earlier_cost);
+        (now() - PERIOD.as_nanos() as u64, cost)
+    }
+
     fn settle(&self, meters: impl Iterator<Item = (u32, Meter)>, elapsed: u64) {
         let (state, time) = (&mut *lock(&self.0), now());
         for (pid, meter) in meters {
             let Some(account) = state.accounts.get_mut(&pid) else { continue };
-            let spent = meter.probe_cost.saturating_sub(std::mem::replace(&mut account.cost, meter.probe_cost));
+            account.earlier_cost = std::mem::replace(&mut account.cost, meter.probe_cost);
+            let spent = account.cost.saturating_sub(account.earlier_cost);
             let has_forked = std::mem::replace(&mut account.forks, meter.forks) != meter.forks;
             let rate = spent as f64 / elapsed as f64;
             account.spending += (rate - account.spending) / 4.0;

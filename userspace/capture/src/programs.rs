@@ -99,6 +99,9 @@ impl Capture {
         };
         open.maps.ring.set_max_entries(ring_bytes)?;
         open.maps.blocks.set_max_entries(blocks)?;
+        if room == Room::Shared {
+            open.maps.threads.set_max_entries(64 << 10)?;
+        }
         open.maps.rodata_data.iter_mut().for_each(|constants| constants.shares_ring = room == Room::Shared);
         open.progs.allocator_session.set_autoload(has_session_program);
         let has_lock_hook = !is_disabled("lock-hook") && lock_tracepoint_is_cheap();

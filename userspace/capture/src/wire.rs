@@ -46,7 +46,7 @@ layouts! {
         header: Header, size: u64, offset: u64, inode: u64, device: u32, path_bytes: u32, path: [u8; 1280],
     }
     Target = "target" {
-        min_size: u64, interval: u64, min_interval: u64, pace: u32, epoch: u32, sample_allocations: u32, track_frees: u32,
+        since: u64, min_size: u64, interval: u64, min_interval: u64, pace: u32, epoch: u32, sample_allocations: u32, track_frees: u32,
         return_cost: u32, sample_cost: u32,
     }
     Meter = "meter" {

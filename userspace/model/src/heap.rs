@@ -7,8 +7,6 @@ use crate::Origin;
 use crate::book::{Amount, Book, Charge};
 use crate::candidates::Candidates;
 
-const MAX_BEFORE_EXEC: usize = 1 << 16;
-
 const MAX_THREADS: usize = 1 << 14;
 
 /// Bounded by the kernel side's table of sampled blocks.
@@ -46,9 +44,7 @@ pub(crate) struct Heap {
     /// Each thread's last freed block, in case its realloc fails.
     last_freed: FxHashMap<u32, (u64, Block)>,
     next_to_show: usize,
-    pub(crate) forgotten: Vec<u64>,
-    /// The kernel side watches these until the end, since the new program may have a block at the same address.
-    before_exec: Vec<u64>,
+    forgotten: Vec<u64>,
     pub(crate) missed_frees: u64,
     pub(crate) dismissed: u64,
 }
@@ -146,12 +142,12 @@ impl Heap {
         self.blocks.iter().skip(start).take(count).map(|(&address, block)| (address, block.size, block.time)).collect()
     }
 
-    pub(crate) fn addresses(&self) -> impl Iterator<Item = u64> {
-        self.blocks.keys().chain(&self.before_exec).copied()
+    /// Leaves out the addresses at which a new sample has come since.
+    pub(crate) fn take_forgotten(&mut self) -> Vec<u64> {
+        self.forgotten.drain(..).filter(|address| !self.blocks.contains_key(address)).collect()
     }
 
     pub(crate) fn free_all(&mut self, book: &mut Book) {
-        self.before_exec.extend(self.blocks.keys().take(MAX_BEFORE_EXEC.saturating_sub(self.before_exec.len())));
         std::mem::take(&mut self.blocks).values().for_each(|block| self.release(book, block));
     }
 

@@ -198,14 +198,7 @@ impl Model {
 
     /// How many samples are live, and the addresses of those that were dropped since the last call with no free seen.
     pub fn take_block_news(&mut self) -> (usize, Vec<u64>) {
-        (self.heap.len(), std::mem::take(&mut self.heap.forgotten))
-    }
-
-    /// The addresses of all blocks whose free the kernel side may still be watching for, at the end.
-    pub fn take_watched_blocks(&mut self) -> Vec<u64> {
-        let mut addresses = std::mem::take(&mut self.heap.forgotten);
-        addresses.extend(self.heap.addresses());
-        addresses
+        (self.heap.len(), self.heap.take_forgotten())
     }
 
     /// How many samples from bursts were dropped as churn.

@@ -324,7 +324,7 @@ impl Runtime for Dotnet {
     }
 
     fn look_again(&mut self) {
-        self.search = Search::anew();
+        self.search = Search::anew(&self.target);
     }
 
     fn finish(&mut self, _is_named: bool) {

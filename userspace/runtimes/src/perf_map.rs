@@ -93,7 +93,7 @@ impl Runtime for PerfMap {
     }
 
     fn look_again(&mut self) {
-        self.search = Search::anew();
+        self.search = Search::anew(&self.target);
     }
 
     fn finish(&mut self, is_named: bool) {

@@ -11,7 +11,9 @@ use crate::queue::Queue;
 
 /// How long a new process may take to start its runtime.
 const START_UP: Duration = Duration::from_secs(3);
-pub(crate) const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// For one of many processes, and for a thread that has nothing to do.
+pub(crate) const LONGEST_SLEEP: Duration = Duration::from_secs(300);
 pub(crate) const SHORT_TICK: Duration = Duration::from_millis(3);
 pub(crate) const TICK: Duration = Duration::from_millis(50);
 
@@ -38,7 +40,7 @@ pub(crate) struct Progress {
 }
 
 impl Progress {
-    pub const IDLE: Self = Self { is_pending: false, gives_names: false, pause: LONGEST_PAUSE };
+    pub const IDLE: Self = Self { is_pending: false, gives_names: false, pause: LONGEST_SLEEP };
 }
 
 /// One program image of the target, and the way to the consumer.
@@ -53,24 +55,28 @@ pub(crate) struct Target {
 /// When to look for something that has not appeared: at every tick while the process starts, then ever more rarely.
 pub(crate) struct Search {
     began: Instant,
-    age_then: Duration,
+    /// For one of many processes, its age when the search began. The older, the less likely it is to change.
+    age_then: Option<Duration>,
     eager_until: Instant,
     next: Instant,
 }
 
 impl Search {
     pub fn new(target: &Target) -> Self {
-        Self::at_age(if target.options.launched { Duration::ZERO } else { target.process.age().unwrap_or(START_UP) })
+        Self::at_age(
+            target,
+            if target.options.launched { Duration::ZERO } else { target.process.age().unwrap_or(START_UP) },
+        )
     }
 
     /// As for a process that has just started.
-    pub fn anew() -> Self {
-        Self::at_age(Duration::ZERO)
+    pub fn anew(target: &Target) -> Self {
+        Self::at_age(target, Duration::ZERO)
     }
 
-    fn at_age(age: Duration) -> Self {
-        let began = Instant::now();
-        Self { began, age_then: age, eager_until: began + START_UP.saturating_sub(age), next: began }
+    fn at_age(target: &Target, age: Duration) -> Self {
+        let (began, age_then) = (Instant::now(), target.options.is_one_of_many.then_some(age));
+        Self { began, age_then, eager_until: began + START_UP.saturating_sub(age), next: began }
     }
 
     pub fn is_eager(&self) -> bool {
@@ -87,9 +93,11 @@ impl Search {
         let now = Instant::now();
         let is_due = now >= self.next;
         if is_due {
-            self.next = now
-                + if self.is_eager() { (now - self.began) / 4 } else { self.age_then + (now - self.began) }
-                    .clamp(TICK, LONGEST_PAUSE);
+            let pause = match self.age_then.filter(|_| !self.is_eager()) {
+                Some(age) => (age + (now - self.began)).min(LONGEST_SLEEP),
+                None => ((now - self.began) / 4).min(LONGEST_PAUSE),
+            };
+            self.next = now + pause.max(TICK);
         }
         is_due
     }

@@ -11,7 +11,7 @@ use memsampler_process::Process;
 use crate::dotnet::Dotnet;
 use crate::perf_map::PerfMap;
 use crate::queue::{self, Queue};
-use crate::runtime::{LONGEST_PAUSE, Runtime, Target};
+use crate::runtime::{LONGEST_SLEEP, Runtime, Target};
 use crate::{AllocationDetail, EventSource, lock};
 
 /// The names of the last methods come only with the end of their stream.
@@ -28,6 +28,8 @@ pub struct Options {
     pub collections: bool,
     /// memsampler started the process, so its runtime is not there yet.
     pub launched: bool,
+    /// Many processes are watched, so searches are rare and rundowns are spaced.
+    pub is_one_of_many: bool,
     /// Follow managed allocations.
     pub allocations: Option<AllocationDetail>,
     /// Follow the events of these sources.
@@ -157,7 +159,7 @@ fn run(target: &Target, is_ready: &AtomicBool, orders: &Receiver<Order>) {
     }
     let mut namer = None;
     while !target.process.has_exited() {
-        let (mut is_pending, mut pause) = (false, LONGEST_PAUSE);
+        let (mut is_pending, mut pause) = (false, LONGEST_SLEEP);
         namer = None;
         for (index, runtime) in runtimes.iter_mut().enumerate() {
             let progress = runtime.poll(namer.is_some());

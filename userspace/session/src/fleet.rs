@@ -30,6 +30,10 @@ use sink::MemberSink;
 const PACE: Pace = Pace { idle_wait: Duration::from_millis(250), finalizer_period: Some(10 * SECOND) };
 /// For an exit whose event was lost.
 const ROLL_CALL: u64 = 10 * SECOND;
+/// The blocks of members that have gone are cleared from the kernel side together, since that reads its whole table.
+const SWEEP_DELAY: u64 = 60 * SECOND;
+/// A target's file system can hold up a thread for any length of time.
+const LONGEST_FINISH: u64 = 60 * SECOND;
 
 /// What the threads that attach and detach report.
 enum Step {
@@ -81,6 +85,7 @@ pub struct Fleet {
     taken_steps: Receiver<(MemberId, Step)>,
     last_id: u64,
     roll_called: u64,
+    sweep_at: Option<u64>,
 }
 
 impl Fleet {
@@ -104,7 +109,17 @@ impl Fleet {
             taken_steps,
             last_id: 0,
             roll_called: 0,
+            sweep_at: None,
         })
+    }
+
+    /// Fails once the thread that reads the kernel's events has, after which nothing can be recorded.
+    pub fn check(&self) -> Result<()> {
+        anyhow::ensure!(
+            !self.inbox.is_closed,
+            "the thread that reads the kernel's events has failed; please report this"
+        );
+        Ok(())
     }
 
     /// Changes the budget.
@@ -175,6 +190,9 @@ impl Fleet {
             self.roll_called = time;
             self.entries.values_mut().for_each(|entry| entry.is_leaving |= entry.member.process.has_exited());
         }
+        if self.sweep_at.take_if(|due| *due <= time).is_some() {
+            self.capture.keep_blocks_of(&self.entries.values().map(|entry| entry.member.process.pid()).collect());
+        }
         // Nothing more will come from a collector that has failed.
         let complete_until = if self.inbox.is_closed { time } else { self.inbox.complete_until };
         let mut ended = Vec::new();
@@ -213,17 +231,16 @@ impl Fleet {
     }
 
     fn forget(&mut self, id: MemberId) {
-        let Some(mut entry) = self.entries.remove(&id) else { return };
-        let (pid, model) = (entry.member.process.pid(), &mut entry.member.pipeline.journal.model);
-        self.collector.remove(pid);
-        self.capture.forget_blocks(pid, model.take_watched_blocks().into_iter());
+        self.entries.remove(&id).iter().for_each(|entry| self.collector.remove(entry.member.process.pid()));
+        self.sweep_at.get_or_insert(now() + SWEEP_DELAY);
         self.queue_waiting();
     }
 
     /// Ends every recording.
     pub fn finish(mut self, sink: &mut impl FleetSink) {
         self.entries.keys().copied().collect::<Vec<_>>().into_iter().for_each(|id| self.remove(id));
-        while !self.entries.is_empty() {
+        let deadline = now() + LONGEST_FINISH;
+        while !self.entries.is_empty() && now() < deadline {
             self.poll(Duration::from_millis(20), sink);
         }
         self.collector.stop();
@@ -236,7 +253,7 @@ impl Entry {
         let sink = &mut MemberSink::new(id, &mut self.written_until, sink);
         self.member.hear_runtime(sink);
         // Its events take a while to pass the queue.
-        if self.met_kernel < self.stirred + SECOND && time >= self.met_kernel + SECOND {
+        if self.met_kernel < self.stirred + SECOND && time >= self.met_kernel + SECOND / 5 {
             self.met_kernel = time;
             self.member.meet_kernel();
         }

@@ -69,7 +69,9 @@ impl Member {
         if has_executed {
             self.has_made_code = false;
             hold.watcher(|watcher| watcher.restart());
-        } else if !self.has_made_code && changes().any(makes_code) {
+        } else if (!self.has_made_code && changes().any(makes_code))
+            || batch.images.iter().any(|image| image.mapping.file_name() == "libcoreclr.so")
+        {
             self.has_made_code = true;
             hold.watcher(|watcher| watcher.look_again());
         }

@@ -31,6 +31,7 @@ impl Options {
             names: true,
             collections: self.follow.lifetimes,
             launched: self.follow.launched,
+            is_one_of_many: false,
             allocations: self.allocations,
             events: self.events.clone(),
         }

@@ -23,6 +23,7 @@ use crate::runtime::Target;
 const NOTICE: Duration = Duration::from_secs(2);
 /// A runtime lists nothing until it has finished starting.
 const RUNDOWN_ATTEMPTS: u32 = 4;
+const RUNDOWN_SPACING: Duration = Duration::from_millis(100);
 const RUNDOWN_RETRY: Duration = Duration::from_millis(20);
 /// The attach waits for this many times the estimate, and the rundown is given up only long after that.
 const ESTIMATE_MARGIN: u32 = 5;
@@ -134,7 +135,9 @@ impl Link {
     pub fn advance(&mut self) -> Option<Reported> {
         self.reporter.report_lines();
         match &self.rundown {
-            Rundown::Due(time) if Instant::now() >= *time && !self.is_broken() => self.start_rundown(),
+            Rundown::Due(time) if Instant::now() >= *time && !self.is_broken() && self.takes_turn() => {
+                self.start_rundown()
+            }
             Rundown::Running { session, .. } if session.outcome().is_some() => return self.conclude_rundown(),
             Rundown::Running { session, since, .. } if since.elapsed() > RUNDOWN_TIMEOUT => session.close(),
             Rundown::Running { since, .. } if !self.is_overdue && since.elapsed() > PATIENCE => {
@@ -163,6 +166,17 @@ impl Link {
         sessions.into_iter().for_each(Session::wait);
         self.reporter.report_lines();
         self.conclude_rundown()
+    }
+
+    /// Keeps many runtimes from stalling at once, as they would when all their links are made anew.
+    fn takes_turn(&self) -> bool {
+        static NEXT_TURN: Mutex<Option<Instant>> = Mutex::new(None);
+        let (mut next, now) = (lock(&NEXT_TURN), Instant::now());
+        let is_free = next.is_none_or(|next| now >= next);
+        if is_free && self.target.options.is_one_of_many {
+            *next = Some(now + RUNDOWN_SPACING + self.expected_stall.min(PATIENCE));
+        }
+        is_free
     }
 
     fn start_rundown(&mut self) {

@@ -10,8 +10,15 @@ use super::mock::{FLOOD, Mock};
 use super::*;
 use crate::{Options, Watcher};
 
-const NAMES: Options =
-    Options { rundown: true, names: true, collections: false, launched: false, allocations: None, events: Vec::new() };
+const NAMES: Options = Options {
+    rundown: true,
+    names: true,
+    collections: false,
+    launched: false,
+    is_one_of_many: false,
+    allocations: None,
+    events: Vec::new(),
+};
 
 fn wait_until(mut is_done: impl FnMut() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(120);

@@ -9,8 +9,11 @@ use schema::{Field, Kind};
 
 /// Beyond these, an array or an unreadable payload ends in `...`.
 const MAX_SHOWN_ITEMS: usize = 64;
-/// Bounds the work for arrays of objects that have no fields.
-const MAX_VALUES: u32 = 1 << 17;
+/// A description can make much of nothing, with long names and objects that have no fields. So each field and value costs
+/// this much beside its name, and a payload has this much to spend, and this much more for each of its bytes.
+const COST: usize = 8;
+const ROOM: usize = 2048;
+const ROOM_PER_BYTE: usize = 64;
 
 /// The fields of one type of event.
 #[derive(Debug, Clone, Default)]
@@ -39,8 +42,10 @@ impl Layout {
     /// last byte is given in hexadecimal instead, as the field `payload`.
     pub fn decode(&self, payload: &[u8]) -> Vec<(String, Value)> {
         let attempt = |dialect| {
-            let (mut decoder, mut values) =
-                (Decoder { rest: Cursor::new(payload), dialect, room: MAX_VALUES }, Vec::new());
+            let (mut decoder, mut values) = (
+                Decoder { rest: Cursor::new(payload), dialect, room: ROOM + ROOM_PER_BYTE * payload.len() },
+                Vec::new(),
+            );
             decoder.fields("", &self.0, &mut values)?;
             decoder.rest.rest().is_empty().then_some(values)
         };
@@ -51,13 +56,14 @@ impl Layout {
 struct Decoder<'a> {
     rest: Cursor<'a>,
     dialect: Dialect,
-    room: u32,
+    room: usize,
 }
 
 impl Decoder<'_> {
     fn fields(&mut self, outer: &str, fields: &[Field], values: &mut Vec<(String, Value)>) -> Option<()> {
         for Field { name, kind } in fields {
             let name = if outer.is_empty() { name.clone() } else { format!("{outer}.{name}") };
+            self.room = self.room.checked_sub(COST + name.len())?;
             match kind {
                 Kind::Object(inner) => self.fields(&name, inner, values)?,
                 _ => values.push((name, self.value(kind)?)),
@@ -71,7 +77,7 @@ impl Decoder<'_> {
     }
 
     fn value(&mut self, kind: &Kind) -> Option<Value> {
-        self.room = self.room.checked_sub(1)?;
+        self.room = self.room.checked_sub(COST)?;
         let text = match *kind {
             Kind::Signed(bytes) => {
                 let unused = 64 - 8 * bytes;
@@ -166,6 +172,13 @@ mod tests {
     fn decimals_and_the_largest_numbers_keep_their_digits() {
         assert_eq!(decode(vec![Kind::Decimal], &[0, 0, 3, 0x80, 0, 0, 0, 0, 25, 0, 0, 0, 0, 0, 0, 0]), "f=-0.025");
         assert_eq!(decode(vec![Kind::Unsigned(8)], &[0xff; 8]), "f=18446744073709551615");
+    }
+
+    #[test]
+    fn a_few_bytes_cannot_stand_for_millions_of_fields() {
+        let empty = Field { name: "n".repeat(1000), kind: Kind::Object(Vec::new()) };
+        let item = Kind::Object(vec![empty; 1000]);
+        assert_eq!(decode(vec![Kind::Array(Box::new(item))], &[0xff, 0xff, 1, 0]), "payload=ffff0100");
     }
 
     proptest! {

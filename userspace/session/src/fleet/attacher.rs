@@ -1,10 +1,11 @@
 //! The thread that attaches to one process after another, so that no two rundowns run at once.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use memsampler_capture::{Capture, Notice};
 use memsampler_census::Census;
 use memsampler_process::{Process, now};
@@ -33,10 +34,14 @@ impl Attacher {
             for request in requests {
                 let (id, hold) = (request.id, request.hold.clone());
                 let report = |step| drop(steps.send((id, step)));
-                report(attach(request, &capture, &collector, report).unwrap_or_else(|error| {
-                    hold.unfollow();
-                    Step::Failed(error)
-                }));
+                // What one process holds must not keep all later ones from their turn.
+                let outcome = catch_unwind(AssertUnwindSafe(|| attach(request, &capture, &collector, report)));
+                report(outcome.unwrap_or_else(|_| bail!("memsampler failed; please report this")).unwrap_or_else(
+                    |error| {
+                        hold.unfollow();
+                        Step::Failed(error)
+                    },
+                ));
             }
         })?;
         Ok(Self(sender))
@@ -52,11 +57,12 @@ fn attach(request: Request, capture: &Arc<Capture>, collector: &Collector, repor
     let is_wanted = || !activity.is_called_off() && !process.has_exited();
     ensure!(is_wanted(), "process {} left before its turn", process.pid());
     memsampler_capture::check_target(&process)?;
-    hold.start_watcher(&process, options.of_runtime());
+    hold.start_watcher(&process, memsampler_runtimes::Options { is_one_of_many: true, ..options.of_runtime() });
     let start = Instant::now();
     while !hold.watcher(|watcher| watcher.is_ready()) && start.elapsed() < RUNDOWN_WAIT && is_wanted() {
         std::thread::sleep(Duration::from_millis(2));
     }
+    ensure!(is_wanted(), "process {} left during the attach", process.pid());
     report(Step::Began(now()));
     collector.add(id, process.clone());
     hold.follow(|| capture.follow(process.clone(), options.follow, memsampler_runtimes::load_library, notify))?;
