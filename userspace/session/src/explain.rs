@@ -11,7 +11,7 @@ use memsampler_unwind::{Format, Image, RawStack, Unwinder};
 use crate::collector::Batch;
 use crate::finalizer::{FinalizerWatch, Look};
 use crate::pipeline::Pipeline;
-use crate::{FollowOptions, Hold, HoldGuard, Options, RUNDOWN_WAIT, Sink};
+use crate::{Hold, HoldGuard, RUNDOWN_WAIT, Sink};
 
 /// Between the looks at a finalizer thread that is not idle.
 const LOOK_PAUSE: Duration = Duration::from_millis(150);
@@ -26,12 +26,7 @@ pub fn explain(
     is_interrupted: impl Fn() -> bool,
     sink: &mut impl Sink,
 ) -> Result<()> {
-    memsampler_capture::check_privileges()?;
-    memsampler_capture::check_target(process)?;
-    let follow = FollowOptions { lifetimes: true, ..FollowOptions::default() };
-    let mut pipeline = Pipeline::new(process, &Options { follow, rundown, ..Options::default() });
-    pipeline.header.is_snapshot = true;
-    pipeline.begin(now());
+    let mut pipeline = Pipeline::of_this_moment(process)?;
     // First, so that it measures the process before the runtime has done anything for us.
     let reading = Census::new(process.clone()).take();
     let reading = reading.with_context(|| format!("cannot read the memory map of process {}", process.pid()))?;

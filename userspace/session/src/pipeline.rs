@@ -53,7 +53,7 @@ enum Fact {
 pub(crate) struct Pipeline {
     process: Arc<Process>,
     follow: FollowOptions,
-    pub(crate) header: Header,
+    header: Header,
     pub(crate) journal: Journal,
     last_exec: u64,
     queue: TimeQueue<Fact>,
@@ -90,6 +90,17 @@ impl Pipeline {
             bursting: false,
             has_told_of_silence: false,
         }
+    }
+
+    /// For a recording of one moment, for which nothing is hooked.
+    pub(crate) fn of_this_moment(process: &Arc<Process>) -> anyhow::Result<Self> {
+        memsampler_capture::check_privileges()?;
+        memsampler_capture::check_target(process)?;
+        let follow = FollowOptions { lifetimes: true, ..FollowOptions::default() };
+        let mut pipeline = Self::new(process, &Options { follow, ..Options::default() });
+        pipeline.header.is_snapshot = true;
+        pipeline.begin(now());
+        Ok(pipeline)
     }
 
     /// Starts the recording's clock.

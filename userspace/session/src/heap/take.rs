@@ -12,7 +12,7 @@ use memsampler_runtimes::heap::{Control, Remote, Snapshot};
 use super::plan::Plan;
 use super::worker::summary;
 use crate::pipeline::Pipeline;
-use crate::{FollowOptions, Hold, Options, Sink};
+use crate::{Hold, Sink};
 
 /// A heap of this size may pause its process for a second or more, so the user gets a moment to back out.
 const LARGE_HEAP: u64 = 256 << 20;
@@ -36,12 +36,7 @@ pub fn take(
     is_interrupted: impl Fn() -> bool,
     sink: &mut impl Sink,
 ) -> Result<()> {
-    memsampler_capture::check_privileges()?;
-    memsampler_capture::check_target(process)?;
-    let follow = FollowOptions { lifetimes: true, ..FollowOptions::default() };
-    let mut pipeline = Pipeline::new(process, &Options { follow, ..Options::default() });
-    pipeline.header.is_snapshot = true;
-    pipeline.begin(now());
+    let mut pipeline = Pipeline::of_this_moment(process)?;
     let mut attempt = || {
         let remote = Remote::connect(process.clone(), hold.heap.clone())?;
         // First, so that the ledger shows the process as the user found it.
