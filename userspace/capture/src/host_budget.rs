@@ -16,7 +16,7 @@ use crate::governor::Order;
 use crate::programs::Capture;
 use crate::wire::Meter;
 
-const PERIOD: Duration = Duration::from_millis(150);
+const PERIOD: Duration = Duration::from_millis(200);
 /// A process that spends little still needs its sampling interval kept up with its live samples.
 const LONGEST_SLEEP: u64 = 30 * SECOND;
 

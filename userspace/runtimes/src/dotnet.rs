@@ -318,6 +318,7 @@ impl Runtime for Dotnet {
         let pause = match &self.state {
             _ if is_pending && opening.is_some() => SHORT_TICK,
             State::Trying { next, .. } => next.saturating_duration_since(Instant::now()).max(TICK),
+            _ if self.target.options.is_one_of_many => 10 * LINKED_TICK,
             _ => LINKED_TICK,
         };
         Progress { is_pending, gives_names, pause }

@@ -27,7 +27,7 @@ use rounds::{Activity, Rounds};
 pub use sink::FleetSink;
 use sink::MemberSink;
 
-const PACE: Pace = Pace { idle_wait: Duration::from_millis(250), finalizer_period: Some(10 * SECOND) };
+const PACE: Pace = Pace { idle_wait: Duration::from_millis(400), finalizer_period: Some(10 * SECOND) };
 /// For an exit whose event was lost.
 const ROLL_CALL: u64 = 10 * SECOND;
 /// The blocks of members that have gone are cleared from the kernel side together, since that reads its whole table.

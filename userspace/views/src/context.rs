@@ -12,6 +12,14 @@ pub(crate) const GENERATIONS: [&str; 5] = ["gen0", "gen1", "gen2", "large", "pin
 const WARM_UP: u64 = 60 * SECOND;
 
 impl<'a> View<'a> {
+    pub(crate) fn has_exited(&self) -> bool {
+        self.record.process.exited.is_some_and(|exited| exited <= self.to)
+    }
+
+    pub(crate) fn was_oom_killed(&self) -> bool {
+        self.has_exited() && self.record.process.oom_killed
+    }
+
     /// Nanoseconds in the range.
     pub(crate) fn length(&self) -> u64 {
         self.to.saturating_sub(self.from)
@@ -38,6 +46,9 @@ impl<'a> View<'a> {
 
     /// Nanoseconds until the cgroup is full, at `rate` bytes a second. The kernel drops cached files first.
     pub(crate) fn time_to_limit(&self, rate: f64) -> Option<u64> {
+        if self.was_oom_killed() {
+            return None;
+        }
         let group = self.ledgers().last()?.cgroup.as_ref()?;
         let room = group.limit?.saturating_sub(group.usage.saturating_sub(group.page_cache));
         (rate > 0.0).then(|| (room as f64 / rate * SECOND as f64) as u64)

@@ -47,8 +47,8 @@ fn identity(view: &View<'_>) -> Value {
             "pid": process.pid,
             "comm": process.comm,
             "runtime": if process.runtime.is_empty() { "native" } else { &process.runtime },
-            "exited": process.exited.is_some_and(|exited| exited <= view.to),
-            "oom_killed": process.oom_killed && process.exited.is_some_and(|exited| exited <= view.to),
+            "exited": view.has_exited(),
+            "oom_killed": view.was_oom_killed(),
         },
         "recording": {
             "host": header.host,

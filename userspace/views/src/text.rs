@@ -60,10 +60,10 @@ fn circumstances(view: &View<'_>) -> String {
         (None, None) => format!("recorded for {}", units::time(view.to)),
         _ => format!("from {} to {}", units::time(view.from), units::time(view.to)),
     };
-    let fate = match process.exited.filter(|&exited| exited <= view.to) {
-        Some(_) if process.oom_killed => " until the OOM killer killed it",
-        Some(_) => " until it exited",
-        None => "",
+    let fate = match view.has_exited() {
+        true if view.was_oom_killed() => " until the OOM killer killed it",
+        true => " until it exited",
+        false => "",
     };
     format!("(pid {}{runtime}) {period}{fate}", process.pid)
 }

@@ -12,7 +12,7 @@ use memsampler_process::thread_cpu_time;
 use crate::inbox::Message;
 use crate::{MemberId, surveyor};
 
-const TICK: Duration = Duration::from_millis(250);
+const TICK: Duration = Duration::from_millis(500);
 /// This many changes since its last census make a member busy.
 const BUSY: usize = 64;
 const STIRRED_PAUSE: Duration = Duration::from_secs(60);

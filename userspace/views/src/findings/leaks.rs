@@ -158,6 +158,9 @@ fn best_candidate(view: &View<'_>, candidates: Vec<Suspect>, growth: Growth) -> 
 }
 
 fn outlook(view: &View<'_>, growth: Growth) -> String {
+    if view.was_oom_killed() {
+        return " It was still growing when the OOM killer took the process.".into();
+    }
     let left = view
         .time_to_limit(growth.rate())
         .map(|left| format!(" At this rate the cgroup's limit is {} away.", units::time(left)));
