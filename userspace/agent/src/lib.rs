@@ -62,11 +62,11 @@ impl Agent {
         self.fleet.hold()
     }
 
-    /// Runs until `request`, which is asked a few times a second, says to finish.
+    /// Runs until `request`, which is asked a few times a second, says to finish, or until nothing can be recorded.
     pub fn run(self, mut request: impl FnMut() -> Option<Request>) -> Result<()> {
         let Self { settings, mut fleet, outlets, log } = self;
         let mut crew = Crew::start(settings, outlets, log.clone())?;
-        loop {
+        while fleet.check().is_ok() {
             match request() {
                 Some(Request::Finish) => break,
                 Some(Request::Reload(settings)) => crew.reload(&mut fleet, *settings),
@@ -75,10 +75,11 @@ impl Agent {
             crew.tick(&mut fleet);
             fleet.poll(TURN, &mut crew);
         }
+        let outcome = fleet.check();
         crew.is_finishing = true;
         fleet.finish(&mut crew);
         crew.outlets.finish();
         log.flush();
-        Ok(())
+        outcome
     }
 }
