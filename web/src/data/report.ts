@@ -19,6 +19,7 @@ export interface Subject {
   to: number;
   isSnapshot: boolean;
   exited: boolean;
+  oomKilled: boolean;
   /** The options that left samples out of the page. */
   filters: Pair[];
   groupBy: string | null;

@@ -10,6 +10,7 @@ function period(subject: Subject): string {
   const span = subject.from
     ? `from ${moment(subject.from)} to ${moment(subject.to)}`
     : `recorded for ${time(subject.to)}`;
+  if (subject.oomKilled) return `${span} until the OOM killer killed it`;
   return subject.exited ? `${span} until it exited` : span;
 }
 
