@@ -35,16 +35,16 @@ pub fn check_anonymous(file: &Path) -> Result<()> {
     Ok(())
 }
 
-/// One of cargo's commands, with the flags and the folder that every release build here shares.
-pub fn cargo(subcommand: &str) -> Result<Command> {
+/// `cargo rustc`, with a folder of its own, since its flags differ from every other build's.
+fn cargo_rustc() -> Result<Command> {
     let remaps = private_folders()?.map(|(from, to)| format!("--remap-path-prefix={}={to}", from.display()));
     let mut cargo = command("cargo");
     cargo.env("CARGO_ENCODED_RUSTFLAGS", remaps.join("\x1f"));
-    cargo.args([subcommand, "--locked", "--target-dir"]).arg(folder().join("build"));
+    cargo.args(["rustc", "--locked", "--target-dir"]).arg(folder().join("build"));
     Ok(cargo)
 }
 
-/// Only the last link is static, so build scripts and macros stay dynamic, and `cargo install` shares the rest.
+/// Only the last link is static, so build scripts and macros stay dynamic.
 pub fn build() -> Result<PathBuf> {
     // The linker takes the first folder that has a library, and in this one there is no shared object.
     let libraries = folder().join("static");
@@ -57,7 +57,7 @@ pub fn build() -> Result<PathBuf> {
     let hosts = libraries.join("hosts.o");
     run(command("cc").args(["-O2", "-fPIE", "-Wall", "-Werror", "-c", "packaging/hosts.c", "-o"]).arg(&hosts))?;
 
-    let mut cargo = cargo("rustc")?;
+    let mut cargo = cargo_rustc()?;
     cargo.args(["--release", "--package", "memsampler", "--bin", "memsampler", "--"]);
     cargo.args(["-Ctarget-feature=+crt-static", "-Cstrip=symbols", &format!("-Lnative={}", libraries.display())]);
     run(cargo.arg(format!("-Clink-arg={}", hosts.display())))?;

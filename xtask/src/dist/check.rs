@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Release, binary};
+use super::Release;
 use crate::shell::{command, is_root, output, root, run};
 
 /// What the workload `family` leaves unfreed in one of its functions.
@@ -35,7 +35,9 @@ pub fn check(release: &Release) -> Result<()> {
     finds_the_leak("the .deb", "deb/usr/bin/memsampler")?;
     check_unit(&system)?;
 
-    let mut install = binary::cargo("install")?;
+    // It builds from nothing. In a shared folder cargo would take the checkout's crates for those of the commit.
+    let mut install = command("cargo");
+    install.args(["install", "--locked", "--target-dir", "build"]);
     install.current_dir(outside).args([
         "--git",
         &format!("file://{}", root().display()),
