@@ -1,24 +1,12 @@
 //! What the agent costs. `AGENT_SCALE=10` makes a trial run a tenth of the size.
 
-use std::collections::BTreeMap;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 use memsampler_process::{Process, keyed_number};
 
-use crate::measure::{cpu_seconds, megabytes};
+use crate::measure::{by_thread, cpu_seconds, megabytes};
 use crate::support::*;
-
-/// Seconds on a processor, by the name of the thread.
-fn by_thread(process: &Process) -> BTreeMap<String, f64> {
-    let mut times = BTreeMap::new();
-    for tid in process.threads().unwrap() {
-        let read = |name| process.read_proc(&format!("task/{tid}/{name}")).unwrap_or_default();
-        let nanoseconds: f64 = read("schedstat").split(' ').next().unwrap().parse().unwrap_or(0.0);
-        *times.entry(read("comm").trim().to_owned()).or_default() += nanoseconds / 1e9;
-    }
-    times
-}
 
 fn start(group: &TestCgroup, folder: &tempfile::TempDir, options: &[&str]) -> Sampler {
     let mut command = Command::new(MEMSAMPLER);

@@ -1,5 +1,7 @@
 //! Interleaved runs, and their spread.
 
+use std::collections::BTreeMap;
+
 use memsampler_process::{Process, keyed_number};
 
 /// The median, and the quartiles in brackets.
@@ -36,4 +38,15 @@ pub fn cpu_seconds(process: &Process) -> f64 {
 /// `VmRSS` or `VmHWM`, in megabytes.
 pub fn megabytes(process: &Process, key: &str) -> f64 {
     keyed_number(&process.read_proc("status").unwrap(), key).unwrap() as f64 / 1e6
+}
+
+/// Seconds on a processor, by the name of the thread.
+pub fn by_thread(process: &Process) -> BTreeMap<String, f64> {
+    let mut times = BTreeMap::new();
+    for tid in process.threads().unwrap() {
+        let read = |name| process.read_proc(&format!("task/{tid}/{name}")).unwrap_or_default();
+        let nanoseconds: f64 = read("schedstat").split(' ').next().unwrap().parse().unwrap_or(0.0);
+        *times.entry(read("comm").trim().to_owned()).or_default() += nanoseconds / 1e9;
+    }
+    times
 }

@@ -1,12 +1,9 @@
 //! CPU time per request of a loaded ASP.NET HTTPS service, with memsampler's own included.
 
-use std::collections::BTreeMap;
 use std::process::Command;
 use std::time::Duration;
 
-use memsampler_process::Process;
-
-use crate::measure::{cpu_seconds, interleave, megabytes, ratios, spread};
+use crate::measure::{by_thread, cpu_seconds, interleave, megabytes, ratios, spread};
 use crate::support::*;
 
 const MODES: [&str; 4] = ["not attached", "off", "auto", "shim"];
@@ -71,17 +68,6 @@ pub fn run() {
     }
 }
 
-/// Nanoseconds on a processor, by the name of the thread.
-fn by_thread(process: &Process) -> BTreeMap<String, f64> {
-    let mut times = BTreeMap::new();
-    for tid in process.threads().unwrap() {
-        let read = |file| process.read_proc(&format!("task/{tid}/{file}")).unwrap_or_default();
-        let time = read("schedstat").split(' ').next().and_then(|time| time.parse().ok()).unwrap_or(0.0);
-        *times.entry(read("comm").trim().to_owned()).or_default() += time;
-    }
-    times
-}
-
 /// Where the cost goes once a recording is half a minute old. These shares are far steadier than the ratios above.
 pub fn profile() {
     let service = Target::dotnet(8, "Web.Serve");
@@ -95,7 +81,7 @@ pub fn profile() {
         load(&service, 15);
         let (after, end) = (by_thread(&sampler.process), cpu_seconds(&service.process));
         let share = |(name, time): (&String, &f64)| {
-            (name.clone(), (time - before.get(name).unwrap_or(&0.0)) / 1e7 / (end - start))
+            (name.clone(), 100.0 * (time - before.get(name).unwrap_or(&0.0)) / (end - start))
         };
         let threads = after.iter().map(share).filter(|(_, percent)| *percent >= 0.05);
         let threads: Vec<String> = threads.map(|(name, percent)| format!("{name} {percent:.2}")).collect();
