@@ -44,7 +44,7 @@ impl AllocatorProbes {
     pub(crate) fn start(slot: Arc<Slot>, target: Target, notify: Notify, has_budget: bool) -> Result<Self> {
         let mut probes = Self::new(slot, target, notify);
         match probes.relocate().and_then(|()| probes.cover(Coverage::Full)) {
-            Err(error) if !has_budget && probes.allocator.is_some() => bail!("{error:#}; use --malloc shim or off"),
+            Err(error) if !has_budget && probes.allocator.is_some() => bail!("{error:#}; or use another --malloc mode"),
             outcome => probes.warn_if_failed(outcome),
         }
         Ok(probes)
