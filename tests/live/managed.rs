@@ -90,7 +90,8 @@ fn events_have_their_payloads_and_stacks_with_everything_else_on() {
         assert_eq!(payload(&report, "Paid"), paid);
         // The runtime does not describe this kind of event.
         assert_eq!(payload(&report, "Signed"), json!({"payload": "02000000cafe"}));
-        assert_eq!(payload(&report, "Packed"), json!({"fragile": "true", "sizes": "[3, 4]", "note": "a\n\u{1b}[2J"}));
+        assert_eq!(payload(&report, "Packed"), json!({"fragile": "true", "box.width": 3, "note": "a\n\u{1b}[2J"}));
+        assert_eq!(payload(&report, "Measured"), json!({"sizes": "[3, 4]", "fits": "true"}));
         let thrown = json!({"type": "System.InvalidOperationException", "message": "out of boxes"});
         assert_eq!(payload(&report, "ExceptionThrown"), thrown);
         let silent: Vec<&str> = run.stderr.lines().filter(|line| line.contains("no event has come")).collect();
@@ -122,7 +123,7 @@ fn trace_prints_the_events_that_pass_the_filter_and_no_calls() {
         target.request();
         let text = sampler.stop().stdout;
         let entries: Vec<&str> = text.split_terminator("\n\n").collect();
-        assert_eq!(entries.len(), 32, "{text}");
+        assert_eq!(entries.len(), 33, "{text}");
         let thread = format!("{DEPRECATED} function=\"OldFormat\" order=-1 by thread {} (dotnet)", target.pid());
         assert!(entries[30].contains(&thread) && entries[30].contains("Shop.Managed.PrintLabels()"), "{}", entries[30]);
         assert!(entries[31].contains("Packed") && !text.contains('\u{1b}'), "{}", entries[31]);

@@ -87,7 +87,9 @@ fn they_suffice_for_the_agent_with_the_packaged_settings() {
     let mut target = Target::start(&mut group.wrap(&as_another_user(&dotnet_command(version, "Leaks.Known"))));
     let mut command = confined("");
     command.args(["agent", "--config", SETTINGS, "--min-age", "0", "--cgroup"]).arg(group.path());
-    let mut agent = Sampler::start(command.args(EXACT).arg("--output-dir").arg(folder.path()));
+    let mut agent = Sampler::start(
+        command.args(["--malloc", "probe", "--sample-interval", "8KiB", "--output-dir"]).arg(folder.path()),
+    );
     wait_for_following(&mut agent, &target);
     target.request();
     let log = agent.stop().stderr;

@@ -83,11 +83,14 @@ public static unsafe class Leaks
             Cart.CompressInvoice();
             Cart.SignReceipt();
             Cart.Browse();
+            // Every call gets a stack, the JIT's too. The pauses keep those within the ring.
+            Thread.Sleep(i == 0 ? 50 : 2);
         }
         Descend(200);
         DescendWide(200);
         WithUntouchedStack();
         Frameless();
+        Thread.Sleep(50);
         Payments.PayAsync().Wait();
         new Shelf<int>().Stock(1);
         Action<int> lambda = bytes => { Cart.Checkout(bytes, "Ada"); calls++; };
@@ -96,6 +99,7 @@ public static unsafe class Leaks
         var late = new Thread(OnLateThread) { Name = "late" };
         late.Start();
         late.Join();
+        Thread.Sleep(50);
         Replaced();
     }
 

@@ -32,10 +32,17 @@ public sealed class LegacyEvents : EventSource
     public void Signed(byte[] signature) => WriteEvent(3, signature);
 }
 
+[EventSource(Name = "Shop-Modern")]
+public sealed class ModernEvents() : EventSource(EventSourceSettings.EtwSelfDescribingEventFormat)
+{
+    [Event(1)]
+    public void Measured(int[] sizes, bool fits) => WriteEvent(1, sizes, fits);
+}
+
 // Managed allocations and events with known amounts.
 public static class Managed
 {
-    static readonly EventSource modern = new("Shop-Modern", EventSourceSettings.EtwSelfDescribingEventFormat);
+    static readonly ModernEvents modern = new();
     static object last;
 
     // Answers each line with the bytes that the runtime has counted meanwhile.
@@ -94,7 +101,8 @@ public static class Managed
         var when = new DateTime(2024, 2, 29, 12, 30, 15, DateTimeKind.Utc);
         LegacyEvents.Log.Paid(true, 2.5, -7, new Guid("01234567-89ab-cdef-0123-456789abcdef"), when);
         LegacyEvents.Log.Signed([0xca, 0xfe]);
-        modern.Write("Packed", new { fragile = true, sizes = new[] { 3, 4 }, note = "a\n\u001b[2J" });
+        modern.Write("Packed", new { fragile = true, box = new { width = 3 }, note = "a\n\u001b[2J" });
+        modern.Measured([3, 4], true);
         try
         {
             throw new InvalidOperationException("out of boxes");
