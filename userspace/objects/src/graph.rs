@@ -1,5 +1,7 @@
 //! Objects and references in columns: 24 bytes for an object, and 8 for a reference.
 
+use crate::index::Index;
+
 /// What an object costs at the height of the analysis, which adds an index, a queue and a path to its columns.
 const BYTES_PER_OBJECT: u64 = 48;
 const BYTES_PER_REFERENCE: u64 = 8;
@@ -33,7 +35,7 @@ pub struct Graph {
     reference_ends: Vec<u32>,
     references: Vec<u64>,
     pub(crate) roots: Vec<(Root, u64)>,
-    pub(crate) dependents: Vec<(u64, u64)>,
+    dependents: Vec<(u64, u64)>,
     promised_references: u64,
     room: u64,
     is_full: bool,
@@ -104,6 +106,27 @@ impl Graph {
     /// Whether the objects own exactly the references that were added.
     pub fn is_balanced(&self) -> bool {
         self.promised_references == self.references.len() as u64
+    }
+
+    /// Turns each address in a reference or a dependent handle into the number of its object, or `u64::MAX`. In one pass their cache misses overlap.
+    pub(crate) fn resolve_references(&mut self, index: &Index) {
+        for targets in self.references.chunks_mut(Index::BATCH) {
+            index.find_each(targets);
+        }
+        for pair in &mut self.dependents {
+            let mut objects = [pair.0, pair.1];
+            index.find_each(&mut objects);
+            *pair = objects.into();
+        }
+        self.dependents.sort_by_key(|&(key, _)| key);
+    }
+
+    pub(crate) fn dependents_of(&self, object: u32) -> impl Iterator<Item = u32> {
+        let pairs = &self.dependents[self.dependents.partition_point(|&(key, _)| key < u64::from(object))..];
+        pairs
+            .iter()
+            .take_while(move |&&(key, _)| key == u64::from(object))
+            .filter_map(|&(_, value)| value.try_into().ok())
     }
 
     pub(crate) fn references_of(&self, object: u32) -> &[u64] {

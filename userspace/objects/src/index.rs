@@ -19,6 +19,8 @@ fn split(address: u64) -> (u64, u16) {
 }
 
 impl Index {
+    pub const BATCH: usize = 32;
+
     pub fn new(addresses: &[u64]) -> Self {
         let mut objects: Vec<u32> = (0..addresses.len() as u32).collect();
         // A heap is walked region by region, and the stable sort merges such runs.
@@ -34,9 +36,30 @@ impl Index {
     }
 
     pub fn find(&self, address: u64) -> Option<u32> {
-        let (page, offset) = split(address);
-        let &(start, end) = self.pages.get(&page)?;
-        let place = self.offsets[start as usize..end as usize].binary_search(&offset).ok()?;
-        Some(self.objects[start as usize + place])
+        let mut one = [address];
+        self.find_each(&mut one);
+        one[0].try_into().ok()
+    }
+
+    /// Replaces up to [`Self::BATCH`] addresses with their objects, or `u64::MAX`. Each step is taken for all of them
+    /// before the next, so that none waits for another's memory.
+    pub fn find_each(&self, addresses: &mut [u64]) {
+        let mut ranges = [(0, 0); Self::BATCH];
+        let ranges = &mut ranges[..addresses.len()];
+        for (range, &address) in ranges.iter_mut().zip(&*addresses) {
+            let (start, end) = self.pages.get(&split(address).0).copied().unwrap_or_default();
+            *range = (start, end - start);
+        }
+        while ranges.iter().any(|&(_, length)| length > 1) {
+            for ((start, length), &address) in ranges.iter_mut().zip(&*addresses) {
+                let half = *length / 2;
+                let is_later = self.offsets[(*start + half) as usize] <= split(address).1;
+                (*start, *length) = (*start + half * u32::from(is_later), *length - half);
+            }
+        }
+        for (&(place, length), address) in ranges.iter().zip(addresses) {
+            let is_found = length == 1 && self.offsets[place as usize] == split(*address).1;
+            *address = if is_found { self.objects[place as usize].into() } else { u64::MAX };
+        }
     }
 }

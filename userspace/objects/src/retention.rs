@@ -9,6 +9,9 @@ use crate::index::Index;
 use crate::paths::{EMPTY, Paths};
 use crate::{Graph, Path, Root, Step};
 
+const HOLDERS_AT_ONCE: usize = 64;
+const MAX_REACHED: usize = 512;
+
 /// The part of the heap that an object is in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Generation {
@@ -121,10 +124,11 @@ impl Graph {
         let Description { types, fields, generation, unreached, max_paths } = description;
         let type_numbers = first_equals(&types);
         self.types.iter_mut().for_each(|number| *number = type_numbers[*number as usize]);
-        self.dependents.sort_by_key(|&(key, _)| key);
+        let index = Index::new(&self.addresses);
+        self.resolve_references(&index);
         let mut search = Search {
             graph: &self,
-            index: Index::new(&self.addresses),
+            index,
             paths: Paths::new(max_paths.max(1)),
             path_of: vec![EMPTY; self.addresses.len()],
             queue: VecDeque::new(),
@@ -156,6 +160,13 @@ fn kind_of(root: Root) -> Root {
     if matches!(root, Root::Static(_)) { Root::Static(0) } else { root }
 }
 
+/// An object that the one at the end of `path` keeps alive.
+struct Reach {
+    path: u32,
+    object: u32,
+    is_dependent: bool,
+}
+
 /// Breadth first, so that an object goes to its nearest holder.
 struct Search<'a> {
     graph: &'a Graph,
@@ -183,23 +194,38 @@ impl Search<'_> {
 
     fn spread_from(&mut self, roots: &[(Root, u32)]) {
         for &(root, object) in roots {
-            self.claim(Some(object), |paths, type_number| paths.start(Step::Root(root), type_number));
+            self.claim(object, |paths, type_number| paths.start(Step::Root(root), type_number));
         }
-        let graph = self.graph;
-        while let Some(holder) = self.queue.pop_front() {
-            let (path, address) = (self.path_of[holder as usize], graph.addresses[holder as usize]);
-            for &target in graph.references_of(holder) {
-                self.claim(self.index.find(target), |paths, type_number| paths.follow(path, type_number));
+        let (graph, mut holders, mut reached) = (self.graph, Vec::new(), Vec::new());
+        // Some holders at a time, and each step for all of them, so that their cache misses overlap.
+        while !self.queue.is_empty() {
+            let next = self.queue.drain(..self.queue.len().min(HOLDERS_AT_ONCE));
+            holders.extend(next.map(|holder| (holder, self.path_of[holder as usize], graph.references_of(holder))));
+            for (holder, path, targets) in holders.drain(..) {
+                let objects = targets.iter().filter_map(|&target| Some((u32::try_from(target).ok()?, false)));
+                for (object, is_dependent) in objects.chain(graph.dependents_of(holder).map(|value| (value, true))) {
+                    reached.push(Reach { path, object, is_dependent });
+                    if reached.len() >= MAX_REACHED {
+                        self.claim_all(&mut reached);
+                    }
+                }
             }
-            let dependents = &graph.dependents[graph.dependents.partition_point(|&(key, _)| key < address)..];
-            for &(_, value) in dependents.iter().take_while(|&&(key, _)| key == address) {
-                self.claim(self.index.find(value), |paths, type_number| paths.follow_dependent(path, type_number));
-            }
+            self.claim_all(&mut reached);
         }
     }
 
-    fn claim(&mut self, object: Option<u32>, path: impl FnOnce(&mut Paths, u32) -> u32) {
-        if let Some(object) = object.filter(|&object| self.path_of[object as usize] == EMPTY) {
+    fn claim_all(&mut self, reached: &mut Vec<Reach>) {
+        // This reads all that the loop will, with nothing to wait for in between.
+        let look = |reach: &Reach| self.path_of[reach.object as usize] ^ self.graph.types[reach.object as usize];
+        std::hint::black_box(reached.iter().map(look).fold(0, u32::wrapping_add));
+        for Reach { path, object, is_dependent } in reached.drain(..) {
+            let follow = if is_dependent { Paths::follow_dependent } else { Paths::follow };
+            self.claim(object, |paths, type_number| follow(paths, path, type_number));
+        }
+    }
+
+    fn claim(&mut self, object: u32, path: impl FnOnce(&mut Paths, u32) -> u32) {
+        if self.path_of[object as usize] == EMPTY {
             self.path_of[object as usize] = path(&mut self.paths, self.graph.types[object as usize]);
             self.queue.push_back(object);
         }
