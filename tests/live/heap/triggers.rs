@@ -71,6 +71,8 @@ fn the_runtime_writes_a_dump_in_its_own_file_system() {
         command.args(["--mount", "sh", "-c", "mount -t tmpfs none \"$0\" && exec \"$@\""]).arg(folder.path());
         let mut target = Target::start(command.arg(dotnet.get_program()).args(dotnet.get_args()));
         let inside = format!("{}/100%p.dmp", folder.path().display());
+        // The next request may cause a full collection before it has kept anything.
+        target.request();
         let mut sampler = attach(&target, &["--dump-when", "gen=2", "--dump-to", &inside]);
         target.request();
         let outside = format!("/proc/{}/root{inside}", target.pid());

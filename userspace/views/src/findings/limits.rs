@@ -132,13 +132,20 @@ pub(super) fn memory_load(view: &View<'_>) -> Option<Finding> {
     if percent < threshold {
         return None;
     }
-    let effect = if is_dotnet {
+    let effect = if view.was_oom_killed() {
+        "The OOM killer took the process.".to_owned()
+    } else if is_dotnet {
         format!("From {threshold}% on, the GC makes full blocking collections, which cost pauses and CPU.")
     } else {
         "The OOM killer is near.".to_owned()
     };
     let summary = format!("{percent}% of {of_what} is in use. {effect}");
-    let advice = "Shrink the largest owner in the ledger, or raise the limit. If this load is intended, raise System.GC.HighMemoryPercent.";
+    let for_gc = if is_dotnet && !view.was_oom_killed() {
+        " If this load is intended, raise System.GC.HighMemoryPercent."
+    } else {
+        ""
+    };
+    let advice = format!("Shrink the largest owner in the ledger, or raise the limit.{for_gc}");
     let evidence = vec![("load_percent", percent as f64), ("threshold_percent", threshold as f64)];
     Some(Finding {
         confidence: Confidence::of_level(view),
