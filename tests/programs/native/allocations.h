@@ -179,7 +179,8 @@ STEP void *replacing(long round) {
 STEP void busy(void) {
     long entries = atol(arguments[2]), end = nanoseconds(CLOCK_MONOTONIC) + atol(arguments[3]) * 1000000000;
     void **cache = keep(calloc(entries, sizeof(*cache)));
-    for (long round = 0; round % 5000 || nanoseconds(CLOCK_MONOTONIC) < end; round++) {
+    // Volatile, or the compiler gives every 5,000th round a call of its own, which is another stack.
+    for (volatile long round = 0; round % 5000 || nanoseconds(CLOCK_MONOTONIC) < end; round++) {
         free(cache[round % entries]);
         cache[round % entries] = replacing(round);
         if (round % 5000 == 0)
