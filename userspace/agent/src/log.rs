@@ -1,10 +1,11 @@
 //! One line for each event, written by a thread of its own, since stderr may block.
 
 use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use memsampler_process::lock;
 
 /// A topic may have this many lines at once...
 const BURST: u32 = 50;
@@ -55,7 +56,7 @@ pub(crate) struct Log {
 }
 
 fn omissions(limits: &Limits) -> Vec<String> {
-    let mut limits = limits.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut limits = lock(limits);
     let counts = limits.iter_mut().map(|limit| std::mem::take(&mut limit.left_out)).zip(TOPICS);
     counts
         .filter(|(count, _)| *count > 0)
@@ -89,7 +90,7 @@ impl Log {
     }
 
     pub(crate) fn say(&self, topic: Topic, line: impl Into<String>) {
-        let limit = &mut self.limits.lock().unwrap_or_else(PoisonError::into_inner)[topic as usize];
+        let limit = &mut lock(&self.limits)[topic as usize];
         if !limit.admits(Instant::now()) || self.entries.try_send(Entry::Line(line.into())).is_err() {
             limit.left_out += 1;
         }

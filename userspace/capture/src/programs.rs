@@ -136,7 +136,7 @@ impl Capture {
 
     /// Attaches the hooks that all followed processes share.
     pub(crate) fn hook(&self) -> Result<()> {
-        let mut hooks = self.hooks.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let mut hooks = memsampler_process::lock(&self.hooks);
         if hooks.is_empty() {
             let programs = &self.skeleton.progs;
             let all = [&programs.exited, &programs.executed, &programs.forked];

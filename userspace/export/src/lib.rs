@@ -8,13 +8,7 @@ mod listen;
 mod push;
 mod settings;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use listen::{AgentState, Board, Listen, Server};
+use memsampler_process::lock;
 pub use push::{Counters, Log, Pusher};
 pub use settings::{DEFAULT_SPOOL_DIR, DEFAULT_SPOOL_SIZE, Destination, Headers, Protocol, PushSettings, Url};
-
-/// One thread's panic is no reason to stop the others.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

@@ -17,9 +17,10 @@ mod tests;
 use std::io;
 use std::path::Path;
 use std::sync::mpsc::{self, SyncSender};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
+use memsampler_process::lock;
 use memsampler_recording::{Chunk, Recording};
 use memsampler_views::Query;
 
@@ -56,10 +57,6 @@ pub struct Top {
     terminal: Terminal,
     analyst: JoinHandle<Outcome>,
     screen: JoinHandle<()>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
 }
 
 impl Top {
