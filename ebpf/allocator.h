@@ -6,6 +6,19 @@
 // An entry point that another one calls runs no further down the stack than this.
 #define NESTING_BYTES 1024
 
+// Mirrors `Signature` in userspace/allocators.
+enum signature {
+    SIGNATURE_MALLOC,
+    SIGNATURE_CALLOC,
+    SIGNATURE_REALLOC,
+    SIGNATURE_ALIGNED,
+    SIGNATURE_POSIX_MEMALIGN,
+    SIGNATURE_PAGED,
+    SIGNATURE_FREE,
+    SIGNATURE_SHIM_SAMPLE,
+    SIGNATURE_SHIM_KEPT,
+};
+
 // What user space attaches to each probe.
 union cookie {
     u64 bits;

@@ -25,18 +25,6 @@ enum event_kind {
     EVENT_KEPT,
 };
 
-enum signature {
-    SIGNATURE_MALLOC,
-    SIGNATURE_CALLOC,
-    SIGNATURE_REALLOC,
-    SIGNATURE_ALIGNED,
-    SIGNATURE_POSIX_MEMALIGN,
-    SIGNATURE_PAGED,
-    SIGNATURE_FREE,
-    SIGNATURE_SHIM_SAMPLE,
-    SIGNATURE_SHIM_KEPT,
-};
-
 // Every record begins with this, and an exit is no more than this.
 struct header {
     u32 kind;

@@ -2,15 +2,19 @@
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod agent;
+mod allocators;
 mod containers;
 mod dotnet;
 mod errors;
 mod export;
+mod faults;
 mod findings;
 mod formats;
 mod harmless;
 mod heap;
 mod html;
+mod jfr;
+mod jvm;
 mod ledger;
 mod malloc;
 mod managed;
@@ -20,8 +24,11 @@ mod nettrace;
 mod pprof_labels;
 mod processes;
 mod queries;
+mod runtimes;
 mod shim;
 mod shipping;
+mod spans;
 mod support;
 mod symbols;
 mod top;
+mod untrusted;

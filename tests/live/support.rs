@@ -10,6 +10,7 @@ mod sampler;
 #[path = "support/target.rs"]
 mod target;
 
+use std::path::{Path, PathBuf};
 use std::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::{Duration, Instant};
 
@@ -52,6 +53,12 @@ pub fn runtimes() -> impl Iterator<Item = u32> {
     RUNTIMES.into_iter().filter(move |version| {
         is_built(version) || skip::<()>(&format!("no .NET {version}; run scripts/test")).is_some()
     })
+}
+
+/// What `scripts/install-runtimes` has installed under this name.
+pub fn installed(name: &str) -> Option<PathBuf> {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/runtimes").join(name);
+    if path.exists() { Some(path) } else { skip(&format!("no {name}; run scripts/test")) }
 }
 
 /// Runs a test that mostly waits on all runtimes at once.

@@ -11,12 +11,13 @@ mod pairs;
 mod reports;
 mod samples;
 mod service;
+mod spans;
 mod startup;
 #[path = "../../tests/live/support.rs"]
 #[allow(dead_code, unused_imports, reason = "the benchmarks need only a part of it")]
 mod support;
 
-const BENCHMARKS: [(&str, fn()); 16] = [
+const BENCHMARKS: [(&str, fn()); 17] = [
     ("pairs", pairs::run),
     ("service", service::run),
     ("profile", service::profile),
@@ -32,6 +33,7 @@ const BENCHMARKS: [(&str, fn()); 16] = [
     ("heap", heap::run),
     ("reports", reports::run),
     ("page", page::run),
+    ("spans", spans::run),
     ("agent", agent::run),
 ];
 

@@ -8,6 +8,7 @@ mod allowance;
 mod budget;
 mod calibrate;
 mod decode;
+mod emulated;
 mod follow;
 mod governor;
 mod host;

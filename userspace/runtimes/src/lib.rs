@@ -6,10 +6,12 @@
 mod cursor;
 mod dotnet;
 mod gate;
+mod jvm;
 pub mod nettrace;
 mod perf_map;
 mod queue;
 mod runtime;
+mod spans;
 mod watcher;
 
 pub use dotnet::allocations::AllocationDetail;

@@ -9,9 +9,11 @@ use memsampler_facts::runtime::RuntimeFact;
 use memsampler_process::Process;
 
 use crate::dotnet::Dotnet;
+use crate::jvm::Jvm;
 use crate::perf_map::PerfMap;
 use crate::queue::{self, Queue};
 use crate::runtime::{LONGEST_SLEEP, Runtime, Target};
+use crate::spans::Spans;
 use crate::{AllocationDetail, EventSource, lock};
 
 /// The names of the last methods come only with the end of their stream.
@@ -155,7 +157,9 @@ fn run(target: &Target, is_ready: &AtomicBool, orders: &Receiver<Order>) {
     // In order of preference as a source of names.
     let mut runtimes: Vec<Box<dyn Runtime>> = vec![Box::new(Dotnet::new(target.clone()))];
     if target.options.names {
+        runtimes.push(Box::new(Jvm::new(target.clone())));
         runtimes.push(Box::new(PerfMap::new(target.clone())));
+        runtimes.push(Box::new(Spans::new(target.clone())));
     }
     let mut namer = None;
     while !target.process.has_exited() {

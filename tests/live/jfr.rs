@@ -1,0 +1,1 @@
+//! Flight Recorder files, read by the JDK and by async-profiler.

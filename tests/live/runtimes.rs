@@ -1,0 +1,1 @@
+//! Node, Python, and runtimes that give no names.

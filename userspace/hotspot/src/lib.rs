@@ -1,0 +1,1 @@
+//! Reads a HotSpot JVM's own tables from outside.

@@ -1,0 +1,3 @@
+//! What a span costs.
+
+pub fn run() {}
