@@ -1,13 +1,18 @@
 //! The walk up one stack.
 
+#[cfg_attr(target_arch = "x86_64", path = "walk/x86_64.rs")]
+mod arch;
+mod registers;
+
 use std::sync::Arc;
 
-use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
-use framehop::{FrameAddress, Unwinder as _};
+use framehop::Unwinder as _;
 use memsampler_facts::{Change, SECOND, StackCopy};
 use memsampler_process::{Mapping, Process};
 use rustc_hash::FxHashMap;
 
+use self::arch::{SIGNAL_RETURN, follow};
+pub(crate) use self::registers::{Registers, Step};
 use crate::code::CodeMap;
 use crate::epilogue::{self, Rule};
 use crate::image::{Format, Image};
@@ -17,14 +22,12 @@ const MAX_FRAMES: usize = 4096;
 const MAX_PLACES: usize = 1 << 18;
 /// A runtime can replace a method without a system call, so an unusual rule is not trusted for longer than this.
 const RULE_LIFETIME: u64 = 2 * SECOND;
-/// `mov rax, 15; syscall`: the C library's return from a signal handler.
-const SIGNAL_RETURN: [u8; 9] = [0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
 
 /// Unwinds the stacks of one process. It must be given that process's events in the ring's order.
 pub struct Unwinder {
     code: CodeMap,
-    tables: UnwinderX86_64<Arc<[u8]>>,
-    table_cache: CacheX86_64,
+    tables: arch::Tables,
+    table_cache: arch::TableCache,
     /// The images whose tables are loaded.
     loaded: Vec<u32>,
     places: FxHashMap<u64, Place>,
@@ -46,26 +49,6 @@ enum Way {
     Table,
     SignalReturn,
     Epilogue { rule: Rule, read_at: u64 },
-}
-
-#[derive(Clone, Copy)]
-struct Registers {
-    ip: u64,
-    sp: u64,
-    bp: u64,
-    after_call: bool,
-}
-
-impl Registers {
-    fn address(self) -> u64 {
-        self.ip.wrapping_sub(self.after_call.into())
-    }
-}
-
-enum Step {
-    Caller(Registers),
-    Root,
-    Broken,
 }
 
 impl Unwinder {
@@ -94,7 +77,7 @@ impl Unwinder {
 
     /// Walks a stack that was copied at `time`.
     pub fn unwind(&mut self, stack: &StackCopy<'_>, time: u64) -> RawStack {
-        let mut registers = first_registers(stack);
+        let mut registers = arch::first_registers(stack);
         let mut frames = Vec::with_capacity(32);
         for _ in 0..MAX_FRAMES {
             let Some(place) = self.place(registers, time) else { break };
@@ -107,7 +90,7 @@ impl Unwinder {
             frames.extend((!place.is_hidden).then_some(RawFrame { address: registers.address(), image: place.image }));
             let step = match place.way {
                 Way::Table => self.step_by_table(stack, registers),
-                Way::SignalReturn => interrupted(stack, registers.sp).map_or(Step::Broken, Step::Caller),
+                Way::SignalReturn => arch::interrupted(stack, registers).map_or(Step::Broken, Step::Caller),
                 Way::Epilogue { rule, read_at } => self.step_by_rule(stack, registers, rule, read_at, time),
             };
             match step {
@@ -179,21 +162,10 @@ impl Unwinder {
     }
 
     fn step_by_table(&mut self, stack: &StackCopy<'_>, from: Registers) -> Step {
-        let address = FrameAddress::from_return_address(from.ip).filter(|_| from.after_call);
-        let address = address.unwrap_or(FrameAddress::InstructionPointer(from.ip));
-        let mut registers = UnwindRegsX86_64::new(from.ip, from.sp, from.bp);
-        let mut has_read = false;
-        let mut read = |address| {
-            has_read = true;
-            memory::read(stack, address).ok_or(())
-        };
-        match self.tables.unwind_frame(address, &mut registers, &mut self.table_cache, &mut read) {
-            Ok(Some(ip)) => Step::Caller(Registers { ip, sp: registers.sp(), bp: registers.bp(), after_call: true }),
-            // A return address that was read as zero is a hole in the copy, not an end that the table declares.
-            Ok(None) if !has_read => Step::Root,
+        match arch::step_by_table(&self.tables, &mut self.table_cache, stack, from) {
             // The dynamic loader's first frame has no table.
-            _ if from.bp == 0 && memory::is_near_top(stack, from.sp, 4096 + 64) => Step::Root,
-            _ => Step::Broken,
+            Step::Broken if from.bp == 0 && memory::is_near_top(stack, from.sp, 4096 + 64) => Step::Root,
+            step => step,
         }
     }
 
@@ -213,27 +185,4 @@ impl Unwinder {
         let mut callers = [rule, Rule::FRAME_POINTER].into_iter().filter_map(|rule| follow(rule, stack, from));
         callers.find(|caller| self.is_code(caller.address())).map_or(Step::Broken, Step::Caller)
     }
-}
-
-/// A thread inside a return probe's trampoline has in effect returned already.
-fn first_registers(stack: &StackCopy<'_>) -> Registers {
-    const TRAMPOLINE_BYTES: u64 = 64;
-    const PUSHED_BYTES: u64 = 32;
-    let is_returning = stack.ip.wrapping_sub(stack.trampoline) < TRAMPOLINE_BYTES;
-    match stack.hijacks.iter().find(|[slot, _]| is_returning && slot.abs_diff(stack.sp) <= PUSHED_BYTES) {
-        Some(&[slot, ip]) => Registers { ip, sp: slot + 8, bp: stack.bp, after_call: true },
-        None => Registers { ip: stack.ip, sp: stack.sp, bp: stack.bp, after_call: stack.after_call },
-    }
-}
-
-fn follow(rule: Rule, stack: &StackCopy<'_>, from: Registers) -> Option<Registers> {
-    let slot = Some(rule.return_address.address(from.sp, from.bp)).filter(|&slot| slot >= from.sp)?;
-    let bp = rule.saved_bp.map_or(Some(from.bp), |saved| memory::read(stack, saved.address(from.sp, from.bp)))?;
-    Some(Registers { ip: memory::read(stack, slot)?, sp: slot.checked_add(8)?, bp, after_call: true })
-}
-
-/// The registers that the kernel saved in the `ucontext_t` at `context`.
-fn interrupted(stack: &StackCopy<'_>, context: u64) -> Option<Registers> {
-    let saved = |register: u64| memory::read(stack, context.checked_add(40 + 8 * register)?);
-    Some(Registers { ip: saved(16)?, sp: saved(15)?, bp: saved(10)?, after_call: false })
 }

@@ -1,0 +1,30 @@
+//! The state of a walk between two frames.
+
+/// The registers of one frame.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Registers {
+    pub(crate) ip: u64,
+    pub(crate) sp: u64,
+    pub(crate) bp: u64,
+    pub(crate) after_call: bool,
+}
+
+impl Registers {
+    /// The frame that a call returns to at `ip`.
+    pub(crate) fn caller(ip: u64, sp: u64, bp: u64) -> Self {
+        Self { ip, sp, bp, after_call: true }
+    }
+
+    /// An address inside the instruction that is running.
+    pub(crate) fn address(self) -> u64 {
+        self.ip.wrapping_sub(self.after_call.into())
+    }
+}
+
+/// What lies above a frame.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Step {
+    Caller(Registers),
+    Root,
+    Broken,
+}
