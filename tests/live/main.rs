@@ -32,3 +32,4 @@ mod support;
 mod symbols;
 mod top;
 mod untrusted;
+mod whole_host;

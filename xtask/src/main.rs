@@ -2,9 +2,11 @@
 //!
 //! - `cargo xtask bench [NAME...]` installs what the benchmarks need, and runs them on a release build.
 //! - `cargo xtask dist [--check]` makes a tarball and a .deb, and with `--check` tries each way to install.
+//! - `cargo xtask vm` runs the live tests on other kernels.
 
 mod dist;
 mod shell;
+mod vm;
 
 use anyhow::{Result, bail};
 
@@ -26,6 +28,7 @@ fn main() -> Result<()> {
         ["bench", names @ ..] => bench(names),
         ["dist"] => dist::make().map(drop),
         ["dist", "--check"] => dist::check(&dist::make()?),
-        _ => bail!("usage: cargo xtask bench [NAME...]\n       cargo xtask dist [--check]"),
+        ["vm", arguments @ ..] => vm::test(arguments),
+        _ => bail!("usage: cargo xtask bench [NAME...]\n       cargo xtask dist [--check]\n       {}", vm::USAGE),
     }
 }

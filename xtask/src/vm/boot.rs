@@ -1,0 +1,58 @@
+//! One run of the emulator.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::Stdio;
+
+use anyhow::{Context, Result};
+
+use super::{Guest, debian, initramfs};
+use crate::shell::{self, command, root};
+
+const SCRATCH_BYTES: u64 = 8 << 30;
+/// The end of the first process is a panic, which ends the emulator.
+const KERNEL_OPTIONS: &str = "quiet loglevel=0 panic=-1 mitigations=off no_timer_check";
+
+/// A path in one of QEMU's options.
+fn escaped(path: &Path) -> String {
+    path.to_string_lossy().replace(',', ",,")
+}
+
+fn share(tag: &str, folder: &Path) -> [String; 2] {
+    let options = "security_model=none,readonly=on,multidevs=remap";
+    ["-virtfs".to_owned(), format!("local,mount_tag={tag},{options},path={}", escaped(folder))]
+}
+
+/// Shows what the guest prints, and says whether its command succeeded.
+pub fn run(guest: &Guest<'_>) -> Result<bool> {
+    let release = debian::newest_kernel(guest.machine, guest.kernel)?;
+    let kernel = debian::unpacked(guest.machine, &format!("linux-image-{release}"))?;
+    let work = tempfile::tempdir()?;
+    let (archive, disk) = (work.path().join("initramfs"), work.path().join("disk"));
+    initramfs::write(guest, &kernel, &archive)?;
+    File::create(&disk)?.set_len(SCRATCH_BYTES)?;
+    let quick = ["-q", "-O", "^has_journal,^metadata_csum,uninit_bg", "-N", "65536"];
+    shell::run(command("/sbin/mkfs.ext4").args(quick).arg(&disk))?;
+    std::fs::create_dir_all(root().join("target/tmp"))?;
+
+    let mut qemu = command("timeout");
+    qemu.args(["--foreground", &guest.time_limit.as_secs().to_string()]).args(guest.machine.qemu);
+    qemu.args(["-accel", "tcg", "-smp", "2", "-m", "4096", "-nodefaults", "-nic", "none", "-display", "none"]);
+    qemu.args(["-no-reboot", "-serial", "stdio", "-kernel"]).arg(kernel.join(format!("boot/vmlinuz-{release}")));
+    qemu.arg("-initrd").arg(&archive).arg("-append").arg(format!("console={} {KERNEL_OPTIONS}", guest.machine.console));
+    qemu.arg("-drive").arg(format!("if=virtio,format=raw,cache=unsafe,file={}", escaped(&disk)));
+    qemu.args(share("root", &guest.root)).args(share("checkout", root()));
+    let mut qemu = qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn().context("cannot run timeout")?;
+
+    let mut status = None;
+    for line in BufReader::new(qemu.stdout.take().context("QEMU has no output")?).split(b'\n') {
+        let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
+        match line.strip_prefix("guest status ") {
+            Some(number) => status = Some(number == "0"),
+            None => println!("{line}"),
+        }
+    }
+    qemu.wait()?;
+    status.with_context(|| format!("Linux {release} crashed, or took over {} s", guest.time_limit.as_secs()))
+}

@@ -1,0 +1,47 @@
+#!/busybox sh
+# shellcheck shell=dash disable=SC1091,SC2154
+# The guest's first process. /settings gives it $checkout, and the command as its arguments.
+/busybox mkdir /bin /new
+/busybox --install -s /bin
+export PATH=/bin
+trap 'poweroff -f' EXIT
+set -e
+. /settings
+
+# Which of them needs which differs from kernel to kernel.
+for _ in 1 2 3; do
+    for module in /modules/*; do insmod "$module" 2>/dev/null && rm "$module"; done
+done
+share() { mount -t 9p -o ro,trans=virtio,cache=loose,msize=512000 "$@"; }
+share root /new
+mount -t proc proc /new/proc
+mount -t sysfs sysfs /new/sys
+mount -t cgroup2 cgroup2 /new/sys/fs/cgroup
+mount -t devtmpfs devtmpfs /new/dev
+mkdir /new/dev/pts /new/dev/shm
+ln -s /proc/self/fd /new/dev/fd
+ln -s fd/0 /new/dev/stdin
+ln -s fd/1 /new/dev/stdout
+ln -s fd/2 /new/dev/stderr
+mount -t devpts devpts /new/dev/pts
+mount -t tmpfs tmpfs /new/dev/shm
+mount -t tmpfs tmpfs /new/run
+mount -t ext4 /new/dev/vda /new/tmp
+chmod 1777 /new/tmp
+mkdir -p "/new$checkout" /new/tmp/target /new/tmp/home
+share checkout "/new$checkout"
+mount --bind /new/tmp/target "/new$checkout/target/tmp"
+ip link set lo up
+
+echo +memory >/new/sys/fs/cgroup/cgroup.subtree_control
+echo always >/new/sys/kernel/mm/transparent_hugepage/enabled
+echo 262144 >/new/proc/sys/vm/max_map_count
+echo "Linux $(uname -r) on $(uname -m)"
+
+# A chroot would not do: in one, no process can change how mounts propagate, or make a user namespace.
+export HOME=/tmp/home MEMSAMPLER_TEST_VM=1 RUST_BACKTRACE=0
+cp /busybox /new/run/busybox
+# shellcheck disable=SC2016
+exec switch_root /new /run/busybox sh -c \
+    'cd "$0" && /run/busybox env PATH=/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin "$@" </dev/null 2>&1 | cat' \
+    "$checkout" sh -c '"$@"; echo "guest status $?"' sh "$@"
