@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use memsampler_capture::{Caller, Capture, Event, EventKind, Reader, ThreadReader};
 use memsampler_facts::Change;
+use memsampler_facts::runtime::RuntimeFact;
 use memsampler_process::{Process, now};
 use memsampler_unwind::{Image, RawStack, Unwinder};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -38,6 +39,8 @@ pub(crate) struct Batch {
     pub(crate) images: Vec<Arc<Image>>,
     pub(crate) changes: Vec<(u64, Change, Option<Unwound>)>,
     pub(crate) looks: Vec<Look>,
+    /// The names of the frames that a runtime stepped over itself.
+    pub(crate) facts: Vec<RuntimeFact>,
 }
 
 /// How promptly to work when little happens.

@@ -6,11 +6,13 @@
 mod code;
 mod epilogue;
 mod file;
+mod foreign;
 mod image;
 mod memory;
 mod patchpoint;
 mod walk;
 
+pub use foreign::{Foreign, Onward, Position};
 pub use image::{Format, Image};
 pub use walk::Unwinder;
 
