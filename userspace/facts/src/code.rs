@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use crate::Span;
+
 /// A body of compiled code.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Code {
@@ -49,5 +51,43 @@ impl CodeLines {
     /// The memory that it holds. The files' names are shared.
     pub fn weight(&self) -> usize {
         size_of_val(&*self.parts)
+    }
+}
+
+/// What a file that lists code, such as a perf map, has come to say. Such a file is read late, and may give no times.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct CodeNews {
+    /// It did not happen before this.
+    pub since: u64,
+    /// It had happened by this time. In between, nobody knows which code was at a reused address.
+    pub until: u64,
+    /// What happened.
+    pub change: CodeChange,
+}
+
+/// One entry of such a file.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum CodeChange {
+    /// This code, with these lines, has replaced whatever it overlaps.
+    Listed(Code, Box<[CodePart]>),
+    /// The code at `from` has moved.
+    Moved {
+        /// Where it was.
+        from: Span,
+        /// Where it starts now.
+        to: u64,
+    },
+    /// What was listed here may have been replaced.
+    Gone(Span),
+}
+
+impl CodeChange {
+    /// The memory that it holds.
+    pub fn weight(&self) -> usize {
+        let Self::Listed(code, parts) = self else { return 0 };
+        let mut last = None;
+        let files = parts.iter().filter_map(|part| Some(&part.source.as_ref()?.0));
+        let unshared = files.filter(|&file| last.replace(file).is_none_or(|last| !Arc::ptr_eq(last, file)));
+        code.name.len() + size_of_val(&**parts) + unshared.map(|file| file.len()).sum::<usize>()
     }
 }

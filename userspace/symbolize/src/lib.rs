@@ -3,6 +3,7 @@
 //! Addresses get reused, so a process's stacks and its runtime's news must come in order of time.
 
 mod catalog;
+mod listed;
 mod methods;
 mod native;
 mod precompiled;
@@ -19,6 +20,7 @@ use memsampler_unwind::{Format, Image, RawFrame, RawStack};
 use rustc_hash::FxHashMap;
 
 pub use catalog::Catalog;
+use listed::Doubts;
 use methods::Methods;
 pub use native::FileNames;
 use native::NativeNames;
@@ -46,6 +48,7 @@ pub struct ProcessCode {
     /// Each image, and its number as a module once a frame has needed one.
     images: Vec<(Arc<Image>, u32)>,
     methods: Methods,
+    doubts: Doubts,
     /// A native address is several frames where calls were inlined. Outermost first.
     native_frames: FxHashMap<RawFrame, Box<[u32]>>,
     managed_frames: BTreeMap<u64, ManagedFrame>,
@@ -55,8 +58,17 @@ struct ManagedFrame {
     id: u32,
     raw: RawFrame,
     first_seen: u64,
+    last_seen: u64,
+    /// It stands for a time in which its address had no certain owner, and that time ends here.
+    doubted_until: Option<u64>,
     /// Otherwise it has no name or a likely one, and a name that comes late replaces that.
     is_certain: bool,
+}
+
+impl ManagedFrame {
+    fn serves(&self, raw: RawFrame, time: u64) -> bool {
+        self.raw == raw && self.doubted_until.is_none_or(|until| time < until)
+    }
 }
 
 impl ProcessCode {
@@ -79,7 +91,7 @@ impl ProcessCode {
 
     /// Forgets all methods, because the process has become another program.
     pub fn unload_all(&mut self) {
-        (self.methods, self.managed_frames) = Default::default();
+        (self.methods, self.doubts, self.managed_frames) = Default::default();
     }
 
     /// How many of the loaded methods the program has emitted since the attach.
@@ -133,6 +145,10 @@ impl ProcessCode {
 
     fn image(&self, raw: RawFrame) -> Option<Arc<Image>> {
         self.images.get(raw.image? as usize).map(|(image, _)| image.clone())
+    }
+
+    fn nameless(&mut self, catalog: &mut Catalog, raw: RawFrame) -> Frame {
+        Frame { kind: FrameKind::Managed.into(), ..self.locate(catalog, raw) }
     }
 
     fn describe_managed(&mut self, catalog: &mut Catalog, raw: RawFrame) -> (Frame, bool) {
@@ -189,7 +205,10 @@ impl Symbolizer {
             }
             if let Some(ids) = code.native_frames.get(&frame) {
                 caller = ids.iter().fold(caller, |stack, &id| self.catalog.call(stack, id));
-            } else if let Some(known) = code.managed_frames.get(&frame.address).filter(|known| known.raw == frame) {
+            } else if let Some(known) =
+                code.managed_frames.get_mut(&frame.address).filter(|known| known.serves(frame, time))
+            {
+                known.last_seen = known.last_seen.max(time);
                 caller = self.catalog.call(caller, known.id);
             } else {
                 let callee = depth.checked_sub(1).map(|below| raw.frames[below]);
@@ -204,12 +223,19 @@ impl Symbolizer {
 
     fn define(&mut self, code: &mut ProcessCode, raw: RawFrame, callee: Option<RawFrame>, time: u64) -> Box<[u32]> {
         let Some(image) = code.image(raw).filter(|image| image.format != Format::Precompiled) else {
-            let (mut frame, is_certain) = code.describe_managed(&mut self.catalog, raw);
+            let doubted_until = code.doubts.until(raw.address).filter(|&until| time < until);
+            let (mut frame, is_certain) = match doubted_until {
+                Some(_) => (code.nameless(&mut self.catalog, raw), false),
+                None => code.describe_managed(&mut self.catalog, raw),
+            };
             if !is_certain && code.is_stub(raw, callee, !frame.name.is_empty()) {
                 frame = Frame { kind: FrameKind::Stub.into(), name: UNREPORTED_STUB.to_owned(), ..frame };
             }
             let id = self.catalog.frame(frame);
-            code.managed_frames.insert(raw.address, ManagedFrame { id, raw, first_seen: time, is_certain });
+            code.managed_frames.insert(
+                raw.address,
+                ManagedFrame { id, raw, first_seen: time, last_seen: time, doubted_until, is_certain },
+            );
             return [id].into();
         };
         let place = code.locate(&mut self.catalog, raw);

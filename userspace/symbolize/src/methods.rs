@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use memsampler_facts::Span;
-use memsampler_facts::runtime::{Code, CodeLines};
+use memsampler_facts::runtime::{Code, CodeLines, CodePart};
 use memsampler_process::FileId;
 use memsampler_unwind::Image;
 use rustc_hash::FxHashMap;
@@ -22,15 +22,41 @@ pub(crate) struct Method {
     is_emitted: bool,
     loaded: u64,
     pub(crate) lines: Option<Box<CodeLines>>,
+    listing: Option<Listing>,
+}
+
+/// What is known of a method that comes from a file.
+#[derive(Clone, Copy)]
+struct Listing {
+    /// It was there by this time.
+    until: u64,
+    weight: u32,
 }
 
 impl Method {
-    fn known_span(&self, start: u64) -> Span {
+    fn new(code: Code) -> Self {
+        let is_emitted = code.is_dynamic && !code.is_stub && code.time > 0;
+        let Code { size, name, is_stub, time: loaded, .. } = code;
+        Self { size, name: name.into(), is_stub, is_emitted, loaded, lines: None, listing: None }
+    }
+
+    pub(crate) fn listed(code: Code, parts: Box<[CodePart]>, until: u64, weight: usize) -> Self {
+        let lines = (!parts.is_empty()).then(|| Box::new(CodeLines { time: code.time, start: code.start, parts }));
+        Self { lines, listing: Some(Listing { until, weight: weight as u32 }), ..Self::new(code) }
+    }
+
+    pub(crate) fn moved(mut self, start: u64, until: u64) -> Self {
+        self.lines.iter_mut().for_each(|lines| lines.start = start);
+        self.listing.iter_mut().for_each(|listing| listing.until = until);
+        self
+    }
+
+    pub(crate) fn known_span(&self, start: u64) -> Span {
         start..start.saturating_add(self.size.unwrap_or(1).max(1).into())
     }
 
     fn weight(&self) -> usize {
-        self.name.len() + 80
+        self.listing.map_or(self.name.len(), |listing| listing.weight as usize) + 96
     }
 }
 
@@ -49,34 +75,49 @@ impl Methods {
     /// Returns the addresses that the method may cover, and those of the methods that it replaced.
     pub(crate) fn insert(&mut self, code: Code) -> (Span, Vec<Span>) {
         let known_size = self.by_start.get(&code.start).filter(|old| *old.name == code.name).and_then(|old| old.size);
-        let method = Method {
-            size: code.size.or(known_size),
-            name: code.name.into(),
-            is_stub: code.is_stub,
-            is_emitted: code.is_dynamic && !code.is_stub && code.time > 0,
-            loaded: code.time,
-            lines: None,
-        };
-        let span = method.known_span(code.start);
-        let overlapping =
-            self.by_start.range(..span.end).rev().take_while(|(start, old)| old.known_span(**start).end > span.start);
-        let overlapping: Vec<u64> = overlapping.map(|(&start, _)| start).collect();
-        let replaced = overlapping.into_iter().filter_map(|start| self.remove(start)).collect();
-        let reach = if method.size.is_some() { span } else { span.start..span.start.saturating_add(MAX_GUESSED_SIZE) };
+        let (start, method) = (code.start, Method::new(Code { size: code.size.or(known_size), ..code }));
+        let span = method.known_span(start);
+        let reach = if method.size.is_some() { span } else { start..start.saturating_add(MAX_GUESSED_SIZE) };
+        (reach, self.put(start, method))
+    }
+
+    /// Returns the addresses of the methods that it replaced.
+    pub(crate) fn put(&mut self, start: u64, method: Method) -> Vec<Span> {
+        let replaced = self.remove_within(&method.known_span(start), |_| true);
         if self.name_bytes < MAX_NAME_BYTES {
             self.name_bytes += method.weight();
             self.emitted += u32::from(method.is_emitted);
-            self.by_start.insert(code.start, method);
+            self.by_start.insert(start, method);
         } else {
             (self.overflowed, self.complete) = (self.overflowed + 1, false);
         }
-        (reach, replaced)
+        replaced
+    }
+
+    /// Whether the same is there already. A runtime may list its code twice, or in two files.
+    pub(crate) fn has(&self, start: u64, method: &Method) -> bool {
+        let source = |method: &Method| method.lines.as_ref().map(|lines| lines.parts.clone());
+        let known = self.by_start.get(&start);
+        known.is_some_and(|old| old.size == method.size && old.name == method.name && source(old) == source(method))
+    }
+
+    /// Removes what files had listed in `span` by `time`, and returns its addresses.
+    pub(crate) fn unlist(&mut self, span: &Span, time: u64) -> Vec<Span> {
+        self.remove_within(span, |method| method.listing.is_some_and(|listing| listing.until <= time))
+    }
+
+    fn remove_within(&mut self, span: &Span, test: impl Fn(&Method) -> bool) -> Vec<Span> {
+        let overlapping =
+            self.by_start.range(..span.end).rev().take_while(|(start, old)| old.known_span(**start).end > span.start);
+        let starts: Vec<u64> = overlapping.filter(|(_, old)| test(old)).map(|(&start, _)| start).collect();
+        starts.into_iter().filter_map(|start| self.remove(start)).collect()
     }
 
     /// Returns the method's addresses, unless it is gone or has its lines already.
     pub(crate) fn add_lines(&mut self, lines: CodeLines) -> Option<Span> {
         let method = self.by_start.get_mut(&lines.start);
-        let method = method.filter(|method| method.loaded == lines.time && method.lines.is_none())?;
+        let method = method
+            .filter(|method| method.loaded == lines.time && method.lines.is_none() && method.listing.is_none())?;
         if self.line_bytes >= MAX_LINE_BYTES {
             self.overflowed += 1;
             return None;
@@ -88,11 +129,16 @@ impl Methods {
     }
 
     pub(crate) fn remove(&mut self, start: u64) -> Option<Span> {
+        Some(self.take(start)?.known_span(start))
+    }
+
+    pub(crate) fn take(&mut self, start: u64) -> Option<Method> {
         let method = self.by_start.remove(&start)?;
         self.name_bytes -= method.weight();
-        self.line_bytes -= method.lines.as_ref().map_or(0, |lines| lines.weight());
+        // The lines of a listed method are part of its weight.
+        self.line_bytes -= method.lines.as_ref().filter(|_| method.listing.is_none()).map_or(0, |lines| lines.weight());
         self.emitted -= u32::from(method.is_emitted);
-        Some(method.known_span(start))
+        Some(method)
     }
 
     /// The method at `address`, and whether that is certain.
