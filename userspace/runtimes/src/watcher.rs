@@ -155,9 +155,9 @@ impl Drop for Worker {
 
 fn run(target: &Target, is_ready: &AtomicBool, orders: &Receiver<Order>) {
     // In order of preference as a source of names.
-    let mut runtimes: Vec<Box<dyn Runtime>> = vec![Box::new(Dotnet::new(target.clone()))];
+    let mut runtimes: Vec<Box<dyn Runtime>> =
+        vec![Box::new(Dotnet::new(target.clone())), Box::new(Jvm::new(target.clone()))];
     if target.options.names {
-        runtimes.push(Box::new(Jvm::new(target.clone())));
         runtimes.push(Box::new(PerfMap::new(target.clone())));
         runtimes.push(Box::new(Spans::new(target.clone())));
     }

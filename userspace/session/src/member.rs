@@ -17,6 +17,8 @@ use crate::hold::HoldGuard;
 use crate::inbox::Delivery;
 use crate::pipeline::Pipeline;
 
+const RUNTIME_FILES: [&str; 2] = ["libcoreclr.so", "libjvm.so"];
+
 /// Tells one followed process from every other, even one that had the same pid.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct MemberId(pub(crate) u64);
@@ -44,9 +46,11 @@ impl Member {
 
     pub(crate) fn take(&mut self, delivery: Delivery, sink: &mut impl Sink) {
         match delivery {
-            Delivery::Batch(batch) => {
+            Delivery::Batch(mut batch) => {
                 self.react(&batch);
+                let facts = std::mem::take(&mut batch.facts);
                 self.pipeline.add_batch(batch);
+                self.pipeline.add_runtime_facts(facts, sink);
             }
             Delivery::Reading(reading) => {
                 self.triggers.iter_mut().for_each(|triggers| triggers.rss(reading.rss()));
@@ -70,7 +74,7 @@ impl Member {
             self.has_made_code = false;
             hold.watcher(|watcher| watcher.restart());
         } else if (!self.has_made_code && changes().any(makes_code))
-            || batch.images.iter().any(|image| image.mapping.file_name() == "libcoreclr.so")
+            || batch.images.iter().any(|image| RUNTIME_FILES.contains(&image.mapping.file_name()))
         {
             self.has_made_code = true;
             hold.watcher(|watcher| watcher.look_again());

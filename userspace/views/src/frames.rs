@@ -6,11 +6,37 @@ use memsampler_facts::FrameKind;
 use memsampler_recording::Tables;
 use memsampler_recording::schema::Frame;
 
-const FRAMEWORK_NAMESPACES: [&str; 5] = ["System.", "Microsoft.", "Internal.", "Interop.", "Interop+"];
+const FRAMEWORK_NAMESPACES: &[&str] = &[
+    "System.",
+    "Microsoft.",
+    "Internal.",
+    "Interop.",
+    "Interop+",
+    "Mono.",
+    "java.",
+    "javax.",
+    "jdk.",
+    "sun.",
+    "com.sun.",
+];
 const SYSTEM_FOLDERS: [&str; 5] = ["/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/", "["];
 /// These may lie beside the program, in a self-contained deployment.
 const RUNTIME_FILES: &[&str] =
     &["libcoreclr", "libclr", "libhostfxr", "libhostpolicy", "libSystem.", "libssl", "libcrypto", "libicu", "libz.so"];
+const JVM_FILES: &[&str] = &[
+    "libjvm.so",
+    "libjava.so",
+    "libjli.so",
+    "libjimage.so",
+    "libzip.so",
+    "libnio.so",
+    "libnet.so",
+    "libverify.so",
+    "libmanagement",
+];
+/// Programs and libraries that only run the user's code. A version may follow each name.
+const HOSTS: &[&str] =
+    &["dotnet", "java", "node", "nodejs", "libnode", "python", "libpython", "mono", "mono-sgen", "libmonosgen-"];
 /// These allocate only on behalf of others.
 const GO_BETWEEN_FILES: &[&str] = &["libc.so", "libc-2.", "ld-linux", "libstdc++", "libgcc_s"];
 /// A static program holds the C library's own start-up code and allocator.
@@ -52,9 +78,18 @@ fn has_type(method: &str) -> bool {
     method.split('(').next().is_some_and(|name| name.contains('.'))
 }
 
+fn is_of_a_runtime(path: &str) -> bool {
+    let file = file_name(path);
+    let is_version = |rest: &str| !rest.starts_with(|c: char| !c.is_ascii_digit() && c != '.');
+    starts_with(file, RUNTIME_FILES)
+        || starts_with(file, JVM_FILES)
+        || HOSTS.iter().any(|host| file.strip_prefix(host).is_some_and(is_version))
+        || path.contains("/lib-dynload/")
+}
+
 pub(crate) fn role(tables: &Tables, frame: &Frame) -> Role {
     match frame.kind() {
-        FrameKind::Managed if !has_type(&frame.name) || starts_with(&frame.name, &FRAMEWORK_NAMESPACES) => {
+        FrameKind::Managed if !has_type(&frame.name) || starts_with(&frame.name, FRAMEWORK_NAMESPACES) => {
             Role::Framework
         }
         FrameKind::Managed => Role::OwnManaged,
@@ -64,8 +99,7 @@ pub(crate) fn role(tables: &Tables, frame: &Frame) -> Role {
         FrameKind::Native => match tables.module_of(frame) {
             Some(module)
                 if !starts_with(&module.path, &SYSTEM_FOLDERS)
-                    && !starts_with(file_name(&module.path), RUNTIME_FILES)
-                    && file_name(&module.path) != "dotnet"
+                    && !is_of_a_runtime(&module.path)
                     && !is_go_between(tables, frame)
                     && !starts_with(&frame.name, &C_LIBRARY_PREFIXES) =>
             {
@@ -102,7 +136,7 @@ pub(crate) fn source(frame: &Frame) -> Option<String> {
 
 /// Whether a type or a static field is from outside the framework.
 pub(crate) fn is_own_data(frame: &Frame) -> bool {
-    frame.kind() == FrameKind::Data && has_type(&frame.name) && !starts_with(&frame.name, &FRAMEWORK_NAMESPACES)
+    frame.kind() == FrameKind::Data && has_type(&frame.name) && !starts_with(&frame.name, FRAMEWORK_NAMESPACES)
 }
 
 /// What precedes the last `parts` parts of a managed name, such as its type and method.
