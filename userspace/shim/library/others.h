@@ -1,0 +1,1 @@
+// What other allocators have beyond the C library's functions. build.rs reads this list.
