@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use clap::Args;
 use memsampler_recording::schema::Metric;
-use memsampler_views::{Diff, Format};
+use memsampler_views::Diff;
 
 use crate::args::UsageError;
 use crate::report;
@@ -27,7 +27,7 @@ pub struct DiffArgs {
 pub fn run(args: &DiffArgs) -> Result<ExitCode> {
     let options = &args.options;
     let (format, output) = report::destination(options, &[&args.before, &args.after])?;
-    ensure!(format != Format::Speedscope, UsageError(Format::NO_DIFF.into()));
+    format.lack_of_diff().map_or(Ok(()), |reason| Err(UsageError(reason.into())))?;
     ensure!(
         options.leak.fail_on_leak.is_none() || !matches!(options.view.metric, Some(Metric::Cpu | Metric::Events)),
         UsageError("--fail-on-leak takes a size, and this metric is a count; choose another --metric".into())

@@ -77,10 +77,10 @@ fn is_same_file(one: &Path, other: &Path) -> bool {
 
 /// Fails if `format` cannot go to stdout.
 pub fn check_stdout(format: Format) -> Result<()> {
-    ensure!(
-        format != Format::Pprof || !io::stdout().is_terminal(),
-        UsageError("pprof is binary; send it to a file".into())
-    );
+    let binary = [(Format::Pprof, "pprof"), (Format::Jfr, "JFR")].into_iter().find(|row| row.0 == format);
+    if let Some((_, name)) = binary {
+        ensure!(!io::stdout().is_terminal(), UsageError(format!("{name} is binary; send it to a file")));
+    }
     Ok(())
 }
 

@@ -32,7 +32,7 @@ pub fn run() {
     let reports = Format::ALL.iter().map(|(_, name, _)| of_format("report", name));
     let queries = ["--metric gc-alloc", "--focus Shop --ignore Type1\\b", "--group-by module", "--from 2m --to 5m"];
     let diffs =
-        Format::ALL.iter().filter(|row| row.0 != Format::Speedscope).map(|(_, name, _)| of_format("diff", name));
+        Format::ALL.iter().filter(|row| row.0.lack_of_diff().is_none()).map(|(_, name, _)| of_format("diff", name));
     println!("| command | 6 min, 10,000 stacks, s | 1 h, 100,000 stacks, s | ratio |\n|---|---|---|---|");
     for command in reports.chain(queries.map(|query| format!("report {query}"))).chain(diffs) {
         let times = interleave(ROUNDS, &inputs, |files| {

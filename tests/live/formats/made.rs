@@ -99,7 +99,7 @@ fn hostile_names_stay_text_in_every_format() {
     let (before, after, folder) = (hostile(1 << 20), hostile(10 << 20), tempfile::tempdir().unwrap());
     let (spelled, grouped) = (printable(HOSTILE), ["--group-by", HOSTILE]);
     let queries: [&[&str]; 5] = [&[], &grouped, &["-m", "gc-alloc"], &["-m", "gc-live"], &["-m", "events"]];
-    for (format, name, _) in Format::ALL.into_iter().filter(|row| row.0 != Format::Pprof) {
+    for (format, name, _) in Format::ALL.into_iter().filter(|row| !matches!(row.0, Format::Pprof | Format::Jfr)) {
         for query in queries {
             let options = [&["--format", name], query].concat();
             let diff = (format != Format::Speedscope).then(|| before.diff(&after, &options));

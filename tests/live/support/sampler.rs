@@ -156,7 +156,10 @@ pub struct Folded(pub Vec<(Vec<String>, i64)>);
 
 impl Folded {
     pub fn of(path: &Path, options: &[&str]) -> Self {
-        let text = report(path, &[&["--format", "folded"], options].concat());
+        Self::parse(&report(path, &[&["--format", "folded"], options].concat()))
+    }
+
+    pub fn parse(text: &str) -> Self {
         let parse = |line: &str| {
             let (stack, value) = line.rsplit_once(' ').unwrap();
             (stack.split(';').map(str::to_owned).collect(), value.parse().unwrap())

@@ -13,6 +13,7 @@ mod frames;
 mod grouping;
 mod html;
 mod inherited;
+mod jfr;
 mod json;
 mod metrics;
 mod outline;
@@ -60,11 +61,13 @@ pub enum Format {
     Svg,
     /// For speedscope.
     Speedscope,
+    /// For Java Flight Recorder's tools.
+    Jfr,
 }
 
 impl Format {
     /// Each format with its name and the endings of its files.
-    pub const ALL: [(Self, &str, &[&str]); 7] = [
+    pub const ALL: [(Self, &str, &[&str]); 8] = [
         (Self::Text, "text", &[".txt", ".text"]),
         (Self::Json, "json", &[".json"]),
         (Self::Folded, "folded", &[".folded", ".collapsed"]),
@@ -72,9 +75,21 @@ impl Format {
         (Self::Html, "html", &[".html", ".htm"]),
         (Self::Svg, "svg", &[".svg"]),
         (Self::Speedscope, "speedscope", &[".speedscope.json", ".speedscope"]),
+        (Self::Jfr, "jfr", &[".jfr"]),
     ];
     /// Why there is no diff in speedscope's format.
     pub const NO_DIFF: &str = "speedscope's format has no negative values, so it cannot carry a diff; use svg, html, pprof, folded, json or text";
+
+    /// Why there is no diff in this format, if there is none.
+    pub fn lack_of_diff(self) -> Option<&'static str> {
+        match self {
+            Self::Speedscope => Some(Self::NO_DIFF),
+            Self::Jfr => {
+                Some("JFR holds events, so it cannot carry a diff; use svg, html, pprof, folded, json or text")
+            }
+            _ => None,
+        }
+    }
 
     /// The format that a file's name stands for.
     pub fn of_file(name: &str) -> Option<Self> {
@@ -93,6 +108,7 @@ impl Format {
             Self::Html => html::write(view, output),
             Self::Svg => svg::write(view, output),
             Self::Speedscope => speedscope::write(view, output),
+            Self::Jfr => jfr::write(view, output),
         }
     }
 
@@ -105,7 +121,9 @@ impl Format {
             Self::Pprof => pprof::write_diff(diff, output),
             Self::Html => html::write_diff(diff, output),
             Self::Svg => svg::write_diff(diff, output),
-            Self::Speedscope => Err(io::Error::new(io::ErrorKind::Unsupported, Self::NO_DIFF)),
+            Self::Speedscope | Self::Jfr => {
+                Err(io::Error::new(io::ErrorKind::Unsupported, self.lack_of_diff().unwrap_or_default()))
+            }
         }
     }
 }

@@ -1,0 +1,90 @@
+//! The program's own events and spans. Each kind of event gets a type with its own fields.
+
+use memsampler_recording::schema::{Event, Metric};
+use rustc_hash::FxHashMap;
+
+use super::types::Holds::Duration;
+use super::types::{LONG, TEXT};
+use super::{File, THREAD_AND_STACK, spelled};
+
+/// Further kinds share one type, with their payload as text.
+const MAX_KINDS: usize = 4096;
+const RESERVED_FIELDS: [&str; 5] = ["startTime", "duration", "eventThread", "stackTrace", "labels"];
+
+/// `text` as a Java identifier.
+fn identifier(text: &str) -> String {
+    let name: String = text.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
+    if name.starts_with(|c: char| c.is_ascii_alphabetic()) { name } else { format!("x{name}") }
+}
+
+/// A capital keeps it from being one of Java's keywords.
+fn capitalized(text: &str) -> String {
+    let name = identifier(text);
+    name[..1].to_ascii_uppercase() + &name[1..]
+}
+
+fn unused(name: String, is_taken: impl Fn(&str) -> bool) -> String {
+    let numbered = (2..).map(|number| format!("{name}_{number}"));
+    std::iter::once(name.clone()).chain(numbered).find(|name| !is_taken(name)).unwrap_or_default()
+}
+
+impl File<'_> {
+    fn define(&mut self, event: &Event) -> u64 {
+        let mut names: Vec<String> = Vec::new();
+        for field in &event.fields {
+            let is_taken = |name: &str| RESERVED_FIELDS.contains(&name) || names.iter().any(|taken| taken == name);
+            names.push(unused(identifier(&field.key), is_taken));
+        }
+        let payload =
+            names.iter().zip(&event.fields).map(|(name, field)| (&**name, field.number.map_or(TEXT, |_| LONG)));
+        let fields: Vec<_> = THREAD_AND_STACK.into_iter().chain([("labels", TEXT)]).chain(payload).collect();
+        let name = format!("{}.{}", capitalized(&event.provider), capitalized(&event.name));
+        let name = unused(name, |name| self.types.id(name).is_some());
+        self.types.event(&name, &event.name, &event.provider, &fields)
+    }
+
+    pub(super) fn add_events(&mut self) {
+        const MAX_FIELDS: usize = 256;
+        let fields = [THREAD_AND_STACK[0], THREAD_AND_STACK[1], ("labels", TEXT), ("payload", TEXT)];
+        let other = self.types.event("memsampler.Event", "Other Event", "memsampler", &fields);
+        let (view, mut kinds, is_wanted) = (self.view, FxHashMap::default(), self.wants(Metric::Events));
+        for event in view.provider_events().filter(|event| is_wanted && event.duration.is_none()) {
+            let shape: Vec<_> = event.fields.iter().map(|field| (&field.key, field.number.is_some())).collect();
+            let key = (&event.provider, &event.name, shape);
+            let has_room = kinds.len() < MAX_KINDS && event.fields.len() <= MAX_FIELDS;
+            let kind =
+                kinds.get(&key).copied().or_else(|| has_room.then(|| *kinds.entry(key).or_insert(self.define(event))));
+            let stack = if event.stack == 0 { 0 } else { self.pools.stack(event.stack, None) };
+            let start = [kind.unwrap_or(other), event.time, self.pools.thread(event.tid, event.label_set), stack];
+            self.add(|bytes| {
+                bytes.numbers(&start).text(&spelled(view.tables.labels(event.label_set)));
+                if kind.is_none() {
+                    return bytes.text(&spelled(&event.fields));
+                }
+                event.fields.iter().fold(bytes, |bytes, field| match field.number {
+                    Some(number) => bytes.number(number as u64),
+                    None => bytes.text(&field.text),
+                })
+            });
+        }
+    }
+
+    /// Not as `profiler.Span`: the converter would match samples to those by time and thread id, which sums do not have.
+    pub(super) fn add_spans(&mut self) {
+        let fields = [("duration", Duration), THREAD_AND_STACK[0], ("name", TEXT), ("labels", TEXT)];
+        let (view, kind) = (self.view, self.types.event("memsampler.Span", "Span", "memsampler", &fields));
+        for span in view.record.timeline.events.iter().filter(|span| view.has_labels(span.label_set)) {
+            let is_in_range = |duration: &u64| span.time <= view.to && span.time.saturating_add(*duration) >= view.from;
+            if let Some(duration) = span.duration.filter(is_in_range) {
+                let thread = self.pools.thread(span.tid, span.label_set);
+                let inherited = view
+                    .tables
+                    .labels(span.label_set)
+                    .iter()
+                    .filter(|label| span.fields.iter().all(|own| own.key != label.key));
+                let labels = spelled(&span.fields.iter().chain(inherited).cloned().collect::<Vec<_>>());
+                self.add(|event| event.numbers(&[kind, span.time, duration, thread]).text(&span.name).text(&labels));
+            }
+        }
+    }
+}
