@@ -12,6 +12,8 @@ pub enum RuntimeFact {
     CodeLoaded(Code),
     /// Code that has a name also has lines.
     CodeLines(CodeLines),
+    /// A perf map or a jitdump has an entry.
+    CodeNews(CodeNews),
     /// The code that starts at this address is gone, and the address may be reused.
     CodeUnloaded {
         /// When.

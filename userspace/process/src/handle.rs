@@ -197,6 +197,12 @@ impl Process {
         reopen_regular(self.resolve(path)?)
     }
 
+    /// Opens for reading a regular file that the process has open, even if it was deleted.
+    pub fn open_descriptor(&self, number: u32) -> io::Result<File> {
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
+        reopen_regular(rustix::fs::openat(&self.dir, format!("fd/{number}"), flags, Mode::empty())?)
+    }
+
     /// Opens the file behind a mapping, even if it was deleted or replaced, or lies in another mount namespace.
     pub fn open_mapped(&self, mapping: &Mapping) -> io::Result<File> {
         let name = format!("map_files/{:x}-{:x}", mapping.start, mapping.end);

@@ -35,6 +35,7 @@ impl Queue {
         use RuntimeFact::*;
         let (held, limit) = match &fact {
             CodeLoaded(code) => (code.name.capacity(), self.capacity),
+            CodeNews(news) => (news.change.weight(), self.capacity),
             CodeLines(lines) => (lines.weight(), self.capacity),
             Collected(gc) => (gc.reason.len() + 8 * (gc.sizes.len() + gc.fragmentation.len()), self.capacity),
             CodeUnloaded { .. } | Finalizers(_) => (0, self.capacity),

@@ -197,6 +197,7 @@ impl Pipeline {
                     (self.journal.description.runtime, self.journal.description.has_gc_events) = Default::default();
                     self.journal.mark(time, Event::EXEC);
                 }
+                self.journal.origins.code.follow(time, &change);
                 let caller = caller.filter(|_| change != Change::Executed);
                 let origin = caller.map(|caller| self.origin(time, &change, &caller, sink));
                 if self.follow.lifetimes {

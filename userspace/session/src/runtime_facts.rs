@@ -12,6 +12,7 @@ const MAX_TIMELINE_ENTRIES: usize = 1 << 14;
 pub(crate) fn time_of(fact: &RuntimeFact) -> u64 {
     match fact {
         RuntimeFact::CodeLoaded(code) => code.time,
+        RuntimeFact::CodeNews(news) => news.since,
         RuntimeFact::CodeLines(lines) => lines.time,
         RuntimeFact::CodeUnloaded { time, .. } => *time,
         RuntimeFact::Allocated(objects) => objects.time,
@@ -28,6 +29,7 @@ impl Journal {
             RuntimeFact::Identified(name) => self.description.runtime = name,
             RuntimeFact::CodeLoaded(code) => self.origins.code.load(&mut self.origins.symbolizer.catalog, code),
             RuntimeFact::CodeLines(lines) => self.origins.code.add_lines(&mut self.origins.symbolizer.catalog, lines),
+            RuntimeFact::CodeNews(news) => self.origins.code.learn(&mut self.origins.symbolizer.catalog, news),
             RuntimeFact::CodeUnloaded { start, .. } => self.origins.code.unload(start),
             RuntimeFact::NamesComplete(complete) => self.origins.code.set_names_complete(complete),
             RuntimeFact::Collected(mut collection) if has_room => {
