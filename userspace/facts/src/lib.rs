@@ -1,5 +1,6 @@
 //! The plain data that flows between the stages. Times are nanoseconds on `CLOCK_MONOTONIC`.
 
+pub mod aarch64;
 mod change;
 mod code;
 pub mod ledger;

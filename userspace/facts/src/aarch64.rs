@@ -1,0 +1,1 @@
+//! Branches in 64-bit Arm code.
