@@ -2,19 +2,24 @@
 
 use std::fs::File;
 use std::io::{self, BufReader, Read};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
-use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
+use rustix::fs::{Mode, OFlags};
 use rustix::process::{Pid, PidfdFlags};
 
+use crate::fd_path;
 use crate::maps::{self, Mapping};
 
 /// Well above the kernel's limit on arguments and environment together.
 const MAX_PROC_FILE: u64 = 8 << 20;
+/// The entries of `/proc/PID` that are empty or missing once the main thread has exited.
+const OF_A_LIVE_THREAD: [&str; 13] = [
+    "auxv", "cgroup", "cmdline", "cwd", "environ", "exe", "maps", "mem", "ns/mnt", "pagemap", "root", "smaps", "status",
+];
 
 /// A process that cannot be confused with a later one of the same pid.
 #[derive(Debug)]
@@ -22,6 +27,20 @@ pub struct Process {
     pid: u32,
     pidfd: OwnedFd,
     dir: OwnedFd,
+    /// Whether it saw the same files as memsampler when it was taken hold of.
+    pub(crate) had_our_root: bool,
+}
+
+/// The memory of one program, which an exec or an exit takes away.
+#[derive(Debug)]
+pub struct AddressSpace(Option<File>);
+
+impl AddressSpace {
+    /// If so, what was read of the process since [`Process::address_space`] may be cut short, or be about two programs.
+    pub fn is_gone(&self) -> bool {
+        // An address that is merely unmapped gives an error, not an empty read.
+        self.0.as_ref().is_some_and(|memory| matches!(memory.read_at(&mut [0], 0), Ok(0)))
+    }
 }
 
 /// What `/proc/PID/status` says.
@@ -47,7 +66,8 @@ impl Process {
         let raw = i32::try_from(pid).ok().and_then(Pid::from_raw).ok_or(rustix::io::Errno::SRCH)?;
         let pidfd = rustix::process::pidfd_open(raw, PidfdFlags::empty())?;
         let dir = rustix::fs::open(format!("/proc/{pid}"), OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
-        let process = Self { pid, pidfd, dir };
+        let mut process = Self { pid, pidfd, dir, had_our_root: false };
+        process.had_our_root = process.has_our_root();
         // Still alive now means that the directory is this process's, not a successor's.
         if process.has_exited() { Err(rustix::io::Errno::SRCH.into()) } else { Ok(process) }
     }
@@ -75,12 +95,38 @@ impl Process {
 
     /// A path to an entry of this process's `/proc` directory.
     pub fn proc_path(&self, name: &str) -> PathBuf {
-        fd_path(&self.dir).join(name)
+        fd_path(&self.dir).join(self.entry(name))
+    }
+
+    fn entry(&self, name: &str) -> String {
+        let stand_in = OF_A_LIVE_THREAD.contains(&name).then(|| self.stand_in()).flatten();
+        stand_in.map_or_else(|| name.to_owned(), |tid| format!("task/{tid}/{name}"))
+    }
+
+    /// A thread that still has the process's memory, if the main thread does not.
+    fn stand_in(&self) -> Option<u32> {
+        let lacks = |exe: &str| rustix::fs::readlinkat(&self.dir, exe, Vec::new()) == Err(rustix::io::Errno::NOENT);
+        let mut threads = lacks("exe").then(|| self.each_thread().ok())??;
+        threads.find(|tid| !lacks(&format!("task/{tid}/exe")))
+    }
+
+    /// Whether other threads run on without the main one. That is also so for a moment in any exit or exec.
+    pub fn has_lost_main_thread(&self) -> bool {
+        self.stand_in().is_some_and(|tid| tid != self.pid)
+    }
+
+    /// That of the program which it runs now. One that memsampler may not read is never gone.
+    pub fn address_space(&self) -> AddressSpace {
+        AddressSpace(self.open_proc("mem").ok())
+    }
+
+    pub(crate) fn open_entry(&self, name: &str, flags: OFlags) -> io::Result<OwnedFd> {
+        Ok(rustix::fs::openat(&self.dir, self.entry(name), flags, Mode::empty())?)
     }
 
     /// Opens a file of `/proc/PID`.
     pub fn open_proc(&self, name: &str) -> io::Result<File> {
-        Ok(rustix::fs::openat(&self.dir, name, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?.into())
+        self.open_entry(name, OFlags::RDONLY | OFlags::CLOEXEC).map(File::from)
     }
 
     /// Reads a small file of `/proc/PID`. Bytes that are not UTF-8 are replaced.
@@ -114,7 +160,7 @@ impl Process {
         for (key, value) in self.read_proc("status")?.lines().filter_map(|line| line.split_once(':')) {
             let numbers = || value.split_whitespace().filter_map(|word| word.parse::<u32>().ok());
             match key {
-                "NSpid" => status.own_pid = numbers().next_back().unwrap_or(self.pid),
+                "NStgid" => status.own_pid = numbers().next_back().unwrap_or(self.pid),
                 "Uid" => status.uid = numbers().nth(1).unwrap_or(0),
                 "Gid" => status.gid = numbers().nth(1).unwrap_or(0),
                 "Threads" => status.threads = numbers().next().unwrap_or(0),
@@ -152,8 +198,12 @@ impl Process {
 
     /// The ids of its threads, in memsampler's namespace.
     pub fn threads(&self) -> io::Result<Vec<u32>> {
+        self.each_thread().map(Iterator::collect)
+    }
+
+    fn each_thread(&self) -> io::Result<impl Iterator<Item = u32>> {
         let entries = std::fs::read_dir(self.proc_path("task"))?;
-        Ok(entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect())
+        Ok(entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()))
     }
 
     /// Whether the thread `tid` has this name.
@@ -180,70 +230,16 @@ impl Process {
     pub fn read_memory(&self, address: u64, buffer: &mut [u8]) -> io::Result<usize> {
         self.open_proc("mem")?.read_at(buffer, address)
     }
-
-    /// Resolves `path` as the process would, but never out of its root. The result is an `O_PATH` descriptor.
-    pub fn resolve(&self, path: &Path) -> io::Result<OwnedFd> {
-        let flags = OFlags::PATH | OFlags::CLOEXEC;
-        let root = rustix::fs::openat(&self.dir, "root", flags, Mode::empty())?;
-        let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-        // The kernel asks for a retry when a rename or a mount raced with `..`.
-        let attempts = std::iter::repeat_with(|| rustix::fs::openat2(&root, path, flags, Mode::empty(), resolve));
-        let settled = attempts.take(8).find(|result| !matches!(result, Err(rustix::io::Errno::AGAIN)));
-        Ok(settled.unwrap_or(Err(rustix::io::Errno::AGAIN))?)
-    }
-
-    /// Opens a regular file inside its root for reading.
-    pub fn open_file(&self, path: &Path) -> io::Result<File> {
-        reopen_regular(self.resolve(path)?)
-    }
-
-    /// Opens for reading a regular file that the process has open, even if it was deleted.
-    pub fn open_descriptor(&self, number: u32) -> io::Result<File> {
-        let flags = OFlags::PATH | OFlags::CLOEXEC;
-        reopen_regular(rustix::fs::openat(&self.dir, format!("fd/{number}"), flags, Mode::empty())?)
-    }
-
-    /// Opens the file behind a mapping, even if it was deleted or replaced, or lies in another mount namespace.
-    pub fn open_mapped(&self, mapping: &Mapping) -> io::Result<File> {
-        let name = format!("map_files/{:x}-{:x}", mapping.start, mapping.end);
-        let mapped = rustix::fs::openat(&self.dir, name, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
-        // The mapping may have been split or replaced since it was seen, and the process may be gone, so the path is
-        // tried too, and only the mapping's own inode is accepted.
-        let is_mapped_file = |fd: &OwnedFd| rustix::fs::fstat(fd).is_ok_and(|stat| stat.st_ino == mapping.file.inode);
-        let by_path = || self.resolve(mapping.name.as_ref()).or_else(|_| open_without_links(&mapping.name)).ok();
-        // Some layered file systems report another inode than the mapping's, so there the name decides.
-        let has_name =
-            |fd: &OwnedFd| std::fs::read_link(fd_path(fd)).is_ok_and(|path| path == Path::new(&mapping.name));
-        let found =
-            mapped.ok().filter(|fd| is_mapped_file(fd) || has_name(fd)).or_else(|| by_path().filter(is_mapped_file));
-        reopen_regular(found.ok_or(io::ErrorKind::NotFound)?)
-    }
-}
-
-/// A path to whatever `fd` has open, for interfaces that take no descriptor.
-pub fn fd_path(fd: &impl AsFd) -> PathBuf {
-    format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd()).into()
 }
 
 fn from_ticks(ticks: u64) -> Duration {
     Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64)
 }
 
-fn open_without_links(path: &str) -> io::Result<OwnedFd> {
-    let flags = OFlags::PATH | OFlags::CLOEXEC;
-    Ok(rustix::fs::openat2(rustix::fs::CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
-}
-
-/// Opening a FIFO would block and opening a device may act, so the type is checked first.
-fn reopen_regular(path: impl AsFd) -> io::Result<File> {
-    if FileType::from_raw_mode(rustix::fs::fstat(&path)?.st_mode) != FileType::RegularFile {
-        return Err(io::Error::new(io::ErrorKind::InvalidInput, "not a regular file"));
-    }
-    File::open(fd_path(&path))
-}
-
 #[cfg(test)]
 mod tests {
+    use std::process::Stdio;
+
     use super::*;
 
     fn myself() -> Process {
@@ -260,16 +256,19 @@ mod tests {
     }
 
     #[test]
-    fn refuses_a_fifo_without_blocking() {
-        let dir = tempfile::tempdir().unwrap();
-        let fifo = dir.path().join("perf-1.map");
-        rustix::fs::mknodat(rustix::fs::CWD, &fifo, FileType::Fifo, Mode::RUSR, 0).unwrap();
-        assert_eq!(myself().open_file(&fifo).unwrap_err().kind(), io::ErrorKind::InvalidInput);
-    }
-
-    #[test]
-    fn refuses_magic_links() {
-        assert!(myself().open_file(Path::new("/proc/self/exe")).is_err());
+    fn an_address_space_ends_with_an_exec() {
+        use std::io::Write;
+        let mut command = std::process::Command::new("sh");
+        command.args(["-c", "echo; read line; exec cat"]).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut child = command.spawn().unwrap();
+        let mut output = child.stdout.take().unwrap();
+        output.read_exact(&mut [0]).unwrap();
+        let process = Process::open(child.id()).unwrap();
+        let first = process.address_space();
+        assert!(!first.is_gone());
+        child.stdin.as_ref().unwrap().write_all(b"\n\n").and_then(|()| output.read_exact(&mut [0])).unwrap();
+        assert!(first.is_gone() && !process.address_space().is_gone());
+        child.wait().unwrap();
     }
 
     #[test]

@@ -3,17 +3,23 @@
 //! memsampler is root, and the target controls its own files, environment and memory. Every other crate reaches the
 //! target through [`Process`], which survives pid reuse, keeps paths inside the target's root and bounds each read.
 
+mod binary;
 mod cgroup;
+mod files;
 mod find;
 mod handle;
 mod maps;
+mod own_files;
 
 use rustix::time::ClockId;
 
+pub use binary::Binary;
 pub use cgroup::{Cgroup, keyed_number, machine_memory};
+pub use files::fd_path;
 pub use find::{FindError, find};
-pub use handle::{Process, Status, fd_path};
+pub use handle::{AddressSpace, Process, Status};
 pub use maps::{FileId, Mapping, MappingUsage};
+pub use own_files::{Destination, give_to_invoker};
 
 /// Nanoseconds on `CLOCK_MONOTONIC`, the clock of every fact.
 pub fn now() -> u64 {

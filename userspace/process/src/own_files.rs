@@ -1,0 +1,111 @@
+//! Paths that memsampler writes to as root, in folders where a target or another user may have planted something.
+
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use rustix::fs::{CWD, FileType, Mode, OFlags, Stat};
+use rustix::io::Errno;
+
+use crate::files::PROC;
+
+const MAX_LINKS: u32 = 40;
+
+fn caller_of_sudo(variable: &str) -> Option<u32> {
+    std::env::var(variable).ok()?.parse().ok()
+}
+
+/// Gives a new file or folder to whoever called sudo. Only root may, and for anyone else it is theirs already.
+pub fn give_to_invoker(file: impl AsFd) {
+    let _ = std::os::unix::fs::fchown(file, caller_of_sudo("SUDO_UID"), caller_of_sudo("SUDO_GID"));
+}
+
+fn is_ours(file: &Stat) -> bool {
+    [Some(0), Some(rustix::process::geteuid().as_raw()), caller_of_sudo("SUDO_UID")].contains(&Some(file.st_uid))
+}
+
+fn refusal(name: &OsStr, what: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::PermissionDenied, format!("{} {what}", name.display()))
+}
+
+/// Where a path leads, by no link that another user has made.
+pub struct Destination {
+    /// An `O_PATH` descriptor of the folder.
+    pub folder: OwnedFd,
+    /// The name in that folder.
+    pub name: OsString,
+    /// An `O_PATH` descriptor of what is there already. Unless it is a folder or a device, it is no other user's.
+    pub existing: Option<OwnedFd>,
+}
+
+impl Destination {
+    /// Fails if a folder on the way is missing, or if writing there could give data away or destroy another file.
+    pub fn find(path: &Path) -> io::Result<Self> {
+        let start = if path.is_absolute() { "/" } else { "." };
+        let mut links_left = MAX_LINKS;
+        Self::walk(
+            rustix::fs::openat(CWD, start, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?,
+            path,
+            &mut links_left,
+        )
+    }
+
+    fn walk(start: OwnedFd, path: &Path, links_left: &mut u32) -> io::Result<Self> {
+        let mut place = Self { folder: start.try_clone()?, name: ".".into(), existing: Some(start) };
+        for name in path {
+            place = Self::enter(place.existing.ok_or(Errno::NOENT)?, name, links_left)?;
+        }
+        Ok(place)
+    }
+
+    fn enter(folder: OwnedFd, name: &OsStr, links_left: &mut u32) -> io::Result<Self> {
+        // The links in /proc are the kernel's, and only it can follow one such as /proc/self/fd/1.
+        let is_in_proc = rustix::fs::fstatfs(&folder).is_ok_and(|system| system.f_type as u32 == PROC);
+        let flags = OFlags::PATH | OFlags::CLOEXEC | if is_in_proc { OFlags::empty() } else { OFlags::NOFOLLOW };
+        let found = match rustix::fs::openat(&folder, name, flags, Mode::empty()) {
+            Err(Errno::NOENT) => return Ok(Self { folder, name: name.into(), existing: None }),
+            found => found?,
+        };
+        let (file, around) = (rustix::fs::fstat(&found)?, rustix::fs::fstat(&folder)?);
+        let is_shared = !is_ours(&around) || around.st_mode & 0o022 != 0;
+        match FileType::from_raw_mode(file.st_mode) {
+            FileType::Directory | FileType::CharacterDevice => {}
+            _ if is_in_proc => {}
+            _ if !is_ours(&file) => {
+                return Err(refusal(name, &format!("belongs to another user (uid {})", file.st_uid)));
+            }
+            _ if is_shared && file.st_nlink > 1 => return Err(refusal(name, "is a hard link in a shared folder")),
+            FileType::Symlink => {
+                *links_left = links_left.checked_sub(1).ok_or(Errno::LOOP)?;
+                let target = rustix::fs::readlinkat(&found, "", Vec::new())?;
+                return Self::walk(folder, Path::new(OsStr::from_bytes(target.as_bytes())), links_left);
+            }
+            _ => {}
+        }
+        Ok(Self { folder, name: name.into(), existing: Some(found) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn follows_our_own_links_but_not_for_ever() {
+        let root = tempfile::tempdir().unwrap();
+        let at = |name: &str| root.path().join(name);
+        std::fs::create_dir(at("real")).unwrap();
+        for (target, link) in [(at("real"), "folder"), ("folder/../real/new".into(), "file"), (at("loop"), "loop")] {
+            symlink(target, at(link)).unwrap();
+        }
+        let found = Destination::find(&at("file")).unwrap();
+        assert_eq!(std::fs::read_link(crate::fd_path(&found.folder)).unwrap().join(found.name), at("real/new"));
+        assert!(found.existing.is_none());
+        assert_eq!(Destination::find(&at("loop")).err().unwrap().raw_os_error(), Some(Errno::LOOP.raw_os_error()));
+        assert_eq!(Destination::find(&at("none/new")).err().unwrap().kind(), io::ErrorKind::NotFound);
+    }
+}
