@@ -1,17 +1,20 @@
 //! Files that memsampler writes.
 
-use std::fs::{File, OpenOptions};
+use std::fs::File;
 use std::io::{self, Seek};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Error, Result, anyhow};
+use memsampler_process::{Destination, fd_path, give_to_invoker};
+use rustix::fs::{AtFlags, Mode, OFlags};
 
 /// A file that is known to be writable, and whose old contents stay until there are new ones.
 pub struct OutputFile {
     pub path: PathBuf,
     pub file: File,
-    is_new: bool,
+    /// Where it is, if it is new.
+    created: Option<Destination>,
     is_started: bool,
 }
 
@@ -29,22 +32,23 @@ impl OutputFile {
     /// Fails if there is anything at `path`. The file is private, since it tells much about the target, and belongs to
     /// whoever called sudo.
     pub fn create(path: &Path) -> io::Result<Self> {
-        let file = OpenOptions::new().read(true).write(true).mode(0o600).create_new(true).open(path)?;
-        let id = |name| std::env::var(name).ok().and_then(|id| id.parse().ok());
-        // Only root may, and for anyone else the file is already theirs.
-        let _ = std::os::unix::fs::fchown(&file, id("SUDO_UID"), id("SUDO_GID"));
-        Ok(Self { path: path.to_owned(), file, is_new: true, is_started: false })
+        Self::create_at(path, Destination::find(path)?)
     }
 
-    /// The same, or the file that is there.
+    fn create_at(path: &Path, place: Destination) -> io::Result<Self> {
+        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let file = File::from(rustix::fs::openat(&place.folder, &place.name, flags, Mode::RUSR | Mode::WUSR)?);
+        give_to_invoker(&file);
+        Ok(Self { path: path.to_owned(), file, created: Some(place), is_started: false })
+    }
+
+    /// The same, or the file that is there, unless another user has put it there.
     pub fn open(path: &Path) -> Result<Self> {
-        let old = |file| Self { path: path.to_owned(), file, is_new: false, is_started: false };
-        let opened = match Self::create(path) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                OpenOptions::new().read(true).write(true).open(path).map(old)
-            }
-            created => created,
-        };
+        let old = |file| Self { path: path.to_owned(), file, created: None, is_started: false };
+        let opened = Destination::find(path).and_then(|place| match &place.existing {
+            Some(existing) => File::options().read(true).write(true).open(fd_path(existing)).map(old),
+            None => Self::create_at(path, place),
+        });
         opened.map_err(|error| write_error(path, &error))
     }
 
@@ -67,8 +71,8 @@ impl OutputFile {
 
 impl Drop for OutputFile {
     fn drop(&mut self) {
-        if self.is_new && !self.is_started {
-            let _ = std::fs::remove_file(&self.path);
+        if let Some(place) = self.created.as_ref().filter(|_| !self.is_started) {
+            let _ = rustix::fs::unlinkat(&place.folder, &place.name, AtFlags::empty());
         }
     }
 }

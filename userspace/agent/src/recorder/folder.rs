@@ -1,12 +1,14 @@
 //! A folder of recordings that stays under a cap.
 
-use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
+use std::fs::{File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use memsampler_process::{Destination, fd_path, give_to_invoker};
 use memsampler_views::units;
+use rustix::fs::{Mode, OFlags};
 
 use super::shelf::{self, Shelf};
 
@@ -27,10 +29,27 @@ pub(super) fn is_disk_full(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
 }
 
+/// With the folders above it, and by no link that another user has planted.
+fn open_or_create(path: &Path) -> io::Result<File> {
+    let place = Destination::find(path).or_else(|error| match path.parent() {
+        Some(parent) if error.kind() == ErrorKind::NotFound => {
+            open_or_create(parent).and_then(|_| Destination::find(path))
+        }
+        _ => Err(error),
+    })?;
+    let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+    if let Some(existing) = place.existing {
+        return Ok(rustix::fs::open(fd_path(&existing), flags, Mode::empty())?.into());
+    }
+    rustix::fs::mkdirat(&place.folder, &place.name, Mode::RWXU)?;
+    let folder = rustix::fs::openat(&place.folder, &place.name, flags | OFlags::NOFOLLOW, Mode::empty())?;
+    give_to_invoker(&folder);
+    Ok(folder.into())
+}
+
 impl Folder {
     pub(super) fn open(path: &Path, cap: u64) -> io::Result<Self> {
-        DirBuilder::new().recursive(true).mode(0o700).create(path)?;
-        let lock = File::open(path)?;
+        let lock = open_or_create(path)?;
         // Some file systems have no locks.
         if let Err(TryLockError::WouldBlock) = lock.try_lock() {
             return Err(io::Error::other("another agent is writing there"));
@@ -49,7 +68,7 @@ impl Folder {
 
     fn take_stock(&mut self) -> io::Result<()> {
         self.shelf = Shelf::default();
-        for entry in std::fs::read_dir(&self.path)?.flatten() {
+        for entry in std::fs::read_dir(fd_path(&self.lock))?.flatten() {
             if let (Some(name), Some(file)) =
                 (entry.file_name().to_str(), entry.metadata().ok().filter(|file| file.is_file()))
             {
@@ -59,17 +78,23 @@ impl Folder {
         Ok(())
     }
 
+    /// By the open folder, since its path could lead elsewhere by now.
+    fn inside(&self, name: &str) -> PathBuf {
+        fd_path(&self.lock).join(name)
+    }
+
     fn discard(&self) {
-        let _ = std::fs::remove_file(self.path.join(UNFINISHED));
+        let _ = std::fs::remove_file(self.inside(UNFINISHED));
     }
 
     fn create(&self) -> io::Result<File> {
         self.discard();
-        OpenOptions::new().write(true).create_new(true).mode(0o600).open(self.path.join(UNFINISHED))
+        let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(self.inside(UNFINISHED));
+        file.inspect(|file| give_to_invoker(file))
     }
 
     fn remove(&mut self, name: &str) -> io::Result<()> {
-        match std::fs::remove_file(self.path.join(name)) {
+        match std::fs::remove_file(self.inside(name)) {
             // Somebody has been tidying up, so there may be room already.
             Err(error) if error.kind() == ErrorKind::NotFound => self.take_stock(),
             outcome => outcome,
@@ -88,7 +113,7 @@ impl Folder {
         let mut file = self.create()?;
         // The host may not be long for this world either.
         let written = file.write_all(contents).and_then(|()| if is_kill { file.sync_data() } else { Ok(()) });
-        let named = written.and_then(|()| std::fs::rename(self.path.join(UNFINISHED), self.path.join(name)));
+        let named = written.and_then(|()| std::fs::rename(self.inside(UNFINISHED), self.inside(name)));
         named.inspect_err(|_| self.discard())?;
         self.shelf.add(name, contents.len() as u64, SystemTime::now());
         self.is_hopeless = false;
