@@ -7,7 +7,7 @@
 use std::sync::LazyLock;
 
 use anyhow::{Result, ensure};
-use memsampler_process::Process;
+use memsampler_process::{Process, keyed_number};
 
 const SYS_URETPROBE: libc::c_long = 335;
 
@@ -17,8 +17,15 @@ pub(crate) fn check(process: &Process) -> Result<()> {
         // A filter on memsampler itself, as in a container, may pass the call off as missing.
         exists_and_is_filtered(SYS_URETPROBE, crate::kernel_version() < [6, 11])
     });
+    // The kernel takes a pid for a probe, and this one may be another process's by now.
+    ensure!(!process.has_exited(), "the process has exited");
+    // Each thread has filters of its own.
+    let is_filtered = |tid| {
+        let status = process.read_proc(&format!("task/{tid}/status")).unwrap_or_default();
+        keyed_number(&status, "Seccomp").is_some_and(|mode| mode != 0)
+    };
     ensure!(
-        !(process.status().is_ok_and(|status| status.seccomp) && *FILTERED),
+        !(*FILTERED && process.threads().unwrap_or_default().into_iter().any(is_filtered)),
         "on this kernel a return probe would kill a process under a seccomp filter, as this one is"
     );
     Ok(())
