@@ -1,15 +1,19 @@
 //! .NET, through its diagnostics socket. `docs/dotnet.md` says what this does to the target.
 //!
-//! This file finds the runtime, keeps a [`Link`] to it, and tells the user when it cannot.
+//! This file finds the runtime, and keeps a [`Link`] to it.
 
 pub(crate) mod allocations;
 mod clock;
 mod code;
 mod commands;
+mod contact;
 mod environment;
 pub(crate) mod events;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod gc;
 pub mod heap;
+mod identity;
 mod ipc;
 mod link;
 mod locate;
@@ -26,19 +30,16 @@ pub mod startup;
 #[cfg(test)]
 mod tests;
 
-use std::io;
-use std::os::fd::OwnedFd;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use memsampler_facts::runtime::RuntimeFact;
 
 use crate::runtime::{Progress, Runtime, SHORT_TICK, Search, TICK, Target};
+use contact::Obstacle;
 pub(crate) use environment::Environment;
-use ipc::Client;
+use identity::Identity;
 use link::Link;
 use locate::Threads;
-use settings::{Reported, Settings};
 
 const RUNTIME_PROVIDER: &str = "Microsoft-Windows-DotNETRuntime";
 /// The file behind compiled code, unless W^X is off.
@@ -52,27 +53,6 @@ const START_UP: Duration = Duration::from_secs(1);
 const EXIT_GRACE: Duration = Duration::from_secs(1);
 /// The streams have threads of their own. This is for noticing that one has ended, and for source lines.
 const LINKED_TICK: Duration = Duration::from_millis(500);
-const LONGEST_RETRY: Duration = Duration::from_secs(30);
-
-/// Why there is no link. Each reads as a cause and its remedy.
-#[derive(Debug, thiserror::Error)]
-enum Obstacle {
-    #[error("diagnostics are disabled; restart the process without DOTNET_{0}=0, or with DOTNET_PerfMapEnabled=3")]
-    Disabled(&'static str),
-    #[error(
-        "the runtime has no diagnostics socket; restart the process with diagnostics enabled and a short, writable \
-         TMPDIR, or with DOTNET_PerfMapEnabled=3"
-    )]
-    NoSocket,
-    #[error("the runtime has not finished starting; memsampler keeps trying")]
-    Starting,
-    #[error("the process is stopped; continue it with `kill -CONT`, and memsampler will try again")]
-    Stopped,
-    #[error("the diagnostics socket {0}; memsampler keeps trying, or restart the process with DOTNET_PerfMapEnabled=3")]
-    Socket(ipc::Error),
-    #[error("the runtime's events cannot be read ({0}); restart the process with DOTNET_PerfMapEnabled=3")]
-    Damaged(String),
-}
 
 enum State {
     /// Nothing says that the process has .NET.
@@ -93,10 +73,7 @@ pub(crate) struct Dotnet {
     state: State,
     /// The gate's opening to which `state` belongs.
     opening: Option<u64>,
-    /// `Some` once .NET has been found, and empty while its version is unknown.
-    version: Option<String>,
-    /// Read once, and kept in case the rundown ends after the process has.
-    settings: Option<Settings>,
+    identity: Identity,
     /// Each new link costs a rundown, so each break doubles the wait before the next.
     breaks: u32,
     has_given_up: bool,
@@ -108,10 +85,9 @@ impl Dotnet {
         Self {
             search: Search::new(&target),
             opening: target.gate.opening(),
+            identity: Identity::new(target.clone()),
             target,
             state: State::Absent,
-            version: None,
-            settings: None,
             breaks: 0,
             has_given_up: false,
             has_linked: false,
@@ -125,22 +101,11 @@ impl Dotnet {
         }
         let process = &self.target.process;
         if let Some(version) = is_thorough.then(|| locate::mapped_runtime(process)).flatten() {
-            self.identify(version);
-        } else if !self.has_live_socket(is_thorough) {
+            self.identity.identify(version);
+        } else if !contact::clients(&self.target, is_thorough).any(|client| client.is_listening()) {
             return;
         }
         self.try_after(Duration::ZERO);
-    }
-
-    /// A socket file alone proves nothing: it outlives a killed process, and an exec.
-    fn has_live_socket(&self, is_thorough: bool) -> bool {
-        let process = &self.target.process;
-        let sockets = locate::sockets(process, &Environment::read(process), is_thorough);
-        sockets.into_iter().any(|socket| self.client(socket).is_listening())
-    }
-
-    fn client(&self, socket: OwnedFd) -> Client {
-        Client::new(socket, self.target.process.pid(), Arc::clone(&self.target.gate), PATIENCE)
     }
 
     fn try_after(&mut self, delay: Duration) {
@@ -160,11 +125,7 @@ impl Dotnet {
             _ => false,
         };
         let waited = since.elapsed();
-        let delay = match obstacle {
-            Obstacle::Starting => Duration::ZERO,
-            Obstacle::Stopped => (waited / 4).min(PATIENCE),
-            _ => (waited / 4).clamp(SHORT_TICK, LONGEST_RETRY),
-        };
+        let delay = obstacle.delay(waited);
         if is_final || waited >= PATIENCE {
             self.give_up(&obstacle);
         }
@@ -172,36 +133,17 @@ impl Dotnet {
     }
 
     fn link(&mut self, since: Instant) -> Result<Link, Obstacle> {
-        let process = Arc::clone(&self.target.process);
         // The socket opens before the runtime can safely answer on it, unless it waits for us.
-        if !self.is_awaited() && since.elapsed() < START_UP && !Threads::read(&process).has_finalizer {
+        if !self.is_awaited() && since.elapsed() < START_UP && !Threads::read(&self.target.process).has_finalizer {
             return Err(Obstacle::Starting);
         }
-        let environment = Environment::read(&process);
-        let mut switches = ["EnableDiagnostics", "EnableDiagnostics_IPC"].into_iter();
-        let mut obstacle =
-            switches.find(|name| environment.number(name) == Some(0)).map_or(Obstacle::NoSocket, Obstacle::Disabled);
-        for socket in locate::sockets(&process, &environment, true) {
-            // Commands would pile up, and all run when it continues.
-            if process.status().is_ok_and(|status| status.stopped) {
-                return Err(Obstacle::Stopped);
-            }
-            let client = self.client(socket);
-            match commands::runtime_version(&client) {
-                Ok(version) => {
-                    self.identify(version);
-                    let link = Link::open(&self.target, client.clone(), self.major_version());
-                    if self.is_awaited() {
-                        startup::resume(&process, &client);
-                    }
-                    return link.map_err(Obstacle::Socket);
-                }
-                Err(ipc::Error::Io(error)) if error.kind() == io::ErrorKind::ConnectionRefused => {}
-                Err(ipc::Error::WrongPeer) => obstacle = Obstacle::Socket(ipc::Error::WrongPeer),
-                Err(error) => return Err(Obstacle::Socket(error)),
-            }
+        let (client, version) = contact::greet(&self.target)?;
+        self.identity.identify(version);
+        let link = Link::open(&self.target, client.clone(), self.identity.major_version());
+        if self.is_awaited() {
+            startup::resume(&self.target.process, &client);
         }
-        Err(obstacle)
+        link.map_err(Obstacle::Socket)
     }
 
     fn is_awaited(&self) -> bool {
@@ -210,7 +152,7 @@ impl Dotnet {
 
     fn keep(&mut self, link: Link) {
         self.state = State::Linked { link: Box::new(link), broken_since: None };
-        self.report_settings(None);
+        self.identity.report_settings(None);
         let options = &self.target.options;
         if options.collections {
             self.target.queue.push(RuntimeFact::CollectionsFollowed);
@@ -227,7 +169,7 @@ impl Dotnet {
         let (reported, damage) = (link.advance(), link.damage());
         let is_lost = link.is_broken() && broken_since.get_or_insert_with(Instant::now).elapsed() >= EXIT_GRACE;
         if reported.is_some() {
-            self.report_settings(reported);
+            self.identity.report_settings(reported);
         }
         if is_lost || damage.is_some() {
             self.breaks += 1;
@@ -247,45 +189,10 @@ impl Dotnet {
 
     /// Stops the attach from waiting, and says why once.
     fn give_up(&mut self, obstacle: &Obstacle) {
-        if std::mem::replace(&mut self.has_given_up, true) {
-            return;
-        }
-        self.identify(locate::mapped_runtime(&self.target.process).unwrap_or_default());
-        self.report_settings(None);
-        let missing = match (self.target.options.names, self.target.options.collections) {
-            (true, true) => "method names or GC events",
-            (true, false) => "method names",
-            (false, true) => "GC events",
-            (false, false) => return,
-        };
-        self.target.queue.push(RuntimeFact::Warning(format!("cannot get {missing} from .NET: {obstacle}")));
-    }
-
-    fn identify(&mut self, version: String) {
-        let version = crate::printable(version);
-        if self.version.as_ref().is_none_or(|known| *known != version && !version.is_empty()) {
-            self.target.queue.push(RuntimeFact::Identified(format!(".NET {version}").trim_end().to_owned()));
-            self.version = Some(version);
-        }
-    }
-
-    /// 0 if unknown.
-    fn major_version(&self) -> u32 {
-        self.version.as_ref().and_then(|version| version.split('.').next()?.parse().ok()).unwrap_or(0)
-    }
-
-    /// Reports every setting the first time, and afterwards those that the rundown corrects.
-    fn report_settings(&mut self, reported: Option<Reported>) {
-        if !self.target.options.collections {
-            return;
-        }
-        let known = self.settings.as_ref().map(|settings| settings.list(None));
-        let major_version = self.major_version();
-        let settings = self.settings.get_or_insert_with(|| Settings::read(&self.target.process, major_version));
-        for setting in settings.list(reported) {
-            if !known.as_ref().is_some_and(|known| known.contains(&setting)) {
-                self.target.queue.push(RuntimeFact::Setting(setting.0.to_owned(), setting.1));
-            }
+        if !std::mem::replace(&mut self.has_given_up, true) {
+            self.identity.identify(locate::mapped_runtime(&self.target.process).unwrap_or_default());
+            self.identity.report_settings(None);
+            obstacle.warning(&self.target.options).into_iter().for_each(|warning| self.target.queue.push(warning));
         }
     }
 }
@@ -333,12 +240,11 @@ impl Runtime for Dotnet {
         if self.is_awaited() && startup::withdraw(process).is_ok() {
             // It may have read the variable just before, and be about to open its socket.
             process.wait_for_exit(START_UP / 4);
-            let sockets = locate::sockets(process, &Environment::read(process), true).into_iter();
-            sockets.for_each(|socket| startup::resume(process, &self.client(socket)));
+            contact::clients(&self.target, true).for_each(|client| startup::resume(process, &client));
         }
         if let State::Linked { link, .. } = &mut self.state {
             let reported = link.finish();
-            self.report_settings(reported);
+            self.identity.report_settings(reported);
         }
     }
 }

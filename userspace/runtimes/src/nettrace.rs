@@ -95,6 +95,8 @@ pub struct Event<'a> {
     pub is_sorted: bool,
     /// Its packed fields.
     pub payload: &'a [u8],
+    /// The same for all events with this very metadata, and for no other of the stream.
+    pub(crate) type_number: usize,
     stack_id: u32,
     stacks: &'a StackTable,
     pointer_size: usize,
@@ -173,7 +175,7 @@ impl<R: Read> Reader<R> {
         let at_event = |kind| Error { offset, kind };
         let Some((header, payload)) = records.next(&self.block).map_err(at_event)? else { return Ok(None) };
         let metadata = self.metadata.get(header.metadata_id);
-        let metadata = metadata.ok_or_else(|| at_event(ErrorKind::Damaged("event type")))?;
+        let (metadata, type_number) = metadata.ok_or_else(|| at_event(ErrorKind::Damaged("event type")))?;
         self.sequences.add_event(header.capture_thread, header.sequence);
         Ok(Some(Event {
             metadata,
@@ -181,6 +183,7 @@ impl<R: Read> Reader<R> {
             thread: header.thread,
             is_sorted: header.is_sorted,
             payload,
+            type_number: *type_number,
             stack_id: header.stack_id,
             stacks: &self.stacks,
             pointer_size: self.trace.pointer_size,

@@ -35,6 +35,9 @@ const JIT_KEYWORD: u64 = 0x10;
 const READY_TO_RUN_KEYWORD: u64 = 0x20_0000_0000;
 pub(super) const IL_MAP_KEYWORD: u64 = 0x2_0000;
 
+/// Events that wait to be put in order are bounded in number, which is not enough for the largest IL maps.
+const LARGE_EVENT: usize = 4096;
+const MAX_LARGE_BYTES: usize = 32 << 20;
 const MAX_CHANGES_DURING_RUNDOWN: usize = 1 << 19;
 /// Beyond this, further emitted assemblies are named but not marked as dynamic.
 const MAX_DYNAMIC_MODULES: usize = 1 << 18;
@@ -167,11 +170,13 @@ impl CodeReporter {
 pub(super) struct LiveCode {
     reporter: Arc<CodeReporter>,
     order: TimeOrder<Change>,
+    /// Of the large events since nothing was held.
+    large_bytes: usize,
 }
 
 impl LiveCode {
     pub fn new(reporter: Arc<CodeReporter>) -> Self {
-        Self { reporter, order: TimeOrder::default() }
+        Self { reporter, order: TimeOrder::default(), large_bytes: 0 }
     }
 }
 
@@ -183,10 +188,16 @@ impl Handler for LiveCode {
         if is_wanted && change.is_none() {
             self.lost(1);
         }
+        let is_large = change.is_some() && event.payload.len() > LARGE_EVENT;
         self.order.add(time, event.is_sorted, change).for_each(|(_, change)| self.reporter.changed(change));
+        self.large_bytes += if is_large { event.payload.len() } else { 0 };
+        if self.large_bytes > MAX_LARGE_BYTES {
+            self.caught_up();
+        }
     }
 
     fn caught_up(&mut self) {
+        self.large_bytes = 0;
         self.order.take_all().for_each(|(_, change)| self.reporter.changed(change));
     }
 

@@ -13,7 +13,7 @@ const COLLECT_TRACING_3: Command = Command(2, 4);
 const COLLECT_TRACING_4: Command = Command(2, 5);
 const COLLECT_TRACING_5: Command = Command(2, 6);
 pub(super) const PROCESS_INFO_2: Command = Command(4, 4);
-const PROCESS_INFO_3: Command = Command(4, 8);
+pub(super) const PROCESS_INFO_3: Command = Command(4, 8);
 
 const NETTRACE_FORMAT: u32 = 1;
 const STREAMING_SESSION: u32 = 0;
@@ -44,13 +44,17 @@ pub(super) fn affordable_megabytes(process: &Process, wanted: u32) -> u32 {
 
 /// Such as `8.0.15`. Empty before .NET 6.
 pub(super) fn runtime_version(client: &Client) -> Result<String, Error> {
-    const PID_AND_COOKIE: usize = 24;
-    const STRINGS_BEFORE_VERSION: usize = 4;
     let (command, reply, _) = match first_known(client, [(PROCESS_INFO_3, Vec::new()), (PROCESS_INFO_2, Vec::new())]) {
         Err(Error::Refused(UNKNOWN_COMMAND)) => return Ok(String::new()),
         result => result?,
     };
-    let mut fields = Cursor::new(&reply);
+    version_in(command, &reply)
+}
+
+pub(super) fn version_in(command: Command, reply: &[u8]) -> Result<String, Error> {
+    const PID_AND_COOKIE: usize = 24;
+    const STRINGS_BEFORE_VERSION: usize = 4;
+    let mut fields = Cursor::new(reply);
     fields.skip(PID_AND_COOKIE + if command == PROCESS_INFO_3 { 4 } else { 0 }).ok_or(Error::Garbled)?;
     let version = std::iter::from_fn(|| fields.counted_string()).nth(STRINGS_BEFORE_VERSION).ok_or(Error::Garbled)?;
     // Some builds append their commit.

@@ -21,7 +21,6 @@ const HEAP_WALK_KEYWORDS: u64 = 0x10_0000 | 0x80_0000;
 const EXCEPTION_THROWN: u32 = 80;
 const LEVELS: [&str; 6] = ["logalways", "critical", "error", "warning", "informational", "verbose"];
 const MAX_NAME: usize = 256;
-const MAX_LAYOUTS: usize = 1 << 12;
 
 /// `PROVIDER[:KEYWORDS[:LEVEL]]`.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -71,7 +70,7 @@ impl EventSource {
 
 pub(super) struct LiveEvents {
     queue: Arc<Queue>,
-    layouts: FxHashMap<Vec<u8>, Layout>,
+    layouts: FxHashMap<usize, Layout>,
 }
 
 impl LiveEvents {
@@ -79,14 +78,10 @@ impl LiveEvents {
         Self { queue, layouts: FxHashMap::default() }
     }
 
-    fn decode(&mut self, schema: &[u8], payload: &[u8]) -> Vec<(String, Value)> {
-        if let Some(layout) = self.layouts.get(schema) {
-            return layout.decode(payload);
-        }
-        if self.layouts.len() >= MAX_LAYOUTS {
-            self.layouts.clear();
-        }
-        self.layouts.entry(schema.to_vec()).or_insert_with(|| Layout::parse(schema)).decode(payload)
+    /// The reader bounds the descriptions, in number and in bytes, and so their layouts.
+    fn decode(&mut self, event: &Event) -> Vec<(String, Value)> {
+        let layout = self.layouts.entry(event.type_number).or_insert_with(|| Layout::parse(&event.metadata.schema));
+        layout.decode(event.payload)
     }
 }
 
@@ -102,13 +97,12 @@ fn exception(event: &Event) -> Option<(String, Vec<(String, Value)>)> {
 
 impl Handler for LiveEvents {
     fn event(&mut self, event: &Event, time: u64, _pointer_size: usize) {
-        let Metadata { provider, event_id, name, schema, .. } = event.metadata;
+        let Metadata { provider, event_id, name, .. } = event.metadata;
         if provider == SESSION_PROVIDER {
             return;
         }
-        let (name, fields) = exception(event).unwrap_or_else(|| {
-            (if name.is_empty() { event_id.to_string() } else { name.clone() }, self.decode(schema, event.payload))
-        });
+        let (name, fields) = exception(event)
+            .unwrap_or_else(|| (if name.is_empty() { event_id.to_string() } else { name.clone() }, self.decode(event)));
         let (provider, name) = (crate::printable(provider.clone()), crate::printable(name));
         self.queue.push(RuntimeFact::Raised(Box::new(RaisedEvent {
             time,

@@ -76,7 +76,8 @@ impl Client {
     /// Sends a command and waits for the reply. For some commands a stream follows on the connection.
     pub fn request(&self, command: Command, payload: &[u8]) -> Result<(Vec<u8>, Arc<Connection>), Error> {
         let connection = self.send(command, payload)?;
-        Ok((connection.read_reply(Instant::now() + self.timeout)?, connection))
+        let deadline = Instant::now() + self.timeout;
+        Ok((read_reply(|size| connection.read_by(size, deadline))?, connection))
     }
 
     /// Sends a command, and never waits.
@@ -146,18 +147,6 @@ impl Connection {
         lock(&self.farewell).take().is_some()
     }
 
-    fn read_reply(&self, deadline: Instant) -> Result<Vec<u8>, Error> {
-        let header = self.read_by(HEADER_SIZE, deadline)?;
-        let (kind, size) = parse_header(&header).ok_or(Error::Garbled)?;
-        match kind {
-            REPLY_OK => self.read_by(size, deadline),
-            REPLY_ERROR => {
-                Err(Cursor::new(&self.read_by(size, deadline)?).u32().map_or(Error::Garbled, Error::Refused))
-            }
-            _ => Err(Error::Garbled),
-        }
-    }
-
     fn read_by(&self, size: usize, deadline: Instant) -> Result<Vec<u8>, Error> {
         let (mut bytes, mut filled) = (vec![0; size], 0);
         while filled < size {
@@ -170,6 +159,15 @@ impl Connection {
             }
         }
         Ok(bytes)
+    }
+}
+
+/// The payload of a reply. `read` gives the next so many bytes.
+pub(super) fn read_reply(mut read: impl FnMut(usize) -> Result<Vec<u8>, Error>) -> Result<Vec<u8>, Error> {
+    match parse_header(&read(HEADER_SIZE)?).ok_or(Error::Garbled)? {
+        (REPLY_OK, size) => read(size),
+        (REPLY_ERROR, size) => Err(Cursor::new(&read(size)?).u32().map_or(Error::Garbled, Error::Refused)),
+        _ => Err(Error::Garbled),
     }
 }
 

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use memsampler_process::{Process, fd_path};
-use rustix::fs::FileType;
+use rustix::fs::{FileType, Mode, OFlags};
 
 use super::environment::Environment;
 
@@ -32,12 +32,15 @@ pub(super) fn sockets(process: &Process, environment: &Environment, is_thorough:
         }
     }
     let paths = keys.iter().map(|key| cut_to_fit(&directory.join(format!("{prefix}{key}-socket"))));
-    let found = paths.flat_map(|path| environment.absolute(process, &path)).flat_map(|path| process.resolve(&path));
-    found.filter(is_socket).collect()
+    let found = paths.flat_map(|path| environment.absolute(process, &path));
+    found.filter_map(|path| open_socket(process, &path)).collect()
 }
 
-fn is_socket(path: &OwnedFd) -> bool {
-    rustix::fs::fstat(path).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::Socket)
+/// A runtime makes no link here, and merely connecting to another's socket can start a service.
+fn open_socket(process: &Process, path: &Path) -> Option<OwnedFd> {
+    let (folder, flags) = (process.resolve(path.parent()?).ok()?, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC);
+    let found = rustix::fs::openat(folder, path.file_name()?, flags, Mode::empty()).ok()?;
+    (FileType::from_raw_mode(rustix::fs::fstat(&found).ok()?.st_mode) == FileType::Socket).then_some(found)
 }
 
 fn cut_to_fit(path: &Path) -> PathBuf {

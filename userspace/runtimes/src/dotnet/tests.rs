@@ -1,6 +1,8 @@
 //! The whole watcher against a mock runtime.
 
+use std::io;
 use std::os::unix::net::UnixListener;
+use std::sync::Arc;
 
 use memsampler_facts::runtime::Code;
 use memsampler_facts::runtime::RuntimeFact::*;

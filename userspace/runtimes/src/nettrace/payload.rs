@@ -14,6 +14,8 @@ const MAX_SHOWN_ITEMS: usize = 64;
 const COST: usize = 8;
 const ROOM: usize = 2048;
 const ROOM_PER_BYTE: usize = 64;
+/// The runtime sends no larger event.
+const MAX_PAYLOAD: usize = 64 << 10;
 
 /// The fields of one type of event.
 #[derive(Debug, Clone, Default)]
@@ -43,7 +45,11 @@ impl Layout {
     pub fn decode(&self, payload: &[u8]) -> Vec<(String, Value)> {
         let attempt = |dialect| {
             let (mut decoder, mut values) = (
-                Decoder { rest: Cursor::new(payload), dialect, room: ROOM + ROOM_PER_BYTE * payload.len() },
+                Decoder {
+                    rest: Cursor::new(payload),
+                    dialect,
+                    room: ROOM + ROOM_PER_BYTE * payload.len().min(MAX_PAYLOAD),
+                },
                 Vec::new(),
             );
             decoder.fields("", &self.0, &mut values)?;

@@ -34,12 +34,13 @@ pub struct Metadata {
 
 #[derive(Default)]
 pub(super) struct MetadataTable {
-    by_id: Vec<Option<Metadata>>,
+    /// Each with a number that no other type has had, as an id may.
+    by_id: Vec<Option<(Metadata, usize)>>,
     bytes: usize,
 }
 
 impl MetadataTable {
-    pub fn get(&self, id: u32) -> Option<&Metadata> {
+    pub fn get(&self, id: u32) -> Option<&(Metadata, usize)> {
         self.by_id.get(id as usize)?.as_ref()
     }
 
@@ -50,7 +51,7 @@ impl MetadataTable {
             return Err(ErrorKind::Oversized("metadata"));
         }
         self.by_id.resize(self.by_id.len().max(id + 1), None);
-        self.by_id[id] = Some(metadata);
+        self.by_id[id] = Some((metadata, self.bytes));
         Ok(())
     }
 }
@@ -59,9 +60,9 @@ fn parse_metadata(payload: &[u8]) -> Option<(usize, Metadata)> {
     let mut fields = Cursor::new(payload);
     let id = fields.u32()? as usize;
     let metadata = Metadata {
-        provider: fields.string()?,
+        provider: crate::shortened(fields.string()?),
         event_id: fields.u32()?,
-        name: fields.string()?,
+        name: crate::shortened(fields.string()?),
         keywords: fields.u64()?,
         version: fields.u32()?,
         level: fields.u32()?,
