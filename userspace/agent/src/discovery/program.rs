@@ -4,10 +4,11 @@ use memsampler_process::Process;
 
 const NATIVE: &str = "native";
 /// Each runtime, and how the name begins of a file that it maps. A single-file .NET host maps only the second.
-const RUNTIMES: [(&str, &[&str]); 4] = [
+const RUNTIMES: [(&str, &[&str]); 5] = [
     ("dotnet", &["libcoreclr.so", "memfd:doublemapper"]),
     ("java", &["libjvm.so"]),
-    ("node", &["node", "libnode.so"]),
+    ("mono", &["mono-sgen", "mono", "libmonosgen-"]),
+    ("node", &["node", "nodejs", "libnode.so"]),
     ("python", &["python", "libpython"]),
 ];
 const PF_KTHREAD: u64 = 0x0020_0000;
