@@ -33,7 +33,8 @@ impl Launched {
     /// The same thread must call [`Self::release`].
     pub fn start(program: &OsString, arguments: &[OsString], variable: Option<(&str, &str)>) -> Result<Self> {
         let mut command = Command::new(program);
-        command.envs(variable);
+        // The span library then waits for its ring to be found, so that the first spans count too.
+        command.envs(variable).env("MEMSAMPLER_LAUNCHER", std::process::id().to_string());
         // SAFETY: the closure makes one system call, and so is async-signal-safe.
         unsafe { command.args(arguments).pre_exec(|| ptrace(libc::PTRACE_TRACEME as _, 0)) };
         let name = program.display();

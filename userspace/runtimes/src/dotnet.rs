@@ -3,7 +3,7 @@
 //! This file finds the runtime, and keeps a [`Link`] to it.
 
 pub(crate) mod allocations;
-mod clock;
+pub(crate) mod clock;
 mod code;
 mod commands;
 mod contact;
