@@ -1,0 +1,1 @@
+//! Notices the changes in a process after which it cannot be followed as before.
