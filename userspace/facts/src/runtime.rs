@@ -41,6 +41,31 @@ pub enum RuntimeFact {
     Warning(String),
 }
 
+impl RuntimeFact {
+    /// About how many bytes it holds beside itself.
+    pub fn weight(&self) -> usize {
+        let field = |(key, value): &(String, Value)| {
+            size_of::<(String, Value)>() + key.len() + if let Value::Text(text) = value { text.len() } else { 0 }
+        };
+        match self {
+            Self::CodeLoaded(code) => code.name.capacity(),
+            Self::CodeNews(news) => news.change.weight(),
+            Self::CodeLines(lines) => lines.weight(),
+            Self::Collected(gc) => gc.reason.len() + 8 * (gc.sizes.len() + gc.fragmentation.len()),
+            Self::Allocated(objects) => {
+                size_of_val(&**objects) + objects.type_name.len() + 8 * objects.callsite.stack.len()
+            }
+            Self::Raised(event) => {
+                let (names, fields) = (event.provider.len() + event.name.len(), event.fields.iter().map(field));
+                size_of_val(&**event) + names + 8 * event.callsite.stack.len() + fields.sum::<usize>()
+            }
+            Self::Identified(text) | Self::Warning(text) => text.len(),
+            Self::Setting(key, value) => key.len() + value.len(),
+            _ => 0,
+        }
+    }
+}
+
 /// One garbage collection. Stored in recordings: never change or reuse a tag.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Collection {

@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use memsampler_facts::runtime::{RuntimeFact, Value};
+use memsampler_facts::runtime::RuntimeFact;
 
 use crate::lock;
 
@@ -33,29 +33,18 @@ impl Queue {
     /// Drops and counts the fact if there is no room.
     pub fn push(&self, fact: RuntimeFact) {
         use RuntimeFact::*;
-        let (held, limit) = match &fact {
-            CodeLoaded(code) => (code.name.capacity(), self.capacity),
-            CodeNews(news) => (news.change.weight(), self.capacity),
-            CodeLines(lines) => (lines.weight(), self.capacity),
-            Collected(gc) => (gc.reason.len() + 8 * (gc.sizes.len() + gc.fragmentation.len()), self.capacity),
-            CodeUnloaded { .. } | Finalizers(_) => (0, self.capacity),
-            // These may flood, and must leave room for the names that they need.
-            Allocated(objects) => (size_of_val(&**objects) + 8 * objects.callsite.stack.len(), self.capacity / 2),
-            Raised(event) => {
-                let field = |(key, value): &(String, Value)| {
-                    size_of::<(String, Value)>()
-                        + key.len()
-                        + if let Value::Text(text) = value { text.len() } else { 0 }
-                };
-                let fields: usize = event.fields.iter().map(field).sum();
-                (size_of_val(&**event) + 8 * event.callsite.stack.len() + fields, self.capacity / 2)
+        let limit = match &fact {
+            CodeLoaded(_) | CodeNews(_) | CodeLines(_) | Collected(_) | CodeUnloaded { .. } | Finalizers(_) => {
+                self.capacity
             }
-            Identified(text) | Warning(text) => (text.len(), self.capacity + RESERVE),
-            Setting(key, value) => (key.len() + value.len(), self.capacity + RESERVE),
-            NamesComplete(_) | CollectionsFollowed | Lost(_) => (0, self.capacity + RESERVE),
+            // These may flood, and must leave room for the names that they need.
+            Allocated(_) | Raised(_) => self.capacity / 2,
+            Identified(_) | Warning(_) | Setting(..) | NamesComplete(_) | CollectionsFollowed | Lost(_) => {
+                self.capacity + RESERVE
+            }
         };
         let mut state = lock(&self.state);
-        let bytes = state.bytes + size_of::<RuntimeFact>() + held;
+        let bytes = state.bytes + size_of::<RuntimeFact>() + fact.weight();
         if bytes <= limit {
             state.bytes = bytes;
             state.facts.push(fact);

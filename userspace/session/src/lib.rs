@@ -21,6 +21,7 @@ mod runtime_facts;
 mod single;
 mod surveyor;
 mod thread_names;
+mod vigil;
 
 use std::time::Duration;
 

@@ -154,7 +154,8 @@ impl Pipeline {
             // What a new program's runtime says must not be wiped out by the exec that is still in the queue.
             match runtime_facts::time_of(&fact).max(self.last_exec) {
                 time if self.journal.start > 0 && time > self.journal.start => {
-                    self.queue.push(time, Fact::Runtime(fact))
+                    let bytes = fact.weight();
+                    self.queue.push_holding(time, Fact::Runtime(fact), bytes)
                 }
                 // The sessions are open a moment before the recording begins.
                 _ if matches!(fact, RuntimeFact::Allocated(_) | RuntimeFact::Raised(_)) => {}

@@ -47,7 +47,9 @@ impl Journal {
                 self.description.settings.retain(|setting| setting.key != key);
                 self.description.settings.push(Label::new(key, value));
             }
-            RuntimeFact::Lost(events) => self.quality.lost_runtime_events += events,
+            RuntimeFact::Lost(events) => {
+                self.quality.lost_runtime_events = self.quality.lost_runtime_events.saturating_add(events)
+            }
             RuntimeFact::Warning(message) => self.warn(message, sink),
         }
     }
