@@ -57,3 +57,8 @@ pub fn thread_cpu_time() -> u64 {
 pub fn own_cpu_time() -> u64 {
     read_clock(ClockId::ProcessCPUTime)
 }
+
+/// Whether `MEMSAMPLER_DISABLE` names this feature, so that its fallback is used.
+pub fn is_disabled(feature: &str) -> bool {
+    std::env::var("MEMSAMPLER_DISABLE").is_ok_and(|features| features.split(',').any(|named| named == feature))
+}
