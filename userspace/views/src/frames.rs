@@ -39,6 +39,9 @@ const HOSTS: &[&str] =
     &["dotnet", "java", "node", "nodejs", "libnode", "python", "libpython", "mono", "mono-sgen", "libmonosgen-"];
 /// These allocate only on behalf of others.
 const GO_BETWEEN_FILES: &[&str] = &["libc.so", "libc-2.", "ld-linux", "libstdc++", "libgcc_s"];
+const ALLOCATOR_FILES: &[&str] = &["ld-musl", "libjemalloc", "libmimalloc", "libtcmalloc"];
+/// An allocator's own code, where it is linked into the program.
+const ALLOCATOR_PREFIXES: &[&str] = &["operator new", "je_", "_rjem_", "mi_", "_mi_", "tcmalloc::", "TCMalloc_"];
 /// A static program holds the C library's own start-up code and allocator.
 const C_LIBRARY_PREFIXES: [&str; 7] = ["_start", "__libc_", "_int_", "sysmalloc", "start_thread", "__clone", "_dl_"];
 
@@ -70,7 +73,9 @@ pub(crate) fn starts_with(text: &str, prefixes: &[&str]) -> bool {
 /// Whether the frame is the C or C++ library's, or the allocator's entry point.
 pub(crate) fn is_go_between(tables: &Tables, frame: &Frame) -> bool {
     frame.kind() == FrameKind::Native
-        && module_name(tables, frame).is_none_or(|name| starts_with(name, GO_BETWEEN_FILES))
+        && (starts_with(&frame.name, ALLOCATOR_PREFIXES)
+            || module_name(tables, frame)
+                .is_none_or(|name| starts_with(name, GO_BETWEEN_FILES) || starts_with(name, ALLOCATOR_FILES)))
 }
 
 /// A method that is emitted at run time has no type.
