@@ -52,7 +52,7 @@ impl Census {
     /// Fails if the process is exiting, since its mappings are then going away unread.
     pub fn take(&mut self) -> io::Result<Reading> {
         let process = &*self.process;
-        let started = now();
+        let (started, address_space) = (now(), process.address_space());
         let mappings = process.smaps()?;
         let resident = pagemap::resident_runs(process, &mappings)?;
         let finished = now();
@@ -86,6 +86,9 @@ impl Census {
             }),
             ..machine::ledger()
         };
+        if address_space.is_gone() {
+            return Err(io::Error::other("the process has just exited or started another program; try again"));
+        }
         Ok(Reading { survey: Survey { started, areas, resident }, finished, ledger, tallies, malloc: heap.usage })
     }
 }
