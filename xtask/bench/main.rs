@@ -11,13 +11,14 @@ mod pairs;
 mod reports;
 mod samples;
 mod service;
+mod soak;
 mod spans;
 mod startup;
 #[path = "../../tests/live/support.rs"]
 #[allow(dead_code, unused_imports, reason = "the benchmarks need only a part of it")]
 mod support;
 
-const BENCHMARKS: [(&str, fn()); 17] = [
+const BENCHMARKS: [(&str, fn()); 18] = [
     ("pairs", pairs::run),
     ("service", service::run),
     ("profile", service::profile),
@@ -35,15 +36,16 @@ const BENCHMARKS: [(&str, fn()); 17] = [
     ("page", page::run),
     ("spans", spans::run),
     ("agent", agent::run),
+    ("soak", soak::run),
 ];
 
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     let names = BENCHMARKS.map(|(name, _)| name);
     assert!(wanted.iter().all(|name| names.contains(&name.as_str())), "the benchmarks are {}", names.join(", "));
-    for (name, run) in
-        BENCHMARKS.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|one| one == name))
-    {
+    // The soak takes half an hour, so it runs only when it is named.
+    let is_wanted = |name: &str| if wanted.is_empty() { name != "soak" } else { wanted.iter().any(|one| one == name) };
+    for (name, run) in BENCHMARKS.into_iter().filter(|(name, _)| is_wanted(name)) {
         println!("\n## {name}\n");
         run();
     }

@@ -21,7 +21,7 @@ struct Outcome {
 }
 
 /// The requests served, and the 99th percentile of their latency in milliseconds.
-fn load(service: &Target, seconds: u32) -> (f64, f64) {
+pub fn load(service: &Target, seconds: u32) -> (f64, f64) {
     let url = format!("https://127.0.0.1:{}/order", service.greeting[0]);
     let output =
         Command::new("wrk").args(["-t1", "-c16", "--latency", &format!("-d{seconds}s"), &url]).output().unwrap();

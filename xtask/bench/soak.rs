@@ -1,0 +1,32 @@
+//! Half an hour of one recording of the loaded ASP.NET service. Nothing may grow, and the ledger must still close.
+
+use crate::measure::megabytes;
+use crate::service::load;
+use crate::support::*;
+
+const MINUTES: u32 = 30;
+const STEP: u32 = 5;
+
+pub fn run() {
+    let service = Target::dotnet(8, "Web.Serve");
+    load(&service, 60);
+    let sampler = Sampler::attach(&service, &[]);
+    println!("| minute | requests a second | the service's RSS, MB | memsampler's RSS, MB |\n|---|---|---|---|");
+    for minute in (STEP..=MINUTES).step_by(STEP as usize) {
+        let rate = load(&service, 60 * STEP).0 / f64::from(60 * STEP);
+        let [its, ours] = [&service.process, &sampler.process].map(|process| megabytes(process, "VmRSS"));
+        println!("| {minute} | {rate:.0} | {its:.1} | {ours:.1} |");
+    }
+    let run = sampler.stop();
+    let (report, kernel) = (run.json(), megabytes(&service.process, "VmRSS"));
+    let owners = report["ledger"]["owners"].as_array().unwrap();
+    let resident = |owner: &serde_json::Value| owner["resident"].as_f64().unwrap() / 1e6;
+    let (sum, unknown) =
+        (owners.iter().map(resident).sum::<f64>(), owners.iter().find(|one| one["owner"] == "unknown"));
+    println!(
+        "\nThe owners have {sum:.1} MB, {:.1} of it unknown; the kernel says {kernel:.1} MB.",
+        resident(unknown.unwrap())
+    );
+    println!("The recording has {:.1} MB.", std::fs::metadata(run.path()).unwrap().len() as f64 / 1e6);
+    println!("Findings: {}\nQuality: {}", report["findings"], report["quality"]);
+}
