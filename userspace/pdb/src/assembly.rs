@@ -4,9 +4,10 @@ use std::fs::File;
 use std::io::Read;
 
 use flate2::read::DeflateDecoder;
+use memsampler_process::Binary;
 use object::pe::IMAGE_DIRECTORY_ENTRY_DEBUG;
 use object::read::pe::{ImageNtHeaders, PeFile};
-use object::{ReadCache, ReadRef, pe};
+use object::{ReadRef, pe};
 
 use crate::bytes::Bytes;
 use crate::{Error, MAX_BYTES};
@@ -17,7 +18,7 @@ const EMBEDDED_PDB: u32 = 17;
 
 /// Whether the assembly holds its PDB. Only headers are read.
 pub fn has_embedded(assembly: &File) -> bool {
-    locate(&ReadCache::new(assembly)).is_some()
+    locate(&Binary::new(assembly)).is_some()
 }
 
 pub(crate) fn embedded<'a>(assembly: impl ReadRef<'a>) -> Option<Result<Vec<u8>, Error>> {

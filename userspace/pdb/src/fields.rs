@@ -2,8 +2,9 @@
 
 use std::fs::File;
 
+use memsampler_process::Binary;
 use object::read::pe::{ImageNtHeaders, PeFile};
-use object::{ReadCache, ReadRef, pe};
+use object::{ReadRef, pe};
 
 use crate::MAX_BYTES;
 use crate::bytes::Bytes;
@@ -93,7 +94,10 @@ pub struct DeclaredType {
 
 /// An assembly's types, in the order of their tokens. `None` if the file is no assembly, or is damaged.
 pub fn declared_types(assembly: &File) -> Option<Vec<DeclaredType>> {
-    let file = &ReadCache::new(assembly);
+    declared_in(&Binary::new(assembly))
+}
+
+pub(crate) fn declared_in<'a>(file: impl ReadRef<'a>) -> Option<Vec<DeclaredType>> {
     // An assembly for any processor has 32-bit headers.
     read(metadata::<pe::ImageNtHeaders32>(file).or_else(|| metadata::<pe::ImageNtHeaders64>(file))?)
 }

@@ -71,7 +71,7 @@ impl Pdb {
 
     /// Reads the PDB inside an assembly, if there is one and it has this id.
     pub fn embedded_in(assembly: &File, id: Id) -> Option<Result<Self, Error>> {
-        assembly::embedded(&object::ReadCache::new(assembly)).map(|bytes| Self::parse(&bytes?, id))
+        assembly::embedded(&memsampler_process::Binary::new(assembly)).map(|bytes| Self::parse(&bytes?, id))
     }
 
     fn parse(bytes: &[u8], id: Id) -> Result<Self, Error> {
@@ -110,5 +110,17 @@ impl Pdb {
     pub fn weight(&self) -> usize {
         let documents: usize = self.documents.iter().map(|path| path.len() + 32).sum();
         documents + size_of_val(&self.points[..]) + size_of_val(&self.bounds[..])
+    }
+}
+
+/// Reads `bytes` as a PDB, and as an assembly.
+#[cfg(any(test, fuzzing))]
+pub fn fuzz(bytes: &[u8]) {
+    fields::declared_in(bytes);
+    let embedded = assembly::embedded(bytes).and_then(Result::ok);
+    let bytes = embedded.as_deref().unwrap_or(bytes);
+    let Ok(pdb) = Metadata::parse(bytes).and_then(|metadata| Pdb::parse(bytes, metadata.id)) else { return };
+    for row in 0..=pdb.bounds.len() as u32 {
+        assert!(pdb.points(METHOD_TABLE << 24 | row).is_sorted_by(|one, next| one.offset < next.offset));
     }
 }

@@ -55,22 +55,17 @@ fn damaged(whole: &[u8]) -> impl Strategy<Value = Vec<u8>> {
     })
 }
 
-fn check_bounded_and_ordered(bytes: &[u8]) {
-    let Ok(pdb) = Pdb::parse(bytes, id_of(bytes)) else { return };
-    assert!(pdb.weight() < 1 << 20);
-    (LOOP - 2..LOOP + 3).for_each(|token| assert!(lines(&pdb, token).is_sorted_by(|one, next| one.0 < next.0)));
-}
-
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 5000, ..Default::default() })]
 
     #[test]
     fn a_damaged_pdb_is_refused_or_keeps_its_order(bytes in damaged(PDB)) {
-        check_bounded_and_ordered(&bytes);
+        fuzz(&bytes);
+        prop_assert!(Pdb::parse(&bytes, id_of(&bytes)).map_or(0, |pdb| pdb.weight()) < 1 << 20);
     }
 
     #[test]
     fn so_is_one_in_a_damaged_assembly(bytes in damaged(ASSEMBLY)) {
-        check_bounded_and_ordered(&assembly::embedded(&bytes[..]).and_then(Result::ok).unwrap_or_default());
+        fuzz(&bytes);
     }
 }
