@@ -4,6 +4,9 @@
 
 #define MAX_PATH_PARTS 32
 
+// Set by user space.
+const volatile u32 page_shift;
+
 struct path_cursor {
     u64 dentry;
     u64 mount;
@@ -70,7 +73,7 @@ struct area {
 };
 
 static long describe_area(struct task_struct *task, struct vm_area_struct *vma, struct area *area) {
-    *area = (struct area){vma->vm_start, vma->vm_end, vma->vm_pgoff << PAGE_SHIFT, (u64)BPF_CORE_READ(vma, vm_file)};
+    *area = (struct area){vma->vm_start, vma->vm_end, vma->vm_pgoff << page_shift, (u64)BPF_CORE_READ(vma, vm_file)};
     return 0;
 }
 

@@ -44,7 +44,11 @@ static __always_inline void describe_call(struct call *call, u32 kind, u32 pid) 
     call->header.kind = kind;
     call->header.pid = pid;
     call->header.time = bpf_ktime_get_ns();
-    call->tid = visible_tid(bpf_get_current_task_btf());
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct pid *ids = BPF_CORE_READ(task, thread_pid);
+    struct upid *innermost = pid_at_level(ids, BPF_CORE_READ(ids, level));
+    call->tid = visible_tid(task);
+    call->own_tid = (u32)BPF_CORE_READ(innermost, nr);
     bpf_get_current_comm(call->thread_name, sizeof(call->thread_name));
 }
 
@@ -64,7 +68,7 @@ __noinline int describe_probes(struct stack_header *stack) {
     stack->trampoline = task->mm->uprobes_state.xol_area->vaddr;
     if (!task->utask)
         return 0;
-    if (task->utask->active_uprobe && stack->ip - stack->trampoline < STACK_PAGE)
+    if (task->utask->active_uprobe && stack->ip - stack->trampoline < 1ULL << page_shift)
         stack->ip = task->utask->vaddr;
     struct return_instance *instance = task->utask->return_instances;
     for (int i = 0; i < MAX_HIJACKS && instance; i++, instance = instance->next) {
@@ -150,7 +154,7 @@ static __noinline bool emit_stack(struct call *call) {
         return false;
     struct task_struct *task = bpf_get_current_task_btf();
     struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(task);
-    struct stack_header stack = {.ip = PT_REGS_IP(regs), .sp = PT_REGS_SP(regs), .bp = PT_REGS_FP(regs)};
+    struct stack_header stack = {PT_REGS_IP(regs), PT_REGS_SP(regs), PT_REGS_FP(regs), link_register(regs)};
     describe_probes(&stack);
     u64 pages = (stack_top(task, stack.sp) + STACK_PAGE - 1) / STACK_PAGE - stack.sp / STACK_PAGE;
     if (pages <= 2)

@@ -2,6 +2,7 @@
 // the two.
 #pragma once
 
+// The unit in which stacks are copied. Every page size is a multiple of it.
 #define STACK_PAGE 4096
 #define NEAR_PAGES 32
 #define FAR_PAGES 8
@@ -48,10 +49,12 @@ struct call {
     // The system call's number, or the index of the allocator's entry point.
     u32 function;
     u32 tid;
+    // The thread as its own PID namespace numbers it.
+    u64 own_tid;
     char thread_name[16];
 };
 
-// A return address that a return probe replaced.
+// A return address that a return probe replaced, and the stack pointer at the function's entry.
 struct hijack {
     u64 slot;
     u64 address;
@@ -59,7 +62,7 @@ struct hijack {
 
 // Follows a call that has a stack, and is followed by the stack's bytes from the page that holds sp.
 struct stack_header {
-    u64 ip, sp, bp;
+    u64 ip, sp, bp, link;
     u64 trampoline;
     struct hijack hijacks[MAX_HIJACKS];
     // Where the far bytes of a deep stack begin, or 0.

@@ -17,7 +17,7 @@ int read_registers(struct bpf_iter__task *ctx) {
     if (!task || visible_tid(task) != wanted_tid)
         return 0;
     struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(task);
-    u64 registers[] = {PT_REGS_IP(regs), PT_REGS_SP(regs), PT_REGS_FP(regs), thread_pointer(task)};
+    u64 registers[] = {PT_REGS_IP(regs), PT_REGS_SP(regs), PT_REGS_FP(regs), link_register(regs), thread_pointer(task)};
     bpf_seq_write(ctx->meta->seq, registers, sizeof(registers));
     return 0;
 }

@@ -5,11 +5,16 @@
 #define MAP_ANONYMOUS 0x20
 #define MAX_ERRNO 4095
 
+// Most of their numbers lie close together, and those are tested at once.
+#define CALL_BIT(number) ((number)-FIRST_MEMORY_CALL < 64 ? 1ULL << ((number)-FIRST_MEMORY_CALL) % 64 : 0)
+
 static __always_inline bool is_memory_call(long number) {
-    const u64 low = 1ULL << SYS_MMAP | 1ULL << SYS_MPROTECT | 1ULL << SYS_MUNMAP | 1ULL << SYS_BRK |
-                    1ULL << SYS_MREMAP | 1ULL << SYS_MADVISE | 1ULL << SYS_SHMAT;
-    if ((u64)number < 64)
-        return low >> number & 1;
+    const u64 near = CALL_BIT(SYS_MMAP) | CALL_BIT(SYS_MPROTECT) | CALL_BIT(SYS_MUNMAP) | CALL_BIT(SYS_BRK) |
+                     CALL_BIT(SYS_MREMAP) | CALL_BIT(SYS_MADVISE) | CALL_BIT(SYS_SHMAT) | CALL_BIT(SYS_SHMDT) |
+                     CALL_BIT(SYS_MLOCK);
+    u64 place = number - FIRST_MEMORY_CALL;
+    if (place < 64)
+        return near >> place & 1;
     return number == SYS_SHMDT || number == SYS_MLOCK || number == SYS_MLOCK2 || number == SYS_PKEY_MPROTECT;
 }
 

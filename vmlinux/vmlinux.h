@@ -34,12 +34,47 @@ enum bpf_func_id {
     BPF_FUNC_loop = 181,
 };
 
+#ifdef __TARGET_ARCH_arm64
+// Part of the user ABI, and the start of `struct pt_regs`.
+struct user_pt_regs {
+    u64 regs[31], sp, pc, pstate;
+};
+typedef struct user_pt_regs bpf_user_pt_regs_t;
+#else
+typedef struct pt_regs bpf_user_pt_regs_t;
+#endif
+
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
+#ifdef __TARGET_ARCH_arm64
+struct pt_regs {
+    u64 orig_x0;
+    __s32 syscallno;
+};
+
+struct thread_info {
+    unsigned long flags;
+};
+
+struct thread_struct {
+    struct {
+        unsigned long tp_value;
+    } uw;
+};
+#else
 // Part of the user ABI, and read from a probe's context, so the whole layout is given.
 struct pt_regs {
     unsigned long r15, r14, r13, r12, bp, bx, r11, r10, r9, r8, ax, cx, dx, si, di, orig_ax, ip, cs, flags, sp, ss;
 };
+
+struct thread_info {
+    u32 status;
+};
+
+struct thread_struct {
+    unsigned long fsbase;
+};
+#endif
 
 struct upid {
     int nr;
@@ -137,14 +172,6 @@ struct signal_struct {
     struct mm_struct *oom_mm;
 };
 
-struct thread_info {
-    u32 status;
-};
-
-struct thread_struct {
-    unsigned long fsbase;
-};
-
 struct task_struct {
     struct thread_info thread_info;
     struct mm_struct *mm;
@@ -179,7 +206,7 @@ struct bpf_iter__task {
 
 // The verifier translates this context itself, so it takes no relocation.
 struct bpf_perf_event_data {
-    u8 regs[sizeof(struct pt_regs)];
+    u8 regs[sizeof(bpf_user_pt_regs_t)];
     u64 sample_period;
     u64 addr;
 };

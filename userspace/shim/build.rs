@@ -28,7 +28,9 @@ fn main() -> Result<()> {
 fn function_names() -> Result<Vec<String>> {
     let header = std::fs::read_to_string("library/control.h")?;
     let names = header.lines().filter_map(|line| line.trim().strip_prefix("FUNCTION_")?.strip_suffix(','));
-    Ok(names.map(str::to_lowercase).collect())
+    let others = std::fs::read_to_string("library/others.h")?;
+    let others = others.lines().filter_map(|line| Some(line.strip_prefix("OTHER(")?.split_once(',')?.0.to_owned()));
+    Ok(names.map(str::to_lowercase).chain(others).collect())
 }
 
 fn describe(library: &Path) -> Result<String> {

@@ -26,14 +26,20 @@ pub struct TrapCosts {
 
 // SAFETY: the body is a whole function that keeps the stack and every callee-saved register.
 #[unsafe(naked)]
-extern "C" fn starts_with_push() {
-    std::arch::naked_asm!("push rbx", "pop rbx", "ret")
+extern "C" fn starts_emulated() {
+    #[cfg(target_arch = "x86_64")]
+    std::arch::naked_asm!("push rbx", "pop rbx", "ret");
+    #[cfg(target_arch = "aarch64")]
+    std::arch::naked_asm!("b 2f", "2: ret");
 }
 
 // SAFETY: the body is a whole function that changes only the flags.
 #[unsafe(naked)]
-extern "C" fn starts_with_test() {
-    std::arch::naked_asm!("test rdi, rdi", "ret")
+extern "C" fn starts_stepped() {
+    #[cfg(target_arch = "x86_64")]
+    std::arch::naked_asm!("test rdi, rdi", "ret");
+    #[cfg(target_arch = "aarch64")]
+    std::arch::naked_asm!("tst x0, x0", "ret");
 }
 
 pub(crate) fn measure(capture: &Capture, try_sessions: bool) -> Result<TrapCosts> {
@@ -45,14 +51,14 @@ pub(crate) fn measure(capture: &Capture, try_sessions: bool) -> Result<TrapCosts
         let file_offset = address - mapping.start + mapping.offset;
         Some(Site { file_offset, emulated: false, signature: Signature::Free, function: 0 })
     };
-    let sites = [site(starts_with_push), site(starts_with_test)].into_iter().collect::<Option<Vec<Site>>>();
+    let sites = [site(starts_emulated), site(starts_stepped)].into_iter().collect::<Option<Vec<Site>>>();
     let sites = sites.context("memsampler's own code is not in its maps")?;
     let attach = |sessions| -> Result<(bool, Vec<Link>)> {
         let costs = TrapCosts { sessions, ..TrapCosts::default() };
         Ok((sessions, probes::attach(capture, &costs, myself.pid(), &myself.proc_path("exe"), &sites)?))
     };
     let (sessions, links) = attach(try_sessions).or_else(|_| attach(false))?;
-    let costs = TrapCosts { sessions, emulated: time_calls(starts_with_push), stepped: time_calls(starts_with_test) };
+    let costs = TrapCosts { sessions, emulated: time_calls(starts_emulated), stepped: time_calls(starts_stepped) };
     probes::close_in_background(links);
     Ok(costs)
 }

@@ -31,6 +31,8 @@ pub enum EventKind<'a> {
 pub struct Caller<'a> {
     /// The thread, in memsampler's namespace.
     pub tid: u32,
+    /// The same thread, as the process itself numbers it.
+    pub own_tid: u32,
     /// Its name, padded with NULs.
     pub thread_name: [u8; 16],
     /// The system call or allocator function. Empty for a fault or a CPU sample.
@@ -58,6 +60,7 @@ impl Decoder {
 
     pub(crate) fn decode(&mut self, record: &[u8], handle: &mut impl FnMut(Event<'_>)) -> Option<()> {
         let (&Header { kind, pid, time, address }, _) = wire::split::<Header>(record)?;
+        let address = untagged(address);
         let mut emit = |time, change, caller| handle(Event { pid, time, kind: EventKind::Change(change, caller) });
         match kind {
             kind::FREE | kind::KEPT => {
@@ -80,8 +83,10 @@ impl Decoder {
             }
             kind::MALLOC | kind::SHIM_MALLOC => {
                 let (call, caller) = caller(record)?;
-                let [size, interval, tracked, ..] = call.args;
+                let [size, interval, tracked, ip, sp] = call.args;
                 let stack = caller.stack.map(|stack| StackCopy { after_call: kind == kind::MALLOC, ..stack });
+                // A probe on a `ret` instruction says where that leads, so the stack begins in the caller there too.
+                let stack = stack.map(|stack| if ip == 0 { stack } else { StackCopy { ip, sp, ..stack } });
                 let function = match kind {
                     kind::MALLOC => sites::function_name(call.function),
                     _ => memsampler_shim::FUNCTIONS.get(call.function as usize).unwrap_or(&"malloc"),
@@ -141,6 +146,7 @@ impl Decoder {
 
     fn syscall(&self, call: &Call, step: &mut impl FnMut(Step)) {
         let (result, [first, second, third, fourth, _]) = (call.header.address, call.args);
+        let first = untagged(first);
         let given = self.span(first, second);
         let (accessible, executable) = (third & 7 != 0, third as i32 & libc::PROT_EXEC != 0);
         let read_write =
@@ -192,6 +198,11 @@ impl Decoder {
     }
 }
 
+/// On arm64 a pointer may carry a tag in its top byte, which is no part of the address.
+fn untagged(pointer: u64) -> u64 {
+    if cfg!(target_arch = "aarch64") { pointer << 8 >> 8 } else { pointer }
+}
+
 /// One part of what a system call did.
 enum Step {
     Release(Change),
@@ -217,8 +228,8 @@ fn remap(old: Span, new: Span, flags: i32, step: &mut impl FnMut(Step)) {
 
 fn caller(record: &[u8]) -> Option<(&Call, Caller<'_>)> {
     let (call, rest) = wire::split::<Call>(record)?;
-    let (tid, thread_name) = (call.tid, call.thread_name);
-    Some((call, Caller { tid, thread_name, function: "", bytes: 0, stack: stack_copy(rest), kernel_frames: &[] }))
+    let (tid, own_tid, thread_name, stack) = (call.tid, call.own_tid as u32, call.thread_name, stack_copy(rest));
+    Some((call, Caller { tid, own_tid, thread_name, function: "", bytes: 0, stack, kernel_frames: &[] }))
 }
 
 fn stack_copy(bytes: &[u8]) -> Option<StackCopy<'_>> {
@@ -232,6 +243,7 @@ fn stack_copy(bytes: &[u8]) -> Option<StackCopy<'_>> {
         ip: header.ip,
         sp: header.sp,
         bp: header.bp,
+        link: header.link,
         after_call: false,
         runs: [(near_start, words(near)?), (header.far_start, words(far)?)],
         links: bytemuck::try_cast_slice(rest).ok()?.get(..header.link_count as usize)?,

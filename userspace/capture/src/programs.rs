@@ -102,7 +102,10 @@ impl Capture {
         if room == Room::Shared {
             open.maps.threads.set_max_entries(64 << 10)?;
         }
-        open.maps.rodata_data.iter_mut().for_each(|constants| constants.shares_ring = room == Room::Shared);
+        if let Some(constants) = &mut open.maps.rodata_data {
+            constants.shares_ring = room == Room::Shared;
+            constants.page_shift = memsampler_process::page_size().ilog2();
+        }
         open.progs.allocator_session.set_autoload(has_session_program);
         let has_lock_hook = !is_disabled("lock-hook") && lock_tracepoint_is_cheap();
         open.progs.enter_by_lock.set_autoload(has_lock_hook);

@@ -24,15 +24,15 @@ pub struct ThreadReader {
 
 /// One thread's registers and stack. If the thread ran meanwhile, the two may not fit together.
 pub struct ThreadState {
-    registers: [u64; 3],
+    registers: [u64; 4],
     words: Vec<u64>,
 }
 
 impl ThreadState {
     /// For the unwinder.
     pub fn stack(&self) -> StackCopy<'_> {
-        let [ip, sp, bp] = self.registers;
-        StackCopy { ip, sp, bp, runs: [(sp, &self.words), (0, &[])], ..StackCopy::default() }
+        let [ip, sp, bp, link] = self.registers;
+        StackCopy { ip, sp, bp, link, runs: [(sp, &self.words), (0, &[])], ..StackCopy::default() }
     }
 }
 
@@ -52,12 +52,12 @@ impl ThreadReader {
     /// `None` if the thread has gone, or its stack is not where the C library puts one.
     pub fn read(&mut self, process: &Process, tid: u32) -> Option<ThreadState> {
         self.skeleton.maps.bss_data.as_mut()?.wanted_tid = tid;
-        let mut registers = [0u64; 4];
+        let mut registers = [0u64; 5];
         Iter::new(&self.link).ok()?.read_exact(bytemuck::bytes_of_mut(&mut registers)).ok()?;
-        let [ip, sp, bp, top] = registers;
+        let [ip, sp, bp, link, top] = registers;
         let mut words = vec![0; top.checked_sub(sp)?.min(MAX_STACK_BYTES) as usize / 8];
         let length = process.read_memory(sp, bytemuck::cast_slice_mut(&mut words)).ok()?;
         words.truncate(length / 8);
-        Some(ThreadState { registers: [ip, sp, bp], words })
+        Some(ThreadState { registers: [ip, sp, bp, link], words })
     }
 }

@@ -37,9 +37,12 @@ macro_rules! layouts {
 layouts! {
     Header = "header" { kind: u32, pid: u32, time: u64, address: u64 }
     Release = "release" { header: Header, tid: u64 }
-    Call = "call" { header: Header, entered: u64, args: [u64; 5], function: u32, tid: u32, thread_name: [u8; 16] }
+    Call = "call" {
+        header: Header, entered: u64, args: [u64; 5], function: u32, tid: u32, own_tid: u64, thread_name: [u8; 16],
+    }
     StackHeader = "stack_header" {
-        ip: u64, sp: u64, bp: u64, trampoline: u64, hijacks: [[u64; 2]; 4], far_start: u64, pages: u32, link_count: u32,
+        ip: u64, sp: u64, bp: u64, link: u64, trampoline: u64, hijacks: [[u64; 2]; 4], far_start: u64,
+        pages: u32, link_count: u32,
     }
     KernelStack = "kernel_stack" { header: Header, tid: u32, bytes: u32, frames: [u64; 64] }
     CodeFile = "code_file" {

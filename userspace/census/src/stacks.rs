@@ -11,6 +11,10 @@ const MAX_SIGNAL_STACK: u64 = 128 << 10;
 /// Older kernels merge a stack with the mapping above it, so its top is also sought at the usual sizes.
 const USUAL_SIZES: [u64; 6] = [8 << 20, 1536 << 10, 1 << 20, 2 << 20, 512 << 10, 256 << 10];
 
+/// How much is searched at a time. It lies within one page of any size.
+const BLOCK: u64 = 4096;
+const MAX_THREAD_VARIABLES: u64 = 64 << 10;
+
 /// Each stack with its guard.
 pub(crate) fn find<'a>(mappings: &'a [Mapping], peek: &'a Peek<'_>) -> impl Iterator<Item = Span> + 'a {
     mappings.windows(2).filter_map(|pair| {
@@ -26,9 +30,20 @@ pub(crate) fn find<'a>(mappings: &'a [Mapping], peek: &'a Peek<'_>) -> impl Iter
     })
 }
 
-/// The x86-64 ABI has a control block begin with its own address.
+/// A control block holds its own address: on x86-64 by the ABI, and on arm64 in musl's first field and in the head of
+/// glibc's list of robust mutexes. On arm64 the thread's own variables lie above it.
 fn has_control_block(peek: &Peek<'_>, top: u64) -> bool {
-    let page = top - 4096;
-    peek.words::<512>(page)
-        .is_some_and(|words| words.into_iter().zip((page..).step_by(8)).any(|(word, address)| word == address))
+    let holds = |depth: u64, is_mark: fn(&[u64], u64) -> bool| {
+        let Some(start) = top.checked_sub(depth) else { return false };
+        let Some(words) = peek.words::<{ BLOCK as usize / 8 }>(start) else { return false };
+        (0..words.len()).any(|index| is_mark(&words[index..], start + 8 * index as u64))
+    };
+    let mut deeper = (2 * BLOCK..=MAX_THREAD_VARIABLES).step_by(BLOCK as usize);
+    holds(BLOCK, |words, address| words[0] == address)
+        || (cfg!(target_arch = "aarch64") && deeper.any(|depth| holds(depth, is_empty_robust_list)))
+}
+
+/// The head is followed by the distance from a mutex's link to its lock.
+fn is_empty_robust_list(words: &[u64], address: u64) -> bool {
+    words.starts_with(&[address, -32i64 as u64])
 }

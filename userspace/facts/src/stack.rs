@@ -9,6 +9,8 @@ pub struct StackCopy<'a> {
     pub sp: u64,
     /// The frame pointer register, whatever it holds.
     pub bp: u64,
+    /// The link register on arm64, where a call leaves its return address.
+    pub link: u64,
     /// Whether `ip` is where a call has just returned to.
     pub after_call: bool,
     /// The words that were copied, each run with its address. Unreadable pages are zero.
@@ -17,7 +19,7 @@ pub struct StackCopy<'a> {
     pub links: &'a [FrameLink],
     /// The address that return probes put in place of a return address.
     pub trampoline: u64,
-    /// Each slot where one did so, and the address that it replaced.
+    /// The stack pointer at the entry of each function where one did so, and the address that it replaced.
     pub hijacks: &'a [[u64; 2]],
 }
 

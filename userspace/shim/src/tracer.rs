@@ -36,6 +36,8 @@ impl<'process> Tracee<'process> {
         match ptrace::order(Order::Seize, id, libc::PTRACE_O_TRACESYSGOOD) {
             Err(_) if has_ended(process, id) => return Ok(None),
             Err(error) => bail!("cannot trace the process ({error}); detach any debugger, or use --malloc auto"),
+            // Its id may have passed to a stranger, whom the end of the tracing thread frees untouched.
+            Ok(()) if status_field(process, id, "State").is_none() => return Ok(None),
             Ok(()) => {}
         }
         // This fails only if the thread has ended, which the wait will show.

@@ -2,12 +2,12 @@
 
 use memsampler_facts::StackCopy;
 
-/// The word at `address`, as it would be without return probes.
+/// The word at `address`. Where a call pushes its return address, that is as it would be without return probes.
 pub(crate) fn read(stack: &StackCopy<'_>, address: u64) -> Option<u64> {
     let in_run =
         |&(start, words): &(u64, &[u64])| words.get(usize::try_from(address.checked_sub(start)? / 8).ok()?).copied();
     let word = stack.runs.iter().find_map(in_run).or_else(|| in_links(stack, address))?;
-    if word != stack.trampoline {
+    if word != stack.trampoline || cfg!(target_arch = "aarch64") {
         return Some(word);
     }
     Some(stack.hijacks.iter().find(|[slot, _]| *slot == address).map_or(word, |[_, original]| *original))
@@ -46,6 +46,7 @@ mod tests {
             ..StackCopy::default()
         };
         let words = [0x1000, 0x1008, 0x1010, 0x1018, 0x5000, 0x5008, 0x9000, 0].map(|address| read(&stack, address));
-        assert_eq!(words, [Some(7), Some(42), Some(0xf00), None, Some(0x9000), Some(55), Some(9), None]);
+        let replaced = if cfg!(target_arch = "aarch64") { 0xf00 } else { 42 };
+        assert_eq!(words, [Some(7), Some(replaced), Some(0xf00), None, Some(0x9000), Some(55), Some(9), None]);
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! A method that loops for long goes on in an optimized body, whose frame lies on top of the first one and links past
 //! it. The epilogue removes both. But a `while (true)` has no epilogue, and the frame pointers then show the method twice
-//! and its caller not at all.
+//! and its caller not at all. This knows the code for x86-64 only.
 
 use memsampler_facts::StackCopy;
 

@@ -1,6 +1,7 @@
 //! The walk up one stack.
 
 #[cfg_attr(target_arch = "x86_64", path = "walk/x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "walk/aarch64.rs")]
 mod arch;
 mod registers;
 
@@ -16,7 +17,7 @@ pub(crate) use self::registers::{Registers, Step};
 use crate::code::CodeMap;
 use crate::epilogue::{self, Rule};
 use crate::image::{Format, Image};
-use crate::{RawFrame, RawStack, memory, patchpoint};
+use crate::{Foreign, Onward, Position, RawFrame, RawStack, memory, patchpoint};
 
 const MAX_FRAMES: usize = 4096;
 const MAX_PLACES: usize = 1 << 18;
@@ -77,9 +78,23 @@ impl Unwinder {
 
     /// Walks a stack that was copied at `time`.
     pub fn unwind(&mut self, stack: &StackCopy<'_>, time: u64) -> RawStack {
+        self.unwind_with(stack, time, &mut ())
+    }
+
+    /// The same, with a runtime that steps over its own frames.
+    pub fn unwind_with(&mut self, stack: &StackCopy<'_>, time: u64, foreign: &mut impl Foreign) -> RawStack {
         let mut registers = arch::first_registers(stack);
         let mut frames = Vec::with_capacity(32);
         for _ in 0..MAX_FRAMES {
+            let Registers { ip, sp, bp, after_call, .. } = registers;
+            match foreign.step(Position { ip, sp, bp, after_call }, &|at| memory::read(stack, at), time, &mut frames) {
+                Onward::NotMine => {}
+                Onward::Caller(Position { ip, sp, bp, after_call }) => {
+                    registers = Registers { after_call, ..Registers::caller(ip, sp, bp) };
+                    continue;
+                }
+                Onward::Lost => break,
+            }
             let Some(place) = self.place(registers, time) else { break };
             let is_replaced =
                 place.is_patchpoint && frames.last().is_some_and(|callee: &RawFrame| callee.image.is_none());
@@ -109,23 +124,29 @@ impl Unwinder {
         }
         let image = self.code.find(address)?;
         let way = match image.filter(|&number| self.code.images[number as usize].format != Format::Precompiled) {
-            Some(number) => {
+            Some(_) if self.returns_from_signal(registers.ip) => Way::SignalReturn,
+            Some(number) if arch::VDSO_HAS_TABLE || self.code.images[number as usize].mapping.name != "[vdso]" => {
                 self.load_table(number);
-                let mut code = [0; SIGNAL_RETURN.len()];
-                self.code.read(registers.ip, &mut code);
-                if code == SIGNAL_RETURN { Way::SignalReturn } else { Way::Table }
+                Way::Table
             }
-            None => Way::Epilogue { rule: self.read_rule(registers).unwrap_or(Rule::FRAME_POINTER), read_at: time },
+            _ => Way::Epilogue { rule: self.read_rule(registers).unwrap_or(Rule::FRAME_POINTER), read_at: time },
         };
         if self.places.len() >= MAX_PLACES {
             self.places.clear();
         }
         let mut before = [0; patchpoint::LOOK_BACK];
-        let is_patchpoint = image.is_none()
+        let is_patchpoint = cfg!(target_arch = "x86_64")
+            && image.is_none()
             && self.code.read(registers.ip.wrapping_sub(before.len() as u64), &mut before) == before.len()
             && patchpoint::is_patchpoint(&before);
         let is_hidden = image.is_some_and(|number| (self.is_hidden)(&self.code.images[number as usize].mapping));
         Some(*self.places.entry(address).or_insert(Place { image, way, is_patchpoint, is_hidden }))
+    }
+
+    fn returns_from_signal(&self, ip: u64) -> bool {
+        let mut code = [0; SIGNAL_RETURN.len()];
+        self.code.read(ip, &mut code);
+        code == SIGNAL_RETURN
     }
 
     fn skip_replaced_frame(&mut self, stack: &StackCopy<'_>, from: Registers) -> Option<Registers> {
@@ -177,7 +198,7 @@ impl Unwinder {
         read_at: u64,
         time: u64,
     ) -> Step {
-        let is_usual = rule.return_address.address(from.sp, from.bp) == from.bp.wrapping_add(8);
+        let is_usual = rule.is_usual(from.sp, from.bp);
         if !is_usual && time.saturating_sub(read_at) > RULE_LIFETIME {
             rule = self.read_rule(from).unwrap_or(rule);
             self.places.entry(from.address()).and_modify(|place| place.way = Way::Epilogue { rule, read_at: time });

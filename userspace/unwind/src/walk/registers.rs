@@ -7,12 +7,16 @@ pub(crate) struct Registers {
     pub(crate) sp: u64,
     pub(crate) bp: u64,
     pub(crate) after_call: bool,
+    /// arm64's link register. It is known only in a frame that was interrupted.
+    pub(crate) link: u64,
+    /// Otherwise `sp` is a lower bound: on arm64 a frame record may lie anywhere in its frame.
+    pub(crate) is_sp_exact: bool,
 }
 
 impl Registers {
     /// The frame that a call returns to at `ip`.
     pub(crate) fn caller(ip: u64, sp: u64, bp: u64) -> Self {
-        Self { ip, sp, bp, after_call: true }
+        Self { ip, sp, bp, after_call: true, link: 0, is_sp_exact: true }
     }
 
     /// An address inside the instruction that is running.

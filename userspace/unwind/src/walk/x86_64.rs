@@ -16,6 +16,8 @@ pub(super) type TableCache = CacheX86_64;
 /// `mov rax, 15; syscall`: the C library's return from a signal handler.
 pub(super) const SIGNAL_RETURN: [u8; 9] = [0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
 
+pub(super) const VDSO_HAS_TABLE: bool = true;
+
 /// A thread inside a return probe's trampoline has in effect returned already.
 pub(super) fn first_registers(stack: &StackCopy<'_>) -> Registers {
     const TRAMPOLINE_BYTES: u64 = 64;
