@@ -93,9 +93,14 @@ impl Catalog {
         })
     }
 
+    /// The labels in a set.
+    pub fn labels(&self, set: u32) -> &[Label] {
+        self.labels_by_set.get((set as usize).wrapping_sub(1)).map_or(&[], Vec::as_slice)
+    }
+
     /// The set that is `set` with `key` given this value.
     pub fn relabel(&mut self, set: u32, key: &str, value: &str) -> u32 {
-        let old = self.labels_by_set.get((set as usize).wrapping_sub(1)).into_iter().flatten();
+        let old = self.labels(set).iter();
         self.label_set(old.filter(|label| label.key != key).cloned().chain([Label::new(key, value)]).collect())
     }
 

@@ -2,9 +2,10 @@
 
 use std::fs::File;
 
+use memsampler_process::Binary;
 use object::pe::IMAGE_DIRECTORY_ENTRY_EXCEPTION;
 use object::read::pe::PeFile64;
-use object::{ReadCache, ReadRef};
+use object::ReadRef;
 
 /// The largest framework library has about 60,000.
 const MAX_FUNCTIONS: u32 = 4 << 20;
@@ -18,7 +19,7 @@ pub(crate) struct FunctionTable {
 
 impl FunctionTable {
     pub(crate) fn read(file: &File) -> Option<Self> {
-        let cache = ReadCache::new(file);
+        let cache = Binary::new(file);
         let pe = PeFile64::parse(&cache).ok()?;
         let sections = pe.section_table();
         let (offset, size) = pe.data_directory(IMAGE_DIRECTORY_ENTRY_EXCEPTION)?.file_range(&sections).ok()?;
