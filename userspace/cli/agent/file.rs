@@ -18,6 +18,16 @@ fn discreet(message: &str) -> String {
     if expected.is_empty() { found.to_owned() } else { format!("{found}, expected {expected}") }
 }
 
+/// What a page or a chat puts in text, ahead of any string on the line.
+fn pasted_mark(line: &str) -> Option<&'static str> {
+    line.split(['"', '\'', '#']).next()?.chars().find_map(|c| match c {
+        '\u{a0}' | '\u{200b}' | '\u{202f}' => Some("a no-break or invisible space"),
+        '“' | '”' | '‘' | '’' => Some("curly quotes"),
+        '`' => Some("a backtick"),
+        _ => None,
+    })
+}
+
 /// An error begins with the line.
 fn parse(bytes: &[u8]) -> Result<Choices, String> {
     let line_at = |offset: usize| 1 + bytes.iter().take(offset).filter(|&&byte| byte == b'\n').count();
@@ -25,7 +35,11 @@ fn parse(bytes: &[u8]) -> Result<Choices, String> {
         .map_err(|error| format!("line {}: this is not UTF-8; save the file as that", line_at(error.valid_up_to())))?;
     let blame = |error: toml::de::Error| {
         let line = line_at(error.span().map_or(0, |span| span.start));
-        let key = text.lines().nth(line - 1).and_then(|line| line.split_once('=')).map_or("", |pair| pair.0.trim());
+        let typed = text.lines().nth(line - 1).unwrap_or_default();
+        if let Some(pasted) = pasted_mark(typed) {
+            return format!("line {line}: it has {pasted}, which TOML does not take; type the line again");
+        }
+        let key = typed.split_once('=').map_or("", |pair| pair.0.trim());
         let is_key = !key.is_empty() && key.chars().all(|c| c.is_ascii_lowercase() || c == '_');
         format!("line {line}: {}{}", if is_key { format!("{key}: ") } else { String::new() }, discreet(error.message()))
     };
@@ -81,6 +95,8 @@ mod tests {
         let push = "[[push]]\nprotocol = 'otlp'\nurl = 'http://localhost'\n";
         for (text, expected) in [
             ("\n\ninterval = 'soon'".to_owned(), "line 3: interval: write a time"),
+            ("cpu =\u{a0}true".into(), "line 1: it has a no-break"),
+            ("comm = “hunter2”".into(), "line 1: it has curly quotes"),
             ("cgroup = ''".into(), "line 1: cgroup: write a path"),
             ("comm = [\n'a',\n'(']".into(), "line 3: not a regular expression: unclosed group"),
             ("cpu = true\noutputdir = 'x'".into(), "line 2: outputdir: unknown field"),
