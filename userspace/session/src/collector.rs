@@ -26,6 +26,7 @@ const MAX_SHARED_STACKS: usize = 1024;
 /// A [`Caller`] whose stack has been walked.
 pub(crate) struct Unwound {
     pub(crate) tid: u32,
+    pub(crate) own_tid: u32,
     pub(crate) thread_name: [u8; 16],
     pub(crate) function: &'static str,
     pub(crate) bytes: u64,
@@ -211,7 +212,7 @@ impl Walker {
                 raw
             })
         });
-        let Caller { tid, thread_name, function, bytes, .. } = *caller;
-        Unwound { tid, thread_name, function, bytes, stack, kernel_frames: caller.kernel_frames.to_vec() }
+        let Caller { tid, own_tid, thread_name, function, bytes, .. } = *caller;
+        Unwound { tid, own_tid, thread_name, function, bytes, stack, kernel_frames: caller.kernel_frames.to_vec() }
     }
 }
