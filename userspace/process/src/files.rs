@@ -35,6 +35,11 @@ impl Process {
         reopen_regular(resolve_in(root, path)?)
     }
 
+    /// Opens for reading a regular file that the process has open, even if it was deleted.
+    pub fn open_descriptor(&self, number: u32) -> io::Result<File> {
+        reopen_regular(self.open_entry(&format!("fd/{number}"), PATH_ONLY)?)
+    }
+
     /// Opens the file behind a mapping, even if it was deleted or replaced, or lies in another mount namespace.
     pub fn open_mapped(&self, mapping: &Mapping) -> io::Result<File> {
         let mapped = self.open_entry(&format!("map_files/{:x}-{:x}", mapping.start, mapping.end), PATH_ONLY).ok();
