@@ -2,8 +2,9 @@
 //!
 //! - `cargo xtask bench [NAME...]` installs what the benchmarks need, and runs them on a release build.
 //! - `cargo xtask dist [--check]` makes a tarball and a .deb, and with `--check` tries each way to install.
-//! - `cargo xtask vm` runs the live tests on other kernels.
+//! - `cargo xtask vm` runs the live tests on other kernels, and on arm64.
 
+mod cross;
 mod dist;
 mod shell;
 mod vm;

@@ -3,40 +3,31 @@
 mod boot;
 mod debian;
 mod initramfs;
+mod machine;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::shell::{command, output, run};
+use self::machine::{Machine, X86_64};
+use crate::cross;
+use crate::shell::{command, output, root, run};
 
-pub const USAGE: &str = "cargo xtask vm [--kernel 6.1|6.12]... [--short] [-- TEST-ARGUMENTS...]";
-const KERNELS: [&str; 2] = ["6.1", "6.12"];
+pub const USAGE: &str =
+    "cargo xtask vm [--arch arm64|arm64-16k] [--kernel 6.1|6.12]... [--short] [-- TEST-ARGUMENTS...]";
 /// One known answer for each hook and fallback, and what only a machine of our own can show.
-const SHORT_PASS: &[&str] = &["whole_host::"];
+const SHORT_PASS: &[&str] = &[
+    "whole_host::",
+    "mappings::reserved_and_committed_are_exact",
+    "malloc::every_entry_point_is_exact",
+    "shim::every_entry_point_is_exact",
+];
 /// What needs a browser or a server, and so says nothing about a kernel.
 const LEFT_OUT: &[&str] = &["html::", "export::", "formats::", "jfr::", "manual::"];
-
-/// A kind of machine.
-pub struct Machine {
-    /// As Debian names its architecture.
-    pub architecture: &'static str,
-    /// What follows the version in the name of its kernel's package.
-    pub flavour: &'static str,
-    /// The emulator, and the arguments that choose the board and the processor.
-    pub qemu: &'static [&'static str],
-    /// Its serial port.
-    pub console: &'static str,
-}
-
-const X86_64: Machine = Machine {
-    architecture: "amd64",
-    flavour: "amd64",
-    // Emulated AVX is slower than none.
-    qemu: &["qemu-system-x86_64", "-machine", "q35", "-cpu", "Nehalem"],
-    console: "ttyS0",
-};
+/// What needs no runtime and no other program, and so can run on a foreign machine.
+const NATIVE_PASS: &[&str] = &["mappings::", "malloc::", "shim::", "ledger::", "processes::", "harmless::"];
 
 /// One boot.
 pub struct Guest<'a> {
@@ -50,43 +41,95 @@ pub struct Guest<'a> {
     pub time_limit: Duration,
 }
 
-/// Builds the live tests, and gives the path of their program.
-fn build_tests() -> Result<String> {
-    let build = ["test", "--workspace", "--locked", "--test", "live", "--no-run"];
-    let messages = output(command("cargo").args(build).arg("--message-format=json-render-diagnostics"))?;
-    let mut messages = messages.lines().filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
-    let tests = messages.find(|message| message["target"]["name"] == "live");
-    tests.and_then(|tests| Some(tests["executable"].as_str()?.to_owned())).context("cargo built no live tests")
+#[derive(Default)]
+struct Options<'a> {
+    flavour: Option<&'a str>,
+    kernels: Vec<&'a str>,
+    is_short: bool,
+    test_arguments: &'a [&'a str],
+}
+
+impl<'a> Options<'a> {
+    fn parse(mut rest: &'a [&'a str]) -> Result<Self> {
+        let mut options = Self::default();
+        loop {
+            match rest {
+                [] => return Ok(options),
+                ["--", test_arguments @ ..] => return Ok(Self { test_arguments, ..options }),
+                ["--short", later @ ..] => (options.is_short, rest) = (true, later),
+                ["--arch", flavour, later @ ..] => (options.flavour, rest) = (Some(*flavour), later),
+                ["--kernel", kernel, later @ ..] => {
+                    options.kernels.push(kernel);
+                    rest = later;
+                }
+                _ => bail!("usage: {USAGE}"),
+            }
+        }
+    }
+}
+
+/// Builds the tests that touch the kernel. Gives each one's program, and whether those are the command's own tests.
+fn build_tests(mut cargo: Command) -> Result<Vec<(String, bool)>> {
+    cargo.args(["test", "--workspace", "--locked", "--test", "live", "--test", "glibc_heap", "--no-run"]);
+    let messages = output(cargo.arg("--message-format=json-render-diagnostics"))?;
+    let messages = messages.lines().filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
+    let program = |message: serde_json::Value| {
+        let is_own = root().join("tests/live/main.rs") == Path::new(message["target"]["src_path"].as_str()?);
+        Some((message["executable"].as_str()?.to_owned(), is_own))
+    };
+    let mut programs: Vec<_> =
+        messages.filter(|message| message["profile"]["test"] == true).filter_map(program).collect();
+    ensure!(programs.iter().any(|&(_, is_own)| is_own), "cargo built no live tests");
+    programs.sort_unstable();
+    Ok(programs)
+}
+
+/// A shell script that runs every program, and fails if any does. The tests' further arguments are its own.
+fn script(machine: &Machine, options: &Options<'_>, programs: &[(String, bool)]) -> Result<String> {
+    let mut lines = Vec::new();
+    if machine.is_foreign() {
+        // The tests need somewhere to write, and must not find this machine's runtimes.
+        std::fs::create_dir_all(cross::scratch_folder())?;
+        let scratch = cross::scratch_folder().strip_prefix(root())?.to_owned();
+        lines.push(format!("mount --bind target/tmp {} || exit", scratch.display()));
+        lines.push(
+            "for own in target/runtimes target/samples; do [ ! -d $own ] || mount -t tmpfs none $own; done".into(),
+        );
+    }
+    let has_filter = options.test_arguments.first().is_some_and(|first| !first.starts_with('-'));
+    let pass = match (options.is_short, machine.is_foreign() && !has_filter) {
+        (true, _) => SHORT_PASS,
+        (false, true) => NATIVE_PASS,
+        (false, false) => &[],
+    };
+    let left_out = LEFT_OUT.iter().flat_map(|name| ["--skip", name]);
+    let chosen = pass.iter().copied().chain(left_out).collect::<Vec<_>>().join(" ");
+    for (program, is_own) in programs.iter().filter(|&&(_, is_own)| is_own || !options.is_short) {
+        let (program, chosen) = (program.replace('\'', r"'\''"), if *is_own { &chosen } else { "" });
+        lines.push(format!(r#"'{program}' --include-ignored --test-threads 2 {chosen} "$@" || failed=1"#));
+    }
+    Ok(format!("{}\nexit ${{failed:-0}}", lines.join("\n")))
 }
 
 pub fn test(arguments: &[&str]) -> Result<()> {
-    let (mut kernels, mut is_short, mut rest) = (Vec::new(), false, arguments);
-    let test_arguments = loop {
-        rest = match rest {
-            [] => break rest,
-            ["--", test_arguments @ ..] => break test_arguments,
-            ["--short", rest @ ..] => {
-                is_short = true;
-                rest
-            }
-            ["--kernel", kernel, rest @ ..] => {
-                kernels.push(*kernel);
-                rest
-            }
-            _ => bail!("usage: {USAGE}"),
-        };
+    let options = Options::parse(arguments)?;
+    let machine = options.flavour.map_or(Some(&X86_64), Machine::named).with_context(|| format!("usage: {USAGE}"))?;
+    run(command("bash").args(["scripts/setup", if machine.is_foreign() { "--arm64" } else { "--vm" }]))?;
+    let (system, cargo) = if machine.is_foreign() {
+        debian::update(machine)?;
+        let system = debian::system(machine)?;
+        (system.clone(), cross::cargo(&system)?)
+    } else {
+        ("/".into(), command("cargo"))
     };
-    run(command("bash").args(["scripts/setup", "--vm"]))?;
-    let mut line = vec![build_tests()?];
-    let chosen = if is_short { SHORT_PASS } else { &[] }.iter().copied();
-    let left_out = LEFT_OUT.iter().flat_map(|name| ["--skip", name]);
-    let words = ["--include-ignored", "--test-threads", "2"].into_iter().chain(chosen).chain(left_out);
-    line.extend(words.chain(test_arguments.iter().copied()).map(str::to_owned));
+    let script = script(machine, &options, &build_tests(cargo)?)?;
+    let line = ["sh", "-c", &script, "sh"].into_iter().chain(options.test_arguments.iter().copied());
+    let line: Vec<String> = line.map(str::to_owned).collect();
 
-    let time_limit = Duration::from_secs(if is_short { 600 } else { 4 * 3600 });
+    let time_limit = Duration::from_secs(if options.is_short { 600 } else { 4 * 3600 });
     let mut failed = Vec::new();
-    for kernel in if kernels.is_empty() { KERNELS.to_vec() } else { kernels } {
-        if !boot::run(&Guest { machine: &X86_64, kernel, root: "/".into(), command: line.clone(), time_limit })? {
+    for &kernel in if options.kernels.is_empty() { machine.kernels } else { &options.kernels } {
+        if !boot::run(&Guest { machine, kernel, root: system.clone(), command: line.clone(), time_limit })? {
             failed.push(kernel);
         }
     }

@@ -1,0 +1,47 @@
+//! The kinds of machine that can be emulated.
+
+/// A kind of machine.
+pub struct Machine {
+    /// As Debian names its architecture.
+    pub architecture: &'static str,
+    /// What follows the version in the name of its kernel's package.
+    pub flavour: &'static str,
+    /// The series of kernels that Debian has for it.
+    pub kernels: &'static [&'static str],
+    /// The emulator, and the arguments that choose the board and the processor.
+    pub qemu: &'static [&'static str],
+    /// Its serial port.
+    pub console: &'static str,
+}
+
+pub const X86_64: Machine = Machine {
+    architecture: "amd64",
+    flavour: "amd64",
+    kernels: &["6.1", "6.12"],
+    // Emulated AVX is slower than none.
+    qemu: &["qemu-system-x86_64", "-machine", "q35", "-cpu", "Nehalem"],
+    console: "ttyS0",
+};
+
+const ARM64: Machine = Machine {
+    architecture: "arm64",
+    flavour: "arm64",
+    // It has signed pointers and scalable vectors, each in the form that is quickest to emulate.
+    qemu: &["qemu-system-aarch64", "-machine", "virt,gic-version=3", "-cpu", "max,pauth-impdef=on,sve-max-vq=2"],
+    console: "ttyAMA0",
+    ..X86_64
+};
+
+/// With pages of 16 KiB.
+const ARM64_16K: Machine = Machine { flavour: "arm64-16k", kernels: &["6.12"], ..ARM64 };
+
+impl Machine {
+    pub fn named(flavour: &str) -> Option<&'static Self> {
+        [&X86_64, &ARM64, &ARM64_16K].into_iter().find(|machine| machine.flavour == flavour)
+    }
+
+    /// Whether it cannot run this machine's own programs.
+    pub fn is_foreign(&self) -> bool {
+        self.architecture != X86_64.architecture
+    }
+}
