@@ -1,10 +1,14 @@
 //! Stacks, names, the ledger and findings on each JDK.
 
+mod attach;
+mod ledger;
+mod stacks;
+
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex};
 
 use crate::support::*;
 
@@ -37,4 +41,76 @@ pub fn java(version: u32, source: &str) -> Option<Command> {
     let mut command = Command::new(jdk(version)?.join("bin/java"));
     command.env_remove("JAVA_TOOL_OPTIONS").env("CLASSPATH", classes(source)?);
     Some(command)
+}
+
+/// The native methods of `Shop.java`.
+fn images_library() -> &'static Path {
+    static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
+        let library = Path::new(env!("CARGO_TARGET_TMPDIR")).join("libimages.so");
+        let include = jdk(JDKS[0]).unwrap().join("include");
+        let mut compile = Command::new("cc");
+        compile.args(["-O2", "-fomit-frame-pointer", "-shared", "-fPIC", "-Wall", "-Werror", "-o"]).arg(&library);
+        compile.arg("-I").arg(&include).arg("-I").arg(include.join("linux"));
+        assert!(
+            compile
+                .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/java/images.c"))
+                .status()
+                .unwrap()
+                .success()
+        );
+        library
+    });
+    &LIBRARY
+}
+
+fn shop(version: u32, flags: &[&str], scenario: &str) -> Command {
+    let mut command = java(version, "java/Shop.java").unwrap();
+    command.arg(NO_JNI_WARNING).args(flags).arg("shop.Shop").arg(images_library()).arg(scenario);
+    command
+}
+
+/// Runs a test on all JDKs at once.
+fn on_each_jdk(test: impl Fn(u32) + Sync) {
+    let Some(_machine) = shared().filter(|_| JDKS.iter().all(|&version| jdk(version).is_some())) else { return };
+    let test = &test;
+    std::thread::scope(|scope| {
+        for version in JDKS {
+            let thread = std::thread::Builder::new().name(format!("JDK {version}"));
+            thread.spawn_scoped(scope, move || test(version)).unwrap();
+        }
+    });
+}
+
+const RESIZE: &str = "shop.Images.resize(int)";
+const IN_JNI: [&str; 3] = [RESIZE, "Java_shop_Images_resize", "malloc"];
+const PLACE: &str = "shop.Orders.place(int, int)";
+const CHECKOUT: &str = "shop.Cart.checkout(int, String)";
+/// A method runs as compiled code as soon as it is hot, however busy the machine is.
+const COMPILED: &str = "-Xbatch";
+
+const NO_JNI_WARNING: &str = "--enable-native-access=ALL-UNNAMED";
+
+/// Leaves out the little that the JVM allocates when it first links the methods on the way.
+fn direct_buffers(below: Folded) -> i64 {
+    below.0.iter().map(|(_, bytes)| bytes).filter(|&bytes| bytes % 10_000 == 0).sum()
+}
+
+fn has_listener(target: &Target) -> bool {
+    target.process.find_thread("Attach Listener").is_some()
+}
+
+/// Each plugin leaks 5,000 bytes and its own number. One may go unnamed, but none may be blamed for another's leak.
+#[track_caller]
+fn assert_no_plugin_has_another_name(live: &Folded) -> usize {
+    let mut named = 0;
+    for (stack, bytes) in &live.through(&IN_JNI[1..]).0 {
+        if let Some(number) =
+            stack.iter().find_map(|frame| frame.strip_prefix("shop.Plugin")?.strip_suffix(".accept(int)"))
+        {
+            assert_eq!(*bytes, 5000 + number.parse::<i64>().unwrap(), "{stack:?}");
+            named += 1;
+        }
+    }
+    assert_eq!(live.through(&IN_JNI[1..]).total(), (5010..5022).sum::<i64>());
+    named
 }

@@ -6,6 +6,7 @@ mod holdings;
 mod machine;
 mod owners;
 mod pagemap;
+mod parts;
 mod peek;
 mod stacks;
 
@@ -15,6 +16,7 @@ use std::sync::Arc;
 use memsampler_allocators::glibc::heap::{HeapReader, Usage};
 use memsampler_facts::ledger::{Ledger, MallocState, Owner};
 use memsampler_facts::{Span, Survey};
+use memsampler_hotspot::RegionFinder;
 use memsampler_process::{Process, keyed_number, now};
 
 pub use cgroup::shared_room;
@@ -29,6 +31,7 @@ pub const FINALIZER_THREAD: &str = ".NET Finalizer";
 pub struct Census {
     process: Arc<Process>,
     heap: HeapReader,
+    jvm: RegionFinder,
 }
 
 /// One measurement.
@@ -46,7 +49,7 @@ pub struct Reading {
 impl Census {
     /// Reads nothing yet.
     pub fn new(process: Arc<Process>) -> Self {
-        Self { process, heap: HeapReader::default() }
+        Self { process, heap: HeapReader::default(), jvm: RegionFinder::default() }
     }
 
     /// Fails if the process is exiting, since its mappings are then going away unread.
@@ -62,8 +65,9 @@ impl Census {
             mappings.iter().any(|mapping| mapping.usage.dont_dump && !mapping.accessible())
                 && process.find_thread(FINALIZER_THREAD).is_some()
         };
-        let owned = owners::find(&mappings, &heap.ranges, &Peek::new(process, &resident)?, has_finalizer_thread);
-        let (areas, tallies) = holdings::divide(&mappings, &owned, &resident).into_iter().unzip();
+        let jvm = self.jvm.find(process, &mappings);
+        let owned = owners::find(&mappings, &heap.ranges, &jvm, &Peek::new(process, &resident)?, has_finalizer_thread);
+        let (mut areas, tallies): (Vec<_>, Vec<_>) = holdings::divide(&mappings, &owned, &resident).into_iter().unzip();
 
         let status = process.read_proc("status")?;
         let io = process.read_proc("io").unwrap_or_default();
@@ -77,6 +81,7 @@ impl Census {
             threads: keyed_number(&status, "Threads").unwrap_or(0) as u32,
             mappings: mappings.len() as u32,
             transferred: transferred("read_bytes") + transferred("write_bytes"),
+            parts: parts::of_jvm(&jvm, &mut areas, &tallies),
             cgroup: cgroup::state(process),
             malloc: heap.usage.map(|usage| MallocState {
                 arenas: heap.arenas,

@@ -2,6 +2,7 @@
 
 use memsampler_facts::ledger::Owner;
 use memsampler_facts::{RangeMap, Span};
+use memsampler_hotspot::Regions;
 use memsampler_process::{Mapping, page_size};
 
 use crate::peek::Peek;
@@ -16,6 +17,7 @@ pub(crate) fn is_jit_file(mapping: &Mapping) -> bool {
 pub(crate) fn find(
     mappings: &[Mapping],
     malloc: &[Span],
+    jvm: &Regions,
     peek: &Peek<'_>,
     has_finalizer_thread: impl Fn() -> bool,
 ) -> RangeMap<Owner> {
@@ -25,10 +27,17 @@ pub(crate) fn find(
         }
     }
     let mut owned = RangeMap::default();
+    // Parts of the Java heap may be mapped from a file.
+    for (spans, owner) in [(&jvm.heap, Owner::GcHeap), (&jvm.code_cache, Owner::RuntimeCode)] {
+        claim(&mut owned, spans.iter().map(|span| (span.clone(), owner)));
+    }
     claim(&mut owned, mappings.iter().filter_map(|mapping| Some((mapping.start..mapping.end, by_name(mapping)?))));
     claim(&mut owned, malloc.iter().map(|span| (span.clone(), Owner::MallocInUse)));
     claim(&mut owned, stacks::find(mappings, peek).map(|span| (span, Owner::ThreadStacks)));
     claim(&mut owned, mappings.iter().filter_map(|mapping| Some((elf_extent(mapping, peek)?, Owner::Files))));
+    for (spans, owner) in [(&jvm.gc_tables, Owner::GcBookkeeping), (&jvm.metaspace, Owner::RuntimeCode)] {
+        claim(&mut owned, spans.iter().map(|span| (span.clone(), owner)));
+    }
     if mappings.iter().any(|mapping| is_jit_file(mapping) || mapping.file_name() == "libcoreclr.so")
         || has_finalizer_thread()
     {

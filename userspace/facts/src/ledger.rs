@@ -116,6 +116,9 @@ pub struct Ledger {
     /// hugetlbfs pages, which are in no count of resident bytes.
     #[prost(uint64, tag = "16")]
     pub hugetlb: u64,
+    /// What some of the holdings consist of.
+    #[prost(message, repeated, tag = "17")]
+    pub parts: Vec<Part>,
 }
 
 impl Ledger {
@@ -124,6 +127,35 @@ impl Ledger {
         let found = self.holdings.iter().find(|holding| holding.owner == owner as i32);
         found.copied().unwrap_or(Holding { owner: owner.into(), ..Holding::default() })
     }
+
+    /// What the part with this name has.
+    pub fn part(&self, name: &str) -> Option<Holding> {
+        self.parts.iter().find(|part| part.name == name)?.holding
+    }
+
+    /// The parts of what `owner` has, by name.
+    pub fn parts_of(&self, owner: Owner) -> impl Iterator<Item = (&str, Holding)> {
+        let parts = self.parts.iter().filter_map(|part| Some((part.name.as_str(), part.holding?)));
+        parts.filter(move |(_, holding)| holding.owner == owner as i32)
+    }
+}
+
+/// A part of what one owner has.
+#[derive(Clone, PartialEq, Message)]
+pub struct Part {
+    /// What it is.
+    #[prost(string, tag = "1")]
+    pub name: String,
+    /// Its owner, and its bytes.
+    #[prost(message, optional, tag = "2")]
+    pub holding: Option<Holding>,
+}
+
+impl Part {
+    /// A JVM's compiled code.
+    pub const CODE_CACHE: &str = "code-cache";
+    /// A JVM's classes and methods.
+    pub const METASPACE: &str = "metaspace";
 }
 
 /// What one owner has.

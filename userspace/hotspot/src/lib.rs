@@ -1,1 +1,67 @@
 //! Reads a HotSpot JVM's own tables from outside.
+//!
+//! Every `libjvm.so`, stripped or not, exports the offsets of its own structures for debuggers. They lead to the size of
+//! each compiled frame, to the names and lines of methods, and to the ranges of the heap, metaspace and the code cache.
+//! All of it is the target's memory, so any value may be garbage: sums wrap, and every loop is bounded.
+
+mod code_cache;
+mod compressed;
+mod frames;
+mod memory;
+mod metaspace;
+mod methods;
+pub mod names;
+mod numbers;
+mod read_ahead;
+mod regions;
+mod sites;
+mod tables;
+mod unloads;
+mod vm;
+mod walk;
+
+pub use frames::JavaFrames;
+pub use regions::{RegionFinder, Regions};
+pub use vm::{Error, Unnamed, Vm, is_libjvm};
+
+/// Runs every reader on `bytes`, as if they were the target's memory.
+#[cfg(any(test, fuzzing))]
+pub fn fuzz(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    let _ = (names::of_method(&text, &text, &text), names::of_perf_map(&text));
+    for is_biased in [false, true] {
+        compressed::line_of(compressed::Numbers::new(bytes, is_biased), 40);
+    }
+    let code = 0..bytes.len() as u64;
+    read_ahead::find_rule(&bytes, &code, 0, Some(64), &|address| address % 3 == 0);
+    let tables = tables::Tables::made_up(bytes);
+    if let Some(blob) = code_cache::CodeCache::new(&tables, &bytes).and_then(|cache| cache.find(&bytes, 64)) {
+        blob.safepoints(&bytes);
+    }
+    if let Some(layout) = methods::Methods::new(&tables, 25) {
+        let _ = (layout.read(&bytes, 8), layout.scopes(&bytes, 0, 16, 1));
+    }
+    unloads::find_counter(&tables, &bytes);
+    metaspace::Metaspace::default().gather(&tables, &bytes);
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    /// Small numbers are addresses within the bytes, so that the readers get far, and go in circles.
+    fn memory() -> impl Strategy<Value = Vec<u8>> {
+        let word = prop_oneof![8 => (0..64u64).prop_map(|slot| 8 * slot), 1 => any::<u64>(), 1 => Just(u64::MAX)];
+        prop::collection::vec(word, 0..200).prop_map(|words| words.into_iter().flat_map(u64::to_ne_bytes).collect())
+    }
+
+    proptest! {
+        #![proptest_config(Config { failure_persistence: None, rng_seed: RngSeed::Fixed(1), ..Config::default() })]
+
+        #[test]
+        fn no_memory_makes_a_reader_panic_or_hang(bytes in prop_oneof![memory(), any::<Vec<u8>>()]) {
+            super::fuzz(&bytes);
+        }
+    }
+}

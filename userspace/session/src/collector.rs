@@ -9,6 +9,7 @@ use anyhow::Result;
 use memsampler_capture::{Caller, Capture, Event, EventKind, Reader, ThreadReader};
 use memsampler_facts::Change;
 use memsampler_facts::runtime::RuntimeFact;
+use memsampler_hotspot::JavaFrames;
 use memsampler_process::{Process, now};
 use memsampler_unwind::{Image, RawStack, Unwinder};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -142,9 +143,11 @@ impl State {
                 Order::Add(id, process) => {
                     let (pid, period) = (process.pid(), self.pace.finalizer_period);
                     let finalizer = period.map(|period| FinalizerWatch::new(process.clone(), period));
-                    let unwinder = Unwinder::new(process, memsampler_shim::is_shim);
-                    let (batch, shared) = Default::default();
-                    self.walkers.insert(pid, Walker { id, finalizer, unwinder, batch, shared });
+                    let unwinder = Unwinder::new(process.clone(), memsampler_shim::is_shim);
+                    let ((batch, shared), java) = (Default::default(), JavaFrames::new(process));
+                    let mut walker = Walker { id, finalizer, unwinder, java, batch, shared };
+                    walker.take_images();
+                    self.walkers.insert(pid, walker);
                 }
                 Order::Remove(pid) => drop(self.walkers.remove(&pid)),
                 Order::Stop => self.is_stopped = true,
@@ -177,6 +180,7 @@ struct Walker {
     id: MemberId,
     finalizer: Option<FinalizerWatch>,
     unwinder: Unwinder,
+    java: JavaFrames,
     batch: Batch,
     shared: FxHashSet<Arc<RawStack>>,
 }
@@ -184,17 +188,29 @@ struct Walker {
 impl Walker {
     fn take_batch(&mut self, time: u64, reader: &mut Option<ThreadReader>) -> Option<Batch> {
         let look = self.finalizer.as_mut().and_then(|watch| watch.look_if_due(time, &mut self.unwinder, reader));
-        let images = self.unwinder.take_new_images();
-        let has_news = look.is_some() || !images.is_empty() || !self.batch.changes.is_empty();
-        has_news.then(|| Batch { looks: look.into_iter().collect(), images, ..std::mem::take(&mut self.batch) })
+        self.take_images();
+        let facts = self.java.take_facts();
+        let has_news = look.is_some() || !self.batch.images.is_empty() || !self.batch.changes.is_empty();
+        has_news.then(|| Batch { looks: look.into_iter().collect(), facts, ..std::mem::take(&mut self.batch) })
+    }
+
+    fn take_images(&mut self) {
+        for image in self.unwinder.take_new_images() {
+            self.java.add_code_file(&image.mapping);
+            self.batch.images.push(image);
+        }
     }
 
     fn add(&mut self, event: Event<'_>) {
         match event.kind {
-            EventKind::CodeFile(mapping) => self.unwinder.add_code_file(mapping),
+            EventKind::CodeFile(mapping) => {
+                self.unwinder.add_code_file(mapping);
+                self.take_images();
+            }
             EventKind::Change(change, caller) => {
                 let unwound = caller.map(|caller| self.unwind(&caller, event.time));
                 self.unwinder.apply(&change);
+                self.java.apply(&change);
                 self.batch.changes.push((event.time, change, unwound));
             }
         }
@@ -202,7 +218,7 @@ impl Walker {
 
     fn unwind(&mut self, caller: &Caller<'_>, time: u64) -> Unwound {
         let stack = caller.stack.map(|copy| {
-            let raw = self.unwinder.unwind(&copy, time);
+            let raw = self.unwinder.unwind_with(&copy, time, &mut self.java);
             self.shared.get(&raw).cloned().unwrap_or_else(|| {
                 if self.shared.len() >= MAX_SHARED_STACKS {
                     self.shared.clear();

@@ -1,5 +1,6 @@
 //! What is wrong, with the evidence and what to do. `docs/findings.md` gives each rule and its thresholds.
 
+mod advice;
 mod allocator;
 mod finalizers;
 mod growth;

@@ -89,8 +89,8 @@ fn diagnosis(view: &View<'_>, finding: &Finding) -> Diagnosis {
 fn metrics(view: &View<'_>) -> Vec<Metric> {
     let first = [Metric::MallocLive, Metric::Resident, Metric::GcAlloc, Metric::Events, Metric::Cpu];
     let others = METRICS.iter().map(|row| row.0).filter(|metric| !first.contains(metric));
-    // Only a runtime has finalizers.
-    let applies = |metric| metric != Metric::MallocFinalized || !view.record.process.runtime.is_empty();
+    // Only .NET's finalizers are followed.
+    let applies = |metric| metric != Metric::MallocFinalized || view.record.process.runtime.starts_with(".NET");
     first.into_iter().chain(others).filter(|&metric| view.has(metric) && applies(metric)).collect()
 }
 

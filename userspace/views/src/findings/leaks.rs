@@ -4,6 +4,7 @@ use memsampler_facts::SECOND;
 use memsampler_recording::schema::{Metric, Owner};
 use rustc_hash::FxHashMap;
 
+use super::advice::{self, Runtime};
 use super::growth::{self, Growth, Point};
 use super::{CONVINCING, Confidence, Finding, Kind, MIB, finalizers};
 use crate::culprit::{self, Blame, Group};
@@ -101,7 +102,8 @@ pub(super) fn find(view: &View<'_>, runtime_is_explained: bool, finalizer_is_blo
     let in_use = in_use(view);
     let (mut found, mut candidates) = (Vec::new(), Vec::new());
     for suspect in suspects(view).into_iter().filter(|_| !view.frees_escape()) {
-        let is_runtime = Blame::of(view.tables, suspect.group.stack()).is_runtime_at_work();
+        let stack = suspect.group.stack();
+        let is_runtime = Blame::of(view.tables, stack).is_runtime_at_work() || advice::is_jvm_at_work(view, stack);
         if view.coverage.is_partial(view.length()) {
             candidates.extend((suspect.live() > 0 && !is_runtime).then_some(suspect));
             continue;
@@ -186,7 +188,8 @@ fn proven(view: &View<'_>, group: Group, growth: Growth) -> Finding {
     let blame = Blame::of(view.tables, group.stack());
     let summary =
         format!("{} has left {} unfreed, steadily.{}", blame.culprit(), growth.describe(), outlook(view, growth));
-    let finding = Finding::growing(Kind::NativeLeak, view, growth, summary, how_to_free(&blame));
+    let advice = Runtime::of(view).how_to_free(&blame).unwrap_or_else(|| how_to_free(&blame));
+    let finding = Finding::growing(Kind::NativeLeak, view, growth, summary, advice);
     let evidence = vec![("blocks", group.sum.objects() as f64), ("samples", group.sum.samples as f64)];
     Finding { evidence, culprit: Some(group), ..finding }
 }
@@ -238,7 +241,14 @@ fn mapped(view: &View<'_>, owner: Owner, may_be_malloc: bool) -> Option<Finding>
         outlook(view, growth)
     );
     let advice = "This memory does not come from malloc. Unmap it, or dispose the MemoryMappedFile and its views; `--metric reserved` shows who mapped it.";
-    let advice = if may_be_malloc {
+    let advice = match Runtime::of(view) {
+        Runtime::Other => advice,
+        _ if owner == Owner::SharedMemory => {
+            "Unmap these segments, and close them. `--metric reserved` shows who mapped them."
+        }
+        runtime => runtime.how_to_unmap().unwrap_or(advice),
+    };
+    let advice = if may_be_malloc && Runtime::of(view) != Runtime::Go {
         format!("This may be the heap of a malloc other than glibc's. To see who calls it: {}", view.shim_command())
     } else {
         advice.to_owned()

@@ -77,7 +77,7 @@ pub(super) fn map_count(view: &View<'_>) -> Option<Finding> {
         .as_ref()
         .map(|group| format!(" The most was mapped by {}.", Blame::of(view.tables, group.stack()).culprit()));
     let summary = format!(
-        "The process has {} mappings, and at {} mmap fails, which .NET reports as out of memory.{when}{}",
+        "The process has {} mappings, and at {} mmap fails, which looks like being out of memory.{when}{}",
         count(mappings),
         count(limit),
         who.unwrap_or_default()

@@ -2,6 +2,7 @@
 
 use memsampler_recording::schema::Owner;
 
+use super::advice::Runtime;
 use super::growth::SHORTEST;
 use super::{Finding, Kind, MIB};
 use crate::units;
@@ -21,6 +22,7 @@ pub(crate) fn next_steps(view: &View<'_>, findings: &[Finding]) -> Vec<String> {
     let (Some(first), Some(last)) = (view.ledgers().first(), view.ledgers().last()) else { return Vec::new() };
     let is_large = |owner| last.holding(owner).resident >= (64 * MIB as u64).max(last.rss / 3);
     let grew = last.rss as i64 - first.rss as i64;
+    let heap_grew = last.holding(Owner::GcHeap).resident as i64 - first.holding(Owner::GcHeap).resident as i64;
     let has = |kind| findings.iter().any(|finding| finding.kind == kind);
     let mut steps = Vec::new();
     if view.recording.header.is_snapshot {
@@ -29,6 +31,13 @@ pub(crate) fn next_steps(view: &View<'_>, findings: &[Finding]) -> Vec<String> {
         return steps;
     } else if view.length() < SHORTEST {
         steps.push(format!("This is too short to show a trend. Wait at least 15 s: {}", record("60s")));
+    } else if findings.is_empty() && Runtime::of(view) == Runtime::Java && heap_grew >= (8 * MIB).max(grew / 2) {
+        steps.push(format!(
+            "The Java heap took {} more, as it does up to -Xmx, with or without a leak. To see if its objects grow, run \
+             `jcmd {} GC.class_histogram` now and later; each pauses the JVM for a full GC.",
+            units::size(heap_grew),
+            process.pid
+        ));
     } else if findings.is_empty() && grew >= (8 * MIB).max(first.rss as i64 / 20) {
         steps.push(format!(
             "RSS grew by {}, but not steadily, as in a warm-up. To be sure: {}",

@@ -1,7 +1,9 @@
 //! `code-growth` and `thread-growth`.
 
-use memsampler_recording::schema::{Metric, Owner};
+use memsampler_facts::ledger::Part;
+use memsampler_recording::schema::{Ledger, Metric, Owner};
 
+use super::advice::Runtime;
 use super::growth::{self, Growth};
 use super::{Finding, Kind, MIB};
 use crate::culprit::{self, Blame, Group};
@@ -11,6 +13,8 @@ use crate::view::View;
 const FEWEST_EMITTED_METHODS: i64 = 100;
 /// A service that warms up compiles a few megabytes.
 const SMALLEST_CODE_GROWTH: i64 = 16 * MIB;
+/// A JVM loads thousands of classes while it starts.
+const SMALLEST_EARLY_METASPACE_GROWTH: i64 = 128 * MIB;
 const FEWEST_THREADS: i64 = 16;
 
 /// How much all of `owners` grew while `growth` lasted.
@@ -32,13 +36,19 @@ fn blamed(view: &View<'_>, groups: Vec<Group>) -> (Option<Group>, String) {
 pub(super) fn code_growth(view: &View<'_>) -> Option<Finding> {
     let emitted = Growth::steady(&growth::series(view, |ledger| Some(ledger.emitted_methods.into())));
     let emitted = emitted.filter(|growth| growth.amount >= FEWEST_EMITTED_METHODS);
-    let in_bytes = || {
-        Growth::steady(&growth::footprint(view, Owner::RuntimeCode))
-            .filter(|growth| growth.amount >= SMALLEST_CODE_GROWTH)
+    let runtime = Runtime::of(view);
+    // A JVM's code cache has a limit, and its metaspace has none.
+    let metaspace = |ledger: &Ledger| Some(ledger.part(Part::METASPACE)?.footprint());
+    let (bytes, smallest) = match runtime {
+        Runtime::Java if view.is_cold_start() => (growth::series(view, metaspace), SMALLEST_EARLY_METASPACE_GROWTH),
+        Runtime::Java => (growth::series(view, metaspace), SMALLEST_CODE_GROWTH),
+        _ => (growth::footprint(view, Owner::RuntimeCode), SMALLEST_CODE_GROWTH),
     };
+    let in_bytes = || Growth::steady(&bytes).filter(|growth| growth.amount >= smallest);
     let growth = cost(view, emitted.or_else(in_bytes)?, [Owner::RuntimeCode, Owner::MallocInUse]);
     let (culprit, from) = blamed(view, culprit::group(view.tables, view.pages_of(Owner::RuntimeCode)));
-    let what = emitted.map_or("Code and types keep being loaded".to_owned(), |emitted| {
+    let loaded = if runtime == Runtime::Java { "Metaspace grows, as classes" } else { "Code and types" };
+    let what = emitted.map_or(format!("{loaded} keep being loaded"), |emitted| {
         format!("{} were emitted and not unloaded", units::plural(emitted.amount, "method"))
     });
     let summary = format!("{what}{from}. With what the runtime keeps for them, that is {}.", growth.describe());
@@ -50,6 +60,7 @@ pub(super) fn code_growth(view: &View<'_>) -> Option<Finding> {
     } else {
         "Create each XmlSerializer, compiled Regex, compiled expression and DynamicMethod once, and reuse it. Load short-lived assemblies into a collectible AssemblyLoadContext."
     };
+    let advice = runtime.how_to_bound_code().unwrap_or(advice);
     let evidence = emitted.map(|emitted| ("emitted_methods", emitted.amount as f64)).into_iter().collect();
     Some(Finding { culprit, evidence, ..Finding::growing(Kind::CodeGrowth, view, growth, summary, advice) })
 }
@@ -77,6 +88,7 @@ pub(super) fn thread_growth(view: &View<'_>) -> Option<Finding> {
     } else {
         "Let each thread end, or run the work on a pool. Clients that own a thread, such as for a queue or a file watcher, must be shared or disposed."
     };
+    let advice = Runtime::of(view).how_to_bound_threads().unwrap_or(advice);
     let evidence = vec![("threads", f64::from(now)), ("new_threads", threads.amount as f64)];
     Some(Finding { culprit, evidence, ..Finding::growing(Kind::ThreadGrowth, view, growth, summary, advice) })
 }

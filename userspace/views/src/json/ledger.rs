@@ -1,6 +1,6 @@
 //! The ledger, the GC timeline and the findings.
 
-use memsampler_recording::schema::{Collection, Ledger, Owner};
+use memsampler_recording::schema::{Collection, Holding, Ledger, Owner};
 use serde_json::{Map, Value, json};
 
 use crate::context::GENERATIONS;
@@ -15,10 +15,9 @@ pub(super) fn ledger(view: &View<'_>) -> Value {
     let empty = Ledger::default();
     let (first, last) = (view.ledgers().first().unwrap_or(&empty), view.ledgers().last().unwrap_or(&empty));
     let change = |now: u64, before: u64| (now as i64).saturating_sub(before as i64);
-    let owners = Owner::ALL.map(|owner| {
-        let (before, now) = (first.holding(owner), last.holding(owner));
+    let holding = |before: Holding, now: Holding| {
         json!({
-            "owner": owner.name(),
+            "owner": now.owner().name(),
             "reserved": now.reserved,
             "committed": now.committed,
             "resident": now.resident,
@@ -28,6 +27,12 @@ pub(super) fn ledger(view: &View<'_>) -> Value {
             "swap": now.swap,
             "huge_pages": now.huge,
         })
+    };
+    let owners = Owner::ALL.map(|owner| holding(first.holding(owner), last.holding(owner)));
+    let parts = last.parts.iter().map(|part| {
+        let mut value = holding(first.part(&part.name).unwrap_or_default(), part.holding.unwrap_or_default());
+        value["part"] = part.name.as_str().into();
+        value
     });
     let cgroup = last.cgroup.as_ref().map(|group| {
         json!({
@@ -59,6 +64,7 @@ pub(super) fn ledger(view: &View<'_>) -> Value {
         "threads": last.threads,
         "mappings": last.mappings,
         "owners": owners,
+        "parts": parts.collect::<Vec<_>>(),
         "malloc": malloc,
         "cgroup": cgroup,
         "timeline": points.collect::<Vec<_>>(),

@@ -4,11 +4,13 @@ use memsampler_recording::schema::{Holding, Ledger, Owner};
 
 use super::page::Page;
 use crate::context::GENERATIONS;
+use crate::escape::printable;
 use crate::units::{self, change, size};
 use crate::view::View;
 
 /// Owners that are and were smaller are left out.
 const NEGLIGIBLE: u64 = 256 << 10;
+const MAX_PARTS: usize = 4;
 
 pub(super) fn ledger(page: &mut Page, view: &View<'_>) {
     let (Some(first), Some(last)) = (view.ledgers().first(), view.ledgers().last()) else {
@@ -48,6 +50,12 @@ pub(super) fn ledger(page: &mut Page, view: &View<'_>) {
     };
     for (now, before) in holdings.into_iter().filter(matters) {
         page.line(&row(&format!("  {}", now.owner().name()), cells(now, before)));
+        for (name, part) in last.parts_of(now.owner()).take(MAX_PARTS) {
+            page.line(&row(
+                &format!("    {:.12}", printable(name)),
+                cells(part, first.part(name).map_or(0, |part| part.resident)),
+            ));
+        }
     }
     page.line(&page.style.bold(&row("  RSS", cells(total, first.rss))));
 
@@ -115,8 +123,12 @@ pub(crate) fn settings(view: &View<'_>) -> Option<String> {
     let described =
         view.record.process.settings.iter().filter_map(|setting| match (setting.key.as_str(), setting.text.as_str()) {
             ("retain VM", "off") | ("concurrent GC", "on") => None,
-            (key @ "heap hard limit", bytes) => Some(format!("{key} {}", size(bytes.parse::<u64>().ok()?))),
-            (key, value) if key.contains(' ') || key == "DATAS" => Some(format!("{key} {value}")),
+            (key @ ("heap hard limit" | "MaxHeapSize" | "MaxDirectMemorySize" | "MaxMetaspaceSize"), bytes) => {
+                Some(format!("{key} {}", size(bytes.parse::<u64>().ok()?)))
+            }
+            (key, value) if key.contains(' ') || matches!(key, "DATAS" | "GC" | "DisableExplicitGC") => {
+                Some(format!("{key} {value}"))
+            }
             (key, value) => Some(format!("{key}={value}")),
         });
     let arenas = view.ledgers().last()?.malloc.map(|malloc| {

@@ -1,0 +1,87 @@
+//! Gives each Java frame a made-up address, which is never reused, and tells the symbolizer its name.
+//!
+//! A real address would not do. All interpreted methods run at the same ones, and compiled code is soon replaced.
+
+use std::sync::Arc;
+
+use memsampler_facts::runtime::{Code, CodeLines, CodePart, RuntimeFact};
+use rustc_hash::FxHashMap;
+
+/// Above every address of a process.
+const FIRST: u64 = 1 << 62;
+/// A large service has some tens of thousands of lines on its stacks.
+const MAX_FRAMES: u64 = 1 << 18;
+const MAX_BYTES: usize = 32 << 20;
+const OVERFLOW: &str = "[too many Java frames]";
+
+type Source = Option<(Arc<str>, u32)>;
+
+#[derive(Default)]
+pub(crate) struct FrameNumbers {
+    known: FxHashMap<(Box<str>, Source), u64>,
+    count: u64,
+    bytes: usize,
+    pub facts: Vec<RuntimeFact>,
+}
+
+impl FrameNumbers {
+    pub fn of_method(&mut self, name: &str, source: Source) -> u64 {
+        self.number(name, source, false)
+    }
+
+    pub fn of_stub(&mut self, name: &str) -> u64 {
+        self.number(name, None, true)
+    }
+
+    /// For a frame whose name may come later, if there is room.
+    pub fn unnamed(&mut self) -> Result<u64, u64> {
+        if self.is_full() { Err(self.of_stub(OVERFLOW)) } else { Ok(self.next()) }
+    }
+
+    fn is_full(&self) -> bool {
+        self.count >= MAX_FRAMES || self.bytes >= MAX_BYTES
+    }
+
+    fn next(&mut self) -> u64 {
+        self.count += 1;
+        FIRST + self.count
+    }
+
+    fn number(&mut self, name: &str, source: Source, is_stub: bool) -> u64 {
+        let key = (name.into(), source);
+        if let Some(&known) = self.known.get(&key) {
+            return known;
+        }
+        if self.is_full() && (name != OVERFLOW || !is_stub) {
+            return self.of_stub(OVERFLOW);
+        }
+        let start = self.next();
+        let code = Code { time: 0, start, size: Some(1), name: name.to_owned(), is_stub, is_dynamic: false };
+        self.facts.push(RuntimeFact::CodeLoaded(code));
+        if key.1.is_some() {
+            let parts = [CodePart { offset: 0, source: key.1.clone() }].into();
+            self.facts.push(RuntimeFact::CodeLines(CodeLines { time: 0, start, parts }));
+        }
+        self.bytes += name.len() + key.1.as_ref().map_or(0, |(file, _)| file.len());
+        self.known.insert(key, start);
+        start
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_frame_is_reported_once_and_a_full_table_says_so() {
+        let mut numbers = FrameNumbers::default();
+        let line = |line| Some(("Cart.java".into(), line));
+        let first = numbers.of_method("a()", line(1));
+        assert_eq!([numbers.of_method("a()", line(1)), numbers.of_method("a()", line(2))], [first, first + 1]);
+        assert_eq!(std::mem::take(&mut numbers.facts).len(), 4);
+        numbers.bytes = MAX_BYTES;
+        let overflow = numbers.of_method("b()", None);
+        assert_eq!((numbers.unnamed(), numbers.of_method("a()", line(1))), (Err(overflow), first));
+        assert!(matches!(&numbers.facts[..], [RuntimeFact::CodeLoaded(code)] if code.name == OVERFLOW));
+    }
+}

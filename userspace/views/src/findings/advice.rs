@@ -1,0 +1,114 @@
+//! What to do, in the words of the runtime at hand. Where it has none of its own, each rule has those for C and .NET.
+
+use crate::culprit::Blame;
+use crate::frames;
+use crate::view::View;
+
+/// Direct buffers and `Unsafe.allocateMemory` come from malloc by way of the JVM, but are the program's.
+const UNSAFE: [&str; 2] = ["jdk.internal.misc.Unsafe.allocateMemory", "jdk.internal.misc.Unsafe.reallocateMemory"];
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Runtime {
+    Java,
+    Node,
+    Python,
+    Go,
+    Other,
+}
+
+impl Runtime {
+    pub(super) fn of(view: &View<'_>) -> Self {
+        match view.record.process.runtime.split(' ').next() {
+            Some("OpenJDK" | "Java") => Self::Java,
+            Some("Node.js") => Self::Node,
+            Some("Python") => Self::Python,
+            Some("Go") => Self::Go,
+            _ => Self::Other,
+        }
+    }
+
+    /// For blocks from malloc.
+    pub(super) fn how_to_free(self, blame: &Blame<'_>) -> Option<&'static str> {
+        Some(match self {
+            Self::Java if blame.passes_through(&["java.nio.DirectByteBuffer.<init>"]) => {
+                "Only a GC frees a direct buffer, and only once nothing refers to it. Reuse or pool these buffers, or bound \
+                 what holds them. -XX:MaxDirectMemorySize makes the JVM collect sooner, and fail if they really leak."
+            }
+            Self::Java if blame.passes_through(&["java.util.zip."]) => {
+                "Call end() on each Inflater and Deflater in a finally block, and close each stream and ZipFile with \
+                 try-with-resources. Otherwise zlib's memory stays until a GC finds the object unreachable."
+            }
+            Self::Java if blame.passes_through(&["jdk.internal.foreign."]) => {
+                "Close the Arena that these segments come from, with try-with-resources. Arena.global() never frees."
+            }
+            Self::Java if blame.passes_through(&UNSAFE) => {
+                "Pair each Unsafe.allocateMemory with its freeMemory, or release the buffer that wraps it, on every path."
+            }
+            Self::Java if blame.is_managed() => {
+                "The GC does not free what a native method mallocs. Find the call that releases it, and make that on every \
+                 path, in a finally block or a close() for try-with-resources."
+            }
+            Self::Node => {
+                "Something still refers to the Buffers or native objects that this function creates: bound the array, Map or \
+                 listener list that holds them, or close them. If an addon allocates the blocks, it must free them."
+            }
+            Self::Python => {
+                "Something still refers to the objects that this function creates: bound the list, dict or cache that holds \
+                 them, or close them in a `with` block. What comes from ctypes or a C extension needs its own free."
+            }
+            Self::Go => {
+                "Go's collector does not free C's memory. Pair each C.malloc, C.CString and C.CBytes with C.free, and call \
+                 the library's own release function."
+            }
+            Self::Java | Self::Other => return None,
+        })
+    }
+
+    /// For anonymous mappings that grow.
+    pub(super) fn how_to_unmap(self) -> Option<&'static str> {
+        Some(match self {
+            Self::Java => {
+                "This is neither the Java heap nor malloc. `--metric reserved` shows who mapped it, and must unmap it."
+            }
+            Self::Node => {
+                "V8 maps its own heap, so these are probably JavaScript objects. Compare two heap snapshots \
+                 (v8.writeHeapSnapshot) to see what holds them."
+            }
+            Self::Python => {
+                "Python maps arenas for objects of up to 512 bytes, so these are probably small objects that something \
+                 still refers to; tracemalloc shows which lines made them."
+            }
+            Self::Go => {
+                "Go maps its own heap, so these are probably Go objects or goroutine stacks. Its heap and goroutine \
+                 profiles show which; `memsampler report` reads them."
+            }
+            Self::Other => return None,
+        })
+    }
+
+    pub(super) fn how_to_bound_code(self) -> Option<&'static str> {
+        match self {
+            Self::Java => Some(
+                "A class stays for as long as its loader is reachable. Create each proxy, script engine and JAXBContext once, \
+                 and drop every reference to a loader that is done. `jcmd PID VM.classloader_stats` shows which loaders grow.",
+            ),
+            Self::Other => None,
+            _ => Some("Compile each script, function and regular expression once, and reuse it."),
+        }
+    }
+
+    pub(super) fn how_to_bound_threads(self) -> Option<&'static str> {
+        (self == Self::Java).then_some(
+            "Let each thread end, or run the work on one bounded pool. Shut down each ExecutorService and Timer, and share or \
+             close clients that own threads. `jcmd PID Thread.print` shows what they wait for.",
+        )
+    }
+}
+
+/// Whether the JVM asked for the memory for its own work, such as compiling a method or loading a class.
+pub(super) fn is_jvm_at_work(view: &View<'_>, stack: u32) -> bool {
+    let mut callers = view.tables.stack(stack).filter(|frame| !frames::is_go_between(view.tables, frame));
+    let is_jvm = |frame: &_| frames::module_name(view.tables, frame) == Some("libjvm.so");
+    callers.next().is_some_and(is_jvm)
+        && !callers.find(|frame| !is_jvm(frame)).is_some_and(|frame| frames::starts_with(&frame.name, &UNSAFE))
+}
