@@ -52,6 +52,15 @@ enum Way {
     Epilogue { rule: Rule, read_at: u64 },
 }
 
+/// glibc's file always has a version in its name.
+fn is_musl(mapping: &Mapping) -> bool {
+    mapping.file_name().starts_with("ld-musl") || mapping.file_name() == "libc.so"
+}
+
+fn has_table(mapping: &Mapping) -> bool {
+    !is_musl(mapping) && (arch::VDSO_HAS_TABLE || mapping.name != "[vdso]")
+}
+
 impl Unwinder {
     /// Starts from the code that `process` has mapped now. Frames in a file that `is_hidden` are walked, and left out.
     pub fn new(process: Arc<Process>, is_hidden: fn(&Mapping) -> bool) -> Self {
@@ -111,10 +120,17 @@ impl Unwinder {
             match step {
                 Step::Caller(caller) => registers = caller,
                 Step::Root => return RawStack { frames, whole: true },
-                Step::Broken => break,
+                Step::Broken => return RawStack { frames, whole: self.is_root_of_musl(stack, registers, place) },
             }
         }
         RawStack { frames, whole: false }
+    }
+
+    /// What calls `main` or a thread's function never returns, so it has no epilogue.
+    fn is_root_of_musl(&self, stack: &StackCopy<'_>, registers: Registers, place: Place) -> bool {
+        place.image.is_some_and(|number| is_musl(&self.code.images[number as usize].mapping))
+            && matches!(place.way, Way::Epilogue { rule, .. } if rule == Rule::FRAME_POINTER)
+            && memory::is_near_top(stack, registers.sp, 4096 + 256)
     }
 
     fn place(&mut self, registers: Registers, time: u64) -> Option<Place> {
@@ -125,7 +141,7 @@ impl Unwinder {
         let image = self.code.find(address)?;
         let way = match image.filter(|&number| self.code.images[number as usize].format != Format::Precompiled) {
             Some(_) if self.returns_from_signal(registers.ip) => Way::SignalReturn,
-            Some(number) if arch::VDSO_HAS_TABLE || self.code.images[number as usize].mapping.name != "[vdso]" => {
+            Some(number) if has_table(&self.code.images[number as usize].mapping) => {
                 self.load_table(number);
                 Way::Table
             }
