@@ -27,10 +27,10 @@ fn apt(program: &str, machine: &Machine) -> Result<Command> {
     if machine.is_foreign() {
         let state = cache()?.join(format!("apt_{}", machine.architecture));
         let folders =
-            [("Etc::SourceList", "sources"), ("State::Lists", ""), ("State::Status", "status"), ("Cache", "")];
+            [("Etc::SourceList", "sources"), ("State::Lists", "lists"), ("State::Status", "status"), ("Cache", "")];
         apt.args(folders.map(|(key, name)| format!("-oDir::{key}={}", state.join(name).display())));
         apt.args(["APT::Architecture", "APT::Architectures"].map(|key| format!("-o{key}={}", machine.architecture)));
-        apt.args(["-oDir::Etc::SourceParts=-", "-oAcquire::Languages=none"]);
+        apt.args(["-oDir::Etc::SourceParts=/dev/null", "-oAcquire::Languages=none"]);
         apt.arg(format!("-oAPT::Default-Release={}", SUITES[0]));
     }
     Ok(apt)
@@ -39,7 +39,7 @@ fn apt(program: &str, machine: &Machine) -> Result<Command> {
 /// Fetches the lists of a foreign machine's packages.
 pub fn update(machine: &Machine) -> Result<()> {
     let state = cache()?.join(format!("apt_{}", machine.architecture));
-    std::fs::create_dir_all(state.join("partial"))?;
+    std::fs::create_dir_all(state.join("lists/partial"))?;
     std::fs::write(state.join("status"), "")?;
     std::fs::write(state.join("sources"), SUITES.map(|suite| format!("{SOURCE} {suite} main\n")).concat())?;
     run(apt("apt-get", machine)?.arg("update"))
