@@ -6,6 +6,8 @@
 mod cursor;
 mod dotnet;
 mod gate;
+mod jit;
+mod jitdump;
 mod jvm;
 pub mod nettrace;
 mod perf_map;
@@ -21,6 +23,8 @@ pub use dotnet::profiler::load_library;
 pub use dotnet::replay::Replay;
 pub use dotnet::startup;
 pub use watcher::{Options, Watcher};
+#[cfg(fuzzing)]
+pub use {jitdump::fuzz as fuzz_jitdump, perf_map::fuzz as fuzz_perf_map};
 
 use memsampler_process::lock;
 

@@ -48,6 +48,8 @@ impl Progress {
 pub(crate) struct Target {
     pub process: Arc<Process>,
     pub options: Options,
+    /// The time of the exec that began this image, or 0 if that was before the attach.
+    pub executed_at: u64,
     pub queue: Arc<Queue>,
     pub gate: Arc<Gate>,
 }

@@ -9,8 +9,8 @@ use memsampler_facts::runtime::RuntimeFact;
 use memsampler_process::Process;
 
 use crate::dotnet::Dotnet;
+use crate::jit::Jit;
 use crate::jvm::Jvm;
-use crate::perf_map::PerfMap;
 use crate::queue::{self, Queue};
 use crate::runtime::{LONGEST_SLEEP, Runtime, Target};
 use crate::spans::Spans;
@@ -85,9 +85,14 @@ impl Watcher {
 
     /// Starts over, as when launched, after the target has called exec. Facts not yet drained are dropped.
     pub fn restart(&self) {
+        self.restart_from(memsampler_process::now());
+    }
+
+    /// The same for an exec at this time. Files that were last written before it are the old program's.
+    pub fn restart_from(&self, executed_at: u64) {
         let mut worker = lock(&self.0);
         let options = Options { launched: true, ..worker.target.options.clone() };
-        let target = Target::new(Arc::clone(&worker.target.process), options);
+        let target = Target { executed_at, ..Target::new(Arc::clone(&worker.target.process), options) };
         if worker.target.gate.opening().is_none() {
             target.gate.close();
         }
@@ -108,7 +113,7 @@ impl Watcher {
 
 impl Target {
     pub(crate) fn new(process: Arc<Process>, options: Options) -> Self {
-        Self { process, options, queue: Arc::new(Queue::new(queue::CAPACITY)), gate: Arc::default() }
+        Self { process, options, executed_at: 0, queue: Arc::new(Queue::new(queue::CAPACITY)), gate: Arc::default() }
     }
 }
 
@@ -155,10 +160,12 @@ impl Drop for Worker {
 
 fn run(target: &Target, is_ready: &AtomicBool, orders: &Receiver<Order>) {
     // In order of preference as a source of names.
-    let mut runtimes: Vec<Box<dyn Runtime>> =
-        vec![Box::new(Dotnet::new(target.clone())), Box::new(Jvm::new(target.clone()))];
+    let mut runtimes: Vec<Box<dyn Runtime>> = vec![
+        Box::new(Dotnet::new(target.clone())),
+        Box::new(Jvm::new(target.clone())),
+        Box::new(Jit::new(target.clone())),
+    ];
     if target.options.names {
-        runtimes.push(Box::new(PerfMap::new(target.clone())));
         runtimes.push(Box::new(Spans::new(target.clone())));
     }
     let mut namer = None;

@@ -63,23 +63,23 @@ impl Member {
     /// Does what cannot wait its turn in the queue.
     fn react(&mut self, batch: &Batch) {
         let (hold, changes) = (&self.hold.0, || batch.changes.iter().map(|(_, change, _)| change));
-        let has_executed = changes().any(|change| *change == Change::Executed);
+        let last_exec = batch.changes.iter().rfind(|(_, change, _)| *change == Change::Executed);
         let makes_code = |change: &Change| {
             matches!(
                 change,
                 Change::Protected { executable: true, .. } | Change::Mapped { executable: true, anonymous: true, .. }
             )
         };
-        if has_executed {
+        if let Some((time, ..)) = last_exec {
             self.has_made_code = false;
-            hold.watcher(|watcher| watcher.restart());
+            hold.watcher(|watcher| watcher.restart_from(*time));
         } else if (!self.has_made_code && changes().any(makes_code))
             || batch.images.iter().any(|image| RUNTIME_FILES.contains(&image.mapping.file_name()))
         {
             self.has_made_code = true;
             hold.watcher(|watcher| watcher.look_again());
         }
-        if has_executed || batch.images.iter().any(|image| memsampler_allocators::is_allocator(&image.mapping)) {
+        if last_exec.is_some() || batch.images.iter().any(|image| memsampler_allocators::is_allocator(&image.mapping)) {
             hold.followed(Followed::relocate);
         }
     }

@@ -1,0 +1,200 @@
+//! Runtimes that list their code in a file, a perf map or a jitdump, and runtimes that need no more than a name.
+//!
+//! Nothing is asked of the target. `docs/runtimes.md` says when a file is believed.
+
+mod elf;
+pub(crate) mod entry;
+mod find;
+mod identity;
+mod names;
+mod source;
+mod stdio;
+mod tail;
+
+use std::time::{Duration, Instant};
+
+use memsampler_facts::runtime::RuntimeFact;
+use memsampler_process::{Mapping, now, thread_cpu_time};
+
+use crate::jitdump::Jitdump;
+use crate::perf_map::PerfMap;
+use crate::runtime::{Progress, Runtime, SHORT_TICK, Search, TICK, Target};
+use find::{Found, Refusal};
+use identity::{Identifier, Kind};
+use source::Source;
+
+/// How long a long file may hold up the attach, and the finish.
+const FIRST_READ: Duration = Duration::from_secs(2);
+const LAST_READ: Duration = Duration::from_millis(500);
+/// The other runtimes get their turn after this.
+const SLICE: Duration = Duration::from_millis(20);
+/// After the first read, a file that grows without end gets one part in this many of a core.
+const REST_FACTOR: u64 = 10;
+/// A reused address has no name from one look to the next, so a file that has just grown is looked at often.
+const BUSY_TICK: Duration = Duration::from_millis(10);
+const QUIET_FLEET_TICK: Duration = Duration::from_secs(5);
+const MAX_SOURCES: usize = 8;
+
+pub(crate) struct Jit {
+    target: Target,
+    search: Search,
+    began: Instant,
+    identifier: Identifier,
+    /// They are read in this order, each to its end.
+    sources: Vec<Source>,
+    /// When there was last seen to be no perf map.
+    mapless_at: u64,
+    refusal: Option<String>,
+    has_advised: bool,
+}
+
+impl Jit {
+    pub fn new(target: Target) -> Self {
+        let (search, began) = (Search::new(&target), Instant::now());
+        let (identifier, sources, mapless_at, refusal, has_advised) = Default::default();
+        Self { target, search, began, identifier, sources, mapless_at, refusal, has_advised }
+    }
+
+    fn look(&mut self) {
+        let mappings = self.target.process.maps().unwrap_or_default();
+        if let Some(name) = self.identifier.look(&self.target.process, &mappings) {
+            self.target.queue.push(RuntimeFact::Identified(name));
+        }
+        if self.target.options.names {
+            self.look_for_map();
+            self.look_for_dumps(&mappings);
+            self.sources.iter_mut().for_each(|source| source.look_for_buffer(&self.target.process, &mappings));
+        }
+    }
+
+    /// Opens the perf map, or the file that has replaced it.
+    fn look_for_map(&mut self) {
+        let (before, kind) = (now(), self.identifier.kind());
+        match find::perf_map(&self.target.process, self.target.executed_at, kind.is_some_and(Kind::holds_its_map)) {
+            Ok(found) if self.is_new(&found) => {
+                if kind == Some(Kind::Python) && self.sources.is_empty() {
+                    let inherited = find::inherited_maps(&self.target.process).into_iter();
+                    self.sources.extend(inherited.map(|found| Source::new(found, PerfMap::default(), 0).once()));
+                }
+                self.sources.push(Source::new(found, PerfMap::default(), self.mapless_at));
+            }
+            Ok(_) | Err(Refusal::Stale) => {}
+            Err(Refusal::Absent) => self.mapless_at = before,
+            Err(Refusal::Untrusted(why)) => self.refuse(why),
+        }
+    }
+
+    fn look_for_dumps(&mut self, mappings: &[Mapping]) {
+        for outcome in find::jitdumps(&self.target.process, mappings).into_iter().take(MAX_SOURCES) {
+            match outcome {
+                Ok(found) if self.is_new(&found) => {
+                    let format = Jitdump::new(find::has_our_clock(&self.target.process));
+                    self.sources.push(Source::new(found, format, 0));
+                }
+                Err(Refusal::Untrusted(why)) => self.refuse(why),
+                _ => {}
+            }
+        }
+    }
+
+    fn is_new(&mut self, found: &Found) -> bool {
+        if self.sources.iter().any(|source| source.is(found)) {
+            return false;
+        }
+        // The old file may still be written to, and then what it had said would go stale unseen.
+        if self.sources.len() >= MAX_SOURCES {
+            self.sources.remove(0).abandon(&self.target.queue);
+        }
+        true
+    }
+
+    fn refuse(&mut self, why: String) {
+        if self.refusal.is_none() {
+            self.target.queue.push(RuntimeFact::Warning(self.refusal.insert(why).clone()));
+        }
+    }
+
+    /// Whether there is more to read.
+    fn read(&mut self, patience: Duration) -> bool {
+        let (queue, deadline) = (&self.target.queue, Instant::now() + patience);
+        let is_caught_up = |source: &mut Source| loop {
+            // Unlike a stream, a file can wait for the consumer.
+            if queue.is_crowded() || Instant::now() >= deadline {
+                break false;
+            } else if !source.read(queue) {
+                break true;
+            }
+        };
+        let has_more = !self.sources.iter_mut().all(is_caught_up);
+        self.sources.retain(|source| !source.is_spent());
+        has_more
+    }
+
+    /// Says once how to get the names that are missing.
+    fn advise(&mut self) {
+        if self.has_advised || !self.target.options.names || self.refusal.is_some() {
+            return;
+        }
+        let advice = match self.sources.is_empty() {
+            true => self.identifier.how_to_get_names(),
+            false => names::Evidence::advice(self.sources.iter().map(Source::evidence)),
+        };
+        if let Some(advice) = advice {
+            self.has_advised = true;
+            self.target.queue.push(RuntimeFact::Warning(advice.to_owned()));
+        }
+    }
+
+    /// Another runtime may live inside Node or Python, but otherwise one that gives names knows best.
+    fn stands_back(&self, is_named: bool) -> bool {
+        is_named && !self.identifier.kind().is_some_and(Kind::holds_its_map)
+    }
+}
+
+impl Runtime for Jit {
+    fn poll(&mut self, is_named: bool) -> Progress {
+        if self.stands_back(is_named) {
+            return Progress::IDLE;
+        }
+        if self.search.take_turn() {
+            self.look();
+        } else if self.target.options.names && self.sources.is_empty() && self.search.is_eager() {
+            self.look_for_map();
+        }
+        let (cpu_before, is_first_read) = (thread_cpu_time(), self.began.elapsed() < FIRST_READ);
+        let has_more = self.read(SLICE);
+        let rest = if is_first_read { 0 } else { (thread_cpu_time() - cpu_before) * (REST_FACTOR - 1) };
+        // A runtime that has run for a while without a file is not about to make one.
+        if !has_more && !self.search.is_eager() {
+            self.advise();
+        }
+        let longest = if self.target.options.is_one_of_many { QUIET_FLEET_TICK } else { TICK };
+        let pause = match self.sources.iter().map(Source::quiet_for).min() {
+            _ if has_more => SHORT_TICK,
+            Some(quiet) => (quiet / 8).clamp(BUSY_TICK, longest),
+            None => self.search.pause().max(SHORT_TICK),
+        };
+        let (is_pending, gives_names) = (has_more && is_first_read, !self.sources.is_empty());
+        Progress { is_pending, gives_names, pause: pause.max(Duration::from_nanos(rest)) }
+    }
+
+    fn look_again(&mut self) {
+        self.search = Search::anew(&self.target);
+    }
+
+    fn finish(&mut self, is_named: bool) {
+        if self.stands_back(is_named) {
+            return;
+        }
+        self.look();
+        let deadline = Instant::now() + LAST_READ;
+        while self.read(SLICE) {
+            if Instant::now() >= deadline {
+                return self.sources.drain(..).for_each(|source| source.abandon(&self.target.queue));
+            }
+            std::thread::sleep(SHORT_TICK);
+        }
+        self.advise();
+        self.sources.drain(..).for_each(|source| source.finish(&self.target.queue));
+    }
+}

@@ -1,0 +1,205 @@
+//! Turns one file's entries into facts, each with the times between which it must have been written.
+
+use std::time::{Duration, Instant};
+
+use memsampler_facts::runtime::{CodeChange, CodeNews, RuntimeFact};
+use memsampler_process::{Mapping, Process, now};
+
+use super::entry::{Entry, Format};
+use super::find::Found;
+use super::names::{self, Evidence};
+use super::stdio::Stream;
+use super::tail::{Piece, Tail};
+use crate::queue::Queue;
+
+pub(super) struct Source {
+    identity: (u64, u64),
+    tail: Tail,
+    format: Box<dyn Format>,
+    stream: Stream,
+    reporter: Reporter,
+    /// The look that is being caught up with.
+    round: Option<Round>,
+    /// When the look before that began.
+    looked_at: u64,
+    grew: Instant,
+    is_read_once: bool,
+    is_spent: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Round {
+    /// What lies beyond `length` was written after this.
+    before: u64,
+    length: u64,
+    /// The rest had been written by this time.
+    after: u64,
+    has_grown: bool,
+}
+
+struct Reporter {
+    path: String,
+    /// What has not been read yet happened after this.
+    settled: u64,
+    /// Facts are applied in order of time, which must be the file's order.
+    latest: u64,
+    evidence: Evidence,
+    has_complained: bool,
+}
+
+impl Source {
+    /// The file did not exist at the time `absent_at`.
+    pub fn new(found: Found, format: impl Format + 'static, absent_at: u64) -> Self {
+        let (path, evidence) = (found.path, Evidence::default());
+        Self {
+            identity: found.identity,
+            tail: Tail::new(found.file),
+            format: Box::new(format),
+            stream: Stream::default(),
+            reporter: Reporter { path, settled: absent_at, latest: 0, evidence, has_complained: false },
+            round: None,
+            looked_at: absent_at,
+            grew: Instant::now(),
+            is_read_once: false,
+            is_spent: false,
+        }
+    }
+
+    /// For a file whose later entries are about another process.
+    pub fn once(self) -> Self {
+        Self { is_read_once: true, ..self }
+    }
+
+    pub fn is(&self, found: &Found) -> bool {
+        self.identity == found.identity
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.is_spent
+    }
+
+    pub fn quiet_for(&self) -> Duration {
+        self.grew.elapsed()
+    }
+
+    pub fn evidence(&self) -> &Evidence {
+        &self.reporter.evidence
+    }
+
+    pub fn look_for_buffer(&mut self, process: &Process, mappings: &[Mapping]) {
+        self.stream.look(process, mappings, self.identity);
+    }
+
+    /// Reads one piece, and says whether there may be more.
+    pub fn read(&mut self, queue: &Queue) -> bool {
+        let begin = || Round { before: now(), length: self.tail.length(), after: now(), has_grown: false };
+        let round = self.round.take().unwrap_or_else(begin);
+        match self.tail.next(round.length) {
+            Some(Piece::Bytes(bytes)) => self.feed(&bytes, round.after, queue),
+            Some(Piece::Gap(why)) => {
+                self.format.lose_track();
+                self.reporter.report(Entry::Damage(why), round.after, queue);
+            }
+            Some(Piece::Rewritten) => {
+                self.format.rewind();
+                self.reporter.report(Entry::Damage("it was truncated or written anew"), now(), queue);
+                // The length is another now.
+                self.round = Some(Round { length: self.tail.length(), after: now(), ..round });
+                return true;
+            }
+            None => {
+                self.end_round(round, queue);
+                return false;
+            }
+        }
+        self.round = Some(Round { has_grown: true, ..round });
+        true
+    }
+
+    fn feed(&mut self, bytes: &[u8], until: u64, queue: &Queue) {
+        self.grew = Instant::now();
+        self.format.feed(bytes, &mut |entry| self.reporter.report(entry, until, queue));
+    }
+
+    fn end_round(&mut self, round: Round, queue: &Queue) {
+        self.is_spent = self.is_read_once;
+        let unflushed = match self.stream.unflushed() {
+            Some(buffer) => buffer.and_then(|buffer| self.tail.unflushed(&buffer)),
+            None => Some(Vec::new()),
+        };
+        // If the writer was just then at work, the next round takes in this one's time.
+        let Some(unflushed) = unflushed else { return };
+        if !unflushed.is_empty() {
+            self.feed(&unflushed, now(), queue);
+        }
+        match self.format.unfinished() {
+            None => self.reporter.settled = round.before,
+            // A writer that stops within an entry has a buffer, which it last emptied during this round.
+            Some(span) if round.has_grown || !unflushed.is_empty() => {
+                span.into_iter().for_each(|span| self.reporter.send(None, now(), CodeChange::Gone(span), queue));
+                self.reporter.settled = self.looked_at;
+            }
+            Some(_) => {}
+        }
+        self.looked_at = round.before;
+    }
+
+    /// Takes back its names, since the file will not be read any more.
+    pub fn abandon(mut self, queue: &Queue) {
+        self.reporter.report(Entry::Damage("it could not be read to its end"), now(), queue);
+    }
+
+    pub fn finish(mut self, queue: &Queue) {
+        if self.format.unfinished().is_some() {
+            self.reporter.complain("its last entry is unfinished, or has no line end", queue);
+        }
+    }
+}
+
+impl Reporter {
+    fn report(&mut self, entry: Entry, until: u64, queue: &Queue) {
+        match entry {
+            Entry::Code { span, label, time, lines } => {
+                self.evidence.add(&label, time.is_some());
+                let loaded = self.window(time, until).0;
+                let (code, lines) = names::describe(&label, loaded, &span, lines);
+                self.send(time, until, CodeChange::Listed(code, lines), queue);
+            }
+            Entry::Moved { from, to, time } => self.send(time, until, CodeChange::Moved { from, to }, queue),
+            Entry::Nonsense(line) => {
+                queue.count_lost(1);
+                self.complain(
+                    &format!("line {line} is not `START SIZE NAME` in UTF-8, with hexadecimal numbers"),
+                    queue,
+                );
+            }
+            Entry::Damage(why) => {
+                queue.count_lost(1);
+                self.complain(why, queue);
+                if self.evidence.may_reuse_addresses() {
+                    self.send(None, until, CodeChange::Gone(0..u64::MAX), queue);
+                }
+            }
+        }
+    }
+
+    /// A time that cannot be true is from another clock.
+    fn window(&self, time: Option<u64>, until: u64) -> (u64, u64) {
+        let (since, until) =
+            time.filter(|time| (1..=until).contains(time)).map_or((self.settled, until), |time| (time, time));
+        (since.max(self.latest), until.max(self.latest))
+    }
+
+    fn send(&mut self, time: Option<u64>, until: u64, change: CodeChange, queue: &Queue) {
+        let (since, until) = self.window(time, until);
+        self.latest = since;
+        queue.push(RuntimeFact::CodeNews(CodeNews { since, until, change }));
+    }
+
+    /// Never quotes the file, which the target could have made a link to a secret.
+    fn complain(&mut self, why: &str, queue: &Queue) {
+        if !std::mem::replace(&mut self.has_complained, true) {
+            queue.push(RuntimeFact::Warning(format!("some names from {} are missing: {why}", self.path)));
+        }
+    }
+}
