@@ -49,6 +49,8 @@ impl<'a> Blame<'a> {
                 innermost(&|frame, role| role == Role::OwnNative && !frame.name.is_empty())
                     .filter(|&own| own < first_managed)
             })
+            // A program that was installed as a package has no code of its own.
+            .or_else(|| innermost(&|frame, _| frames::package(frame).is_some()))
             .or_else(|| innermost(&|frame, role| role == Role::Framework && !frame.name.is_empty()))
             .or_else(|| innermost(&|frame, _| frame.module != 0 && !frames::is_go_between(tables, frame)))
             .unwrap_or(0);
@@ -78,7 +80,8 @@ impl<'a> Blame<'a> {
 
     /// The native library that the culprit called. The framework method comes and goes as the JIT inlines it.
     fn library(&self) -> Option<&'a Frame> {
-        let mut below = self.frames[..self.culprit].iter().rev().map(|(frame, _)| *frame);
+        let below = self.frames[..self.culprit].iter().rev().map(|(frame, _)| *frame);
+        let mut below = below.filter(|frame| !frames::is_dispatch(self.tables, frame));
         below.find(|frame| frame.kind() == FrameKind::Native && !frames::is_go_between(self.tables, frame))
     }
 
@@ -88,6 +91,7 @@ impl<'a> Blame<'a> {
         let library = self.library().filter(|_| self.subject().is_none());
         let frame = library.or(self.frame())?;
         let parts = match frame.kind() {
+            _ if frames::is_script(frame) => return frames::package(frame).or(Some(frames::file_name(&frame.file))),
             FrameKind::Managed => 2,
             FrameKind::Data => 1 + usize::from(self.note() == Some(STATIC)),
             _ => return frames::module_name(self.tables, frame),
@@ -123,9 +127,11 @@ impl<'a> Blame<'a> {
     /// Whether the memory is the runtime's own, such as for compiling a method, whoever made it do that.
     pub(crate) fn is_runtime_at_work(&self) -> bool {
         let asker = self.frames.iter().find(|(frame, _)| !frames::is_go_between(self.tables, frame));
-        asker
-            .and_then(|(frame, _)| frames::module_name(self.tables, frame))
-            .is_some_and(|file| frames::starts_with(file, &["libcoreclr", "libclr"]))
+        asker.is_some_and(|(frame, _)| {
+            let file = frames::module_name(self.tables, frame).unwrap_or_default();
+            frames::starts_with(file, &["libcoreclr", "libclr"])
+                || frames::starts_with(&frame.name, &["v8::internal::"])
+        })
     }
 
     /// The note at the root, if there is one.
@@ -139,7 +145,7 @@ impl<'a> Blame<'a> {
         let mut steps: Vec<&str> = Vec::new();
         let mut previous = None;
         for (depth, &(frame, role)) in below.iter().enumerate().rev() {
-            let is_stub = frame.kind() == FrameKind::Stub;
+            let is_stub = frame.kind() == FrameKind::Stub || frames::is_dispatch(self.tables, frame);
             let library = (role, if role == Role::Framework { 0 } else { frame.module });
             if frame.kind() == FrameKind::Data {
                 continue;

@@ -85,7 +85,11 @@ pub(crate) fn keys<'a>(metric: Metric, tables: &'a Tables) -> impl FnMut(u32) ->
             library.and_then(|frame| frames::module_name(tables, frame)),
             blame.note().filter(|_| !is_own_code),
             blame.subject().filter(|_| matches!(metric, Metric::GcLive | Metric::Events)),
-            (metric == Metric::Events).then(|| blame.callers().first().map(|caller| caller.0)).flatten(),
+            match metric {
+                Metric::Events => blame.callers().first().map(|caller| caller.0),
+                // Functions in different files may have the same name.
+                _ => blame.frame().filter(|frame| frames::is_script(frame)).map(|frame| frame.file.as_str()),
+            },
         ]
     }
 }
