@@ -1,33 +1,15 @@
 // Probes on the allocator. A sample is taken at the return, when the block's address is known and the stack is the
-// caller's. The shim does its own sampling, and calls a site that is probed at its entry.
+// caller's. A return probe would break an exception, so a function that may throw has a probe on each instruction by
+// which it leaves. The shim does its own sampling, and calls a site that is probed at its entry.
 #pragma once
+
+#include "allocator_sites.h"
 
 #define BASE_INTERVAL 64
 // An entry point that another one calls runs no further down the stack than this.
 #define NESTING_BYTES 1024
-
-// Mirrors `Signature` in userspace/allocators.
-enum signature {
-    SIGNATURE_MALLOC,
-    SIGNATURE_CALLOC,
-    SIGNATURE_REALLOC,
-    SIGNATURE_ALIGNED,
-    SIGNATURE_POSIX_MEMALIGN,
-    SIGNATURE_PAGED,
-    SIGNATURE_FREE,
-    SIGNATURE_SHIM_SAMPLE,
-    SIGNATURE_SHIM_KEPT,
-};
-
-// What user space attaches to each probe.
-union cookie {
-    u64 bits;
-    struct {
-        u16 signature;
-        u16 function;
-        u32 cost;
-    };
-};
+// A call that may throw is taken to have done so after this long.
+#define LONGEST_CALL_NS 1000000000ULL
 
 static __always_inline bool forget_block(struct followed *process, u64 address) {
     struct block block = {process->pid, address};
@@ -51,14 +33,18 @@ static __always_inline void emit_release(struct followed *process, u32 kind, u64
     emit(process->meter, &release, sizeof(release));
 }
 
-static __always_inline void emit_sample(struct followed *process, u32 kind, u64 address, u64 size, u64 interval,
-                                        u32 function) {
-    bool tracked = process->target->track_frees && remember_block(process, address);
-    struct call call = {.header.address = address, .args = {size, interval, tracked}, .function = function};
-    describe_call(&call, kind, process->pid);
+static __always_inline void release_block(struct followed *process, u64 address) {
+    if (address && forget_block(process, address))
+        emit_release(process, EVENT_FREE, address, bpf_ktime_get_ns());
+}
+
+// `call` has all but its description, and whether its free will be seen.
+static __always_inline void emit_sample(struct followed *process, u32 kind, struct call *call) {
+    call->args[2] = process->target->track_frees && remember_block(process, call->header.address);
+    describe_call(call, kind, process->pid);
     count(&process->meter->allocations.samples, 1);
     count(&process->meter->probe_cost, process->target->sample_cost);
-    emit_with_stack(process->meter, &call);
+    emit_with_stack(process->meter, call);
 }
 
 // The interval in force if this allocation is a sample, else 0.
@@ -77,89 +63,116 @@ static __always_inline u64 choose_sample(struct followed *process, u64 size) {
     return draw(size, interval) ? interval : 0;
 }
 
-static __always_inline u64 requested_bytes(struct pt_regs *regs, u16 signature) {
-    u64 first = PT_REGS_PARM1(regs), second = PT_REGS_PARM2(regs), third = PT_REGS_PARM3(regs);
-    // Keeps the compiler from choosing among addresses in the context, which the verifier forbids.
-    barrier_var(first);
-    barrier_var(second);
-    barrier_var(third);
-    switch (signature) {
-    case SIGNATURE_CALLOC:
-        return first * second;
-    case SIGNATURE_REALLOC:
-    case SIGNATURE_ALIGNED:
-        return second;
-    case SIGNATURE_POSIX_MEMALIGN:
-        return third;
-    default:
-        return first;
-    }
-}
-
-// Returns whether the function's return must be seen.
-static __always_inline bool allocator_entered(struct pt_regs *regs, struct followed *process) {
-    union cookie cookie = {bpf_get_attach_cookie(regs)};
-    u64 pointer = PT_REGS_PARM1(regs), sp = PT_REGS_SP(regs);
-    count(&process->meter->probe_cost, cookie.cost);
-    if (cookie.signature == SIGNATURE_FREE) {
-        if (pointer && forget_block(process, pointer))
-            emit_release(process, EVENT_FREE, pointer, bpf_ktime_get_ns());
-        return false;
-    }
-
-    if (cookie.signature == SIGNATURE_SHIM_KEPT) {
-        if (remember_block(process, pointer))
-            emit_release(process, EVENT_KEPT, pointer, bpf_ktime_get_ns());
-        return false;
-    }
-    if (cookie.signature == SIGNATURE_SHIM_SAMPLE) {
-        emit_sample(process, EVENT_SHIM_MALLOC, pointer, PT_REGS_PARM2(regs), PT_REGS_PARM3(regs), PT_REGS_PARM4(regs));
-        return false;
-    }
-
-    u64 size = requested_bytes(regs, cookie.signature);
-    u64 interval = choose_sample(process, size);
-    // The other entry points may call malloc. They are followed even when not sampled, or that call would be a second
-    // chance at a sample.
-    if (!interval && (cookie.signature == SIGNATURE_MALLOC || cookie.signature == SIGNATURE_CALLOC))
-        return false;
-    struct thread *thread = own_thread(process);
-    if (!thread)
-        return false;
-    struct allocation_in_progress *call = &thread->allocation;
-    if (call->entered && call->epoch == process->target->epoch && call->sp - sp < NESTING_BYTES)
-        return false;
-    // Forgotten now, since another thread may be given the address before realloc returns.
-    if (cookie.signature == SIGNATURE_REALLOC && !forget_block(process, pointer))
-        pointer = 0;
-    *call = (struct allocation_in_progress){
-        bpf_ktime_get_ns(), sp, size, interval, pointer, process->target->epoch, cookie.signature, cookie.function,
-    };
-    return true;
-}
-
-static __always_inline void allocator_returned(struct pt_regs *regs, struct followed *process) {
-    count(&process->meter->probe_cost, process->target->return_cost);
+// The thread's call that began at this stack pointer, if there is one.
+static __always_inline struct allocation_in_progress *call_at(struct followed *process, u64 sp) {
     struct thread *thread = known_thread();
-    if (!thread)
-        return;
-    struct allocation_in_progress *open = &thread->allocation;
-    u64 entered = open->entered, address = PT_REGS_RC(regs);
-    if (!entered || open->epoch != process->target->epoch || PT_REGS_SP(regs) != open->sp + RETURN_POPS)
-        return;
-    open->entered = 0;
+    struct allocation_in_progress *open = thread ? &thread->allocation : NULL;
+    return open && open->entered && open->epoch == process->target->epoch && open->sp == sp ? open : NULL;
+}
 
-    if (open->signature == SIGNATURE_POSIX_MEMALIGN) {
+static __always_inline void finish_call(struct followed *process, struct allocation_in_progress *open, u64 address) {
+    u64 entered = open->entered;
+    open->entered = 0;
+    if (open->kind == SITE_STORE) {
         if ((int)address || bpf_probe_read_user(&address, sizeof(address), (void *)open->pointer))
             return;
-    } else if (open->signature == SIGNATURE_REALLOC && open->pointer) {
+    } else if (open->kind == SITE_RESIZE && open->pointer) {
         if (address || !open->size)
             emit_release(process, EVENT_FREE, open->pointer, entered);
         else
             remember_block(process, open->pointer);
     }
-    if (address && open->interval)
-        emit_sample(process, EVENT_MALLOC, address, open->size, open->interval, open->function);
+    if (!address || !open->interval)
+        return;
+    struct call call = {.header.address = address, .args = {open->size, open->interval}, .function = open->function};
+    if (open->return_address) {
+        call.args[3] = open->return_address;
+        call.args[4] = open->sp + RETURN_POPS;
+    }
+    emit_sample(process, EVENT_MALLOC, &call);
+}
+
+// Whether the function that is being entered works for `outer`.
+static __always_inline bool is_nested(struct followed *process, struct allocation_in_progress *outer,
+                                      struct pt_regs *regs) {
+    u64 sp = PT_REGS_SP(regs);
+    if (!outer->entered || outer->epoch != process->target->epoch)
+        return false;
+    if (!outer->return_address)
+        return outer->sp - sp < NESTING_BYTES;
+    // Nothing tells of an exception. And after a tail call none of its exits is reached, so the callee takes over.
+    return sp < outer->sp && bpf_ktime_get_ns() - outer->entered < LONGEST_CALL_NS && has_frame_of(outer, regs);
+}
+
+// The sampled block that a realloc is about to give up, or 0.
+static __always_inline u64 resized_block(struct followed *process, u64 address, bool may_throw) {
+    struct block block = {process->pid, address};
+    // Forgotten now, since another thread may be given the address before realloc returns. If it may never return, the
+    // entry stays instead, and the next free of that address reports a block that user space no longer has.
+    return (may_throw ? !!bpf_map_lookup_elem(&blocks, &block) : forget_block(process, address)) ? address : 0;
+}
+
+// Returns whether the function's return must be probed.
+static __always_inline bool begin_call(struct pt_regs *regs, struct followed *process, union cookie site, u64 pointer) {
+    u64 size = argument(regs, site.size, site.fixed_size) * argument(regs, site.count, 1);
+    u64 interval = choose_sample(process, size);
+    // The other entry points may call a leaf. They are followed even when not sampled, or that call would be a second
+    // chance at a sample.
+    bool is_followed = interval || !site.is_leaf;
+    struct thread *thread = is_followed ? own_thread(process) : known_thread();
+    if (!thread)
+        return false;
+    struct allocation_in_progress *call = &thread->allocation;
+    if (is_nested(process, call, regs)) {
+        // A pool may grow a table that it got earlier, in a call that counted.
+        if (site.kind == SITE_RESIZE && call->return_address)
+            release_block(process, pointer);
+        return false;
+    }
+    if (call->return_address)
+        call->entered = 0;
+    u64 caller = site.may_throw ? return_address(regs) : 0;
+    if (!is_followed || (site.may_throw && !caller))
+        return false;
+    if (site.kind == SITE_RESIZE)
+        pointer = resized_block(process, pointer, site.may_throw);
+    *call = (struct allocation_in_progress){
+        bpf_ktime_get_ns(),     PT_REGS_SP(regs), size,          interval, pointer, caller,
+        process->target->epoch, site.kind,        site.function,
+    };
+    return !site.may_throw;
+}
+
+// Returns whether the function's return must be probed.
+static __always_inline bool allocator_entered(struct pt_regs *regs, struct followed *process) {
+    union cookie site = {bpf_get_attach_cookie(regs)};
+    u64 pointer = argument(regs, site.block, PT_REGS_RC(regs));
+    count(&process->meter->probe_cost, site.cost * COST_UNIT_NS);
+    if (site.kind == SITE_FREE) {
+        release_block(process, pointer);
+    } else if (site.kind == SITE_SHIM_KEPT) {
+        if (remember_block(process, pointer))
+            emit_release(process, EVENT_KEPT, pointer, bpf_ktime_get_ns());
+    } else if (site.kind == SITE_SHIM_SAMPLE) {
+        struct call call = {.header.address = pointer, .args = {PT_REGS_PARM2(regs), PT_REGS_PARM3(regs)}};
+        call.function = PT_REGS_PARM4(regs);
+        emit_sample(process, EVENT_SHIM_MALLOC, &call);
+    } else if (site.kind == SITE_EXIT) {
+        // Other functions may end in the same code.
+        struct allocation_in_progress *open = call_at(process, PT_REGS_SP(regs));
+        if (open && open->return_address && open->return_address == return_address(regs))
+            finish_call(process, open, pointer);
+    } else {
+        return begin_call(regs, process, site, pointer);
+    }
+    return false;
+}
+
+static __always_inline void allocator_returned(struct pt_regs *regs, struct followed *process) {
+    count(&process->meter->probe_cost, process->target->return_cost);
+    struct allocation_in_progress *open = call_at(process, PT_REGS_SP(regs) - RETURN_POPS);
+    if (open && !open->return_address)
+        finish_call(process, open, PT_REGS_RC(regs));
 }
 
 // Runs at the entry, and again at the return unless it answers 1. The two are told apart by address, because the

@@ -4,6 +4,9 @@
 #define MAX_TARGETS 1024
 #define MAX_THREADS 16384
 
+// Set when many processes share the ring and the tables.
+const volatile bool shares_ring;
+
 struct syscall_in_progress {
     u64 entered;
     u64 args[6];
@@ -17,8 +20,10 @@ struct allocation_in_progress {
     u64 interval;
     // The sampled block that a realloc was given, or where posix_memalign puts its result.
     u64 pointer;
+    // Only for a function that may throw, whose exits are probed in place of its return.
+    u64 return_address;
     u32 epoch;
-    u16 signature;
+    u16 kind;
     u16 function;
 };
 
@@ -101,7 +106,9 @@ static __always_inline struct thread *own_thread(struct followed *process) {
     if (thread)
         return thread;
     u32 tid = bpf_get_current_pid_tgid();
-    bpf_map_update_elem(&threads, &tid, &new_thread, BPF_NOEXIST);
+    // One process among many gets no more entries than it would have alone.
+    if (!shares_ring || bpf_get_current_task_btf()->signal->live.counter <= MAX_THREADS)
+        bpf_map_update_elem(&threads, &tid, &new_thread, BPF_NOEXIST);
     thread = known_thread();
     if (!thread)
         count(&process->meter->lost_events, 1);

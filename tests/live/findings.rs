@@ -180,7 +180,7 @@ fn one_buffer_that_keeps_growing_is_a_leak_and_one_large_block_is_not() {
 }
 
 #[test]
-fn under_another_malloc_only_the_shim_names_a_culprit() {
+fn under_another_malloc_only_samples_name_a_culprit() {
     let Some(_machine) = alone() else { return };
     let report = |mode| {
         let mut target = Target::start(
@@ -190,7 +190,7 @@ fn under_another_malloc_only_the_shim_names_a_culprit() {
         );
         Run::of_request(&mut target, &["--malloc", mode]).json()
     };
-    let blind = report("auto");
+    let blind = report("off");
     assert!(
         blind["findings"][0]["stack"] == serde_json::json!([])
             && blind["findings"][0]["advice"].as_str().unwrap().contains("--malloc shim")

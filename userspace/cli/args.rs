@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use clap::error::ErrorKind;
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
+use memsampler_capture::CustomFunction;
 use memsampler_runtimes::EventSource;
 use memsampler_session::heap::Conditions;
 use memsampler_views::Format;
@@ -86,6 +87,13 @@ pub struct LiveArgs {
     /// How malloc is watched
     #[arg(long, value_name = "MODE", default_value = "auto")]
     pub malloc: Malloc,
+    /// Also watch a custom allocator's function, such as 'pool_get(_, size)' or 'pool_put(_, block)'; repeatable
+    ///
+    /// Call each argument size, count, block, or _ if it does not matter; a C++ method's first is `this`. A function with
+    /// a size returns a new block, one with a block frees it, and one with both resizes it. Where no argument gives the
+    /// size, end with size=BYTES.
+    #[arg(long = "alloc-fn", value_name = "[LIBRARY:]NAME(ARGUMENTS)")]
+    pub alloc_fns: Vec<CustomFunction>,
     /// The budget of --malloc auto: a share of the target's CPU time, or of one core if that is more
     #[arg(long, value_name = "PERCENT", default_value = "2", value_parser = parse_percent)]
     pub max_overhead: f64,

@@ -98,7 +98,10 @@ fn check_process(checks: &mut Checks, process: &Arc<Process>) -> Option<()> {
     let name = format!("{} (pid {})", process.comm().unwrap_or_default(), process.pid());
     checks.require("process", memsampler_capture::check_target(process), |()| name)?;
     let malloc = memsampler_capture::check_allocator(process).map_err(|error| anyhow!("{error:#}; use --malloc off"));
-    checks.prefer("malloc", malloc.map(|functions| format!("glibc's, with {functions} functions to probe")));
+    let describe = |places| {
+        Ok(format!("{}, with {places} places to probe", memsampler_capture::allocators_of(process)?.join(", ")))
+    };
+    checks.prefer("malloc", malloc.and_then(describe));
     checks.prefer("runtime", check_runtime(process));
     Some(())
 }
@@ -111,7 +114,10 @@ fn check_runtime(process: &Arc<Process>) -> Result<String> {
     let mut found = "no managed runtime; a perf map is read if the process writes one".to_owned();
     for fact in watcher.drain() {
         match fact {
-            RuntimeFact::Identified(name) => found = format!("{name} answers on its diagnostics socket"),
+            RuntimeFact::Identified(name) if name.starts_with(".NET") && !name.contains("AOT") => {
+                found = format!("{name} answers on its diagnostics socket");
+            }
+            RuntimeFact::Identified(name) => found = name,
             RuntimeFact::Warning(message) => return Err(anyhow!(message)),
             _ => {}
         }

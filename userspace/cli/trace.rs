@@ -84,7 +84,7 @@ pub fn run(args: &LiveArgs) -> Result<ExitCode> {
     options.follow.lifetimes = false;
     options.follow.sample_interval.get_or_insert(0);
     // Every call to malloc would bury the events.
-    let only_events = !args.events.is_empty() && args.min_size.is_none();
+    let only_events = !args.events.is_empty() && args.min_size.is_none() && args.alloc_fns.is_empty();
     if only_events {
         (options.follow.malloc, options.follow.min_size) = (MallocMode::Off, u64::MAX);
     }

@@ -1,72 +1,74 @@
 //! What memsampler knows about each allocator: where it lives, and which functions to probe.
 
+mod binary;
+mod code;
+mod contents;
+mod custom;
 pub mod glibc;
+mod homes;
+mod jemalloc;
+mod mimalloc;
+mod musl;
+mod signature;
+mod standard;
+mod tcmalloc;
 
 use std::fs::File;
 
 use memsampler_process::{Mapping, Process};
 
-/// How an allocator function takes its arguments.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Signature {
-    /// `f(size)`, which calls no other entry point.
-    Malloc,
-    /// `f(count, size)`, which calls no other entry point.
-    Calloc,
-    /// `f(block, size)`.
-    Realloc,
-    /// `f(alignment, size)`.
-    Aligned,
-    /// `f(&block, alignment, size)`, which returns 0 on success.
-    PosixMemalign,
-    /// `f(size)`, which may call another entry point.
-    Paged,
-    /// `f(block)`.
-    Free,
-    /// `f(block, size, weight, function)`: the shim has chosen a sample.
-    ShimSample,
-    /// `f(block)`: a block that the shim reported as freed lives on, because its realloc failed.
-    ShimKept,
-}
-
-impl Signature {
-    /// Whether the call's result must be seen too.
-    pub fn has_result(self) -> bool {
-        !matches!(self, Self::Free | Self::ShimSample | Self::ShimKept)
-    }
-}
+pub use binary::Functions;
+pub use contents::{Contents, Probe};
+pub use custom::CustomFunction;
+pub use homes::{Home, Inventory, find, may_load_another};
+pub use signature::{Kind, Shape, Signature};
 
 /// A function through which programs get or return memory.
 #[derive(Debug, Clone, Copy)]
 pub struct EntryPoint {
-    /// Its symbol.
+    /// Its symbol, without the prefix of a particular build.
     pub name: &'static str,
     /// Its arguments.
     pub signature: Signature,
 }
 
+const fn entry(name: &'static str, shape: Shape) -> EntryPoint {
+    EntryPoint { name, signature: Signature::Other(shape) }
+}
+
 /// One allocator.
 pub trait Allocator: Sync {
+    /// As reports name it.
+    fn name(&self) -> &'static str;
+
     /// Its entry points. Where two are one function, the first names it.
     fn entry_points(&self) -> &'static [EntryPoint];
 
-    /// Opens the file that holds it in this process, or that is about to be loaded for it.
-    fn locate(&self, process: &Process, mappings: &[Mapping]) -> Option<File>;
+    /// What precedes the names of its entry points, once for each copy of it in a file with these functions.
+    fn prefixes<'data>(&self, functions: &Functions<'data>) -> Vec<&'data str>;
+
+    /// Text that gives it away in a file without symbols.
+    fn telltale(&self, _exported: &Functions<'_>) -> Option<&'static str> {
+        None
+    }
+
+    /// Opens the file that is about to be loaded for it, in a process that has only just begun.
+    fn locate(&self, _process: &Process, _mappings: &[Mapping]) -> Option<File> {
+        None
+    }
 }
 
-/// Every supported allocator, in the order to look for them.
-pub static ALLOCATORS: &[&dyn Allocator] = &[&glibc::Glibc];
+/// Every supported allocator, in the order to look for them. The replacements also define some of glibc's own names.
+pub static ALLOCATORS: &[&dyn Allocator] =
+    &[&jemalloc::Jemalloc, &tcmalloc::Tcmalloc, &mimalloc::Mimalloc, &musl::Musl, &glibc::Glibc];
 
 /// The name of a loaded library that replaces malloc and that memsampler cannot probe.
-pub fn unsupported_replacement(mappings: &[Mapping]) -> Option<&str> {
-    mappings.iter().map(Mapping::file_name).find(|name| is_unsupported(name))
+#[deprecated = "every library that defines malloc can be probed"]
+pub fn unsupported_replacement(_mappings: &[Mapping]) -> Option<&str> {
+    None
 }
 
-/// Whether a newly loaded file may change which allocator the process uses.
+/// Whether a newly loaded file may change which allocators the process uses. Any library may have one linked in.
 pub fn is_allocator(mapping: &Mapping) -> bool {
-    glibc::is_library(mapping.file_name()) || is_unsupported(mapping.file_name())
-}
-
-fn is_unsupported(file_name: &str) -> bool {
-    ["libjemalloc", "libtcmalloc", "libmimalloc", "ld-musl"].iter().any(|prefix| file_name.starts_with(prefix))
+    !mapping.is_anonymous() && !mapping.shared && !mapping.file_name().ends_with(".dll")
 }

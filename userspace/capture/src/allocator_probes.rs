@@ -1,28 +1,30 @@
-//! Attaches and detaches the probes on a process's own allocator, as its budget allows.
+//! Attaches and detaches the probes on a process's own allocators, as its budget allows.
 
-use std::os::unix::fs::MetadataExt;
+mod file;
+
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use libbpf_rs::Link;
-use memsampler_allocators::Signature;
+use memsampler_allocators::CustomFunction;
 use memsampler_facts::SECOND;
-use memsampler_process::{fd_path, now};
+use memsampler_process::now;
 
 use crate::allowance::Allowance;
 use crate::budget::Budget;
-use crate::calibrate::TrapCosts;
 use crate::follow::Slot;
 use crate::governor::{Coverage, Notice, Notify, Order, Turn};
-use crate::sites::{self, Located, Site};
 use crate::wire::Target;
-use crate::{probes, seccomp};
+use crate::{probes, seccomp, sites};
+use file::ProbedFile;
 
 /// Each sweep visits every process that maps the C library.
 const SWEEP_PERIOD: u64 = SECOND;
+const MAX_WARNINGS: usize = 32;
 /// Until the host's budget wakes the thread.
 const ASLEEP: Duration = Duration::from_secs(3600);
 
@@ -30,21 +32,31 @@ pub(crate) struct AllocatorProbes {
     slot: Arc<Slot>,
     target: Target,
     notify: Notify,
-    allocator: Option<Located>,
+    custom: &'static [CustomFunction],
+    files: Vec<ProbedFile>,
+    warned: BTreeSet<String>,
     coverage: Coverage,
-    acquiring: Vec<Link>,
-    releasing: Vec<Link>,
     closing: Vec<JoinHandle<()>>,
     swept_at: u64,
     swept_forks: u64,
 }
 
 impl AllocatorProbes {
-    /// Attaches the probes. If that cannot be done, it is an error only where they were insisted on, with no budget.
-    pub(crate) fn start(slot: Arc<Slot>, target: Target, notify: Notify, has_budget: bool) -> Result<Self> {
-        let mut probes = Self::new(slot, target, notify);
+    /// Attaches the probes. If that cannot be done, it is an error only where they were insisted on: with no budget, or
+    /// with functions that the user named.
+    pub(crate) fn start(
+        slot: Arc<Slot>,
+        target: Target,
+        notify: Notify,
+        custom: &'static [CustomFunction],
+        has_budget: bool,
+    ) -> Result<Self> {
+        let (files, warned, closing) = Default::default();
+        let (coverage, swept_at, swept_forks) = (Coverage::None, 0, 0);
+        let mut probes = Self { slot, target, notify, custom, files, warned, coverage, closing, swept_at, swept_forks };
         match probes.relocate().and_then(|()| probes.cover(Coverage::Full)) {
-            Err(error) if !has_budget && probes.allocator.is_some() => bail!("{error:#}; or use another --malloc mode"),
+            Err(error) if !custom.is_empty() => bail!("--alloc-fn: {error:#}"),
+            Err(error) if !has_budget && !probes.files.is_empty() => bail!("{error:#}; or use another --malloc mode"),
             outcome => probes.warn_if_failed(outcome),
         }
         Ok(probes)
@@ -105,41 +117,57 @@ impl AllocatorProbes {
         }
     }
 
-    fn new(slot: Arc<Slot>, target: Target, notify: Notify) -> Self {
-        let (acquiring, releasing, closing) = Default::default();
-        let (allocator, coverage, swept_at, swept_forks) = (None, Coverage::None, 0, 0);
-        Self { slot, target, notify, allocator, coverage, acquiring, releasing, closing, swept_at, swept_forks }
+    /// Says each thing once, however often the process loads a library.
+    fn warn(&mut self, warning: String) {
+        if !self.slot.process.has_exited() && self.warned.len() < MAX_WARNINGS && self.warned.insert(warning.clone()) {
+            (self.notify)(Notice::Warning(warning));
+        }
     }
 
     fn warn_if_failed(&mut self, outcome: Result<()>) {
         let Err(error) = outcome else { return };
-        self.allocator = None;
         let _ = self.cover(Coverage::None);
-        if !self.slot.process.has_exited() {
-            (self.notify)(Notice::Warning(format!("malloc is not watched, because {error:#}")));
-        }
+        self.files.clear();
+        self.warn(format!("malloc is not watched, because {error:#}"));
     }
 
+    /// The files that stay keep their probes, so a new library leaves no gap.
     fn relocate(&mut self) -> Result<()> {
-        let process = &self.slot.process;
+        let process = self.slot.process.clone();
         let mappings = process.maps().unwrap_or_default();
-        if mappings.is_empty() {
+        let found = sites::locate_with(&process, &mappings, self.custom);
+        if process.open_proc("exe").is_err() || mappings.is_empty() {
             // The process is exiting, and its last frees are still wanted.
             return Ok(());
         }
-        let found = sites::locate(process, &mappings)?;
-        let identity = |located: &Located| located.file.metadata().ok().map(|file| (file.dev(), file.ino()));
-        if self.allocator.as_ref().and_then(identity) != identity(&found) {
-            self.cover(Coverage::None)?;
-            self.allocator = Some(found);
+        let mut found = match found {
+            // A later program, or a later library, need not have the user's functions.
+            Err(error) if !self.custom.is_empty() && self.target.epoch > 0 => {
+                self.warn(format!("--alloc-fn: {error:#}"));
+                sites::locate(&process, &mappings)?
+            }
+            found => found?,
+        };
+        std::mem::take(&mut found.warnings).into_iter().for_each(|warning| self.warn(warning));
+        let is_gone = |file: &mut ProbedFile| {
+            !found.homes.iter().any(|home| home.is_same(&file.home)) && !file.home.is_among(&mappings)
+        };
+        let gone =
+            self.files.extract_if(.., is_gone).flat_map(|file| [file.acquiring, file.releasing]).flatten().collect();
+        self.close(gone);
+        let known = self.files.len();
+        for file in found.into_files().map(ProbedFile::new) {
+            if !self.files.iter().any(|known| known.home.is_same(&file.home)) {
+                self.files.push(file);
+            }
         }
-        Ok(())
+        if self.coverage == Coverage::Full && self.files.len() > known { self.probe_files() } else { Ok(()) }
     }
 
     /// Frees are attached first and detached last, so a sampled block's free is missed only in a recorded gap.
     fn cover(&mut self, wanted: Coverage) -> Result<()> {
         let has_nothing_to_drain = wanted == Coverage::FreesOnly && self.coverage == Coverage::None;
-        let wanted = if self.allocator.is_none() || has_nothing_to_drain { Coverage::None } else { wanted };
+        let wanted = if self.files.is_empty() || has_nothing_to_drain { Coverage::None } else { wanted };
         if wanted == Coverage::Full && self.coverage != wanted {
             self.attach()?;
         }
@@ -150,45 +178,46 @@ impl AllocatorProbes {
             self.slot.configure(&self.target);
         }
         let mut unwanted = Vec::new();
-        if wanted != Coverage::Full {
-            unwanted.append(&mut self.acquiring);
+        for file in &mut self.files {
+            if wanted != Coverage::Full {
+                unwanted.append(&mut file.acquiring);
+            }
+            if wanted == Coverage::None {
+                unwanted.append(&mut file.releasing);
+            }
         }
-        if wanted == Coverage::None {
-            unwanted.append(&mut self.releasing);
-        }
-        if !unwanted.is_empty() {
-            self.closing.extend(probes::close_in_background(unwanted));
-        }
+        self.close(unwanted);
         Ok(())
     }
 
+    fn close(&mut self, links: Vec<Link>) {
+        if !links.is_empty() {
+            self.closing.extend(probes::close_in_background(links));
+        }
+    }
+
     fn attach(&mut self) -> Result<()> {
-        seccomp::check(&self.slot.process)?;
         let costs = self.slot.capture.trap_costs()?;
         // A probe that is still closing would run the program a second time.
         self.finish_closing();
         self.target.epoch += 1;
         (self.target.return_cost, self.target.sample_cost) = (costs.emulated, probes::SAMPLE_COST);
         self.slot.configure(&self.target);
-        let (pid, track_frees) = (self.slot.process.pid(), self.target.track_frees != 0);
-        let releases = |signature| signature == Signature::Realloc || (signature == Signature::Free && track_frees);
-        if self.releasing.is_empty() {
-            self.releasing = self.probe(&costs, pid, releases)?;
-        }
-        self.acquiring = self.probe(&costs, pid, |found| !matches!(found, Signature::Free | Signature::Realloc))?;
-        Ok(())
+        self.probe_files()
     }
 
-    fn probe(&self, costs: &TrapCosts, pid: u32, wanted: impl Fn(Signature) -> bool) -> Result<Vec<Link>> {
-        let Some(Located { file, sites }) = &self.allocator else { return Ok(Vec::new()) };
-        let sites: Vec<Site> = sites.iter().filter(|site| wanted(site.signature)).copied().collect();
-        probes::attach(&self.slot.capture, costs, pid, &fd_path(file), &sites).context("cannot attach a uprobe")
+    /// Attaches whatever is not attached yet. One file's `new` may be undone by another's `free`.
+    fn probe_files(&mut self) -> Result<()> {
+        seccomp::check(&self.slot.process)?;
+        let (capture, pid, track_frees) = (&self.slot.capture, self.slot.process.pid(), self.target.track_frees != 0);
+        self.files.iter_mut().try_for_each(|file| file.watch_releases(capture, pid, track_frees))?;
+        self.files.iter_mut().try_for_each(|file| file.watch_acquisitions(capture, pid))
     }
 
     /// A forked child inherits the breakpoints, and with sessions it would trap on them for nothing until the end.
     /// Removing any probe from the same sites makes the kernel clear them from every process that nobody follows.
     fn sweep_children(&mut self, forks: u64) {
-        if self.allocator.is_none() {
+        if self.files.is_empty() {
             self.swept_forks = forks;
         }
         if forks == self.swept_forks || self.coverage != Coverage::Full || now() - self.swept_at < SWEEP_PERIOD {
@@ -196,9 +225,9 @@ impl AllocatorProbes {
         }
         (self.swept_forks, self.swept_at) = (forks, now());
         self.closing.retain(|thread| !thread.is_finished());
-        let costs = self.slot.capture.trap_costs().ok().filter(|costs| costs.sessions);
-        if let Some(links) = costs.and_then(|costs| self.probe(&costs, std::process::id(), |_| true).ok()) {
-            self.closing.extend(probes::close_in_background(links));
+        if self.slot.capture.trap_costs().is_ok_and(|costs| costs.sessions) {
+            let links = self.files.iter().flat_map(|file| file.probe(&self.slot.capture, std::process::id(), |_| true));
+            self.close(links.flatten().collect());
         }
     }
 

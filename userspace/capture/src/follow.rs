@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use anyhow::{Context, Result, anyhow};
 use bytemuck::Zeroable;
 use libbpf_rs::{MapCore, MapFlags};
+use memsampler_allocators::CustomFunction;
 use memsampler_process::Process;
 use memsampler_shim::Shim;
 
@@ -47,6 +48,8 @@ pub struct FollowOptions {
     pub cpu: bool,
     /// Whether the calling thread holds the process by ptrace at its first instruction.
     pub launched: bool,
+    /// The functions of custom allocators, which need probes.
+    pub custom: &'static [CustomFunction],
 }
 
 /// What the kernel side could not deliver or follow.
@@ -141,6 +144,9 @@ impl Capture {
         // Before the hooks, which would charge the shim's own mappings to the thread that it borrows.
         let load_shim =
             || if options.launched { Shim::preloaded(process.clone()) } else { shim_keeper::load(&process, loader) };
+        if options.malloc == MallocMode::Shim {
+            shim_keeper::check_wrappable(&process)?;
+        }
         let shim = (options.malloc == MallocMode::Shim).then(load_shim).transpose()?;
         self.hook()?;
         let slot = Arc::new(Slot { capture: self.clone(), process, live_samples: AtomicU64::new(0) });
@@ -157,6 +163,8 @@ impl Capture {
             .update(&slot.key(), bytemuck::bytes_of(&Meter::zeroed()), MapFlags::ANY)
             .and_then(|()| maps.targets.update(&slot.key(), bytemuck::bytes_of(&target), MapFlags::NO_EXIST))
             .context("cannot follow one more process")?;
+        // From here on the kernel side removes the entry at the exit. An earlier exit may have left the pid to another.
+        anyhow::ensure!(!slot.process.has_exited(), "the process has exited");
 
         let mut perf_events = Vec::new();
         let wanted = [
@@ -182,7 +190,14 @@ impl Capture {
             (MallocMode::Off | MallocMode::Shim, None) => None,
             (mode, None) => {
                 let share = if let MallocMode::Auto(share) = mode { Some(share) } else { None };
-                let probes = AllocatorProbes::start(slot.clone(), target, Box::new(notify), share.is_some())?;
+                // Only the C library can be foreseen. Any other must be loaded before its first call can be probed.
+                if options.launched
+                    && (!options.custom.is_empty() || memsampler_allocators::may_load_another(&slot.process))
+                {
+                    memsampler_shim::run_until_linked(&slot.process)?;
+                }
+                let probes =
+                    AllocatorProbes::start(slot.clone(), target, Box::new(notify), options.custom, share.is_some())?;
                 let governor = Governor::spawn(move |orders| probes.run(share, orders))?;
                 self.host_budget.get().iter().for_each(|host| host.open(slot.process.pid(), governor.orders.clone()));
                 Some(governor)
@@ -211,7 +226,7 @@ impl Followed {
         self.slot.capture.forget_blocks(self.slot.process.pid(), forgotten.iter().copied());
     }
 
-    /// Looks for the allocator again, because the process has loaded a new program or C library.
+    /// Looks for the allocator again, because the process has loaded a new program or library.
     pub fn relocate(&self) {
         self.governor.iter().for_each(Governor::relocate);
     }

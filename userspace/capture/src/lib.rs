@@ -28,6 +28,8 @@ pub use decode::{Caller, Event, EventKind};
 pub use follow::{FollowOptions, Followed, Losses, MallocMode};
 pub use governor::{Coverage, Notice};
 pub use host::{check_allocator, check_btf, check_privileges, check_target, kernel_version};
+pub use memsampler_allocators::CustomFunction;
 pub use programs::{Capture, Reader, Room};
 pub use shim_keeper::LibraryLoader;
+pub use sites::allocators_of;
 pub use thread_reader::{ThreadReader, ThreadState};

@@ -3,13 +3,32 @@
 use std::path::Path;
 
 use libbpf_rs::{Link, UprobeMultiOpts, UprobeOpts};
+use memsampler_allocators::Shape;
 
 use crate::calibrate::TrapCosts;
 use crate::programs::Capture;
-use crate::sites::Site;
+use crate::sites::{FUNCTION_BITS, Site};
 
 /// Copying a stack and unwinding it, in nanoseconds.
 pub(crate) const SAMPLE_COST: u32 = 8000;
+
+/// As `union cookie` in ebpf/allocator_sites.h.
+fn cookie(site: &Site, cost: u32) -> u64 {
+    const COST_UNIT: u32 = 16;
+    let shape = site.signature.shape();
+    let fields = [
+        (shape.kind as u32, 3),
+        (shape.block.into(), 3),
+        (shape.size.into(), 3),
+        (shape.count.into(), 3),
+        (shape.is_leaf.into(), 1),
+        (shape.may_throw.into(), 1),
+        (site.function.into(), FUNCTION_BITS),
+        (cost.div_ceil(COST_UNIT), 16),
+        (shape.fixed_size, Shape::FIXED_SIZE_BITS),
+    ];
+    fields.iter().rev().fold(0, |above, &(value, bits)| above << bits | u64::from(value).min((1 << bits) - 1))
+}
 
 /// Probes `sites` of `file` in one process.
 pub(crate) fn attach(
@@ -20,11 +39,7 @@ pub(crate) fn attach(
     sites: &[Site],
 ) -> libbpf_rs::Result<Vec<Link>> {
     let programs = &capture.skeleton.progs;
-    // As `union cookie` in ebpf/allocator.h.
-    let cookie = |site: &Site| {
-        let cost = if site.emulated { costs.emulated } else { costs.stepped };
-        site.signature as u64 | u64::from(site.function) << 16 | u64::from(cost) << 32
-    };
+    let cookie = |site: &Site| cookie(site, if site.emulated { costs.emulated } else { costs.stepped });
     if costs.sessions {
         let offsets = sites.iter().map(|site| site.file_offset as usize).collect();
         let cookies = sites.iter().map(cookie).collect();

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use libbpf_rs::Link;
-use memsampler_allocators::Signature;
+use memsampler_allocators::{Home, Signature};
 use memsampler_facts::SECOND;
 use memsampler_process::{Process, fd_path, now};
 use memsampler_shim::{Interval, RuntimeLoad, Sampling, Shim};
@@ -14,7 +14,7 @@ use memsampler_shim::{Interval, RuntimeLoad, Sampling, Shim};
 use crate::follow::Slot;
 use crate::governor::{Coverage, Notice, Notify, Order, Turn};
 use crate::probes;
-use crate::sites::Site;
+use crate::sites::{self, Site};
 use crate::wire::{self, Target};
 
 const TICK: Duration = Duration::from_millis(100);
@@ -27,6 +27,28 @@ pub type LibraryLoader = fn(&Process, &str) -> bool;
 pub(crate) fn load(process: &Arc<Process>, loader: LibraryLoader) -> Result<Shim> {
     let ask = |path: &str| if loader(process, path) { RuntimeLoad::Asked } else { RuntimeLoad::NoRuntime };
     Shim::load(process.clone(), &ask)
+}
+
+/// The files whose calls to an allocator go through no import, and so past the shim.
+fn linked_in(process: &Process) -> Vec<Home> {
+    let homes = memsampler_allocators::find(process, &process.maps().unwrap_or_default(), &[]).unwrap_or_default();
+    homes.into_iter().filter(Home::has_linked_in).collect()
+}
+
+fn describe(home: &Home) -> String {
+    let names = home.contents.allocators.join(" and ");
+    format!(
+        "{} has {names} linked in, where the shim cannot wrap it; use --malloc auto or --malloc probe",
+        sites::shown(home)
+    )
+}
+
+/// The shim would see what the program's libraries allocate, and not the program free it, which looks like a leak.
+pub(crate) fn check_wrappable(process: &Process) -> Result<()> {
+    match linked_in(process).iter().find(|home| home.is_program && home.contents.defines_malloc) {
+        Some(program) => bail!(describe(program)),
+        None => Ok(()),
+    }
 }
 
 pub(crate) struct ShimKeeper {
@@ -54,6 +76,7 @@ impl ShimKeeper {
         let (links, cover_at) = (Vec::new(), Some(now() + SECOND));
         let mut keeper = Self { slot, target, notify, loader, shim: Some(shim), links, cover_at, reload_until: None };
         keeper.arm()?;
+        linked_in(&keeper.slot.process).iter().for_each(|home| (keeper.notify)(Notice::Warning(describe(home))));
         Ok(keeper)
     }
 
@@ -119,6 +142,7 @@ impl ShimKeeper {
             (self.shim, self.reload_until) = (None, Some(now() + LINKING));
         }
         if let Some(deadline) = self.reload_until {
+            check_wrappable(&self.slot.process)?;
             match load(&self.slot.process, self.loader) {
                 Ok(shim) => (self.shim, self.reload_until, self.cover_at) = (Some(shim), None, Some(now() + SECOND)),
                 Err(error) if now() > deadline => return Err(error),

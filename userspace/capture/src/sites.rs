@@ -1,17 +1,19 @@
 //! Where to put a probe in each allocator function.
 
-use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::sync::Mutex;
 
-use anyhow::{Context, Result, bail};
-use memsampler_allocators::{ALLOCATORS, EntryPoint, Signature};
-use memsampler_process::{Mapping, Process};
-use object::{Object, ObjectSegment, ObjectSymbol, SymbolKind};
+use anyhow::{Result, anyhow, bail};
+use memsampler_allocators::{CustomFunction, Home, Probe, Signature};
+use memsampler_process::{Mapping, Process, lock};
 
 use crate::emulated::emulated_site;
 
-/// Far larger than any allocator function.
-const MAX_FUNCTION_BYTES: u64 = 64 << 10;
+/// The room for [`Site::function`] in a probe's cookie.
+pub(crate) const FUNCTION_BITS: u32 = 10;
+
+/// The names that have been given a number. All are built in or from the command line, so they are few.
+static FUNCTIONS: Mutex<Vec<&str>> = Mutex::new(Vec::new());
 
 /// One place to probe.
 #[derive(Debug, Clone, Copy)]
@@ -23,57 +25,87 @@ pub(crate) struct Site {
     pub(crate) function: u16,
 }
 
-fn all_entry_points() -> impl Iterator<Item = &'static EntryPoint> {
-    ALLOCATORS.iter().flat_map(|allocator| allocator.entry_points())
-}
-
 pub(crate) fn function_name(function: u32) -> &'static str {
-    all_entry_points().nth(function as usize).map_or("malloc", |entry| entry.name)
+    lock(&FUNCTIONS).get(function as usize).unwrap_or(&"malloc")
 }
 
-/// A process's allocator.
+fn function_number(name: &'static str) -> u16 {
+    let mut names = lock(&FUNCTIONS);
+    if !names.contains(&name) && names.len() + 1 < 1 << FUNCTION_BITS {
+        names.push(name);
+    }
+    names.iter().take_while(|known| **known != name).count() as u16
+}
+
+/// A process's allocators.
 pub(crate) struct Located {
-    pub(crate) file: File,
+    /// The files with something to probe.
+    pub(crate) homes: Vec<Home>,
+    /// Their sites, one file after another.
     pub(crate) sites: Vec<Site>,
+    /// A line on each thing that the probes will not see.
+    pub(crate) warnings: Vec<String>,
+}
+
+impl Located {
+    /// Each file with its own sites.
+    pub(crate) fn into_files(self) -> impl Iterator<Item = (Home, Vec<Site>)> {
+        let mut sites = self.sites.into_iter();
+        self.homes.into_iter().map(move |home| {
+            let own = sites.by_ref().take(home.contents.probes.len()).collect();
+            (home, own)
+        })
+    }
 }
 
 pub(crate) fn locate(process: &Process, mappings: &[Mapping]) -> Result<Located> {
-    if let Some(name) = memsampler_allocators::unsupported_replacement(mappings) {
-        bail!("the process uses {name}, and only glibc's malloc can be probed (--malloc shim wraps any)");
-    }
-    let found = ALLOCATORS.iter().find_map(|allocator| {
-        let file = allocator.locate(process, mappings)?;
-        let sites = find(&file, allocator.entry_points(), !crate::programs::is_disabled("moved-probes"));
-        sites.iter().any(|site| site.signature == Signature::Free).then_some(Located { file, sites })
-    });
-    found.context("glibc's malloc was not found in the process")
+    locate_with(process, mappings, &[])
 }
 
-/// A site for each of `entry_points` that `file` defines.
-fn find(file: &File, entry_points: &[EntryPoint], may_move: bool) -> Vec<Site> {
-    let cache = object::ReadCache::new(file);
-    let Ok(elf) = object::File::parse(&cache) else { return Vec::new() };
-    let mut sites: Vec<Site> = Vec::new();
-    for entry in entry_points {
-        let mut functions = elf.dynamic_symbols().chain(elf.symbols()).filter(|found| found.kind() == SymbolKind::Text);
-        let Some(symbol) = functions.find(|found| found.is_definition() && found.name() == Ok(entry.name)) else {
-            continue;
-        };
-        let in_file = |segment: object::Segment<'_, '_, _>| {
-            let (start, size) = segment.file_range();
-            symbol.address().checked_sub(segment.address()).filter(|into| *into < size)?.checked_add(start)
-        };
-        let Some(entry_offset) = elf.segments().find_map(in_file) else { continue };
-        let mut code = vec![0; symbol.size().min(MAX_FUNCTION_BYTES) as usize];
-        if file.read_exact_at(&mut code, entry_offset).is_err() {
-            continue;
-        }
-        let emulated_at = emulated_site(&code).filter(|&offset| may_move || offset == 0);
-        let file_offset = entry_offset + emulated_at.unwrap_or(0);
-        let function = all_entry_points().position(|known| known.name == entry.name).unwrap_or(0) as u16;
-        if sites.iter().all(|site| site.file_offset != file_offset) {
-            sites.push(Site { file_offset, emulated: emulated_at.is_some(), signature: entry.signature, function });
+pub(crate) fn locate_with(
+    process: &Process,
+    mappings: &[Mapping],
+    custom: &'static [CustomFunction],
+) -> Result<Located> {
+    let mut homes = memsampler_allocators::find(process, mappings, custom).map_err(|error| anyhow!(error))?;
+    let gaps = homes.iter().flat_map(|home| home.contents.gaps.iter().map(|gap| format!("{} {gap}", shown(home))));
+    let warnings = gaps.collect();
+    if homes.iter().all(|home| home.contents.probes.is_empty()) {
+        match homes.first() {
+            Some(program) if program.contents.is_stripped => bail!(
+                "{} is static and stripped, so its allocator cannot be found (a build with its symbols can be probed)",
+                shown(program)
+            ),
+            _ => bail!("the process has no malloc (--alloc-fn describes an allocator of its own)"),
         }
     }
-    sites
+    homes.retain(|home| !home.contents.probes.is_empty());
+    let may_move = !crate::programs::is_disabled("moved-probes");
+    let sites = homes.iter().flat_map(|home| home.contents.probes.iter().map(|probe| site(home, probe, may_move)));
+    Ok(Located { sites: sites.collect(), homes, warnings })
+}
+
+/// The target chose the name.
+pub(crate) fn shown(home: &Home) -> String {
+    home.name.escape_debug().to_string()
+}
+
+fn site(home: &Home, probe: &Probe, may_move: bool) -> Site {
+    let mut code = vec![0; probe.size as usize];
+    let is_read = home.file.read_exact_at(&mut code, probe.offset).is_ok();
+    let is_free = |offset: u64| home.contents.probes.iter().all(|other| other.offset != probe.offset + offset);
+    let emulated_at = emulated_site(&code).filter(|&offset| is_read && (offset == 0 || (may_move && is_free(offset))));
+    Site {
+        file_offset: probe.offset + emulated_at.unwrap_or(0),
+        emulated: emulated_at.is_some(),
+        signature: Signature::Other(probe.shape),
+        function: function_number(probe.name),
+    }
+}
+
+/// The names of the allocators that can be probed in `process`, each with its file.
+pub fn allocators_of(process: &Process) -> Result<Vec<String>> {
+    let Located { homes, .. } = locate(process, &process.maps()?)?;
+    let named = |home: &Home| format!("{} in {}", home.contents.allocators.join(" and "), shown(home));
+    Ok(homes.iter().filter(|home| !home.contents.allocators.is_empty()).map(named).collect())
 }

@@ -123,6 +123,7 @@ impl Choices {
             rundown: self.rundown.or(file.rundown).map_or(Rundown::Auto, |when| when.0),
             sample_interval: self.sample_interval.or(file.sample_interval).map(|size| size.0),
             min_size: None,
+            alloc_fns: Vec::new(),
             gc_alloc: (self.gc_alloc || file.gc_alloc).then_some(GcAlloc::Sampled),
             events: Vec::new(),
             program: Vec::new(),

@@ -16,6 +16,9 @@ enum function {
     FUNCTION_CFREE,
     FUNCTION_FREE_SIZED,
     FUNCTION_FREE_ALIGNED_SIZED,
+#define OTHER(name, body) OTHER_##name,
+#include "others.h"
+#undef OTHER
     FUNCTIONS
 };
 

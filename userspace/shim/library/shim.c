@@ -191,3 +191,5 @@ void memsampler_free_aligned_sized(void *block, u64 alignment, u64 size) {
     release(block);
     REAL(memsampler_free_aligned_sized, FUNCTION_FREE_ALIGNED_SIZED)(block, alignment, size);
 }
+
+#include "other_wrappers.h"

@@ -15,14 +15,14 @@ use crate::image::{is_shim, layout};
 use crate::linker::{Flavor, Linker};
 use crate::memory::Memory;
 use crate::module::{Export, Module};
+use crate::symbols::{self, Exports};
 
 const MAX_LINKER_WORDS: u64 = 1 << 14;
 const PAGE_WORDS: usize = 512;
 
 /// The allocator that the target's imports are bound to.
 pub(crate) struct Allocator {
-    /// One for each of [`crate::FUNCTIONS`].
-    exports: [Option<Export>; layout::NAMES.len()],
+    exports: Exports,
     /// The mallocs of glibc and jemalloc call no other entry point, and so get a faster wrapper.
     has_leaf_malloc: bool,
 }
@@ -30,7 +30,7 @@ pub(crate) struct Allocator {
 impl Allocator {
     /// `global` is in the order of lookup.
     pub fn find(global: &[Module]) -> Result<Self> {
-        let exports = layout::NAMES.map(|name| global.iter().find_map(|module| module.export(name)));
+        let exports = symbols::find(global);
         let is_indirect = exports.iter().flatten().any(|export| export.is_indirect);
         ensure!(!is_indirect, "the allocator chooses its functions at run time (ifunc); use --malloc auto");
         let Some(malloc) = exports[0] else { bail!("the process has no malloc; use --malloc off") };

@@ -17,6 +17,7 @@ mod ptrace;
 mod remote;
 mod runtime;
 mod seccomp;
+mod symbols;
 mod tracer;
 
 use std::fs::File;
@@ -38,7 +39,7 @@ pub use runtime::RuntimeLoad;
 use tracer::Tracee;
 
 /// The functions that the shim wraps. The last argument of `memsampler_allocated` is an index into this list.
-pub const FUNCTIONS: &[&str] = &layout::NAMES;
+pub const FUNCTIONS: &[&str] = &symbols::READABLE;
 
 /// Offsets in [`Shim::file`] at which to attach entry probes. Arguments follow the C ABI.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -210,6 +211,14 @@ impl Drop for Shim {
     fn drop(&mut self) {
         let _ = self.disarm().and_then(|()| self.redirect(&self.wrappers, &self.real));
     }
+}
+
+/// Runs a command that the calling thread holds by ptrace at its exec stop, until its libraries are loaded. It is still
+/// held afterwards, before any constructor. A static program stays where it is.
+pub fn run_until_linked(process: &Arc<Process>) -> Result<()> {
+    let memory = open_memory(process)?;
+    let Ok(linker) = Linker::find(process, &memory) else { return Ok(()) };
+    launch::run_until_linked(&Tracee::held(process)?, &memory, &linker).context("the command did not start")
 }
 
 fn open_memory(process: &Process) -> Result<Memory> {

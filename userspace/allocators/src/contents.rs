@@ -1,0 +1,219 @@
+//! The allocators in one file, and where to probe them.
+
+use std::collections::BTreeMap;
+
+use crate::binary::{Binary, Symbol};
+use crate::code::{Code, Destination, MAX_FUNCTION_BYTES};
+use crate::standard::{self, C, CPP};
+use crate::{ALLOCATORS, CustomFunction, EntryPoint, Kind, Shape};
+
+const UNKNOWN: &str = "an unknown malloc";
+const OWN_NEW: &str = "its own operator new";
+/// The names of the C libraries, whose `operator new` is the C++ library's.
+pub(crate) const C_LIBRARIES: [&str; 2] = ["glibc", "musl"];
+
+/// One place to probe: the entry of a function, or an exit of one that may throw.
+#[derive(Debug, Clone, Copy)]
+pub struct Probe {
+    /// How the function reads in a stack.
+    pub name: &'static str,
+    /// Where it is in the file.
+    pub offset: u64,
+    /// The bytes of code from there on that are the function's, or 0 at an exit.
+    pub size: u64,
+    /// What happens there.
+    pub shape: Shape,
+}
+
+/// What one file holds.
+#[derive(Debug, Clone, Default)]
+pub struct Contents {
+    /// The names of its allocators.
+    pub allocators: Vec<&'static str>,
+    /// Whether one of them goes by the name `malloc`.
+    pub defines_malloc: bool,
+    /// Whether it has lost all but its exported symbols.
+    pub is_stripped: bool,
+    /// The exits come first, so that no call is entered whose exit would be missed.
+    pub probes: Vec<Probe>,
+    /// What the probes will not see. Each sentence lacks its subject, the file.
+    pub gaps: Vec<String>,
+}
+
+#[derive(Clone, Copy)]
+struct Entry {
+    name: &'static str,
+    size: u64,
+    shape: Shape,
+    is_custom: bool,
+}
+
+struct Search<'file, 'data> {
+    binary: &'file Binary<'data>,
+    code: Code<'file, 'data>,
+    /// By address, since aliases share one.
+    entries: BTreeMap<u64, Entry>,
+    contents: Contents,
+}
+
+impl Contents {
+    /// `custom` has the user's functions that this file defines. It fails only because of one of them.
+    pub(crate) fn of<'data>(
+        binary: &Binary<'data>,
+        is_program: bool,
+        custom: &[(&'static CustomFunction, Symbol<'data>)],
+    ) -> Result<Self, String> {
+        let contents = Self { is_stripped: binary.is_stripped(), ..Self::default() };
+        let mut search = Search { binary, code: Code::new(binary), entries: BTreeMap::new(), contents };
+        search.find_allocators();
+        search.find_operators(is_program);
+        if is_program && search.contents.is_stripped {
+            search.find_hidden();
+        }
+        search.drop_forwarders();
+        for (function, symbol) in custom {
+            let entry = Entry { name: function.name(), size: symbol.size, shape: function.shape(), is_custom: true };
+            search.entries.entry(symbol.address).or_insert(entry);
+        }
+        search.place_probes()
+    }
+}
+
+impl Search<'_, '_> {
+    fn defined(&self, prefix: &str, table: &[EntryPoint]) -> Vec<(u64, Entry)> {
+        let find = |known: &EntryPoint| {
+            let symbol = self.binary.functions.get(&format!("{prefix}{}", known.name))?;
+            let (name, shape) = (standard::readable(known.name), known.signature.shape());
+            Some((symbol.address, Entry { name, size: symbol.size, shape, is_custom: false }))
+        };
+        table.iter().filter_map(find).collect()
+    }
+
+    /// Adds an allocator, if both ends of a block's life can be seen. An unseen free would look like a leak.
+    fn claim(&mut self, name: &'static str, found: Vec<(u64, Entry)>) {
+        let has =
+            |kind| found.iter().any(|(address, entry)| entry.shape.kind == kind && !self.entries.contains_key(address));
+        if has(Kind::Allocate) && has(Kind::Free) {
+            self.contents.allocators.extend(Some(name).filter(|name| !self.contents.allocators.contains(name)));
+            self.add(found);
+        }
+    }
+
+    fn add(&mut self, found: Vec<(u64, Entry)>) {
+        for (address, entry) in found {
+            self.entries.entry(address).or_insert(entry);
+        }
+    }
+
+    /// An alias goes by the first of its standard names.
+    fn add_standard(&mut self, table: &[EntryPoint]) {
+        let found = self.defined("", table);
+        for (address, standard) in found.iter().rev() {
+            self.entries.entry(*address).and_modify(|entry| entry.name = standard.name);
+        }
+        self.add(found);
+    }
+
+    fn is_probed(&self, destination: Destination<'_>, test: impl Fn(Shape) -> bool) -> bool {
+        match destination {
+            Destination::Here(address) => self.entries.get(&address).is_some_and(|entry| test(entry.shape)),
+            Destination::Import(name) => standard::shape_of(name).is_some_and(test),
+            Destination::Unknown => false,
+        }
+    }
+
+    fn find_allocators(&mut self) {
+        let functions = &self.binary.functions;
+        for allocator in ALLOCATORS {
+            for prefix in allocator.prefixes(functions) {
+                self.claim(allocator.name(), self.defined(prefix, allocator.entry_points()));
+            }
+        }
+        let Some(malloc) = functions.get("malloc").filter(|_| functions.has("free")) else { return };
+        let target = self.code.forwards_to(malloc.address);
+        let mut ways = target.into_iter().chain([Destination::Here(malloc.address)]);
+        if !ways.any(|way| self.is_probed(way, Shape::acquires)) {
+            self.claim(UNKNOWN, self.defined("", C));
+        }
+        self.contents.defines_malloc = true;
+        self.add_standard(C);
+    }
+
+    /// The C++ library's operators end in malloc and free, and probing them as well would only cost time.
+    fn find_operators(&mut self, is_program: bool) {
+        let has_c_library = self.contents.allocators.iter().any(|name| C_LIBRARIES.contains(name));
+        if self.contents.defines_malloc && !has_c_library {
+            return self.add_standard(CPP);
+        }
+        let Some(delete) = self.binary.functions.get("_ZdlPv") else { return };
+        let frees = |destination| self.is_probed(destination, Shape::releases);
+        if frees(Destination::Here(delete.address)) {
+            self.add_standard(CPP);
+        } else if is_program && !self.code.reaches(delete.address, 2, &frees) {
+            self.claim(OWN_NEW, self.defined("", CPP));
+        }
+    }
+
+    fn find_hidden(&mut self) {
+        let is_hidden = |name| !self.contents.allocators.contains(&name);
+        let mut hidden = ALLOCATORS.iter().filter(|allocator| is_hidden(allocator.name()));
+        let found = hidden.find(|allocator| {
+            allocator.telltale(&self.binary.functions).is_some_and(|text| self.binary.has_text(text))
+        });
+        let Some(name) = found.map(|allocator| allocator.name()) else { return };
+        self.contents.allocators.retain(|name| *name != UNKNOWN);
+        self.contents.allocators.push(name);
+        let seen =
+            if self.contents.defines_malloc { "only the functions that it exports are" } else { "none of it is" };
+        self.contents
+            .gaps
+            .push(format!("has {name} linked in and is stripped, so {seen} watched; run it with its symbols"));
+    }
+
+    /// A function that only jumps to another would trap twice.
+    fn drop_forwarders(&mut self) {
+        let is_forwarder = |(&address, entry): (&u64, &Entry)| {
+            let target = self.code.forwards_to(address).filter(|target| *target != Destination::Here(address))?;
+            self.is_probed(target, |shape| shape.kind == entry.shape.kind).then_some(address)
+        };
+        let forwarders: Vec<u64> = self.entries.iter().filter_map(is_forwarder).collect();
+        self.entries.retain(|address, _| !forwarders.contains(address));
+    }
+
+    fn place_probes(mut self) -> Result<Contents, String> {
+        let offset_of = |address: u64| self.binary.offset_of(&(address..address.checked_add(1)?));
+        let (mut exits, mut entries, mut gaps) = (BTreeMap::new(), Vec::new(), Vec::new());
+        for (&address, &Entry { name, size, shape, is_custom }) in &self.entries {
+            let Some(offset) = offset_of(address) else { continue };
+            if shape.may_throw {
+                match self.code.exits(address, |destination| self.is_probed(destination, Shape::acquires)) {
+                    Some(found) if !found.sites.contains_key(&address) => {
+                        let text = "which may leave by a jump that cannot be followed; such calls are not seen";
+                        gaps.extend(found.is_partial.then(|| format!("has {name}, {text}")));
+                        exits.extend(found.sites);
+                    }
+                    _ if is_custom => {
+                        return Err(format!(
+                            "the code of {name} does not show where it returns; name its caller instead"
+                        ));
+                    }
+                    _ => {
+                        gaps.push(format!(
+                            "has an {name} whose code does not show where it returns; it is not watched"
+                        ));
+                        continue;
+                    }
+                }
+            }
+            entries.push(Probe { name, offset, size: size.min(MAX_FUNCTION_BYTES), shape });
+        }
+        let exit = |(address, result)| {
+            Some(Probe { name: "", offset: offset_of(address)?, size: 0, shape: Shape::of(Kind::Exit, result) })
+        };
+        self.contents.probes = exits.into_iter().filter_map(exit).chain(entries).collect();
+        gaps.sort_unstable();
+        gaps.dedup();
+        self.contents.gaps.extend(gaps);
+        Ok(self.contents)
+    }
+}

@@ -1,0 +1,156 @@
+//! The files of a process that hold allocators.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use memsampler_process::{FileId, Mapping, Process, lock};
+
+use crate::binary::{Binary, Cache};
+use crate::contents::C_LIBRARIES;
+use crate::custom::Matches;
+use crate::{ALLOCATORS, Contents, CustomFunction, glibc};
+
+const MAX_FILES: usize = 4096;
+/// Each one takes a descriptor, and its probes take more.
+const MAX_HOMES: usize = 16;
+
+/// A file's device, inode, size and time of change.
+type Version = (u64, u64, u64, i64, i64);
+
+/// A file with something to probe, or to say.
+pub struct Home {
+    /// Its name, without the folder.
+    pub name: String,
+    /// The very file that was searched.
+    pub file: File,
+    /// Whether it is the program itself.
+    pub is_program: bool,
+    /// What it holds.
+    pub contents: Arc<Contents>,
+    version: Version,
+}
+
+impl Home {
+    /// Whether both are one file, in one state.
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.version == other.version
+    }
+
+    /// Whether it is still mapped. A search can miss a file whose mapping is being changed.
+    pub fn is_among(&self, mappings: &[Mapping]) -> bool {
+        mappings.iter().any(|mapping| mapping.file.inode == self.version.1 && mapping.file_name() == self.name)
+    }
+
+    /// Whether it has an allocator beside its own code, which calls that allocator directly and through no import.
+    pub fn has_linked_in(&self) -> bool {
+        let is_allocator_alone = self.name.contains("malloc") || self.contents.defines_malloc;
+        !self.contents.allocators.is_empty() && (self.is_program || !is_allocator_alone)
+    }
+}
+
+fn version(file: &File) -> Option<Version> {
+    file.metadata().ok().map(|file| (file.dev(), file.ino(), file.len(), file.ctime(), file.ctime_nsec()))
+}
+
+/// One mapping of each file that holds code. An old loader has a malloc of its own, which it uses only at the start.
+fn code_files(mappings: &[Mapping]) -> impl Iterator<Item = &Mapping> {
+    let mut seen = BTreeSet::new();
+    let is_library = |mapping: &Mapping| {
+        crate::is_allocator(mapping)
+            && !glibc::is_loader(mapping.file_name())
+            && !mapping.name.contains("memsampler-shim")
+    };
+    mappings
+        .iter()
+        .filter(move |found| found.executable && is_library(found) && seen.insert(found.file))
+        .take(MAX_FILES)
+}
+
+/// Most files are the same in every process, and at every look.
+fn usual_contents(file: &File, version: Version, is_program: bool) -> Arc<Contents> {
+    static KNOWN: Mutex<BTreeMap<(Version, bool), Arc<Contents>>> = Mutex::new(BTreeMap::new());
+    if let Some(contents) = lock(&KNOWN).get(&(version, is_program)) {
+        return contents.clone();
+    }
+    let cache = Cache::new(file);
+    let contents = Binary::native(&cache).and_then(|binary| Contents::of(&binary, is_program, &[]).ok());
+    let (contents, mut known) = (Arc::new(contents.unwrap_or_default()), lock(&KNOWN));
+    if known.len() >= 4 * MAX_FILES {
+        known.clear();
+    }
+    known.insert((version, is_program), contents.clone());
+    contents
+}
+
+/// The program, and every library with an allocator or one of the `custom` functions.
+///
+/// It fails only because of a custom function. One whose library is not loaded yet is no error, but is among the gaps.
+pub fn find(process: &Process, mappings: &[Mapping], custom: &'static [CustomFunction]) -> Result<Vec<Home>, String> {
+    let program = process.open_proc("exe").ok().as_ref().and_then(version);
+    let open = |mapping: &Mapping| Some((mapping.file_name().to_owned(), process.open_mapped(mapping).ok()?));
+    let expected =
+        ALLOCATORS.iter().filter_map(|known| Some((known.name().to_owned(), known.locate(process, mappings)?)));
+    let (mut homes, mut matches) = (Vec::<Home>::new(), Matches::new(custom));
+    for (name, file) in code_files(mappings).filter_map(open).chain(expected) {
+        let Some(version) = version(&file).filter(|new| homes.iter().all(|home| home.version != *new)) else {
+            continue;
+        };
+        let is_program = Some(version) == program;
+        let mut contents = usual_contents(&file, version, is_program);
+        let cache = Cache::new(&file);
+        if let Some(binary) = matches.concern(&name).then(|| Binary::native(&cache)).flatten() {
+            let found = matches.in_file(&name, &binary)?;
+            if !found.is_empty() {
+                contents = Arc::new(Contents::of(&binary, is_program, &found)?);
+            }
+        }
+        if is_program || (!contents.probes.is_empty() && homes.len() < MAX_HOMES) {
+            homes.push(Home { name, file, is_program, contents, version });
+        }
+    }
+    let program = homes.iter_mut().find(|home| home.is_program);
+    let awaited = matches.finish(program.as_ref().filter(|home| home.contents.is_stripped).map(|home| &*home.name))?;
+    if let Some(program) = program.filter(|_| !awaited.is_empty()) {
+        Arc::make_mut(&mut program.contents).gaps.extend(awaited);
+    }
+    Ok(homes)
+}
+
+/// Whether a program that has not run yet may be about to load an allocator other than its C library's.
+pub fn may_load_another(process: &Process) -> bool {
+    let is_preload = |(key, value): &(String, String)| key == "LD_PRELOAD" && !value.is_empty();
+    let names_one = |program: File| {
+        let cache = Cache::new(&program);
+        Binary::native(&cache).is_some_and(|binary| binary.needed().any(|name| name.contains("alloc")))
+    };
+    process.environment().is_ok_and(|variables| variables.iter().any(is_preload))
+        || process.resolve(Path::new("/etc/ld.so.preload")).is_ok()
+        || process.open_proc("exe").is_ok_and(names_one)
+}
+
+/// Which allocators one process has. It looks again only when other code is mapped.
+#[derive(Debug, Default)]
+pub struct Inventory {
+    files: Vec<FileId>,
+    /// The names of all but glibc's, whose heap alone can be read.
+    pub others: Vec<&'static str>,
+    /// Whether one is linked into the code that calls it, where the shim cannot wrap it.
+    pub has_linked_in: bool,
+}
+
+impl Inventory {
+    /// Brings it up to date with `mappings`.
+    pub fn update(&mut self, process: &Process, mappings: &[Mapping]) {
+        let files: Vec<FileId> = code_files(mappings).map(|mapping| mapping.file).collect();
+        if files == self.files {
+            return;
+        }
+        let homes = find(process, mappings, &[]).unwrap_or_default();
+        let names = homes.iter().flat_map(|home| home.contents.allocators.iter().copied());
+        let others = names.filter(|name| *name != C_LIBRARIES[0]).collect::<BTreeSet<_>>().into_iter().collect();
+        *self = Self { files, others, has_linked_in: homes.iter().any(Home::has_linked_in) };
+    }
+}
