@@ -26,10 +26,12 @@ pub fn explain(
     is_interrupted: impl Fn() -> bool,
     sink: &mut impl Sink,
 ) -> Result<()> {
+    let before = process.address_space();
     let mut pipeline = Pipeline::of_this_moment(process)?;
     // First, so that it measures the process before the runtime has done anything for us.
     let reading = Census::new(process.clone()).take();
     let reading = reading.with_context(|| format!("cannot read the memory map of process {}", process.pid()))?;
+    anyhow::ensure!(!before.is_gone(), "the process has just exited or started another program; try again");
     pipeline.start_from(Some(reading), sink);
 
     let (looks, images) = look_at_finalizer(process);
