@@ -31,7 +31,10 @@ const ENVIRONMENT: &[(&str, &str)] = &[
     ("XDG_CACHE_HOME", "Where downloaded symbols are kept; ~/.cache by default."),
     ("SSL_CERT_FILE", "The certificates that the agent trusts when it pushes over HTTPS."),
     ("MEMSAMPLER_DEBUG", "If it is set: show libbpf's and the verifier's messages."),
-    ("MEMSAMPLER_DISABLE", "Shortcuts to do without, joined by commas: uprobe-sessions, moved-probes, lock-hook."),
+    (
+        "MEMSAMPLER_DISABLE",
+        "Shortcuts to do without, joined by commas: uprobe-sessions, moved-probes, lock-hook, jvm-names, jvm-frames.",
+    ),
 ];
 
 const EXAMPLES: &[(&str, &str)] = &[
