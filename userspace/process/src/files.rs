@@ -21,6 +21,13 @@ impl Process {
         resolve_in(self.open_entry("root", PATH_ONLY)?, path)
     }
 
+    /// The path in the process of a mapping's file, whose name includes the folder of a chroot.
+    pub fn path_of(&self, mapping: &Mapping) -> PathBuf {
+        let path = Path::new(mapping.name.strip_suffix(" (deleted)").unwrap_or(&mapping.name));
+        let root = std::fs::read_link(self.proc_path("root")).unwrap_or_default();
+        Path::new("/").join(path.strip_prefix(root).unwrap_or(path))
+    }
+
     /// Opens a regular file inside its root for reading.
     pub fn open_file(&self, path: &Path) -> io::Result<File> {
         reopen_regular(self.resolve(path)?)
@@ -48,7 +55,7 @@ impl Process {
         let has_name =
             |fd: &OwnedFd| std::fs::read_link(fd_path(fd)).is_ok_and(|path| path == Path::new(&mapping.name));
         // The mapping may have been split or replaced since it was seen, and the process may be gone.
-        let by_path = || self.resolve(mapping.name.as_ref()).ok().filter(has_inode);
+        let by_path = || self.resolve(&self.path_of(mapping)).ok().filter(has_inode);
         // A process with a root of its own can give a file the path and the inode number of one of ours.
         let among_ours = || {
             let found = rustix::fs::openat2(CWD, &mapping.name, PATH_ONLY, Mode::empty(), ResolveFlags::NO_SYMLINKS);

@@ -16,31 +16,15 @@ use crate::maps::{self, Mapping};
 
 /// Well above the kernel's limit on arguments and environment together.
 const MAX_PROC_FILE: u64 = 8 << 20;
-/// The entries of `/proc/PID` that are empty or missing once the main thread has exited.
-const OF_A_LIVE_THREAD: [&str; 13] = [
-    "auxv", "cgroup", "cmdline", "cwd", "environ", "exe", "maps", "mem", "ns/mnt", "pagemap", "root", "smaps", "status",
-];
 
 /// A process that cannot be confused with a later one of the same pid.
 #[derive(Debug)]
 pub struct Process {
     pid: u32,
     pidfd: OwnedFd,
-    dir: OwnedFd,
+    pub(crate) dir: OwnedFd,
     /// Whether it saw the same files as memsampler when it was taken hold of.
     pub(crate) had_our_root: bool,
-}
-
-/// The memory of one program, which an exec or an exit takes away.
-#[derive(Debug)]
-pub struct AddressSpace(Option<File>);
-
-impl AddressSpace {
-    /// If so, what was read of the process since [`Process::address_space`] may be cut short, or be about two programs.
-    pub fn is_gone(&self) -> bool {
-        // An address that is merely unmapped gives an error, not an empty read.
-        self.0.as_ref().is_some_and(|memory| matches!(memory.read_at(&mut [0], 0), Ok(0)))
-    }
 }
 
 /// What `/proc/PID/status` says.
@@ -96,28 +80,6 @@ impl Process {
     /// A path to an entry of this process's `/proc` directory.
     pub fn proc_path(&self, name: &str) -> PathBuf {
         fd_path(&self.dir).join(self.entry(name))
-    }
-
-    fn entry(&self, name: &str) -> String {
-        let stand_in = OF_A_LIVE_THREAD.contains(&name).then(|| self.stand_in()).flatten();
-        stand_in.map_or_else(|| name.to_owned(), |tid| format!("task/{tid}/{name}"))
-    }
-
-    /// A thread that still has the process's memory, if the main thread does not.
-    fn stand_in(&self) -> Option<u32> {
-        let lacks = |exe: &str| rustix::fs::readlinkat(&self.dir, exe, Vec::new()) == Err(rustix::io::Errno::NOENT);
-        let mut threads = lacks("exe").then(|| self.each_thread().ok())??;
-        threads.find(|tid| !lacks(&format!("task/{tid}/exe")))
-    }
-
-    /// Whether other threads run on without the main one. That is also so for a moment in any exit or exec.
-    pub fn has_lost_main_thread(&self) -> bool {
-        self.stand_in().is_some_and(|tid| tid != self.pid)
-    }
-
-    /// That of the program which it runs now. One that memsampler may not read is never gone.
-    pub fn address_space(&self) -> AddressSpace {
-        AddressSpace(self.open_proc("mem").ok())
     }
 
     pub(crate) fn open_entry(&self, name: &str, flags: OFlags) -> io::Result<OwnedFd> {
@@ -201,7 +163,7 @@ impl Process {
         self.each_thread().map(Iterator::collect)
     }
 
-    fn each_thread(&self) -> io::Result<impl Iterator<Item = u32>> {
+    pub(crate) fn each_thread(&self) -> io::Result<impl Iterator<Item = u32>> {
         let entries = std::fs::read_dir(self.proc_path("task"))?;
         Ok(entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()))
     }
@@ -238,8 +200,6 @@ fn from_ticks(ticks: u64) -> Duration {
 
 #[cfg(test)]
 mod tests {
-    use std::process::Stdio;
-
     use super::*;
 
     fn myself() -> Process {
@@ -253,22 +213,6 @@ mod tests {
         assert_eq!(myself().read_memory(secret.as_ptr() as u64, &mut copy).unwrap(), 12);
         assert_eq!(copy, secret);
         assert_eq!(myself().status().unwrap().uid, rustix::process::geteuid().as_raw());
-    }
-
-    #[test]
-    fn an_address_space_ends_with_an_exec() {
-        use std::io::Write;
-        let mut command = std::process::Command::new("sh");
-        command.args(["-c", "echo; read line; exec cat"]).stdin(Stdio::piped()).stdout(Stdio::piped());
-        let mut child = command.spawn().unwrap();
-        let mut output = child.stdout.take().unwrap();
-        output.read_exact(&mut [0]).unwrap();
-        let process = Process::open(child.id()).unwrap();
-        let first = process.address_space();
-        assert!(!first.is_gone());
-        child.stdin.as_ref().unwrap().write_all(b"\n\n").and_then(|()| output.read_exact(&mut [0])).unwrap();
-        assert!(first.is_gone() && !process.address_space().is_gone());
-        child.wait().unwrap();
     }
 
     #[test]

@@ -10,6 +10,7 @@ mod find;
 mod handle;
 mod maps;
 mod own_files;
+mod program;
 
 use rustix::time::ClockId;
 
@@ -17,9 +18,10 @@ pub use binary::Binary;
 pub use cgroup::{Cgroup, keyed_number, machine_memory};
 pub use files::fd_path;
 pub use find::{FindError, find};
-pub use handle::{AddressSpace, Process, Status};
+pub use handle::{Process, Status};
 pub use maps::{FileId, Mapping, MappingUsage};
 pub use own_files::{Destination, give_to_invoker};
+pub use program::AddressSpace;
 
 /// Nanoseconds on `CLOCK_MONOTONIC`, the clock of every fact.
 pub fn now() -> u64 {

@@ -1,33 +1,51 @@
 //! Names from ELF files and the kernel.
 
+mod copy;
+mod demangle;
+mod links;
+
 use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use blazesym::symbolize::source::{Elf, Kernel, Source};
 use blazesym::symbolize::{CodeInfo, Input, Symbolizer};
 use memsampler_facts::Symbol;
-use memsampler_process::fd_path;
+use memsampler_process::{Binary, Process, fd_path};
 use memsampler_unwind::{Format, Image};
+use rustc_hash::FxHashMap;
 
 /// glibc gives each of these several names, and which one a symbol table yields is chance.
 const SYSTEM_CALLS: [&str; 10] =
     ["mmap", "munmap", "mprotect", "mremap", "madvise", "brk", "sbrk", "shmat", "mlock", "pkey_mprotect"];
 
 const MAX_UNUSED_FILES: usize = 32;
+/// Of the symbols and DWARF of one file, and of all files together.
+const MAX_FILE_BYTES: u64 = 256 << 20;
+const MAX_TOTAL_BYTES: u64 = 1 << 30;
 
-/// A file's size, and when it was written.
-type Version = (u64, Option<std::time::SystemTime>);
+/// A file's device, inode and size, and when it was written.
+type Version = (u64, u64, u64, i64, i64);
 
 pub(crate) struct NativeNames {
     symbolizer: Symbolizer,
+    /// Each file of code, and the paths of the copies that may name it, the best first.
+    files: Vec<(Arc<File>, Vec<PathBuf>)>,
     /// blazesym remembers files by path, and our paths are descriptor numbers, so none may be closed and reused.
-    files: Vec<(Arc<File>, Option<Version>)>,
+    copies: FxHashMap<Version, Option<File>>,
+    bytes: u64,
+}
+
+fn symbolizer() -> blazesym::symbolize::Builder {
+    Symbolizer::builder().enable_auto_reload(false).enable_demangling(false)
 }
 
 impl Default for NativeNames {
     fn default() -> Self {
-        Self { symbolizer: Symbolizer::builder().enable_auto_reload(false).build(), files: Vec::new() }
+        // The one link in a copy is an absolute path, which blazesym joins to each folder.
+        let symbolizer = symbolizer().set_debug_dirs(Some(["/proc/self/fd"])).build();
+        Self { symbolizer, files: Vec::new(), copies: FxHashMap::default(), bytes: 0 }
     }
 }
 
@@ -35,23 +53,52 @@ impl NativeNames {
     /// The function at `address`, and then those inlined into it. A function without a name gets an empty one.
     pub(crate) fn in_image(&mut self, image: &Image, address: u64) -> Vec<Symbol> {
         let Format::Elf { bias } = image.format else { return vec![Symbol::default()] };
-        // blazesym maps the file, so one that has been overwritten since would give wrong names or SIGBUS.
-        let version = image.file.metadata().ok().map(|file| (file.len(), file.modified().ok()));
-        match self.files.iter().find(|(known, _)| Arc::ptr_eq(known, &image.file)) {
-            Some((_, first)) if *first != version => return vec![Symbol::default()],
-            Some(_) => {}
-            None => {
-                self.close_unused();
-                self.files.push((image.file.clone(), version));
-            }
+        // Once it has been overwritten, the process runs other code than the copy describes.
+        if !image.is_unchanged() {
+            return vec![Symbol::default()];
         }
-        let symbols = look_up(&self.symbolizer, &fd_path(&image.file), address.wrapping_sub(bias));
+        let known = self.files.iter().position(|(known, _)| Arc::ptr_eq(known, &image.file));
+        let index = known.unwrap_or_else(|| {
+            self.close_unused();
+            let sources = self.sources(image);
+            self.files.push((image.file.clone(), sources));
+            self.files.len() - 1
+        });
+        let mut sources = self.files[index].1.iter();
+        let symbols = sources.find_map(|path| look_up(&self.symbolizer, path, address.wrapping_sub(bias)));
         symbols.unwrap_or_else(|| vec![Symbol::default()])
+    }
+
+    fn sources(&mut self, image: &Image) -> Vec<PathBuf> {
+        let (process, binary) = (image.process(), Binary::new(&image.file));
+        let path = &*process.path_of(&image.mapping);
+        let debug = copy::Elf::parse(&binary).ok().and_then(|elf| links::debug_file(process, &elf, path));
+        let files = debug.iter().map(|(file, path)| (file, &**path)).chain([(&*image.file, path)]);
+        files.filter_map(|(file, path)| self.copy_of(file, Some((process, path)))).collect()
+    }
+
+    /// `origin` is where to look for the DWARF that the file shares with others.
+    fn copy_of(&mut self, file: &File, origin: Option<(&Process, &Path)>) -> Option<PathBuf> {
+        let about = file.metadata().ok()?;
+        let version = (about.dev(), about.ino(), about.len(), about.mtime(), about.mtime_nsec());
+        if !self.copies.contains_key(&version) {
+            let binary = Binary::new(file);
+            let elf = copy::Elf::parse(&binary).ok()?;
+            let shared = origin.and_then(|(process, path)| links::shared_dwarf(process, &elf, path));
+            let shared = shared.and_then(|(file, build_id)| Some((self.copy_of(&file, None)?, build_id)));
+            let room = MAX_FILE_BYTES.min(MAX_TOTAL_BYTES.saturating_sub(self.bytes));
+            let copy = copy::make(file, &elf, room, shared.as_ref().map(|(path, id)| (&**path, *id))).ok();
+            self.bytes += copy.as_ref().and_then(|copy| copy.metadata().ok()).map_or(0, |copy| copy.len());
+            // The file that it shares may be itself, whose copy is in use by now.
+            self.copies.entry(version).or_insert(copy);
+        }
+        self.copies.get(&version)?.as_ref().map(fd_path)
     }
 
     /// blazesym cannot forget one file, so it starts afresh once enough of them belong to no process any more.
     fn close_unused(&mut self) {
-        if self.files.iter().filter(|(file, _)| Arc::strong_count(file) == 1).count() >= MAX_UNUSED_FILES {
+        let unused = self.files.iter().filter(|(file, _)| Arc::strong_count(file) == 1).count();
+        if unused >= MAX_UNUSED_FILES || (unused > 0 && self.bytes > MAX_TOTAL_BYTES - MAX_FILE_BYTES) {
             *self = Self::default();
         }
     }
@@ -74,7 +121,7 @@ impl FileNames {
     /// DWARF that several files share is looked for in `folders`, and then where the system keeps it.
     pub fn new(path: &Path, folders: &[PathBuf]) -> Self {
         let folders = folders.iter().map(PathBuf::as_path).chain([Path::new("/usr/lib/debug")]);
-        let symbolizer = Symbolizer::builder().enable_auto_reload(false).set_debug_dirs(Some(folders)).build();
+        let symbolizer = symbolizer().set_debug_dirs(Some(folders)).build();
         Self { symbolizer, path: path.to_owned() }
     }
 
@@ -102,8 +149,12 @@ fn look_up(symbolizer: &Symbolizer, path: &Path, address: u64) -> Option<Vec<Sym
 }
 
 fn symbol(name: &str, source: Option<&CodeInfo<'_>>) -> Symbol {
-    let file = source.map(|source| source.to_path().to_string_lossy().into_owned()).unwrap_or_default();
-    Symbol { name: public_name(name).to_owned(), file, line: source.and_then(|source| source.line).unwrap_or(0) }
+    let file = source.map(|source| demangle::cut(&source.to_path().to_string_lossy())).unwrap_or_default();
+    Symbol {
+        name: demangle::readable(public_name(name)),
+        file,
+        line: source.and_then(|source| source.line).unwrap_or(0),
+    }
 }
 
 fn public_name(name: &str) -> &str {

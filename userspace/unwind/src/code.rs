@@ -71,7 +71,7 @@ impl CodeMap {
         let open = || CodeFile::open(&self.process, &mapping);
         let file = self.files.entry(mapping.file).or_insert_with(open).clone()?;
         let number = self.images.len() as u32;
-        self.images.push(Arc::new(Image::new(mapping, file)));
+        self.images.push(Arc::new(Image::new(mapping, file, self.process.clone())));
         self.numbers.insert(key, number);
         Some(number)
     }

@@ -1,33 +1,40 @@
 //! Files of code, each opened and read once however many processes map it.
 
+mod vet;
+
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Write;
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
 
-use memsampler_process::{Mapping, Process, lock};
+use memsampler_process::{Binary, Mapping, Process, lock};
 use object::elf::PT_GNU_EH_FRAME;
 use object::read::elf::{ElfFile64, ProgramHeader};
-use object::{Endianness, Object, ObjectSection, ReadCache};
+use object::{Endianness, Object, ObjectSection};
 
 /// Several times the unwind table of a browser.
 const MAX_TABLE_BYTES: u64 = 256 << 20;
+/// Of all files together. Stacks end in the code of any further one, and are marked as truncated.
+const MAX_TOTAL_BYTES: u64 = 1 << 30;
 const MAX_VDSO_BYTES: u64 = 1 << 20;
 
-pub(crate) type Elf<'a> = ElfFile64<'a, Endianness, &'a ReadCache<&'a File>>;
+pub(crate) type Elf<'a> = ElfFile64<'a, Endianness, &'a Binary<'a>>;
 /// A part of a file, and its addresses in the file's own headers.
 type Section = (Range<u64>, Arc<[u8]>);
 /// The device, the inode, the size and the time of the last write.
 type Version = (u64, u64, u64, i64, i64);
 
 static OPEN: Mutex<BTreeMap<Version, Weak<CodeFile>>> = Mutex::new(BTreeMap::new());
+static TOTAL_BYTES: AtomicU64 = AtomicU64::new(0);
 static VDSO: LazyLock<Option<Arc<CodeFile>>> = LazyLock::new(|| copy_vdso().map(CodeFile::new));
 
 #[derive(Debug)]
 pub(crate) struct CodeFile {
     pub(crate) file: Arc<File>,
+    version: Option<Version>,
     tables: OnceLock<Tables>,
 }
 
@@ -40,7 +47,7 @@ pub(crate) struct Tables {
 
 impl CodeFile {
     fn new(file: File) -> Arc<Self> {
-        Arc::new(Self { file: Arc::new(file), tables: OnceLock::new() })
+        Arc::new(Self { version: version_of(&file), file: Arc::new(file), tables: OnceLock::new() })
     }
 
     /// The file behind `mapping` if it is ELF or PE. A JIT compiler's memory file is neither.
@@ -50,8 +57,7 @@ impl CodeFile {
         }
         let (file, mut magic) = (process.open_mapped(mapping).ok()?, [0; 4]);
         file.read_exact_at(&mut magic, 0).ok().filter(|()| &magic == b"\x7fELF" || magic.starts_with(b"MZ"))?;
-        let about = file.metadata().ok()?;
-        let version = (about.dev(), about.ino(), about.len(), about.mtime(), about.mtime_nsec());
+        let version = version_of(&file)?;
         let mut open = lock(&OPEN);
         open.get(&version).and_then(Weak::upgrade).or_else(|| {
             if open.len().is_multiple_of(256) {
@@ -64,14 +70,23 @@ impl CodeFile {
     }
 
     pub(crate) fn tables(&self) -> &Tables {
-        self.tables.get_or_init(|| self.read_tables().unwrap_or_default())
+        self.tables.get_or_init(|| {
+            let tables = self.read_tables().filter(|_| self.is_unchanged()).unwrap_or_default();
+            TOTAL_BYTES.fetch_add(tables.bytes(), Ordering::Relaxed);
+            tables
+        })
+    }
+
+    pub(crate) fn is_unchanged(&self) -> bool {
+        version_of(&self.file) == self.version
     }
 
     fn read_tables(&self) -> Option<Tables> {
-        let cache = ReadCache::new(&*self.file);
+        let cache = Binary::new(&*self.file);
         let elf = Elf::parse(&cache).ok()?;
         let read = |(address, offset, size): (u64, u64, u64)| {
-            let mut bytes = vec![0; (size <= MAX_TABLE_BYTES).then_some(size)? as usize];
+            let room = MAX_TOTAL_BYTES.saturating_sub(TOTAL_BYTES.load(Ordering::Relaxed)).min(MAX_TABLE_BYTES);
+            let mut bytes = vec![0; (size <= room).then_some(size)? as usize];
             self.file.read_exact_at(&mut bytes, offset).ok()?;
             Some((address..address.checked_add(size)?, bytes.into()))
         };
@@ -81,8 +96,28 @@ impl CodeFile {
         let endian = elf.endian();
         let index = elf.elf_program_headers().iter().find(|header| header.p_type(endian) == PT_GNU_EH_FRAME);
         let index = index.map(|header| (header.p_vaddr(endian), header.p_offset(endian), header.p_filesz(endian)));
-        Some(Tables { index: index.and_then(read), frames: frames.and_then(read) })
+        let frames = frames.and_then(read)?;
+        // A table can do without an index that is damaged.
+        let index = index.and_then(read).filter(|index| vet::is_harmless(&frames, Some(index)));
+        (index.is_some() || vet::is_harmless(&frames, None)).then_some(Tables { index, frames: Some(frames) })
     }
+}
+
+impl Drop for CodeFile {
+    fn drop(&mut self) {
+        TOTAL_BYTES.fetch_sub(self.tables.get().map_or(0, Tables::bytes), Ordering::Relaxed);
+    }
+}
+
+impl Tables {
+    fn bytes(&self) -> u64 {
+        self.index.iter().chain(&self.frames).map(|section| section.1.len() as u64).sum()
+    }
+}
+
+fn version_of(file: &File) -> Option<Version> {
+    let about = file.metadata().ok()?;
+    Some((about.dev(), about.ino(), about.len(), about.mtime(), about.mtime_nsec()))
 }
 
 /// Every 64-bit process has the same one, and reading our own faults nothing into the target.

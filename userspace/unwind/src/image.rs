@@ -4,12 +4,15 @@ use std::fs::File;
 use std::sync::Arc;
 
 use framehop::{ExplicitModuleSectionInfo, Module};
-use memsampler_process::Mapping;
+use memsampler_process::{Binary, Mapping, Process};
+use object::Object;
 use object::elf::{PF_X, PT_LOAD};
 use object::read::elf::ProgramHeader;
-use object::{Object, ReadCache};
 
 use crate::file::{CodeFile, Elf, Tables};
+
+/// Linkers write 8 to 32 bytes.
+const MAX_BUILD_ID: usize = 64;
 
 /// One executable mapping of a file, which stays open so that it can be read after the process has gone.
 #[derive(Debug)]
@@ -23,6 +26,7 @@ pub struct Image {
     /// The GNU build id, or nothing.
     pub build_id: Vec<u8>,
     shared: Arc<CodeFile>,
+    process: Arc<Process>,
 }
 
 /// What kind of code an [`Image`] holds.
@@ -38,10 +42,20 @@ pub enum Format {
 }
 
 impl Image {
-    pub(crate) fn new(mapping: Mapping, shared: Arc<CodeFile>) -> Self {
+    pub(crate) fn new(mapping: Mapping, shared: Arc<CodeFile>, process: Arc<Process>) -> Self {
         let file = shared.file.clone();
         let (format, build_id) = describe_elf(&mapping, &file).unwrap_or((Format::Precompiled, Vec::new()));
-        Self { mapping, file, format, build_id, shared }
+        Self { mapping, file, format, build_id, shared, process }
+    }
+
+    /// The process that mapped it.
+    pub fn process(&self) -> &Process {
+        &self.process
+    }
+
+    /// Whether the file has not been written to since it was opened.
+    pub fn is_unchanged(&self) -> bool {
+        self.shared.is_unchanged()
     }
 
     /// The offset in the file of an address in the process.
@@ -65,7 +79,7 @@ impl Image {
 }
 
 fn describe_elf(mapping: &Mapping, file: &File) -> Option<(Format, Vec<u8>)> {
-    let cache = ReadCache::new(file);
+    let cache = Binary::new(file);
     let elf = Elf::parse(&cache).ok()?;
     let endian = elf.endian();
     let mapped_end = mapping.offset.saturating_add(mapping.size());
@@ -76,5 +90,6 @@ fn describe_elf(mapping: &Mapping, file: &File) -> Option<(Format, Vec<u8>)> {
     })?;
     let file_to_virtual = segment.p_vaddr(endian).wrapping_sub(segment.p_offset(endian));
     let bias = mapping.start.wrapping_sub(mapping.offset).wrapping_sub(file_to_virtual);
-    Some((Format::Elf { bias }, elf.build_id().ok().flatten().unwrap_or_default().to_vec()))
+    let build_id = elf.build_id().ok().flatten().filter(|id| id.len() <= MAX_BUILD_ID);
+    Some((Format::Elf { bias }, build_id.unwrap_or_default().to_vec()))
 }

@@ -1,0 +1,98 @@
+//! The program that a process runs, which an exec replaces, and which can outlive the main thread.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+
+use rustix::io::Errno;
+
+use crate::Process;
+
+/// The entries of `/proc/PID` that are empty or missing once the main thread has exited.
+const OF_A_LIVE_THREAD: [&str; 13] = [
+    "auxv", "cgroup", "cmdline", "cwd", "environ", "exe", "maps", "mem", "ns/mnt", "pagemap", "root", "smaps", "status",
+];
+
+/// The memory of one program, which an exec or an exit takes away.
+#[derive(Debug)]
+pub struct AddressSpace(Option<File>);
+
+impl AddressSpace {
+    /// Whether the process had one that memsampler may read.
+    pub fn was_there(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// If so, what was read of the process since [`Process::address_space`] may be cut short, or be about two programs.
+    pub fn is_gone(&self) -> bool {
+        // An address that is merely unmapped gives an error, not an empty read.
+        self.0.as_ref().is_some_and(|memory| matches!(memory.read_at(&mut [0], 0), Ok(0)))
+    }
+}
+
+impl Process {
+    /// Where to find an entry of its `/proc` directory.
+    pub(crate) fn entry(&self, name: &str) -> String {
+        let stand_in = OF_A_LIVE_THREAD.contains(&name).then(|| self.stand_in()).flatten();
+        stand_in.map_or_else(|| name.to_owned(), |tid| format!("task/{tid}/{name}"))
+    }
+
+    /// A thread that still has the process's memory, if the main thread does not.
+    fn stand_in(&self) -> Option<u32> {
+        let mut threads = self.lacks("exe").then(|| self.each_thread().ok())??;
+        threads.find(|tid| !self.lacks(&format!("task/{tid}/exe")))
+    }
+
+    fn lacks(&self, link: &str) -> bool {
+        matches!(rustix::fs::readlinkat(&self.dir, link, Vec::new()), Err(Errno::NOENT | Errno::SRCH))
+    }
+
+    /// Whether it has been killed or has let go of its memory, which can be seconds before [`Self::has_exited`].
+    pub fn is_ending(&self) -> bool {
+        const SIGKILL: u64 = 1 << 8;
+        let status = self.read_proc("status").unwrap_or_default();
+        let pending =
+            status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("ShdPnd:")?.trim(), 16).ok());
+        pending.is_none_or(|signals| signals & SIGKILL != 0) || self.lacks(&self.entry("exe"))
+    }
+
+    /// Whether its program is a 64-bit ELF file.
+    pub fn is_64_bit(&self) -> io::Result<bool> {
+        let mut magic = [0; 5];
+        self.open_proc("exe")?.read_exact(&mut magic).map(|()| &magic == b"\x7fELF\x02")
+    }
+
+    /// Whether other threads run on without the main one. That is also so for a moment in any exit or exec.
+    pub fn has_lost_main_thread(&self) -> bool {
+        self.stand_in().is_some_and(|tid| tid != self.pid())
+    }
+
+    /// That of the program which it runs now. One that memsampler may not read is never gone.
+    pub fn address_space(&self) -> AddressSpace {
+        // Older kernels open it for a process that has none.
+        AddressSpace(self.open_proc("mem").ok().filter(|_| !self.lacks(&self.entry("exe"))))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::process::Stdio;
+
+    use super::*;
+
+    #[test]
+    fn an_address_space_ends_with_an_exec() {
+        let mut command = std::process::Command::new("sh");
+        command.args(["-c", "echo; read line; exec cat"]).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut child = command.spawn().unwrap();
+        let mut output = child.stdout.take().unwrap();
+        output.read_exact(&mut [0]).unwrap();
+        let process = Process::open(child.id()).unwrap();
+        let first = process.address_space();
+        assert!(!first.is_gone());
+        child.stdin.as_ref().unwrap().write_all(b"\n\n").and_then(|()| output.read_exact(&mut [0])).unwrap();
+        assert!(first.is_gone() && !process.address_space().is_gone());
+        child.wait().unwrap();
+    }
+}

@@ -1,0 +1,62 @@
+//! Follows a file's links to its debug information, inside the target's root.
+//!
+//! The one place outside it is the host's own store, which is asked by build id alone.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use memsampler_process::{Binary, Process};
+use object::Object;
+
+use super::MAX_FILE_BYTES;
+use super::copy::{Elf, ReadAt};
+
+const STORE: &str = "/usr/lib/debug";
+
+/// A file, and its path in the target.
+pub(super) type Found = (File, PathBuf);
+
+fn has_build_id(file: &File, wanted: &[u8]) -> bool {
+    !wanted.is_empty() && Elf::parse(&Binary::new(file)).is_ok_and(|elf| elf.build_id() == Ok(Some(wanted)))
+}
+
+fn has_checksum(file: &File, wanted: u32) -> bool {
+    let (mut input, mut sum) = (ReadAt { file, offset: 0 }.take(MAX_FILE_BYTES), crc32fast::Hasher::new());
+    let mut buffer = vec![0; 1 << 16];
+    while let Ok(count @ 1..) = input.read(&mut buffer) {
+        sum.update(&buffer[..count]);
+    }
+    sum.finalize() == wanted
+}
+
+fn search(process: &Process, build_id: &[u8], paths: &[PathBuf], is_right: impl Fn(&File) -> bool) -> Option<Found> {
+    let hex: String = build_id.iter().take(64).map(|byte| format!("{byte:02x}")).collect();
+    let stored = hex.split_at_checked(2).map(|(first, rest)| format!("{STORE}/.build-id/{first}/{rest}.debug").into());
+    let in_host = stored.iter().filter_map(|path: &PathBuf| Some((File::open(path).ok()?, path.clone())));
+    let in_target =
+        stored.iter().chain(paths).filter_map(|path| Some((process.open_left_file(path).ok()?, path.clone())));
+    in_host.chain(in_target).find(|(file, _)| is_right(file))
+}
+
+/// What `.gnu_debuglink` names, in the places where gdb looks.
+pub(super) fn debug_file(process: &Process, elf: &Elf<'_>, path: &Path) -> Option<Found> {
+    let (name, checksum) = elf.gnu_debuglink().ok()??;
+    let (name, folder) = (Path::new(OsStr::from_bytes(name)).file_name()?, path.parent()?);
+    let mirrored = Path::new(STORE).join(folder.strip_prefix("/").unwrap_or(folder));
+    let folders = [folder.to_owned(), folder.join(".debug"), mirrored, STORE.into()];
+    let paths: Vec<_> = folders.iter().map(|folder| folder.join(name)).filter(|other| other != path).collect();
+    let build_id = elf.build_id().ok().flatten().unwrap_or_default();
+    let is_right =
+        |file: &File| if build_id.is_empty() { has_checksum(file, checksum) } else { has_build_id(file, build_id) };
+    search(process, build_id, &paths, is_right)
+}
+
+/// The DWARF that `dwz` has moved to a file which several share, and its build id.
+pub(super) fn shared_dwarf<'a>(process: &Process, elf: &Elf<'a>, path: &Path) -> Option<(File, &'a [u8])> {
+    let (name, build_id) = elf.gnu_debugaltlink().ok()??;
+    let paths = [path.parent()?.join(OsStr::from_bytes(name))];
+    search(process, build_id, &paths, |file| has_build_id(file, build_id)).map(|(file, _)| (file, build_id))
+}
