@@ -140,6 +140,10 @@ impl FleetSink for Crew {
         self.log.say(Topic::Warnings, format!("warning: {name}{message}"));
     }
 
+    fn replaced(&mut self, id: MemberId, _error: anyhow::Error) {
+        self.members.remove(&id).iter().for_each(|member| self.discovery.tell(Order::Ended(member.process.pid())));
+    }
+
     fn failed(&mut self, id: MemberId, error: anyhow::Error) {
         let Some(member) = self.members.remove(&id) else { return };
         // Nothing is wrong if it was gone or unwanted by the time its turn came.

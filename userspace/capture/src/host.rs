@@ -1,6 +1,5 @@
 //! What must hold before anything is loaded. Each error is one line with its remedy.
 
-use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
@@ -45,18 +44,16 @@ pub fn check_btf() -> Result<()> {
 
 /// Fails unless `process` is one that memsampler can follow.
 pub fn check_target(process: &Process) -> Result<()> {
-    const ELF_64: &[u8; 5] = b"\x7fELF\x02";
     let pid = process.pid();
     ensure!(pid != std::process::id(), "memsampler cannot follow itself; give another pid");
-    let mut magic = [0; 5];
-    match process.open_proc("exe").and_then(|mut exe| exe.read_exact(&mut magic)) {
-        Ok(()) if &magic == ELF_64 => Ok(()),
-        Ok(()) => bail!("process {pid} is a 32-bit program; only 64-bit programs can be followed"),
+    match process.is_64_bit() {
+        Ok(true) => Ok(()),
+        Ok(false) => bail!("process {pid} is a 32-bit program; only 64-bit programs can be followed"),
         Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
             bail!("the kernel does not let memsampler inspect process {pid}; run as root in the host's namespaces")
         }
         Err(_) => {
-            bail!("process {pid} has no memory: it is a kernel thread, or its main thread has exited; give another pid")
+            bail!("process {pid} has no memory: it is a kernel thread, or has exited; give another pid")
         }
     }
 }

@@ -3,6 +3,7 @@
 //! A quiet process costs no system call here. Whatever can wait for a target happens on other threads.
 
 mod attacher;
+mod entry;
 mod rounds;
 mod sink;
 
@@ -13,19 +14,19 @@ use std::time::Duration;
 
 use anyhow::Result;
 use memsampler_capture::{Capture, Room};
-use memsampler_census::{Census, Reading};
-use memsampler_facts::{Change, SECOND};
+use memsampler_facts::SECOND;
 use memsampler_process::{Process, now};
 
 use crate::collector::{Collector, Pace};
-use crate::inbox::{Delivery, Inbox};
+use crate::inbox::Inbox;
 use crate::member::{Member, MemberId};
 use crate::pipeline::Pipeline;
-use crate::{DELAY, Hold, Options};
+use crate::vigil::Replaced;
+use crate::{Hold, Options};
 use attacher::{Attacher, Request};
-use rounds::{Activity, Rounds};
+use entry::{Entry, Stage, Step};
+use rounds::Rounds;
 pub use sink::FleetSink;
-use sink::MemberSink;
 
 const PACE: Pace = Pace { idle_wait: Duration::from_millis(400), finalizer_period: Some(10 * SECOND) };
 /// For an exit whose event was lost.
@@ -34,42 +35,6 @@ const ROLL_CALL: u64 = 10 * SECOND;
 const SWEEP_DELAY: u64 = 60 * SECOND;
 /// A target's file system can hold up a thread for any length of time.
 const LONGEST_FINISH: u64 = 60 * SECOND;
-
-/// What the threads that attach and detach report.
-enum Step {
-    /// The hooks come next.
-    Began(u64),
-    Attached(Option<Box<Reading>>, Box<Census>),
-    Failed(anyhow::Error),
-    /// With the time of the end.
-    Detached(u64, Option<Box<Reading>>),
-}
-
-enum Stage {
-    /// With its request, until no earlier process of its pid is left.
-    Waiting(Box<Request>),
-    Attaching,
-    Attached,
-    Detaching,
-    /// The recording ends when the ring has been emptied up to `detached`.
-    Draining {
-        end: u64,
-        detached: u64,
-        last: Option<Box<Reading>>,
-    },
-}
-
-struct Entry {
-    member: Member,
-    stage: Stage,
-    is_leaving: bool,
-    activity: Arc<Activity>,
-    /// When the kernel side was last asked, and when it last had news.
-    met_kernel: u64,
-    stirred: u64,
-    /// The end of the last interval that the sink got.
-    written_until: Option<u64>,
-}
 
 /// Processes being recorded.
 pub struct Fleet {
@@ -136,15 +101,11 @@ impl Fleet {
     /// Returns at once. Attaches take turns, and so do their rundowns.
     pub fn add(&mut self, process: Arc<Process>, options: Options) -> MemberId {
         self.last_id += 1;
-        let (id, hold, pipeline) = (MemberId(self.last_id), self.hold.for_member(), Pipeline::new(&process, &options));
-        let (activity, notify) = (Arc::<Activity>::default(), Box::new(self.inbox.notifier(id)));
-        let request =
-            Request { id, process: process.clone(), options, hold: hold.0.clone(), activity: activity.clone(), notify };
-        let (member, stage) = (Member::new(process, None, hold, pipeline), Stage::Waiting(Box::new(request)));
-        self.entries.insert(
-            id,
-            Entry { member, stage, is_leaving: false, activity, met_kernel: 0, stirred: 0, written_until: None },
-        );
+        let (id, hold, before) = (MemberId(self.last_id), self.hold.for_member(), process.address_space());
+        let member = Member::new(process.clone(), None, hold, Pipeline::new(&process, &options));
+        let (hold, notify) = (member.hold.0.clone(), Box::new(self.inbox.notifier(id)));
+        let request = Request { id, process, before, options, hold, activity: Arc::default(), notify };
+        self.entries.insert(id, Entry::new(member, request));
         self.queue_waiting();
         id
     }
@@ -178,13 +139,9 @@ impl Fleet {
         }
         let time = now();
         for (id, delivery) in deliveries {
-            let Some(entry) = self.entries.get_mut(&id) else { continue };
-            if let Delivery::Batch(batch) = &delivery {
-                entry.is_leaving |= batch.changes.iter().any(|(_, change, _)| matches!(change, Change::Exited { .. }));
-                entry.activity.add(batch.changes.len());
-                entry.stirred = if batch.changes.is_empty() { entry.stirred } else { time };
+            if let Some(entry) = self.entries.get_mut(&id) {
+                entry.take(delivery, time, sink);
             }
-            entry.member.take(delivery, &mut MemberSink::new(id, &mut entry.written_until, sink));
         }
         if time >= self.roll_called + ROLL_CALL {
             self.roll_called = time;
@@ -199,9 +156,9 @@ impl Fleet {
         for (&id, entry) in &mut self.entries {
             if matches!(entry.stage, Stage::Attached) && (entry.is_leaving || self.inbox.is_closed) {
                 self.rounds.remove(id);
-                entry.detach(id, &self.steps);
+                entry.detach(&self.steps);
             }
-            ended.extend(entry.tend(id, time, complete_until, sink).then_some(id));
+            ended.extend(entry.tend(time, complete_until, sink).then_some(id));
         }
         ended.into_iter().for_each(|id| self.forget(id));
     }
@@ -209,22 +166,14 @@ impl Fleet {
     fn take_step(&mut self, id: MemberId, step: Step, sink: &mut impl FleetSink) {
         let Some(entry) = self.entries.get_mut(&id) else { return };
         match step {
-            Step::Began(time) => {
-                entry.member.hear_runtime(&mut MemberSink::new(id, &mut entry.written_until, sink));
-                entry.member.pipeline.begin(time);
-            }
+            Step::Began(time, warning) => entry.begin(time, warning, sink),
             Step::Attached(first, census) => {
-                entry.is_leaving |= first.is_none();
-                entry
-                    .member
-                    .pipeline
-                    .start_from(first.map(|first| *first), &mut MemberSink::new(id, &mut entry.written_until, sink));
-                entry.stage = Stage::Attached;
+                entry.start_from(first.map(|first| *first), sink);
                 self.rounds.add(id, *census, entry.activity.clone());
             }
             Step::Failed(error) => {
                 self.forget(id);
-                sink.failed(id, error);
+                if error.is::<Replaced>() { sink.replaced(id, error) } else { sink.failed(id, error) }
             }
             Step::Detached(end, last) => entry.stage = Stage::Draining { end, detached: now(), last },
         }
@@ -244,43 +193,5 @@ impl Fleet {
             self.poll(Duration::from_millis(20), sink);
         }
         self.collector.stop();
-    }
-}
-
-impl Entry {
-    /// Says whether its recording has ended.
-    fn tend(&mut self, id: MemberId, time: u64, complete_until: u64, sink: &mut impl FleetSink) -> bool {
-        let sink = &mut MemberSink::new(id, &mut self.written_until, sink);
-        self.member.hear_runtime(sink);
-        // Its events take a while to pass the queue.
-        if self.met_kernel < self.stirred + SECOND && time >= self.met_kernel + SECOND / 5 {
-            self.met_kernel = time;
-            self.member.meet_kernel();
-        }
-        match &mut self.stage {
-            Stage::Attached => self.member.pipeline.advance(complete_until.saturating_sub(DELAY), sink),
-            Stage::Draining { end, detached, last } if complete_until >= *detached => {
-                sink.keep_all();
-                self.member.pipeline.finish(*end, last.take().map(|last| *last), sink);
-                return true;
-            }
-            _ => {}
-        }
-        false
-    }
-
-    fn detach(&mut self, id: MemberId, steps: &Sender<(MemberId, Step)>) {
-        self.stage = Stage::Detaching;
-        self.member.meet_kernel();
-        let (hold, process, steps) = (self.member.hold.0.clone(), self.member.process.clone(), steps.clone());
-        let detach = move || {
-            hold.finish_watcher();
-            let (last, end) = (Census::new(process.clone()).take().ok().map(Box::new), now());
-            hold.unfollow();
-            let _ = steps.send((id, Step::Detached(end, last)));
-        };
-        if std::thread::Builder::new().name("detach".into()).spawn(detach.clone()).is_err() {
-            detach();
-        }
     }
 }

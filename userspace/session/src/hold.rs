@@ -1,5 +1,6 @@
 //! A session's hold on its target, which the signal handler can loosen at any time.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
@@ -18,17 +19,22 @@ pub struct Hold {
     transition: Mutex<()>,
     watcher: Mutex<Option<Watcher>>,
     followed: Mutex<Option<Followed>>,
+    has_given_up_malloc: AtomicBool,
     pub(crate) heap: heap::Control,
     /// The holds on the members of a fleet.
     members: Mutex<Vec<Weak<Hold>>>,
 }
 
-fn release_all(holds: &[Weak<Hold>], stop: Box<dyn FnOnce() + '_>) {
-    let Some((first, rest)) = holds.split_first() else { return stop() };
-    match first.upgrade() {
-        Some(hold) => hold.while_released(Box::new(|| release_all(rest, stop)) as Box<dyn FnOnce()>),
-        None => release_all(rest, stop),
-    }
+/// Each waits tens of milliseconds for the kernel, so they wait side by side.
+fn set_paused(all: &[&Followed], paused: bool) {
+    std::thread::scope(|scope| {
+        for followed in all {
+            let work = move || followed.set_paused(paused);
+            if std::thread::Builder::new().spawn_scoped(scope, work).is_err() {
+                work();
+            }
+        }
+    });
 }
 
 impl Hold {
@@ -44,15 +50,28 @@ impl Hold {
     pub fn while_released(&self, stop: impl FnOnce()) {
         // First, since closing any other stream during a snapshot forces one more collection.
         self.heap.suspend();
-        let _transition = lock(&self.transition);
-        let (watcher, followed) = (lock(&self.watcher), lock(&self.followed));
-        watcher.iter().for_each(Watcher::suspend);
-        followed.iter().for_each(|followed| followed.set_paused(true));
-        let members = lock(&self.members);
-        release_all(&members, Box::new(stop));
-        followed.iter().for_each(|followed| followed.set_paused(false));
-        watcher.iter().for_each(Watcher::resume);
+        let list = lock(&self.members);
+        let members: Vec<Arc<Self>> = list.iter().filter_map(Weak::upgrade).collect();
+        let holds = || members.iter().map(|member| &**member).chain([self]);
+        let _transitions: Vec<_> = holds().map(|hold| lock(&hold.transition)).collect();
+        let locked: Vec<_> = holds().map(|hold| (lock(&hold.watcher), lock(&hold.followed), hold)).collect();
+        let watchers = || locked.iter().filter_map(|(watcher, ..)| watcher.as_ref());
+        let probed = locked.iter().filter(|(.., hold)| !hold.has_given_up_malloc.load(Ordering::Relaxed));
+        let probed: Vec<&Followed> = probed.filter_map(|(_, followed, _)| followed.as_ref()).collect();
+        watchers().for_each(Watcher::suspend);
+        set_paused(&probed, true);
+        stop();
+        set_paused(&probed, false);
+        watchers().for_each(Watcher::resume);
         self.heap.resume();
+    }
+
+    /// Takes the malloc probes off for good.
+    pub(crate) fn give_up_malloc(&self) {
+        self.followed(|followed| {
+            self.has_given_up_malloc.store(true, Ordering::Relaxed);
+            followed.set_paused(true);
+        });
     }
 
     pub(crate) fn start_watcher(&self, process: &Arc<Process>, wanted: memsampler_runtimes::Options) {

@@ -82,7 +82,10 @@ impl Import {
             }
             match runtime_facts::time_of(&fact) {
                 0 => journal.apply_runtime_fact(fact, recording),
-                time => queue.push(time, fact),
+                time => {
+                    let bytes = fact.weight();
+                    queue.push_holding(time, fact, bytes);
+                }
             }
         }
         while let Some((time, fact)) = queue.pop_until(until) {

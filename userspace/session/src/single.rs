@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use memsampler_capture::{Capture, Room};
-use memsampler_census::Census;
+use memsampler_census::{Census, Reading};
 use memsampler_facts::SECOND;
 use memsampler_process::{Process, now};
 
@@ -16,9 +16,12 @@ use crate::inbox::Inbox;
 use crate::member::{Member, MemberId, first_census};
 use crate::pipeline::Pipeline;
 use crate::surveyor::Surveyor;
+use crate::vigil::{self, Replaced, Vigil};
 use crate::{DELAY, Hold, Options, Progress, RUNDOWN_WAIT, Sink};
 
 const TICK: Duration = Duration::from_millis(50);
+/// A chain of wrappers, each of which execs the next, is shorter.
+const MAX_RETRIES: u32 = 4;
 
 /// memsampler's own memory could get the target killed, so the user has a moment to press Ctrl-C before it takes any.
 fn warn_if_cramped(
@@ -48,6 +51,7 @@ pub struct Session {
     member: Member,
     collector: Collector,
     surveyor: Option<Surveyor>,
+    vigil: Vigil,
 }
 
 impl Session {
@@ -61,7 +65,32 @@ impl Session {
     ) -> Result<Self> {
         memsampler_capture::check_privileges()?;
         memsampler_capture::check_btf()?;
+        let mut retries = 0..MAX_RETRIES;
+        loop {
+            let before = process.address_space();
+            let outcome = Self::hook(process.clone(), options, hold.clone(), &is_interrupted, sink);
+            match vigil::judge_attach(outcome, &process, &before) {
+                Ok((mut session, first)) => {
+                    session.member.pipeline.start_from(first, sink);
+                    return Ok(session);
+                }
+                Err(error) if error.is::<Replaced>() && retries.next().is_some() && !is_interrupted() => {}
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// Gives `sink` no chunk, so that it can be done again.
+    fn hook(
+        process: Arc<Process>,
+        options: &Options,
+        hold: Arc<Hold>,
+        is_interrupted: impl Fn() -> bool,
+        sink: &mut impl Sink,
+    ) -> Result<(Self, Option<Reading>)> {
         memsampler_capture::check_target(&process)?;
+        let (options, warning) = vigil::feasible(options, &process)?;
+        let options = &options;
         let (hold, follow, id) = (HoldGuard(hold), options.follow, MemberId::default());
         let room = if follow.sample_interval.is_some() && follow.lifetimes { Room::Large } else { Room::Usual };
         warn_if_cramped(&process, room, &is_interrupted, sink)?;
@@ -79,6 +108,7 @@ impl Session {
         let collector = Collector::start(capture.clone(), pace, inbox.sender())?;
         collector.add(id, process.clone());
         pipeline.begin(now());
+        warning.into_iter().for_each(|warning| pipeline.journal.warn(warning, sink));
         hold.0.follow(|| {
             capture.follow(process.clone(), follow, memsampler_runtimes::load_library, inbox.notifier(id))
         })?;
@@ -86,20 +116,23 @@ impl Session {
         let first = if follow.lifetimes { first_census(&mut census, &process)? } else { None };
         let surveyor = first.as_ref().map(|first| Surveyor::start(census, first, inbox.sender())).transpose()?;
         first.iter().for_each(|first| triggers.rss(first.rss()));
-        pipeline.start_from(first, sink);
-        Ok(Self { inbox, member: Member::new(process, Some(triggers), hold, pipeline), collector, surveyor })
+        let (member, vigil) = (Member::new(process, Some(triggers), hold, pipeline), Vigil::new(options, SECOND));
+        Ok((Self { inbox, member, collector, surveyor, vigil }, first))
     }
 
-    /// Does a few milliseconds' work, and says whether the process is still there.
+    /// Does a few milliseconds' work, and says whether the process is still there to be followed.
     pub fn poll(&mut self, sink: &mut impl Sink) -> bool {
         // The collector sends something in every tick, so this wakes once for each.
         self.receive(2 * TICK, sink);
         self.member.pipeline.advance(self.inbox.complete_until.saturating_sub(DELAY), sink);
-        !self.member.process.has_exited()
+        !self.member.process.has_exited() && self.vigil.check(&mut self.member, now(), sink)
     }
 
     fn receive(&mut self, timeout: Duration, sink: &mut impl Sink) {
-        self.inbox.receive(timeout, |_, delivery| self.member.take(delivery, sink));
+        self.inbox.receive(timeout, |_, delivery| {
+            self.vigil.hear(&delivery);
+            self.member.take(delivery, sink);
+        });
         self.member.meet_kernel();
         self.member.hear_runtime(sink);
     }

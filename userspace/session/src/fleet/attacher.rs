@@ -8,17 +8,19 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 use memsampler_capture::{Capture, Notice};
 use memsampler_census::Census;
-use memsampler_process::{Process, now};
+use memsampler_process::{AddressSpace, Process, now};
 
 use super::Step;
 use super::rounds::Activity;
 use crate::collector::Collector;
 use crate::member::first_census;
-use crate::{Hold, MemberId, Options, RUNDOWN_WAIT};
+use crate::{Hold, MemberId, Options, RUNDOWN_WAIT, vigil};
 
 pub(super) struct Request {
     pub(super) id: MemberId,
     pub(super) process: Arc<Process>,
+    /// The process's when its recording was described.
+    pub(super) before: AddressSpace,
     pub(super) options: Options,
     pub(super) hold: Arc<Hold>,
     pub(super) activity: Arc<Activity>,
@@ -53,20 +55,24 @@ impl Attacher {
 }
 
 fn attach(request: Request, capture: &Arc<Capture>, collector: &Collector, report: impl Fn(Step)) -> Result<Step> {
-    let Request { id, process, options, hold, activity, notify } = request;
-    let is_wanted = || !activity.is_called_off() && !process.has_exited();
-    ensure!(is_wanted(), "process {} left before its turn", process.pid());
-    memsampler_capture::check_target(&process)?;
-    hold.start_watcher(&process, memsampler_runtimes::Options { is_one_of_many: true, ..options.of_runtime() });
-    let start = Instant::now();
-    while !hold.watcher(|watcher| watcher.is_ready()) && start.elapsed() < RUNDOWN_WAIT && is_wanted() {
-        std::thread::sleep(Duration::from_millis(2));
-    }
-    ensure!(is_wanted(), "process {} left during the attach", process.pid());
-    report(Step::Began(now()));
-    collector.add(id, process.clone());
-    hold.follow(|| capture.follow(process.clone(), options.follow, memsampler_runtimes::load_library, notify))?;
-    let mut census = Census::new(process.clone());
-    let first = first_census(&mut census, &process)?;
-    Ok(Step::Attached(first.map(Box::new), Box::new(census)))
+    let Request { id, process, before, options, hold, activity, notify } = request;
+    let hook = || {
+        let (options, warning) = vigil::feasible(&options, &process)?;
+        let is_wanted = || !activity.is_called_off() && !process.has_exited();
+        ensure!(is_wanted(), "process {} left before its turn", process.pid());
+        memsampler_capture::check_target(&process)?;
+        hold.start_watcher(&process, memsampler_runtimes::Options { is_one_of_many: true, ..options.of_runtime() });
+        let start = Instant::now();
+        while !hold.watcher(|watcher| watcher.is_ready()) && start.elapsed() < RUNDOWN_WAIT && is_wanted() {
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        ensure!(is_wanted(), "process {} left during the attach", process.pid());
+        report(Step::Began(now(), warning));
+        collector.add(id, process.clone());
+        hold.follow(|| capture.follow(process.clone(), options.follow, memsampler_runtimes::load_library, notify))?;
+        let mut census = Census::new(process.clone());
+        let first = first_census(&mut census, &process)?;
+        Ok(Step::Attached(first.map(Box::new), Box::new(census)))
+    };
+    vigil::judge_attach(hook(), &process, &before)
 }

@@ -16,6 +16,10 @@ pub trait FleetSink {
     fn warning(&mut self, id: MemberId, message: &str);
     /// The member was never attached to, and has no chunks.
     fn failed(&mut self, id: MemberId, error: anyhow::Error);
+    /// The same, but only because the process has started another program. It is worth adding again at once.
+    fn replaced(&mut self, id: MemberId, error: anyhow::Error) {
+        self.failed(id, error);
+    }
 }
 
 pub(super) struct MemberSink<'a> {
