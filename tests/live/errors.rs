@@ -14,7 +14,7 @@ pub fn assert_fails(output: &Output, status: i32, remedy: &str) {
 }
 
 /// Runs memsampler in a mount namespace of its own, after `setup`.
-fn after_mounting(setup: &str, arguments: &[&str]) -> Output {
+pub fn after_mounting(setup: &str, arguments: &[&str]) -> Output {
     let script = format!("{setup} && exec \"$@\"");
     Command::new("unshare").args(["--mount", "sh", "-c", &script, "sh", MEMSAMPLER]).args(arguments).output().unwrap()
 }

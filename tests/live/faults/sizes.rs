@@ -1,0 +1,49 @@
+//! More threads, mappings and events than usual.
+
+use super::*;
+
+#[test]
+fn each_of_2000_threads_is_followed() {
+    let Some(_machine) = shared() else { return };
+    let mut target = victim();
+    order(&mut target, "threads 2000");
+    // Systems start a process with this limit, and each thread takes a descriptor.
+    let mut command = Command::new("prlimit");
+    let sampler =
+        Sampler::record(command.args(["--nofile=1024:", MEMSAMPLER]), &[&["--pid", &target.pid()], EXACT].concat());
+    order(&mut target, "turn");
+    let run = sampler.stop();
+    // On a busy machine the ring may have had no room for some of the stacks.
+    let live = run.folded("malloc-live");
+    assert_eq!(live.sum("on_thread") + live.sum("[stack lost]"), 2000 * LEAK, "{}", run.stdout);
+    assert_unharmed(target);
+}
+
+#[test]
+fn up_to_100_000_mappings_add_up() {
+    let Some(_machine) = shared() else { return };
+    let limit: i64 = std::fs::read_to_string("/proc/sys/vm/max_map_count").unwrap().trim().parse().unwrap();
+    let (mut target, count) = (victim(), (limit - 200).min(100_000));
+    order(&mut target, &format!("mappings {count}"));
+    assert!(target.process.maps().unwrap().len() as i64 >= count);
+    let run = Run::of_request(&mut target, EXACT);
+    let mapped = run.folded("reserved");
+    assert_eq!((mapped.sum("leaks"), mapped.total()), (MIB, reserved(&target)));
+    assert_unharmed(target);
+}
+
+#[test]
+fn a_full_ring_is_told_of_and_the_census_corrects_the_total() {
+    let Some(_machine) = shared() else { return };
+    let mut target = victim();
+    let sampler = Sampler::attach(&target, &["--malloc", "off"]);
+    sampler.process.signal(Signal::STOP).unwrap();
+    wait_until("memsampler has stopped", || sampler.process.status().unwrap().stopped);
+    order(&mut target, "flood 30000");
+    target.request();
+    sampler.process.signal(Signal::CONT).unwrap();
+    let run = sampler.stop();
+    assert!(run.stdout.contains("events lost") && run.stdout.contains("stacks lost"), "{}", run.stdout);
+    let mapped = run.folded("reserved");
+    assert_eq!((mapped.sum("leaks"), mapped.total()), (0, reserved(&target)));
+}
