@@ -1,1 +1,137 @@
-//! Events and spans for memsampler.
+//! Events and spans for memsampler. A sample that is taken inside a span has the span's labels, so
+//! `memsampler report --where span=resize` shows what that work allocated.
+//!
+//! ```
+//! use memsampler_spans::Type;
+//!
+//! static RESIZE: Type<2> = Type::new("shop", "resize", ["tenant", "width"]);
+//! static EVICTED: Type<1> = Type::new("shop", "evicted", ["bytes"]);
+//!
+//! let _span = RESIZE.begin(["acme".into(), 640.into()]);
+//! EVICTED.emit([4096.into()]);
+//! ```
+//!
+//! Nothing here fails or blocks. A signal handler must not call it.
+
+#[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
+compile_error!("memsampler-spans is for Linux on x86-64 and arm64; make it a dependency of those targets only");
+
+#[doc(hidden)]
+pub mod format;
+mod process;
+mod system;
+#[doc(hidden)]
+pub mod writer;
+
+use std::marker::PhantomData;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use process::WRITER;
+use writer::Writer;
+
+/// A label of a span, or a field of an event.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Value<'a> {
+    /// A whole number.
+    Number(i64),
+    /// Any other number.
+    Real(f64),
+    /// The texts of one span or event are cut at 600 bytes together.
+    Text(&'a str),
+}
+
+macro_rules! whole_numbers {
+    ($($type:ty)*) => {$(
+        impl From<$type> for Value<'_> {
+            #[inline]
+            fn from(number: $type) -> Self {
+                Self::Number((number as i128).min(i64::MAX.into()) as i64)
+            }
+        }
+    )*};
+}
+whole_numbers!(bool i8 i16 i32 i64 isize u8 u16 u32 u64 usize);
+
+impl From<f64> for Value<'_> {
+    #[inline]
+    fn from(real: f64) -> Self {
+        Self::Real(real)
+    }
+}
+
+impl<'a> From<&'a str> for Value<'a> {
+    #[inline]
+    fn from(text: &'a str) -> Self {
+        Self::Text(text)
+    }
+}
+
+/// A kind of event or span, with `N` values.
+#[derive(Debug)]
+pub struct Type<'a, const N: usize = 0> {
+    provider: &'a str,
+    name: &'a str,
+    keys: [&'a str; N],
+    /// In the ring, or 0 if it was refused.
+    number: AtomicU32,
+}
+
+const UNREGISTERED: u32 = u32::MAX;
+
+impl<'a, const N: usize> Type<'a, N> {
+    /// There may be 8 keys, which have no commas. All the names together may have 245 bytes.
+    pub const fn new(provider: &'a str, name: &'a str, keys: [&'a str; N]) -> Self {
+        const { assert!(N <= format::MAX_VALUES, "a type has at most 8 keys") };
+        Self { provider, name, keys, number: AtomicU32::new(UNREGISTERED) }
+    }
+
+    /// The first use does this too. The first type in a process makes the ring, which memsampler takes a moment to
+    /// find, so register one at start-up.
+    #[cold]
+    pub fn register(&self) {
+        let number = process::ring().map_or(0, |ring| ring.register(self.provider, self.name, &self.keys));
+        self.number.store(number.into(), Ordering::Release);
+    }
+
+    #[inline]
+    fn writer(&self) -> Option<(Writer<'static>, u16)> {
+        let mut number = self.number.load(Ordering::Acquire);
+        if number == UNREGISTERED {
+            self.register();
+            number = self.number.load(Ordering::Acquire);
+        }
+        Some((WRITER.get().or_else(process::take_lane)?, number as u16)).filter(|_| number != 0)
+    }
+
+    /// Raises an event, with a value for each key.
+    #[inline]
+    pub fn emit(&self, values: [Value<'_>; N]) {
+        if let Some((writer, number)) = self.writer() {
+            writer.emit(number, &values, system::now);
+        }
+    }
+
+    /// Until the span is dropped, this thread's samples have the label `span=NAME`, and these values under the keys.
+    #[inline]
+    pub fn begin(&self, values: [Value<'_>; N]) -> Span {
+        let entry = self.writer().and_then(|(writer, number)| writer.begin(number, &values, system::now));
+        Span { entry, of_one_thread: PhantomData }
+    }
+}
+
+/// An open span. It belongs to its thread, so do not hold it across an `await`.
+#[derive(Debug)]
+#[must_use = "a span ends when it is dropped"]
+pub struct Span {
+    entry: Option<u64>,
+    of_one_thread: PhantomData<*const ()>,
+}
+
+impl Drop for Span {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some((entry, writer)) = self.entry.zip(WRITER.get()) {
+            writer.end(entry, system::now);
+        }
+    }
+}

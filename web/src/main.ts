@@ -13,6 +13,7 @@ import { explore } from "./ui/explore";
 import { findings } from "./ui/findings";
 import { moment } from "./ui/format";
 import { caveats, describe, facts, header } from "./ui/header";
+import { lanes } from "./ui/lanes";
 import { memory } from "./ui/memory";
 
 const split = (...cards: Child[]) => h("div", { class: "split" }, ...cards);
@@ -38,7 +39,8 @@ function recordingPage(report: RecordingReport, stacks: Stacks, read: ReadColumn
   const history = readHistory(report.history, read);
   const explorer = explorerOf(report, stacks, recordedMetrics(report, read), wholeRange(grid));
   const notes = caveats([...subject.caveats, ...coarsening(report, history)]);
-  const top = [findings(report, stacks, explorer, notes), memory(report, history, explorer)];
+  const spans = lanes(report.lanes, read, grid, explorer);
+  const top = [findings(report, stacks, explorer, notes), memory(report, history, explorer, spans)];
   return [
     header(subject.comm, describe(subject)),
     ...(report.findings.length > 0 ? [split(...top)] : top),

@@ -25,6 +25,21 @@ await inBrowser(async (open) => {
   assert.match(await page.textContent("[aria-label=Lines]"), /^<b>.*:7/);
   for (const mark of ["grew", "gen2"]) assert.ok(await hasColour(page, "#timeline canvas", mark), mark);
 
+  assert.deepEqual(await page.locator(".lane .muted").allTextContents(), ["40 spans, up to 500 ms", "40 events"]);
+  assert.ok(await hasColour(page, ".lane canvas", "span"));
+  const [lane, plot] = [page.locator(".lane canvas").first(), await page.locator(".u-over").boundingBox()];
+  const box = await lane.boundingBox();
+  assert.ok(Math.abs(box.x - plot.x) + Math.abs(box.width - plot.width) <= 2, "the lanes line up with the plot");
+  await lane.hover({ position: { x: (box.width * 10.25) / 40, y: 4 } });
+  assert.match(await page.textContent("#tooltip"), /at 10\.000 s, for 500 ms/);
+  await assertText(page, "#tooltip", ".lane button");
+  const all = await totals(page);
+  await page.click(".lane button");
+  assert.equal(await page.textContent(".chip"), `span=${SPELLED}`);
+  assert.notDeepEqual(await totals(page), all);
+  await page.click(".lane button");
+  assert.deepEqual(await totals(page), all);
+
   await page.click("text=Show in the flame graph");
   assert.equal(await valueOf(page, "#matched"), 40 << 20);
   assert.equal((await tableRows(page))[0].name, LEAK);

@@ -64,8 +64,16 @@ fn definitions() -> Definitions {
     // Stack 4 is a recursion.
     let stacks = [(0, 1), (1, 2), (1, 3), (3, 3), (2, 4), (3, 4), (4, 4), (4, 5), (1, 4)];
     let (stack_callers, stack_frames) = stacks.into_iter().unzip();
-    let label_sets = [HOSTILE, "worker"].map(|name| LabelSet { labels: vec![Label::new("thread", name)] }).into();
+    let labels = |name| LabelSet { labels: vec![Label::new("thread", name), Label::new(Label::SPAN, name)] };
+    let label_sets = [HOSTILE, "worker"].map(labels).into();
     Definitions { frames, stack_callers, stack_frames, label_sets, ..Definitions::default() }
+}
+
+/// A span in the first half of a second, and an event.
+fn own_events(time: u64) -> Vec<Event> {
+    let (provider, name, fields) = (HOSTILE.into(), HOSTILE.into(), vec![Label::new("note", HOSTILE)]);
+    let event = Event { time, provider, name, label_set: 1, fields, ..Event::default() };
+    vec![Event { duration: Some(SECOND / 2), ..event.clone() }, event]
 }
 
 fn ledger(time: u64, bytes: i64) -> Ledger {
@@ -151,7 +159,8 @@ impl MadeUp {
             let gc =
                 Collection { start: end - 9, end: end - 1, generation: second % 3, sizes, ..Collection::default() };
             let collections = self.has_collections.then_some(gc).into_iter().collect();
-            chunks.push(Chunk::Timeline(Timeline { process: 1, collections, ..Timeline::default() }));
+            let events = own_events(end - SECOND);
+            chunks.push(Chunk::Timeline(Timeline { process: 1, collections, events, ..Timeline::default() }));
         }
         let length = if self.is_snapshot { 1 } else { self.seconds };
         chunks.push(Chunk::End(End { time: u64::from(length) * SECOND }));

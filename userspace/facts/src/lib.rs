@@ -7,6 +7,7 @@ pub mod ledger;
 mod managed;
 mod range_map;
 pub mod runtime;
+pub mod spans;
 mod stack;
 
 pub use change::{Area, Change, Survey};

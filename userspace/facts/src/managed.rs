@@ -16,6 +16,8 @@ pub struct Callsite {
 /// Objects of one type that one callsite allocated within a moment.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Allocations {
+    /// When the first of them was.
+    pub since: u64,
     /// When the last of them was.
     pub time: u64,
     /// By whom.
@@ -66,7 +68,7 @@ pub struct RaisedEvent {
 }
 
 /// One field of a payload.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Value {
     /// A whole number.
     Number(i64),

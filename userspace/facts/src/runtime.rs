@@ -33,6 +33,8 @@ pub enum RuntimeFact {
     Allocated(Box<Allocations>),
     /// The program raised an event.
     Raised(Box<RaisedEvent>),
+    /// The program wrote to its ring of spans and events, or is known not to have.
+    Spans(Box<crate::spans::RingNews>),
     /// A setting in force, such as `server GC` = `on`.
     Setting(String, String),
     /// This many events were lost.
@@ -59,6 +61,8 @@ impl RuntimeFact {
                 let (names, fields) = (event.provider.len() + event.name.len(), event.fields.iter().map(field));
                 size_of_val(&**event) + names + 8 * event.callsite.stack.len() + fields.sum::<usize>()
             }
+            // A step with its share of a span and of a few short values.
+            Self::Spans(news) => size_of_val(&**news) + 128 * news.steps.len(),
             Self::Identified(text) | Self::Warning(text) => text.len(),
             Self::Setting(key, value) => key.len() + value.len(),
             _ => 0,

@@ -23,6 +23,9 @@ struct State {
     /// How often names have been missed, ever.
     gaps: u64,
     has_unreported_gap: bool,
+    has_spans: bool,
+    /// Apart from `bytes`, so that a flood of spans costs no other fact its room.
+    span_bytes: usize,
 }
 
 impl Queue {
@@ -34,6 +37,12 @@ impl Queue {
     pub fn push(&self, fact: RuntimeFact) {
         use RuntimeFact::*;
         let limit = match &fact {
+            // None may be dropped, so their reader waits while there is no room.
+            Spans(_) => {
+                let mut state = lock(&self.state);
+                state.span_bytes += size_of::<RuntimeFact>() + fact.weight();
+                return state.facts.push(fact);
+            }
             CodeLoaded(_) | CodeNews(_) | CodeLines(_) | Collected(_) | CodeUnloaded { .. } | Finalizers(_) => {
                 self.capacity
             }
@@ -86,13 +95,26 @@ impl Queue {
         lock(&self.state).bytes > self.capacity / 4
     }
 
+    /// From now on it matters at which moment each sample was taken.
+    pub fn expect_spans(&self) {
+        lock(&self.state).has_spans = true;
+    }
+
+    pub fn has_spans(&self) -> bool {
+        lock(&self.state).has_spans
+    }
+
+    pub fn has_room_for_spans(&self) -> bool {
+        lock(&self.state).span_bytes < self.capacity / 2
+    }
+
     pub fn drain(&self) -> Vec<RuntimeFact> {
         let mut state = lock(&self.state);
         if let lost @ 1.. = std::mem::take(&mut state.lost) {
             state.facts.push(RuntimeFact::Lost(lost));
         }
         state.report_gap();
-        state.bytes = 0;
+        (state.bytes, state.span_bytes) = (0, 0);
         std::mem::take(&mut state.facts)
     }
 }

@@ -1,21 +1,162 @@
-//! Events and spans from application code.
+//! Events and spans from application code: finds a process's rings, and has a thread read them.
 
-use crate::runtime::{Progress, Runtime, Target};
+#[cfg(any(test, fuzzing))]
+mod fuzz;
+mod lane;
+mod mapped;
+mod reader;
+mod records;
+#[cfg(test)]
+mod tests;
 
-pub(crate) struct Spans;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use memsampler_facts::Span;
+use memsampler_facts::runtime::RuntimeFact;
+use memsampler_facts::spans::RingNews;
+use memsampler_process::{Mapping, now, thread_cpu_time};
+
+use crate::dotnet::clock::Clock;
+use crate::runtime::{LONGEST_SLEEP, Progress, Runtime, TICK, Target};
+#[cfg(fuzzing)]
+pub use fuzz::fuzz;
+use mapped::{MappedRing, Refusal};
+use reader::Reader;
+
+/// Each copy of the library has one.
+const MAX_RINGS: usize = 8;
+const BUSY_PAUSE: Duration = Duration::from_millis(20);
+/// For one of many processes. At 50,000 spans a second, a ring holds five times this.
+const QUIET_PAUSE: Duration = Duration::from_millis(200);
+/// A flood of spans gets one part in this many of a processor.
+const PAUSE_PER_WORK: u64 = 8;
+
+pub(crate) struct Spans {
+    target: Target,
+    /// The inodes of the rings that are read, or were refused.
+    known: Vec<u64>,
+    /// A ring that is found later was made during the recording, so what it has missed is a loss.
+    is_first_look: bool,
+    next_look: Instant,
+    /// The kernel side tells of a new ring, so the search is only for when that news is lost.
+    pause: Duration,
+    /// Dropping the sender ends the thread, after a last look.
+    thread: Option<(Sender<Source>, JoinHandle<()>)>,
+}
 
 impl Spans {
-    pub fn new(_target: Target) -> Self {
-        Self
+    pub fn new(target: Target) -> Self {
+        let pause = if target.options.is_one_of_many { LONGEST_SLEEP } else { 10 * TICK };
+        let is_first_look = !target.options.launched;
+        Self { target, known: Vec::new(), is_first_look, next_look: Instant::now(), pause, thread: None }
+    }
+
+    fn look(&mut self) {
+        let mappings = self.target.process.maps().unwrap_or_default();
+        for mapping in mappings.iter().filter(|mapping| mapped::has_ring_name(mapping)) {
+            if self.known.len() > MAX_RINGS || self.known.contains(&mapping.file.inode) {
+                continue;
+            }
+            let trouble = match MappedRing::open(&self.target.process, mapping) {
+                Err(Refusal::NotYet) => {
+                    self.pause = self.pause.min(TICK);
+                    continue;
+                }
+                Err(Refusal::Parents) => None,
+                Err(Refusal::Because(cause)) => Some(cause),
+                Ok(_) if self.known.len() == MAX_RINGS => {
+                    Some(format!("the process has over {MAX_RINGS} copies of the span library; share one"))
+                }
+                Ok(ring) => self.listen(ring, mapping).err().map(|error| format!("{error}; raise `ulimit -u`")),
+            };
+            self.known.push(mapping.file.inode);
+            if let Some(cause) = trouble {
+                self.target.queue.push(RuntimeFact::Warning(format!("a ring of spans is not read: {cause}")));
+            }
+        }
+        self.is_first_look = false;
+    }
+
+    fn listen(&mut self, ring: MappedRing, mapping: &Mapping) -> std::io::Result<()> {
+        static NEXT_NUMBER: AtomicU64 = AtomicU64::new(1);
+        if self.thread.is_none() {
+            let ((sender, sources), target) = (mpsc::channel(), self.target.clone());
+            let thread = std::thread::Builder::new().name("spans".into()).spawn(move || run(&target, &sources))?;
+            self.thread = Some((sender, thread));
+        }
+        self.target.queue.expect_spans();
+        let reader = Reader::new(Clock::of(&self.target.process).lead(), !self.is_first_look);
+        let number = NEXT_NUMBER.fetch_add(1, Ordering::Relaxed);
+        let mut source = Source { ring, reader, number, addresses: mapping.start..mapping.end };
+        // Here, so that the process is listened to by the time that memsampler says it is attached.
+        source.read(&self.target, false);
+        let _ = self.thread.as_ref().map(|(sender, _)| sender.send(source));
+        Ok(())
     }
 }
 
 impl Runtime for Spans {
     fn poll(&mut self, _is_named: bool) -> Progress {
-        Progress::IDLE
+        if Instant::now() >= self.next_look {
+            self.look();
+            self.next_look = Instant::now() + self.pause;
+            self.pause = (2 * self.pause).min(LONGEST_SLEEP);
+        }
+        Progress { pause: self.next_look.saturating_duration_since(Instant::now()), ..Progress::IDLE }
     }
 
-    fn look_again(&mut self) {}
+    fn look_again(&mut self) {
+        self.next_look = Instant::now();
+    }
 
-    fn finish(&mut self, _is_named: bool) {}
+    fn finish(&mut self, _is_named: bool) {
+        if let Some((sender, thread)) = self.thread.take() {
+            drop(sender);
+            let _ = thread.join();
+        }
+    }
+}
+
+struct Source {
+    ring: MappedRing,
+    reader: Reader,
+    number: u64,
+    addresses: Span,
+}
+
+impl Source {
+    /// Says whether anything has happened.
+    fn read(&mut self, target: &Target, is_last: bool) -> bool {
+        self.reader.renew_lease(&self.ring, &now);
+        // Meanwhile the ring drops what it cannot hold, and the next look counts that.
+        if !target.queue.has_room_for_spans() && !is_last && self.reader.has_looked() {
+            return true;
+        }
+        let news = self.reader.look(&self.ring, &now);
+        self.reader.take_warnings(&self.ring).for_each(|warning| target.queue.push(RuntimeFact::Warning(warning)));
+        let (is_busy, is_one_of_many) = (!news.steps.is_empty(), target.options.is_one_of_many);
+        let news = RingNews { ring: self.number, addresses: self.addresses.clone(), is_last, is_one_of_many, ..news };
+        target.queue.push(RuntimeFact::Spans(Box::new(news)));
+        is_busy
+    }
+}
+
+/// It has a thread of its own, since samples wait for it, and the other runtimes can wait long for the target.
+fn run(target: &Target, new_sources: &Receiver<Source>) {
+    let quiet_pause = if target.options.is_one_of_many { QUIET_PAUSE } else { TICK };
+    let (mut sources, mut pause) = (Vec::new(), BUSY_PAUSE);
+    loop {
+        let order = new_sources.recv_timeout(pause);
+        let (is_last, before) = (matches!(order, Err(RecvTimeoutError::Disconnected)), thread_cpu_time());
+        sources.extend(order.ok());
+        let busy = sources.iter_mut().map(|source| source.read(target, is_last)).filter(|&is_busy| is_busy).count();
+        if is_last {
+            return;
+        }
+        let rest = Duration::from_nanos(PAUSE_PER_WORK * (thread_cpu_time() - before)).min(Duration::from_secs(1));
+        pause = rest.max(if busy > 0 { BUSY_PAUSE } else { quiet_pause });
+    }
 }

@@ -7,6 +7,7 @@ use memsampler_recording::schema::{self, End, Event, HeapSnapshot, Quality, Time
 
 use crate::managed::Managed;
 use crate::origins::Origins;
+use crate::spans::Spans;
 use crate::{Sink, heap};
 
 pub(crate) const PROCESS_ID: u32 = 1;
@@ -20,6 +21,7 @@ pub(crate) struct Journal {
     interval_end: u64,
     pub(crate) origins: Origins,
     pub(crate) managed: Managed,
+    pub(crate) spans: Spans,
     pub(crate) model: Model,
     pub(crate) timeline: Timeline,
     pub(crate) quality: Quality,
@@ -35,6 +37,7 @@ impl Journal {
             interval_end: 0,
             origins: Origins::default(),
             managed,
+            spans: Spans::default(),
             model: Model::new(Settings::default()),
             timeline: Timeline::default(),
             quality: Quality { process: PROCESS_ID, ..Quality::default() },
@@ -83,6 +86,7 @@ impl Journal {
             self.written_description = self.description.clone();
             sink.chunk(Chunk::Process(self.description.clone()));
         }
+        self.store_spans();
         self.write_definitions(sink);
         sink.chunk(Chunk::Interval(schema::Interval { process: PROCESS_ID, ..self.model.take_interval(end) }));
         if self.timeline != Timeline::default() {

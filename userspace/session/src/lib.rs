@@ -19,6 +19,7 @@ mod origins;
 mod pipeline;
 mod runtime_facts;
 mod single;
+mod spans;
 mod surveyor;
 mod thread_names;
 mod vigil;

@@ -13,7 +13,7 @@ use memsampler_unwind::{Image, RawFrame, RawStack};
 use crate::Sink;
 use crate::journal::Journal;
 use crate::origins::Origins;
-use crate::thread_names::ThreadNames;
+use crate::thread_names::{Thread, ThreadNames};
 
 /// Of payloads in each interval, which keeps an hour's recording readable. The counts stay exact.
 const MAX_STORED_BYTES: usize = 128 << 10;
@@ -42,6 +42,11 @@ impl Managed {
         }
     }
 
+    /// By the id that the process itself sees.
+    pub(crate) fn thread(&mut self, own_tid: u32) -> Option<&Thread> {
+        self.threads.as_mut()?.find(own_tid)
+    }
+
     /// A warning for each provider that has been silent until now.
     pub(crate) fn silences(&self) -> impl Iterator<Item = String> {
         self.silent.iter().map(|provider| {
@@ -61,7 +66,7 @@ impl Managed {
     }
 }
 
-fn label((key, value): (String, Value)) -> Label {
+pub(crate) fn label((key, value): (String, Value)) -> Label {
     match value {
         Value::Number(number) => Label { key, text: String::new(), number: Some(number) },
         Value::Text(text) => Label::new(key, text),
@@ -69,23 +74,30 @@ fn label((key, value): (String, Value)) -> Label {
 }
 
 impl Journal {
-    /// The callsite's stack, and the origin that has `leaf` on top of it.
-    fn origin_at(&mut self, callsite: &Callsite, time: u64, leaf: &str, mut labels: Vec<Label>) -> (u32, Origin) {
+    /// The callsite's stack, and the origin that has `leaf` on top of it, for what happened between two times.
+    fn origin_at(
+        &mut self,
+        callsite: &Callsite,
+        (since, time): (u64, u64),
+        leaf: &str,
+        mut labels: Vec<Label>,
+    ) -> (u32, Origin) {
         let Origins { symbolizer, code, .. } = &mut self.origins;
         let root = if callsite.is_whole { 0 } else { symbolizer.catalog.push(0, FrameKind::Note, notes::TRUNCATED) };
         let caller = symbolizer.user_stack(code, root, &self.managed.raw_stack(callsite), time);
         self.quality.samples += 1;
         self.quality.truncated_stacks += u64::from(!callsite.is_whole);
-        let thread = self.managed.threads.as_mut().and_then(|threads| threads.find(callsite.thread));
+        let thread = self.managed.thread(callsite.thread);
         labels.extend(thread.map(|thread| Label::new("thread", &thread.name)));
         let stack = symbolizer.catalog.push(caller, FrameKind::Data, leaf);
-        (caller, Origin { stack, labels: symbolizer.catalog.label_set(labels) })
+        let labels = symbolizer.catalog.label_set(labels);
+        (caller, Origin { stack, labels: self.with_spans(labels, callsite.thread, since, time) })
     }
 
     pub(crate) fn add_objects(&mut self, objects: &Allocations) {
-        let Allocations { time, ref callsite, ref type_name, heap, estimate } = *objects;
+        let Allocations { since, time, ref callsite, ref type_name, heap, estimate } = *objects;
         let labels = vec![Label::new("type", &**type_name), Label::new("heap", heap)];
-        let (_, origin) = self.origin_at(callsite, time, type_name, labels);
+        let (_, origin) = self.origin_at(callsite, (since, time), type_name, labels);
         self.model.add_objects(time, origin, estimate);
     }
 
@@ -93,13 +105,13 @@ impl Journal {
         let RaisedEvent { time, callsite, provider, name, fields } = event;
         self.managed.silent.retain(|silent| !silent.eq_ignore_ascii_case(&provider));
         let labels = vec![Label::new("event", &name), Label::new("provider", &provider)];
-        let (stack, origin) = self.origin_at(&callsite, time, &format!("{provider}/{name}"), labels);
+        let (stack, origin) = self.origin_at(&callsite, (time, time), &format!("{provider}/{name}"), labels);
         self.model.add_event(time, origin);
 
-        let thread = self.managed.threads.as_mut().and_then(|threads| threads.find(callsite.thread));
+        let thread = self.managed.thread(callsite.thread);
         let (time, tid) = (time.saturating_sub(self.start), thread.map_or(callsite.thread, |thread| thread.tid));
         let fields = fields.into_iter().map(label).collect();
-        let event = Event { time, duration: None, provider, name, tid, stack, label_set: origin.labels, fields };
+        let event = Event { time, provider, name, tid, stack, label_set: origin.labels, fields, ..Event::default() };
         if sink.is_tracing() {
             self.write_definitions(sink);
             sink.event(event);

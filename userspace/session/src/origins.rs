@@ -26,9 +26,17 @@ pub(crate) fn thread_name(padded: &[u8; 16]) -> String {
 }
 
 impl Origins {
-    pub(crate) fn of_caller(&mut self, caller: &Unwound, change: &Change, time: u64, min_size: u64) -> Origin {
+    /// `is_ours` says that the memory is for memsampler's sake, whichever thread asks for it.
+    pub(crate) fn of_caller(
+        &mut self,
+        caller: &Unwound,
+        change: &Change,
+        time: u64,
+        min_size: u64,
+        is_ours: bool,
+    ) -> Origin {
         let notes = [
-            caller.thread_name.starts_with(DIAGNOSTICS_THREAD.as_bytes()).then_some(notes::DIAGNOSTICS),
+            (is_ours || caller.thread_name.starts_with(DIAGNOSTICS_THREAD.as_bytes())).then_some(notes::DIAGNOSTICS),
             match &caller.stack {
                 Some(stack) => (!stack.whole).then_some(notes::TRUNCATED),
                 None if !caller.function.is_empty() && caller.bytes < min_size => Some(notes::BELOW_MIN_SIZE),

@@ -1,30 +1,30 @@
 //! Puts the facts about a live process in order, and enters them in its journal.
 
+mod readings;
+mod stacks;
+
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use memsampler_allocators::glibc::heap::{BlockProbe, BlockState};
-use memsampler_capture::{Coverage, FollowOptions, Losses, MallocMode, Notice};
+use memsampler_capture::{Coverage, FollowOptions, Losses, Notice};
 use memsampler_census::{HugePages, Reading, allocator_settings};
 use memsampler_facts::runtime::RuntimeFact;
-use memsampler_facts::{Change, MILLISECOND, SECOND, Span};
+use memsampler_facts::{Change, MILLISECOND, SECOND};
 use memsampler_model::{Origin, Settings, TimeQueue};
 use memsampler_process::{Process, now};
 use memsampler_recording::Chunk;
-use memsampler_recording::schema::{self, Event, Header, Label, Ledger, Metric, Owner};
+use memsampler_recording::schema::{self, Event, Header, Label, Ledger, Metric};
 
 use crate::collector::{Batch, Unwound};
 use crate::finalizer::Look;
 use crate::heap::Outcome;
-use crate::journal::{Journal, PROCESS_ID};
+use crate::journal::Journal;
 use crate::managed::Managed;
-use crate::origins::{self, Origins};
-use crate::{Options, Sink, TracedCall, runtime_facts};
+use crate::origins;
+use crate::{Options, Sink, runtime_facts};
 
 /// A survey is applied this long after its end, when every call whose effect it saw has returned.
 const SURVEY_LAG: u64 = 20 * MILLISECOND;
-const LEDGER_SPACING: u64 = 450 * MILLISECOND;
-const BLOCKS_PER_CHECK: usize = 200;
 const LONG_SILENCE: u64 = 10 * SECOND;
 
 /// The numbers for a progress line.
@@ -127,6 +127,7 @@ impl Pipeline {
         for (time, change, caller) in batch.changes {
             if change == Change::Executed {
                 self.last_exec = time;
+                self.journal.spans.history.end_at(time);
                 self.journal.description.comm =
                     caller.as_ref().map(|caller| origins::thread_name(&caller.thread_name)).unwrap_or_default();
             }
@@ -153,6 +154,8 @@ impl Pipeline {
         for fact in facts {
             // What a new program's runtime says must not be wiped out by the exec that is still in the queue.
             match runtime_facts::time_of(&fact).max(self.last_exec) {
+                // The samples in the queue look their spans up by time.
+                _ if matches!(fact, RuntimeFact::Spans(_)) => self.journal.apply_runtime_fact(fact, sink),
                 time if self.journal.start > 0 && time > self.journal.start => {
                     let bytes = fact.weight();
                     self.queue.push_holding(time, Fact::Runtime(fact), bytes)
@@ -164,13 +167,14 @@ impl Pipeline {
         }
     }
 
-    /// Applies every fact up to `time`.
+    /// Applies every fact up to `time`, or as far as the program's spans are known.
     pub(crate) fn advance(&mut self, time: u64, sink: &mut impl Sink) {
+        let time = self.journal.spans.hold_back(time);
         while let Some((at, fact)) = self.queue.pop_until(time) {
-            self.journal.close_intervals(at, sink);
+            self.journal.pass_time(at, sink);
             self.apply(at, fact, sink);
         }
-        self.journal.close_intervals(time, sink);
+        self.journal.pass_time(time, sink);
         if self.journal.relative(time) > LONG_SILENCE && !std::mem::replace(&mut self.has_told_of_silence, true) {
             // It is not kept in the recording, since the events may yet come.
             self.journal.managed.silences().for_each(|warning| sink.warning(&warning));
@@ -208,82 +212,8 @@ impl Pipeline {
         }
     }
 
-    fn ledger(&self, reading: &Reading) -> Ledger {
-        let with_stack = |span: &Span| {
-            self.journal
-                .model
-                .mapped_by(span)
-                .filter(|(_, by)| self.journal.origins.is_call(*by))
-                .map(|(part, _)| part)
-                .collect()
-        };
-        let (time, emitted_methods) =
-            (self.journal.relative(reading.survey.started), self.journal.origins.code.emitted_methods());
-        Ledger { process: PROCESS_ID, time, emitted_methods, ..reading.ledger(with_stack) }
-    }
-
-    fn apply_reading(&mut self, mut reading: Reading, sink: &mut impl Sink) {
-        let mut ledger = Some(self.ledger(&reading));
-        for area in reading.survey.areas.iter_mut().filter(|area| area.owner == Owner::Unknown) {
-            if self.journal.model.mapped_by(&area.span).any(|(_, by)| self.journal.origins.is_call(by)) {
-                area.owner = Owner::OtherMmap;
-            }
-        }
-        self.journal.model.reconcile(&reading.survey, |area, source| self.journal.origins.of_area(area, source));
-        if let Some(due) = ledger.take_if(|ledger| ledger.time >= self.ledger_time + LEDGER_SPACING) {
-            self.ledger_time = due.time;
-            if self.bursting || self.follow.malloc == MallocMode::Shim {
-                self.check_blocks(&reading);
-            }
-            sink.chunk(Chunk::Ledger(due));
-        }
-        self.unwritten_ledger = ledger;
-    }
-
-    /// Where frees may go unseen, glibc's own headers tell of some. The news waits its turn behind any free that was seen.
-    fn check_blocks(&mut self, reading: &Reading) {
-        let Ok(probe) = BlockProbe::open(&self.process) else { return };
-        for (address, size, born) in self.journal.model.some_blocks(BLOCKS_PER_CHECK) {
-            if reading.is_glibc_heap(address) && probe.state(address, size) == BlockState::Freed {
-                self.queue.push(now(), Fact::Change(Change::Vanished { address, born }, None));
-            }
-        }
-    }
-
     pub(crate) fn take_block_news(&mut self) -> (usize, Vec<u64>) {
         self.journal.model.take_block_news()
-    }
-
-    fn apply_look(&mut self, look: &Look) {
-        self.journal.model.finalizer_thread = Some(look.tid);
-        let Origins { symbolizer, code, .. } = &mut self.journal.origins;
-        let is_idle = !code.is_managed(&look.stack);
-        // A broken stack without managed frames says nothing.
-        if is_idle && (!look.stack.whole || self.is_finalizer_idle) {
-            return;
-        }
-        self.is_finalizer_idle = is_idle;
-        let stack = if is_idle { 0 } else { symbolizer.user_stack(code, 0, &look.stack, look.time) };
-        let number =
-            |key: &str, number: u64| Label { key: key.to_owned(), text: String::new(), number: Some(number as i64) };
-        let fields = vec![number("runs", look.runs), number("asleep", look.is_asleep.into())];
-        let (time, name) = (self.journal.relative(look.time), Event::FINALIZER_SEEN.to_owned());
-        self.journal.timeline.events.push(Event { time, name, tid: look.tid, stack, fields, ..Event::default() });
-    }
-
-    fn origin(&mut self, time: u64, change: &Change, caller: &Unwound, sink: &mut impl Sink) -> Origin {
-        let origin = self.journal.origins.of_caller(caller, change, time, self.follow.min_size);
-        if let Some(stack) = &caller.stack {
-            self.journal.quality.samples += 1;
-            self.journal.quality.truncated_stacks += u64::from(!stack.whole);
-        }
-        let Unwound { tid, function, bytes, .. } = *caller;
-        if !self.follow.lifetimes && bytes >= self.follow.min_size {
-            self.journal.write_definitions(sink);
-            let (time, thread_name) = (self.journal.relative(time), origins::thread_name(&caller.thread_name));
-            sink.call(TracedCall { time, tid, thread_name, function, bytes, stack: origin.stack });
-        }
-        origin
     }
 
     pub(crate) fn add_outcomes(&mut self, outcomes: Vec<Outcome>, sink: &mut impl Sink) {
@@ -322,6 +252,7 @@ impl Pipeline {
         if let Some(last) = last {
             self.queue.push(end, Fact::Reading(Box::new(last)));
         }
+        self.journal.spans.history.end_at(end);
         self.advance(end, sink);
         // An exit during the attach sends no event.
         if self.journal.quality.samples == 0 && self.process.has_exited() {

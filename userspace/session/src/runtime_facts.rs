@@ -43,6 +43,7 @@ impl Journal {
             RuntimeFact::Collected(_) | RuntimeFact::Finalizers(_) => self.quality.lost_runtime_events += 1,
             RuntimeFact::Allocated(objects) => self.add_objects(&objects),
             RuntimeFact::Raised(event) => self.add_event(*event, sink),
+            RuntimeFact::Spans(news) => self.add_ring_news(*news),
             RuntimeFact::Setting(key, value) => {
                 self.description.settings.retain(|setting| setting.key != key);
                 self.description.settings.push(Label::new(key, value));

@@ -8,6 +8,8 @@ use rustc_hash::FxHashMap;
 
 /// A thread can be renamed, and its id reused.
 const MAX_AGE: u64 = 10 * SECOND;
+/// Past this, the threads that have ended are forgotten.
+const MAX_KNOWN: usize = 1 << 14;
 
 pub(crate) struct Thread {
     /// As memsampler sees it.
@@ -31,10 +33,12 @@ impl ThreadNames {
         let (started, patience) = (now(), if self.known.contains_key(&own_tid) { MAX_AGE } else { 0 });
         if started >= self.next_read + patience {
             let threads = self.process.threads().unwrap_or_default();
-            // The events of a process that has exited still come.
-            if threads.len() > 1 {
-                self.known = threads.into_iter().filter_map(|tid| self.read(tid)).collect();
+            let living: Vec<_> = threads.into_iter().filter_map(|tid| self.read(tid)).collect();
+            // The events of a thread that has ended still come.
+            if self.known.len() > MAX_KNOWN {
+                self.known.clear();
             }
+            self.known.extend(living);
             // At most a two-hundredth of the time goes on this.
             self.next_read = now() + 200 * (now() - started);
         }

@@ -12,8 +12,11 @@ impl View<'_> {
             Format::Text => Vec::new(),
             Format::Json => self.damage_note().into_iter().chain(self.query_notes(self.metric())).collect(),
             _ => {
-                let lack = self.lack_of(self.metric());
-                lack.into_iter().chain(self.doubts(self.metric())).chain(self.query_notes(self.metric())).collect()
+                let lack = self.lack_of(self.metric()).into_iter().chain(self.loss_note(self.metric()));
+                let is_by_label = !self.query.labels.is_empty() || self.query.group_by.is_some();
+                let about_spans = (is_by_label || self.metric() == Metric::Events).then(|| self.label_doubts());
+                let doubts = self.doubts(self.metric()).into_iter().chain(about_spans.unwrap_or_default());
+                lack.chain(doubts).chain(self.query_notes(self.metric())).collect()
             }
         }
     }
@@ -27,6 +30,7 @@ impl View<'_> {
                 "; record with a larger --sample-interval",
             ),
             Metric::GcAlloc | Metric::Events => (quality.lost_runtime_events, ""),
+            Metric::Reserved | Metric::Committed | Metric::Resident | Metric::Cpu => (quality.lost_events, ""),
             _ => (0, ""),
         };
         (lost > 0).then(|| format!("{} got lost{remedy}", units::plural(lost, "event")))

@@ -5,6 +5,7 @@ mod columns;
 mod diff;
 mod grid;
 mod history;
+mod lanes;
 mod metrics;
 mod overview;
 mod stacks;
@@ -39,6 +40,7 @@ pub(crate) fn write(view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
         "nextSteps": findings::next_steps(view, &found),
         "grid": grid.describe(view),
         "history": history::history(view, grid, &mut columns),
+        "lanes": lanes::lanes(view, &mut columns),
         "metric": crate::metric_name(view.metric()),
         "metrics": metrics,
         "stacks": stacks.describe(&mut columns),

@@ -2,6 +2,7 @@
 
 pub(crate) mod diff;
 mod ledger;
+mod spans;
 mod stacks;
 
 use std::io::{self, Write};
@@ -31,6 +32,8 @@ pub(crate) fn write(view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
         "heap": stacks::heap(view),
         "events": stacks::events(view),
         "events_omitted": view.provider_events().skip(stacks::MAX_EVENTS).count(),
+        "spans": spans::spans(view),
+        "spans_omitted": view.spans().skip(stacks::MAX_EVENTS).count(),
         "quality": quality(view),
     });
     print(&[identity(view), report].into_iter().fold(json!({"version": 1}), stacks::joined), output)
@@ -64,7 +67,14 @@ fn identity(view: &View<'_>) -> Value {
 
 fn labels<'a>(labels: impl IntoIterator<Item = &'a Label>) -> Map<String, Value> {
     let value = |label: &Label| label.number.map_or_else(|| label.text.clone().into(), Value::from);
-    labels.into_iter().map(|label| (label.key.clone(), value(label))).collect()
+    let mut map = Map::new();
+    for label in labels {
+        // The innermost span comes first.
+        if label.key != Label::SPAN || !map.contains_key(Label::SPAN) {
+            map.insert(label.key.clone(), value(label));
+        }
+    }
+    map
 }
 
 fn quality(view: &View<'_>) -> Value {
@@ -88,6 +98,11 @@ fn quality(view: &View<'_>) -> Value {
         "frees_bypass_shim": view.frees_escape(),
         "dismissed_blocks": quality.dismissed_blocks,
         "unstored_events": quality.unstored_events,
+        "spans": quality.spans,
+        "unstored_spans": quality.unstored_spans,
+        "lost_span_records": quality.lost_span_records,
+        "unlabelled_samples": quality.unlabelled_samples,
+        "dropped_labels": quality.dropped_labels,
         "forks": quality.forks,
         "damage": view.recording.damage,
         "warnings": quality.warnings,

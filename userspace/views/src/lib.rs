@@ -21,6 +21,7 @@ mod pprof;
 mod query;
 mod recorded;
 mod rows;
+mod spans;
 mod speedscope;
 pub mod summary;
 mod suppressions;

@@ -46,7 +46,10 @@ impl<'a> View<'a> {
             }
             Metric::Cpu => "this recording has no CPU samples; record with --cpu".to_owned(),
             Metric::GcAlloc => "this recording has no managed allocations; record with --gc-alloc".to_owned(),
-            Metric::Events => "this recording has no events; record with --event PROVIDER".to_owned(),
+            Metric::Events => {
+                "this recording has no events; record with --event PROVIDER, or raise them with the span library"
+                    .to_owned()
+            }
             Metric::GcLive => match self.record.heap_snapshots.first() {
                 Some(first) => format!("the first heap snapshot is {} in; raise --to", units::time(first.time)),
                 None => "this recording has no heap snapshot; take one with `memsampler heap`, or record with \

@@ -126,7 +126,8 @@ impl<'a> View<'a> {
 
     /// The events that the program raised in the range, and that the query shows.
     pub(crate) fn provider_events(&self) -> impl Iterator<Item = &'a Event> {
-        let raised = self.record.timeline.events.iter().filter(|event| !event.provider.is_empty());
+        let raised =
+            self.record.timeline.events.iter().filter(|event| !event.provider.is_empty() && event.duration.is_none());
         raised
             .filter(|event| event.time >= self.from && (event.time <= self.to || self.query.to.is_none()))
             .filter(|event| self.has_labels(event.label_set) && self.shows(event.stack))

@@ -59,6 +59,19 @@ export interface HistoryData {
   isThinned: boolean;
 }
 
+/** The marks of one name. Where several spans or events make one mark, `isPartial` and `labels` are the longest's. */
+export interface LaneData extends Columns<"start" | "end" | "count" | "longest" | "isPartial"> {
+  name: string;
+  provider: string;
+  isSpan: boolean;
+  labels: Pair[][];
+}
+
+export interface LanesData {
+  shown: LaneData[];
+  omitted: number;
+}
+
 export interface MetricInfo {
   name: string;
   meaning: string;
@@ -106,6 +119,7 @@ export interface RecordingReport extends Side {
   findings: Finding[];
   nextSteps: string[];
   grid: Grid;
+  lanes: LanesData;
   metric: string;
   metrics: RecordedMetric[];
   stacks: StacksData;

@@ -33,6 +33,12 @@ export function time(seconds: number): string {
   return seconds < 172_800 ? `${(seconds / 3600).toFixed(1)} h` : `${(seconds / 86_400).toFixed(0)} days`;
 }
 
+/** The same for what may be far shorter than a millisecond. */
+export function duration(seconds: number): string {
+  if (seconds < 0.9995e-6) return `${(seconds * 1e9).toFixed(0)} ns`;
+  return seconds < 0.9995e-3 ? `${(seconds * 1e6).toFixed(0)} \u00b5s` : time(seconds);
+}
+
 /** A point on the timeline, as `--from` takes it: `12s`, `5m30s` or `1h`. */
 export function moment(seconds: number): string {
   const tenths = Math.round(seconds * 10);

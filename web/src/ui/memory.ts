@@ -47,13 +47,18 @@ function rangeFields(grid: Grid, choose: (range: Range) => void) {
   return { element: h("div", { class: "range" }, ...labels, reset), show };
 }
 
-export function memory({ grid, subject }: RecordingReport, history: History, explorer: Explorer | null): Child {
+export function memory(
+  { grid, subject }: RecordingReport,
+  history: History,
+  explorer: Explorer | null,
+  lanes: Child,
+): Child {
   const chart = subject.isSnapshot ? null : chartOf(history, grid, explorer);
   const hasLedger = history.ledgers.time.length > 0;
   if (!chart) {
     const held = holdings(history, grid.start, grid.end);
     const ledger = h("div", { id: "ledger" }, ledgerTable(held, false));
-    return hasLedger && card("memory", "Resident memory", shareBar(held[0], held[1].resident), ledger);
+    return hasLedger && card("memory", "Resident memory", shareBar(held[0], held[1].resident), lanes, ledger);
   }
   const choose = (range: Range) => (explorer ? explorer.set({ range }) : show(range));
   const [plot, fields] = [timeline(chart, history, grid, choose), rangeFields(grid, choose)];
@@ -72,7 +77,13 @@ export function memory({ grid, subject }: RecordingReport, history: History, exp
   return card(
     "memory",
     null,
-    h("div", { class: "chart" }, h("div", { class: "title" }, h("h2", {}, chart.title), fields.element), plot.element),
+    h(
+      "div",
+      { class: "chart" },
+      h("div", { class: "title" }, h("h2", {}, chart.title), fields.element),
+      plot.element,
+      lanes,
+    ),
     ledger,
   );
 }

@@ -30,6 +30,8 @@ const UNKNOWN_TYPE: &str = "[unknown type]";
 const LARGE_OBJECT: u64 = 85_000;
 /// Equal callsites are summed for this long, or until there are this many.
 const MAX_HELD_TIME: u64 = 100 * MILLISECOND;
+/// A sum has no span's labels unless all of it is in that span. Only a stream of every object is too dense to go unsummed.
+const MAX_HELD_AMID_SPANS: u64 = MILLISECOND / 5;
 const MAX_HELD: usize = 4096;
 const MAX_TYPE_NAMES: usize = 1 << 14;
 
@@ -70,9 +72,9 @@ pub(super) struct LiveAllocations {
     source: Source,
     types: Types,
     type_names: FxHashMap<String, Arc<str>>,
-    /// With the latest time of each.
-    held: FxHashMap<(Callsite, Arc<str>, &'static str), (u64, Estimate)>,
-    held_since: u64,
+    /// With the earliest and the latest time of each.
+    held: FxHashMap<(Callsite, Arc<str>, &'static str), (u64, u64, Estimate)>,
+    held_until: u64,
 }
 
 /// A tick comes with the object that passes the next 100 KB, and stands for all bytes since the last one.
@@ -101,7 +103,7 @@ fn heap(kind: u32) -> &'static str {
 impl LiveAllocations {
     pub fn new(queue: Arc<Queue>) -> Self {
         let (types, type_names, held) = Default::default();
-        Self { queue, source: Source::Ticks, types, type_names, held, held_since: 0 }
+        Self { queue, source: Source::Ticks, types, type_names, held, held_until: 0 }
     }
 
     fn type_name(&mut self, spelling: String) -> Arc<str> {
@@ -155,18 +157,24 @@ impl Handler for LiveAllocations {
         }
         self.source = source;
         let Some((type_name, heap, estimate)) = self.decode(event.payload, pointer_size) else { return self.lost(1) };
-        if self.held.len() >= MAX_HELD || time > self.held_since.saturating_add(MAX_HELD_TIME) {
+        if self.held.len() >= MAX_HELD || time > self.held_until {
             self.caught_up();
-            self.held_since = time;
+            self.held_until = match source {
+                _ if !self.queue.has_spans() => time.saturating_add(MAX_HELD_TIME),
+                Source::Objects => time.saturating_add(MAX_HELD_AMID_SPANS),
+                Source::Ticks | Source::Samples => 0,
+            };
         }
-        let (latest, sum) = self.held.entry((event.callsite(), type_name, heap)).or_default();
-        *latest = time.max(*latest);
+        let held = self.held.entry((event.callsite(), type_name, heap));
+        let (earliest, latest, sum) = held.or_insert((time, time, Estimate::default()));
+        (*earliest, *latest) = (time.min(*earliest), time.max(*latest));
         *sum += estimate;
     }
 
     fn caught_up(&mut self) {
-        for ((callsite, type_name, heap), (time, estimate)) in self.held.drain() {
+        for ((callsite, type_name, heap), (since, time, estimate)) in self.held.drain() {
             self.queue.push(RuntimeFact::Allocated(Box::new(Allocations {
+                since,
                 time,
                 callsite,
                 type_name,

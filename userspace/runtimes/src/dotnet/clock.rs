@@ -5,7 +5,7 @@ use memsampler_process::Process;
 const NANOSECONDS: i128 = 1_000_000_000;
 
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Clock {
+pub(crate) struct Clock {
     /// How far the target's clock is ahead.
     lead: i128,
 }
@@ -15,6 +15,11 @@ impl Clock {
         let offset = |process: &Process| monotonic_offset(&process.read_proc("timens_offsets").ok()?);
         let own = std::fs::read_to_string("/proc/self/timens_offsets").ok().and_then(|text| monotonic_offset(&text));
         Self { lead: offset(process).unwrap_or(0) - own.unwrap_or(0) }
+    }
+
+    /// How many nanoseconds the target's clock is ahead.
+    pub fn lead(self) -> i64 {
+        self.lead as i64
     }
 
     /// Never 0, which stands for an unknown time.

@@ -48,7 +48,7 @@ impl File<'_> {
         let fields = [THREAD_AND_STACK[0], THREAD_AND_STACK[1], ("labels", TEXT), ("payload", TEXT)];
         let other = self.types.event("memsampler.Event", "Other Event", "memsampler", &fields);
         let (view, mut kinds, is_wanted) = (self.view, FxHashMap::default(), self.wants(Metric::Events));
-        for event in view.provider_events().filter(|event| is_wanted && event.duration.is_none()) {
+        for event in view.provider_events().filter(|_| is_wanted) {
             let shape: Vec<_> = event.fields.iter().map(|field| (&field.key, field.number.is_some())).collect();
             let key = (&event.provider, &event.name, shape);
             let has_room = kinds.len() < MAX_KINDS && event.fields.len() <= MAX_FIELDS;
@@ -73,18 +73,15 @@ impl File<'_> {
     pub(super) fn add_spans(&mut self) {
         let fields = [("duration", Duration), THREAD_AND_STACK[0], ("name", TEXT), ("labels", TEXT)];
         let (view, kind) = (self.view, self.types.event("memsampler.Span", "Span", "memsampler", &fields));
-        for span in view.record.timeline.events.iter().filter(|span| view.has_labels(span.label_set)) {
-            let is_in_range = |duration: &u64| span.time <= view.to && span.time.saturating_add(*duration) >= view.from;
-            if let Some(duration) = span.duration.filter(is_in_range) {
-                let thread = self.pools.thread(span.tid, span.label_set);
-                let inherited = view
-                    .tables
-                    .labels(span.label_set)
-                    .iter()
-                    .filter(|label| span.fields.iter().all(|own| own.key != label.key));
-                let labels = spelled(&span.fields.iter().chain(inherited).cloned().collect::<Vec<_>>());
-                self.add(|event| event.numbers(&[kind, span.time, duration, thread]).text(&span.name).text(&labels));
-            }
+        for (span, duration) in view.spans() {
+            let thread = self.pools.thread(span.tid, span.label_set);
+            let inherited = view
+                .tables
+                .labels(span.label_set)
+                .iter()
+                .filter(|label| span.fields.iter().all(|own| own.key != label.key));
+            let labels = spelled(&span.fields.iter().chain(inherited).cloned().collect::<Vec<_>>());
+            self.add(|event| event.numbers(&[kind, span.time, duration, thread]).text(&span.name).text(&labels));
         }
     }
 }

@@ -34,6 +34,7 @@ pub(crate) fn caveats(view: &View<'_>) -> Vec<String> {
         counted(quality.overflowed, "item", "did not fit memsampler's tables."),
     ];
     let mut caveats: Vec<String> = losses.into_iter().flatten().collect();
+    caveats.extend(view.label_doubts().into_iter().map(|doubt| doubt + "."));
 
     let mut stacks = vec![plural(quality.samples, "stack")];
     stacks.extend(
@@ -76,6 +77,7 @@ pub(crate) fn caveats(view: &View<'_>) -> Vec<String> {
         ));
     }
     caveats.extend(counted(quality.unstored_events, "event", "counted, but too many for their payloads to be kept."));
+    caveats.extend(view.unstored_spans_note());
     caveats.extend(counted(quality.forks, "fork", "not followed."));
     caveats.extend(quality.warnings.iter().cloned());
     caveats

@@ -1,7 +1,7 @@
 //! The table of culprits.
 
 use memsampler_recording::Tables;
-use memsampler_recording::schema::Metric;
+use memsampler_recording::schema::{Label, Metric};
 
 use super::page::Page;
 use crate::culprit::{self, Blame, Group};
@@ -45,6 +45,9 @@ pub(super) fn table(
         if metric == Metric::GcAlloc {
             shares(page, view, &format!("{INDENT} types "), &group.rows, "type");
             shares(page, view, &format!("{INDENT} heaps "), &group.rows, "heap");
+        }
+        if group.rows.iter().any(|row| view.label_of(row, Label::SPAN).is_some()) {
+            shares(page, view, &format!("{INDENT} spans "), &group.rows, Label::SPAN);
         }
         match detail {
             Detail::Whole => {

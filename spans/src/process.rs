@@ -1,0 +1,97 @@
+//! This process's ring, and each thread's lane in it.
+
+use std::cell::Cell;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
+
+use crate::format::{MAGIC, MAX_DEPTH, Ring};
+use crate::system;
+use crate::writer::{NEVER, Writer};
+
+static RING: OnceLock<Option<&'static Ring>> = OnceLock::new();
+/// In a child that could not make a ring of its own.
+static IS_PARENTS: AtomicBool = AtomicBool::new(false);
+
+struct LeaveAtExit;
+
+impl Drop for LeaveAtExit {
+    fn drop(&mut self) {
+        WRITER.take().into_iter().for_each(|writer| writer.leave(system::now));
+    }
+}
+
+thread_local! {
+    // It has no destructor, so that reaching it takes no check.
+    pub(crate) static WRITER: Cell<Option<Writer<'static>>> = const { Cell::new(None) };
+    static HAS_ASKED: Cell<bool> = const { Cell::new(false) };
+    static AT_EXIT: LeaveAtExit = const { LeaveAtExit };
+    /// The lane's state and open spans, which the parent goes on to change.
+    static AT_FORK: Cell<(u64, [u64; MAX_DEPTH])> = const { Cell::new((0, [0; MAX_DEPTH])) };
+}
+
+pub(crate) fn ring() -> Option<&'static Ring> {
+    let make = || {
+        let ring = system::map_ring().filter(|_| system::on_fork(before_fork, in_child))?;
+        open_to_readers(ring);
+        wait_for_launcher(ring);
+        Some(ring)
+    };
+    RING.get_or_init(make).filter(|_| !IS_PARENTS.load(Relaxed))
+}
+
+#[cold]
+pub(crate) fn take_lane() -> Option<Writer<'static>> {
+    if !HAS_ASKED.replace(true) && AT_EXIT.try_with(|_| ()).is_ok() {
+        WRITER.set(ring()?.take_lane(system::thread_id()));
+    }
+    WRITER.get()
+}
+
+fn open_to_readers(ring: &Ring) {
+    ring.header.pid.store(std::process::id().into(), Relaxed);
+    ring.header.magic.store(MAGIC, Release);
+}
+
+/// Under `memsampler -- COMMAND` the first spans count too, at the price of a short wait.
+fn wait_for_launcher(ring: &Ring) {
+    let launcher = std::env::var("MEMSAMPLER_LAUNCHER").ok().and_then(|pid| pid.parse().ok());
+    if launcher == Some(std::os::unix::process::parent_id()) {
+        let waits = (0..2000).take_while(|_| ring.header.listen_until.load(Relaxed) == 0);
+        waits.for_each(|_| std::thread::sleep(Duration::from_millis(1)));
+    }
+}
+
+extern "C" fn before_fork() {
+    if let Some(Writer { lane, .. }) = WRITER.get() {
+        AT_FORK.set((lane.state.load(Relaxed), lane.open.each_ref().map(|entry| entry.load(Relaxed))));
+    }
+}
+
+/// The child gets a ring of its own at the same address, with its types and this thread's open spans.
+extern "C" fn in_child() {
+    let Some(&Some(ring)) = RING.get().filter(|_| !IS_PARENTS.load(Relaxed)) else { return };
+    let copy = |(to, from): (&AtomicU64, &AtomicU64)| to.store(from.load(Acquire), Relaxed);
+    let copy_types = |fresh: &Ring| {
+        copy((&fresh.header.types, &ring.header.types));
+        for (to, from) in fresh.types.iter().zip(&ring.types).take(fresh.header.types.load(Relaxed) as usize) {
+            copy((&to.length, &from.length));
+            to.text.iter().zip(&from.text).for_each(copy);
+        }
+    };
+    if !system::replace_ring(ring, copy_types) {
+        IS_PARENTS.store(true, Relaxed);
+        return WRITER.set(None);
+    }
+    if let Some(Writer { lane, .. }) = WRITER.get() {
+        let (state, open) = AT_FORK.get();
+        lane.open.iter().zip(open).for_each(|(place, entry)| place.store(entry, Relaxed));
+        lane.state.store(state, Relaxed);
+        lane.recorded.store(NEVER, Relaxed);
+        lane.thread.store(std::process::id().into(), Relaxed);
+        let index = ring.lanes.iter().take_while(|other| !std::ptr::eq(*other, lane)).count();
+        ring.header.lanes.store(index as u64 + 1, Relaxed);
+    }
+    open_to_readers(ring);
+}

@@ -1,0 +1,240 @@
+//! Follows one lane: the spans and events of one thread after another.
+//!
+//! The writer counts every change, recorded or not. Where the count has a gap, the thread's spans are unknown until its
+//! state is seen again, either at the start of a block or in the lane itself.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::fence;
+
+use memsampler_facts::spans::{Action, OpenSpan, Step};
+use memsampler_spans::format::*;
+
+use super::records::{Record, Types};
+
+/// More than a writer does during one look. A count that seems further behind is ahead, and has wrapped around.
+const MAX_STALENESS: u32 = 1 << 26;
+const TRIES_FOR_STATE: usize = 8;
+
+/// What all lanes share during one look at a ring.
+pub(super) struct Look<'a> {
+    pub ring: &'a Ring,
+    pub clock: &'a dyn Fn() -> u64,
+    pub lead: u64,
+    pub started: u64,
+    pub types: &'a mut Types,
+    /// Bounds the work, whatever the ring says.
+    pub blocks_left: usize,
+    pub steps: Vec<Step>,
+    pub lost: u64,
+    pub is_damaged: bool,
+}
+
+#[derive(Default)]
+pub(super) struct LaneReader {
+    /// 0 until a thread has been seen.
+    thread: u32,
+    /// The last change that is accounted for.
+    count: u32,
+    /// Whether `open` is the thread's state after that change.
+    is_known: bool,
+    /// Whether its state has yet to be seen for the first time, until when nothing counts as lost.
+    is_new: bool,
+    /// Each with its entry in the lane, from the outside in.
+    open: Vec<(u64, Arc<OpenSpan>)>,
+    /// The time of the last step, and the last at which no change was missing.
+    latest: u64,
+    sure_until: u64,
+    /// Earlier records tell nothing new.
+    state_read: u64,
+    /// Whether a change may have gone unrecorded since the last look.
+    pub has_lapsed: bool,
+    /// The claim of the block that was read last, and how many of its words.
+    block: u64,
+    words_read: usize,
+}
+
+impl LaneReader {
+    pub fn from_now_on(lane: &Lane, now: u64) -> Self {
+        let count = count_of(lane.state.load(Acquire));
+        Self { count, is_new: true, state_read: now, block: lane.block.load(Acquire), ..Self::default() }
+    }
+
+    pub fn unused_until(time: u64) -> Self {
+        Self { is_known: true, sure_until: time, ..Self::default() }
+    }
+
+    pub fn catch_up(&mut self, lane: &Lane, look: &mut Look<'_>) {
+        let count = count_of(lane.state.load(Acquire));
+        if self.is_new {
+            self.read_state(lane, look);
+        }
+        if self.ahead(count).is_some_and(|changes| changes > 0) {
+            self.read_blocks(lane, look);
+        }
+        // One change may be on its way. Its thread is inside the library until then, or has died there.
+        let allowed = u32::from(!std::mem::take(&mut self.has_lapsed));
+        if !self.is_known || self.ahead(count).is_some_and(|missing| missing > allowed) {
+            self.lose(look);
+            self.read_state(lane, look);
+        } else {
+            self.sure_until = look.started;
+        }
+    }
+
+    /// By how many changes `count` is ahead of what is accounted for, unless it is behind.
+    fn ahead(&self, count: u32) -> Option<u32> {
+        Some(count.wrapping_sub(self.count)).filter(|&ahead| ahead <= u32::MAX - MAX_STALENESS)
+    }
+
+    fn read_blocks(&mut self, lane: &Lane, look: &mut Look<'_>) {
+        let (mut claims, mut claim) = (Vec::new(), lane.block.load(Acquire));
+        while claim > self.block && claims.len() < look.blocks_left {
+            let block = look.ring.block(claim);
+            let previous = block.previous.load(Relaxed);
+            if !is_still(block, claim) {
+                break;
+            }
+            claims.push(claim);
+            look.is_damaged |= previous >= claim;
+            claim = if previous < claim { previous } else { 0 };
+        }
+        look.blocks_left -= claims.len();
+        self.read_rest_of_block(look);
+        for claim in claims.into_iter().rev() {
+            (self.block, self.words_read) = (claim, 0);
+            self.read_rest_of_block(look);
+        }
+    }
+
+    fn read_rest_of_block(&mut self, look: &mut Look<'_>) {
+        let (block, mut copy) = (look.ring.block(self.block), [0; BLOCK_ROOM]);
+        let used = block.used.load(Acquire) as usize;
+        let fresh = block.words.get(self.words_read..used);
+        fresh.into_iter().flatten().zip(&mut copy).for_each(|(word, copy)| *copy = word.load(Relaxed));
+        if self.block == 0 || !is_still(block, self.block) {
+            return;
+        }
+        let (mut words, now) = (&copy[..fresh.map_or(0, <[_]>::len)], (look.clock)());
+        look.is_damaged |= fresh.is_none();
+        self.words_read += words.len();
+        while !words.is_empty() {
+            if Record::take(&mut words).and_then(|record| self.apply(&record, now, look)).is_none() {
+                look.is_damaged = true;
+                return self.lose(look);
+            }
+        }
+    }
+
+    fn apply(&mut self, record: &Record<'_>, now: u64, look: &mut Look<'_>) -> Option<()> {
+        let time = record.time.wrapping_sub(look.lead).min(now);
+        match (record.kind, self.ahead(record.count).filter(|_| time >= self.state_read)) {
+            (SYNC, Some(_)) => {
+                let (&thread, entries) = record.rest.split_first()?;
+                return self.adopt(record.count, thread as u32, &entries[..entries.len().min(MAX_DEPTH)], time, look);
+            }
+            (BEGIN | END | EVENT, Some(1)) if self.is_known => {}
+            (BEGIN | END | EVENT, Some(1..)) => {
+                self.lose(look);
+                return Some(());
+            }
+            // The lane's state was read after these.
+            (SYNC | BEGIN | END | EVENT, _) => return Some(()),
+            _ => return None,
+        }
+        if record.kind == END {
+            self.open.get(usize::from(record.argument))?;
+            while let Some((_, span)) = (self.open.len() > record.argument.into()).then(|| self.open.pop()).flatten() {
+                self.step(time, Action::Ended(span), look);
+            }
+        } else {
+            let kind = look.types.get(look.ring, record.argument)?;
+            let values = record.values(&kind)?;
+            if record.kind == EVENT {
+                self.step(time, Action::Raised(kind, values), look);
+            } else {
+                (self.open.len() < MAX_DEPTH).then_some(())?;
+                let span = OpenSpan { kind, began: self.after(time), values: Some(values), outer: self.innermost() };
+                self.open.push((entry(record.count, self.open.len(), record.argument), Arc::new(span)));
+                self.step(time, Action::Inside(self.innermost()), look);
+            }
+        }
+        self.count = record.count;
+        Some(())
+    }
+
+    /// Takes the state from the lane itself, if its writer keeps still for a moment.
+    fn read_state(&mut self, lane: &Lane, look: &mut Look<'_>) {
+        for _ in 0..TRIES_FOR_STATE {
+            let state = lane.state.load(Acquire);
+            let (thread, entries) = (lane.thread.load(Acquire), lane.open.each_ref().map(|entry| entry.load(Acquire)));
+            let time = (look.clock)();
+            if lane.state.load(Acquire) == state {
+                self.state_read = time;
+                let adopted = self.adopt(count_of(state), thread as u32, &entries[..depth_of(state)], time, look);
+                look.is_damaged |= adopted.is_none();
+                return;
+            }
+        }
+    }
+
+    /// Takes this as the state after the change `count`. Spans that were open before a gap keep their labels.
+    fn adopt(&mut self, count: u32, thread: u32, entries: &[u64], time: u64, look: &mut Look<'_>) -> Option<()> {
+        let lost = if self.is_new { 0 } else { self.ahead(count).unwrap_or(0) };
+        look.lost += u64::from(lost);
+        if count != self.count {
+            self.lose(look);
+        }
+        (self.count, self.is_new) = (count, false);
+        if thread != self.thread {
+            if lost > 0 && thread != 0 {
+                // What was lost may have been the new thread's.
+                look.steps.push(Step { time: self.sure_until, thread, action: Action::Unknown });
+            }
+            if !self.is_known || !self.open.is_empty() {
+                self.step(time, Action::Inside(None), look);
+            }
+            (self.thread, self.is_known) = (thread, self.is_known && entries.is_empty());
+            self.open.clear();
+        }
+        if !self.is_known {
+            self.open.truncate(self.open.iter().zip(entries).take_while(|((old, _), new)| old == *new).count());
+            for &entry in &entries[self.open.len()..] {
+                let kind = look.types.get(look.ring, entry as u16)?;
+                let span = OpenSpan { kind, began: self.after(time), values: None, outer: self.innermost() };
+                self.open.push((entry, Arc::new(span)));
+            }
+            self.is_known = true;
+            self.step(time, Action::Inside(self.innermost()), look);
+        }
+        Some(())
+    }
+
+    fn lose(&mut self, look: &mut Look<'_>) {
+        if std::mem::take(&mut self.is_known) {
+            self.step(self.sure_until, Action::Unknown, look);
+        }
+    }
+
+    fn innermost(&self) -> Option<Arc<OpenSpan>> {
+        self.open.last().map(|(_, span)| span.clone())
+    }
+
+    /// No two steps of a thread have the same time, however coarse the clock.
+    fn after(&self, time: u64) -> u64 {
+        time.max(self.latest + 1)
+    }
+
+    fn step(&mut self, time: u64, action: Action, look: &mut Look<'_>) {
+        if self.thread != 0 {
+            self.latest = self.after(time);
+            look.steps.push(Step { time: self.latest, thread: self.thread, action });
+        }
+    }
+}
+
+/// Whether what has just been read from `block` belongs to this claim, and not to a later one.
+fn is_still(block: &Block, claim: u64) -> bool {
+    fence(Acquire);
+    block.claim.load(Relaxed) == claim
+}

@@ -1,0 +1,60 @@
+//! What a census does to the model, and the ledgers that come of it.
+
+use memsampler_allocators::glibc::heap::{BlockProbe, BlockState};
+use memsampler_capture::MallocMode;
+use memsampler_census::Reading;
+use memsampler_facts::{Change, MILLISECOND, Span};
+use memsampler_process::now;
+use memsampler_recording::Chunk;
+use memsampler_recording::schema::{Ledger, Owner};
+
+use super::{Fact, Pipeline};
+use crate::Sink;
+use crate::journal::PROCESS_ID;
+
+const LEDGER_SPACING: u64 = 450 * MILLISECOND;
+const BLOCKS_PER_CHECK: usize = 200;
+
+impl Pipeline {
+    pub(super) fn ledger(&self, reading: &Reading) -> Ledger {
+        let with_stack = |span: &Span| {
+            self.journal
+                .model
+                .mapped_by(span)
+                .filter(|(_, by)| self.journal.origins.is_call(*by))
+                .map(|(part, _)| part)
+                .collect()
+        };
+        let (time, emitted_methods) =
+            (self.journal.relative(reading.survey.started), self.journal.origins.code.emitted_methods());
+        Ledger { process: PROCESS_ID, time, emitted_methods, ..reading.ledger(with_stack) }
+    }
+
+    pub(super) fn apply_reading(&mut self, mut reading: Reading, sink: &mut impl Sink) {
+        let mut ledger = Some(self.ledger(&reading));
+        for area in reading.survey.areas.iter_mut().filter(|area| area.owner == Owner::Unknown) {
+            if self.journal.model.mapped_by(&area.span).any(|(_, by)| self.journal.origins.is_call(by)) {
+                area.owner = Owner::OtherMmap;
+            }
+        }
+        self.journal.model.reconcile(&reading.survey, |area, source| self.journal.origins.of_area(area, source));
+        if let Some(due) = ledger.take_if(|ledger| ledger.time >= self.ledger_time + LEDGER_SPACING) {
+            self.ledger_time = due.time;
+            if self.bursting || self.follow.malloc == MallocMode::Shim {
+                self.check_blocks(&reading);
+            }
+            sink.chunk(Chunk::Ledger(due));
+        }
+        self.unwritten_ledger = ledger;
+    }
+
+    /// Where frees may go unseen, glibc's own headers tell of some. The news waits its turn behind any free that was seen.
+    fn check_blocks(&mut self, reading: &Reading) {
+        let Ok(probe) = BlockProbe::open(&self.process) else { return };
+        for (address, size, born) in self.journal.model.some_blocks(BLOCKS_PER_CHECK) {
+            if reading.is_glibc_heap(address) && probe.state(address, size) == BlockState::Freed {
+                self.queue.push(now(), Fact::Change(Change::Vanished { address, born }, None));
+            }
+        }
+    }
+}

@@ -1,0 +1,27 @@
+//! The program's own spans.
+
+use serde_json::{Value, json};
+
+use super::labels;
+use super::stacks::MAX_EVENTS;
+use crate::units;
+use crate::view::View;
+
+pub(super) fn spans(view: &View<'_>) -> Vec<Value> {
+    let spans = view.spans().take(MAX_EVENTS).map(|(span, duration)| {
+        let all = view.tables.labels(span.label_set);
+        let names = all.iter().filter(|label| label.key == super::Label::SPAN).map(|label| &label.text);
+        json!({
+            "seconds": units::seconds(span.time),
+            "duration_seconds": units::seconds(duration),
+            "partial": span.is_partial,
+            "provider": span.provider,
+            "name": span.name,
+            "inside": names.filter(|name| **name != span.name).collect::<Vec<_>>(),
+            "tid": span.tid,
+            "labels": labels(all),
+            "fields": labels(&span.fields),
+        })
+    });
+    spans.collect()
+}

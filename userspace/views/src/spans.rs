@@ -1,0 +1,46 @@
+//! The program's own spans, and what was left out of them.
+
+use memsampler_recording::schema::Event;
+
+use crate::units::{count, plural};
+use crate::view::View;
+
+impl<'a> View<'a> {
+    /// The stored spans that reach into the range and pass `--where`, each with its duration.
+    pub(crate) fn spans(&self) -> impl Iterator<Item = (&'a Event, u64)> {
+        let spans = self.record.timeline.events.iter().filter_map(|event| Some((event, event.duration?)));
+        spans.filter(|&(span, duration)| {
+            let is_in_range = span.time <= self.to && span.time.saturating_add(duration) >= self.from;
+            is_in_range && self.has_labels(span.label_set)
+        })
+    }
+
+    /// Why the samples with a span's labels may be too few.
+    pub(crate) fn label_doubts(&self) -> Vec<String> {
+        let quality = &self.record.quality;
+        let (lost, unlabelled, dropped) =
+            (quality.lost_span_records, quality.unlabelled_samples, quality.dropped_labels);
+        let notes = [
+            (lost, "record", "lost from the program's ring of spans and events"),
+            (unlabelled, "sample", "without span labels, since the spans at that moment are not known"),
+            (dropped, "sample", "with a label left out or shown as [other], since it has too many values"),
+        ];
+        notes
+            .iter()
+            .filter(|note| note.0 > 0)
+            .map(|(number, noun, rest)| format!("{} {rest}", plural(*number, noun)))
+            .collect()
+    }
+
+    /// Says so if the timeline has only some of the spans.
+    pub(crate) fn unstored_spans_note(&self) -> Option<String> {
+        let (all, unstored) = (self.record.quality.spans, self.record.quality.unstored_spans);
+        let stored = count(all.saturating_sub(unstored));
+        (unstored > 0).then(|| {
+            format!(
+                "Of {}, the timeline keeps {stored}, the longest of each name. All of them label samples.",
+                plural(all, "span")
+            )
+        })
+    }
+}
