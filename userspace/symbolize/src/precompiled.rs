@@ -3,9 +3,9 @@
 use std::fs::File;
 
 use memsampler_process::Binary;
+use object::ReadRef;
 use object::pe::IMAGE_DIRECTORY_ENTRY_EXCEPTION;
 use object::read::pe::PeFile64;
-use object::ReadRef;
 
 /// The largest framework library has about 60,000.
 const MAX_FUNCTIONS: u32 = 4 << 20;
