@@ -78,6 +78,8 @@ impl Member {
         {
             self.has_made_code = true;
             hold.watcher(|watcher| watcher.look_again());
+        } else if changes().any(Change::may_map_span_ring) {
+            hold.watcher(|watcher| watcher.look_again());
         }
         if last_exec.is_some() || batch.images.iter().any(|image| memsampler_allocators::is_allocator(&image.mapping)) {
             hold.followed(Followed::relocate);
