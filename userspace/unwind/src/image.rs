@@ -4,6 +4,7 @@ use std::fs::File;
 use std::sync::Arc;
 
 use framehop::{ExplicitModuleSectionInfo, Module};
+use gimli::{BaseAddresses, EhFrame, EhFrameHdr, LittleEndian, UnwindSection};
 use memsampler_process::{Binary, Mapping, Process};
 use object::Object;
 use object::elf::{PF_X, PT_LOAD};
@@ -61,6 +62,20 @@ impl Image {
     /// The offset in the file of an address in the process.
     pub fn file_offset(&self, address: u64) -> u64 {
         address.wrapping_sub(self.mapping.start).wrapping_add(self.mapping.offset)
+    }
+
+    /// Whether its unwind table surely says nothing of `address`, as for V8's builtins, Go and Mono's precompiled code.
+    pub(crate) fn has_no_entry_for(&self, address: u64) -> bool {
+        let Format::Elf { bias } = self.format else { return true };
+        let Tables { index, frames } = self.shared.tables();
+        let Some((frames_at, frames)) = frames.as_ref().filter(|(_, bytes)| !bytes.is_empty()) else { return true };
+        let Some((index_at, index)) = index else { return false };
+        let bases = BaseAddresses::default().set_eh_frame(frames_at.start).set_eh_frame_hdr(index_at.start);
+        let Ok(index) = EhFrameHdr::new(index, LittleEndian).parse(&bases, 8) else { return false };
+        let (frames, address) = (EhFrame::new(frames, LittleEndian), address.wrapping_sub(bias));
+        let entry =
+            index.table().map(|table| table.fde_for_address(&frames, &bases, address, EhFrame::cie_from_offset));
+        matches!(entry, Some(Err(gimli::Error::NoUnwindInfoForAddress)))
     }
 
     pub(crate) fn unwind_module(&self) -> Option<Module<Arc<[u8]>>> {

@@ -48,8 +48,13 @@ struct Place {
 #[derive(Clone, Copy)]
 enum Way {
     Table,
+    /// Native code that its file's table leaves out.
+    Undescribed(Option<Rule>),
     SignalReturn,
-    Epilogue { rule: Rule, read_at: u64 },
+    Epilogue {
+        rule: Rule,
+        read_at: u64,
+    },
 }
 
 /// glibc's file always has a version in its name.
@@ -114,6 +119,7 @@ impl Unwinder {
             frames.extend((!place.is_hidden).then_some(RawFrame { address: registers.address(), image: place.image }));
             let step = match place.way {
                 Way::Table => self.step_by_table(stack, registers),
+                Way::Undescribed(rule) => self.step_without_entry(stack, registers, rule),
                 Way::SignalReturn => arch::interrupted(stack, registers).map_or(Step::Broken, Step::Caller),
                 Way::Epilogue { rule, read_at } => self.step_by_rule(stack, registers, rule, read_at, time),
             };
@@ -143,7 +149,10 @@ impl Unwinder {
             Some(_) if self.returns_from_signal(registers.ip) => Way::SignalReturn,
             Some(number) if has_table(&self.code.images[number as usize].mapping) => {
                 self.load_table(number);
-                Way::Table
+                match self.code.images[number as usize].has_no_entry_for(address) {
+                    true => Way::Undescribed(self.read_rule(registers)),
+                    false => Way::Table,
+                }
             }
             _ => Way::Epilogue { rule: self.read_rule(registers).unwrap_or(Rule::FRAME_POINTER), read_at: time },
         };
@@ -204,6 +213,17 @@ impl Unwinder {
             Step::Broken if from.bp == 0 && memory::is_near_top(stack, from.sp, 4096 + 64) => Step::Root,
             step => step,
         }
+    }
+
+    /// Without an entry, the table's reader takes a leaf to have no frame, and any other function to have one.
+    fn step_without_entry(&mut self, stack: &StackCopy<'_>, from: Registers, rule: Option<Rule>) -> Step {
+        let by_rule = |rule| follow(rule, stack, from).map_or(Step::Broken, Step::Caller);
+        let steps = [rule.map_or(Step::Broken, by_rule), self.step_by_table(stack, from), by_rule(Rule::FRAME_POINTER)];
+        let is_sound = |step: &Step| match step {
+            Step::Caller(caller) => self.is_code(caller.address()),
+            other => *other == Step::Root,
+        };
+        steps.into_iter().find(is_sound).unwrap_or(Step::Broken)
     }
 
     fn step_by_rule(

@@ -58,6 +58,8 @@ struct Path {
     /// A jump that follows the release of stack is a tail call.
     released: bool,
     may_be_prologue: bool,
+    /// Whether rbp still holds what it does in the frame.
+    has_bp: bool,
 }
 
 enum Outcome {
@@ -68,8 +70,14 @@ enum Outcome {
 
 /// The rule for the frame that goes on at `ip`. `read` fills a buffer with code and returns how much it could.
 pub(crate) fn find_rule(ip: u64, is_leaf: bool, read: impl Fn(u64, &mut [u8]) -> usize) -> Option<Rule> {
-    let mut paths =
-        vec![Path { ip, top: Some(Slot::Sp(0)), saved_bp: None, released: false, may_be_prologue: is_leaf }];
+    let mut paths = vec![Path {
+        ip,
+        top: Some(Slot::Sp(0)),
+        saved_bp: None,
+        released: false,
+        may_be_prologue: is_leaf,
+        has_bp: true,
+    }];
     let mut seen = FxHashSet::default();
     let (mut window, mut window_start, mut filled) = ([0; WINDOW_BYTES], 0, 0);
     while let Some(mut path) = paths.pop() {
@@ -113,7 +121,7 @@ impl Path {
                 (Mnemonic::Push, _) => self.shift(-8),
                 (Mnemonic::Pop, register) => self.pop(register),
                 (Mnemonic::Leave, _) => {
-                    self.top = Some(Slot::Bp(0));
+                    self.top = self.has_bp.then_some(Slot::Bp(0));
                     self.pop(Register::RBP);
                 }
                 (Mnemonic::Add, Register::RSP) if is_immediate(instruction) => {
@@ -123,6 +131,8 @@ impl Path {
                     self.shift((instruction.immediate(1) as i64).wrapping_neg());
                 }
                 (_, Register::RSP) => self.top = self.copied_address(instruction),
+                // Mono may keep a variable in rbp. It and V8 restore the register without a pop.
+                (_, Register::RBP) if !copies_rsp(instruction) => self.overwrite_bp(instruction),
                 // The prologue ends by pointing rbp at the saved rbp, which lies just below the return address.
                 (_, Register::RBP) if self.may_be_prologue => {
                     return returns(self.copied_address(instruction).map(|record| record.plus(8)), None);
@@ -148,6 +158,12 @@ impl Path {
         self.shift(8);
     }
 
+    fn overwrite_bp(&mut self, instruction: &Instruction) {
+        let is_load = instruction.mnemonic() == Mnemonic::Mov && instruction.memory_index() == Register::None;
+        let slot = self.offset_from(instruction.memory_base(), instruction.memory_displacement64() as i64);
+        (self.saved_bp, self.has_bp) = (slot.filter(|slot| is_load && !matches!(slot, Slot::Sp(..0))), false);
+    }
+
     /// The address that a `mov` or `lea` computes from rsp or rbp.
     fn copied_address(&self, instruction: &Instruction) -> Option<Slot> {
         let (base, offset) = match instruction.mnemonic() {
@@ -157,9 +173,13 @@ impl Path {
             }
             _ => return None,
         };
+        self.offset_from(base, offset)
+    }
+
+    fn offset_from(&self, base: Register, offset: i64) -> Option<Slot> {
         match base {
             Register::RSP => self.top.map(|top| top.plus(offset)),
-            Register::RBP => Some(Slot::Bp(offset)),
+            Register::RBP => self.has_bp.then_some(Slot::Bp(offset)),
             _ => None,
         }
     }
@@ -168,6 +188,14 @@ impl Path {
 fn destination(instruction: &Instruction) -> Register {
     let is_register = instruction.op_count() > 0 && instruction.op0_kind() == OpKind::Register;
     if is_register { instruction.op0_register().full_register() } else { Register::None }
+}
+
+fn copies_rsp(instruction: &Instruction) -> bool {
+    match instruction.mnemonic() {
+        Mnemonic::Mov => instruction.op1_kind() == OpKind::Register && instruction.op1_register() == Register::RSP,
+        Mnemonic::Lea => instruction.memory_base() == Register::RSP,
+        _ => false,
+    }
 }
 
 fn is_immediate(instruction: &Instruction) -> bool {
@@ -201,6 +229,16 @@ mod tests {
         assert_eq!(rule("48 83 c4 28  5b  5d  c3", false), Some((Slot::Sp(0x38), Some(Slot::Sp(0x30)))));
         // sub rsp, rax; lea rsp, [rbp-8]; pop rbx; pop rbp; jmp rax
         assert_eq!(rule("48 29 c4  48 8d 65 f8  5b  5d  ff e0", false), Some((Slot::Bp(8), Some(Slot::Bp(0)))));
+    }
+
+    #[test]
+    fn a_method_with_a_variable_in_rbp() {
+        // inc ebp; mov rbp, [rsp+8]; add rsp, 0x18; ret
+        assert_eq!(rule("ff c5  48 8b 6c 24 08  48 83 c4 18  c3", false), Some((Slot::Sp(0x18), Some(Slot::Sp(8)))));
+        // mov rbp, [rbp]; add rsp, 0x18; jmp rcx
+        assert_eq!(rule("48 8b 6d 00  48 83 c4 18  ff e1", false), Some((Slot::Sp(0x18), Some(Slot::Bp(0)))));
+        // inc ebp; leave; ret
+        assert_eq!(rule("ff c5  c9  c3", false), None);
     }
 
     #[test]
