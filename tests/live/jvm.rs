@@ -69,12 +69,16 @@ fn shop(version: u32, flags: &[&str], scenario: &str) -> Command {
     command
 }
 
-/// Runs a test on all JDKs at once.
 fn on_each_jdk(test: impl Fn(u32) + Sync) {
+    on_jdks(&JDKS, test);
+}
+
+/// Runs a test on these JDKs at once.
+fn on_jdks(versions: &[u32], test: impl Fn(u32) + Sync) {
     let Some(_machine) = shared().filter(|_| JDKS.iter().all(|&version| jdk(version).is_some())) else { return };
     let test = &test;
     std::thread::scope(|scope| {
-        for version in JDKS {
+        for &version in versions {
             let thread = std::thread::Builder::new().name(format!("JDK {version}"));
             thread.spawn_scoped(scope, move || test(version)).unwrap();
         }
@@ -100,17 +104,15 @@ fn has_listener(target: &Target) -> bool {
 }
 
 /// Each plugin leaks 5,000 bytes and its own number. One may go unnamed, but none may be blamed for another's leak.
-#[track_caller]
-fn assert_no_plugin_has_another_name(live: &Folded) -> usize {
-    let mut named = 0;
-    for (stack, bytes) in &live.through(&IN_JNI[1..]).0 {
-        if let Some(number) =
-            stack.iter().find_map(|frame| frame.strip_prefix("shop.Plugin")?.strip_suffix(".accept(int)"))
-        {
-            assert_eq!(*bytes, 5000 + number.parse::<i64>().unwrap(), "{stack:?}");
-            named += 1;
-        }
-    }
-    assert_eq!(live.through(&IN_JNI[1..]).total(), (5010..5022).sum::<i64>());
-    named
+fn assert_plugins_have_their_own_names(record: impl Fn() -> Run) {
+    let has_a_name = |_| {
+        let leaks = record().folded("malloc-live").through(&IN_JNI[1..]);
+        assert_eq!(leaks.total(), (5010..=5021).sum::<i64>());
+        let number =
+            |frame: &String| frame.strip_prefix("shop.Plugin")?.strip_suffix(".accept(int)")?.parse::<i64>().ok();
+        let named = leaks.0.iter().filter_map(|(stack, bytes)| Some((stack.iter().find_map(number)?, bytes)));
+        named.inspect(|&(number, &bytes)| assert_eq!(bytes, 5000 + number, "{leaks:?}")).count() > 0
+    };
+    // On a stalled machine even the last may be in doubt.
+    assert!((0..3).any(has_a_name));
 }

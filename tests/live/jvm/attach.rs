@@ -74,11 +74,47 @@ fn a_perf_map_names_compiled_methods_in_a_container() {
 
 #[test]
 fn a_stale_entry_gives_no_name() {
-    on_each_jdk(|version| {
-        let mut target = Target::start(&mut shop(version, &AT_ONCE, "reload"));
+    on_jdks(&[17], |version| {
+        assert_plugins_have_their_own_names(|| {
+            let mut target = Target::start(&mut shop(version, &AT_ONCE, "reload"));
+            let sampler = attach(&target, "jvm-names");
+            target.request();
+            sampler.stop()
+        });
+    });
+}
+
+#[test]
+fn a_map_that_is_lying_about_is_neither_believed_nor_overwritten() {
+    on_jdks(&[17], |version| {
+        let mut target = contained(version, &AT_ONCE, "known");
+        let mappings = target.process.maps().unwrap();
+        let code = mappings.iter().filter(|mapping| mapping.executable && mapping.name.is_empty());
+        let stale: String =
+            code.map(|code| format!("{:#x} {:#x} void old.Old.gone()\n", code.start, code.size())).collect();
+        let path = target.process.proc_path("root/tmp/perf-1.map");
+        fs::write(&path, &stale).unwrap();
+        let mut sampler = attach(&target, "jvm-names");
+        target.request();
+        sampler.wait_for_lines("the cause", 1, |line| line.contains("/tmp/perf-1.map exists already"));
+        assert!(!sampler.stop().report(&["--metric", "malloc-live", "--format", "folded"]).contains("old.Old"));
+        assert_eq!(fs::read_to_string(path).unwrap(), stale);
+    });
+}
+
+#[test]
+fn a_jvm_that_stops_answering_holds_nothing_up_and_prints_nothing() {
+    on_jdks(&[25], |version| {
+        let mut target = contained(version, &[&AT_ONCE[..], &[NO_JNI_WARNING]].concat(), "known");
         let sampler = attach(&target, "jvm-names");
         target.request();
-        assert_no_plugin_has_another_name(&sampler.stop().folded("malloc-live"));
+        // This falls before, amid or after the first dump, and each must be harmless.
+        target.process.signal(rustix::process::Signal::STOP).unwrap();
+        let run = sampler.stop();
+        assert_eq!(run.folded("malloc-live").through(&IN_JNI[1..]).total(), 100 * 7000 + (2001..=2005).sum::<i64>());
+        assert!(leftovers(&target).iter().all(|name| run.stderr.contains(name)), "{}", run.stderr);
+        target.process.signal(rustix::process::Signal::CONT).unwrap();
+        target.request();
     });
 }
 

@@ -64,12 +64,12 @@ fn interpreted_leaks_name_their_method_with_no_flag() {
 
 #[test]
 fn compiled_leaks_name_their_method_without_frame_pointers() {
-    on_each_jdk(|version| assert_known_leaks(&record(version, &[COMPILED], "warm"), version));
+    // So that its caller's code is thrown away while it is on the stack.
+    let flags = [COMPILED, "-XX:CompileCommand=quiet", "-XX:CompileCommand=dontinline,shop.Orders::loadCoupon"];
+    on_each_jdk(|version| assert_known_leaks(&record(version, &flags, "warm"), version));
 }
 
 #[test]
 fn a_class_never_gets_the_name_of_one_that_had_its_address() {
-    on_each_jdk(|version| {
-        assert_no_plugin_has_another_name(&record(version, &[], "reload").folded("malloc-live"));
-    });
+    on_each_jdk(|version| assert_plugins_have_their_own_names(|| record(version, &[], "reload")));
 }

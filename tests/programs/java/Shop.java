@@ -174,16 +174,19 @@ class Orders {
 
 /** Loads and unloads classes of one shape, so that each takes the addresses of one before it. */
 class Plugins extends ClassLoader {
-    static final int COUNT = 12;
+    static final int COUNT = 11;
 
     static Object reload() throws Exception {
         byte[] original = Shop.class.getResourceAsStream("Plugin00.class").readAllBytes();
         for (int number = 10; number < 10 + COUNT; number++) {
             run(new String(original, StandardCharsets.ISO_8859_1), number);
             // Every other one is gone before anyone can look.
-            Thread.sleep(number % 2 * 150);
+            Thread.sleep(number % 2 * 50);
             System.gc();
         }
+        // The last one stays.
+        Thread.sleep(200);
+        run(new String(original, StandardCharsets.ISO_8859_1), 10 + COUNT);
         return null;
     }
 

@@ -2,7 +2,7 @@
 
 use memsampler_unwind::{Position, RawFrame};
 
-use crate::code_cache::Kind;
+use crate::code_cache::{Blob, Kind};
 use crate::read_ahead::Rule;
 use crate::sites::{Doubt, Sites};
 
@@ -30,7 +30,7 @@ pub(crate) fn step(
     }
     let blob = sites.blob(at.ip.wrapping_sub(at.after_call.into()), time)?;
     let caller = if blob.kind == Kind::Interpreter {
-        interpreted(sites, at, stack, time, add)
+        interpreted(sites, &blob, at, stack, time, add)
     } else {
         let is_deoptimized = at.after_call && blob.deopt_handlers.contains(&Some(at.ip));
         let ip = if is_deoptimized { stack(at.sp.wrapping_add(blob.original_pc?))? } else { at.ip };
@@ -44,6 +44,7 @@ pub(crate) fn step(
 
 fn interpreted(
     sites: &mut Sites,
+    interpreter: &Blob,
     at: Position,
     stack: Stack<'_>,
     time: u64,
@@ -52,10 +53,12 @@ fn interpreted(
     let slot = |number: u64| stack(at.bp.wrapping_sub(8 * number));
     let operands = at.sp..at.bp.saturating_sub(8 * FIXED_WORDS);
     // A method that is being entered or left has no frame, and the frame pointer may then be that of any caller.
-    // If that is not the nearest, there is a return address in between.
+    // If that is not the nearest, there is a return address in between, other than that of a call just begun.
+    let is_operand =
+        |address: u64, word| !sites.vm.code.contains(word) || (address == at.sp && interpreter.code.contains(&word));
     let has_no_return_address = || {
         operands.end - operands.start <= 8 * MAX_OPERANDS
-            && operands.clone().step_by(8).all(|at| stack(at).is_some_and(|word| !sites.vm.code.contains(word)))
+            && operands.clone().step_by(8).all(|at| stack(at).is_some_and(|word| is_operand(at, word)))
     };
     let is_whole = operands.start <= operands.end && (at.after_call || has_no_return_address());
     if !is_whole || !cfg!(target_arch = "x86_64") {

@@ -64,6 +64,11 @@ impl Jvm {
         queue.push(RuntimeFact::Identified(vm.name().to_owned()));
         settings(&vm).for_each(|(key, value)| queue.push(RuntimeFact::Setting(key.to_owned(), value)));
         limit_of_stacks(&vm).filter(|_| options.names).into_iter().for_each(warn);
+        if options.allocations.is_some() || !options.events.is_empty() {
+            warn(
+                "--gc-alloc and --event record nothing from a JVM; for its heap's allocations, use `jcmd PID JFR.start`",
+            );
+        }
         self.state = match options.names && options.rundown && !vm.knows_names() {
             true => State::Asked(Box::new(Dumps::new(self.target.clone(), vm))),
             false => State::Read { _vm: vm },

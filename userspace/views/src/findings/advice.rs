@@ -4,8 +4,16 @@ use crate::culprit::Blame;
 use crate::frames;
 use crate::view::View;
 
-/// Direct buffers and `Unsafe.allocateMemory` come from malloc by way of the JVM, but are the program's.
-const UNSAFE: [&str; 2] = ["jdk.internal.misc.Unsafe.allocateMemory", "jdk.internal.misc.Unsafe.reallocateMemory"];
+/// Direct buffers and `Unsafe.allocateMemory` are allocated and filled by way of the JVM, but are the program's.
+const UNSAFE: [&str; 5] = [
+    "jdk.internal.misc.Unsafe.allocateMemory",
+    "jdk.internal.misc.Unsafe.reallocateMemory",
+    "jdk.internal.misc.Unsafe.setMemory",
+    "jdk.internal.misc.Unsafe.copyMemory",
+    "jdk.internal.misc.Unsafe.copySwapMemory",
+];
+pub(super) const JVM_AT_WORK: &str = "The JVM allocates this for itself, as it does for each class, interned string and JNI \
+    reference. Look for what this code keeps creating; -XX:NativeMemoryTracking=summary shows the JVM's own accounts.";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Runtime {
@@ -62,6 +70,14 @@ impl Runtime {
             }
             Self::Java | Self::Other => return None,
         })
+    }
+
+    pub(super) fn how_to_trim(self) -> &'static str {
+        match self {
+            Self::Java => "Run `jcmd PID System.trim_native_heap` after a peak, or set -XX:TrimNativeHeapInterval.",
+            Self::Other => "Call malloc_trim(0) after a peak, by P/Invoke from .NET.",
+            _ => "Call malloc_trim(0) after a peak.",
+        }
     }
 
     /// For anonymous mappings that grow.
