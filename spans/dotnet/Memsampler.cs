@@ -59,7 +59,7 @@ public sealed unsafe class EventType
     }
 
     /// <summary>Until its end, this thread's samples have the label span=NAME, and the values under the keys.</summary>
-    public OpenSpan Begin(ReadOnlySpan<Value> values = default) => new(Write(values, isSpan: true));
+    public OpenSpan Begin(scoped ReadOnlySpan<Value> values = default) => new(Write(values, isSpan: true));
     public OpenSpan Begin(Value first) => Begin([first]);
     public OpenSpan Begin(Value first, Value second) => Begin([first, second]);
 
