@@ -46,4 +46,18 @@ fn a_full_ring_is_told_of_and_the_census_corrects_the_total() {
     assert!(run.stdout.contains("events lost") && run.stdout.contains("stacks lost"), "{}", run.stdout);
     let mapped = run.folded("reserved");
     assert_eq!((mapped.sum("leaks"), mapped.total()), (0, reserved(&target)));
+    let other_format = memsampler(&["report", run.path().to_str().unwrap(), "--metric", "reserved", "-f", "folded"]);
+    assert!(String::from_utf8(other_format.stderr).unwrap().contains("got lost"));
+}
+
+#[test]
+fn a_census_that_keeps_failing_is_told_of() {
+    let Some(_machine) = shared() else { return };
+    let mut target = victim();
+    let mut sampler = Sampler::attach(&target, &["--malloc", "off"]);
+    let mut limit = Command::new("prlimit");
+    assert!(limit.args(["--nofile=0:", "--pid", &sampler.process.pid().to_string()]).status().unwrap().success());
+    sampler.wait_for_message("warning: the process could no longer be measured (Too many open files");
+    target.request();
+    assert!(sampler.stop().stdout.contains("the ledger may be old"));
 }

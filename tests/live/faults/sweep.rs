@@ -133,31 +133,35 @@ fn try_fault(mode: &[&str], fault: &str, step: usize) {
     assert_unharmed(target);
 }
 
-fn sweep(mode: &[&str], points: usize) {
+/// `quick` gives the faults for a short run, each with how far into the attach it comes, in percent.
+fn sweep(mode: &[&str], quick: &[(&str, usize)]) {
     let Some(_machine) = shared() else { return };
     let target = victim();
     let steps = Stepped::start(mode, "kill", 0, &target.pid()).steps().unwrap();
     assert!(steps > 15, "{steps}");
-    let stride = std::env::var("MEMSAMPLER_SWEEP").map_or(steps.div_ceil(points), |stride| stride.parse().unwrap());
-    for (number, fault) in FAULTS.into_iter().enumerate() {
-        // Each fault has other steps, and the last steps do the most to the target.
-        for step in (1..=steps - number * stride / 12).rev().skip(stride / 8).step_by(stride) {
-            if fault == "reuse" { try_reuse(mode, step) } else { try_fault(mode, fault, step) }
+    let points: Vec<(&str, usize)> = match std::env::var("MEMSAMPLER_SWEEP").map(|stride| stride.parse().unwrap()) {
+        Ok(stride) => {
+            let steps_of = |(first, fault)| (1 + first % stride..=steps).step_by(stride).map(move |step| (fault, step));
+            FAULTS.into_iter().enumerate().flat_map(steps_of).collect()
         }
+        Err(_) => quick.iter().map(|&(fault, percent)| (fault, steps * percent / 100)).collect(),
+    };
+    for (fault, step) in points {
+        if fault == "reuse" { try_reuse(mode, step) } else { try_fault(mode, fault, step) }
     }
 }
 
 #[test]
 fn during_the_attach_of_probes() {
-    sweep(EXACT, 1);
+    sweep(EXACT, &[("exec", 40), ("reuse", 40)]);
 }
 
 #[test]
 fn during_the_attach_of_the_shim() {
-    sweep(SHIM, 2);
+    sweep(SHIM, &[("kill", 45), ("stop", 35), ("exec", 40), ("die", 45)]);
 }
 
 #[test]
 fn during_explain() {
-    sweep(EXPLAIN, 4);
+    sweep(EXPLAIN, &[("kill", 40), ("exit", 20), ("stop", 30), ("exec", 10), ("exec", 40), ("reuse", 30)]);
 }

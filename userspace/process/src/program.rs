@@ -53,7 +53,7 @@ impl Process {
         let status = self.read_proc("status").unwrap_or_default();
         let pending =
             status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("ShdPnd:")?.trim(), 16).ok());
-        pending.is_none_or(|signals| signals & SIGKILL != 0) || self.lacks(&self.entry("exe"))
+        pending.is_some_and(|signals| signals & SIGKILL != 0) || self.lacks(&self.entry("exe"))
     }
 
     /// Whether its program is a 64-bit ELF file.

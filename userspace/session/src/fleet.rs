@@ -21,6 +21,7 @@ use crate::collector::{Collector, Pace};
 use crate::inbox::Inbox;
 use crate::member::{Member, MemberId};
 use crate::pipeline::Pipeline;
+use crate::surveyor::Series;
 use crate::vigil::Replaced;
 use crate::{Hold, Options};
 use attacher::{Attacher, Request};
@@ -169,7 +170,8 @@ impl Fleet {
             Step::Began(time, warning) => entry.begin(time, warning, sink),
             Step::Attached(first, census) => {
                 entry.start_from(first.map(|first| *first), sink);
-                self.rounds.add(id, *census, entry.activity.clone());
+                let census = Series::new(*census, entry.member.process.clone(), self.inbox.notifier(id));
+                self.rounds.add(id, census, entry.activity.clone());
             }
             Step::Failed(error) => {
                 self.forget(id);

@@ -15,7 +15,7 @@ use crate::hold::HoldGuard;
 use crate::inbox::Inbox;
 use crate::member::{Member, MemberId, first_census};
 use crate::pipeline::Pipeline;
-use crate::surveyor::Surveyor;
+use crate::surveyor::{Series, Surveyor};
 use crate::vigil::{self, Replaced, Vigil};
 use crate::{DELAY, Hold, Options, Progress, RUNDOWN_WAIT, Sink};
 
@@ -114,6 +114,7 @@ impl Session {
         })?;
         let mut census = Census::new(process.clone());
         let first = if follow.lifetimes { first_census(&mut census, &process)? } else { None };
+        let census = Series::new(census, process.clone(), inbox.notifier(id));
         let surveyor = first.as_ref().map(|first| Surveyor::start(census, first, inbox.sender())).transpose()?;
         first.iter().for_each(|first| triggers.rss(first.rss()));
         let (member, vigil) = (Member::new(process, Some(triggers), hold, pipeline), Vigil::new(options, SECOND));

@@ -3,6 +3,7 @@
 mod copy;
 mod demangle;
 mod links;
+mod nesting;
 
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;

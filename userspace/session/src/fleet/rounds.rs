@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
 use std::time::{Duration, Instant};
 
-use memsampler_census::Census;
 use memsampler_process::thread_cpu_time;
 
+use crate::MemberId;
 use crate::inbox::Message;
-use crate::{MemberId, surveyor};
+use crate::surveyor::{self, Series};
 
 const TICK: Duration = Duration::from_millis(500);
 /// This many changes since its last census make a member busy.
@@ -41,7 +41,7 @@ impl Activity {
 }
 
 struct Stop {
-    census: Census,
+    census: Series,
     activity: Arc<Activity>,
     taken: Instant,
     cost: Duration,
@@ -77,7 +77,7 @@ impl Rounds {
         Ok(Self(sender))
     }
 
-    pub(super) fn add(&self, id: MemberId, census: Census, activity: Arc<Activity>) {
+    pub(super) fn add(&self, id: MemberId, census: Series, activity: Arc<Activity>) {
         let _ = self
             .0
             .send((id, Some(Stop { census, activity, taken: Instant::now(), cost: Duration::ZERO, busy_since: None })));
@@ -103,7 +103,7 @@ fn run(orders: &Receiver<(MemberId, Option<Stop>)>, output: &SyncSender<Message>
                 stop.activity.changes.store(0, Ordering::Relaxed);
                 let (before, reading) = (thread_cpu_time(), stop.census.take());
                 (stop.taken, stop.cost) = (Instant::now(), Duration::from_nanos(thread_cpu_time() - before));
-                if let Ok(reading) = reading {
+                if let Some(reading) = reading {
                     output.send(Message::Reading(id, Box::new(reading))).ok()?;
                 }
             }

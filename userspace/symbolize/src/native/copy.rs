@@ -10,12 +10,13 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use flate2::read::ZlibDecoder;
-use gimli::{DebugAbbrev, DebugInfo, LittleEndian};
 use memsampler_process::Binary;
 use object::elf::{self, FileHeader64, SectionHeader64};
 use object::read::elf::ElfFile64;
 use object::{CompressedFileRange, CompressionFormat, Endianness, Object, ObjectSection, U16, U32, U64, bytes_of};
 use rustix::fs::MemfdFlags;
+
+use super::nesting::is_shallow;
 
 pub(super) type Elf<'a> = ElfFile64<'a, Endianness, &'a Binary<'a>>;
 
@@ -41,8 +42,6 @@ const DWARF: [&str; 10] = [
     ".debug_str",
     ".debug_str_offsets",
 ];
-/// blazesym takes a stack frame for each level. Compilers stay below a hundred.
-const MAX_NESTING: isize = 1000;
 
 /// Copies at most `room` bytes: the names if they fit, and then the DWARF if it does too. `shared` is the path of the copy
 /// of the DWARF that `dwz` moved out, and its build id.
@@ -99,23 +98,6 @@ impl Read for ReadAt<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.file.read_at(buffer, self.offset).inspect(|&count| self.offset += count as u64)
     }
-}
-
-fn is_shallow(abbreviations: &[u8], entries: &[u8]) -> bool {
-    let (abbreviations, mut units) =
-        (DebugAbbrev::new(abbreviations, LittleEndian), DebugInfo::new(entries, LittleEndian).units());
-    // A unit that cannot be read further here cannot be by blazesym either.
-    std::iter::from_fn(|| units.next().ok()?).all(|unit| {
-        let Ok(abbreviations) = unit.abbreviations(&abbreviations) else { return true };
-        let Ok(mut entries) = unit.entries_raw(&abbreviations, None) else { return true };
-        let mut depths = std::iter::from_fn(|| {
-            if let Some(entry) = entries.read_abbreviation().ok()? {
-                entries.skip_attributes(entry.attributes()).ok()?;
-            }
-            Some(entries.next_depth())
-        });
-        depths.all(|depth| depth.abs() <= MAX_NESTING)
-    })
 }
 
 /// Writes an ELF file that has nothing but sections.
