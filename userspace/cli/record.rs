@@ -123,7 +123,6 @@ impl RecordArgs {
         let (metric, missing) = match self.view.metric {
             Some(metric @ Metric::Cpu) if !self.cpu => (metric, "--cpu"),
             Some(metric @ Metric::GcAlloc) if self.live.gc_alloc.is_none() => (metric, "--gc-alloc"),
-            Some(metric @ Metric::Events) if self.live.events.is_empty() => (metric, "--event"),
             Some(metric @ Metric::GcLive) if self.snapshot_when.is_none() => (metric, "--snapshot-when"),
             _ => return Ok(()),
         };

@@ -15,7 +15,7 @@ const SYS_URETPROBE: libc::c_long = 335;
 pub(crate) fn check(process: &Process) -> Result<()> {
     static FILTERED: LazyLock<bool> = LazyLock::new(|| {
         // A filter on memsampler itself, as in a container, may pass the call off as missing.
-        exists_and_is_filtered(SYS_URETPROBE, crate::kernel_version() < [6, 11])
+        cfg!(target_arch = "x86_64") && exists_and_is_filtered(SYS_URETPROBE, crate::kernel_version() < [6, 11])
     });
     // The kernel takes a pid for a probe, and this one may be another process's by now.
     ensure!(!process.has_exited(), "the process has exited");

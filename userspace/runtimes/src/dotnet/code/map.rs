@@ -10,6 +10,7 @@ pub(super) mod tests;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
+#[cfg(target_arch = "x86_64")]
 use iced_x86::{Decoder, DecoderOptions, FlowControl};
 use memsampler_facts::runtime::CodePart;
 
@@ -103,6 +104,22 @@ impl IlMap {
 }
 
 /// The offsets in a method's machine code that follow a jump, or that one leads to.
+#[cfg(target_arch = "aarch64")]
+pub(super) fn block_starts(code: &[u8]) -> Option<Vec<u32>> {
+    use memsampler_facts::aarch64::{Flow, instructions};
+    let mut starts = Vec::new();
+    for (offset, instruction) in (0i64..).step_by(4).zip(instructions(code)) {
+        match Flow::of(instruction) {
+            Flow::Next | Flow::Call => {}
+            Flow::Jump(distance) | Flow::Branch(distance) => starts.extend([offset + 4, offset + distance]),
+            _ => starts.push(offset + 4),
+        }
+    }
+    Some(starts.into_iter().filter(|start| (0..code.len() as i64).contains(start)).map(|start| start as u32).collect())
+}
+
+/// The offsets in a method's machine code that follow a jump, or that one leads to.
+#[cfg(target_arch = "x86_64")]
 pub(super) fn block_starts(code: &[u8]) -> Option<Vec<u32>> {
     let mut starts = Vec::new();
     for instruction in Decoder::new(64, code, DecoderOptions::NONE) {

@@ -42,6 +42,7 @@ fn a_map_that_is_cut_or_of_other_il_gives_no_lines() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
 fn blocks_begin_at_and_after_jumps_but_not_calls() {
     // call rax; je +1; nop; nop; ret
     assert_eq!(block_starts(&[0xff, 0xd0, 0x74, 1, 0x90, 0x90, 0xc3]).unwrap()[..2], [4, 5]);
