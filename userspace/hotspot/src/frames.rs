@@ -13,6 +13,8 @@ use crate::walk;
 
 /// A JVM takes longer than this from setting up its code cache to running Java code.
 const SHORTEST_PAUSE: u64 = 2 * MILLISECOND;
+/// As the pauses grow, these last for years, unless the process keeps mapping code.
+const MAX_TRIES: u32 = 1000;
 /// One step may add many, where methods were inlined.
 const MAX_FRAMES: usize = 8192;
 
@@ -22,6 +24,7 @@ enum State {
     Starting {
         since: u64,
         next: u64,
+        tries: u32,
     },
     Running(Box<Sites>),
 }
@@ -41,7 +44,7 @@ impl JavaFrames {
     /// Takes note of a file that is mapped as code.
     pub fn add_code_file(&mut self, mapping: &Mapping) {
         if is_libjvm(mapping) && !matches!(self.state, State::Running(_)) {
-            self.state = State::Starting { since: now(), next: 0 };
+            self.state = State::Starting { since: now(), next: 0, tries: 0 };
             self.try_to_start();
         }
     }
@@ -50,7 +53,7 @@ impl JavaFrames {
     pub fn apply(&mut self, change: &Change) {
         match (change, &mut self.state) {
             (Change::Executed, _) => self.state = State::Absent,
-            (Change::Mapped { executable: true, anonymous: true, .. }, State::Starting { since, next }) => {
+            (Change::Mapped { executable: true, anonymous: true, .. }, State::Starting { since, next, .. }) => {
                 (*since, *next) = (now(), now().saturating_add(SHORTEST_PAUSE).min(*next));
             }
             _ => {}
@@ -65,14 +68,16 @@ impl JavaFrames {
     }
 
     fn try_to_start(&mut self) {
-        let State::Starting { since, next } = &mut self.state else { return };
+        let State::Starting { since, next, tries } = &mut self.state else { return };
         if now() < *next {
             return;
         }
         match Vm::find(&self.process, &self.process.maps().unwrap_or_default()) {
             Ok(vm) => self.state = State::Running(Box::new(Sites::new(vm))),
-            Err(Error::NotStarted) => *next = now() + ((now() - *since) / 16).max(SHORTEST_PAUSE),
-            Err(Error::Unsupported) => self.state = State::Absent,
+            Err(Error::NotStarted) if *tries < MAX_TRIES => {
+                (*next, *tries) = (now() + ((now() - *since) / 16).max(SHORTEST_PAUSE), *tries + 1);
+            }
+            Err(_) => self.state = State::Absent,
         }
     }
 }

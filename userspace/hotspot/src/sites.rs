@@ -21,6 +21,7 @@ use crate::unloads::Unloads;
 use crate::vm::{Unnamed, Vm};
 
 /// Code is also replaced while its class stays, though only after collections that do not find it on any stack.
+/// Nothing new is read for an older sample, which also keeps a JVM that is slow to read from holding up the ring.
 const MAX_DELAY: u64 = 5 * SECOND;
 /// The old methods of a class that an agent has redefined are freed without being counted as unloaded.
 const METHOD_LIFETIME: u64 = 2 * SECOND;
@@ -91,7 +92,7 @@ impl Sites {
     }
 
     fn read_blob(&mut self, address: u64, time: u64) -> Option<Rc<Blob>> {
-        let checked = now();
+        let checked = Some(now()).filter(|_| is_recent(time))?;
         let blob = Rc::new(self.vm.code.find(&self.vm.memory, address)?);
         if self.blobs.len().max(self.sites.len()) >= MAX_SITES {
             (self.blobs, self.sites, self.unnamed) = Default::default();
@@ -106,15 +107,16 @@ impl Sites {
 
     fn if_trusted(&self, blob: Rc<Blob>, since: u64, time: u64) -> Option<Rc<Blob>> {
         let is_lasting = !matches!(blob.kind, Kind::Compiled | Kind::Wrapper);
-        (is_lasting || since <= time || (since - time <= MAX_DELAY && self.unloads.none_since(time))).then_some(blob)
+        (is_lasting || since <= time || self.unloads.none_since(time)).then_some(blob)
     }
 
     /// `None` if no thread can have been there.
-    pub fn site(&mut self, blob: &Blob, ip: u64, after_call: bool) -> Option<Rc<Site>> {
+    pub fn site(&mut self, blob: &Blob, ip: u64, after_call: bool, time: u64) -> Option<Rc<Site>> {
         let key = (blob.identity, ip, after_call);
         if let Some(known) = self.sites.get(&key) {
             return known.clone();
         }
+        is_recent(time).then_some(())?;
         // A method that was read earlier may have been unloaded before this blob was made.
         self.check_unloads();
         let site = self.read_site(blob, ip, after_call).map(Rc::new);
@@ -205,11 +207,12 @@ impl Sites {
             self.check_unloads();
         }
         let frame = self.interpreted.get(&(address, bytecode)).copied().or_else(|| {
+            is_recent(time).then_some(())?;
             let frame = self.read_interpreted(address, bytecode);
             self.check_unloads();
             frame
         });
-        if self.unloads.none_since(time) { frame.ok_or(Doubt::NoMethod) } else { Err(Doubt::Unloaded) }
+        if self.unloads.none_since(time) { frame.ok_or(Doubt::NoMethod) } else { Err(Doubt::Unnamed) }
     }
 
     fn read_interpreted(&mut self, address: u64, bytecode: Option<u64>) -> Option<Option<u64>> {
@@ -226,10 +229,14 @@ impl Sites {
 
 /// Why an interpreted frame has no name.
 pub(crate) enum Doubt {
-    /// Its class may have made way for another.
-    Unloaded,
+    /// Its class may have made way for another, or names cannot be read.
+    Unnamed,
     /// It is no interpreted frame.
     NoMethod,
+}
+
+fn is_recent(time: u64) -> bool {
+    now().saturating_sub(time) <= MAX_DELAY
 }
 
 /// A call of a routine that cannot stop for the GC has no safepoint. It is `call rel32`, or `call r10` or another.

@@ -34,7 +34,7 @@ pub(crate) fn step(
     } else {
         let is_deoptimized = at.after_call && blob.deopt_handlers.contains(&Some(at.ip));
         let ip = if is_deoptimized { stack(at.sp.wrapping_add(blob.original_pc?))? } else { at.ip };
-        let site = sites.site(&blob, ip, at.after_call)?;
+        let site = sites.site(&blob, ip, at.after_call, time)?;
         site.frames.iter().copied().for_each(&mut add);
         follow(site.rule?, at, stack)
     };
@@ -68,9 +68,9 @@ fn interpreted(
     // The bytecode's address is saved only for a call.
     let bytecode = if at.after_call { Some(slot(BYTECODE)?) } else { None };
     let can_name = sites.vm.knows_frames() && sites.vm.knows_names();
-    match if can_name { sites.interpreted(slot(METHOD)?, bytecode, time) } else { Err(Doubt::Unloaded) } {
+    match if can_name { sites.interpreted(slot(METHOD)?, bytecode, time) } else { Err(Doubt::Unnamed) } {
         Ok(frame) => frame.into_iter().for_each(add),
-        Err(Doubt::Unloaded) => add(sites.numbers.of_stub(INTERPRETED)),
+        Err(Doubt::Unnamed) => add(sites.numbers.of_stub(INTERPRETED)),
         Err(Doubt::NoMethod) => return None,
     }
     // The caller's stack pointer was moved to make room for the locals.

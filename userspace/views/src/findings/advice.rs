@@ -15,6 +15,9 @@ const UNSAFE: [&str; 5] = [
 pub(super) const JVM_AT_WORK: &str = "The JVM allocates this for itself, as it does for each class, interned string and JNI \
     reference. Look for what this code keeps creating; -XX:NativeMemoryTracking=summary shows the JVM's own accounts.";
 
+/// In its first minute a JVM takes tens of megabytes for its compilers, and as much for the classes that it loads.
+const JVM_START_UP: i64 = 64 << 20;
+
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Runtime {
     Java,
@@ -119,6 +122,11 @@ impl Runtime {
              close clients that own threads. `jcmd PID Thread.print` shows what they wait for.",
         )
     }
+}
+
+/// The growth that may be a warm-up, which is `usual` unless a JVM is starting.
+pub(super) fn warm_up(view: &View<'_>, usual: i64) -> i64 {
+    if Runtime::of(view) == Runtime::Java && view.is_cold_start() { JVM_START_UP } else { usual }
 }
 
 /// Whether the JVM asked for the memory for its own work, such as compiling a method or loading a class.

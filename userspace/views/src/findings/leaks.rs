@@ -14,18 +14,8 @@ use crate::view::{Row, View};
 const SMALLEST_LEAK: i64 = MIB / 8;
 /// Without a culprit in the program, growth must be beyond what a runtime does while it warms up.
 const SMALLEST_ANONYMOUS_LEAK: i64 = 12 * MIB;
-/// A JVM that is starting takes more, for its compilers and the classes that it loads.
-const SMALLEST_EARLY_JVM_LEAK: i64 = 64 * MIB;
 const MAX_CULPRITS: usize = 16;
 const MAX_FINDINGS: usize = 3;
-
-fn smallest_anonymous_leak(view: &View<'_>) -> i64 {
-    if Runtime::of(view) == Runtime::Java && view.is_cold_start() {
-        SMALLEST_EARLY_JVM_LEAK
-    } else {
-        SMALLEST_ANONYMOUS_LEAK
-    }
-}
 
 /// A group of stacks over time.
 pub(super) struct Suspect {
@@ -121,8 +111,9 @@ pub(super) fn find(view: &View<'_>, runtime_is_explained: bool, finalizer_is_blo
         // Frees of blocks from before the attach are not seen, so a full cache that replaces its entries looks like a
         // leak. The allocator's own total tells the two apart.
         let is_confirmed = |growth: &Growth| growth::keeps_up(&in_use, &suspect.survivors, growth.since);
-        let is_warm_up =
-            |growth: &Growth| is_runtime && (runtime_is_explained || growth.amount < smallest_anonymous_leak(view));
+        let is_warm_up = |growth: &Growth| {
+            is_runtime && (runtime_is_explained || growth.amount < advice::warm_up(view, SMALLEST_ANONYMOUS_LEAK))
+        };
         let growth = suspect.steady_growth().filter(|growth| is_confirmed(growth) && !is_warm_up(growth));
         // One buffer that keeps growing is always young. It counts if it is about all of the allocator's growth.
         let is_whole = |own: &Growth| {
@@ -144,14 +135,18 @@ pub(super) fn find(view: &View<'_>, runtime_is_explained: bool, finalizer_is_blo
     // What the samples do not account for, because they were off, came in bursts, or missed it.
     let hidden = (view.hidden(Metric::MallocLive).total().value as f64 / view.coverage.share()) as i64;
     let explained = found.iter().map(|finding| finding.bytes).fold(hidden, i64::saturating_add);
-    let floor = if candidates.is_empty() && !view.is_shim() { smallest_anonymous_leak(view) } else { MIB };
+    let floor =
+        if candidates.is_empty() && !view.is_shim() { advice::warm_up(view, SMALLEST_ANONYMOUS_LEAK) } else { MIB };
     let is_unexplained = |growth: &Growth| growth.amount >= floor && growth.amount / 3 > explained;
     if let Some(growth) = Growth::steady(&in_use).filter(is_unexplained).filter(|_| !runtime_is_explained) {
         let candidate = best_candidate(view, candidates, growth);
         // The shim's samples would show a warm-up, so there a smaller gap between the two is news.
         let is_bypass =
             view.is_shim() && !view.frees_escape() && growth.amount / 3 > view.total(Metric::MallocLive).value;
-        if candidate.is_some() || is_bypass || (growth.amount >= smallest_anonymous_leak(view) && !view.is_shim()) {
+        if candidate.is_some()
+            || is_bypass
+            || (growth.amount >= advice::warm_up(view, SMALLEST_ANONYMOUS_LEAK) && !view.is_shim())
+        {
             found.push(unproven(view, candidate, growth));
         }
     }
@@ -242,7 +237,7 @@ fn mapped(view: &View<'_>, owner: Owner, may_be_malloc: bool) -> Option<Finding>
         false => hidden.iter().map(|row| row.sum).collect(),
     };
     let growth = Growth { amount: growth.amount.saturating_sub(hidden.value), ..growth };
-    (growth.amount >= smallest_anonymous_leak(view)).then_some(())?;
+    (growth.amount >= advice::warm_up(view, SMALLEST_ANONYMOUS_LEAK)).then_some(())?;
     let group = culprit::group(view.tables, shown).into_iter().next().filter(|_| !may_be_malloc);
     let by =
         group.as_ref().map(|group| format!(", first touched by {}", Blame::of(view.tables, group.stack()).culprit()));

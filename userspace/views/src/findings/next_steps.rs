@@ -39,11 +39,13 @@ pub(crate) fn next_steps(view: &View<'_>, findings: &[Finding]) -> Vec<String> {
             process.pid
         ));
     } else if findings.is_empty() && grew >= (8 * MIB).max(first.rss as i64 / 20) {
-        steps.push(format!(
-            "RSS grew by {}, but not steadily, as in a warm-up. To be sure: {}",
-            units::size(grew),
-            record("5m")
-        ));
+        let is_starting = Runtime::of(view) == Runtime::Java && view.is_cold_start();
+        let why = if is_starting {
+            "but a JVM is still warming up in its first minute"
+        } else {
+            "but not steadily, as in a warm-up"
+        };
+        steps.push(format!("RSS grew by {}, {why}. To be sure: {}", units::size(grew), record("5m")));
     } else if is_large(Owner::GcHeap)
         && process.has_gc_events
         && view.collections().next().is_none()

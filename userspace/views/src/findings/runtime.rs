@@ -3,7 +3,7 @@
 use memsampler_facts::ledger::Part;
 use memsampler_recording::schema::{Ledger, Metric, Owner};
 
-use super::advice::Runtime;
+use super::advice::{self, Runtime};
 use super::growth::{self, Growth};
 use super::{Finding, Kind, MIB};
 use crate::culprit::{self, Blame, Group};
@@ -13,8 +13,6 @@ use crate::view::View;
 const FEWEST_EMITTED_METHODS: i64 = 100;
 /// A service that warms up compiles a few megabytes.
 const SMALLEST_CODE_GROWTH: i64 = 16 * MIB;
-/// A JVM loads thousands of classes while it starts.
-const SMALLEST_EARLY_METASPACE_GROWTH: i64 = 128 * MIB;
 const FEWEST_THREADS: i64 = 16;
 
 /// How much all of `owners` grew while `growth` lasted.
@@ -39,12 +37,12 @@ pub(super) fn code_growth(view: &View<'_>) -> Option<Finding> {
     let runtime = Runtime::of(view);
     // A JVM's code cache has a limit, and its metaspace has none.
     let metaspace = |ledger: &Ledger| Some(ledger.part(Part::METASPACE)?.footprint());
-    let (bytes, smallest) = match runtime {
-        Runtime::Java if view.is_cold_start() => (growth::series(view, metaspace), SMALLEST_EARLY_METASPACE_GROWTH),
-        Runtime::Java => (growth::series(view, metaspace), SMALLEST_CODE_GROWTH),
-        _ => (growth::footprint(view, Owner::RuntimeCode), SMALLEST_CODE_GROWTH),
+    let bytes = match runtime {
+        Runtime::Java => growth::series(view, metaspace),
+        _ => growth::footprint(view, Owner::RuntimeCode),
     };
-    let in_bytes = || Growth::steady(&bytes).filter(|growth| growth.amount >= smallest);
+    let in_bytes =
+        || Growth::steady(&bytes).filter(|growth| growth.amount >= advice::warm_up(view, SMALLEST_CODE_GROWTH));
     let growth = cost(view, emitted.or_else(in_bytes)?, [Owner::RuntimeCode, Owner::MallocInUse]);
     let (culprit, from) = blamed(view, culprit::group(view.tables, view.pages_of(Owner::RuntimeCode)));
     let loaded = if runtime == Runtime::Java { "Metaspace grows, as classes" } else { "Code and types" };
