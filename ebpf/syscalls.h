@@ -82,8 +82,6 @@ static __always_inline u64 acquired_bytes(long number, const u64 *args, u64 resu
     }
 }
 
-// Set when many processes share the ring. Faults and allocations are sampled, but each mapping takes a stack.
-const volatile bool shares_ring;
 #define MAPPING_PACE 11
 
 static __always_inline bool has_had_its_share(struct meter *meter, u64 now) {

@@ -9,20 +9,33 @@ use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol};
 
 const COMPILE: &str = "-std=gnu11 -O2 -Wall -Wextra -Werror -ffreestanding -fPIC -fvisibility=hidden \
                        -fno-stack-protector -fasynchronous-unwind-tables -fno-omit-frame-pointer \
-                       -momit-leaf-frame-pointer -fcf-protection=return -falign-functions=64";
+                       -momit-leaf-frame-pointer -falign-functions=64";
 /// These make one segment of code at the start of the file, and one of data.
 const LINK: &str = "-shared -nostdlib -Wl,--no-undefined,--eh-frame-hdr,--build-id \
-                    -Wl,-z,nodelete,-z,noexecstack,-z,noseparate-code,-z,norelro,-z,max-page-size=4096";
+                    -Wl,-z,nodelete,-z,noexecstack,-z,noseparate-code,-z,norelro";
+/// Fills both segments up to the largest page, so that the library is mapped alike whatever size of page a kernel has.
+const PADDING: &str =
+    "SECTIONS { .code_padding : { BYTE(0); . = ALIGN(CONSTANT(MAXPAGESIZE)); } } INSERT AFTER .eh_frame;
+    SECTIONS { .data_padding (NOLOAD) : { . += 1; . = ALIGN(CONSTANT(MAXPAGESIZE)); } } INSERT AFTER .bss;";
 
 fn main() -> Result<()> {
     println!("cargo::rerun-if-changed=library");
     let out = PathBuf::from(std::env::var_os("OUT_DIR").context("cargo sets OUT_DIR")?);
     let library = out.join("shim.so");
     let mut clang = Command::new("clang");
+    let largest_page = if std::env::var("CARGO_CFG_TARGET_ARCH")? == "aarch64" {
+        std::fs::write(out.join("padding.ld"), PADDING)?;
+        clang.args(["--target=aarch64-linux-gnu", "-mno-outline-atomics", "-T"]).arg(out.join("padding.ld"));
+        64 << 10
+    } else {
+        clang.arg("-fcf-protection=return");
+        4 << 10
+    };
+    clang.arg(format!("-Wl,-z,max-page-size={largest_page}"));
     clang.args(COMPILE.split_whitespace()).args(LINK.split_whitespace()).arg("library/shim.c").arg("-o").arg(&library);
     let status = clang.status().context("cannot run clang (scripts/setup installs it)")?;
     ensure!(status.success(), "cannot compile library/shim.c");
-    Ok(std::fs::write(out.join("layout.rs"), describe(&library)?)?)
+    Ok(std::fs::write(out.join("layout.rs"), describe(&library, largest_page)?)?)
 }
 
 fn function_names() -> Result<Vec<String>> {
@@ -33,7 +46,7 @@ fn function_names() -> Result<Vec<String>> {
     Ok(names.map(str::to_lowercase).chain(others).collect())
 }
 
-fn describe(library: &Path) -> Result<String> {
+fn describe(library: &Path, largest_page: u64) -> Result<String> {
     let bytes = std::fs::read(library)?;
     let elf = object::File::parse(&*bytes)?;
     let [code, data] = &elf.segments().collect::<Vec<_>>()[..] else { anyhow::bail!("expected two segments") };
@@ -51,8 +64,8 @@ fn describe(library: &Path) -> Result<String> {
     let mut text = String::new();
     writeln!(text, "pub const NAMES: [&str; {}] = {names:?};", names.len())?;
     writeln!(text, "pub const WRAPPERS: [u64; {}] = {wrappers:?};", names.len())?;
-    writeln!(text, "pub const CODE_SIZE: u64 = {};", code.size().next_multiple_of(4096))?;
-    writeln!(text, "pub const SIZE: u64 = {};", (data.address() + data.size()).next_multiple_of(4096))?;
+    writeln!(text, "pub const CODE_SIZE: u64 = {};", code.size().next_multiple_of(largest_page))?;
+    writeln!(text, "pub const SIZE: u64 = {};", (data.address() + data.size()).next_multiple_of(largest_page))?;
     for name in ["allocated", "freed", "kept", "leaf_malloc"] {
         writeln!(text, "pub const {}: u64 = {};", name.to_uppercase(), span(name)?.start)?;
     }

@@ -61,17 +61,25 @@ STEP void in_child(void) {
     touch(map_aligned(8 * MIB, READ_WRITE), 8 * MIB);
 }
 
+static int has_breakpoint(volatile void *function) {
+#ifdef __aarch64__
+    return *(volatile uint32_t *)function >> 21 == 0xd4200000 >> 21;
+#else
+    return *(volatile unsigned char *)function == 0xcc;
+#endif
+}
+
 // Answers with the child's status, and whether it was rid of the breakpoint on malloc within ten seconds.
 STEP void forks(void) {
     void *kept = holds_at_peak();
     if (fork() == 0) {
         free(kept);
         in_child();
-        for (int i = 0; i < 1000 && *(volatile unsigned char *)malloc == 0xcc; i++) {
+        for (int i = 0; i < 1000 && has_breakpoint(malloc); i++) {
             free(keep(malloc(1)));
             usleep(10000);
         }
-        _exit(*(volatile unsigned char *)malloc == 0xcc);
+        _exit(has_breakpoint(malloc));
     }
     int status;
     wait(&status);

@@ -69,13 +69,13 @@ STEP void touches_huge_pages(void) {
 
 STEP void only_reads(void) {
     volatile char *start = map_aligned(32 * MIB, READ_WRITE);
-    for (long offset = 0; offset < 32 * MIB; offset += 4096)
+    for (long offset = 0; offset < 32 * MIB; offset += page_size)
         check(start[offset]);
 }
 
 STEP void reads_then_writes(void) {
     volatile char *start = map_aligned(24 * MIB, READ_WRITE);
-    for (long offset = 0; offset < 24 * MIB; offset += 4096)
+    for (long offset = 0; offset < 24 * MIB; offset += page_size)
         start[offset] = start[offset] + 1;
 }
 
@@ -138,7 +138,7 @@ STEP void brief(void) {
 
 // The arguments are megabytes to touch, half of them from malloc, and the number of mappings to spread the rest over.
 STEP void large(void) {
-    long half = atol(arguments[2]) * MIB / 2, count = atol(arguments[3]), each = half / count * 2 & -4096;
+    long half = atol(arguments[2]) * MIB / 2, count = atol(arguments[3]), each = half / count * 2 & -page_size;
     for (long used = 0; used < half; used += 5000) {
         memset(keep(malloc(5000)), 1, 5000);
         void *hole = keep(malloc(2000));
@@ -173,8 +173,8 @@ STEP void shuffle(void) {
     char *window = (char *)0x200000000000;
     unsigned seed = atoi(arguments[2]);
     for (int i = 0; i < 5000; i++) {
-        char *start = window + rand_r(&seed) % PAGES * 4096, *other = window + rand_r(&seed) % PAGES * 4096;
-        long bytes = 1 + rand_r(&seed) % (24 * 4096), new_bytes = 1 + rand_r(&seed) % (24 * 4096);
+        char *start = window + rand_r(&seed) % PAGES * page_size, *other = window + rand_r(&seed) % PAGES * page_size;
+        long bytes = 1 + rand_r(&seed) % (24 * page_size), new_bytes = 1 + rand_r(&seed) % (24 * page_size);
         int protection = rand_r(&seed) % 2 ? READ_WRITE : PROT_NONE;
         // A call that runs into a hole may fail halfway, which only a census can see.
         int is_mapped = msync(start, bytes, MS_ASYNC) == 0;
@@ -190,7 +190,7 @@ STEP void shuffle(void) {
             check(is_mapped && mprotect(start, bytes, protection));
             break;
         case 4:
-            mremap(start, 4096, new_bytes, MREMAP_MAYMOVE | MREMAP_FIXED, other);
+            mremap(start, page_size, new_bytes, MREMAP_MAYMOVE | MREMAP_FIXED, other);
             break;
         case 5:
             mremap(start, bytes, new_bytes, 0);
@@ -200,5 +200,5 @@ STEP void shuffle(void) {
         }
     }
     answer[0] = (long)window;
-    answer[1] = (long)window + 2 * PAGES * 4096;
+    answer[1] = (long)window + 2 * PAGES * page_size;
 }

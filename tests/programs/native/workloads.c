@@ -25,6 +25,7 @@
 
 static long answer[2];
 static char **arguments;
+static long page_size;
 
 // Also keeps a call from becoming a jump, which would take its caller off the stack.
 __attribute__((always_inline)) static inline void *keep(volatile void *result) {
@@ -40,7 +41,7 @@ static void check(long failed) {
 }
 
 static void touch(char *start, long bytes) {
-    for (long offset = 0; offset < bytes; offset += 4096)
+    for (long offset = 0; offset < bytes; offset += page_size)
         ((volatile char *)start)[offset] = 1;
 }
 
@@ -68,6 +69,7 @@ static const struct {
 
 int main(int count, char **words) {
     arguments = words;
+    page_size = sysconf(_SC_PAGESIZE);
     setvbuf(stdout, NULL, _IOLBF, 0);
     for (size_t i = 0; count > 1 && i < sizeof(WORKLOADS) / sizeof(*WORKLOADS); i++) {
         if (strcmp(words[1], WORKLOADS[i].name))

@@ -13,7 +13,7 @@
 #define HASH_BITS (ADDRESS_BITS - ALIGNMENT_BITS)
 #define TAG_BITS (HASH_BITS - BUCKET_BITS)
 
-_Static_assert(TAG_BITS < 32, "a tag needs one more bit to differ from an empty slot");
+_Static_assert(TAG_BITS <= 32, "a tag must fit a slot");
 
 struct {
     _Alignas(CACHE_LINE) u8 cells[CELLS];
@@ -31,10 +31,11 @@ INLINE bool may_be_sampled(void *block) {
 
 // The hash is a bijection, so bucket and tag together are the whole address. NULL if they cannot be.
 INLINE u32 *bucket_of(void *block, u32 *tag) {
-    u64 address = (u64)block;
+    u64 address = address_of(block);
     u64 hash = (address >> ALIGNMENT_BITS) * (GOLDEN >> (64 - HASH_BITS) | 1) % ((u64)1 << HASH_BITS);
-    *tag = (u32)hash | 1u << TAG_BITS;
-    bool fits = !(address >> ADDRESS_BITS) && address % (1 << ALIGNMENT_BITS) == 0;
+    // Zero is an empty slot. Without a bit to spare, one address in 2^32 has no tag.
+    *tag = hash | (u64)1 << TAG_BITS;
+    bool fits = *tag && !(address >> ADDRESS_BITS) && address % (1 << ALIGNMENT_BITS) == 0;
     return fits ? memsampler_filter.buckets[hash >> TAG_BITS] : NULL;
 }
 

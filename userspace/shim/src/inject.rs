@@ -5,32 +5,33 @@ use std::io::Write;
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use memsampler_process::{Process, fd_path};
+use memsampler_process::{Process, fd_path, page_size};
 use rustix::fs::{Mode, OFlags, SealFlags};
 
 use crate::image::{LIBRARY, NAME, layout};
 use crate::memory::Memory;
 use crate::module::Module;
-use crate::remote::{Remote, SCRATCH_SIZE, Syscall};
+use crate::remote::{NAME_ADDRESS, Remote, SCRATCH_SIZE, Syscall};
 use crate::tracer::{self, STOP_PATIENCE, Tracee};
 
 /// How many threads to try before deciding that none will stop.
 const MAX_CANDIDATES: usize = 8;
 
-/// Room for a trampoline in one of `modules`, which must never be unloaded.
-pub(crate) fn find_scratch(modules: &[Module]) -> Result<u64> {
-    let found = modules.iter().rev().find_map(|module| module.spare_code(SCRATCH_SIZE as u64));
-    found.context("the C library has no spare room for a trampoline; use --malloc auto")
+/// The places that have room for a trampoline in `modules`, which must never be unloaded.
+pub(crate) fn find_scratch(modules: &[Module]) -> Result<Vec<u64>> {
+    let found: Vec<u64> = modules.iter().rev().filter_map(|module| module.spare_code(SCRATCH_SIZE as u64)).collect();
+    ensure!(!found.is_empty(), "the C library has no spare room for a trampoline; use --malloc auto");
+    Ok(found)
 }
 
-/// Borrows the oldest thread that stops.
-pub(crate) fn into_running(process: &Process, memory: &Memory, scratch: u64) -> Result<()> {
+/// Borrows the oldest thread that stops where it can be borrowed.
+pub(crate) fn into_running(process: &Process, memory: &Memory, scratch: &[u64]) -> Result<()> {
     let mut obstacle = anyhow!("the process has ended");
     for thread in process.threads()?.into_iter().take(MAX_CANDIDATES) {
         let outcome = tracer::tracing(process, || {
             let tracee = Tracee::seize(process, thread)?.context("the process has ended")?;
             tracee.wait(Instant::now() + STOP_PATIENCE)?.context("the process has ended")?;
-            Ok(through(process, &tracee, memory, scratch))
+            Ok(load(process, &tracee, Remote::new(&tracee, memory, scratch)?))
         });
         match outcome {
             Ok(loaded) => return loaded,
@@ -40,11 +41,14 @@ pub(crate) fn into_running(process: &Process, memory: &Memory, scratch: u64) -> 
     Err(obstacle)
 }
 
+pub(crate) fn through(process: &Process, tracee: &Tracee, memory: &Memory, scratch: &[u64]) -> Result<()> {
+    load(process, tracee, Remote::new(tracee, memory, scratch)?)
+}
+
 /// The code is mapped last, so a load that is cut short never looks complete.
-pub(crate) fn through(process: &Process, tracee: &Tracee, memory: &Memory, scratch: u64) -> Result<()> {
-    let remote = Remote::new(tracee, memory, scratch)?;
-    let create = memfd_create(remote.name_address());
-    let (some_fd, some_address) = (3, scratch & !0xfff);
+fn load(process: &Process, tracee: &Tracee, mut remote: Remote) -> Result<()> {
+    let create = memfd_create(NAME_ADDRESS);
+    let (some_fd, some_address) = (3, remote.site & !(page_size() - 1));
     for call in [create, map_data(), map_code(some_address, some_fd), close(some_fd)] {
         remote.check_allowed(call)?;
     }

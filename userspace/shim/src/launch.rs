@@ -24,7 +24,7 @@ pub(crate) fn run_until_linked(command: &Tracee, memory: &Memory, linker: &Linke
         let restored = memory.write(linker.breakpoint, &original);
         reached.and(restored.map_err(Into::into))?;
         let registers = ptrace::registers(command.id)?;
-        if arch::instruction_pointer(&registers) != linker.breakpoint + arch::BREAKPOINT.len() as u64 {
+        if arch::instruction_pointer(&registers) != linker.breakpoint + arch::BREAKPOINT_ADVANCE {
             bail!("the command got SIGTRAP while it was starting; try again");
         }
         ptrace::set_registers(command.id, &arch::jumping_to(&registers, linker.breakpoint))?;

@@ -87,7 +87,7 @@ impl Shim {
             if was_asked && Image::find(&process, memory, &process.maps()?).is_some() {
                 return Ok(());
             }
-            inject::into_running(&process, memory, scratch?)
+            inject::into_running(&process, memory, &scratch?)
         })?;
         shim.redirect(&shim.real, &shim.wrappers)?;
         Ok(shim)
@@ -106,7 +106,7 @@ impl Shim {
         launch::run_until_linked(&command, &memory, &linker)?;
         ensure!(process.status()?.threads == 1, "the command started a thread while it was linked; attach with --pid");
         let shim = Self::take_over(Arc::clone(&process), claim, memory, linker, |memory, scratch| {
-            inject::through(&process, &command, memory, scratch?)
+            inject::through(&process, &command, memory, &scratch?)
         })?;
         shim.allocator.plan(&shim.memory, &linker, &shim.real, &shim.wrappers)?.apply(&shim.memory)?;
         Ok(shim)
@@ -118,7 +118,7 @@ impl Shim {
         claim: Claim,
         memory: Memory,
         linker: Linker,
-        load: impl FnOnce(&Memory, Result<u64>) -> Result<()>,
+        load: impl FnOnce(&Memory, Result<Vec<u64>>) -> Result<()>,
     ) -> Result<Self> {
         let modules = linker.modules(&memory)?;
         let permanent = linker.up_to_libc(&modules);

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use bytemuck::{Pod, Zeroable};
 use memsampler_process::{Process, page_size};
 
+use crate::arch::PROCESSOR;
 use crate::memory::{GONE, Memory};
 use crate::module::{self, Module};
 
@@ -61,7 +62,7 @@ impl Linker {
             .open_proc("exe")
             .and_then(|mut file| file.read_exact(&mut header))
             .context("cannot read the program")?;
-        ensure!(module::is_native(&header), "the shim works only in x86-64 programs; use --malloc auto");
+        ensure!(module::is_native(&header), "the shim works only in {PROCESSOR} programs; use --malloc auto");
         let mut vector = Vec::new();
         process.open_proc("auxv")?.take(4096).read_to_end(&mut vector)?;
         let pairs = || vector.chunks_exact(16).map(bytemuck::pod_read_unaligned::<[u64; 2]>);

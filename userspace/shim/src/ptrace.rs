@@ -9,6 +9,7 @@ use libc::{c_long, c_uint};
 use crate::arch::Registers;
 
 const SECCOMP_GET_FILTER: c_uint = 0x420c;
+const GET_RSEQ_CONFIGURATION: c_uint = 0x420f;
 /// `BPF_MAXINSNS`.
 const MAX_FILTER_LENGTH: usize = 4096;
 
@@ -70,20 +71,37 @@ pub(crate) fn stop(thread: u32) -> Option<Stop> {
     }
 }
 
+/// Fills the start of `buffer` with the set of registers that has this `NT_` number, and says how much that was.
+pub(crate) fn read_set(thread: u32, set: i32, buffer: &mut [u8]) -> io::Result<usize> {
+    let mut part = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+    // SAFETY: the request writes to `part`, and to no more than the bytes that it describes.
+    unsafe { request(libc::PTRACE_GETREGSET, thread, set as usize, &raw mut part as usize) }?;
+    Ok(part.iov_len)
+}
+
+pub(crate) fn write_set<T>(thread: u32, set: i32, value: &T) -> io::Result<()> {
+    let mut part = libc::iovec { iov_base: std::ptr::from_ref(value).cast_mut().cast(), iov_len: size_of::<T>() };
+    // SAFETY: the request writes to `part`, and only reads the bytes that it describes.
+    unsafe { request(libc::PTRACE_SETREGSET, thread, set as usize, &raw mut part as usize) }.map(drop)
+}
+
 pub(crate) fn registers(thread: u32) -> io::Result<Registers> {
-    // SAFETY: the request writes one `user_regs_struct`, which is plain data.
-    unsafe { fetch(libc::PTRACE_GETREGS, thread, 0) }
+    let mut bytes = [0; size_of::<Registers>()];
+    if read_set(thread, libc::NT_PRSTATUS, &mut bytes)? != bytes.len() {
+        return Err(io::Error::other("the thread runs 32-bit code"));
+    }
+    // SAFETY: `user_regs_struct` is made of integers alone.
+    Ok(unsafe { std::mem::transmute::<[u8; size_of::<Registers>()], Registers>(bytes) })
 }
 
 pub(crate) fn set_registers(thread: u32, registers: &Registers) -> io::Result<()> {
-    // SAFETY: the request reads one `user_regs_struct`.
-    unsafe { request(libc::PTRACE_SETREGS, thread, 0, std::ptr::from_ref(registers) as usize) }.map(drop)
+    write_set(thread, libc::NT_PRSTATUS, registers)
 }
 
 /// The address of the thread's `struct rseq`, if it has one.
 pub(crate) fn rseq_area(thread: u32) -> Option<u64> {
     // SAFETY: the request writes at most the size given, and the address is its first word.
-    let address: u64 = unsafe { fetch(libc::PTRACE_GET_RSEQ_CONFIGURATION, thread, size_of::<u64>()) }.ok()?;
+    let address: u64 = unsafe { fetch(GET_RSEQ_CONFIGURATION, thread, size_of::<u64>()) }.ok()?;
     (address != 0).then_some(address)
 }
 

@@ -14,13 +14,18 @@ use crate::image::NAME;
 use crate::memory::{GONE, Memory};
 use crate::ptrace::{self, Order, Stop};
 use crate::seccomp::Filters;
-use crate::tracer::Tracee;
+use crate::tracer::{STOP_PATIENCE, Tracee};
 
 /// How much spare executable memory this needs: a trampoline, then [`NAME`] as a C string.
 pub(crate) const SCRATCH_SIZE: usize = arch::TRAMPOLINE_SIZE + NAME.len() + 1;
 /// An mmap can queue behind another thread's.
 const PATIENCE: Duration = Duration::from_secs(5);
 const MAX_SIGNALS: usize = 1000;
+const MAX_PASSED_CALLS: usize = 16;
+const NO_SAFE_POINT: &str =
+    "no thread came to a point where the shim can be loaded safely; try again, or use --malloc auto";
+/// As an argument, this stands for the address of [`NAME`].
+pub(crate) const NAME_ADDRESS: u64 = u64::MAX - 1;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Syscall {
@@ -33,32 +38,78 @@ pub(crate) struct Remote<'a> {
     tracee: &'a Tracee<'a>,
     memory: &'a Memory,
     filters: Filters,
-    scratch: u64,
-    original: [u8; SCRATCH_SIZE],
+    scratch: &'a [u64],
+    /// The place in `scratch` from which a trampoline can lead back to the thread.
+    pub site: u64,
+}
+
+/// What a call takes from the thread and from the site.
+struct Borrowed {
+    registers: Registers,
+    code: Vec<u8>,
 }
 
 impl<'a> Remote<'a> {
-    pub fn new(tracee: &'a Tracee<'a>, memory: &'a Memory, scratch: u64) -> Result<Self> {
-        let original = memory.read_array(scratch, SCRATCH_SIZE)?.as_slice().try_into()?;
-        Ok(Self { tracee, memory, filters: Filters::read(tracee)?, scratch, original })
-    }
-
-    /// Where the target finds [`NAME`] during a call.
-    pub fn name_address(&self) -> u64 {
-        self.scratch + arch::TRAMPOLINE_SIZE as u64
+    /// It may let the thread run on for a moment. An error leaves nothing behind, and another thread may do.
+    pub fn new(tracee: &'a Tracee<'a>, memory: &'a Memory, scratch: &'a [u64]) -> Result<Self> {
+        let mut remote = Self { tracee, memory, filters: Filters::read(tracee)?, scratch, site: 0 };
+        if tracee.is_seized && arch::may_hide_a_restart(&ptrace::registers(tracee.id)?, memory) {
+            remote.pass_a_call()?;
+        }
+        remote.choose_site()?;
+        Ok(remote)
     }
 
     pub fn check_allowed(&self, call: Syscall) -> Result<()> {
-        let is_allowed = self.filters.allow(call.number, call.arguments, self.scratch + arch::SYSCALL.len() as u64);
+        let is_allowed = self.filters.allow(call.number, self.arguments(call), self.site + arch::SYSCALL.len() as u64);
         ensure!(is_allowed, "the process's seccomp filter forbids the shim's {}; use --malloc auto", call.name);
         Ok(())
     }
 
+    fn arguments(&self, call: Syscall) -> [u64; 6] {
+        call.arguments.map(|value| if value == NAME_ADDRESS { self.site + arch::TRAMPOLINE_SIZE as u64 } else { value })
+    }
+
+    /// On arm64 a thread cannot be borrowed everywhere, and then goes on to its next system call, where it mostly can.
+    fn choose_site(&mut self) -> Result<()> {
+        for _ in 0..MAX_PASSED_CALLS {
+            let registers = self.outside_critical_section(ptrace::registers(self.tracee.id)?);
+            let site = self.scratch.iter().find(|&&site| arch::trampoline(&registers, site).is_some());
+            // A command is held at the entry of a function, where no vector register is in use.
+            if let Some(&site) = site.filter(|_| !self.tracee.is_seized || arch::can_make_a_call(self.tracee.id)) {
+                self.site = site;
+                return Ok(());
+            }
+            ensure!(self.tracee.is_seized, NO_SAFE_POINT);
+            self.pass_a_call()?;
+        }
+        bail!(NO_SAFE_POINT)
+    }
+
+    /// Lets the thread enter its next system call, and stops it on its way out.
+    fn pass_a_call(&mut self) -> Result<()> {
+        let mut stop = ptrace::stop(self.tracee.id);
+        for _ in 0..MAX_SIGNALS {
+            let signal = if let Some(Stop::Signal(signal)) = stop { signal } else { 0 };
+            stop = self.tracee.resume(Order::RunToSyscall, signal, STOP_PATIENCE).ok();
+            if !matches!(stop, Some(Stop::Signal(_))) {
+                break;
+            }
+        }
+        ensure!(stop == Some(Stop::Syscall), NO_SAFE_POINT);
+        self.tracee.interrupt()?;
+        self.tracee.resume(Order::Continue, 0, PATIENCE)?;
+        // The call may have added one.
+        self.filters = Filters::read(self.tracee)?;
+        Ok(())
+    }
+
     /// Leaves the thread stopped, with its registers and the scratch memory as they were.
-    pub fn call(&self, call: Syscall) -> Result<u64> {
-        self.check_allowed(call)?;
+    pub fn call(&mut self, call: Syscall) -> Result<u64> {
         for _ in 0..MAX_SIGNALS {
             self.deliver_signal()?;
+            self.choose_site()?;
+            self.check_allowed(call)?;
             match self.try_call(call)? {
                 Some(error @ -4095..0) => {
                     let error = io::Error::from_raw_os_error(-error as i32);
@@ -74,7 +125,7 @@ impl<'a> Remote<'a> {
     /// The kernel builds the handler's frame from the thread's own registers, and stops it again before the handler.
     fn deliver_signal(&self) -> Result<()> {
         if let (true, Some(Stop::Signal(signal))) = (self.tracee.is_seized, ptrace::stop(self.tracee.id)) {
-            ptrace::order(Order::Interrupt, self.tracee.id, 0)?;
+            self.tracee.interrupt()?;
             self.tracee.resume(Order::Continue, signal, PATIENCE)?;
         }
         Ok(())
@@ -86,24 +137,25 @@ impl<'a> Remote<'a> {
         if self.tracee.is_seized && matches!(ptrace::stop(thread), Some(Stop::Signal(_))) {
             return Ok(None);
         }
-        let saved = self.divert(call)?;
+        let borrowed = self.divert(call)?;
         let has_run = self.run_to_syscall()? && self.run_to_syscall()?;
         let result = arch::syscall_result(&ptrace::registers(thread)?);
-        ptrace::set_registers(thread, &saved)?;
-        self.memory.write(self.scratch, &self.original)?;
+        arch::put_back(thread, &borrowed.registers)?;
+        self.memory.write(self.site, &borrowed.code)?;
         Ok(has_run.then_some(result))
     }
 
-    /// Points the thread at a trampoline, and returns the registers to put back.
-    fn divert(&self, call: Syscall) -> Result<Registers> {
+    /// Points the thread at a trampoline, and returns what to put back.
+    fn divert(&self, call: Syscall) -> Result<Borrowed> {
         let thread = self.tracee.id;
         let saved = self.outside_critical_section(ptrace::registers(thread)?);
-        let is_in_scratch = arch::instruction_pointer(&saved).wrapping_sub(self.scratch) < SCRATCH_SIZE as u64;
-        ensure!(!is_in_scratch, "the process is still recovering from another memsampler; try again");
-        let code = [&arch::trampoline(&saved), NAME.as_bytes(), &[0]].concat();
-        self.memory.write(self.scratch, &code).context(GONE)?;
-        ptrace::set_registers(thread, &arch::calling(&saved, self.scratch, call.number, call.arguments))?;
-        Ok(saved)
+        let is_in = |&site: &u64| arch::instruction_pointer(&saved).wrapping_sub(site) < SCRATCH_SIZE as u64;
+        ensure!(!self.scratch.iter().any(is_in), "the process is still recovering from another memsampler; try again");
+        let code = self.memory.read_array(self.site, SCRATCH_SIZE).context(GONE)?;
+        let trampoline = arch::trampoline(&saved, self.site).context(NO_SAFE_POINT)?;
+        self.memory.write(self.site, &[&trampoline, NAME.as_bytes(), &[0]].concat()).context(GONE)?;
+        ptrace::set_registers(thread, &arch::calling(&saved, self.site, call.number, self.arguments(call)))?;
+        Ok(Borrowed { registers: saved, code })
     }
 
     fn run_to_syscall(&self) -> Result<bool> {
@@ -165,7 +217,7 @@ mod tests {
             let abandon = || {
                 let tracee = Tracee::seize(&process, cat.id())?.unwrap();
                 tracee.wait(Instant::now() + PATIENCE)?;
-                let remote = Remote::new(&tracee, &memory, scratch)?;
+                let remote = Remote::new(&tracee, &memory, &scratch)?;
                 remote.divert(Syscall { name: "getpid", number: libc::SYS_getpid, arguments: [7; 6] })?;
                 (0..stops).for_each(|_| assert!(remote.run_to_syscall().unwrap()));
                 std::mem::forget(tracee);

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use memsampler_process::Process;
 use rustix::process::{Pid, WaitId, WaitIdOptions};
 
-use crate::arch;
+use crate::arch::StopHider;
 use crate::ptrace::{self, Order, Stop};
 
 /// How long stopped threads wait for the rest. It covers a period of CPU throttling.
@@ -18,17 +18,18 @@ const PAUSE: Duration = Duration::from_millis(20);
 
 /// A thread that the calling thread traces.
 pub(crate) struct Tracee<'process> {
-    process: &'process Process,
+    pub process: &'process Process,
     pub id: u32,
     /// Otherwise it is a command that memsampler's caller holds, and will let go.
     pub is_seized: bool,
+    hider: StopHider,
 }
 
 impl<'process> Tracee<'process> {
     pub fn held(process: &'process Process) -> Result<Self> {
         ptrace::order(Order::SetOptions, process.pid(), libc::PTRACE_O_TRACESYSGOOD)
             .context("this thread does not hold the command")?;
-        Ok(Self { process, id: process.pid(), is_seized: false })
+        Ok(Self { process, id: process.pid(), is_seized: false, hider: StopHider::default() })
     }
 
     /// Asks the thread to stop. `None` if it has ended.
@@ -40,9 +41,16 @@ impl<'process> Tracee<'process> {
             Ok(()) if status_field(process, id, "State").is_none() => return Ok(None),
             Ok(()) => {}
         }
+        let tracee = Self { process, id, is_seized: true, hider: StopHider::default() };
         // This fails only if the thread has ended, which the wait will show.
-        let _ = ptrace::order(Order::Interrupt, id, 0);
-        Ok(Some(Self { process, id, is_seized: true }))
+        let _ = tracee.interrupt();
+        Ok(Some(tracee))
+    }
+
+    /// Asks it to stop. If it is stopped now, it stops again on its next way out of the kernel.
+    pub fn interrupt(&self) -> std::io::Result<()> {
+        self.hider.before_stop(self);
+        ptrace::order(Order::Interrupt, self.id, 0)
     }
 
     /// `None` if it has ended.
@@ -74,10 +82,7 @@ impl<'process> Tracee<'process> {
 
     fn poll(&self) -> Option<Stop> {
         let stop = ptrace::stop(self.id)?;
-        let restarting = ptrace::registers(self.id).ok().as_ref().and_then(arch::hiding_the_stop);
-        if let Some(registers) = restarting {
-            let _ = ptrace::set_registers(self.id, &registers);
-        }
+        self.hider.hide(self, stop);
         Some(stop)
     }
 }

@@ -7,7 +7,10 @@ use memsampler_shim::{Counters, is_shim};
 
 use crate::target::{ADAPTIVE, Build, EACH, EXACT, Target, is_installed};
 
+#[cfg(target_arch = "x86_64")]
 const JEMALLOC: &str = "/usr/lib/x86_64-linux-gnu/libjemalloc.so.2";
+#[cfg(target_arch = "aarch64")]
+const JEMALLOC: &str = "/usr/lib/aarch64-linux-gnu/libjemalloc.so.2";
 const PLUGIN: Counters = Counters { samples: 2, weight: 100, freed: 2, kept: 0 };
 
 /// The contents of every mapped file but the shim's.

@@ -52,10 +52,31 @@ fn into_a_thread_in_nanosleep() {
     load_during("sleep_long", &[libc::SYS_nanosleep, libc::SYS_clock_nanosleep, libc::SYS_restart_syscall]);
 }
 
+/// Made anew, the call would sleep for all of its time again.
+#[test]
+fn a_sleep_goes_on_where_it_was() {
+    need!(root);
+    let target = Target::new();
+    target.run("sleep_long");
+    target.await_syscall(libc::SYS_clock_nanosleep);
+    let _shim = target.armed(EXACT);
+    target.await_syscall(libc::SYS_restart_syscall);
+}
+
+#[test]
+#[cfg(target_arch = "aarch64")]
+fn into_a_thread_that_uses_scalable_vectors() {
+    need!(root);
+    load_during("spin_in_vectors", &[]);
+}
+
 #[test]
 fn into_a_thread_in_epoll_wait() {
     need!(root);
+    #[cfg(target_arch = "x86_64")]
     load_during("poll_long", &[libc::SYS_epoll_wait, libc::SYS_epoll_pwait]);
+    #[cfg(target_arch = "aarch64")]
+    load_during("poll_long", &[libc::SYS_epoll_pwait]);
 }
 
 #[test]

@@ -48,6 +48,8 @@ impl Build {
         let output = self.path().join(name);
         let mut command = Command::new(compiler);
         command.args(["-O1", "-fno-builtin", "-o"]).arg(&output).arg(source).args(flags.split_whitespace());
+        // Debian's libgcc would otherwise bring in a helper that needs glibc.
+        command.args(cfg!(target_arch = "aarch64").then_some("-mno-outline-atomics"));
         let outcome = command.output().unwrap();
         assert!(outcome.status.success(), "{}", String::from_utf8_lossy(&outcome.stderr));
         output

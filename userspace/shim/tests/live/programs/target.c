@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/epoll.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -212,6 +213,20 @@ static void spin_in_rseq(void) {
 #ifdef RSEQ_SIG
         if (!__rseq_size)
             continue;
+#ifdef __aarch64__
+        __asm__ volatile(".pushsection .data\n"
+                         ".balign 32\n"
+                         "1: .quad 0, 2f, 3f - 2f, 4f\n"
+                         ".popsection\n"
+                         "adr x9, 1b\n"
+                         "str x9, [%0, #8]\n"
+                         "2: b 2b\n"
+                         "3: .inst %c1\n"
+                         "4:"
+                         :
+                         : "r"((char *)__builtin_thread_pointer() + __rseq_offset), "i"((long)RSEQ_SIG)
+                         : "x9", "memory");
+#else
         __asm__ volatile(".pushsection .data\n"
                          ".balign 32\n"
                          "1: .quad 0, 2f, 3f - 2f, 4f\n"
@@ -225,6 +240,29 @@ static void spin_in_rseq(void) {
                          : "r"(__rseq_offset), "i"(RSEQ_SIG)
                          : "rax", "memory");
 #endif
+#endif
+    }
+}
+
+// Keeps a value in all of a scalable vector, which a system call would cut short. Now and then it makes one itself.
+static void spin_in_vectors(void) {
+    answer();
+    while (!is_calm) {
+#ifdef __aarch64__
+        long last = 7, rounds = 2000000;
+        if (getauxval(AT_HWCAP) & 1 << 22)
+            __asm__ volatile(".arch_extension sve\n"
+                             "ptrue p0.d\n"
+                             "dup z0.d, %0\n"
+                             "1: subs %1, %1, #1\n"
+                             "b.ne 1b\n"
+                             "lastb %0, p0, z0.d"
+                             : "+r"(last), "+r"(rounds)
+                             :
+                             : "v0", "cc");
+        CHECK(last == 7);
+#endif
+        getppid();
     }
 }
 
@@ -281,10 +319,13 @@ static const struct {
     const char *name;
     void (*run)(void);
 } commands[] = {
-    COMMAND(each),       COMMAND(churn),       COMMAND(hold),        COMMAND(release),     COMMAND(fail),
-    COMMAND(copy),       COMMAND(call_copies), COMMAND(open_plugin), COMMAND(call_plugin), COMMAND(hire),
-    COMMAND(crew_churn), COMMAND(storm),       COMMAND(calm),        COMMAND(sleep_long),  COMMAND(poll_long),
-    COMMAND(spin),       COMMAND(signal_self), COMMAND(forbid),      COMMAND(exec_self),   COMMAND(spin_in_rseq),
+    COMMAND(each),        COMMAND(churn),        COMMAND(hold),
+    COMMAND(release),     COMMAND(fail),         COMMAND(copy),
+    COMMAND(call_copies), COMMAND(open_plugin),  COMMAND(call_plugin),
+    COMMAND(hire),        COMMAND(crew_churn),   COMMAND(storm),
+    COMMAND(calm),        COMMAND(sleep_long),   COMMAND(poll_long),
+    COMMAND(spin),        COMMAND(signal_self),  COMMAND(forbid),
+    COMMAND(exec_self),   COMMAND(spin_in_rseq), COMMAND(spin_in_vectors),
 };
 
 int main(void) {

@@ -1,0 +1,57 @@
+//! Undoes the failure of a call that a stop has interrupted.
+//!
+//! By the time of the stop the call's result has replaced its first argument, and the registers look just as they do after
+//! a signal handler has returned to such a failure. So a call is made again only if the thread was seen in it beforehand.
+
+use std::cell::Cell;
+
+use super::{NO_SYSCALL, NT_ARM_SYSTEM_CALL, NUMBER_REGISTER, SYSCALL, syscall_result};
+use crate::arch::FAIL_WHEN_STOPPED;
+use crate::ptrace::{self, Stop};
+use crate::tracer::Tracee;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Call {
+    number: libc::c_long,
+    /// The six arguments, the stack pointer and the program counter.
+    words: [u64; 8],
+}
+
+impl Call {
+    fn current(tracee: &Tracee) -> Option<Self> {
+        let text = tracee.process.read_proc(&format!("task/{}/syscall", tracee.id)).ok()?;
+        let (number, words) = text.split_once(' ')?;
+        let words = words.split_whitespace().map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
+        Some(Self { number: number.parse().ok()?, words: words.collect::<Option<Vec<_>>>()?.try_into().ok()? })
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct StopHider(Cell<Option<Call>>);
+
+impl StopHider {
+    pub fn before_stop(&self, tracee: &Tracee) {
+        self.0.set(Call::current(tracee).filter(|call| FAIL_WHEN_STOPPED.contains(&call.number)));
+    }
+
+    pub fn hide(&self, tracee: &Tracee, stop: Stop) -> Option<()> {
+        let before = self.0.take().filter(|_| stop == Stop::Paused)?;
+        let mut registers = ptrace::registers(tracee.id).ok()?;
+        let has_failed = syscall_result(&registers) == -i64::from(libc::EINTR);
+        (has_failed && registers.regs[NUMBER_REGISTER] == before.number as u64 && !has_handler_due(tracee)?)
+            .then_some(())?;
+        // The kernel still has the first argument, and shows it while it believes the thread to be in a call.
+        ptrace::write_set(tracee.id, NT_ARM_SYSTEM_CALL, &(before.number as i32)).ok()?;
+        let failed = Call::current(tracee);
+        ptrace::write_set(tracee.id, NT_ARM_SYSTEM_CALL, &NO_SYSCALL).ok()?;
+        (failed == Some(before)).then_some(())?;
+        (registers.regs[0], registers.pc) = (before.words[0], registers.pc.wrapping_sub(SYSCALL.len() as u64));
+        ptrace::set_registers(tracee.id, &registers).ok()
+    }
+}
+
+/// A signal that has a handler would have made the call fail anyway.
+fn has_handler_due(tracee: &Tracee) -> Option<bool> {
+    let signals = |key| u64::from_str_radix(&tracee.status(key)?, 16).ok();
+    Some((signals("SigPnd")? | signals("ShdPnd")?) & !signals("SigBlk")? & signals("SigCgt")? != 0)
+}
