@@ -121,7 +121,10 @@ impl Target {
         let code = mappings.iter().find(|mapping| mapping.executable && mapping.file_name() == "libc.so.6").unwrap();
         let mut in_memory = vec![0; code.size() as usize];
         assert_eq!(self.process.read_memory(code.start, &mut in_memory).unwrap(), in_memory.len());
-        !std::fs::read(&code.name).unwrap()[code.offset as usize..].starts_with(&in_memory)
+        let file = std::fs::read(&code.name).unwrap();
+        // On arm64 the mapping begins with the symbol table, which the shim changes. The entry point comes after that.
+        let start = u64::from_ne_bytes(file[24..32].try_into().unwrap()).max(code.offset);
+        !file[start as usize..].starts_with(&in_memory[(start - code.offset) as usize..])
     }
 }
 
