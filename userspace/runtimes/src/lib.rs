@@ -23,8 +23,15 @@ pub use dotnet::profiler::load_library;
 pub use dotnet::replay::Replay;
 pub use dotnet::startup;
 pub use watcher::{Options, Watcher};
+
+/// What `scripts/fuzz` calls.
 #[cfg(fuzzing)]
-pub use {jitdump::fuzz as fuzz_jitdump, perf_map::fuzz as fuzz_perf_map};
+pub mod fuzz {
+    pub use crate::dotnet::fuzz::{heap_walk, nettrace, reply};
+    pub use crate::jitdump::fuzz as jitdump;
+    pub use crate::perf_map::fuzz as perf_map;
+    pub use crate::spans::fuzz as span_ring;
+}
 
 use memsampler_process::lock;
 
