@@ -66,13 +66,20 @@ pub(super) fn step_by_table(tables: &Tables, cache: &mut TableCache, stack: &Sta
 
 pub(super) fn follow(rule: Rule, stack: &StackCopy<'_>, from: Registers) -> Option<Registers> {
     let caller = match rule {
-        Rule::LinkRegister => Registers::caller(from.link, from.sp, from.bp),
+        Rule::Stack { link, bp, size } => {
+            (from.is_sp_exact && size >= i64::from(from.after_call)).then_some(())?;
+            let saved = |slot: Option<i64>, register| {
+                slot.map_or(Some(register), |slot| memory::read(stack, from.sp.checked_add_signed(slot)?))
+            };
+            Registers::caller(saved(link, from.link)?, from.sp.checked_add_signed(size)?, saved(bp, from.bp)?)
+        }
+        Rule::Prologue => Registers::caller(from.link, from.sp, from.bp),
         Rule::FrameRecord => {
             let above = from.bp.checked_add(16).filter(|_| from.bp >= from.sp)?;
             Registers::caller(memory::read(stack, from.bp + 8)?, above, memory::read(stack, from.bp)?)
         }
     };
-    Some(as_called(stack, Registers { is_sp_exact: false, ..caller }))
+    Some(as_called(stack, Registers { is_sp_exact: matches!(rule, Rule::Stack { .. }), ..caller }))
 }
 
 /// The registers that the kernel saved in the `ucontext_t` that a signal handler returns to.
