@@ -3,6 +3,8 @@
 #define _GNU_SOURCE
 #endif
 #include "memsampler.h"
+#undef memsampler_begin
+#undef memsampler_end
 
 #include <errno.h>
 #include <fcntl.h>
@@ -17,16 +19,18 @@
 #include <unistd.h>
 
 #define MAGIC 0x314e415053534d00ULL
-#define TYPES 1024
+#define TYPES MEMSAMPLER_TYPES
 #define LANES 2048
 #define BLOCKS 4096
-#define MAX_DEPTH 24
+#define MAX_DEPTH MEMSAMPLER_MAX_DEPTH
 #define MAX_VALUES 8
 #define MAX_TEXT_BYTES 600
 #define BLOCK_ROOM 124
 #define HELD UINT64_MAX
 #define NEVER UINT64_MAX
 #define CUT 0x100
+#define STEP MEMSAMPLER_STEP
+#define LEVEL MEMSAMPLER_LEVEL
 
 enum record_kind {
     SYNC = 1,
@@ -72,7 +76,7 @@ struct ring {
 
 static struct ring *ring;
 static pthread_key_t exit_key;
-static __thread struct lane *own_lane;
+__thread struct memsampler_thread memsampler_thread;
 static __thread bool has_asked_for_lane;
 static __thread struct lane lane_at_fork;
 
@@ -107,7 +111,8 @@ static uint64_t first_word(enum record_kind kind, uint64_t length, uint64_t argu
 }
 
 static uint64_t depth_of(uint64_t state) {
-    return (uint32_t)state < MAX_DEPTH ? (uint32_t)state : MAX_DEPTH;
+    uint16_t depth = (uint16_t)(state >> 16);
+    return depth < MAX_DEPTH ? depth : MAX_DEPTH;
 }
 
 // Gives each value its first word, and returns the words that they all take.
@@ -160,7 +165,7 @@ static __attribute__((noinline)) void record(struct lane *lane, uint64_t before,
         for (uint64_t level = 0; level < depth; level++)
             *word++ = lane->open[level];
     }
-    uint64_t after = before + (1ULL << 32);
+    uint64_t after = before + STEP;
     *word++ = first_word(kind, length, argument, after);
     *word++ = time;
     for (size_t index = 0; index < count; index++) {
@@ -178,13 +183,17 @@ static __attribute__((noinline)) void record(struct lane *lane, uint64_t before,
 
 // Counts a change, and says whether to record it. The state comes first, so that a reader which has just come gets
 // either the state or the record.
-static inline bool change(struct lane *lane, uint64_t before, uint64_t depth) {
-    PUBLISH(lane->state, ((before >> 32) + 1) << 32 | depth);
+static inline bool change(struct lane *lane, uint64_t state) {
+    PUBLISH(lane->state, state);
     __atomic_signal_fence(__ATOMIC_SEQ_CST);
     return UNLIKELY(LOAD(ring->header.listen_until));
 }
 
 // Threads.
+
+static struct lane *own_lane(void) {
+    return (struct lane *)memsampler_thread.lane;
+}
 
 static COLD struct lane *take_lane(void) {
     if (has_asked_for_lane || !__atomic_load_n(&ring, __ATOMIC_ACQUIRE))
@@ -199,18 +208,24 @@ static COLD struct lane *take_lane(void) {
             ;
         lane->recorded = NEVER;
         pthread_setspecific(exit_key, lane);
-        return own_lane = lane;
+        memsampler_thread = (struct memsampler_thread){(uint64_t *)lane, &ring->header.listen_until};
+        return lane;
     }
     COUNT(ring->header.refused_threads);
     return NULL;
 }
 
+static inline struct lane *lane_for(memsampler_type type) {
+    struct lane *lane = own_lane();
+    return UNLIKELY(type - 1 >= TYPES - 1) ? NULL : lane ? lane : take_lane();
+}
+
 static void leave_lane(void *value) {
     struct lane *lane = value;
     uint64_t before = lane->state;
-    if (depth_of(before) && change(lane, before, 0))
+    if (depth_of(before) && change(lane, (before + STEP) & -STEP))
         record(lane, before, END, 0, NULL, 0);
-    own_lane = NULL;
+    memsampler_thread.lane = NULL;
     PUBLISH(lane->thread, 0);
 }
 
@@ -238,12 +253,14 @@ static void open_to_readers(struct ring *fresh) {
 }
 
 static void before_fork(void) {
-    if (own_lane)
-        lane_at_fork = *own_lane;
+    if (own_lane())
+        lane_at_fork = *own_lane();
 }
 
 // The child gets a ring of its own at the same address, with its types and this thread's open spans.
 static void in_child(void) {
+    if (!ring)
+        return;
     int saved = errno;
     struct ring *fresh = map_ring();
     if (fresh) {
@@ -253,25 +270,21 @@ static void in_child(void) {
                 fresh->types[index] = ring->types[index];
     }
     if (fresh && mremap(fresh, sizeof *ring, sizeof *ring, MREMAP_MAYMOVE | MREMAP_FIXED, ring) == ring) {
-        if (own_lane) {
-            *own_lane = lane_at_fork;
-            own_lane->thread = (uint64_t)getpid();
-            own_lane->block = 0;
-            own_lane->recorded = NEVER;
-            ring->header.lanes = (uint64_t)(own_lane - ring->lanes) + 1;
+        struct lane *lane = own_lane();
+        if (lane) {
+            *lane = lane_at_fork;
+            lane->thread = (uint64_t)getpid();
+            lane->block = 0;
+            lane->recorded = NEVER;
+            ring->header.lanes = (uint64_t)(lane - ring->lanes) + 1;
         }
         open_to_readers(ring);
     } else {
         pthread_setspecific(exit_key, NULL);
-        own_lane = NULL;
+        memsampler_thread.lane = NULL;
         ring = NULL;
     }
     errno = saved;
-}
-
-static void after_fork(void) {
-    if (ring)
-        in_child();
 }
 
 // Under `memsampler -- COMMAND` the first spans count too, at the price of a short wait.
@@ -286,7 +299,7 @@ static void wait_for_launcher(struct ring *fresh) {
 static void make_ring(void) {
     int saved = errno;
     struct ring *fresh = pthread_key_create(&exit_key, leave_lane) ? NULL : map_ring();
-    if (fresh && !pthread_atfork(before_fork, NULL, after_fork)) {
+    if (fresh && !pthread_atfork(before_fork, NULL, in_child)) {
         open_to_readers(fresh);
         wait_for_launcher(fresh);
         __atomic_store_n(&ring, fresh, __ATOMIC_RELEASE);
@@ -332,42 +345,38 @@ memsampler_type memsampler_register(const char *provider, const char *name, cons
 }
 
 void memsampler_emit(memsampler_type type, const memsampler_value *values, size_t count) {
-    struct lane *lane = own_lane;
-    if (UNLIKELY(type - 1 >= TYPES - 1 || (!lane && !(lane = take_lane()))))
+    struct lane *lane = lane_for(type);
+    if (UNLIKELY(!lane))
         return;
     uint64_t before = lane->state;
-    if (change(lane, before, (uint32_t)before))
+    if (change(lane, before + STEP))
         record(lane, before, EVENT, type, values, count);
 }
 
 memsampler_span memsampler_begin(memsampler_type type, const memsampler_value *values, size_t count) {
-    struct lane *lane = own_lane;
-    if (UNLIKELY(type - 1 >= TYPES - 1 || (!lane && !(lane = take_lane()))))
-        return 0;
-    uint64_t before = lane->state, depth = (uint32_t)before;
-    if (UNLIKELY(depth >= MAX_DEPTH)) {
+    memsampler_span none = {NULL, 0};
+    struct lane *lane = lane_for(type);
+    if (UNLIKELY(!lane))
+        return none;
+    uint64_t before = lane->state, depth = depth_of(before), entry = before + STEP + type;
+    if (UNLIKELY(depth == MAX_DEPTH)) {
         if (LOAD(ring->header.listen_until))
             COUNT(ring->header.too_deep);
-        return 0;
+        return none;
     }
-    uint64_t entry = ((before >> 32) + 1) << 32 | depth << 16 | type;
     PUBLISH(lane->open[depth], entry);
-    if (change(lane, before, depth + 1))
+    if (change(lane, before + STEP + LEVEL))
         record(lane, before, BEGIN, type, values, count);
-    // With the lane in it, it means nothing to another thread.
-    return entry + (uintptr_t)lane;
-}
-
-static COLD void end_unmatched(memsampler_span span) {
-    if (span && ring)
-        COUNT(ring->header.unmatched_ends);
+    return (memsampler_span){(uint64_t *)lane, entry};
 }
 
 void memsampler_end(memsampler_span span) {
-    struct lane *lane = own_lane;
-    uint64_t entry = span - (uintptr_t)lane, depth = (uint16_t)(entry >> 16), before = lane ? lane->state : 0;
-    if (UNLIKELY(depth >= depth_of(before) || lane->open[depth] != entry))
-        end_unmatched(span);
-    else if (change(lane, before, depth))
+    struct lane *lane = (struct lane *)span.lane;
+    uint64_t before = lane && lane == own_lane() ? lane->state : 0, depth = depth_of(span.entry);
+    if (UNLIKELY(depth >= depth_of(before) || lane->open[depth] != span.entry)) {
+        if (lane && ring)
+            COUNT(ring->header.unmatched_ends);
+    } else if (change(lane, ((before + STEP) & -STEP) | depth * LEVEL)) {
         record(lane, before, END, depth, NULL, 0);
+    }
 }

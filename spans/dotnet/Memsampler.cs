@@ -28,14 +28,14 @@ public readonly struct Value
 /// <summary>An open span. It belongs to its thread, so the compiler lets no <c>await</c> come before its end.</summary>
 public readonly ref struct OpenSpan
 {
-    readonly ulong token;
+    readonly Native.Span span;
 
-    internal OpenSpan(ulong token) => this.token = token;
+    internal OpenSpan(Native.Span span) => this.span = span;
 
     public void Dispose()
     {
-        if (token != 0)
-            Native.memsampler_end(token);
+        if (span.Lane != 0)
+            Native.memsampler_end(span);
     }
 }
 
@@ -69,10 +69,10 @@ public sealed unsafe class EventType
     public void Emit(Value first, Value second) => Emit([first, second]);
 
     [SkipLocalsInit]
-    ulong Write(ReadOnlySpan<Value> values, bool isSpan)
+    Native.Span Write(ReadOnlySpan<Value> values, bool isSpan)
     {
         if (type == 0)
-            return 0;
+            return default;
         var natives = stackalloc Native.Value[MaxValues];
         var texts = stackalloc byte[TextRoom];
         int count = Math.Min(values.Length, MaxValues), used = 0;
@@ -89,7 +89,7 @@ public sealed unsafe class EventType
         if (isSpan)
             return Native.memsampler_begin(type, natives, (nuint)count);
         Native.memsampler_emit(type, natives, (nuint)count);
-        return 0;
+        return default;
     }
 }
 
@@ -103,6 +103,12 @@ static unsafe class Native
         public long Bits;
     }
 
+    [StructLayout(LayoutKind.Sequential)]
+    public struct Span
+    {
+        public ulong Lane, Entry;
+    }
+
     // On Linux a string goes as UTF-8.
     [DllImport(Library)]
     public static extern uint memsampler_register(string provider, string name, string keys);
@@ -111,8 +117,8 @@ static unsafe class Native
     public static extern void memsampler_emit(uint type, Value* values, nuint count);
 
     [DllImport(Library)]
-    public static extern ulong memsampler_begin(uint type, Value* values, nuint count);
+    public static extern Span memsampler_begin(uint type, Value* values, nuint count);
 
     [DllImport(Library)]
-    public static extern void memsampler_end(ulong span);
+    public static extern void memsampler_end(Span span);
 }

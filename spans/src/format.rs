@@ -16,6 +16,10 @@ pub const MAX_TEXT_BYTES: usize = 600;
 pub const TYPE_WORDS: usize = 31;
 pub const BLOCK_ROOM: usize = 124;
 
+/// What a change and an open span add to a lane's state.
+pub const STEP: u64 = 1 << 32;
+pub const LEVEL: u64 = 1 << 16;
+
 pub const SYNC: u8 = 1;
 pub const BEGIN: u8 = 2;
 pub const END: u8 = 3;
@@ -93,10 +97,10 @@ pub fn count_of(word: u64) -> u32 {
     (word >> 32) as u32
 }
 
-/// The open spans in a lane's state.
+/// The open spans in a lane's state, or those around an open span.
 #[inline]
 pub fn depth_of(state: u64) -> usize {
-    (state as u32 as usize).min(MAX_DEPTH)
+    usize::from((state >> 16) as u16).min(MAX_DEPTH)
 }
 
 /// What stands for an open span in a lane.

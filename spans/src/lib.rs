@@ -95,12 +95,18 @@ impl<'a, const N: usize> Type<'a, N> {
 
     #[inline]
     fn writer(&self) -> Option<(Writer<'static>, u16)> {
-        let mut number = self.number.load(Ordering::Acquire);
-        if number == UNREGISTERED {
-            self.register();
-            number = self.number.load(Ordering::Acquire);
+        match (WRITER.get(), self.number.load(Ordering::Acquire)) {
+            (Some(writer), number @ 1..=0xffff) => Some((writer, number as u16)),
+            _ => self.first_writer(),
         }
-        Some((WRITER.get().or_else(process::take_lane)?, number as u16)).filter(|_| number != 0)
+    }
+
+    #[cold]
+    fn first_writer(&self) -> Option<(Writer<'static>, u16)> {
+        if self.number.load(Ordering::Acquire) == UNREGISTERED {
+            self.register();
+        }
+        process::take_lane().zip(Some(self.number.load(Ordering::Acquire) as u16)).filter(|&(_, number)| number != 0)
     }
 
     /// Raises an event, with a value for each key.
@@ -114,23 +120,24 @@ impl<'a, const N: usize> Type<'a, N> {
     /// Until the span is dropped, this thread's samples have the label `span=NAME`, and these values under the keys.
     #[inline]
     pub fn begin(&self, values: [Value<'_>; N]) -> Span {
-        let entry = self.writer().and_then(|(writer, number)| writer.begin(number, &values, system::now));
-        Span { entry, of_one_thread: PhantomData }
+        let open =
+            self.writer().and_then(|(writer, number)| Some((writer, writer.begin(number, &values, system::now)?)));
+        Span { open, of_one_thread: PhantomData }
     }
 }
 
 /// An open span. It belongs to its thread, so do not hold it across an `await`.
-#[derive(Debug)]
 #[must_use = "a span ends when it is dropped"]
 pub struct Span {
-    entry: Option<u64>,
+    open: Option<(Writer<'static>, u64)>,
     of_one_thread: PhantomData<*const ()>,
 }
 
 impl Drop for Span {
     #[inline]
     fn drop(&mut self) {
-        if let Some((entry, writer)) = self.entry.zip(WRITER.get()) {
+        // The thread may have given up its lane. Its own copy of the writer spares the end a wait for that load.
+        if let Some((writer, entry)) = self.open.filter(|_| WRITER.get().is_some()) {
             writer.end(entry, system::now);
         }
     }

@@ -65,7 +65,7 @@ impl<'a> Writer<'a> {
     #[inline]
     pub fn emit(self, kind: u16, values: &[Value<'_>], clock: impl FnOnce() -> u64) {
         let before = self.lane.state.load(Relaxed);
-        if self.change(before, depth_of(before)) {
+        if self.change(before.wrapping_add(STEP)) {
             self.record(before, EVENT, kind, values, clock);
         }
     }
@@ -74,16 +74,15 @@ impl<'a> Writer<'a> {
     #[inline]
     pub fn begin(self, kind: u16, values: &[Value<'_>], clock: impl FnOnce() -> u64) -> Option<u64> {
         let before = self.lane.state.load(Relaxed);
-        let depth = before as u32 as usize;
-        let Some(place) = self.lane.open.get(depth) else {
+        let Some(place) = self.lane.open.get(depth_of(before)) else {
             if self.is_heard() {
                 self.ring.header.too_deep.fetch_add(1, Relaxed);
             }
             return None;
         };
-        let entry = entry(count_of(before).wrapping_add(1), depth, kind);
+        let entry = before.wrapping_add(STEP + u64::from(kind));
         place.store(entry, Release);
-        if self.change(before, depth + 1) {
+        if self.change(before.wrapping_add(STEP + LEVEL)) {
             self.record(before, BEGIN, kind, values, clock);
         }
         Some(entry)
@@ -92,10 +91,21 @@ impl<'a> Writer<'a> {
     /// Ends a span, and any that are still open inside it.
     #[inline]
     pub fn end(self, entry: u64, clock: impl FnOnce() -> u64) {
-        let (before, depth) = (self.lane.state.load(Relaxed), usize::from((entry >> 16) as u16));
+        let (before, begun) = (self.lane.state.load(Relaxed), entry & !(LEVEL - 1));
+        // With nothing inside the span, its end follows from its beginning, and need not wait for that load.
+        if before != begun.wrapping_add(LEVEL) {
+            self.end_after_others(before, entry, clock);
+        } else if self.change(begun.wrapping_add(STEP)) {
+            self.record(before, END, depth_of(entry) as u16, &[], clock);
+        }
+    }
+
+    #[inline(never)]
+    fn end_after_others(self, before: u64, entry: u64, clock: impl FnOnce() -> u64) {
+        let depth = depth_of(entry);
         if depth >= depth_of(before) || self.lane.open[depth].load(Relaxed) != entry {
             self.ring.header.unmatched_ends.fetch_add(1, Relaxed);
-        } else if self.change(before, depth) {
+        } else if self.change((before.wrapping_add(STEP) & !(STEP - 1)) | (depth as u64 * LEVEL)) {
             self.record(before, END, depth as u16, &[], clock);
         }
     }
@@ -116,8 +126,8 @@ impl<'a> Writer<'a> {
     /// Counts a change, and says whether to record it. The state comes first, so that a reader which has just come gets
     /// either the state or the record.
     #[inline]
-    fn change(self, before: u64, depth: usize) -> bool {
-        self.lane.state.store(u64::from(count_of(before).wrapping_add(1)) << 32 | depth as u64, Release);
+    fn change(self, state: u64) -> bool {
+        self.lane.state.store(state, Release);
         compiler_fence(SeqCst);
         self.is_heard()
     }
@@ -144,6 +154,7 @@ impl<'a> Writer<'a> {
     }
 
     /// `before` is the lane's state before the change that the record tells of.
+    #[cold]
     #[inline(never)]
     fn record(self, before: u64, kind: u8, argument: u16, values: &[Value<'_>], clock: impl FnOnce() -> u64) {
         let Self { ring, lane } = self;

@@ -37,7 +37,8 @@ pub(super) fn table(
     let groups = culprit::group_for(metric, view.tables, rows);
     ranking(page, metric, groups.iter().map(|group| (group, group.sum)), limit, "other place", |page, lead, group| {
         let blame = Blame::of(view.tables, group.stack());
-        let event = blame.subject().filter(|_| metric == Metric::Events);
+        // An event without a stack is its own culprit.
+        let event = blame.subject().filter(|&event| metric == Metric::Events && event != blame.culprit());
         let event = event.map(|event| format!("  {}  in ", printable(event))).unwrap_or_default();
         let culprit = title(page, &blame, group.place(view.tables));
         let culprit = if event.is_empty() { &culprit } else { culprit.trim_start() };
