@@ -3,6 +3,7 @@
 //! Addresses get reused, so a process's stacks and its runtime's news must come in order of time.
 
 mod catalog;
+mod go;
 mod listed;
 mod methods;
 mod native;
@@ -15,11 +16,15 @@ use std::sync::Arc;
 
 use memsampler_facts::runtime::{Code, CodeLines};
 use memsampler_facts::{FrameKind, Span};
+use memsampler_process::FileId;
 use memsampler_recording::schema::{Frame, Module};
 use memsampler_unwind::{Format, Image, RawFrame, RawStack};
 use rustc_hash::FxHashMap;
 
 pub use catalog::Catalog;
+use go::GoTable;
+#[cfg(fuzzing)]
+pub use go::fuzz as fuzz_go_table;
 use listed::Doubts;
 use methods::Methods;
 pub use native::FileNames;
@@ -49,6 +54,7 @@ pub struct ProcessCode {
     images: Vec<(Arc<Image>, u32)>,
     methods: Methods,
     doubts: Doubts,
+    go_tables: FxHashMap<FileId, Option<GoTable>>,
     /// A native address is several frames where calls were inlined. Outermost first.
     native_frames: FxHashMap<RawFrame, Box<[u32]>>,
     managed_frames: BTreeMap<u64, ManagedFrame>,
@@ -147,6 +153,12 @@ impl ProcessCode {
         self.images.get(raw.image? as usize).map(|(image, _)| image.clone())
     }
 
+    fn go_name(&mut self, image: &Image, address: u64) -> Option<String> {
+        let Format::Elf { bias } = image.format else { return None };
+        let table = self.go_tables.entry(image.mapping.file).or_insert_with(|| GoTable::find(&image.file));
+        table.as_ref().filter(|_| image.is_unchanged())?.name(&image.file, address.wrapping_sub(bias))
+    }
+
     fn nameless(&mut self, catalog: &mut Catalog, raw: RawFrame) -> Frame {
         Frame { kind: FrameKind::Managed.into(), ..self.locate(catalog, raw) }
     }
@@ -239,8 +251,11 @@ impl Symbolizer {
             return [id].into();
         };
         let place = code.locate(&mut self.catalog, raw);
-        let symbols = NATIVE.with_borrow_mut(|native| native.in_image(&image, raw.address)).into_iter().enumerate();
-        let frames = symbols.map(|(depth, symbol)| {
+        let mut symbols = NATIVE.with_borrow_mut(|native| native.in_image(&image, raw.address));
+        if let Some(symbol) = symbols.first_mut().filter(|symbol| symbol.name.is_empty()) {
+            symbol.name = code.go_name(&image, raw.address).unwrap_or_default();
+        }
+        let frames = symbols.into_iter().enumerate().map(|(depth, symbol)| {
             let (name, file, line) = (symbol.name, symbol.file, symbol.line);
             self.catalog.frame(Frame { name, file, line, inlined: depth > 0, ..place.clone() })
         });

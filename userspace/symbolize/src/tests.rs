@@ -5,6 +5,11 @@ use memsampler_recording::Tables;
 
 use super::*;
 
+pub(crate) fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::with_cases(cases) }
+}
+
 fn method(time: u64, start: u64, name: &str) -> Code {
     Code { time, start, size: Some(0x100), name: name.into(), is_stub: false, is_dynamic: false }
 }

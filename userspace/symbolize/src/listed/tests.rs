@@ -4,7 +4,6 @@ use memsampler_facts::runtime::Code;
 use memsampler_recording::Tables;
 use memsampler_unwind::{RawFrame, RawStack};
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
 use crate::Symbolizer;
@@ -140,7 +139,7 @@ fn play(steps: Vec<Step>, has_times: bool, lateness: u64) -> Vec<(String, String
 }
 
 proptest! {
-    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::with_cases(500) })]
+    #![proptest_config(crate::tests::seeded(500))]
 
     #[test]
     fn no_name_is_ever_wrong(steps in steps(), has_times: bool, lateness in prop_oneof![Just(0), 0..100u64]) {
