@@ -86,7 +86,11 @@ fn assert_preloaded_is_exact(library: &str, name: &str) {
         assert_exact(&run, &[FUNCTIONS, OPERATORS]);
         assert!(!run.stderr.contains("warning"), "{}", run.stderr);
         assert_eq!(run.folded("malloc-live").through(&["after_a_catch", "operator new"]).total(), ROUNDS * 77);
-        assert!(name != "" && !run.stdout.contains("MALLOC_ARENA_MAX"), "{}", run.stdout);
+        assert!(
+            run.stdout.contains(&format!("the heap of {name}")) && !run.stdout.contains("MALLOC_ARENA_MAX"),
+            "{}",
+            run.stdout
+        );
     }
     target.request();
 }

@@ -13,6 +13,7 @@ mod stacks;
 use std::io;
 use std::sync::Arc;
 
+use memsampler_allocators::Inventory;
 use memsampler_allocators::glibc::heap::{HeapReader, Usage};
 use memsampler_facts::ledger::{Ledger, MallocState, Owner};
 use memsampler_facts::{Span, Survey};
@@ -31,6 +32,7 @@ pub const FINALIZER_THREAD: &str = ".NET Finalizer";
 pub struct Census {
     process: Arc<Process>,
     heap: HeapReader,
+    allocators: Inventory,
     jvm: RegionFinder,
 }
 
@@ -49,7 +51,7 @@ pub struct Reading {
 impl Census {
     /// Reads nothing yet.
     pub fn new(process: Arc<Process>) -> Self {
-        Self { process, heap: HeapReader::default(), jvm: RegionFinder::default() }
+        Self { process, heap: HeapReader::default(), allocators: Inventory::default(), jvm: RegionFinder::default() }
     }
 
     /// Fails if the process is exiting, since its mappings are then going away unread.
@@ -69,6 +71,7 @@ impl Census {
         let owned = owners::find(&mappings, &heap.ranges, &jvm, &Peek::new(process, &resident)?, has_finalizer_thread);
         let (mut areas, tallies): (Vec<_>, Vec<_>) = holdings::divide(&mappings, &owned, &resident).into_iter().unzip();
 
+        self.allocators.update(process, &mappings);
         let status = process.read_proc("status")?;
         let io = process.read_proc("io").unwrap_or_default();
         let transferred = |key| keyed_number(&io, key).unwrap_or(0);
@@ -82,6 +85,8 @@ impl Census {
             mappings: mappings.len() as u32,
             transferred: transferred("read_bytes") + transferred("write_bytes"),
             parts: parts::of_jvm(&jvm, &mut areas, &tallies),
+            other_allocators: self.allocators.others.iter().map(|&name| name.to_owned()).collect(),
+            has_linked_in_allocator: self.allocators.has_linked_in,
             cgroup: cgroup::state(process),
             malloc: heap.usage.map(|usage| MallocState {
                 arenas: heap.arenas,

@@ -119,6 +119,12 @@ pub struct Ledger {
     /// What some of the holdings consist of.
     #[prost(message, repeated, tag = "17")]
     pub parts: Vec<Part>,
+    /// The allocators other than glibc's. Their heaps cannot be read, and count as `other-mmap` or `unknown`.
+    #[prost(string, repeated, tag = "18")]
+    pub other_allocators: Vec<String>,
+    /// Whether an allocator is linked into the code that calls it, where the shim cannot wrap it.
+    #[prost(bool, tag = "19")]
+    pub has_linked_in_allocator: bool,
 }
 
 impl Ledger {

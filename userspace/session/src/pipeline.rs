@@ -68,11 +68,13 @@ pub(crate) struct Pipeline {
 
 impl Pipeline {
     pub(crate) fn new(process: &Arc<Process>, options: &Options) -> Self {
+        let custom = options.follow.custom.iter().map(|function| ("--alloc-fn".to_owned(), function.to_string()));
+        let settings = allocator_settings(process).into_iter().chain(custom);
         let description = schema::Process {
             pid: process.pid(),
             comm: process.comm().unwrap_or_default(),
             age: process.age().unwrap_or_default().as_nanos() as u64,
-            settings: allocator_settings(process).into_iter().map(|(key, value)| Label::new(key, value)).collect(),
+            settings: settings.map(|(key, value)| Label::new(key, value)).collect(),
             ..schema::Process::default()
         };
         let header = options.header();

@@ -92,7 +92,18 @@ impl<'a> View<'a> {
         )
     }
 
-    pub(crate) fn shim_command(&self) -> String {
-        self.malloc_command("shim", "5m")
+    /// The cheapest command that sees every free, after a word on its cost.
+    pub(crate) fn proof(&self) -> String {
+        let is_linked_in = self.ledgers().last().is_some_and(|ledger| ledger.has_linked_in_allocator);
+        match is_linked_in || self.setting("--alloc-fn").is_some() {
+            true => {
+                let same = if self.setting("--alloc-fn").is_some() { ", with the same --alloc-fn" } else { "" };
+                format!(
+                    "at a high cost, since the shim cannot wrap this allocator: {}{same}",
+                    self.malloc_command("probe", "15s")
+                )
+            }
+            false => format!("at little cost: {}", self.malloc_command("shim", "5m")),
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! What is wrong, with the evidence and what to do. `docs/findings.md` gives each rule and its thresholds.
 
 mod advice;
-mod allocator;
+pub(crate) mod allocator;
 mod finalizers;
 mod growth;
 mod leaks;

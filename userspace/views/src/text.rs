@@ -131,6 +131,9 @@ fn overview(page: &mut Page, view: &View<'_>) {
     // Inside an arena the first touch is seldom the owner's, and in the GC heap it is whoever allocates next.
     let mut pages = view.rows(Metric::Resident);
     pages.retain(|row| !matches!(view.label_of(row, "owner"), Some("malloc" | "gc-heap" | "gc-bookkeeping")));
+    if view.ledgers().last().is_some_and(|ledger| !ledger.other_allocators.is_empty()) {
+        pages.retain(|row| !matches!(view.label_of(row, "owner"), Some("other-mmap" | "unknown")));
+    }
     pages.retain(|row| culprit::is_new(view.tables, row));
     let all_growth =
         view.ledgers().last().zip(view.ledgers().first()).map_or(0, |(last, first)| last.rss.saturating_sub(first.rss));

@@ -40,7 +40,8 @@ impl Pipeline {
         self.journal.model.reconcile(&reading.survey, |area, source| self.journal.origins.of_area(area, source));
         if let Some(due) = ledger.take_if(|ledger| ledger.time >= self.ledger_time + LEDGER_SPACING) {
             self.ledger_time = due.time;
-            if self.bursting || self.follow.malloc == MallocMode::Shim {
+            // A pool's blocks may lie in glibc's heap, and have no header of glibc's.
+            if (self.bursting || self.follow.malloc == MallocMode::Shim) && self.follow.custom.is_empty() {
                 self.check_blocks(&reading);
             }
             sink.chunk(Chunk::Ledger(due));

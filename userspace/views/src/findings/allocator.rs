@@ -1,15 +1,19 @@
-//! `allocator-retention`.
+//! `allocator-retention`, and what is known of allocators other than glibc's.
 
 use memsampler_facts::SECOND;
-use memsampler_recording::schema::{Ledger, Metric, Owner};
+use memsampler_recording::schema::{Holding, Ledger, Metric, Owner};
 use rustc_hash::FxHashSet;
 
+use super::advice::Runtime;
+use super::growth::{self, Point};
 use super::{Confidence, Finding, Kind, MIB};
 use crate::culprit::{self, Blame, Group};
+use crate::escape::printable;
 use crate::units;
 use crate::view::View;
 
 const SMALLEST: i64 = 20 * MIB;
+const MAX_OTHERS: usize = 4;
 /// Memory that is reused within this time is not being kept from anyone.
 const LASTING: u64 = 3 * SECOND;
 
@@ -47,8 +51,12 @@ pub(super) fn retention(view: &View<'_>) -> Option<Finding> {
             .then_some("Set MALLOC_ARENA_MAX=2, so that threads reuse each other's memory."),
         (!is_set("MALLOC_TRIM_THRESHOLD_"))
             .then_some("Set MALLOC_TRIM_THRESHOLD_=131072, which also keeps large blocks out of the arenas."),
-        (malloc.trimmable >= free / 3).then_some("Call malloc_trim(0) after a peak, by P/Invoke from .NET."),
-        Some("Or lower the peak itself, or preload jemalloc."),
+        (malloc.trimmable >= free / 3).then_some(Runtime::of(view).how_to_trim()),
+        Some(if last.other_allocators.is_empty() {
+            "Or lower the peak itself, or preload jemalloc."
+        } else {
+            "Or lower the peak itself."
+        }),
     ];
     let finding = Finding::new(
         Kind::AllocatorRetention,
@@ -73,4 +81,20 @@ fn cause_of_peak(view: &View<'_>, kept: i64) -> Option<Group> {
         group.sum.value.saturating_sub(still_held.fold(0, i64::saturating_add)) as f64 >= seen / 8.0
     };
     culprit::growth(view.tables, view.unfiltered_rows(Metric::MallocPeak).to_vec()).into_iter().take(8).find(has_let_go)
+}
+
+/// The allocators whose heaps cannot be read, as words.
+pub(crate) fn others(view: &View<'_>) -> Option<String> {
+    let found = view.ledgers().last().into_iter().flat_map(|ledger| &ledger.other_allocators).take(MAX_OTHERS);
+    let custom = view.setting("--alloc-fn").map(|_| "the custom allocator".to_owned());
+    let names: Vec<String> = found.map(|name| printable(name).to_string()).chain(custom).collect();
+    (!names.is_empty()).then(|| names.join(" and "))
+}
+
+/// All that any allocator may hold, over time: glibc's bytes in use, and the `measure` of the anonymous mappings.
+pub(super) fn held_by_any(view: &View<'_>, measure: fn(&Holding) -> u64) -> Vec<Point> {
+    growth::series(view, |ledger| {
+        let mapped = [Owner::OtherMmap, Owner::Unknown].map(|owner| measure(&ledger.holding(owner)));
+        Some(mapped.into_iter().fold(ledger.holding(Owner::MallocInUse).committed, u64::saturating_add))
+    })
 }

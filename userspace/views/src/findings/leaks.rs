@@ -1,12 +1,12 @@
 //! `native-leak`, and `finalizer-backlog`, which looks the same until a GC has run.
 
 use memsampler_facts::SECOND;
-use memsampler_recording::schema::{Metric, Owner};
+use memsampler_recording::schema::{Holding, Metric, Owner};
 use rustc_hash::FxHashMap;
 
 use super::advice::{self, Runtime};
 use super::growth::{self, Growth, Point};
-use super::{CONVINCING, Confidence, Finding, Kind, MIB, finalizers};
+use super::{CONVINCING, Confidence, Finding, Kind, MIB, allocator, finalizers};
 use crate::culprit::{self, Blame, Group};
 use crate::units;
 use crate::view::{Row, View};
@@ -99,7 +99,10 @@ fn in_use(view: &View<'_>) -> Vec<Point> {
 }
 
 pub(super) fn find(view: &View<'_>, runtime_is_explained: bool, finalizer_is_blocked: bool) -> Vec<Finding> {
-    let in_use = in_use(view);
+    let (of_glibc, has_others) = (in_use(view), allocator::others(view).is_some());
+    // Other allocators keep no total that can be read, so their pages stand in, or their address space if it is untouched.
+    let held = |measure| if has_others { allocator::held_by_any(view, measure) } else { of_glibc.clone() };
+    let (in_use, reserved) = (held(Holding::footprint), held(|holding| holding.committed));
     let (mut found, mut candidates) = (Vec::new(), Vec::new());
     for suspect in suspects(view).into_iter().filter(|_| !view.frees_escape()) {
         let stack = suspect.group.stack();
@@ -110,7 +113,9 @@ pub(super) fn find(view: &View<'_>, runtime_is_explained: bool, finalizer_is_blo
         }
         // Frees of blocks from before the attach are not seen, so a full cache that replaces its entries looks like a
         // leak. The allocator's own total tells the two apart.
-        let is_confirmed = |growth: &Growth| growth::keeps_up(&in_use, &suspect.survivors, growth.since);
+        let is_confirmed = |growth: &Growth| {
+            [&in_use, &reserved].iter().any(|all| growth::keeps_up(all, &suspect.survivors, growth.since))
+        };
         let is_warm_up = |growth: &Growth| {
             is_runtime && (runtime_is_explained || growth.amount < advice::warm_up(view, SMALLEST_ANONYMOUS_LEAK))
         };
@@ -143,15 +148,15 @@ pub(super) fn find(view: &View<'_>, runtime_is_explained: bool, finalizer_is_blo
         // The shim's samples would show a warm-up, so there a smaller gap between the two is news.
         let is_bypass =
             view.is_shim() && !view.frees_escape() && growth.amount / 3 > view.total(Metric::MallocLive).value;
+        let is_news = is_bypass || (growth.amount >= advice::warm_up(view, SMALLEST_ANONYMOUS_LEAK) && !view.is_shim());
         if candidate.is_some()
-            || is_bypass
-            || (growth.amount >= advice::warm_up(view, SMALLEST_ANONYMOUS_LEAK) && !view.is_shim())
+            || (is_news && Growth::steady(&of_glibc).is_some_and(|own| own.amount > growth.amount / 2))
         {
             found.push(unproven(view, candidate, growth));
         }
     }
     // Another allocator's heap is among these mappings, and then a leak from malloc has said it all.
-    let has_other_malloc = view.ledgers().iter().all(|ledger| ledger.malloc.is_none());
+    let has_other_malloc = has_others || view.ledgers().iter().all(|ledger| ledger.malloc.is_none());
     let others = mapped(view, Owner::OtherMmap, has_other_malloc).filter(|_| !has_other_malloc || found.is_empty());
     found.extend(others.into_iter().chain(mapped(view, Owner::SharedMemory, false)));
     found
@@ -217,11 +222,11 @@ fn unproven(view: &View<'_>, candidate: Option<Suspect>, growth: Growth) -> Find
         Some(_) => (Kind::FinalizerBacklog, finalizers::DISPOSE),
         None => (Kind::NativeLeak, ""),
     };
-    let summary =
-        format!("malloc's bytes in use grew by {}, steadily. {who}{}", growth.describe(), outlook(view, growth));
+    let what = if allocator::others(view).is_some() { "Anonymous memory" } else { "malloc's bytes in use" };
+    let summary = format!("{what} grew by {}, steadily. {who}{}", growth.describe(), outlook(view, growth));
     let advice = match view.is_shim() {
         true => format!("Probes see every call, at a higher cost: {}", view.malloc_command("probe", "15s")),
-        false => format!("{why} To prove who it is, at little cost: {}", view.shim_command()),
+        false => format!("{why} To prove who it is, {}", view.proof()),
     };
     let finding = Finding::growing(kind, view, growth, summary, advice.trim_start());
     let confidence = if growth.observed < CONVINCING { Confidence::Low } else { Confidence::Medium };
@@ -258,7 +263,14 @@ fn mapped(view: &View<'_>, owner: Owner, may_be_malloc: bool) -> Option<Finding>
         runtime => runtime.how_to_unmap().unwrap_or(advice),
     };
     let advice = if may_be_malloc && Runtime::of(view) != Runtime::Go {
-        format!("This may be the heap of a malloc other than glibc's. To see who calls it: {}", view.shim_command())
+        let name = allocator::others(view).unwrap_or_else(|| "a malloc other than glibc's".to_owned());
+        if view.total(Metric::MallocTotal).value > 0 && !view.coverage.is_partial(view.length()) {
+            format!(
+                "The samples show no leak, so {name} may be keeping freed memory, or the program maps it itself. `--metric reserved` shows who mapped it."
+            )
+        } else {
+            format!("This may be the heap of {name}. To see who calls it, {}", view.proof())
+        }
     } else {
         advice.to_owned()
     };

@@ -60,9 +60,9 @@ pub(crate) fn next_steps(view: &View<'_>, findings: &[Finding]) -> Vec<String> {
     }
     if view.coverage.is_partial(view.length())
         && !view.is_shim()
-        && !findings.iter().any(|finding| finding.advice.contains("--malloc shim"))
+        && !findings.iter().any(|finding| finding.advice.contains(&view.proof()))
     {
-        steps.push(format!("To prove or clear the candidates, at little cost: {}", view.shim_command()));
+        steps.push(format!("To prove or clear the candidates, {}", view.proof()));
     }
     steps
 }

@@ -43,6 +43,7 @@ fn facts(view: &View<'_>) -> Vec<(&'static str, String)> {
     let hugetlb = last.map(|ledger| ledger.hugetlb).filter(|&bytes| bytes > 0);
     let facts = [
         ("settings", text::ledger::settings(view)),
+        ("malloc", last.and_then(text::ledger::other_allocators)),
         ("cgroup", last.and_then(text::ledger::cgroup)),
         ("hugetlb", hugetlb.map(|bytes| format!("{}, which RSS leaves out", units::size(bytes)))),
         ("threads", last.map(|ledger| units::count(ledger.threads))),

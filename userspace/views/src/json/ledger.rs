@@ -60,6 +60,7 @@ pub(super) fn ledger(view: &View<'_>) -> Value {
         "rss": last.rss,
         "rss_change": change(last.rss, first.rss),
         "peak_rss": last.peak_rss,
+        "other_allocators": last.other_allocators,
         "hugetlb": last.hugetlb,
         "threads": last.threads,
         "mappings": last.mappings,

@@ -62,9 +62,12 @@ pub(super) fn ledger(page: &mut Page, view: &View<'_>) {
     if last.hugetlb > 0 {
         page.paragraph("  hugetlb   ", &format!("{}, which RSS leaves out", size(last.hugetlb)));
     }
-    for (lead, text) in
-        [("  cgroup    ", cgroup(last)), ("  GC        ", collections(view)), ("  settings  ", settings(view))]
-    {
+    for (lead, text) in [
+        ("  malloc    ", other_allocators(last)),
+        ("  cgroup    ", cgroup(last)),
+        ("  GC        ", collections(view)),
+        ("  settings  ", settings(view)),
+    ] {
         text.into_iter().for_each(|text| page.paragraph(lead, &text));
     }
 }
@@ -85,6 +88,11 @@ fn generations(page: &mut Page, view: &View<'_>) {
         page.line(&page.style.bold(&row("  GC heap", cells(last.size(), first.size(), last.gaps()))));
     }
     collections(view).into_iter().for_each(|text| page.paragraph("  GC        ", &text));
+}
+
+pub(crate) fn other_allocators(ledger: &Ledger) -> Option<String> {
+    let names = printable(&ledger.other_allocators.join(" and ")).to_string();
+    (!names.is_empty()).then(|| format!("the heap of {names}, used or free, is within other-mmap and unknown"))
 }
 
 pub(crate) fn cgroup(ledger: &Ledger) -> Option<String> {
@@ -122,7 +130,7 @@ fn collections(view: &View<'_>) -> Option<String> {
 pub(crate) fn settings(view: &View<'_>) -> Option<String> {
     let described =
         view.record.process.settings.iter().filter_map(|setting| match (setting.key.as_str(), setting.text.as_str()) {
-            ("retain VM", "off") | ("concurrent GC", "on") => None,
+            ("--alloc-fn", _) | ("retain VM", "off") | ("concurrent GC", "on") => None,
             (key @ ("heap hard limit" | "MaxHeapSize" | "MaxDirectMemorySize" | "MaxMetaspaceSize"), bytes) => {
                 Some(format!("{key} {}", size(bytes.parse::<u64>().ok()?)))
             }
