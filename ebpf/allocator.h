@@ -81,6 +81,9 @@ static __always_inline void finish_call(struct followed *process, struct allocat
             emit_release(process, EVENT_FREE, open->pointer, entered);
         else
             remember_block(process, open->pointer);
+    } else if (open->kind == SITE_DUPLICATE && address) {
+        open->size = (u32)string_size(address);
+        open->interval = choose_sample(process, open->size);
     }
     if (!address || !open->interval)
         return;

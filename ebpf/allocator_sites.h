@@ -10,6 +10,7 @@ enum site_kind {
     SITE_SHIM_SAMPLE,
     SITE_SHIM_KEPT,
     SITE_EXIT,
+    SITE_DUPLICATE,
 };
 
 #define COST_UNIT_NS 16
@@ -36,6 +37,19 @@ static __always_inline u64 argument(struct pt_regs *regs, u64 position, u64 othe
                      PT_REGS_PARM4(regs), PT_REGS_PARM5(regs), PT_REGS_PARM6(regs)};
     barrier_var(position);
     return values[position & 7];
+}
+
+// With its NUL, up to 64 KiB. It is a global function, so that the verifier goes through its loop only once.
+__noinline int string_size(u64 address) {
+    char part[129];
+    int size = 1;
+    for (int parts = 0; parts < 512; parts++) {
+        long read = bpf_probe_read_user_str(part, sizeof(part), (void *)(address + parts * (sizeof(part) - 1)));
+        if (read != sizeof(part))
+            return size + (read > 0 ? read - 1 : 0);
+        size += sizeof(part) - 1;
+    }
+    return size;
 }
 
 #if defined(__TARGET_ARCH_x86)

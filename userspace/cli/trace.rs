@@ -33,7 +33,11 @@ impl Sink for Tracer {
     fn chunk(&mut self, chunk: Chunk) {
         match chunk {
             Chunk::Definitions(new) => self.tables.extend(new).unwrap_or_else(|error| self.warning(error)),
-            Chunk::Quality(quality) => self.lost = quality.lost_events + quality.lost_runtime_events,
+            Chunk::Quality(quality) => {
+                self.lost = [quality.lost_runtime_events, quality.lost_span_records]
+                    .into_iter()
+                    .fold(quality.lost_events, u64::saturating_add)
+            }
             _ => {}
         }
     }

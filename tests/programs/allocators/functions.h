@@ -17,6 +17,7 @@ MAYBE void *mi_zalloc_aligned(size_t, size_t);
 MAYBE void *mi_reallocn(void *, size_t, size_t);
 MAYBE void *mi_malloc_small(size_t);
 MAYBE void mi_free_size(void *, size_t);
+MAYBE char *mi_strndup(const char *, size_t);
 MAYBE void *tc_malloc(size_t);
 MAYBE void *tc_realloc(void *, size_t);
 MAYBE void tc_free_sized(void *, size_t);
@@ -56,7 +57,9 @@ SITE by_own_interface(void) {
         keep(_rjem_rallocx(keep(_rjem_malloc(50)), 2000, 0));
         _rjem_sdallocx(keep(_rjem_malloc(100)), 100, 0);
     } else if (mi_free_size) {
-        keep(mi_reallocn(keep(mi_zalloc_aligned(50, 64)), 4, 500));
+        char text[1000];
+        keep(mi_reallocn(keep(mi_zalloc_aligned(50, 64)), 4, 400));
+        keep(mi_strndup((char *)memset(text, 'x', sizeof(text)), 399));
         mi_free_size(keep(mi_malloc_small(100)), 100);
     } else if (tc_malloc) {
         keep(tc_realloc(keep(tc_malloc(50)), 2000));

@@ -9,6 +9,9 @@ use object::elf::{self, FileHeader64, ProgramHeader64, Rela64, SectionHeader64, 
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable, Sym};
 use object::{LittleEndian as Little, Pod, ReadRef, SectionIndex};
 
+/// Of one table. The global ones come last, and are kept.
+const MAX_SYMBOLS: usize = 1 << 21;
+
 /// Reads a file's bytes, and no more than a bounded number of them.
 pub(crate) type Cache<'file> = memsampler_process::Binary<'file>;
 
@@ -97,6 +100,7 @@ impl<'data> Binary<'data> {
         let mut functions = Functions::default();
         for kind in [elf::SHT_SYMTAB, elf::SHT_DYNSYM] {
             let (symbols, strings) = self.with_strings::<Sym64<Little>>(kind);
+            let symbols = &symbols[symbols.len().saturating_sub(MAX_SYMBOLS)..];
             for found in symbols.iter().filter(|found| found.st_type() == elf::STT_FUNC && !found.is_undefined(Little))
             {
                 let Some(name) = string(strings, found.st_name(Little).into()) else { continue };

@@ -7,19 +7,23 @@
 mod aarch64;
 mod x86_64;
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use object::elf;
 
-use crate::binary::Binary;
+use crate::binary::{Binary, Symbol};
 
 /// Far larger than any allocator function.
 pub(crate) const MAX_FUNCTION_BYTES: u64 = 64 << 10;
 /// Of one function: itself, its cold parts, and what it jumps to.
 const MAX_PARTS: usize = 32;
 const MAX_EXITS: usize = 128;
+/// How many symbols may be compared for one file, which bounds the time that a crafted one takes.
+const WORK: usize = 1 << 28;
+/// Decoding one byte, in the same unit.
+const WORK_PER_BYTE: usize = 256;
 /// The longest stub that leads to an import.
 const STUB_BYTES: u64 = 20;
 /// These return their first argument, so a jump to one is as good as a return.
@@ -68,35 +72,41 @@ pub(crate) struct Code<'file, 'data> {
     binary: &'file Binary<'data>,
     extents: OnceCell<Vec<Range<u64>>>,
     imports: OnceCell<HashMap<u64, &'data str>>,
+    work_left: Cell<usize>,
 }
 
 impl<'file, 'data> Code<'file, 'data> {
     pub fn new(binary: &'file Binary<'data>) -> Self {
-        Self { binary, extents: OnceCell::new(), imports: OnceCell::new() }
+        Self { binary, extents: OnceCell::new(), imports: OnceCell::new(), work_left: Cell::new(WORK) }
+    }
+
+    fn spend(&self, work: usize) -> Option<()> {
+        self.work_left.get().checked_sub(work).map(|left| self.work_left.set(left))
+    }
+
+    /// The first of `items` that passes `test`, if there is work left to look for it.
+    fn search<'a, T>(&self, items: &'a [T], test: impl Fn(&T) -> bool) -> Option<&'a T> {
+        self.spend(items.len())?;
+        items.iter().find(|item| test(item))
     }
 
     fn extent(&self, address: u64) -> Option<Range<u64>> {
-        let mut named =
-            self.binary.functions.all.iter().map(|found| found.address..found.address.saturating_add(found.size));
-        let unnamed = || {
-            self.extents
-                .get_or_init(|| self.binary.unwind_extents())
-                .iter()
-                .find(|span| span.contains(&address))
-                .cloned()
-        };
-        named.find(|span| span.contains(&address)).or_else(unnamed)
+        let span = |symbol: &Symbol<'_>| symbol.address..symbol.address.saturating_add(symbol.size);
+        let named = self.search(&self.binary.functions.all, |symbol| span(symbol).contains(&address)).map(span);
+        let unnamed = || self.extents.get_or_init(|| self.binary.unwind_extents());
+        named.or_else(|| self.search(unnamed(), |span| span.contains(&address)).cloned())
     }
 
     /// Every instruction of the function that has one at `address`.
     fn instructions(&self, address: u64) -> Option<Vec<(u64, Flow)>> {
         let span = self.extent(address).filter(|span| span.end - span.start <= MAX_FUNCTION_BYTES)?;
         let (bytes, mut all) = (self.binary.code(&span)?, Vec::new());
+        self.spend(bytes.len() * WORK_PER_BYTE)?;
         let mut at = span.start;
         while at < span.end {
             let (flow, size) = self.decode(bytes.get((at - span.start) as usize..)?, at)?;
             all.push((at, flow));
-            at += size;
+            at = at.checked_add(size)?;
         }
         all.iter().any(|&(at, _)| at == address).then_some(all)
     }
@@ -114,7 +124,7 @@ impl<'file, 'data> Code<'file, 'data> {
         let bytes = (1..=STUB_BYTES).rev().find_map(|size| self.binary.code(&(address..address.checked_add(size)?)))?;
         let (first, size) = self.decode(bytes, address)?;
         let skipped = if first == Flow::Landing { size } else { 0 };
-        match self.decode(bytes.get(skipped as usize..)?, address + skipped)?.0 {
+        match self.decode(bytes.get(skipped as usize..)?, address.checked_add(skipped)?)?.0 {
             Flow::Jump(operand) => Some(operand),
             _ => None,
         }
@@ -133,7 +143,7 @@ impl<'file, 'data> Code<'file, 'data> {
         let Some(&name) = self.imports.get_or_init(|| self.binary.imports()).get(&slot) else {
             return Destination::Unknown;
         };
-        let own = self.binary.functions.all.iter().find(|symbol| symbol.name == name);
+        let own = self.search(&self.binary.functions.all, |symbol| symbol.name == name);
         own.map_or(Destination::Import(name), |symbol| Destination::Here(symbol.address))
     }
 

@@ -1,5 +1,8 @@
 //! The allocators in one file, and where to probe them.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 
 use crate::binary::{Binary, Symbol};
@@ -181,7 +184,10 @@ impl Search<'_, '_> {
     }
 
     fn place_probes(mut self) -> Result<Contents, String> {
-        let offset_of = |address: u64| self.binary.offset_of(&(address..address.checked_add(1)?));
+        let offset_of = |address: u64| {
+            let span = address..address.checked_add(1)?;
+            self.binary.code(&span).and(self.binary.offset_of(&span))
+        };
         let (mut exits, mut entries, mut gaps) = (BTreeMap::new(), Vec::new(), Vec::new());
         for (&address, &Entry { name, size, shape, is_custom }) in &self.entries {
             let Some(offset) = offset_of(address) else { continue };
@@ -216,4 +222,17 @@ impl Search<'_, '_> {
         self.contents.gaps.extend(gaps);
         Ok(self.contents)
     }
+}
+
+/// Searches a program of these bytes, and checks that every probe lies within it.
+#[cfg(any(test, fuzzing))]
+pub fn fuzz(bytes: &[u8]) {
+    use std::io::Write;
+    let Ok(memory) = rustix::fs::memfd_create("fuzz", rustix::fs::MemfdFlags::CLOEXEC) else { return };
+    let mut file = std::fs::File::from(memory);
+    let (is_written, cache) = (file.write_all(bytes).is_ok(), crate::binary::Cache::new(&file));
+    let Some(binary) = Binary::parse(&cache).filter(|_| is_written) else { return };
+    binary.needed().for_each(drop);
+    let probes = Contents::of(&binary, true, &[]).unwrap_or_default().probes;
+    assert!(probes.iter().all(|probe| probe.offset < bytes.len() as u64));
 }

@@ -18,6 +18,8 @@ use std::fs::File;
 use memsampler_process::{Mapping, Process};
 
 pub use binary::Functions;
+#[cfg(any(test, fuzzing))]
+pub use contents::fuzz;
 pub use contents::{Contents, Probe};
 pub use custom::CustomFunction;
 pub use homes::{Home, Inventory, find, may_load_another};

@@ -1,7 +1,7 @@
 //! mimalloc.
 
 use crate::standard::NEW;
-use crate::{Allocator, EntryPoint, Functions, Shape, Signature, entry};
+use crate::{Allocator, EntryPoint, Functions, Kind, Shape, Signature, entry};
 
 const SIZE: Shape = Shape::allocate(1);
 const COUNTED: Shape = Shape::allocate(2).times(1);
@@ -28,6 +28,8 @@ const ENTRY_POINTS: &[EntryPoint] = &[
     entry("mi_posix_memalign", Signature::PosixMemalign.shape()),
     entry("mi_valloc", SIZE),
     entry("mi_pvalloc", SIZE),
+    entry("mi_strdup", Shape::of(Kind::Duplicate, 0)),
+    entry("mi_strndup", Shape::of(Kind::Duplicate, 0)),
     entry("mi_realloc", RESIZE),
     entry("mi_reallocf", RESIZE),
     entry("mi_rezalloc", RESIZE),

@@ -48,7 +48,7 @@ impl Signature {
     }
 }
 
-/// What happens at a probe. `enum site_kind` in `ebpf/allocator.h` mirrors this.
+/// What happens at a probe. `enum site_kind` in `ebpf/allocator_sites.h` mirrors this.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     /// The function returns a new block.
@@ -65,6 +65,8 @@ pub enum Kind {
     ShimKept,
     /// The last instruction of a function that may throw. The result is in `block`, or else where results go.
     Exit,
+    /// The function returns a new block that holds a string, and has that string's size.
+    Duplicate,
 }
 
 /// A function's arguments, by position from 1. 0 stands for one that it does not have.
@@ -122,7 +124,7 @@ impl Shape {
 
     /// Whether a call hands out a block.
     pub fn acquires(self) -> bool {
-        matches!(self.kind, Kind::Allocate | Kind::Store | Kind::Resize)
+        matches!(self.kind, Kind::Allocate | Kind::Store | Kind::Resize | Kind::Duplicate)
     }
 
     /// Whether a call takes a block back.

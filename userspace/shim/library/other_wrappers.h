@@ -30,6 +30,14 @@ OUTLINE void *allocate_for_new(u64 first, u64 second, u64 size, enum function so
     return leave(call, real(source)(first, second, 0, 0), function);
 }
 
+// Of the copy. mimalloc accepts NULL.
+OUTLINE u64 string_size(u64 string, u64 limit) {
+    u64 length = 0;
+    while (string && length < limit && ((volatile char *)string)[length])
+        length++;
+    return length + 1;
+}
+
 #define ALLOCATE(size) return allocate(a, b, c, d, size, self)
 #define RESIZE(size) return resize(a, b, c, d, size, self)
 #define STORE return store(a, b, c, d, self)

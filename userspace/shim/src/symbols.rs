@@ -46,6 +46,8 @@ pub(crate) fn find(global: &[Module]) -> Exports {
                     && INTERCHANGEABLE.into_iter().any(has)
                     && !has(STRICT)
             }
+            // The C library's own versions call `malloc`.
+            None if matches!(name, "strdup" | "strndup") => has("mi_strdup"),
             // The C++ library's own operators call `free`.
             None => !name.starts_with("_Zd") || owner("malloc") == Some(at),
         };
