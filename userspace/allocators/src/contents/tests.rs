@@ -94,3 +94,21 @@ proptest! {
         fuzz(&bytes);
     }
 }
+
+#[test]
+#[ignore = "it needs the cross compiler of scripts/setup --arm64"]
+fn tail_calls_are_followed_on_arm64() {
+    let source = "void *malloc(unsigned long), *memset(void *, int, unsigned long), *other(void);
+        __attribute__((noipa)) static void *slow(char *next) { return next + 8; }
+        void *get(unsigned long size, char *next) {
+            return size > 99 ? malloc(size) : size > 9 ? memset(next, 0, size) : size ? slow(next) : next;
+        }
+        void *leaves(unsigned long size) { return size ? other() : 0; }";
+    let folder = tempfile::tempdir().unwrap();
+    let (text, library) = (folder.path().join("exits.c"), folder.path().join("exits.so"));
+    std::fs::write(&text, source).unwrap();
+    let flags = ["-O2", "-shared", "-fPIC", "-s", "-mbranch-protection=standard", "-o"];
+    output(Command::new("aarch64-linux-gnu-gcc").args(flags).arg(&library).arg(text));
+    let found = |name| search(&library, Some(name)).map(|contents| (exits(&contents).len(), contents.gaps.len()));
+    assert_eq!(["get", "leaves"].map(found), [Ok((3, 0)), Ok((1, 1))]);
+}
