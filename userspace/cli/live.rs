@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use memsampler_capture::CustomFunction;
 use memsampler_process::Process;
 use memsampler_runtimes::{AllocationDetail, startup};
 use memsampler_session::{FollowOptions, Hold, MallocMode, Options, Progress, Session, Sink};
@@ -53,27 +52,14 @@ impl LiveArgs {
             ..Options::default()
         }
     }
-
-    fn check_alloc_fns(&self) -> Result<()> {
-        let has = |test: fn(&CustomFunction) -> bool| self.alloc_fns.iter().any(test);
-        let advice = "--alloc-fn needs probes; use --malloc auto or --malloc probe";
-        ensure!(
-            self.alloc_fns.is_empty() || matches!(self.malloc, Malloc::Auto | Malloc::Probe),
-            UsageError(advice.into())
-        );
-        if has(|function| function.shape().acquires()) && !has(|function| function.shape().releases()) {
-            console::say(
-                "warning: no --alloc-fn takes a block, so these blocks stay live unless free() gets them; add one such as 'pool_put(_, block)'",
-            );
-        }
-        Ok(())
-    }
 }
 
 impl Target {
     /// Finds the process, or starts the command and holds it.
     pub fn open(args: &LiveArgs) -> Result<Self> {
-        args.check_alloc_fns()?;
+        let has_probes = matches!(args.malloc, Malloc::Auto | Malloc::Probe);
+        let advice = "--alloc-fn needs probes; use --malloc auto or --malloc probe";
+        ensure!(has_probes || args.alloc_fns.is_empty(), UsageError(advice.into()));
         let needs_start = args.gc_alloc == Some(GcAlloc::Every);
         let advice = "--gc-alloc=every works only from the runtime's start; give -- COMMAND, or use --gc-alloc";
         ensure!(!needs_start || args.pid.is_none(), UsageError(advice.into()));

@@ -83,3 +83,18 @@ fn a_library_that_is_loaded_later_joins_without_a_gap() {
     assert_eq!(found, [2 * ROUNDS * 1001, ROUNDS * 2000, ROUNDS * 300], "{live:?}");
     assert!(!run.stdout.contains("candidates"), "{}", run.stdout);
 }
+
+#[test]
+fn a_flat_glibc_heap_does_not_clear_a_pool_that_leaks() {
+    let Some(_machine) = shared() else { return };
+    let mut target = Target::start(&mut Command::new(build("cc", "steady.c", "steady", "")));
+    let sampler = Sampler::attach(&target, &with_functions(&["pool_get(size)"]));
+    for _ in 0..70 {
+        target.request();
+        std::thread::sleep(std::time::Duration::from_millis(100));
+    }
+    let json = sampler.stop().json();
+    let (finding, leaf) = (&json["findings"][0], serde_json::json!(["round_of_work", "pool_get"]));
+    assert_eq!(finding["kind"], "native-leak", "{}", json["findings"]);
+    assert!(finding["stack"].as_array().unwrap().ends_with(leaf.as_array().unwrap()), "{finding}");
+}

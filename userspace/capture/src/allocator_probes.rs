@@ -59,6 +59,12 @@ impl AllocatorProbes {
             Err(error) if !has_budget && !probes.files.is_empty() => bail!("{error:#}; or use another --malloc mode"),
             outcome => probes.warn_if_failed(outcome),
         }
+        if target.track_frees != 0 && !custom.is_empty() && !custom.iter().any(|function| function.shape().releases()) {
+            let remedy = "add one such as 'pool_put(_, block)'";
+            probes.warn(format!(
+                "no --alloc-fn takes a block, so these blocks stay live unless free() gets them; {remedy}"
+            ));
+        }
         Ok(probes)
     }
 
