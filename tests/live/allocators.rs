@@ -173,8 +173,8 @@ fn musl_is_exact() {
     let Some(_machine) = shared() else { return };
     let dynamic = build("musl-gcc", "plain.c", "musl", "");
     [EXACT, SHIM].into_iter().for_each(|options| assert_exact(&record(&dynamic, options), &[FUNCTIONS]));
-    // A stack ends inside a static musl, which has no unwind tables.
-    assert_exact(&launch(&build("musl-gcc", "plain.c", "static-musl", "-static"), EXACT), &[&FUNCTIONS[..5]]);
+    let whole = build("musl-gcc", "plain.c", "static-musl", "-static -Wl,--eh-frame-hdr");
+    assert_exact(&launch(&whole, EXACT), &[FUNCTIONS]);
 }
 
 #[test]

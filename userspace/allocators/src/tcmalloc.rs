@@ -56,6 +56,7 @@ impl Allocator for Tcmalloc {
     }
 
     fn telltale(&self, _exported: &Functions<'_>) -> Option<&'static str> {
-        Some("tcmalloc.pageheap_free_bytes")
+        // Not the name of a property, which a program that only uses tcmalloc has too.
+        Some("Bytes in page heap freelist")
     }
 }
