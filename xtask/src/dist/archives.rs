@@ -12,6 +12,7 @@ use crate::shell::{command, output, root, run};
 
 const UNIT: &str = "packaging/memsampler-agent.service";
 const SETTINGS: &str = "packaging/agent.toml";
+const SPAN_LIBRARY: [&str; 3] = ["spans/c/memsampler.h", "spans/c/memsampler.c", "spans/dotnet/Memsampler.cs"];
 const PROGRAM: u32 = 0o755;
 const DATA: u32 = 0o644;
 
@@ -50,6 +51,9 @@ impl Stage {
             (&["completions", "zsh"], &format!("zsh/{zsh_folder}/_memsampler")),
         ] {
             self.write(&format!("{prefix}share/{name}"), output(command(binary).args(arguments))? + "\n", DATA)?;
+        }
+        for name in SPAN_LIBRARY {
+            self.copy(name, &format!("{prefix}share/memsampler/{name}"), DATA)?;
         }
         let docs = std::fs::read_dir(root().join("docs"))?.map(|entry| entry.map(|entry| entry.file_name()));
         let docs = docs.collect::<Result<Vec<_>, _>>()?.into_iter().map(|name| format!("docs/{}", name.display()));

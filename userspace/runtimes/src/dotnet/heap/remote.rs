@@ -41,7 +41,9 @@ const DRAIN: Duration = Duration::from_secs(2);
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// Nothing says that the process has .NET.
-    #[error("it does not run .NET, and so has no managed heap; `memsampler explain` shows where its memory is")]
+    #[error(
+        "it does not run .NET, the only runtime whose heap can be walked; `memsampler explain` shows where its memory is"
+    )]
     NotDotnet,
     /// The runtime cannot safely be asked yet.
     #[error("its runtime has not finished starting; try again")]
