@@ -17,18 +17,18 @@ const scenarios = {
     known() {
         for (let order = 0; order < 64; order++) handleOrder(new Cart());
     },
-    steady() {
-        setInterval(() => handleOrder(new Cart()), 10);
-    },
-    // Needs --expose-gc. Function number N keeps N KiB and dies, so that its code's address goes to a later one.
+    // Needs --expose-gc and --no-compilation-cache. Function number N keeps N KiB and dies, so that its code's address goes
+    // to a later one. Answers how often the perf map shows that.
     reuse() {
         for (let number = 100; number < 160; number++) {
-            require('vm').runInThisContext(`(function f${number}(keep) { keep(Buffer.alloc(${number} * 1024)); })`, `/made/f${number}.js`)(
-                (buffer) => kept.push(buffer),
-            );
-            if (number % 6 === 0) gc({ type: 'major', execution: 'sync', flavor: 'last-resort' });
+            const source = `(function f${number}(kept) { kept.push(Buffer.alloc(${number} * 1024)); })`;
+            require('vm').runInThisContext(source, `/made/f${number}.js`)(kept);
+            if (number % 6 === 0) gc();
             Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 10);
         }
+        const map = require('fs').readFileSync(`/tmp/perf-${process.pid}.map`, 'utf8');
+        const starts = map.match(/^\w+(?=.*~f1\d\d )/gm);
+        return starts.length - new Set(starts).size;
     },
     // Needs --allow-natives-syntax.
     optimized() {
@@ -42,8 +42,7 @@ const scenarios = {
 };
 
 process.stdin.on('data', () => {
-    scenarios[process.argv[2]]();
-    console.log('done');
+    console.log(`done ${scenarios[process.argv[2]]() ?? ''}`);
 });
 process.stdin.on('end', () => process.exit(0));
 console.log('ready');

@@ -3,7 +3,6 @@
 import ctypes
 import os
 import sys
-import time
 import zlib
 
 libc = ctypes.CDLL(None)
@@ -31,12 +30,6 @@ def known():
 def activate():
     sys.activate_stack_trampoline("perf")
     known()
-
-
-def steady():
-    for _ in range(400):
-        Cart().compress()
-        time.sleep(0.01)
 
 
 def serve(request):
