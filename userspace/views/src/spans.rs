@@ -18,18 +18,23 @@ impl<'a> View<'a> {
     /// Why the samples with a span's labels may be too few.
     pub(crate) fn label_doubts(&self) -> Vec<String> {
         let quality = &self.record.quality;
-        let (lost, unlabelled, dropped) =
-            (quality.lost_span_records, quality.unlabelled_samples, quality.dropped_labels);
+        let note = |number: u64, text: fn(u64) -> String| (number > 0).then(|| text(number));
         let notes = [
-            (lost, "record", "lost from the program's ring of spans and events"),
-            (unlabelled, "sample", "without span labels, since the spans at that moment are not known"),
-            (dropped, "sample", "with a label left out or shown as [other], since it has too many values"),
+            note(quality.lost_span_records, |lost| {
+                format!("{} lost from the program's ring of spans and events", plural(lost, "record"))
+            }),
+            note(quality.unlabelled_samples, |samples| {
+                format!(
+                    "{} without span labels, since the spans at that moment are not known",
+                    plural(samples, "sample")
+                )
+            }),
+            note(quality.dropped_labels, |times| {
+                let times = plural(times, "time");
+                format!("A span's label has too many values, and was left out or shown as [other] {times}")
+            }),
         ];
-        notes
-            .iter()
-            .filter(|note| note.0 > 0)
-            .map(|(number, noun, rest)| format!("{} {rest}", plural(*number, noun)))
-            .collect()
+        notes.into_iter().flatten().collect()
     }
 
     /// Says so if the timeline has only some of the spans.
