@@ -47,9 +47,14 @@ static void touch(char *start, long bytes) {
 
 // The middle of a larger mapping, so that it merges with no other.
 static char *map_aligned(long bytes, int protection) {
-    char *room = keep(mmap(NULL, bytes + 4 * MIB, PROT_NONE, ANONYMOUS, -1, 0));
-    char *start = (char *)(((uintptr_t)room + 2 * MIB) & -(2 * MIB));
-    return keep(mmap(start, bytes, protection, ANONYMOUS | MAP_FIXED, -1, 0));
+    long huge_page = page_size / 8 * page_size, alignment = huge_page < 32 * MIB ? huge_page : 32 * MIB;
+    char *room = keep(mmap(NULL, bytes + 2 * alignment, PROT_NONE, ANONYMOUS, -1, 0));
+    char *start = (char *)(((uintptr_t)room + alignment) & -alignment);
+    keep(mmap(start, bytes, protection, ANONYMOUS | MAP_FIXED, -1, 0));
+    // The known answers are no multiples of a larger one.
+    if (huge_page > 2 * MIB)
+        madvise(start, bytes, MADV_NOHUGEPAGE);
+    return start;
 }
 
 #include "allocations.h"
