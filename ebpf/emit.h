@@ -65,7 +65,10 @@ __noinline int describe_probes(struct stack_header *stack) {
         return 0;
     struct task_struct *task = bpf_get_current_task_btf();
     __builtin_memset(stack->hijacks, 0, sizeof(stack->hijacks));
-    stack->trampoline = task->mm->uprobes_state.xol_area->vaddr;
+    // Never follow a null pointer: on arm64 that takes a real page fault, in which some kernels sleep. The program may
+    // then end on another processor, and the guard against recursion keeps it from ever running again.
+    struct xol_area *area = task->mm->uprobes_state.xol_area;
+    stack->trampoline = area ? area->vaddr : 0;
     if (!task->utask)
         return 0;
     if (task->utask->active_uprobe && stack->ip - stack->trampoline < 1ULL << page_shift)
