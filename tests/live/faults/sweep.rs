@@ -129,7 +129,9 @@ fn try_fault(mode: &[&str], fault: &str, step: usize) {
         }
         _ => {}
     }
-    wait_until("memsampler and its probes are gone", || run.has_ended() && !target.is_probed());
+    // A shim that was being loaded leaves its trampoline in the spare bytes after the C library's code.
+    let may_leave_bytes = mode == SHIM && fault == "die";
+    wait_until("memsampler and its probes are gone", || run.has_ended() && (may_leave_bytes || !target.is_probed()));
     assert_unharmed(target);
 }
 

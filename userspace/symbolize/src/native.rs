@@ -7,6 +7,7 @@ mod nesting;
 
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -135,7 +136,9 @@ impl FileNames {
 fn look_up(symbolizer: &Symbolizer, path: &Path, address: u64) -> Option<Vec<Symbol>> {
     let attempt = |debug_syms| {
         let source = Source::Elf(Elf { debug_syms, ..Elf::new(path) });
-        let found = symbolizer.symbolize_single(&source, Input::VirtOffset(address)).ok()?.into_sym();
+        // Damaged DWARF can make blazesym panic, as by an overflow where those are checked. That must cost only a name.
+        let found = catch_unwind(AssertUnwindSafe(|| symbolizer.symbolize_single(&source, Input::VirtOffset(address))));
+        let found = found.ok()?.ok()?.into_sym();
         found.filter(|found| !found.name.is_empty())
     };
     // A symbol of unknown size would lend its name to all the nameless code after it.
