@@ -118,7 +118,8 @@ fn cpu_samples_have_user_and_kernel_frames() {
     assert_near(cpu.through(&["main", "spin", "in_user_mode"]).total(), 68, 40, "user mode");
     let in_kernel = cpu.through(&["main", "spin", "in_kernel_mode"]);
     assert_near(in_kernel.total(), 68, 40, "kernel mode");
-    assert!(in_kernel.sum("do_syscall_64") > in_kernel.total() / 2, "{in_kernel:?}");
+    let entry = if cfg!(target_arch = "aarch64") { "el0t_64_sync_handler" } else { "do_syscall_64" };
+    assert!(in_kernel.sum(entry) > in_kernel.total() / 2, "{in_kernel:?}");
 }
 
 #[test]

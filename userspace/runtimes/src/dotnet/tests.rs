@@ -4,8 +4,8 @@ use std::io;
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 
-use memsampler_facts::runtime::Code;
 use memsampler_facts::runtime::RuntimeFact::*;
+use memsampler_facts::runtime::{Code, CodeChange};
 use rustix::process::Signal;
 
 use super::mock::{FLOOD, Mock};
@@ -101,7 +101,9 @@ fn a_silent_runtime_gives_one_warning_and_the_perf_map() {
     write_perf_map(&mock);
     let facts = attach(&mock, NAMES).drain();
     assert!(only_warning(&facts).contains("does not answer"));
-    assert!(facts.contains(&loaded(0, 0x3000, "Shop.Cart.Mapped()")));
+    let is_mapped =
+        |change: &CodeChange| matches!(change, CodeChange::Listed(code, _) if code.name == "Shop.Cart.Mapped()");
+    assert!(facts.iter().any(|fact| matches!(fact, CodeNews(news) if is_mapped(&news.change))));
 }
 
 #[test]
