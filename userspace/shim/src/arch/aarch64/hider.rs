@@ -4,11 +4,17 @@
 //! a signal handler has returned to such a failure. So a call is made again only if the thread was seen in it beforehand.
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::sync::Mutex;
 
 use super::{NO_SYSCALL, NT_ARM_SYSTEM_CALL, NUMBER_REGISTER, SYSCALL, syscall_result};
 use crate::arch::FAIL_WHEN_STOPPED;
 use crate::ptrace::{self, Stop};
 use crate::tracer::Tracee;
+
+const MAX_THREADS: usize = 16_384;
+/// The call in which each thread was last seen. After one stop it may still be on its way back in when the next comes.
+static LAST_SEEN: Mutex<BTreeMap<u32, Call>> = Mutex::new(BTreeMap::new());
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Call {
@@ -31,7 +37,13 @@ pub(crate) struct StopHider(Cell<Option<Call>>);
 
 impl StopHider {
     pub fn before_stop(&self, tracee: &Tracee) {
-        self.0.set(Call::current(tracee).filter(|call| FAIL_WHEN_STOPPED.contains(&call.number)));
+        let current = Call::current(tracee).filter(|call| FAIL_WHEN_STOPPED.contains(&call.number));
+        let mut last_seen = memsampler_process::lock(&LAST_SEEN);
+        if last_seen.len() >= MAX_THREADS {
+            last_seen.clear();
+        }
+        last_seen.extend(current.map(|call| (tracee.id, call)));
+        self.0.set(last_seen.get(&tracee.id).copied());
     }
 
     pub fn hide(&self, tracee: &Tracee, stop: Stop) -> Option<()> {
