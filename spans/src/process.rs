@@ -2,8 +2,8 @@
 
 use std::cell::Cell;
 use std::sync::OnceLock;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use crate::format::{MAGIC, MAX_DEPTH, Ring};
@@ -11,6 +11,8 @@ use crate::system;
 use crate::writer::{NEVER, Writer};
 
 static RING: OnceLock<Option<&'static Ring>> = OnceLock::new();
+/// The process that began to make it.
+static MAKER: AtomicU32 = AtomicU32::new(0);
 /// In a child that could not make a ring of its own.
 static IS_PARENTS: AtomicBool = AtomicBool::new(false);
 
@@ -38,7 +40,11 @@ pub(crate) fn ring() -> Option<&'static Ring> {
         wait_for_launcher(ring);
         Some(ring)
     };
-    RING.get_or_init(make).filter(|_| !IS_PARENTS.load(Relaxed))
+    let is_forked =
+        || MAKER.compare_exchange(0, std::process::id(), SeqCst, SeqCst).is_err_and(|pid| pid != std::process::id());
+    // A child that was forked while another thread made the ring would wait for that thread for ever.
+    let ring = RING.get().or_else(|| (!is_forked()).then(|| RING.get_or_init(make)))?;
+    ring.filter(|_| !IS_PARENTS.load(Relaxed))
 }
 
 #[cold]

@@ -57,7 +57,7 @@ pub enum Command {
     Explain(ExplainArgs),
     /// Print each call that acquires memory, with its stack, as it happens
     Trace(LiveArgs),
-    /// Take a snapshot of the managed heap, which pauses the process
+    /// Take a snapshot of a .NET process's managed heap, which pauses it
     Heap(heap::HeapArgs),
     /// Watch the memory live in the terminal
     Top(top::TopArgs),
@@ -97,7 +97,7 @@ pub struct LiveArgs {
     /// The budget of --malloc auto: a share of the target's CPU time, or of one core if that is more
     #[arg(long, value_name = "PERCENT", default_value = "2", value_parser = parse_percent)]
     pub max_overhead: f64,
-    /// Whether to ask .NET for the names of code that is already compiled
+    /// Whether to ask .NET, or a JVM if need be, for the names of code that is already compiled
     #[arg(long, value_name = "WHEN", default_value = "auto")]
     pub rundown: Rundown,
     /// Mean bytes between malloc samples; 0 takes every one [default: adapts to the rate]
@@ -106,10 +106,10 @@ pub struct LiveArgs {
     /// Take stacks only for calls of at least this size, such as 4MB
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     pub min_size: Option<u64>,
-    /// Also follow managed allocations
+    /// Also follow .NET's managed allocations
     #[arg(long, value_name = "WHICH", num_args = 0..=1, require_equals = true, default_missing_value = "sampled")]
     pub gc_alloc: Option<GcAlloc>,
-    /// Also follow an EventSource's events, with their stacks; repeatable
+    /// Also follow a .NET EventSource's events, with their stacks; repeatable
     #[arg(long = "event", value_name = "PROVIDER[:KEYWORDS[:LEVEL]]")]
     pub events: Vec<EventSource>,
     /// A command to start, and to follow from its first instruction

@@ -111,7 +111,7 @@ fn check_runtime(process: &Arc<Process>) -> Result<String> {
     let mut watcher = Watcher::start(process.clone(), Options { collections: true, ..Options::default() });
     watcher.wait_until_ready(Duration::from_secs(5));
     watcher.finish();
-    let mut found = "no managed runtime; a perf map is read if the process writes one".to_owned();
+    let mut found = "no managed runtime; a perf map or a jitdump is read if the process writes one".to_owned();
     for fact in watcher.drain() {
         match fact {
             RuntimeFact::Identified(name) if name.starts_with(".NET") && !name.contains("AOT") => {

@@ -84,3 +84,19 @@ fn growth_counts_also_where_something_else_shrank() {
     assert_verdict(three_leaks().save().diff(&three_leaks().save(), LIMIT), PASSED, "0 B");
     assert_fails(&before.diff(&after, &[LIMIT, &["--metric", "cpu"]].concat()), 2, "count");
 }
+
+#[test]
+fn what_a_jvm_takes_for_itself_is_no_leak_but_a_direct_buffer_is() {
+    let verdict = |caller: &str| {
+        let mut made = Made::new();
+        made.add(
+            Metric::MallocLive,
+            &["shop.Cart.pay()", caller, "libjvm.so!os::malloc", "libc.so.6!malloc"],
+            &[],
+            2 * MIB,
+        );
+        made.save().report(LIMIT).status.code()
+    };
+    assert_eq!(verdict("java.lang.ClassLoader.defineClass1()"), Some(PASSED));
+    assert_eq!(verdict("jdk.internal.misc.Unsafe.allocateMemory0(long)"), Some(LEAKED));
+}

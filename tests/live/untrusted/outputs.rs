@@ -80,3 +80,15 @@ fn nothing_is_written_through_what_another_user_has_planted() {
     let piped = under_sudo(&["report", RECORDING, "-o", "/dev/stdout"]).output().unwrap();
     assert_eq!(piped.stdout, std::fs::read(closed.path().join("new")).unwrap());
 }
+
+#[test]
+fn the_invokers_link_to_nothing_makes_no_file() {
+    let Some(_machine) = shared() else { return };
+    let folder = tempfile::tempdir().unwrap();
+    let [link, chosen] = ["a.txt", "chosen"].map(|name| folder.path().join(name));
+    std::os::unix::fs::symlink(&chosen, &link).unwrap();
+    lchown(&link, Some(INVOKER), None).unwrap();
+    let output = under_sudo(&["report", RECORDING, "-o", text(&link)]).output().unwrap();
+    crate::errors::assert_fails(&output, 1, "is a link to nothing");
+    assert!(!chosen.exists());
+}

@@ -34,9 +34,16 @@ pub struct Home {
 }
 
 impl Home {
-    /// Whether both are one file, in one state.
+    /// Whether both are one file, whatever has happened to it.
+    pub fn is_same_file(&self, other: &Self) -> bool {
+        (self.version.0, self.version.1) == (other.version.0, other.version.1)
+    }
+
+    /// Whether this file's probes also serve `other`. An upgrade or a `chmod` changes a file's times, but not its code.
     pub fn is_same(&self, other: &Self) -> bool {
-        self.version == other.version
+        let places =
+            |home: &Self| home.contents.probes.iter().map(|probe| (probe.offset, probe.size)).collect::<Vec<_>>();
+        self.is_same_file(other) && (self.version == other.version || places(self) == places(other))
     }
 
     /// Whether it is still mapped. A search can miss a file whose mapping is being changed.
@@ -93,26 +100,34 @@ pub fn find(process: &Process, mappings: &[Mapping], custom: &'static [CustomFun
     let open = |mapping: &Mapping| Some((mapping.file_name().to_owned(), process.open_mapped(mapping).ok()?));
     let expected =
         ALLOCATORS.iter().filter_map(|known| Some((known.name().to_owned(), known.locate(process, mappings)?)));
-    let (mut homes, mut matches) = (Vec::<Home>::new(), Matches::new(custom));
+    let (mut homes, mut matches, mut left_out) = (Vec::<Home>::new(), Matches::new(custom), 0);
     for (name, file) in code_files(mappings).filter_map(open).chain(expected) {
-        let Some(version) = version(&file).filter(|new| homes.iter().all(|home| home.version != *new)) else {
-            continue;
-        };
-        let is_program = Some(version) == program;
+        let is_new = |new: &Version| homes.iter().all(|home| (home.version.0, home.version.1) != (new.0, new.1));
+        let Some(version) = version(&file).filter(is_new) else { continue };
+        let is_program = program.is_some_and(|program| (program.0, program.1) == (version.0, version.1));
         let mut contents = usual_contents(&file, version, is_program);
+        let mut matters_most = contents.allocators.iter().any(|name| C_LIBRARIES.contains(name));
         let cache = Cache::new(&file);
         if let Some(binary) = matches.concern(&name).then(|| Binary::native(&cache)).flatten() {
             let found = matches.in_file(&name, &binary)?;
             if !found.is_empty() {
                 contents = Arc::new(Contents::of(&binary, is_program, &found)?);
+                matters_most = true;
             }
         }
-        if is_program || (!contents.probes.is_empty() && homes.len() < MAX_HOMES) {
+        let has_room = homes.len() < if matters_most { 2 * MAX_HOMES } else { MAX_HOMES };
+        if is_program || (!contents.probes.is_empty() && has_room) {
             homes.push(Home { name, file, is_program, contents, version });
+        } else {
+            left_out += usize::from(!contents.probes.is_empty());
         }
     }
     let program = homes.iter_mut().find(|home| home.is_program);
-    let awaited = matches.finish(program.as_ref().filter(|home| home.contents.is_stripped).map(|home| &*home.name))?;
+    let mut awaited =
+        matches.finish(program.as_ref().filter(|home| home.contents.is_stripped).map(|home| &*home.name))?;
+    if left_out > 0 {
+        awaited.push(format!("has more than {MAX_HOMES} libraries with an allocator, so calls to some are not seen"));
+    }
     if let Some(program) = program.filter(|_| !awaited.is_empty()) {
         Arc::make_mut(&mut program.contents).gaps.extend(awaited);
     }
@@ -152,5 +167,24 @@ impl Inventory {
         let names = homes.iter().flat_map(|home| home.contents.allocators.iter().copied());
         let others = names.filter(|name| *name != C_LIBRARIES[0]).collect::<BTreeSet<_>>().into_iter().collect();
         *self = Self { files, others, has_linked_in: homes.iter().any(Home::has_linked_in) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_stays_the_same_until_its_functions_move() {
+        let process = Process::open(std::process::id()).unwrap();
+        let library = || {
+            let homes = find(&process, &process.maps().unwrap(), &[]).unwrap();
+            homes.into_iter().find(|home| home.contents.defines_malloc).unwrap()
+        };
+        let (before, mut after) = (library(), library());
+        after.version.3 += 1;
+        assert!(before.is_same(&after));
+        Arc::make_mut(&mut after.contents).probes[0].offset += 16;
+        assert!(before.is_same_file(&after) && !before.is_same(&after));
     }
 }

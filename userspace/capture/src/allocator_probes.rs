@@ -24,6 +24,7 @@ use file::ProbedFile;
 
 /// Each sweep visits every process that maps the C library.
 const SWEEP_PERIOD: u64 = SECOND;
+const MAX_FILES: usize = 64;
 const MAX_WARNINGS: usize = 32;
 /// Until the host's budget wakes the thread.
 const ASLEEP: Duration = Duration::from_secs(3600);
@@ -155,19 +156,30 @@ impl AllocatorProbes {
             found => found?,
         };
         std::mem::take(&mut found.warnings).into_iter().for_each(|warning| self.warn(warning));
-        let is_gone = |file: &mut ProbedFile| {
-            !found.homes.iter().any(|home| home.is_same(&file.home)) && !file.home.is_among(&mappings)
+        let is_gone = |file: &mut ProbedFile| match found.homes.iter().find(|home| home.is_same_file(&file.home)) {
+            Some(home) => !home.is_same(&file.home),
+            None => !file.home.is_among(&mappings),
         };
-        let gone =
-            self.files.extract_if(.., is_gone).flat_map(|file| [file.acquiring, file.releasing]).flatten().collect();
-        self.close(gone);
+        let gone: Vec<ProbedFile> = self.files.extract_if(.., is_gone).collect();
+        let was_rewritten = gone.iter().any(|file| found.homes.iter().any(|home| home.is_same_file(&file.home)));
+        self.close(gone.into_iter().flat_map(|file| [file.acquiring, file.releasing]).flatten().collect());
         let known = self.files.len();
         for file in found.into_files().map(ProbedFile::new) {
-            if !self.files.iter().any(|known| known.home.is_same(&file.home)) {
-                self.files.push(file);
+            if self.files.iter().any(|known| known.home.is_same_file(&file.home)) {
+                continue;
+            }
+            match self.files.len() < MAX_FILES {
+                true => self.files.push(file),
+                false => self.warn(format!("{MAX_FILES} files are probed already, so further allocators are not")),
             }
         }
-        if self.coverage == Coverage::Full && self.files.len() > known { self.probe_files() } else { Ok(()) }
+        if self.coverage != Coverage::Full || self.files.len() == known {
+            return Ok(());
+        }
+        if was_rewritten {
+            self.finish_closing();
+        }
+        self.probe_files()
     }
 
     /// Frees are attached first and detached last, so a sampled block's free is missed only in a recorded gap.

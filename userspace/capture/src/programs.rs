@@ -9,6 +9,7 @@ use anyhow::{Context, Result, anyhow};
 use libbpf_rs::btf::types::Struct;
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
 use libbpf_rs::{Btf, Link, MapCore, PrintLevel, ProgramInput, RingBuffer, RingBufferBuilder};
+use memsampler_process::is_disabled;
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::Resource;
 
@@ -49,11 +50,6 @@ pub struct Capture {
     costs: OnceLock<TrapCosts>,
     hooks: Mutex<Vec<Link>>,
     pub(crate) host_budget: OnceLock<HostBudget>,
-}
-
-/// Whether `MEMSAMPLER_DISABLE` names this feature, so that its fallback is used.
-pub(crate) fn is_disabled(feature: &str) -> bool {
-    std::env::var("MEMSAMPLER_DISABLE").is_ok_and(|features| features.split(',').any(|named| named == feature))
 }
 
 /// The change that made it cheap also gave its event this field.

@@ -80,7 +80,7 @@ pub(crate) fn locate_with(
         }
     }
     homes.retain(|home| !home.contents.probes.is_empty());
-    let may_move = !crate::programs::is_disabled("moved-probes");
+    let may_move = !memsampler_process::is_disabled("moved-probes");
     let sites = homes.iter().flat_map(|home| home.contents.probes.iter().map(|probe| site(home, probe, may_move)));
     Ok(Located { sites: sites.collect(), homes, warnings })
 }

@@ -28,7 +28,7 @@ pub struct Choices {
     #[arg(long, value_name = "REGEX", help_heading = WHICH)]
     #[serde(deserialize_with = "one_or_more")]
     pub comm: Vec<Pattern>,
-    /// Only those that run dotnet, java, node, python or native code; repeatable
+    /// Only those that run dotnet, java, mono, node, python or native code; repeatable
     #[arg(long, value_name = "NAME", help_heading = WHICH)]
     #[serde(deserialize_with = "one_or_more")]
     pub runtime: Vec<Runtime>,
@@ -54,13 +54,13 @@ pub struct Choices {
     /// Mean bytes between malloc samples; 0 takes every one [default: adapts to the rate]
     #[arg(long, value_name = "SIZE", help_heading = WHAT)]
     pub sample_interval: Option<Size>,
-    /// Whether to ask .NET for the names of code that is already compiled: auto or off [default: auto]
+    /// Whether to ask .NET, or a JVM if need be, for the names of code that is already compiled: auto or off [default: auto]
     #[arg(long, value_name = "WHEN", help_heading = WHAT)]
     pub rundown: Option<RundownChoice>,
     /// Also sample CPU stacks
     #[arg(long, help_heading = WHAT)]
     pub cpu: bool,
-    /// Also sample managed allocations
+    /// Also sample .NET's managed allocations
     #[arg(long, help_heading = WHAT)]
     pub gc_alloc: bool,
     /// A label for every process; repeatable

@@ -80,7 +80,14 @@ impl Destination {
             FileType::Symlink => {
                 *links_left = links_left.checked_sub(1).ok_or(Errno::LOOP)?;
                 let target = rustix::fs::readlinkat(&found, "", Vec::new())?;
-                return Self::walk(folder, Path::new(OsStr::from_bytes(target.as_bytes())), links_left);
+                let place = Self::walk(folder, Path::new(OsStr::from_bytes(target.as_bytes())), links_left)?;
+                // A target that runs as sudo's caller would be given a new file in a place of its choice.
+                let is_roots = [0, rustix::process::geteuid().as_raw()].contains(&file.st_uid);
+                return if place.existing.is_some() || is_roots {
+                    Ok(place)
+                } else {
+                    Err(refusal(name, "is a link to nothing"))
+                };
             }
             _ => {}
         }

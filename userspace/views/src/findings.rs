@@ -14,6 +14,7 @@ use memsampler_facts::SECOND;
 
 use crate::culprit::Group;
 use crate::view::{Sum, View};
+pub(crate) use advice::is_runtime_at_work;
 pub(crate) use next_steps::next_steps;
 
 const MIB: i64 = 1 << 20;

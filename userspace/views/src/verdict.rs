@@ -54,7 +54,7 @@ impl View<'_> {
         }
         // A runtime never frees what it needs to run. Where that keeps growing, there is a finding.
         let mut rows = self.rows(Metric::MallocLive);
-        rows.retain(|row| !Blame::of(self.tables, row.stack).is_runtime_at_work());
+        rows.retain(|row| !findings::is_runtime_at_work(self, row.stack));
         let groups = culprit::growth(self.tables, rows);
         let unfreed: Sum = groups.iter().map(|group| group.sum).collect();
         let most =

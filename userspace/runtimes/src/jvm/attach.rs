@@ -50,6 +50,11 @@ pub(super) struct Temporary {
 impl Temporary {
     pub fn create(process: &Process, status: &Status, name: String) -> Result<Self, Error> {
         let folder = process.resolve("/tmp".as_ref()).map_err(Error::Folder)?;
+        // With mounts of its own, the process can put any folder of the host there.
+        let about = rustix::fs::fstat(&folder).map_err(|error| Error::Folder(error.into()))?;
+        if about.st_mode & 0o002 == 0 && about.st_uid != status.uid {
+            return Err(Error::Folder(io::ErrorKind::PermissionDenied.into()));
+        }
         let flags = OFlags::CREATE | OFlags::EXCL | OFlags::RDONLY | OFlags::CLOEXEC;
         let file = match rustix::fs::openat(&folder, &name, flags, Mode::RUSR | Mode::WUSR) {
             Err(rustix::io::Errno::EXIST) => return Err(Error::InTheWay(format!("/tmp/{name}"))),

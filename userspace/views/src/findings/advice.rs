@@ -129,6 +129,11 @@ pub(super) fn warm_up(view: &View<'_>, usual: i64) -> i64 {
     if Runtime::of(view) == Runtime::Java && view.is_cold_start() { JVM_START_UP } else { usual }
 }
 
+/// Whether any runtime asked for the memory for its own work.
+pub(crate) fn is_runtime_at_work(view: &View<'_>, stack: u32) -> bool {
+    Blame::of(view.tables, stack).is_runtime_at_work() || is_jvm_at_work(view, stack)
+}
+
 /// Whether the JVM asked for the memory for its own work, such as compiling a method or loading a class.
 pub(super) fn is_jvm_at_work(view: &View<'_>, stack: u32) -> bool {
     let mut callers = view.tables.stack(stack).filter(|frame| !frames::is_go_between(view.tables, frame));

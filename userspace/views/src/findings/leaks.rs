@@ -1,5 +1,8 @@
 //! `native-leak`, and `finalizer-backlog`, which looks the same until a GC has run.
 
+mod mapped;
+
+use mapped::mapped;
 use memsampler_facts::SECOND;
 use memsampler_recording::schema::{Holding, Metric, Owner};
 use rustc_hash::FxHashMap;
@@ -106,7 +109,7 @@ pub(super) fn find(view: &View<'_>, runtime_is_explained: bool, finalizer_is_blo
     let (mut found, mut candidates) = (Vec::new(), Vec::new());
     for suspect in suspects(view).into_iter().filter(|_| !view.frees_escape()) {
         let stack = suspect.group.stack();
-        let is_runtime = Blame::of(view.tables, stack).is_runtime_at_work() || advice::is_jvm_at_work(view, stack);
+        let is_runtime = advice::is_runtime_at_work(view, stack);
         if view.coverage.is_partial(view.length()) {
             candidates.extend((suspect.live() > 0 && !is_runtime).then_some(suspect));
             continue;
@@ -231,48 +234,4 @@ fn unproven(view: &View<'_>, candidate: Option<Suspect>, growth: Growth) -> Find
     let finding = Finding::growing(kind, view, growth, summary, advice.trim_start());
     let confidence = if growth.observed < CONVINCING { Confidence::Low } else { Confidence::Medium };
     Finding { confidence, culprit: group, ..finding }
-}
-
-/// In mappings that the program makes itself the first touch does tell the owner, unless they may be an allocator's.
-fn mapped(view: &View<'_>, owner: Owner, may_be_malloc: bool) -> Option<Finding> {
-    let growth = Growth::steady(&growth::footprint(view, owner))?;
-    let (shown, hidden): (Vec<Row>, Vec<Row>) = view.pages_of(owner).into_iter().partition(|row| view.shows(row.stack));
-    let hidden = match may_be_malloc {
-        true => view.hidden(Metric::MallocLive).total(),
-        false => hidden.iter().map(|row| row.sum).collect(),
-    };
-    let growth = Growth { amount: growth.amount.saturating_sub(hidden.value), ..growth };
-    (growth.amount >= advice::warm_up(view, SMALLEST_ANONYMOUS_LEAK)).then_some(())?;
-    let group = culprit::group(view.tables, shown).into_iter().next().filter(|_| !may_be_malloc);
-    let by =
-        group.as_ref().map(|group| format!(", first touched by {}", Blame::of(view.tables, group.stack()).culprit()));
-    let summary = format!(
-        "{} grew by {}, steadily{}.{}",
-        owner.name(),
-        growth.describe(),
-        by.unwrap_or_default(),
-        outlook(view, growth)
-    );
-    let advice = "This memory does not come from malloc. Unmap it, or dispose the MemoryMappedFile and its views; `--metric reserved` shows who mapped it.";
-    let advice = match Runtime::of(view) {
-        Runtime::Other => advice,
-        _ if group.as_ref().is_some_and(|group| advice::is_jvm_at_work(view, group.stack())) => advice::JVM_AT_WORK,
-        _ if owner == Owner::SharedMemory => {
-            "Unmap these segments, and close them. `--metric reserved` shows who mapped them."
-        }
-        runtime => runtime.how_to_unmap().unwrap_or(advice),
-    };
-    let advice = if may_be_malloc && Runtime::of(view) != Runtime::Go {
-        let name = allocator::others(view).unwrap_or_else(|| "a malloc other than glibc's".to_owned());
-        if view.total(Metric::MallocTotal).value > 0 && !view.coverage.is_partial(view.length()) {
-            format!(
-                "The samples show no leak, so {name} may be keeping freed memory, or the program maps it itself. `--metric reserved` shows who mapped it."
-            )
-        } else {
-            format!("This may be the heap of {name}. To see who calls it, {}", view.proof())
-        }
-    } else {
-        advice.to_owned()
-    };
-    Some(Finding { culprit: group, ..Finding::growing(Kind::NativeLeak, view, growth, summary, advice) })
 }

@@ -12,8 +12,6 @@ use super::columns::Columns;
 use crate::culprit::Blame;
 use crate::frames::{self, Role};
 
-const RUNTIME_FILES: &[&str] = &["libcoreclr", "libclr", "libhostfxr", "libhostpolicy", "libSystem."];
-
 /// What a frame is coloured by, in the order of the page's `KINDS`.
 #[derive(Clone, Copy)]
 enum Kind {
@@ -33,7 +31,7 @@ fn kind(tables: &Tables, frame: &Frame) -> Kind {
         _ if frames::is_own_data(frame) => Kind::OwnData,
         (_, FrameKind::Data) => Kind::Data,
         (_, FrameKind::Stub) => Kind::Runtime,
-        (_, FrameKind::Native) if file == "dotnet" || frames::starts_with(file, RUNTIME_FILES) => Kind::Runtime,
+        (_, FrameKind::Native) if file == "dotnet" || frames::starts_with(file, frames::DOTNET_FILES) => Kind::Runtime,
         (Role::OwnManaged | Role::OwnNative, _) => Kind::User,
         (Role::Framework, _) => Kind::Framework,
         (Role::Plumbing, _) => Kind::Native,
