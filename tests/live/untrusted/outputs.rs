@@ -73,22 +73,16 @@ fn nothing_is_written_through_what_another_user_has_planted() {
     assert_eq!((std::fs::read_dir(&closed).unwrap().count(), at("theirs").metadata().unwrap().len()), (1, 0));
     assert_eq!(std::fs::read_to_string(&precious).unwrap(), "precious");
 
-    // The user's own link is meant, and so is the kernel's.
+    // A target may run as the user, so the user's link makes no new file. Root's is meant, and so is the kernel's.
     lchown(at("dangling"), Some(INVOKER), None).unwrap();
+    assert_fails(
+        &under_sudo(&["report", RECORDING, "-o", text(&at("dangling"))]).output().unwrap(),
+        1,
+        "link to nothing",
+    );
+    lchown(at("dangling"), Some(0), None).unwrap();
     assert!(under_sudo(&["report", RECORDING, "-o", text(&at("dangling"))]).status().unwrap().success());
     assert_eq!(owner_and_mode(&closed.path().join("new")), (INVOKER, 0o600));
     let piped = under_sudo(&["report", RECORDING, "-o", "/dev/stdout"]).output().unwrap();
     assert_eq!(piped.stdout, std::fs::read(closed.path().join("new")).unwrap());
-}
-
-#[test]
-fn the_invokers_link_to_nothing_makes_no_file() {
-    let Some(_machine) = shared() else { return };
-    let folder = tempfile::tempdir().unwrap();
-    let [link, chosen] = ["a.txt", "chosen"].map(|name| folder.path().join(name));
-    std::os::unix::fs::symlink(&chosen, &link).unwrap();
-    lchown(&link, Some(INVOKER), None).unwrap();
-    let output = under_sudo(&["report", RECORDING, "-o", text(&link)]).output().unwrap();
-    crate::errors::assert_fails(&output, 1, "is a link to nothing");
-    assert!(!chosen.exists());
 }

@@ -126,7 +126,7 @@ pub fn find(process: &Process, mappings: &[Mapping], custom: &'static [CustomFun
     let mut awaited =
         matches.finish(program.as_ref().filter(|home| home.contents.is_stripped).map(|home| &*home.name))?;
     if left_out > 0 {
-        awaited.push(format!("has more than {MAX_HOMES} libraries with an allocator, so calls to some are not seen"));
+        awaited.insert(format!("has more than {MAX_HOMES} libraries with an allocator, so calls to some are not seen"));
     }
     if let Some(program) = program.filter(|_| !awaited.is_empty()) {
         Arc::make_mut(&mut program.contents).gaps.extend(awaited);

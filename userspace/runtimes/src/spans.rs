@@ -93,7 +93,9 @@ impl Spans {
         let mut source = Source { ring, reader, number, addresses: mapping.start..mapping.end };
         // Here, so that the process is listened to by the time that memsampler says it is attached.
         source.read(&self.target, false);
-        let _ = self.thread.as_ref().map(|(sender, _)| sender.send(source));
+        if let Some((sender, _)) = &self.thread {
+            let _ = sender.send(source);
+        }
         Ok(())
     }
 }

@@ -16,7 +16,7 @@ use crate::listed::Doubts;
 use crate::methods::Methods;
 
 /// Another thread can run a method before the thread that compiled it gets to report it.
-const EARLY_START: u64 = 100 * memsampler_facts::MILLISECOND;
+pub(crate) const EARLY_START: u64 = 100 * memsampler_facts::MILLISECOND;
 
 /// The code of one process.
 #[derive(Default)]

@@ -1,9 +1,10 @@
 //! Names and lines that come late, and addresses that are reused.
 
-use memsampler_facts::runtime::CodePart;
+use memsampler_facts::runtime::{Code, CodeLines, CodePart};
 use memsampler_recording::Tables;
 
 use super::*;
+use crate::process_code::EARLY_START;
 
 pub(crate) fn seeded(cases: u32) -> proptest::test_runner::Config {
     use proptest::test_runner::{Config, RngSeed};

@@ -82,7 +82,7 @@ impl CodeFile {
     }
 
     fn read_tables(&self) -> Option<Tables> {
-        let cache = Binary::new(&*self.file);
+        let cache = Binary::new(&self.file);
         let elf = Elf::parse(&cache).ok()?;
         let read = |(address, offset, size): (u64, u64, u64)| {
             let room = MAX_TOTAL_BYTES.saturating_sub(TOTAL_BYTES.load(Ordering::Relaxed)).min(MAX_TABLE_BYTES);

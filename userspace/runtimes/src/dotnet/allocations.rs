@@ -67,13 +67,16 @@ enum Source {
     Objects,
 }
 
+/// A callsite, a type and a heap.
+type Key = (Callsite, Arc<str>, &'static str);
+
 pub(super) struct LiveAllocations {
     queue: Arc<Queue>,
     source: Source,
     types: Types,
     type_names: FxHashMap<String, Arc<str>>,
     /// With the earliest and the latest time of each.
-    held: FxHashMap<(Callsite, Arc<str>, &'static str), (u64, u64, Estimate)>,
+    held: FxHashMap<Key, (u64, u64, Estimate)>,
     held_until: u64,
 }
 

@@ -12,7 +12,7 @@ use super::growth::{self, Growth, Point};
 use super::{CONVINCING, Confidence, Finding, Kind, MIB, allocator, finalizers};
 use crate::culprit::{self, Blame, Group};
 use crate::units;
-use crate::view::{Row, View};
+use crate::view::View;
 
 const SMALLEST_LEAK: i64 = MIB / 8;
 /// Without a culprit in the program, growth must be beyond what a runtime does while it warms up.
