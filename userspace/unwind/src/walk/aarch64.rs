@@ -33,8 +33,10 @@ pub(super) fn first_registers(stack: &StackCopy<'_>) -> Registers {
 /// Takes the signature off a return address, and puts back one that a return probe replaced.
 fn as_called(stack: &StackCopy<'_>, caller: Registers) -> Registers {
     let ip = caller.ip & *ADDRESS_MASK;
+    // The trampoline alone may lie higher, where a kernel has 52 bits.
+    let is_replaced = ip == stack.trampoline & *ADDRESS_MASK;
     // They come innermost first, each with the stack pointer of its caller.
-    match stack.hijacks.iter().find(|&&[sp, _]| ip == stack.trampoline && sp >= caller.sp) {
+    match stack.hijacks.iter().find(|&&[sp, _]| is_replaced && sp >= caller.sp) {
         Some(&[sp, original]) => Registers::caller(original & *ADDRESS_MASK, sp, caller.bp),
         None => Registers { ip, ..caller },
     }
@@ -99,7 +101,7 @@ mod tests {
         let signed = 0x0027 << 48 | 0xf00;
         let stack = StackCopy {
             runs: [(0x1000, &[0x1080, signed]), (0, &[])],
-            trampoline: 0xf00,
+            trampoline: 1 << 51 | 0xf00,
             hijacks: &[[0xff0, 1], [0x1040, 42], [0x1090, 2]],
             ..StackCopy::default()
         };
