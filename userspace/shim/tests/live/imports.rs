@@ -31,7 +31,10 @@ fn assert_covered_and_restored(target: &Target) {
     let shim = target.armed(EXACT);
     assert!(snapshot(target) != before);
     drop(shim);
-    assert!(snapshot(target) == before);
+    let after = snapshot(target);
+    let first_change = |(old, new): (&Vec<u8>, &Vec<u8>)| old.iter().zip(new).position(|(old, new)| old != new);
+    let changes: Vec<_> = before.iter().zip(&after).map(first_change).collect();
+    assert!(after == before, "{changes:x?} in {}", target.process.read_proc("maps").unwrap());
 
     let shim = target.armed(EXACT);
     assert_eq!(target.count(&shim, "each"), EACH);

@@ -12,6 +12,9 @@ use crate::arch::FAIL_WHEN_STOPPED;
 use crate::ptrace::{self, Stop};
 use crate::tracer::Tracee;
 
+/// Calls that a thread makes with the same first argument whenever all else is the same.
+const WAITS: [libc::c_long; 4] =
+    [libc::SYS_epoll_pwait, libc::SYS_epoll_pwait2, libc::SYS_io_getevents, libc::SYS_rt_sigtimedwait];
 const MAX_THREADS: usize = 16_384;
 /// The call in which each thread was last seen. After one stop it may still be on its way back in when the next comes.
 static LAST_SEEN: Mutex<BTreeMap<u32, Call>> = Mutex::new(BTreeMap::new());
@@ -56,7 +59,10 @@ impl StopHider {
         ptrace::write_set(tracee.id, NT_ARM_SYSTEM_CALL, &(before.number as i32)).ok()?;
         let failed = Call::current(tracee);
         ptrace::write_set(tracee.id, NT_ARM_SYSTEM_CALL, &NO_SYSCALL).ok()?;
-        (failed == Some(before)).then_some(())?;
+        // Later kernels put the result there too. Then only a wait is made again, never a transfer on a guessed descriptor.
+        let mut unconfirmed = before;
+        unconfirmed.words[0] = registers.regs[0];
+        (failed == Some(before) || (failed == Some(unconfirmed) && WAITS.contains(&before.number))).then_some(())?;
         (registers.regs[0], registers.pc) = (before.words[0], registers.pc.wrapping_sub(SYSCALL.len() as u64));
         ptrace::set_registers(tracee.id, &registers).ok()
     }
