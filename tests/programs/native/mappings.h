@@ -147,6 +147,7 @@ STEP void large(void) {
         free(hole);
     }
     char *start = maps(count * each);
+    madvise(start, count * each, MADV_NOHUGEPAGE);
     for (long i = 0; i < count; i += 2) {
         touch(start + i * each, each);
         check(mprotect(start + (i + 1) * each, each, PROT_READ));
