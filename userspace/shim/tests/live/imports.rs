@@ -26,6 +26,10 @@ fn snapshot(target: &Target) -> Vec<Vec<u8>> {
 }
 
 fn assert_covered_and_restored(target: &Target) {
+    // The kernel writes a thread's processor into its control block, which may share a large page with the linker's data.
+    let mut one = rustix::thread::CpuSet::new();
+    one.set(rustix::thread::sched_getcpu());
+    rustix::thread::sched_setaffinity(rustix::process::Pid::from_raw(target.process.pid() as i32), &one).unwrap();
     target.run("open_plugin");
     let before = snapshot(target);
     let shim = target.armed(EXACT);
