@@ -231,9 +231,10 @@ STEP void bystander(void) {
     answer[1] = (nanoseconds(CLOCK_THREAD_CPUTIME_ID) - middle) / 20;
 }
 
+// Slowly, since each quarter of the growth needs a census, even on a busy machine.
 STEP void buffer(void) {
     char *text = NULL;
-    for (long size = 20000; size <= 600 * 20000; size += 20000, usleep(10000))
+    for (long size = 20000; size <= 600 * 20000; size += 20000, usleep(20000))
         memset((text = keep(realloc(text, size))) + size - 20000, 1, 20000);
 }
 
