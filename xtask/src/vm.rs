@@ -24,10 +24,14 @@ const SHORT_PASS: &[&str] = &[
     "malloc::every_entry_point_is_exact",
     "shim::every_entry_point_is_exact",
 ];
-/// What needs a browser or a server, and so says nothing about a kernel.
-const LEFT_OUT: &[&str] = &["html::", "export::", "formats::", "jfr::", "manual::"];
-/// What needs no runtime and no other program, and so can run on a foreign machine.
-const NATIVE_PASS: &[&str] = &["mappings::", "malloc::", "shim::", "ledger::", "processes::", "harmless::"];
+/// What a kernel can change, and needs no runtime and no other program.
+const NATIVE_PASS: &str = "whole_host:: mappings:: malloc:: shim:: processes:: harmless::";
+/// The same with programs that only this machine's own root has.
+const FURTHER: &str =
+    "faults:: containers:: agent::follows allocators::a_preloaded_jemalloc allocators::musl allocators::custom";
+/// Emulation is too slow for their budgets and rates, for .NET to answer in time, or for anyone to wait.
+const NEEDS_SPEED: &str = "malloc::auto_ malloc::bursts_ ::estimates_ shim::dotnet_ shim::a_small_leak shim::frees_that \
+    shim::a_leak_that faults::sweep containers::a_target_with harmless::a_pager";
 
 /// One boot.
 pub struct Guest<'a> {
@@ -97,13 +101,13 @@ fn script(machine: &Machine, options: &Options<'_>, programs: &[(String, bool)])
         );
     }
     let has_filter = options.test_arguments.first().is_some_and(|first| !first.starts_with('-'));
-    let pass = match (options.is_short, machine.is_foreign() && !has_filter) {
-        (true, _) => SHORT_PASS,
-        (false, true) => NATIVE_PASS,
-        (false, false) => &[],
+    let left_out: String = NEEDS_SPEED.split_whitespace().map(|name| format!(" --skip {name}")).collect();
+    let chosen = match () {
+        () if options.is_short => SHORT_PASS.join(" "),
+        () if has_filter => String::new(),
+        () if machine.is_foreign() => format!("{NATIVE_PASS}{left_out}"),
+        () => format!("{NATIVE_PASS} {FURTHER}{left_out}"),
     };
-    let left_out = LEFT_OUT.iter().flat_map(|name| ["--skip", name]);
-    let chosen = pass.iter().copied().chain(left_out).collect::<Vec<_>>().join(" ");
     for (program, is_own) in programs.iter().filter(|&&(_, is_own)| is_own || !options.is_short) {
         let (program, chosen) = (program.replace('\'', r"'\''"), if *is_own { &chosen } else { "" });
         lines.push(format!(r#"'{program}' --include-ignored --test-threads 2 {chosen} "$@" || failed=1"#));

@@ -5,7 +5,9 @@ use libfuzzer_sys::{fuzz_mutator, fuzz_target, fuzzer_mutate};
 #[path = "../recording.rs"]
 mod recording;
 
-fuzz_target!(|file: &[u8]| _ = recording::report(file));
+fuzz_target!(|file: &[u8]| {
+    recording::report(file);
+});
 
 fuzz_mutator!(|file: &mut [u8], size: usize, most: usize, seed: u32| {
     let change = |message: &mut Vec<u8>| {

@@ -6,6 +6,9 @@ use std::time::Duration;
 
 pub use crate::budget::Coverage;
 
+/// Without uprobe sessions each site is a link, and the kernel closes those of all processes one at a time.
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
 /// News from the allocator probes.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Notice {
@@ -72,7 +75,7 @@ impl Governor {
     pub(crate) fn set_paused(&self, paused: bool) {
         let (done, wait) = mpsc::channel();
         let _ = self.orders.send(Order::Pause(paused, done));
-        let _ = wait.recv_timeout(Duration::from_secs(5));
+        let _ = wait.recv_timeout(LONGEST_PAUSE);
     }
 }
 
