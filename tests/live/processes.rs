@@ -68,8 +68,7 @@ fn a_command_is_followed_from_its_first_instruction_through_a_wrapper() {
     assert_eq!((run.status.code(), &run.json()["process"]["comm"]), (Some(3), &"workloads".into()));
     crate::malloc::assert_family_is_exact(&run);
     assert!(
-        run.folded("reserved").sum_where(|stack| stack.last().unwrap() == "mmap" && !stack.contains(&"main".into()))
-            > MIB
+        run.folded("reserved").sum_where(|stack| !stack[0].starts_with('[') && !stack.contains(&"main".into())) > MIB
     );
 }
 
