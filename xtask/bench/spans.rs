@@ -5,7 +5,7 @@ mod programs;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Instant;
+use std::time::Duration;
 
 use crate::measure::{cpu_seconds, interleave, spread};
 use crate::support::*;
@@ -40,10 +40,14 @@ fn at_fifty_thousand_a_second(program: &Path) -> [f64; 3] {
     let (mut target, Some(sampler)) = start(program, true) else { unreachable!() };
     // This also brings the ring's pages in.
     let work = 1000 * PERIOD / measure(&mut target, 1, 60_000, 2, 1000).1;
-    let (started, before) = (Instant::now(), cpu_seconds(&sampler.process));
+    // memsampler deals with a span a moment after it, and stores it at the end of that second.
+    let once_settled = || {
+        std::thread::sleep(Duration::from_millis(1500));
+        cpu_seconds(&sampler.process)
+    };
+    let before = once_settled();
     let (added, bare) = measure(&mut target, 1, 50_000, 2, work);
-    // Half of the time goes on the loop without spans.
-    let own = (cpu_seconds(&sampler.process) - before) / (started.elapsed().as_secs_f64() / 2.0);
+    let own = once_settled() - before;
     let lost = sampler.stop().json()["quality"]["lost_span_records"].as_f64().unwrap();
     [100.0 * added as f64 / bare as f64, 100.0 * own, lost]
 }
