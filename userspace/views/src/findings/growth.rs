@@ -70,6 +70,17 @@ pub(super) fn level(points: &[Point], time: u64) -> f64 {
     }
 }
 
+/// Leaves out brief dips to under half. A census misses a block that realloc moves while it is being read.
+pub(super) fn without_dips(points: &[Point]) -> Vec<Point> {
+    const LONGEST: usize = 4;
+    let is_dip = |&index: &usize| {
+        let towers = |others: &[Point]| others.iter().any(|other| other.1 / 2 > points[index].1);
+        towers(&points[index.saturating_sub(LONGEST)..index])
+            && towers(&points[index..points.len().min(index + LONGEST + 1)])
+    };
+    (0..points.len()).filter(|index| !is_dip(index)).map(|index| points[index]).collect()
+}
+
 /// Whether `whole` rose by at least half as much as `part`, over the time from `since` on for which it is known.
 pub(super) fn keeps_up(whole: &[Point], part: &[Point], since: u64) -> bool {
     let [(first, _), .., (last, _)] = *whole else { return true };
@@ -101,6 +112,12 @@ mod tests {
         assert_eq!(growth(12, |t| 500 + 10 * t), Some((120, 12)));
         assert_eq!(growth(12, |t| 10 * t + [0, 9, -6][t as usize % 3]), Some((120, 12)));
         assert_eq!(growth(100, |t| 10 * (t - 40).max(0)), Some((600, 75)));
+    }
+
+    #[test]
+    fn a_dip_is_left_out_but_a_start_and_an_end_are_not() {
+        let points: Vec<Point> = (0..).zip([0, 10, 2, 30, 0, 0, 60, 1]).collect();
+        assert_eq!(without_dips(&points), [(0, 0), (1, 10), (3, 30), (6, 60), (7, 1)]);
     }
 
     #[test]

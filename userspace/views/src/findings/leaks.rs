@@ -125,10 +125,13 @@ pub(super) fn find(view: &View<'_>, runtime_is_explained: bool, finalizer_is_blo
         let growth = suspect.steady_growth().filter(|growth| is_confirmed(growth) && !is_warm_up(growth));
         // One buffer that keeps growing is always young. It counts if it is about all of the allocator's growth.
         let is_whole = |own: &Growth| {
-            Growth::steady(&in_use).is_some_and(|all| (all.amount / 2..all.amount * 2).contains(&own.amount))
+            Growth::steady(&growth::without_dips(&in_use))
+                .is_some_and(|all| (all.amount / 2..all.amount * 2).contains(&own.amount))
         };
-        let as_one_buffer =
-            || Growth::steady(&suspect.levels).filter(|own| own.amount >= MIB && !is_runtime && is_whole(own));
+        let as_one_buffer = || {
+            Growth::steady(&growth::without_dips(&suspect.levels))
+                .filter(|own| own.amount >= MIB && !is_runtime && is_whole(own))
+        };
         let growth = growth.or_else(as_one_buffer);
         found.extend(match finalizers::backlog(view, &suspect, growth).filter(|_| !finalizer_is_blocked) {
             Some(backlog) => Some(Finding { culprit: Some(suspect.group), ..backlog }),
