@@ -18,11 +18,9 @@ static __always_inline bool forget_block(struct followed *process, u64 address) 
 }
 
 static __always_inline bool remember_block(struct followed *process, u64 address) {
-    const long EEXIST = 17;
     struct block block = {process->pid, address};
-    u8 present = 1;
-    int error = bpf_map_update_elem(&blocks, &block, &present, BPF_NOEXIST);
-    if (!error || error == -EEXIST)
+    u64 now = bpf_ktime_get_ns();
+    if (!bpf_map_update_elem(&blocks, &block, &now, BPF_ANY))
         return true;
     count(&process->meter->untracked_blocks, 1);
     return false;

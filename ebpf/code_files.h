@@ -30,11 +30,14 @@ __noinline long step_to_parent(struct path_cursor *cursor) {
     return (long)BPF_CORE_READ(dentry, d_name.name);
 }
 
+// Returns how many events it lost.
 __noinline int emit_code_file(u64 file_address, u64 start, u64 size, u64 offset) {
     struct file *file = (void *)file_address;
-    struct code_file *record = file ? bpf_ringbuf_reserve(&ring, sizeof(*record), 0) : NULL;
-    if (!record)
+    if (!file)
         return 0;
+    struct code_file *record = bpf_ringbuf_reserve(&ring, sizeof(*record), 0);
+    if (!record)
+        return 1;
     record->header =
         (struct header){EVENT_CODE_FILE, visible_pid(bpf_get_current_task_btf()), bpf_ktime_get_ns(), start};
     record->size = size;

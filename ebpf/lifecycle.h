@@ -25,9 +25,10 @@ int BPF_PROG(executed, struct task_struct *task, int old_tid) {
     // The kernel has mapped the program and its loader without any system call.
     struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(bpf_get_current_task_btf());
     struct area program = area_at(task->mm->start_code), loader = area_at(PT_REGS_IP(regs));
-    emit_code_file(program.file, program.start, program.end - program.start, program.offset);
+    int lost = emit_code_file(program.file, program.start, program.end - program.start, program.offset);
     if (loader.start != program.start)
-        emit_code_file(loader.file, loader.start, loader.end - loader.start, loader.offset);
+        lost += emit_code_file(loader.file, loader.start, loader.end - loader.start, loader.offset);
+    count(&process.meter->lost_events, lost);
     return 0;
 }
 

@@ -14,6 +14,7 @@
 #include "code_files.h"
 #include "emit.h"
 #include "sampling.h"
+#include "stacks.h"
 
 #include "allocator.h"
 #include "lifecycle.h"

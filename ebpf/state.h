@@ -60,12 +60,12 @@ struct {
     __type(value, struct thread);
 } threads SEC(".maps");
 
-// The sampled blocks that are not yet freed. User space sets the size.
+// The sampled blocks that are not yet freed, and when each was sampled. User space sets the size.
 struct {
     __uint(type, BPF_MAP_TYPE_HASH);
     __uint(map_flags, BPF_F_NO_PREALLOC);
     __type(key, struct block);
-    __type(value, u8);
+    __type(value, u64);
 } blocks SEC(".maps");
 
 // User space sets the size.

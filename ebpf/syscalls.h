@@ -119,7 +119,9 @@ int BPF_PROG(exit_syscall, struct pt_regs *regs, u64 result) {
         emit_with_stack(process.meter, &call);
     else
         emit(process.meter, &call, sizeof(call));
-    if (number == SYS_MMAP && args[2] & PROT_EXEC && !(args[3] & MAP_ANONYMOUS))
-        emit_code_file(open_file(bpf_get_current_task_btf(), args[4]), result, args[1], args[5]);
+    if (number == SYS_MMAP && args[2] & PROT_EXEC && !(args[3] & MAP_ANONYMOUS)) {
+        u64 file = open_file(bpf_get_current_task_btf(), args[4]);
+        count(&process.meter->lost_events, emit_code_file(file, result, args[1], args[5]));
+    }
     return 0;
 }

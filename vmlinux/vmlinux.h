@@ -21,6 +21,7 @@ enum {
 enum {
     BPF_MAP_TYPE_HASH = 1,
     BPF_MAP_TYPE_RINGBUF = 27,
+    BPF_ANY = 0,
     BPF_NOEXIST = 1,
     BPF_F_NO_PREALLOC = 1,
     BPF_RB_NO_WAKEUP = 1,

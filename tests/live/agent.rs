@@ -14,7 +14,7 @@ use crate::support::*;
 const AFTER_PEAK: i64 = 10000;
 
 /// Adds the arguments for an agent that follows `group`. It is quick about it, unless `options` say otherwise.
-fn on_group<'a>(command: &'a mut Command, group: &TestCgroup, options: &[&str]) -> &'a mut Command {
+pub fn on_group<'a>(command: &'a mut Command, group: &TestCgroup, options: &[&str]) -> &'a mut Command {
     let quick = [["--min-age", "0"], ["--interval", "1s"]].into_iter().filter(|pair| !options.contains(&pair[0]));
     command.args(["agent", "--cgroup"]).arg(group.path()).args(quick.flatten()).args(options)
 }

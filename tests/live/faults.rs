@@ -2,6 +2,7 @@
 
 mod sizes;
 mod sweep;
+mod tables;
 
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};

@@ -1,6 +1,7 @@
 //! Threads, deep stacks, fork, exec, exit and commands.
 
 use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use rustix::process::Signal;
@@ -59,17 +60,48 @@ fn exec_ends_all_memory_and_the_new_program_is_followed() {
 }
 
 #[test]
-fn a_command_is_followed_from_its_first_instruction_through_a_wrapper() {
+fn a_command_is_followed_from_its_first_instruction_through_wrappers() {
     let Some(_machine) = alone() else { return };
-    let command = ["--", "env", Target::program().to_str().unwrap(), "family"];
+    // So many that memsampler is sure to look at the process in the middle of an exec.
+    let command = [&["--"][..], &["env"; 60], &[Target::program().to_str().unwrap(), "family"]].concat();
     let mut sampler = Sampler::record(&mut Command::new(MEMSAMPLER), &[EXACT, &command].concat());
     sampler.child.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
     let run = sampler.wait();
     assert_eq!((run.status.code(), &run.json()["process"]["comm"]), (Some(3), &"workloads".into()));
     crate::malloc::assert_family_is_exact(&run);
-    assert!(
-        run.folded("reserved").sum_where(|stack| !stack[0].starts_with('[') && !stack.contains(&"main".into())) > MIB
-    );
+    assert!(!run.stderr.contains("warning"), "{}", run.stderr);
+    // The loader has names only where its debug file is installed.
+    let is_loader = |frame: &String| frame == "_dl_map_object" || frame.starts_with("ld-linux");
+    let is_its_call = |stack: &[String]| stack.iter().any(is_loader) && stack.last().unwrap() == "mmap";
+    assert!(run.folded("reserved").sum_where(is_its_call) > MIB, "{:?}", run.folded("reserved"));
+}
+
+#[test]
+fn faults_are_still_sampled_after_an_exec_that_changes_privileges() {
+    let Some(_machine) = shared() else { return };
+    let program = workloads("privileged", &[]);
+    std::os::unix::fs::chown(&program, None, Some(65534)).unwrap();
+    std::fs::set_permissions(&program, PermissionsExt::from_mode(0o2755)).unwrap();
+    let mut target =
+        Target::start(Command::new("sh").args(["-c", r#"echo ready; read line; exec "$0" threads"#]).arg(program));
+    let sampler = Sampler::attach(&target, &["--malloc", "off"]);
+    let perf_events = || {
+        let files = std::fs::read_dir(sampler.process.proc_path("fd")).unwrap().flatten();
+        files
+            .filter(|file| std::fs::read_link(file.path()).is_ok_and(|to| to.ends_with("anon_inode:[perf_event]")))
+            .count()
+    };
+    let before = perf_events();
+    target.send("");
+    target.expect("ready");
+    assert_eq!(target.process.status().unwrap().gid, 65534, "the file system ignores set-group-ID");
+    wait_until("the events are open again", || perf_events() > before);
+    target.request();
+    let touched = sampler
+        .stop()
+        .folded("resident")
+        .sum_where(|stack| stack.contains(&"on_thread".into()) && stack.last().unwrap() != "mmap");
+    assert_near(touched, 8 * MIB, 10, "pages");
 }
 
 #[test]

@@ -9,22 +9,22 @@ mod nettrace;
 mod sampler;
 #[path = "support/target.rs"]
 mod target;
+#[path = "support/turns.rs"]
+mod turns;
 
 use std::path::{Path, PathBuf};
-use std::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::{Duration, Instant};
 
 pub use cgroup::TestCgroup;
 pub use nettrace::{GC_COLLECT, GC_VERBOSE, nettrace};
 pub use sampler::{EXACT, Folded, MEMSAMPLER, Run, Sampler, memsampler, report};
 pub use target::{Target, dotnet_command, samples, workloads};
+use turns::Turn;
 
 pub const MIB: i64 = 1 << 20;
 pub const RUNTIMES: [u32; 2] = [8, 10];
 /// Only a hang takes this long.
 pub const PATIENCE: Duration = Duration::from_secs(90);
-
-static MACHINE: RwLock<()> = RwLock::new(());
 
 /// Says that a test is skipped, which under CI is a failure.
 pub fn skip<T>(reason: &str) -> Option<T> {
@@ -38,13 +38,13 @@ fn as_root<T>(guard: impl FnOnce() -> T) -> Option<T> {
 }
 
 /// Root, and the machine to itself, for a test that keeps the processors busy.
-pub fn alone() -> Option<RwLockWriteGuard<'static, ()>> {
-    as_root(|| MACHINE.write().unwrap_or_else(|poisoned| poisoned.into_inner()))
+pub fn alone() -> Option<Turn> {
+    as_root(Turn::alone)
 }
 
 /// Root, for a test that mostly waits.
-pub fn shared() -> Option<RwLockReadGuard<'static, ()>> {
-    as_root(|| MACHINE.read().unwrap_or_else(|poisoned| poisoned.into_inner()))
+pub fn shared() -> Option<Turn> {
+    as_root(Turn::shared)
 }
 
 /// The runtimes for which the samples are built.

@@ -40,13 +40,16 @@ fn the_agent_finds_a_leak_anywhere_on_the_host_and_keeps_its_oom_kill() {
 fn the_ledger_closes_with_huge_pages_and_knows_a_version_2_limit() {
     let Some(_machine) = shared().filter(|_| is_in_vm()) else { return };
     let group = TestCgroup::with_limit(512 * MIB);
-    let mut target = Target::start(&mut group.wrap(Command::new(Target::program()).args(["large", "32", "2"])));
+    let mut target = Target::start(&mut group.wrap(Command::new(Target::program()).arg("huge")));
     let run = Run::of_request(&mut target, &["--malloc", "off"]);
     let kernel = |key| keyed_number(&target.process.read_proc("smaps_rollup").unwrap(), key).unwrap() as i64;
     assert!(std::fs::read_to_string("/sys/kernel/mm/transparent_hugepage/enabled").unwrap().contains("[always]"));
-    // The kernel may join small pages into a huge one at any time.
-    assert_near(run.folded("resident").total(), kernel("Rss"), 20, "resident");
+    assert_near(run.folded("resident").total(), kernel("Rss"), 1, "resident");
     let report = run.json();
+    assert!(kernel("AnonHugePages") >= 32 * MIB);
+    let owners = report["ledger"]["owners"].as_array().unwrap();
+    let huge: i64 = owners.iter().map(|owner| owner["huge_pages"].as_i64().unwrap()).sum();
+    assert_eq!(huge, kernel("AnonHugePages"));
     crate::ledger::assert_closes(&report);
     assert_eq!(report["ledger"]["cgroup"]["limit"], 512 * MIB);
 }

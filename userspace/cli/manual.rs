@@ -33,7 +33,8 @@ const ENVIRONMENT: &[(&str, &str)] = &[
     ("MEMSAMPLER_DEBUG", "If it is set: show libbpf's and the verifier's messages."),
     (
         "MEMSAMPLER_DISABLE",
-        "Shortcuts to do without, joined by commas: uprobe-sessions, moved-probes, lock-hook, jvm-names, jvm-frames.",
+        "Shortcuts to do without, joined by commas: uprobe-sessions, moved-probes, lock-hook, jvm-names, jvm-frames, \
+         large-tables.",
     ),
 ];
 

@@ -31,7 +31,7 @@ const FURTHER: &str =
     "faults:: containers:: agent::follows allocators::a_preloaded_jemalloc allocators::musl allocators::custom";
 /// Emulation is too slow for their budgets and rates, for .NET to answer in time, or for anyone to wait.
 const NEEDS_SPEED: &str = "malloc::auto_ malloc::bursts_ ::estimates_ shim::dotnet_ shim::a_small_leak shim::frees_that \
-    shim::a_leak_that faults::sweep containers::a_target_with harmless::a_pager";
+    shim::a_leak_that faults::sweep ::a_census_reads_again containers::a_target_with harmless::a_pager";
 
 /// One boot.
 pub struct Guest<'a> {

@@ -193,10 +193,12 @@ impl Folded {
         let mut flawed: Vec<_> = self.0.iter().filter(|(stack, _)| is_flawed(stack)).collect();
         flawed.sort_by_key(|(_, value)| -value);
         let (value, total) = (self.sum_where(is_flawed), self.total());
-        assert!(
-            value * 100 <= total * (100 - percent),
-            "{value} of {total} is flawed: {:?}",
-            &flawed[..flawed.len().min(3)]
-        );
+        let worst = flawed.iter().take(3).map(|(stack, value)| {
+            let at = stack.iter().position(|frame| is_flawed(std::slice::from_ref(frame))).unwrap();
+            format!("{value} at {:?}", &stack[at.saturating_sub(1)..stack.len().min(at + 4)])
+        });
+        let message = format!("{value} of {total} is flawed: {}", worst.collect::<Vec<_>>().join(", "));
+        println!("{message}");
+        assert!(value * 100 <= total * (100 - percent), "{message}");
     }
 }

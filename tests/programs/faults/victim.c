@@ -1,6 +1,7 @@
 // A target that does as it is told. It prints "ready", answers each order on stdin with "done" and a number, and exits
 // with 3 at the end of stdin. SIGUSR1 makes it exec its argument, and SIGUSR2 makes it exit.
 #define _GNU_SOURCE
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <link.h>
 #include <linux/filter.h>
@@ -146,6 +147,11 @@ STEP void *serve(void *unused) {
             make_mappings(number);
         } else if (!strcmp(order, "flood")) {
             floods(number);
+        } else if (!strcmp(order, "hold")) {
+            while (number--)
+                keep(malloc(1001));
+        } else if (!strcmp(order, "load")) {
+            keep(dlopen(path, RTLD_NOW));
         } else if (!strcmp(order, "enter")) {
             number = enters(path, number);
         } else if (!strcmp(order, "unmap")) {

@@ -238,6 +238,22 @@ STEP void buffer(void) {
         memset((text = keep(realloc(text, size))) + size - 20000, 1, 20000);
 }
 
+// Moves one large block about, a hundred times a second, until the process ends.
+STEP void *moves(void *block) {
+    for (long size = 32 * MIB;; usleep(10000)) {
+        char *room = keep(mmap(NULL, size, PROT_NONE, ANONYMOUS, -1, 0));
+        block = keep(mremap(block, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, room));
+    }
+    return block;
+}
+
+STEP void moving(void) {
+    pthread_t thread;
+    char *block = keep(mmap(NULL, 32 * MIB, READ_WRITE, ANONYMOUS, -1, 0));
+    touch(block, 32 * MIB);
+    check(pthread_create(&thread, NULL, moves, block));
+}
+
 STEP void step(void) {
     sleep(4);
     memset(keep(malloc(50 * MIB)), 1, 50 * MIB);

@@ -65,11 +65,20 @@ static const struct {
     const char *name;
     void (*run)(void);
 } WORKLOADS[] = {
-    {"family", family}, {"mixed", mixed},   {"peak", peak},   {"churn", churn},         {"threads", threads},
-    {"deep", deep},     {"layers", layers}, {"pages", pages}, {"random", shuffle},      {"fork", forks},
-    {"exec", execs},    {"spin", spin},     {"pairs", pairs}, {"seccomp", filtered},    {"hostile", hostile},
-    {"phases", phases}, {"brief", brief},   {"large", large}, {"busy", busy},           {"buffer", buffer},
-    {"step", step},     {"every", every},   {"paced", paced}, {"bystander", bystander}, {"bypass", bypass},
+    {"family", family},   {"mixed", mixed},
+    {"peak", peak},       {"churn", churn},
+    {"threads", threads}, {"deep", deep},
+    {"layers", layers},   {"pages", pages},
+    {"random", shuffle},  {"fork", forks},
+    {"exec", execs},      {"spin", spin},
+    {"pairs", pairs},     {"seccomp", filtered},
+    {"hostile", hostile}, {"phases", phases},
+    {"brief", brief},     {"large", large},
+    {"busy", busy},       {"buffer", buffer},
+    {"step", step},       {"every", every},
+    {"paced", paced},     {"bystander", bystander},
+    {"bypass", bypass},   {"huge", touches_huge_pages},
+    {"moving", moving},
 };
 
 int main(int count, char **words) {

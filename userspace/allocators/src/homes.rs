@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use memsampler_process::{FileId, Mapping, Process, lock};
+use memsampler_process::{Mapping, Process, lock};
 
 use crate::binary::{Binary, Cache};
 use crate::contents::C_LIBRARIES;
@@ -63,12 +63,12 @@ fn version(file: &File) -> Option<Version> {
 }
 
 /// One mapping of each file that holds code. An old loader has a malloc of its own, which it uses only at the start.
-fn code_files(mappings: &[Mapping]) -> impl Iterator<Item = &Mapping> {
+pub(crate) fn code_files(mappings: &[Mapping]) -> impl Iterator<Item = &Mapping> {
     let mut seen = BTreeSet::new();
     let is_library = |mapping: &Mapping| {
         crate::is_allocator(mapping)
             && !glibc::is_loader(mapping.file_name())
-            && !mapping.name.contains("memsampler-shim")
+            && !mapping.file_name().contains("memsampler-shim")
     };
     mappings
         .iter()
@@ -101,6 +101,8 @@ pub fn find(process: &Process, mappings: &[Mapping], custom: &'static [CustomFun
     let expected =
         ALLOCATORS.iter().filter_map(|known| Some((known.name().to_owned(), known.locate(process, mappings)?)));
     let (mut homes, mut matches, mut left_out) = (Vec::<Home>::new(), Matches::new(custom), 0);
+    // Other libraries cannot crowd out the C library, or those of the custom functions.
+    let mut taken = [0; 2];
     for (name, file) in code_files(mappings).filter_map(open).chain(expected) {
         let is_new = |new: &Version| homes.iter().all(|home| (home.version.0, home.version.1) != (new.0, new.1));
         let Some(version) = version(&file).filter(is_new) else { continue };
@@ -115,8 +117,9 @@ pub fn find(process: &Process, mappings: &[Mapping], custom: &'static [CustomFun
                 matters_most = true;
             }
         }
-        let has_room = homes.len() < if matters_most { 2 * MAX_HOMES } else { MAX_HOMES };
-        if is_program || (!contents.probes.is_empty() && has_room) {
+        let taken = &mut taken[usize::from(matters_most)];
+        if is_program || (!contents.probes.is_empty() && *taken < MAX_HOMES) {
+            *taken += usize::from(!is_program);
             homes.push(Home { name, file, is_program, contents, version });
         } else {
             left_out += usize::from(!contents.probes.is_empty());
@@ -144,30 +147,6 @@ pub fn may_load_another(process: &Process) -> bool {
     process.environment().is_ok_and(|variables| variables.iter().any(is_preload))
         || process.resolve(Path::new("/etc/ld.so.preload")).is_ok()
         || process.open_proc("exe").is_ok_and(names_one)
-}
-
-/// Which allocators one process has. It looks again only when other code is mapped.
-#[derive(Debug, Default)]
-pub struct Inventory {
-    files: Vec<FileId>,
-    /// The names of all but glibc's, whose heap alone can be read.
-    pub others: Vec<&'static str>,
-    /// Whether one is linked into the code that calls it, where the shim cannot wrap it.
-    pub has_linked_in: bool,
-}
-
-impl Inventory {
-    /// Brings it up to date with `mappings`.
-    pub fn update(&mut self, process: &Process, mappings: &[Mapping]) {
-        let files: Vec<FileId> = code_files(mappings).map(|mapping| mapping.file).collect();
-        if files == self.files {
-            return;
-        }
-        let homes = find(process, mappings, &[]).unwrap_or_default();
-        let names = homes.iter().flat_map(|home| home.contents.allocators.iter().copied());
-        let others = names.filter(|name| *name != C_LIBRARIES[0]).collect::<BTreeSet<_>>().into_iter().collect();
-        *self = Self { files, others, has_linked_in: homes.iter().any(Home::has_linked_in) };
-    }
 }
 
 #[cfg(test)]

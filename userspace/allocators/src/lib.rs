@@ -6,6 +6,7 @@ mod contents;
 mod custom;
 pub mod glibc;
 mod homes;
+mod inventory;
 mod jemalloc;
 mod mimalloc;
 mod musl;
@@ -22,7 +23,8 @@ pub use binary::Functions;
 pub use contents::fuzz;
 pub use contents::{Contents, Probe};
 pub use custom::CustomFunction;
-pub use homes::{Home, Inventory, find, may_load_another};
+pub use homes::{Home, find, may_load_another};
+pub use inventory::Inventory;
 pub use signature::{Kind, Shape, Signature};
 
 /// A function through which programs get or return memory.

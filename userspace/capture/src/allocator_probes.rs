@@ -16,8 +16,8 @@ use memsampler_process::now;
 
 use crate::allowance::Allowance;
 use crate::budget::Budget;
-use crate::follow::Slot;
 use crate::governor::{Coverage, Notice, Notify, Order, Turn};
+use crate::slot::Slot;
 use crate::wire::Target;
 use crate::{probes, seccomp, sites};
 use file::ProbedFile;
@@ -141,8 +141,13 @@ impl AllocatorProbes {
     /// The files that stay keep their probes, so a new library leaves no gap.
     fn relocate(&mut self) -> Result<()> {
         let process = self.slot.process.clone();
+        let (address_space, is_in_exec) = (process.address_space(), process.is_in_exec());
         let mappings = process.maps().unwrap_or_default();
         let found = sites::locate_with(&process, &mappings, self.custom);
+        if is_in_exec || address_space.is_gone() {
+            // Half a program seems to have no allocator. The exec's own event brings another look.
+            return Ok(());
+        }
         if process.open_proc("exe").is_err() || mappings.is_empty() {
             // The process is exiting, and its last frees are still wanted.
             return Ok(());

@@ -3,7 +3,7 @@
 use memsampler_facts::MILLISECOND;
 use memsampler_process::{now, own_cpu_time};
 
-use crate::follow::Slot;
+use crate::slot::Slot;
 
 /// The kernel counts CPU time in ticks, so a shorter period would be mostly rounding.
 const CPU_PERIOD: u64 = 500 * MILLISECOND;

@@ -2,14 +2,14 @@
 
 use std::collections::HashSet;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use bytemuck::Zeroable;
 use libbpf_rs::{MapCore, MapFlags};
 use memsampler_allocators::CustomFunction;
-use memsampler_process::Process;
+use memsampler_process::{Process, lock};
 use memsampler_shim::Shim;
 
 use crate::allocator_probes::AllocatorProbes;
@@ -17,7 +17,8 @@ use crate::governor::{Governor, Notice};
 use crate::perf::{self, Source};
 use crate::programs::Capture;
 use crate::shim_keeper::{self, LibraryLoader, ShimKeeper};
-use crate::wire::{self, Meter, Target};
+use crate::slot::Slot;
+use crate::wire::{self, Target};
 
 /// How malloc is watched.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -67,48 +68,11 @@ pub struct Losses {
     pub probe_cost: u64,
 }
 
-/// A process's entries in the programs' maps.
-pub(crate) struct Slot {
-    pub(crate) capture: Arc<Capture>,
-    pub(crate) process: Arc<Process>,
-    live_samples: AtomicU64,
-}
-
-impl Slot {
-    fn key(&self) -> [u8; 4] {
-        self.process.pid().to_ne_bytes()
-    }
-
-    /// Changes an entry only while it exists, because the kernel side removes it when the process exits.
-    pub(crate) fn configure(&self, target: &Target) {
-        let _ = self.capture.skeleton.maps.targets.update(&self.key(), bytemuck::bytes_of(target), MapFlags::EXIST);
-    }
-
-    /// Doubles with every 8,192 live samples, so that they grow only with the logarithm of a leak.
-    pub(crate) fn min_interval(&self) -> u64 {
-        64 << (self.live_samples.load(Ordering::Relaxed) >> 13).min(32)
-    }
-
-    pub(crate) fn meter(&self) -> Meter {
-        let mut meter = Meter::zeroed();
-        let meters = &self.capture.skeleton.maps.meters;
-        let _ = meters.lookup_into(&self.key(), bytemuck::bytes_of_mut(&mut meter), MapFlags::ANY);
-        meter
-    }
-}
-
-impl Drop for Slot {
-    fn drop(&mut self) {
-        let maps = &self.capture.skeleton.maps;
-        let _ = (maps.targets.delete(&self.key()), maps.meters.delete(&self.key()));
-        self.capture.host_budget.get().iter().for_each(|host| host.close(self.process.pid()));
-    }
-}
-
 /// A process whose events are being captured. Dropping this ends that.
 pub struct Followed {
     governor: Option<Governor>,
-    _perf_events: Vec<OwnedFd>,
+    perf_events: Mutex<Vec<OwnedFd>>,
+    options: FollowOptions,
     slot: Arc<Slot>,
 }
 
@@ -122,14 +86,19 @@ impl Capture {
             self.skeleton.maps.blocks.lookup_batch(1 << 12, MapFlags::ANY, MapFlags::ANY).into_iter().flatten();
         for [pid, address] in entries.filter_map(|(key, _)| bytemuck::try_pod_read_unaligned::<[u64; 2]>(&key).ok()) {
             if !pids.contains(&(pid as u32)) {
-                self.forget_blocks(pid as u32, std::iter::once(address));
+                self.forget_blocks(pid as u32, std::iter::once(address), u64::MAX);
             }
         }
     }
 
-    fn forget_blocks(&self, pid: u32, addresses: impl Iterator<Item = u64>) {
-        for address in addresses {
-            let _ = self.skeleton.maps.blocks.delete(bytemuck::bytes_of(&[u64::from(pid), address]));
+    fn forget_blocks(&self, pid: u32, addresses: impl Iterator<Item = u64>, sampled_until: u64) {
+        let blocks = &self.skeleton.maps.blocks;
+        for key in addresses.map(|address| [u64::from(pid), address]) {
+            let (key, mut sampled) = (bytemuck::bytes_of(&key), 0u64);
+            let found = blocks.lookup_into(key, bytemuck::bytes_of_mut(&mut sampled), MapFlags::ANY);
+            if found.unwrap_or(false) && sampled <= sampled_until {
+                let _ = blocks.delete(key);
+            }
         }
     }
 
@@ -149,7 +118,6 @@ impl Capture {
         }
         let shim = (options.malloc == MallocMode::Shim).then(load_shim).transpose()?;
         self.hook()?;
-        let slot = Arc::new(Slot { capture: self.clone(), process, live_samples: AtomicU64::new(0) });
         let target = Target {
             min_size: options.min_size,
             interval: options.sample_interval.map_or(wire::ADAPTIVE, |bytes| bytes.min(wire::ADAPTIVE - 1)),
@@ -158,30 +126,8 @@ impl Capture {
             track_frees: options.lifetimes.into(),
             ..Target::zeroed()
         };
-        let (maps, programs) = (&self.skeleton.maps, &self.skeleton.progs);
-        maps.meters
-            .update(&slot.key(), bytemuck::bytes_of(&Meter::zeroed()), MapFlags::ANY)
-            .and_then(|()| maps.targets.update(&slot.key(), bytemuck::bytes_of(&target), MapFlags::NO_EXIST))
-            .context("cannot follow one more process")?;
-        // From here on the kernel side removes the entry at the exit. An earlier exit may have left the pid to another.
-        anyhow::ensure!(!slot.process.has_exited(), "the process has exited");
-
-        let mut perf_events = Vec::new();
-        let wanted = [
-            (options.lifetimes, Source::PageFaults, &programs.page_fault),
-            (options.cpu, Source::CpuClock, &programs.cpu_clock),
-        ];
-        for (_, source, program) in wanted.into_iter().filter(|(wanted, ..)| *wanted) {
-            perf_events.extend(perf::attach(&slot.process, source, program.as_fd()).map_err(|error| {
-                let remedy = match error.kind() {
-                    std::io::ErrorKind::PermissionDenied => {
-                        "allow perf_event_open, and grant CAP_SYS_ADMIN if kernel.perf_event_paranoid is above 2"
-                    }
-                    _ => "allow perf_event_open, and one open file per thread",
-                };
-                anyhow!("cannot open a perf event ({error}); {remedy}")
-            })?);
-        }
+        let slot = Arc::new(Slot::open(self.clone(), process, &target)?);
+        let perf_events = Mutex::new(open_perf_events(&slot, options)?);
         let governor = match (options.malloc, shim) {
             (_, Some(shim)) => {
                 let keeper = ShimKeeper::start(slot.clone(), target, Box::new(notify), shim, loader)?;
@@ -203,8 +149,28 @@ impl Capture {
                 Some(governor)
             }
         };
-        Ok(Followed { governor, _perf_events: perf_events, slot })
+        Ok(Followed { governor, perf_events, options, slot })
     }
+}
+
+fn open_perf_events(slot: &Slot, options: FollowOptions) -> Result<Vec<OwnedFd>> {
+    let (programs, mut events) = (&slot.capture.skeleton.progs, Vec::new());
+    let wanted = [
+        (options.lifetimes, Source::PageFaults, &programs.page_fault),
+        (options.cpu, Source::CpuClock, &programs.cpu_clock),
+    ];
+    for (_, source, program) in wanted.into_iter().filter(|(wanted, ..)| *wanted) {
+        events.extend(perf::attach(&slot.process, source, program.as_fd()).map_err(|error| {
+            let remedy = match error.kind() {
+                std::io::ErrorKind::PermissionDenied => {
+                    "allow perf_event_open, and grant CAP_SYS_ADMIN if kernel.perf_event_paranoid is above 2"
+                }
+                _ => "allow perf_event_open, and one open file per thread",
+            };
+            anyhow!("cannot open a perf event ({error}); {remedy}")
+        })?);
+    }
+    Ok(events)
 }
 
 impl Followed {
@@ -222,8 +188,22 @@ impl Followed {
 
     /// Says how many sampled blocks are live, and which are no longer worth watching for.
     pub fn update_blocks(&self, live: usize, forgotten: &[u64]) {
+        self.update_blocks_as_of(u64::MAX, live, forgotten);
+    }
+
+    /// The same from one who knows the events only up to `time`. A later sample at a forgotten address is still watched.
+    pub fn update_blocks_as_of(&self, time: u64, live: usize, forgotten: &[u64]) {
         self.slot.live_samples.store(live as u64, Ordering::Relaxed);
-        self.slot.capture.forget_blocks(self.slot.process.pid(), forgotten.iter().copied());
+        self.slot.capture.forget_blocks(self.slot.process.pid(), forgotten.iter().copied(), time);
+    }
+
+    /// Call it after an exec. The kernel ends a thread's perf events when it starts a program with other privileges.
+    pub fn resume_sampling(&self) -> Result<()> {
+        if self.slot.process.auxiliary_value(libc::AT_SECURE).is_ok_and(|secure| secure.is_some()) {
+            // The old ones stay, in case they have survived and are the ones that count.
+            lock(&self.perf_events).extend(open_perf_events(&self.slot, self.options)?);
+        }
+        Ok(())
     }
 
     /// Looks for the allocator again, because the process has loaded a new program or library.

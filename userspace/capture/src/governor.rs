@@ -36,18 +36,28 @@ pub(crate) enum Order {
 pub(crate) struct Turn {
     pub(crate) is_paused: bool,
     pub(crate) must_relocate: bool,
-    awaited: Option<Sender<()>>,
+    awaited: Vec<Sender<()>>,
 }
 
 impl Turn {
     /// Ends the last round, waits for an order or for `pause`, and says whether there is another round.
     pub(crate) fn wait(&mut self, orders: &Receiver<Order>, pause: Duration) -> bool {
-        (self.must_relocate, self.awaited) = (false, None);
-        match orders.recv_timeout(pause) {
-            Ok(Order::Stop) | Err(RecvTimeoutError::Disconnected) => return false,
-            Ok(Order::Pause(is_paused, done)) => (self.is_paused, self.awaited) = (is_paused, Some(done)),
-            Ok(Order::Relocate) => self.must_relocate = true,
-            Ok(Order::Wake) | Err(RecvTimeoutError::Timeout) => {}
+        (self.must_relocate, self.awaited) = (false, Vec::new());
+        let first = match orders.recv_timeout(pause) {
+            Err(RecvTimeoutError::Disconnected) => return false,
+            first => first.ok(),
+        };
+        // One round serves all, or a program that loads many libraries would hold up a pause or the end.
+        for order in first.into_iter().chain(orders.try_iter()) {
+            match order {
+                Order::Stop => return false,
+                Order::Pause(is_paused, done) => {
+                    self.is_paused = is_paused;
+                    self.awaited.push(done);
+                }
+                Order::Relocate => self.must_relocate = true,
+                Order::Wake => {}
+            }
         }
         true
     }
@@ -83,5 +93,22 @@ impl Drop for Governor {
     fn drop(&mut self) {
         let _ = self.orders.send(Order::Stop);
         let _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pause_does_not_wait_behind_other_orders() {
+        let ((sender, orders), (done, wait), mut turn) = (mpsc::channel(), mpsc::channel(), Turn::default());
+        [Order::Relocate, Order::Relocate, Order::Pause(true, done)]
+            .into_iter()
+            .for_each(|order| sender.send(order).unwrap());
+        assert!(turn.wait(&orders, Duration::ZERO) && turn.is_paused && turn.must_relocate);
+        assert_eq!(wait.try_recv(), Err(mpsc::TryRecvError::Empty));
+        assert!(turn.wait(&orders, Duration::ZERO) && turn.is_paused && !turn.must_relocate);
+        assert_eq!(wait.try_recv(), Err(mpsc::TryRecvError::Disconnected));
     }
 }

@@ -20,6 +20,7 @@ mod ring_pages;
 mod seccomp;
 mod shim_keeper;
 mod sites;
+mod slot;
 mod thread_reader;
 mod wire;
 

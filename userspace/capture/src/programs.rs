@@ -98,6 +98,11 @@ impl Capture {
         if room == Room::Shared {
             open.maps.threads.set_max_entries(64 << 10)?;
         }
+        if is_disabled("large-tables") {
+            open.maps.blocks.set_max_entries(1024)?;
+            open.maps.threads.set_max_entries(64)?;
+            open.maps.targets.set_max_entries(4)?;
+        }
         if let Some(constants) = &mut open.maps.rodata_data {
             constants.shares_ring = room == Room::Shared;
             constants.page_shift = memsampler_process::page_size().ilog2();

@@ -1,5 +1,6 @@
 //! Keeps the shim in a process armed, and its three sites probed.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::time::Duration;
@@ -11,15 +12,16 @@ use memsampler_facts::SECOND;
 use memsampler_process::{Process, fd_path, now};
 use memsampler_shim::{Interval, RuntimeLoad, Sampling, Shim};
 
-use crate::follow::Slot;
 use crate::governor::{Coverage, Notice, Notify, Order, Turn};
 use crate::probes;
 use crate::sites::{self, Site};
+use crate::slot::Slot;
 use crate::wire::{self, Target};
 
 const TICK: Duration = Duration::from_millis(100);
 /// After an exec there is no allocator to wrap until the linker has done its work.
 const LINKING: u64 = 3 * SECOND;
+const MAX_WARNINGS: usize = 32;
 
 /// Asks a process's runtime to load the library at a path inside it, and says whether there was one to ask.
 pub type LibraryLoader = fn(&Process, &str) -> bool;
@@ -62,6 +64,7 @@ pub(crate) struct ShimKeeper {
     cover_at: Option<u64>,
     /// Until when to try for a new shim.
     reload_until: Option<u64>,
+    warned: BTreeSet<String>,
 }
 
 impl ShimKeeper {
@@ -73,11 +76,19 @@ impl ShimKeeper {
         shim: Shim,
         loader: LibraryLoader,
     ) -> Result<Self> {
-        let (links, cover_at) = (Vec::new(), Some(now() + SECOND));
-        let mut keeper = Self { slot, target, notify, loader, shim: Some(shim), links, cover_at, reload_until: None };
+        let ((links, reload_until, warned), cover_at) = (Default::default(), Some(now() + SECOND));
+        let mut keeper = Self { slot, target, notify, loader, shim: Some(shim), links, cover_at, reload_until, warned };
         keeper.arm()?;
-        linked_in(&keeper.slot.process).iter().for_each(|home| (keeper.notify)(Notice::Warning(describe(home))));
+        keeper.warn_of_linked_in();
         Ok(keeper)
+    }
+
+    fn warn_of_linked_in(&mut self) {
+        for warning in linked_in(&self.slot.process).iter().map(describe) {
+            if self.warned.len() < MAX_WARNINGS && self.warned.insert(warning.clone()) {
+                (self.notify)(Notice::Warning(warning));
+            }
+        }
     }
 
     fn arm(&mut self) -> Result<()> {
@@ -128,6 +139,9 @@ impl ShimKeeper {
                 self.disarm();
                 (self.shim, self.reload_until) = (None, None);
                 (self.notify)(Notice::Warning(format!("malloc is no longer watched: {error:#}")));
+            }
+            if turn.must_relocate && self.shim.is_some() {
+                self.warn_of_linked_in();
             }
         }
         self.disarm();

@@ -111,8 +111,9 @@ pub(crate) fn sum(
             // The allocator was read a moment after the mappings, so its numbers are fitted to theirs.
             let counted = usage.in_use_resident + usage.free_resident + usage.unread;
             let part = |size: u64, resident| {
-                let size = size.min(allocator.committed);
-                allocator.part(size, size, scaled(allocator.resident, resident, counted))
+                let resident = scaled(allocator.resident, resident, counted);
+                let size = size.min(allocator.committed.saturating_sub(allocator.resident - resident));
+                allocator.part(size, size, resident)
             };
             transfer(None, Owner::MallocFree, &allocator);
             transfer(Some(Owner::MallocFree), Owner::MallocInUse, &part(usage.in_use, usage.in_use_resident));
@@ -127,7 +128,7 @@ pub(crate) fn sum(
         swap,
         huge,
     };
-    sums.into_iter().filter(|(_, sum)| sum.reserved > 0).map(holding).collect()
+    sums.into_iter().filter(|(_, sum)| sum.reserved > 0 || sum.resident > 0).map(holding).collect()
 }
 
 #[cfg(test)]
@@ -163,6 +164,15 @@ mod tests {
             ("other-mmap", [100, 100, 0, 20]),
         ];
         assert_eq!(found, expected);
+    }
+
+    #[test]
+    fn a_heap_that_grew_after_its_mapping_was_read_loses_no_resident_byte() {
+        let usage = MappingUsage { resident: 1000, ..MappingUsage::default() };
+        let mapping = Mapping { start: 0, end: 1000, writable: true, usage, ..Mapping::default() };
+        let malloc = Usage { in_use: 5000, in_use_resident: 600, free_resident: 400, ..Usage::default() };
+        let found = holdings(&[mapping], &[(0..1000, Owner::MallocInUse)], vec![0..500, 500..1000], Some(malloc));
+        assert_eq!(found, [("malloc-in-use", [600, 600, 0, 0]), ("malloc-free", [400, 400, 0, 0])]);
     }
 
     #[test]

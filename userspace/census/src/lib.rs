@@ -9,6 +9,7 @@ mod pagemap;
 mod parts;
 mod peek;
 mod stacks;
+mod torn;
 
 use std::io;
 use std::sync::Arc;
@@ -27,6 +28,8 @@ use peek::Peek;
 
 /// The name of a thread that every .NET process has.
 pub const FINALIZER_THREAD: &str = ".NET Finalizer";
+
+const ATTEMPTS: u32 = 3;
 
 /// Takes repeated measurements of one process.
 pub struct Census {
@@ -56,6 +59,17 @@ impl Census {
 
     /// Fails if the process is exiting, since its mappings are then going away unread.
     pub fn take(&mut self) -> io::Result<Reading> {
+        // A process that is never still gets the last of these.
+        for _ in 1..ATTEMPTS {
+            let reading = self.read()?;
+            if !torn::is_torn(&self.process, &reading) {
+                return Ok(reading);
+            }
+        }
+        self.read()
+    }
+
+    fn read(&mut self) -> io::Result<Reading> {
         let process = &*self.process;
         let (started, address_space) = (now(), process.address_space());
         let mappings = process.smaps()?;
@@ -94,7 +108,7 @@ impl Census {
                 trimmable: usage.trimmable,
                 unread: usage.unread,
             }),
-            ..machine::ledger()
+            ..machine::ledger(process)
         };
         if address_space.is_gone() {
             return Err(io::Error::other("the process has just exited or started another program; try again"));

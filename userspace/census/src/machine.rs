@@ -1,7 +1,7 @@
 //! The machine's own settings.
 
 use memsampler_facts::ledger::Ledger;
-use memsampler_process::keyed_number;
+use memsampler_process::{Process, keyed_number};
 
 /// How transparent huge pages are set up.
 #[derive(Debug, Clone, Copy)]
@@ -24,14 +24,15 @@ impl HugePages {
     }
 }
 
-/// A ledger that holds only the machine's figures.
-pub(crate) fn ledger() -> Ledger {
+/// A ledger that holds only the machine's figures, and how much of it `process` may run on.
+pub(crate) fn ledger(process: &Process) -> Ledger {
+    let pid = rustix::process::Pid::from_raw(process.pid() as i32);
     let read = |path| std::fs::read_to_string(path).unwrap_or_default();
     Ledger {
         max_mappings: read("/proc/sys/vm/max_map_count").trim().parse().unwrap_or(0),
         machine_memory: memsampler_process::machine_memory(),
         machine_available: keyed_number(&read("/proc/meminfo"), "MemAvailable").unwrap_or(0),
-        processors: rustix::thread::sched_getaffinity(None).map_or(1, |set| set.count()),
+        processors: rustix::thread::sched_getaffinity(pid).map_or(1, |set| set.count()),
         ..Ledger::default()
     }
 }

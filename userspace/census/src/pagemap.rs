@@ -35,6 +35,12 @@ pub(crate) fn resident_runs(process: &Process, mappings: &[Mapping]) -> io::Resu
     Ok(runs)
 }
 
+pub(crate) fn is_absent(process: &Process, page: u64) -> bool {
+    let mut entry = [0; 8];
+    let read = process.open_proc("pagemap").and_then(|file| file.read_exact_at(&mut entry, page / page_size() * 8));
+    read.is_ok() && u64::from_ne_bytes(entry) & PRESENT == 0
+}
+
 fn append(runs: &mut Vec<Span>, run: Span) -> io::Result<()> {
     let is_full = runs.len() >= MAX_RUNS;
     match runs.last_mut() {

@@ -104,7 +104,7 @@ pub struct Ledger {
     /// The part of that which can be had without swapping.
     #[prost(uint64, tag = "12")]
     pub machine_available: u64,
-    /// The machine's processors.
+    /// The processors that the process may run on.
     #[prost(uint32, tag = "13")]
     pub processors: u32,
     /// What the process has ever read from disks and written to them.

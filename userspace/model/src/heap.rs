@@ -9,7 +9,7 @@ use crate::candidates::Candidates;
 
 const MAX_THREADS: usize = 1 << 14;
 
-/// Bounded by the kernel side's table of sampled blocks.
+/// Bounded by the kernel side's table of sampled blocks, but for those whose free was lost.
 struct Block {
     charge: Charge,
     size: u64,
@@ -96,6 +96,7 @@ impl Heap {
     pub(crate) fn vanish(&mut self, book: &mut Book, address: u64, born: u64) {
         if let Some(block) = self.take_if(address, |block| block.time == born) {
             self.release_unseen(book, &block);
+            self.forgotten.push(address);
         }
     }
 
@@ -148,7 +149,10 @@ impl Heap {
     }
 
     pub(crate) fn free_all(&mut self, book: &mut Book) {
-        std::mem::take(&mut self.blocks).values().for_each(|block| self.release(book, block));
+        for (address, block) in std::mem::take(&mut self.blocks) {
+            self.release(book, &block);
+            self.forgotten.push(address);
+        }
     }
 
     fn release(&mut self, book: &mut Book, block: &Block) {

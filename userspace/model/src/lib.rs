@@ -73,6 +73,8 @@ pub struct Model {
     heap: Heap,
     recent: Recent,
     interval_start: u64,
+    /// Those during which more changed than can be remembered.
+    unused_surveys: u64,
     /// The thread whose frees count as `malloc-finalized`.
     pub finalizer_thread: Option<u32>,
 }
@@ -80,9 +82,9 @@ pub struct Model {
 impl Model {
     /// An empty address space.
     pub fn new(settings: Settings) -> Self {
-        let (book, heap, recent) = Default::default();
+        let (book, heap, recent, interval_start, unused_surveys, finalizer_thread) = Default::default();
         let (mappings, residency) = (Mappings::new(), Residency::new(settings));
-        Self { settings, book, mappings, residency, heap, recent, interval_start: 0, finalizer_thread: None }
+        Self { settings, book, mappings, residency, heap, recent, interval_start, unused_surveys, finalizer_thread }
     }
 
     fn charge(&self, origin: Origin, time: u64) -> Charge {
@@ -186,7 +188,7 @@ impl Model {
     }
 
     fn correct(&mut self, survey: &Survey, mut charge: impl FnMut(&Area, Source) -> Charge) {
-        let Some(raced) = self.recent.since(survey.started) else { return };
+        let Some(raced) = self.recent.since(survey.started) else { return self.unused_surveys += 1 };
         self.mappings.reconcile(&mut self.book, survey, &raced.changed, &mut charge);
         self.residency.reconcile(&mut self.book, survey, &raced.released, &self.mappings, &mut charge);
     }
@@ -238,6 +240,6 @@ impl Model {
 
     /// How many entries did not fit the model's tables.
     pub fn overflowed(&self) -> u64 {
-        self.residency.overflowed
+        self.residency.overflowed + self.unused_surveys
     }
 }

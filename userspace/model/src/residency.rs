@@ -15,9 +15,13 @@ use crate::mappings::{Mappings, holes};
 use crate::{Origin, Settings, Source};
 
 const MAX_TOUCHES: usize = 1 << 18;
+/// A request for a span with more touched pages than this is left to those touches.
+const MAX_SPARED_PAGES: usize = 8;
 const MAX_RANGES: usize = 1 << 20;
 /// A fault is sampled before it is served, so a survey that began this much later may still miss its page.
 const FAULT_DURATION: u64 = 5 * MILLISECOND;
+/// The largest page that is cleared within that time.
+const QUICK_PAGE: u64 = 2 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 struct Touch {
@@ -52,9 +56,17 @@ impl Residency {
     }
 
     pub(crate) fn populate(&mut self, span: &Span, charge: Charge, time: u64) {
-        // Pages that were touched first keep their own stack.
-        if self.touches.range(span.clone()).next().is_none() && self.populated.len() < MAX_TOUCHES {
-            self.populated.insert(span.clone(), Touch { charge, weight: 1, time });
+        // Pages that were touched first keep their own stack. Thinned samples do not say which pages those are.
+        let touches = || self.touches.range(span.clone()).take(MAX_SPARED_PAGES + 1);
+        if touches().count() > MAX_SPARED_PAGES || touches().any(|(_, touch)| touch.weight > 1) {
+            return;
+        }
+        if self.populated.len() >= MAX_TOUCHES {
+            return self.overflowed += 1;
+        }
+        self.populated.insert(span.clone(), Touch { charge, weight: 1, time });
+        for (&page, _) in self.touches.range(span.clone()) {
+            self.populated.take(&(page..page + self.settings.page));
         }
     }
 
@@ -130,8 +142,13 @@ impl Residency {
         }
 
         // A fault that the survey could have seen and did not brought no page, or one that is gone again.
-        let is_unchecked =
-            |at: u64, touch: &Touch| touch.time + FAULT_DURATION > survey.started || raced.get(at).is_some();
+        let huge_duration = FAULT_DURATION * (self.settings.huge_page / QUICK_PAGE).max(1);
+        let is_unchecked = |at: u64, touch: &Touch| {
+            let may_be_huge = || mappings.backing.get(at).is_some_and(|(_, backing)| backing.huge);
+            touch.time + FAULT_DURATION > survey.started
+                || (touch.time + huge_duration > survey.started && may_be_huge())
+                || raced.get(at).is_some()
+        };
         self.touches.retain(|&page, touch| is_unchecked(page, touch) && self.pages.ranges.get(page).is_none());
         for (span, request) in self.populated.take(&(0..u64::MAX)) {
             if is_unchecked(span.start, &request) {

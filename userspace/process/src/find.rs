@@ -68,8 +68,8 @@ pub fn find(wanted: &str) -> Result<Process, FindError> {
 }
 
 fn process_of_thread(tid: u32) -> Option<u32> {
-    let status = procfs::process::Process::new(tid.try_into().ok()?).ok()?.status().ok()?;
-    status.tgid.try_into().ok()
+    let status = std::fs::read(format!("/proc/{tid}/status")).ok()?;
+    crate::keyed_number(&String::from_utf8_lossy(&status), "Tgid")?.try_into().ok()
 }
 
 fn matches(process: &Process, wanted: &str) -> bool {

@@ -105,8 +105,13 @@ pub(crate) fn parse(mut input: impl BufRead) -> io::Result<Vec<Mapping>> {
             }
         } else if let Some(mapping) = parse_header(String::from_utf8_lossy(&line).trim_end_matches('\n')) {
             // The kernel lets go of the lock between reads, so a mapping that grew can overlap those before it.
-            while mappings.last().is_some_and(|last| last.end > mapping.start) {
-                mappings.pop();
+            while mappings.pop_if(|last| last.start >= mapping.start).is_some() {}
+            if let Some(last) = mappings.last_mut().filter(|last| last.end > mapping.start) {
+                last.end = mapping.start;
+                let (size, usage) = (last.size(), &mut last.usage);
+                for bytes in [&mut usage.resident, &mut usage.anonymous, &mut usage.swap, &mut usage.huge] {
+                    *bytes = size.min(*bytes);
+                }
             }
             mappings.push(mapping);
         }
@@ -179,5 +184,12 @@ mod tests {
     fn a_mapping_that_grew_between_reads_counts_once() {
         let text = b"1000-2000 rw-p 00000000 00:00 0\n1000-5000 rw-p 00000000 00:00 0\n";
         assert_eq!(parse(&text[..]).unwrap().iter().map(Mapping::size).collect::<Vec<_>>(), [0x4000]);
+    }
+
+    #[test]
+    fn a_mapping_that_lost_its_tail_between_reads_keeps_the_rest() {
+        let text = b"1000-5000 rw-p 00000000 00:00 0\nRss: 16 kB\n3000-6000 ---p 00000000 00:00 0\n";
+        let found = parse(&text[..]).unwrap().into_iter().map(|mapping| (mapping.size(), mapping.usage.resident));
+        assert_eq!(found.collect::<Vec<_>>(), [(0x2000, 0x2000), (0x3000, 0)]);
     }
 }

@@ -62,6 +62,20 @@ impl Process {
         self.open_proc("exe")?.read_exact(&mut magic).map(|()| &magic == b"\x7fELF\x02")
     }
 
+    /// Whether the kernel is still mapping a new program and its loader.
+    pub fn is_in_exec(&self) -> bool {
+        const START_OF_CODE: usize = 26;
+        self.stat_field(START_OF_CODE).is_ok_and(|start| start == 0) && !self.has_lost_main_thread()
+    }
+
+    /// A value that the kernel gave its program at the start, by its `AT_` number. Zero counts as none.
+    pub fn auxiliary_value(&self, key: u64) -> io::Result<Option<u64>> {
+        let mut vector = Vec::new();
+        self.open_proc("auxv")?.take(4096).read_to_end(&mut vector)?;
+        let words: Vec<u64> = vector.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).collect();
+        Ok(words.as_chunks().0.iter().find(|&&[found, value]| found == key && value != 0).map(|&[_, value]| value))
+    }
+
     /// Whether other threads run on without the main one. That is also so for a moment in any exit or exec.
     pub fn has_lost_main_thread(&self) -> bool {
         self.stand_in().is_some_and(|tid| tid != self.pid())

@@ -24,6 +24,8 @@ const BATCH_EVENTS: usize = 512;
 /// A hot loop sends the same few stacks, and sharing them keeps the queue small.
 const MAX_SHARED_STACKS: usize = 1024;
 
+pub(crate) const COLLECTOR_FAILED: &str = "the thread that reads the kernel's events has failed; please report this";
+
 /// A [`Caller`] whose stack has been walked.
 pub(crate) struct Unwound {
     pub(crate) tid: u32,
@@ -43,6 +45,8 @@ pub(crate) struct Batch {
     pub(crate) looks: Vec<Look>,
     /// The names of the frames that a runtime stepped over itself.
     pub(crate) facts: Vec<RuntimeFact>,
+    /// Whether a file that may hold an allocator was mapped, perhaps not for the first time.
+    pub(crate) has_library: bool,
 }
 
 /// How promptly to work when little happens.
@@ -190,13 +194,15 @@ impl Walker {
         let look = self.finalizer.as_mut().and_then(|watch| watch.look_if_due(time, &mut self.unwinder, reader));
         self.take_images();
         let facts = self.java.take_facts();
-        let has_news = look.is_some() || !self.batch.images.is_empty() || !self.batch.changes.is_empty();
+        let Batch { images, changes, has_library, .. } = &self.batch;
+        let has_news = look.is_some() || *has_library || !images.is_empty() || !changes.is_empty();
         has_news.then(|| Batch { looks: look.into_iter().collect(), facts, ..std::mem::take(&mut self.batch) })
     }
 
     fn take_images(&mut self) {
         for image in self.unwinder.take_new_images() {
             self.java.add_code_file(&image.mapping);
+            self.batch.has_library |= memsampler_allocators::is_allocator(&image.mapping);
             self.batch.images.push(image);
         }
     }
@@ -204,6 +210,7 @@ impl Walker {
     fn add(&mut self, event: Event<'_>) {
         match event.kind {
             EventKind::CodeFile(mapping) => {
+                self.batch.has_library |= memsampler_allocators::is_allocator(&mapping);
                 self.unwinder.add_code_file(mapping);
                 self.take_images();
             }

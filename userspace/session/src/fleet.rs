@@ -1,6 +1,6 @@
 //! The recordings of many processes, from one set of eBPF programs.
 //!
-//! A quiet process costs no system call here. Whatever can wait for a target happens on other threads.
+//! A quiet process costs no system call here. Attaches, detaches and censuses have threads of their own.
 
 mod attacher;
 mod entry;
@@ -17,7 +17,7 @@ use memsampler_capture::{Capture, Room};
 use memsampler_facts::SECOND;
 use memsampler_process::{Process, now};
 
-use crate::collector::{Collector, Pace};
+use crate::collector::{COLLECTOR_FAILED, Collector, Pace};
 use crate::inbox::Inbox;
 use crate::member::{Member, MemberId};
 use crate::pipeline::Pipeline;
@@ -81,10 +81,7 @@ impl Fleet {
 
     /// Fails once the thread that reads the kernel's events has, after which nothing can be recorded.
     pub fn check(&self) -> Result<()> {
-        anyhow::ensure!(
-            !self.inbox.is_closed,
-            "the thread that reads the kernel's events has failed; please report this"
-        );
+        anyhow::ensure!(!self.inbox.is_closed, COLLECTOR_FAILED);
         Ok(())
     }
 
@@ -193,6 +190,11 @@ impl Fleet {
         let deadline = now() + LONGEST_FINISH;
         while !self.entries.is_empty() && now() < deadline {
             self.poll(Duration::from_millis(20), sink);
+        }
+        for (id, entry) in std::mem::take(&mut self.entries) {
+            sink.warning(id, "its last window is lost, because a call to the kernel has not returned");
+            // Its end would wait for that call too. The probes end with memsampler.
+            std::mem::forget(entry);
         }
         self.collector.stop();
     }

@@ -47,7 +47,7 @@ impl Member {
     pub(crate) fn take(&mut self, delivery: Delivery, sink: &mut impl Sink) {
         match delivery {
             Delivery::Batch(mut batch) => {
-                self.react(&batch);
+                self.react(&batch, sink);
                 let facts = std::mem::take(&mut batch.facts);
                 self.pipeline.add_batch(batch);
                 self.pipeline.add_runtime_facts(facts, sink);
@@ -61,7 +61,7 @@ impl Member {
     }
 
     /// Does what cannot wait its turn in the queue.
-    fn react(&mut self, batch: &Batch) {
+    fn react(&mut self, batch: &Batch, sink: &mut impl Sink) {
         let (hold, changes) = (&self.hold.0, || batch.changes.iter().map(|(_, change, _)| change));
         let last_exec = batch.changes.iter().rfind(|(_, change, _)| *change == Change::Executed);
         let makes_code = |change: &Change| {
@@ -81,16 +81,19 @@ impl Member {
         } else if changes().any(Change::may_map_span_ring) {
             hold.watcher(|watcher| watcher.look_again());
         }
-        if last_exec.is_some() || batch.images.iter().any(|image| memsampler_allocators::is_allocator(&image.mapping)) {
+        if last_exec.is_some() || batch.has_library {
             hold.followed(Followed::relocate);
+        }
+        if let Some(error) = last_exec.and_then(|_| hold.followed(|followed| followed.resume_sampling().err())) {
+            self.pipeline.journal.warn(format!("page faults and the CPU are no longer sampled: {error:#}"), sink);
         }
     }
 
     /// Tells the kernel side of the live samples, and reads its losses.
     pub(crate) fn meet_kernel(&mut self) {
-        let (live, forgotten) = self.pipeline.take_block_news();
+        let (live, forgotten) = self.pipeline.journal.model.take_block_news();
         let losses = self.hold.0.followed(|followed| {
-            followed.update_blocks(live, &forgotten);
+            followed.update_blocks_as_of(self.pipeline.applied_until, live, &forgotten);
             Some(followed.losses())
         });
         losses.into_iter().for_each(|losses| self.pipeline.set_losses(losses));

@@ -1,19 +1,20 @@
 //! Puts the facts about a live process in order, and enters them in its journal.
 
+mod progress;
 mod readings;
 mod stacks;
 
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use memsampler_capture::{Coverage, FollowOptions, Losses, Notice};
+use memsampler_capture::{Coverage, FollowOptions, Notice};
 use memsampler_census::{HugePages, Reading, allocator_settings};
 use memsampler_facts::runtime::RuntimeFact;
 use memsampler_facts::{Change, MILLISECOND, SECOND};
 use memsampler_model::{Origin, Settings, TimeQueue};
 use memsampler_process::{Process, now};
 use memsampler_recording::Chunk;
-use memsampler_recording::schema::{self, Event, Header, Label, Ledger, Metric};
+use memsampler_recording::schema::{self, Event, Header, Label, Ledger};
 
 use crate::collector::{Batch, Unwound};
 use crate::finalizer::Look;
@@ -22,25 +23,11 @@ use crate::journal::Journal;
 use crate::managed::Managed;
 use crate::origins;
 use crate::{Options, Sink, runtime_facts};
+pub use progress::Progress;
 
 /// A survey is applied this long after its end, when every call whose effect it saw has returned.
 const SURVEY_LAG: u64 = 20 * MILLISECOND;
 const LONG_SILENCE: u64 = 10 * SECOND;
-
-/// The numbers for a progress line.
-#[derive(Debug, Clone, Copy)]
-pub struct Progress {
-    /// Resident bytes now.
-    pub resident: i64,
-    /// Bytes from malloc that were seen and not freed.
-    pub malloc_live: i64,
-    /// Stacks taken.
-    pub samples: u64,
-    /// Events and stacks lost.
-    pub lost: u64,
-    /// Whether the malloc probes run in bursts.
-    pub bursting: bool,
-}
 
 enum Fact {
     Change(Change, Option<Unwound>),
@@ -57,6 +44,7 @@ pub(crate) struct Pipeline {
     pub(crate) journal: Journal,
     last_exec: u64,
     queue: TimeQueue<Fact>,
+    pub(crate) applied_until: u64,
     /// The latest ledger while it is too soon after the one before to be written, and the time of that one.
     unwritten_ledger: Option<Ledger>,
     ledger_time: u64,
@@ -86,6 +74,7 @@ impl Pipeline {
             journal,
             last_exec: 0,
             queue: TimeQueue::default(),
+            applied_until: 0,
             unwritten_ledger: None,
             ledger_time: 0,
             is_finalizer_idle: false,
@@ -176,6 +165,7 @@ impl Pipeline {
             self.journal.pass_time(at, sink);
             self.apply(at, fact, sink);
         }
+        self.applied_until = self.applied_until.max(time);
         self.journal.pass_time(time, sink);
         if self.journal.relative(time) > LONG_SILENCE && !std::mem::replace(&mut self.has_told_of_silence, true) {
             // It is not kept in the recording, since the events may yet come.
@@ -214,10 +204,6 @@ impl Pipeline {
         }
     }
 
-    pub(crate) fn take_block_news(&mut self) -> (usize, Vec<u64>) {
-        self.journal.model.take_block_news()
-    }
-
     pub(crate) fn add_outcomes(&mut self, outcomes: Vec<Outcome>, sink: &mut impl Sink) {
         for outcome in outcomes {
             match outcome {
@@ -225,27 +211,6 @@ impl Pipeline {
                 Outcome::Warning(message) => self.journal.warn(message, sink),
                 Outcome::Snapshot(snapshot) => self.journal.add_snapshot(&snapshot, sink),
             }
-        }
-    }
-
-    pub(crate) fn set_losses(&mut self, losses: Losses) {
-        let quality = &mut self.journal.quality;
-        Losses {
-            events: quality.lost_events,
-            stacks: quality.lost_stacks,
-            untracked_blocks: quality.untracked_blocks,
-            forks: quality.forks,
-            probe_cost: quality.probe_cost,
-        } = losses;
-    }
-
-    pub(crate) fn progress(&self) -> Progress {
-        Progress {
-            resident: self.journal.model.total(Metric::Resident),
-            malloc_live: self.journal.model.total(Metric::MallocLive),
-            samples: self.journal.quality.samples,
-            lost: self.journal.quality.lost_events + self.journal.quality.lost_stacks,
-            bursting: self.bursting,
         }
     }
 

@@ -8,8 +8,9 @@ use memsampler_capture::{Capture, Room};
 use memsampler_census::{Census, Reading};
 use memsampler_facts::SECOND;
 use memsampler_process::{Process, now};
+use memsampler_unwind::Preloaded;
 
-use crate::collector::{Collector, Pace};
+use crate::collector::{COLLECTOR_FAILED, Collector, Pace};
 use crate::heap::Triggers;
 use crate::hold::HoldGuard;
 use crate::inbox::Inbox;
@@ -52,6 +53,7 @@ pub struct Session {
     collector: Collector,
     surveyor: Option<Surveyor>,
     vigil: Vigil,
+    _tables: Preloaded,
 }
 
 impl Session {
@@ -96,7 +98,11 @@ impl Session {
         warn_if_cramped(&process, room, &is_interrupted, sink)?;
         let mut triggers = Triggers::new(process.clone(), &options.triggers, hold.0.heap.clone())?;
         hold.0.start_watcher(&process, options.of_runtime());
-        let capture = Arc::new(Capture::load(room)?);
+        let (capture, tables) = std::thread::scope(|scope| {
+            let tables = std::thread::Builder::new().spawn_scoped(scope, || Preloaded::of(&process));
+            (Capture::load(room), tables.ok().and_then(|thread| thread.join().ok()).unwrap_or_default())
+        });
+        let capture = Arc::new(capture?);
 
         // The probes come after the rundown, so that its allocations neither show as the target's nor spend the budget.
         let mut pipeline = Pipeline::new(&process, options);
@@ -118,7 +124,7 @@ impl Session {
         let surveyor = first.as_ref().map(|first| Surveyor::start(census, first, inbox.sender())).transpose()?;
         first.iter().for_each(|first| triggers.rss(first.rss()));
         let (member, vigil) = (Member::new(process, Some(triggers), hold, pipeline), Vigil::new(options, SECOND));
-        Ok((Self { inbox, member, collector, surveyor, vigil }, first))
+        Ok((Self { inbox, member, collector, surveyor, vigil, _tables: tables }, first))
     }
 
     /// Does a few milliseconds' work, and says whether the process is still there to be followed.
@@ -126,6 +132,12 @@ impl Session {
         // The collector sends something in every tick, so this wakes once for each.
         self.receive(2 * TICK, sink);
         self.member.pipeline.advance(self.inbox.complete_until.saturating_sub(DELAY), sink);
+        if self.inbox.is_closed {
+            self.member.pipeline.journal.warn(format!("the recording ends early: {COLLECTOR_FAILED}"), sink);
+            // Nothing more will be seen, which must not pass for a process that does nothing.
+            self.member.pipeline.journal.quality.lost_events += 1;
+            return false;
+        }
         !self.member.process.has_exited() && self.vigil.check(&mut self.member, now(), sink)
     }
 
@@ -134,7 +146,9 @@ impl Session {
             self.vigil.hear(&delivery);
             self.member.take(delivery, sink);
         });
-        self.member.meet_kernel();
+        if !self.inbox.is_closed {
+            self.member.meet_kernel();
+        }
         self.member.hear_runtime(sink);
     }
 

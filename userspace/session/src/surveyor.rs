@@ -1,5 +1,6 @@
 //! The thread that takes a census now and then.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender, SyncSender};
 use std::thread::JoinHandle;
@@ -31,7 +32,9 @@ impl Series {
     }
 
     pub(crate) fn take(&mut self) -> Option<Reading> {
-        let reading = self.census.take();
+        // One thread serves all of a fleet's processes.
+        let reading = catch_unwind(AssertUnwindSafe(|| self.census.take()))
+            .unwrap_or_else(|_| Err(std::io::Error::other("memsampler failed; please report this")));
         self.failures = if reading.is_ok() { 0 } else { self.failures.saturating_add(1) };
         if let (Err(error), FAILURES_TO_TELL) = (&reading, self.failures)
             && !self.process.is_ending()

@@ -63,13 +63,11 @@ impl Linker {
             .and_then(|mut file| file.read_exact(&mut header))
             .context("cannot read the program")?;
         ensure!(module::is_native(&header), "the shim works only in {PROCESSOR} programs; use --malloc auto");
-        let mut vector = Vec::new();
-        process.open_proc("auxv")?.take(4096).read_to_end(&mut vector)?;
-        let pairs = || vector.chunks_exact(16).map(bytemuck::pod_read_unaligned::<[u64; 2]>);
-        let value = |wanted| pairs().find(|&[key, value]| key == wanted && value != 0).map(|[_, value]| value);
-        let own_segments = value(libc::AT_PHDR).context("the process is in the middle of an exec; try again")?;
+        let own_segments = process.auxiliary_value(libc::AT_PHDR)?;
+        let own_segments = own_segments.context("the process is in the middle of an exec; try again")?;
         // Without an interpreter, the program may be the linker itself.
-        let found = Self::at(memory, value(libc::AT_BASE).unwrap_or(own_segments & !(page_size() - 1)));
+        let found =
+            Self::at(memory, process.auxiliary_value(libc::AT_BASE)?.unwrap_or(own_segments & !(page_size() - 1)));
         found.context("the program is not dynamically linked against glibc or musl; use --malloc auto")
     }
 

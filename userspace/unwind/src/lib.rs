@@ -10,10 +10,12 @@ mod foreign;
 mod image;
 mod memory;
 mod patchpoint;
+mod preload;
 mod walk;
 
 pub use foreign::{Foreign, Onward, Position};
 pub use image::{Format, Image};
+pub use preload::Preloaded;
 pub use walk::Unwinder;
 
 /// One frame, not yet named.

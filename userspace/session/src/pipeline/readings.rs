@@ -41,7 +41,8 @@ impl Pipeline {
         if let Some(due) = ledger.take_if(|ledger| ledger.time >= self.ledger_time + LEDGER_SPACING) {
             self.ledger_time = due.time;
             // A pool's blocks may lie in glibc's heap, and have no header of glibc's.
-            if (self.bursting || self.follow.malloc == MallocMode::Shim) && self.follow.custom.is_empty() {
+            let has_lost_frees = self.bursting || self.journal.quality.lost_events > 0;
+            if (has_lost_frees || self.follow.malloc == MallocMode::Shim) && self.follow.custom.is_empty() {
                 self.check_blocks(&reading);
             }
             sink.chunk(Chunk::Ledger(due));

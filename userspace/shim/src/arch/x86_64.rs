@@ -8,6 +8,7 @@ use object::elf;
 use super::{FAIL_WHEN_STOPPED, Registers};
 use crate::memory::Memory;
 use crate::ptrace::{self, Stop};
+use crate::seccomp::Filters;
 use crate::tracer::Tracee;
 
 pub(crate) const PROCESSOR: &str = "x86-64";
@@ -54,9 +55,19 @@ impl StopHider {
     pub fn hide(&self, tracee: &Tracee, _: Stop) -> Option<()> {
         let registers = ptrace::registers(tracee.id).ok()?;
         let has_failed = syscall_result(&registers) == -i64::from(libc::EINTR);
-        (has_failed && FAIL_WHEN_STOPPED.contains(&(registers.orig_rax as c_long))).then_some(())?;
+        let must_repeat = has_failed && FAIL_WHEN_STOPPED.contains(&(registers.orig_rax as c_long));
+        (must_repeat || must_not_resume(tracee, &registers)).then_some(())?;
         ptrace::set_registers(tracee.id, &Registers { rax: -ERESTARTNOHAND as u64, ..registers }).ok()
     }
+}
+
+/// A timed wait goes on through a system call of its own, for which a filter may kill. It must then begin anew instead.
+fn must_not_resume(tracee: &Tracee, registers: &Registers) -> bool {
+    let Registers { rdi, rsi, rdx, r10, r8, r9, rip, orig_rax, .. } = *registers;
+    let allows = |filters: Filters| filters.allow(libc::SYS_restart_syscall, [rdi, rsi, rdx, r10, r8, r9], rip);
+    orig_rax != NO_SYSCALL
+        && syscall_result(registers) == -ERESTART_RESTARTBLOCK
+        && !Filters::read(tracee).is_ok_and(allows)
 }
 
 /// The registers show every restart.

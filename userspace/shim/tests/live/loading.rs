@@ -64,6 +64,21 @@ fn a_sleep_goes_on_where_it_was() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
+fn a_sleep_begins_anew_where_a_filter_would_kill_for_resuming_it() {
+    need!(root);
+    let target = Target::new();
+    target.run(&format!("forbid {}", libc::SYS_restart_syscall));
+    target.run("sleep_long");
+    target.await_syscall(libc::SYS_clock_nanosleep);
+    let shim = target.armed(EXACT);
+    target.await_syscall(libc::SYS_clock_nanosleep);
+    target.process.signal(Signal::USR1).unwrap();
+    target.await_answer();
+    assert_eq!(target.count(&shim, "each"), EACH);
+}
+
+#[test]
 #[cfg(target_arch = "aarch64")]
 fn into_a_thread_that_uses_scalable_vectors() {
     need!(root);

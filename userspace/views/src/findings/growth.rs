@@ -70,7 +70,7 @@ pub(super) fn level(points: &[Point], time: u64) -> f64 {
     }
 }
 
-/// Leaves out brief dips to under half. A census misses a block that realloc moves while it is being read.
+/// Leaves out brief dips to under half. A block is nowhere for a moment while realloc moves it.
 pub(super) fn without_dips(points: &[Point]) -> Vec<Point> {
     const LONGEST: usize = 4;
     let is_dip = |&index: &usize| {

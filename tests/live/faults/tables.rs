@@ -1,0 +1,63 @@
+//! Each of the kernel side's tables when it is full. They are made small for that.
+
+use super::*;
+
+fn with_small_tables() -> Command {
+    let mut command = Command::new(MEMSAMPLER);
+    command.env("MEMSAMPLER_DISABLE", "large-tables");
+    command
+}
+
+#[test]
+fn blocks_without_room_are_counted_and_never_pass_for_leaks() {
+    let Some(_machine) = shared() else { return };
+    let mut target = victim();
+    let sampler = Sampler::record(&mut with_small_tables(), &[&["--pid", &target.pid()], EXACT].concat());
+    order(&mut target, "hold 1500");
+    let run = sampler.stop();
+    let [total, live] = ["malloc-total", "malloc-live"].map(|metric| run.folded(metric).total());
+    assert_eq!((total, live), (1500 * LEAK, 1024 * LEAK));
+    assert!(run.stdout.contains("476 sampled blocks missing from malloc-live"), "{}", run.stdout);
+    assert_unharmed(target);
+}
+
+#[test]
+fn the_events_of_threads_without_room_are_counted() {
+    let Some(_machine) = shared() else { return };
+    let mut target = victim();
+    order(&mut target, "threads 100");
+    let sampler = Sampler::record(&mut with_small_tables(), &[&["--pid", &target.pid()], EXACT].concat());
+    order(&mut target, "turn");
+    let run = sampler.stop();
+    // The main thread may have taken one of the 64 entries.
+    let seen = run.folded("malloc-live").sum("on_thread") / LEAK;
+    assert!((63..=64).contains(&seen) && run.stdout.contains("events lost"), "{seen} in {}", run.stdout);
+    assert!(run.json()["quality"]["lost_events"].as_i64().unwrap() >= 100 - seen);
+    assert_unharmed(target);
+}
+
+#[test]
+fn the_agent_names_a_process_that_it_has_no_room_for() {
+    let Some(_machine) = shared() else { return };
+    let (group, folder) = (TestCgroup::with_limit(512 * MIB), tempfile::tempdir().unwrap());
+    let targets = [(); 5].map(|()| Target::start(&mut group.wrap(&Command::new(&*VICTIM))));
+    let options = ["--malloc", "off", "--output-dir", folder.path().to_str().unwrap()];
+    let mut agent = Sampler::start(crate::agent::on_group(&mut with_small_tables(), &group, &options));
+    agent.wait_for_lines("four", 4, |line| line.starts_with("following "));
+    agent.wait_for_lines("a refusal", 1, |line| line.contains("cannot follow more than 4 processes at once"));
+    agent.stop();
+    targets.into_iter().for_each(assert_unharmed);
+}
+
+#[test]
+fn allocators_past_the_limit_are_told_of_and_the_c_library_is_still_probed() {
+    let Some(_machine) = shared() else { return };
+    let (original, folder) = (compile("pool", "pool.so", &["-shared", "-fPIC"]), tempfile::tempdir().unwrap());
+    let copies = (0..17).map(|number| folder.path().join(format!("pool{number}.so")));
+    let copies: Vec<_> = copies.inspect(|copy| _ = std::fs::copy(&original, copy).unwrap()).collect();
+    let mut target = victim();
+    copies.iter().for_each(|copy| _ = order(&mut target, &format!("load 0 {}", copy.display())));
+    let run = Run::of_request(&mut target, EXACT);
+    assert!(run.stderr.contains("has more than 16 libraries with an allocator"), "{}", run.stderr);
+    assert_eq!(run.folded("malloc-live").sum("leaks"), LEAK);
+}

@@ -1,0 +1,67 @@
+//! A process's entries in the programs' maps.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use anyhow::{Context, Result};
+use bytemuck::Zeroable;
+use libbpf_rs::{MapCore, MapFlags};
+use memsampler_process::Process;
+
+use crate::programs::Capture;
+use crate::wire::{Meter, Target};
+
+pub(crate) struct Slot {
+    pub(crate) capture: Arc<Capture>,
+    pub(crate) process: Arc<Process>,
+    pub(crate) live_samples: AtomicU64,
+    /// Tells its entries from those of a later process with the same pid.
+    since: u64,
+}
+
+impl Slot {
+    pub(crate) fn open(capture: Arc<Capture>, process: Arc<Process>, target: &Target) -> Result<Self> {
+        let slot = Self { capture, process, live_samples: AtomicU64::new(0), since: target.since };
+        let maps = &slot.capture.skeleton.maps;
+        maps.meters
+            .update(&slot.key(), bytemuck::bytes_of(&Meter::zeroed()), MapFlags::ANY)
+            .and_then(|()| maps.targets.update(&slot.key(), bytemuck::bytes_of(target), MapFlags::NO_EXIST))
+            .with_context(|| format!("cannot follow more than {} processes at once", maps.targets.max_entries()))?;
+        // From here on the kernel side removes the entry at the exit. An earlier exit may have left the pid to another.
+        anyhow::ensure!(!slot.process.has_exited(), "the process has exited");
+        Ok(slot)
+    }
+
+    fn key(&self) -> [u8; 4] {
+        self.process.pid().to_ne_bytes()
+    }
+
+    /// Changes an entry only while it exists, because the kernel side removes it when the process exits.
+    pub(crate) fn configure(&self, target: &Target) {
+        let _ = self.capture.skeleton.maps.targets.update(&self.key(), bytemuck::bytes_of(target), MapFlags::EXIST);
+    }
+
+    /// Doubles with every 8,192 live samples, so that they grow only with the logarithm of a leak.
+    pub(crate) fn min_interval(&self) -> u64 {
+        64 << (self.live_samples.load(Ordering::Relaxed) >> 13).min(32)
+    }
+
+    pub(crate) fn meter(&self) -> Meter {
+        let mut meter = Meter::zeroed();
+        let meters = &self.capture.skeleton.maps.meters;
+        let _ = meters.lookup_into(&self.key(), bytemuck::bytes_of_mut(&mut meter), MapFlags::ANY);
+        meter
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        let (maps, mut target) = (&self.capture.skeleton.maps, Target::zeroed());
+        let found = maps.targets.lookup_into(&self.key(), bytemuck::bytes_of_mut(&mut target), MapFlags::ANY);
+        if found.unwrap_or(false) && target.since != self.since {
+            return;
+        }
+        let _ = (maps.targets.delete(&self.key()), maps.meters.delete(&self.key()));
+        self.capture.host_budget.get().iter().for_each(|host| host.close(self.process.pid()));
+    }
+}

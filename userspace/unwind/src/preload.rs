@@ -1,0 +1,34 @@
+//! Reading unwind tables before the first stack needs them. The ring can fill while a large one is being checked.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use memsampler_process::Process;
+
+use crate::file::CodeFile;
+
+/// The table of a smaller file is read in a moment, and most are never needed.
+const LARGE_CODE: u64 = 1 << 20;
+const MAX_CODE: u64 = 256 << 20;
+const PATIENCE: Duration = Duration::from_millis(500);
+
+/// Keeps the tables of a process's larger files in memory, where every [`crate::Unwinder`] finds them.
+#[derive(Debug, Default)]
+pub struct Preloaded {
+    _files: Vec<Arc<CodeFile>>,
+}
+
+impl Preloaded {
+    /// Reads as many as it can in about half a second.
+    pub fn of(process: &Process) -> Self {
+        let (began, mut room, mut files) = (Instant::now(), MAX_CODE, Vec::new());
+        let mappings = process.maps().unwrap_or_default();
+        for code in mappings.iter().filter(|mapping| mapping.executable && !mapping.is_anonymous()) {
+            if (LARGE_CODE..=room).contains(&code.size()) && began.elapsed() < PATIENCE {
+                room -= code.size();
+                files.extend(CodeFile::open(process, code).inspect(|file| _ = file.tables()));
+            }
+        }
+        Self { _files: files }
+    }
+}
