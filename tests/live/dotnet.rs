@@ -103,14 +103,18 @@ pub fn load(service: &Target, path: &str, seconds: u32) {
 fn stacks_of_a_loaded_https_service_are_whole_and_named() {
     let Some(_machine) = alone() else { return };
     for version in runtimes() {
-        let service = Target::dotnet(version, "Web.Serve");
-        load(&service, "order", 1);
-        let sampler = Sampler::attach(&service, &["--malloc", "probe"]);
-        load(&service, "leak", 5);
-        let run = sampler.stop();
+        let run = Run::without(&["lost_stacks", "lost_runtime_events"], || {
+            let service = Target::dotnet(version, "Web.Serve");
+            load(&service, "order", 1);
+            let sampler = Sampler::attach(&service, &["--malloc", "probe"]);
+            load(&service, "leak", 5);
+            sampler.stop()
+        });
         for metric in ["malloc-total", "malloc-live", "committed", "resident"] {
             let mut folded = run.folded(metric);
             folded.0.retain(|(stack, _)| stack[0] != "[before attach]");
+            // OpenSSL's assembly cannot be unwound from. One of its rare faults may be a sample that stands for many.
+            folded.0.retain(|(stack, _)| !(metric == "resident" && stack.len() == 2 && stack[1].starts_with("libcrypto")));
             println!(".NET {version}, {metric}");
             folded.assert_whole_and_named(99);
         }

@@ -121,6 +121,11 @@ impl Run {
     pub fn lossless(record: impl Fn() -> Self) -> Self {
         let losses =
             ["lost_events", "lost_stacks", "truncated_stacks", "lost_runtime_events", "unnamed_managed_frames"];
+        Self::without(&losses, record)
+    }
+
+    /// The same for some kinds of loss.
+    pub fn without(losses: &[&str], record: impl Fn() -> Self) -> Self {
         let is_lossless = |run: &Self| {
             let quality = &run.json()["quality"];
             println!("{quality}");
