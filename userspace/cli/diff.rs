@@ -9,8 +9,8 @@ use memsampler_recording::schema::Metric;
 use memsampler_views::Diff;
 
 use crate::args::UsageError;
-use crate::report;
 use crate::view_args::ReportOptions;
+use crate::{delivery, report};
 
 #[derive(Args)]
 pub struct DiffArgs {
@@ -26,7 +26,7 @@ pub struct DiffArgs {
 
 pub fn run(args: &DiffArgs) -> Result<ExitCode> {
     let options = &args.options;
-    let (format, output) = report::destination(options, &[&args.before, &args.after])?;
+    let (format, output) = delivery::destination(options, &[&args.before, &args.after])?;
     format.lack_of_diff().map_or(Ok(()), |reason| Err(UsageError(reason.into())))?;
     ensure!(
         options.leak.fail_on_leak.is_none() || !matches!(options.view.metric, Some(Metric::Cpu | Metric::Events)),
@@ -35,6 +35,6 @@ pub fn run(args: &DiffArgs) -> Result<ExitCode> {
     let query = options.query()?;
     let (before, after) = (report::open(&args.before, options)?, report::open(&args.after, options)?);
     let diff = Diff::new(&before, &after, &query)?;
-    report::deliver(&diff.warnings(format), output, |style, output| format.write_diff(&diff, style, output))?;
+    delivery::deliver(&diff.warnings(format), output, |style, output| format.write_diff(&diff, style, output))?;
     Ok(options.leak.status(|limit| diff.verdict(limit)))
 }

@@ -6,13 +6,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use clap::Args;
 use memsampler_capture::{Capture, FollowOptions, Room};
 use memsampler_facts::runtime::RuntimeFact;
 use memsampler_process::Process;
 use memsampler_runtimes::{Options, Watcher};
 use memsampler_views::printable;
 
-use crate::args::DoctorArgs;
+#[derive(Args)]
+pub struct DoctorArgs {
+    /// Also check this process
+    #[arg(short, long, value_name = "PID")]
+    pub pid: Option<String>,
+}
 
 #[derive(Default)]
 struct Checks {

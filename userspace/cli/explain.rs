@@ -3,13 +3,28 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use clap::Args;
 use memsampler_recording::{Chunk, Recording};
 use memsampler_session::{Hold, Sink};
 use memsampler_views::{Format, Query};
 
-use crate::args::{ExplainArgs, Rundown};
+use crate::live::Rundown;
 use crate::signals::Interruption;
-use crate::{console, report};
+use crate::view_args::format_parser;
+use crate::{console, delivery};
+
+#[derive(Args)]
+pub struct ExplainArgs {
+    /// The process: its pid, or a name or container id that matches exactly one
+    #[arg(short, long, value_name = "PID")]
+    pub pid: String,
+    /// The report's format [default: text]
+    #[arg(short, long, value_name = "FORMAT", value_parser = format_parser())]
+    pub format: Option<Format>,
+    /// Whether to ask .NET for method names if its finalizer thread is stuck
+    #[arg(long, value_name = "WHEN", default_value = "auto")]
+    pub rundown: Rundown,
+}
 
 struct Snapshot(Recording);
 
@@ -25,12 +40,12 @@ impl Sink for Snapshot {
 
 pub fn run(args: &ExplainArgs) -> Result<()> {
     let format = args.format.unwrap_or(Format::Text);
-    report::check_stdout(format)?;
+    delivery::check_stdout(format)?;
     let process = Arc::new(memsampler_process::find(&args.pid)?);
     let hold = Arc::new(Hold::default());
     let interruption = Interruption::watch(hold.clone())?;
     let mut snapshot = Snapshot(Recording::default());
     let is_interrupted = || interruption.is_requested();
     memsampler_session::explain(&process, args.rundown == Rundown::Auto, hold, is_interrupted, &mut snapshot)?;
-    report::write(&snapshot.0, &Query::default(), format, None)
+    delivery::write(&snapshot.0, &Query::default(), format)
 }

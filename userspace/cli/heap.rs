@@ -14,11 +14,10 @@ use memsampler_session::{Hold, Sink};
 use memsampler_views::units::{parse_size, size};
 use memsampler_views::{Format, Query};
 
-use crate::args::UsageError;
 use crate::output::{self, OutputFile};
 use crate::signals::Interruption;
 use crate::view_args::format_parser;
-use crate::{console, report};
+use crate::{console, delivery};
 
 #[derive(Args)]
 pub struct HeapArgs {
@@ -65,16 +64,9 @@ impl Sink for Recorder {
 }
 
 pub fn run(args: &HeapArgs) -> Result<ExitCode> {
-    if let Some(path) = args.output.as_ref().filter(|path| Format::of_file(&path.to_string_lossy()).is_some()) {
-        let advice = "add --format and redirect stdout";
-        return Err(UsageError(format!(
-            "-o names the snapshot, which ends in .msrec; for {}, {advice}",
-            path.display()
-        ))
-        .into());
-    }
+    output::check_recording_name(args.output.as_deref(), "add --format and redirect stdout")?;
     let format = args.format.unwrap_or(Format::Text);
-    report::check_stdout(format)?;
+    delivery::check_stdout(format)?;
     let process = Arc::new(memsampler_process::find(&args.pid)?);
     // Before the process pays for a snapshot that could not be kept.
     let mut output = args.output.as_deref().map(OutputFile::open).transpose()?;
@@ -90,7 +82,7 @@ pub fn run(args: &HeapArgs) -> Result<ExitCode> {
         written.map_err(|error| output::write_error(&output.path, &error))
     });
     let query = Query { metric: Some(Metric::GcLive), ..Query::default() };
-    report::write(&Recording::read(bytes)?, &query, format, None)?;
+    delivery::write(&Recording::read(bytes)?, &query, format)?;
     if let Some(((), path)) = saved.transpose()?.zip(args.output.as_ref()) {
         let path = path.display();
         console::say(&format!(

@@ -1,18 +1,90 @@
 //! What recording and tracing share: finding the target, attaching, and knowing when to stop.
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
+use clap::{Args, ValueEnum};
+use memsampler_capture::CustomFunction;
 use memsampler_process::Process;
-use memsampler_runtimes::{AllocationDetail, startup};
+use memsampler_runtimes::{AllocationDetail, EventSource, startup};
 use memsampler_session::{FollowOptions, Hold, MallocMode, Options, Progress, Session, Sink};
+use memsampler_views::units::{parse_size, parse_time};
 
-use crate::args::{GcAlloc, LiveArgs, Malloc, Rundown, UsageError};
+use crate::args::{UsageError, parse_percent};
 use crate::console;
 use crate::launch::Launched;
 use crate::signals::Interruption;
+
+/// What recording and tracing share.
+#[derive(Args)]
+pub struct LiveArgs {
+    /// The process: its pid, or a name or container id that matches exactly one
+    #[arg(short, long, value_name = "PID", conflicts_with = "program")]
+    pub pid: Option<String>,
+    /// Stop after this long, such as 30s or 5m
+    #[arg(short, long, value_name = "TIME", value_parser = parse_time)]
+    pub duration: Option<Duration>,
+    /// How malloc is watched
+    #[arg(long, value_name = "MODE", default_value = "auto")]
+    pub malloc: Malloc,
+    /// Also watch a custom allocator's function, such as 'pool_get(_, size)' or 'pool_put(_, block)'; repeatable
+    ///
+    /// Call each argument size, count, block, or _ if it does not matter; a C++ method's first is `this`. A function with
+    /// a size returns a new block, one with a block frees it, and one with both resizes it. Where no argument gives the
+    /// size, end with size=BYTES.
+    #[arg(long = "alloc-fn", value_name = "[LIBRARY:]NAME(ARGUMENTS)")]
+    pub alloc_fns: Vec<CustomFunction>,
+    /// The budget of --malloc auto: a share of the target's CPU time, or of one core if that is more
+    #[arg(long, value_name = "PERCENT", default_value = "2", value_parser = parse_percent)]
+    pub max_overhead: f64,
+    /// Whether to ask .NET, or a JVM if need be, for the names of code that is already compiled
+    #[arg(long, value_name = "WHEN", default_value = "auto")]
+    pub rundown: Rundown,
+    /// Mean bytes between malloc samples; 0 takes every one [default: adapts to the rate]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    pub sample_interval: Option<u64>,
+    /// Take stacks only for calls of at least this size, such as 4MB
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    pub min_size: Option<u64>,
+    /// Also follow .NET's managed allocations
+    #[arg(long, value_name = "WHICH", num_args = 0..=1, require_equals = true, default_missing_value = "sampled")]
+    pub gc_alloc: Option<GcAlloc>,
+    /// Also follow a .NET EventSource's events, with their stacks; repeatable
+    #[arg(long = "event", value_name = "PROVIDER[:KEYWORDS[:LEVEL]]")]
+    pub events: Vec<EventSource>,
+    /// A command to start, and to follow from its first instruction
+    #[arg(last = true, value_name = "COMMAND")]
+    pub program: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Malloc {
+    /// Probes while they fit the budget, and short bursts past it
+    Auto,
+    /// Probes whatever they cost
+    Probe,
+    /// A small sampler inside the target, which traps only on a sample
+    Shim,
+    /// Mappings and page faults only
+    Off,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum GcAlloc {
+    /// About one object in every 100 KB
+    Sampled,
+    /// Every object, which is very slow and needs -- COMMAND
+    Every,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Rundown {
+    Auto,
+    Off,
+}
 
 /// The process to follow.
 pub struct Target {

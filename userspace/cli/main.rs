@@ -3,6 +3,7 @@
 mod agent;
 mod args;
 mod console;
+mod delivery;
 mod diff;
 mod doctor;
 mod explain;

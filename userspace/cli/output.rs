@@ -7,7 +7,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Error, Result, anyhow};
 use memsampler_process::{Destination, fd_path, give_to_invoker};
+use memsampler_views::Format;
 use rustix::fs::{AtFlags, Mode, OFlags};
+
+use crate::args::UsageError;
 
 /// A file that is known to be writable, and whose old contents stay until there are new ones.
 pub struct OutputFile {
@@ -26,6 +29,16 @@ pub fn write_error(path: &Path, error: &io::Error) -> Error {
         _ => "give -o another path",
     };
     anyhow!("cannot write {}: {error}; {remedy}", path.display())
+}
+
+pub fn is_a_reports_name(path: &Path) -> bool {
+    Format::of_file(&path.to_string_lossy()).is_some()
+}
+
+/// Fails if the `-o` of a command that records asks for a report. `advice` says how to get that.
+pub fn check_recording_name(path: Option<&Path>, advice: &str) -> Result<(), UsageError> {
+    let Some(path) = path.filter(|path| is_a_reports_name(path)) else { return Ok(()) };
+    Err(UsageError(format!("-o names the recording, which ends in .msrec; for {}, {advice}", path.display())))
 }
 
 impl OutputFile {

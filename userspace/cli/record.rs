@@ -1,24 +1,61 @@
 //! `memsampler --pid N` and `memsampler -- COMMAND`.
 
 use std::io::{self, BufReader, Read, Seek, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use clap::{ArgGroup, Args};
 use memsampler_recording::schema::{Label, Metric};
 use memsampler_recording::{Chunk, Recording, Writer};
-use memsampler_session::heap::TriggerOptions;
+use memsampler_session::heap::{Conditions, TriggerOptions};
 use memsampler_session::{MallocMode, Options, Progress, Sink};
 use memsampler_views::{Format, metric_name, units};
 
-use crate::args::{GcAlloc, Malloc, RecordArgs, UsageError};
+use crate::args::{UsageError, parse_label};
 use crate::console::{self, ProgressLine};
-use crate::live::Target;
+use crate::delivery;
+use crate::live::{GcAlloc, LiveArgs, Malloc, Target};
 use crate::output::{self, OutputFile};
-use crate::report;
+use crate::view_args::{FilterArgs, LeakArgs, ViewArgs};
 
 /// Days of a busy service. Past it, a recording that has no file ends.
 const MAX_IN_MEMORY: usize = 256 << 20;
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("trigger").multiple(true))]
+pub struct RecordArgs {
+    #[command(flatten)]
+    pub live: LiveArgs,
+    /// Also keep the recording, for `memsampler report`
+    #[arg(short, long, value_name = "FILE.msrec")]
+    pub output: Option<PathBuf>,
+    /// Also sample CPU stacks
+    #[arg(long)]
+    pub cpu: bool,
+    /// A label for the whole recording; repeatable
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = parse_label)]
+    pub labels: Vec<(String, String)>,
+    /// Take one snapshot of the managed heap after the first GC that fits, such as gen=2,survived=1GiB,index=1000 or rss=4GB
+    #[arg(long, value_name = "CONDITIONS", group = "trigger")]
+    pub snapshot_when: Option<Conditions>,
+    /// Have the runtime write one dump when such conditions are met
+    #[arg(long, value_name = "CONDITIONS", group = "trigger")]
+    pub dump_when: Option<Conditions>,
+    /// The dump's folder or new file, as the process sees it [default: its TMPDIR]
+    #[arg(long, value_name = "PATH", requires = "dump_when")]
+    pub dump_to: Option<PathBuf>,
+    /// Take the snapshot or dump even if the process may lack the memory for it
+    #[arg(long, requires = "trigger")]
+    pub force: bool,
+    #[command(flatten)]
+    pub view: ViewArgs,
+    #[command(flatten)]
+    pub filter: FilterArgs,
+    #[command(flatten)]
+    pub leak: LeakArgs,
+}
 
 /// A recording's bytes: in the file for as long as it takes them, and from there on in memory.
 struct Store {
@@ -108,13 +145,7 @@ impl Recorder {
 impl RecordArgs {
     /// Finds now what would otherwise fail once the recording is over.
     fn check(&self) -> Result<()> {
-        if let Some(path) = &self.output {
-            let advice = format!(
-                "-o names the recording, which ends in .msrec; for {}, add --format and redirect stdout",
-                path.display()
-            );
-            ensure!(Format::of_file(&path.to_string_lossy()).is_none(), UsageError(advice));
-        }
+        output::check_recording_name(self.output.as_deref(), "add --format and redirect stdout")?;
         let sees_all = self.live.malloc != Malloc::Off && self.live.min_size.is_none();
         let advice = "--fail-on-leak must see every malloc; leave out --malloc off and --min-size";
         ensure!(self.leak.fail_on_leak.is_none() || sees_all, UsageError(advice.into()));
@@ -154,7 +185,7 @@ pub fn run(args: &RecordArgs) -> Result<ExitCode> {
     args.check()?;
     let query = args.filter.query(args.view.metric)?;
     let format = args.view.format.unwrap_or(Format::Text);
-    report::check_stdout(format)?;
+    delivery::check_stdout(format)?;
     let mut target = Target::open(&args.live)?;
     let output = args.output.as_deref().map(OutputFile::open).transpose()?;
 
@@ -169,7 +200,7 @@ pub fn run(args: &RecordArgs) -> Result<ExitCode> {
 
     let store = recorder.writer.as_mut().context("cannot compress the recording")?.output();
     let recording = store.read_back().context("cannot read the recording back")?;
-    report::write(&recording, &query, format, None)?;
+    delivery::write(&recording, &query, format)?;
     if let Some(failure) = store.failure.take() {
         return Err(failure);
     }

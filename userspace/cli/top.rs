@@ -12,11 +12,11 @@ use memsampler_session::Sink;
 use memsampler_top::{Look, Terminal, Top};
 use memsampler_views::Format;
 
-use crate::args::{LiveArgs, UsageError};
-use crate::live::Target;
+use crate::args::UsageError;
+use crate::live::{LiveArgs, Target};
 use crate::output::{self, OutputFile};
 use crate::view_args::FilterArgs;
-use crate::{console, report};
+use crate::{console, delivery};
 
 #[derive(Args)]
 #[command(mut_arg("program", |program| program.hide(true)), override_usage = "sudo memsampler top --pid PID [OPTIONS]")]
@@ -72,12 +72,8 @@ impl Sink for Watcher {
     }
 }
 
-fn is_a_reports_name(path: &Path) -> bool {
-    Format::of_file(&path.to_string_lossy()).is_some()
-}
-
 fn save(path: &Path, recording: &[u8]) -> Result<(), String> {
-    if is_a_reports_name(path) {
+    if output::is_a_reports_name(path) {
         return Err("this saves a recording, which ends in .msrec; `memsampler report` makes the other formats".into());
     }
     let written = OutputFile::create(path).and_then(|mut output| {
@@ -97,10 +93,7 @@ fn check(args: &TopArgs) -> Result<()> {
         usage("top needs the terminal to itself; start the command elsewhere and give --pid, or leave out `top`")
     );
     let pid = args.live.pid.as_ref().ok_or_else(|| usage("say what to watch: --pid PID"))?;
-    ensure!(
-        !args.output.as_deref().is_some_and(is_a_reports_name),
-        usage("-o names the recording, which ends in .msrec; `memsampler report` makes the other formats from it")
-    );
+    output::check_recording_name(args.output.as_deref(), "run `memsampler report` on the recording")?;
     ensure!(
         io::stdin().is_terminal() && io::stdout().is_terminal() && console::knows_escapes(),
         UsageError(format!(
@@ -137,7 +130,7 @@ pub fn run(args: &TopArgs) -> Result<ExitCode> {
     let outcome = outcome.context("the live view has failed; `memsampler --pid PID` records without it")?;
     // After a hang-up there is nobody to read it.
     if io::stdout().is_terminal() {
-        report::write(&outcome.recording, &query, Format::Text, None)?;
+        delivery::write(&outcome.recording, &query, Format::Text)?;
     }
     let kept = args.output.iter().filter(|_| watcher.failure.is_none()).map(|path| path.display().to_string());
     for path in outcome.saved.into_iter().chain(kept) {

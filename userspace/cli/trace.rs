@@ -11,9 +11,9 @@ use memsampler_recording::{Chunk, Tables};
 use memsampler_session::{MallocMode, Sink, TracedCall};
 use memsampler_views::{Style, outline, printable, units};
 
-use crate::args::{LiveArgs, UsageError};
+use crate::args::UsageError;
 use crate::console;
-use crate::live::Target;
+use crate::live::{LiveArgs, Target};
 
 /// Calls that may wait for a slow reader, such as a pager. Further ones are dropped and counted.
 const BACKLOG: usize = 4096;

@@ -11,7 +11,8 @@ use memsampler_session::MallocMode;
 use serde::Deserialize;
 
 use super::values::*;
-use crate::args::{GcAlloc, LiveArgs, Malloc, Rundown, parse_label};
+use crate::args::parse_label;
+use crate::live::{GcAlloc, LiveArgs, Malloc, Rundown};
 
 const WHICH: &str = "Which processes (the whole host, unless narrowed)";
 const WHAT: &str = "What is recorded";

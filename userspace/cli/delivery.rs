@@ -1,0 +1,81 @@
+//! Where a report goes, and in which format.
+
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use memsampler_recording::Recording;
+use memsampler_views::{Format, Query, Style, View};
+
+use crate::args::UsageError;
+use crate::console;
+use crate::output::{self, OutputFile};
+use crate::view_args::ReportOptions;
+
+/// The format, and the file unless it is stdout.
+pub fn destination<'a>(options: &'a ReportOptions, inputs: &[&Path]) -> Result<(Format, Option<&'a Path>)> {
+    let output = options.output.as_deref().filter(|path| *path != Path::new("-"));
+    let format = options.view.format.map_or_else(|| output.map_or(Ok(Format::Text), format_of), Ok)?;
+    ensure!(
+        format == Format::Pprof || !options.infrastructure_labels,
+        UsageError("--infrastructure-labels is for pprof output; add --format pprof, or leave it out".into())
+    );
+    let Some(path) = output else { return check_stdout(format).map(|()| (format, None)) };
+    let names = |what: &str| UsageError(format!("-o names {what} itself; give another path"));
+    ensure!(!inputs.iter().any(|input| is_same_file(path, input)), names("the recording"));
+    ensure!(!options.filter.suppressions.iter().any(|file| is_same_file(path, file)), names("the suppressions file"));
+    Ok((format, output))
+}
+
+fn format_of(path: &Path) -> Result<Format, UsageError> {
+    let plain = path.extension().is_none().then_some(Format::Text);
+    Format::of_file(&path.to_string_lossy()).or(plain).ok_or_else(|| {
+        let names = Format::ALL.map(|(_, name, _)| name).join(", ");
+        UsageError(format!("no format goes with the ending of {}; add --format with one of {names}", path.display()))
+    })
+}
+
+pub fn is_same_file(one: &Path, other: &Path) -> bool {
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    identity(one).is_some() && identity(one) == identity(other)
+}
+
+/// Fails if `format` cannot go to stdout.
+pub fn check_stdout(format: Format) -> Result<()> {
+    let binary = [(Format::Pprof, "pprof"), (Format::Jfr, "JFR")].into_iter().find(|row| row.0 == format);
+    if let Some((_, name)) = binary {
+        ensure!(!io::stdout().is_terminal(), UsageError(format!("{name} is binary; send it to a file")));
+    }
+    Ok(())
+}
+
+/// Writes a report to stdout.
+pub fn write(recording: &Recording, query: &Query, format: Format) -> Result<()> {
+    let view = View::new(recording, query)?;
+    deliver(&view.warnings(format), None, |style, output| format.write(&view, style, output))
+}
+
+/// Gives the warnings, and has `write` write to `path`, or to stdout.
+pub fn deliver(
+    warnings: &[String],
+    path: Option<&Path>,
+    write: impl Fn(Style, &mut dyn Write) -> io::Result<()>,
+) -> Result<()> {
+    warnings.iter().for_each(|warning| console::say(&format!("warning: {warning}")));
+    let write_to = |output: &mut dyn Write, style| {
+        let mut buffered = BufWriter::with_capacity(1 << 16, output);
+        write(style, &mut buffered).and_then(|()| buffered.flush())
+    };
+    match path {
+        Some(path) => {
+            let written = OutputFile::open(path)?.started().and_then(|mut file| write_to(&mut file, console::PLAIN));
+            written.map_err(|error| output::write_error(path, &error))
+        }
+        None => match write_to(&mut io::stdout().lock(), console::stdout_style()) {
+            // The reader, such as `head`, has had enough.
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            written => written.context("cannot write the report to stdout"),
+        },
+    }
+}
