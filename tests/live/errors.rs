@@ -102,6 +102,28 @@ fn a_full_disk_ends_the_recording_and_the_report_still_comes() {
 }
 
 #[test]
+fn a_full_disk_ends_a_trace_with_an_error() {
+    let Some(_machine) = shared() else { return };
+    let mut target = Target::native(&["peak"]);
+    let arguments = ["-c", "exec \"$@\" > /dev/full", "sh", MEMSAMPLER, "trace", "--pid", &target.pid()];
+    let tracer = Sampler::start(Command::new("sh").args(arguments));
+    target.request();
+    let run = tracer.wait();
+    assert!(run.status.code() == Some(1) && run.stderr.contains("error: cannot write the trace"), "{}", run.stderr);
+}
+
+#[test]
+fn only_the_reader_of_stdout_may_leave_early() {
+    let recording = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/recordings/version-1.msrec");
+    for (path, status) in [("/dev/stdout", 0), ("/dev/stderr", 1)] {
+        let unread = || std::io::pipe().unwrap().1;
+        let mut command = Command::new(MEMSAMPLER);
+        command.args(["report", recording, "-f", "html", "-o", path]).stdout(unread()).stderr(unread());
+        assert_eq!(command.status().unwrap().code(), Some(status), "{path}");
+    }
+}
+
+#[test]
 fn doctor_tries_the_host_and_the_target() {
     let Some(_machine) = shared() else { return };
     for version in runtimes() {

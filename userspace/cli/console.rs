@@ -18,10 +18,14 @@ pub fn say(line: &str) {
 
 /// A URL in the wrong place on the command line gets quoted in an error, and may hold a password or a token.
 fn without_secrets(word: &str) -> Cow<'_, str> {
-    let Some((scheme, rest)) = word.split_once("://").filter(|(_, rest)| rest.contains(['@', '?'])) else {
+    let Some((scheme, rest)) = word.split_once("://").filter(|(_, rest)| rest.contains(['@', '?', '#'])) else {
         return word.into();
     };
-    let host = rest.split('?').next().and_then(|rest| rest.rsplit('@').next()?.split('/').next()).unwrap_or_default();
+    let host = match rest.rsplit_once('@').unwrap_or(("", rest)) {
+        // That @ may end a password or stand in a query, so either side of it may be the secret.
+        (before, _) if before.contains(['?', '#']) => "…",
+        (_, after) => after.split(['/', '?', '#']).next().unwrap_or_default(),
+    };
     format!("{scheme}://{host}").into()
 }
 
@@ -90,5 +94,26 @@ impl ProgressLine {
 
     pub fn clear(&self) {
         self.0.finish_and_clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_part_of_a_password_or_a_query_is_said() {
+        for (rest, said) in [
+            ("host/path", "host/path"),
+            ("ada:hunter2@host:1/path", "host:1"),
+            ("ada:hun/te@r2@host", "host"),
+            ("host?key=hunter2", "host"),
+            ("host#hunter2", "host"),
+            ("ada:hunter?2@host", "…"),
+            ("ada:hunter#2@host", "…"),
+            ("host/?key=a@hunter2", "…"),
+        ] {
+            assert_eq!(without_secrets(&format!("https://{rest}")), format!("https://{said}"));
+        }
     }
 }

@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use memsampler_process::fd_path;
 use memsampler_recording::Recording;
 use memsampler_views::{Format, Query, Style, View};
 
@@ -67,15 +68,17 @@ pub fn deliver(
         let mut buffered = BufWriter::with_capacity(1 << 16, output);
         write(style, &mut buffered).and_then(|()| buffered.flush())
     };
-    match path {
-        Some(path) => {
-            let written = OutputFile::open(path)?.started().and_then(|mut file| write_to(&mut file, console::PLAIN));
-            written.map_err(|error| output::write_error(path, &error))
-        }
-        None => match write_to(&mut io::stdout().lock(), console::stdout_style()) {
-            // The reader, such as `head`, has had enough.
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-            written => written.context("cannot write the report to stdout"),
-        },
+    // A reader of stdout, such as `head`, may have had enough.
+    let is_enough = |error: &io::Error| {
+        error.kind() == io::ErrorKind::BrokenPipe && path.is_none_or(|path| is_same_file(path, &fd_path(&io::stdout())))
+    };
+    let written = match path {
+        Some(path) => OutputFile::open(path)?.started().and_then(|mut file| write_to(&mut file, console::PLAIN)),
+        None => write_to(&mut io::stdout().lock(), console::stdout_style()),
+    };
+    match (written, path) {
+        (Err(error), _) if is_enough(&error) => Ok(()),
+        (written, Some(path)) => written.map_err(|error| output::write_error(path, &error)),
+        (written, None) => written.context("cannot write the report to stdout"),
     }
 }

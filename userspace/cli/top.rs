@@ -37,9 +37,10 @@ struct Watcher {
     top: Top,
     /// Until the attach is done the terminal is left as it is, with its lines of warnings and errors.
     is_on_screen: bool,
-    output: Option<OutputFile>,
     /// Made with the first chunk, so that a failed attach leaves an older recording alone.
     writer: Option<Writer<File>>,
+    /// After `writer`, since a FIFO's end waits for every copy of the file to be closed.
+    output: Option<OutputFile>,
     failure: Option<Error>,
 }
 

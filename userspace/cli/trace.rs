@@ -1,11 +1,11 @@
 //! `memsampler trace`.
 
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 use std::sync::mpsc::{self, SyncSender, TrySendError};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use memsampler_recording::schema::{Event, Label};
 use memsampler_recording::{Chunk, Tables};
 use memsampler_session::{MallocMode, Sink, TracedCall};
@@ -24,7 +24,6 @@ struct Tracer {
     tables: Tables,
     style: Style,
     printer: SyncSender<String>,
-    is_read: bool,
     unprinted: u64,
     lost: u64,
 }
@@ -70,10 +69,8 @@ impl Tracer {
     fn print(&mut self, time: u64, what: &str, (tid, thread): (u32, &str), stack: u32) {
         let mut text = format!("{:.3} s  {what} by thread {tid} ({})\n", units::seconds(time), printable(thread));
         text.extend(outline(&self.tables, stack, self.style).iter().map(|line| format!("  {line}\n")));
-        match self.printer.try_send(text + "\n") {
-            Ok(()) => {}
-            Err(TrySendError::Full(_)) => self.unprinted += 1,
-            Err(TrySendError::Disconnected(_)) => self.is_read = false,
+        if let Err(TrySendError::Full(_)) = self.printer.try_send(text + "\n") {
+            self.unprinted += 1;
         }
     }
 }
@@ -97,13 +94,19 @@ pub fn run(args: &LiveArgs) -> Result<ExitCode> {
     let print = move || texts.iter().try_for_each(|text| std::io::stdout().write_all(text.as_bytes()));
     let printing = std::thread::Builder::new().name("printer".into()).spawn(print)?;
     let style = console::stdout_style();
-    let mut tracer = Tracer { tables: Tables::default(), style, printer, is_read: true, unprinted: 0, lost: 0 };
-    target.follow(&options, args.duration, &mut tracer, |tracer, _, _| tracer.is_read)?;
+    let mut tracer = Tracer { tables: Tables::default(), style, printer, unprinted: 0, lost: 0 };
+    target.follow(&options, args.duration, &mut tracer, |_, _, _| !printing.is_finished())?;
 
     let (missing, ended) = (tracer.unprinted + tracer.lost, Instant::now());
     drop(tracer);
     while !printing.is_finished() && (!target.interruption.is_requested() || ended.elapsed() < LAST_WAIT) {
         std::thread::sleep(Duration::from_millis(10));
+    }
+    // A reader such as `head` may have had enough.
+    if let Some(Ok(Err(error))) = printing.is_finished().then(|| printing.join())
+        && error.kind() != ErrorKind::BrokenPipe
+    {
+        bail!("cannot write the trace to stdout: {error}; send it elsewhere");
     }
     if missing > 0 {
         let (what, remedy) =
