@@ -25,7 +25,7 @@ pub struct AgentArgs {
     /// A TOML file of settings, which SIGHUP reloads; a flag overrides its key
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Only read the settings, and say what they mean
+    /// Only read the settings and the files that they name, and say what they mean
     #[arg(long)]
     check: bool,
     #[command(flatten)]
@@ -125,6 +125,7 @@ pub fn run(args: &AgentArgs) -> Result<ExitCode> {
         ensure!(cgroup_folder(path).is_some(), UsageError(format!("there is no cgroup {}; {advice}", path.display())));
     }
     let settings = args.settings()?;
+    settings.push.check().map_err(|error| UsageError(format!("{error:#}")))?;
     if args.check {
         let text: String = describe(&settings).iter().map(|line| format!("{}\n", printable(line))).collect();
         std::io::Write::write_all(&mut std::io::stdout(), text.as_bytes())?;

@@ -68,6 +68,14 @@ fn chooses_by_runtime_and_leaves_the_young_alone() {
 }
 
 #[test]
+fn a_start_with_a_missing_token_is_a_usage_error_too() {
+    let Some(_machine) = shared() else { return };
+    let options = ["--otlp", "http://localhost", "--token-file", "/no/such"];
+    let output = on_group(&mut Command::new(MEMSAMPLER), &roomy_group(), &options).output().unwrap();
+    crate::errors::assert_fails(&output, 2, "cannot read the token file");
+}
+
+#[test]
 fn mistakes_are_usage_errors_that_repeat_no_secret() {
     for (arguments, expected) in [
         ("", "say where the profiles go"),
@@ -78,6 +86,10 @@ fn mistakes_are_usage_errors_that_repeat_no_secret() {
         ("--config /no/such.toml", "cannot read /no/such.toml"),
         ("--otlp ftp://ada:hunter2@localhost", "--otlp: "),
         ("--otlp http://localhost --header hunter2", "--header: "),
+        ("--otlp http://localhost --token-file /no/such", "cannot read the token file"),
+        ("--otlp http://localhost --ca-file /no/such", "cannot read the CA file"),
+        ("--otlp http://ada:hunter2@localhost --token-file /no/such", "give only one of"),
+        ("--otlp http://localhost --spool-size 1MiB", "the spool is too small"),
     ] {
         let output =
             memsampler(&["agent", "--check"].into_iter().chain(arguments.split_whitespace()).collect::<Vec<_>>());

@@ -31,12 +31,16 @@ fn recordings_and_reports_are_private_to_whoever_called_sudo() {
     }
     let agent =
         ["agent", "--min-age", "0", "--malloc", "off", "--cgroup", text(group.path()), "--output-dir", text(&windows)];
-    let mut agent = Sampler::start(&mut under_sudo(&agent));
+    // It takes connections and never answers, so the requests stay in the spool.
+    let (silent, spool) = (std::net::TcpListener::bind("127.0.0.1:0").unwrap(), folder.path().join("spool"));
+    let push = ["--otlp", &format!("http://{}", silent.local_addr().unwrap()), "--spool-dir", text(&spool)];
+    let mut agent = Sampler::start(under_sudo(&agent).args(push));
     crate::agent::wait_for_following(&mut agent, &target);
     agent.stop();
-    let window = std::fs::read_dir(&windows).unwrap().next().unwrap().unwrap().path();
-    assert_eq!([&recording, &report, &window].map(|path| owner_and_mode(path)), [(INVOKER, 0o600); 3]);
-    assert_eq!(owner_and_mode(&windows), (INVOKER, 0o700));
+    let first_in = |folder: &Path| std::fs::read_dir(folder).unwrap().next().unwrap().unwrap().path();
+    let files = [recording, report, first_in(&windows), first_in(&first_in(&spool))];
+    assert_eq!(files.map(|path| owner_and_mode(&path)), [(INVOKER, 0o600); 4]);
+    assert_eq!([first_in(&spool), spool, windows].map(|path| owner_and_mode(&path)), [(INVOKER, 0o700); 3]);
 }
 
 #[test]
@@ -67,9 +71,13 @@ fn nothing_is_written_through_what_another_user_has_planted() {
         }
     }
     let group = TestCgroup::with_limit(4096 * MIB);
-    let agent =
-        under_sudo(&["agent", "--cgroup", text(group.path()), "--output-dir", text(&at("folder/a/b"))]).output();
-    assert_fails(&agent.unwrap(), 1, "belongs to another user");
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    for flags in
+        [&["--output-dir"][..], &["--otlp", &format!("http://{}", silent.local_addr().unwrap()), "--spool-dir"]]
+    {
+        let agent = under_sudo(&["agent", "--cgroup", text(group.path())]).args(flags).arg(at("folder/a/b")).output();
+        assert_fails(&agent.unwrap(), 1, "belongs to another user");
+    }
     assert_eq!((std::fs::read_dir(&closed).unwrap().count(), at("theirs").metadata().unwrap().len()), (1, 0));
     assert_eq!(std::fs::read_to_string(&precious).unwrap(), "precious");
 

@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use folder::Folder;
+use memsampler_export::memory_of;
 use memsampler_recording::Recording;
 
 use crate::log::{Log, Topic};
@@ -45,12 +46,6 @@ pub(crate) struct Recorder {
     done: Receiver<()>,
     tally: Arc<Tally>,
     log: Log,
-}
-
-fn memory_of(window: &Recording) -> usize {
-    let intervals = window.processes.values().flat_map(|record| &record.intervals);
-    let rows: usize = intervals.flat_map(|interval| &interval.changes).map(|changes| changes.values.len() + 8).sum();
-    4096 + 44 * rows + 200 * window.tables.frames().len()
 }
 
 fn name_of(window: &Recording, is_kill: bool) -> String {

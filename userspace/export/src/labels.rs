@@ -54,6 +54,11 @@ fn cut(text: &str, bytes: usize) -> &str {
     &text[..(0..=bytes).rev().find(|&end| text.is_char_boundary(end)).unwrap_or(0)]
 }
 
+/// Spelling out makes a value longer, so it comes first.
+fn fit(value: &str) -> String {
+    cut(&printable(value), MAX_VALUE).to_owned()
+}
+
 pub(crate) fn value_of(label: &Label) -> String {
     label.number.map_or_else(|| label.text.clone(), |number| number.to_string())
 }
@@ -68,8 +73,7 @@ fn merged<'a>(labels: impl IntoIterator<Item = &'a Label>) -> Vec<Label> {
             None => merged.push(label.clone()),
         }
     }
-    // Spelling out makes a value longer, so it comes first.
-    merged.iter_mut().for_each(|label| label.text = cut(&printable(&label.text), MAX_VALUE).to_owned());
+    merged.iter_mut().for_each(|label| label.text = fit(&label.text));
     merged
 }
 
@@ -93,8 +97,8 @@ impl Names {
             let mut take = || given.iter().position(|label| label.key == row.0).map(|index| given.remove(index));
             let label = match row.0 {
                 "pid" => Some(Label { number: process.map(|process| process.pid.into()), ..Label::default() }),
-                "comm" => Some(Label::new("", comm)),
-                "service" => take().or_else(|| Some(Label::new("", comm))),
+                "comm" => Some(Label::new("", fit(comm))),
+                "service" => take().or_else(|| Some(Label::new("", fit(comm)))),
                 _ => take(),
             };
             names.infrastructure.extend(label.map(|label| Label { key: dialect.standard_name(row).into(), ..label }));
@@ -130,6 +134,8 @@ impl Names {
 
 #[cfg(test)]
 mod tests {
+    use memsampler_recording::Chunk;
+    use memsampler_recording::schema::Process;
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
@@ -138,6 +144,14 @@ mod tests {
     fn labels() -> impl Strategy<Value = Vec<Label>> {
         let key = "(exported_)?(pod|pid|service|service[._]name|__name__|a[._-]b|[0-9é]?)";
         prop::collection::vec((key, "[a-z]|é{1500}").prop_map(|(key, text)| Label::new(key, text)), 0..8)
+    }
+
+    #[test]
+    fn control_characters_in_a_comm_are_spelled_out() {
+        let (mut window, comm) = (Recording::default(), "a\x1b\n".into());
+        window.add(Chunk::Process(Process { id: 1, comm, ..Process::default() })).unwrap();
+        let labels = Names::of(&window, Dialect::Plain).infrastructure;
+        assert_eq!(labels[1..], ["comm", "service"].map(|key| Label::new(key, r"a\u{1b}\n")));
     }
 
     proptest! {

@@ -10,5 +10,5 @@ mod settings;
 
 pub use listen::{AgentState, Board, Listen, Server};
 use memsampler_process::lock;
-pub use push::{Counters, Log, Pusher};
+pub use push::{Counters, Log, Pusher, memory_of};
 pub use settings::{DEFAULT_SPOOL_DIR, DEFAULT_SPOOL_SIZE, Destination, Headers, Protocol, PushSettings, Url};

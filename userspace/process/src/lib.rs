@@ -10,6 +10,7 @@ mod find;
 mod handle;
 mod maps;
 mod own_files;
+mod own_folder;
 mod program;
 
 use rustix::time::ClockId;
@@ -21,6 +22,7 @@ pub use find::{FindError, find};
 pub use handle::{Process, Status};
 pub use maps::{FileId, Mapping, MappingUsage};
 pub use own_files::{Destination, give_to_invoker};
+pub use own_folder::open_or_create_folder;
 pub use program::AddressSpace;
 
 /// Nanoseconds on `CLOCK_MONOTONIC`, the clock of every fact.

@@ -6,9 +6,8 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use memsampler_process::{Destination, fd_path, give_to_invoker};
+use memsampler_process::{fd_path, give_to_invoker, open_or_create_folder};
 use memsampler_views::units;
-use rustix::fs::{Mode, OFlags};
 
 use super::shelf::{self, Shelf};
 
@@ -29,27 +28,9 @@ pub(super) fn is_disk_full(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
 }
 
-/// With the folders above it, and by no link that another user has planted.
-fn open_or_create(path: &Path) -> io::Result<File> {
-    let place = Destination::find(path).or_else(|error| match path.parent() {
-        Some(parent) if error.kind() == ErrorKind::NotFound => {
-            open_or_create(parent).and_then(|_| Destination::find(path))
-        }
-        _ => Err(error),
-    })?;
-    let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
-    if let Some(existing) = place.existing {
-        return Ok(rustix::fs::open(fd_path(&existing), flags, Mode::empty())?.into());
-    }
-    rustix::fs::mkdirat(&place.folder, &place.name, Mode::RWXU)?;
-    let folder = rustix::fs::openat(&place.folder, &place.name, flags | OFlags::NOFOLLOW, Mode::empty())?;
-    give_to_invoker(&folder);
-    Ok(folder.into())
-}
-
 impl Folder {
     pub(super) fn open(path: &Path, cap: u64) -> io::Result<Self> {
-        let lock = open_or_create(path)?;
+        let lock = open_or_create_folder(path)?;
         // Some file systems have no locks.
         if let Err(TryLockError::WouldBlock) = lock.try_lock() {
             return Err(io::Error::other("another agent is writing there"));

@@ -1,7 +1,8 @@
 //! One destination: its spool, and the thread that empties it.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
@@ -40,6 +41,7 @@ pub(super) struct Outlet {
     /// Held while the disk is used, but never while the network is.
     state: Mutex<State>,
     changed: Condvar,
+    sender: OnceLock<JoinHandle<()>>,
     counters: Mutex<Counters>,
     last_said: Mutex<FxHashMap<&'static str, Instant>>,
     title: String,
@@ -57,6 +59,7 @@ impl Outlet {
             folder,
             state: Mutex::new(state),
             changed: Condvar::new(),
+            sender: OnceLock::new(),
             counters: Mutex::new(Counters::new(protocol, name)),
             last_said: Mutex::default(),
             title: format!("{} {name}", protocol.name()),
@@ -105,6 +108,10 @@ impl Outlet {
         lock(&self.counters).clone()
     }
 
+    pub(super) fn has_ended(&self) -> bool {
+        self.sender.get().is_some_and(JoinHandle::is_finished)
+    }
+
     /// Starts to send, or goes on with new settings.
     pub(super) fn run_with(self: &Arc<Self>, client: Client, cap: u64) {
         lock(&self.last_said).clear();
@@ -117,7 +124,8 @@ impl Outlet {
         let dropped = state.spool.make_room(0);
         self.count_dropped(&state, dropped);
         let outlet = self.clone();
-        if is_new && let Err(error) = std::thread::Builder::new().name("push".into()).spawn(move || outlet.send_all()) {
+        let start = || thread::Builder::new().name("push".into()).spawn(move || outlet.send_all());
+        if is_new && let Err(error) = start().map(|sender| self.sender.set(sender)) {
             state.client = None;
             self.say("thread", &format!("cannot start a thread ({error}); requests wait in the spool until a reload"));
         }

@@ -1,12 +1,15 @@
 //! One destination's requests, a file each: a checksum and the body. Neither its address nor its headers are kept.
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail};
+use anyhow::Context;
+use memsampler_process::{fd_path, give_to_invoker, open_or_create_folder};
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
 
 const ENDING: &str = ".request";
 /// A file takes whole blocks, however small it is.
@@ -48,27 +51,32 @@ pub(super) fn backlogs(parent: &Path) -> impl Iterator<Item = PathBuf> {
     folders.filter(|folder| requests_in(folder).is_ok_and(|mut requests| requests.next().is_some()))
 }
 
+fn claim(folder: &Path) -> io::Result<File> {
+    let lock = open_or_create_folder(folder)?;
+    // A file system without locks is no reason to refuse.
+    if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+        return Err(io::Error::other("another agent uses it"));
+    }
+    Ok(lock)
+}
+
 impl Spool {
     /// Takes up what an earlier run has left. It has no cap until it is given one.
     pub(super) fn open(folder: &Path) -> anyhow::Result<Self> {
         let context = || format!("cannot use the spool {}; choose another with --spool-dir", folder.display());
-        DirBuilder::new().recursive(true).mode(0o700).create(folder).with_context(context)?;
-        let lock = File::open(folder).with_context(context)?;
-        // A file system without locks is no reason to refuse.
-        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
-            bail!("another agent uses the spool {}; choose another with --spool-dir", folder.display());
-        }
+        let lock = claim(folder).with_context(context)?;
         let (entries, folder) = (BTreeMap::new(), folder.to_owned());
         let mut spool =
             Self { folder, cap: u64::MAX, in_flight: None, lock, entries, next: 0, bytes: 0, held_bytes: 0 };
-        for (number, length) in requests_in(&spool.folder).with_context(context)? {
+        for (number, length) in requests_in(&fd_path(&spool.lock)).with_context(context)? {
             spool.insert(number, length, None);
         }
         Ok(spool)
     }
 
+    /// By the open folder, since its path could lead elsewhere by now.
     fn path(&self, number: u64) -> PathBuf {
-        self.folder.join(format!("{number:016}{ENDING}"))
+        fd_path(&self.lock).join(format!("{number:016}{ENDING}"))
     }
 
     fn insert(&mut self, number: u64, length: u64, held: Option<Vec<u8>>) {
@@ -79,14 +87,17 @@ impl Spool {
         self.entries.insert(number, Entry { size, held });
     }
 
-    fn write(&self, number: u64, body: &[u8]) -> io::Result<()> {
-        let create = || File::options().write(true).create_new(true).mode(0o600).open(self.path(number));
-        let mut file = create().or_else(|error| match error.kind() {
-            io::ErrorKind::NotFound => {
-                DirBuilder::new().recursive(true).mode(0o700).create(&self.folder).and_then(|()| create())
+    fn write(&mut self, number: u64, body: &[u8]) -> io::Result<()> {
+        let create = |path| File::options().write(true).create_new(true).mode(0o600).open(path);
+        let mut file = match create(self.path(number)) {
+            // The folder was deleted.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                self.lock = claim(&self.folder)?;
+                create(self.path(number))?
             }
-            _ => Err(error),
-        })?;
+            file => file?,
+        };
+        give_to_invoker(&file);
         let written = file.write_all(&[&crc32fast::hash(body).to_le_bytes(), body].concat());
         written.inspect_err(|_| _ = fs::remove_file(self.path(number)))
     }
@@ -124,11 +135,16 @@ impl Spool {
     }
 
     fn read(&self, number: u64) -> io::Result<Option<Vec<u8>>> {
-        let mut bytes = Vec::new();
-        match File::open(self.path(number)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let file = match rustix::fs::open(self.path(number), flags, Mode::empty()) {
+            // It is gone, a link or a socket.
+            Err(Errno::NOENT | Errno::LOOP | Errno::NXIO) => return Ok(None),
             // A lack of descriptors may pass.
-            file => _ = file?.take(MAX_FILE).read_to_end(&mut bytes),
+            file => File::from(file?),
+        };
+        let mut bytes = Vec::new();
+        if file.metadata()?.is_file() {
+            let _ = file.take(MAX_FILE).read_to_end(&mut bytes);
         }
         let whole = bytes
             .split_first_chunk()
@@ -152,11 +168,10 @@ impl Spool {
 
     /// Tries once more to write what is held in memory, gives how much of it is lost, and lets another have the folder.
     pub(super) fn close(&mut self) -> u64 {
-        let unwritten =
-            |(&number, entry): (&u64, &Entry)| self.write(number, entry.held.as_ref()?).err().map(|_| number);
-        let lost: Vec<u64> = self.entries.iter().filter_map(unwritten).collect();
-        lost.iter().for_each(|&number| self.remove(number));
-        self.entries.values_mut().for_each(|entry| entry.held = None);
+        let held = self.entries.iter_mut().filter_map(|(&number, entry)| Some((number, entry.held.take()?)));
+        let mut lost: Vec<_> = held.collect();
+        lost.retain(|(number, body)| self.write(*number, body).is_err());
+        self.bytes -= lost.iter().filter_map(|(number, _)| Some(self.entries.remove(number)?.size)).sum::<u64>();
         self.held_bytes = 0;
         let _ = self.lock.unlock();
         lost.len() as u64
@@ -164,61 +179,4 @@ impl Spool {
 }
 
 #[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
-
-    use super::*;
-
-    fn take_all(spool: &mut Spool) -> Vec<Option<Vec<u8>>> {
-        std::iter::from_fn(|| spool.peek(0).inspect(|next| spool.remove(next.0))).map(|next| next.1.unwrap()).collect()
-    }
-
-    #[test]
-    fn a_file_that_was_cut_short_is_told_from_the_others() {
-        let folder = tempfile::tempdir().unwrap();
-        let mut spool = Spool::open(folder.path()).unwrap();
-        [b"one", b"two", b"six"].iter().for_each(|body| spool.add(*body).1.unwrap());
-        assert!(Spool::open(folder.path()).is_err_and(|error| error.to_string().contains("another agent")));
-        File::options().write(true).open(spool.path(1)).unwrap().set_len(6).unwrap();
-        assert_eq!(take_all(&mut spool), [Some(b"one".to_vec()), None, Some(b"six".to_vec())]);
-    }
-
-    #[test]
-    fn what_the_disk_refuses_is_held_in_bounded_memory() {
-        let folder = tempfile::tempdir().unwrap();
-        let mut spool = Spool::open(folder.path()).unwrap();
-        spool.folder = "/dev/null/nowhere".into();
-        let added: Vec<_> = (0..10).map(|byte| spool.add(&vec![byte; (1 << 20) - 4])).collect();
-        assert!(added.iter().all(|(_, written)| written.is_err()));
-        assert_eq!(added.iter().map(|(dropped, _)| dropped).sum::<u64>(), 2);
-        spool.folder = folder.path().into();
-        assert_eq!(spool.close(), 0);
-        let kept = take_all(&mut Spool::open(folder.path()).unwrap());
-        assert!(kept.iter().map(|body| body.as_ref().unwrap()[0]).eq(2..10));
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 32, ..Default::default() })]
-
-        #[test]
-        fn keeps_the_newest_within_its_cap_across_restarts(steps in prop::collection::vec((1..20_000usize, any::<bool>()), 1..30)) {
-            let folder = tempfile::tempdir().unwrap();
-            let open = || Spool { cap: 65_536, ..Spool::open(folder.path()).unwrap() };
-            let (mut spool, mut bodies, mut dropped) = (open(), Vec::new(), 0);
-            for (index, (length, restarts)) in steps.into_iter().enumerate() {
-                let body = vec![index as u8; length];
-                dropped += spool.add(&body).0 as usize;
-                bodies.push(Some(body));
-                if restarts {
-                    spool.close();
-                    spool = open();
-                }
-                prop_assert!(requests_in(folder.path()).unwrap().map(|file| file.1).sum::<u64>() <= spool.cap);
-                prop_assert!(dropped == 0 || spool.bytes > spool.cap - 5 * BLOCK);
-            }
-            prop_assert_eq!(&take_all(&mut spool)[..], &bodies[dropped..]);
-            prop_assert_eq!(spool.size(), (0, 0));
-        }
-    }
-}
+mod tests;
