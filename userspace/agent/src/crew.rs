@@ -10,6 +10,7 @@ use crate::discovery::{Discovery, News, Order};
 use crate::log::{Log, Topic};
 use crate::member::Member;
 use crate::outlets::Outlets;
+use crate::recorder::Recorder;
 use crate::{Settings, cgroup_folder};
 
 pub(crate) struct Crew {
@@ -66,6 +67,17 @@ impl Crew {
                 self.log.say(Topic::Agent, format!("error: {error:#}; the old settings stay in force"));
             }
         }
+    }
+
+    /// Fails once a thread has, since the agent would look healthy and not do its work.
+    pub(crate) fn check(&self) -> anyhow::Result<()> {
+        let threads = [
+            (self.discovery.has_failed(), "finds processes"),
+            (self.outlets.recorder.as_ref().is_some_and(Recorder::has_failed), "writes recordings"),
+            (self.outlets.pusher.has_failed(), "pushes profiles"),
+        ];
+        let Some((_, job)) = threads.into_iter().find(|thread| thread.0) else { return Ok(()) };
+        anyhow::bail!("the thread that {job} has failed; please report this")
     }
 
     fn with_pid(&mut self, pid: u32) -> Option<(&MemberId, &mut Member)> {

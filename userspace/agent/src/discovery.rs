@@ -9,6 +9,7 @@ mod roster;
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -50,6 +51,7 @@ pub(crate) struct Discovery {
     orders: Sender<Order>,
     /// The cap on followed processes bounds it.
     pub(crate) news: Receiver<News>,
+    thread: JoinHandle<()>,
 }
 
 fn search(mut roster: Roster, orders: &Receiver<Order>) {
@@ -78,8 +80,12 @@ fn search(mut roster: Roster, orders: &Receiver<Order>) {
 impl Discovery {
     pub(crate) fn start(selection: Selection) -> Result<Self> {
         let ((orders, inbox), (outbox, news)) = (mpsc::channel(), mpsc::channel());
-        crate::spawn("discovery", move || search(Roster::new(selection, outbox), &inbox))?;
-        Ok(Self { orders, news })
+        let thread = crate::spawn("discovery", move || search(Roster::new(selection, outbox), &inbox))?;
+        Ok(Self { orders, news, thread })
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.thread.is_finished()
     }
 
     pub(crate) fn tell(&self, order: Order) {

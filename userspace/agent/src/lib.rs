@@ -1,7 +1,7 @@
 //! Follows many processes, continuously.
 //!
-//! The calling thread only moves chunks from the [`Fleet`] into each process's history, and cuts windows from that.
-//! Whatever can wait for something has a thread of its own: discovery, the disk, the log and the exports.
+//! The calling thread drives the [`Fleet`], keeps each process's history, and cuts windows from that. Discovery, the log,
+//! and the writing and sending of windows have threads of their own. A reload uses the disk on the calling thread.
 
 mod crew;
 mod discovery;
@@ -12,6 +12,7 @@ mod recorder;
 mod settings;
 
 use std::sync::Arc;
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -20,13 +21,12 @@ pub use discovery::{cgroup_folder, runtime_names};
 use log::Log;
 use memsampler_session::{Fleet, Hold};
 use outlets::Outlets;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub use settings::{Selection, Settings};
 
 const TURN: Duration = Duration::from_millis(500);
 
-fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
-    std::thread::Builder::new().name(name.into()).spawn(work).map(drop).context("cannot start a thread")
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    std::thread::Builder::new().name(name.into()).spawn(work).context("cannot start a thread")
 }
 
 /// What the agent is to do next.
@@ -48,9 +48,6 @@ pub struct Agent {
 impl Agent {
     /// `say` writes one line of the log.
     pub fn new(settings: Settings, say: fn(&str)) -> Result<Self> {
-        // Each followed thread takes descriptors.
-        let maximum = getrlimit(Resource::Nofile).maximum;
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
         let (fleet, log) = (Fleet::start(settings.max_overhead)?, Log::start(say)?);
         let mut outlets = Outlets::new(log.clone());
         outlets.configure(&settings)?;
@@ -62,11 +59,11 @@ impl Agent {
         self.fleet.hold()
     }
 
-    /// Runs until `request`, which is asked a few times a second, says to finish, or until nothing can be recorded.
+    /// Runs until `request`, which is asked a few times a second, says to finish, or until a thread has failed.
     pub fn run(self, mut request: impl FnMut() -> Option<Request>) -> Result<()> {
         let Self { settings, mut fleet, outlets, log } = self;
         let mut crew = Crew::start(settings, outlets, log.clone())?;
-        while fleet.check().is_ok() {
+        while fleet.check().and_then(|()| crew.check()).is_ok() {
             match request() {
                 Some(Request::Finish) => break,
                 Some(Request::Reload(settings)) => crew.reload(&mut fleet, *settings),
@@ -75,7 +72,7 @@ impl Agent {
             crew.tick(&mut fleet);
             fleet.poll(TURN, &mut crew);
         }
-        let outcome = fleet.check();
+        let outcome = fleet.check().and_then(|()| crew.check());
         crew.is_finishing = true;
         fleet.finish(&mut crew);
         crew.outlets.finish();

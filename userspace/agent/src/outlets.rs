@@ -41,8 +41,12 @@ impl Outlets {
             settings.output_dir.as_ref().filter(|&new| self.recorder.as_ref().is_none_or(|old| old.path != *new));
         let recorder = folder.map(|path| Recorder::start(path, self.tally.clone(), self.log.clone())).transpose()?;
         let address = settings.listen.filter(|new| self.server.as_ref().is_none_or(|old| old.0.0 != new.0));
-        let server = address.map(|address| Server::start(address, self.board.clone())).transpose()?;
-        self.pusher.configure(&settings.push)?;
+        // Two addresses with one port may overlap, so the old server has to go first.
+        let in_the_way = self.server.take_if(|old| address.is_some_and(|new| new.0.port() == old.1.address().port()));
+        let displaced = in_the_way.map(|(asked, server)| (asked, Listen(server.address())));
+        let server = address.map(|address| Server::start(address, self.board.clone())).transpose();
+        let server = server.and_then(|server| self.pusher.configure(&settings.push).map(|()| server));
+        let server = server.inspect_err(|_| displaced.into_iter().for_each(|old| self.listen_again(old)))?;
 
         self.is_pushing = !settings.push.destinations.is_empty();
         self.recorder = recorder.or(self.recorder.take()).filter(|_| settings.output_dir.is_some());
@@ -52,6 +56,13 @@ impl Outlets {
             .for_each(|server| self.log.say(Topic::Agent, format!("listening on http://{}", server.address())));
         self.server = address.zip(server).or(self.server.take()).filter(|_| settings.listen.is_some());
         Ok(())
+    }
+
+    fn listen_again(&mut self, (asked, bound): (Listen, Listen)) {
+        match Server::start(bound, self.board.clone()) {
+            Ok(server) => self.server = Some((asked, server)),
+            Err(error) => self.log.say(Topic::Agent, format!("error: {error:#}")),
+        }
     }
 
     pub(crate) fn is_serving(&self) -> bool {
@@ -76,12 +87,76 @@ impl Outlets {
         self.pusher.finish(PUSH_PATIENCE);
         self.pusher.counters().iter().for_each(|counters| self.log.say(Topic::Agent, counters.to_string()));
         let AgentState { attached, refused, attach_failures, oom_kills, .. } = self.state;
-        let (written, lost) = (plural(self.tally.written.load(Relaxed), "recording"), self.tally.lost.load(Relaxed));
+        let written = self.tally.written.load(Relaxed);
+        // With those that a hung disk or a failed thread has left behind.
+        let (written, lost) =
+            (plural(written, "recording"), self.tally.submitted.load(Relaxed).saturating_sub(written));
         let line = format!(
             "finished: followed {attached}, failed to follow {attach_failures}, refused {refused}, saw {}; \
              wrote {written}, dropped {lost}",
             plural(oom_kills, "OOM kill")
         );
         self.log.say(Topic::Agent, line);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+
+    use memsampler_export::{Destination, Protocol};
+
+    use super::*;
+    use crate::Selection;
+    use crate::crew::Crew;
+
+    /// They match no process.
+    fn settings(listen: Option<SocketAddr>) -> Settings {
+        Settings {
+            selection: Selection { cgroups: vec!["/no/such/group".into()], ..Selection::default() },
+            options: Default::default(),
+            max_overhead: 0.02,
+            interval: Duration::from_secs(1),
+            history: Duration::from_secs(1),
+            output_dir: None,
+            output_size: 0,
+            listen: listen.map(Listen),
+            push: Default::default(),
+        }
+    }
+
+    #[test]
+    fn a_reload_can_keep_the_port_and_change_the_address() {
+        let mut outlets = Outlets::new(Log::start(|_| {}).unwrap());
+        let bound = |outlets: &Outlets| outlets.server.as_ref().unwrap().1.address();
+        outlets.configure(&settings(Some((Ipv4Addr::LOCALHOST, 0).into()))).unwrap();
+        // It overlaps with the first as 0.0.0.0 would, and stays on loopback.
+        let (first, mapped) = (bound(&outlets), Ipv4Addr::LOCALHOST.to_ipv6_mapped());
+        let second = SocketAddr::from((mapped, first.port()));
+
+        let mut bad = settings(Some(second));
+        bad.push.spool_size = 0;
+        bad.push.destinations.push(Destination::new(Protocol::Otlp, "http://localhost".parse().unwrap()));
+        assert!(outlets.configure(&bad).is_err());
+        assert!(bound(&outlets) == first && TcpStream::connect(first).is_ok());
+
+        if TcpListener::bind((mapped, 0)).is_ok() {
+            outlets.configure(&settings(Some(second))).unwrap();
+            assert_eq!(bound(&outlets), second);
+        }
+    }
+
+    #[test]
+    fn a_failed_recorder_ends_the_agent_and_its_windows_are_counted() {
+        let (sender, lines) = std::sync::mpsc::channel();
+        let log = Log::start(move |line| _ = sender.send(line.to_owned())).unwrap();
+        let mut crew = Crew::start(settings(None), Outlets::new(log.clone()), log.clone()).unwrap();
+        crew.check().unwrap();
+        let recorder = Recorder::failed(crew.outlets.tally.clone(), log);
+        crew.outlets.recorder.insert(recorder).submit(Arc::default(), false);
+        assert!(crew.check().unwrap_err().to_string().contains("writes recordings"));
+        crew.outlets.finish();
+        let last = lines.iter().find(|line| line.starts_with("finished")).unwrap();
+        assert!(last.ends_with("wrote 0 recordings, dropped 1"), "{last}");
     }
 }

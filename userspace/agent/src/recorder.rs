@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, TryRecvError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
@@ -28,6 +28,7 @@ const RETRY: Duration = Duration::from_secs(5);
 /// Totals that outlast a change of folder.
 #[derive(Default)]
 pub(crate) struct Tally {
+    pub(crate) submitted: AtomicU64,
     pub(crate) written: AtomicU64,
     pub(crate) lost: AtomicU64,
     pub(crate) bytes: AtomicU64,
@@ -159,8 +160,13 @@ impl Recorder {
         let _ = self.jobs.send(Job::Resize(cap));
     }
 
+    pub(crate) fn has_failed(&self) -> bool {
+        self.done.try_recv() == Err(TryRecvError::Disconnected)
+    }
+
     /// Never waits.
     pub(crate) fn submit(&self, window: Arc<Recording>, is_kill: bool) {
+        self.tally.submitted.fetch_add(1, Relaxed);
         if self.tally.queued.load(Relaxed) > QUEUE_BYTES << u8::from(is_kill) {
             self.tally.lost.fetch_add(1, Relaxed);
             let name = name_of(&window, is_kill);
@@ -177,5 +183,13 @@ impl Recorder {
             let line = format!("warning: {} does not answer, so the last recordings are lost", self.path.display());
             self.log.say(Topic::Disk, line);
         }
+    }
+}
+
+#[cfg(test)]
+impl Recorder {
+    /// One whose thread is gone.
+    pub(crate) fn failed(tally: Arc<Tally>, log: Log) -> Self {
+        Self { path: PathBuf::new(), jobs: mpsc::channel().0, done: mpsc::channel().1, tally, log }
     }
 }
