@@ -23,6 +23,8 @@ spec:
         app.kubernetes.io/name: memsampler-agent
     spec:
       hostPID: true
+      # On a disk that hangs, the agent's waits for its last windows add up to 105 s.
+      terminationGracePeriodSeconds: 120
       automountServiceAccountToken: false
       nodeSelector:
         kubernetes.io/os: linux

@@ -3,6 +3,8 @@
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 export PATH=$PATH:$HOME/.cargo/bin:/usr/sbin:/sbin
+# shellcheck disable=SC2034 # The scripts use it.
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/memsampler
 
 fail() {
     echo "error: $*" >&2

@@ -13,6 +13,17 @@ use crate::shell::{command, output, root, run};
 const UNIT: &str = "packaging/memsampler-agent.service";
 const SETTINGS: &str = "packaging/agent.toml";
 const SPAN_LIBRARY: [&str; 3] = ["spans/c/memsampler.h", "spans/c/memsampler.c", "spans/dotnet/Memsampler.cs"];
+const MANUAL_FILES: [&str; 7] = [
+    "README.md",
+    UNIT,
+    SETTINGS,
+    "packaging/sys-admin.conf",
+    "packaging/Dockerfile",
+    "packaging/daemonset.yaml",
+    "userspace/recording/src/schema.rs",
+];
+const MANUAL_FOLDERS: [(&str, &str); 3] =
+    [("docs", ".md"), ("docs/images", ".png"), ("userspace/recording/src/schema", ".rs")];
 const PROGRAM: u32 = 0o755;
 const DATA: u32 = 0o644;
 
@@ -55,12 +66,20 @@ impl Stage {
         for name in SPAN_LIBRARY {
             self.copy(name, &format!("{prefix}share/memsampler/{name}"), DATA)?;
         }
-        let docs = std::fs::read_dir(root().join("docs"))?.map(|entry| entry.map(|entry| entry.file_name()));
-        let docs = docs.collect::<Result<Vec<_>, _>>()?.into_iter().map(|name| format!("docs/{}", name.display()));
-        let others = ["README.md", UNIT, SETTINGS, "packaging/sys-admin.conf"].map(str::to_owned);
-        let mut pages = docs.filter(|name| name.ends_with(".md")).chain(others);
-        pages.try_for_each(|name| self.copy(&name, &format!("{prefix}share/doc/memsampler/{name}"), DATA))
+        manual()?.iter().try_for_each(|name| self.copy(name, &format!("{prefix}share/doc/memsampler/{name}"), DATA))
     }
+}
+
+/// The pages and all that they link to, by their paths in the checkout.
+fn manual() -> Result<Vec<String>> {
+    let mut names = MANUAL_FILES.map(str::to_owned).to_vec();
+    for (folder, ending) in MANUAL_FOLDERS {
+        for entry in std::fs::read_dir(root().join(folder))? {
+            let name = format!("{folder}/{}", entry?.file_name().display());
+            names.extend(name.ends_with(ending).then_some(name));
+        }
+    }
+    Ok(names)
 }
 
 /// In seconds since 1970.
@@ -103,4 +122,23 @@ pub fn deb(binary: &Path) -> Result<PathBuf> {
     dpkg.env("SOURCE_DATE_EPOCH", source_date()?).args(["--root-owner-group", "-Zgzip", "--build"]);
     output(dpkg.arg(&stage.0).arg(&deb))?;
     Ok(deb)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_link_of_the_manual_leads_to_something_that_is_shipped() {
+        let shipped: Vec<_> = manual().unwrap().iter().map(|name| root().join(name).canonicalize().unwrap()).collect();
+        for page in shipped.iter().filter(|path| path.extension().is_some_and(|end| end == "md")) {
+            let text = std::fs::read_to_string(page).unwrap();
+            let links = text.split("](").skip(1).filter_map(|rest| rest.split([')', '#']).next());
+            for link in links.filter(|link| !link.is_empty() && !link.contains("://")) {
+                let target = page.with_file_name(link).canonicalize();
+                let is_shipped = target.is_ok_and(|target| shipped.iter().any(|file| file.starts_with(&target)));
+                assert!(is_shipped, "{} links to {link}", page.display());
+            }
+        }
+    }
 }
