@@ -114,7 +114,9 @@ fn stacks_of_a_loaded_https_service_are_whole_and_named() {
             let mut folded = run.folded(metric);
             folded.0.retain(|(stack, _)| stack[0] != "[before attach]");
             // OpenSSL's assembly cannot be unwound from. One of its rare faults may be a sample that stands for many.
-            folded.0.retain(|(stack, _)| !(metric == "resident" && stack.len() == 2 && stack[1].starts_with("libcrypto")));
+            folded
+                .0
+                .retain(|(stack, _)| !(metric == "resident" && stack.len() == 2 && stack[1].starts_with("libcrypto")));
             println!(".NET {version}, {metric}");
             folded.assert_whole_and_named(99);
         }

@@ -1,17 +1,16 @@
 //! `memsampler --pid N` and `memsampler -- COMMAND`.
 
-use std::io::{self, BufReader, Read, Seek, Write};
+mod recorder;
+
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{ArgGroup, Args};
 use memsampler_recording::schema::{Label, Metric};
-use memsampler_recording::{Chunk, Recording, Writer};
 use memsampler_session::heap::{Conditions, TriggerOptions};
-use memsampler_session::{MallocMode, Options, Progress, Sink};
-use memsampler_views::{Format, metric_name, units};
+use memsampler_session::{MallocMode, Options};
+use memsampler_views::{Format, metric_name};
 
 use crate::args::{UsageError, parse_label};
 use crate::console::{self, ProgressLine};
@@ -19,9 +18,7 @@ use crate::delivery;
 use crate::live::{GcAlloc, LiveArgs, Malloc, Target};
 use crate::output::{self, OutputFile};
 use crate::view_args::{FilterArgs, LeakArgs, ViewArgs};
-
-/// Days of a busy service. Past it, a recording that has no file ends.
-const MAX_IN_MEMORY: usize = 256 << 20;
+use recorder::Recorder;
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("trigger").multiple(true))]
@@ -55,91 +52,6 @@ pub struct RecordArgs {
     pub filter: FilterArgs,
     #[command(flatten)]
     pub leak: LeakArgs,
-}
-
-/// A recording's bytes: in the file for as long as it takes them, and from there on in memory.
-struct Store {
-    output: Option<OutputFile>,
-    in_file: u64,
-    in_memory: Vec<u8>,
-    failure: Option<anyhow::Error>,
-}
-
-impl Write for Store {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if let Some(output) = self.output.as_mut().filter(|_| self.failure.is_none()) {
-            match output.started().and_then(|mut file| file.write_all(bytes)) {
-                Ok(()) if output.is_regular() => {
-                    self.in_file += bytes.len() as u64;
-                    return Ok(bytes.len());
-                }
-                Ok(()) => {}
-                Err(error) => self.failure = Some(output::write_error(&output.path, &error)),
-            }
-        }
-        self.in_memory.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-impl Store {
-    fn read_back(&self) -> Result<Recording> {
-        let Some(mut file) = self.output.as_ref().map(|output| &output.file).filter(|_| self.in_file > 0) else {
-            return Ok(Recording::read(&self.in_memory[..])?);
-        };
-        file.rewind()?;
-        Ok(Recording::read(BufReader::new(file).take(self.in_file).chain(&self.in_memory[..]))?)
-    }
-}
-
-struct Recorder {
-    /// Made with the first chunk, so that a failed attach leaves an older recording alone.
-    writer: Option<Writer<Store>>,
-    unopened: Option<Store>,
-    progress: ProgressLine,
-}
-
-impl Sink for Recorder {
-    fn chunk(&mut self, chunk: Chunk) {
-        if let Some(store) = self.unopened.take() {
-            self.writer = Writer::new(store).ok();
-        }
-        if let Some(Err(error)) = self.writer.as_mut().map(|writer| writer.write(&chunk)) {
-            self.warning(&format!("part of the recording is lost: {error}"));
-        }
-    }
-
-    fn warning(&mut self, message: &str) {
-        self.progress.say(&format!("warning: {message}"));
-    }
-
-    fn message(&mut self, message: &str) {
-        self.progress.say(message);
-    }
-}
-
-impl Recorder {
-    fn show_progress(&mut self, elapsed: Duration, now: Progress) -> bool {
-        let lost = if now.lost > 0 { format!(", {} lost", units::count(now.lost)) } else { String::new() };
-        self.progress.set(format!(
-            "{:>4} s  resident {}  malloc {} {}  {}{lost}",
-            elapsed.as_secs(),
-            units::size(now.resident),
-            if now.bursting { "candidates" } else { "not freed" },
-            units::size(now.malloc_live),
-            units::plural(now.samples, "stack"),
-        ));
-        let Some(store) = self.writer.as_mut().map(Writer::output) else { return false };
-        if store.in_memory.len() > MAX_IN_MEMORY {
-            self.warning("the recording has filled its room in memory, and ends here; use -o for a longer one");
-            return false;
-        }
-        // A file that fails ends the recording, so that the user hears of it now, and still gets the report.
-        store.failure.is_none()
-    }
 }
 
 impl RecordArgs {
@@ -190,10 +102,8 @@ pub fn run(args: &RecordArgs) -> Result<ExitCode> {
     let output = args.output.as_deref().map(OutputFile::open).transpose()?;
 
     let options = args.options();
-    let store = Store { output, in_file: 0, in_memory: Vec::new(), failure: None };
     // A command shares the terminal, and the line would overwrite its output.
-    let mut recorder =
-        Recorder { writer: None, unopened: Some(store), progress: ProgressLine::new(!options.follow.launched) };
+    let mut recorder = Recorder::new(output, ProgressLine::new(!options.follow.launched));
     let outcome = target.follow(&options, args.live.duration, &mut recorder, Recorder::show_progress);
     recorder.progress.clear();
     outcome?;

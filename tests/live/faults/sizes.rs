@@ -77,3 +77,16 @@ fn a_census_reads_again_when_a_large_block_moves_under_it() {
     // Three attempts in a row can still be unlucky.
     assert!(torn <= 2, "{torn} of 1,000");
 }
+
+#[test]
+fn a_stack_past_the_limit_is_marked_and_counted() {
+    let Some(_machine) = shared() else { return };
+    let mut target = victim();
+    let sampler = Sampler::attach(&target, &["--malloc", "off"]);
+    order(&mut target, "descend 5000");
+    let run = sampler.stop();
+    let Folded(stacks) = run.folded("reserved").through(&["reserves"]);
+    let [(stack, MIB)] = &stacks[..] else { panic!("{stacks:?}") };
+    assert_eq!((&*stack[0], stack.len()), ("[truncated]", 1 + 4096));
+    assert!(run.stdout.contains(" truncated"), "{}", run.stdout);
+}

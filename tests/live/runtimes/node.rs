@@ -21,7 +21,8 @@ fn a_perf_map_or_a_jitdump_names_the_function_in_every_tier() {
     let Some(_machine) = shared() else { return };
     for (flag, scenario) in [("--perf-basic-prof", "optimized"), ("--perf-prof", "known")] {
         // The optimizing compiler calls malloc thousands of times within milliseconds.
-        let run = Run::without(&["lost_stacks"], || record_node(&[flag, INTERPRETED, "--allow-natives-syntax"], scenario).0);
+        let run =
+            Run::without(&["lost_stacks"], || record_node(&[flag, INTERPRETED, "--allow-natives-syntax"], scenario).0);
         let path = ["uv_run", scenario, "handleOrder", "<anonymous leak.js:12>", "checkout"];
         assert_eq!(sum_in_order(&buffers(&run), &path), LEAKED, "{flag}");
         run.folded("malloc-total").assert_whole_and_named(100);

@@ -159,3 +159,14 @@ fn a_library_that_is_replaced_keeps_its_names_and_one_that_is_cut_short_gets_no_
     });
     assert!(mapped.sum("reserves") == 2 * MIB && mapped.sum(NAME) >= MIB && mapped.sum("impostor") == 0, "{mapped:?}");
 }
+
+#[test]
+fn code_past_the_limit_on_files_has_its_bytes_and_no_name() {
+    let Some(_machine) = shared() else { return };
+    let mut target = victim();
+    order(&mut target, &format!("copies 16384 {}", text(&LIBRARY)));
+    let mapped = record(&mut target, |target| enter(target, &LIBRARY));
+    let is_new = |stack: &[String]| stack[0] != "[before attach]";
+    assert_eq!((mapped.sum_where(is_new), mapped.sum(NAME)), (MIB + (64 << 10), 0));
+    assert_unharmed(target);
+}

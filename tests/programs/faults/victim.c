@@ -72,6 +72,11 @@ static void make_mappings(long count) {
             abort();
 }
 
+STEP void descends(long depth) {
+    depth > 1 ? descends(depth - 1) : reserves();
+    keep(&turn);
+}
+
 STEP void floods(long count) {
     while (count--)
         munmap(map(3 * MIB, PROT_NONE), 3 * MIB);
@@ -150,6 +155,11 @@ STEP void *serve(void *unused) {
         } else if (!strcmp(order, "hold")) {
             while (number--)
                 keep(malloc(1001));
+        } else if (!strcmp(order, "descend")) {
+            descends(number);
+        } else if (!strcmp(order, "copies")) {
+            while (number--)
+                enters(path, 0);
         } else if (!strcmp(order, "load")) {
             keep(dlopen(path, RTLD_NOW));
         } else if (!strcmp(order, "enter")) {

@@ -147,6 +147,13 @@ mod tests {
     use super::*;
 
     #[test]
+    fn too_many_runs_are_an_error() {
+        let mut runs = Vec::new();
+        let error = (0..).find_map(|run| append(&mut runs, 2 * run..2 * run + 1).err()).unwrap();
+        assert_eq!((runs.len(), error.to_string().contains("separate runs")), (4_194_304, true));
+    }
+
+    #[test]
     fn both_ways_count_written_pages_and_not_the_zero_page() {
         if !rustix::process::geteuid().is_root() {
             return println!("SKIPPED: only root sees frame numbers");

@@ -91,10 +91,14 @@ impl Mapping {
     }
 }
 
-pub(crate) fn parse(mut input: impl BufRead) -> io::Result<Vec<Mapping>> {
+pub(crate) fn parse(input: impl BufRead) -> io::Result<Vec<Mapping>> {
+    parse_up_to(MAX_MAPPINGS, input)
+}
+
+fn parse_up_to(limit: usize, mut input: impl BufRead) -> io::Result<Vec<Mapping>> {
     let mut mappings: Vec<Mapping> = Vec::new();
     let mut line = Vec::new();
-    while mappings.len() < MAX_MAPPINGS {
+    while mappings.len() <= limit {
         line.clear();
         if input.read_until(b'\n', &mut line)? == 0 {
             return Ok(mappings);
@@ -116,7 +120,7 @@ pub(crate) fn parse(mut input: impl BufRead) -> io::Result<Vec<Mapping>> {
             mappings.push(mapping);
         }
     }
-    Err(io::Error::other(format!("more than {MAX_MAPPINGS} mappings")))
+    Err(io::Error::other(format!("more than {limit} mappings")))
 }
 
 fn parse_header(line: &str) -> Option<Mapping> {
@@ -178,6 +182,13 @@ mod tests {
         assert_eq!((mappings[0].usage.resident, mappings[0].usage.swap), (8192, 4096));
         assert!(mappings[0].usage.dont_dump && mappings[0].shared && mappings[0].executable);
         assert!(mappings[1].is_anonymous() && !mappings[1].accessible());
+    }
+
+    #[test]
+    fn too_many_mappings_are_an_error() {
+        let text = b"1000-2000 rw-p 00000000 00:00 0\n3000-5000 rw-p 00000000 00:00 0\n";
+        assert_eq!(parse_up_to(2, &text[..]).unwrap().len(), 2);
+        assert_eq!(parse_up_to(1, &text[..]).unwrap_err().to_string(), "more than 1 mappings");
     }
 
     #[test]

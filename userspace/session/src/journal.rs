@@ -57,7 +57,9 @@ impl Journal {
     }
 
     pub(crate) fn warn(&mut self, message: String, sink: &mut impl Sink) {
-        if self.quality.warnings.len() < MAX_WARNINGS && !self.quality.warnings.contains(&message) {
+        if self.quality.warnings.len() <= MAX_WARNINGS && !self.quality.warnings.contains(&message) {
+            let is_full = self.quality.warnings.len() == MAX_WARNINGS;
+            let message = if is_full { "further warnings are left out".into() } else { message };
             sink.warning(&message);
             self.quality.warnings.push(message);
         }
@@ -118,5 +120,26 @@ impl Journal {
         self.quality.unchecked_resident = self.model.settle(end);
         self.write_interval(end, sink);
         sink.chunk(Chunk::End(End { time: self.relative(end) }));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    impl Sink for Vec<String> {
+        fn chunk(&mut self, _: Chunk) {}
+
+        fn warning(&mut self, message: &str) {
+            self.push(message.into());
+        }
+    }
+
+    #[test]
+    fn the_last_warning_says_that_there_were_more() {
+        let (mut journal, mut said) = (Journal::new(schema::Process::default(), Managed::default()), Vec::new());
+        (0..100).for_each(|number| journal.warn((number / 2).to_string(), &mut said));
+        assert_eq!(said[31..], ["31", "further warnings are left out"]);
+        assert_eq!(journal.quality.warnings, said);
     }
 }
