@@ -71,8 +71,11 @@ fn a_command_is_followed_from_its_first_instruction_through_wrappers() {
     crate::malloc::assert_family_is_exact(&run);
     assert!(!run.stderr.contains("warning"), "{}", run.stderr);
     // The loader has names only where its debug file is installed.
-    let is_loader = |frame: &String| frame == "_dl_map_object" || frame.starts_with("ld-linux");
-    let is_its_call = |stack: &[String]| stack.iter().any(is_loader) && stack.last().unwrap() == "mmap";
+    let is_its_call = |stack: &[String]| match stack {
+        [root, .., leaf] if root.starts_with("ld-linux") => leaf.starts_with("ld-linux"),
+        [_, .., leaf] => leaf == "mmap" && stack.contains(&"_dl_start".into()),
+        _ => false,
+    };
     assert!(run.folded("reserved").sum_where(is_its_call) > MIB, "{:?}", run.folded("reserved"));
 }
 
