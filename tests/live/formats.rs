@@ -103,7 +103,9 @@ fn a_terminal_gets_a_progress_line_and_a_pipe_does_not() {
 
 #[test]
 fn a_recording_of_each_format_version_opens_with_its_totals() {
-    for version in 1..=memsampler_recording::FORMAT_VERSION {
+    let plain = (1..=memsampler_recording::FORMAT_VERSION).map(|version| version.to_string());
+    // The second has a heap snapshot, raised events and spans.
+    for version in plain.chain(["1-managed".to_owned()]) {
         let path = format!("{}/tests/recordings/version-{version}", env!("CARGO_MANIFEST_DIR"));
         let expected: serde_json::Value =
             serde_json::from_slice(&std::fs::read(format!("{path}.json")).unwrap()).unwrap();

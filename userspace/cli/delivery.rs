@@ -51,10 +51,13 @@ pub fn check_stdout(format: Format) -> Result<()> {
     Ok(())
 }
 
-/// Writes a report to stdout.
+/// Writes the report of a live run to stdout.
 pub fn write(recording: &Recording, query: &Query, format: Format) -> Result<()> {
     let view = View::new(recording, query)?;
-    deliver(&view.warnings(format), None, |style, output| format.write(&view, style, output))
+    let mut warnings = view.warnings(format);
+    // The recorder's own were given as they arose.
+    warnings.retain(|warning| recording.processes.values().all(|record| !record.quality.warnings.contains(warning)));
+    deliver(&warnings, None, |style, output| format.write(&view, style, output))
 }
 
 /// Gives the warnings, and has `write` write to `path`, or to stdout.

@@ -1,6 +1,7 @@
 //! `memsampler diff`.
 
-use memsampler_recording::schema::Metric;
+use memsampler_recording::Chunk;
+use memsampler_recording::schema::{Frame, FrameKind, Metric, Profile};
 use memsampler_views::{Diff, Format, Query, Style};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -107,6 +108,50 @@ fn recordings_that_do_not_compare_say_why() {
     let mut longer = Made::new();
     longer.recording.duration *= 2;
     assert_says(&text(watched.diff(&longer.save(), &[])), &["BEFORE lasts 10.0 s and AFTER 20.0 s", "--to"]);
+}
+
+#[test]
+fn script_functions_go_by_their_file_wherever_the_release_lies() {
+    let [before, after] = [("v1", [30, 10]), ("v2", [10, 30])].map(|(release, megabytes)| {
+        let mut made = Made::new();
+        for (id, (folder, megabytes)) in (1..).zip([("cart", megabytes[0]), ("shop", megabytes[1]), ("same", 50)]) {
+            made.add(Metric::MallocLive, &["parse"], &[], megabytes * MIB);
+            let file = format!("/srv/{release}/{folder}/index.js");
+            let frame = Frame { kind: FrameKind::Managed.into(), name: "parse".into(), file, ..Frame::default() };
+            made.recording.tables.replace_frames([(id, vec![frame])]);
+        }
+        made.save()
+    });
+    let report = json(before.diff(&after, &["-f", "json"]));
+    let changes: Vec<_> =
+        report["changes"].as_array().unwrap().iter().map(|one| [&one["before"], &one["after"]]).collect();
+    assert_eq!(json!(changes), json!([[10 * MIB, 30 * MIB], [30 * MIB, 10 * MIB]]));
+}
+
+#[test]
+fn cpu_samples_of_different_lengths_compare_by_time() {
+    let [before, same, more] = [(10, 1000), (1, 10_000), (1, 20_000)].map(|(milliseconds, samples)| {
+        let mut made = Made::new();
+        made.recording.header.cpu_period = milliseconds * 1_000_000;
+        made.add(Metric::Cpu, &["Shop.Spin()"], &[], samples).save()
+    });
+    let report = json(before.diff(&same, &["-f", "json", "-m", "cpu"]));
+    assert_eq!([&report["total"]["before"], &report["total"]["change"]], [10_000, 0]);
+    assert_says(&report["notes"].to_string(), &["10 ms in BEFORE", "samples of 1 ms"]);
+    assert_eq!(text(more.diff(&before, &["-f", "folded", "-m", "cpu"])), "Shop.Spin() -10000\n");
+}
+
+#[test]
+fn pprof_files_compare_by_any_common_metric_and_get_no_advice_on_times() {
+    let [before, after] = [1, 2].map(|times| {
+        let mut made = Made::unwatched();
+        made.chunk(Chunk::Profile(Profile { process: 1, ..Profile::default() }));
+        made.recording.duration *= times;
+        made.add(Metric::MallocTotal, &["Shop.Cart.Buy()"], &[], times as i64 * 10 * MIB).save()
+    });
+    let report = text(before.diff(&after, &[]));
+    assert_says(&report, &["malloc-total grew", "BEFORE lasts"]);
+    assert!(!report.contains("--to"), "{report}");
 }
 
 /// Samples 100 stacks of up to 10 MiB, of which the first has `extra` bytes more.

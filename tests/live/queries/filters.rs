@@ -19,14 +19,18 @@ pub fn three_leaks() -> Made {
     ] {
         made.add(Metric::MallocLive, &stack, &[("thread", thread)], megabytes * MIB);
     }
+    confirm(&mut made, Owner::MallocInUse, 70);
+    made
+}
+
+/// Adds ledgers in which `owner` grows steadily by so many megabytes.
+fn confirm(made: &mut Made, owner: Owner, megabytes: u64) {
     for second in 0..=10 {
-        let bytes = second * (7 << 20);
-        let holdings =
-            vec![Holding { owner: Owner::MallocInUse.into(), committed: bytes, resident: bytes, ..Holding::default() }];
+        let bytes = second * (megabytes << 20) / 10;
+        let holdings = vec![Holding { owner: owner.into(), committed: bytes, resident: bytes, ..Holding::default() }];
         let (time, malloc) = (second * SECOND, Some(MallocState::default()));
         made.chunk(Chunk::Ledger(Ledger { process: 1, time, rss: bytes, holdings, malloc, ..Ledger::default() }));
     }
-    made
 }
 
 fn column(rows: &Value, field: &str) -> Vec<Value> {
@@ -54,6 +58,36 @@ fn a_hidden_leak_is_counted_and_is_no_finding() {
     }
     let report = json(saved.report(&["-f", "json", "--suppressions", known.path()]));
     assert_eq!(column(&report["hidden"]["suppressions"], "value"), [40 * MIB, 10 * MIB]);
+}
+
+#[test]
+fn what_where_leaves_out_is_no_leak_without_a_culprit() {
+    let findings =
+        |made: &Made| json(made.save().report(&["-f", "json", "--where", "thread=worker"]))["findings"].take();
+    assert_eq!(column(&findings(&three_leaks()), "bytes"), [10 * MIB]);
+    let mut mapped = Made::new();
+    for (thread, value) in [("main", 40 * MIB), ("worker", 4096)] {
+        mapped.add(Metric::Resident, &[thread], &[("thread", thread), ("owner", "other-mmap")], value);
+    }
+    confirm(&mut mapped, Owner::OtherMmap, 40);
+    assert_eq!(findings(&mapped), json!([]));
+    assert_says(&text(mapped.save().report(&["--where", "thread=main"])), &["native-leak", "touched by main"]);
+}
+
+#[test]
+fn many_equal_leaks_are_three_findings_and_a_count() {
+    for (leaks, words) in
+        [(12, "And 9 more like it, of 90.0 MiB in all;"), (60, "And 13 more like it, of 130.0 MiB in all, while")]
+    {
+        let mut made = Made::new();
+        for leak in 0..leaks {
+            made.add(Metric::MallocLive, &[&format!("Shop.Cart.Leak{leak}()")], &[], 10 * MIB);
+        }
+        confirm(&mut made, Owner::MallocInUse, leaks * 10);
+        let findings = &json(made.save().report(&["-f", "json"]))["findings"];
+        assert_eq!(column(findings, "bytes"), [10 * MIB; 3]);
+        assert_says(findings[2]["summary"].as_str().unwrap(), &[words]);
+    }
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::process::Output;
 use memsampler_recording::schema::{Event, Metric};
 
 use super::filters::three_leaks;
-use super::made::{Made, Saved, assert_says};
+use super::made::{Made, Saved, assert_says, text};
 use crate::errors::assert_fails;
 use crate::support::*;
 
@@ -44,12 +44,13 @@ fn a_command_is_judged_unless_it_fails_by_itself() {
 #[test]
 fn what_was_not_fully_watched_never_passes() {
     type Spoil = fn(&mut Made);
-    let flaws: [(Spoil, &str); 7] = [
+    let flaws: [(Spoil, &str); 8] = [
         (|made| made.record().timeline.events.clear(), "not watched"),
         (|made| made.mark(9, Event::MALLOC_UNWATCHED), "90%"),
         (|made| made.mark(5, Event::MALLOC_DRAINING), "50%"),
         (|made| made.record().quality.lost_events = 2, "2 events"),
         (|made| made.record().quality.untracked_blocks = 1, "1 event"),
+        (|made| _ = made.recording.processes.insert(2, Default::default()), "2 processes"),
         (|made| made.recording.header.min_size = 4096, "--min-size"),
         (|made| made.recording.header.sample_interval = Some(512 << 10), "--sample-interval"),
     ];
@@ -65,6 +66,37 @@ fn what_was_not_fully_watched_never_passes() {
     let bytes = std::fs::read(whole.path()).unwrap();
     assert_verdict(Saved::with(&bytes[..bytes.len() - 1]).report(LIMIT), CANNOT_TELL, "only in part");
     assert_verdict(Made::heap().save().report(LIMIT), CANNOT_TELL, "diff two");
+}
+
+#[test]
+fn a_where_with_an_unknown_key_never_passes() {
+    let (saved, empty) = (three_leaks().save(), Made::new().save());
+    for (label, hint) in
+        [("thred=worker", "keys are thread"), ("module=libz", "--focus")]
+    {
+        let options = [LIMIT, &["--where", label]].concat();
+        assert_verdict(saved.report(&options), CANNOT_TELL, hint);
+        assert_verdict(saved.diff(&saved, &options), CANNOT_TELL, hint);
+    }
+    let idle = saved.report(&[LIMIT, &["--where", "thread=idle", "-f", "folded"]].concat());
+    assert_says(&String::from_utf8_lossy(&idle.stderr), &["selects nothing", "--group-by"]);
+    assert_verdict(idle, PASSED, "0 B");
+    assert_verdict(empty.diff(&saved, &[LIMIT, &["--where", "thread=worker"]].concat()), LEAKED, "10.0 MiB");
+}
+
+#[test]
+fn blocks_from_before_a_window_with_gaps_are_only_candidates() {
+    let mut made = Made::new();
+    made.sampled(&["Shop.Cart.Buy()"], 128, 16 << 10);
+    made.record().intervals[0].changes.iter_mut().for_each(|changes| changes.born.fill(0));
+    // As agents have stored it.
+    let warning =
+        "malloc was watched with gaps before this recording began, so older blocks are candidates, not proven leaks";
+    made.record().quality.warnings.push(warning.into());
+    let saved = made.save();
+    assert_verdict(saved.report(LIMIT), CANNOT_TELL, "gaps before");
+    assert_says(&text(saved.report(&[])), &["malloc-live", "in candidates"]);
+    assert_verdict(saved.report(&[LIMIT, &["--from", "0s"]].concat()), PASSED, "0 B");
 }
 
 #[test]

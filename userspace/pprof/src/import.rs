@@ -6,7 +6,7 @@ use std::io::Read;
 use memsampler_recording::schema::{
     End, Header, HeapSnapshot, Interval, Label, LabelSet, Metric, Process, Profile, Quality, SampleType,
 };
-use memsampler_recording::{Chunk, Recording};
+use memsampler_recording::{Chunk, Recording, limits};
 
 use crate::budget::{Budget, Strings};
 use crate::stacks::Stacks;
@@ -33,7 +33,7 @@ pub fn import(input: impl Read, name: &str) -> Result<Recording, Error> {
     if own_metric.is_some() {
         // These are the warnings of the report that wrote it.
         let shown = profile.comments.iter().filter(|comment| !comment.starts_with('#'));
-        warnings.extend(shown.take(16).map(|comment| format!("When it was written: {comment:.400}")));
+        warnings.extend(shown.take(48).map(|comment| format!("When it was written: {comment:.400}")));
     }
 
     let (wall_clock, end) = (file.time_nanos.max(0) as u64, file.duration_nanos.max(0) as u64);
@@ -57,6 +57,7 @@ pub fn import(input: impl Read, name: &str) -> Result<Recording, Error> {
     let mut recording = Recording::default();
     let mut chunks = chunks.into_iter().chain(retained.into_iter().map(snapshot).map(Chunk::HeapSnapshot));
     chunks.try_for_each(|chunk| recording.add(chunk)).map_err(|error| Error::Damaged(error.into()))?;
+    limits::check(&recording.tables).map_err(Error::TooLarge)?;
     Ok(recording)
 }
 

@@ -52,10 +52,17 @@ fn in_bytes(profile: &Profile, own_metric: Option<Metric>) -> Vec<Source> {
     sources
 }
 
+fn is_time(kind: &SampleType) -> bool {
+    kind.name == "cpu" && kind.unit == "nanoseconds"
+}
+
+fn period(profile: &Profile) -> Option<i64> {
+    Some(profile.period).filter(|&period| period > 0 && profile.period_type.as_ref().is_some_and(is_time))
+}
+
 /// With the time that one sample stands for.
 fn on_cpu(profile: &Profile) -> Option<(Source, i64)> {
-    let is_time = |kind: &SampleType| kind.name == "cpu" && kind.unit == "nanoseconds";
-    let period = Some(profile.period).filter(|&period| period > 0 && profile.period_type.as_ref().is_some_and(is_time));
+    let period = period(profile);
     let (counts, times) = (column(profile, "samples", "count"), profile.sample_types.iter().position(is_time));
     let source = |values, divisor, beside| Source { metric: Metric::Cpu, values, divisor, beside };
     match (counts, period) {
@@ -97,6 +104,9 @@ fn changes(profile: &Profile, source: &Source) -> Changes {
 pub(crate) fn read(profile: &Profile, own_metric: Option<Metric>) -> Reading {
     let (mut sources, mut notes) = (in_bytes(profile, own_metric), Vec::new());
     let (cpu, cpu_period) = on_cpu(profile).unzip();
+    if cpu.is_some() && period(profile).is_none() {
+        notes.push("It does not say how often it sampled, so cpu counts each microsecond as one sample.".into());
+    }
     sources.extend(cpu);
     let events = column(profile, "events", "count");
     sources.extend(events.map(|values| Source { metric: Metric::Events, values, divisor: 1, beside: None }));

@@ -4,6 +4,7 @@ use std::io::Write;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use memsampler_recording::limits::MAX_DEPTH;
 use memsampler_recording::schema::Metric;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -71,6 +72,28 @@ fn bombs_are_refused() {
         profile.samples = vec![profile.samples[0].clone(); 600];
     });
     assert_refused(&many_copies, "more than 1 GiB");
+}
+
+#[test]
+fn depth_and_names_are_bounded() {
+    let chain = |depth, name_bytes| {
+        changed(|profile| (profile.strings[3], profile.samples[0].locations) = ("x".repeat(name_bytes), vec![9; depth]))
+    };
+    assert_eq!(import(&chain(20, 1 << 20)[..], "test").unwrap().tables.frames()[0].name.len(), 1 << 20);
+    assert_refused(&chain(20_000, 1 << 20), "64 MiB");
+    assert_refused(&chain(MAX_DEPTH + 1, 1), "65,535 frames");
+}
+
+#[test]
+fn cpu_time_without_a_period_says_what_a_sample_is() {
+    for (period, notes) in [(0, 1), (10, 0)] {
+        let bytes = changed(|profile| {
+            (profile.strings[1], profile.strings[2]) = ("cpu".into(), "nanoseconds".into());
+            (profile.period, profile.period_type) = (period, Some(ValueType { kind: 1, unit: 2 }));
+        });
+        let warnings = &import(&bytes[..], "test").unwrap().processes[&1].quality.warnings;
+        assert_eq!(warnings.iter().filter(|warning| warning.contains("microsecond")).count(), notes);
+    }
 }
 
 #[test]

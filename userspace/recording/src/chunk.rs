@@ -3,9 +3,12 @@
 use prost::Message;
 
 use crate::schema::{Definitions, End, Header, HeapSnapshot, Interval, Ledger, Process, Profile, Quality, Timeline};
+use crate::shape::{self, Shape};
+
+type Decode = fn(&[u8]) -> Result<Chunk, prost::DecodeError>;
 
 macro_rules! chunks {
-    ($($number:literal => $name:ident),* $(,)?) => {
+    ($($number:literal => $name:ident: $shape:ident),* $(,)?) => {
         /// One unit of a recording.
         #[derive(Debug, Clone, PartialEq)]
         pub enum Chunk {
@@ -20,9 +23,9 @@ macro_rules! chunks {
             }
 
             /// `None` for a kind that this version does not know.
-            pub(crate) fn decoder(kind: u32) -> Option<fn(&[u8]) -> Result<Self, prost::DecodeError>> {
+            pub(crate) fn decoder(kind: u32) -> Option<(Decode, Shape)> {
                 match kind {
-                    $($number => Some(|bytes| $name::decode(bytes).map(Self::$name)),)*
+                    $($number => Some((|bytes| $name::decode(bytes).map(Self::$name), shape::$shape)),)*
                     _ => None,
                 }
             }
@@ -32,14 +35,14 @@ macro_rules! chunks {
 
 // Never change or reuse a number.
 chunks! {
-    1 => Header,
-    2 => Process,
-    3 => Definitions,
-    4 => Interval,
-    5 => Timeline,
-    6 => HeapSnapshot,
-    7 => Quality,
-    8 => End,
-    9 => Ledger,
-    10 => Profile,
+    1 => Header: HEADER,
+    2 => Process: PROCESS,
+    3 => Definitions: DEFINITIONS,
+    4 => Interval: INTERVAL,
+    5 => Timeline: TIMELINE,
+    6 => HeapSnapshot: HEAP_SNAPSHOT,
+    7 => Quality: QUALITY,
+    8 => End: END,
+    9 => Ledger: LEDGER,
+    10 => Profile: PROFILE,
 }

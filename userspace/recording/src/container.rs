@@ -2,7 +2,8 @@
 
 use std::io::{self, Read, Write};
 
-use crate::Chunk;
+use crate::budget::Budget;
+use crate::{Chunk, shape};
 
 const SIGNATURE: &[u8; 8] = b"MSREC\r\n\x1a";
 /// Goes up only for a change that an older reader would misread. New chunks and fields are not such a change.
@@ -23,6 +24,9 @@ pub enum ReadError {
     /// Not even its first chunk is whole.
     #[error("it is damaged from the start ({0}); copy it again, in binary mode")]
     Damaged(String),
+    /// It would take too much memory or time.
+    #[error("it holds far more than a recording of its size can: {0}; record it again")]
+    TooLarge(String),
     /// The system refused.
     #[error("{0}")]
     Io(#[from] io::Error),
@@ -62,6 +66,11 @@ impl<W: Write> Writer<W> {
     }
 }
 
+/// Why the rest of a file cannot be read.
+pub(crate) fn damage(cause: impl ToString) -> ReadError {
+    io::Error::other(cause.to_string()).into()
+}
+
 fn checksum(fields: &[u8], body: &[u8]) -> u32 {
     let mut hasher = crc32fast::Hasher::new();
     hasher.update(fields);
@@ -75,11 +84,13 @@ pub(crate) struct ChunkReader<R> {
     /// Where the chunk that was read last begins.
     pub(crate) offset: u64,
     next_offset: u64,
+    budget: Budget,
 }
 
 impl<R: Read> ChunkReader<R> {
     pub(crate) fn new(input: R) -> Result<Self, ReadError> {
-        let mut reader = Self { input, decompressor: zstd::bulk::Decompressor::new()?, offset: 0, next_offset: 0 };
+        let decompressor = zstd::bulk::Decompressor::new()?;
+        let mut reader = Self { input, decompressor, offset: 0, next_offset: 0, budget: Budget::new() };
         let start = reader.take(SIGNATURE.len() + 4)?;
         let version = start.strip_prefix(SIGNATURE).and_then(|rest| rest.try_into().ok()).map(u32::from_le_bytes);
         match version {
@@ -96,8 +107,8 @@ impl<R: Read> ChunkReader<R> {
     }
 
     /// The next chunk of a known kind, or `None` at the end of the file.
-    pub(crate) fn next(&mut self) -> io::Result<Option<Chunk>> {
-        let cut_short = || io::Error::other("the file ends inside a chunk");
+    pub(crate) fn next(&mut self) -> Result<Option<Chunk>, ReadError> {
+        let cut_short = || damage("the file ends inside a chunk");
         loop {
             self.offset = self.next_offset;
             let head = self.take(16)?;
@@ -107,17 +118,21 @@ impl<R: Read> ChunkReader<R> {
             let (&[kind, stored, size, sum], _) = head.as_chunks::<4>() else { return Err(cut_short()) };
             let [stored, size] = [stored, size].map(|field| u32::from_le_bytes(field) as usize);
             if stored.max(size) > MAX_CHUNK_BYTES {
-                return Err(io::Error::other("a chunk's size is impossible"));
+                return Err(damage("a chunk's size is impossible"));
             }
             let body = self.take(stored)?;
             if body.len() < stored {
                 return Err(cut_short());
             }
             if checksum(&head[..12], &body) != u32::from_le_bytes(sum) {
-                return Err(io::Error::other("a chunk's checksum is wrong"));
+                return Err(damage("a chunk's checksum is wrong"));
             }
-            if let Some(decode) = Chunk::decoder(u32::from_le_bytes(kind)) {
-                return decode(&self.decompressor.decompress(&body, size)?).map(Some).map_err(io::Error::other);
+            if let Some((decode, shape)) = Chunk::decoder(u32::from_le_bytes(kind)) {
+                self.budget.spend((size_of::<Chunk>() + size) as u64, self.next_offset)?;
+                let message = self.decompressor.decompress(&body, size)?;
+                let growth = shape::growth(&message, shape, self.budget.left(self.next_offset));
+                self.budget.spend(growth.ok_or_else(|| damage("a chunk is malformed"))?, self.next_offset)?;
+                return decode(&message).map(Some).map_err(damage);
             }
         }
     }

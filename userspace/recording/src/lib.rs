@@ -2,11 +2,14 @@
 //!
 //! A [`Writer`] appends chunks, and [`Recording::read`] folds them into what the views need.
 
+mod budget;
 mod chunk;
 mod container;
+pub mod limits;
 pub mod notes;
 mod read;
 pub mod schema;
+mod shape;
 mod tables;
 pub mod window;
 mod write;

@@ -1,11 +1,11 @@
 //! A whole recording in memory.
 
 use std::collections::BTreeMap;
-use std::io::{self, Read};
+use std::io::Read;
 
-use crate::container::{ChunkReader, ReadError};
+use crate::container::{ChunkReader, ReadError, damage};
 use crate::schema::{Header, HeapSnapshot, Interval, Ledger, Process, Profile, Quality, Timeline};
-use crate::{Chunk, Tables};
+use crate::{Chunk, Tables, limits};
 
 /// Everything that a recording holds.
 #[derive(Debug, Clone, Default)]
@@ -42,28 +42,32 @@ pub struct ProcessRecord {
 }
 
 impl Recording {
-    /// Reads up to the last whole chunk.
+    /// Reads up to the last whole chunk. Fails if the contents are out of all proportion.
     pub fn read(input: impl Read) -> Result<Self, ReadError> {
         let mut reader = ChunkReader::new(input)?;
         let mut recording = match reader.next() {
             Ok(Some(Chunk::Header(header))) => Self { header, ..Self::default() },
             Ok(_) => return Err(ReadError::Damaged("it has no header".into())),
+            Err(error @ ReadError::TooLarge(_)) => return Err(error),
             Err(error) => return Err(ReadError::Damaged(error.to_string())),
         };
-        let damage = recording.read_chunks(&mut reader).err();
-        recording.damage = damage.map(|error| format!("at byte {}, {error}", reader.offset));
+        recording.damage = match recording.read_chunks(&mut reader) {
+            Err(error @ ReadError::TooLarge(_)) => return Err(error),
+            outcome => outcome.err().map(|error| format!("at byte {}, {error}", reader.offset)),
+        };
+        limits::check(&recording.tables).map_err(|why| ReadError::TooLarge(why.into()))?;
         Ok(recording)
     }
 
-    fn read_chunks(&mut self, reader: &mut ChunkReader<impl Read>) -> io::Result<()> {
+    fn read_chunks(&mut self, reader: &mut ChunkReader<impl Read>) -> Result<(), ReadError> {
         while let Some(chunk) = reader.next()? {
             let is_last = matches!(chunk, Chunk::End(_));
-            self.add(chunk).map_err(io::Error::other)?;
+            self.add(chunk).map_err(damage)?;
             if is_last {
                 return Ok(());
             }
         }
-        Err(io::Error::other("the file ends before the recording did"))
+        Err(damage("the file ends before the recording did"))
     }
 
     /// Adds one chunk.
@@ -103,6 +107,7 @@ mod tests {
 
     use super::*;
     use crate::Writer;
+    use crate::limits::MAX_DEPTH;
     use crate::schema::{Definitions, End, Frame, Renamed};
 
     const INTERVALS: u64 = 5;
@@ -164,6 +169,42 @@ mod tests {
             ..Default::default()
         };
         assert!(Tables::default().extend(cycle).is_err());
+    }
+
+    fn after_a_header(write: impl FnOnce(&mut Writer<Vec<u8>>)) -> Result<Recording, ReadError> {
+        let mut writer = Writer::new(Vec::new()).unwrap();
+        writer.write(&Chunk::Header(Header::default())).unwrap();
+        write(&mut writer);
+        Recording::read(&writer.output()[..])
+    }
+
+    #[test]
+    fn a_small_file_that_stands_for_gigabytes_is_refused() {
+        // Empty changes in an interval, and events that each have one empty label.
+        for (kind, field) in [(4, &b"\x22\0"[..]), (5, b"\x12\x02\x42\0")] {
+            let outcome = after_a_header(|writer| writer.write_raw(kind, &field.repeat(8 << 20)).unwrap());
+            assert!(outcome.map(drop).unwrap_err().to_string().contains("MiB of memory"));
+        }
+    }
+
+    #[test]
+    fn a_field_that_overruns_its_message_is_not_decoded() {
+        let outcome = after_a_header(|writer| writer.write_raw(5, b"\x12\x02\x42\x02\x18\0").unwrap());
+        assert!(outcome.unwrap().damage.unwrap().contains("malformed"));
+    }
+
+    #[test]
+    fn a_stack_opens_whole_or_is_refused() {
+        let chain = |depth: usize, name_bytes: usize| {
+            let (stack_callers, stack_frames) = ((0..depth as u32).collect(), vec![1; depth]);
+            let frames = vec![named(&"x".repeat(name_bytes))];
+            let chunk = Chunk::Definitions(Definitions { frames, stack_callers, stack_frames, ..Default::default() });
+            let tables = after_a_header(|writer| writer.write(&chunk).unwrap()).map_err(|error| error.to_string())?.tables;
+            Ok::<_, String>((tables.stack(depth as u32).count(), tables.frames()[0].name.len()))
+        };
+        assert_eq!([chain(MAX_DEPTH, 1), chain(64, 1 << 20)], [Ok((MAX_DEPTH, 1)), Ok((64, 1 << 20))]);
+        assert!(chain(MAX_DEPTH + 1, 1).unwrap_err().contains("65,535 frames"));
+        assert!(chain(65, 1 << 20).unwrap_err().contains("64 MiB"));
     }
 
     proptest! {

@@ -10,6 +10,8 @@ mod profile;
 mod quality;
 mod timeline;
 
+use std::borrow::Cow;
+
 pub use definitions::*;
 pub use heap::*;
 pub use interval::*;
@@ -86,6 +88,11 @@ impl Label {
     /// A label whose value is text.
     pub fn new(key: impl Into<String>, text: impl Into<String>) -> Self {
         Self { key: key.into(), text: text.into(), number: None }
+    }
+
+    /// The number or the text, as `--where` takes it.
+    pub fn value(&self) -> Cow<'_, str> {
+        self.number.map_or(self.text.as_str().into(), |number| number.to_string().into())
     }
 }
 

@@ -113,6 +113,11 @@ impl Tables {
         self.frame_ids(stack).filter_map(|id| self.frame(id))
     }
 
+    /// All sets of sample labels. The first has the number 1.
+    pub fn label_sets(&self) -> &[Vec<Label>] {
+        &self.label_sets
+    }
+
     /// A set of sample labels.
     pub fn labels(&self, set: u32) -> &[Label] {
         numbered(&self.label_sets, set).map_or(&[], Vec::as_slice)

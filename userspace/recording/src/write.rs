@@ -13,7 +13,7 @@ impl Recording {
     pub fn write_whole(&self, output: impl Write) -> io::Result<()> {
         let mut writer = Writer::new(output)?;
         let start = [Chunk::Header(self.header.clone())].into_iter();
-        let records = self.processes.iter().flat_map(|(&id, record)| chunks_of(id, record));
+        let records = self.processes.iter().flat_map(|(&id, record)| record.chunks(id));
         let end = self.damage.is_none().then_some(Chunk::End(End { time: self.duration }));
         let mut chunks = start.chain(self.tables.definitions().map(Chunk::Definitions)).chain(records).chain(end);
         chunks.try_for_each(|chunk| writer.write(&chunk))?;
@@ -21,17 +21,20 @@ impl Recording {
     }
 }
 
-fn chunks_of(process: u32, record: &ProcessRecord) -> impl Iterator<Item = Chunk> {
-    let (Timeline { events, collections, finalizer_runs, .. }, empty) =
-        (&record.timeline, move || Timeline { process, ..Timeline::default() });
-    let timelines = (events.chunks(BATCH).map(move |some| Timeline { events: some.to_vec(), ..empty() }))
-        .chain(collections.chunks(BATCH).map(move |some| Timeline { collections: some.to_vec(), ..empty() }))
-        .chain(finalizer_runs.chunks(BATCH).map(move |some| Timeline { finalizer_runs: some.to_vec(), ..empty() }));
-    std::iter::once(Chunk::Process(Process { id: process, ..record.process.clone() }))
-        .chain(record.intervals.iter().cloned().map(Chunk::Interval))
-        .chain(record.ledgers.iter().cloned().map(Chunk::Ledger))
-        .chain(timelines.map(Chunk::Timeline))
-        .chain(record.heap_snapshots.iter().cloned().map(Chunk::HeapSnapshot))
-        .chain(record.profile.clone().map(Chunk::Profile))
-        .chain([Chunk::Quality(Quality { process, ..record.quality.clone() })])
+impl ProcessRecord {
+    /// All of it, under this id, in pieces that each fit a chunk.
+    pub fn chunks(&self, process: u32) -> impl Iterator<Item = Chunk> {
+        let (Timeline { events, collections, finalizer_runs, .. }, empty) =
+            (&self.timeline, move || Timeline { process, ..Timeline::default() });
+        let timelines = (events.chunks(BATCH).map(move |some| Timeline { events: some.to_vec(), ..empty() }))
+            .chain(collections.chunks(BATCH).map(move |some| Timeline { collections: some.to_vec(), ..empty() }))
+            .chain(finalizer_runs.chunks(BATCH).map(move |some| Timeline { finalizer_runs: some.to_vec(), ..empty() }));
+        std::iter::once(Chunk::Process(Process { id: process, ..self.process.clone() }))
+            .chain(self.intervals.iter().cloned().map(Chunk::Interval))
+            .chain(self.ledgers.iter().cloned().map(Chunk::Ledger))
+            .chain(timelines.map(Chunk::Timeline))
+            .chain(self.heap_snapshots.iter().cloned().map(Chunk::HeapSnapshot))
+            .chain(self.profile.clone().map(Chunk::Profile))
+            .chain([Chunk::Quality(Quality { process, ..self.quality.clone() })])
+    }
 }

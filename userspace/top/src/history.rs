@@ -15,7 +15,7 @@ const STEPS: u64 = 32;
 const LEDGERS_PER_STEP: u64 = 4;
 const FEWER_GCS: &str = "Of the older GCs top keeps only some full ones, so the counts of GCs are too low.";
 
-/// Times up to `until` are known only to the `step`. Both are seconds, and one divides the other.
+/// Times up to `until` are known only to the `step`. Both are seconds, and the last step may be a partial one.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 struct Grain {
     step: u64,

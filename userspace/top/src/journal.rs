@@ -2,11 +2,12 @@
 
 use std::io;
 
-use memsampler_recording::schema::{End, Timeline};
+use memsampler_recording::schema::End;
 use memsampler_recording::{Chunk, Recording, Writer};
 
 /// Hours of a busy service.
 const ROOM: usize = 32 << 20;
+const COARSE: &str = "This was saved late in a long run of top, so --from and --to are coarse.";
 
 pub(crate) struct Journal {
     /// Every chunk, for as long as there is room.
@@ -41,17 +42,12 @@ impl Journal {
         let mut copy = Writer::new(Vec::new())?;
         copy.output().clone_from(self.all.as_mut().unwrap_or(&mut self.preface).output());
         for (&process, record) in history.processes.iter().filter(|_| self.all.is_none()) {
-            let timeline = Timeline { process, ..record.timeline.clone() };
-            let once = [Chunk::Process(record.process.clone()), Chunk::Timeline(timeline)];
-            let intervals = record.intervals.iter().cloned().map(Chunk::Interval);
-            let ledgers = record.ledgers.iter().cloned().map(Chunk::Ledger);
-            once.into_iter().chain(intervals).chain(ledgers).try_for_each(|chunk| copy.write(&chunk))?;
-            let mut quality = record.quality.clone();
-            quality.process = process;
-            quality
-                .warnings
-                .push("This was saved late in a long run of top, so --from and --to are coarse.".to_owned());
-            copy.write(&Chunk::Quality(quality))?;
+            for mut chunk in record.chunks(process) {
+                if let Chunk::Quality(quality) = &mut chunk {
+                    quality.warnings.push(COARSE.to_owned());
+                }
+                copy.write(&chunk)?;
+            }
         }
         copy.write(&Chunk::End(End { time: history.duration }))?;
         Ok(std::mem::take(copy.output()))

@@ -1,7 +1,7 @@
 //! What a view knows of the process, beside its stacks.
 
 use memsampler_facts::SECOND;
-use memsampler_recording::schema::{Collection, Ledger, Metric, Owner};
+use memsampler_recording::schema::{Collection, Holding, Ledger, Metric, Owner};
 
 use crate::culprit;
 use crate::view::{Row, View};
@@ -10,6 +10,14 @@ use crate::view::{Row, View};
 pub(crate) const GENERATIONS: [&str; 5] = ["gen0", "gen1", "gen2", "large", "pinned"];
 /// A process younger than this is still loading, compiling and filling its pools.
 const WARM_UP: u64 = 60 * SECOND;
+
+/// What all owners have together.
+pub(crate) fn total(ledger: &Ledger) -> Holding {
+    let sum = |field: fn(&Holding) -> u64| ledger.holdings.iter().map(field).fold(0, u64::saturating_add);
+    let [reserved, committed] = [sum(|one| one.reserved), sum(|one| one.committed)];
+    let [swap, huge] = [sum(|one| one.swap), sum(|one| one.huge)];
+    Holding { owner: 0, reserved, committed, resident: ledger.rss, swap, huge }
+}
 
 impl<'a> View<'a> {
     pub(crate) fn has_exited(&self) -> bool {
@@ -63,9 +71,9 @@ impl<'a> View<'a> {
         rows.iter().filter(|row| self.label_of(row, "finalizable") == Some("yes")).copied().collect()
     }
 
-    /// The pages that `owner` gained, hidden or not.
+    /// The pages that `owner` gained, whether the query shows them or not.
     pub(crate) fn pages_of(&self, owner: Owner) -> Vec<Row> {
-        let rows = self.unfiltered_rows(Metric::Resident).iter();
+        let rows = self.all_rows(Metric::Resident).iter();
         rows.filter(|row| self.label_of(row, "owner") == Some(owner.label()) && culprit::is_new(self.tables, row))
             .copied()
             .collect()
@@ -78,32 +86,5 @@ impl<'a> View<'a> {
 
     pub(crate) fn is_shim(&self) -> bool {
         self.recording.header.malloc_mode == "shim"
-    }
-
-    pub(crate) fn malloc_command(&self, mode: &str, time: &str) -> String {
-        format!("sudo memsampler --pid {} --malloc {mode} --duration {time}", self.record.process.pid)
-    }
-
-    /// The commands that name the type that grows, and what holds it.
-    pub(crate) fn snapshot_commands(&self) -> String {
-        format!(
-            "`sudo memsampler heap --pid {} -o a.msrec`, later the same with b.msrec, then `memsampler diff a.msrec b.msrec`",
-            self.record.process.pid
-        )
-    }
-
-    /// The cheapest command that sees every free, after a word on its cost.
-    pub(crate) fn proof(&self) -> String {
-        let is_linked_in = self.ledgers().last().is_some_and(|ledger| ledger.has_linked_in_allocator);
-        match is_linked_in || self.setting("--alloc-fn").is_some() {
-            true => {
-                let same = if self.setting("--alloc-fn").is_some() { ", with the same --alloc-fn" } else { "" };
-                format!(
-                    "at a high cost, since the shim cannot wrap this allocator: {}{same}",
-                    self.malloc_command("probe", "15s")
-                )
-            }
-            false => format!("at little cost: {}", self.malloc_command("shim", "5m")),
-        }
     }
 }

@@ -14,15 +14,15 @@ pub(crate) struct Coverage {
     /// and looks live is only a candidate.
     pub(crate) last_gap: Option<u64>,
     watched_since_gap: u64,
+    /// Whether the range holds blocks from before the recording, and frees went unseen then.
+    pub(crate) has_earlier_gaps: bool,
 }
 
 impl Coverage {
-    pub(crate) fn of(events: &[Event], from: u64, to: u64) -> Self {
-        let names = [Event::MALLOC_WATCHED, Event::MALLOC_DRAINING, Event::MALLOC_UNWATCHED];
-        let is_mark = |event: &&Event| event.provider.is_empty() && names.contains(&event.name.as_str());
-        let marks: Vec<&Event> = events.iter().filter(is_mark).filter(|event| event.time <= to).collect();
+    pub(crate) fn of(events: &[Event], from: u64, to: u64, has_earlier_gaps: bool) -> Self {
+        let marks: Vec<&Event> = events.iter().filter(|event| event.is_coverage() && event.time <= to).collect();
         let ends = marks.iter().skip(1).map(|next| next.time).chain([to]);
-        let mut coverage = Self::default();
+        let mut coverage = Self { has_earlier_gaps, ..Self::default() };
         for (mark, end) in marks.iter().zip(ends).filter(|(_, end)| *end > from) {
             let length = end.saturating_sub(mark.time.max(from));
             coverage.elapsed = coverage.elapsed.saturating_add(length);
@@ -37,6 +37,11 @@ impl Coverage {
 
     pub(crate) fn was_watched(&self) -> bool {
         self.watched > 0
+    }
+
+    /// Whether some blocks that look live are only candidates.
+    pub(crate) fn has_gaps(&self) -> bool {
+        self.last_gap.is_some() || self.has_earlier_gaps
     }
 
     /// Whether gaps leave less than half of a range of this length, at its end, in which every free was seen.

@@ -1,15 +1,16 @@
 //! What changed between two recordings.
 
 mod comparison;
+mod files;
 mod merge;
 pub(crate) mod noise;
 
 use memsampler_recording::Recording;
 use memsampler_recording::schema::Metric;
 
-use crate::recorded::DEFAULTS;
+use crate::doubts::distinct;
 use crate::view::{Query, QueryError, View};
-use crate::{Format, METRICS, filter, metric_name, metrics, units};
+use crate::{Format, METRICS, filter, metric_name, metrics, recorded, units};
 pub(crate) use comparison::Comparison;
 pub(crate) use noise::Change;
 
@@ -34,7 +35,7 @@ impl<'a> Diff<'a> {
             view.map_err(|error| QueryError(format!("in {side}, {error}")))
         };
         let (before, after) = (view("BEFORE", before)?, view("AFTER", after)?);
-        let common = || DEFAULTS.into_iter().find(|&metric| before.has(metric) && after.has(metric));
+        let common = || recorded::by_preference().find(|&metric| before.has(metric) && after.has(metric));
         let metric = query.metric.or_else(common).ok_or_else(|| {
             let [before, after] = [&before, &after].map(|view| match view.metric() {
                 metric if view.has(metric) => metric_name(metric),
@@ -58,7 +59,11 @@ impl<'a> Diff<'a> {
     }
 
     pub(crate) fn compare(&self, metric: Metric) -> Comparison {
-        Comparison::new(&self.before, &self.after, metric)
+        let scale = |view: &View<'_>| match metric {
+            Metric::Cpu => view.recording.header.cpu_period as f64 / self.cpu_period().max(1) as f64,
+            _ => 1.0,
+        };
+        Comparison::new(&self.before, &self.after, metric, [&self.before, &self.after].map(scale))
     }
 
     /// Each recording with its name on the command line.
@@ -68,13 +73,36 @@ impl<'a> Diff<'a> {
 
     /// Why the report may mislead, as far as `format` cannot say so itself.
     pub fn warnings(&self, format: Format) -> Vec<String> {
-        if format == Format::Text { Vec::new() } else { self.doubts(self.metric) }
+        if format == Format::Text { Vec::new() } else { self.notes(self.metric) }
+    }
+
+    /// The doubts, and what each side's recorder left out or warned of.
+    pub(crate) fn notes(&self, metric: Metric) -> Vec<String> {
+        let of_side = |(side, view): (&'static str, &View<'_>)| {
+            view.recorder_notes(metric)
+                .into_iter()
+                .map(move |note| format!("in {side}, {}", note.trim_end_matches('.')))
+        };
+        distinct(self.doubts(metric).into_iter().chain(self.sides().into_iter().flat_map(of_side)))
+    }
+
+    /// The CPU time of one sample in a comparison: the shorter of the two recordings'.
+    pub(crate) fn cpu_period(&self) -> u64 {
+        self.before.recording.header.cpu_period.min(self.after.recording.header.cpu_period)
+    }
+
+    fn periods_note(&self) -> Option<String> {
+        let [before, after] = [&self.before, &self.after].map(|view| view.recording.header.cpu_period);
+        (before != after).then(|| {
+            let [before, after, both] = [before, after, self.cpu_period()].map(|period| period as f64 / 1e6);
+            format!("a CPU sample is {before} ms in BEFORE and {after} ms in AFTER, so both are counted in samples of {both} ms")
+        })
     }
 
     /// Why a change in `metric` may not be what it seems.
     pub(crate) fn doubts(&self, metric: Metric) -> Vec<String> {
         let of_side = |(side, view): (&'static str, &View<'_>)| {
-            let doubts = view.doubts(metric).into_iter().chain(view.loss_note(metric));
+            let doubts = view.doubts(metric).into_iter().chain(view.loss_note(metric)).chain(view.where_note());
             doubts.map(move |doubt| format!("in {side}, {doubt}"))
         };
         let [before, after] = [&self.before, &self.after].map(View::length);
@@ -82,15 +110,15 @@ impl<'a> Diff<'a> {
         let grows_with_time = metrics::is_cumulative(metric) || metric == Metric::MallocLive;
         let lengths = (has_lengths && grows_with_time && before.abs_diff(after) > before.max(after) / 10).then(|| {
             let [before, after] = [before, after].map(units::time);
-            format!(
-                "BEFORE lasts {before} and AFTER {after}, which alone may change {}; --to cuts both to one length",
-                metric_name(metric)
-            )
+            let has_times = !self.before.is_pprof() && !self.after.is_pprof();
+            let remedy = if has_times { "; --to cuts both to one length" } else { "" };
+            format!("BEFORE lasts {before} and AFTER {after}, which alone may change {}{remedy}", metric_name(metric))
         });
         let mut unused = self.before.unused_suppressions();
         let also_unused = self.after.unused_suppressions();
         unused.retain(|pattern| also_unused.contains(pattern));
-        let others = [lengths, filter::unused_note(&unused), self.after.grouping_note(metric)];
+        let periods = self.periods_note().filter(|_| metric == Metric::Cpu);
+        let others = [lengths, periods, filter::unused_note(&unused), self.after.grouping_note(metric)];
         self.sides().into_iter().flat_map(of_side).chain(others.into_iter().flatten()).collect()
     }
 }

@@ -1,24 +1,103 @@
 //! Why a report may not be the whole truth.
 
+use std::collections::BTreeSet;
+
 use memsampler_recording::schema::Metric;
+use rustc_hash::FxHashSet;
 
 use crate::view::View;
-use crate::{Format, filter, metrics, units};
+use crate::{Format, METRICS, filter, metrics, units};
+
+/// More than a recorder gives.
+const MAX_WARNINGS: usize = 64;
+/// Of those that `--where` could have meant.
+const MAX_KEYS: usize = 16;
+
+/// `notes` in their order, each once.
+pub(crate) fn distinct(notes: impl IntoIterator<Item = String>) -> Vec<String> {
+    let mut seen = FxHashSet::default();
+    notes.into_iter().filter(|note| seen.insert(note.clone())).collect()
+}
 
 impl View<'_> {
     /// Why the report may be empty or partial, as far as `format` cannot say so itself.
     pub fn warnings(&self, format: Format) -> Vec<String> {
+        let metric = self.metric();
+        let mut warnings = Vec::new();
         match format {
-            Format::Text => Vec::new(),
-            Format::Json => self.damage_note().into_iter().chain(self.query_notes(self.metric())).collect(),
+            Format::Text => return warnings,
+            Format::Json => warnings.extend(self.damage_note().into_iter().chain(self.others_note())),
             _ => {
-                let lack = self.lack_of(self.metric()).into_iter().chain(self.loss_note(self.metric()));
+                let has_all = format == Format::Jfr && self.query.metric.is_none();
+                let others = METRICS.iter().map(|row| row.0).filter(|&other| has_all && self.has(other));
+                warnings.extend(self.lack_of(metric));
+                for metric in std::iter::once(metric).chain(others) {
+                    warnings.extend(self.loss_note(metric).into_iter().chain(self.doubts(metric)));
+                    warnings.extend(self.recorder_notes(metric));
+                }
                 let is_by_label = !self.query.labels.is_empty() || self.query.group_by.is_some();
-                let about_spans = (is_by_label || self.metric() == Metric::Events).then(|| self.label_doubts());
-                let doubts = self.doubts(self.metric()).into_iter().chain(about_spans.unwrap_or_default());
-                lack.chain(doubts).chain(self.query_notes(self.metric())).collect()
+                if is_by_label || metric == Metric::Events || format == Format::Jfr {
+                    warnings.extend(self.label_doubts());
+                }
+                if format == Format::Jfr {
+                    warnings.extend(self.unstored_events_note().into_iter().chain(self.unstored_spans_note()));
+                }
             }
         }
+        distinct(warnings.into_iter().chain(self.query_notes(metric)))
+    }
+
+    /// What the recorder left out of `metric` or warned of. Text and HTML have these among their caveats.
+    pub(crate) fn recorder_notes(&self, metric: Metric) -> Vec<String> {
+        let (quality, min_size) = (&self.record.quality, self.recording.header.min_size);
+        let is_native = !metrics::is_count(metric) && !matches!(metric, Metric::GcAlloc | Metric::GcLive);
+        let overflowed = (quality.overflowed > 0)
+            .then(|| format!("{} did not fit memsampler's tables", units::plural(quality.overflowed, "item")));
+        let small = (min_size > 0 && is_native)
+            .then(|| format!("calls below {} have no stack, and smaller mallocs are left out", units::size(min_size)));
+        let (given, rest) = quality.warnings.split_at(quality.warnings.len().min(MAX_WARNINGS));
+        let rest =
+            (!rest.is_empty()).then(|| format!("the recording has {}", units::plural(rest.len(), "more warning")));
+        overflowed.into_iter().chain(small).chain(given.iter().cloned()).chain(rest).collect()
+    }
+
+    fn unstored_events_note(&self) -> Option<String> {
+        let count = self.record.quality.unstored_events;
+        (count > 0).then(|| format!("{} came too fast to be kept one by one", units::plural(count, "event")))
+    }
+
+    /// Says so if the file has further processes.
+    pub(crate) fn others_note(&self) -> Option<String> {
+        let (count, pid) = (self.recording.processes.len(), self.record.process.pid);
+        (count > 1)
+            .then(|| format!("the recording holds {} processes, and only pid {pid} is shown", units::count(count)))
+    }
+
+    /// Says so if no sample passes `--where`, which is how a typing mistake shows.
+    pub(crate) fn where_note(&self) -> Option<String> {
+        let sets = self.tables.label_sets();
+        if self.sample_labels.is_empty() || (1..=sets.len() as u32).any(|set| self.has_labels(set)) {
+            return None;
+        }
+        let keys: BTreeSet<&str> = sets.iter().flatten().map(|label| label.key.as_str()).collect();
+        let hint = match self.sample_labels.iter().find(|(key, _)| !keys.contains(key.as_str())) {
+            Some((key, _)) if key == "module" => "`module` is no label, but --focus chooses by library".to_owned(),
+            Some(_) if keys.is_empty() => "the samples have no labels".to_owned(),
+            Some(_) => {
+                let more = (keys.len() > MAX_KEYS).then_some("...");
+                format!("the keys are {}", Vec::from_iter(keys.into_iter().take(MAX_KEYS).chain(more)).join(", "))
+            }
+            None => "--group-by KEY lists a label's values".to_owned(),
+        };
+        let wanted: Vec<String> = self.sample_labels.iter().map(|(key, value)| format!("`{key}={value}`")).collect();
+        Some(format!("--where selects nothing, since no sample has {}; {hint}", wanted.join(" and ")))
+    }
+
+    /// The same, if the samples have labels but none with a key that is asked for. A value may just not have allocated.
+    pub(crate) fn unknown_key_note(&self) -> Option<String> {
+        let labels = || self.tables.label_sets().iter().flatten();
+        let is_unknown = |key: &String| labels().next().is_some() && labels().all(|label| label.key != *key);
+        self.where_note().filter(|_| self.sample_labels.iter().any(|(key, _)| is_unknown(key)))
     }
 
     /// What the recorder lost of `metric`.
@@ -44,7 +123,8 @@ impl View<'_> {
     pub(crate) fn doubts(&self, metric: Metric) -> Vec<String> {
         let about_malloc = self.malloc_caveat().filter(|_| metrics::is_malloc(metric));
         let about_heap = self.incomplete_note().filter(|_| metric == Metric::GcLive);
-        [self.damage_note(), about_malloc, about_heap, self.hidden_note(metric)].into_iter().flatten().collect()
+        let notes = [self.damage_note(), self.others_note(), about_malloc, about_heap, self.hidden_note(metric)];
+        notes.into_iter().flatten().collect()
     }
 
     /// Says so if the heap snapshot lacks objects, with the cause if the recorder gave one.
@@ -57,7 +137,9 @@ impl View<'_> {
 
     /// The parts of the query that match nothing.
     pub(crate) fn query_notes(&self, metric: Metric) -> impl Iterator<Item = String> {
-        filter::unused_note(&self.unused_suppressions()).into_iter().chain(self.grouping_note(metric))
+        [self.where_note(), filter::unused_note(&self.unused_suppressions()), self.grouping_note(metric)]
+            .into_iter()
+            .flatten()
     }
 
     pub(crate) fn malloc_caveat(&self) -> Option<String> {

@@ -151,7 +151,7 @@ impl Finding {
 }
 
 fn is_mostly_shown(view: &View<'_>, group: &Group) -> bool {
-    let hidden: Sum = group.rows.iter().filter(|row| !view.shows(row.stack)).map(|row| row.sum).collect();
+    let hidden: Sum = group.rows.iter().filter(|row| !view.selects(row)).map(|row| row.sum).collect();
     if group.sum.value > 0 { hidden.value <= group.sum.value / 2 } else { view.shows(group.stack()) }
 }
 
@@ -171,7 +171,8 @@ pub(crate) fn findings(view: &View<'_>) -> Vec<Finding> {
             .filter_map(|rule| rule(view)),
     );
 
-    // A rule that blames a stack looks at all of them, so that hiding the culprit does not put the blame on another.
+    // A rule that starts from the ledger picks its culprit among all stacks, so that hiding it does not put the blame on
+    // another. Such a finding goes with its culprit here.
     found.retain(|finding| finding.culprit.as_ref().is_none_or(|group| is_mostly_shown(view, group)));
 
     let rank = |one: &Finding| {

@@ -48,7 +48,7 @@ impl<'a> View<'a> {
     pub(crate) fn group_of(&self, row: &Row) -> Option<Cow<'a, str>> {
         let key = self.query.group_by.as_deref()?;
         let group = match self.tables.labels(row.labels).iter().find(|label| label.key == key) {
-            Some(label) => Some(label.number.map_or(label.text.as_str().into(), |number| number.to_string().into())),
+            Some(label) => Some(label.value()),
             None if key == "module" => Blame::of(self.tables, row.stack).module().map(Cow::from),
             None => None,
         };

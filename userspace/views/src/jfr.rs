@@ -34,7 +34,7 @@ struct File<'a> {
 
 /// Such as `span=resize, width=640`.
 fn spelled(labels: &[Label]) -> String {
-    let one = |label: &Label| format!("{}={}", label.key, label.number.map_or(label.text.clone(), |n| n.to_string()));
+    let one = |label: &Label| format!("{}={}", label.key, label.value());
     labels.iter().map(one).collect::<Vec<_>>().join(", ")
 }
 

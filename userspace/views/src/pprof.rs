@@ -68,7 +68,7 @@ pub(crate) fn write(view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
 /// The values are changes, which may be negative, as in a profile from `pprof -base`.
 pub(crate) fn write_diff(diff: &Diff<'_>, output: &mut dyn Write) -> io::Result<()> {
     let (metric, comparison) = (diff.metric(), diff.compare(diff.metric()));
-    let (mut columns, first) = columns(metric, diff.after.recording.header.cpu_period as i64);
+    let (mut columns, first) = columns(metric, diff.cpu_period() as i64);
     columns.retain(|column| column.2 == metric);
     let mut changes: BTreeMap<_, Sum> = BTreeMap::new();
     for pair in comparison.without_noise() {
@@ -77,6 +77,9 @@ pub(crate) fn write_diff(diff: &Diff<'_>, output: &mut dyn Write) -> io::Result<
     let samples = changes.into_iter().map(|(key, sum)| (key, columns.iter().map(|column| column.3(sum)).collect()));
     let mut builder = with_samples(&comparison.tables, samples.collect(), &diff.warnings(Format::Pprof));
     describe(&mut builder, &diff.after, metric, &columns, first);
+    if metric == Metric::Cpu {
+        builder.profile.period = diff.cpu_period() as i64;
+    }
     finish(builder, &diff.after, output)
 }
 

@@ -6,13 +6,18 @@ use crate::view::View;
 use crate::{METRICS, metric_name, metrics, units};
 
 /// A format that shows one metric takes the first of these that was recorded.
-pub(crate) const DEFAULTS: [Metric; 6] =
+const DEFAULTS: [Metric; 6] =
     [Metric::MallocLive, Metric::Resident, Metric::GcLive, Metric::GcAlloc, Metric::Events, Metric::Cpu];
+
+/// Every metric, in the order in which one is chosen unasked.
+pub(crate) fn by_preference() -> impl Iterator<Item = Metric> {
+    DEFAULTS.into_iter().chain(METRICS.map(|row| row.0))
+}
 
 impl<'a> View<'a> {
     /// The metric of a format that shows just one.
     pub(crate) fn metric(&self) -> Metric {
-        let own_choice = || DEFAULTS.into_iter().chain(METRICS.map(|row| row.0)).find(|&metric| self.has(metric));
+        let own_choice = || by_preference().find(|&metric| self.has(metric));
         self.query.metric.or_else(own_choice).unwrap_or(Metric::Resident)
     }
 
@@ -34,6 +39,18 @@ impl<'a> View<'a> {
         }
     }
 
+    pub(crate) fn recorded_names(&self) -> Vec<&'static str> {
+        METRICS.iter().filter(|row| self.has(row.0)).map(|row| row.1).collect()
+    }
+
+    /// What the metric's total stands for.
+    pub(crate) fn meaning(&self, metric: Metric) -> &'static str {
+        match metric {
+            Metric::MallocLive if self.coverage.has_gaps() => "in candidates: blocks whose free was not seen",
+            _ => metrics::meaning(metric),
+        }
+    }
+
     /// Why there is nothing to show for `metric`, and what would record it.
     pub(crate) fn lack_of(&self, metric: Metric) -> Option<String> {
         let name = metric_name(metric);
@@ -41,8 +58,7 @@ impl<'a> View<'a> {
         Some(match metric {
             _ if self.has(metric) => return None,
             _ if self.is_pprof() => {
-                let present = METRICS.iter().filter(|row| self.has(row.0)).map(|row| row.1);
-                format!("this pprof file has no {name}; it has {}", present.collect::<Vec<_>>().join(", "))
+                format!("this pprof file has no {name}; it has {}", self.recorded_names().join(", "))
             }
             Metric::Cpu => "this recording has no CPU samples; record with --cpu".to_owned(),
             Metric::GcAlloc => "this recording has no managed allocations; record with --gc-alloc".to_owned(),

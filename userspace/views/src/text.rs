@@ -72,10 +72,7 @@ fn section(page: &mut Page, view: &View<'_>, metric: Metric, rows: Vec<Row>, lim
     if metric == Metric::GcLive {
         return heap::heap(page, view, &rows, limit);
     }
-    let meaning = match metric {
-        Metric::MallocLive if view.coverage.last_gap.is_some() => "in candidates: blocks whose free was not seen",
-        _ => metrics::meaning(metric),
-    };
+    let meaning = view.meaning(metric);
     let (new, older): (Vec<Row>, Vec<Row>) = rows.into_iter().partition(|row| culprit::is_new(view.tables, row));
     let when = match (metric, view.peak_time().filter(|&peak| peak >= view.from)) {
         (Metric::MallocPeak, Some(peak)) => format!(", {} in", units::time(peak)),

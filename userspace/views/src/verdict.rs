@@ -49,7 +49,7 @@ impl View<'_> {
             let (kind, size) = (leak.kind.name(), units::size(leak.bytes));
             return Verdict::Leaked(format!("{kind} of {size}{}", by.unwrap_or_default()));
         }
-        if let Some(reason) = self.blind_spot(Metric::MallocLive) {
+        if let Some(reason) = self.blind_spot(Metric::MallocLive).or_else(|| self.unknown_key_note()) {
             return Verdict::Unknown(reason);
         }
         // A runtime never frees what it needs to run. Where that keeps growing, there is a finding.
@@ -78,6 +78,10 @@ impl View<'_> {
                     (100.0 * self.coverage.share()).floor()
                 )
             }
+            () if is_malloc && !metrics::is_cumulative(metric) && self.coverage.has_earlier_gaps => {
+                "malloc was watched with gaps before the recording began; --from 0s leaves the older blocks out"
+                    .to_owned()
+            }
             () if is_malloc && self.frees_escape() => {
                 "some frees bypass the shim; record with --malloc probe".to_owned()
             }
@@ -86,7 +90,10 @@ impl View<'_> {
             }
             () => {
                 let gap = self.incomplete_note().filter(|_| metric == Metric::GcLive);
-                return gap.or_else(|| self.damage_note()).or_else(|| self.loss_note(metric));
+                return gap
+                    .or_else(|| self.damage_note())
+                    .or_else(|| self.others_note())
+                    .or_else(|| self.loss_note(metric));
             }
         };
         Some(reason)
@@ -100,7 +107,9 @@ impl Diff<'_> {
         let blind_spot = |metric| {
             self.sides().into_iter().find_map(|(side, view)| Some(format!("in {side}, {}", view.blind_spot(metric)?)))
         };
-        if let Some(reason) = blind_spot(metric) {
+        // A label that only AFTER has hides no growth.
+        let selects_nothing = || self.after.unknown_key_note().map(|note| format!("in AFTER, {note}"));
+        if let Some(reason) = blind_spot(metric).or_else(selects_nothing) {
             return Verdict::Unknown(reason);
         }
         let comparison = self.compare(metric);

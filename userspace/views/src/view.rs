@@ -25,15 +25,19 @@ pub struct View<'a> {
     pub(crate) to: u64,
     pub(crate) coverage: Coverage,
     pub(crate) filter: Filter,
-    sample_labels: Vec<&'a (String, String)>,
-    /// The unfiltered rows of each metric that has been asked for.
-    sums: [OnceCell<Vec<Row>>; METRICS.len()],
+    /// The part of `--where` that does not describe the process.
+    pub(crate) sample_labels: Vec<&'a (String, String)>,
+    /// The rows of each metric that has been asked for: all, and those that pass `--where`.
+    sums: [[OnceCell<Vec<Row>>; 2]; METRICS.len()],
 }
 
 fn has(labels: &[Label], (key, value): &(String, String)) -> bool {
-    labels
-        .iter()
-        .any(|label| label.key == *key && label.number.map_or(label.text == *value, |n| n.to_string() == *value))
+    labels.iter().any(|label| label.key == *key && label.value() == **value)
+}
+
+/// The number of the second of birth that begins at `time`.
+pub(crate) fn second_after(time: u64) -> u32 {
+    u32::try_from(time / SECOND + 1).unwrap_or(u32::MAX)
 }
 
 impl<'a> View<'a> {
@@ -46,7 +50,7 @@ impl<'a> View<'a> {
         if record.profile.is_some() && query.from.or(query.to).is_some() {
             return fail("the samples of a pprof file have no times; leave out --from and --to".into());
         }
-        let whole_seconds = |time: Duration| time.as_secs_f64().round() as u64 * SECOND;
+        let whole_seconds = |time: Duration| (time.as_secs_f64().round() as u64).saturating_mul(SECOND);
         let from = query.from.map_or(0, whole_seconds);
         let to = query.to.map_or(u64::MAX, whole_seconds).min(recording.duration);
         if query.from.is_some() && from >= to {
@@ -57,7 +61,9 @@ impl<'a> View<'a> {
         }
         let describes_process = |wanted| has(&recording.header.labels, wanted) || has(&record.process.labels, wanted);
         let sample_labels = query.labels.iter().filter(|wanted| !describes_process(wanted)).collect();
-        let coverage = Coverage::of(&record.timeline.events, from, to);
+        // With --from, no block is older than the recording.
+        let has_earlier_gaps = query.from.is_none() && record.quality.has_earlier_gaps();
+        let coverage = Coverage::of(&record.timeline.events, from, to, has_earlier_gaps);
         let (tables, filter, sums) = (&recording.tables, Filter::new(&recording.tables, query), Default::default());
         let view = Self { recording, record, tables, query, from, to, coverage, filter, sample_labels, sums };
         query.metric.and_then(|metric| view.lack_of(metric)).map_or(Ok(view), fail)
@@ -69,25 +75,28 @@ impl<'a> View<'a> {
 
     /// The first second in which memory counts as born in the range.
     pub(crate) fn first_born(&self) -> u32 {
-        self.query.from.map_or(0, |_| (self.from / SECOND) as u32 + 1)
+        self.query.from.map_or(0, |_| second_after(self.from))
     }
 
     /// One interval's changes that the query shows, whenever they were born.
     pub(crate) fn changes_in(&self, interval: &Interval, metric: Metric) -> impl Iterator<Item = Row> {
-        rows_of(interval, metric).filter(|row| self.has_labels(row.labels) && self.shows(row.stack))
+        rows_of(interval, metric).filter(|row| self.selects(row))
     }
 
     fn unfiltered_changes(&self, metric: Metric, time: u64, first_born: u32) -> impl Iterator<Item = Row> {
         let rows = self.intervals_until(time).flat_map(move |interval| rows_of(interval, metric));
         let retained = self.snapshot().filter(|_| metric == Metric::GcLive).and_then(|heap| heap.retained.as_ref());
-        rows.filter(move |row| row.born >= first_born)
-            .chain(retained.into_iter().flat_map(rows_in))
-            .filter(|row| self.has_labels(row.labels))
+        rows.filter(move |row| row.born >= first_born).chain(retained.into_iter().flat_map(rows_in))
     }
 
     /// Whether a label set passes `--where`.
     pub(crate) fn has_labels(&self, set: u32) -> bool {
         self.sample_labels.iter().all(|wanted| has(self.tables.labels(set), wanted))
+    }
+
+    /// Whether a row passes the whole query.
+    pub(crate) fn selects(&self, row: &Row) -> bool {
+        self.has_labels(row.labels) && self.shows(row.stack)
     }
 
     /// The metric's value for each stack and label set that the query shows, largest first.
@@ -102,7 +111,22 @@ impl<'a> View<'a> {
 
     /// The same before `--focus`, `--ignore` and `--suppressions`.
     pub(crate) fn unfiltered_rows(&self, metric: Metric) -> &[Row] {
-        self.sums[metric as usize].get_or_init(|| self.sum_up(metric))
+        let all = self.all_rows(metric);
+        if self.sample_labels.is_empty() {
+            return all;
+        }
+        self.sums[metric as usize][1]
+            .get_or_init(|| all.iter().filter(|row| self.has_labels(row.labels)).copied().collect())
+    }
+
+    /// The same before `--where` too.
+    pub(crate) fn all_rows(&self, metric: Metric) -> &[Row] {
+        self.sums[metric as usize][0].get_or_init(|| self.sum_up(metric))
+    }
+
+    /// All in the range that the query does not show.
+    pub(crate) fn left_out(&self, metric: Metric) -> Sum {
+        self.all_rows(metric).iter().filter(|row| !self.selects(row)).map(|row| row.sum).collect()
     }
 
     fn sum_up(&self, metric: Metric) -> Vec<Row> {

@@ -66,3 +66,14 @@ pub struct Quality {
     #[prost(uint64, tag = "20")]
     pub dropped_labels: u64,
 }
+
+impl Quality {
+    /// One of the `warnings` of an agent's window. Readers go by these very words, so they never change.
+    pub(crate) const EARLIER_GAPS: &str =
+        "malloc was watched with gaps before this recording began, so older blocks are candidates, not proven leaks";
+
+    /// Whether frees went unseen before the recording, so that its older blocks are only candidates.
+    pub fn has_earlier_gaps(&self) -> bool {
+        self.warnings.iter().any(|warning| warning == Self::EARLIER_GAPS)
+    }
+}

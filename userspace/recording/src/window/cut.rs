@@ -7,9 +7,6 @@ use super::{History, Mark, has_level};
 use crate::schema::{Collection, Event, FinalizerRun, Header, Interval, Ledger, Process, Quality, Timeline};
 use crate::{ProcessRecord, Recording, Tables};
 
-const EARLIER_GAPS: &str =
-    "malloc was watched with gaps before this recording began, so older blocks are candidates, not proven leaks";
-
 /// Adds `more`, with its times counted from `start`.
 pub(super) fn append(timeline: &mut Timeline, more: &Timeline, start: u64) {
     let shift = |time: u64| time.saturating_sub(start);
@@ -56,7 +53,7 @@ impl History {
             quality: Quality { process, ..self.quality.clone() },
             ..ProcessRecord::default()
         };
-        record.quality.warnings.extend(base.has_gaps.then(|| EARLIER_GAPS.to_owned()));
+        record.quality.warnings.extend(base.has_gaps.then(|| Quality::EARLIER_GAPS.to_owned()));
         record.timeline.events.extend(base.coverage.map(|name| Event { name, ..Event::default() }));
         for step in self.steps_between(from, to) {
             record.intervals.push(shifted(&step.interval, process, start));

@@ -138,7 +138,7 @@ fn a_window_has_only_the_tables_it_uses_and_knows_what_came_before() {
     assert_eq!(record.intervals[1].changes.iter().map(|changes| changes.born[0]).collect::<Vec<_>>(), [0, 2]);
     assert_eq!((record.ledgers[0].time, record.ledgers[0].rss), (0, 5));
     assert_eq!(record.timeline.events[0].name, Event::MALLOC_WATCHED);
-    assert!(record.quality.warnings[0].contains("candidates"));
+    assert!(record.quality.has_earlier_gaps());
     assert_eq!((history.movement(from), history.movement(to)), (39, 0));
 }
 

@@ -55,8 +55,9 @@ fn on_one_line(tables: &Tables, mut stacks: impl Iterator<Item = u32>) -> Option
 }
 
 impl Comparison {
-    pub(super) fn new<'a>(before: &View<'a>, after: &View<'a>, metric: Metric) -> Self {
-        let (mut merger, mut groups) = (Merger::default(), FxHashMap::default());
+    /// `scales` bring the two recordings' values to one unit.
+    pub(super) fn new<'a>(before: &View<'a>, after: &View<'a>, metric: Metric, scales: [f64; 2]) -> Self {
+        let (mut merger, mut groups) = (Merger::new(before.tables, after.tables), FxHashMap::default());
         if metric == Metric::GcLive {
             merger.pair_fields([before, after]);
         }
@@ -74,11 +75,13 @@ impl Comparison {
         }
         entries.sort_by_key(|entry| entry.0);
         let later_tables = after.tables;
-        let weights = [before, after].map(|view| noise::weight(view, metric));
+        let weights = [noise::weight(before, metric) * scales[0], noise::weight(after, metric) * scales[1]];
         let pairs = entries.chunk_by(|one, next| one.0 == next.0).map(|same| {
             let rows = |is_later: bool| same.iter().filter(move |entry| entry.1 == is_later).map(|entry| entry.2);
-            let [before, after] =
-                [false, true].map(|side| noise::with_variance(metric, rows(side).map(|row| row.sum).collect()));
+            let [before, after] = [false, true].map(|side| {
+                let sum = noise::with_variance(metric, rows(side).map(|row| row.sum).collect());
+                noise::scaled(sum, scales[usize::from(side)])
+            });
             let later_stack = on_one_line(later_tables, rows(true).map(|row| row.stack)).unwrap_or(0);
             Pair { stack: same[0].0.0, group: same[0].0.1, later_stack, change: Change::new(before, after, weights) }
         });
@@ -101,9 +104,14 @@ impl Comparison {
         if self.metric == Metric::Resident { Change { variance: 0.0, ..total } } else { total }
     }
 
+    /// The key and the value of its group, under `--group-by`.
+    pub(crate) fn label_of(&self, pair: &Pair) -> Option<(&str, &str)> {
+        Some((self.group_by.as_deref()?, &self.group_names[pair.group as usize]))
+    }
+
     /// Such as `[thread=worker]`, under `--group-by`.
     pub(crate) fn root_of(&self, pair: &Pair) -> Option<String> {
-        Some(grouping::root_name(self.group_by.as_deref()?, &self.group_names[pair.group as usize]))
+        self.label_of(pair).map(|(key, value)| grouping::root_name(key, value))
     }
 
     /// The groups of `--group-by`, from the most growth to the most shrinking.

@@ -1,10 +1,11 @@
-//! One set of tables for two recordings, in which frames are told apart by name alone.
+//! One set of tables for two recordings, in which frames are told apart by name, and in scripts also by file.
 
 use memsampler_facts::FrameKind;
 use memsampler_recording::Tables;
 use memsampler_recording::schema::{Definitions, Frame, Metric, Module};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::files;
 use crate::culprit::{Blame, STATIC};
 use crate::frames;
 use crate::inherited::Inherited;
@@ -15,10 +16,12 @@ use crate::view::View;
 pub(super) struct Merger<'a> {
     /// The full names of static fields, by their bare ones.
     full_names: FxHashMap<&'a str, &'a str>,
+    /// The later paths of scripts, by their earlier ones.
+    moved: FxHashMap<&'a str, &'a str>,
     definitions: Definitions,
     modules: FxHashMap<&'a str, u32>,
-    /// By kind and name, and by module for those without a name.
-    frames: FxHashMap<(i32, &'a str, u32), u32>,
+    /// By kind and name, by module for those without a name, and by file for scripts.
+    frames: FxHashMap<(i32, &'a str, u32, &'a str), u32>,
     stacks: Paths,
 }
 
@@ -28,6 +31,10 @@ fn without_version(file: &str) -> &str {
 }
 
 impl<'a> Merger<'a> {
+    pub(super) fn new(before: &'a Tables, after: &'a Tables) -> Self {
+        Self { moved: files::moved(before, after), ..Self::default() }
+    }
+
     /// A snapshot names a static field without its type where that cannot be found, which varies from one to the next.
     pub(super) fn pair_fields(&mut self, views: [&View<'a>; 2]) {
         let fields = views.map(|view| {
@@ -53,9 +60,11 @@ impl<'a> Merger<'a> {
         });
         let full_name = self.full_names.get(frame.name.as_str()).filter(|_| frame.kind() == FrameKind::Data);
         let name = full_name.copied().unwrap_or(&frame.name);
-        let key = (frame.kind, name, if frame.name.is_empty() { module } else { 0 });
+        let file = self.moved.get(frame.file.as_str()).copied().unwrap_or(&frame.file);
+        let script = if frames::is_script(frame) { file } else { "" };
+        let key = (frame.kind, name, if frame.name.is_empty() { module } else { 0 }, script);
         *self.frames.entry(key).or_insert_with(|| {
-            let (name, file) = (name.to_owned(), frame.file.clone());
+            let (name, file) = (name.to_owned(), file.to_owned());
             self.definitions.frames.push(Frame { kind: frame.kind, name, module, file, ..Frame::default() });
             self.definitions.frames.len() as u32
         })

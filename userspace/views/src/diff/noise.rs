@@ -80,6 +80,13 @@ pub(super) fn with_variance(metric: Metric, sum: Sum) -> Sum {
     assumed_weight(metric).map_or(sum, |weight| Sum { variance: weight * sum.value as f64, ..sum })
 }
 
+/// `sum` in a unit that is `factor` times smaller.
+pub(super) fn scaled(sum: Sum, factor: f64) -> Sum {
+    // A float cannot hold every value.
+    let value = if factor == 1.0 { sum.value } else { (sum.value as f64 * factor).round() as i64 };
+    Sum { value, variance: sum.variance * factor * factor, ..sum }
+}
+
 /// What one sample of `metric` usually stands for, or 0 if everything was counted.
 pub(crate) fn weight(view: &View<'_>, metric: Metric) -> f64 {
     let measured = |metric| {

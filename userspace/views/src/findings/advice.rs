@@ -1,8 +1,9 @@
 //! What to do, in the words of the runtime at hand. Where it has none of its own, each rule has those for C and .NET.
 
+use super::finalizers;
 use crate::culprit::Blame;
-use crate::frames;
 use crate::view::View;
+use crate::{frames, units};
 
 /// Direct buffers and `Unsafe.allocateMemory` are allocated and filled by way of the JVM, but are the program's.
 const UNSAFE: [&str; 5] = [
@@ -39,8 +40,8 @@ impl Runtime {
     }
 
     /// For blocks from malloc.
-    pub(super) fn how_to_free(self, blame: &Blame<'_>) -> Option<&'static str> {
-        Some(match self {
+    pub(super) fn how_to_free(self, blame: &Blame<'_>) -> &'static str {
+        match self {
             Self::Java if blame.passes_through(&["java.nio.DirectByteBuffer.<init>"]) => {
                 "Only a GC frees a direct buffer, and only once nothing refers to it. Reuse or pool these buffers, or bound \
                  what holds them. -XX:MaxDirectMemorySize makes the JVM collect sooner, and fail if they really leak."
@@ -71,8 +72,8 @@ impl Runtime {
                 "Go's collector does not free C's memory. Pair each C.malloc, C.CString and C.CBytes with C.free, and call \
                  the library's own release function."
             }
-            Self::Java | Self::Other => return None,
-        })
+            Self::Java | Self::Other => how_to_free(blame),
+        }
     }
 
     pub(super) fn how_to_trim(self) -> &'static str {
@@ -122,6 +123,56 @@ impl Runtime {
              close clients that own threads. `jcmd PID Thread.print` shows what they wait for.",
         )
     }
+}
+
+/// For C and .NET.
+fn how_to_free(blame: &Blame<'_>) -> &'static str {
+    if blame
+        .passes_through(&["System.Runtime.InteropServices.Marshal.", "System.Runtime.InteropServices.NativeMemory."])
+    {
+        "Pair each allocation with its FreeHGlobal or NativeMemory.Free, in a finally block or a SafeHandle."
+    } else if finalizers::is_behind_a_handle(blame) {
+        "Dispose the object that this method creates, with `using`. Something still refers to it, so no finalizer frees it."
+    } else if blame.is_managed() {
+        "Find the call that releases what this native call returns, and make it on every path, in a finally block or a SafeHandle."
+    } else {
+        "Free these blocks on every path, or bound the structure that holds them."
+    }
+}
+
+impl View<'_> {
+    pub(crate) fn malloc_command(&self, mode: &str, time: &str) -> String {
+        format!("sudo memsampler --pid {} --malloc {mode} --duration {time}", self.record.process.pid)
+    }
+
+    /// The commands that name the type that grows, and what holds it.
+    pub(crate) fn snapshot_commands(&self) -> String {
+        format!(
+            "`sudo memsampler heap --pid {} -o a.msrec`, later the same with b.msrec, then `memsampler diff a.msrec b.msrec`",
+            self.record.process.pid
+        )
+    }
+
+    /// The cheapest command that sees every free, after a word on its cost.
+    pub(crate) fn proof(&self) -> String {
+        let is_linked_in = self.ledgers().last().is_some_and(|ledger| ledger.has_linked_in_allocator);
+        match is_linked_in || self.setting("--alloc-fn").is_some() {
+            true => {
+                let same = if self.setting("--alloc-fn").is_some() { ", with the same --alloc-fn" } else { "" };
+                format!(
+                    "at a high cost, since the shim cannot wrap this allocator: {}{same}",
+                    self.malloc_command("probe", "15s")
+                )
+            }
+            false => format!("at little cost: {}", self.malloc_command("shim", "5m")),
+        }
+    }
+}
+
+/// A sentence, with a space before it, if the cgroup has a limit that `rate` bytes a second will reach.
+pub(super) fn limit_ahead(view: &View<'_>, rate: f64) -> String {
+    let left = view.time_to_limit(rate).map(units::time);
+    left.map(|left| format!(" At this rate the cgroup's limit is {left} away.")).unwrap_or_default()
 }
 
 /// The growth that may be a warm-up, which is `usual` unless a JVM is starting.

@@ -72,7 +72,7 @@ pub(super) fn retention(view: &View<'_>) -> Option<Finding> {
 
 /// Who held the most at the peak and has since let go of it.
 fn cause_of_peak(view: &View<'_>, kept: i64) -> Option<Group> {
-    let live = view.unfiltered_rows(Metric::MallocLive);
+    let live = view.all_rows(Metric::MallocLive);
     let has_let_go = |group: &Group| {
         let stacks: FxHashSet<u32> = group.rows.iter().map(|row| row.stack).collect();
         let still_held = live.iter().filter(|row| stacks.contains(&row.stack)).map(|row| row.sum.value);
@@ -80,7 +80,7 @@ fn cause_of_peak(view: &View<'_>, kept: i64) -> Option<Group> {
         let seen = kept as f64 * view.coverage.share();
         group.sum.value.saturating_sub(still_held.fold(0, i64::saturating_add)) as f64 >= seen / 8.0
     };
-    culprit::growth(view.tables, view.unfiltered_rows(Metric::MallocPeak).to_vec()).into_iter().take(8).find(has_let_go)
+    culprit::growth(view.tables, view.all_rows(Metric::MallocPeak).to_vec()).into_iter().take(8).find(has_let_go)
 }
 
 /// The allocators whose heaps cannot be read, as words.

@@ -35,7 +35,7 @@ pub(super) fn is_behind_a_handle(blame: &Blame<'_>) -> bool {
 
 /// Whether the next GC might free these blocks, for all that is known.
 pub(super) fn may_await_a_gc(view: &View<'_>, blame: &Blame<'_>, since: u64) -> bool {
-    let can_have_acted = |end: u64| end > since + SECOND && end + SECOND / 2 < view.to;
+    let can_have_acted = |end: u64| end > since.saturating_add(SECOND) && end.saturating_add(SECOND / 2) < view.to;
     view.record.process.has_gc_events
         && is_behind_a_handle(blame)
         && !view.collections().any(|gc| can_have_acted(gc.end))

@@ -1,98 +1,23 @@
 //! `native-leak`, and `finalizer-backlog`, which looks the same until a GC has run.
 
 mod mapped;
+mod suspects;
 
 use mapped::mapped;
-use memsampler_facts::SECOND;
 use memsampler_recording::schema::{Holding, Metric, Owner};
-use rustc_hash::FxHashMap;
+pub(super) use suspects::Suspect;
+use suspects::suspects;
 
 use super::advice::{self, Runtime};
 use super::growth::{self, Growth, Point};
 use super::{CONVINCING, Confidence, Finding, Kind, MIB, allocator, finalizers};
-use crate::culprit::{self, Blame, Group};
+use crate::culprit::{Blame, Group};
 use crate::units;
 use crate::view::View;
 
-const SMALLEST_LEAK: i64 = MIB / 8;
 /// Without a culprit in the program, growth must be beyond what a runtime does while it warms up.
 const SMALLEST_ANONYMOUS_LEAK: i64 = 12 * MIB;
-const MAX_CULPRITS: usize = 16;
 const MAX_FINDINGS: usize = 3;
-
-/// A group of stacks over time.
-pub(super) struct Suspect {
-    pub(super) group: Group,
-    /// Its live bytes.
-    pub(super) levels: Vec<Point>,
-    /// Its bytes that are live at the end, summed up to each time of birth.
-    pub(super) survivors: Vec<Point>,
-    /// Its bytes that finalizers freed.
-    pub(super) finalized: i64,
-}
-
-fn suspects(view: &View<'_>) -> Vec<Suspect> {
-    // Also the stacks that a finalizer has just emptied.
-    let rows = [Metric::MallocLive, Metric::MallocFinalized].into_iter().flat_map(|metric| view.rows(metric));
-    let mut groups = culprit::growth(view.tables, rows.collect());
-    groups.truncate(MAX_CULPRITS);
-    let index: FxHashMap<u32, usize> =
-        groups.iter().enumerate().flat_map(|(at, group)| group.rows.iter().map(move |row| (row.stack, at))).collect();
-    // Only blocks from after the last gap are known to be live.
-    let from = view
-        .coverage
-        .last_gap
-        .filter(|_| !view.coverage.is_partial(view.length()))
-        .map_or(view.from, |gap| gap.div_ceil(SECOND) * SECOND);
-    let first_born = (from / SECOND) as u32 + 1;
-    let start = vec![(from, 0)];
-    let mut suspects: Vec<Suspect> = groups
-        .into_iter()
-        .map(|group| Suspect { group, levels: start.clone(), survivors: start.clone(), finalized: 0 })
-        .collect();
-
-    let mut by_birth = vec![std::collections::BTreeMap::<u32, i64>::new(); suspects.len()];
-    for interval in view.intervals_until(view.to).filter(|interval| interval.end > from) {
-        suspects.iter_mut().for_each(|suspect| suspect.levels.push((interval.end, suspect.live())));
-        let in_range = |metric| {
-            view.changes_in(interval, metric)
-                .filter(|row| row.born >= first_born)
-                .filter_map(|row| Some((*index.get(&row.stack)?, row)))
-        };
-        for (at, row) in in_range(Metric::MallocLive) {
-            let level = suspects[at].levels.last_mut().map(|point| &mut point.1);
-            for sum in level.into_iter().chain([by_birth[at].entry(row.born).or_default()]) {
-                *sum = sum.saturating_add(row.sum.value);
-            }
-        }
-        in_range(Metric::MallocFinalized)
-            .for_each(|(at, row)| suspects[at].finalized = suspects[at].finalized.saturating_add(row.sum.value));
-    }
-    for (suspect, births) in suspects.iter_mut().zip(by_birth) {
-        let (mut births, mut sum) = (births.into_iter().peekable(), 0i64);
-        for &(time, _) in &suspect.levels[1..] {
-            while let Some((_, bytes)) = births.next_if(|&(born, _)| u64::from(born) <= time.div_ceil(SECOND)) {
-                sum = sum.saturating_add(bytes);
-            }
-            suspect.survivors.push((time, sum));
-        }
-    }
-    suspects
-}
-
-impl Suspect {
-    pub(super) fn live(&self) -> i64 {
-        self.levels.last().map_or(0, |point| point.1)
-    }
-
-    /// Blocks from every part of the range are still there. A pool that grows and replaces its blocks has only young ones.
-    fn steady_growth(&self) -> Option<Growth> {
-        let enough = |growth: &Growth| {
-            growth.amount >= SMALLEST_LEAK && self.group.sum.margin() <= 0.7 * self.group.sum.value as f64
-        };
-        Growth::steady(&self.levels).and(Growth::steady(&self.survivors)).filter(enough)
-    }
-}
 
 /// The allocator's own count of bytes in use, from the ledgers that have all of it.
 fn in_use(view: &View<'_>) -> Vec<Point> {
@@ -107,7 +32,8 @@ pub(super) fn find(view: &View<'_>, runtime_is_explained: bool, finalizer_is_blo
     let held = |measure| if has_others { allocator::held_by_any(view, measure) } else { of_glibc.clone() };
     let (in_use, reserved) = (held(Holding::footprint), held(|holding| holding.committed));
     let (mut found, mut candidates) = (Vec::new(), Vec::new());
-    for suspect in suspects(view).into_iter().filter(|_| !view.frees_escape()) {
+    let (suspects, unexamined) = suspects(view);
+    for suspect in suspects.into_iter().filter(|_| !view.frees_escape()) {
         let stack = suspect.group.stack();
         let is_runtime = advice::is_runtime_at_work(view, stack);
         if view.coverage.is_partial(view.length()) {
@@ -138,14 +64,17 @@ pub(super) fn find(view: &View<'_>, runtime_is_explained: bool, finalizer_is_blo
             None => growth.map(|growth| proven(view, suspect.group, growth)),
         });
     }
-    found.truncate(MAX_FINDINGS);
+    // Beside a proven leak, what has a smaller culprit is no mystery either.
+    let smaller = if found.is_empty() { 0 } else { unexamined.value };
+    let sampled = bytes_of(&found).saturating_add(smaller);
+    shorten(&mut found, unexamined.value);
     for symptom in found.iter_mut().filter(|_| finalizer_is_blocked) {
         symptom.advice = "This may only be waiting for the blocked finalizer thread. Fix that first.".to_owned();
     }
 
     // What the samples do not account for, because they were off, came in bursts, or missed it.
-    let hidden = (view.hidden(Metric::MallocLive).total().value as f64 / view.coverage.share()) as i64;
-    let explained = found.iter().map(|finding| finding.bytes).fold(hidden, i64::saturating_add);
+    let left_out = (view.left_out(Metric::MallocLive).value as f64 / view.coverage.share()) as i64;
+    let explained = sampled.saturating_add(left_out);
     let floor =
         if candidates.is_empty() && !view.is_shim() { advice::warm_up(view, SMALLEST_ANONYMOUS_LEAK) } else { MIB };
     let is_unexplained = |growth: &Growth| growth.amount >= floor && growth.amount / 3 > explained;
@@ -168,6 +97,22 @@ pub(super) fn find(view: &View<'_>, runtime_is_explained: bool, finalizer_is_blo
     found
 }
 
+fn bytes_of(found: &[Finding]) -> i64 {
+    found.iter().map(|finding| finding.bytes).fold(0, i64::saturating_add)
+}
+
+/// Keeps the first few, and has the last of them count the rest. Smaller culprits hold `unexamined` bytes.
+fn shorten(found: &mut Vec<Finding>, unexamined: i64) {
+    let rest = found.split_off(found.len().min(MAX_FINDINGS));
+    let Some(last) = found.last_mut().filter(|_| !rest.is_empty()) else { return };
+    last.summary += &format!(" And {} more like it, of {} in all", rest.len(), units::size(bytes_of(&rest)));
+    if unexamined > 0 {
+        last.summary += &format!(", while smaller culprits hold {}", units::size(unexamined));
+    }
+    last.summary += "; `--metric malloc-live -o FILE.html` shows them.";
+    last.evidence.push(("more_findings", rest.len() as f64));
+}
+
 /// The largest that left blocks behind in several bursts, if it could account for a fair part of the growth.
 fn best_candidate(view: &View<'_>, candidates: Vec<Suspect>, growth: Growth) -> Option<Suspect> {
     let recurs = |suspect: &Suspect| suspect.survivors.windows(2).filter(|pair| pair[1].1 > pair[0].1).count() >= 2;
@@ -179,25 +124,8 @@ fn outlook(view: &View<'_>, growth: Growth) -> String {
     if view.was_oom_killed() {
         return " It was still growing when the OOM killer took the process.".into();
     }
-    let left = view
-        .time_to_limit(growth.rate())
-        .map(|left| format!(" At this rate the cgroup's limit is {} away.", units::time(left)));
     let doubt = " So short a recording cannot tell a leak from a cache that is filling; if it could be one, record for some minutes.";
-    left.unwrap_or_default() + if growth.observed < CONVINCING { doubt } else { "" }
-}
-
-fn how_to_free(blame: &Blame<'_>) -> &'static str {
-    if blame
-        .passes_through(&["System.Runtime.InteropServices.Marshal.", "System.Runtime.InteropServices.NativeMemory."])
-    {
-        "Pair each allocation with its FreeHGlobal or NativeMemory.Free, in a finally block or a SafeHandle."
-    } else if finalizers::is_behind_a_handle(blame) {
-        "Dispose the object that this method creates, with `using`. Something still refers to it, so no finalizer frees it."
-    } else if blame.is_managed() {
-        "Find the call that releases what this native call returns, and make it on every path, in a finally block or a SafeHandle."
-    } else {
-        "Free these blocks on every path, or bound the structure that holds them."
-    }
+    advice::limit_ahead(view, growth.rate()) + if growth.observed < CONVINCING { doubt } else { "" }
 }
 
 fn proven(view: &View<'_>, group: Group, growth: Growth) -> Finding {
@@ -206,7 +134,7 @@ fn proven(view: &View<'_>, group: Group, growth: Growth) -> Finding {
         format!("{} has left {} unfreed, steadily.{}", blame.culprit(), growth.describe(), outlook(view, growth));
     let advice = match advice::is_jvm_at_work(view, group.stack()) {
         true => advice::JVM_AT_WORK,
-        false => Runtime::of(view).how_to_free(&blame).unwrap_or_else(|| how_to_free(&blame)),
+        false => Runtime::of(view).how_to_free(&blame),
     };
     let finding = Finding::growing(Kind::NativeLeak, view, growth, summary, advice);
     let evidence = vec![("blocks", group.sum.objects() as f64), ("samples", group.sum.samples as f64)];

@@ -69,9 +69,8 @@ pub(super) fn map_count(view: &View<'_>) -> Option<Finding> {
     if !is_near && left.is_none_or(|left| left > 6 * 3600 * SECOND) {
         return None;
     }
-    let culprit = left.and_then(|_| {
-        culprit::growth(view.tables, view.unfiltered_rows(Metric::Committed).to_vec()).into_iter().next()
-    });
+    let culprit =
+        left.and_then(|_| culprit::growth(view.tables, view.all_rows(Metric::Committed).to_vec()).into_iter().next());
     let when = left.map(|left| format!(" At this rate that is {} away.", units::time(left))).unwrap_or_default();
     let who = culprit
         .as_ref()

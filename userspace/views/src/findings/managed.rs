@@ -4,7 +4,7 @@ use memsampler_facts::SECOND;
 use memsampler_recording::schema::{Collection, Metric, Owner};
 
 use super::growth::{self, Growth, Point};
-use super::{Confidence, Finding, Kind, MIB};
+use super::{Confidence, Finding, Kind, MIB, advice};
 use crate::units::{self, size};
 use crate::view::View;
 
@@ -73,13 +73,10 @@ fn leak(view: &View<'_>) -> Option<Finding> {
     }
     let kind = if is_exact { "full compacting GC" } else { "full GC" };
     let (count, after) = (units::plural(points.len(), kind), size(last));
-    let left = view
-        .time_to_limit(growth.rate())
-        .map(|left| format!(" At this rate the cgroup's limit is {} away.", units::time(left)));
     let summary = format!(
         "Over {count}, the objects that survived grew by {}, to {after}. Something keeps referring to them.{}",
         growth.describe(),
-        left.unwrap_or_default()
+        advice::limit_ahead(view, growth.rate())
     );
     let finding = Finding::growing(Kind::ManagedLeak, view, growth, summary, how_to_find(view));
     let ceiling = if is_exact {

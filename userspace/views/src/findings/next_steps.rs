@@ -21,8 +21,9 @@ pub(crate) fn next_steps(view: &View<'_>, findings: &[Finding]) -> Vec<String> {
     }
     let (Some(first), Some(last)) = (view.ledgers().first(), view.ledgers().last()) else { return Vec::new() };
     let is_large = |owner| last.holding(owner).resident >= (64 * MIB as u64).max(last.rss / 3);
-    let grew = last.rss as i64 - first.rss as i64;
-    let heap_grew = last.holding(Owner::GcHeap).resident as i64 - first.holding(Owner::GcHeap).resident as i64;
+    let change = |before: u64, after: u64| (after as i64).saturating_sub(before as i64);
+    let grew = change(first.rss, last.rss);
+    let heap_grew = change(first.holding(Owner::GcHeap).resident, last.holding(Owner::GcHeap).resident);
     let has = |kind| findings.iter().any(|finding| finding.kind == kind);
     let mut steps = Vec::new();
     if view.recording.header.is_snapshot {

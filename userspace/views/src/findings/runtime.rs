@@ -67,7 +67,7 @@ pub(super) fn thread_growth(view: &View<'_>) -> Option<Finding> {
     let threads = Growth::steady(&growth::series(view, |ledger| Some(ledger.threads.into())))
         .filter(|growth| growth.amount >= FEWEST_THREADS)?;
     let growth = cost(view, threads, [Owner::ThreadStacks, Owner::MallocInUse]);
-    let mut stacks = view.unfiltered_rows(Metric::Reserved).to_vec();
+    let mut stacks = view.all_rows(Metric::Reserved).to_vec();
     stacks.retain(|row| view.tables.stack(row.stack).take(4).any(|frame| frame.name.contains("pthread_create")));
     let groups = culprit::growth(view.tables, stacks);
     let is_pool = groups.first().is_some_and(|group| {

@@ -29,8 +29,7 @@ fn compared(diff: &Diff<'_>, metric: Metric, stacks: &mut Stacks, columns: &mut 
     }
     // A comparison keeps one label: that of --group-by.
     let labels = columns.add(pairs.iter().map(|pair| {
-        let root = comparison.root_of(pair).unwrap_or_default();
-        let label = root.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')?.split_once('='));
+        let label = comparison.label_of(pair);
         stacks.label_set(label.map(|(key, value)| (key.to_owned(), value.to_owned())).into_iter().collect())
     }));
     let changed: FxHashSet<u32> = comparison.without_noise().iter().map(|pair| pair.stack).collect();

@@ -5,10 +5,8 @@ use serde_json::{Value, json};
 
 use super::columns::Columns;
 use super::grid::{Grid, MAX_STEPS};
+use crate::context::GENERATIONS;
 use crate::view::View;
-
-/// Generations 0, 1 and 2, and the large and pinned object heaps.
-const GENERATIONS: usize = 5;
 
 pub(super) fn history(view: &View<'_>, grid: Grid, columns: &mut Columns) -> Value {
     let all_collections: Vec<&Collection> = view.collections().collect();
@@ -61,7 +59,7 @@ fn describe_collections(groups: &[&[&Collection]], columns: &mut Columns) -> Val
     let count =
         |group: &[&Collection], generation| group.iter().filter(|gc| gc.generation == generation).count() as u64;
     let counts = [0, 1, 2].map(|generation| column(&|group| Some(count(group, generation))));
-    let sizes: [Value; GENERATIONS] =
+    let sizes: [Value; GENERATIONS.len()] =
         std::array::from_fn(|index| column(&|group| group.last()?.sizes.get(index).copied()));
     json!({
         "time": column(&|group| Some(group.last()?.end)),

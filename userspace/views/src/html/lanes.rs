@@ -7,7 +7,6 @@ use memsampler_recording::schema::{Event, Label};
 use serde_json::{Value, json};
 
 use super::columns::Columns;
-use super::stacks::label_value;
 use crate::view::View;
 
 const MAX_LANES: usize = 40;
@@ -53,5 +52,5 @@ fn labels<'a>(view: &View<'a>, event: &'a Event) -> Vec<(&'a str, String)> {
         key => event.fields.iter().all(|field| field.key != key),
     };
     let labels = event.fields.iter().chain(view.tables.labels(event.label_set).iter().filter(is_news));
-    labels.map(|label| (label.key.as_str(), label_value(label).to_string())).collect()
+    labels.map(|label| (label.key.as_str(), label.value().into_owned())).collect()
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::stacks::{Source, label_value};
+use super::stacks::Source;
 use crate::findings::Finding;
 use crate::view::View;
 use crate::{text, units};
@@ -39,7 +39,7 @@ fn filters(view: &View<'_>) -> Vec<(&'static str, String)> {
 fn facts(view: &View<'_>) -> Vec<(&'static str, String)> {
     let (header, last) = (&view.recording.header, view.ledgers().last());
     let labels = header.labels.iter().chain(&view.record.process.labels);
-    let labels: Vec<String> = labels.map(|label| format!("{}={}", label.key, label_value(label))).collect();
+    let labels: Vec<String> = labels.map(|label| format!("{}={}", label.key, label.value())).collect();
     let hugetlb = last.map(|ledger| ledger.hugetlb).filter(|&bytes| bytes > 0);
     let facts = [
         ("settings", text::ledger::settings(view)),

@@ -86,8 +86,8 @@ struct Blamed {
 
 #[derive(Default)]
 pub(super) struct Stacks {
-    /// Each with whether it is a note, which may bear the name of a library.
-    names: Numbering<(String, bool)>,
+    /// Each with whether it is a note, which may bear the name of a library, and with its file if it is in a script.
+    names: Numbering<(String, bool, String)>,
     /// One for each of `names`.
     functions: Vec<Function>,
     /// Modules and source files.
@@ -107,7 +107,7 @@ impl Stacks {
     pub(super) fn describe(&self, columns: &mut Columns) -> Value {
         let (places, nodes) = (self.places.in_order(), self.nodes.in_order());
         json!({
-            "names": self.names.in_order().iter().map(|(name, _)| name).collect::<Vec<_>>(),
+            "names": self.names.in_order().iter().map(|(name, ..)| name).collect::<Vec<_>>(),
             "files": self.files.in_order(),
             "labelSets": self.label_sets.in_order(),
             "kind": columns.add(self.functions.iter().map(|function| function.kind as u8)),
@@ -169,8 +169,9 @@ impl<'a> Source<'a> {
         let (index, page) = (id as usize - 1, &mut *self.page);
         *self.places[index].get_or_insert_with(|| {
             let frame = &self.tables.frames()[index];
-            let function =
-                page.names.number((frames::name(self.tables, frame).into_owned(), frame.kind() == FrameKind::Note));
+            let script = if frames::is_script(frame) { frame.file.clone() } else { String::new() };
+            let name = frames::name(self.tables, frame).into_owned();
+            let function = page.names.number((name, frame.kind() == FrameKind::Note, script));
             if function as usize == page.functions.len() {
                 let module = page.files.number(frames::module_name(self.tables, frame).unwrap_or_default().to_owned());
                 page.functions.push(Function { kind: kind(self.tables, frame), module });
@@ -181,13 +182,34 @@ impl<'a> Source<'a> {
     }
 
     pub(super) fn labels(&mut self, set: u32) -> u32 {
-        let pair = |label: &Label| (label.key.clone(), label_value(label));
+        let pair = |label: &Label| (label.key.clone(), label.value().into_owned());
         let pairs = || self.tables.labels(set).iter().map(pair).collect();
         *self.label_sets.entry(set).or_insert_with(|| self.page.label_set(pairs()))
     }
 }
 
-/// As `--where` takes it.
-pub(super) fn label_value(label: &Label) -> String {
-    label.number.map_or_else(|| label.text.clone(), |number| number.to_string())
+#[cfg(test)]
+mod tests {
+    use memsampler_recording::schema::Definitions;
+
+    use super::*;
+
+    #[test]
+    fn functions_of_one_name_in_two_scripts_keep_their_colours() {
+        let frame = |file: &str| Frame {
+            kind: FrameKind::Managed.into(),
+            name: "parse".into(),
+            file: file.into(),
+            ..Frame::default()
+        };
+        let frames = ["node:url", "/app/cart.js"].map(frame).into();
+        let (mut tables, mut page) = (Tables::default(), Stacks::default());
+        let (stack_callers, stack_frames) = (vec![0, 1], vec![1, 2]);
+        tables.extend(Definitions { frames, stack_callers, stack_frames, ..Definitions::default() }).unwrap();
+        Source::new(&tables, &mut page).stack(2);
+        assert!(matches!(
+            page.functions[..],
+            [Function { kind: Kind::Framework, .. }, Function { kind: Kind::User, .. }]
+        ));
+    }
 }

@@ -49,7 +49,7 @@ impl<'a> File<'a> {
                 address += 1;
                 self.add(|event| event.numbers(&[malloc, start, thread, stack, address, size as u64]));
                 if is_freed {
-                    self.add(|event| event.numbers(&[free, end.max(start + 1), thread, 0, address]));
+                    self.add(|event| event.numbers(&[free, end.max(start.saturating_add(1)), thread, 0, address]));
                 }
             }
         }

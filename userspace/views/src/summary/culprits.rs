@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::{RATE_WINDOW, clean, lines_of};
 use crate::culprit::{self, Blame, Group};
-use crate::metrics::{self, amount};
+use crate::metrics::amount;
 use crate::text::stacks::details;
 use crate::units;
 use crate::view::{Sum, View, rows_of};
@@ -173,10 +173,7 @@ impl Culprits {
                 stacks: stacks(view, metric, group),
             }
         };
-        let meaning = match metric {
-            Metric::MallocLive if view.coverage.last_gap.is_some() => "in candidates: blocks whose free was not seen",
-            _ => metrics::meaning(metric),
-        };
+        let meaning = view.meaning(metric);
         let listed = groups.iter().take(limit).map(describe).collect();
         let is_filtered = !view.query.labels.is_empty() || view.hidden_note(metric).is_some();
         let key = clean(view.query.group_by.as_deref().unwrap_or("culprit"));

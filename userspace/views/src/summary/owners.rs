@@ -3,6 +3,7 @@
 use memsampler_recording::schema::{Holding, Ledger, Owner};
 
 use super::RATE_WINDOW;
+use crate::context::total;
 use crate::units;
 use crate::view::View;
 
@@ -35,12 +36,6 @@ fn holder(name: &'static str, ledgers: &[Ledger], holding: impl Fn(&Ledger) -> H
     let step = last.time.saturating_sub(first.time) / (TREND_POINTS as u64 - 1);
     let trend = (0..TREND_POINTS as u64).rev().map(|back| holding(at(last.time - back * step)).resident).collect();
     Some(Holder { name, now, change: since(first), rate, trend })
-}
-
-fn total(ledger: &Ledger) -> Holding {
-    let sum = |field: fn(&Holding) -> u64| ledger.holdings.iter().map(field).fold(0, u64::saturating_add);
-    let [reserved, committed, swap] = [sum(|one| one.reserved), sum(|one| one.committed), sum(|one| one.swap)];
-    Holding { reserved, committed, swap, resident: ledger.rss, ..Holding::default() }
 }
 
 /// The owners that have or had anything, and their sum.

@@ -49,8 +49,7 @@ pub(crate) fn caveats(view: &View<'_>) -> Vec<String> {
         _ => " A size with ~ is estimated from samples.",
     };
     if view.is_pprof() {
-        let present = crate::METRICS.iter().filter(|row| view.has(row.0)).map(|row| row.1);
-        let present = present.collect::<Vec<_>>().join(", ");
+        let present = view.recorded_names().join(", ");
         caveats.insert(0, format!("Read from a pprof file, whose values may be estimates. Its metrics: {present}."));
     } else if view.is_imported() {
         let source = &header.imported_from;
@@ -83,10 +82,11 @@ pub(crate) fn caveats(view: &View<'_>) -> Vec<String> {
     caveats
 }
 
-/// What the query hides, and what in it matches nothing.
+/// What the report leaves out or the query hides, and what in the query matches nothing.
 fn query(view: &View<'_>) -> Vec<String> {
     let overview = [Metric::MallocLive, Metric::Resident, Metric::GcAlloc, Metric::GcLive, Metric::Events, Metric::Cpu];
     let metrics = if view.query.metric.is_some() { view.query.metric.as_slice() } else { &overview };
     let hidden = metrics.iter().filter_map(|&metric| view.hidden_note(metric)).map(|note| format!("{note}."));
-    hidden.chain(view.query_notes(view.metric()).map(|note| format!("Note: {note}."))).collect()
+    let notes = view.others_note().into_iter().chain(view.query_notes(view.metric()));
+    hidden.chain(notes.map(|note| format!("Note: {note}."))).collect()
 }

@@ -6,6 +6,7 @@ use super::page::{Page, Style};
 use super::stacks::{self, INDENT};
 use crate::culprit::{Blame, Group};
 use crate::diff::{Change, Comparison, Diff};
+use crate::doubts::distinct;
 use crate::escape::printable;
 use crate::{metric_name, metrics, units};
 
@@ -21,18 +22,18 @@ pub(crate) fn report(diff: &Diff<'_>, style: Style) -> String {
     page.line(&format!("after   {}", printable(&super::subject(&diff.after))));
     section(&mut page, diff, &comparison, 6);
 
-    let mut doubts = diff.doubts(diff.metric());
+    let mut doubts = diff.notes(diff.metric());
     if diff.after.query.metric.is_none() {
         let is_extra =
             |metric: &Metric| matches!(metric, Metric::GcAlloc | Metric::GcLive | Metric::Events | Metric::Cpu);
         for metric in diff.metrics().filter(is_extra).filter(|&metric| metric != diff.metric()) {
             section(&mut page, diff, &diff.compare(metric), 2);
-            doubts.extend(diff.doubts(metric).into_iter().filter(|doubt| !doubts.contains(doubt)).collect::<Vec<_>>());
+            doubts.extend(diff.notes(metric));
         }
         owners(&mut page, diff);
     }
     page.line("");
-    doubts.iter().for_each(|doubt| page.paragraph("Note: ", &format!("{doubt}.")));
+    distinct(doubts).iter().for_each(|doubt| page.paragraph("Note: ", &format!("{doubt}.")));
     format!("{}\n", page.text.trim_end())
 }
 

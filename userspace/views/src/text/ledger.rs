@@ -3,7 +3,7 @@
 use memsampler_recording::schema::{Holding, Ledger, Owner};
 
 use super::page::Page;
-use crate::context::GENERATIONS;
+use crate::context::{self, GENERATIONS};
 use crate::escape::printable;
 use crate::units::{self, change, size};
 use crate::view::View;
@@ -35,18 +35,9 @@ pub(super) fn ledger(page: &mut Page, view: &View<'_>) {
     )));
     let mut holdings = Owner::ALL.map(|owner| (last.holding(owner), first.holding(owner).resident));
     holdings.sort_by_key(|(now, _)| std::cmp::Reverse(now.footprint()));
-    let sum = |field: fn(&Holding) -> u64| last.holdings.iter().map(field).fold(0, u64::saturating_add);
-    let (reserved, committed) = (sum(|holding| holding.reserved), sum(|holding| holding.committed));
-    let total = Holding {
-        owner: 0,
-        reserved,
-        committed,
-        resident: last.rss,
-        swap: sum(|holding| holding.swap),
-        huge: sum(|holding| holding.huge),
-    };
+    let total = context::total(last);
     let matters = |(now, before): &(Holding, u64)| {
-        now.footprint().max(*before) >= NEGLIGIBLE.min(last.rss / 100).max(1) || now.committed > committed / 20
+        now.footprint().max(*before) >= NEGLIGIBLE.min(last.rss / 100).max(1) || now.committed > total.committed / 20
     };
     for (now, before) in holdings.into_iter().filter(matters) {
         page.line(&row(&format!("  {}", now.owner().name()), cells(now, before)));

@@ -131,16 +131,30 @@ pub(crate) fn details(metric: Metric, sum: Sum) -> String {
     }
 }
 
+/// Puts `...` for the steps before the last `tail`, until they fit in `room` or are three.
+fn elide<T: AsRef<str> + From<&'static str>>(steps: &mut Vec<T>, tail: usize, room: usize) {
+    const SEPARATOR: usize = " > ".len();
+    let width = |step: &T| step.as_ref().len() + SEPARATOR;
+    let mut length = steps.iter().map(width).sum::<usize>().saturating_sub(SEPARATOR);
+    if steps.len() <= 3 || length <= room {
+        return;
+    }
+    let (mark, end) = (T::from("..."), steps.len() - tail);
+    let mut kept = end - 2;
+    length = length + width(&mark) - steps[kept..end].iter().map(width).sum::<usize>();
+    while kept + 1 + tail > 3 && length > room {
+        kept -= 1;
+        length -= width(&steps[kept]);
+    }
+    steps.splice(kept..end, [mark]);
+}
+
 /// Two lines: what the culprit called, and who called it.
 pub(super) fn path(page: &mut Page, indent: &str, tables: &Tables, group: &Group) {
     let blame = Blame::of(tables, group.stack());
     let room = page.style.width.saturating_sub(indent.len() + " calls ".len());
     let mut calls = blame.calls();
-    while calls.len() > 3 && calls.join(" > ").len() > room {
-        calls.remove(calls.len() - 2);
-        let before_leaf = calls.len() - 2;
-        calls[before_leaf] = "...";
-    }
+    elide(&mut calls, 1, room);
     if !calls.is_empty() {
         page.line(&page.style.dim(&format!("{indent} calls {}", printable(&calls.join(" > ")))));
     }
@@ -150,10 +164,7 @@ pub(super) fn path(page: &mut Page, indent: &str, tables: &Tables, group: &Group
         |&(name, times): &(&str, usize)| if times > 1 { format!("{name} (x{times})") } else { name.to_owned() };
     let mut from: Vec<String> = callers.iter().map(repeated).collect();
     // The user's own callers are worth a second line.
-    while from.len() > 3 && from.join(" < ").len() > (room * if blame.is_own() { 2 } else { 1 }).saturating_sub(30) {
-        from.truncate(from.len() - 2);
-        from.push("...".to_owned());
-    }
+    elide(&mut from, 0, (room * if blame.is_own() { 2 } else { 1 }).saturating_sub(30));
     let elsewhere = group.rows.iter().filter(|row| Blame::of(tables, row.stack).callers() != callers);
     let elsewhere = elsewhere.map(|row| row.sum).collect::<Sum>().value as f64 / group.sum.value.max(1) as f64;
     let others =
@@ -168,5 +179,25 @@ pub(super) fn path(page: &mut Page, indent: &str, tables: &Tables, group: &Group
         .filter(|_| !blame.is_own())
     {
         page.line(&format!("{indent} on    thread {}", printable(&thread.text)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_keeps_as_many_steps_as_fit() {
+        let elided = |count: usize, tail, room| {
+            let mut steps: Vec<String> = (0..count).map(|step| format!("s{step}")).collect();
+            elide(&mut steps, tail, room);
+            steps.join(" > ")
+        };
+        assert_eq!(elided(5, 1, 22), "s0 > s1 > s2 > s3 > s4");
+        assert_eq!(elided(5, 1, 21), "s0 > s1 > ... > s4");
+        assert_eq!(elided(5, 1, 17), "s0 > ... > s4");
+        assert_eq!(elided(3, 1, 0), "s0 > s1 > s2");
+        assert_eq!(elided(100_000, 0, 18), "s0 > s1 > s2 > ...");
+        assert_eq!(elided(4, 0, 0), "s0 > s1 > ...");
     }
 }

@@ -12,9 +12,9 @@ use crate::view::{Row, View};
 /// In mappings that the program makes itself the first touch does tell the owner, unless they may be an allocator's.
 pub(super) fn mapped(view: &View<'_>, owner: Owner, may_be_malloc: bool) -> Option<Finding> {
     let growth = Growth::steady(&growth::footprint(view, owner))?;
-    let (shown, hidden): (Vec<Row>, Vec<Row>) = view.pages_of(owner).into_iter().partition(|row| view.shows(row.stack));
+    let (shown, hidden): (Vec<Row>, Vec<Row>) = view.pages_of(owner).into_iter().partition(|row| view.selects(row));
     let hidden = match may_be_malloc {
-        true => view.hidden(Metric::MallocLive).total(),
+        true => view.left_out(Metric::MallocLive),
         false => hidden.iter().map(|row| row.sum).collect(),
     };
     let growth = Growth { amount: growth.amount.saturating_sub(hidden.value), ..growth };

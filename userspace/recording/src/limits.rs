@@ -1,0 +1,24 @@
+//! Bounds on the stacks of a file. A report walks a stack for each of its rows, and spells out each name each time.
+
+use crate::Tables;
+use crate::schema::Frame;
+
+/// Eight times the deepest stack that is walked, which leaves room for inlined calls.
+pub const MAX_DEPTH: usize = u16::MAX as usize;
+/// Of the names and paths along one stack.
+const MAX_TEXT: u32 = 64 << 20;
+
+/// Says why, if a stack is beyond them. Not for use after [`Tables::replace_frames`].
+pub fn check(tables: &Tables) -> Result<(), &'static str> {
+    let text = |frame: &Frame| frame.name.len() + frame.file.len() + tables.module_of(frame).map_or(0, |m| m.path.len());
+    let mut sizes = vec![(0u16, 0u32)];
+    for (caller, frame) in (1..).map_while(|stack| tables.stack_node(stack)) {
+        let (depth, above) = sizes.get(caller as usize).copied().unwrap_or_default();
+        let bytes = u32::try_from(above as usize + tables.frame(frame).map_or(0, text)).ok();
+        sizes.push((
+            depth.checked_add(1).ok_or("a stack has more than 65,535 frames")?,
+            bytes.filter(|&bytes| bytes <= MAX_TEXT).ok_or("the names in one stack take more than 64 MiB")?,
+        ));
+    }
+    Ok(())
+}
