@@ -83,7 +83,9 @@ public sealed unsafe class EventType
                 continue;
             var room = new Span<byte>(texts + used, TextRoom - used);
             System.Text.Unicode.Utf8.FromUtf16(values[index].Characters, room, out _, out int length);
-            (natives[index].Bits, natives[index].Length) = ((long)(texts + used), (uint)length);
+            // Where nothing fits, the library has no room either. It reads no byte, and marks the text as cut.
+            int claimed = length == 0 && values[index].Characters.Length > 0 ? 1 : length;
+            (natives[index].Bits, natives[index].Length) = ((long)(texts + used), (uint)claimed);
             used += length;
         }
         if (isSpan)

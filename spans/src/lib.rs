@@ -11,7 +11,8 @@
 //! EVICTED.emit([4096.into()]);
 //! ```
 //!
-//! Nothing here fails or blocks. A signal handler must not call it.
+//! Nothing here fails. Only the first registration can block, for 2 s at most, and only under `memsampler -- COMMAND`.
+//! A signal handler must not call it.
 
 #[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
 compile_error!("memsampler-spans is for Linux on x86-64 and arm64; make it a dependency of those targets only");

@@ -101,3 +101,17 @@ extern "C" fn in_child() {
     }
     open_to_readers(ring);
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// No other test of this crate may make the ring.
+    #[test]
+    fn a_child_does_not_wait_for_a_ring_that_its_parent_was_making() {
+        MAKER.store(std::os::unix::process::parent_id().max(1), SeqCst);
+        assert!(ring().is_none() && RING.get().is_none());
+        MAKER.store(0, SeqCst);
+        assert!(ring().is_some());
+    }
+}

@@ -71,9 +71,7 @@ fn what_was_not_fully_watched_never_passes() {
 #[test]
 fn a_where_with_an_unknown_key_never_passes() {
     let (saved, empty) = (three_leaks().save(), Made::new().save());
-    for (label, hint) in
-        [("thred=worker", "keys are thread"), ("module=libz", "--focus")]
-    {
+    for (label, hint) in [("thred=worker", "keys are thread"), ("module=libz", "--focus")] {
         let options = [LIMIT, &["--where", label]].concat();
         assert_verdict(saved.report(&options), CANNOT_TELL, hint);
         assert_verdict(saved.diff(&saved, &options), CANNOT_TELL, hint);

@@ -9,6 +9,7 @@ mod range_map;
 pub mod runtime;
 pub mod spans;
 mod stack;
+pub mod text;
 
 pub use change::{Area, Change, Survey};
 pub use range_map::RangeMap;

@@ -35,7 +35,7 @@ pub enum RuntimeFact {
     Raised(Box<RaisedEvent>),
     /// The program wrote to its ring of spans and events, or is known not to have.
     Spans(Box<crate::spans::RingNews>),
-    /// A setting in force, such as `server GC` = `on`.
+    /// A setting in force, such as `server GC` = `on`. An empty value takes an earlier one back.
     Setting(String, String),
     /// This many events were lost.
     Lost(u64),

@@ -18,6 +18,7 @@ mod sites;
 mod tables;
 mod unloads;
 mod vm;
+mod waiting;
 mod walk;
 
 pub use frames::JavaFrames;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use memsampler_facts::Span;
+use memsampler_facts::text::printable;
 
 use crate::compressed::{self, Numbers};
 use crate::memory::Memory;
@@ -16,6 +17,7 @@ const MAX_SYMBOL: u64 = 2048;
 /// The compilers inline some tens of levels.
 const MAX_INLINED: usize = 256;
 
+#[cfg_attr(test, derive(Default))]
 pub(crate) struct Methods {
     is_biased: bool,
     body: u64,
@@ -109,7 +111,7 @@ impl Methods {
         let has_lines = header.short(0, self.flags)? & HAS_LINES != 0;
         let lines = memory.some_bytes(bytecodes.end, if has_lines { rest.min(MAX_LINE_TABLE) } else { 0 }).into();
         let file = self.source_file.and_then(|field| constant(memory.short(pool, field)?));
-        let file = file.map(|file| names::printable(file).into());
+        let file = file.map(|file| printable(file).into());
         Some(Method { name, bytecodes, file, lines, is_biased: self.is_biased })
     }
 
@@ -117,13 +119,35 @@ impl Methods {
     pub fn scopes(&self, memory: &impl Memory, scopes: u64, methods: u64, mut offset: u64) -> Option<Vec<(u64, u32)>> {
         let mut found = Vec::new();
         while offset != 0 {
+            (found.len() < MAX_INLINED).then_some(())?;
             let bytes = memory.some_bytes(scopes.wrapping_add(offset), 15);
             let mut numbers = Numbers::new(&bytes, self.is_biased);
             let (caller, method, bytecode) = (numbers.unsigned()?, numbers.unsigned()?, numbers.unsigned()?);
             // Both count from one.
             found.push((memory.pointer(methods, 8 * u64::from(method.checked_sub(1)?))?, bytecode.saturating_sub(1)));
-            offset = Some(caller.into()).filter(|_| found.len() < MAX_INLINED)?;
+            offset = caller.into();
         }
         Some(found)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn calls_that_are_inlined_too_deeply_are_left_out() {
+        // The address of one method, and then notes of four bytes, each with the one before as its caller.
+        let note = |level: usize| {
+            let caller = if level == 0 { 0 } else { 4 + 4 * level };
+            if caller < 192 {
+                [caller as u8, 1, 1, 0]
+            } else {
+                [192 + (caller % 64) as u8, (caller / 64 - 3) as u8, 1, 1]
+            }
+        };
+        let bytes: Vec<u8> = [1; 8].into_iter().chain((0..=MAX_INLINED).flat_map(note)).collect();
+        let found = |levels: usize| Some(Methods::default().scopes(&&bytes[..], 0, 0, 4 + 4 * levels as u64)?.len());
+        assert_eq!([MAX_INLINED, MAX_INLINED + 1].map(found), [Some(MAX_INLINED), None]);
     }
 }

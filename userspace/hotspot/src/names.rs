@@ -1,7 +1,6 @@
 //! Names that read as in source: `shop.Cart.checkout(int, String)`.
 
-/// Longer names are cut, since the target chooses them.
-const MAX_NAME: usize = 1024;
+use memsampler_facts::text::printable;
 
 /// The name of a method.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -10,11 +9,6 @@ pub struct Name {
     pub text: String,
     /// Whether the JVM made it to link a lambda or a method handle. Java's own stack traces leave these out.
     pub is_glue: bool,
-}
-
-pub(crate) fn printable(mut text: String) -> String {
-    text.truncate((0..=MAX_NAME.min(text.len())).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0));
-    text.replace(char::is_control, "?")
 }
 
 /// From `shop/Cart`, `checkout` and `(ILjava/lang/String;)V`.

@@ -55,6 +55,11 @@ impl FrameNumbers {
         if self.is_full() && (name != OVERFLOW || !is_stub) {
             return self.of_stub(OVERFLOW);
         }
+        if self.is_full() {
+            self.facts.push(RuntimeFact::Warning(format!(
+                "memsampler's table of Java frames is full, so new ones read {OVERFLOW}; record for a shorter time"
+            )));
+        }
         let start = self.next();
         let code = Code { time: 0, start, size: Some(1), name: name.to_owned(), is_stub, is_dynamic: false };
         self.facts.push(RuntimeFact::CodeLoaded(code));
@@ -82,6 +87,11 @@ mod tests {
         numbers.bytes = MAX_BYTES;
         let overflow = numbers.of_method("b()", None);
         assert_eq!((numbers.unnamed(), numbers.of_method("a()", line(1))), (Err(overflow), first));
-        assert!(matches!(&numbers.facts[..], [RuntimeFact::CodeLoaded(code)] if code.name == OVERFLOW));
+        assert!(
+            matches!(&numbers.facts[..], [RuntimeFact::Warning(_), RuntimeFact::CodeLoaded(code)] if code.name == OVERFLOW)
+        );
+        let mut numbers = FrameNumbers::default();
+        assert_eq!((0..MAX_FRAMES + 9).filter(|_| numbers.unnamed().is_err()).count(), 9);
+        assert!(matches!(numbers.facts[..], [RuntimeFact::Warning(_), RuntimeFact::CodeLoaded(_)]));
     }
 }

@@ -8,13 +8,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use memsampler_facts::SECOND;
+use memsampler_facts::text::printable;
 use memsampler_process::now;
 use rustc_hash::FxHashMap;
 
 use crate::code_cache::{Blob, Identity, Kind};
 use crate::memory::Memory;
 use crate::methods::Method;
-use crate::names;
 use crate::numbers::FrameNumbers;
 use crate::read_ahead::{self, Rule};
 use crate::unloads::Unloads;
@@ -140,7 +140,7 @@ impl Sites {
         let frames = match blob.kind {
             Kind::Compiled | Kind::Wrapper if vm.knows_names() => self.compiled_frames(blob, scope)?,
             Kind::Compiled | Kind::Wrapper => vec![self.unnamed_frame(blob)],
-            _ => vec![self.numbers.of_stub(&names::printable(format!("[stub {}]", blob.name)))],
+            _ => vec![self.numbers.of_stub(&printable(format!("[stub {}]", blob.name)))],
         };
         let rule = match (blob.kind, blob.frame_bytes) {
             _ if !cfg!(target_arch = "x86_64") => None,
@@ -178,11 +178,13 @@ impl Sites {
     }
 
     fn unnamed_frame(&mut self, blob: &Blob) -> u64 {
-        *self.unnamed.entry(blob.identity).or_insert_with(|| {
-            let ask = |&number: &u64| {
-                self.vm.add_unnamed(Unnamed { number, code: blob.code.start, identity: blob.identity });
-            };
-            self.numbers.unnamed().inspect(ask).unwrap_or_else(|overflow| overflow)
+        *self.unnamed.entry(blob.identity).or_insert_with(|| match self.numbers.unnamed() {
+            Ok(number) => {
+                let method = Unnamed { number, code: blob.code.start, identity: blob.identity };
+                self.numbers.facts.extend(self.vm.add_unnamed(method));
+                number
+            }
+            Err(overflow) => overflow,
         })
     }
 

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex, Weak};
 
+use memsampler_facts::runtime::RuntimeFact;
 use memsampler_process::{Mapping, Process, is_disabled, lock, now};
 use rustc_hash::FxHashMap;
 
@@ -10,10 +11,10 @@ use crate::memory::{Memory, Remote};
 use crate::methods::Methods;
 use crate::tables::{Exports, Tables};
 use crate::unloads::Unloads;
+use crate::waiting::Waiting;
 
 /// JDK 17 has about 1,300.
 const MAX_FLAGS: u64 = 8192;
-const MAX_UNNAMED: usize = 1 << 16;
 
 /// The census, the unwinder and the runtime's watcher each need a process's tables, and one reading serves all three.
 static OPEN: Mutex<Vec<Weak<Vm>>> = Mutex::new(Vec::new());
@@ -56,7 +57,7 @@ pub struct Vm {
     name: String,
     release: u32,
     knows_frames: bool,
-    unnamed: Mutex<Vec<Unnamed>>,
+    unnamed: Mutex<Waiting<Unnamed>>,
 }
 
 impl Vm {
@@ -147,21 +148,19 @@ impl Vm {
         self.methods.is_some()
     }
 
-    pub(crate) fn add_unnamed(&self, method: Unnamed) {
-        let mut unnamed = lock(&self.unnamed);
-        if unnamed.len() < MAX_UNNAMED {
-            unnamed.push(method);
-        }
+    /// Gives a warning if there is one.
+    pub(crate) fn add_unnamed(&self, method: Unnamed) -> Option<RuntimeFact> {
+        lock(&self.unnamed).add(method)
     }
 
     /// Whether any method waits for its name.
     pub fn has_unnamed(&self) -> bool {
-        !lock(&self.unnamed).is_empty()
+        !lock(&self.unnamed).methods.is_empty()
     }
 
     /// The methods that were seen since the last call.
     pub fn take_unnamed(&self) -> Vec<Unnamed> {
-        std::mem::take(&mut lock(&self.unnamed))
+        std::mem::take(&mut lock(&self.unnamed).methods)
     }
 
     /// Whether the same compilation still has its address. If so, it has had it ever since it was seen.

@@ -18,6 +18,8 @@ const NESTING: usize = 0x29;
 const MAX_ROWS: u32 = 1 << 19;
 const MAX_NAME: usize = 256;
 const MAX_NESTING: usize = 8;
+/// Of all names together. Rows share their texts, so the file's size does not bound them.
+const MAX_NAME_BYTES: usize = 32 << 20;
 
 #[derive(Clone, Copy)]
 enum Column {
@@ -92,14 +94,14 @@ pub struct DeclaredType {
     pub static_fields: Vec<String>,
 }
 
-/// An assembly's types, in the order of their tokens. `None` if the file is no assembly, or is damaged.
+/// An assembly's types, in the order of their tokens. `None` if the file is no assembly, is damaged, or has too many names.
 pub fn declared_types(assembly: &File) -> Option<Vec<DeclaredType>> {
     declared_in(&Binary::new(assembly))
 }
 
 pub(crate) fn declared_in<'a>(file: impl ReadRef<'a>) -> Option<Vec<DeclaredType>> {
     // An assembly for any processor has 32-bit headers.
-    read(metadata::<pe::ImageNtHeaders32>(file).or_else(|| metadata::<pe::ImageNtHeaders64>(file))?)
+    read(metadata::<pe::ImageNtHeaders32>(file).or_else(|| metadata::<pe::ImageNtHeaders64>(file))?, MAX_NAME_BYTES)
 }
 
 fn metadata<'a, Headers: ImageNtHeaders>(assembly: impl ReadRef<'a>) -> Option<&'a [u8]> {
@@ -132,7 +134,7 @@ fn table<const N: usize>(metadata: &[u8], wanted: usize) -> Option<Vec<[u32; N]>
     Some(bytes.chunks_exact(row_size(wanted)).map(Bytes).map(columns).collect())
 }
 
-fn read(metadata: &[u8]) -> Option<Vec<DeclaredType>> {
+fn read(metadata: &[u8], mut room: usize) -> Option<Vec<DeclaredType>> {
     const STATIC: u32 = 0x10;
     const CONSTANT_OR_DATA: u32 = 0x40 | 0x100;
     let strings = stream(metadata, b"#Strings")?;
@@ -146,6 +148,10 @@ fn read(metadata: &[u8]) -> Option<Vec<DeclaredType>> {
     for [inner, outer] in table(metadata, NESTING)? {
         outers[place(inner)?] = Some(place(outer)?);
     }
+    let mut keep = |name: String| {
+        room = room.checked_sub(size_of::<String>() + name.len())?;
+        Some(name)
+    };
     let declare = |(number, &[.., first_field]): (usize, &[u32; 5])| {
         let line = std::iter::successors(Some(number), |&inner| outers[inner]).take(MAX_NESTING);
         let mut names: Vec<String> = line
@@ -159,8 +165,8 @@ fn read(metadata: &[u8]) -> Option<Vec<DeclaredType>> {
         let end = types.get(number + 1).map_or(Some(fields.len()), |next| (next[4] as usize).checked_sub(1))?;
         let own = fields.get((first_field as usize).checked_sub(1)?..end)?.iter();
         let statics = own.filter(|[flags, _]| flags & (STATIC | CONSTANT_OR_DATA) == STATIC);
-        let static_fields = statics.map(|&[_, name]| text(name).into_owned()).collect();
-        Some(DeclaredType { name: names.join("+"), static_fields })
+        let static_fields = statics.map(|&[_, name]| keep(text(name).into_owned())).collect::<Option<_>>()?;
+        Some(DeclaredType { name: keep(names.join("+"))?, static_fields })
     };
     types.iter().enumerate().map(declare).collect()
 }
@@ -191,7 +197,16 @@ mod tests {
     #[test]
     fn names_nested_types_and_their_static_fields() {
         let declared = |name: &str, field: &str| DeclaredType { name: name.into(), static_fields: vec![field.into()] };
-        assert_eq!(read(&sample()).unwrap(), [declared("Shop.Cart", "All"), declared("Shop.Cart+Line", "None")]);
+        assert_eq!(
+            read(&sample(), MAX_NAME_BYTES).unwrap(),
+            [declared("Shop.Cart", "All"), declared("Shop.Cart+Line", "None")]
+        );
+    }
+
+    #[test]
+    fn names_past_the_room_give_no_types() {
+        let bytes = 4 * size_of::<String>() + ["Shop.Cart", "All", "Shop.Cart+Line", "None"].concat().len();
+        assert!(read(&sample(), bytes).is_some() && read(&sample(), bytes - 1).is_none());
     }
 
     proptest! {
@@ -201,7 +216,7 @@ mod tests {
         fn damage_gives_no_more_than_the_bytes_hold(changes in prop::collection::vec((0..sample().len(), any::<u8>()), 1..4)) {
             let mut bytes = sample();
             changes.into_iter().for_each(|(place, byte)| bytes[place] = byte);
-            prop_assert!(read(&bytes).unwrap_or_default().len() <= bytes.len() / 14);
+            prop_assert!(read(&bytes, MAX_NAME_BYTES).unwrap_or_default().len() <= bytes.len() / 14);
         }
     }
 }

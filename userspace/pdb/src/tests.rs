@@ -42,6 +42,13 @@ fn says_why_it_gives_no_lines() {
 }
 
 #[test]
+fn a_file_past_the_limit_is_not_read() {
+    let file = tempfile::tempfile().unwrap();
+    file.set_len(MAX_BYTES + 1).unwrap();
+    assert!(matches!(Pdb::read(&file, [7; 16]), Err(Error::TooLarge)));
+}
+
+#[test]
 fn a_cut_file_gives_no_lines() {
     (0..PDB.len()).for_each(|length| assert!(Pdb::parse(&PDB[..length], id_of(PDB)).is_err(), "{length}"));
 }

@@ -10,7 +10,8 @@ const MAX_TEXT: u32 = 64 << 20;
 
 /// Says why, if a stack is beyond them. Not for use after [`Tables::replace_frames`].
 pub fn check(tables: &Tables) -> Result<(), &'static str> {
-    let text = |frame: &Frame| frame.name.len() + frame.file.len() + tables.module_of(frame).map_or(0, |m| m.path.len());
+    let text =
+        |frame: &Frame| frame.name.len() + frame.file.len() + tables.module_of(frame).map_or(0, |m| m.path.len());
     let mut sizes = vec![(0u16, 0u32)];
     for (caller, frame) in (1..).map_while(|stack| tables.stack_node(stack)) {
         let (depth, above) = sizes.get(caller as usize).copied().unwrap_or_default();

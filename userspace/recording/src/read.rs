@@ -199,7 +199,8 @@ mod tests {
             let (stack_callers, stack_frames) = ((0..depth as u32).collect(), vec![1; depth]);
             let frames = vec![named(&"x".repeat(name_bytes))];
             let chunk = Chunk::Definitions(Definitions { frames, stack_callers, stack_frames, ..Default::default() });
-            let tables = after_a_header(|writer| writer.write(&chunk).unwrap()).map_err(|error| error.to_string())?.tables;
+            let tables =
+                after_a_header(|writer| writer.write(&chunk).unwrap()).map_err(|error| error.to_string())?.tables;
             Ok::<_, String>((tables.stack(depth as u32).count(), tables.frames()[0].name.len()))
         };
         assert_eq!([chain(MAX_DEPTH, 1), chain(64, 1 << 20)], [Ok((MAX_DEPTH, 1)), Ok((64, 1 << 20))]);

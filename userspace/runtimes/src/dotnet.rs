@@ -3,7 +3,7 @@
 //! This file finds the runtime, and keeps a [`Link`] to it.
 
 pub(crate) mod allocations;
-pub(crate) mod clock;
+mod buffer;
 mod code;
 mod commands;
 mod contact;
@@ -42,6 +42,8 @@ use link::Link;
 use locate::Threads;
 
 const RUNTIME_PROVIDER: &str = "Microsoft-Windows-DotNETRuntime";
+const GC_KEYWORD: u64 = 0x1;
+const UNKNOWN_TYPE: &str = "[unknown type]";
 /// The file behind compiled code, unless W^X is off.
 const JIT_FILE: &str = "memfd:doublemapper";
 
@@ -102,7 +104,7 @@ impl Dotnet {
         let process = &self.target.process;
         if let Some(version) = is_thorough.then(|| locate::mapped_runtime(process)).flatten() {
             self.identity.identify(version);
-        } else if !contact::clients(&self.target, is_thorough).any(|client| client.is_listening()) {
+        } else if locate::listening(process, &self.target.gate, is_thorough).is_none() {
             return;
         }
         self.try_after(Duration::ZERO);
@@ -192,7 +194,8 @@ impl Dotnet {
         if !std::mem::replace(&mut self.has_given_up, true) {
             self.identity.identify(locate::mapped_runtime(&self.target.process).unwrap_or_default());
             self.identity.report_settings(None);
-            obstacle.warning(&self.target.options).into_iter().for_each(|warning| self.target.queue.push(warning));
+            let warning = obstacle.warning(&self.target.options, &Environment::read(&self.target.process));
+            warning.into_iter().for_each(|warning| self.target.queue.push(warning));
         }
     }
 }
@@ -240,7 +243,7 @@ impl Runtime for Dotnet {
         if self.is_awaited() && startup::withdraw(process).is_ok() {
             // It may have read the variable just before, and be about to open its socket.
             process.wait_for_exit(START_UP / 4);
-            contact::clients(&self.target, true).for_each(|client| startup::resume(process, &client));
+            locate::clients(process, &self.target.gate, true).for_each(|client| startup::resume(process, &client));
         }
         if let State::Linked { link, .. } = &mut self.state {
             let reported = link.finish();

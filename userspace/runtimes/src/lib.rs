@@ -3,6 +3,7 @@
 //! A [`Watcher`] runs one worker thread, which polls each kind of runtime in turn, and one more thread for each
 //! stream that a runtime sends. All of them put facts into one bounded queue and never wait for its consumer.
 
+mod clock;
 mod cursor;
 mod dotnet;
 mod gate;
@@ -13,6 +14,7 @@ pub mod nettrace;
 mod perf_map;
 mod queue;
 mod runtime;
+mod socket;
 mod spans;
 mod watcher;
 
@@ -33,24 +35,8 @@ pub mod fuzz {
     pub use crate::spans::fuzz as span_ring;
 }
 
+use memsampler_facts::text::{MAX_NAME, printable, shortened};
 use memsampler_process::lock;
-
-/// Longer names are cut, since the target chooses them.
-const MAX_NAME: usize = 1024;
-
-fn shortened(mut text: String) -> String {
-    if text.len() > MAX_NAME {
-        text.truncate((0..=MAX_NAME).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0));
-        text.shrink_to_fit();
-    }
-    text
-}
-
-/// Makes text from the target safe to store and to show on a terminal.
-fn printable(text: String) -> String {
-    let text = shortened(text);
-    if text.contains(char::is_control) { text.replace(char::is_control, "?") } else { text }
-}
 
 /// Property tests take the same cases on every run, unless `PROPTEST_RNG_SEED` asks for others.
 #[cfg(test)]

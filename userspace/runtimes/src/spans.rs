@@ -19,7 +19,7 @@ use memsampler_facts::runtime::RuntimeFact;
 use memsampler_facts::spans::RingNews;
 use memsampler_process::{Mapping, now, thread_cpu_time};
 
-use crate::dotnet::clock::Clock;
+use crate::clock::Clock;
 use crate::runtime::{LONGEST_SLEEP, Progress, Runtime, TICK, Target};
 #[cfg(fuzzing)]
 pub use fuzz::fuzz;

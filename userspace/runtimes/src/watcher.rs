@@ -83,7 +83,8 @@ impl Watcher {
         let _ = lock(&self.0).orders.send(Order::LookAgain);
     }
 
-    /// Starts over, as when launched, after the target has called exec. Facts not yet drained are dropped.
+    /// Starts over, as when launched, after the target has called exec. Of the facts not yet drained, only losses
+    /// and warnings are kept.
     pub fn restart(&self) {
         self.restart_from(memsampler_process::now());
     }
@@ -96,6 +97,9 @@ impl Watcher {
         if worker.target.gate.opening().is_none() {
             target.gate.close();
         }
+        let old = worker.target.queue.drain().into_iter();
+        old.filter(|fact| matches!(fact, RuntimeFact::Lost(_) | RuntimeFact::Warning(_)))
+            .for_each(|fact| target.queue.push(fact));
         *worker = Worker::start(target);
     }
 

@@ -46,12 +46,57 @@ impl Journal {
             RuntimeFact::Spans(news) => self.add_ring_news(*news),
             RuntimeFact::Setting(key, value) => {
                 self.description.settings.retain(|setting| setting.key != key);
-                self.description.settings.push(Label::new(key, value));
+                self.description.settings.extend((!value.is_empty()).then(|| Label::new(key, value)));
             }
             RuntimeFact::Lost(events) => {
                 self.quality.lost_runtime_events = self.quality.lost_runtime_events.saturating_add(events)
             }
             RuntimeFact::Warning(message) => self.warn(message, sink),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::managed::Managed;
+    use memsampler_facts::runtime::{Callsite, RaisedEvent, Value};
+    use memsampler_recording::Recording;
+
+    fn journal_after(facts: impl IntoIterator<Item = RuntimeFact>) -> Journal {
+        let (mut journal, mut sink) = (Journal::new(Default::default(), Managed::default()), Recording::default());
+        facts.into_iter().for_each(|fact| journal.apply_runtime_fact(fact, &mut sink));
+        journal
+    }
+
+    #[test]
+    fn an_empty_value_takes_a_setting_back() {
+        let facts =
+            [("a", "1"), ("b", "2"), ("a", "")].map(|(key, value)| RuntimeFact::Setting(key.into(), value.into()));
+        assert_eq!(journal_after(facts).description.settings, [Label::new("b", "2")]);
+    }
+
+    #[test]
+    fn collections_and_finalizer_runs_past_the_limit_are_counted() {
+        let pair = |_| [RuntimeFact::Collected(Default::default()), RuntimeFact::Finalizers(Default::default())];
+        assert_eq!(journal_after((0..=MAX_TIMELINE_ENTRIES / 2).flat_map(pair)).quality.lost_runtime_events, 2);
+    }
+
+    #[test]
+    fn payloads_past_the_limit_are_counted() {
+        let event = |_| {
+            let callsite = Callsite { thread: 1, stack: Default::default(), is_whole: true };
+            let fields = vec![("text".into(), Value::Text("x".repeat(1024)))];
+            RuntimeFact::Raised(Box::new(RaisedEvent {
+                time: 1,
+                callsite,
+                provider: "a".into(),
+                name: "b".into(),
+                fields,
+            }))
+        };
+        let Journal { timeline, quality, .. } = journal_after((0..200).map(event));
+        assert!((100..=128).contains(&timeline.events.len()));
+        assert_eq!(timeline.events.len() as u64 + quality.unstored_events, 200);
     }
 }

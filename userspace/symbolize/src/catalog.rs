@@ -5,7 +5,9 @@ use memsampler_recording::schema::{Definitions, Frame, Label, LabelSet, Module, 
 use rustc_hash::FxHashMap;
 
 /// About 40 MB. A busy ASP.NET service has a few hundred thousand.
-const MAX_STACKS: usize = 1 << 21;
+const MAX_STACKS: usize = if cfg!(test) { 1 << 10 } else { 1 << 21 };
+/// Further room for notes, types and the kernel's frames, which go on top of stacks that are known.
+const RESERVE: usize = MAX_STACKS / 2;
 /// A target chooses its own thread and file names, and may make up new ones for ever.
 const MAX_NAMES: usize = 1 << 16;
 const OVERFLOW: &str = "[too many stacks]";
@@ -54,7 +56,24 @@ impl Catalog {
         id
     }
 
+    /// The stack `caller` with these frames of the program, unless that is new and the table is full.
+    pub(crate) fn try_calls(&mut self, caller: u32, frames: &[u32]) -> Option<u32> {
+        frames.iter().try_fold(caller, |stack, &frame| self.call_within(MAX_STACKS, stack, frame))
+    }
+
     pub(crate) fn call(&mut self, caller: u32, frame: u32) -> u32 {
+        self.call_within(MAX_STACKS + RESERVE, caller, frame).unwrap_or_else(|| self.overflow())
+    }
+
+    fn call_within(&mut self, limit: usize, caller: u32, frame: u32) -> Option<u32> {
+        if self.stacks.len() < limit {
+            Some(self.insert(caller, frame))
+        } else {
+            self.stacks.get(&(caller, frame)).copied()
+        }
+    }
+
+    fn insert(&mut self, caller: u32, frame: u32) -> u32 {
         let next = self.stacks.len() as u32 + 1;
         *self.stacks.entry((caller, frame)).or_insert_with(|| {
             self.new.stack_callers.push(caller);
@@ -76,7 +95,8 @@ impl Catalog {
     /// The stack for all that comes once the table is full.
     pub(crate) fn overflow(&mut self) -> u32 {
         self.overflowed += 1;
-        self.push(0, FrameKind::Note, OVERFLOW)
+        let frame = self.named_frame(FrameKind::Note, OVERFLOW);
+        self.insert(0, frame)
     }
 
     /// The number of a set of sample labels.
@@ -112,5 +132,41 @@ impl Catalog {
     /// How many stacks and names did not fit.
     pub fn overflowed(&self) -> u64 {
         self.overflowed
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{ProcessCode, Symbolizer};
+    use memsampler_unwind::{RawFrame, RawStack};
+
+    #[test]
+    fn a_full_table_keeps_the_stacks_that_it_has_and_counts_the_others() {
+        let (mut symbolizer, mut code) = (Symbolizer::default(), ProcessCode::default());
+        let mut stack = |address: usize| {
+            let raw = RawStack { frames: vec![RawFrame { address: address as u64, image: None }], whole: true };
+            symbolizer.user_stack(&mut code, 0, &raw, 1)
+        };
+        let known: Vec<u32> = (0..MAX_STACKS).map(&mut stack).collect();
+        let overflow = stack(MAX_STACKS);
+        assert_eq!([stack(7), stack(MAX_STACKS + 1)], [known[7], overflow]);
+        let catalog = &mut symbolizer.catalog;
+        assert_eq!((catalog.overflowed(), catalog.push(0, FrameKind::Note, OVERFLOW)), (2, overflow));
+        let leaves: Vec<u32> = known.iter().map(|&stack| catalog.push(stack, FrameKind::Data, "leaf")).collect();
+        assert!(leaves[0] != overflow && leaves[MAX_STACKS - 1] == overflow);
+        assert_eq!(catalog.stacks.len(), MAX_STACKS + RESERVE);
+    }
+
+    #[test]
+    fn names_and_sets_of_labels_past_the_limit_are_counted() {
+        let mut catalog = Catalog::default();
+        let mut add = |number: usize| {
+            let name = number.to_string();
+            (catalog.named_frame(FrameKind::Data, &name), catalog.relabel(0, "thread", &name))
+        };
+        let all: Vec<_> = (0..=MAX_NAMES).chain([0]).map(&mut add).collect();
+        assert_eq!(all[MAX_NAMES..], [(catalog.named_frame(FrameKind::Note, OVERFLOW), 0), all[0]]);
+        assert_eq!(catalog.overflowed(), 2);
     }
 }

@@ -14,7 +14,7 @@ mod tests;
 
 use memsampler_facts::FrameKind;
 use memsampler_recording::schema::Frame;
-use memsampler_unwind::{Format, RawFrame, RawStack};
+use memsampler_unwind::{Format, Image, RawFrame, RawStack};
 use rustc_hash::FxHashMap;
 
 pub use catalog::Catalog;
@@ -32,6 +32,11 @@ thread_local! {
     static NATIVE: std::cell::RefCell<NativeNames> = Default::default();
 }
 
+/// Tells the versions of a file apart, as its inode does not. It holds while the image lives.
+fn file_key(image: &Image) -> usize {
+    std::sync::Arc::as_ptr(&image.file).addr()
+}
+
 /// What all processes of a recording share.
 #[derive(Default)]
 pub struct Symbolizer {
@@ -44,23 +49,22 @@ impl Symbolizer {
     /// The stack that `raw` makes on top of `caller`.
     pub fn user_stack(&mut self, code: &mut ProcessCode, mut caller: u32, raw: &RawStack, time: u64) -> u32 {
         for (depth, &frame) in raw.frames.iter().enumerate().rev() {
-            if self.catalog.is_full() {
-                return self.catalog.overflow();
-            }
-            if let Some(ids) = code.native_frames.get(&frame) {
-                caller = ids.iter().fold(caller, |stack, &id| self.catalog.call(stack, id));
+            let stack = if let Some(ids) = code.native_frames.get(&frame) {
+                self.catalog.try_calls(caller, ids)
             } else if let Some(known) =
                 code.managed_frames.get_mut(&frame.address).filter(|known| known.serves(frame, time))
             {
                 known.last_seen = known.last_seen.max(time);
-                caller = self.catalog.call(caller, known.id);
+                self.catalog.try_calls(caller, &[known.id])
+            } else if self.catalog.is_full() {
+                None
             } else {
                 let callee = depth.checked_sub(1).map(|below| raw.frames[below]);
-                caller = self
-                    .define(code, frame, callee, time)
-                    .iter()
-                    .fold(caller, |stack, &id| self.catalog.call(stack, id));
-            }
+                let ids = self.define(code, frame, callee, time);
+                self.catalog.try_calls(caller, &ids)
+            };
+            let Some(stack) = stack else { return self.catalog.overflow() };
+            caller = stack;
         }
         caller
     }

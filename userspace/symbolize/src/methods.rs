@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use memsampler_facts::Span;
 use memsampler_facts::runtime::{Code, CodeLines, CodePart};
-use memsampler_process::FileId;
 use memsampler_unwind::Image;
 use rustc_hash::FxHashMap;
 
@@ -63,7 +62,7 @@ impl Method {
 #[derive(Default)]
 pub(crate) struct Methods {
     by_start: BTreeMap<u64, Method>,
-    function_tables: FxHashMap<FileId, Option<FunctionTable>>,
+    function_tables: FxHashMap<usize, Option<FunctionTable>>,
     name_bytes: usize,
     line_bytes: usize,
     pub(crate) complete: bool,
@@ -152,12 +151,31 @@ impl Methods {
         }
         let in_one_function = image.is_some_and(|image| {
             let table =
-                self.function_tables.entry(image.mapping.file).or_insert_with(|| FunctionTable::read(&image.file));
+                self.function_tables.entry(crate::file_key(image)).or_insert_with(|| FunctionTable::read(&image.file));
             table
                 .as_ref()
                 .is_some_and(|table| table.same_function(image.file_offset(start), image.file_offset(address)))
         });
         // Exception handlers follow their method as functions of their own, and so does a method that went unreported.
         (in_one_function || self.complete).then_some((method, in_one_function))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Catalog, ProcessCode};
+
+    #[test]
+    fn names_and_lines_past_their_room_are_counted_also_after_an_exec() {
+        let (mut code, catalog) = (ProcessCode::default(), &mut Catalog::default());
+        let method =
+            |start| Code { time: 1, start, size: Some(8), name: "f".into(), is_stub: false, is_dynamic: false };
+        (code.methods.name_bytes, code.methods.line_bytes) = (MAX_NAME_BYTES - 1, MAX_LINE_BYTES);
+        [0, 8].into_iter().for_each(|start| code.load(catalog, method(start)));
+        code.add_lines(catalog, CodeLines { time: 1, start: 0, parts: [].into() });
+        assert!(code.methods.find(0, None).unwrap().0.lines.is_none() && code.methods.find(8, None).is_none());
+        code.unload_all();
+        assert_eq!(code.overflowed(), 2);
     }
 }

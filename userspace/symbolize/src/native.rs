@@ -3,7 +3,7 @@
 mod copy;
 mod demangle;
 mod links;
-mod nesting;
+mod vet;
 
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
@@ -74,7 +74,9 @@ impl NativeNames {
     fn sources(&mut self, image: &Image) -> Vec<PathBuf> {
         let (process, binary) = (image.process(), Binary::new(&image.file));
         let path = &*process.path_of(&image.mapping);
-        let debug = copy::Elf::parse(&binary).ok().and_then(|elf| links::debug_file(process, &elf, path));
+        let debug = copy::Elf::parse(&binary)
+            .ok()
+            .and_then(|elf| links::debug_file(process, links::STORE.as_ref(), &elf, path));
         let files = debug.iter().map(|(file, path)| (file, &**path)).chain([(&*image.file, path)]);
         files.filter_map(|(file, path)| self.copy_of(file, Some((process, path)))).collect()
     }
@@ -122,7 +124,7 @@ pub struct FileNames {
 impl FileNames {
     /// DWARF that several files share is looked for in `folders`, and then where the system keeps it.
     pub fn new(path: &Path, folders: &[PathBuf]) -> Self {
-        let folders = folders.iter().map(PathBuf::as_path).chain([Path::new("/usr/lib/debug")]);
+        let folders = folders.iter().map(PathBuf::as_path).chain([Path::new(links::STORE)]);
         let symbolizer = symbolizer().set_debug_dirs(Some(folders)).build();
         Self { symbolizer, path: path.to_owned() }
     }
@@ -175,5 +177,20 @@ mod tests {
     fn system_calls_go_by_their_public_names() {
         let names = ["__GI___mmap64", "mmap64", "__brk", "__GI___libc_malloc", "_start"].map(public_name);
         assert_eq!(names, ["mmap", "mmap", "brk", "__libc_malloc", "_start"]);
+    }
+
+    #[test]
+    fn past_the_room_for_all_files_a_copy_has_no_lines_and_then_no_names() {
+        use object::Object;
+        let file = File::open(std::env::current_exe().unwrap()).unwrap();
+        let kept = |room: u64| {
+            let mut names = NativeNames { bytes: MAX_TOTAL_BYTES - room, ..NativeNames::default() };
+            let copy = File::open(names.copy_of(&file, None).unwrap()).unwrap();
+            let binary = Binary::new(&copy);
+            let elf = copy::Elf::parse(&binary).unwrap();
+            ([".symtab", ".debug_line"].map(|name| elf.section_by_name(name).is_some()), copy.metadata().unwrap().len())
+        };
+        let (all, bytes) = kept(MAX_FILE_BYTES);
+        assert_eq!([all, kept(bytes - 4096).0, kept(0).0], [[true, true], [true, false], [false, false]]);
     }
 }

@@ -9,8 +9,8 @@ use object::read::pe::PeFile64;
 
 /// The largest framework library has about 60,000.
 const MAX_FUNCTIONS: u32 = 4 << 20;
-/// Begin, end and unwind data, as three 32-bit addresses.
-const ENTRY_BYTES: usize = 12;
+/// The begin, on x86-64 the end, and the unwind data, as 32-bit addresses. The target runs on our own processor.
+const ENTRY_BYTES: usize = if cfg!(target_arch = "x86_64") { 12 } else { 8 };
 
 pub(crate) struct FunctionTable {
     /// File offsets, in order.

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use memsampler_facts::runtime::{Code, CodeLines};
 use memsampler_facts::{FrameKind, Span};
-use memsampler_process::FileId;
 use memsampler_recording::schema::{Frame, Module};
 use memsampler_unwind::{Format, Image, RawFrame, RawStack};
 use rustc_hash::FxHashMap;
@@ -25,7 +24,7 @@ pub struct ProcessCode {
     pub(crate) images: Vec<(Arc<Image>, u32)>,
     pub(crate) methods: Methods,
     pub(crate) doubts: Doubts,
-    pub(crate) go_tables: FxHashMap<FileId, Option<GoTable>>,
+    pub(crate) go_tables: FxHashMap<usize, Option<GoTable>>,
     /// A native address is several frames where calls were inlined. Outermost first.
     pub(crate) native_frames: FxHashMap<RawFrame, Box<[u32]>>,
     pub(crate) managed_frames: BTreeMap<u64, ManagedFrame>,
@@ -68,7 +67,9 @@ impl ProcessCode {
 
     /// Forgets all methods, because the process has become another program.
     pub fn unload_all(&mut self) {
+        let overflowed = self.methods.overflowed;
         (self.methods, self.doubts, self.managed_frames) = Default::default();
+        self.methods.overflowed = overflowed;
     }
 
     /// How many of the loaded methods the program has emitted since the attach.
@@ -126,7 +127,7 @@ impl ProcessCode {
 
     pub(crate) fn go_name(&mut self, image: &Image, address: u64) -> Option<String> {
         let Format::Elf { bias } = image.format else { return None };
-        let table = self.go_tables.entry(image.mapping.file).or_insert_with(|| GoTable::find(&image.file));
+        let table = self.go_tables.entry(crate::file_key(image)).or_insert_with(|| GoTable::find(&image.file));
         table.as_ref().filter(|_| image.is_unchanged())?.name(&image.file, address.wrapping_sub(bias))
     }
 

@@ -20,8 +20,10 @@ pub(crate) struct CodeMap {
     /// `None` is code without a file.
     regions: RangeMap<Option<u32>>,
     pub(crate) images: Vec<Arc<Image>>,
-    files: FxHashMap<FileId, Option<Arc<CodeFile>>>,
+    files: FxHashMap<FileId, Arc<CodeFile>>,
     numbers: FxHashMap<(FileId, u64, u64), u32>,
+    /// A JIT compiler maps its one memory file thousands of times.
+    jit_file: Option<FileId>,
     next_refresh: u64,
 }
 
@@ -29,7 +31,7 @@ impl CodeMap {
     pub(crate) fn new(process: Arc<Process>) -> Self {
         let memory = process.open_proc("mem").ok();
         let (regions, images, files, numbers) = Default::default();
-        let mut map = Self { process, memory, regions, images, files, numbers, next_refresh: 0 };
+        let mut map = Self { process, memory, regions, images, files, numbers, jit_file: None, next_refresh: 0 };
         map.refresh();
         // Code that is mapped between now and the first event is found at the first miss.
         map.next_refresh = 0;
@@ -61,15 +63,20 @@ impl CodeMap {
 
     fn image_for(&mut self, mapping: Mapping) -> Option<u32> {
         let key = (mapping.file, mapping.start, mapping.offset);
-        if let Some(&known) = self.numbers.get(&key) {
+        // A library may have been unloaded, overwritten in place and loaded again.
+        if let Some(&known) = self.numbers.get(&key).filter(|&&known| self.images[known as usize].is_unchanged()) {
             return Some(known);
         }
         let has_no_file = mapping.is_anonymous() && mapping.name != "[vdso]";
-        if has_no_file || self.images.len().max(self.files.len()) >= MAX_IMAGES {
+        if has_no_file || self.jit_file == Some(mapping.file) || self.images.len() >= MAX_IMAGES {
             return None;
         }
-        let open = || CodeFile::open(&self.process, &mapping);
-        let file = self.files.entry(mapping.file).or_insert_with(open).clone()?;
+        let known = self.files.get(&mapping.file).filter(|file| file.is_unchanged()).cloned();
+        let Some(file) = known.or_else(|| CodeFile::open(&self.process, &mapping)) else {
+            self.jit_file = Some(mapping.file).filter(|_| mapping.name.starts_with("/memfd:")).or(self.jit_file);
+            return None;
+        };
+        self.files.insert(mapping.file, file.clone());
         let number = self.images.len() as u32;
         self.images.push(Arc::new(Image::new(mapping, file, self.process.clone())));
         self.numbers.insert(key, number);
@@ -107,5 +114,47 @@ impl CodeMap {
             (None, None) => Ok(0),
         };
         read.unwrap_or(0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::os::unix::fs::MetadataExt;
+
+    /// A map of this process, and a mapping of a new, empty file, which is deleted after `test`.
+    fn with_library(name: &str, test: impl FnOnce(CodeMap, Mapping)) {
+        let path = std::env::temp_dir().join(format!("memsampler-{name}-{}.so", std::process::id()));
+        let file = FileId { device: 0, inode: File::create_new(&path).unwrap().metadata().unwrap().ino() };
+        let mapping =
+            Mapping { start: 0x1000, end: 0x2000, name: path.to_str().unwrap().into(), file, ..Mapping::default() };
+        test(CodeMap::new(Arc::new(Process::open(std::process::id()).unwrap())), mapping);
+        std::fs::remove_file(path).unwrap();
+    }
+
+    #[test]
+    fn a_file_that_is_written_anew_and_loaded_again_is_another_image() {
+        with_library("anew", |mut map, mapping| {
+            let mut load = |contents: &str| {
+                std::fs::write(&mapping.name, contents).unwrap();
+                let number = map.image_for(mapping.clone());
+                assert_eq!(map.image_for(mapping.clone()), number);
+                number.inspect(|&number| assert!(map.images[number as usize].is_unchanged()))
+            };
+            let [unfinished, first, second] = ["", "\x7fELF", "\x7fELF, longer"].map(&mut load);
+            assert!(unfinished.is_none() && first.is_some() && second > first);
+        });
+    }
+
+    #[test]
+    fn code_past_the_limit_has_no_file() {
+        with_library("many", |mut map, mapping| {
+            std::fs::write(&mapping.name, "\x7fELF").unwrap();
+            for start in (1..=MAX_IMAGES as u64 + 1).map(|page| page << 12) {
+                map.add(Mapping { start, end: start + 0x1000, ..mapping.clone() });
+            }
+            assert!(map.images.len() == MAX_IMAGES && matches!(map.find(0x1000), Some(Some(_))));
+            assert_eq!(map.find((MAX_IMAGES as u64 + 1) << 12), Some(None));
+        });
     }
 }

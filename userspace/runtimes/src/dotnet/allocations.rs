@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::commands::Provider;
 use super::heap::Types;
 use super::session::Handler;
-use super::{RUNTIME_PROVIDER, names};
+use super::{GC_KEYWORD, RUNTIME_PROVIDER, UNKNOWN_TYPE, names};
 use crate::cursor::Cursor;
 use crate::nettrace::Event;
 use crate::queue::Queue;
@@ -19,14 +19,12 @@ const OBJECTS_OFTEN: u32 = 20;
 const OBJECTS_RARELY: u32 = 32;
 const SAMPLE: u32 = 303;
 
-const GC_KEYWORD: u64 = 0x1;
 const SAMPLE_KEYWORD: u64 = 0x800_0000_0000;
 /// Both rates at once mean every object. The other two bring the names of types.
 const EVERY_KEYWORDS: u64 = 0x20_0000 | 0x200_0000 | 0x8_0000 | 0x100_0000;
 
 /// The mean distance between samples, in bytes.
 const SAMPLE_DISTANCE: f64 = 102_400.0;
-const UNKNOWN_TYPE: &str = "[unknown type]";
 const LARGE_OBJECT: u64 = 85_000;
 /// Equal callsites are summed for this long, or until there are this many.
 const MAX_HELD_TIME: u64 = 100 * MILLISECOND;

@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use memsampler_process::{Cgroup, Process};
-
 use super::ipc::{Client, Command, Connection, Error, UNKNOWN_COMMAND};
 use crate::cursor::Cursor;
 
@@ -34,12 +32,6 @@ pub(super) struct Tracing<'a> {
     pub buffer_megabytes: u32,
     /// What to list when the session stops. Before .NET 9, anything but 0 means the runtime's own choice.
     pub rundown_keywords: u64,
-}
-
-/// Lost events are better than a target that is killed for our buffer, so it gets a quarter of the room at most.
-pub(super) fn affordable_megabytes(process: &Process, wanted: u32) -> u32 {
-    let room = Cgroup::tightest_of(process).and_then(|group| group.room()).unwrap_or(u64::MAX);
-    ((room / 4) >> 20).clamp(1, wanted.into()) as u32
 }
 
 /// Such as `8.0.15`. Empty before .NET 6.

@@ -1,7 +1,6 @@
 //! The first word with a runtime, and what to tell the user when there is none.
 
 use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
 use memsampler_facts::runtime::RuntimeFact;
@@ -16,20 +15,20 @@ const LONGEST_RETRY: Duration = Duration::from_secs(30);
 /// Why there is no link. Each reads as a cause and its remedy.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Obstacle {
-    #[error("diagnostics are disabled; restart the process without DOTNET_{0}=0, or with DOTNET_PerfMapEnabled=3")]
+    #[error("diagnostics are disabled; restart the process without DOTNET_{0}=0")]
     Disabled(&'static str),
     #[error(
         "the runtime has no diagnostics socket; restart the process with diagnostics enabled and a short, writable \
-         TMPDIR, or with DOTNET_PerfMapEnabled=3"
+         TMPDIR"
     )]
     NoSocket,
     #[error("the runtime has not finished starting; memsampler keeps trying")]
     Starting,
     #[error("the process is stopped; continue it with `kill -CONT`, and memsampler will try again")]
     Stopped,
-    #[error("the diagnostics socket {0}; memsampler keeps trying, or restart the process with DOTNET_PerfMapEnabled=3")]
+    #[error("the diagnostics socket {0}; memsampler keeps trying")]
     Socket(ipc::Error),
-    #[error("the runtime's events cannot be read ({0}); restart the process with DOTNET_PerfMapEnabled=3")]
+    #[error("the runtime's events cannot be read ({0}); memsampler keeps trying")]
     Damaged(String),
 }
 
@@ -43,22 +42,20 @@ impl Obstacle {
         }
     }
 
-    pub fn warning(&self, options: &Options) -> Option<RuntimeFact> {
+    pub fn warning(&self, options: &Options, environment: &Environment) -> Option<RuntimeFact> {
+        // A perf map, a jitdump or both. They list only what the JIT compiles.
+        let writes_names = matches!(environment.number("PerfMapEnabled"), Some(1..=3));
+        let names = if writes_names { "the names of precompiled methods" } else { "method names" };
         let missing = match (options.names, options.collections) {
-            (true, true) => "method names or GC events",
-            (true, false) => "method names",
+            (true, true) => &format!("{names} or GC events"),
+            (true, false) => names,
             (false, true) => "GC events",
             (false, false) => return None,
         };
-        Some(RuntimeFact::Warning(format!("cannot get {missing} from .NET: {self}")))
+        let lacks_map = options.names && !writes_names && !matches!(self, Self::Starting | Self::Stopped);
+        let other_way = if lacks_map { "; a restart with DOTNET_PerfMapEnabled=3 also gives names" } else { "" };
+        Some(RuntimeFact::Warning(format!("cannot get {missing} from .NET: {self}{other_way}")))
     }
-}
-
-/// One for each socket that may be the target's. A socket file alone proves nothing: it outlives a kill, and an exec.
-pub(super) fn clients(target: &Target, is_thorough: bool) -> impl Iterator<Item = Client> {
-    let Target { process, gate, .. } = target;
-    let sockets = locate::sockets(process, &Environment::read(process), is_thorough);
-    sockets.into_iter().map(|socket| Client::new(socket, process.pid(), Arc::clone(gate), PATIENCE))
 }
 
 /// The socket on which the runtime answers, and its version.
@@ -67,7 +64,7 @@ pub(super) fn greet(target: &Target) -> Result<(Client, String), Obstacle> {
     let mut switches = ["EnableDiagnostics", "EnableDiagnostics_IPC"].into_iter();
     let mut obstacle =
         switches.find(|name| environment.number(name) == Some(0)).map_or(Obstacle::NoSocket, Obstacle::Disabled);
-    for client in clients(target, true) {
+    for client in locate::clients(&target.process, &target.gate, true) {
         // Commands would pile up, and all run when it continues.
         if target.process.status().is_ok_and(|status| status.stopped) {
             return Err(Obstacle::Stopped);
@@ -80,4 +77,21 @@ pub(super) fn greet(target: &Target) -> Result<(Client, String), Obstacle> {
         }
     }
     Err(obstacle)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_that_a_file_gives_are_not_called_missing() {
+        let warning = |value: &str| {
+            let environment = Environment(vec![("DOTNET_PerfMapEnabled".into(), value.into())]);
+            format!("{:?}", Obstacle::NoSocket.warning(&Options { names: true, ..Options::default() }, &environment))
+        };
+        assert!(warning("0").contains("get method names") && warning("0").contains("PerfMapEnabled=3"));
+        for text in ["1", "2", "3"].map(warning) {
+            assert!(text.contains("get the names of precompiled methods from") && !text.contains("PerfMapEnabled"));
+        }
+    }
 }

@@ -8,7 +8,7 @@ use crate::nettrace::Reader;
 
 /// A `.nettrace` file, through the reader and every decoder of events.
 pub fn nettrace(bytes: &[u8]) {
-    let Ok(mut replay) = Replay::new(bytes) else { return };
+    let Ok(mut replay) = Replay::within(bytes, 64 << 20) else { return };
     while replay.advance().is_ok_and(|has_block| has_block) {
         replay.drain();
     }

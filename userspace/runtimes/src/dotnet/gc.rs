@@ -5,16 +5,14 @@ mod timeline;
 
 use std::sync::Arc;
 
-use super::RUNTIME_PROVIDER;
 use super::commands::{Provider, Tracing};
 use super::order::TimeOrder;
 use super::session::Handler;
+use super::{GC_KEYWORD, RUNTIME_PROVIDER};
 use crate::nettrace::Event;
 use crate::queue::Queue;
 use events::GcEvent;
 use timeline::Timeline;
-
-const GC_KEYWORD: u64 = 0x1;
 
 /// A session apart from the one for names, whose level would bring an event for every 100 KB allocated.
 pub(super) const TRACING: Tracing = Tracing {
@@ -39,8 +37,11 @@ impl LiveCollections {
 
 impl Handler for LiveCollections {
     fn event(&mut self, event: &Event, time: u64, pointer_size: usize) {
-        let is_wanted = event.metadata.provider == RUNTIME_PROVIDER;
+        let is_wanted = event.metadata.provider == RUNTIME_PROVIDER && events::is_of_use(event);
         let decoded = is_wanted.then(|| events::decode(event, pointer_size)).flatten();
+        if is_wanted && decoded.is_none() {
+            self.lost(1);
+        }
         for (time, event) in self.order.add(time, event.is_sorted, decoded) {
             self.timeline.apply(time, event, &mut |fact| self.queue.push(fact));
         }
@@ -54,5 +55,29 @@ impl Handler for LiveCollections {
 
     fn lost(&mut self, events: u64) {
         self.queue.count_lost(events);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::nettrace::writer::{TestEvent, Writer, utf16, words};
+    use memsampler_facts::runtime::RuntimeFact;
+
+    #[test]
+    fn a_damaged_event_counts_as_lost_and_one_of_no_use_does_not() {
+        let (cut_start, debugger_suspends, unknown) = ((1, words(&[7])), (9, words(&[4])), (35, Vec::new()));
+        let events = [cut_start, debugger_suspends, unknown, (39, utf16("HeapCountTuning"))];
+        let mut writer = Writer::new(4);
+        writer.events(&events.map(|(id, payload)| TestEvent {
+            provider: RUNTIME_PROVIDER.into(),
+            id,
+            payload,
+            ..TestEvent::default()
+        }));
+        let bytes = writer.finish();
+        let mut replay = crate::Replay::new(&bytes[..]).unwrap();
+        while replay.advance().unwrap() {}
+        assert_eq!(replay.drain(), [RuntimeFact::Lost(1)]);
     }
 }

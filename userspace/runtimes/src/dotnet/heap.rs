@@ -6,6 +6,7 @@
 mod collector;
 mod control;
 mod declarations;
+mod error;
 mod history;
 mod remote;
 #[cfg(test)]
@@ -17,7 +18,8 @@ use memsampler_objects::Retention;
 
 pub use collector::Collector;
 pub use control::Control;
-pub use remote::{Error, Remote};
+pub use error::Error;
+pub use remote::Remote;
 pub(in crate::dotnet) use types::Types;
 
 /// A managed heap at one moment.

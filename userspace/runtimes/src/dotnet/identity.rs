@@ -11,38 +11,51 @@ pub(super) struct Identity {
     version: Option<String>,
     /// Read once, and kept in case the rundown ends after the process has.
     settings: Option<Settings>,
+    /// What the consumer has been told.
+    listed: Vec<(&'static str, String)>,
 }
 
 impl Identity {
     pub fn new(target: Target) -> Self {
-        Self { target, version: None, settings: None }
+        Self { target, version: None, settings: None, listed: Vec::new() }
     }
 
     pub fn identify(&mut self, version: String) {
         let version = crate::printable(version);
         if self.version.as_ref().is_none_or(|known| *known != version && !version.is_empty()) {
-            self.target.queue.push(RuntimeFact::Identified(format!(".NET {version}").trim_end().to_owned()));
+            self.target.queue.push(RuntimeFact::Identified(name(&version)));
             self.version = Some(version);
         }
     }
 
     /// 0 if unknown.
     pub fn major_version(&self) -> u32 {
-        self.version.as_ref().and_then(|version| version.split('.').next()?.parse().ok()).unwrap_or(0)
+        self.version.as_deref().map_or(0, major_version)
     }
 
-    /// Reports every setting the first time, and afterwards those that the rundown corrects.
+    /// Reports every setting the first time, and afterwards those that the rundown corrects or takes back.
     pub fn report_settings(&mut self, reported: Option<Reported>) {
-        if !self.target.options.collections {
+        if !self.target.options.collections || (reported.is_none() && self.settings.is_some()) {
             return;
         }
-        let known = self.settings.as_ref().map(|settings| settings.list(None));
         let major_version = self.major_version();
         let settings = self.settings.get_or_insert_with(|| Settings::read(&self.target.process, major_version));
-        for setting in settings.list(reported) {
-            if !known.as_ref().is_some_and(|known| known.contains(&setting)) {
-                self.target.queue.push(RuntimeFact::Setting(setting.0.to_owned(), setting.1));
-            }
+        let new = settings.list(reported);
+        let gone = self.listed.iter().filter(|(old, _)| new.iter().all(|(key, _)| key != old));
+        let changed = new.iter().filter(|setting| !self.listed.contains(setting)).cloned();
+        for (key, value) in gone.map(|&(key, _)| (key, String::new())).chain(changed) {
+            self.target.queue.push(RuntimeFact::Setting(key.to_owned(), value));
         }
+        self.listed = new;
     }
+}
+
+/// Such as `.NET 8.0.15`.
+pub(super) fn name(version: &str) -> String {
+    format!(".NET {version}").trim_end().to_owned()
+}
+
+/// 0 if unknown.
+pub(super) fn major_version(version: &str) -> u32 {
+    version.split('.').next().and_then(|major| major.parse().ok()).unwrap_or(0)
 }

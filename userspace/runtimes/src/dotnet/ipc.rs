@@ -9,13 +9,12 @@ use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use memsampler_process::fd_path;
 use rustix::event::{PollFd, PollFlags};
-use rustix::net::{AddressFamily, SendFlags, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::net::SendFlags;
 
 use crate::cursor::Cursor;
 use crate::gate::{Close, Gate};
-use crate::lock;
+use crate::{lock, socket};
 
 pub(super) const MAGIC: &[u8; 14] = b"DOTNET_IPC_V1\0";
 pub(super) const HEADER_SIZE: usize = 20;
@@ -68,9 +67,14 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    /// `path` is an `O_PATH` descriptor, so that the target cannot swap the socket for a link.
+    /// `path` is from [`socket::open`].
     pub fn new(path: OwnedFd, pid: u32, gate: Arc<Gate>, timeout: Duration) -> Self {
         Self { path: Arc::new(path), pid, gate, timeout }
+    }
+
+    /// The same, waiting this long for each reply.
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
     }
 
     /// Sends a command and waits for the reply. For some commands a stream follows on the connection.
@@ -97,17 +101,7 @@ impl Client {
 
     /// A Unix socket connects at once, unless its backlog is full.
     fn connect(&self) -> Result<UnixStream, Error> {
-        let connect = || -> io::Result<_> {
-            let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-            let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
-            rustix::net::connect(&socket, &SocketAddrUnix::new(fd_path(&self.path))?)?;
-            Ok(UnixStream::from(socket))
-        };
-        let socket = connect()?;
-        let peer = rustix::net::sockopt::socket_peercred(&socket).map_err(|_| Error::WrongPeer)?;
-        if u32::try_from(peer.pid.as_raw_nonzero().get()) != Ok(self.pid) {
-            return Err(Error::WrongPeer);
-        }
+        let socket = socket::connect(&self.path, self.pid)?.ok_or(Error::WrongPeer)?;
         socket.set_nonblocking(false)?;
         Ok(socket)
     }
@@ -186,5 +180,18 @@ impl Close for Connection {
             let _ = client.connect().map(|socket| write(&socket, &message));
         }
         let _ = self.socket.shutdown(Shutdown::Both);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reply_ends_at_64_kib_whatever_follows() {
+        let longest = usize::from(u16::MAX) - HEADER_SIZE;
+        assert!(message(REPLY_OK, &vec![0; longest + 1]).is_err());
+        let mut bytes = message(REPLY_OK, &vec![0; longest]).unwrap().into_iter().chain(std::iter::repeat(0));
+        assert_eq!(read_reply(|size| Ok(bytes.by_ref().take(size).collect())).unwrap().len(), longest);
     }
 }

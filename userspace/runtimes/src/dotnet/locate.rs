@@ -4,11 +4,14 @@ use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use memsampler_process::{Process, fd_path};
-use rustix::fs::{FileType, Mode, OFlags};
 
 use super::environment::Environment;
+use super::ipc::Client;
+use crate::gate::Gate;
+use crate::socket;
 
 /// The runtime silently cuts its socket's path to fit `sun_path`.
 const MAX_SOCKET_PATH: usize = 107;
@@ -17,11 +20,22 @@ const MAX_OTHER_KEYS: usize = 8;
 /// The threads of interest are the oldest: the finalizer's, after one for each of up to 1,024 heaps.
 const MAX_THREADS: usize = 1100;
 
+/// One for each socket that may be the target's. A socket file alone proves nothing: it outlives a kill, and an exec.
+pub(super) fn clients(process: &Process, gate: &Arc<Gate>, is_thorough: bool) -> impl Iterator<Item = Client> {
+    let sockets = sockets(process, &Environment::read(process), is_thorough);
+    sockets.into_iter().map(|socket| Client::new(socket, process.pid(), Arc::clone(gate), super::PATIENCE))
+}
+
+/// The one on which the target itself listens.
+pub(super) fn listening(process: &Process, gate: &Arc<Gate>, is_thorough: bool) -> Option<Client> {
+    clients(process, gate, is_thorough).find(Client::is_listening)
+}
+
 /// `O_PATH` descriptors of the sockets that may be the target's, the likeliest first. Only a connection can tell.
 ///
 /// The name holds the start time as the target saw it, which differs in a time namespace or without `/proc`.
 /// Finding those takes a listing of the directory, hence `is_thorough`.
-pub(super) fn sockets(process: &Process, environment: &Environment, is_thorough: bool) -> Vec<OwnedFd> {
+fn sockets(process: &Process, environment: &Environment, is_thorough: bool) -> Vec<OwnedFd> {
     let (Ok(status), Ok(key)) = (process.status(), process.start_ticks()) else { return Vec::new() };
     let directory = Path::new(environment.variable("TMPDIR").unwrap_or("/tmp"));
     let prefix = format!("dotnet-diagnostic-{}-", status.own_pid);
@@ -33,14 +47,7 @@ pub(super) fn sockets(process: &Process, environment: &Environment, is_thorough:
     }
     let paths = keys.iter().map(|key| cut_to_fit(&directory.join(format!("{prefix}{key}-socket"))));
     let found = paths.flat_map(|path| environment.absolute(process, &path));
-    found.filter_map(|path| open_socket(process, &path)).collect()
-}
-
-/// A runtime makes no link here, and merely connecting to another's socket can start a service.
-fn open_socket(process: &Process, path: &Path) -> Option<OwnedFd> {
-    let (folder, flags) = (process.resolve(path.parent()?).ok()?, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC);
-    let found = rustix::fs::openat(folder, path.file_name()?, flags, Mode::empty()).ok()?;
-    (FileType::from_raw_mode(rustix::fs::fstat(&found).ok()?.st_mode) == FileType::Socket).then_some(found)
+    found.filter_map(|path| socket::open(process, &path)).collect()
 }
 
 fn cut_to_fit(path: &Path) -> PathBuf {

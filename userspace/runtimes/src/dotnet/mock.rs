@@ -3,6 +3,7 @@
 //! The peer of its socket must be the target, so it is a process: the test binary, run again with [`ROLE`] set.
 
 use std::io::{BufRead, BufReader, Lines, Read, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::process::{Child, Stdio};
@@ -40,6 +41,7 @@ impl Mock {
         let mut child = std::process::Command::new(std::env::current_exe().unwrap())
             .args(["--exact", "--nocapture", std::thread::current().name().unwrap()])
             .envs([(ROLE, role), ("TMPDIR", temporary_directory), ("DOTNET_PerfMapJitDumpPath", ".")])
+            .envs((role == "limited").then_some(("DOTNET_GCHeapHardLimit", "1000")))
             .current_dir(&directory)
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
@@ -71,6 +73,9 @@ fn serve(role: &str) {
     let mut path = format!("{}/dotnet-diagnostic-{}-{key}-socket", std::env::var("TMPDIR").unwrap(), myself.pid());
     path.truncate(107);
     let listener = UnixListener::bind(Path::new(&path)).unwrap();
+    if role == "chrooted" {
+        map_assembly_and_chroot();
+    }
     eprintln!("listening");
     // Each session's stream, and whether it wants a rundown. Its id is its index.
     let mut sessions: Vec<Option<(UnixStream, Writer, bool)>> = Vec::new();
@@ -91,7 +96,10 @@ fn serve(role: &str) {
                 if role == "damaged" {
                     writer.bytes.push(0xff);
                 }
-                if role == "flood" {
+                if role == "eager" {
+                    writer.events(&[event(RUNTIME_PROVIDER, 0, Vec::new())]);
+                    socket.write_all(&std::mem::take(&mut writer.bytes)).unwrap();
+                } else if role == "flood" {
                     let name = "x".repeat(900);
                     (0..FLOOD)
                         .for_each(|index| writer.events(&[method(RUNTIME_PROVIDER, code::METHOD_LOAD, index, &name)]));
@@ -106,6 +114,9 @@ fn serve(role: &str) {
                 let (mut stream, mut writer, wants_rundown) = sessions[usize::from(payload[0])].take().unwrap();
                 if wants_rundown {
                     writer.events(&[method(rundown::PROVIDER, rundown::METHOD, 0x1000, "Old")]);
+                    if role == "limited" {
+                        writer.events(&[event(rundown::PROVIDER, rundown::GC_SETTINGS, vec![0; 48])]);
+                    }
                     writer.drop_events(1, if role == "lossy" { 3 } else { 0 });
                     writer.events(&[event(rundown::PROVIDER, rundown::COMPLETE, Vec::new())]);
                 } else if role != "flood" {
@@ -118,6 +129,14 @@ fn serve(role: &str) {
             _ => reply(REPLY_ERROR, &words(&[UNKNOWN_COMMAND])),
         }
     }
+}
+
+#[allow(unsafe_code, reason = "only mmap makes a mapping")]
+fn map_assembly_and_chroot() {
+    let file = std::fs::File::create_new("Shop.dll").unwrap();
+    // SAFETY: the mapping is a new one, and nothing refers to it.
+    unsafe { libc::mmap(std::ptr::null_mut(), 1, libc::PROT_NONE, libc::MAP_PRIVATE, file.as_raw_fd(), 0) };
+    std::os::unix::fs::chroot(".").unwrap();
 }
 
 fn read_command(socket: &mut UnixStream) -> Option<(ipc::Command, Vec<u8>)> {

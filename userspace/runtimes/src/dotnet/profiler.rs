@@ -9,8 +9,7 @@ use std::time::Duration;
 use memsampler_process::Process;
 
 use super::commands::counted_string;
-use super::environment::Environment;
-use super::ipc::{Client, Command};
+use super::ipc::Command;
 use super::locate::{self, Threads};
 
 const ATTACH_PROFILER: Command = Command(3, 1);
@@ -25,11 +24,9 @@ pub fn load_library(process: &Process, path: &str) -> bool {
     if !Threads::read(process).has_finalizer {
         return false;
     }
-    let sockets = locate::sockets(process, &Environment::read(process), true).into_iter();
-    let mut clients = sockets.map(|socket| Client::new(socket, process.pid(), Arc::default(), PATIENCE));
-    let Some(client) = clients.find(Client::is_listening) else { return false };
+    let Some(client) = locate::listening(process, &Arc::default(), true) else { return false };
     let (timeout_ms, class_id, client_data_size) = (1000u32.to_le_bytes(), [0; 16], 0u32.to_le_bytes());
     let payload = [&timeout_ms[..], &class_id, &counted_string(path), &client_data_size].concat();
-    let _ = client.request(ATTACH_PROFILER, &payload);
+    let _ = client.with_timeout(PATIENCE).request(ATTACH_PROFILER, &payload);
     true
 }

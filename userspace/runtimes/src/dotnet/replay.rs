@@ -4,21 +4,21 @@ use std::io::Read;
 use std::sync::Arc;
 
 use memsampler_facts::runtime::RuntimeFact;
+use memsampler_process::{Cgroup, Process, keyed_number, machine_memory};
 
 use super::allocations::LiveAllocations;
-use super::clock::Clock;
 use super::code::{CodeReporter, LiveCode};
 use super::events::{LiveEvents, SESSION_PROVIDER};
 use super::gc::LiveCollections;
 use super::rundown::{self, Listing};
 use super::session::Handler;
-use super::{RUNTIME_PROVIDER, heap, locate};
+use super::{GC_KEYWORD, RUNTIME_PROVIDER, heap, locate};
+use crate::clock::Clock;
 use crate::cursor::Cursor;
 use crate::nettrace::{Error, Event, Reader};
 use crate::queue::Queue;
 
 const RUNTIME_INFORMATION: u32 = 187;
-const GC_KEYWORD: u64 = 0x1;
 /// These have no payloads that can be decoded. The second samples threads whether they run or not.
 const UNREAD_PROVIDERS: [&str; 2] = ["Microsoft-Windows-DotNETRuntimePrivate", "Microsoft-DotNETCore-SampleProfiler"];
 
@@ -46,6 +46,11 @@ struct Handlers {
 impl<R: Read> Replay<R> {
     /// Reads the trace's header.
     pub fn new(input: R) -> Result<Self, Error> {
+        Self::within(input, free_memory() / 2)
+    }
+
+    /// `room` is for a walk of the heap.
+    pub(super) fn within(input: R, room: u64) -> Result<Self, Error> {
         // It is emptied after every block.
         let queue = Arc::new(Queue::new(8 * crate::queue::CAPACITY));
         let reporter = Arc::new(CodeReporter::new(Arc::clone(&queue), false));
@@ -55,7 +60,7 @@ impl<R: Read> Replay<R> {
             allocations: LiveAllocations::new(Arc::clone(&queue)),
             events: LiveEvents::new(Arc::clone(&queue)),
             rundown: Listing { reporter, summary: Arc::default() },
-            heap: heap::Collector::default(),
+            heap: heap::Collector::within(room),
             queue,
             command: String::new(),
             has_gc_events: false,
@@ -141,6 +146,13 @@ impl Handlers {
             _ => self.events.event(event, time, pointer_size),
         }
     }
+}
+
+/// What is left to memsampler, on the machine and in its cgroup.
+fn free_memory() -> u64 {
+    let machine = std::fs::read_to_string("/proc/meminfo").ok().and_then(|text| keyed_number(&text, "MemAvailable"));
+    let group = Process::open(std::process::id()).ok().and_then(|own| Cgroup::tightest_of(&own)?.room());
+    machine.unwrap_or_else(machine_memory).min(group.unwrap_or(u64::MAX))
 }
 
 /// The version numbers in the event are those of the files, so the runtime's path is asked first.

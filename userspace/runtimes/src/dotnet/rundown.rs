@@ -1,17 +1,21 @@
 //! The throwaway session whose stop makes the runtime list the code that it already has.
 
+mod schedule;
+
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use memsampler_process::{Cgroup, Mapping, Process};
+use memsampler_process::{Mapping, Process};
 
-use super::JIT_FILE;
+use super::buffer::Room;
 use super::code::{CodeReporter, IL_MAP_KEYWORD, IlMap, Method, Module};
 use super::commands::{Provider, Tracing};
 use super::session::Handler;
 use super::settings::Reported;
+use super::{GC_KEYWORD, JIT_FILE};
 use crate::lock;
 use crate::nettrace::Event;
+pub(super) use schedule::Rundown;
 
 pub(super) const PROVIDER: &str = "Microsoft-Windows-DotNETRuntimeRundown";
 pub(super) const GC_SETTINGS: u32 = 10;
@@ -21,37 +25,28 @@ const IL_MAP: u32 = 150;
 const MODULE: u32 = 154;
 
 /// GC settings, modules, compiled methods, precompiled methods, and "at the end".
-const KEYWORDS: u64 = 0x1 | 0x8 | 0x10 | 0x20 | 0x100;
-/// Nothing is sent until the whole list is in the buffer. This holds more than 400,000 methods.
-const MAX_BUFFER_MEGABYTES: u64 = 256;
-const MIN_BUFFER_MEGABYTES: u64 = 4;
+const KEYWORDS: u64 = GC_KEYWORD | 0x8 | 0x10 | 0x20 | 0x100;
 
 /// Machine code, with its header and padding, in a smallish method. Guessing low errs towards a warning.
 const BYTES_PER_METHOD: u64 = 256;
 const LONG_STALL: Duration = Duration::from_millis(500);
 
-pub(super) const NO_MAPS: &str = ".NET methods compiled before the attach have no line numbers: listing them would stall \
+const NO_MAPS: &str = ".NET methods compiled before the attach have no line numbers: listing them would stall \
                                   the JIT too long, or take too much of the target's memory; start the program under \
                                   memsampler to get them";
 
-/// Missing names are better than a target that is killed for our buffer.
-fn buffer_megabytes(process: &Process) -> u64 {
-    let room = Cgroup::tightest_of(process).and_then(|group| group.room()).unwrap_or(u64::MAX);
-    ((room / 2) >> 20).clamp(MIN_BUFFER_MEGABYTES, MAX_BUFFER_MEGABYTES)
-}
-
-pub(super) fn tracing(process: &Process, with_maps: bool) -> Tracing<'static> {
+fn tracing(process: &Process, with_maps: bool) -> Tracing<'static> {
     Tracing {
         // A session needs a provider. Nothing has this name, so nothing in the target is switched on or off.
         providers: &[Provider { name: "memsampler-rundown", keywords: 0, level: 1, events: &[] }],
         stacks: false,
-        buffer_megabytes: buffer_megabytes(process) as u32,
+        buffer_megabytes: Room::of(process).rundown_megabytes(),
         rundown_keywords: KEYWORDS | if with_maps { IL_MAP_KEYWORD } else { 0 },
     }
 }
 
 /// What a rundown will cost the target, judged from outside.
-pub(super) struct Estimate {
+struct Estimate {
     methods: u64,
     pub stall: Duration,
     memory: u64,
@@ -64,7 +59,7 @@ impl Estimate {
         let mappings = process.maps().unwrap_or_default();
         let compiled =
             mappings.iter().filter(|map| map.executable && (map.is_anonymous() || map.file_name() == JIT_FILE));
-        let room_for_maps = if wants_maps { buffer_megabytes(process) << 20 } else { 0 };
+        let room_for_maps = if wants_maps { u64::from(Room::of(process).rundown_megabytes()) << 20 } else { 0 };
         Self::for_code(compiled.map(Mapping::size).sum(), major_version, room_for_maps)
     }
 

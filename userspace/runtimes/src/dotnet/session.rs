@@ -1,12 +1,13 @@
 //! One EventPipe session, and the thread that drains it. An unread stream would hang the target.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use super::clock::Clock;
 use super::commands::{self, STOP_TRACING, Tracing};
 use super::ipc::{Client, Connection, Error};
+use crate::clock::Clock;
 use crate::gate::Close;
 use crate::nettrace::{self, Event, Reader};
 
@@ -43,14 +44,14 @@ impl Session {
             Self { client: client.clone(), id, connection, stop_request: None, outcome: Arc::default(), thread: None };
         let (connection, outcome) = (Arc::clone(&session.connection), Arc::clone(&session.outcome));
         session.thread = Some(std::thread::Builder::new().name("eventpipe".into()).spawn(move || {
-            let result = drain(&connection, clock, &mut handler);
+            let result = guarded(|| drain(&connection, clock, &mut handler)).and_then(|result| result);
             if result.as_ref().err().is_none_or(is_hang_up) {
                 // The id is an address, which the runtime may give to someone else's session next.
                 connection.cancel_farewell();
             }
             connection.close();
-            handler.caught_up();
-            outcome.get_or_init(|| result);
+            let last = guarded(|| handler.caught_up());
+            outcome.get_or_init(|| result.and(last));
         })?);
         Ok(session)
     }
@@ -93,6 +94,12 @@ impl Drop for Session {
 /// Whether the stream merely ended early, as it does when the target is killed.
 pub(super) fn is_hang_up(error: &nettrace::Error) -> bool {
     matches!(error.kind, nettrace::ErrorKind::Truncated | nettrace::ErrorKind::Io(_))
+}
+
+/// A panic must end the session as damage does, and not leave its stream open.
+fn guarded<T>(work: impl FnOnce() -> T) -> Result<T, nettrace::Error> {
+    let kind = nettrace::ErrorKind::Damaged("stream, or a bug in memsampler,");
+    catch_unwind(AssertUnwindSafe(work)).map_err(|_| nettrace::Error { offset: 0, kind })
 }
 
 fn drain(connection: &Connection, clock: Clock, handler: &mut impl Handler) -> Result<(), nettrace::Error> {

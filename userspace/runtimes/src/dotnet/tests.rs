@@ -9,6 +9,7 @@ use memsampler_facts::runtime::{Code, CodeChange};
 use rustix::process::Signal;
 
 use super::mock::{FLOOD, Mock};
+use super::session::{Handler, Session};
 use super::*;
 use crate::{Options, Watcher};
 
@@ -22,7 +23,7 @@ const NAMES: Options = Options {
     events: Vec::new(),
 };
 
-fn wait_until(mut is_done: impl FnMut() -> bool) {
+pub(super) fn wait_until(mut is_done: impl FnMut() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(120);
     while !is_done() {
         assert!(Instant::now() < deadline, "the watcher is stuck");
@@ -180,4 +181,51 @@ fn settings_come_without_names_or_a_rundown() {
     assert!(watcher.drain().contains(&Setting("server GC".into(), "off".into())));
     watcher.finish();
     ["start 0", "stop 0"].into_iter().for_each(|line| mock.expect(line));
+}
+
+#[test]
+fn a_restart_keeps_the_losses_and_warnings() {
+    let mock = Mock::start("lossy", ".");
+    let watcher = attach(&mock, NAMES);
+    watcher.suspend();
+    watcher.restart();
+    assert!(matches!(watcher.drain()[..], [Warning(_), Lost(3)]));
+}
+
+#[test]
+fn the_rundown_takes_back_a_limit_that_was_guessed() {
+    let mock = Mock::start("limited", ".");
+    let mut watcher = attach(&mock, Options { collections: true, ..NAMES });
+    watcher.finish();
+    let limit = |fact| if let Setting(key, value) = fact { (key == "heap hard limit").then_some(value) } else { None };
+    assert_eq!(watcher.drain().into_iter().filter_map(limit).collect::<Vec<_>>(), ["4096", ""]);
+}
+
+#[test]
+fn a_handler_that_panics_ends_its_session() {
+    struct Faulty;
+    impl Handler for Faulty {
+        fn event(&mut self, _event: &crate::nettrace::Event, _time: u64, _pointer_size: usize) {
+            panic!("on purpose");
+        }
+        fn lost(&mut self, _events: u64) {}
+    }
+    let mut mock = Mock::start("eager", ".");
+    let gate = Arc::default();
+    let client = locate::listening(&mock.process, &gate, false).unwrap();
+    let session = Session::start(&client, &gc::TRACING, Default::default(), Faulty).unwrap();
+    wait_until(|| session.outcome().is_some());
+    assert!(session.outcome().unwrap().as_ref().is_err_and(|error| !session::is_hang_up(error)));
+    ["start 0", "stop 0"].into_iter().for_each(|line| mock.expect(line));
+}
+
+#[test]
+fn a_pdb_is_found_in_a_chroot() {
+    if !rustix::process::geteuid().is_root() {
+        return println!("SKIPPED: needs root");
+    }
+    let mock = Mock::start("chrooted", ".");
+    assert!(!code::any_has_pdb(&mock.process));
+    std::fs::write(mock.directory.path().join("Shop.pdb"), "").unwrap();
+    assert!(code::any_has_pdb(&mock.process));
 }

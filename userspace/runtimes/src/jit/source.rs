@@ -168,10 +168,7 @@ impl Reporter {
             Entry::Moved { from, to, time } => self.send(time, until, CodeChange::Moved { from, to }, queue),
             Entry::Nonsense(line) => {
                 queue.count_lost(1);
-                self.complain(
-                    &format!("line {line} is not `START SIZE NAME` in UTF-8, with hexadecimal numbers"),
-                    queue,
-                );
+                self.complain(&format!("line {line} is not `START SIZE NAME`, with hexadecimal numbers"), queue);
             }
             Entry::Damage(why) => {
                 queue.count_lost(1);

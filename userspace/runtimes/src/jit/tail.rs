@@ -7,7 +7,7 @@ use rustix::fs::SeekFrom;
 
 const PIECE_BYTES: u64 = 64 << 10;
 /// Later entries replace earlier ones, so the end of a larger file gives fewer names but no wrong ones.
-pub(super) const MAX_BACKLOG: u64 = 256 << 20;
+pub(super) const MAX_BACKLOG: u64 = if cfg!(test) { 1 << 20 } else { 256 << 20 };
 /// Enough to hold an address, so that other content will differ.
 const MARK_BYTES: usize = 256;
 
@@ -141,5 +141,14 @@ mod tests {
         let (file, mut tail) = open();
         file.write_all_at(b"end", 1 << 40).unwrap();
         assert_eq!(pieces(&mut tail)[1..], [Piece::Gap("it has a hole"), bytes("end")]);
+    }
+
+    #[test]
+    fn of_a_long_backlog_only_the_end_is_read() {
+        let (file, mut tail) = open();
+        file.write_all_at(&vec![b'x'; 2 * MAX_BACKLOG as usize], 0).unwrap();
+        let pieces = pieces(&mut tail);
+        assert!(matches!(pieces[1], Piece::Gap(why) if why.contains("only its last")));
+        assert_eq!(pieces.len() as u64, 2 + MAX_BACKLOG / PIECE_BYTES);
     }
 }

@@ -66,6 +66,16 @@ fn lines_of_other_code_and_huge_counts_give_no_lines() {
 }
 
 #[test]
+fn a_table_of_lines_past_the_limit_costs_only_the_lines() {
+    let has_lines = |count: usize| {
+        let table = lines(0x100, count as u64, &vec![(0x100, 1, &b"a.x"[..]); count]);
+        let bytes = [header(1, 0), table, load_by(PID, 5, 0x100..0x110, "f")].concat();
+        parse_all(&mut Jitdump::new(true), &bytes, 1 << 16) != [code(5, 0x100..0x110, "f")]
+    };
+    assert!(has_lines(MAX_LINES_RECORD / 21) && !has_lines(MAX_LINES_RECORD / 20));
+}
+
+#[test]
 fn another_clock_gives_no_times_and_another_version_nothing() {
     let load = load_by(PID, 5, 0x100..0x110, "f");
     assert!(matches!(parse(&[header(1, HAS_OWN_CLOCK), load.clone()])[..], [Entry::Code { time: None, .. }]));

@@ -10,10 +10,12 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 
 use memsampler_hotspot::Vm;
-use memsampler_process::{Process, Status, fd_path};
+use memsampler_process::{Process, Status};
 use rustix::fs::{AtFlags, Gid, Mode, OFlags, Uid};
-use rustix::net::{AddressFamily, SendFlags, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::net::SendFlags;
 use rustix::process::Signal;
+
+use crate::socket;
 
 const MAX_REPLY: u64 = 4096;
 
@@ -49,7 +51,10 @@ pub(super) struct Temporary {
 
 impl Temporary {
     pub fn create(process: &Process, status: &Status, name: String) -> Result<Self, Error> {
-        let folder = process.resolve("/tmp".as_ref()).map_err(Error::Folder)?;
+        Self::create_in(process.resolve("/tmp".as_ref()).map_err(Error::Folder)?, status, name)
+    }
+
+    fn create_in(folder: OwnedFd, status: &Status, name: String) -> Result<Self, Error> {
         // With mounts of its own, the process can put any folder of the host there.
         let about = rustix::fs::fstat(&folder).map_err(|error| Error::Folder(error.into()))?;
         if about.st_mode & 0o002 == 0 && about.st_uid != status.uid {
@@ -132,19 +137,12 @@ impl Request {
     /// The JVM's listener waits for the command, so it must follow at once.
     pub fn connect(process: &Process, status: &Status) -> Result<Self, Error> {
         let path =
-            process.resolve(format!("/tmp/.java_pid{}", status.own_pid).as_ref()).map_err(|_| Error::NoSocket)?;
-        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-        let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None);
-        let (socket, address) = (socket.map_err(io::Error::from)?, fd_path(&path));
-        match as_its_user(process, status, || rustix::net::connect(&socket, &SocketAddrUnix::new(&address)?))? {
-            Err(rustix::io::Errno::AGAIN) => return Err(Error::Later),
-            connected => connected.map_err(|_| Error::NoSocket)?,
+            socket::open(process, format!("/tmp/.java_pid{}", status.own_pid).as_ref()).ok_or(Error::NoSocket)?;
+        match as_its_user(process, status, || socket::connect(&path, process.pid()))? {
+            Ok(Some(socket)) => Ok(Self { socket, reply: Vec::new() }),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Err(Error::Later),
+            _ => Err(Error::NoSocket),
         }
-        let peer = rustix::net::sockopt::socket_peercred(&socket).map_err(|_| Error::NoSocket)?;
-        if u32::try_from(peer.pid.as_raw_nonzero().get()) != Ok(process.pid()) {
-            return Err(Error::NoSocket);
-        }
-        Ok(Self { socket: socket.into(), reply: Vec::new() })
     }
 
     /// The protocol's version, the operation and its three arguments fit the empty buffer of a new socket.
@@ -180,4 +178,27 @@ fn as_its_user<T: Send>(process: &Process, status: &Status, work: impl FnOnce() 
     std::thread::scope(|scope| {
         std::thread::Builder::new().spawn_scoped(scope, changed)?.join().map_err(|_| io::ErrorKind::Other)?
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_is_made_only_in_a_folder_that_is_open_to_all_or_the_jvms_own() {
+        let folder = tempfile::tempdir().unwrap();
+        let create = |mode, other_user| {
+            rustix::fs::chmod(folder.path(), Mode::from_raw_mode(mode)).unwrap();
+            let mut status = Process::open(std::process::id()).unwrap().status().unwrap();
+            status.uid += other_user;
+            Temporary::create_in(File::open(&folder).unwrap().into(), &status, "trigger".into())
+        };
+        assert!(matches!(create(0o755, 1), Err(Error::Folder(_))));
+        // Only root can give a file away.
+        assert_eq!(create(0o1777, 1).is_ok(), rustix::process::geteuid().is_root());
+        let own = create(0o755, 0).unwrap();
+        assert!(matches!(create(0o755, 0), Err(Error::InTheWay(_))));
+        drop(own);
+        assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 0);
+    }
 }

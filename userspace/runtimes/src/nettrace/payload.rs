@@ -160,6 +160,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::nettrace::writer::{utf16, words};
 
     fn decode(kinds: Vec<Kind>, payload: &[u8]) -> String {
         let layout = Layout(kinds.into_iter().map(|kind| Field { name: "f".into(), kind }).collect());
@@ -185,6 +186,15 @@ mod tests {
         let empty = Field { name: "n".repeat(1000), kind: Kind::Object(Vec::new()) };
         let item = Kind::Object(vec![empty; 1000]);
         assert_eq!(decode(vec![Kind::Array(Box::new(item))], &[0xff, 0xff, 1, 0]), "payload=ffff0100");
+    }
+
+    #[test]
+    fn a_description_past_either_limit_leaves_the_payload_in_hexadecimal() {
+        let is_hexadecimal = |schema: Vec<u8>, bytes| Layout::parse(&schema).decode(&vec![0; bytes])[0].0 == "payload";
+        let wide = |fields| [words(&[fields]), [words(&[6]), utf16("f")].concat().repeat(fields as usize)].concat();
+        let deep = |levels| [words(&[1, 1]).repeat(levels), wide(1), utf16("o").repeat(levels)].concat();
+        assert!(!is_hexadecimal(wide(1024), 1024) && is_hexadecimal(wide(1025), 1025));
+        assert!(!is_hexadecimal(deep(8), 1) && is_hexadecimal(deep(9), 1));
     }
 
     proptest! {

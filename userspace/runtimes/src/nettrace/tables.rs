@@ -104,3 +104,27 @@ impl StackTable {
         self.bytes.clear();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::nettrace::writer::words;
+
+    #[test]
+    fn metadata_past_either_limit_is_refused() {
+        let add = |id: usize, bytes| MetadataTable::default().add(&[words(&[id as u32]), vec![0; bytes]].concat());
+        assert!(add(MAX_METADATA_ID, 28).is_ok());
+        for refused in [add(MAX_METADATA_ID + 1, 28), add(1, MAX_METADATA_BYTES)] {
+            assert!(matches!(refused, Err(ErrorKind::Oversized(_))));
+        }
+    }
+
+    #[test]
+    fn stacks_past_either_limit_are_refused() {
+        let many = [words(&[1, MAX_STACKS as u32 + 1]), vec![0; 4 * (MAX_STACKS + 1)]];
+        let large = [words(&[1, 1, MAX_STACK_BYTES as u32 + 1]), vec![0; MAX_STACK_BYTES + 1]];
+        for block in [many, large] {
+            assert!(matches!(StackTable::default().add_block(&block.concat()), Err(ErrorKind::Oversized(_))));
+        }
+    }
+}

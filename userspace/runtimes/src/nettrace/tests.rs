@@ -96,6 +96,13 @@ fn names_what_it_cannot_read() {
 }
 
 #[test]
+fn a_block_past_the_limit_ends_the_stream() {
+    let mut writer = Writer::new(4);
+    writer.block("EventBlock", &vec![0; (16 << 20) + 1]);
+    assert!(matches!(read(&writer.finish()).1.unwrap_err().kind, ErrorKind::Oversized("block")));
+}
+
+#[test]
 fn skips_unknown_blocks() {
     let (mut writer, event) = (Writer::new(4), TestEvent::default());
     writer.block("FutureBlock", b"abc");

@@ -31,6 +31,11 @@ fn a_bad_line_is_reported_by_its_number() {
 }
 
 #[test]
+fn bytes_that_are_not_utf_8_are_replaced() {
+    assert_eq!(parse_all(&mut PerfMap::default(), b"10 8 a\xff\n", 9), [code(0x10..0x18, "a\u{fffd}")]);
+}
+
+#[test]
 fn half_a_line_gives_its_addresses_only_once_they_are_whole() {
     let mut map = PerfMap::default();
     assert_eq!((parse_all(&mut map, b"10 2", 9), map.unfinished()), (vec![], Some(None)));

@@ -119,6 +119,14 @@ fn a_writer_that_dies_within_a_record_holds_up_no_other() {
 }
 
 #[test]
+fn types_past_the_table_are_refused_with_a_warning() {
+    let (ring, clock, mut listener) = listened_ring();
+    assert_eq!((0..1100).map(|number| ring.register("", &number.to_string(), &[])).max(), Some(1023));
+    listener.look(&ring, &clock);
+    assert_eq!(listener.reader.take_warnings(&ring).count(), 1);
+}
+
+#[test]
 fn every_limit_has_its_warning_once() {
     let (ring, clock, mut listener) = listened_ring();
     assert_eq!(ring.register("", &"n".repeat(246), &[]), 0);

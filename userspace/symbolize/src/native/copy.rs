@@ -16,7 +16,7 @@ use object::read::elf::ElfFile64;
 use object::{CompressedFileRange, CompressionFormat, Endianness, Object, ObjectSection, U16, U32, U64, bytes_of};
 use rustix::fs::MemfdFlags;
 
-use super::nesting::is_shallow;
+use super::vet::is_affordable;
 
 pub(super) type Elf<'a> = ElfFile64<'a, Endianness, &'a Binary<'a>>;
 
@@ -57,21 +57,30 @@ pub(super) fn make(file: &File, elf: &Elf<'_>, mut room: u64, shared: Option<(&P
     for (name, range) in if fits(&names) { &names[..] } else { &[] } {
         copy.add(name, contents(file, range))?;
     }
-    if let ([(ABBREVIATIONS, first), (ENTRIES, second), others @ ..], true) = (&dwarf[..], fits(&dwarf)) {
+    if matches!(dwarf[..], [(ABBREVIATIONS, _), (ENTRIES, _), ..]) && fits(&dwarf) {
         // What is checked must be what is kept, though the file may change in between.
-        let [abbreviations, entries] = [first, second].map(|range| {
-            let mut bytes = Vec::new();
-            contents(file, range).read_to_end(&mut bytes).map(|_| bytes).unwrap_or_default()
-        });
-        if is_shallow(&abbreviations, &entries) {
-            copy.add(ABBREVIATIONS, &abbreviations[..]).and_then(|()| copy.add(ENTRIES, &entries[..]))?;
-            others.iter().try_for_each(|(name, range)| copy.add(name, contents(file, range)))?;
+        let sections: Vec<_> = dwarf.iter().map(|(name, range)| (*name, read(file, range))).collect();
+        let shared_strings = shared.and_then(|(path, _)| strings_of(path)).unwrap_or_default();
+        if is_affordable(&sections, &shared_strings) {
+            sections.iter().try_for_each(|(name, bytes)| copy.add(name, &bytes[..]))?;
         }
         if let Some((path, build_id)) = shared {
             copy.add(".gnu_debugaltlink", &[path.as_os_str().as_bytes(), &[0], build_id].concat()[..])?;
         }
     }
     copy.finish(*elf.elf_header())
+}
+
+/// The `.debug_str` of another copy.
+fn strings_of(path: &Path) -> Option<Vec<u8>> {
+    let file = File::open(path).ok()?;
+    let range = Elf::parse(&Binary::new(&file)).ok()?.section_by_name(".debug_str")?.compressed_file_range().ok()?;
+    Some(read(&file, &range))
+}
+
+fn read(file: &File, range: &CompressedFileRange) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    contents(file, range).read_to_end(&mut bytes).map(|_| bytes).unwrap_or_default()
 }
 
 /// No longer than its header says. It is empty if compressed by anything but zlib.

@@ -14,7 +14,7 @@ use object::Object;
 use super::MAX_FILE_BYTES;
 use super::copy::{Elf, ReadAt};
 
-const STORE: &str = "/usr/lib/debug";
+pub(super) const STORE: &str = "/usr/lib/debug";
 
 /// A file, and its path in the target.
 pub(super) type Found = (File, PathBuf);
@@ -32,31 +32,59 @@ fn has_checksum(file: &File, wanted: u32) -> bool {
     sum.finalize() == wanted
 }
 
-fn search(process: &Process, build_id: &[u8], paths: &[PathBuf], is_right: impl Fn(&File) -> bool) -> Option<Found> {
+fn search(
+    process: &Process,
+    store: &Path,
+    build_id: &[u8],
+    paths: &[PathBuf],
+    is_right: impl Fn(&File) -> bool,
+) -> Option<Found> {
     let hex: String = build_id.iter().take(64).map(|byte| format!("{byte:02x}")).collect();
-    let stored = hex.split_at_checked(2).map(|(first, rest)| format!("{STORE}/.build-id/{first}/{rest}.debug").into());
+    let stored = hex.split_at_checked(2).map(|(first, rest)| store.join(format!(".build-id/{first}/{rest}.debug")));
     let in_host = stored.iter().filter_map(|path: &PathBuf| Some((File::open(path).ok()?, path.clone())));
     let in_target =
         stored.iter().chain(paths).filter_map(|path| Some((process.open_left_file(path).ok()?, path.clone())));
     in_host.chain(in_target).find(|(file, _)| is_right(file))
 }
 
-/// What `.gnu_debuglink` names, in the places where gdb looks.
-pub(super) fn debug_file(process: &Process, elf: &Elf<'_>, path: &Path) -> Option<Found> {
-    let (name, checksum) = elf.gnu_debuglink().ok()??;
-    let (name, folder) = (Path::new(OsStr::from_bytes(name)).file_name()?, path.parent()?);
-    let mirrored = Path::new(STORE).join(folder.strip_prefix("/").unwrap_or(folder));
-    let folders = [folder.to_owned(), folder.join(".debug"), mirrored, STORE.into()];
-    let paths: Vec<_> = folders.iter().map(|folder| folder.join(name)).filter(|other| other != path).collect();
+/// What the build id or `.gnu_debuglink` names, in the places where gdb looks.
+pub(super) fn debug_file(process: &Process, store: &Path, elf: &Elf<'_>, path: &Path) -> Option<Found> {
+    let (name, checksum) = elf.gnu_debuglink().ok().flatten().unwrap_or_default();
+    let (name, folder) = (Path::new(OsStr::from_bytes(name)).file_name(), path.parent()?);
+    let mirrored = store.join(folder.strip_prefix("/").unwrap_or(folder));
+    let folders = [folder.to_owned(), folder.join(".debug"), mirrored, store.to_owned()];
+    let paths: Vec<_> =
+        folders.iter().filter_map(|folder| Some(folder.join(name?))).filter(|other| other != path).collect();
     let build_id = elf.build_id().ok().flatten().unwrap_or_default();
     let is_right =
         |file: &File| if build_id.is_empty() { has_checksum(file, checksum) } else { has_build_id(file, build_id) };
-    search(process, build_id, &paths, is_right)
+    search(process, store, build_id, &paths, is_right)
 }
 
 /// The DWARF that `dwz` has moved to a file which several share, and its build id.
 pub(super) fn shared_dwarf<'a>(process: &Process, elf: &Elf<'a>, path: &Path) -> Option<(File, &'a [u8])> {
     let (name, build_id) = elf.gnu_debugaltlink().ok()??;
     let paths = [path.parent()?.join(OsStr::from_bytes(name))];
-    search(process, build_id, &paths, |file| has_build_id(file, build_id)).map(|(file, _)| (file, build_id))
+    search(process, STORE.as_ref(), build_id, &paths, |file| has_build_id(file, build_id))
+        .map(|(file, _)| (file, build_id))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_installed_debug_file_is_found_without_a_link() {
+        let (store, program) = (tempfile::tempdir().unwrap(), std::env::current_exe().unwrap());
+        let (process, file) = (Process::open(std::process::id()).unwrap(), File::open(&program).unwrap());
+        let binary = Binary::new(&file);
+        let elf = Elf::parse(&binary).unwrap();
+        let found = || debug_file(&process, store.path(), &elf, &program).map(|(_, path)| path);
+        assert_eq!((elf.gnu_debuglink(), found()), (Ok(None), None));
+        let hex: String = elf.build_id().unwrap().unwrap().iter().map(|byte| format!("{byte:02x}")).collect();
+        let installed = store.path().join(format!(".build-id/{}/{}.debug", &hex[..2], &hex[2..]));
+        std::fs::create_dir_all(installed.parent().unwrap()).unwrap();
+        std::os::unix::fs::symlink(&program, &installed).unwrap();
+        assert_eq!(found(), Some(installed));
+    }
 }

@@ -132,7 +132,7 @@ pub(crate) fn details(metric: Metric, sum: Sum) -> String {
 }
 
 /// Puts `...` for the steps before the last `tail`, until they fit in `room` or are three.
-fn elide<T: AsRef<str> + From<&'static str>>(steps: &mut Vec<T>, tail: usize, room: usize) {
+fn elide<'a, T: AsRef<str> + From<&'a str>>(steps: &mut Vec<T>, tail: usize, room: usize) {
     const SEPARATOR: usize = " > ".len();
     let width = |step: &T| step.as_ref().len() + SEPARATOR;
     let mut length = steps.iter().map(width).sum::<usize>().saturating_sub(SEPARATOR);

@@ -1,12 +1,13 @@
 //! A loaded assembly, and the search for its PDB in the target's file system.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use memsampler_pdb::{Id, Pdb};
 use memsampler_process::Process;
 
 use crate::cursor::Cursor;
+use crate::dotnet::environment::linked_path;
 
 const MAX_PATH: usize = 4096;
 /// A large service has about a thousand.
@@ -59,17 +60,16 @@ impl Assembly {
 }
 
 fn program(process: &Process) -> Option<PathBuf> {
-    std::fs::read_link(process.proc_path("exe")).ok()
+    linked_path(process, "exe")
 }
 
 /// Whether any assembly that is loaded now seems to have a PDB. The runtime maps each one's file.
 pub(in crate::dotnet) fn any_has_pdb(process: &Process) -> bool {
-    let mappings = process.maps().unwrap_or_default();
-    let names = mappings.iter().map(|mapping| mapping.name.trim_end_matches(" (deleted)"));
-    let assemblies: BTreeSet<&Path> = names.filter(|name| name.ends_with(".dll")).map(Path::new).collect();
-    let mut assemblies = assemblies.iter().take(MAX_SEARCHED);
+    let (mut mappings, mut seen) = (process.maps().unwrap_or_default(), BTreeSet::new());
+    mappings.retain(|mapping| mapping.file_name().ends_with(".dll") && seen.insert(mapping.name.clone()));
+    let assemblies: Vec<PathBuf> = mappings.iter().take(MAX_SEARCHED).map(|mapping| process.path_of(mapping)).collect();
     let single_file = program(process).map(|program| PathBuf::from(format!("{}.pdb", program.display())));
-    let mut beside = single_file.into_iter().chain(assemblies.clone().map(|path| path.with_extension("pdb")));
+    let mut beside = single_file.into_iter().chain(assemblies.iter().map(|path| path.with_extension("pdb")));
     beside.any(|path| process.open_file(&path).is_ok())
-        || assemblies.any(|path| process.open_file(path).is_ok_and(|file| memsampler_pdb::has_embedded(&file)))
+        || assemblies.iter().any(|path| process.open_file(path).is_ok_and(|file| memsampler_pdb::has_embedded(&file)))
 }

@@ -14,6 +14,10 @@ const DYNAMIC: u32 = 39;
 const PER_HEAP_HISTORY: u32 = 204;
 const GLOBAL_HISTORY: u32 = 205;
 
+/// Why the program is suspended.
+const FOR_GC: u32 = 1;
+const FOR_GC_PREPARATION: u32 = 6;
+
 pub(super) const IDS: &[u32] = &[
     START,
     END,
@@ -83,11 +87,19 @@ pub(super) struct Heap {
     pub fragmentation: Generations,
 }
 
-/// `None` for an event that is of no use.
+/// One that is too short to tell is taken to be.
+pub(super) fn is_of_use(event: &Event) -> bool {
+    let mut fields = Cursor::new(event.payload);
+    match event.metadata.event_id {
+        SUSPEND_BEGIN => matches!(fields.u32(), None | Some(FOR_GC | FOR_GC_PREPARATION)),
+        DYNAMIC => fields.string().is_none_or(|name| name == "CommittedUsage"),
+        id => IDS.contains(&id),
+    }
+}
+
+/// For an event that [`is_of_use`]. `None` if it is damaged.
 pub(super) fn decode(event: &Event, pointer_size: usize) -> Option<GcEvent> {
     const BACKGROUND: u32 = 1;
-    const FOR_GC: u32 = 1;
-    const FOR_GC_PREPARATION: u32 = 6;
     let mut fields = Cursor::new(event.payload);
     Some(match event.metadata.event_id {
         START => GcEvent::Start {
@@ -176,8 +188,7 @@ fn heap(mut fields: Cursor, pointer_size: usize) -> Option<Heap> {
 }
 
 fn committed(mut fields: Cursor) -> Option<GcEvent> {
-    fields.string().filter(|name| name == "CommittedUsage")?;
-    let (_size, _version) = (fields.u32()?, fields.u16()?);
+    let (_name, _size, _version) = (fields.string()?, fields.u32()?, fields.u16()?);
     // In use, awaiting decommit, free within a heap, free globally.
     let heap = [fields.u64()?, fields.u64()?, fields.u64()?, fields.u64()?];
     let bookkeeping = fields.u64()?;

@@ -9,14 +9,15 @@ use super::types::MAX_TYPES;
 use super::walk::*;
 use super::{Gap, Snapshot, Types};
 use crate::cursor::Cursor;
-use crate::dotnet::RUNTIME_PROVIDER;
+use crate::dotnet::{RUNTIME_PROVIDER, UNKNOWN_TYPE};
 use crate::nettrace::Event;
 
 /// Up to twice as many can arise, which a recording still holds with ease.
 const MAX_PATHS: usize = 1 << 18;
 const MAX_FIELDS: usize = 1 << 18;
 const MAX_WALKS: usize = 64;
-const UNKNOWN_TYPE: &str = "[unknown type]";
+/// The collections around the walk get one part in this many of the room.
+const HISTORY_SHARE: u64 = 8;
 
 /// Takes a trace's events one by one, and keeps its first heap walk. Any other event costs next to nothing.
 #[derive(Default)]
@@ -38,9 +39,10 @@ pub struct Collector {
 }
 
 impl Collector {
-    /// One that takes no more than about `bytes` for the graph.
+    /// One that takes no more than about `bytes` for the graph and the collections around it.
     pub fn within(bytes: u64) -> Self {
-        Self { graph: Graph::within(bytes), ..Self::default() }
+        let history = bytes / HISTORY_SHARE;
+        Self { graph: Graph::within(bytes - history), history: History::within(history), ..Self::default() }
     }
 
     /// Takes the next event. `time` is in nanoseconds.

@@ -44,18 +44,32 @@ fn find<T>(sorted: &[Stretch<T>], address: u64) -> Option<&Stretch<T>> {
 
 fn keep_sorted<T>(stretches: &mut Vec<Stretch<T>>, times: &std::ops::Range<u64>) {
     stretches.retain(|stretch| times.contains(&stretch.time));
-    stretches.sort_by_key(|stretch| (stretch.start, stretch.size));
+    stretches.sort_unstable_by_key(|stretch| (stretch.start, stretch.size, stretch.time));
 }
 
-#[derive(Default)]
 pub(super) struct History {
     collections: Vec<Blocking>,
     ranges: Vec<Stretch<Generation>>,
     /// Each is where some objects are now, with the address that the first had before.
     moves: Vec<Stretch<u64>>,
+    max_ranges: usize,
+    max_moves: usize,
+}
+
+impl Default for History {
+    fn default() -> Self {
+        Self::within(u64::MAX)
+    }
 }
 
 impl History {
+    /// One that holds no more than about `bytes`. Past that, objects have no generation.
+    pub fn within(bytes: u64) -> Self {
+        let eighth = (bytes / 8) as usize / size_of::<Stretch<u64>>();
+        let (collections, ranges, moves) = Default::default();
+        Self { collections, ranges, moves, max_ranges: eighth.min(MAX_RANGES), max_moves: (7 * eighth).min(MAX_MOVES) }
+    }
+
     /// Unless `keeps_all`, this forgets what is too old to matter to a walk that is yet to come.
     pub fn start(&mut self, time: u64, mut fields: Cursor, keeps_all: bool) -> Option<()> {
         let (index, generation, _reason, kind) = (fields.u32()?, fields.u32()?, fields.u32()?, fields.u32()?);
@@ -79,7 +93,9 @@ impl History {
     pub fn add_range(&mut self, time: u64, mut fields: Cursor, pointer_size: usize) -> Option<()> {
         let (generation, start) = (fields.u8()?, fields.pointer(pointer_size)?);
         let (used, reserved) = (fields.u64()?, fields.u64()?);
-        if let Some(&value) = Generation::ALL.get(usize::from(generation)).filter(|_| self.ranges.len() < MAX_RANGES) {
+        if let Some(&value) =
+            Generation::ALL.get(usize::from(generation)).filter(|_| self.ranges.len() < self.max_ranges)
+        {
             self.ranges.push(Stretch { time, start, size: used.max(reserved), value });
         }
         Some(())
@@ -87,7 +103,7 @@ impl History {
 
     pub fn add_move(&mut self, time: u64, fields: &mut Cursor, pointer_size: usize) -> Option<()> {
         let (old, start, size) = (fields.pointer(pointer_size)?, fields.pointer(pointer_size)?, fields.u64()?);
-        if old != start && self.moves.len() < MAX_MOVES {
+        if old != start && self.moves.len() < self.max_moves {
             self.moves.push(Stretch { time, start, size, value: old });
         }
         Some(())
@@ -102,7 +118,8 @@ impl History {
     /// The generations of the objects in the walk from `start` to `end`.
     pub fn into_generations(mut self, start: u64, end: u64) -> impl Fn(u64) -> Option<Generation> {
         let before = self.collection_at(start).map_or(start, |collection| collection.start)..start;
-        let knows_before = self.moves.len() < MAX_MOVES && self.ranges.iter().any(|range| before.contains(&range.time));
+        let knows_before =
+            self.moves.len() < self.max_moves && self.ranges.iter().any(|range| before.contains(&range.time));
         // The runtime's own generational analysis walks before anything moves, and gives the ranges after the walk.
         let (ranges, moves) =
             if knows_before { (before.clone(), before) } else { (start..end.saturating_add(1), 0..0) };

@@ -1,78 +1,39 @@
-//! Has a live runtime walk its heap, or write a dump.
+//! Has a live runtime walk its heap.
 //!
 //! A session that forces a collection starts to stream only after it, so the whole walk would pile up in the target.
 //! Hence one session listens, and is drained during the walk, while a second one does nothing but force.
 
-use std::io;
+mod dump;
+
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use memsampler_process::{Process, raise_priority};
 
 use super::declarations::Declarations;
+use super::error::{Error, ensure_running, explain};
 use super::walk::{EVENTS, GC_START};
 use super::{Collector, Control, Snapshot};
-use crate::dotnet::clock::Clock;
-use crate::dotnet::commands::{self, Provider, Tracing, counted_string};
-use crate::dotnet::ipc::{self, Client, Command};
+use crate::clock::Clock;
+use crate::dotnet::commands::{self, Provider, Tracing};
+use crate::dotnet::ipc::{self, Client};
 use crate::dotnet::locate::{self, Threads};
 use crate::dotnet::session::{Handler, Session};
-use crate::dotnet::{Environment, RUNTIME_PROVIDER};
+use crate::dotnet::{GC_KEYWORD, RUNTIME_PROVIDER, identity};
 use crate::lock;
 use crate::nettrace::Event;
 
-const GC: u64 = 0x1;
 /// Types, the walk, generations and moves, and the names of types.
-const WALK: u64 = GC | 0x8_0000 | 0x10_0000 | 0x40_0000 | 0x100_0000;
+const WALK: u64 = GC_KEYWORD | 0x8_0000 | 0x10_0000 | 0x40_0000 | 0x100_0000;
 /// While any session has this, each session that starts or stops forces a collection.
 const FORCE: u64 = 0x80_0000;
 const INFORMATIONAL: u32 = 4;
-
-const CREATE_DUMP: Command = Command(1, 1);
-const DUMP_WITH_HEAP: u32 = 2;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 /// For a command that is answered only after a collection or a dump, of a heap of any size.
 const LONG_PATIENCE: Duration = Duration::from_secs(1800);
 /// How long the forcing session may stay, so that the first walk is out of the buffer before a second one comes.
 const DRAIN: Duration = Duration::from_secs(2);
-
-/// Why there is no snapshot or dump. Each reads as a cause and its remedy.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// Nothing says that the process has .NET.
-    #[error(
-        "it does not run .NET, the only runtime whose heap can be walked; `memsampler explain` shows where its memory is"
-    )]
-    NotDotnet,
-    /// The runtime cannot safely be asked yet.
-    #[error("its runtime has not finished starting; try again")]
-    Starting,
-    /// The runtime cannot be reached.
-    #[error("its runtime has no diagnostics socket; restart it with diagnostics enabled and a short, writable TMPDIR")]
-    NoSocket,
-    /// Commands would pile up, and all run when it continues.
-    #[error("it is stopped; continue it with `kill -CONT`, and try again")]
-    Stopped,
-    /// The process is gone.
-    #[error("it has exited")]
-    Exited,
-    /// [`Control`] closed the connections.
-    #[error("memsampler was interrupted")]
-    Cancelled,
-    /// What went wrong with a command.
-    #[error("its diagnostics socket {0}; try again when no other tool is using it")]
-    Socket(String),
-    /// No event of a walk came.
-    #[error("its runtime did not walk the heap, which NativeAOT and a no-GC region prevent; take a dump instead")]
-    NoWalk,
-    /// The runtime's code for the failure.
-    #[error(
-        "its runtime's createdump failed with error {0:#x}, and gives the reason in the process's own output; it needs \
-         a folder that the process can write to, and the right to ptrace"
-    )]
-    DumpFailed(u32),
-}
 
 struct Feed {
     collector: Arc<Mutex<Collector>>,
@@ -122,32 +83,20 @@ impl Remote {
         }
         ensure_running(&process)?;
         drop(control.enter().ok_or(Error::Cancelled)?);
-        for socket in locate::sockets(&process, &Environment::read(&process), true) {
-            let client = |socket, patience| Client::new(socket, process.pid(), Arc::clone(&control.gate), patience);
-            let impatient = client(socket.try_clone().map_err(ipc::Error::from)?, PATIENCE);
-            if impatient.is_listening() {
-                let version =
-                    crate::printable(commands::runtime_version(&impatient).map_err(|error| explain(error.into()))?);
-                return Ok(Self { client: client(socket, LONG_PATIENCE), process, control, version });
-            }
-        }
-        Err(explain(Error::NoSocket))
+        let client = locate::listening(&process, &control.gate, true).ok_or_else(|| explain(Error::NoSocket))?;
+        let client = client.with_timeout(PATIENCE);
+        let version = crate::printable(commands::runtime_version(&client).map_err(|error| explain(error.into()))?);
+        Ok(Self { client: client.with_timeout(LONG_PATIENCE), process, control, version })
     }
 
     /// Such as `.NET 8.0.15`.
     pub fn name(&self) -> String {
-        format!(".NET {}", self.version).trim_end().to_owned()
+        identity::name(&self.version)
     }
 
     /// How many blocking collections a snapshot forces. Older runtimes force one more as the session stops.
     pub fn forced_collections(&self) -> u32 {
-        let major = self.version.split('.').next().and_then(|major| major.parse::<u32>().ok());
-        if major.is_some_and(|major| major >= 10) { 1 } else { 2 }
-    }
-
-    /// The folder for temporary files, as the process names it.
-    pub fn temporary_folder(process: &Process) -> String {
-        Environment::read(process).variable("TMPDIR").filter(|path| path.starts_with('/')).unwrap_or("/tmp").to_owned()
+        if identity::major_version(&self.version) >= 10 { 1 } else { 2 }
     }
 
     /// Forces a collection, and analyses its walk. The target gives it up to `buffer` bytes, and memsampler `room`.
@@ -169,7 +118,7 @@ impl Remote {
         let listening =
             self.start(WALK, EVENTS, megabytes, Feed { collector: Arc::clone(collector), has_begun: false })?;
         // With events to send, the runtime notices by itself if memsampler is killed before it has stopped this one.
-        let forcing = self.start(FORCE | GC, &[GC_START], 1, Discard).map(|forcing| {
+        let forcing = self.start(FORCE | GC_KEYWORD, &[GC_START], 1, Discard).map(|forcing| {
             if self.forced_collections() > 1 {
                 self.wait(DRAIN, || lock(collector).is_over() || listening.outcome().is_some());
             }
@@ -208,40 +157,7 @@ impl Remote {
         while !is_done() && start.elapsed() < timeout && !self.process.wait_for_exit(Duration::from_millis(2)) {}
     }
 
-    /// Has the runtime write a dump with its heap to `path`, which is as the process sees it. The process waits meanwhile.
-    pub fn dump(&self, path: &str) -> Result<(), Error> {
-        ensure_running(&self.process)?;
-        let opening = self.control.enter().map(|_| self.control.gate.opening()).ok_or(Error::Cancelled)?;
-        // createdump takes the name for a template.
-        let (name, is_verbose) = (counted_string(&path.replace('%', "%%")), 0u32);
-        let payload = [&name[..], &DUMP_WITH_HEAP.to_le_bytes(), &is_verbose.to_le_bytes()].concat();
-        self.client.request(CREATE_DUMP, &payload).map(drop).map_err(|error| match error {
-            ipc::Error::Refused(code) => Error::DumpFailed(code),
-            error => self.failure(opening, error.into()),
-        })
-    }
-
     fn failure(&self, opening: Option<u64>, error: Error) -> Error {
         if self.control.gate.opening() == opening { explain(&self.process, error) } else { Error::Cancelled }
     }
-}
-
-impl From<ipc::Error> for Error {
-    fn from(error: ipc::Error) -> Self {
-        match error {
-            ipc::Error::Closed => Self::Cancelled,
-            ipc::Error::Io(error) if error.kind() == io::ErrorKind::UnexpectedEof => Self::Socket("was closed".into()),
-            error => Self::Socket(error.to_string()),
-        }
-    }
-}
-
-/// A process closes its sockets a moment before it is seen to exit.
-fn explain(process: &Process, error: Error) -> Error {
-    let grace = Duration::from_millis(if matches!(error, Error::Socket(_) | Error::NoWalk) { 1000 } else { 0 });
-    if process.wait_for_exit(grace) { Error::Exited } else { error }
-}
-
-fn ensure_running(process: &Process) -> Result<(), Error> {
-    if process.status().is_ok_and(|status| status.stopped) { Err(Error::Stopped) } else { Ok(()) }
 }

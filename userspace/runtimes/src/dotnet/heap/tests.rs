@@ -3,9 +3,10 @@
 use memsampler_objects::{Generation, Root, Step};
 use proptest::prelude::*;
 
+use super::types::MAX_TYPES;
 use super::walk::*;
 use super::{Collector, Gap, Snapshot, Types};
-use crate::dotnet::RUNTIME_PROVIDER;
+use crate::dotnet::{RUNTIME_PROVIDER, UNKNOWN_TYPE};
 use crate::nettrace::Reader;
 use crate::nettrace::writer::{TestEvent, Writer, longs, utf16, words};
 
@@ -58,12 +59,16 @@ fn walk(index: u32, generation: u32) -> Vec<TestEvent> {
 }
 
 /// Times follow the order given. The events of the second thread arrive last, as they may with server GC.
-fn collect(mut events: Vec<TestEvent>) -> Option<Snapshot> {
+fn trace(mut events: Vec<TestEvent>) -> Vec<u8> {
     events.iter_mut().zip(1..).for_each(|(event, time)| event.timestamp = time);
     events.sort_by_key(|event| event.thread);
     let mut writer = Writer::new(4);
     writer.events(&events);
-    let bytes = writer.finish();
+    writer.finish()
+}
+
+fn collect(events: Vec<TestEvent>) -> Option<Snapshot> {
+    let bytes = trace(events);
     let (mut reader, mut collector) = (Reader::new(&bytes[..]).unwrap(), Collector::default());
     while reader.next_block().unwrap() {
         while let Some(event) = reader.next_event().unwrap() {
@@ -124,6 +129,38 @@ fn collections_alone_are_no_snapshot() {
     assert!(
         collect(walk(7, 2).into_iter().filter(|event| !(ROOTS..=REFERENCES).contains(&event.id)).collect()).is_none()
     );
+}
+
+fn replay_within(room: u64, events: Vec<TestEvent>) -> Snapshot {
+    let bytes = trace(events);
+    let mut replay = crate::Replay::within(&bytes[..], room).unwrap();
+    while replay.advance().unwrap() {}
+    replay.finish().1.unwrap()
+}
+
+#[test]
+fn a_file_with_a_graph_beyond_the_room_is_incomplete() {
+    assert_eq!([100, 1 << 20].map(|room| replay_within(room, walk(7, 2)).gap), [Some(Gap::TooLarge), None]);
+}
+
+#[test]
+fn moves_beyond_the_room_cost_the_generations() {
+    let mut events = walk(7, 1);
+    events.insert(3, batch(MOVES, 0, &vec![longs(&[0x5000, 0x6000, 32]); 100]));
+    let known = |room| rows(&replay_within(room, events.clone())).iter().filter(|row| row.1.is_some()).count();
+    assert_eq!([1 << 14, 1 << 20].map(known), [0, 2]);
+}
+
+#[test]
+fn types_beyond_the_table_are_unknown_and_still_count() {
+    let ids = 1..=MAX_TYPES as u64 + 3;
+    let name = |id| [longs(&[id, 1]), words(&[0, 0]), vec![0x12], utf16(&format!("T{id}")), words(&[0])].concat();
+    let names = [words(&[*ids.end() as u32]), vec![0; 2], ids.clone().flat_map(name).collect()].concat();
+    let objects: Vec<_> = ids.map(|id| longs(&[32 * id, 32, id, 0])).collect();
+    let events = vec![event(GC_START, words(&[7, 2, 1, 0])), batch(OBJECTS, 0, &objects), event(Types::EVENT, names)];
+    let retention = collect(events).unwrap().retention;
+    assert_eq!(retention.total().objects, MAX_TYPES as u64 + 3);
+    assert!(retention.types.len() == MAX_TYPES + 1 && retention.types.iter().any(|one| one.name == UNKNOWN_TYPE));
 }
 
 proptest! {

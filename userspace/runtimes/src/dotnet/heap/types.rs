@@ -7,7 +7,7 @@ use crate::cursor::Cursor;
 use crate::dotnet::names::type_name;
 
 /// A large application has a few tens of thousands.
-pub(super) const MAX_TYPES: usize = 1 << 18;
+pub(super) const MAX_TYPES: usize = if cfg!(test) { 1 << 8 } else { 1 << 18 };
 /// Of arrays of arrays.
 const MAX_DEPTH: usize = 16;
 const FINALIZABLE: u32 = 0x2;

@@ -70,3 +70,13 @@ fn the_rundown_is_not_believed_about_a_module_whose_id_has_passed_to_another() {
     });
     assert_eq!(found, [0u32; 0]);
 }
+
+#[test]
+fn a_pdb_past_the_room_for_all_gives_a_warning_and_no_lines() {
+    let (lines, queue) = (Lines::new(Arc::new(Process::open(std::process::id()).unwrap()), true), Queue::new(1 << 20));
+    lines.module_listed(MODULE, sample());
+    lock(&lines.state).module_bytes = MAX_MODULE_BYTES;
+    list(&lines, BODY);
+    lines.report(&queue);
+    assert!(matches!(&queue.drain()[..], [RuntimeFact::Warning(text)] if text.contains("did not fit")));
+}

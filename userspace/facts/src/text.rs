@@ -1,0 +1,29 @@
+//! Text that a managed runtime gives, and that the target therefore chooses.
+
+/// Longer names are cut to this many bytes.
+pub const MAX_NAME: usize = 1024;
+
+/// At most [`MAX_NAME`] bytes of it.
+pub fn shortened(mut text: String) -> String {
+    if text.len() > MAX_NAME {
+        text.truncate((0..=MAX_NAME).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0));
+        text.shrink_to_fit();
+    }
+    text
+}
+
+/// Makes it safe to store and to show on a terminal.
+pub fn printable(text: String) -> String {
+    let text = shortened(text);
+    if text.contains(char::is_control) { text.replace(char::is_control, "?") } else { text }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_name_is_cut_between_characters() {
+        assert_eq!(printable(format!("\x1b{}", "é".repeat(MAX_NAME))), format!("?{}", "é".repeat(511)));
+    }
+}

@@ -1,0 +1,234 @@
+//! When a rundown is asked for, asked for again, and given up.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use memsampler_facts::runtime::RuntimeFact;
+
+use super::{Estimate, Listing, NO_MAPS, Summary, tracing};
+use crate::clock::Clock;
+use crate::dotnet::PATIENCE;
+use crate::dotnet::code::CodeReporter;
+use crate::dotnet::ipc::{self, Client};
+use crate::dotnet::session::Session;
+use crate::dotnet::settings::Reported;
+use crate::lock;
+use crate::runtime::Target;
+
+/// The time to press Ctrl-C before a long rundown.
+const NOTICE: Duration = Duration::from_secs(2);
+/// A runtime lists nothing until it has finished starting. Requests that it does not answer all run once it does.
+const MAX_ATTEMPTS: u32 = 4;
+const SPACING: Duration = Duration::from_millis(100);
+const RETRY: Duration = Duration::from_millis(20);
+/// The attach waits for this many times the estimate, and the rundown is given up only long after that.
+const ESTIMATE_MARGIN: u32 = 5;
+const TIMEOUT: Duration = Duration::from_secs(300);
+
+/// Whether a live session has ended. That can happen at any moment, so it is asked when it matters.
+type IsBroken<'a> = &'a dyn Fn() -> bool;
+
+enum Stage {
+    Due(Instant),
+    Running { session: Session, summary: Arc<Mutex<Summary>>, since: Instant },
+    Over,
+}
+
+pub(in crate::dotnet) struct Rundown {
+    target: Target,
+    /// The gate's opening to which it belongs.
+    opening: Option<u64>,
+    client: Client,
+    reporter: Arc<CodeReporter>,
+    gaps_before: u64,
+    stage: Stage,
+    attempts: u32,
+    expected_stall: Duration,
+    lists_maps: bool,
+    /// Whether the attach has stopped waiting for it.
+    is_overdue: bool,
+}
+
+impl Rundown {
+    /// Made before the live sessions start, so that their losses count. It does nothing until [`Self::plan`].
+    pub fn new(target: &Target, client: Client, reporter: Arc<CodeReporter>) -> Self {
+        Self {
+            target: target.clone(),
+            opening: target.gate.opening(),
+            client,
+            reporter,
+            gaps_before: target.queue.gaps(),
+            stage: Stage::Over,
+            attempts: 0,
+            expected_stall: Duration::ZERO,
+            lists_maps: false,
+            is_overdue: false,
+        }
+    }
+
+    pub fn plan(&mut self, major_version: u32, wants_lines: bool) {
+        let estimate = Estimate::of(&self.target.process, major_version, wants_lines);
+        let warning = estimate.warning(NOTICE);
+        (self.expected_stall, self.lists_maps) = (estimate.stall, estimate.has_maps);
+        self.stage = Stage::Due(Instant::now() + if warning.is_some() { NOTICE } else { Duration::ZERO });
+        warning.into_iter().for_each(|text| self.warn(text));
+        if wants_lines && !estimate.has_maps {
+            self.warn(NO_MAPS.into());
+        }
+    }
+
+    pub fn is_awaited(&self) -> bool {
+        !matches!(self.stage, Stage::Over) && !self.is_overdue
+    }
+
+    pub fn session(&mut self) -> Option<&mut Session> {
+        if let Stage::Running { session, .. } = &mut self.stage { Some(session) } else { None }
+    }
+
+    /// Gives the GC's settings once it has brought them.
+    pub fn advance(&mut self, is_broken: IsBroken) -> Option<Reported> {
+        let is_stopped = || self.target.process.status().is_ok_and(|status| status.stopped);
+        match &self.stage {
+            Stage::Due(time) if Instant::now() < *time || is_broken() => {}
+            // Requests would pile up, and all run when it continues.
+            Stage::Due(time) if is_stopped() => self.stop_waiting_if(time.elapsed() > PATIENCE),
+            Stage::Due(_) if self.takes_turn() => self.start(is_broken),
+            Stage::Running { session, .. } if session.outcome().is_some() => return self.conclude(is_broken),
+            Stage::Running { session, since, .. } if since.elapsed() > TIMEOUT => session.close(),
+            Stage::Running { since, .. } if !self.is_overdue && since.elapsed() > PATIENCE => {
+                let is_late = since.elapsed() > PATIENCE + self.expected_stall * ESTIMATE_MARGIN;
+                self.stop_waiting_if(is_late || is_stopped());
+            }
+            _ => {}
+        }
+        None
+    }
+
+    fn stop_waiting_if(&mut self, is_late: bool) {
+        if is_late && !std::mem::replace(&mut self.is_overdue, true) {
+            let text = ".NET is slow to list its compiled methods, so they have no names until it does; continue the \
+                        process if it is stopped, or use --rundown off";
+            self.warn(text.into());
+        }
+    }
+
+    /// Keeps many runtimes from stalling at once, as they would when all their links are made anew.
+    fn takes_turn(&self) -> bool {
+        static NEXT_TURN: Mutex<Option<Instant>> = Mutex::new(None);
+        let (mut next, now) = (lock(&NEXT_TURN), Instant::now());
+        let is_free = next.is_none_or(|next| now >= next);
+        if is_free && self.target.options.is_one_of_many {
+            *next = Some(now + SPACING + self.expected_stall.min(PATIENCE));
+        }
+        is_free
+    }
+
+    fn start(&mut self, is_broken: IsBroken) {
+        self.attempts += 1;
+        let summary = Arc::default();
+        let listing = Listing { reporter: Arc::clone(&self.reporter), summary: Arc::clone(&summary) };
+        match Session::start(
+            &self.client,
+            &tracing(&self.target.process, self.lists_maps),
+            Clock::of(&self.target.process),
+            listing,
+        ) {
+            Ok(mut session) => {
+                session.stop();
+                self.stage = Stage::Running { session, summary, since: Instant::now() };
+            }
+            Err(ipc::Error::NoAnswer) if self.attempts < MAX_ATTEMPTS => {
+                if !std::mem::replace(&mut self.is_overdue, true) {
+                    self.warn_incomplete(
+                        is_broken,
+                        "the diagnostics socket does not answer",
+                        "continue the process if it is stopped",
+                    );
+                }
+                self.stage = Stage::Due(Instant::now() + PATIENCE * self.attempts);
+            }
+            Err(_) if self.attempts < MAX_ATTEMPTS => self.retry(),
+            Err(error) => {
+                self.warn_incomplete(is_broken, &format!("the diagnostics socket {error}"), "attach again");
+                self.end();
+            }
+        }
+    }
+
+    pub fn conclude(&mut self, is_broken: IsBroken) -> Option<Reported> {
+        let Stage::Running { session, summary, .. } = &self.stage else { return None };
+        let summary = *lock(summary);
+        match session.outcome()? {
+            Ok(()) if summary.lost > 0 => {
+                let cause = "their list did not fit into the buffer in the target";
+                self.warn_incomplete(is_broken, cause, "give the process more memory, or start it under memsampler");
+            }
+            Ok(()) if summary.is_complete => self.target.queue.complete_names(self.gaps_before),
+            Ok(()) if summary.methods == 0 && self.attempts < MAX_ATTEMPTS => {
+                self.retry();
+                return None;
+            }
+            // NativeAOT has no methods to list.
+            Ok(()) if summary.methods == 0 => {}
+            Ok(()) => self.warn_incomplete(is_broken, "their list ended early", "attach again"),
+            Err(error) => {
+                self.warn_incomplete(is_broken, &format!("their list could not be read ({error})"), "attach again")
+            }
+        }
+        self.end();
+        summary.settings
+    }
+
+    fn retry(&mut self) {
+        self.stage = Stage::Due(Instant::now() + RETRY * self.attempts * self.attempts);
+    }
+
+    fn end(&mut self) {
+        self.stage = Stage::Over;
+        self.reporter.end_rundown();
+    }
+
+    fn warn_incomplete(&self, is_broken: IsBroken, cause: &str, remedy: &str) {
+        self.target.queue.add_gap();
+        // Neither our own closing of the streams nor the target's exit needs explaining.
+        if self.target.gate.opening() == self.opening && !is_broken() && !self.target.process.has_exited() {
+            self.warn(format!("some .NET methods compiled before the attach have no names: {cause}; {remedy}"));
+        }
+    }
+
+    fn warn(&self, text: String) {
+        self.target.queue.push(RuntimeFact::Warning(text));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::dotnet::locate;
+    use crate::dotnet::mock::Mock;
+
+    /// How many requests a rundown makes that is due again and again, and whether it is over then.
+    fn attempts_on(mock: &Mock) -> (u32, bool) {
+        let target = Target::new(Arc::clone(&mock.process), crate::Options::default());
+        let client = locate::listening(&target.process, &target.gate, false).unwrap().with_timeout(RETRY);
+        let mut rundown = Rundown::new(&target, client, Arc::new(CodeReporter::new(Arc::clone(&target.queue), true)));
+        rundown.plan(8, false);
+        for _ in 0..3 * MAX_ATTEMPTS {
+            if let Stage::Due(time) = &mut rundown.stage {
+                *time = Instant::now() - 2 * PATIENCE;
+            }
+            rundown.advance(&|| false);
+        }
+        assert!(!rundown.is_awaited() && matches!(target.queue.drain()[0], RuntimeFact::Warning(_)));
+        (rundown.attempts, matches!(rundown.stage, Stage::Over))
+    }
+
+    #[test]
+    fn a_silent_runtime_is_asked_a_few_times_and_a_stopped_one_never() {
+        let mock = Mock::start("silent", ".");
+        assert_eq!(attempts_on(&mock), (MAX_ATTEMPTS, true));
+        mock.process.signal(rustix::process::Signal::STOP).unwrap();
+        crate::dotnet::tests::wait_until(|| mock.process.status().unwrap().stopped);
+        assert_eq!(attempts_on(&mock), (0, false));
+    }
+}
