@@ -39,7 +39,6 @@ macro_rules! troubles {
 
 troubles! {
     kept_streams: "KeptStreams" => "native-leak", Some("Shop.Cart.CompressInvoice()");
-    leaked_mappings: "MappingLeak" => "native-leak", Some("Shop.Troubles.MapBuffer()");
     allocator_retention: "AllocatorRetention" => "allocator-retention", Some("Shop.Troubles.DecodeBatch()");
     finalizer_blocked: "FinalizerBlocked" => "finalizer-blocked", Some("Shop.Connection.ReturnToPool()");
     backlog_before_any_gc: "BacklogWithoutGc" => "finalizer-backlog", Some("Shop.Troubles.CompressAndForget()");
@@ -52,6 +51,16 @@ troubles! {
     gc_not_run: "GcNotRun" with "DOTNET_GCgen0size" = "10000000" => "gc-not-run", None;
     gc_fragmentation: "Fragmentation" => "gc-fragmentation", None;
     gc_retention: "GcRetention" with "DOTNET_GCRetainVM" = "1" => "gc-retention", None;
+}
+
+#[test]
+fn leaked_mappings() {
+    on_each_runtime(|version| {
+        let mut target = Target::dotnet(version, "Troubles.MappingLeak");
+        let sampler = Sampler::attach(&target, &["--duration", "12s"]);
+        target.send("");
+        assert_first(&sampler.wait().json(), "native-leak", Some("Shop.Troubles.MapBuffer()"));
+    });
 }
 
 #[test]

@@ -72,8 +72,8 @@ fn a_command_is_followed_from_its_first_instruction_through_wrappers() {
     assert!(!run.stderr.contains("warning"), "{}", run.stderr);
     // The loader has names only where its debug file is installed.
     let is_its_call = |stack: &[String]| match stack {
-        [root, .., leaf] if root.starts_with("ld-linux") => leaf.starts_with("ld-linux"),
-        [_, .., leaf] => leaf == "mmap" && stack.contains(&"_dl_start".into()),
+        [.., leaf] if stack.contains(&"_dl_start".into()) => leaf == "mmap",
+        [root, .., leaf] => root.starts_with("ld-linux") && leaf.starts_with("ld-linux"),
         _ => false,
     };
     assert!(run.folded("reserved").sum_where(is_its_call) > MIB, "{:?}", run.folded("reserved"));

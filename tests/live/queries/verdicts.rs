@@ -76,7 +76,7 @@ fn a_where_with_an_unknown_key_never_passes() {
         assert_verdict(saved.report(&options), CANNOT_TELL, hint);
         assert_verdict(saved.diff(&saved, &options), CANNOT_TELL, hint);
     }
-    let idle = saved.report(&[LIMIT, &["--where", "thread=idle", "-f", "folded"]].concat());
+    let idle = saved.report(&[LIMIT, &["--where", "thread=idle", "-f", "pprof"]].concat());
     assert_says(&String::from_utf8_lossy(&idle.stderr), &["selects nothing", "--group-by"]);
     assert_verdict(idle, PASSED, "0 B");
     assert_verdict(empty.diff(&saved, &[LIMIT, &["--where", "thread=worker"]].concat()), LEAKED, "10.0 MiB");

@@ -68,7 +68,8 @@ public static unsafe class Troubles
         if (Every(20)) GC.Collect();
     });
 
-    public static void MappingLeak() => Program.Repeat(50, MapBuffer);
+    // Begins at the first request, since a mapping from before the attach has no known owner.
+    public static void MappingLeak() => Program.OnRequest(() => Program.Repeat(50, MapBuffer));
 
     [MethodImpl(NoInlining)]
     static void MapBuffer() => new Span<byte>((void*)mmap(0, 1 << 18, 3, 0x22, -1, 0), 1 << 18).Fill(1);
