@@ -11,7 +11,7 @@ fn record_node(flags: &[&str], scenario: &str) -> (Run, Vec<i64>) {
     record(Target::start(command.args(flags).args([&program("node/leak.js"), scenario]).current_dir(&folder)), EXACT)
 }
 
-fn buffers(run: &Run) -> Folded {
+pub(super) fn buffers(run: &Run) -> Folded {
     let is_buffer = |(stack, bytes): &(Vec<String>, i64)| stack.last().unwrap() == "calloc" && bytes % 1024 == 0;
     Folded(run.folded("malloc-live").0.into_iter().filter(is_buffer).collect())
 }

@@ -30,6 +30,16 @@ const scenarios = {
         const starts = map.match(/^\w+(?=.*~f1\d\d )/gm);
         return starts.length - new Set(starts).size;
     },
+    // The same from within a NativeAOT library, which defines one property of its exports as it loads. When that is refused,
+    // it throws and catches a .NET exception. Answers the number of methods in that exception's trace.
+    nativeAot() {
+        const load = (defineProperty) => process.dlopen({ exports: new Proxy({}, { defineProperty }) }, process.argv[3]);
+        try {
+            load(() => scenarios.known());
+        } catch (error) {
+            return error.message.match(/^ +at Microsoft\./gm).length;
+        }
+    },
     // Needs --allow-natives-syntax.
     optimized() {
         const natives = (call) => new Function('f', call)(Cart.prototype.checkout);

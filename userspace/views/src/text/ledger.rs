@@ -37,7 +37,8 @@ pub(super) fn ledger(page: &mut Page, view: &View<'_>) {
     holdings.sort_by_key(|(now, _)| std::cmp::Reverse(now.footprint()));
     let total = context::total(last);
     let matters = |(now, before): &(Holding, u64)| {
-        now.footprint().max(*before) >= NEGLIGIBLE.min(last.rss / 100).max(1) || now.committed > total.committed / 20
+        let explains_a_total = now.committed > total.committed / 20 || now.reserved > total.reserved / 20;
+        now.footprint().max(*before) >= NEGLIGIBLE.min(last.rss / 100).max(1) || explains_a_total
     };
     for (now, before) in holdings.into_iter().filter(matters) {
         page.line(&row(&format!("  {}", now.owner().name()), cells(now, before)));
