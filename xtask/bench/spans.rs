@@ -3,7 +3,6 @@
 #[path = "../../tests/live/spans/programs.rs"]
 mod programs;
 
-use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
@@ -22,8 +21,23 @@ const LOOPS: [(&str, bool, i64, i64, i64); 5] = [
 /// Picoseconds between spans at 50,000 a second.
 const PERIOD: i64 = 20_000_000;
 
-fn start(program: &Path, is_recorded: bool) -> (Target, Option<Sampler>) {
-    let target = Target::start(&mut Command::new(program));
+type Program = fn() -> Command;
+const PROGRAMS: [(&str, Program); 4] = [
+    ("C", || Command::new(programs::c_program("cost-c", "cost.c", &["spans/c/memsampler.c"]))),
+    ("C, shared library", || {
+        Command::new(programs::c_program("cost-shared", "cost.c", &[programs::shared_library().to_str().unwrap()]))
+    }),
+    ("Rust", || Command::new(programs::rust_program("cost-rust", "cost.rs", "bin"))),
+    ("C#, .NET 10", || {
+        let mut command = dotnet_command(10, "SpanCost.Answer");
+        command.env("LD_LIBRARY_PATH", programs::shared_library().parent().unwrap());
+        command.env("DOTNET_TieredCompilation", "0");
+        command
+    }),
+];
+
+fn start(program: Program, is_recorded: bool) -> (Target, Option<Sampler>) {
+    let target = Target::start(&mut program());
     let sampler = is_recorded.then(|| Sampler::attach(&target, &[]));
     (target, sampler)
 }
@@ -36,7 +50,7 @@ fn measure(target: &mut Target, threads: i64, spans: i64, labels: i64, work: i64
 }
 
 /// The percent that the spans add to the thread, memsampler's percent of a core, and the records lost.
-fn at_fifty_thousand_a_second(program: &Path) -> [f64; 3] {
+fn at_fifty_thousand_a_second(program: Program) -> [f64; 3] {
     let (mut target, Some(sampler)) = start(program, true) else { unreachable!() };
     // This also brings the ring's pages in.
     let work = 1000 * PERIOD / measure(&mut target, 1, 60_000, 2, 1000).1;
@@ -53,14 +67,8 @@ fn at_fifty_thousand_a_second(program: &Path) -> [f64; 3] {
 }
 
 pub fn run() {
-    let library = programs::shared_library();
-    let programs: [(&str, PathBuf); 3] = [
-        ("C", programs::c_program("cost-c", "cost.c", &["spans/c/memsampler.c"])),
-        ("C, shared library", programs::c_program("cost-shared", "cost.c", &[library.to_str().unwrap()])),
-        ("Rust", programs::rust_program("cost-rust", "cost.rs", "bin")),
-    ];
     println!("| ns for a span | {} |\n|---|---|---|---|---|---|", LOOPS.map(|row| row.0).join(" | "));
-    for (name, program) in &programs {
+    for (name, program) in PROGRAMS {
         let results = interleave(ROUNDS, &LOOPS, |&(_, is_recorded, threads, spans, labels)| {
             let (mut target, _sampler) = start(program, is_recorded);
             measure(&mut target, threads, spans / 10, labels, 0);
@@ -69,8 +77,8 @@ pub fn run() {
         println!("| {name} | {} |", results.into_iter().map(|times| spread(times, 1)).collect::<Vec<_>>().join(" | "));
     }
     println!("\n| 50,000 spans a second | % added | memsampler's % of a core | records lost |\n|---|---|---|---|");
-    let results = interleave(ROUNDS, &programs, |(_, program)| at_fifty_thousand_a_second(program));
-    for ((name, _), results) in programs.iter().zip(results) {
+    let results = interleave(ROUNDS, &PROGRAMS, |&(_, program)| at_fifty_thousand_a_second(program));
+    for ((name, _), results) in PROGRAMS.iter().zip(results) {
         let column = |index: usize, decimals| spread(results.iter().map(|result| result[index]), decimals);
         println!("| {name} | {} | {} | {} |", column(0, 2), column(1, 1), column(2, 0));
     }
