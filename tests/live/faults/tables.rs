@@ -49,15 +49,33 @@ fn the_agent_names_a_process_that_it_has_no_room_for() {
     targets.into_iter().for_each(assert_unharmed);
 }
 
+/// Has the target load so many libraries, each with an allocator.
+fn load_allocators(target: &mut Target, count: usize, folder: &Path) {
+    static ORIGINAL: LazyLock<PathBuf> = LazyLock::new(|| compile("pool", "pool.so", &["-shared", "-fPIC"]));
+    for copy in (0..count).map(|number| folder.join(format!("pool{number}.so"))) {
+        std::fs::copy(&*ORIGINAL, &copy).unwrap();
+        order(target, &format!("load 0 {}", copy.display()));
+    }
+}
+
 #[test]
 fn allocators_past_the_limit_are_told_of_and_the_c_library_is_still_probed() {
     let Some(_machine) = shared() else { return };
-    let (original, folder) = (compile("pool", "pool.so", &["-shared", "-fPIC"]), tempfile::tempdir().unwrap());
-    let copies = (0..17).map(|number| folder.path().join(format!("pool{number}.so")));
-    let copies: Vec<_> = copies.inspect(|copy| _ = std::fs::copy(&original, copy).unwrap()).collect();
-    let mut target = victim();
-    copies.iter().for_each(|copy| _ = order(&mut target, &format!("load 0 {}", copy.display())));
+    let (mut target, folder) = (victim(), tempfile::tempdir().unwrap());
+    load_allocators(&mut target, 17, folder.path());
     let run = Run::of_request(&mut target, EXACT);
     assert!(run.stderr.contains("has more than 16 libraries with an allocator"), "{}", run.stderr);
     assert_eq!(run.folded("malloc-live").sum("leaks"), LEAK);
+}
+
+#[test]
+fn so_are_later_allocators_once_the_table_of_probed_files_is_full() {
+    let Some(_machine) = shared() else { return };
+    let (mut target, folder) = (victim(), tempfile::tempdir().unwrap());
+    let mut sampler = Sampler::record(&mut with_small_tables(), &[&["--pid", &target.pid()], EXACT].concat());
+    load_allocators(&mut target, 4, folder.path());
+    sampler.wait_for_lines("a warning", 1, |line| line.contains("4 files are probed already"));
+    target.request();
+    assert_eq!(sampler.stop().folded("malloc-live").sum("leaks"), LEAK);
+    assert_unharmed(target);
 }

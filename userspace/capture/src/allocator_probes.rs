@@ -12,7 +12,7 @@ use anyhow::{Result, bail};
 use libbpf_rs::Link;
 use memsampler_allocators::CustomFunction;
 use memsampler_facts::SECOND;
-use memsampler_process::now;
+use memsampler_process::{is_disabled, now};
 
 use crate::allowance::Allowance;
 use crate::budget::Budget;
@@ -168,14 +168,14 @@ impl AllocatorProbes {
         let gone: Vec<ProbedFile> = self.files.extract_if(.., is_gone).collect();
         let was_rewritten = gone.iter().any(|file| found.homes.iter().any(|home| home.is_same_file(&file.home)));
         self.close(gone.into_iter().flat_map(|file| [file.acquiring, file.releasing]).flatten().collect());
-        let known = self.files.len();
+        let (known, room) = (self.files.len(), if is_disabled("large-tables") { 4 } else { MAX_FILES });
         for file in found.into_files().map(ProbedFile::new) {
             if self.files.iter().any(|known| known.home.is_same_file(&file.home)) {
                 continue;
             }
-            match self.files.len() < MAX_FILES {
+            match self.files.len() < room {
                 true => self.files.push(file),
-                false => self.warn(format!("{MAX_FILES} files are probed already, so further allocators are not")),
+                false => self.warn(format!("{room} files are probed already, so further allocators are not")),
             }
         }
         if self.coverage != Coverage::Full || self.files.len() == known {

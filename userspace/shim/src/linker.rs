@@ -79,16 +79,17 @@ impl Linker {
         Some(Self { flavor, base, breakpoint, debug: debug.address })
     }
 
-    /// Whether it has loaded the program's libraries, and is not loading or unloading one now.
+    /// Whether it has loaded the program's libraries, or too many, and is not loading or unloading one now.
     pub fn is_settled(&self, memory: &Memory) -> bool {
-        self.rendezvous(memory).is_some_and(|rendezvous| rendezvous.state == 0) && self.try_modules(memory).is_some()
+        self.rendezvous(memory).is_some_and(|rendezvous| rendezvous.state == 0)
+            && !matches!(self.try_modules(memory), Ok(None))
     }
 
     /// In the order in which symbols are looked up. The C library is among them.
     pub fn modules<'memory>(&self, memory: &'memory Memory) -> Result<Vec<Module<'memory>>> {
         for _ in 0..ATTEMPTS {
             ensure!(!memory.is_gone(), GONE);
-            if let Some(modules) = self.try_modules(memory) {
+            if let Some(modules) = self.try_modules(memory)? {
                 return Ok(modules);
             }
             std::thread::sleep(PAUSE);
@@ -101,10 +102,11 @@ impl Linker {
         modules.split_inclusive(|module| self.is_libc(module)).next().unwrap_or_default()
     }
 
-    fn try_modules<'memory>(&self, memory: &'memory Memory) -> Option<Vec<Module<'memory>>> {
-        let modules: Vec<_> =
-            self.links(memory)?.iter().map(|link| Module::new(memory, link.bias, link.dynamic)).collect();
-        modules.iter().any(|module| self.is_libc(module)).then_some(modules)
+    fn try_modules<'memory>(&self, memory: &'memory Memory) -> Result<Option<Vec<Module<'memory>>>> {
+        let links = self.links(memory).unwrap_or_default();
+        ensure!(links.len() <= MAX_MODULES, "the process has more than {MAX_MODULES} libraries; use --malloc auto");
+        let modules: Vec<_> = links.iter().map(|link| Module::new(memory, link.bias, link.dynamic)).collect();
+        Ok(modules.iter().any(|module| self.is_libc(module)).then_some(modules))
     }
 
     fn is_libc(&self, module: &Module) -> bool {
@@ -119,17 +121,41 @@ impl Linker {
         memory.read(address).ok().filter(|rendezvous: &Rendezvous| rendezvous.first != 0)
     }
 
-    /// `None` if the list changed under the walk.
+    /// `None` if the list changed under the walk. It stops one past the limit.
     fn links(&self, memory: &Memory) -> Option<Vec<Link>> {
         let (mut links, mut previous, mut address) = (Vec::new(), 0, self.rendezvous(memory)?.first);
-        while address != 0 {
+        while address != 0 && links.len() <= MAX_MODULES {
             let link: Link = memory.read(address).ok()?;
-            if link.previous != previous || links.len() == MAX_MODULES {
+            if link.previous != previous {
                 return None;
             }
             links.push(link);
             (previous, address) = (address, link.next);
         }
         Some(links)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_that_is_too_long_is_refused_by_name_and_a_cyclic_one_ends() {
+        let memory = Memory::open(&Process::open(std::process::id()).unwrap()).unwrap();
+        let mut list = vec![Link::zeroed(); MAX_MODULES + 2];
+        let addresses: Vec<u64> = list.iter().map(|link| std::ptr::from_ref(link).expose_provenance() as u64).collect();
+        for (index, pair) in addresses.windows(2).enumerate() {
+            (list[index].next, list[index + 1].previous) = (pair[1], pair[0]);
+        }
+        let rendezvous = Rendezvous { first: addresses[0], ..Rendezvous::zeroed() };
+        let debug = std::ptr::from_ref(&rendezvous).expose_provenance() as u64;
+        let linker = Linker { flavor: Flavor::Glibc, base: 0, breakpoint: 0, debug };
+        assert!(linker.is_settled(&memory));
+        assert!(linker.modules(&memory).err().unwrap().to_string().contains("more than 16384 libraries"));
+
+        list[2].next = addresses[1];
+        std::hint::black_box(&list);
+        assert!(linker.links(&memory).is_none());
     }
 }

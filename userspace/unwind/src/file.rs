@@ -71,7 +71,8 @@ impl CodeFile {
 
     pub(crate) fn tables(&self) -> &Tables {
         self.tables.get_or_init(|| {
-            let tables = self.read_tables().filter(|_| self.is_unchanged()).unwrap_or_default();
+            let room = MAX_TOTAL_BYTES.saturating_sub(TOTAL_BYTES.load(Ordering::Relaxed)).min(MAX_TABLE_BYTES);
+            let tables = self.read_tables(room).filter(|_| self.is_unchanged()).unwrap_or_default();
             TOTAL_BYTES.fetch_add(tables.bytes(), Ordering::Relaxed);
             tables
         })
@@ -81,11 +82,10 @@ impl CodeFile {
         version_of(&self.file) == self.version
     }
 
-    fn read_tables(&self) -> Option<Tables> {
+    fn read_tables(&self, room: u64) -> Option<Tables> {
         let cache = Binary::new(&self.file);
         let elf = Elf::parse(&cache).ok()?;
-        let read = |(address, offset, size): (u64, u64, u64)| {
-            let room = MAX_TOTAL_BYTES.saturating_sub(TOTAL_BYTES.load(Ordering::Relaxed)).min(MAX_TABLE_BYTES);
+        let read = |(address, offset, size): (u64, u64, u64), room: u64| {
             let mut bytes = vec![0; (size <= room).then_some(size)? as usize];
             self.file.read_exact_at(&mut bytes, offset).ok()?;
             Some((address..address.checked_add(size)?, bytes.into()))
@@ -96,9 +96,10 @@ impl CodeFile {
         let endian = elf.endian();
         let index = elf.elf_program_headers().iter().find(|header| header.p_type(endian) == PT_GNU_EH_FRAME);
         let index = index.map(|header| (header.p_vaddr(endian), header.p_offset(endian), header.p_filesz(endian)));
-        let frames = frames.and_then(read)?;
-        // A table can do without an index that is damaged.
-        let index = index.and_then(read).filter(|index| vet::is_harmless(&frames, Some(index)));
+        let frames: Section = read(frames?, room)?;
+        // A table can do without an index that is damaged, or has no room.
+        let index = index.and_then(|index| read(index, room - frames.1.len() as u64));
+        let index = index.filter(|index| vet::is_harmless(&frames, Some(index)));
         (index.is_some() || vet::is_harmless(&frames, None)).then_some(Tables { index, frames: Some(frames) })
     }
 }
@@ -129,4 +130,20 @@ fn copy_vdso() -> Option<File> {
     let mut file = File::from(rustix::fs::memfd_create("vdso", rustix::fs::MemfdFlags::CLOEXEC).ok()?);
     file.write_all(&bytes).ok()?;
     Some(file)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tables_take_no_more_than_their_room() {
+        let file = CodeFile::new(File::open("/proc/self/exe").unwrap());
+        let whole = file.read_tables(MAX_TABLE_BYTES).unwrap();
+        let frames = whole.frames.as_ref().unwrap().1.len() as u64;
+        let taken = |room| file.read_tables(room).map(|tables| tables.bytes());
+        assert!(whole.bytes() > frames);
+        let rooms = [whole.bytes(), whole.bytes() - 1, frames - 1];
+        assert_eq!(rooms.map(taken), [Some(whole.bytes()), Some(frames), None]);
+    }
 }
