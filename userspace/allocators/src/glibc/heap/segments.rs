@@ -1,5 +1,7 @@
 //! Which addresses an arena's chunks fill.
 
+use memsampler_process::Mapping;
+
 use super::arena::Arena;
 use super::chunk::{ALIGNMENT, MAX_SIZE};
 use super::memory::Memory;
@@ -81,8 +83,9 @@ pub(super) fn of_main(
     if size == 0 {
         return Some(Survey { is_consistent: true, ..Survey::default() });
     }
-    let is_brk = |name: &str| name == "[heap]";
-    let brk_end = memory.mappings.iter().rev().find(|mapping| is_brk(&mapping.name)).map_or(0, |mapping| mapping.end);
+    // Older kernels also give that name to a mapping that begins at the break, and so blocks it.
+    let is_brk = |mapping: &&Mapping| mapping.name == "[heap]" && mapping.writable;
+    let brk_end = memory.mappings.iter().rev().find(is_brk).map_or(0, |mapping| mapping.end);
     let mut segments = Vec::new();
     if state.is_contiguous() {
         // It may have grown since the mappings were listed, but not into the next one.
@@ -90,7 +93,7 @@ pub(super) fn of_main(
         let next = memory.mappings.iter().find(|mapping| mapping.start >= own_end);
         segments.extend(next.is_none_or(|next| base + size <= next.start).then_some(base..base + size));
     } else {
-        segments.extend(memory.mapping_at(base).filter(|mapping| is_brk(&mapping.name)).map(|_| base..brk_end));
+        segments.extend(memory.mapping_at(base).filter(is_brk).map(|_| base..brk_end));
         let elsewhere = size.saturating_sub(spans::total(&segments));
         segments.extend_from_slice(scattered.find(memory, state.top(), elsewhere, base..brk_end));
     }
