@@ -11,8 +11,8 @@ use super::{Guest, debian, initramfs};
 use crate::shell::{self, command, root};
 
 const SCRATCH_BYTES: u64 = 8 << 30;
-/// The end of the first process is a panic, which ends the emulator.
-const KERNEL_OPTIONS: &str = "quiet loglevel=0 panic=-1 mitigations=off no_timer_check";
+/// A panic ends the emulator. The end of the first process is one, and so is a fault in the kernel.
+const KERNEL_OPTIONS: &str = "quiet panic=-1 oops=panic mitigations=off no_timer_check";
 
 /// A path in one of QEMU's options.
 fn escaped(path: &Path) -> String {
@@ -38,7 +38,7 @@ pub fn run(guest: &Guest<'_>) -> Result<bool> {
 
     let mut qemu = command("timeout");
     qemu.args(["--foreground", &guest.time_limit.as_secs().to_string()]).args(guest.machine.qemu);
-    qemu.args(["-accel", "tcg", "-smp", "2", "-m", "4096", "-nodefaults", "-nic", "none", "-display", "none"]);
+    qemu.args(["-smp", "2", "-m", "4096", "-nodefaults", "-nic", "none", "-display", "none"]);
     qemu.args(["-no-reboot", "-serial", "stdio", "-kernel"]).arg(kernel.join(format!("boot/vmlinuz-{release}")));
     qemu.arg("-initrd").arg(&archive).arg("-append").arg(format!("console={} {KERNEL_OPTIONS}", guest.machine.console));
     qemu.arg("-drive").arg(format!("if=virtio,format=raw,cache=unsafe,file={}", escaped(&disk)));
@@ -50,9 +50,13 @@ pub fn run(guest: &Guest<'_>) -> Result<bool> {
         let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
         match line.strip_prefix("guest status ") {
             Some(number) => status = Some(number == "0"),
-            None => println!("{line}"),
+            None if status.is_none() => println!("{line}"),
+            None => {}
         }
     }
     qemu.wait()?;
-    status.with_context(|| format!("Linux {release} crashed, or took over {} s", guest.time_limit.as_secs()))
+    if status.is_none() {
+        println!("Linux {release} crashed, or took over {} s", guest.time_limit.as_secs());
+    }
+    Ok(status == Some(true))
 }

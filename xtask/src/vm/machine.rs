@@ -8,7 +8,7 @@ pub struct Machine {
     pub flavour: &'static str,
     /// The series of kernels that Debian has for it.
     pub kernels: &'static [&'static str],
-    /// The emulator, and the arguments that choose the board and the processor.
+    /// The emulator, and the arguments that choose its mode, the board and the processor.
     pub qemu: &'static [&'static str],
     /// Its serial port.
     pub console: &'static str,
@@ -18,8 +18,9 @@ pub const X86_64: Machine = Machine {
     architecture: "amd64",
     flavour: "amd64",
     kernels: &["6.1", "6.12"],
-    // Emulated AVX is slower than none.
-    qemu: &["qemu-system-x86_64", "-machine", "q35", "-cpu", "Nehalem"],
+    // Emulated AVX is slower than none. With a thread for each processor, QEMU 7.2 can go on running a breakpoint that
+    // the kernel has removed from its own code, and so hang. Switching any static key over and over shows it.
+    qemu: &["qemu-system-x86_64", "-accel", "tcg,thread=single", "-machine", "q35", "-cpu", "Nehalem"],
     console: "ttyS0",
 };
 
@@ -27,7 +28,15 @@ const ARM64: Machine = Machine {
     architecture: "arm64",
     flavour: "arm64",
     // It has signed pointers and scalable vectors, each in the form that is quickest to emulate.
-    qemu: &["qemu-system-aarch64", "-machine", "virt,gic-version=3", "-cpu", "max,pauth-impdef=on,sve-max-vq=2"],
+    qemu: &[
+        "qemu-system-aarch64",
+        "-accel",
+        "tcg",
+        "-machine",
+        "virt,gic-version=3",
+        "-cpu",
+        "max,pauth-impdef=on,sve-max-vq=2",
+    ],
     console: "ttyAMA0",
     ..X86_64
 };
