@@ -21,12 +21,22 @@ static __always_inline struct thread *sampled_thread(struct followed *process) {
     return thread;
 }
 
+// A fault where a huge page begins may bring all of it, so it is that many times as likely to be taken.
+static __always_inline u64 fault_level(struct meter *meter, u64 address) {
+    u64 level = pressure_level(&meter->faults, FAULT_PACE, bpf_ktime_get_ns());
+    // A huge page is what one page of 8-byte table entries maps.
+    u64 huge_order = page_shift - 3;
+    if (address >> page_shift & ((1ULL << huge_order) - 1))
+        return level;
+    return level > huge_order ? level - huge_order : 0;
+}
+
 SEC("perf_event")
 int page_fault(struct bpf_perf_event_data *ctx) {
     struct followed process;
     if (!find_followed(&process))
         return 0;
-    u64 one_in = 1ULL << pressure_level(&process.meter->faults, FAULT_PACE, bpf_ktime_get_ns());
+    u64 one_in = 1ULL << fault_level(process.meter, ctx->addr);
     if (!draw(1, one_in))
         return 0;
     struct thread *thread = sampled_thread(&process);

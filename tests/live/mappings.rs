@@ -78,6 +78,8 @@ fn resident_is_within_a_tenth_however_pages_arrive() {
     for (function, expected) in RESIDENT_MIB {
         assert_near(resident.through(&["main", "pages", function]).total(), expected * MIB, 10, function);
     }
+    // By then faults are thinned out, but not those where a huge page may begin.
+    assert_near(resident.sum("touches_first_part"), 40 * MIB, 3, "the border within a mapping");
     assert!(resident.sum("only_reads") < MIB / 4);
     let mappings = target.process.smaps().unwrap();
     assert_near(resident.total(), mappings.iter().map(|mapping| mapping.usage.resident as i64).sum(), 1, "all");
