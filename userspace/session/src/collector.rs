@@ -58,7 +58,7 @@ pub(crate) struct Pace {
 }
 
 enum Order {
-    Add(MemberId, Arc<Process>),
+    Add(MemberId, Arc<Process>, Box<Unwinder>),
     Remove(u32),
     Stop,
 }
@@ -84,9 +84,11 @@ impl Collector {
         Ok(Self(sender))
     }
 
-    /// It must come before the process's first event.
+    /// It must come before the process's first event. The process's code is opened here and now, since a short command
+    /// can be gone before the thread next wakes.
     pub(crate) fn add(&self, id: MemberId, process: Arc<Process>) {
-        let _ = self.0.send(Order::Add(id, process));
+        let unwinder = Box::new(Unwinder::new(process.clone(), memsampler_shim::is_shim));
+        let _ = self.0.send(Order::Add(id, process, unwinder));
     }
 
     pub(crate) fn remove(&self, pid: u32) {
@@ -144,12 +146,11 @@ impl State {
     fn take_orders(&mut self) {
         for order in self.orders.try_iter() {
             match order {
-                Order::Add(id, process) => {
+                Order::Add(id, process, unwinder) => {
                     let (pid, period) = (process.pid(), self.pace.finalizer_period);
                     let finalizer = period.map(|period| FinalizerWatch::new(process.clone(), period));
-                    let unwinder = Unwinder::new(process.clone(), memsampler_shim::is_shim);
                     let ((batch, shared), java) = (Default::default(), JavaFrames::new(process));
-                    let mut walker = Walker { id, finalizer, unwinder, java, batch, shared };
+                    let mut walker = Walker { id, finalizer, unwinder: *unwinder, java, batch, shared };
                     walker.take_images();
                     self.walkers.insert(pid, walker);
                 }
@@ -237,5 +238,32 @@ impl Walker {
         });
         let Caller { tid, own_tid, thread_name, function, bytes, .. } = *caller;
         Unwound { tid, own_tid, thread_name, function, bytes, stack, kernel_frames: caller.kernel_frames.to_vec() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::io::{Read, Write};
+    use std::process::{Command, Stdio};
+
+    #[test]
+    fn the_code_of_a_process_is_known_though_it_exits_before_the_thread_wakes() {
+        let mut child = Command::new("cat").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        // Its echo shows that the exec is over.
+        child.stdin.as_mut().unwrap().write_all(b"x").unwrap();
+        child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+        let process = Arc::new(Process::open(child.id()).unwrap());
+        let program = std::fs::read_link(process.proc_path("exe")).unwrap();
+
+        let ((sender, orders), pace) = (mpsc::channel(), Pace { idle_wait: Duration::ZERO, finalizer_period: None });
+        Collector(sender).add(MemberId::default(), process);
+        child.wait().unwrap();
+
+        let (walkers, reader) = Default::default();
+        let mut state = State { orders, pace, walkers, reader, events: 0, latest: 0, is_stopped: false };
+        state.take_orders();
+        let images = state.take_batches().into_iter().flat_map(|(_, batch)| batch.images);
+        assert!(images.into_iter().any(|image| program.to_str() == Some(&image.mapping.name)));
     }
 }
