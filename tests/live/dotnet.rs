@@ -63,9 +63,9 @@ fn leaks_name_their_method_and_all_its_callers() {
         let run = Run::lossless(|| Run::of_request(&mut Target::dotnet(version, "Leaks.Known"), EXACT));
         assert_known_leaks(&run);
         assert!(run.json()["process"]["runtime"].as_str().unwrap().starts_with(&format!(".NET {version}.0.")));
-        // Precompiled, and first used after the attach.
+        // Precompiled, and first used after the attach. From the 30th call on, the JIT may inline it.
         let is_framework = |frame: &String| frame.starts_with("System.IO.Compression.DeflateStream.");
-        assert!(run.folded("malloc-live").sum_where(|stack| stack.iter().any(is_framework)) > 100 * 250_000);
+        assert!(run.folded("malloc-live").sum_where(|stack| stack.iter().any(is_framework)) > 30 * 250_000);
         let first_culprit = run.stdout.lines().find(|line| line.contains("% > ")).unwrap();
         assert!(first_culprit.contains(COMPRESS) && run.stdout.lines().count() <= 50, "{}", run.stdout);
     }

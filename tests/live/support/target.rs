@@ -29,6 +29,8 @@ pub fn samples(version: u32) -> PathBuf {
 pub fn dotnet_command(version: u32, scenario: &str) -> Command {
     let mut command = Command::new(samples(version).join("root/dotnet"));
     command.arg(samples(version).join("app/Shop.dll")).arg(scenario);
+    // 16 MiB. The default follows the processor's cache, which would make the number of GCs depend on the machine.
+    command.env("DOTNET_GCgen0size", "1000000");
     command
 }
 
