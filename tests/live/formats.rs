@@ -14,7 +14,7 @@ fn stdout_of(command: &mut Command) -> String {
 }
 
 fn pprof(file: &Path, options: &[&str]) -> String {
-    stdout_of(Command::new("go").args(["tool", "pprof", "-symbolize=none"]).args(options).arg(file))
+    stdout_of(Command::new(PPROF).arg("-symbolize=none").args(options).arg(file))
 }
 
 #[test]

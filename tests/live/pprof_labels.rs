@@ -45,7 +45,7 @@ fn report(folder: &Path, arguments: &[&str]) -> String {
 }
 
 fn pprof(folder: &Path, arguments: &[&str]) -> String {
-    stdout_of(folder, "go", &[&["tool", "pprof", "-symbolize=none"], arguments].concat())
+    stdout_of(folder, PPROF, &[&["-symbolize=none"], arguments].concat())
 }
 
 fn open(path: &Path) -> Recording {

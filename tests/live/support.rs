@@ -23,6 +23,8 @@ use turns::Turn;
 
 pub const MIB: i64 = 1 << 20;
 pub const RUNTIMES: [u32; 2] = [8, 10];
+/// Go's own, which `scripts/build-go-tools` builds.
+pub const PPROF: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/tools/pprof");
 /// Only a hang takes this long.
 pub const PATIENCE: Duration = Duration::from_secs(90);
 

@@ -130,7 +130,7 @@ impl Collector {
     pub fn start(certificate: Option<&Path>) -> Option<Self> {
         let program = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/target/tools/collector"));
         if !program.exists() {
-            return skip("there is no collector; run scripts/build-collector");
+            return skip("there is no collector; run scripts/build-go-tools");
         }
         let mut http = json!({"endpoint": "127.0.0.1:0"});
         if let Some(certificate) = certificate {
