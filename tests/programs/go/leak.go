@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 //go:noinline
@@ -41,6 +42,8 @@ func main() {
 			if order%16 == 0 {
 				runtime.GC()
 			}
+			// A sample of a goroutine's stack is large, and the pause keeps them within the ring.
+			time.Sleep(5 * time.Millisecond)
 		}
 		orders.Wait()
 		fmt.Println("done", sum.Load())
