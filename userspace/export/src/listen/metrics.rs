@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use memsampler_process::{own_cpu_time, page_size};
 use memsampler_recording::ProcessRecord;
 use memsampler_recording::schema::{Holding, Label, Ledger};
 use memsampler_views::units::seconds;
@@ -123,14 +124,14 @@ fn of_processes(page: &mut Exposition, all: &[Process<'_>]) {
 }
 
 fn of_agent(page: &mut Exposition, state: &AgentState) {
+    const RSS_FIELD: usize = 24;
     page.family("memsampler_build_info", "The version.", [(labels([("version", env!("CARGO_PKG_VERSION"))]), 1)]);
     for (name, help, value) in OF_AGENT {
         page.single(&format!("memsampler_agent_{name}"), help, value(state));
     }
-    if let Ok(own) = procfs::process::Process::myself().and_then(|own| own.stat()) {
-        let cpu = (own.utime + own.stime) as f64 / procfs::ticks_per_second() as f64;
-        page.single("process_cpu_seconds_total", "The agent's own CPU time.", cpu);
-        page.single("process_resident_memory_bytes", "The agent's own RSS.", own.rss * procfs::page_size());
+    page.single("process_cpu_seconds_total", "The agent's own CPU time.", seconds(own_cpu_time()));
+    if let Ok(pages) = memsampler_process::Process::open(std::process::id()).and_then(|own| own.stat_field(RSS_FIELD)) {
+        page.single("process_resident_memory_bytes", "The agent's own RSS.", pages * page_size());
     }
 }
 
