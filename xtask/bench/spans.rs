@@ -6,6 +6,8 @@ mod programs;
 use std::process::Command;
 use std::time::Duration;
 
+use memsampler_process::{now, thread_cpu_time};
+
 use crate::measure::{cpu_seconds, interleave, spread};
 use crate::support::*;
 
@@ -66,16 +68,29 @@ fn at_fifty_thousand_a_second(program: Program) -> [f64; 3] {
     [100.0 * added as f64 / bare as f64, 100.0 * own, lost]
 }
 
+/// What no recorded span can do without.
+fn two_readings_of_the_clock() -> f64 {
+    const TURNS: u32 = 1_000_000;
+    let before = thread_cpu_time();
+    for _ in 0..TURNS {
+        std::hint::black_box([now(), now()]);
+    }
+    (thread_cpu_time() - before) as f64 / f64::from(TURNS)
+}
+
 pub fn run() {
+    let mut clock = Vec::new();
     println!("| ns for a span | {} |\n|---|---|---|---|---|---|", LOOPS.map(|row| row.0).join(" | "));
     for (name, program) in PROGRAMS {
         let results = interleave(ROUNDS, &LOOPS, |&(_, is_recorded, threads, spans, labels)| {
+            clock.push(two_readings_of_the_clock());
             let (mut target, _sampler) = start(program, is_recorded);
             measure(&mut target, threads, spans / 10, labels, 0);
             measure(&mut target, threads, spans, labels, 0).0 as f64 / 1000.0
         });
         println!("| {name} | {} |", results.into_iter().map(|times| spread(times, 1)).collect::<Vec<_>>().join(" | "));
     }
+    println!("\nTwo readings of the clock take {} ns.", spread(clock, 1));
     println!("\n| 50,000 spans a second | % added | memsampler's % of a core | records lost |\n|---|---|---|---|");
     let results = interleave(ROUNDS, &PROGRAMS, |&(_, program)| at_fifty_thousand_a_second(program));
     for ((name, _), results) in PROGRAMS.iter().zip(results) {
