@@ -55,7 +55,8 @@ fn ctrl_z_lets_go_of_the_target() {
 #[test]
 fn a_pager_that_stops_reading_holds_nothing_up() {
     let Some(_machine) = alone() else { return };
-    for version in runtimes() {
+    // It is slow, and the runtime's version has no part in it.
+    for version in runtimes().take(1) {
         let mut target = Target::dotnet(version, "Leaks.Compiling");
         // Nothing reads its stdout before `wait`.
         let sampler =
