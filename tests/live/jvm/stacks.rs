@@ -1,5 +1,9 @@
 //! Stacks from the JVM's own tables.
 
+use std::time::Duration;
+
+use rustix::process::Signal;
+
 use super::*;
 
 const SOURCE: &str = include_str!("../../programs/java/Shop.java");
@@ -72,4 +76,27 @@ fn compiled_leaks_name_their_method_without_frame_pointers() {
 #[test]
 fn a_class_never_gets_the_name_of_one_that_had_its_address() {
     on_each_jdk(|version| assert_plugins_have_their_own_names(|| record(version, &[], "reload")));
+}
+
+#[test]
+fn what_is_left_of_an_unloaded_class_does_not_name_the_next() {
+    let record = |version| {
+        let mut target = Target::start(&mut shop(version, &[], "plugin"));
+        let sampler = Sampler::attach(&target, EXACT);
+        for _ in 0..6 {
+            // This one's sample is read only when its class is gone, and before another has its address.
+            sampler.process.signal(Signal::STOP).unwrap();
+            wait_until("memsampler has stopped", || sampler.process.status().unwrap().stopped);
+            target.request();
+            target.request();
+            sampler.process.signal(Signal::CONT).unwrap();
+            // The next is read while it is there.
+            for _ in ["run", "unload"] {
+                std::thread::sleep(Duration::from_millis(300));
+                target.request();
+            }
+        }
+        sampler.stop()
+    };
+    on_each_jdk(|version| assert_plugins_have_their_own_names(|| record(version)));
 }

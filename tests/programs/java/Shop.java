@@ -20,6 +20,7 @@ public class Shop {
             case "known" -> Orders.known(0);
             case "warm" -> Orders.known(20_000);
             case "reload" -> serve(Plugins::reload);
+            case "plugin" -> serve(Plugins::step);
             case "steady" -> repeat(() -> Cart.checkout(200_000, "steady"));
             case "healthy" -> repeat(Cart::browse);
             default -> Memory.fill();
@@ -175,22 +176,33 @@ class Orders {
 /** Loads and unloads classes of one shape, so that each takes the addresses of one before it. */
 class Plugins extends ClassLoader {
     static final int COUNT = 11;
+    static int steps;
+
+    /** By turns, runs the next and unloads it. */
+    static Object step() throws Exception {
+        if (steps % 2 == 0) {
+            run(10 + steps / 2);
+        } else {
+            System.gc();
+        }
+        return steps++;
+    }
 
     static Object reload() throws Exception {
-        byte[] original = Shop.class.getResourceAsStream("Plugin00.class").readAllBytes();
         for (int number = 10; number < 10 + COUNT; number++) {
-            run(new String(original, StandardCharsets.ISO_8859_1), number);
+            run(number);
             // Every other one is gone before anyone can look.
             Thread.sleep(number % 2 * 50);
             System.gc();
         }
         // The last one stays.
         Thread.sleep(200);
-        run(new String(original, StandardCharsets.ISO_8859_1), 10 + COUNT);
+        run(10 + COUNT);
         return null;
     }
 
-    static void run(String original, int number) throws Exception {
+    static void run(int number) throws Exception {
+        var original = new String(Shop.class.getResourceAsStream("Plugin00.class").readAllBytes(), StandardCharsets.ISO_8859_1);
         byte[] code = original.replace("Plugin00", "Plugin" + number).getBytes(StandardCharsets.ISO_8859_1);
         var constructor = new Plugins().defineClass(null, code, 0, code.length).getDeclaredConstructor();
         constructor.setAccessible(true);

@@ -119,7 +119,7 @@ impl Sites {
         is_recent(time).then_some(())?;
         // A method that was read earlier may have been unloaded before this blob was made.
         self.check_unloads();
-        let site = self.read_site(blob, ip, after_call).map(Rc::new);
+        let site = self.read_site(blob, ip, after_call, time).map(Rc::new);
         self.vm.code.still_has(&self.vm.memory, &blob.identity).then_some(())?;
         if self.sites.len() >= MAX_SITES {
             self.sites.clear();
@@ -128,7 +128,7 @@ impl Sites {
         site
     }
 
-    fn read_site(&mut self, blob: &Blob, ip: u64, after_call: bool) -> Option<Site> {
+    fn read_site(&mut self, blob: &Blob, ip: u64, after_call: bool, time: u64) -> Option<Site> {
         let vm = self.vm.clone();
         let safepoints = blob.safepoints(&vm.memory);
         let scope_at = |address: u64| Some(safepoints[safepoints.binary_search_by_key(&address, |one| one.0).ok()?].1);
@@ -138,7 +138,7 @@ impl Sites {
             return None;
         }
         let frames = match blob.kind {
-            Kind::Compiled | Kind::Wrapper if vm.knows_names() => self.compiled_frames(blob, scope)?,
+            Kind::Compiled | Kind::Wrapper if vm.knows_names() => self.compiled_frames(blob, scope, time)?,
             Kind::Compiled | Kind::Wrapper => vec![self.unnamed_frame(blob)],
             _ => vec![self.numbers.of_stub(&printable(format!("[stub {}]", blob.name)))],
         };
@@ -161,7 +161,7 @@ impl Sites {
     }
 
     /// Away from a safepoint, only the method that was compiled is known, and not its line or what it inlined.
-    fn compiled_frames(&mut self, blob: &Blob, scope: Option<u64>) -> Option<Vec<u64>> {
+    fn compiled_frames(&mut self, blob: &Blob, scope: Option<u64>, time: u64) -> Option<Vec<u64>> {
         let inlined = scope.zip(blob.scopes).and_then(|(offset, (scopes, methods))| {
             self.vm.methods.as_ref()?.scopes(&self.vm.memory, scopes, methods, offset)
         });
@@ -171,7 +171,7 @@ impl Sites {
         };
         let mut frames = Vec::new();
         for (address, bytecode) in scopes {
-            let method = self.method(address)?;
+            let method = self.method(address, time)?;
             frames.extend(self.frame(&method, bytecode));
         }
         Some(frames)
@@ -188,13 +188,16 @@ impl Sites {
         })
     }
 
-    fn method(&mut self, address: u64) -> Option<Rc<Method>> {
+    fn method(&mut self, address: u64, time: u64) -> Option<Rc<Method>> {
         if let Some(known) = self.methods.get(&address) {
             return Some(known.clone());
         }
         let method = Rc::new(self.vm.methods.as_ref()?.read(&self.vm.memory, address)?);
-        self.method_bytes += method.weight();
-        self.methods.insert(address, method.clone());
+        // An unloaded method can still be read, and no further unloading would tell when another has its address.
+        if self.unloads.none_since(time) {
+            self.method_bytes += method.weight();
+            self.methods.insert(address, method.clone());
+        }
         Some(method)
     }
 
@@ -209,16 +212,16 @@ impl Sites {
             self.check_unloads();
         }
         let frame = self.interpreted.get(&(address, bytecode)).copied().or_else(|| {
-            is_recent(time).then_some(())?;
-            let frame = self.read_interpreted(address, bytecode);
+            (is_recent(time) && self.unloads.none_since(time)).then_some(())?;
+            let frame = self.read_interpreted(address, bytecode, time);
             self.check_unloads();
             frame
         });
         if self.unloads.none_since(time) { frame.ok_or(Doubt::NoMethod) } else { Err(Doubt::Unnamed) }
     }
 
-    fn read_interpreted(&mut self, address: u64, bytecode: Option<u64>) -> Option<Option<u64>> {
-        let method = self.method(address)?;
+    fn read_interpreted(&mut self, address: u64, bytecode: Option<u64>, time: u64) -> Option<Option<u64>> {
+        let method = self.method(address, time)?;
         let index = match bytecode.filter(|_| !method.bytecodes.is_empty()) {
             Some(at) => Some(method.bytecodes.contains(&at).then(|| (at - method.bytecodes.start) as u32)?),
             None => None,
