@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use rustix::process::{Pid, setpriority_process};
 use serde_json::Value;
 
 use crate::dotnet::{CHECKOUT, load};
@@ -9,6 +10,8 @@ use crate::support::*;
 
 fn record(command: &mut Command, options: &[&str]) -> Run {
     let target = Target::start(command);
+    // Its growth would really level off whenever another test takes the processors.
+    setpriority_process(Pid::from_raw(target.process.pid() as i32), -15).unwrap();
     Sampler::attach(&target, &[&["--duration", "12s"], options].concat()).wait()
 }
 
