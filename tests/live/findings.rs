@@ -8,11 +8,23 @@ use serde_json::Value;
 use crate::dotnet::{CHECKOUT, load};
 use crate::support::*;
 
-fn record(command: &mut Command, options: &[&str]) -> Run {
+fn start(command: &mut Command) -> Target {
     let target = Target::start(command);
     // Its growth would really level off whenever another test takes the processors.
     setpriority_process(Pid::from_raw(target.process.pid() as i32), -15).unwrap();
-    Sampler::attach(&target, &[&["--duration", "12s"], options].concat()).wait()
+    target
+}
+
+fn record(command: &mut Command, options: &[&str]) -> Run {
+    Sampler::attach(&start(command), &[&["--duration", "12s"], options].concat()).wait()
+}
+
+/// The report of a trouble that begins after the attach.
+fn from_its_start(version: u32, scenario: &str) -> Value {
+    let mut target = start(&mut dotnet_command(version, scenario));
+    let sampler = Sampler::attach(&target, &["--duration", "12s"]);
+    target.send("");
+    sampler.wait().json()
 }
 
 /// Asserts that the first finding is of this kind, and blames this method if one is given.
@@ -50,7 +62,6 @@ troubles! {
     dynamic_methods: "DynamicMethods" => "code-growth", Some("Shop.Troubles.CompileRule()");
     threads: "Threads" => "thread-growth", Some("Shop.Troubles.StartListener()");
     managed_leak: "ManagedLeak" => "managed-leak", None;
-    managed_leak_with_only_natural_gcs: "UnaidedManagedLeak" => "managed-leak", None;
     gc_not_run: "GcNotRun" with "DOTNET_GCgen0size" = "10000000" => "gc-not-run", None;
     gc_fragmentation: "Fragmentation" => "gc-fragmentation", None;
     gc_retention: "GcRetention" with "DOTNET_GCRetainVM" = "1" => "gc-retention", None;
@@ -59,10 +70,19 @@ troubles! {
 #[test]
 fn leaked_mappings() {
     on_each_runtime(|version| {
-        let mut target = Target::dotnet(version, "Troubles.MappingLeak");
-        let sampler = Sampler::attach(&target, &["--duration", "12s"]);
-        target.send("");
-        assert_first(&sampler.wait().json(), "native-leak", Some("Shop.Troubles.MapBuffer()"));
+        assert_first(
+            &from_its_start(version, "Troubles.MappingLeak"),
+            "native-leak",
+            Some("Shop.Troubles.MapBuffer()"),
+        );
+    });
+}
+
+#[test]
+fn managed_leak_with_only_natural_gcs() {
+    // Full GCs grow rare with the heap, so a late attach might see none.
+    on_each_runtime(|version| {
+        assert_first(&from_its_start(version, "Troubles.UnaidedManagedLeak"), "managed-leak", None)
     });
 }
 

@@ -1,7 +1,8 @@
 //! `gc-alloc`, `gc-live` and `events`, and recordings that have only collections.
 
 use memsampler_facts::SECOND;
-use memsampler_recording::schema::{Collection, Event, Label, Metric};
+use memsampler_recording::Chunk;
+use memsampler_recording::schema::{Collection, Event, Holding, Label, Ledger, Metric, Owner};
 use serde_json::json;
 
 use super::made::{Made, assert_says, json, text};
@@ -159,4 +160,38 @@ fn collections_alone_give_the_findings_of_the_gc() {
         &["memsampler heap --pid 7", "memsampler diff", "--gc-alloc", "gen2 100 MiB +100 MiB", "nettrace"],
     );
     assert!(!report.contains("malloc"), "{report}");
+}
+
+#[test]
+fn a_heap_that_grows_steadily_around_a_single_full_gc_is_not_passed_over() {
+    // The heap grows from 100 to 300 MiB, and each GC leaves so many of them.
+    let recorded = |collections: &[(u64, u64)]| {
+        let mut made = Made::new();
+        made.record().process.has_gc_events = true;
+        for second in 0..=10 {
+            let rss = (100 + 20 * second) << 20;
+            let holdings =
+                vec![Holding { owner: Owner::GcHeap.into(), committed: rss, resident: rss, ..Holding::default() }];
+            made.chunk(Chunk::Ledger(Ledger { process: 1, time: second * SECOND, rss, holdings, ..Ledger::default() }));
+        }
+        let full = |&(second, left): &(u64, u64)| Collection {
+            end: second * SECOND,
+            generation: 2,
+            sizes: vec![0, 0, left << 20],
+            size_before: (100 + 20 * second) << 20,
+            ..Collection::default()
+        };
+        made.record().timeline.collections = collections.iter().map(full).collect();
+        made.save()
+    };
+    let kind = |second, left| json(recorded(&[(second, left)]).report(JSON))["findings"][0]["kind"].clone();
+    for second in 0..=10 {
+        assert_eq!(kind(second, 100 + 20 * second), if second < 2 { "gc-not-run" } else { "managed-leak" }, "{second}");
+    }
+    let says = |collections: &[(u64, u64)], words| assert_says(&text(recorded(collections).report(&[])), &[words]);
+    says(&[(8, 260)], "160 MiB in 8.0 s");
+    says(&[(3, 100)], "120 MiB in 6.0 s");
+    // These freed all that was new.
+    says(&[(9, 100)], "No findings");
+    says(&[(3, 100), (9, 100)], "200 MiB, steadily");
 }

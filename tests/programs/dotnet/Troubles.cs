@@ -157,7 +157,7 @@ public static unsafe class Troubles
     });
 
     // The same, with no help from GC.Collect.
-    public static void UnaidedManagedLeak() => Program.Repeat(20, () => kept.Add(Filled(500_000)));
+    public static void UnaidedManagedLeak() => Program.OnRequest(() => Program.Repeat(20, () => kept.Add(Filled(500_000))));
 
     // Started with a budget for generation 0 that it never uses up.
     public static void GcNotRun() => Program.Repeat(20, () => Filled(80_000).AsSpan().Clear());

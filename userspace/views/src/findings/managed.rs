@@ -46,7 +46,15 @@ fn how_to_find(view: &View<'_>) -> String {
 }
 
 pub(super) fn find(view: &View<'_>) -> impl Iterator<Item = Finding> {
-    [leak(view), not_run(view), fragmentation(view), retention(view)].into_iter().flatten()
+    [leak(view).or_else(|| not_run(view)), fragmentation(view), retention(view)].into_iter().flatten()
+}
+
+/// One full GC has no other to compare with, but the objects cannot have been more than the whole heap was.
+fn growth_up_to(view: &View<'_>, gc: &Collection, since: u64) -> Option<Growth> {
+    let committed = growth::series(view, |ledger| Some(ledger.holding(Owner::GcHeap).committed));
+    let amount = objects(gc) - growth::level(&committed, since) as i64;
+    let observed = gc.end.checked_sub(since)?;
+    (!committed.is_empty() && amount >= SMALLEST_UNCOLLECTED).then_some(Growth { amount, since, observed })
 }
 
 fn leak(view: &View<'_>) -> Option<Finding> {
@@ -58,11 +66,13 @@ fn leak(view: &View<'_>) -> Option<Finding> {
     let (&(since, first), &(until, last)) = (points.first()?, points.last()?);
 
     // Full collections grow rare as a heap grows, so the heap's own size must show that it has not stopped since.
-    let heap_grows = Growth::steady(&heap(view)).is_some();
+    let heap_growth = Growth::steady(&heap(view));
+    let heap_grows = heap_growth.is_some();
     let is_current = view.to.saturating_sub(until) <= view.length() / 4;
     let always_larger = points.windows(2).all(|pair| pair[1].1 > pair[0].1);
     let growth = match Growth::steady(&points).filter(|_| points.len() >= 3 && (is_current || heap_grows)) {
         Some(steady) => steady,
+        None if used.len() == 1 => growth_up_to(view, used[0], heap_growth?.since)?,
         None if always_larger && heap_grows => {
             Growth { amount: last - first, since, observed: until.saturating_sub(since) }
         }
@@ -73,11 +83,14 @@ fn leak(view: &View<'_>) -> Option<Finding> {
     }
     let kind = if is_exact { "full compacting GC" } else { "full GC" };
     let (count, after) = (units::plural(points.len(), kind), size(last));
-    let summary = format!(
-        "Over {count}, the objects that survived grew by {}, to {after}. Something keeps referring to them.{}",
-        growth.describe(),
-        advice::limit_ahead(view, growth.rate())
-    );
+    let what = match points.len() {
+        1 => format!(
+            "After the only full GC, {after} of objects were left, so they grew by at least {}",
+            growth.describe()
+        ),
+        _ => format!("Over {count}, the objects that survived grew by {}, to {after}", growth.describe()),
+    };
+    let summary = format!("{what}. Something keeps referring to them.{}", advice::limit_ahead(view, growth.rate()));
     let finding = Finding::growing(Kind::ManagedLeak, view, growth, summary, how_to_find(view));
     let ceiling = if is_exact {
         Confidence::High
@@ -91,11 +104,17 @@ fn leak(view: &View<'_>) -> Option<Finding> {
 }
 
 fn not_run(view: &View<'_>) -> Option<Finding> {
-    let collections: Vec<&Collection> = view.collections().collect();
-    if !view.record.process.has_gc_events || collections.iter().any(|gc| gc.generation == 2) {
+    let full: Vec<u64> = view.collections().filter(|gc| gc.generation == 2).map(|gc| gc.end).collect();
+    if !view.record.process.has_gc_events || full.len() > 1 {
         return None;
     }
-    let growth = Growth::steady(&heap(view)).filter(|growth| growth.amount >= SMALLEST_UNCOLLECTED)?;
+    // A single full GC says nothing of what came after it.
+    let is_later = |time: u64| full.iter().all(|&end| time > end);
+    let collections: Vec<&Collection> = view.collections().filter(|gc| is_later(gc.end)).collect();
+    let mut heap = heap(view);
+    Growth::steady(&heap)?;
+    heap.retain(|point| is_later(point.0));
+    let growth = Growth::steady(&heap).filter(|growth| growth.amount >= SMALLEST_UNCOLLECTED)?;
     // Young collections that leave nothing behind are the GC at work, however much room it takes for that.
     if let [first, .., last] = collections[..]
         && objects(last) - objects(first) < growth.amount / 8
@@ -107,8 +126,9 @@ fn not_run(view: &View<'_>) -> Option<Finding> {
     } else {
         format!("none of its {} was a full one", units::plural(collections.len(), "GC"))
     };
+    let opening = if full.is_empty() { "The" } else { "Since the only full GC, the" };
     let summary = format!(
-        "The GC heap grew by {}, and {ran}. It may all be garbage: the GC sees no need to collect yet.",
+        "{opening} GC heap grew by {}, and {ran}. It may all be garbage: the GC sees no need to collect yet.",
         growth.describe()
     );
     let advice = "Record until a full GC has run, or force one with `memsampler heap`, which pauses the process. If the heap then shrinks there is no leak, and DOTNET_GCHeapHardLimit or DOTNET_GCConserveMemory makes the GC collect sooner.";

@@ -3,7 +3,7 @@
 use memsampler_recording::schema::Owner;
 
 use super::advice::Runtime;
-use super::growth::SHORTEST;
+use super::growth::{self, Growth, SHORTEST};
 use super::{Finding, Kind, MIB};
 use crate::units;
 use crate::view::View;
@@ -43,6 +43,8 @@ pub(crate) fn next_steps(view: &View<'_>, findings: &[Finding]) -> Vec<String> {
         let is_starting = Runtime::of(view) == Runtime::Java && view.is_cold_start();
         let why = if is_starting {
             "but a JVM is still warming up in its first minute"
+        } else if Growth::steady(&growth::series(view, |ledger| Some(ledger.rss))).is_some() {
+            "steadily, but nothing yet shows that to be a leak"
         } else {
             "but not steadily, as in a warm-up"
         };
