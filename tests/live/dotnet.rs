@@ -108,6 +108,8 @@ fn stacks_of_a_loaded_https_service_are_whole_and_named() {
             load(&service, "order", 1);
             let sampler = Sampler::attach(&service, &["--malloc", "probe"]);
             load(&service, "leak", 5);
+            // The closed connections throw, and code that first runs during the detach has no name.
+            std::thread::sleep(std::time::Duration::from_secs(1));
             sampler.stop()
         });
         for metric in ["malloc-total", "malloc-live", "committed", "resident"] {

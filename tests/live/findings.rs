@@ -19,12 +19,12 @@ fn record(command: &mut Command, options: &[&str]) -> Run {
     Sampler::attach(&start(command), &[&["--duration", "12s"], options].concat()).wait()
 }
 
-/// The report of a trouble that begins after the attach.
-fn from_its_start(version: u32, scenario: &str) -> Value {
-    let mut target = start(&mut dotnet_command(version, scenario));
-    let sampler = Sampler::attach(&target, &["--duration", "12s"]);
+/// For a trouble that waits to be asked, since a slow attach would miss its peak or its rare full GCs.
+fn record_from_its_start(command: &mut Command, options: &[&str]) -> Run {
+    let mut target = start(command);
+    let sampler = Sampler::attach(&target, &[&["--duration", "12s"], options].concat());
     target.send("");
-    sampler.wait().json()
+    sampler.wait()
 }
 
 /// Asserts that the first finding is of this kind, and blames this method if one is given.
@@ -40,21 +40,21 @@ pub fn assert_first(report: &Value, kind: &str, method: Option<&str>) {
 }
 
 macro_rules! troubles {
-    ($($test:ident: $scenario:literal $(with $key:literal = $value:literal)? => $kind:literal, $method:expr;)*) => {$(
+    ($record:ident; $($test:ident: $scenario:literal $(with $key:literal = $value:literal)? => $kind:literal, $method:expr;)*) => {$(
         #[test]
         fn $test() {
             on_each_runtime(|version| {
                 let mut command = dotnet_command(version, concat!("Troubles.", $scenario));
                 $(command.env($key, $value);)?
-                assert_first(&record(&mut command, &[]).json(), $kind, $method);
+                assert_first(&$record(&mut command, &[]).json(), $kind, $method);
             });
         }
     )*};
 }
 
 troubles! {
+    record;
     kept_streams: "KeptStreams" => "native-leak", Some("Shop.Cart.CompressInvoice()");
-    allocator_retention: "AllocatorRetention" => "allocator-retention", Some("Shop.Troubles.DecodeBatch()");
     finalizer_blocked: "FinalizerBlocked" => "finalizer-blocked", Some("Shop.Connection.ReturnToPool()");
     backlog_before_any_gc: "BacklogWithoutGc" => "finalizer-backlog", Some("Shop.Troubles.CompressAndForget()");
     backlog_between_gcs: "BacklogWithGc" => "finalizer-backlog", Some("Shop.Troubles.CompressAndForget()");
@@ -64,26 +64,14 @@ troubles! {
     managed_leak: "ManagedLeak" => "managed-leak", None;
     gc_not_run: "GcNotRun" with "DOTNET_GCgen0size" = "10000000" => "gc-not-run", None;
     gc_fragmentation: "Fragmentation" => "gc-fragmentation", None;
+}
+
+troubles! {
+    record_from_its_start;
+    leaked_mappings: "MappingLeak" => "native-leak", Some("Shop.Troubles.MapBuffer()");
+    allocator_retention: "AllocatorRetention" => "allocator-retention", Some("Shop.Troubles.DecodeBatch()");
+    managed_leak_with_only_natural_gcs: "UnaidedManagedLeak" => "managed-leak", None;
     gc_retention: "GcRetention" with "DOTNET_GCRetainVM" = "1" => "gc-retention", None;
-}
-
-#[test]
-fn leaked_mappings() {
-    on_each_runtime(|version| {
-        assert_first(
-            &from_its_start(version, "Troubles.MappingLeak"),
-            "native-leak",
-            Some("Shop.Troubles.MapBuffer()"),
-        );
-    });
-}
-
-#[test]
-fn managed_leak_with_only_natural_gcs() {
-    // Full GCs grow rare with the heap, so a late attach might see none.
-    on_each_runtime(|version| {
-        assert_first(&from_its_start(version, "Troubles.UnaidedManagedLeak"), "managed-leak", None)
-    });
 }
 
 #[test]

@@ -75,10 +75,10 @@ public static unsafe class Troubles
     static void MapBuffer() => new Span<byte>((void*)mmap(0, 1 << 18, 3, 0x22, -1, 0), 1 << 18).Fill(1);
 
     // The peak comes after the attach, and a few small blocks pin what it used.
-    public static void AllocatorRetention() => Program.Repeat(100, () =>
+    public static void AllocatorRetention() => Program.OnRequest(() => Program.Repeat(100, () =>
     {
         if (++calls == 30) DecodeBatch();
-    });
+    }));
 
     [MethodImpl(NoInlining)]
     public static void DecodeBatch()
@@ -170,13 +170,13 @@ public static unsafe class Troubles
     }
 
     // Started with RetainVM, as a server might be.
-    public static void GcRetention() => Program.Repeat(500, () =>
+    public static void GcRetention() => Program.OnRequest(() => Program.Repeat(500, () =>
     {
         if (++calls != 4) return;
         for (int i = 0; i < 4000; i++) kept.Add(Filled(60_000));
         kept.Clear();
         GC.Collect(2, GCCollectionMode.Forced, blocking: true, compacting: true);
-    });
+    }));
 
     // Fills the cgroup up to its argument, in bytes of RSS outside mapped files.
     public static void HighLoad()
