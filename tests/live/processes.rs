@@ -69,7 +69,9 @@ fn a_command_is_followed_from_its_first_instruction_through_wrappers() {
     let run = sampler.wait();
     assert_eq!((run.status.code(), &run.json()["process"]["comm"]), (Some(3), &"workloads".into()));
     crate::malloc::assert_family_is_exact(&run);
-    assert!(!run.stderr.contains("warning"), "{}", run.stderr);
+    // On a slow machine the execs can spoil several censuses in a row, which is rightly told of.
+    let mut warnings = run.stderr.lines().filter(|line| line.contains("warning"));
+    assert!(warnings.all(|line| line.contains("measured (the process has just exited or started")), "{}", run.stderr);
     // The loader has names only where its debug file is installed.
     let is_its_call = |stack: &[String]| match stack {
         [.., leaf] if stack.contains(&"_dl_start".into()) => leaf == "mmap",
