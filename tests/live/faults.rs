@@ -109,8 +109,7 @@ fn a_runtime_that_stops_answering_does_not_hold_up_the_report() {
     let mut target = Target::dotnet(version, "Leaks.LargeMapping");
     let sampler = Sampler::attach(&target, &["--malloc", "off"]);
     target.request();
-    target.process.signal(Signal::STOP).unwrap();
-    wait_until("the target has stopped", || target.process.status().unwrap().stopped);
+    freeze(&target.process);
     assert!(sampler.stop().stdout.contains(&format!(".NET {version}")));
     target.process.signal(Signal::CONT).unwrap();
     target.request();

@@ -74,8 +74,7 @@ fn a_stopped_target_is_attached_to_and_stays_stopped() {
     let Some(_machine) = shared() else { return };
     for version in runtimes() {
         let mut target = Target::dotnet(version, "Leaks.LargeMapping");
-        target.process.signal(Signal::STOP).unwrap();
-        wait_until("the target has stopped", || target.process.status().unwrap().stopped);
+        freeze(&target.process);
         let run = Sampler::attach(&target, &[]).stop();
         assert!(run.stderr.contains("kill -CONT") && target.process.status().unwrap().stopped, "{}", run.stderr);
         target.process.signal(Signal::CONT).unwrap();

@@ -15,6 +15,9 @@ mod turns;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use memsampler_process::Process;
+use rustix::process::Signal;
+
 pub use cgroup::TestCgroup;
 pub use nettrace::{GC_COLLECT, GC_VERBOSE, nettrace};
 pub use sampler::{EXACT, Folded, MEMSAMPLER, Run, Sampler, memsampler, report};
@@ -90,6 +93,14 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
         assert!(start.elapsed() < PATIENCE, "still waiting until {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
+}
+
+/// Sends SIGSTOP, and waits until each thread has stopped.
+#[track_caller]
+pub fn freeze(process: &Process) {
+    process.signal(Signal::STOP).unwrap();
+    let is_stopped = |tid| process.read_proc(&format!("task/{tid}/stat")).is_ok_and(|stat| stat.contains(") T "));
+    wait_until("the process has stopped", || process.threads().unwrap().into_iter().all(is_stopped));
 }
 
 #[track_caller]

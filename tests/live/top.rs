@@ -143,8 +143,7 @@ fn a_warning_shows_during_the_attach_and_on_the_screen() {
     let Some(_machine) = shared() else { return };
     let Some(version) = runtimes().next() else { return };
     let target = Target::dotnet(version, "Leaks.LargeMapping");
-    target.process.signal(rustix::process::Signal::STOP).unwrap();
-    wait_until("the target has stopped", || target.process.status().unwrap().stopped);
+    freeze(&target.process);
     let pane = Pane::top(&target, "");
     pane.wait_for(&["w: 1 warning"]);
     assert!(pane.scrollback().contains('\x1b'));

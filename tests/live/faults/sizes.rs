@@ -37,8 +37,7 @@ fn a_full_ring_is_told_of_and_the_census_corrects_the_total() {
     let Some(_machine) = shared() else { return };
     let mut target = victim();
     let sampler = Sampler::attach(&target, &["--malloc", "off"]);
-    sampler.process.signal(Signal::STOP).unwrap();
-    wait_until("memsampler has stopped", || sampler.process.status().unwrap().stopped);
+    freeze(&sampler.process);
     order(&mut target, "flood 30000");
     target.request();
     sampler.process.signal(Signal::CONT).unwrap();

@@ -106,8 +106,7 @@ fn a_process_that_cannot_be_asked_gets_its_reason() {
     let Some(version) = runtimes().next() else { return };
     let target = Target::start(dotnet_command(version, "Heaps.Steps").env("DOTNET_EnableDiagnostics", "0"));
     assert!(refusal(&target, &[]).contains("no diagnostics socket"));
-    target.process.signal(Signal::STOP).unwrap();
-    wait_until("it is stopped", || target.process.status().unwrap().stopped);
+    freeze(&target.process);
     assert!(refusal(&target, &[]).contains("kill -CONT"));
     target.process.signal(Signal::CONT).unwrap();
 }

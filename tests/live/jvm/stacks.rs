@@ -85,8 +85,7 @@ fn what_is_left_of_an_unloaded_class_does_not_name_the_next() {
         let sampler = Sampler::attach(&target, EXACT);
         for _ in 0..6 {
             // This one's sample is read only when its class is gone, and before another has its address.
-            sampler.process.signal(Signal::STOP).unwrap();
-            wait_until("memsampler has stopped", || sampler.process.status().unwrap().stopped);
+            freeze(&sampler.process);
             target.request();
             target.request();
             sampler.process.signal(Signal::CONT).unwrap();

@@ -34,10 +34,7 @@ fn labelled(run: &Run) -> [i64; 2] {
 fn a_full_ring_drops_and_counts_and_gives_no_wrong_label() {
     let Some(_machine) = shared() else { return };
     let (mut target, sampler) = attached();
-    sampler.process.signal(Signal::STOP).unwrap();
-    let is_stopped =
-        |tid| sampler.process.read_proc(&format!("task/{tid}/stat")).is_ok_and(|stat| stat.contains(") T "));
-    wait_until("memsampler has stopped", || sampler.process.threads().unwrap().into_iter().all(is_stopped));
+    freeze(&sampler.process);
     ask(&mut target, "200000");
     sampler.process.signal(Signal::CONT).unwrap();
     let run = sampler.stop();

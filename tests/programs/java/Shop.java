@@ -176,6 +176,7 @@ class Orders {
 /** Loads and unloads classes of one shape, so that each takes the addresses of one before it. */
 class Plugins extends ClassLoader {
     static final int COUNT = 11;
+    static String original;
     static int steps;
 
     /** By turns, runs the next and unloads it. */
@@ -202,7 +203,9 @@ class Plugins extends ClassLoader {
     }
 
     static void run(int number) throws Exception {
-        var original = new String(Shop.class.getResourceAsStream("Plugin00.class").readAllBytes(), StandardCharsets.ISO_8859_1);
+        if (original == null) {
+            original = new String(Shop.class.getResourceAsStream("Plugin00.class").readAllBytes(), StandardCharsets.ISO_8859_1);
+        }
         byte[] code = original.replace("Plugin00", "Plugin" + number).getBytes(StandardCharsets.ISO_8859_1);
         var constructor = new Plugins().defineClass(null, code, 0, code.length).getDeclaredConstructor();
         constructor.setAccessible(true);

@@ -112,6 +112,7 @@ fn not_run(view: &View<'_>) -> Option<Finding> {
     let is_later = |time: u64| full.iter().all(|&end| time > end);
     let collections: Vec<&Collection> = view.collections().filter(|gc| is_later(gc.end)).collect();
     let mut heap = heap(view);
+    // Across that GC too, or this would be the rising side of a sawtooth.
     Growth::steady(&heap)?;
     heap.retain(|point| is_later(point.0));
     let growth = Growth::steady(&heap).filter(|growth| growth.amount >= SMALLEST_UNCOLLECTED)?;
