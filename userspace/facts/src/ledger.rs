@@ -26,11 +26,13 @@ pub enum Owner {
     OtherMmap = 8,
     /// The garbage collector's own tables.
     GcBookkeeping = 9,
+    /// What the target holds because of memsampler. No finding counts it.
+    Diagnostics = 10,
 }
 
 impl Owner {
     /// In the order in which they are listed.
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::GcHeap,
         Self::GcBookkeeping,
         Self::RuntimeCode,
@@ -40,6 +42,7 @@ impl Owner {
         Self::Files,
         Self::SharedMemory,
         Self::OtherMmap,
+        Self::Diagnostics,
         Self::Unknown,
     ];
 
@@ -56,6 +59,7 @@ impl Owner {
             Self::SharedMemory => "shared-memory",
             Self::OtherMmap => "other-mmap",
             Self::GcBookkeeping => "gc-bookkeeping",
+            Self::Diagnostics => "diagnostics",
         }
     }
 
@@ -132,6 +136,11 @@ impl Ledger {
     pub fn holding(&self, owner: Owner) -> Holding {
         let found = self.holdings.iter().find(|holding| holding.owner == owner as i32);
         found.copied().unwrap_or(Holding { owner: owner.into(), ..Holding::default() })
+    }
+
+    /// The resident bytes that the program needs: RSS, less what it holds because of memsampler. Findings go by this.
+    pub fn needed_rss(&self) -> u64 {
+        self.rss.saturating_sub(self.holding(Owner::Diagnostics).resident)
     }
 
     /// What the part with this name has.

@@ -23,7 +23,7 @@ pub(super) fn retention(view: &View<'_>) -> Option<Finding> {
     let old_enough = read.iter().rposition(|ledger| ledger.time.saturating_add(LASTING) <= last.time);
     let kept =
         read[old_enough.unwrap_or(0)..].iter().map(|ledger| ledger.holding(Owner::MallocFree).resident).min()? as i64;
-    if kept < SMALLEST.max(last.rss as i64 / 5) {
+    if kept < SMALLEST.max(last.needed_rss() as i64 / 5) {
         return None;
     }
     let (malloc, free) = (last.malloc?, last.holding(Owner::MallocFree).resident);

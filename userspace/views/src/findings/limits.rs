@@ -22,7 +22,7 @@ pub(super) fn page_cache(view: &View<'_>) -> Option<Finding> {
     let group = last.cgroup.as_ref()?;
     // A cgroup may hold a whole login session, so the cache must be one that this process can have filled.
     let is_its_own = |cache: u64, transferred: u64| {
-        cache >= SMALLEST_CACHE.max(last.rss) && (transferred >= cache / 2 || group.processes <= 2)
+        cache >= SMALLEST_CACHE.max(last.needed_rss()) && (transferred >= cache / 2 || group.processes <= 2)
     };
     let added = unmapped(group).saturating_sub(first.cgroup.as_ref().map_or(u64::MAX, unmapped));
     let bytes = [(unmapped(group), last.transferred), (added, last.transferred.saturating_sub(first.transferred))];
@@ -149,7 +149,7 @@ pub(super) fn memory_load(view: &View<'_>) -> Option<Finding> {
     Some(Finding {
         confidence: Confidence::of_level(view),
         evidence,
-        ..Finding::new(Kind::HighMemoryLoad, view, last.rss as i64, summary, advice)
+        ..Finding::new(Kind::HighMemoryLoad, view, last.needed_rss() as i64, summary, advice)
     })
 }
 

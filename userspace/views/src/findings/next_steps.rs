@@ -20,9 +20,9 @@ pub(crate) fn next_steps(view: &View<'_>, findings: &[Finding]) -> Vec<String> {
         return vec![format!("If RSS grows all the same, the cause may be outside the GC heap: {}", record("60s"))];
     }
     let (Some(first), Some(last)) = (view.ledgers().first(), view.ledgers().last()) else { return Vec::new() };
-    let is_large = |owner| last.holding(owner).resident >= (64 * MIB as u64).max(last.rss / 3);
+    let is_large = |owner| last.holding(owner).resident >= (64 * MIB as u64).max(last.needed_rss() / 3);
     let change = |before: u64, after: u64| (after as i64).saturating_sub(before as i64);
-    let grew = change(first.rss, last.rss);
+    let grew = change(first.needed_rss(), last.needed_rss());
     let heap_grew = change(first.holding(Owner::GcHeap).resident, last.holding(Owner::GcHeap).resident);
     let has = |kind| findings.iter().any(|finding| finding.kind == kind);
     let mut steps = Vec::new();
@@ -39,11 +39,11 @@ pub(crate) fn next_steps(view: &View<'_>, findings: &[Finding]) -> Vec<String> {
             units::size(heap_grew),
             process.pid
         ));
-    } else if findings.is_empty() && grew >= (8 * MIB).max(first.rss as i64 / 20) {
+    } else if findings.is_empty() && grew >= (8 * MIB).max(first.needed_rss() as i64 / 20) {
         let is_starting = Runtime::of(view) == Runtime::Java && view.is_cold_start();
         let why = if is_starting {
             "but a JVM is still warming up in its first minute"
-        } else if Growth::steady(&growth::series(view, |ledger| Some(ledger.rss))).is_some() {
+        } else if Growth::steady(&growth::series(view, |ledger| Some(ledger.needed_rss()))).is_some() {
             "steadily, but nothing yet shows that to be a leak"
         } else {
             "but not steadily, as in a warm-up"
