@@ -13,6 +13,8 @@ use std::sync::{LazyLock, Mutex};
 use crate::support::*;
 
 pub const JDKS: [u32; 2] = [17, 25];
+/// One of each layout of the tables of code and methods. JDK 21 differs from 17 as 23 and later do, and 23 is like 24.
+const LAYOUTS: [u32; 4] = [11, 17, 24, 25];
 
 /// The folder of a JDK, which has `bin/java` and `include/jni.h`.
 pub fn jdk(version: u32) -> Option<PathBuf> {
@@ -29,7 +31,9 @@ pub fn classes(source: &str) -> Option<PathBuf> {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("classes-{:x}", hasher.finish()));
     if !folder.join("compiled").exists() {
         let mut javac = Command::new(jdk(JDKS[0])?.join("bin/javac"));
-        javac.args(["-J-XX:TieredStopAtLevel=1", "-J-XX:+UseSerialGC", "-proc:none", "-d"]).arg(&folder).arg(source);
+        javac.args(["-J-XX:TieredStopAtLevel=1", "-J-XX:+UseSerialGC", "-proc:none"]);
+        // The classes are for the oldest JDK. A later one's methods can still be called where it runs them.
+        javac.args(["-source", "11", "-target", "11", "-Xlint:-options", "-d"]).arg(&folder).arg(source);
         assert!(javac.status().unwrap().success());
         fs::write(folder.join("compiled"), "").unwrap();
     }
@@ -65,7 +69,8 @@ fn images_library() -> &'static Path {
 
 fn shop(version: u32, flags: &[&str], scenario: &str) -> Command {
     let mut command = java(version, "java/Shop.java").unwrap();
-    command.arg(NO_JNI_WARNING).args(flags).arg("shop.Shop").arg(images_library()).arg(scenario);
+    command.args((version >= 17).then_some(NO_JNI_WARNING));
+    command.args(flags).arg("shop.Shop").arg(images_library()).arg(scenario);
     command
 }
 
@@ -75,7 +80,9 @@ fn on_each_jdk(test: impl Fn(u32) + Sync) {
 
 /// Runs a test on these JDKs at once.
 fn on_jdks(versions: &[u32], test: impl Fn(u32) + Sync) {
-    let Some(_machine) = shared().filter(|_| JDKS.iter().all(|&version| jdk(version).is_some())) else { return };
+    let Some(_machine) = shared().filter(|_| JDKS.iter().chain(versions).all(|&version| jdk(version).is_some())) else {
+        return;
+    };
     let test = &test;
     std::thread::scope(|scope| {
         for &version in versions {

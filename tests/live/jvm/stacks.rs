@@ -59,7 +59,7 @@ fn record(version: u32, flags: &[&str], scenario: &str) -> Run {
 
 #[test]
 fn interpreted_leaks_name_their_method_with_no_flag() {
-    on_each_jdk(|version| {
+    on_jdks(&LAYOUTS, |version| {
         let run = record(version, &[], "known");
         assert_known_leaks(&run, version);
         assert!(run.json()["process"]["runtime"].as_str().unwrap().starts_with(&format!("OpenJDK {version}")));
@@ -70,7 +70,7 @@ fn interpreted_leaks_name_their_method_with_no_flag() {
 fn compiled_leaks_name_their_method_without_frame_pointers() {
     // So that its caller's code is thrown away while it is on the stack.
     let flags = [COMPILED, "-XX:CompileCommand=quiet", "-XX:CompileCommand=dontinline,shop.Orders::loadCoupon"];
-    on_each_jdk(|version| assert_known_leaks(&record(version, &flags, "warm"), version));
+    on_jdks(&LAYOUTS, |version| assert_known_leaks(&record(version, &flags, "warm"), version));
 }
 
 #[test]

@@ -17,13 +17,27 @@ public class Shop {
     public static void main(String[] arguments) throws Exception {
         System.load(arguments[0]);
         switch (arguments[1]) {
-            case "known" -> Orders.known(0);
-            case "warm" -> Orders.known(20_000);
-            case "reload" -> serve(Plugins::reload);
-            case "plugin" -> serve(Plugins::step);
-            case "steady" -> repeat(() -> Cart.checkout(200_000, "steady"));
-            case "healthy" -> repeat(Cart::browse);
-            default -> Memory.fill();
+            case "known":
+                Orders.known(0);
+                break;
+            case "warm":
+                Orders.known(20_000);
+                break;
+            case "reload":
+                serve(Plugins::reload);
+                break;
+            case "plugin":
+                serve(Plugins::step);
+                break;
+            case "steady":
+                repeat(() -> Cart.checkout(200_000, "steady"));
+                break;
+            case "healthy":
+                repeat(Cart::browse);
+                break;
+            default:
+                Memory.fill();
+                break;
         }
     }
 

@@ -26,6 +26,8 @@ enum Place {
     Offset(u64),
     /// A pointer, and an `int` that counts from there.
     Beyond(u64, u64),
+    /// An `int` that counts from the blob to its data, and a `u2` that counts from there.
+    InData(u64, u64),
 }
 
 impl Place {
@@ -34,6 +36,7 @@ impl Place {
             Self::Pointer(field) => header.word(0, field),
             Self::Offset(field) => Some(start.wrapping_add(header.count(0, field)?)),
             Self::Beyond(base, field) => Some(header.word(0, base)?.wrapping_add(header.count(0, field)?)),
+            Self::InData(data, field) => Some(start.wrapping_add(header.count(0, data)? + header.short(0, field)?)),
         }
     }
 }
@@ -112,8 +115,12 @@ impl CodeCache {
             let (pc, scope) = (tables.at("PcDesc::_pc_offset")?, tables.at("PcDesc::_scope_decode_offset")?);
             Some((start, end, SafepointLayout { size: tables.size("PcDesc").filter(|&size| size > 0)?, pc, scope }))
         };
+        // JDK 25 keeps the methods outside the code cache, after the relocations. JDK 23 and 24 keep them in the blob.
+        let after_relocations = beyond("CodeBlob::_mutable_data", "CodeBlob::_relocation_size");
+        let in_data =
+            || Some(Place::InData(tables.at("CodeBlob::_data_offset")?, tables.at("nmethod::_metadata_offset")?));
         let scopes = immutable("nmethod::_scopes_data_offset")
-            .zip(beyond("CodeBlob::_mutable_data", "CodeBlob::_relocation_size"))
+            .zip(after_relocations.or_else(in_data))
             .or_else(|| pointer("CompiledMethod::_scopes_data_begin").zip(offset("nmethod::_metadata_offset")));
         let handler = |name: &str| {
             offset(&format!("nmethod::{name}_offset")).or_else(|| pointer(&format!("CompiledMethod::{name}_begin")))

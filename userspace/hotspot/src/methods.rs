@@ -31,11 +31,19 @@ pub(crate) struct Methods {
     pool_size: u64,
     pool_length: u64,
     holder: u64,
-    source_file: Option<u64>,
+    source_file: Option<SourceFile>,
     class_name: u64,
     class_pool: u64,
     symbol_length: u64,
     symbol_text: u64,
+}
+
+/// The offset of the field that says which constant names a class's source file.
+#[derive(Clone, Copy)]
+enum SourceFile {
+    InPool(u64),
+    /// As in JDK 11.
+    InClass(u64),
 }
 
 pub(crate) struct Method {
@@ -60,7 +68,10 @@ impl Method {
 
 impl Methods {
     pub fn new(tables: &Tables, release: u32) -> Option<Self> {
+        let in_pool = tables.at("ConstantPool::_source_file_name_index").map(SourceFile::InPool);
+        let in_class = tables.at("InstanceKlass::_source_file_name_index").map(SourceFile::InClass);
         Some(Self {
+            // No table describes the encoding of numbers, so only here does the release decide.
             is_biased: Some(release).filter(|&release| release > 0)? >= 20,
             body: tables.at("Method::_constMethod")?,
             body_size: tables.size("ConstMethod")?,
@@ -73,7 +84,7 @@ impl Methods {
             pool_size: tables.size("ConstantPool")?,
             pool_length: tables.at("ConstantPool::_length")?,
             holder: tables.at("ConstantPool::_pool_holder")?,
-            source_file: tables.at("ConstantPool::_source_file_name_index"),
+            source_file: in_pool.or(in_class),
             class_name: tables.at("Klass::_name")?,
             class_pool: tables.at("InstanceKlass::_constants")?,
             symbol_length: tables.at("Symbol::_length")?,
@@ -110,8 +121,11 @@ impl Methods {
         let rest = (8 * header.count(0, self.body_words)?).saturating_sub(bytecodes.end - body);
         let has_lines = header.short(0, self.flags)? & HAS_LINES != 0;
         let lines = memory.some_bytes(bytecodes.end, if has_lines { rest.min(MAX_LINE_TABLE) } else { 0 }).into();
-        let file = self.source_file.and_then(|field| constant(memory.short(pool, field)?));
-        let file = file.map(|file| printable(file).into());
+        let file_index = self.source_file.and_then(|place| match place {
+            SourceFile::InPool(field) => memory.short(pool, field),
+            SourceFile::InClass(field) => memory.short(class, field),
+        });
+        let file = file_index.and_then(constant).map(|file| printable(file).into());
         Some(Method { name, bytecodes, file, lines, is_biased: self.is_biased })
     }
 
