@@ -3,6 +3,7 @@
 mod binaries;
 mod elf;
 mod outputs;
+mod untouched;
 
 use std::os::unix::fs::symlink;
 use std::path::Path;

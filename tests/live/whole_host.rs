@@ -9,7 +9,7 @@ use memsampler_process::keyed_number;
 use crate::agent::wait_for_following;
 use crate::support::*;
 
-fn is_in_vm() -> bool {
+pub fn is_in_vm() -> bool {
     std::env::var_os("MEMSAMPLER_TEST_VM").is_some() || skip::<()>("it is for `cargo xtask vm`").is_some()
 }
 

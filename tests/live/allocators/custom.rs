@@ -1,5 +1,7 @@
 //! `--alloc-fn`, and allocators that come late.
 
+use memsampler_process::TargetMemory;
+
 use super::*;
 
 static POOLS: LazyLock<PathBuf> = LazyLock::new(|| build("c++", "pools.cc", "pools", ""));
@@ -71,7 +73,7 @@ fn a_library_that_is_loaded_later_joins_without_a_gap() {
     let is_probed = |name: &str| {
         let line = symbols.lines().find(|line| line.ends_with(&format!(" {name}"))).unwrap();
         let (address, mut code) = (u64::from_str_radix(&line[..16], 16).unwrap(), [0; 16]);
-        target.process.read_memory(library.start + address, &mut code).unwrap();
+        target.process.memory().unwrap().read_exact(library.start + address, &mut code).unwrap();
         std::fs::read(&library.name).unwrap()[address as usize..][..16] != code
     };
     wait_until("the library is probed", || is_probed("mi_malloc") && is_probed("mi_heap_calloc"));

@@ -6,7 +6,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::LazyLock;
 use std::sync::mpsc::{self, Receiver};
 
-use memsampler_process::Process;
+use memsampler_process::{Process, TargetMemory};
 
 use super::{PATIENCE, wait_until};
 
@@ -122,7 +122,7 @@ impl Target {
         let mappings = self.process.maps().unwrap();
         let code = mappings.iter().find(|mapping| mapping.executable && mapping.file_name() == "libc.so.6").unwrap();
         let mut in_memory = vec![0; code.size() as usize];
-        assert_eq!(self.process.read_memory(code.start, &mut in_memory).unwrap(), in_memory.len());
+        self.process.memory().unwrap().read_exact(code.start, &mut in_memory).unwrap();
         let file = std::fs::read(&code.name).unwrap();
         // On arm64 the mapping begins with the symbol table, which the shim changes. The entry point comes after that.
         let start = u64::from_ne_bytes(file[24..32].try_into().unwrap()).max(code.offset);

@@ -56,7 +56,7 @@ impl ThreadReader {
         Iter::new(&self.link).ok()?.read_exact(bytemuck::bytes_of_mut(&mut registers)).ok()?;
         let [ip, sp, bp, link, top] = registers;
         let mut words = vec![0; top.checked_sub(sp)?.min(MAX_STACK_BYTES) as usize / 8];
-        let length = process.read_memory(sp, bytemuck::cast_slice_mut(&mut words)).ok()?;
+        let length = process.memory().ok()?.read_across_holes(sp, bytemuck::cast_slice_mut(&mut words));
         words.truncate(length / 8);
         Some(ThreadState { registers: [ip, sp, bp, link], words })
     }

@@ -1,20 +1,18 @@
 //! Reading the target's memory without faulting any of it in.
 
-use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 
 use memsampler_facts::Span;
-use memsampler_process::Process;
+use memsampler_process::{LiveMemory, Process, TargetMemory};
 
 pub(crate) struct Peek<'a> {
-    memory: File,
+    memory: LiveMemory,
     resident: &'a [Span],
 }
 
 impl<'a> Peek<'a> {
     pub(crate) fn new(process: &Process, resident: &'a [Span]) -> io::Result<Self> {
-        Ok(Self { memory: process.open_proc("mem")?, resident })
+        Ok(Self { memory: process.memory()?, resident })
     }
 
     /// `None` unless all of it is in RAM.
@@ -22,7 +20,7 @@ impl<'a> Peek<'a> {
         let span = address..address.checked_add(8 * N as u64)?;
         (resident_within(self.resident, &span) == 8 * N as u64).then_some(())?;
         let mut bytes = [[0; 8]; N];
-        self.memory.read_exact_at(bytes.as_flattened_mut(), address).ok()?;
+        self.memory.read_exact(address, bytes.as_flattened_mut())?;
         Some(bytes.map(u64::from_ne_bytes))
     }
 }

@@ -74,7 +74,7 @@ impl JavaFrames {
         }
         match Vm::find(&self.process, &self.process.maps().unwrap_or_default()) {
             Ok(vm) => self.state = State::Running(Box::new(Sites::new(vm))),
-            Err(Error::NotStarted) if *tries < MAX_TRIES => {
+            Err(Error::NotStarted | Error::InSwap) if *tries < MAX_TRIES => {
                 (*next, *tries) = (now() + ((now() - *since) / 16).max(SHORTEST_PAUSE), *tries + 1);
             }
             Err(_) => self.state = State::Absent,

@@ -27,6 +27,7 @@ const MAX_DELAY: u64 = 5 * SECOND;
 const METHOD_LIFETIME: u64 = 2 * SECOND;
 const MAX_SITES: usize = 1 << 17;
 const MAX_METHOD_BYTES: usize = 16 << 20;
+const IN_SWAP: &str = "[Java method in swap]";
 
 /// An address in a blob.
 pub(crate) struct Site {
@@ -119,13 +120,22 @@ impl Sites {
         is_recent(time).then_some(())?;
         // A method that was read earlier may have been unloaded before this blob was made.
         self.check_unloads();
+        let misses = self.vm.memory.reads_out_of_reach();
         let site = self.read_site(blob, ip, after_call, time).map(Rc::new);
         self.vm.code.still_has(&self.vm.memory, &blob.identity).then_some(())?;
         if self.sites.len() >= MAX_SITES {
             self.sites.clear();
         }
-        self.sites.insert(key, site.clone());
+        // A page that was in swap may be back for the next sample.
+        if !self.has_met_swap(misses) {
+            self.sites.insert(key, site.clone());
+        }
         site
+    }
+
+    /// Whether a read has ended at a page in swap since the count of such reads was `before`.
+    fn has_met_swap(&self, before: u64) -> bool {
+        self.vm.memory.reads_out_of_reach() != before && self.vm.is_running()
     }
 
     fn read_site(&mut self, blob: &Blob, ip: u64, after_call: bool, time: u64) -> Option<Site> {
@@ -171,8 +181,12 @@ impl Sites {
         };
         let mut frames = Vec::new();
         for (address, bytecode) in scopes {
-            let method = self.method(address, time)?;
-            frames.extend(self.frame(&method, bytecode));
+            let misses = self.vm.memory.reads_out_of_reach();
+            match self.method(address, time) {
+                Some(method) => frames.extend(self.frame(&method, bytecode)),
+                None if self.has_met_swap(misses) => frames.push(self.numbers.of_stub(IN_SWAP)),
+                None => return None,
+            }
         }
         Some(frames)
     }
@@ -213,7 +227,9 @@ impl Sites {
         }
         let frame = self.interpreted.get(&(address, bytecode)).copied().or_else(|| {
             (is_recent(time) && self.unloads.none_since(time)).then_some(())?;
+            let misses = self.vm.memory.reads_out_of_reach();
             let frame = self.read_interpreted(address, bytecode, time);
+            let frame = frame.or_else(|| self.has_met_swap(misses).then(|| Some(self.numbers.of_stub(IN_SWAP))));
             self.check_unloads();
             frame
         });

@@ -3,11 +3,11 @@
 use std::sync::{Arc, Mutex, Weak};
 
 use memsampler_facts::runtime::RuntimeFact;
-use memsampler_process::{Mapping, Process, is_disabled, lock, now};
+use memsampler_process::{LiveMemory, Mapping, Process, is_disabled, lock, now};
 use rustc_hash::FxHashMap;
 
 use crate::code_cache::{CodeCache, Identity};
-use crate::memory::{Memory, Remote};
+use crate::memory::Memory;
 use crate::methods::Methods;
 use crate::tables::{Exports, Tables};
 use crate::unloads::Unloads;
@@ -31,6 +31,8 @@ pub enum Error {
     NotStarted,
     /// It is not HotSpot, or its tables are of an unknown kind.
     Unsupported,
+    /// A part of its tables is in swap, from where memsampler brings nothing back.
+    InSwap,
 }
 
 /// A compiled method that was on a stack, and whose name only the JVM itself can give.
@@ -47,7 +49,7 @@ pub struct Unnamed {
 pub struct Vm {
     /// The pid, and the address of the library.
     key: (u32, u64),
-    pub(crate) memory: Remote,
+    pub(crate) memory: LiveMemory,
     pub(crate) tables: Tables,
     pub(crate) code: CodeCache,
     pub(crate) methods: Option<Methods>,
@@ -73,7 +75,7 @@ impl Vm {
             stale => stale.as_ref().map(Arc::downgrade).unwrap_or_default(),
         };
         // The target's file system may hold this up, so other processes must not wait for it.
-        let new = Arc::new(Self::read(process, mappings, library)?);
+        let new = Arc::new(Self::read(process, library)?);
         let mut open = lock(&OPEN);
         open.retain(|vm| vm.strong_count() > 0 && !vm.ptr_eq(&stale));
         Ok(known(&open).unwrap_or_else(|| {
@@ -82,22 +84,30 @@ impl Vm {
         }))
     }
 
-    fn read(process: &Process, mappings: &[Mapping], library: &Mapping) -> Result<Self, Error> {
-        let memory = Remote::open(process, mappings).map_err(|_| Error::NotStarted)?;
+    fn read(process: &Process, library: &Mapping) -> Result<Self, Error> {
+        let memory = process.memory().map_err(|_| Error::NotStarted)?;
         let exports = Exports::read(process, library);
         let exports =
             exports.ok_or_else(|| if process.has_exited() { Error::NotStarted } else { Error::Unsupported })?;
-        let early = Tables::read(&exports, &memory).ok_or(Error::NotStarted)?;
+        let unless_swapped = |error| {
+            if memory.reads_out_of_reach() > 0 && !memory.is_gone() { Error::InSwap } else { error }
+        };
+        let early = Tables::read(&exports, &memory).ok_or_else(|| unless_swapped(Error::NotStarted))?;
         if early.at("CodeCache::_heap").is_some() {
             return Err(Error::Unsupported);
         }
         // This is made soon after the code cache, and long before any Java code runs.
-        early.global(&memory, "StubRoutines::_call_stub_return_address").ok_or(Error::NotStarted)?;
+        early
+            .global(&memory, "StubRoutines::_call_stub_return_address")
+            .ok_or_else(|| unless_swapped(Error::NotStarted))?;
         // The library's constructors fill the tables in, and may have been at it during the first reading.
-        let tables = Tables::read(&exports, &memory).ok_or(Error::NotStarted)?;
-        let code = CodeCache::new(&tables, &memory).ok_or(Error::Unsupported)?;
+        let tables = Tables::read(&exports, &memory).ok_or_else(|| unless_swapped(Error::NotStarted))?;
+        let code = CodeCache::new(&tables, &memory).ok_or_else(|| unless_swapped(Error::Unsupported))?;
         let banner = tables.global(&memory, "Abstract_VM_Version::_s_internal_vm_info_string");
         let (name, release) = identify(&banner.and_then(|text| memory.text(text)).unwrap_or_default());
+        if release == 0 && unless_swapped(Error::Unsupported) == Error::InSwap {
+            return Err(Error::InSwap);
+        }
         Ok(Self {
             key: (process.pid(), library.start),
             methods: Methods::new(&tables, release).filter(|_| code.has_scopes() && !is_disabled("jvm-names")),
@@ -115,7 +125,7 @@ impl Vm {
 
     /// False once the process has exited, or has become another program.
     pub(crate) fn is_running(&self) -> bool {
-        self.tables.global(&self.memory, "CodeCache::_heaps").is_some()
+        !self.memory.is_gone()
     }
 
     /// Such as `OpenJDK 17.0.18`.

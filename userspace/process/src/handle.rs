@@ -3,8 +3,8 @@
 use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
@@ -13,18 +13,20 @@ use rustix::process::{Pid, PidfdFlags};
 
 use crate::fd_path;
 use crate::maps::{self, Mapping};
+use crate::memory::MappingCache;
 
 /// Well above the kernel's limit on arguments and environment together.
 const MAX_PROC_FILE: u64 = 8 << 20;
 
 /// A process that cannot be confused with a later one of the same pid.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Process {
     pid: u32,
-    pidfd: OwnedFd,
-    pub(crate) dir: OwnedFd,
+    pidfd: Arc<OwnedFd>,
+    pub(crate) dir: Arc<OwnedFd>,
     /// Whether it saw the same files as memsampler when it was taken hold of.
     pub(crate) had_our_root: bool,
+    pub(crate) mapping_cache: Arc<Mutex<MappingCache>>,
 }
 
 /// What `/proc/PID/status` says.
@@ -50,7 +52,8 @@ impl Process {
         let raw = i32::try_from(pid).ok().and_then(Pid::from_raw).ok_or(rustix::io::Errno::SRCH)?;
         let pidfd = rustix::process::pidfd_open(raw, PidfdFlags::empty())?;
         let dir = rustix::fs::open(format!("/proc/{pid}"), OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
-        let mut process = Self { pid, pidfd, dir, had_our_root: false };
+        let mut process =
+            Self { pid, pidfd: pidfd.into(), dir: dir.into(), had_our_root: false, mapping_cache: Arc::default() };
         process.had_our_root = process.has_our_root();
         // Still alive now means that the directory is this process's, not a successor's.
         if process.has_exited() { Err(rustix::io::Errno::SRCH.into()) } else { Ok(process) }
@@ -187,11 +190,6 @@ impl Process {
     pub fn smaps(&self) -> io::Result<Vec<Mapping>> {
         maps::parse(BufReader::with_capacity(1 << 16, self.open_proc("smaps")?))
     }
-
-    /// Reads its memory, and returns how many bytes were readable. **This faults absent pages in.**
-    pub fn read_memory(&self, address: u64, buffer: &mut [u8]) -> io::Result<usize> {
-        self.open_proc("mem")?.read_at(buffer, address)
-    }
 }
 
 fn from_ticks(ticks: u64) -> Duration {
@@ -207,11 +205,7 @@ mod tests {
     }
 
     #[test]
-    fn reads_memory_and_status() {
-        let secret = *b"known answer";
-        let mut copy = [0; 12];
-        assert_eq!(myself().read_memory(secret.as_ptr() as u64, &mut copy).unwrap(), 12);
-        assert_eq!(copy, secret);
+    fn reads_status() {
         assert_eq!(myself().status().unwrap().uid, rustix::process::geteuid().as_raw());
     }
 

@@ -20,6 +20,7 @@ enum State {
     Sought {
         search: Search,
         has_library: bool,
+        was_in_swap: bool,
     },
     /// It is held so that its tables are read only once.
     Read {
@@ -36,11 +37,11 @@ pub(crate) struct Jvm {
 
 impl Jvm {
     pub fn new(target: Target) -> Self {
-        Self { state: State::Sought { search: Search::new(&target), has_library: false }, target }
+        Self { state: State::Sought { search: Search::new(&target), has_library: false, was_in_swap: false }, target }
     }
 
     fn look(&mut self) {
-        let (Target { process, options, queue, .. }, State::Sought { has_library, .. }) =
+        let (Target { process, options, queue, .. }, State::Sought { has_library, was_in_swap, .. }) =
             (&self.target, &mut self.state)
         else {
             return;
@@ -51,6 +52,15 @@ impl Jvm {
         let vm = match Vm::find(process, &mappings) {
             Ok(vm) => vm,
             Err(Error::NotStarted) => return,
+            Err(Error::InSwap) => {
+                if !std::mem::replace(was_in_swap, true) {
+                    warn(
+                        "this JVM's tables are in swap, and to read them would add to its memory, so its heap is not in \
+                         the ledger and its frames have no names; run it without swap",
+                    );
+                }
+                return;
+            }
             Err(Error::Unsupported) => {
                 queue.push(RuntimeFact::Identified("Java".to_owned()));
                 warn(
@@ -111,7 +121,7 @@ impl Runtime for Jvm {
         // A JVM's perf map is a snapshot, so one that is lying about must not be read as if it were a log.
         let named = Progress { gives_names: true, ..Progress::IDLE };
         match &mut self.state {
-            State::Sought { search, has_library } => {
+            State::Sought { search, has_library, .. } => {
                 Progress { gives_names: *has_library, pause: search.pause().max(TICK), ..named }
             }
             State::Read { .. } => named,

@@ -100,7 +100,7 @@ impl Control {
         let (mut address, end) = (self.base + layout::FILTER.start, self.base + layout::FILTER.end);
         while address < end {
             let size = ((address + 1).next_multiple_of(PAGE).min(end) - address) as usize;
-            if memory.read_array::<u8>(address, size)?.iter().any(|&byte| byte != 0) {
+            if !memory.is_untouched(address) && memory.read_array::<u8>(address, size)?.iter().any(|&byte| byte != 0) {
                 memory.write(address, &[0u8; PAGE as usize][..size])?;
             }
             address += size as u64;

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 
 use bytemuck::Pod;
-use memsampler_process::Process;
+use memsampler_process::{LiveMemory, Page, Process, TargetMemory, page_size};
 
 /// What a failed access to memory that was there before means.
 pub(crate) const GONE: &str = "the process has ended or runs another program now";
@@ -13,29 +13,55 @@ pub(crate) const GONE: &str = "the process has ended or runs another program now
 /// One address space. After an exec or an exit every access fails, so a write can never reach another program.
 ///
 /// Writes pass over page protections, as a debugger's do. They are not atomic.
-pub(crate) struct Memory(File);
+pub(crate) struct Memory {
+    reader: LiveMemory,
+    /// `/proc/PID/mem`, through which an access faults its page in.
+    writer: File,
+}
 
 impl Memory {
     pub fn open(process: &Process) -> io::Result<Self> {
-        File::options().read(true).write(true).open(process.proc_path("mem")).map(Self)
+        let writer = File::options().read(true).write(true).open(process.proc_path("mem"))?;
+        Ok(Self { reader: process.memory()?, writer })
     }
 
-    /// An address that is merely unmapped gives an error, not an empty read.
+    /// The writer was opened first, so it is the one that an exec between the two would leave behind.
     pub fn is_gone(&self) -> bool {
-        matches!(self.0.read_at(&mut [0], 0), Ok(0))
+        // An address that is merely unmapped gives an error, not an empty read.
+        matches!(self.writer.read_at(&mut [0], 0), Ok(0))
+    }
+
+    /// Whether the process has no copy of the page at `address`, and so has never written to it.
+    pub fn is_untouched(&self, address: u64) -> bool {
+        self.reader.page(address) == Page::Absent
     }
 
     pub fn read<T: Pod>(&self, address: u64) -> io::Result<T> {
         let mut value = T::zeroed();
-        self.0.read_exact_at(bytemuck::bytes_of_mut(&mut value), address)?;
+        self.fill(address, bytemuck::bytes_of_mut(&mut value))?;
         Ok(value)
     }
 
     /// The caller bounds `count`.
     pub fn read_array<T: Pod>(&self, address: u64, count: usize) -> io::Result<Vec<T>> {
         let mut values = vec![T::zeroed(); count];
-        self.0.read_exact_at(bytemuck::cast_slice_mut(&mut values), address)?;
+        self.fill(address, bytemuck::cast_slice_mut(&mut values))?;
         Ok(values)
+    }
+
+    /// The libraries' symbols and relocations, which are nearly all that is read, come from their files if absent.
+    ///
+    /// A page that cannot be had in that way is faulted in. It may hold an import that has to be redirected or
+    /// restored, and to pass over one would lose frees.
+    fn fill(&self, address: u64, buffer: &mut [u8]) -> io::Result<()> {
+        let mut done = self.reader.read(address, buffer);
+        while done < buffer.len() {
+            let at = address.wrapping_add(done as u64);
+            let page_end = buffer.len().min(done + (page_size() - at % page_size()) as usize);
+            self.writer.read_exact_at(&mut buffer[done..page_end], at)?;
+            done = page_end + self.reader.read(address.wrapping_add(page_end as u64), &mut buffer[page_end..]);
+        }
+        Ok(())
     }
 
     /// Whether the C string at `address` is `text`.
@@ -44,6 +70,6 @@ impl Memory {
     }
 
     pub fn write<T: Pod>(&self, address: u64, values: &[T]) -> io::Result<()> {
-        self.0.write_all_at(bytemuck::cast_slice(values), address)
+        self.writer.write_all_at(bytemuck::cast_slice(values), address)
     }
 }

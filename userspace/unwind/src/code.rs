@@ -1,11 +1,10 @@
 //! Where a process has code at this point of the event stream.
 
-use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use memsampler_facts::{Change, RangeMap, SECOND};
-use memsampler_process::{FileId, Mapping, Process, now};
+use memsampler_process::{FileId, LiveMemory, Mapping, Process, TargetMemory, now};
 use rustc_hash::FxHashMap;
 
 use crate::file::CodeFile;
@@ -16,7 +15,7 @@ const MAX_IMAGES: usize = 16_384;
 
 pub(crate) struct CodeMap {
     process: Arc<Process>,
-    memory: Option<File>,
+    memory: Option<LiveMemory>,
     /// `None` is code without a file.
     regions: RangeMap<Option<u32>>,
     pub(crate) images: Vec<Arc<Image>>,
@@ -29,7 +28,7 @@ pub(crate) struct CodeMap {
 
 impl CodeMap {
     pub(crate) fn new(process: Arc<Process>) -> Self {
-        let memory = process.open_proc("mem").ok();
+        let memory = process.memory().ok();
         let (regions, images, files, numbers) = Default::default();
         let mut map = Self { process, memory, regions, images, files, numbers, jit_file: None, next_refresh: 0 };
         map.refresh();
@@ -47,7 +46,8 @@ impl CodeMap {
                 self.regions.gaps(span).into_iter().flat_map(|gap| self.regions.insert(gap, None)).collect()
             }
             Change::Executed => {
-                (self.memory, self.next_refresh) = (self.process.open_proc("mem").ok(), 0);
+                self.memory = self.process.memory().ok();
+                self.next_refresh = 0;
                 self.regions.take(&(0..u64::MAX))
             }
             _ => Vec::new(),
@@ -104,22 +104,22 @@ impl CodeMap {
         self.regions.get(address).map(|(_, image)| *image)
     }
 
-    /// Reads code, from its file where it has one, so that none of the target's pages is faulted in.
+    /// Reads code, from its file where it has one, since that has no breakpoints of probes in it.
     pub(crate) fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
         let Some((region, image)) = self.regions.get(address) else { return 0 };
         let length = buffer.len().min((region.end - address) as usize);
-        let read = match (image.map(|number| &self.images[number as usize]), &self.memory) {
-            (Some(image), _) => image.file.read_at(&mut buffer[..length], image.file_offset(address)),
-            (None, Some(memory)) => memory.read_at(&mut buffer[..length], address),
-            (None, None) => Ok(0),
-        };
-        read.unwrap_or(0)
+        let buffer = &mut buffer[..length];
+        match image.map(|number| &self.images[number as usize]) {
+            Some(image) => image.file.read_at(buffer, image.file_offset(address)).unwrap_or(0),
+            None => self.memory.as_ref().map_or(0, |memory| memory.read(address, buffer)),
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use std::fs::File;
     use std::os::unix::fs::MetadataExt;
 
     /// A map of this process, and a mapping of a new, empty file, which is deleted after `test`.

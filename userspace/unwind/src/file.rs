@@ -126,7 +126,8 @@ fn copy_vdso() -> Option<File> {
     let process = Process::open(std::process::id()).ok()?;
     let mapping = process.maps().ok()?.into_iter().find(|mapping| mapping.name == "[vdso]")?;
     let mut bytes = vec![0; mapping.size().min(MAX_VDSO_BYTES) as usize];
-    process.read_memory(mapping.start, &mut bytes).ok()?;
+    // Its pages are absent until they are used, and no file has them. This is memsampler's own memory.
+    process.open_proc("mem").ok()?.read_exact_at(&mut bytes, mapping.start).ok()?;
     let mut file = File::from(rustix::fs::memfd_create("vdso", rustix::fs::MemfdFlags::CLOEXEC).ok()?);
     file.write_all(&bytes).ok()?;
     Some(file)

@@ -25,11 +25,11 @@ mod window;
 
 use std::ops::Range;
 
-use memsampler_process::{Mapping, Process};
+use memsampler_process::{Mapping, Process, page_size};
 
 pub use block::{BlockProbe, BlockState};
 use locate::{Missing, Roots};
-use memory::{Memory, MemoryFiles};
+use memory::Memory;
 use pace::Pace;
 
 /// What glibc's malloc holds in one process.
@@ -82,10 +82,10 @@ impl HeapReader {
     /// A page outside them is read only once `pagemap` shows that it has since arrived, so nothing is faulted in.
     pub fn read(&mut self, process: &Process, mappings: &[Mapping], resident: &[Range<u64>]) -> Option<Heap> {
         let homes = locate::homes(process, mappings);
-        let Ok(files) = MemoryFiles::open(process) else {
+        let Ok(target) = process.memory() else {
             return (!homes.is_empty()).then(Heap::default);
         };
-        let memory = Memory::new(&files, mappings, resident);
+        let memory = Memory::new(&target, page_size(), mappings, resident);
         self.read_memory(&memory, &Pace::of(process), &homes)
     }
 

@@ -1,6 +1,6 @@
 //! Which runtime a process has, of those that cannot be asked.
 
-use memsampler_process::{FileId, Mapping, Process};
+use memsampler_process::{FileId, Mapping, Process, TargetMemory};
 
 use super::elf::Elf;
 use crate::cursor::Cursor;
@@ -134,11 +134,14 @@ fn version(bytes: &[u8]) -> Option<String> {
 }
 
 fn node_version(process: &Process, metadata: u64) -> Option<String> {
-    let (mut string, mut text) = ([0; 16], [0; MAX_VERSION]);
-    process.read_memory(metadata, &mut string).ok()?;
+    let memory = process.memory().ok()?;
+    let mut string = [0; 16];
+    memory.read_exact(metadata, &mut string)?;
     let mut cursor = Cursor::new(&string);
-    let (address, text) = (cursor.u64()?, text.get_mut(..cursor.u64()? as usize)?);
-    process.read_memory(address, text).ok()?;
+    let address = cursor.u64()?;
+    let mut room = [0; MAX_VERSION];
+    let text = room.get_mut(..cursor.u64()? as usize)?;
+    memory.read_exact(address, text)?;
     version(text)
 }
 

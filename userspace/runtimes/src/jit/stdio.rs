@@ -2,10 +2,9 @@
 //!
 //! V8 and CPython flush a jitdump only when their buffer is full. Its newest functions would have no name, or a dead one's.
 
-use std::fs::File;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 
-use memsampler_process::{Mapping, Process};
+use memsampler_process::{LiveMemory, Mapping, Process, TargetMemory};
 
 use super::elf::Elf;
 use crate::cursor::Cursor;
@@ -24,9 +23,9 @@ struct Fields {
 }
 
 impl Fields {
-    fn read(memory: &File, address: u64) -> Option<Self> {
+    fn read(memory: &impl TargetMemory, address: u64) -> Option<Self> {
         let mut bytes = [0; 116];
-        memory.read_exact_at(&mut bytes, address).ok()?;
+        memory.read_exact(address, &mut bytes)?;
         let mut cursor = Cursor::new(&bytes);
         cursor.u32().filter(|flags| flags >> 16 == MAGIC)?;
         let (write_base, write_end) = (cursor.skip(28)?.u64()?, cursor.u64()?);
@@ -39,7 +38,7 @@ pub(super) struct Stream {
     /// Where the list of all streams begins, once that has been looked up.
     list: Option<Option<u64>>,
     /// The target's memory, the address of the `FILE`, and its descriptor.
-    found: Option<(File, u64, u32)>,
+    found: Option<(LiveMemory, u64, u32)>,
 }
 
 impl Stream {
@@ -65,15 +64,16 @@ impl Stream {
         };
         let mut bytes = vec![0; size as usize];
         let is_steady = size == 0
-            || (memory.read_exact_at(&mut bytes, fields.write_base).is_ok()
+            || (memory.read_exact(fields.write_base, &mut bytes).is_some()
                 && Fields::read(memory, *address) == Some(fields));
         Some(is_steady.then_some(bytes))
     }
 }
 
-fn find(process: &Process, list: u64, identity: (u64, u64)) -> Option<(File, u64, u32)> {
-    let (memory, mut first) = (process.open_proc("mem").ok()?, [0; 8]);
-    memory.read_exact_at(&mut first, list).ok()?;
+fn find(process: &Process, list: u64, identity: (u64, u64)) -> Option<(LiveMemory, u64, u32)> {
+    let memory = process.memory().ok()?;
+    let mut first = [0; 8];
+    memory.read_exact(list, &mut first)?;
     let mut address = u64::from_le_bytes(first);
     for _ in 0..MAX_STREAMS {
         let Fields { next, descriptor, .. } = Fields::read(&memory, address)?;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use memsampler_process::Mapping;
+use memsampler_process::{Mapping, TargetMemory};
 use memsampler_shim::{Counters, is_shim};
 
 use crate::target::{ADAPTIVE, Build, EACH, EXACT, Target, is_installed};
@@ -19,7 +19,7 @@ fn snapshot(target: &Target) -> Vec<Vec<u8>> {
     let is_wanted = |mapping: &Mapping| mapping.readable && !mapping.is_anonymous() && !is_shim(mapping);
     let read = |mapping: Mapping| {
         let mut bytes = vec![0; mapping.size() as usize];
-        target.process.read_memory(mapping.start, &mut bytes).unwrap();
+        assert!(target.process.memory().unwrap().read(mapping.start, &mut bytes) > 0);
         bytes
     };
     target.process.maps().unwrap().into_iter().filter(is_wanted).map(read).collect()

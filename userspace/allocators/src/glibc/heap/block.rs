@@ -1,12 +1,11 @@
 //! Whether a block's headers prove that it has been freed.
 
 use std::io;
-use std::os::unix::fs::FileExt;
 
-use memsampler_process::Process;
+use memsampler_process::{LiveMemory, Page, Process, TargetMemory};
 
 use super::chunk::{ALIGNMENT, HEADER, Header};
-use super::memory::{ADDRESS_LIMIT, MemoryFiles, Page};
+use super::memory::ADDRESS_LIMIT;
 
 /// What has become of a block.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -22,13 +21,13 @@ pub enum BlockState {
 /// Checks blocks of one process, without faulting anything in. Open a new one after an exec.
 #[derive(Debug)]
 pub struct BlockProbe {
-    files: MemoryFiles,
+    memory: LiveMemory,
 }
 
 impl BlockProbe {
-    /// Opens the process's `mem` and `pagemap`.
+    /// Opens the process's memory.
     pub fn open(process: &Process) -> io::Result<Self> {
-        Ok(Self { files: MemoryFiles::open(process)? })
+        Ok(Self { memory: process.memory()? })
     }
 
     /// The state of the block at `address`, which glibc's malloc once returned for `size` bytes.
@@ -51,8 +50,8 @@ impl BlockProbe {
 
     fn header(&self, at: u64) -> Result<Header, BlockState> {
         let mut words = [[0; 8]; 2];
-        match self.files.page(at) {
-            Page::Present if self.files.mem.read_exact_at(words.as_flattened_mut(), at).is_ok() => {
+        match self.memory.page(at) {
+            Page::Present if self.memory.read_present(at, words.as_flattened_mut()) == HEADER as usize => {
                 Ok(Header::new(words.map(u64::from_ne_bytes)))
             }
             // malloc wrote the headers on both sides of a live block, so their pages are in RAM or in swap.

@@ -1,11 +1,8 @@
 //! Reads of the target's memory that fault nothing in, and that run out.
 
 use std::cell::Cell;
-use std::fs::File;
-use std::io;
-use std::os::unix::fs::FileExt;
 
-use memsampler_process::{Mapping, Process};
+use memsampler_process::{Mapping, Page, TargetMemory};
 
 use super::spans::{self, Span};
 
@@ -17,44 +14,9 @@ pub(super) const BYTES_PER_CALL: u64 = 4096;
 const BASE_ALLOWANCE: u64 = 500_000;
 const MAX_PASSES: u64 = 8;
 
-const PAGEMAP_PRESENT: u64 = 1 << 63;
-const PAGEMAP_SWAPPED: u64 = 1 << 62;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Page {
-    Present,
-    /// Unmapped, never touched or given back.
-    Absent,
-    /// Swapped out or being moved, or the process is gone.
-    OutOfReach,
-}
-
-#[derive(Debug)]
-pub(super) struct MemoryFiles {
-    pub(super) mem: File,
-    pub(super) pagemap: File,
-    pub(super) page_size: u64,
-}
-
-impl MemoryFiles {
-    pub(super) fn open(process: &Process) -> io::Result<Self> {
-        let page_size = memsampler_process::page_size();
-        Ok(Self { mem: process.open_proc("mem")?, pagemap: process.open_proc("pagemap")?, page_size })
-    }
-
-    pub(super) fn page(&self, address: u64) -> Page {
-        let mut entry = [0; 8];
-        match self.pagemap.read_exact_at(&mut entry, address / self.page_size * 8).map(|()| u64::from_ne_bytes(entry)) {
-            Ok(entry) if entry & PAGEMAP_PRESENT != 0 => Page::Present,
-            Ok(entry) if entry & PAGEMAP_SWAPPED == 0 => Page::Absent,
-            _ => Page::OutOfReach,
-        }
-    }
-}
-
 /// The target's memory during one reading of its heap.
 pub(super) struct Memory<'target> {
-    files: &'target MemoryFiles,
+    target: &'target dyn TargetMemory,
     pub(super) mappings: &'target [Mapping],
     pub(super) resident: &'target [Span],
     pub(super) page_size: u64,
@@ -63,9 +25,14 @@ pub(super) struct Memory<'target> {
 }
 
 impl<'target> Memory<'target> {
-    pub(super) fn new(files: &'target MemoryFiles, mappings: &'target [Mapping], resident: &'target [Span]) -> Self {
+    pub(super) fn new(
+        target: &'target dyn TargetMemory,
+        page_size: u64,
+        mappings: &'target [Mapping],
+        resident: &'target [Span],
+    ) -> Self {
         let allowance = BASE_ALLOWANCE + MAX_PASSES * (spans::total(resident) / BYTES_PER_CALL);
-        Self { files, mappings, resident, page_size: files.page_size, spent: Cell::new(0), allowance }
+        Self { target, mappings, resident, page_size, spent: Cell::new(0), allowance }
     }
 
     /// The cost of all reads so far.
@@ -128,13 +95,13 @@ impl<'target> Memory<'target> {
         }
         // A busy heap has put headers in new pages since the runs were listed.
         self.charge(0)?;
-        (self.files.page(address) == Page::Present).then(|| self.whole_pages(&(address..address + 1)))
+        (self.target.page(address) == Page::Present).then(|| self.whole_pages(&(address..address + 1)))
     }
 
     /// Copies from a stretch that [`Self::readable_around`] gave.
     pub(super) fn copy(&self, address: u64, buffer: &mut [u8]) -> Option<()> {
         self.charge(buffer.len() as u64)?;
-        self.files.mem.read_exact_at(buffer, address).ok()
+        (self.target.read_present(address, buffer) == buffer.len()).then_some(())
     }
 
     pub(super) fn read(&self, address: u64, buffer: &mut [u8]) -> Option<()> {

@@ -1,14 +1,12 @@
 //! Tests on a made-up process, for what no test host can be relied on to have: other layouts, other page sizes, swap
-//! and corruption. A sparse file stands in for `/proc/PID/mem`.
+//! and corruption.
 
-use std::os::unix::fs::FileExt;
-
-use memsampler_process::{FileId, Mapping};
+use memsampler_process::{FakeMemory, FileId, Mapping};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::arena::{Arena, LAST_BIN, Layout, UNSORTED_BIN};
-use super::memory::{Memory, MemoryFiles};
+use super::memory::Memory;
 use super::pace::Pace;
 use super::spans::{self, Span};
 use super::{Heap, HeapReader};
@@ -49,7 +47,8 @@ const VERSIONS: [Version; 5] = [
 ];
 
 struct Image {
-    files: MemoryFiles,
+    memory: FakeMemory,
+    page_size: u64,
     version: Version,
     resident: Vec<Span>,
     /// The address of every word that matters to the reader.
@@ -60,11 +59,12 @@ struct Image {
 impl Image {
     /// Two arenas of `groups` groups each: a live chunk, a binned one, a live one and one in a fastbin.
     fn new(version: Version, page_size: u64, groups: u64) -> Self {
-        let (mem, pagemap) = (tempfile::tempfile().unwrap(), tempfile::tempfile().unwrap());
-        mem.set_len(THREAD_HEAP.end).unwrap();
-        let files = MemoryFiles { mem, pagemap, page_size };
-        let mut image =
-            Self { files, version, resident: vec![DATA, BRK, BLOCK, THREAD_HEAP], written: vec![], free: 0 };
+        let resident = vec![DATA, BRK, BLOCK, THREAD_HEAP];
+        let mut memory = FakeMemory::default();
+        for span in &resident {
+            memory.write(span.start, &vec![0; spans::length(span) as usize]);
+        }
+        let mut image = Self { memory, page_size, version, resident, written: vec![], free: 0 };
         let thread_arena = THREAD_HEAP.start + version.heap_header;
         image.write(PARAMS, &version.params);
         image.write(BLOCK.start, &[0, (SIZE - if version.layout.top == 1 { 16 } else { 0 }) | 2]);
@@ -76,7 +76,7 @@ impl Image {
 
     fn write(&mut self, address: u64, words: &[u64]) {
         let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_ne_bytes()).collect();
-        self.files.mem.write_all_at(&bytes, address).unwrap();
+        self.memory.write(address, &bytes);
         self.written.extend((address..).step_by(8).take(words.len()));
     }
 
@@ -128,7 +128,7 @@ impl Image {
                     ..Mapping::default()
                 }
             });
-        let memory = Memory::new(&self.files, &mappings, &self.resident);
+        let memory = Memory::new(&self.memory, self.page_size, &mappings, &self.resident);
         HeapReader::default().read_memory(&memory, &Pace::default(), &[&mappings[0]])
     }
 
@@ -157,6 +157,7 @@ fn swapped_headers_leave_only_their_surroundings_unread() {
     let mut image = Image::new(VERSIONS[4], 4096, 600);
     let swapped = BRK.start + 0x1_0000..BRK.start + 0x1_2000;
     image.resident = spans::without(&image.resident, std::slice::from_ref(&swapped));
+    image.memory.swap_out(swapped);
     let usage = image.read().unwrap().usage.unwrap();
     assert!((0x2000..0x1_8000).contains(&usage.unread_size), "{usage:?}");
     assert_eq!(usage.unread, usage.unread_size - 0x2000);

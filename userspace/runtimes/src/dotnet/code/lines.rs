@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use memsampler_facts::runtime::{CodeLines, RuntimeFact};
 use memsampler_pdb::Pdb;
-use memsampler_process::Process;
+use memsampler_process::{Process, TargetMemory};
 
 use super::assembly::Assembly;
 use super::map::{IlMap, Statement, Version, block_starts};
@@ -207,7 +207,7 @@ impl Lines {
 
     fn read_code(&self, body: &Body) -> Option<Vec<u8>> {
         let mut code = vec![0; (body.size <= MAX_CODE_BYTES).then_some(body.size)? as usize];
-        (self.process.read_memory(body.start, &mut code).ok()? == code.len()).then_some(code)
+        self.process.memory().ok()?.read_exact(body.start, &mut code).map(|()| code)
     }
 
     fn next_ready(&self) -> Option<(Arc<Module>, Body, IlMap)> {
