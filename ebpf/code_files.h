@@ -4,9 +4,6 @@
 
 #define MAX_PATH_PARTS 32
 
-// Set by user space.
-const volatile u32 page_shift;
-
 struct path_cursor {
     u64 dentry;
     u64 mount;

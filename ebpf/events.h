@@ -111,6 +111,8 @@ struct target {
     u32 track_frees;
     // Nanoseconds to add to the meter.
     u32 return_cost, sample_cost;
+    // Whether user space is told of each fork, so that it can take the inherited breakpoints out of the child.
+    u64 reports_forks;
 };
 
 #define ADAPTIVE (~0ULL)
@@ -124,9 +126,34 @@ struct pressure {
 // Written by the programs only.
 struct meter {
     u64 probe_cost;
-    u64 forks;
+    // Children with a copy of the address space, and children that borrow it until their exec.
+    u64 forks, spawns;
+    // What the other hooks have done. User space puts a price on each.
+    u64 syscalls, memory_calls, mapping_stacks, page_faults, fault_stacks;
+    // The entries that it has in the table of threads.
+    s64 threads;
     u64 lost_events;
     u64 lost_stacks;
     u64 untracked_blocks;
     struct pressure allocations, faults, mappings;
 };
+
+// A new process, or a new program in one. These have a ring of their own, since each must be acted on at once.
+struct birth {
+    u32 pid;
+    // Zero for an exec.
+    u32 parent;
+};
+
+// What concerns no single process. Written by the programs only.
+struct shared_state {
+    // The entries in the table of threads.
+    s64 threads;
+    // The most bytes that a descendant of the command has mapped while its allocator was not watched, and which one.
+    u64 unwatched_bytes, unwatched_pid;
+    // Descendants for which the table had no room.
+    u64 lost_descendants;
+};
+
+// In the table of descendants, this marks a process whose allocator is watched.
+#define WATCHED (~0ULL)

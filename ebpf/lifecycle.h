@@ -3,21 +3,31 @@
 
 SEC("tp_btf/sched_process_fork")
 int BPF_PROG(forked, struct task_struct *parent, struct task_struct *child) {
+    if (child->tgid == parent->tgid)
+        return 0;
+    u32 child_pid = visible_tid(child), parent_pid = visible_pid(parent);
+    if (find_descendant(parent_pid))
+        add_descendant(child, child_pid, parent_pid);
     struct followed process;
-    if (find_followed(&process) && BPF_CORE_READ(child, mm) != BPF_CORE_READ(parent, mm))
-        count(&process.meter->forks, 1);
+    if (!find_followed(&process))
+        return 0;
+    bool has_own_memory = BPF_CORE_READ(child, mm) != BPF_CORE_READ(parent, mm);
+    count(has_own_memory ? &process.meter->forks : &process.meter->spawns, 1);
+    if (has_own_memory && process.target->reports_forks)
+        emit_birth(child_pid, parent_pid);
     return 0;
 }
 
 SEC("tp_btf/sched_process_exec")
 int BPF_PROG(executed, struct task_struct *task, int old_tid) {
+    if (find_descendant(visible_pid(task)))
+        add_descendant(task, visible_pid(task), 0);
     struct followed process;
     if (!find_followed(&process))
         return 0;
     // A thread that calls exec takes over the main thread's id.
-    u32 tids[] = {old_tid, task->pid};
-    bpf_map_delete_elem(&threads, &tids[0]);
-    bpf_map_delete_elem(&threads, &tids[1]);
+    forget_thread(old_tid);
+    forget_thread(task->pid);
     struct call exec = {};
     describe_call(&exec, EVENT_EXEC, process.pid);
     emit(process.meter, &exec, sizeof(exec));
@@ -34,11 +44,14 @@ int BPF_PROG(executed, struct task_struct *task, int old_tid) {
 
 SEC("tp_btf/sched_process_exit")
 int BPF_PROG(exited, struct task_struct *task) {
+    forget_thread(task->pid);
+    if (task->signal->live.counter)
+        return 0;
+    u32 pid = visible_pid(task);
+    if (tracks_descendants)
+        bpf_map_delete_elem(&descendants, &pid);
     struct followed process;
-    u32 tid = task->pid;
-    if (known_thread())
-        bpf_map_delete_elem(&threads, &tid);
-    if (task->signal->live.counter || !find_followed(&process))
+    if (!find_followed(&process))
         return 0;
     // Removed here, before the pid can be given to another process.
     struct header exit = {EVENT_EXIT, process.pid, bpf_ktime_get_ns()};

@@ -39,12 +39,14 @@ int page_fault(struct bpf_perf_event_data *ctx) {
     u64 one_in = 1ULL << fault_level(process.meter, ctx->addr);
     if (!draw(1, one_in))
         return 0;
+    count(&process.meter->page_faults, one_in);
     struct thread *thread = sampled_thread(&process);
     if (!thread || !is_own_event(ctx, &thread->fault_event))
         return 0;
     struct call call = {.header.address = ctx->addr, .args = {one_in}};
     describe_call(&call, EVENT_FAULT, process.pid);
     count(&process.meter->faults.samples, 1);
+    count(&process.meter->fault_stacks, 1);
     emit_with_stack(process.meter, &call);
     return 0;
 }

@@ -5,6 +5,14 @@
 #define MAP_ANONYMOUS 0x20
 #define MAX_ERRNO 4095
 
+// When user space last attached these hooks.
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY);
+    __uint(max_entries, 1);
+    __type(key, u32);
+    __type(value, u64);
+} hooked_since SEC(".maps");
+
 // Most of their numbers lie close together, and those are tested at once.
 #define CALL_BIT(number) ((number)-FIRST_MEMORY_CALL < 64 ? 1ULL << ((number)-FIRST_MEMORY_CALL) % 64 : 0)
 
@@ -29,6 +37,13 @@ static __always_inline void note_entry(struct thread *thread, struct pt_regs *re
     thread->syscall.entered = bpf_ktime_get_ns();
 }
 
+// A call whose exit came while the hooks were off has left its entry behind.
+static __always_inline bool is_in_call(struct thread *thread) {
+    u32 first = 0;
+    u64 *since = bpf_map_lookup_elem(&hooked_since, &first);
+    return since && thread->syscall.entered > *since;
+}
+
 static __always_inline struct thread *thread_in_memory_call(long number) {
     struct followed process;
     if (!is_memory_call(number) || !find_followed(&process) || in_compat_syscall(bpf_get_current_task_btf()))
@@ -37,7 +52,7 @@ static __always_inline struct thread *thread_in_memory_call(long number) {
 }
 
 // Every call that changes a mapping first asks for this lock, and other system calls do not, so this stands in for
-// sys_enter at less cost to the host. Before Linux 6.13 the tracepoint builds a cgroup's path at every page fault.
+// sys_enter at less cost to the host. Before Linux 6.14 the tracepoint builds a cgroup's path at every page fault.
 SEC("tp_btf/mmap_lock_start_locking")
 int BPF_PROG(enter_by_lock, struct mm_struct *mm, bool write) {
     if (!write)
@@ -45,7 +60,7 @@ int BPF_PROG(enter_by_lock, struct mm_struct *mm, bool write) {
     struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(bpf_get_current_task_btf());
     long number = syscall_number(regs);
     struct thread *thread = thread_in_memory_call(number);
-    if (thread && !thread->syscall.entered)
+    if (thread && !is_in_call(thread))
         note_entry(thread, regs, number);
     return 0;
 }
@@ -92,17 +107,33 @@ static __always_inline bool has_had_its_share(struct meter *meter, u64 now) {
     return is_over;
 }
 
+// Finding the process would double the cost of a call that is of no interest, so only one in this many is counted.
+#define SYSCALLS_PER_COUNT 64
+
+static __always_inline void count_other_syscall(void) {
+    struct followed process;
+    if (bpf_get_prandom_u32() % SYSCALLS_PER_COUNT == 0 && find_followed(&process))
+        count(&process.meter->syscalls, SYSCALLS_PER_COUNT);
+}
+
 SEC("tp_btf/sys_exit")
 int BPF_PROG(exit_syscall, struct pt_regs *regs, u64 result) {
-    struct followed process;
     long number = syscall_number(regs);
-    if (!is_memory_call(number) || !find_followed(&process))
+    if (!is_memory_call(number)) {
+        count_other_syscall();
         return 0;
+    }
+    if (tracks_descendants)
+        measure_unwatched();
+    struct followed process;
+    if (!find_followed(&process))
+        return 0;
+    count(&process.meter->memory_calls, 1);
     // Most advice takes no such lock. Its arguments are still in their registers, and it frees no address for reuse.
     struct thread *thread = number == SYS_MADVISE ? thread_in_memory_call(number) : known_thread();
-    if (thread && !thread->syscall.entered && number == SYS_MADVISE)
+    if (thread && !is_in_call(thread) && number == SYS_MADVISE)
         note_entry(thread, regs, SYS_MADVISE);
-    if (!thread || !thread->syscall.entered)
+    if (!thread || !is_in_call(thread))
         return 0;
     struct call call = {.header.address = result, .entered = thread->syscall.entered, .function = number};
     u64 *args = thread->syscall.args;
@@ -115,10 +146,12 @@ int BPF_PROG(exit_syscall, struct pt_regs *regs, u64 result) {
     describe_call(&call, EVENT_SYSCALL, process.pid);
 
     u64 bytes = acquired_bytes(number, args, result);
-    if (bytes && bytes >= process.target->min_size && !has_had_its_share(process.meter, call.header.time))
+    if (bytes && bytes >= process.target->min_size && !has_had_its_share(process.meter, call.header.time)) {
+        count(&process.meter->mapping_stacks, 1);
         emit_with_stack(process.meter, &call);
-    else
+    } else {
         emit(process.meter, &call, sizeof(call));
+    }
     if (number == SYS_MMAP && args[2] & PROT_EXEC && !(args[3] & MAP_ANONYMOUS)) {
         u64 file = open_file(bpf_get_current_task_btf(), args[4]);
         count(&process.meter->lost_events, emit_code_file(file, result, args[1], args[5]));

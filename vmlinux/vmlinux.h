@@ -20,10 +20,10 @@ enum {
 
 enum {
     BPF_MAP_TYPE_HASH = 1,
+    BPF_MAP_TYPE_ARRAY = 2,
     BPF_MAP_TYPE_RINGBUF = 27,
     BPF_ANY = 0,
     BPF_NOEXIST = 1,
-    BPF_F_NO_PREALLOC = 1,
     BPF_RB_NO_WAKEUP = 1,
     BPF_RB_FORCE_WAKEUP = 2,
     BPF_RB_AVAIL_DATA = 0,
@@ -148,7 +148,7 @@ struct uprobes_state {
 };
 
 struct mm_struct {
-    unsigned long start_code, brk, start_stack;
+    unsigned long start_code, brk, start_stack, data_vm;
     struct uprobes_state uprobes_state;
 };
 

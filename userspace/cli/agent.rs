@@ -14,6 +14,7 @@ use choices::Choices;
 use clap::Args;
 use memsampler_agent::{Agent, Request, Settings, cgroup_folder};
 use memsampler_export::{Destination, Headers, Protocol};
+use memsampler_session::RundownPolicy;
 use memsampler_views::{printable, units};
 
 use crate::args::UsageError;
@@ -97,14 +98,15 @@ fn describe(settings: &Settings) -> Vec<String> {
         format!("follow {}", selection.describe()),
         format!("at most {} of them, once they are {} old", selection.max_processes, time(selection.min_age)),
         format!("keep {} of history, and cut a window every {}", time(settings.history), time(settings.interval)),
-        format!("spend at most {:.2}% on malloc", settings.max_overhead * 100.0),
+        format!("spend at most {:.2}% on hooks and probes", settings.options.max_overhead * 100.0),
     ];
     let missing = selection.cgroups.iter().filter(|path| cgroup_folder(path).is_none());
     lines.extend(missing.map(|path| format!("wait for the cgroup {}, which does not exist now", path.display())));
     let extras = [
         (options.follow.cpu, "sample CPU stacks"),
         (options.allocations.is_some(), "sample managed allocations"),
-        (!options.rundown, "ask for no rundown"),
+        (options.rundown == RundownPolicy::Off, "ask for no rundown"),
+        (options.rundown == RundownPolicy::On, "ask for a rundown whatever it costs"),
     ];
     lines.extend(extras.iter().filter(|extra| extra.0).map(|extra| extra.1.to_owned()));
     lines.extend(choices::describe_malloc(options.follow.malloc).map(str::to_owned));

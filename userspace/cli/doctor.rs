@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use clap::Args;
-use memsampler_capture::{Capture, FollowOptions, Room};
+use memsampler_capture::{Capacity, Capture, FollowOptions};
 use memsampler_facts::runtime::RuntimeFact;
 use memsampler_process::Process;
 use memsampler_runtimes::{Options, Watcher};
@@ -70,7 +70,7 @@ pub fn run(args: &DoctorArgs) -> Result<ExitCode> {
 }
 
 fn check_kernel(checks: &mut Checks) -> Option<()> {
-    let capture = Arc::new(checks.require("eBPF", Capture::load(Room::Usual), |_| "the programs load".into())?);
+    let capture = Arc::new(checks.require("eBPF", Capture::load(Capacity::Usual), |_| "the programs load".into())?);
     let options = FollowOptions { lifetimes: true, cpu: true, ..FollowOptions::default() };
     let myself = Process::open(std::process::id()).map_err(|error| anyhow!("cannot read /proc ({error}); mount it"));
     let followed = myself.and_then(|myself| capture.follow(Arc::new(myself), options, |_, _| false, drop));
@@ -79,7 +79,7 @@ fn check_kernel(checks: &mut Checks) -> Option<()> {
     });
 
     let both =
-        || anyhow!("not in use, so every system call on the host runs two hooks instead of one; Linux 6.13 has it");
+        || anyhow!("not in use, so every system call on the host runs two hooks instead of one; Linux 6.14 has it");
     checks.prefer(
         "lock hook",
         capture.has_lock_hook.then(|| "other processes' system calls run one hook".to_owned()).ok_or_else(both),

@@ -1,5 +1,6 @@
 //! `memsampler explain`.
 
+use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -11,7 +12,7 @@ use memsampler_views::{Format, Query};
 use crate::live::Rundown;
 use crate::signals::Interruption;
 use crate::view_args::format_parser;
-use crate::{console, delivery};
+use crate::{console, delivery, oom};
 
 #[derive(Args)]
 pub struct ExplainArgs {
@@ -38,7 +39,7 @@ impl Sink for Snapshot {
     }
 }
 
-pub fn run(args: &ExplainArgs) -> Result<()> {
+pub fn run(args: &ExplainArgs) -> Result<ExitCode> {
     let format = args.format.unwrap_or(Format::Text);
     delivery::check_stdout(format)?;
     let process = Arc::new(memsampler_process::find(&args.pid)?);
@@ -46,6 +47,9 @@ pub fn run(args: &ExplainArgs) -> Result<()> {
     let interruption = Interruption::watch(hold.clone())?;
     let mut snapshot = Snapshot(Recording::default());
     let is_interrupted = || interruption.is_requested();
-    memsampler_session::explain(&process, args.rundown == Rundown::Auto, hold, is_interrupted, &mut snapshot)?;
-    delivery::write(&snapshot.0, &Query::default(), format)
+    oom::blame_kill(&process, || {
+        memsampler_session::explain(&process, args.rundown.into(), hold, is_interrupted, &mut snapshot)
+    })?;
+    delivery::write(&snapshot.0, &Query::default(), format)?;
+    Ok(oom::status(snapshot.0.was_oom_killed()))
 }

@@ -17,7 +17,7 @@ use memsampler_views::{Format, Query};
 use crate::output::{self, OutputFile};
 use crate::signals::Interruption;
 use crate::view_args::format_parser;
-use crate::{console, delivery};
+use crate::{console, delivery, oom};
 
 #[derive(Args)]
 pub struct HeapArgs {
@@ -30,7 +30,7 @@ pub struct HeapArgs {
     /// The most memory that the runtime may take for the snapshot's events [default: follows the heap's size]
     #[arg(long, value_name = "SIZE", value_parser = parse_buffer)]
     buffer: Option<u64>,
-    /// Start at once, even if that buffer would pass the process's memory limit
+    /// Start at once, even if the process cannot spare that buffer
     #[arg(long)]
     force: bool,
     /// The report's format [default: text]
@@ -75,19 +75,22 @@ pub fn run(args: &HeapArgs) -> Result<ExitCode> {
 
     let mut recorder = Recorder(Writer::new(Vec::new()).context("cannot compress the snapshot")?);
     let request = Request { buffer: args.buffer, force: args.force };
-    memsampler_session::heap::take(&process, request, &hold, || interruption.is_requested(), &mut recorder)?;
+    oom::blame_kill(&process, || {
+        memsampler_session::heap::take(&process, request, &hold, || interruption.is_requested(), &mut recorder)
+    })?;
     let bytes = &recorder.0.output()[..];
     let saved = output.as_mut().map(|output| {
         let written = output.started().and_then(|mut file| file.write_all(bytes));
         written.map_err(|error| output::write_error(&output.path, &error))
     });
     let query = Query { metric: Some(Metric::GcLive), ..Query::default() };
-    delivery::write(&Recording::read(bytes)?, &query, format)?;
+    let recording = Recording::read(bytes)?;
+    delivery::write(&recording, &query, format)?;
     if let Some(((), path)) = saved.transpose()?.zip(args.output.as_ref()) {
         let path = path.display();
         console::say(&format!(
             "saved {path}; to see what grows, take another later: memsampler diff {path} LATER.msrec"
         ));
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(oom::status(recording.was_oom_killed()))
 }

@@ -10,13 +10,13 @@ use clap::{Args, ValueEnum};
 use memsampler_capture::CustomFunction;
 use memsampler_process::Process;
 use memsampler_runtimes::{AllocationDetail, EventSource, startup};
-use memsampler_session::{FollowOptions, Hold, MallocMode, Options, Progress, Session, Sink};
+use memsampler_session::{FollowOptions, Hold, MallocMode, Options, Progress, RundownPolicy, Session, Sink};
 use memsampler_views::units::{parse_size, parse_time};
 
 use crate::args::{UsageError, parse_percent};
-use crate::console;
 use crate::launch::Launched;
 use crate::signals::Interruption;
+use crate::{console, oom};
 
 /// What recording and tracing share.
 #[derive(Args)]
@@ -37,7 +37,7 @@ pub struct LiveArgs {
     /// size, end with size=BYTES.
     #[arg(long = "alloc-fn", value_name = "[LIBRARY:]NAME(ARGUMENTS)")]
     pub alloc_fns: Vec<CustomFunction>,
-    /// The budget of --malloc auto: a share of the target's CPU time, or of one core if that is more
+    /// The budget of all hooks, unless --malloc is probe: a share of the target's CPU time, or of one core if that is more
     #[arg(long, value_name = "PERCENT", default_value = "2", value_parser = parse_percent)]
     pub max_overhead: f64,
     /// Whether to ask .NET, or a JVM if need be, for the names of code that is already compiled
@@ -55,6 +55,9 @@ pub struct LiveArgs {
     /// Also follow a .NET EventSource's events, with their stacks; repeatable
     #[arg(long = "event", value_name = "PROVIDER[:KEYWORDS[:LEVEL]]")]
     pub events: Vec<EventSource>,
+    /// Go ahead even if the process may lack the memory for memsampler in its cgroup, for a snapshot or for a dump
+    #[arg(long)]
+    pub force: bool,
     /// A command to start, and to follow from its first instruction
     #[arg(last = true, value_name = "COMMAND")]
     pub program: Vec<OsString>,
@@ -64,7 +67,7 @@ pub struct LiveArgs {
 pub enum Malloc {
     /// Probes while they fit the budget, and short bursts past it
     Auto,
-    /// Probes whatever they cost
+    /// Probes, and every other hook, whatever they cost
     Probe,
     /// A small sampler inside the target, which traps only on a sample
     Shim,
@@ -82,15 +85,30 @@ pub enum GcAlloc {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Rundown {
+    /// Only where the process can spare the memory, and no thread stalls for 250 ms
     Auto,
+    /// Whatever it costs
+    On,
+    /// Never
     Off,
+}
+
+impl From<Rundown> for RundownPolicy {
+    fn from(choice: Rundown) -> Self {
+        match choice {
+            Rundown::Auto => Self::Auto,
+            Rundown::On => Self::On,
+            Rundown::Off => Self::Off,
+        }
+    }
 }
 
 /// The process to follow.
 pub struct Target {
     pub process: Arc<Process>,
     launched: Option<Launched>,
-    hold: Arc<Hold>,
+    pub hold: Arc<Hold>,
+    was_oom_killed: bool,
     pub interruption: Interruption,
 }
 
@@ -98,7 +116,7 @@ impl LiveArgs {
     /// The options for a recording, before those that only `record` has.
     pub fn options(&self) -> Options {
         let malloc = match self.malloc {
-            Malloc::Auto => MallocMode::Auto(self.max_overhead / 100.0),
+            Malloc::Auto => MallocMode::Auto,
             Malloc::Probe => MallocMode::Probe,
             Malloc::Shim => MallocMode::Shim,
             Malloc::Off => MallocMode::Off,
@@ -112,10 +130,13 @@ impl LiveArgs {
                 lifetimes: true,
                 cpu: false,
                 launched: self.pid.is_none(),
+                probes_children: false,
                 // Each name must last as long as the samples that bear it.
                 custom: self.alloc_fns.clone().leak(),
             },
-            rundown: self.rundown == Rundown::Auto,
+            max_overhead: self.max_overhead / 100.0,
+            rundown: self.rundown.into(),
+            force: self.force,
             allocations: self.gc_alloc.map(|which| match which {
                 GcAlloc::Sampled => AllocationDetail::Sampled,
                 GcAlloc::Every => AllocationDetail::Every,
@@ -148,7 +169,7 @@ impl Target {
         };
         memsampler_capture::check_privileges()?;
         let hold = Arc::new(Hold::default());
-        Ok(Self { process, launched, interruption: Interruption::watch(hold.clone())?, hold })
+        Ok(Self { process, launched, interruption: Interruption::watch(hold.clone())?, hold, was_oom_killed: false })
     }
 
     /// Runs a session to its end. `on_progress` is called several times a second, and says whether to go on.
@@ -160,7 +181,9 @@ impl Target {
         mut on_progress: impl FnMut(&mut S, Duration, Progress) -> bool,
     ) -> Result<()> {
         let is_interrupted = || self.interruption.is_requested();
-        let mut session = Session::attach(self.process.clone(), options, self.hold.clone(), is_interrupted, sink)?;
+        let mut session = oom::blame_kill(&self.process, || {
+            Session::attach(self.process.clone(), options, self.hold.clone(), is_interrupted, sink)
+        })?;
         let until = duration.map_or("Ctrl-C".to_owned(), |time| {
             format!("Ctrl-C or {} from now", memsampler_views::units::time(time.as_nanos() as u64))
         });
@@ -176,12 +199,15 @@ impl Target {
                 break;
             }
         }
-        session.finish(sink);
+        self.was_oom_killed = session.finish(sink);
+        if self.was_oom_killed {
+            sink.warning(&format!("the OOM killer killed process {}", self.process.pid()));
+        }
         Ok(())
     }
 
     /// The status to exit with, which is the command's if there is one.
     pub fn exit_status(self) -> Result<ExitCode> {
-        self.launched.map_or(Ok(ExitCode::SUCCESS), |launched| launched.wait(&self.interruption))
+        self.launched.map_or(Ok(oom::status(self.was_oom_killed)), |launched| launched.wait(&self.interruption))
     }
 }

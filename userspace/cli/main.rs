@@ -12,6 +12,7 @@ mod input;
 mod launch;
 mod live;
 mod manual;
+mod oom;
 mod output;
 mod record;
 mod report;
@@ -32,7 +33,7 @@ fn main() -> ExitCode {
     };
     let outcome = match cli.command {
         None => record::run(&cli.record),
-        Some(Command::Explain(args)) => explain::run(&args).map(|()| ExitCode::SUCCESS),
+        Some(Command::Explain(args)) => explain::run(&args),
         Some(Command::Trace(args)) => trace::run(&args),
         Some(Command::Report(args)) => report::run(&args),
         Some(Command::Heap(args)) => heap::run(&args),
@@ -45,6 +46,12 @@ fn main() -> ExitCode {
     };
     outcome.unwrap_or_else(|error| {
         console::say(&format!("error: {error:#}"));
-        ExitCode::from(if error.is::<args::UsageError>() { args::USAGE } else { 1 })
+        if error.is::<args::UsageError>() {
+            ExitCode::from(args::USAGE)
+        } else if error.is::<oom::OomKilled>() {
+            ExitCode::from(oom::OOM_KILLED)
+        } else {
+            ExitCode::FAILURE
+        }
     })
 }

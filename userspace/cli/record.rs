@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::{ArgGroup, Args};
+use clap::Args;
 use memsampler_recording::schema::{Label, Metric};
 use memsampler_session::heap::{Conditions, TriggerOptions};
 use memsampler_session::{MallocMode, Options};
@@ -21,7 +21,6 @@ use crate::view_args::{FilterArgs, LeakArgs, ViewArgs};
 use recorder::Recorder;
 
 #[derive(Args)]
-#[command(group = ArgGroup::new("trigger").multiple(true))]
 pub struct RecordArgs {
     #[command(flatten)]
     pub live: LiveArgs,
@@ -35,17 +34,14 @@ pub struct RecordArgs {
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = parse_label)]
     pub labels: Vec<(String, String)>,
     /// Take one snapshot of the managed heap after the first GC that fits, such as gen=2,survived=1GiB,index=1000 or rss=4GB
-    #[arg(long, value_name = "CONDITIONS", group = "trigger")]
+    #[arg(long, value_name = "CONDITIONS")]
     pub snapshot_when: Option<Conditions>,
     /// Have the runtime write one dump when such conditions are met
-    #[arg(long, value_name = "CONDITIONS", group = "trigger")]
+    #[arg(long, value_name = "CONDITIONS")]
     pub dump_when: Option<Conditions>,
     /// The dump's folder or new file, as the process sees it [default: its TMPDIR]
     #[arg(long, value_name = "PATH", requires = "dump_when")]
     pub dump_to: Option<PathBuf>,
-    /// Take the snapshot or dump even if the process may lack the memory for it
-    #[arg(long, requires = "trigger")]
-    pub force: bool,
     #[command(flatten)]
     pub view: ViewArgs,
     #[command(flatten)]
@@ -87,7 +83,6 @@ impl RecordArgs {
             snapshot_when: self.snapshot_when.clone(),
             dump_when: self.dump_when.clone(),
             dump_to: self.dump_to.clone(),
-            force: self.force,
         };
         options
     }

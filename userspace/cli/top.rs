@@ -137,5 +137,5 @@ pub fn run(args: &TopArgs) -> Result<ExitCode> {
     for path in outcome.saved.into_iter().chain(kept) {
         console::say(&format!("saved {path}; for other views: memsampler report {path} --help"));
     }
-    watcher.failure.map_or(Ok(ExitCode::SUCCESS), Err)
+    watcher.failure.map_or_else(|| target.exit_status(), Err)
 }

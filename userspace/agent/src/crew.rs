@@ -53,7 +53,7 @@ impl Crew {
     pub(crate) fn reload(&mut self, fleet: &mut Fleet, settings: anyhow::Result<Settings>) {
         match settings.and_then(|settings| self.outlets.configure(&settings).map(|()| settings)) {
             Ok(settings) => {
-                fleet.set_max_overhead(settings.max_overhead);
+                fleet.set_max_overhead(settings.options.max_overhead);
                 self.discovery.tell(Order::Select(settings.selection.clone()));
                 if probes(&settings) != probes(&self.settings) {
                     // They are found again once they have ended.

@@ -48,7 +48,7 @@ pub struct Agent {
 impl Agent {
     /// `say` writes one line of the log.
     pub fn new(settings: Settings, say: fn(&str)) -> Result<Self> {
-        let (fleet, log) = (Fleet::start(settings.max_overhead)?, Log::start(say)?);
+        let (fleet, log) = (Fleet::start(settings.options.max_overhead)?, Log::start(say)?);
         let mut outlets = Outlets::new(log.clone());
         outlets.configure(&settings)?;
         Ok(Self { settings, fleet, outlets, log })

@@ -115,7 +115,6 @@ mod tests {
         Settings {
             selection: Selection { cgroups: vec!["/no/such/group".into()], ..Selection::default() },
             options: Default::default(),
-            max_overhead: 0.02,
             interval: Duration::from_secs(1),
             history: Duration::from_secs(1),
             output_dir: None,

@@ -13,10 +13,8 @@ use regex::Regex;
 pub struct Settings {
     /// Which processes are followed.
     pub selection: Selection,
-    /// What is recorded of each.
+    /// What is recorded of each. Its budget is for all of them together.
     pub options: Options,
-    /// The budget for the whole host, as a fraction.
-    pub max_overhead: f64,
     /// The length of a window, in whole seconds.
     pub interval: Duration,
     /// How much is kept in memory, for findings and for an OOM kill.

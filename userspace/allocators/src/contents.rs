@@ -28,6 +28,16 @@ pub struct Probe {
     pub shape: Shape,
 }
 
+/// How the result of a function that cannot throw is seen.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Returns {
+    /// By the kernel's return probe.
+    #[default]
+    ByReturnProbe,
+    /// By a probe on each instruction that leaves it, as for a function that may throw.
+    ByExits,
+}
+
 /// What one file holds.
 #[derive(Debug, Clone, Default)]
 pub struct Contents {
@@ -65,6 +75,7 @@ impl Contents {
         binary: &Binary<'data>,
         is_program: bool,
         custom: &[(&'static CustomFunction, Symbol<'data>)],
+        returns: Returns,
     ) -> Result<Self, String> {
         let contents = Self { is_stripped: binary.is_stripped(), ..Self::default() };
         let mut search = Search { binary, code: Code::new(binary), entries: BTreeMap::new(), contents };
@@ -77,6 +88,11 @@ impl Contents {
         for (function, symbol) in custom {
             let entry = Entry { name: function.name(), size: symbol.size, shape: function.shape(), is_custom: true };
             search.entries.entry(symbol.address).or_insert(entry);
+        }
+        if returns == Returns::ByExits {
+            for entry in search.entries.values_mut().filter(|entry| entry.shape.acquires()) {
+                entry.shape = entry.shape.throwing();
+            }
         }
         search.place_probes()
     }
@@ -204,9 +220,7 @@ impl Search<'_, '_> {
                         ));
                     }
                     _ => {
-                        gaps.push(format!(
-                            "has an {name} whose code does not show where it returns; it is not watched"
-                        ));
+                        gaps.push(format!("has {name}, whose code does not show where it returns; it is not watched"));
                         continue;
                     }
                 }
@@ -233,6 +247,6 @@ pub fn fuzz(bytes: &[u8]) {
     let (is_written, cache) = (file.write_all(bytes).is_ok(), crate::binary::Cache::new(&file));
     let Some(binary) = Binary::parse(&cache).filter(|_| is_written) else { return };
     binary.needed().for_each(drop);
-    let probes = Contents::of(&binary, true, &[]).unwrap_or_default().probes;
+    let probes = Contents::of(&binary, true, &[], Returns::ByExits).unwrap_or_default().probes;
     assert!(probes.iter().all(|probe| probe.offset < bytes.len() as u64));
 }

@@ -11,7 +11,7 @@ use memsampler_process::{Mapping, Process, lock};
 use crate::binary::{Binary, Cache};
 use crate::contents::C_LIBRARIES;
 use crate::custom::Matches;
-use crate::{ALLOCATORS, Contents, CustomFunction, glibc};
+use crate::{ALLOCATORS, Contents, CustomFunction, Returns, glibc};
 
 const MAX_FILES: usize = 4096;
 /// Each one takes a descriptor, and its probes take more.
@@ -77,25 +77,30 @@ pub(crate) fn code_files(mappings: &[Mapping]) -> impl Iterator<Item = &Mapping>
 }
 
 /// Most files are the same in every process, and at every look.
-fn usual_contents(file: &File, version: Version, is_program: bool) -> Arc<Contents> {
-    static KNOWN: Mutex<BTreeMap<(Version, bool), Arc<Contents>>> = Mutex::new(BTreeMap::new());
-    if let Some(contents) = lock(&KNOWN).get(&(version, is_program)) {
+fn usual_contents(file: &File, version: Version, is_program: bool, returns: Returns) -> Arc<Contents> {
+    static KNOWN: Mutex<BTreeMap<(Version, bool, Returns), Arc<Contents>>> = Mutex::new(BTreeMap::new());
+    if let Some(contents) = lock(&KNOWN).get(&(version, is_program, returns)) {
         return contents.clone();
     }
     let cache = Cache::new(file);
-    let contents = Binary::native(&cache).and_then(|binary| Contents::of(&binary, is_program, &[]).ok());
+    let contents = Binary::native(&cache).and_then(|binary| Contents::of(&binary, is_program, &[], returns).ok());
     let (contents, mut known) = (Arc::new(contents.unwrap_or_default()), lock(&KNOWN));
     if known.len() >= 4 * MAX_FILES {
         known.clear();
     }
-    known.insert((version, is_program), contents.clone());
+    known.insert((version, is_program, returns), contents.clone());
     contents
 }
 
 /// The program, and every library with an allocator or one of the `custom` functions.
 ///
 /// It fails only because of a custom function. One whose library is not loaded yet is no error, but is among the gaps.
-pub fn find(process: &Process, mappings: &[Mapping], custom: &'static [CustomFunction]) -> Result<Vec<Home>, String> {
+pub fn find(
+    process: &Process,
+    mappings: &[Mapping],
+    custom: &'static [CustomFunction],
+    returns: Returns,
+) -> Result<Vec<Home>, String> {
     let program = process.open_proc("exe").ok().as_ref().and_then(version);
     let open = |mapping: &Mapping| Some((mapping.file_name().to_owned(), process.open_mapped(mapping).ok()?));
     let expected =
@@ -107,13 +112,13 @@ pub fn find(process: &Process, mappings: &[Mapping], custom: &'static [CustomFun
         let is_new = |new: &Version| homes.iter().all(|home| (home.version.0, home.version.1) != (new.0, new.1));
         let Some(version) = version(&file).filter(is_new) else { continue };
         let is_program = program.is_some_and(|program| (program.0, program.1) == (version.0, version.1));
-        let mut contents = usual_contents(&file, version, is_program);
+        let mut contents = usual_contents(&file, version, is_program, returns);
         let mut matters_most = contents.allocators.iter().any(|name| C_LIBRARIES.contains(name));
         let cache = Cache::new(&file);
         if let Some(binary) = matches.concern(&name).then(|| Binary::native(&cache)).flatten() {
             let found = matches.in_file(&name, &binary)?;
             if !found.is_empty() {
-                contents = Arc::new(Contents::of(&binary, is_program, &found)?);
+                contents = Arc::new(Contents::of(&binary, is_program, &found, returns)?);
                 matters_most = true;
             }
         }
@@ -157,7 +162,7 @@ mod tests {
     fn a_file_stays_the_same_until_its_functions_move() {
         let process = Process::open(std::process::id()).unwrap();
         let library = || {
-            let homes = find(&process, &process.maps().unwrap(), &[]).unwrap();
+            let homes = find(&process, &process.maps().unwrap(), &[], Returns::default()).unwrap();
             homes.into_iter().find(|home| home.contents.defines_malloc).unwrap()
         };
         let (before, mut after) = (library(), library());

@@ -24,7 +24,7 @@ impl Inventory {
         if files == self.files {
             return;
         }
-        let homes = find(process, mappings, &[]).unwrap_or_default();
+        let homes = find(process, mappings, &[], crate::Returns::default()).unwrap_or_default();
         let names = homes.iter().flat_map(|home| home.contents.allocators.iter().copied());
         let others = names.filter(|name| *name != C_LIBRARIES[0]).collect::<BTreeSet<_>>().into_iter().collect();
         *self = Self { files, others, has_linked_in: homes.iter().any(Home::has_linked_in) };

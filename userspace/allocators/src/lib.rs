@@ -21,7 +21,7 @@ use memsampler_process::{Mapping, Process};
 pub use binary::Functions;
 #[cfg(any(test, fuzzing))]
 pub use contents::fuzz;
-pub use contents::{Contents, Probe};
+pub use contents::{Contents, Probe, Returns};
 pub use custom::CustomFunction;
 pub use homes::{Home, find, may_load_another};
 pub use inventory::Inventory;
@@ -65,12 +65,6 @@ pub trait Allocator: Sync {
 /// Every supported allocator, in the order to look for them. The replacements also define some of glibc's own names.
 pub static ALLOCATORS: &[&dyn Allocator] =
     &[&jemalloc::Jemalloc, &tcmalloc::Tcmalloc, &mimalloc::Mimalloc, &musl::Musl, &glibc::Glibc];
-
-/// The name of a loaded library that replaces malloc and that memsampler cannot probe.
-#[deprecated = "every library that defines malloc can be probed"]
-pub fn unsupported_replacement(_mappings: &[Mapping]) -> Option<&str> {
-    None
-}
 
 /// Whether a newly loaded file may change which allocators the process uses. Any library may have one linked in.
 pub fn is_allocator(mapping: &Mapping) -> bool {

@@ -8,25 +8,25 @@ use std::sync::mpsc::Receiver;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use libbpf_rs::Link;
 use memsampler_allocators::CustomFunction;
 use memsampler_facts::SECOND;
 use memsampler_process::{is_disabled, now};
 
-use crate::allowance::Allowance;
 use crate::budget::Budget;
-use crate::governor::{Coverage, Notice, Notify, Order, Turn};
+use crate::capacity::Capacity;
+use crate::governor::{Coverage, Hook, Notice, Notify, Order, Turn};
 use crate::slot::Slot;
 use crate::wire::Target;
-use crate::{probes, seccomp, sites};
+use crate::{probes, sites};
 use file::ProbedFile;
 
 /// Each sweep visits every process that maps the C library.
 const SWEEP_PERIOD: u64 = SECOND;
 const MAX_FILES: usize = 64;
 const MAX_WARNINGS: usize = 32;
-/// Until the host's budget wakes the thread.
+/// Until the thread that keeps the budget wakes this one.
 const ASLEEP: Duration = Duration::from_secs(3600);
 
 pub(crate) struct AllocatorProbes {
@@ -69,45 +69,51 @@ impl AllocatorProbes {
         Ok(probes)
     }
 
-    /// `share` is the budget, if there is one.
-    pub(crate) fn run(mut self, share: Option<f64>, orders: &Receiver<Order>) {
-        let mut budget = share.map(|share| (Budget::new(now()), Allowance::new(share)));
-        let (mut turn, mut overran, mut cost) = (Turn::default(), false, 0u64);
+    pub(crate) fn run(mut self, has_budget: bool, orders: &Receiver<Order>) {
+        let capture = self.slot.capture.clone();
+        let pid = self.slot.process.pid();
+        // Among many processes, a quiet one must wake no thread.
+        let is_one_of_many = capture.capacity == Capacity::Shared && has_budget;
+        let mut budget = has_budget.then(|| Budget::new(now()));
+        let mut turn = Turn::default();
+        let mut has_overrun = false;
+        let mut cost = 0u64;
         let mut pause = Duration::ZERO;
         while turn.wait(orders, pause) {
             if turn.must_relocate {
                 let outcome = self.relocate();
                 self.warn_if_failed(outcome);
             }
-            let (capture, pid) = (self.slot.capture.clone(), self.slot.process.pid());
-            let (host, has_slept) = (capture.host_budget.get(), pause == ASLEEP);
-            if let Some((time, settled)) = host.filter(|_| has_slept).map(|host| host.settled(pid)) {
-                budget.iter_mut().for_each(|(budget, _)| budget.skip_to(time));
-                cost = settled.max(cost);
+            let has_slept = pause == ASLEEP;
+            if let Some(budget) = budget.as_mut().filter(|_| has_slept) {
+                let (time, settled_cost) = capture.overhead.settled(pid);
+                budget.skip_to(time);
+                cost = settled_cost.max(cost);
             }
             let meter = self.slot.meter();
             let spent = meter.probe_cost.saturating_sub(std::mem::replace(&mut cost, meter.probe_cost));
-            let allowed = budget.as_mut().map_or(Coverage::Full, |(budget, allowance)| {
-                budget.update(now(), spent, allowance.cores(&self.slot, cost, budget.is_bursting()))
+            let allowed = budget.as_mut().map_or(Coverage::Full, |budget| {
+                budget.update(now(), spent, capture.overhead.allowance(pid, budget.is_bursting()))
             });
-            let budget = budget.as_ref().map(|(budget, _)| budget);
-            if allowed != Coverage::Full && !std::mem::replace(&mut overran, true) {
-                (self.notify)(Notice::Overrun);
+            if allowed != Coverage::Full && !std::mem::replace(&mut has_overrun, true) {
+                (self.notify)(Notice::Overrun(Hook::Malloc));
             }
-            self.set_sampling(budget);
+            self.set_sampling(budget.as_ref());
             let outcome = self.cover(if turn.is_paused { Coverage::None } else { allowed });
             self.warn_if_failed(outcome);
             self.sweep_children(meter.forks);
             if turn.is_paused {
                 self.finish_closing();
             }
-            let may_sleep = host.is_some() && meter.forks == self.swept_forks;
-            pause = match budget.filter(|_| self.coverage != Coverage::None) {
-                _ if may_sleep && !has_slept && budget.is_none_or(Budget::is_at_ease) => ASLEEP,
+            let may_sleep = is_one_of_many && !has_slept && meter.forks == self.swept_forks;
+            pause = match budget.as_ref().filter(|_| self.coverage != Coverage::None) {
+                running if may_sleep && running.is_none_or(Budget::is_at_ease) => ASLEEP,
                 None => Duration::from_millis(100),
                 Some(_) => Duration::from_millis(if spent > 0 { 10 } else { 25 }),
             };
-            host.filter(|_| pause == ASLEEP).map(|host| host.allowance(pid, None));
+            if pause == ASLEEP {
+                capture.overhead.allowance(pid, false);
+            }
         }
         let _ = self.cover(Coverage::None);
         self.finish_closing();
@@ -178,6 +184,8 @@ impl AllocatorProbes {
                 false => self.warn(format!("{room} files are probed already, so further allocators are not")),
             }
         }
+        let breakpoints = self.files.iter().flat_map(|file| file.breakpoints(&mappings)).collect();
+        self.slot.capture.breakpoints.set(process.pid(), breakpoints);
         if self.coverage != Coverage::Full || self.files.len() == known {
             return Ok(());
         }
@@ -231,13 +239,14 @@ impl AllocatorProbes {
 
     /// Attaches whatever is not attached yet. One file's `new` may be undone by another's `free`.
     fn probe_files(&mut self) -> Result<()> {
-        seccomp::check(&self.slot.process)?;
+        // The kernel takes a pid for a probe, and this one may be another process's by now.
+        ensure!(!self.slot.process.has_exited(), "the process has exited");
         let (capture, pid, track_frees) = (&self.slot.capture, self.slot.process.pid(), self.target.track_frees != 0);
         self.files.iter_mut().try_for_each(|file| file.watch_releases(capture, pid, track_frees))?;
         self.files.iter_mut().try_for_each(|file| file.watch_acquisitions(capture, pid))
     }
 
-    /// A forked child inherits the breakpoints, and with sessions it would trap on them for nothing until the end.
+    /// Catches the inherited breakpoints that were not cleared at the fork, as in a child that at once forked again.
     /// Removing any probe from the same sites makes the kernel clear them from every process that nobody follows.
     fn sweep_children(&mut self, forks: u64) {
         if self.files.is_empty() {

@@ -58,13 +58,19 @@ pub(crate) fn measure(capture: &Capture, try_sessions: bool) -> Result<TrapCosts
         Ok((sessions, probes::attach(capture, &costs, myself.pid(), &myself.proc_path("exe"), &sites)?))
     };
     let (sessions, links) = attach(try_sessions).or_else(|_| attach(false))?;
-    let costs = TrapCosts { sessions, emulated: time_calls(starts_emulated), stepped: time_calls(starts_stepped) };
+    let time_trap = |function: extern "C" fn()| time_calls(|| function()) as u32 + PROGRAM_COST;
+    let costs = TrapCosts { sessions, emulated: time_trap(starts_emulated), stepped: time_trap(starts_stepped) };
     probes::close_in_background(links);
     Ok(costs)
 }
 
+/// The nanoseconds that a system call takes which does nothing.
+pub(crate) fn time_syscall() -> u64 {
+    time_calls(|| _ = std::hint::black_box(rustix::process::getppid()))
+}
+
 /// The median of a few rounds, since an interrupt can land in any one of them.
-fn time_calls(function: extern "C" fn()) -> u32 {
+fn time_calls(function: impl Fn()) -> u64 {
     const CALLS: u64 = 50;
     let mut rounds = [0; 7].map(|_| {
         let before = thread_cpu_time();
@@ -72,5 +78,5 @@ fn time_calls(function: extern "C" fn()) -> u32 {
         (thread_cpu_time() - before) / CALLS
     });
     rounds.sort_unstable();
-    rounds[rounds.len() / 2] as u32 + PROGRAM_COST
+    rounds[rounds.len() / 2]
 }

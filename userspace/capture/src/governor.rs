@@ -1,5 +1,6 @@
 //! The thread that looks after a process's malloc probes or its shim. It never waits for the rest of memsampler.
 
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -9,21 +10,33 @@ pub use crate::budget::Coverage;
 /// Without uprobe sessions each site is a link, and the kernel closes those of all processes one at a time.
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
-/// News from the allocator probes.
+/// What the overhead budget can take off for a while.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Hook {
+    /// The allocator probes.
+    Malloc,
+    /// The hooks on system calls.
+    Mappings,
+    /// The perf events for page faults.
+    PageFaults,
+}
+
+/// News from the hooks and probes.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Notice {
     /// From this time on, this much is seen.
     Coverage(u64, Coverage),
-    /// The probes have cost more than their budget for the first time.
-    Overrun,
+    /// This has cost more than its budget for the first time.
+    Overrun(Hook),
     /// One line for the user.
     Warning(String),
 }
 
-pub(crate) type Notify = Box<dyn Fn(Notice) + Send>;
+pub(crate) type Notify = Arc<dyn Fn(Notice) + Send + Sync>;
 
 pub(crate) enum Order {
-    Relocate,
+    /// The sender is dropped when that has been done.
+    Relocate(Sender<()>),
     /// The process is spending, or has forked.
     Wake,
     /// The sender is dropped when that has been done.
@@ -55,7 +68,10 @@ impl Turn {
                     self.is_paused = is_paused;
                     self.awaited.push(done);
                 }
-                Order::Relocate => self.must_relocate = true,
+                Order::Relocate(done) => {
+                    self.must_relocate = true;
+                    self.awaited.push(done);
+                }
                 Order::Wake => {}
             }
         }
@@ -78,8 +94,11 @@ impl Governor {
         Ok(Self { orders, thread: Some(thread) })
     }
 
-    pub(crate) fn relocate(&self) {
-        let _ = self.orders.send(Order::Relocate);
+    /// Waits up to `timeout` until that has been done.
+    pub(crate) fn relocate(&self, timeout: Duration) {
+        let (done, wait) = mpsc::channel();
+        let _ = self.orders.send(Order::Relocate(done));
+        let _ = wait.recv_timeout(timeout);
     }
 
     pub(crate) fn set_paused(&self, paused: bool) {
@@ -103,7 +122,7 @@ mod tests {
     #[test]
     fn a_pause_does_not_wait_behind_other_orders() {
         let ((sender, orders), (done, wait), mut turn) = (mpsc::channel(), mpsc::channel(), Turn::default());
-        [Order::Relocate, Order::Relocate, Order::Pause(true, done)]
+        [Order::Relocate(done.clone()), Order::Relocate(done.clone()), Order::Pause(true, done)]
             .into_iter()
             .for_each(|order| sender.send(order).unwrap());
         assert!(turn.wait(&orders, Duration::ZERO) && turn.is_paused && turn.must_relocate);

@@ -60,6 +60,5 @@ pub fn check_target(process: &Process) -> Result<()> {
 
 /// Fails unless the process's allocator can be probed, and says how many functions it has.
 pub fn check_allocator(process: &Process) -> Result<usize> {
-    crate::seccomp::check(process)?;
     Ok(crate::sites::locate(process, &process.maps()?)?.sites.len())
 }

@@ -4,9 +4,11 @@
 use std::collections::HashSet;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::sync::Mutex;
 
-use memsampler_process::Process;
+use memsampler_process::{Process, lock};
 use perf_event_open_sys::bindings::{self, perf_event_attr};
+use perf_event_open_sys::ioctls;
 
 /// A prime number of samples a second, so that timers in the target do not alias with it.
 const CPU_HERTZ: u64 = 97;
@@ -29,8 +31,29 @@ impl Source {
     }
 }
 
-/// Runs `program` for `source` on every thread, until the descriptors are closed.
-pub(crate) fn attach(process: &Process, source: Source, program: BorrowedFd<'_>) -> io::Result<Vec<OwnedFd>> {
+/// The events of one source on one process. Dropping them ends them.
+#[derive(Default)]
+pub(crate) struct PerfEvents(Mutex<Vec<OwnedFd>>);
+
+impl PerfEvents {
+    /// Runs `program` for `source` on every thread. Any earlier events stay.
+    pub(crate) fn attach(&self, process: &Process, source: Source, program: BorrowedFd<'_>) -> io::Result<()> {
+        let events = open_on_each_thread(process, source, program)?;
+        lock(&self.0).extend(events);
+        Ok(())
+    }
+
+    /// This also holds for the copies that later threads have inherited.
+    pub(crate) fn set_enabled(&self, is_enabled: bool) {
+        let request = if is_enabled { ioctls::ENABLE } else { ioctls::DISABLE };
+        for event in lock(&self.0).iter() {
+            // SAFETY: the descriptor is open, and neither request takes a pointer.
+            unsafe { request(event.as_raw_fd(), 0) };
+        }
+    }
+}
+
+fn open_on_each_thread(process: &Process, source: Source, program: BorrowedFd<'_>) -> io::Result<Vec<OwnedFd>> {
     let mut events = Vec::new();
     let mut seen = HashSet::new();
     for _ in 0..MAX_PASSES {
@@ -71,7 +94,7 @@ fn open(tid: u32, source: Source, program: BorrowedFd<'_>) -> io::Result<OwnedFd
     // SAFETY: the descriptor is new, and nothing else owns it.
     let event = unsafe { OwnedFd::from_raw_fd(fd) };
     // SAFETY: both descriptors are open, and the request takes no pointer.
-    if unsafe { perf_event_open_sys::ioctls::SET_BPF(event.as_raw_fd(), program.as_raw_fd() as u32) } < 0 {
+    if unsafe { ioctls::SET_BPF(event.as_raw_fd(), program.as_raw_fd() as u32) } < 0 {
         return Err(io::Error::last_os_error());
     }
     Ok(event)

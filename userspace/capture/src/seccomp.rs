@@ -6,29 +6,20 @@
 
 use std::sync::LazyLock;
 
-use anyhow::{Result, ensure};
-use memsampler_process::{Process, keyed_number};
+use memsampler_process::is_disabled;
 
 const SYS_URETPROBE: libc::c_long = 335;
 
-/// Fails unless return probes are harmless to `process`.
-pub(crate) fn check(process: &Process) -> Result<()> {
-    static FILTERED: LazyLock<bool> = LazyLock::new(|| {
+/// Whether seccomp sees the return of a probed function on this kernel. Any thread can install a filter at any time, so
+/// return probes are then used on no process at all.
+pub(crate) fn filters_return_probes() -> bool {
+    static IS_FILTERED: LazyLock<bool> = LazyLock::new(|| {
         // A filter on memsampler itself, as in a container, may pass the call off as missing.
-        cfg!(target_arch = "x86_64") && exists_and_is_filtered(SYS_URETPROBE, crate::kernel_version() < [6, 11])
+        let may_be_missing = crate::kernel_version() < [6, 11];
+        is_disabled("return-probes")
+            || (cfg!(target_arch = "x86_64") && exists_and_is_filtered(SYS_URETPROBE, may_be_missing))
     });
-    // The kernel takes a pid for a probe, and this one may be another process's by now.
-    ensure!(!process.has_exited(), "the process has exited");
-    // Each thread has filters of its own.
-    let is_filtered = |tid| {
-        let status = process.read_proc(&format!("task/{tid}/status")).unwrap_or_default();
-        keyed_number(&status, "Seccomp").is_some_and(|mode| mode != 0)
-    };
-    ensure!(
-        !(*FILTERED && process.threads().unwrap_or_default().into_iter().any(is_filtered)),
-        "on this kernel a return probe would kill a process under a seccomp filter, as this one is"
-    );
-    Ok(())
+    *IS_FILTERED
 }
 
 /// Makes the call in a child, before and after installing a filter against it. When in doubt, the answer is yes.

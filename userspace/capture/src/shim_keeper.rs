@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use libbpf_rs::Link;
-use memsampler_allocators::{Home, Signature};
+use memsampler_allocators::{Home, Returns, Signature};
 use memsampler_facts::SECOND;
 use memsampler_process::{Process, fd_path, now};
 use memsampler_shim::{Interval, RuntimeLoad, Sampling, Shim};
 
 use crate::governor::{Coverage, Notice, Notify, Order, Turn};
+use crate::inherited::Breakpoint;
 use crate::probes;
 use crate::sites::{self, Site};
 use crate::slot::Slot;
@@ -33,7 +34,8 @@ pub(crate) fn load(process: &Arc<Process>, loader: LibraryLoader) -> Result<Shim
 
 /// The files whose calls to an allocator go through no import, and so past the shim.
 fn linked_in(process: &Process) -> Vec<Home> {
-    let homes = memsampler_allocators::find(process, &process.maps().unwrap_or_default(), &[]).unwrap_or_default();
+    let mappings = process.maps().unwrap_or_default();
+    let homes = memsampler_allocators::find(process, &mappings, &[], Returns::default()).unwrap_or_default();
     homes.into_iter().filter(Home::has_linked_in).collect()
 }
 
@@ -103,6 +105,9 @@ impl ShimKeeper {
             site(offsets.kept, Signature::ShimKept),
             site(offsets.allocated, Signature::ShimSample),
         ];
+        let mappings = self.slot.process.maps().unwrap_or_default();
+        let breakpoints = Breakpoint::locate(shim.file(), &sites, &mappings);
+        self.slot.capture.breakpoints.set(self.slot.process.pid(), breakpoints);
         let attached =
             probes::attach(&self.slot.capture, &costs, self.slot.process.pid(), &fd_path(shim.file()), &sites);
         self.links = attached.context("cannot attach a uprobe to the shim")?;

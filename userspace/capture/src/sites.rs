@@ -4,10 +4,11 @@ use std::os::unix::fs::FileExt;
 use std::sync::Mutex;
 
 use anyhow::{Result, anyhow, bail};
-use memsampler_allocators::{CustomFunction, Home, Probe, Signature};
+use memsampler_allocators::{CustomFunction, Home, Probe, Returns, Signature};
 use memsampler_process::{Mapping, Process, lock};
 
 use crate::emulated::emulated_site;
+use crate::seccomp;
 
 /// The room for [`Site::function`] in a probe's cookie.
 pub(crate) const FUNCTION_BITS: u32 = 10;
@@ -67,7 +68,8 @@ pub(crate) fn locate_with(
     mappings: &[Mapping],
     custom: &'static [CustomFunction],
 ) -> Result<Located> {
-    let mut homes = memsampler_allocators::find(process, mappings, custom).map_err(|error| anyhow!(error))?;
+    let returns = if seccomp::filters_return_probes() { Returns::ByExits } else { Returns::ByReturnProbe };
+    let mut homes = memsampler_allocators::find(process, mappings, custom, returns).map_err(|error| anyhow!(error))?;
     let gaps = homes.iter().flat_map(|home| home.contents.gaps.iter().map(|gap| format!("{} {gap}", shown(home))));
     let warnings = gaps.collect();
     if homes.iter().all(|home| home.contents.probes.is_empty()) {

@@ -27,6 +27,7 @@ impl Slot {
             .update(&slot.key(), bytemuck::bytes_of(&Meter::zeroed()), MapFlags::ANY)
             .and_then(|()| maps.targets.update(&slot.key(), bytemuck::bytes_of(target), MapFlags::NO_EXIST))
             .with_context(|| format!("cannot follow more than {} processes at once", maps.targets.max_entries()))?;
+        slot.capture.breakpoints.set(slot.process.pid(), Vec::new());
         // From here on the kernel side removes the entry at the exit. An earlier exit may have left the pid to another.
         anyhow::ensure!(!slot.process.has_exited(), "the process has exited");
         Ok(slot)
@@ -62,6 +63,7 @@ impl Drop for Slot {
             return;
         }
         let _ = (maps.targets.delete(&self.key()), maps.meters.delete(&self.key()));
-        self.capture.host_budget.get().iter().for_each(|host| host.close(self.process.pid()));
+        self.capture.overhead.close(self.process.pid());
+        self.capture.breakpoints.remove(self.process.pid());
     }
 }

@@ -5,6 +5,7 @@ use bytemuck::{Pod, Zeroable};
 pub(crate) const STACK_PAGE: usize = 4096;
 pub(crate) const FAR_PAGES: usize = 8;
 pub(crate) const ADAPTIVE: u64 = u64::MAX;
+pub(crate) const WATCHED: u64 = u64::MAX;
 
 pub(crate) mod kind {
     pub(crate) const FREE: u32 = 1;
@@ -50,11 +51,16 @@ layouts! {
     }
     Target = "target" {
         since: u64, min_size: u64, interval: u64, min_interval: u64, pace: u32, epoch: u32, sample_allocations: u32, track_frees: u32,
-        return_cost: u32, sample_cost: u32,
+        return_cost: u32, sample_cost: u32, reports_forks: u64,
     }
     Meter = "meter" {
-        probe_cost: u64, forks: u64, lost_events: u64, lost_stacks: u64, untracked_blocks: u64,
+        probe_cost: u64, forks: u64, spawns: u64, syscalls: u64, memory_calls: u64, mapping_stacks: u64, page_faults: u64,
+        fault_stacks: u64, threads: i64, lost_events: u64, lost_stacks: u64, untracked_blocks: u64,
         allocations: [u64; 2], faults: [u64; 2], mappings: [u64; 2],
+    }
+    Birth = "birth" { pid: u32, parent: u32 }
+    SharedState = "shared_state" {
+        threads: i64, unwatched_bytes: u64, unwatched_pid: u64, lost_descendants: u64,
     }
 }
 

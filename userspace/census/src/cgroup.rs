@@ -55,13 +55,6 @@ fn from_files(version: u32, read: impl Fn(&str) -> Option<String>) -> Option<Cgr
     })
 }
 
-/// The least room in any limited cgroup that holds both `process` and memsampler, with that group's path.
-pub fn shared_room(process: &Process) -> Option<(u64, String)> {
-    let own = Cgroup::all_of(&Process::open(std::process::id()).ok()?);
-    let shared = Cgroup::all_of(process).into_iter().filter(|group| own.iter().any(|ours| ours.path == group.path));
-    shared.filter_map(|group| Some((group.room()?, group.path.to_string_lossy().into_owned()))).min()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

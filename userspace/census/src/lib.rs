@@ -21,7 +21,6 @@ use memsampler_facts::{Span, Survey};
 use memsampler_hotspot::RegionFinder;
 use memsampler_process::{Process, keyed_number, now};
 
-pub use cgroup::shared_room;
 use holdings::Tally;
 pub use machine::HugePages;
 use peek::Peek;

@@ -96,7 +96,7 @@ fn either<T>(flags: Vec<T>, file: Vec<T>) -> impl Iterator<Item = T> {
 
 pub fn describe_malloc(mode: MallocMode) -> Option<&'static str> {
     match mode {
-        MallocMode::Auto(_) => None,
+        MallocMode::Auto => None,
         MallocMode::Probe => Some("probe malloc whatever it costs"),
         MallocMode::Shim => Some("load the shim into each process"),
         MallocMode::Off => Some("leave malloc alone"),
@@ -127,6 +127,7 @@ impl Choices {
             alloc_fns: Vec::new(),
             gc_alloc: (self.gc_alloc || file.gc_alloc).then_some(GcAlloc::Sampled),
             events: Vec::new(),
+            force: false,
             program: Vec::new(),
         };
         let mut options = live.options();
@@ -134,7 +135,6 @@ impl Choices {
         let settings = Settings {
             selection,
             options,
-            max_overhead: live.max_overhead / 100.0,
             interval: self.interval.or(file.interval).map_or(Duration::from_secs(60), |time| time.0),
             history: self.history.or(file.history).map_or(Duration::from_secs(600), |time| time.0),
             output_dir: self.output_dir.or(file.output_dir).map(|path| path.0),

@@ -87,7 +87,7 @@ mod tests {
         assert_eq!((settings.interval.as_secs(), settings.history.as_secs(), settings.output_size), (5, 600, 2 << 20));
         assert_eq!(settings.selection.describe(), "processes of the whole host named /a/ whose runtime is dotnet");
         assert_eq!(settings.selection.labels.iter().map(|label| &label.text).collect::<Vec<_>>(), ["3", "c"]);
-        assert!(matches!(settings.options.follow.malloc, MallocMode::Auto(0.005)));
+        assert_eq!((settings.options.follow.malloc, settings.options.max_overhead), (MallocMode::Auto, 0.005));
     }
 
     #[test]

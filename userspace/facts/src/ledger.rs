@@ -143,6 +143,25 @@ impl Ledger {
         self.rss.saturating_sub(self.holding(Owner::Diagnostics).resident)
     }
 
+    /// Gives up to `bytes` of what `from` has in RAM to `to`.
+    pub fn reassign(&mut self, bytes: u64, from: Owner, to: Owner) {
+        let mut giver = self.holding(from);
+        let mut taker = self.holding(to);
+        let bytes = bytes.min(giver.resident).min(giver.committed).min(giver.reserved);
+        if bytes == 0 {
+            return;
+        }
+        for field in [&mut giver.reserved, &mut giver.committed, &mut giver.resident] {
+            *field -= bytes;
+        }
+        for field in [&mut taker.reserved, &mut taker.committed, &mut taker.resident] {
+            *field += bytes;
+        }
+        self.holdings.retain(|holding| holding.owner != giver.owner && holding.owner != taker.owner);
+        self.holdings.extend([giver, taker]);
+        self.holdings.sort_by_key(|holding| holding.owner);
+    }
+
     /// What the part with this name has.
     pub fn part(&self, name: &str) -> Option<Holding> {
         self.parts.iter().find(|part| part.name == name)?.holding

@@ -10,6 +10,7 @@ pub mod runtime;
 pub mod spans;
 mod stack;
 pub mod text;
+pub mod units;
 
 pub use change::{Area, Change, Survey};
 pub use range_map::RangeMap;

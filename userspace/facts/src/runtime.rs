@@ -37,6 +37,13 @@ pub enum RuntimeFact {
     Spans(Box<crate::spans::RingNews>),
     /// A setting in force, such as `server GC` = `on`. An empty value takes an earlier one back.
     Setting(String, String),
+    /// The runtime has taken this much more from malloc because of memsampler, or has given this much back.
+    KeptForUs {
+        /// When that was measured.
+        time: u64,
+        /// How much.
+        bytes: i64,
+    },
     /// This many events were lost.
     Lost(u64),
     /// One line for the user that gives a cause and its remedy.

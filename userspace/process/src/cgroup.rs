@@ -1,4 +1,4 @@
-//! A process's memory cgroups, in either version.
+//! A process's cgroups, in either version.
 
 use std::io::Read;
 use std::os::fd::OwnedFd;
@@ -8,12 +8,11 @@ use rustix::fs::{Mode, OFlags};
 
 use crate::Process;
 
-/// Where the memory controller is mounted.
-const LEGACY_MOUNT: &str = "/sys/fs/cgroup/memory";
-const UNIFIED_MOUNT: &str = "/sys/fs/cgroup";
+/// Version 1 has a folder for each controller beneath this.
+const MOUNT: &str = "/sys/fs/cgroup";
 const CGROUP_MAGIC: [u64; 2] = [0x0027_e0eb, 0x6367_7270];
 
-/// One group with the memory controller.
+/// One group.
 #[derive(Debug)]
 pub struct Cgroup {
     /// 1 or 2.
@@ -30,15 +29,20 @@ pub fn machine_memory() -> u64 {
 }
 
 impl Cgroup {
-    /// The process's own group, and then its ancestors.
+    /// The process's own group, and then its ancestors, as far as they have the memory controller.
     pub fn all_of(process: &Process) -> Vec<Self> {
+        let mut groups = Self::in_hierarchy(process, "memory");
+        groups.retain(|group| group.usage().is_some());
+        groups
+    }
+
+    fn in_hierarchy(process: &Process, controller: &str) -> Vec<Self> {
         let listing = process.read_proc("cgroup").unwrap_or_default();
-        let Some((version, path)) = memory_group(&listing) else { return Vec::new() };
-        let mount = Path::new(if version == 1 { LEGACY_MOUNT } else { UNIFIED_MOUNT });
+        let Some((version, path)) = group_with(&listing, controller) else { return Vec::new() };
+        let mount = Path::new(MOUNT).join(if version == 1 { controller } else { "" });
         let group = |path: &Path, dir: OwnedFd| {
             let is_real = rustix::fs::fstatfs(&dir).is_ok_and(|found| CGROUP_MAGIC.contains(&(found.f_type as u64)));
-            Some(Self { version, path: Path::new("/").join(path), dir })
-                .filter(|group| is_real && group.usage().is_some())
+            is_real.then(|| Self { version, path: Path::new("/").join(path), dir })
         };
         let open = |path: &Path| rustix::fs::open(mount.join(path), OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok();
         // A group outside our own namespace begins with `..`.
@@ -46,7 +50,7 @@ impl Cgroup {
             return path.ancestors().filter_map(|path| group(path, open(path)?)).collect();
         }
         // In a container the mount's top is the container's own group.
-        process.resolve(mount).ok().and_then(|dir| group(path, dir)).into_iter().collect()
+        process.resolve(&mount).ok().and_then(|dir| group(path, dir)).into_iter().collect()
     }
 
     /// The group whose limit the process would meet first, or else its own.
@@ -82,9 +86,49 @@ impl Cgroup {
 
     /// Bytes left below its limit, counting the page cache that the kernel drops first as free.
     pub fn room(&self) -> Option<u64> {
-        let limit = self.limit()?;
+        self.room_below(self.limit()?, self.usage()?)
+    }
+
+    fn room_below(&self, limit: u64, usage: u64) -> Option<u64> {
         let droppable = keyed_number(&self.read("memory.stat")?, self.pick(["total_inactive_file", "inactive_file"]));
-        Some(limit.saturating_sub(self.usage()?.saturating_sub(droppable.unwrap_or(0))))
+        Some(limit.saturating_sub(usage.saturating_sub(droppable.unwrap_or(0))))
+    }
+
+    /// The nearest limit at which its processes are killed or held up, and the bytes left below it.
+    pub(crate) fn nearest_limit(&self) -> Option<(u64, u64)> {
+        // Each is a limit and what counts against it, in version 1 and in version 2.
+        let kinds = [
+            (["memory.limit_in_bytes", "memory.max"], ["memory.usage_in_bytes", "memory.current"]),
+            (["memory.memsw.limit_in_bytes", "memory.high"], ["memory.memsw.usage_in_bytes", "memory.current"]),
+        ];
+        let measure = |(limit_files, usage_files)| {
+            let limit = self.number(limit_files)?;
+            Some((limit, self.room_below(limit, self.number(usage_files)?)?))
+        };
+        kinds.into_iter().filter_map(measure).min_by_key(|&(_, left)| left)
+    }
+}
+
+impl Process {
+    /// The cores that the tightest CPU quota above it allows, if there is one.
+    pub fn cpu_quota(&self) -> Option<f64> {
+        let cores = |group: Cgroup| {
+            let text = match group.version {
+                1 => group.read("cpu.cfs_quota_us")? + &group.read("cpu.cfs_period_us")?,
+                _ => group.read("cpu.max")?,
+            };
+            // No quota reads as -1 or as `max`.
+            let mut numbers = text.split_whitespace().map(str::parse::<u64>);
+            Some(numbers.next()?.ok()? as f64 / numbers.next()?.ok()?.max(1) as f64)
+        };
+        Cgroup::in_hierarchy(self, "cpu").into_iter().filter_map(cores).min_by(f64::total_cmp)
+    }
+
+    /// How many more threads the tightest `pids.max` above it allows, if there is one.
+    pub fn threads_left(&self) -> Option<u64> {
+        let left =
+            |group: Cgroup| Some(group.number(["pids.max"; 2])?.saturating_sub(group.number(["pids.current"; 2])?));
+        Cgroup::in_hierarchy(self, "pids").into_iter().filter_map(left).min()
     }
 }
 
@@ -96,12 +140,12 @@ pub fn keyed_number(text: &str, key: &str) -> Option<u64> {
     })
 }
 
-/// A host that mounts both versions has the memory controller in the first.
-fn memory_group(listing: &str) -> Option<(u32, &Path)> {
+/// A host that mounts both versions has its controllers in the first.
+fn group_with<'a>(listing: &'a str, controller: &str) -> Option<(u32, &'a Path)> {
     let groups = listing.lines().filter_map(|line| line.split_once(':')?.1.split_once(":/"));
     let versions = groups.filter_map(|(controllers, path)| match controllers {
         "" => Some((2, Path::new(path))),
-        _ => controllers.split(',').any(|name| name == "memory").then_some((1, Path::new(path))),
+        _ => controllers.split(',').any(|name| name == controller).then_some((1, Path::new(path))),
     });
     versions.min()
 }
@@ -119,8 +163,8 @@ mod tests {
 
     #[test]
     fn finds_the_memory_controller() {
-        assert_eq!(memory_group("0::/a/b\n"), Some((2, Path::new("a/b"))));
-        assert_eq!(memory_group("5:cpu:/a\n4:blkio,memory:/b\n0::/c\n"), Some((1, Path::new("b"))));
+        assert_eq!(group_with("0::/a/b\n", "memory"), Some((2, Path::new("a/b"))));
+        assert_eq!(group_with("5:cpu:/a\n4:blkio,memory:/b\n0::/c\n", "memory"), Some((1, Path::new("b"))));
     }
 
     #[test]
@@ -133,5 +177,9 @@ mod tests {
         assert_eq!(Cgroup::in_folder(2, folder.path()).room(), None);
         write("memory.max", "1000\n");
         assert_eq!(Cgroup::in_folder(2, folder.path()).room(), Some(400));
+        write("memory.high", "max\n");
+        assert_eq!(Cgroup::in_folder(2, folder.path()).nearest_limit(), Some((1000, 400)));
+        write("memory.high", "700\n");
+        assert_eq!(Cgroup::in_folder(2, folder.path()).nearest_limit(), Some((700, 100)));
     }
 }

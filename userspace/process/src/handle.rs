@@ -22,7 +22,7 @@ const MAX_PROC_FILE: u64 = 8 << 20;
 #[derive(Debug, Clone)]
 pub struct Process {
     pid: u32,
-    pidfd: Arc<OwnedFd>,
+    pub(crate) pidfd: Arc<OwnedFd>,
     pub(crate) dir: Arc<OwnedFd>,
     /// Whether it saw the same files as memsampler when it was taken hold of.
     pub(crate) had_our_root: bool,
@@ -139,7 +139,16 @@ impl Process {
 
     /// A numeric field of `/proc/PID/stat`, numbered from 1 as in `proc_pid_stat(5)`.
     pub fn stat_field(&self, number: usize) -> io::Result<u64> {
-        let text = self.read_proc("stat")?;
+        self.field_in("stat", number)
+    }
+
+    /// The same for one of its threads.
+    pub fn thread_stat_field(&self, tid: u32, number: usize) -> io::Result<u64> {
+        self.field_in(&format!("task/{tid}/stat"), number)
+    }
+
+    fn field_in(&self, file: &str, number: usize) -> io::Result<u64> {
+        let text = self.read_proc(file)?;
         // The name in field 2 may hold spaces and parentheses.
         let field = text.rsplit_once(')').and_then(|(_, rest)| rest.split_whitespace().nth(number.checked_sub(3)?));
         field.and_then(|field| field.parse().ok()).ok_or_else(|| io::ErrorKind::InvalidData.into())
@@ -169,6 +178,12 @@ impl Process {
     pub(crate) fn each_thread(&self) -> io::Result<impl Iterator<Item = u32>> {
         let entries = std::fs::read_dir(self.proc_path("task"))?;
         Ok(entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()))
+    }
+
+    /// How many children it has. Each thread lists its own.
+    pub fn count_children(&self) -> usize {
+        let of_thread = |tid| self.read_proc(&format!("task/{tid}/children")).unwrap_or_default();
+        self.threads().unwrap_or_default().into_iter().map(|tid| of_thread(tid).split_whitespace().count()).sum()
     }
 
     /// Whether the thread `tid` has this name.

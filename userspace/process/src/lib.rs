@@ -8,11 +8,14 @@ mod cgroup;
 mod files;
 mod find;
 mod handle;
+mod headroom;
 mod maps;
 mod memory;
+mod oom;
 mod own_files;
 mod own_folder;
 mod program;
+mod sockets;
 
 use rustix::time::ClockId;
 
@@ -21,8 +24,10 @@ pub use cgroup::{Cgroup, keyed_number, machine_memory};
 pub use files::fd_path;
 pub use find::{FindError, find};
 pub use handle::{Process, Status};
+pub use headroom::{Headroom, Limit};
 pub use maps::{FileId, Mapping, MappingUsage};
 pub use memory::{FakeMemory, LiveMemory, Page, TargetMemory};
+pub use oom::OomWatch;
 pub use own_files::{Destination, give_to_invoker};
 pub use own_folder::open_or_create_folder;
 pub use program::AddressSpace;

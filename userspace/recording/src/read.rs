@@ -42,6 +42,11 @@ pub struct ProcessRecord {
 }
 
 impl Recording {
+    /// Whether the OOM killer took any of its processes.
+    pub fn was_oom_killed(&self) -> bool {
+        self.processes.values().any(|record| record.process.oom_killed)
+    }
+
     /// Reads up to the last whole chunk. Fails if the contents are out of all proportion.
     pub fn read(input: impl Read) -> Result<Self, ReadError> {
         let mut reader = ChunkReader::new(input)?;

@@ -3,7 +3,6 @@
 //! This file finds the runtime, and keeps a [`Link`] to it.
 
 pub(crate) mod allocations;
-mod buffer;
 mod code;
 mod commands;
 mod contact;
@@ -17,6 +16,7 @@ mod identity;
 mod ipc;
 mod link;
 mod locate;
+mod memory_plan;
 #[cfg(test)]
 mod mock;
 pub(crate) mod names;
@@ -55,6 +55,9 @@ const START_UP: Duration = Duration::from_secs(1);
 const EXIT_GRACE: Duration = Duration::from_secs(1);
 /// The streams have threads of their own. This is for noticing that one has ended, and for source lines.
 const LINKED_TICK: Duration = Duration::from_millis(500);
+
+const STREAMS_ENDED: &str = ".NET ended its event streams, as it does while memsampler is stopped or starved of CPU; \
+                             its collections and other events are missing until they have been opened again";
 
 enum State {
     /// Nothing says that the process has .NET.
@@ -122,7 +125,7 @@ impl Dotnet {
             Err(obstacle) => obstacle,
         };
         let is_final = match obstacle {
-            Obstacle::Disabled(_) => true,
+            Obstacle::Disabled(_) | Obstacle::NoRoom(_) => true,
             Obstacle::NoSocket => Threads::read(&self.target.process).has_finalizer && !self.search.is_eager(),
             _ => false,
         };
@@ -141,11 +144,14 @@ impl Dotnet {
         }
         let (client, version) = contact::greet(&self.target)?;
         self.identity.identify(version);
-        let link = Link::open(&self.target, client.clone(), self.identity.major_version());
+        let open = |plan| Link::open(&self.target, client.clone(), self.identity.major_version(), plan);
+        let link = Link::plan_memory(&self.target)
+            .map_err(Obstacle::NoRoom)
+            .and_then(|plan| open(plan).map_err(Obstacle::Socket));
         if self.is_awaited() {
             startup::resume(&self.target.process, &client);
         }
-        link.map_err(Obstacle::Socket)
+        link
     }
 
     fn is_awaited(&self) -> bool {
@@ -159,11 +165,7 @@ impl Dotnet {
         if options.collections {
             self.target.queue.push(RuntimeFact::CollectionsFollowed);
         }
-        if !std::mem::replace(&mut self.has_linked, true) && options.names && !options.rundown {
-            let text = ".NET methods compiled before the attach have no names, because the rundown is off; use \
-                        --rundown auto to get them";
-            self.target.queue.push(RuntimeFact::Warning(text.into()));
-        }
+        self.has_linked = true;
     }
 
     fn follow(&mut self) {
@@ -172,6 +174,9 @@ impl Dotnet {
         let is_lost = link.is_broken() && broken_since.get_or_insert_with(Instant::now).elapsed() >= EXIT_GRACE;
         if reported.is_some() {
             self.identity.report_settings(reported);
+        }
+        if is_lost && damage.is_none() && !self.target.process.is_ending() {
+            self.target.queue.push(RuntimeFact::Warning(STREAMS_ENDED.into()));
         }
         if is_lost || damage.is_some() {
             self.breaks += 1;

@@ -79,7 +79,7 @@ impl Jvm {
                 "--gc-alloc and --event record nothing from a JVM; for its heap's allocations, use `jcmd PID JFR.start`",
             );
         }
-        self.state = match options.names && options.rundown && !vm.knows_names() {
+        self.state = match options.names && options.rundown != crate::RundownPolicy::Off && !vm.knows_names() {
             true => State::Asked(Box::new(Dumps::new(self.target.clone(), vm))),
             false => State::Read { _vm: vm },
         };

@@ -24,7 +24,7 @@ pub use dotnet::heap;
 pub use dotnet::profiler::load_library;
 pub use dotnet::replay::Replay;
 pub use dotnet::startup;
-pub use watcher::{Options, Watcher};
+pub use watcher::{Options, RundownPolicy, Watcher};
 
 /// What `scripts/fuzz` calls.
 #[cfg(fuzzing)]

@@ -48,9 +48,13 @@ impl Queue {
             }
             // These may flood, and must leave room for the names that they need.
             Allocated(_) | Raised(_) => self.capacity / 2,
-            Identified(_) | Warning(_) | Setting(..) | NamesComplete(_) | CollectionsFollowed | Lost(_) => {
-                self.capacity + RESERVE
-            }
+            Identified(_)
+            | Warning(_)
+            | Setting(..)
+            | NamesComplete(_)
+            | CollectionsFollowed
+            | Lost(_)
+            | KeptForUs { .. } => self.capacity + RESERVE,
         };
         let mut state = lock(&self.state);
         let bytes = state.bytes + size_of::<RuntimeFact>() + fact.weight();

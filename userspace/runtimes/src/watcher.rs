@@ -19,11 +19,23 @@ use crate::{AllocationDetail, EventSource, lock};
 /// The names of the last methods come only with the end of their stream.
 const FINISH_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// When to have a runtime list the code that it has compiled already, which costs it memory and a stall.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum RundownPolicy {
+    /// Never.
+    #[default]
+    Off,
+    /// Only where that is safe.
+    Auto,
+    /// Whatever it costs.
+    On,
+}
+
 /// What to ask of a runtime. Whatever is off costs the target nothing.
 #[derive(Debug, Clone, Default)]
 pub struct Options {
-    /// With `names`, also ask for the names of code that is already compiled.
-    pub rundown: bool,
+    /// With `names`, whether to ask for the names of code that is already compiled.
+    pub rundown: RundownPolicy,
     /// Follow the names of code.
     pub names: bool,
     /// Follow garbage collections and finalizer runs, and report the GC's settings.

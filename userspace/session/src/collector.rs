@@ -75,7 +75,7 @@ impl Collector {
             match capture.reader(|event| state.borrow_mut().add(event)) {
                 Ok(reader) => {
                     let _ = started.send(Ok(()));
-                    collect(&reader, &state, &output);
+                    collect(&capture, &reader, &state, &output);
                 }
                 Err(error) => drop(started.send(Err(error))),
             }
@@ -101,7 +101,7 @@ impl Collector {
     }
 }
 
-fn collect(reader: &Reader<'_>, state: &RefCell<State>, output: &SyncSender<Message>) {
+fn collect(capture: &Capture, reader: &Reader<'_>, state: &RefCell<State>, output: &SyncSender<Message>) {
     /// Says so on every way out, a panic in a parser included, since the session waits for it.
     struct Farewell<'a>(&'a SyncSender<Message>);
     impl Drop for Farewell<'_> {
@@ -121,6 +121,9 @@ fn collect(reader: &Reader<'_>, state: &RefCell<State>, output: &SyncSender<Mess
         if is_over || before >= sent + BATCH_PERIOD || state.events >= BATCH_EVENTS {
             let complete_until = if is_empty { before } else { state.latest };
             sent = before;
+            if capture.are_mappings_sampled() {
+                state.recheck_code();
+            }
             if output.send(Message::Batches(state.take_batches(), complete_until)).is_err() || is_over {
                 return;
             }
@@ -168,6 +171,12 @@ impl State {
         if let Some(walker) = self.walkers.get_mut(&event.pid) {
             walker.add(event);
         }
+    }
+
+    /// Only the processes that have sent events, so that the quiet ones of a fleet cost nothing.
+    fn recheck_code(&mut self) {
+        let active = self.walkers.values_mut().filter(|walker| !walker.batch.changes.is_empty());
+        active.for_each(|walker| walker.unwinder.recheck_code());
     }
 
     fn take_batches(&mut self) -> Vec<(MemberId, Batch)> {

@@ -11,7 +11,7 @@ use memsampler_unwind::{Format, Image, RawStack, Unwinder};
 use crate::collector::Batch;
 use crate::finalizer::{FinalizerWatch, Look};
 use crate::pipeline::Pipeline;
-use crate::{Hold, HoldGuard, RUNDOWN_WAIT, Sink};
+use crate::{Hold, HoldGuard, RUNDOWN_WAIT, RundownPolicy, Sink};
 
 /// Between the looks at a finalizer thread that is not idle.
 const LOOK_PAUSE: Duration = Duration::from_millis(150);
@@ -21,7 +21,7 @@ const RUNTIME_WAIT: Duration = Duration::from_millis(400);
 /// Measures `process` now. Its runtime is asked for names only if its finalizer thread seems stuck, and `rundown` allows.
 pub fn explain(
     process: &Arc<Process>,
-    rundown: bool,
+    rundown: RundownPolicy,
     hold: Arc<Hold>,
     is_interrupted: impl Fn() -> bool,
     sink: &mut impl Sink,
@@ -35,9 +35,9 @@ pub fn explain(
     pipeline.start_from(Some(reading), sink);
 
     let (looks, images) = look_at_finalizer(process);
-    let names = looks.len() > 1 && rundown;
+    let names = looks.len() > 1 && rundown != RundownPolicy::Off;
     let hold = HoldGuard(hold);
-    let wanted = memsampler_runtimes::Options { rundown: names, names, collections: true, ..Default::default() };
+    let wanted = memsampler_runtimes::Options { rundown, names, collections: true, ..Default::default() };
     hold.0.start_watcher(process, wanted);
     hold.0.wait_for_runtime(
         if names { RUNDOWN_WAIT } else { RUNTIME_WAIT },

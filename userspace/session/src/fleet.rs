@@ -13,7 +13,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
 use anyhow::Result;
-use memsampler_capture::{Capture, Room};
+use memsampler_capture::{Capacity, Capture};
 use memsampler_facts::SECOND;
 use memsampler_process::{Process, now};
 
@@ -37,6 +37,13 @@ const SWEEP_DELAY: u64 = 60 * SECOND;
 /// A target's file system can hold up a thread for any length of time.
 const LONGEST_FINISH: u64 = 60 * SECOND;
 
+/// How far a process has got on its way into a fleet.
+pub(crate) enum Membership {
+    None,
+    Attaching,
+    Attached(Arc<Hold>),
+}
+
 /// Processes being recorded.
 pub struct Fleet {
     // First, so that it is dropped first: the threads below may be waiting for room in it.
@@ -55,17 +62,23 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    /// `max_overhead` is a share of the busy processes' CPU time, or of one core if that is more, for all probes together.
+    /// `max_overhead` is a share of the busy processes' CPU time, or of one core if that is more, for all hooks together.
     pub fn start(max_overhead: f64) -> Result<Self> {
-        let capture = Arc::new(Capture::load(Room::Shared)?);
-        capture.share_budget(max_overhead)?;
-        let (inbox, (steps, taken_steps)) = (Inbox::new(), mpsc::channel());
+        let capture = Arc::new(Capture::load(Capacity::Shared)?);
+        capture.set_budget(max_overhead)?;
+        Self::with(capture, Arc::default())
+    }
+
+    /// The members are released along with `hold`.
+    pub(crate) fn with(capture: Arc<Capture>, hold: Arc<Hold>) -> Result<Self> {
+        let inbox = Inbox::new();
+        let (steps, taken_steps) = mpsc::channel();
         let collector = Collector::start(capture.clone(), PACE, inbox.sender())?;
         let attacher = Attacher::start(capture.clone(), collector.clone(), steps.clone())?;
-        let (rounds, (entries, hold)) = (Rounds::start(inbox.sender())?, Default::default());
+        let rounds = Rounds::start(inbox.sender())?;
         Ok(Self {
             inbox,
-            entries,
+            entries: BTreeMap::new(),
             capture,
             hold,
             collector,
@@ -88,7 +101,7 @@ impl Fleet {
     /// Changes the budget.
     pub fn set_max_overhead(&self, max_overhead: f64) {
         // Only the first call can fail.
-        let _ = self.capture.share_budget(max_overhead);
+        let _ = self.capture.set_budget(max_overhead);
     }
 
     /// What a signal handler must release before memsampler stops.
@@ -106,6 +119,16 @@ impl Fleet {
         self.entries.insert(id, Entry::new(member, request));
         self.queue_waiting();
         id
+    }
+
+    /// Of the living process that has this pid.
+    pub(crate) fn membership(&self, pid: u32) -> Membership {
+        let is_it = |entry: &&Entry| entry.member.process.pid() == pid && !entry.member.process.has_exited();
+        match self.entries.values().find(is_it).map(|entry| (&entry.stage, &entry.member.hold.0)) {
+            Some((Stage::Waiting(_) | Stage::Attaching, _)) => Membership::Attaching,
+            Some((Stage::Attached, hold)) => Membership::Attached(hold.clone()),
+            _ => Membership::None,
+        }
     }
 
     /// Ends a member's recording, soon. One whose process exits ends by itself.

@@ -29,7 +29,7 @@ pub struct Hold {
 fn set_paused(all: &[&Followed], paused: bool) {
     std::thread::scope(|scope| {
         for followed in all {
-            let work = move || followed.set_paused(paused);
+            let work = move || followed.set_probes_paused(paused);
             if std::thread::Builder::new().spawn_scoped(scope, work).is_err() {
                 work();
             }
@@ -59,8 +59,11 @@ impl Hold {
         let probed = locked.iter().filter(|(.., hold)| !hold.has_given_up_malloc.load(Ordering::Relaxed));
         let probed: Vec<&Followed> = probed.filter_map(|(_, followed, _)| followed.as_ref()).collect();
         watchers().for_each(Watcher::suspend);
+        let followed = || locked.iter().filter_map(|(_, followed, _)| followed.as_ref());
+        followed().for_each(|followed| followed.set_hooks_paused(true));
         set_paused(&probed, true);
         stop();
+        followed().for_each(|followed| followed.set_hooks_paused(false));
         set_paused(&probed, false);
         watchers().for_each(Watcher::resume);
         self.heap.resume();
@@ -70,7 +73,7 @@ impl Hold {
     pub(crate) fn give_up_malloc(&self) {
         self.followed(|followed| {
             self.has_given_up_malloc.store(true, Ordering::Relaxed);
-            followed.set_paused(true);
+            followed.set_probes_paused(true);
         });
     }
 

@@ -24,6 +24,8 @@ pub(crate) struct Journal {
     pub(crate) spans: Spans,
     pub(crate) model: Model,
     pub(crate) timeline: Timeline,
+    /// The bytes of malloc's that the runtime keeps because of memsampler.
+    pub(crate) kept_for_us: u64,
     pub(crate) quality: Quality,
     written_quality: Quality,
 }
@@ -40,6 +42,7 @@ impl Journal {
             spans: Spans::default(),
             model: Model::new(Settings::default()),
             timeline: Timeline::default(),
+            kept_for_us: 0,
             quality: Quality { process: PROCESS_ID, ..Quality::default() },
             written_quality: Quality::default(),
         }

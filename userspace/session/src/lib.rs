@@ -4,6 +4,7 @@
 //! blocks costs events, which are counted, and never costs the target anything.
 
 mod collector;
+mod descendants;
 mod explain;
 mod finalizer;
 mod fleet;
@@ -16,6 +17,7 @@ mod managed;
 mod member;
 mod options;
 mod origins;
+mod own_memory;
 mod pipeline;
 mod runtime_facts;
 mod single;
@@ -30,7 +32,9 @@ pub use memsampler_capture::{Coverage, FollowOptions, MallocMode};
 use memsampler_facts::MILLISECOND;
 use memsampler_recording::Chunk;
 use memsampler_recording::schema::Event;
+pub use memsampler_runtimes::RundownPolicy;
 
+pub use descendants::{Descendants, Unseen};
 pub use explain::explain;
 pub use fleet::{Fleet, FleetSink};
 pub use hold::Hold;

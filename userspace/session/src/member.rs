@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use memsampler_capture::Followed;
 use memsampler_census::{Census, Reading};
 use memsampler_facts::Change;
 use memsampler_facts::runtime::RuntimeFact;
@@ -82,7 +81,7 @@ impl Member {
             hold.watcher(|watcher| watcher.look_again());
         }
         if last_exec.is_some() || batch.has_library {
-            hold.followed(Followed::relocate);
+            hold.followed(|followed| followed.relocate(Duration::ZERO));
         }
         if let Some(error) = last_exec.and_then(|_| hold.followed(|followed| followed.resume_sampling().err())) {
             self.pipeline.journal.warn(format!("page faults and the CPU are no longer sampled: {error:#}"), sink);
@@ -93,7 +92,7 @@ impl Member {
     pub(crate) fn meet_kernel(&mut self) {
         let (live, forgotten) = self.pipeline.journal.model.take_block_news();
         let losses = self.hold.0.followed(|followed| {
-            followed.update_blocks_as_of(self.pipeline.applied_until, live, &forgotten);
+            followed.update_blocks(self.pipeline.applied_until, live, &forgotten);
             Some(followed.losses())
         });
         losses.into_iter().for_each(|losses| self.pipeline.set_losses(losses));

@@ -2,7 +2,7 @@
 
 use memsampler_capture::{Capture, FollowOptions, MallocMode};
 use memsampler_recording::schema::{Header, Label};
-use memsampler_runtimes::{AllocationDetail, EventSource};
+use memsampler_runtimes::{AllocationDetail, EventSource, RundownPolicy};
 
 use crate::WRITER;
 use crate::heap::TriggerOptions;
@@ -12,14 +12,20 @@ use crate::heap::TriggerOptions;
 pub struct Options {
     /// What the kernel side watches.
     pub follow: FollowOptions,
+    /// What the hooks and probes may cost: a share of the target's CPU time, or of one core if that is more.
+    pub max_overhead: f64,
     /// Whether to ask the runtime for the names of code that is already compiled.
-    pub rundown: bool,
+    pub rundown: RundownPolicy,
+    /// Whether the process is new, and stands still until the attach is over. Its runtime cannot answer meanwhile.
+    pub is_held: bool,
     /// Infrastructure labels of the whole recording.
     pub labels: Vec<Label>,
     /// Whether and how to follow managed allocations.
     pub allocations: Option<AllocationDetail>,
     /// The event sources to follow.
     pub events: Vec<EventSource>,
+    /// Whether to go ahead even if the target may not have the memory for memsampler, a snapshot or a dump.
+    pub force: bool,
     /// When to take a snapshot of the managed heap, or a dump.
     pub triggers: TriggerOptions,
 }
@@ -30,7 +36,7 @@ impl Options {
             rundown: self.rundown,
             names: true,
             collections: self.follow.lifetimes,
-            launched: self.follow.launched,
+            launched: self.follow.launched || self.is_held,
             is_one_of_many: false,
             allocations: self.allocations,
             events: self.events.clone(),
@@ -42,7 +48,7 @@ impl Options {
         let malloc_mode = match self.follow.malloc {
             MallocMode::Off => "off",
             MallocMode::Probe => "probe",
-            MallocMode::Auto(_) => "auto",
+            MallocMode::Auto => "auto",
             MallocMode::Shim => "shim",
         };
         let gc_alloc = match self.allocations {

@@ -25,6 +25,10 @@ pub(crate) fn thread_name(padded: &[u8; 16]) -> String {
     String::from_utf8_lossy(padded.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
 }
 
+pub(crate) fn is_diagnostics(caller: &Unwound) -> bool {
+    caller.thread_name.starts_with(DIAGNOSTICS_THREAD.as_bytes())
+}
+
 impl Origins {
     /// `is_ours` says that the memory is for memsampler's sake, whichever thread asks for it.
     pub(crate) fn of_caller(
@@ -36,7 +40,7 @@ impl Origins {
         is_ours: bool,
     ) -> Origin {
         let notes = [
-            (is_ours || caller.thread_name.starts_with(DIAGNOSTICS_THREAD.as_bytes())).then_some(notes::DIAGNOSTICS),
+            (is_ours || is_diagnostics(caller)).then_some(notes::DIAGNOSTICS),
             match &caller.stack {
                 Some(stack) => (!stack.whole).then_some(notes::TRUNCATED),
                 None if !caller.function.is_empty() && caller.bytes < min_size => Some(notes::BELOW_MIN_SIZE),

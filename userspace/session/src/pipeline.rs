@@ -7,12 +7,12 @@ mod stacks;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use memsampler_capture::{Coverage, FollowOptions, Notice};
+use memsampler_capture::{Coverage, FollowOptions, Hook, Notice};
 use memsampler_census::{HugePages, Reading, allocator_settings};
 use memsampler_facts::runtime::RuntimeFact;
 use memsampler_facts::{Change, MILLISECOND, SECOND};
 use memsampler_model::{Origin, Settings, TimeQueue};
-use memsampler_process::{Process, now};
+use memsampler_process::{OomWatch, Process, now};
 use memsampler_recording::Chunk;
 use memsampler_recording::schema::{self, Event, Header, Label, Ledger};
 
@@ -22,7 +22,7 @@ use crate::heap::Outcome;
 use crate::journal::Journal;
 use crate::managed::Managed;
 use crate::origins;
-use crate::{Options, Sink, runtime_facts};
+use crate::{Options, Sink, own_memory, runtime_facts};
 pub use progress::Progress;
 
 /// A survey is applied this long after its end, when every call whose effect it saw has returned.
@@ -39,6 +39,7 @@ enum Fact {
 
 pub(crate) struct Pipeline {
     process: Arc<Process>,
+    oom_watch: OomWatch,
     follow: FollowOptions,
     header: Header,
     pub(crate) journal: Journal,
@@ -66,9 +67,11 @@ impl Pipeline {
             ..schema::Process::default()
         };
         let header = options.header();
-        let journal = Journal::new(description, Managed::of(process, header.event_providers.clone()));
+        let mut journal = Journal::new(description, Managed::of(process, header.event_providers.clone()));
+        journal.quality.children = process.count_children() as u64;
         Self {
             process: process.clone(),
+            oom_watch: OomWatch::start(process),
             follow: options.follow,
             header,
             journal,
@@ -87,6 +90,7 @@ impl Pipeline {
     pub(crate) fn of_this_moment(process: &Arc<Process>) -> anyhow::Result<Self> {
         memsampler_capture::check_privileges()?;
         memsampler_capture::check_target(process)?;
+        own_memory::check(process, own_memory::FOR_A_CENSUS, "run it from outside that cgroup")?;
         let follow = FollowOptions { lifetimes: true, ..FollowOptions::default() };
         let mut pipeline = Self::new(process, &Options { follow, ..Options::default() });
         pipeline.header.is_snapshot = true;
@@ -134,7 +138,15 @@ impl Pipeline {
         match notice {
             Notice::Coverage(time, coverage) => self.queue.push(time, Fact::Coverage(coverage)),
             Notice::Warning(message) => self.journal.warn(message, sink),
-            Notice::Overrun => {
+            Notice::Overrun(Hook::Mappings) => sink.warning(
+                "the hooks on system calls cost more than the overhead budget, so mapping calls are now watched in short \
+                 bursts; the totals stay right",
+            ),
+            Notice::Overrun(Hook::PageFaults) => sink.warning(
+                "page faults come too fast for the overhead budget, so they are now watched in short bursts; the totals \
+                 stay right",
+            ),
+            Notice::Overrun(Hook::Malloc) => {
                 self.bursting = true;
                 sink.warning("malloc is too busy for the overhead budget, so its probes now run in short bursts");
             }
@@ -191,11 +203,16 @@ impl Pipeline {
             Fact::Change(change, caller) => {
                 if change == Change::Executed {
                     self.journal.origins.code.unload_all();
+                    self.journal.kept_for_us = 0;
                     (self.journal.description.runtime, self.journal.description.has_gc_events) = Default::default();
                     self.journal.mark(time, Event::EXEC);
                 }
                 self.journal.origins.code.follow(time, &change);
                 let caller = caller.filter(|_| change != Change::Executed);
+                if matches!(change, Change::Allocated { .. }) && caller.as_ref().is_some_and(origins::is_diagnostics) {
+                    // What the runtime allocates for memsampler is in no malloc metric.
+                    return;
+                }
                 let origin = caller.map(|caller| self.origin(time, &change, &caller, sink));
                 if self.follow.lifetimes {
                     self.journal.model.apply(time, &change, origin.unwrap_or_default());
@@ -214,6 +231,15 @@ impl Pipeline {
         }
     }
 
+    /// An exit during the attach sends no event, and a full ring drops one.
+    fn note_silent_exit(&mut self, end: u64) {
+        let was_oom_killed = self.oom_watch.was_killed(&self.process);
+        if was_oom_killed || (self.journal.quality.samples == 0 && self.process.has_exited()) {
+            self.journal.description.exited = Some(self.journal.relative(end));
+            self.journal.description.oom_killed = was_oom_killed;
+        }
+    }
+
     /// Ends the recording at `end`, or at the process's exit. `last` is a census that finished just before `end`.
     pub(crate) fn finish(&mut self, end: u64, last: Option<Reading>, sink: &mut impl Sink) {
         if let Some(last) = last {
@@ -221,9 +247,8 @@ impl Pipeline {
         }
         self.journal.spans.history.end_at(end);
         self.advance(end, sink);
-        // An exit during the attach sends no event.
-        if self.journal.quality.samples == 0 && self.process.has_exited() {
-            self.journal.description.exited = self.journal.description.exited.or(Some(self.journal.relative(end)));
+        if self.journal.description.exited.is_none() {
+            self.note_silent_exit(end);
         }
         let end = self.journal.description.exited.map_or(end, |exited| self.journal.start + exited);
         self.unwritten_ledger.take().into_iter().for_each(|ledger| sink.chunk(Chunk::Ledger(ledger)));

@@ -14,7 +14,7 @@ pub(crate) fn time_of(fact: &RuntimeFact) -> u64 {
         RuntimeFact::CodeLoaded(code) => code.time,
         RuntimeFact::CodeNews(news) => news.since,
         RuntimeFact::CodeLines(lines) => lines.time,
-        RuntimeFact::CodeUnloaded { time, .. } => *time,
+        RuntimeFact::CodeUnloaded { time, .. } | RuntimeFact::KeptForUs { time, .. } => *time,
         RuntimeFact::Allocated(objects) => objects.time,
         RuntimeFact::Raised(event) => event.time,
         _ => 0,
@@ -51,6 +51,7 @@ impl Journal {
             RuntimeFact::Lost(events) => {
                 self.quality.lost_runtime_events = self.quality.lost_runtime_events.saturating_add(events)
             }
+            RuntimeFact::KeptForUs { bytes, .. } => self.kept_for_us = self.kept_for_us.saturating_add_signed(bytes),
             RuntimeFact::Warning(message) => self.warn(message, sink),
         }
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use memsampler_capture::{Capture, Room};
+use memsampler_capture::{Capacity, Capture};
 use memsampler_census::{Census, Reading};
 use memsampler_facts::SECOND;
 use memsampler_process::{Process, now};
@@ -18,32 +18,11 @@ use crate::member::{Member, MemberId, first_census};
 use crate::pipeline::Pipeline;
 use crate::surveyor::{Series, Surveyor};
 use crate::vigil::{self, Replaced, Vigil};
-use crate::{DELAY, Hold, Options, Progress, RUNDOWN_WAIT, Sink};
+use crate::{DELAY, Hold, Options, Progress, RUNDOWN_WAIT, Sink, own_memory};
 
 const TICK: Duration = Duration::from_millis(50);
 /// A chain of wrappers, each of which execs the next, is shorter.
 const MAX_RETRIES: u32 = 4;
-
-/// memsampler's own memory could get the target killed, so the user has a moment to press Ctrl-C before it takes any.
-fn warn_if_cramped(
-    process: &Process,
-    room: Room,
-    is_interrupted: impl Fn() -> bool,
-    sink: &mut impl Sink,
-) -> Result<()> {
-    let Some((left, group)) = memsampler_census::shared_room(process).filter(|(left, _)| *left < room.bytes()) else {
-        return Ok(());
-    };
-    sink.warning(&format!(
-        "memsampler needs about {} MiB, and shares cgroup {group} with the target, where {} MiB is left; \
-         press Ctrl-C now and run it from outside that cgroup, or use `memsampler explain`",
-        room.bytes() >> 20,
-        left >> 20
-    ));
-    std::thread::sleep(Duration::from_secs(2));
-    anyhow::ensure!(!is_interrupted(), "interrupted before the attach; nothing was recorded");
-    Ok(())
-}
 
 /// A process being recorded.
 pub struct Session {
@@ -94,18 +73,23 @@ impl Session {
         let (options, warning) = vigil::feasible(options, &process)?;
         let options = &options;
         let (hold, follow, id) = (HoldGuard(hold), options.follow, MemberId::default());
-        let room = if follow.sample_interval.is_some() && follow.lifetimes { Room::Large } else { Room::Usual };
-        warn_if_cramped(&process, room, &is_interrupted, sink)?;
-        let mut triggers = Triggers::new(process.clone(), &options.triggers, hold.0.heap.clone())?;
+        let capacity =
+            if follow.sample_interval.is_some() && follow.lifetimes { Capacity::Large } else { Capacity::Usual };
+        if !options.force {
+            let remedy = "run it from outside that cgroup, use `memsampler explain`, or add --force";
+            own_memory::check(&process, capacity.bytes(), remedy)?;
+        }
+        let mut triggers = Triggers::new(process.clone(), &options.triggers, options.force, hold.0.heap.clone())?;
+        let mut pipeline = Pipeline::new(&process, options);
         hold.0.start_watcher(&process, options.of_runtime());
         let (capture, tables) = std::thread::scope(|scope| {
             let tables = std::thread::Builder::new().spawn_scoped(scope, || Preloaded::of(&process));
-            (Capture::load(room), tables.ok().and_then(|thread| thread.join().ok()).unwrap_or_default())
+            (Capture::load(capacity), tables.ok().and_then(|thread| thread.join().ok()).unwrap_or_default())
         });
         let capture = Arc::new(capture?);
+        capture.set_budget(options.max_overhead)?;
 
         // The probes come after the rundown, so that its allocations neither show as the target's nor spend the budget.
-        let mut pipeline = Pipeline::new(&process, options);
         let stop_waiting = || follow.launched || is_interrupted() || process.has_exited();
         hold.0.wait_for_runtime(RUNDOWN_WAIT, &mut pipeline, stop_waiting, sink);
 
@@ -157,8 +141,8 @@ impl Session {
         self.member.pipeline.progress()
     }
 
-    /// Takes a last census, detaches, and writes the rest of the recording.
-    pub fn finish(mut self, sink: &mut impl Sink) {
+    /// Takes a last census, detaches, and writes the rest of the recording. Says whether the OOM killer ended it.
+    pub fn finish(mut self, sink: &mut impl Sink) -> bool {
         let triggers = self.member.triggers.take();
         let outcomes = self.receive_during(sink, move || triggers.map(|mut triggers| triggers.finish()));
         self.member.pipeline.add_outcomes(outcomes.flatten().unwrap_or_default(), sink);
@@ -178,6 +162,7 @@ impl Session {
             self.receive(TICK, sink);
         }
         self.member.pipeline.finish(end, last, sink);
+        self.member.pipeline.journal.description.oom_killed
     }
 
     /// Keeps the ring moving while `work` waits for the target or the kernel.

@@ -41,7 +41,7 @@ pub(crate) fn feasible(options: &Options, process: &Process) -> Result<(Options,
     if options.follow.malloc == MallocMode::Off || !process.has_lost_main_thread() {
         return Ok((options, None));
     }
-    ensure!(matches!(options.follow.malloc, MallocMode::Auto(_)), "{NO_MAIN_THREAD}; use --malloc off");
+    ensure!(options.follow.malloc == MallocMode::Auto, "{NO_MAIN_THREAD}; use --malloc off");
     options.follow.malloc = MallocMode::Off;
     Ok((options, Some(format!("malloc is not watched, because {NO_MAIN_THREAD}"))))
 }

@@ -17,6 +17,9 @@ const MAX_STOPS: usize = 64;
 const MAX_SIGNALS: usize = 1000;
 
 pub(crate) fn run_until_linked(command: &Tracee, memory: &Memory, linker: &Linker) -> Result<()> {
+    if linker.is_settled(memory) {
+        return Ok(());
+    }
     let original: Vec<u8> = memory.read_array(linker.breakpoint, arch::BREAKPOINT.len())?;
     for _ in 0..MAX_STOPS {
         memory.write(linker.breakpoint, &arch::BREAKPOINT)?;

@@ -25,7 +25,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use memsampler_process::Process;
+use memsampler_facts::units::size;
+use memsampler_process::{Headroom, Process};
 
 use claim::Claim;
 use control::{Addresses, Control};
@@ -131,6 +132,7 @@ impl Shim {
         let image = match found {
             Some(image) => image,
             None => {
+                check_room(&process)?;
                 load(&memory, inject::find_scratch(permanent))?;
                 let loaded = Image::find(&process, &memory, &process.maps()?);
                 loaded.context("cannot open the shim's file in the process; memsampler needs CAP_CHECKPOINT_RESTORE")?
@@ -213,12 +215,32 @@ impl Drop for Shim {
     }
 }
 
-/// Runs a command that the calling thread holds by ptrace at its exec stop, until its libraries are loaded. It is still
+/// Runs a command that the calling thread holds by ptrace just after its exec, until its libraries are loaded. It is still
 /// held afterwards, before any constructor. A static program stays where it is.
 pub fn run_until_linked(process: &Arc<Process>) -> Result<()> {
     let memory = open_memory(process)?;
     let Ok(linker) = Linker::find(process, &memory) else { return Ok(()) };
     launch::run_until_linked(&Tracee::held(process)?, &memory, &linker).context("the command did not start")
+}
+
+/// Runs `work` while the main thread of `process` stands still. `work` learns whether it does, since a debugger may have
+/// the process already. The calling thread must end afterwards, which frees a process that was too slow to stop.
+pub fn while_held<T>(process: &Process, work: impl FnOnce(bool) -> T) -> T {
+    /// An exec may have to read its program from a cold disk.
+    const PATIENCE: std::time::Duration = std::time::Duration::from_secs(5);
+    let tracee = Tracee::seize(process, process.pid()).ok().flatten();
+    let stop = tracee.as_ref().and_then(|tracee| tracee.wait(std::time::Instant::now() + PATIENCE).ok().flatten());
+    work(stop.is_some())
+}
+
+fn check_room(process: &Process) -> Result<()> {
+    let headroom = Headroom::of(process);
+    ensure!(
+        layout::SIZE <= headroom.spare(),
+        "the shim takes up to {} in the process, but {headroom}; raise the limit, or use --malloc auto",
+        size(layout::SIZE)
+    );
+    Ok(())
 }
 
 fn open_memory(process: &Process) -> Result<Memory> {

@@ -10,8 +10,8 @@ use rustix::process::{Pid, WaitId, WaitIdOptions};
 use crate::arch::StopHider;
 use crate::ptrace::{self, Order, Stop};
 
-/// How long stopped threads wait for the rest. It covers a period of CPU throttling.
-pub(crate) const STOP_PATIENCE: Duration = Duration::from_millis(250);
+/// How long stopped threads wait for the rest. It covers a period of CPU throttling, and keeps a stall below 250 ms.
+pub(crate) const STOP_PATIENCE: Duration = Duration::from_millis(200);
 const POLL: Duration = Duration::from_micros(20);
 const ATTEMPTS: usize = 4;
 const PAUSE: Duration = Duration::from_millis(20);

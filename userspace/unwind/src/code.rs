@@ -24,13 +24,15 @@ pub(crate) struct CodeMap {
     /// A JIT compiler maps its one memory file thousands of times.
     jit_file: Option<FileId>,
     next_refresh: u64,
+    next_recheck: u64,
 }
 
 impl CodeMap {
     pub(crate) fn new(process: Arc<Process>) -> Self {
         let memory = process.memory().ok();
         let (regions, images, files, numbers) = Default::default();
-        let mut map = Self { process, memory, regions, images, files, numbers, jit_file: None, next_refresh: 0 };
+        let mut map =
+            Self { process, memory, regions, images, files, numbers, jit_file: None, next_refresh: 0, next_recheck: 0 };
         map.refresh();
         // Code that is mapped between now and the first event is found at the first miss.
         map.next_refresh = 0;
@@ -94,6 +96,33 @@ impl CodeMap {
                 self.add(mapping);
             }
         }
+    }
+
+    /// Brings the files' code in line with the process's maps, and says whether any of it was stale. It is for times
+    /// when mapping calls go unseen, and one library may have taken another's place.
+    pub(crate) fn recheck(&mut self) -> bool {
+        let started = now();
+        if started < self.next_recheck {
+            return false;
+        }
+        let mappings = self.process.maps().unwrap_or_default();
+        self.next_recheck = now() + (1000 * (now() - started)).max(SECOND / 4);
+        let mut was_stale = false;
+        for mapping in mappings.into_iter().filter(|mapping| mapping.executable) {
+            let span = mapping.start..mapping.end;
+            let known: Vec<Option<u32>> = self.regions.within(&span).map(|(_, image)| *image).collect();
+            let is_right = |image: &Option<u32>| match image.map(|number| &self.images[number as usize]) {
+                Some(image) => {
+                    image.mapping.file.inode == mapping.file.inode && image.file_offset(span.start) == mapping.offset
+                }
+                None => mapping.is_anonymous() || self.jit_file == Some(mapping.file),
+            };
+            if known.is_empty() || !known.iter().all(is_right) {
+                was_stale |= !known.is_empty();
+                self.add(mapping);
+            }
+        }
+        was_stale
     }
 
     /// The image at `address`: `None` if there is no code, and `Some(None)` for code without a file.

@@ -80,6 +80,13 @@ impl Unwinder {
         }
     }
 
+    /// Looks for code that has come or gone without an event. It limits its own cost, however often it is called.
+    pub fn recheck_code(&mut self) {
+        if self.code.recheck() {
+            self.places.clear();
+        }
+    }
+
     /// Takes note of a file that was mapped as code.
     pub fn add_code_file(&mut self, mapping: Mapping) {
         self.code.add(mapping);

@@ -26,7 +26,10 @@ impl View<'_> {
         let mut warnings = Vec::new();
         match format {
             Format::Text => return warnings,
-            Format::Json => warnings.extend(self.damage_note().into_iter().chain(self.others_note())),
+            Format::Json => {
+                warnings
+                    .extend(self.damage_note().into_iter().chain(self.others_note()).chain(self.no_gc_events_note()));
+            }
             _ => {
                 let has_all = format == Format::Jfr && self.query.metric.is_none();
                 let others = METRICS.iter().map(|row| row.0).filter(|&other| has_all && self.has(other));
@@ -55,10 +58,56 @@ impl View<'_> {
             .then(|| format!("{} did not fit memsampler's tables", units::plural(quality.overflowed, "item")));
         let small = (min_size > 0 && is_native)
             .then(|| format!("calls below {} have no stack, and smaller mallocs are left out", units::size(min_size)));
+        let sampled = self.unwatched_hooks_note().filter(|_| is_native && !metrics::is_malloc(metric));
         let (given, rest) = quality.warnings.split_at(quality.warnings.len().min(MAX_WARNINGS));
         let rest =
             (!rest.is_empty()).then(|| format!("the recording has {}", units::plural(rest.len(), "more warning")));
-        overflowed.into_iter().chain(small).chain(given.iter().cloned()).chain(rest).collect()
+        overflowed.into_iter().chain(small).chain(sampled).chain(given.iter().cloned()).chain(rest).collect()
+    }
+
+    /// Says so if the budget took the hooks on mapping calls or on page faults off for a while.
+    pub(crate) fn unwatched_hooks_note(&self) -> Option<String> {
+        let quality = &self.record.quality;
+        let hooks = [("mapping calls", quality.mappings_unwatched), ("page faults", quality.faults_unwatched)];
+        let gaps = hooks.into_iter().filter(|(_, time)| *time > 0);
+        let gaps: Vec<String> =
+            gaps.map(|(what, time)| format!("{what} were not watched for {}", units::time(time))).collect();
+        (!gaps.is_empty()).then(|| {
+            format!(
+                "to keep within the overhead budget, {}; the totals come from the census, and the stacks are a sample",
+                gaps.join(", and ")
+            )
+        })
+    }
+
+    /// Says so if the process had or started others, in which a leak would not show.
+    pub(crate) fn children_note(&self) -> Option<String> {
+        let count = self.record.quality.forks.saturating_add(self.record.quality.children);
+        let children = if count == 1 { "a child".to_owned() } else { format!("{} children", units::count(count)) };
+        (count > 0).then(|| {
+            format!(
+                "pid {} had {children} that this recording does not hold; give each its own --pid, or use \
+                 --fail-on-leak with -- COMMAND, which follows them",
+                self.record.process.pid
+            )
+        })
+    }
+
+    /// Says so for a .NET trace that has nothing in it about memory.
+    pub(crate) fn no_gc_events_note(&self) -> Option<String> {
+        let has_heap = self.record.process.has_gc_events || self.snapshot().is_some();
+        (self.recording.header.imported_from == "nettrace" && !has_heap).then(|| {
+            "the trace has no GC events; record one with `dotnet-trace collect --profile gc-verbose`".to_owned()
+        })
+    }
+
+    /// What stands in place of an empty list of findings. It must not reassure where nothing could have been found.
+    pub(crate) fn instead_of_findings(&self) -> String {
+        match self.no_gc_events_note() {
+            Some(note) => format!("Cannot tell: {note}."),
+            None if self.was_oom_killed() => "No finding explains the kill.".to_owned(),
+            None => "No findings.".to_owned(),
+        }
     }
 
     fn unstored_events_note(&self) -> Option<String> {

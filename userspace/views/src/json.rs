@@ -104,6 +104,9 @@ fn quality(view: &View<'_>) -> Value {
         "unlabelled_samples": quality.unlabelled_samples,
         "dropped_labels": quality.dropped_labels,
         "forks": quality.forks,
+        "children": quality.children,
+        "mappings_unwatched_seconds": units::seconds(quality.mappings_unwatched),
+        "faults_unwatched_seconds": units::seconds(quality.faults_unwatched),
         "damage": view.recording.damage,
         "warnings": quality.warnings,
     })

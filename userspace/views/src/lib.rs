@@ -28,7 +28,6 @@ mod suppressions;
 mod svg;
 mod text;
 mod tree;
-pub mod units;
 mod verdict;
 mod view;
 
@@ -36,6 +35,7 @@ use std::io::{self, Write};
 
 pub use diff::Diff;
 pub use escape::printable;
+pub use memsampler_facts::units;
 pub use metrics::{METRICS, metric_name};
 pub use outline::outline;
 pub use pprof::SPELLING as PPROF_SPELLING;

@@ -22,6 +22,9 @@ use stacks::Detail;
 
 pub(crate) fn report(view: &View<'_>, style: Style) -> String {
     let mut page = Page { style, text: String::new() };
+    if view.was_oom_killed() {
+        page.line(&page.style.bold(&printable(&oom_kill(view))));
+    }
     title(&mut page, view);
     match view.query.metric {
         Some(metric) => one_metric(&mut page, view, metric),
@@ -36,6 +39,13 @@ pub(crate) fn report(view: &View<'_>, style: Style) -> String {
     }
     caveats.iter().for_each(|caveat| page.paragraph("", caveat));
     page.text
+}
+
+fn oom_kill(view: &View<'_>) -> String {
+    let process = &view.record.process;
+    let limit = view.ledgers().last().and_then(|ledger| ledger.cgroup.as_ref()?.limit);
+    let limit = limit.map(|limit| format!(" Its cgroup's limit was {}.", units::size(limit))).unwrap_or_default();
+    format!("OOM-killed: the kernel killed {} (pid {}) for lack of memory.{limit}", process.comm, process.pid)
 }
 
 fn title(page: &mut Page, view: &View<'_>) {

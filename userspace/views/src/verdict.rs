@@ -24,6 +24,23 @@ pub enum Verdict {
 }
 
 impl Verdict {
+    /// The same verdict, with its reason in other words.
+    pub fn reworded(self, reword: impl FnOnce(String) -> String) -> Self {
+        match self {
+            Self::Passed(reason) => Self::Passed(reword(reason)),
+            Self::Leaked(reason) => Self::Leaked(reword(reason)),
+            Self::Unknown(reason) => Self::Unknown(reword(reason)),
+        }
+    }
+
+    /// Turns a pass into no telling if there is a `reason` to think that a leak could have been missed.
+    pub fn unless_missed(self, reason: Option<String>) -> Self {
+        match (self, reason) {
+            (Self::Passed(_), Some(reason)) => Self::Unknown(reason),
+            (verdict, _) => verdict,
+        }
+    }
+
     /// `amount` is known to within its margin, and `weight` is what one sample stands for.
     fn of(amount: Sum, weight: f64, limit: u64, words: String) -> Self {
         let doubt = amount.margin().max(SAMPLES_TO_BE_SURE * weight);
@@ -61,13 +78,16 @@ impl View<'_> {
             groups.first().map(|group| format!(", the most by {}", Blame::of(self.tables, group.stack()).culprit()));
         let words =
             format!("{} was not freed{}", metrics::amount(Metric::MallocLive, unfreed), most.unwrap_or_default());
-        Verdict::of(unfreed, noise::weight(self, Metric::MallocLive), limit, words)
+        Verdict::of(unfreed, noise::weight(self, Metric::MallocLive), limit, words).unless_missed(self.children_note())
     }
 
     /// Why `metric` may miss a leak, or show a false one.
     fn blind_spot(&self, metric: Metric) -> Option<String> {
         let is_malloc = metrics::is_malloc(metric);
         let remedy = "record with --malloc probe or --malloc shim";
+        if let Some(note) = self.no_gc_events_note() {
+            return Some(note);
+        }
         let reason = match () {
             () if self.is_pprof() => "a pprof file does not say how exact its values are".to_owned(),
             () if is_malloc && self.is_heap_snapshot() => "one heap snapshot cannot show a leak; diff two".to_owned(),
@@ -132,7 +152,7 @@ impl Diff<'_> {
             (leaked @ Verdict::Leaked(_), ..) | (_, leaked @ Verdict::Leaked(_), _) => leaked,
             (.., Some(reason)) => Verdict::Unknown(format!("{reason}, or choose another --metric")),
             (_, unknown @ Verdict::Unknown(_), _) => unknown,
-            (verdict, ..) => verdict,
+            (verdict, ..) => verdict.unless_missed(self.after.children_note().map(|note| format!("in AFTER, {note}"))),
         }
     }
 }

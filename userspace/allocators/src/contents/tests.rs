@@ -27,7 +27,7 @@ fn search(path: &Path, function: Option<&str>) -> Result<Contents, String> {
         let function: &CustomFunction = Box::leak(Box::new(format!("{name}(size)").parse().unwrap()));
         (function, binary.functions.get(name).unwrap())
     });
-    Contents::of(&binary, false, custom.as_slice())
+    Contents::of(&binary, false, custom.as_slice(), Returns::default())
 }
 
 fn exits(contents: &Contents) -> Vec<u64> {

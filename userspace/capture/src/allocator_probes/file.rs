@@ -3,8 +3,9 @@
 use anyhow::{Context, Result};
 use libbpf_rs::Link;
 use memsampler_allocators::{Home, Kind, Shape};
-use memsampler_process::fd_path;
+use memsampler_process::{Mapping, fd_path};
 
+use crate::inherited::Breakpoint;
 use crate::probes;
 use crate::programs::Capture;
 use crate::sites::{self, Site};
@@ -20,6 +21,10 @@ pub(super) struct ProbedFile {
 impl ProbedFile {
     pub(super) fn new((home, sites): (Home, Vec<Site>)) -> Self {
         Self { home, sites, releasing: Vec::new(), acquiring: Vec::new() }
+    }
+
+    pub(super) fn breakpoints(&self, mappings: &[Mapping]) -> Vec<Breakpoint> {
+        Breakpoint::locate(&self.home.file, &self.sites, mappings)
     }
 
     /// A realloc that may throw releases its block at an exit, and exits are shared.

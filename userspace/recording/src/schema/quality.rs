@@ -26,7 +26,7 @@ pub struct Quality {
     /// Events that the runtime or its reader dropped.
     #[prost(uint64, tag = "7")]
     pub lost_runtime_events: u64,
-    /// Forked children, which were not followed.
+    /// The processes that it started during the recording, which were not followed.
     #[prost(uint64, tag = "8")]
     pub forks: u64,
     /// The time that the allocator probes cost the process.
@@ -65,6 +65,15 @@ pub struct Quality {
     /// Samples and stored spans that lack a label's value, because there were too many different ones.
     #[prost(uint64, tag = "20")]
     pub dropped_labels: u64,
+    /// Nanoseconds for which the budget kept the hooks on mapping calls off.
+    #[prost(uint64, tag = "21")]
+    pub mappings_unwatched: u64,
+    /// The same for page faults.
+    #[prost(uint64, tag = "22")]
+    pub faults_unwatched: u64,
+    /// The children that it had at the attach, which were not followed.
+    #[prost(uint64, tag = "23")]
+    pub children: u64,
 }
 
 impl Quality {

@@ -12,7 +12,7 @@ use memsampler_facts::runtime::{Code, RuntimeFact};
 use memsampler_process::Process;
 
 use super::RUNTIME_PROVIDER;
-use super::commands::{Provider, Tracing};
+use super::commands::{LIVE_WRITE_TIMEOUT, Provider, Tracing};
 use super::order::TimeOrder;
 use super::session::Handler;
 use crate::lock;
@@ -53,7 +53,7 @@ const NAMES: Provider = Provider {
 pub(super) fn tracing(with_maps: bool) -> Tracing<'static> {
     const MAPS: Provider = Provider { keywords: NAMES.keywords | IL_MAP_KEYWORD, ..NAMES };
     let providers = if with_maps { &[MAPS] } else { &[NAMES] };
-    Tracing { providers, stacks: false, buffer_megabytes: 16, rundown_keywords: 0 }
+    Tracing { providers, stacks: false, buffer_megabytes: 16, rundown_keywords: 0, write_timeout: LIVE_WRITE_TIMEOUT }
 }
 
 /// Merges the live session and the rundown, which arrive on different threads.

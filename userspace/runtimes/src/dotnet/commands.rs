@@ -1,6 +1,7 @@
 //! The commands that memsampler sends, each in the newest form that the runtime knows.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::ipc::{Client, Command, Connection, Error, UNKNOWN_COMMAND};
 use crate::cursor::Cursor;
@@ -15,6 +16,9 @@ pub(super) const PROCESS_INFO_3: Command = Command(4, 8);
 
 const NETTRACE_FORMAT: u32 = 1;
 const STREAMING_SESSION: u32 = 0;
+
+/// For a session whose thread holds no lock while it waits, so that only the process's exit can be delayed.
+pub(super) const LIVE_WRITE_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub(super) struct Provider<'a> {
     pub name: &'a str,
@@ -32,15 +36,16 @@ pub(super) struct Tracing<'a> {
     pub buffer_megabytes: u32,
     /// What to list when the session stops. Before .NET 9, anything but 0 means the runtime's own choice.
     pub rundown_keywords: u64,
+    /// How long the runtime waits for room in the socket, before it ends the session.
+    pub write_timeout: Duration,
 }
 
 /// Such as `8.0.15`. Empty before .NET 6.
 pub(super) fn runtime_version(client: &Client) -> Result<String, Error> {
-    let (command, reply, _) = match first_known(client, [(PROCESS_INFO_3, Vec::new()), (PROCESS_INFO_2, Vec::new())]) {
-        Err(Error::Refused(UNKNOWN_COMMAND)) => return Ok(String::new()),
-        result => result?,
-    };
-    version_in(command, &reply)
+    match first_known([PROCESS_INFO_3, PROCESS_INFO_2], |command| version_in(command, &client.request(command, &[])?)) {
+        Err(Error::Refused(UNKNOWN_COMMAND)) => Ok(String::new()),
+        result => result,
+    }
 }
 
 pub(super) fn version_in(command: Command, reply: &[u8]) -> Result<String, Error> {
@@ -56,18 +61,19 @@ pub(super) fn version_in(command: Command, reply: &[u8]) -> Result<String, Error
 /// Gives the session's id and the connection on which its events arrive.
 pub(super) fn collect_tracing(client: &Client, tracing: &Tracing) -> Result<(u64, Arc<Connection>), Error> {
     let commands = [COLLECT_TRACING_5, COLLECT_TRACING_4, COLLECT_TRACING_3, COLLECT_TRACING_2];
-    let (_, reply, connection) = first_known(client, commands.map(|command| (command, tracing.encode(command))))?;
+    let request = |command| client.request_stream(command, &tracing.encode(command), tracing.write_timeout);
+    let (reply, connection) = first_known(commands, request)?;
     Ok((Cursor::new(&reply).u64().ok_or(Error::Garbled)?, connection))
 }
 
-fn first_known(
-    client: &Client,
-    requests: impl IntoIterator<Item = (Command, Vec<u8>)>,
-) -> Result<(Command, Vec<u8>, Arc<Connection>), Error> {
-    for (command, payload) in requests {
-        match client.request(command, &payload) {
+fn first_known<T>(
+    commands: impl IntoIterator<Item = Command>,
+    request: impl Fn(Command) -> Result<T, Error>,
+) -> Result<T, Error> {
+    for command in commands {
+        match request(command) {
             Err(Error::Refused(UNKNOWN_COMMAND)) => {}
-            result => return result.map(|(reply, connection)| (command, reply, connection)),
+            result => return result,
         }
     }
     Err(Error::Refused(UNKNOWN_COMMAND))

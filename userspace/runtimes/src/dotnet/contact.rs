@@ -22,6 +22,8 @@ pub(super) enum Obstacle {
          TMPDIR"
     )]
     NoSocket,
+    #[error("{0}; raise the limit, or use --rundown on to ask regardless")]
+    NoRoom(String),
     #[error("the runtime has not finished starting; memsampler keeps trying")]
     Starting,
     #[error("the process is stopped; continue it with `kill -CONT`, and memsampler will try again")]
@@ -37,6 +39,7 @@ impl Obstacle {
     pub fn delay(&self, waited: Duration) -> Duration {
         match self {
             Self::Starting => Duration::ZERO,
+            Self::NoRoom(_) => LONGEST_RETRY,
             Self::Stopped => (waited / 4).min(PATIENCE),
             _ => (waited / 4).clamp(SHORT_TICK, LONGEST_RETRY),
         }
@@ -52,7 +55,8 @@ impl Obstacle {
             (false, true) => "GC events",
             (false, false) => return None,
         };
-        let lacks_map = options.names && !writes_names && !matches!(self, Self::Starting | Self::Stopped);
+        let lacks_map =
+            options.names && !writes_names && !matches!(self, Self::Starting | Self::Stopped | Self::NoRoom(_));
         let other_way = if lacks_map { "; a restart with DOTNET_PerfMapEnabled=3 also gives names" } else { "" };
         Some(RuntimeFact::Warning(format!("cannot get {missing} from .NET: {self}{other_way}")))
     }

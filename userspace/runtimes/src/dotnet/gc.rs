@@ -5,7 +5,7 @@ mod timeline;
 
 use std::sync::Arc;
 
-use super::commands::{Provider, Tracing};
+use super::commands::{LIVE_WRITE_TIMEOUT, Provider, Tracing};
 use super::order::TimeOrder;
 use super::session::Handler;
 use super::{GC_KEYWORD, RUNTIME_PROVIDER};
@@ -21,6 +21,7 @@ pub(super) const TRACING: Tracing = Tracing {
     // Every thread that starts a collection takes 100 KB of this until the next batch is sent.
     buffer_megabytes: 16,
     rundown_keywords: 0,
+    write_timeout: LIVE_WRITE_TIMEOUT,
 };
 
 pub(super) struct LiveCollections {

@@ -6,11 +6,14 @@ use std::io::{self, Read};
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicI32, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use memsampler_process::Process;
 use rustix::event::{PollFd, PollFlags};
-use rustix::net::SendFlags;
+use rustix::net::sockopt::{self, Timeout};
+use rustix::net::{SendFlags, SocketAddrUnix};
 
 use crate::cursor::Cursor;
 use crate::gate::{Close, Gate};
@@ -39,6 +42,11 @@ pub(crate) enum Error {
     Refused(u32),
     #[error("was closed by memsampler")]
     Closed,
+    #[error(
+        "could block the process while memsampler is stopped, since no timeout can be put on it ({0}); allow \
+         memsampler pidfd_getfd"
+    )]
+    NoTimeout(io::Error),
     #[error("failed: {0}")]
     Io(io::Error),
 }
@@ -61,15 +69,17 @@ pub(super) fn message(Command(set, id): Command, payload: &[u8]) -> io::Result<V
 #[derive(Clone)]
 pub(crate) struct Client {
     path: Arc<OwnedFd>,
-    pid: u32,
+    process: Process,
     gate: Arc<Gate>,
     timeout: Duration,
+    /// The number that the runtime's end of the last connection had. The next one usually gets the same.
+    last_descriptor: Arc<AtomicI32>,
 }
 
 impl Client {
     /// `path` is from [`socket::open`].
-    pub fn new(path: OwnedFd, pid: u32, gate: Arc<Gate>, timeout: Duration) -> Self {
-        Self { path: Arc::new(path), pid, gate, timeout }
+    pub fn new(path: OwnedFd, process: Process, gate: Arc<Gate>, timeout: Duration) -> Self {
+        Self { path: Arc::new(path), process, gate, timeout, last_descriptor: Arc::default() }
     }
 
     /// The same, waiting this long for each reply.
@@ -77,21 +87,70 @@ impl Client {
         Self { timeout, ..self }
     }
 
-    /// Sends a command and waits for the reply. For some commands a stream follows on the connection.
-    pub fn request(&self, command: Command, payload: &[u8]) -> Result<(Vec<u8>, Arc<Connection>), Error> {
-        let connection = self.send(command, payload)?;
-        let deadline = Instant::now() + self.timeout;
-        Ok((read_reply(|size| connection.read_by(size, deadline))?, connection))
+    /// Sends a command and waits for the reply.
+    pub fn request(&self, command: Command, payload: &[u8]) -> Result<Vec<u8>, Error> {
+        self.await_reply(&*self.send(command, payload)?)
+    }
+
+    /// The same for a command after whose reply a stream follows. The runtime ends that stream once it has waited for
+    /// `write_timeout` to send more. A memsampler that is stopped, frozen or starved therefore cannot hold it up.
+    pub fn request_stream(
+        &self,
+        command: Command,
+        payload: &[u8],
+        write_timeout: Duration,
+    ) -> Result<(Vec<u8>, Arc<Connection>), Error> {
+        let connection = self.open()?;
+        let runtimes_end = self.runtimes_end_of(&connection)?;
+        sockopt::set_socket_timeout(runtimes_end, Timeout::Send, Some(write_timeout)).map_err(io::Error::from)?;
+        write(&connection.socket, &message(command, payload)?)?;
+        Ok((self.await_reply(&connection)?, connection))
     }
 
     /// Sends a command, and never waits.
     pub fn send(&self, command: Command, payload: &[u8]) -> Result<Arc<Connection>, Error> {
+        let connection = self.open()?;
+        write(&connection.socket, &message(command, payload)?)?;
+        Ok(connection)
+    }
+
+    fn open(&self) -> Result<Arc<Connection>, Error> {
         let connection = Arc::new(Connection { socket: self.connect()?, farewell: Mutex::default() });
         if !self.gate.admit(Arc::<Connection>::downgrade(&connection)) {
             return Err(Error::Closed);
         }
-        write(&connection.socket, &message(command, payload)?)?;
         Ok(connection)
+    }
+
+    fn await_reply(&self, connection: &Connection) -> Result<Vec<u8>, Error> {
+        let deadline = Instant::now() + self.timeout;
+        read_reply(|size| connection.read_by(size, deadline))
+    }
+
+    /// Waits until the runtime has accepted `connection`, and gives a copy of its descriptor for that.
+    fn runtimes_end_of(&self, connection: &Connection) -> Result<OwnedFd, Error> {
+        const SHORTEST_PAUSE: Duration = Duration::from_micros(200);
+        const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+        // The kernel makes up a unique name, by which the other end can be told from all others.
+        rustix::net::bind(&connection.socket, &SocketAddrUnix::new_unnamed()).map_err(io::Error::from)?;
+        let name = rustix::net::getsockname(&connection.socket).map_err(io::Error::from)?;
+        let start = Instant::now();
+        loop {
+            // Nothing comes before a command, so only the end of the connection cuts this wait short.
+            if connection.wait_for_data((start.elapsed() / 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)) {
+                return Err(Error::Io(io::ErrorKind::UnexpectedEof.into()));
+            }
+            let is_late = start.elapsed() > self.timeout;
+            match self.process.socket_connected_to(&name, self.last_descriptor.load(Ordering::Relaxed)) {
+                Ok(Some((number, socket))) => {
+                    self.last_descriptor.store(number, Ordering::Relaxed);
+                    return Ok(socket);
+                }
+                Ok(None) if is_late => return Err(Error::NoAnswer),
+                Ok(None) => {}
+                Err(error) => return Err(Error::NoTimeout(error)),
+            }
+        }
     }
 
     /// Whether the process itself listens there, though perhaps with a full backlog.
@@ -101,7 +160,7 @@ impl Client {
 
     /// A Unix socket connects at once, unless its backlog is full.
     fn connect(&self) -> Result<UnixStream, Error> {
-        let socket = socket::connect(&self.path, self.pid)?.ok_or(Error::WrongPeer)?;
+        let socket = socket::connect(&self.path, self.process.pid())?.ok_or(Error::WrongPeer)?;
         socket.set_nonblocking(false)?;
         Ok(socket)
     }

@@ -2,40 +2,62 @@
 
 use std::sync::Arc;
 
+use memsampler_facts::runtime::RuntimeFact;
+
 use super::allocations::LiveAllocations;
-use super::buffer::Room;
 use super::code::{self, CodeReporter, LiveCode};
-use super::commands::{Provider, Tracing};
+use super::commands::{LIVE_WRITE_TIMEOUT, Provider, Tracing};
 use super::events::{self, EventSource, LiveEvents};
 use super::gc::{self, LiveCollections};
 use super::ipc::{self, Client};
-use super::rundown::Rundown;
+use super::memory_plan::MemoryPlan;
+use super::rundown::{Estimate, Rundown};
 use super::session::{Handler, Session, is_hang_up};
 use super::settings::Reported;
+use crate::RundownPolicy;
 use crate::clock::Clock;
 use crate::runtime::Target;
+
+/// The runtime takes three blocks of 100 KiB from malloc for each session, in which it puts the stream together.
+const SESSION_BYTES: i64 = 300 << 10;
 
 pub(super) struct Link {
     target: Target,
     client: Client,
     clock: Clock,
+    memory_plan: MemoryPlan,
     live: Vec<Session>,
     reporter: Arc<CodeReporter>,
     rundown: Rundown,
 }
 
 impl Link {
+    /// What the live sessions may take in the target, or why they must not start.
+    pub fn plan_memory(target: &Target) -> Result<MemoryPlan, String> {
+        let options = &target.options;
+        let sessions = [options.names, options.collections, options.allocations.is_some(), !options.events.is_empty()];
+        let count = sessions.into_iter().filter(|&is_wanted| is_wanted).count();
+        MemoryPlan::new(&target.process, count as u64, options.rundown == RundownPolicy::On)
+    }
+
     /// Starts the live sessions. They come before the rundown, so that no code falls between the two.
-    pub fn open(target: &Target, client: Client, major_version: u32) -> Result<Self, ipc::Error> {
+    pub fn open(
+        target: &Target,
+        client: Client,
+        major_version: u32,
+        mut memory_plan: MemoryPlan,
+    ) -> Result<Self, ipc::Error> {
         let Target { process, options, queue, .. } = target;
-        let wants_rundown = options.names && options.rundown;
         // IL maps cost the target. A program that was launched has not loaded its assemblies yet.
-        let wants_lines = options.names && (options.launched || (wants_rundown && code::any_has_pdb(process)));
-        let reporter = CodeReporter::new(Arc::clone(queue), wants_rundown);
+        let has_lines = options.names && (options.launched || code::any_has_pdb(process));
+        let estimate = options.names.then(|| choose_rundown(target, major_version, has_lines, &memory_plan)).flatten();
+        memory_plan.reserve(estimate.map_or(0, |estimate| estimate.memory()));
+        let wants_lines = has_lines && (options.launched || estimate.is_some());
+        let reporter = CodeReporter::new(Arc::clone(queue), estimate.is_some());
         let reporter = Arc::new(reporter.with_lines(wants_lines.then(|| Arc::clone(process))));
         let rundown = Rundown::new(target, client.clone(), Arc::clone(&reporter));
-        let mut link =
-            Self { target: target.clone(), client, clock: Clock::of(process), live: Vec::new(), reporter, rundown };
+        let clock = Clock::of(process);
+        let mut link = Self { target: target.clone(), client, clock, memory_plan, live: Vec::new(), reporter, rundown };
         if options.names {
             link.start(code::tracing(wants_lines), LiveCode::new(Arc::clone(&link.reporter)))?;
         }
@@ -51,16 +73,28 @@ impl Link {
             let providers: Vec<Provider> = options.events.iter().map(EventSource::provider).collect();
             link.start(with_stacks(&providers, events::BUFFER_MEGABYTES), LiveEvents::new(Arc::clone(queue)))?;
         }
-        if wants_rundown {
-            link.rundown.plan(major_version, wants_lines);
+        if let Some(estimate) = estimate {
+            link.rundown.plan(estimate, link.memory_plan.spare());
         }
         Ok(link)
     }
 
     fn start(&mut self, wanted: Tracing, handler: impl Handler) -> Result<(), ipc::Error> {
-        let buffer_megabytes = Room::of(&self.target.process).live_megabytes(wanted.buffer_megabytes);
+        let buffer_megabytes = self.memory_plan.take_buffer_megabytes(wanted.buffer_megabytes);
         self.live.push(Session::start(&self.client, &Tracing { buffer_megabytes, ..wanted }, self.clock, handler)?);
+        self.report_kept(SESSION_BYTES);
         Ok(())
+    }
+
+    fn report_kept(&self, bytes: i64) {
+        self.target.queue.push(RuntimeFact::KeptForUs { time: memsampler_process::now(), bytes });
+    }
+
+    fn end_live_sessions(&mut self) {
+        let count = self.live.drain(..).count();
+        if count > 0 {
+            self.report_kept(-SESSION_BYTES * count as i64);
+        }
     }
 
     pub fn awaits_rundown(&self) -> bool {
@@ -92,8 +126,39 @@ impl Link {
         sessions.iter_mut().for_each(|session| if has_exited { session.close() } else { session.stop() });
         sessions.into_iter().for_each(Session::wait);
         self.reporter.report_lines();
-        self.rundown.conclude(&|| is_broken(&self.live))
+        let reported = self.rundown.conclude(&|| is_broken(&self.live));
+        self.end_live_sessions();
+        reported
     }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.end_live_sessions();
+    }
+}
+
+/// The rundown to ask for, if any. A warning says what the user goes without, or what `--rundown on` is about to cost.
+fn choose_rundown(target: &Target, major_version: u32, wants_lines: bool, plan: &MemoryPlan) -> Option<Estimate> {
+    const MISSING: &str = ".NET methods compiled before the attach have no";
+    let policy = target.options.rundown;
+    let warn = |text| target.queue.push(RuntimeFact::Warning(text));
+    if policy == RundownPolicy::Off {
+        warn(format!("{MISSING} names, because the rundown is off; use --rundown auto to get them"));
+        return None;
+    }
+    let chosen = Estimate::choose(&target.process, major_version, wants_lines, policy, plan);
+    match &chosen {
+        Err(cause) => warn(format!("{MISSING} names, because {cause}; --rundown on asks for them regardless")),
+        Ok(estimate) if wants_lines && !estimate.has_maps => {
+            warn(format!("{MISSING} line numbers, which would cost too much; --rundown on asks for them regardless"));
+        }
+        Ok(estimate) => {
+            let cost = estimate.objection(plan);
+            cost.into_iter().for_each(|cost| warn(format!("asking .NET for a rundown as told, though {cost}")));
+        }
+    }
+    chosen.ok()
 }
 
 fn is_broken(live: &[Session]) -> bool {
@@ -101,5 +166,5 @@ fn is_broken(live: &[Session]) -> bool {
 }
 
 fn with_stacks<'a>(providers: &'a [Provider<'a>], buffer_megabytes: u32) -> Tracing<'a> {
-    Tracing { providers, stacks: true, buffer_megabytes, rundown_keywords: 0 }
+    Tracing { providers, stacks: true, buffer_megabytes, rundown_keywords: 0, write_timeout: LIVE_WRITE_TIMEOUT }
 }

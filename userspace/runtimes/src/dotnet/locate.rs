@@ -23,7 +23,7 @@ const MAX_THREADS: usize = 1100;
 /// One for each socket that may be the target's. A socket file alone proves nothing: it outlives a kill, and an exec.
 pub(super) fn clients(process: &Process, gate: &Arc<Gate>, is_thorough: bool) -> impl Iterator<Item = Client> {
     let sockets = sockets(process, &Environment::read(process), is_thorough);
-    sockets.into_iter().map(|socket| Client::new(socket, process.pid(), Arc::clone(gate), super::PATIENCE))
+    sockets.into_iter().map(|socket| Client::new(socket, process.clone(), Arc::clone(gate), super::PATIENCE))
 }
 
 /// The one on which the target itself listens.

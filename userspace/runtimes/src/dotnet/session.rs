@@ -1,4 +1,4 @@
-//! One EventPipe session, and the thread that drains it. An unread stream would hang the target.
+//! One EventPipe session, and the thread that drains it. The runtime gives up on a stream that is not read.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
@@ -44,6 +44,8 @@ impl Session {
             Self { client: client.clone(), id, connection, stop_request: None, outcome: Arc::default(), thread: None };
         let (connection, outcome) = (Arc::clone(&session.connection), Arc::clone(&session.outcome));
         session.thread = Some(std::thread::Builder::new().name("eventpipe".into()).spawn(move || {
+            // The runtime ends a session whose stream is not read in time.
+            memsampler_process::raise_priority();
             let result = guarded(|| drain(&connection, clock, &mut handler)).and_then(|result| result);
             if result.as_ref().err().is_none_or(is_hang_up) {
                 // The id is an address, which the runtime may give to someone else's session next.

@@ -11,10 +11,10 @@ use rustix::process::Signal;
 use super::mock::{FLOOD, Mock};
 use super::session::{Handler, Session};
 use super::*;
-use crate::{Options, Watcher};
+use crate::{Options, RundownPolicy, Watcher};
 
 const NAMES: Options = Options {
-    rundown: true,
+    rundown: RundownPolicy::Auto,
     names: true,
     collections: false,
     launched: false,
@@ -37,10 +37,15 @@ fn attach(mock: &Mock, options: Options) -> Watcher {
     watcher
 }
 
+/// All but the measurements of the mock's own memory.
+fn news(watcher: &Watcher) -> Vec<RuntimeFact> {
+    watcher.drain().into_iter().filter(|fact| !matches!(fact, KeptForUs { .. })).collect()
+}
+
 fn drain_until(watcher: &Watcher, is_wanted: impl Fn(&RuntimeFact) -> bool) -> Vec<RuntimeFact> {
     let mut facts = Vec::new();
     wait_until(|| {
-        facts.extend(watcher.drain());
+        facts.extend(news(watcher));
         facts.iter().any(&is_wanted)
     });
     facts
@@ -71,7 +76,7 @@ fn takes_a_rundown_inside_a_live_session_and_ignores_the_perf_map() {
     let mut mock = Mock::start("healthy", "relative/tmp");
     write_perf_map(&mock);
     let mut watcher = attach(&mock, NAMES);
-    assert_eq!(watcher.drain(), whole_rundown());
+    assert_eq!(news(&watcher), whole_rundown());
     watcher.finish();
     drain_until(&watcher, |fact| *fact == loaded(77, 0x2000, "Shop.Cart.Last(int)"));
     ["start 0", "start 1", "stop 1", "stop 0"].into_iter().for_each(|line| mock.expect(line));
@@ -80,18 +85,18 @@ fn takes_a_rundown_inside_a_live_session_and_ignores_the_perf_map() {
 #[test]
 fn finds_a_socket_whose_path_was_cut() {
     let mock = Mock::start("healthy", &"long".repeat(21));
-    assert_eq!(attach(&mock, NAMES).drain(), whole_rundown());
+    assert_eq!(news(&attach(&mock, NAMES)), whole_rundown());
 }
 
 #[test]
 fn finds_a_socket_with_another_key() {
     let mock = Mock::start("other key", ".");
-    assert_eq!(attach(&mock, NAMES).drain(), whole_rundown());
+    assert_eq!(news(&attach(&mock, NAMES)), whole_rundown());
 }
 
 #[test]
 fn a_rundown_with_losses_is_not_complete() {
-    let facts = attach(&Mock::start("lossy", "."), NAMES).drain();
+    let facts = news(&attach(&Mock::start("lossy", "."), NAMES));
     assert!(facts.ends_with(&[Lost(3), NamesComplete(false)]) && !facts.contains(&NamesComplete(true)));
     assert!(only_warning(&facts).contains("did not fit"));
 }
@@ -100,7 +105,7 @@ fn a_rundown_with_losses_is_not_complete() {
 fn a_silent_runtime_gives_one_warning_and_the_perf_map() {
     let mock = Mock::start("silent", ".");
     write_perf_map(&mock);
-    let facts = attach(&mock, NAMES).drain();
+    let facts = news(&attach(&mock, NAMES));
     assert!(only_warning(&facts).contains("does not answer"));
     let is_mapped =
         |change: &CodeChange| matches!(change, CodeChange::Listed(code, _) if code.name == "Shop.Cart.Mapped()");
@@ -109,7 +114,7 @@ fn a_silent_runtime_gives_one_warning_and_the_perf_map() {
 
 #[test]
 fn a_garbled_reply_gives_one_warning() {
-    assert!(only_warning(&attach(&Mock::start("garbage", "."), NAMES).drain()).contains("makes no sense"));
+    assert!(only_warning(&news(&attach(&Mock::start("garbage", "."), NAMES))).contains("makes no sense"));
 }
 
 #[test]
@@ -127,19 +132,19 @@ fn sends_nothing_to_another_process_at_the_socket() {
     let path = std::fs::read_dir(&mock.directory).unwrap().next().unwrap().unwrap().path();
     std::fs::remove_file(&path).unwrap();
     let impostor = UnixListener::bind(&path).unwrap();
-    assert_eq!(attach(&mock, NAMES).drain(), []);
+    assert_eq!(news(&attach(&mock, NAMES)), []);
     assert_eq!(io::read_to_string(impostor.accept().unwrap().0).unwrap(), "");
 }
 
 #[test]
 fn the_stream_is_read_although_the_consumer_never_drains() {
     let mut mock = Mock::start("flood", ".");
-    let watcher = attach(&mock, Options { rundown: false, ..NAMES });
+    let watcher = attach(&mock, Options { rundown: RundownPolicy::Off, ..NAMES });
     // The mock says this only once it has written everything.
     mock.expect("start 0");
     let (mut accounted, mut has_gap) = (0, false);
     wait_until(|| {
-        for fact in watcher.drain() {
+        for fact in news(&watcher) {
             has_gap |= fact == NamesComplete(false);
             accounted += if let Lost(count) = fact { count } else { matches!(fact, CodeLoaded(_)).into() };
         }
@@ -152,7 +157,7 @@ fn the_stream_is_read_although_the_consumer_never_drains() {
 fn suspends_while_the_target_is_stopped_and_resumes_with_a_new_rundown() {
     let mut mock = Mock::start("healthy", ".");
     let watcher = attach(&mock, NAMES);
-    assert_eq!(watcher.drain(), whole_rundown());
+    assert_eq!(news(&watcher), whole_rundown());
     mock.process.signal(Signal::STOP).unwrap();
     wait_until(|| mock.process.status().unwrap().stopped);
     watcher.suspend();
@@ -171,14 +176,14 @@ fn a_restart_forgets_the_old_image() {
     let watcher = attach(&mock, NAMES);
     watcher.restart();
     wait_until(|| watcher.is_ready());
-    assert_eq!(watcher.drain(), whole_rundown());
+    assert_eq!(news(&watcher), whole_rundown());
 }
 
 #[test]
 fn settings_come_without_names_or_a_rundown() {
     let mut mock = Mock::start("healthy", ".");
     let mut watcher = attach(&mock, Options { collections: true, ..Options::default() });
-    assert!(watcher.drain().contains(&Setting("server GC".into(), "off".into())));
+    assert!(news(&watcher).contains(&Setting("server GC".into(), "off".into())));
     watcher.finish();
     ["start 0", "stop 0"].into_iter().for_each(|line| mock.expect(line));
 }
@@ -189,7 +194,7 @@ fn a_restart_keeps_the_losses_and_warnings() {
     let watcher = attach(&mock, NAMES);
     watcher.suspend();
     watcher.restart();
-    assert!(matches!(watcher.drain()[..], [Warning(_), Lost(3)]));
+    assert!(matches!(news(&watcher)[..], [Warning(_), Lost(3)]));
 }
 
 #[test]
@@ -198,7 +203,7 @@ fn the_rundown_takes_back_a_limit_that_was_guessed() {
     let mut watcher = attach(&mock, Options { collections: true, ..NAMES });
     watcher.finish();
     let limit = |fact| if let Setting(key, value) = fact { (key == "heap hard limit").then_some(value) } else { None };
-    assert_eq!(watcher.drain().into_iter().filter_map(limit).collect::<Vec<_>>(), ["4096", ""]);
+    assert_eq!(news(&watcher).into_iter().filter_map(limit).collect::<Vec<_>>(), ["4096", ""]);
 }
 
 #[test]

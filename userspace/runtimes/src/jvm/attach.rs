@@ -21,6 +21,8 @@ const MAX_REPLY: u64 = 4096;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Error {
+    #[error("{0}; raise the limit, or use --rundown on")]
+    NoRoom(String),
     /// It is starting, stopped or busy.
     #[error("the JVM is not ready to be asked")]
     Later,

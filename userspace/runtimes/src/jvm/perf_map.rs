@@ -8,10 +8,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use memsampler_facts::runtime::{Code, RuntimeFact};
+use memsampler_facts::units::size;
 use memsampler_hotspot::{Unnamed, Vm, names};
+use memsampler_process::{Headroom, Mapping, Process};
 use rustc_hash::FxHashMap;
 
 use super::attach::{self, Error, Request, Temporary};
+use crate::RundownPolicy;
 use crate::runtime::{LONGEST_SLEEP, SHORT_TICK, TICK, Target};
 
 /// The JIT compiler cannot install code while the map is written, which may take one part in this many of the time.
@@ -40,6 +43,20 @@ pub(super) struct Dumps {
     next: Instant,
     /// The listener's thread starts a moment before it has a socket.
     lacks_socket_since: Option<Instant>,
+}
+
+/// The map may go to a tmpfs, where it counts as the process's memory, and the JVM starts a thread to write it.
+fn check_room(process: &Process) -> Result<(), String> {
+    const LISTENER_BYTES: u64 = 2 << 20;
+    const CODE_PER_MAP_BYTE: u64 = 5;
+    let mappings = process.maps().unwrap_or_default();
+    let code = mappings.iter().filter(|mapping| mapping.executable && mapping.is_anonymous());
+    let needed = LISTENER_BYTES + code.map(Mapping::size).sum::<u64>() / CODE_PER_MAP_BYTE;
+    let headroom = Headroom::of(process);
+    if needed > headroom.spare() {
+        return Err(format!("a perf map could take {} in the process, but {headroom}", size(needed)));
+    }
+    Ok(())
 }
 
 impl Dumps {
@@ -96,6 +113,9 @@ impl Dumps {
         let (process, status) = (&self.target.process, self.target.process.status()?);
         if status.stopped {
             return Err(Error::Later);
+        }
+        if self.target.options.rundown != RundownPolicy::On {
+            check_room(process).map_err(Error::NoRoom)?;
         }
         self.since = Instant::now();
         if !attach::has_listener(process) {

@@ -24,7 +24,7 @@ pub(super) struct Request {
     pub(super) options: Options,
     pub(super) hold: Arc<Hold>,
     pub(super) activity: Arc<Activity>,
-    pub(super) notify: Box<dyn Fn(Notice) + Send>,
+    pub(super) notify: Box<dyn Fn(Notice) + Send + Sync>,
 }
 
 pub(super) struct Attacher(Sender<Request>);
@@ -63,7 +63,8 @@ fn attach(request: Request, capture: &Arc<Capture>, collector: &Collector, repor
         memsampler_capture::check_target(&process)?;
         hold.start_watcher(&process, memsampler_runtimes::Options { is_one_of_many: true, ..options.of_runtime() });
         let start = Instant::now();
-        while !hold.watcher(|watcher| watcher.is_ready()) && start.elapsed() < RUNDOWN_WAIT && is_wanted() {
+        let is_ready = || options.is_held || hold.watcher(|watcher| watcher.is_ready());
+        while !is_ready() && start.elapsed() < RUNDOWN_WAIT && is_wanted() {
             std::thread::sleep(Duration::from_millis(2));
         }
         ensure!(is_wanted(), "process {} left during the attach", process.pid());

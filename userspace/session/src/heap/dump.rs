@@ -6,12 +6,10 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use memsampler_facts::ledger::Ledger;
-use memsampler_process::Process;
+use memsampler_process::{Headroom, Process};
 use memsampler_runtimes::heap::Remote;
 use memsampler_views::units::size;
 use rustix::fs::{AtFlags, FileType, Stat};
-
-use super::plan::Room;
 
 const MEMORY_FILE_SYSTEMS: [u64; 2] = [0x0102_1994, 0x8584_58f6];
 
@@ -67,14 +65,12 @@ impl Destination {
             size(free),
             self.path
         );
-        let room = Room::of(process, ledger);
+        let headroom = Headroom::of(process);
         ensure!(
-            needed <= room.bytes || !MEMORY_FILE_SYSTEMS.contains(&(system.f_type as u64)),
-            "it takes about {}, {} is in memory, and only {} is left {}, so the process could be killed; {REMEDY}",
+            needed <= headroom.spare() || !MEMORY_FILE_SYSTEMS.contains(&(system.f_type as u64)),
+            "it takes about {}, {} is in memory, and {headroom}; {REMEDY}",
             size(needed),
-            self.path,
-            size(room.bytes),
-            room.place
+            self.path
         );
         Ok(())
     }

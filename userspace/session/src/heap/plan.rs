@@ -2,30 +2,12 @@
 
 use anyhow::{Result, ensure};
 use memsampler_facts::ledger::{Ledger, Owner};
-use memsampler_process::{Cgroup, Process};
+use memsampler_process::{Headroom, Process};
 use memsampler_views::units::size;
 
 const MIB: u64 = 1 << 20;
 /// The runtime takes no more.
 pub const MAX_BUFFER: u64 = 4 << 30;
-
-/// The memory that a process can still take.
-pub(super) struct Room {
-    pub bytes: u64,
-    /// Reads as the end of "only 5 MiB is left ...".
-    pub place: String,
-}
-
-impl Room {
-    pub fn of(process: &Process, ledger: &Ledger) -> Self {
-        let machine = Self { bytes: ledger.machine_available, place: "on this machine".to_owned() };
-        let in_group = Cgroup::tightest_of(process).and_then(|group| {
-            let place = format!("below the {} limit of cgroup {}", size(group.limit()?), group.path.display());
-            Some(Self { bytes: group.room()?, place })
-        });
-        in_group.filter(|room| room.bytes < machine.bytes).unwrap_or(machine)
-    }
-}
 
 pub(super) struct Plan {
     pub heap: u64,
@@ -33,41 +15,43 @@ pub(super) struct Plan {
     pub buffer: u64,
     /// The most that memsampler may take for the graph.
     pub own_room: u64,
-    room: Room,
+    headroom: Headroom,
 }
 
-/// The walk of a heap of the smallest objects is twice its size. Where that much would crowd the target, a large heap
+/// A full collection takes about a tenth of the heap for its own lists, and for regions to compact into.
+fn collection_bytes(heap: u64) -> u64 {
+    heap / 8
+}
+
+/// The walk of a heap of the smallest objects is twice its size. Where the target cannot spare that much, a large heap
 /// gets what the backlog usually needs, since memsampler reads during the walk.
-fn buffer_for(heap: u64, room: u64) -> u64 {
-    let whole = (16 * MIB + 2 * heap).min(MAX_BUFFER);
-    let backlog = whole.min(256 * MIB + heap / 4);
-    (room / 2).clamp(backlog, whole).next_multiple_of(MIB)
+fn buffer_for(heap: u64, spare: u64) -> u64 {
+    let whole = (16 * MIB + 2 * heap).min(MAX_BUFFER).next_multiple_of(MIB);
+    let backlog = whole.min(256 * MIB + heap / 4).next_multiple_of(MIB);
+    (spare.saturating_sub(collection_bytes(heap)) / MIB * MIB).clamp(backlog, whole)
 }
 
 impl Plan {
     pub fn new(process: &Process, ledger: &Ledger, buffer: Option<u64>) -> Self {
         let heap = Some(ledger.holding(Owner::GcHeap).footprint()).filter(|&heap| heap > 0).unwrap_or(ledger.rss);
-        let room = Room::of(process, ledger);
-        let buffer = buffer.unwrap_or_else(|| buffer_for(heap, room.bytes));
-        let own = Process::open(std::process::id()).map_or(u64::MAX, |own| Room::of(&own, ledger).bytes);
-        let shared = memsampler_census::shared_room(process).map_or(ledger.machine_available, |(room, _)| room);
-        // The other half is for the tables beside the graph, and for the target to grow into meanwhile.
-        let own_room = (own.min(shared.saturating_sub(buffer)) / 2).max(16 * MIB);
-        Self { heap, buffer, own_room, room }
+        let headroom = Headroom::of(process);
+        let buffer = buffer.unwrap_or_else(|| buffer_for(heap, headroom.spare()));
+        // The tables beside the graph take about as much again.
+        let own_left = Process::open(std::process::id()).map_or(u64::MAX, |own| Headroom::of(&own).left);
+        let shared_left = Headroom::shared_with(process).left.saturating_sub(buffer);
+        let own_room = (own_left / 2).min(shared_left / 4);
+        Self { heap, buffer, own_room, headroom }
     }
 
     /// `remedy` says how to go on in spite of a refusal.
     pub fn check(&self, remedy: &str) -> Result<()> {
-        // A full collection takes about a tenth of the heap for its own lists, and for regions to compact into.
-        let collection = self.heap / 8;
+        let collection = collection_bytes(self.heap);
         ensure!(
-            self.buffer + collection <= self.room.bytes,
-            "it needs up to {} of buffer in the process and {} for the GC, and only {} is left {}, so the process could \
-             be killed; {remedy}",
+            self.buffer + collection <= self.headroom.spare(),
+            "it needs up to {} of buffer in the process and {} for the GC, but {}; {remedy}",
             size(self.buffer),
             size(collection),
-            size(self.room.bytes),
-            self.room.place
+            self.headroom
         );
         Ok(())
     }

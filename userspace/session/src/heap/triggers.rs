@@ -26,8 +26,6 @@ pub struct TriggerOptions {
     pub dump_when: Option<Conditions>,
     /// The dump's folder or file, as the target sees it.
     pub dump_to: Option<PathBuf>,
-    /// Whether to go ahead even if the target may not have the memory for it.
-    pub force: bool,
 }
 
 /// News from the triggers.
@@ -54,10 +52,11 @@ pub struct Triggers {
 }
 
 impl Triggers {
-    /// Fails now if a dump would have nowhere to go. `control` is how the signal handler suspends them.
-    pub fn new(process: Arc<Process>, options: &TriggerOptions, control: Control) -> Result<Self> {
+    /// Fails now if a dump would have nowhere to go. `force` skips the checks of memory, and `control` is how the signal
+    /// handler suspends them.
+    pub fn new(process: Arc<Process>, options: &TriggerOptions, force: bool, control: Control) -> Result<Self> {
         let (news, outcomes) = mpsc::channel();
-        let worker = Worker { process, options: options.clone(), control, news };
+        let worker = Worker { process, options: options.clone(), force, control, news };
         let mut armed = Vec::new();
         if let Some(conditions) = &options.dump_when {
             Destination::find(&worker.process, options.dump_to.as_deref())?;

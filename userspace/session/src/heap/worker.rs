@@ -31,6 +31,7 @@ impl Action {
 pub(super) struct Worker {
     pub process: Arc<Process>,
     pub options: TriggerOptions,
+    pub force: bool,
     pub control: Control,
     pub news: Sender<Outcome>,
 }
@@ -64,7 +65,7 @@ impl Worker {
 
     fn snapshot(&self, remote: &Remote, ledger: &Ledger, conditions: &Conditions) -> Result<()> {
         let plan = Plan::new(&self.process, ledger, None);
-        if !self.options.force {
+        if !self.force {
             plan.check("raise the limit, or add --force")?;
         }
         self.say(plan.notice(remote.forced_collections()));
@@ -77,7 +78,7 @@ impl Worker {
 
     fn dump(&self, remote: &Remote, ledger: &Ledger) -> Result<()> {
         let destination = Destination::find(&self.process, self.options.dump_to.as_deref())?;
-        if !self.options.force {
+        if !self.force {
             destination.check(&self.process, ledger)?;
         }
         let start = now();

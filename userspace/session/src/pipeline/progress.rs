@@ -29,6 +29,8 @@ impl Pipeline {
             untracked_blocks: quality.untracked_blocks,
             forks: quality.forks,
             probe_cost: quality.probe_cost,
+            mappings_unwatched: quality.mappings_unwatched,
+            faults_unwatched: quality.faults_unwatched,
         } = losses;
     }
 

@@ -58,6 +58,7 @@ pub(crate) fn caveats(view: &View<'_>) -> Vec<String> {
         caveats.insert(0, format!("{}.{sampling}", stacks.join(", ")));
         caveats.extend(view.malloc_caveat().map(|caveat| format!("Note: {caveat}")));
     }
+    caveats.extend(view.unwatched_hooks_note().map(|note| format!("Note: {note}.")));
     caveats.extend(query(view));
     caveats.extend(counted(quality.dismissed_blocks, "candidate", "dismissed as churn."));
     if header.min_size > 0 {
@@ -78,6 +79,7 @@ pub(crate) fn caveats(view: &View<'_>) -> Vec<String> {
     caveats.extend(counted(quality.unstored_events, "event", "counted, but too many for their payloads to be kept."));
     caveats.extend(view.unstored_spans_note());
     caveats.extend(counted(quality.forks, "fork", "not followed."));
+    caveats.extend(counted(quality.children, "fork", "from before the attach not followed."));
     caveats.extend(quality.warnings.iter().cloned());
     caveats
 }

@@ -12,7 +12,7 @@ pub(super) const IN_FULL: usize = 2;
 pub(super) fn findings(page: &mut Page, view: &View<'_>, found: &[Finding]) {
     page.line("");
     if found.is_empty() && !view.is_heap_snapshot() {
-        page.line(&page.style.bold("No findings."));
+        page.line(&page.style.bold(&view.instead_of_findings()));
     }
     for (index, finding) in found.iter().enumerate() {
         let bytes = if finding.bytes > 0 { format!("{}, ", units::size(finding.bytes)) } else { String::new() };

@@ -8,7 +8,7 @@ mod dump;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use memsampler_process::{Process, raise_priority};
+use memsampler_process::Process;
 
 use super::declarations::Declarations;
 use super::error::{Error, ensure_running, explain};
@@ -34,23 +34,18 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const LONG_PATIENCE: Duration = Duration::from_secs(1800);
 /// How long the forcing session may stay, so that the first walk is out of the buffer before a second one comes.
 const DRAIN: Duration = Duration::from_secs(2);
+/// Longer than for other sessions, since the pause is wasted if this one ends while the graph's tables are being moved.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
 
-struct Feed {
-    collector: Arc<Mutex<Collector>>,
-    has_begun: bool,
-}
+struct Feed(Arc<Mutex<Collector>>);
 
 impl Handler for Feed {
     fn event(&mut self, event: &Event, time: u64, pointer_size: usize) {
-        if !std::mem::replace(&mut self.has_begun, true) {
-            // Whatever this thread falls behind by is held in the target.
-            raise_priority();
-        }
-        lock(&self.collector).add(event, time, pointer_size);
+        lock(&self.0).add(event, time, pointer_size);
     }
 
     fn lost(&mut self, events: u64) {
-        lock(&self.collector).lost(events);
+        lock(&self.0).lost(events);
     }
 }
 
@@ -115,8 +110,7 @@ impl Remote {
     fn walk(&self, buffer: u64, collector: &Arc<Mutex<Collector>>) -> Result<(), ipc::Error> {
         self.reset()?;
         let megabytes = u32::try_from(buffer >> 20).unwrap_or(u32::MAX).max(1);
-        let listening =
-            self.start(WALK, EVENTS, megabytes, Feed { collector: Arc::clone(collector), has_begun: false })?;
+        let listening = self.start(WALK, EVENTS, megabytes, Feed(Arc::clone(collector)))?;
         // With events to send, the runtime notices by itself if memsampler is killed before it has stopped this one.
         let forcing = self.start(FORCE | GC_KEYWORD, &[GC_START], 1, Discard).map(|forcing| {
             if self.forced_collections() > 1 {
@@ -142,7 +136,8 @@ impl Remote {
         handler: impl Handler,
     ) -> Result<Session, ipc::Error> {
         let providers = &[Provider { name: RUNTIME_PROVIDER, keywords, level: INFORMATIONAL, events }];
-        let tracing = Tracing { providers, stacks: false, buffer_megabytes, rundown_keywords: 0 };
+        let tracing =
+            Tracing { providers, stacks: false, buffer_megabytes, rundown_keywords: 0, write_timeout: WRITE_TIMEOUT };
         Session::start(&self.client, &tracing, Clock::of(&self.process), handler)
     }
 

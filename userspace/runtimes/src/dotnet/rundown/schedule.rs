@@ -5,18 +5,19 @@ use std::time::{Duration, Instant};
 
 use memsampler_facts::runtime::RuntimeFact;
 
-use super::{Estimate, Listing, NO_MAPS, Summary, tracing};
+use super::kept::Footprint;
+use super::{Estimate, Listing, Summary, tracing};
 use crate::clock::Clock;
 use crate::dotnet::PATIENCE;
 use crate::dotnet::code::CodeReporter;
 use crate::dotnet::ipc::{self, Client};
-use crate::dotnet::session::Session;
+use crate::dotnet::session::{Session, is_hang_up};
 use crate::dotnet::settings::Reported;
 use crate::lock;
 use crate::runtime::Target;
 
-/// The time to press Ctrl-C before a long rundown.
-const NOTICE: Duration = Duration::from_secs(2);
+/// Room beyond the estimate is for very long names. This much holds more than 400,000 usual methods.
+const AMPLE_BUFFER: u64 = 256 << 20;
 /// A runtime lists nothing until it has finished starting. Requests that it does not answer all run once it does.
 const MAX_ATTEMPTS: u32 = 4;
 const SPACING: Duration = Duration::from_millis(100);
@@ -30,7 +31,7 @@ type IsBroken<'a> = &'a dyn Fn() -> bool;
 
 enum Stage {
     Due(Instant),
-    Running { session: Session, summary: Arc<Mutex<Summary>>, since: Instant },
+    Running { session: Session, summary: Arc<Mutex<Summary>>, since: Instant, before: Option<Footprint> },
     Over,
 }
 
@@ -43,8 +44,8 @@ pub(in crate::dotnet) struct Rundown {
     gaps_before: u64,
     stage: Stage,
     attempts: u32,
-    expected_stall: Duration,
-    lists_maps: bool,
+    estimate: Estimate,
+    buffer_megabytes: u32,
     /// Whether the attach has stopped waiting for it.
     is_overdue: bool,
 }
@@ -60,21 +61,18 @@ impl Rundown {
             gaps_before: target.queue.gaps(),
             stage: Stage::Over,
             attempts: 0,
-            expected_stall: Duration::ZERO,
-            lists_maps: false,
+            estimate: Estimate::default(),
+            buffer_megabytes: 0,
             is_overdue: false,
         }
     }
 
-    pub fn plan(&mut self, major_version: u32, wants_lines: bool) {
-        let estimate = Estimate::of(&self.target.process, major_version, wants_lines);
-        let warning = estimate.warning(NOTICE);
-        (self.expected_stall, self.lists_maps) = (estimate.stall, estimate.has_maps);
-        self.stage = Stage::Due(Instant::now() + if warning.is_some() { NOTICE } else { Duration::ZERO });
-        warning.into_iter().for_each(|text| self.warn(text));
-        if wants_lines && !estimate.has_maps {
-            self.warn(NO_MAPS.into());
-        }
+    /// `spare` is the room that the process has beyond `estimate`.
+    pub fn plan(&mut self, estimate: Estimate, spare: u64) {
+        let buffer = estimate.buffer.max(estimate.buffer.saturating_add(spare).min(AMPLE_BUFFER));
+        self.buffer_megabytes = u32::try_from(buffer >> 20).unwrap_or(u32::MAX).max(1);
+        self.estimate = estimate;
+        self.stage = Stage::Due(Instant::now());
     }
 
     pub fn is_awaited(&self) -> bool {
@@ -96,7 +94,7 @@ impl Rundown {
             Stage::Running { session, .. } if session.outcome().is_some() => return self.conclude(is_broken),
             Stage::Running { session, since, .. } if since.elapsed() > TIMEOUT => session.close(),
             Stage::Running { since, .. } if !self.is_overdue && since.elapsed() > PATIENCE => {
-                let is_late = since.elapsed() > PATIENCE + self.expected_stall * ESTIMATE_MARGIN;
+                let is_late = since.elapsed() > PATIENCE + self.estimate.stall * ESTIMATE_MARGIN;
                 self.stop_waiting_if(is_late || is_stopped());
             }
             _ => {}
@@ -118,7 +116,7 @@ impl Rundown {
         let (mut next, now) = (lock(&NEXT_TURN), Instant::now());
         let is_free = next.is_none_or(|next| now >= next);
         if is_free && self.target.options.is_one_of_many {
-            *next = Some(now + SPACING + self.expected_stall.min(PATIENCE));
+            *next = Some(now + SPACING + self.estimate.stall.min(PATIENCE));
         }
         is_free
     }
@@ -127,15 +125,12 @@ impl Rundown {
         self.attempts += 1;
         let summary = Arc::default();
         let listing = Listing { reporter: Arc::clone(&self.reporter), summary: Arc::clone(&summary) };
-        match Session::start(
-            &self.client,
-            &tracing(&self.target.process, self.lists_maps),
-            Clock::of(&self.target.process),
-            listing,
-        ) {
+        let tracing = tracing(self.buffer_megabytes, self.estimate.has_maps);
+        let before = Footprint::of(&self.target.process);
+        match Session::start(&self.client, &tracing, Clock::of(&self.target.process), listing) {
             Ok(mut session) => {
                 session.stop();
-                self.stage = Stage::Running { session, summary, since: Instant::now() };
+                self.stage = Stage::Running { session, summary, since: Instant::now(), before };
             }
             Err(ipc::Error::NoAnswer) if self.attempts < MAX_ATTEMPTS => {
                 if !std::mem::replace(&mut self.is_overdue, true) {
@@ -156,9 +151,16 @@ impl Rundown {
     }
 
     pub fn conclude(&mut self, is_broken: IsBroken) -> Option<Reported> {
-        let Stage::Running { session, summary, .. } = &self.stage else { return None };
+        let Stage::Running { session, summary, before, .. } = &self.stage else { return None };
         let summary = *lock(summary);
-        match session.outcome()? {
+        let outcome = session.outcome()?;
+        if let Some((before, after)) = before.zip(Footprint::of(&self.target.process)) {
+            let bytes = after.kept_since(before, summary.buffered) as i64;
+            if bytes > 0 {
+                self.target.queue.push(RuntimeFact::KeptForUs { time: memsampler_process::now(), bytes });
+            }
+        }
+        match outcome {
             Ok(()) if summary.lost > 0 => {
                 let cause = "their list did not fit into the buffer in the target";
                 self.warn_incomplete(is_broken, cause, "give the process more memory, or start it under memsampler");
@@ -171,6 +173,11 @@ impl Rundown {
             // NativeAOT has no methods to list.
             Ok(()) if summary.methods == 0 => {}
             Ok(()) => self.warn_incomplete(is_broken, "their list ended early", "attach again"),
+            // The runtime breaks off if memsampler is held up for a moment.
+            Err(error) if is_hang_up(error) && self.attempts < MAX_ATTEMPTS && !is_broken() => {
+                self.retry();
+                return None;
+            }
             Err(error) => {
                 self.warn_incomplete(is_broken, &format!("their list could not be read ({error})"), "attach again")
             }
@@ -212,7 +219,7 @@ mod tests {
         let target = Target::new(Arc::clone(&mock.process), crate::Options::default());
         let client = locate::listening(&target.process, &target.gate, false).unwrap().with_timeout(RETRY);
         let mut rundown = Rundown::new(&target, client, Arc::new(CodeReporter::new(Arc::clone(&target.queue), true)));
-        rundown.plan(8, false);
+        rundown.plan(Estimate::default(), 0);
         for _ in 0..3 * MAX_ATTEMPTS {
             if let Stage::Due(time) = &mut rundown.stage {
                 *time = Instant::now() - 2 * PATIENCE;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use memsampler_facts::SECOND;
+use crate::SECOND;
 
 /// Such as `512 B`, `4.0 MiB` or `256 GiB`.
 pub fn size(bytes: impl TryInto<i128>) -> String {

@@ -1,0 +1,144 @@
+//! Takes the breakpoints that a forked child has inherited out of it again.
+//!
+//! A fork copies the pages in which the kernel has put our breakpoints. With uprobe sessions the child then traps on every
+//! malloc, for nothing. The kernel can be made to clear them, but only by visiting every process that maps the file,
+//! which takes longer than many children live. Writing the original bytes back takes microseconds.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use memsampler_process::{Mapping, Process, lock};
+
+use crate::births::Births;
+use crate::programs::Capture;
+use crate::sites::Site;
+
+#[cfg(target_arch = "x86_64")]
+const BREAKPOINT: [u8; 1] = [0xcc];
+#[cfg(target_arch = "aarch64")]
+const BREAKPOINT: [u8; 4] = 0xd420_00a0_u32.to_le_bytes();
+
+/// This much code must match the file, which shows that the child has not started another program.
+const COMPARED_BYTES: usize = 16;
+/// Between looks at whether the capture has ended.
+const IDLE_WAIT: Duration = Duration::from_secs(2);
+
+/// A place in a process where a probe may be.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Breakpoint {
+    address: u64,
+    /// The code from there on, as the file has it.
+    original: [u8; COMPARED_BYTES],
+}
+
+impl Breakpoint {
+    /// Where `sites` of `file` are in a process with these mappings.
+    pub(crate) fn locate(file: &File, sites: &[Site], mappings: &[Mapping]) -> Vec<Self> {
+        let inode = file.metadata().map(|metadata| metadata.ino()).ok();
+        let code = mappings.iter().filter(|mapping| mapping.executable && Some(mapping.file.inode) == inode);
+        let locate = |mapping: &Mapping, site: &Site| {
+            let offset = site.file_offset.checked_sub(mapping.offset).filter(|&offset| offset < mapping.size())?;
+            let mut original = [0; COMPARED_BYTES];
+            file.read_exact_at(&mut original, site.file_offset).ok()?;
+            Some(Self { address: mapping.start + offset, original })
+        };
+        code.flat_map(|mapping| sites.iter().filter_map(move |site| locate(mapping, site))).collect()
+    }
+
+    /// Whether `code` is the original with this breakpoint in it, and perhaps further ones.
+    fn is_in(&self, code: &[u8; COMPARED_BYTES]) -> bool {
+        let mut pairs = code.chunks(BREAKPOINT.len()).zip(self.original.chunks(BREAKPOINT.len()));
+        code.starts_with(&BREAKPOINT) && pairs.all(|(found, original)| found == original || found == BREAKPOINT)
+    }
+
+    /// One aligned write replaces the whole breakpoint, so a thread that runs there sees it or the original.
+    fn clear(&self, memory: &File) -> std::io::Result<()> {
+        let mut code = [0; COMPARED_BYTES];
+        memory.read_exact_at(&mut code, self.address)?;
+        if self.is_in(&code) {
+            memory.write_all_at(&self.original[..BREAKPOINT.len()], self.address)?;
+        }
+        Ok(())
+    }
+}
+
+/// The breakpoints of each followed process.
+#[derive(Default)]
+pub(crate) struct InheritedBreakpoints {
+    by_pid: Mutex<HashMap<u32, Vec<Breakpoint>>>,
+    has_thread: Mutex<bool>,
+}
+
+impl InheritedBreakpoints {
+    pub(crate) fn set(&self, pid: u32, breakpoints: Vec<Breakpoint>) {
+        lock(&self.by_pid).insert(pid, breakpoints);
+    }
+
+    pub(crate) fn remove(&self, pid: u32) {
+        lock(&self.by_pid).remove(&pid);
+    }
+
+    /// A failure leaves the breakpoints to the governor's next sweep.
+    fn clear(&self, parent: u32, child: u32) -> Option<()> {
+        // The lock keeps the child from being followed meanwhile, after which the breakpoints would be its own.
+        let by_pid = lock(&self.by_pid);
+        let breakpoints = by_pid.get(&parent).filter(|_| !by_pid.contains_key(&child))?;
+        let child = Process::open(child).ok()?;
+        let memory = File::options().read(true).write(true).open(child.proc_path("mem")).ok()?;
+        for breakpoint in breakpoints {
+            // A library may be missing from the child, which leaves the others to be cleared.
+            let _ = breakpoint.clear(&memory);
+        }
+        Some(())
+    }
+}
+
+impl Capture {
+    /// Starts the thread that clears the children of every followed process, unless it runs already.
+    pub(crate) fn clear_forked_children(self: &Arc<Self>) -> Result<()> {
+        let mut has_thread = lock(&self.breakpoints.has_thread);
+        if !*has_thread {
+            let births = Births::open(self)?;
+            let capture = Arc::downgrade(self);
+            let thread = std::thread::Builder::new().name("forks".into());
+            thread.spawn(move || clear_each_child(&births, &capture)).context("cannot start a thread")?;
+            *has_thread = true;
+        }
+        Ok(())
+    }
+}
+
+fn clear_each_child(births: &Births, capture: &Weak<Capture>) {
+    memsampler_process::raise_priority();
+    loop {
+        let birth = births.next(IDLE_WAIT);
+        let Some(capture) = capture.upgrade() else { return };
+        if let Some((parent, child)) = birth.and_then(|birth| Some((birth.parent?, birth.pid))) {
+            capture.breakpoints.clear(parent, child);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_probed_code_is_written_to() {
+        let breakpoint = Breakpoint { address: 0, original: std::array::from_fn(|index| index as u8) };
+        let with_breakpoints = |offsets: &[usize]| {
+            let mut code = breakpoint.original;
+            offsets.iter().for_each(|&offset| code[offset..][..BREAKPOINT.len()].copy_from_slice(&BREAKPOINT));
+            code
+        };
+        assert!(breakpoint.is_in(&with_breakpoints(&[0])) && breakpoint.is_in(&with_breakpoints(&[0, 8])));
+        assert!(!breakpoint.is_in(&with_breakpoints(&[8])));
+        let mut other_program = with_breakpoints(&[0]);
+        other_program[12] = 99;
+        assert!(!breakpoint.is_in(&other_program));
+    }
+}

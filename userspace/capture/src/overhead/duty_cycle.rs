@@ -1,0 +1,110 @@
+//! Decides when a hook may be on. It reads no clock, so tests can drive it.
+
+use std::time::Duration;
+
+use memsampler_facts::MILLISECOND;
+
+/// The most cost that can be saved up. It lets a program start, or map a large heap, with every call seen.
+const SAVINGS: f64 = 150.0 * MILLISECOND as f64;
+/// The cost of one burst. Many short ones are a better sample than a few long ones.
+const BURST: f64 = 10.0 * MILLISECOND as f64;
+
+/// A token bucket: the allowance fills it, and the hook's cost drains it.
+pub(super) struct DutyCycle {
+    /// Nanoseconds that may still be spent.
+    credit: f64,
+    is_on: bool,
+    is_bursting: bool,
+    /// The cores that the hook cost when it was last on.
+    latest_rate: f64,
+    /// The same, smoothed.
+    usual_rate: f64,
+}
+
+impl Default for DutyCycle {
+    fn default() -> Self {
+        Self { credit: SAVINGS, is_on: true, is_bursting: false, latest_rate: 0.0, usual_rate: 0.0 }
+    }
+}
+
+impl DutyCycle {
+    /// The hook cost `spent` in the last `elapsed` nanoseconds, and may cost `allowance` cores.
+    pub(super) fn charge(&mut self, elapsed: u64, spent: u64, allowance: f64) {
+        // The debt is bounded, since a memsampler that was stopped could not have prevented it.
+        self.credit = (self.credit + elapsed as f64 * allowance - spent as f64).clamp(-SAVINGS, SAVINGS);
+        if self.is_on {
+            self.latest_rate = spent as f64 / elapsed.max(1) as f64;
+            self.usual_rate += (self.latest_rate - self.usual_rate) / 4.0;
+        }
+        self.is_on = if self.is_on { self.credit > 0.0 } else { self.credit >= BURST };
+        self.is_bursting = !self.is_on || (self.is_bursting && self.credit < 3.0 * BURST);
+    }
+
+    /// For a hook that could not be put back. The next charge tries again.
+    pub(super) fn force_off(&mut self) {
+        self.is_on = false;
+        self.is_bursting = true;
+    }
+
+    pub(super) fn is_on(&self) -> bool {
+        self.is_on
+    }
+
+    /// The cores that it would spend. One that runs in bursts takes whatever it gets.
+    pub(super) fn demand(&self) -> f64 {
+        if self.is_bursting { f64::INFINITY } else { self.usual_rate }
+    }
+
+    /// How long the credit lasts at the latest rate.
+    pub(super) fn time_left(&self) -> Duration {
+        if self.is_on && self.latest_rate > 0.0 {
+            Duration::from_nanos((self.credit / self.latest_rate) as u64)
+        } else {
+            Duration::MAX
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use memsampler_facts::SECOND;
+
+    use super::*;
+
+    /// The seconds spent, and the time of the last step at which the hook was off. `load` gives its cost in cores.
+    fn simulate(seconds: u64, load: impl Fn(u64) -> f64) -> (f64, Option<u64>) {
+        let mut cycle = DutyCycle::default();
+        let mut time = 0;
+        let mut total = 0.0;
+        let mut last_off = None;
+        while time < seconds * SECOND {
+            let step =
+                (cycle.time_left().as_nanos().min(u64::MAX.into()) as u64).clamp(4 * MILLISECOND, 50 * MILLISECOND);
+            let spent = if cycle.is_on() { load(time) * step as f64 } else { 0.0 };
+            last_off = if cycle.is_on() { last_off } else { Some(time) };
+            cycle.charge(step, spent as u64, 0.02);
+            total += spent / SECOND as f64;
+            time += step;
+        }
+        (total, last_off)
+    }
+
+    #[test]
+    fn bursts_spend_the_budget_and_no_more() {
+        for load in [0.03, 0.5, 3.0] {
+            let spent = simulate(600, |_| load).0;
+            assert!((11.5..12.4).contains(&spent), "{load} cores: {spent} s");
+        }
+    }
+
+    #[test]
+    fn a_start_or_a_light_load_changes_nothing() {
+        assert_eq!(simulate(60, |time| if time < 200 * MILLISECOND { 0.5 } else { 0.015 }).1, None);
+    }
+
+    #[test]
+    fn the_hook_stays_once_the_load_has_passed() {
+        let last_off = simulate(60, |time| if time < 5 * SECOND { 2.0 } else { 0.001 }).1.unwrap();
+        assert!(last_off < 15 * SECOND, "{last_off}");
+    }
+}

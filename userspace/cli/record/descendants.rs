@@ -1,0 +1,121 @@
+//! `--fail-on-leak` with `-- COMMAND`: judges each process that the command starts.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use memsampler_facts::units::{plural, size};
+use memsampler_recording::{Chunk, Recording, Writer};
+use memsampler_session::{FleetSink, MemberId, Unseen};
+use memsampler_views::{Query, Verdict, View};
+
+use super::recorder::MAX_IN_MEMORY;
+
+/// A process with its verdict.
+pub(super) struct Judged {
+    pub(super) recording: Recording,
+    pub(super) verdict: Verdict,
+}
+
+/// Takes the descendants' recordings, and keeps only the one with the worst verdict.
+pub(super) struct Judge {
+    query: Query,
+    limit: u64,
+    unfinished: HashMap<MemberId, Writer<Vec<u8>>>,
+    count: u64,
+    worst: Option<Judged>,
+    /// Why a recording could not be judged at all.
+    failure: Option<String>,
+}
+
+fn severity(verdict: &Verdict) -> u8 {
+    match verdict {
+        Verdict::Passed(_) => 0,
+        Verdict::Unknown(_) => 1,
+        Verdict::Leaked(_) => 2,
+    }
+}
+
+impl Judge {
+    pub(super) fn new(query: &Query, limit: u64) -> Self {
+        // A metric that one of them lacks must not keep it from being judged.
+        let query = Query { metric: None, ..query.clone() };
+        Self { query, limit, unfinished: HashMap::new(), count: 0, worst: None, failure: None }
+    }
+
+    /// Its children are judged by themselves, so they are no gap in it.
+    fn judge(&self, mut recording: Recording) -> Result<Judged> {
+        for record in recording.processes.values_mut() {
+            record.quality.forks = 0;
+            record.quality.children = 0;
+        }
+        let verdict = View::new(&recording, &self.query)?.verdict(self.limit);
+        Ok(Judged { recording, verdict })
+    }
+
+    fn add(&mut self, id: MemberId, chunk: &Chunk) -> Result<()> {
+        let mut writer = self.unfinished.remove(&id).map_or_else(|| Writer::new(Vec::new()), Ok)?;
+        // A recording that is cut short cannot pass.
+        if writer.output().len() < MAX_IN_MEMORY {
+            writer.write(chunk)?;
+        }
+        if !matches!(chunk, Chunk::End(_)) {
+            self.unfinished.insert(id, writer);
+            return Ok(());
+        }
+        let judged = self.judge(Recording::read(&writer.output()[..])?)?;
+        self.count += 1;
+        if severity(&judged.verdict) > self.worst.as_ref().map_or(0, |worst| severity(&worst.verdict)) {
+            self.worst = Some(judged);
+        }
+        Ok(())
+    }
+
+    /// The process that decides the run's verdict, and whether that is a descendant. `command` is the command's own
+    /// recording.
+    pub(super) fn conclude(mut self, command: Recording, unseen: &Unseen) -> Result<(Judged, bool)> {
+        let command = self.judge(command)?;
+        if let Some(worst) = self.worst.take().filter(|worst| severity(&worst.verdict) > severity(&command.verdict)) {
+            let name = worst.recording.processes.values().next().map(|record| &record.process);
+            let name = name.map(|process| format!("{} (pid {})", process.comm, process.pid)).unwrap_or_default();
+            let verdict = worst.verdict.reworded(|reason| format!("in {name}, which the command started, {reason}"));
+            return Ok((Judged { verdict, ..worst }, true));
+        }
+        let verdict = match command.verdict.unless_missed(self.gap(unseen)) {
+            Verdict::Passed(reason) if self.count > 0 => {
+                let others = plural(self.count, "further recording");
+                Verdict::Passed(format!("{reason}; {others}, of what the command started, passed too"))
+            }
+            verdict => verdict,
+        };
+        Ok((Judged { verdict, ..command }, false))
+    }
+
+    /// Why a descendant's leak could have been missed.
+    fn gap(&self, unseen: &Unseen) -> Option<String> {
+        let Unseen { unwatched, still_running } = unseen;
+        if let Some(pid) = still_running.first() {
+            Some(format!("pid {pid}, which the command started, still runs; have the command wait for it"))
+        } else if unwatched.bytes > self.limit / 2 {
+            let mapped = size(unwatched.bytes);
+            Some(format!("pid {} mapped {mapped} while it could not be probed; run it as the command", unwatched.pid))
+        } else if unwatched.lost_processes > 0 || !self.unfinished.is_empty() {
+            Some("the command ran more processes at once than could be followed; run fewer side by side".to_owned())
+        } else {
+            self.failure.clone()
+        }
+    }
+}
+
+impl FleetSink for Judge {
+    fn chunk(&mut self, id: MemberId, chunk: Chunk) {
+        if let Err(error) = self.add(id, &chunk) {
+            self.failure = Some(format!("a process that the command started could not be judged: {error:#}"));
+        }
+    }
+
+    /// A recording keeps its own warnings, and they are shown if it decides the verdict.
+    fn warning(&mut self, _id: MemberId, _message: &str) {}
+
+    /// The kernel side goes on measuring a process that is not followed, and [`Self::gap`] goes by that.
+    fn failed(&mut self, _id: MemberId, _error: anyhow::Error) {}
+}

@@ -1,0 +1,30 @@
+//! Measures what a rundown leaves behind in the target.
+
+use memsampler_process::{Process, keyed_number, page_size};
+
+/// The oldest thread of this name serves the socket, and runs the rundown.
+const SERVER_THREAD: &str = ".NET EventPipe";
+
+/// The process's memory at one moment.
+#[derive(Clone, Copy)]
+pub(super) struct Footprint {
+    anonymous: u64,
+    /// All that the server's thread has ever touched first.
+    touched_by_server: u64,
+}
+
+impl Footprint {
+    pub fn of(process: &Process) -> Option<Self> {
+        const MINOR_FAULTS_FIELD: usize = 10;
+        let status = process.read_proc("status").ok()?;
+        let anonymous = keyed_number(&status, "RssAnon")? + keyed_number(&status, "VmSwap").unwrap_or(0);
+        let faults = process.thread_stat_field(process.find_thread(SERVER_THREAD)?, MINOR_FAULTS_FIELD).ok()?;
+        Some(Self { anonymous, touched_by_server: faults * page_size() })
+    }
+
+    /// The program may have grown by itself meanwhile, so this is at most what the server touched beside its buffer.
+    pub fn kept_since(self, before: Self, buffered: u64) -> u64 {
+        let touched = self.touched_by_server.saturating_sub(before.touched_by_server);
+        self.anonymous.saturating_sub(before.anonymous).min(touched.saturating_sub(buffered))
+    }
+}
