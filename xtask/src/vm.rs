@@ -3,6 +3,8 @@
 mod boot;
 mod debian;
 mod initramfs;
+mod kernel;
+mod kernel_log;
 mod machine;
 
 use std::path::{Path, PathBuf};
@@ -11,21 +13,23 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use self::kernel::Kernel;
 use self::machine::{Machine, X86_64};
 use crate::cross;
 use crate::shell::{command, output, root, run};
 
 pub const USAGE: &str =
-    "cargo xtask vm [--arch arm64|arm64-16k] [--kernel 6.1|6.12]... [--short] [-- TEST-ARGUMENTS...]";
+    "cargo xtask vm [--arch arm64|arm64-16k] [--kernel 6.1|6.12|PATH]... [--short] [-- TEST-ARGUMENTS...]";
 /// One known answer for each hook and fallback, and what only a machine of our own can show.
 const SHORT_PASS: &[&str] = &[
     "whole_host::",
+    "untouched::pages_in_swap_stay_there",
     "mappings::reserved_and_committed_are_exact",
     "malloc::every_entry_point_is_exact",
     "shim::every_entry_point_is_exact",
 ];
 /// What a kernel can change, and needs no runtime and no other program.
-const NATIVE_PASS: &str = "whole_host:: mappings:: malloc:: shim:: processes:: harmless::";
+const NATIVE_PASS: &str = "whole_host:: mappings:: malloc:: shim:: processes:: harmless:: untouched::";
 /// The same with programs that only this machine's own root has.
 const FURTHER: &str =
     "faults:: containers:: agent::follows allocators::a_preloaded_jemalloc allocators::musl allocators::custom";
@@ -36,8 +40,7 @@ const NEEDS_SPEED: &str = "malloc::auto_ malloc::bursts_ ::estimates_ shim::dotn
 /// One boot.
 pub struct Guest<'a> {
     pub machine: &'a Machine,
-    /// The first two numbers of the kernel's version.
-    pub kernel: &'a str,
+    pub kernel: &'a Kernel,
     /// The folder that it sees, read-only, as its root. It also sees the checkout, at the same path as here.
     pub root: PathBuf,
     /// What it runs, at the top of the checkout.
@@ -126,15 +129,17 @@ pub fn test(arguments: &[&str]) -> Result<()> {
     } else {
         ("/".into(), command("cargo"))
     };
+    let choices = if options.kernels.is_empty() { machine.kernels } else { &options.kernels };
+    let kernels = choices.iter().map(|choice| Kernel::find(machine, choice)).collect::<Result<Vec<_>>>()?;
     let script = script(machine, &options, &build_tests(cargo)?)?;
     let line = ["sh", "-c", &script, "sh"].into_iter().chain(options.test_arguments.iter().copied());
     let line: Vec<String> = line.map(str::to_owned).collect();
 
     let time_limit = Duration::from_secs(if options.is_short { 600 } else { 4 * 3600 });
     let mut failed = Vec::new();
-    for &kernel in if options.kernels.is_empty() { machine.kernels } else { &options.kernels } {
+    for kernel in &kernels {
         if !boot::run(&Guest { machine, kernel, root: system.clone(), command: line.clone(), time_limit })? {
-            failed.push(kernel);
+            failed.push(kernel.name.as_str());
         }
     }
     ensure!(failed.is_empty(), "the tests failed on Linux {}", failed.join(" and "));

@@ -7,12 +7,13 @@ use std::process::Stdio;
 
 use anyhow::{Context, Result};
 
-use super::{Guest, debian, initramfs};
+use super::kernel_log::KernelLog;
+use super::{Guest, initramfs};
 use crate::shell::{self, command, root};
 
 const SCRATCH_BYTES: u64 = 8 << 30;
 /// A panic ends the emulator. The end of the first process is one, and so is a fault in the kernel.
-const KERNEL_OPTIONS: &str = "quiet panic=-1 oops=panic mitigations=off no_timer_check";
+const KERNEL_OPTIONS: &str = "quiet panic=-1 oops=panic mitigations=off no_timer_check log_buf_len=4M";
 
 /// A path in one of QEMU's options.
 fn escaped(path: &Path) -> String {
@@ -24,13 +25,11 @@ fn share(tag: &str, folder: &Path) -> [String; 2] {
     ["-virtfs".to_owned(), format!("local,mount_tag={tag},{options},path={}", escaped(folder))]
 }
 
-/// Shows what the guest prints, and says whether its command succeeded.
+/// Shows what the guest prints, and says whether its command succeeded and its kernel had no complaint.
 pub fn run(guest: &Guest<'_>) -> Result<bool> {
-    let release = debian::newest_kernel(guest.machine, guest.kernel)?;
-    let kernel = debian::unpacked(guest.machine, &format!("linux-image-{release}"))?;
     let work = tempfile::tempdir()?;
     let (archive, disk) = (work.path().join("initramfs"), work.path().join("disk"));
-    initramfs::write(guest, &kernel, &archive)?;
+    initramfs::write(guest, &archive)?;
     File::create(&disk)?.set_len(SCRATCH_BYTES)?;
     let quick = ["-q", "-O", "^has_journal,^metadata_csum,uninit_bg", "-N", "65536"];
     shell::run(command("/sbin/mkfs.ext4").args(quick).arg(&disk))?;
@@ -39,24 +38,30 @@ pub fn run(guest: &Guest<'_>) -> Result<bool> {
     let mut qemu = command("timeout");
     qemu.args(["--foreground", &guest.time_limit.as_secs().to_string()]).args(guest.machine.qemu);
     qemu.args(["-smp", "2", "-m", "4096", "-nodefaults", "-nic", "none", "-display", "none"]);
-    qemu.args(["-no-reboot", "-serial", "stdio", "-kernel"]).arg(kernel.join(format!("boot/vmlinuz-{release}")));
+    qemu.args(["-no-reboot", "-serial", "stdio", "-kernel"]).arg(&guest.kernel.image);
     qemu.arg("-initrd").arg(&archive).arg("-append").arg(format!("console={} {KERNEL_OPTIONS}", guest.machine.console));
     qemu.arg("-drive").arg(format!("if=virtio,format=raw,cache=unsafe,file={}", escaped(&disk)));
     qemu.args(share("root", &guest.root)).args(share("checkout", root()));
     let mut qemu = qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn().context("cannot run timeout")?;
 
     let mut status = None;
+    let mut log = KernelLog::default();
     for line in BufReader::new(qemu.stdout.take().context("QEMU has no output")?).split(b'\n') {
         let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
         match line.strip_prefix("guest status ") {
             Some(number) => status = Some(number == "0"),
+            None if log.take(&line) => {}
             None if status.is_none() => println!("{line}"),
             None => {}
         }
     }
     qemu.wait()?;
-    if status.is_none() {
-        println!("Linux {release} crashed, or took over {} s", guest.time_limit.as_secs());
+    let complaint = match status {
+        Some(_) => log.complaint(),
+        None => Some(format!("crashed, or took over {} s", guest.time_limit.as_secs())),
+    };
+    if let Some(complaint) = &complaint {
+        println!("Linux {} {complaint}", guest.kernel.name);
     }
-    Ok(status == Some(true))
+    Ok(status == Some(true) && complaint.is_none())
 }

@@ -4,7 +4,8 @@
 /busybox mkdir /bin /new
 /busybox --install -s /bin
 export PATH=/bin
-trap 'poweroff -f' EXIT
+# A reboot ends the emulator, and needs no driver.
+trap 'reboot -f' EXIT
 set -e
 . /settings
 
@@ -38,10 +39,19 @@ echo always >/new/sys/kernel/mm/transparent_hugepage/enabled
 echo 262144 >/new/proc/sys/vm/max_map_count
 echo "Linux $(uname -r) on $(uname -m)"
 
+cat >/new/run/test <<'END'
+"$@"
+status=$?
+echo
+/run/busybox dmesg -r -s 4194304 | sed -n 's/^<[0-4]>/guest log &/p'
+echo "guest taint $(cat /proc/sys/kernel/tainted)"
+echo "guest status $status"
+END
+
 # A chroot would not do: in one, no process can change how mounts propagate, or make a user namespace.
 export HOME=/tmp/home MEMSAMPLER_TEST_VM=1 RUST_BACKTRACE=0
 cp /busybox /new/run/busybox
 # shellcheck disable=SC2016
 exec switch_root /new /run/busybox sh -c \
     'cd "$0" && /run/busybox env PATH=/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin "$@" </dev/null 2>&1 | cat' \
-    "$checkout" sh -c '"$@"; echo "guest status $?"' sh "$@"
+    "$checkout" sh /run/test "$@"
