@@ -40,10 +40,12 @@ pub fn classes(source: &str) -> Option<PathBuf> {
     Some(folder)
 }
 
-/// `java` with the classes of `source` and no other flag. Add the main class, and pass it to [`Target::start`].
+/// `java` with the classes of `source` and no flag that matters to memsampler. Add the main class, and pass it to [`Target::start`].
 pub fn java(version: u32, source: &str) -> Option<Command> {
     let mut command = Command::new(jdk(version)?.join("bin/java"));
     command.env_remove("JAVA_TOOL_OPTIONS").env("CLASSPATH", classes(source)?);
+    // JVMs that start together can warn about each other's files in /tmp/hsperfdata, and stdout is for answers.
+    command.args(["-Xlog:disable", "-Xlog:all=warning:stderr"]);
     Some(command)
 }
 

@@ -86,8 +86,10 @@ struct Swap(tempfile::NamedTempFile);
 
 impl Swap {
     fn on() -> Self {
+        // Otherwise the target's own faults would bring neighbouring pages back too.
+        std::fs::write("/proc/sys/vm/page-cluster", "0").unwrap();
         let swap = Self(tempfile::NamedTempFile::new().unwrap());
-        std::fs::write(&swap.0, vec![0; MIB as usize]).unwrap();
+        std::fs::write(&swap.0, vec![0; 4 * MIB as usize]).unwrap();
         assert!(swap.run("mkswap") && swap.run("swapon"));
         swap
     }
@@ -108,18 +110,31 @@ impl Drop for Swap {
 fn pages_in_swap_stay_there() {
     let Some(_machine) = alone().filter(|_| crate::whole_host::is_in_vm()) else { return };
     let _swap = Swap::on();
-    let (mut target, _folder) = start();
-    let swapped = |target: &Target| bytes(target, "smaps_rollup", "Swap");
-    wait_until("both pages are in swap", || {
-        target.send("swap");
-        target.expect("done");
-        swapped(&target) == 2 * page_size()
+    let group = TestCgroup::with_limit(512 * MIB);
+    let folder = tempfile::tempdir().unwrap();
+    let mut target = Target::start(&mut group.wrap(Command::new(&*PROGRAM).arg(folder.path())));
+    target.send("write");
+    target.expect("done");
+    let expected = [Page::OutOfReach, Page::Absent, Page::Absent];
+    wait_until("the pages are in swap and have left RAM", || {
+        for limit in ["0", "max"] {
+            std::fs::write(group.path().join("memory.high"), limit).unwrap();
+        }
+        let usage = std::fs::read_to_string(group.path().join("memory.stat")).unwrap();
+        let has_left = ["shmem", "swapcached"].iter().all(|key| keyed_number(&usage, key) == Some(0));
+        has_left && return_pages(&target) == expected
     });
+    let shared_in_swap = |target: &Target| {
+        let mappings = target.process.smaps().unwrap();
+        mappings.iter().find(|mapping| mapping.contains(target.greeting[1] as u64)).unwrap().usage.swap
+    };
+    let before = shared_in_swap(&target);
+    assert!(before > 0);
 
     explain(&target);
     let run = Run::of_request(&mut target, NO_PROBES);
 
-    assert_eq!(run.folded("reserved").sum("below_shared_code"), MIB);
-    assert_eq!(return_pages(&target), [Page::OutOfReach, Page::Absent, Page::Absent]);
-    assert_eq!(swapped(&target), 2 * page_size());
+    assert_eq!(run.folded("reserved").sum("serve"), MIB);
+    assert_eq!(return_pages(&target), expected);
+    assert_eq!(shared_in_swap(&target), before);
 }

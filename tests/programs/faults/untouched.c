@@ -1,6 +1,6 @@
 // Leaves pages untouched wherever memsampler looks. It says "ready" and the addresses of three pages, then "done" to
-// each line. A line makes it map memory from beneath three pieces of generated code, and "swap" first sends those to
-// swap. Its argument is a folder for a file.
+// each line. A line makes it map memory from beneath three pieces of generated code, and "write" first touches the page
+// in private memory. Its argument is a folder for a file.
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <stdint.h>
@@ -51,21 +51,13 @@ static void call_through(char *end, void (*callee)(void)) {
     abort();
 }
 
-static void swap_out(void) {
-    // Only a page that is mapped can be sent to swap.
-    *(volatile char *)in_private = 1;
-    (void)*(volatile char *)in_shared;
-    CHECK(madvise(in_private, getpagesize(), MADV_PAGEOUT) == 0);
-    CHECK(madvise(in_shared, getpagesize(), MADV_PAGEOUT) == 0);
-}
-
 __attribute__((noinline)) static void serve(void) {
     // A hole in the stack, between this frame and its callers.
     char line[64 << 10];
     printf("ready %ld %ld %ld\n", (long)in_private, (long)in_shared, (long)in_file);
     while (fflush(stdout) == 0 && fgets(line, sizeof line, stdin)) {
-        if (strcmp(line, "swap\n") == 0)
-            swap_out();
+        if (strcmp(line, "write\n") == 0)
+            *in_private = 1;
         CHECK(mmap(NULL, 1 << 20, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED);
         puts("done");
     }
