@@ -5,14 +5,22 @@ use std::os::unix::process::ExitStatusExt;
 
 use super::*;
 
+const RELEASED_NAME: &str = "20261231T011153.637Z-sleep-22639.msrec";
+
 #[test]
 fn rotates_under_its_cap_and_a_quiet_process_takes_one_file() {
     let Some(_machine) = shared() else { return };
     let (group, root) = (roomy_group(), tempfile::tempdir().unwrap());
     let (folder, cap) = (root.path(), 32 << 10);
-    let (earlier, foreign) = (folder.join("20200101T000000.000Z-old-1.msrec"), folder.join("mine.msrec"));
-    std::fs::write(&earlier, vec![0; cap as usize]).unwrap();
-    std::fs::write(&foreign, "").unwrap();
+    // The first release's agent wrote this window, under this name.
+    let earlier = folder.join(RELEASED_NAME);
+    let copies = ["-2.msrec", "-ticket-4711.msrec"].map(|ending| folder.join(RELEASED_NAME.replace(".msrec", ending)));
+    let released = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/recordings").join(RELEASED_NAME);
+    for path in copies.iter().chain([&earlier]) {
+        std::fs::copy(&released, path).unwrap();
+        // The oldest files go first.
+        std::fs::File::open(path).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    }
     let (mut busy, quiet) = (native_in(&group, &["peak"]), native_in(&group, &["peak"]));
     let mut agent = start_agent(&group, &[EXACT, &["--output-dir", text(folder), "--output-size", "32KiB"]].concat());
     [&busy, &quiet].into_iter().for_each(|target| wait_for_following(&mut agent, target));
@@ -24,10 +32,11 @@ fn rotates_under_its_cap_and_a_quiet_process_takes_one_file() {
         first.as_ref().is_some_and(|first| !first.exists())
     });
     agent.stop();
+    assert!(!earlier.exists());
+    copies.iter().for_each(|copy| std::fs::remove_file(copy).expect("the user's copy is still there"));
     let files: Vec<_> = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().metadata().unwrap()).collect();
     assert!(files.iter().map(|file| file.len()).sum::<u64>() <= cap);
-    assert!(files.iter().all(|file| file.len() == 0 || file.mode() & 0o777 == 0o600));
-    assert!(!earlier.exists() && foreign.exists());
+    assert!(files.iter().all(|file| file.mode() & 0o777 == 0o600));
     assert_eq!(files_of(folder, &quiet).len(), 1);
 }
 

@@ -1,11 +1,12 @@
 //! The bytes around the chunks: a signature, and for each chunk its kind, sizes and checksum.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Read, Seek, Write};
 
 use crate::budget::Budget;
 use crate::{Chunk, shape};
 
-const SIGNATURE: &[u8; 8] = b"MSREC\r\n\x1a";
+/// The first bytes of every recording.
+pub const SIGNATURE: &[u8; 8] = b"MSREC\r\n\x1a";
 /// Goes up only for a change that an older reader would misread. New chunks and fields are not such a change.
 pub const FORMAT_VERSION: u32 = 1;
 /// Far above any real chunk, and small enough to allocate on a stranger's word.
@@ -134,6 +135,22 @@ impl<R: Read> ChunkReader<R> {
                 self.budget.spend(growth.ok_or_else(|| damage("a chunk is malformed"))?, self.next_offset)?;
                 return decode(&message).map(Some).map_err(damage);
             }
+        }
+    }
+}
+
+impl<R: Read + Seek> ChunkReader<R> {
+    /// Steps over the next chunks for as long as they are of this kind, without reading their bodies.
+    pub(crate) fn skip_all(&mut self, kind: u32) -> io::Result<()> {
+        loop {
+            let mut head = [[0; 4]; 4];
+            self.input.read_exact(head.as_flattened_mut())?;
+            let [found, stored, ..] = head.map(u32::from_le_bytes);
+            if found != kind {
+                return self.input.seek_relative(-16);
+            }
+            self.input.seek_relative(stored.into())?;
+            self.next_offset += 16 + u64::from(stored);
         }
     }
 }

@@ -15,6 +15,6 @@ pub mod window;
 mod write;
 
 pub use chunk::Chunk;
-pub use container::{FORMAT_VERSION, ReadError, Writer};
+pub use container::{FORMAT_VERSION, ReadError, SIGNATURE, Writer};
 pub use read::{ProcessRecord, Recording};
 pub use tables::Tables;

@@ -1,7 +1,7 @@
 //! A whole recording in memory.
 
 use std::collections::BTreeMap;
-use std::io::Read;
+use std::io::{Read, Seek};
 
 use crate::container::{ChunkReader, ReadError, damage};
 use crate::schema::{Header, HeapSnapshot, Interval, Ledger, Process, Profile, Quality, Timeline};
@@ -62,6 +62,21 @@ impl Recording {
         };
         limits::check(&recording.tables).map_err(|why| ReadError::TooLarge(why.into()))?;
         Ok(recording)
+    }
+
+    /// Reads only the header and the first process of a file that [`Recording::write_whole`] wrote, which is quick
+    /// however large it is.
+    pub fn read_outline(input: impl Read + Seek) -> Result<Self, ReadError> {
+        let mut reader = ChunkReader::new(input)?;
+        let Some(Chunk::Header(header)) = reader.next()? else {
+            return Err(ReadError::Damaged("it has no header".into()));
+        };
+        let mut outline = Self { header, ..Self::default() };
+        reader.skip_all(Chunk::Definitions(Default::default()).encode().0)?;
+        if let Some(process @ Chunk::Process(_)) = reader.next()? {
+            outline.add(process).map_err(damage)?;
+        }
+        Ok(outline)
     }
 
     fn read_chunks(&mut self, reader: &mut ChunkReader<impl Read>) -> Result<(), ReadError> {

@@ -7,8 +7,11 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use memsampler_process::{fd_path, give_to_invoker, open_or_create_folder};
+use memsampler_recording::Recording;
 use memsampler_views::units;
+use rustix::fs::{Mode, OFlags};
 
+use super::name_of;
 use super::shelf::{self, Shelf};
 
 /// A recording has this name until it is whole.
@@ -52,11 +55,21 @@ impl Folder {
         for entry in std::fs::read_dir(fd_path(&self.lock))?.flatten() {
             if let (Some(name), Some(file)) =
                 (entry.file_name().to_str(), entry.metadata().ok().filter(|file| file.is_file()))
+                && self.is_own(name)
             {
                 self.shelf.add(name, file.len(), file.modified()?);
             }
         }
         Ok(())
+    }
+
+    /// Whether the file is a recording with the very name that the agent gives to its contents. A name of the right
+    /// shape is not enough, since a user's renamed copy can have one.
+    fn is_own(&self, name: &str) -> bool {
+        let Some((_, is_kill)) = shelf::subject(name) else { return false };
+        let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let Ok(file) = rustix::fs::open(self.inside(name), flags, Mode::empty()) else { return false };
+        Recording::read_outline(File::from(file)).is_ok_and(|outline| name_of(&outline, is_kill) == name)
     }
 
     /// By the open folder, since its path could lead elsewhere by now.
@@ -75,9 +88,12 @@ impl Folder {
     }
 
     fn remove(&mut self, name: &str) -> io::Result<()> {
+        // Somebody may have been tidying up, so that there is room already, or have put another file in its place.
+        if !self.is_own(name) {
+            return self.take_stock();
+        }
         match std::fs::remove_file(self.inside(name)) {
-            // Somebody has been tidying up, so there may be room already.
-            Err(error) if error.kind() == ErrorKind::NotFound => self.take_stock(),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             outcome => outcome,
         }
     }
@@ -129,31 +145,73 @@ impl Folder {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use super::*;
+
+    /// The name and the contents of a window that begins at this second.
+    fn window(second: u64) -> (String, Vec<u8>) {
+        let released = include_bytes!("../../../../tests/recordings/version-1.msrec");
+        let mut recording = Recording::read(&released[..]).unwrap();
+        recording.header.wall_clock = second * 1_000_000_000;
+        let mut contents = Vec::new();
+        recording.write_whole(&mut contents).unwrap();
+        (name_of(&recording, false), contents)
+    }
+
+    fn name(second: u64) -> String {
+        window(second).0
+    }
+
+    fn room_for(windows: u64) -> u64 {
+        windows * shelf::on_disk(window(1).1.len() as u64)
+    }
+
+    fn write(folder: &mut Folder, second: u64) {
+        folder.write(&name(second), &window(second).1, false).unwrap();
+    }
+
+    fn listing(path: &Path) -> BTreeSet<String> {
+        std::fs::read_dir(path).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
+    }
 
     #[test]
     fn counts_earlier_runs_spares_other_files_and_outlives_its_folder() {
         let root = tempfile::tempdir().unwrap();
-        let (path, cap) = (root.path().join("a/b"), 3 * 4096);
-        let name = |second: u64| shelf::file_name(second * 1_000_000_000, "a", 1, false);
-        let listing = || {
-            let names =
-                std::fs::read_dir(&path).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
-            names.collect::<std::collections::BTreeSet<_>>()
-        };
-        let mut folder = Folder::open(&path, cap).unwrap();
-        (1..=3).for_each(|second| folder.write(&name(second), b"x", false).unwrap());
-        assert!(Folder::open(&path, cap).is_err_and(|error| error.to_string().contains("another agent")));
+        let path = root.path().join("a/b");
+        let mut folder = Folder::open(&path, room_for(3)).unwrap();
+        (1..=3).for_each(|second| write(&mut folder, second));
+        assert!(Folder::open(&path, room_for(3)).is_err_and(|error| error.to_string().contains("another agent")));
         drop(folder);
 
-        ["mine.msrec", UNFINISHED].iter().for_each(|other| std::fs::write(path.join(other), [0; 50_000]).unwrap());
-        let mut folder = Folder::open(&path, cap).unwrap();
-        folder.write(&name(4), b"x", false).unwrap();
-        assert!(folder.write(&name(5), &[0; 50_000], false).is_err());
-        assert_eq!(listing(), [name(2), name(3), name(4), "mine.msrec".into()].into());
+        let large = vec![0; room_for(4) as usize];
+        ["mine.msrec", UNFINISHED].iter().for_each(|other| std::fs::write(path.join(other), &large).unwrap());
+        let mut folder = Folder::open(&path, room_for(3)).unwrap();
+        write(&mut folder, 4);
+        assert!(folder.write(&name(5), &large, false).is_err());
+        assert_eq!(listing(&path), [name(2), name(3), name(4), "mine.msrec".into()].into());
 
         std::fs::remove_dir_all(&path).unwrap();
-        folder.write(&name(6), b"x", false).unwrap();
-        assert_eq!((listing(), folder.bytes()), ([name(6)].into(), 4096));
+        write(&mut folder, 6);
+        assert_eq!((listing(&path), folder.bytes()), ([name(6)].into(), room_for(1)));
+    }
+
+    #[test]
+    fn a_file_that_only_looks_like_ours_is_neither_counted_nor_removed() {
+        let root = tempfile::tempdir().unwrap();
+        let path = root.path();
+        let endings = ["-2.msrec", "7.msrec", "-ticket-4711.msrec", "-1.oom.msrec"];
+        let mut others: BTreeSet<_> = endings.map(|ending| name(1).replace(".msrec", ending)).into();
+        others.insert(name(9));
+        others.iter().for_each(|other| std::fs::write(path.join(other), window(1).1).unwrap());
+        let mut folder = Folder::open(path, room_for(1)).unwrap();
+        assert_eq!(folder.bytes(), 0);
+
+        write(&mut folder, 1);
+        write(&mut folder, 2);
+        std::fs::write(path.join(name(2)), "the user's notes").unwrap();
+        write(&mut folder, 3);
+        others.extend([name(2), name(3)]);
+        assert_eq!(listing(path), others);
     }
 }

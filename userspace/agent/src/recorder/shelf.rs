@@ -21,7 +21,7 @@ pub(super) fn file_name(start: u64, service: &str, pid: u32, is_kill: bool) -> S
     format!("{stamp}-{service}-{pid}{}", if is_kill { KILL_ENDING } else { ENDING })
 }
 
-/// The process that a file is about, and whether it was killed. `None` for a file that the agent did not name.
+/// The process that a file is about, and whether it was killed. `None` for a name that the agent would never give.
 pub(super) fn subject(name: &str) -> Option<(&str, bool)> {
     let (stamp, rest) = name.split_at_checked(STAMP_LENGTH)?;
     let shape: String = stamp.chars().map(|c| if c.is_ascii_digit() { '0' } else { c }).collect();

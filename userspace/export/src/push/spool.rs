@@ -38,10 +38,17 @@ pub(super) struct Spool {
     held_bytes: u64,
 }
 
+fn file_name(number: u64) -> String {
+    format!("{number:016}{ENDING}")
+}
+
+/// The number and the length of each. Whatever is not a regular file with such a name is somebody else's.
 fn requests_in(folder: &Path) -> io::Result<impl Iterator<Item = (u64, u64)> + use<>> {
     Ok(fs::read_dir(folder)?.flatten().filter_map(|file| {
         let number: u64 = file.file_name().to_str()?.strip_suffix(ENDING)?.parse().ok()?;
-        (number < u64::MAX / 2).then_some((number, file.metadata().ok()?.len()))
+        let metadata = file.metadata().ok()?;
+        let is_own = number < u64::MAX / 2 && *file.file_name() == *file_name(number) && metadata.is_file();
+        is_own.then_some((number, metadata.len()))
     }))
 }
 
@@ -76,7 +83,7 @@ impl Spool {
 
     /// By the open folder, since its path could lead elsewhere by now.
     fn path(&self, number: u64) -> PathBuf {
-        fd_path(&self.lock).join(format!("{number:016}{ENDING}"))
+        fd_path(&self.lock).join(file_name(number))
     }
 
     fn insert(&mut self, number: u64, length: u64, held: Option<Vec<u8>>) {
@@ -106,6 +113,10 @@ impl Spool {
     pub(super) fn add(&mut self, body: &[u8]) -> (u64, io::Result<()>) {
         let length = body.len() as u64 + 4;
         let mut dropped = self.make_room(length.next_multiple_of(BLOCK));
+        // Somebody else's file may have the next name.
+        while self.path(self.next).symlink_metadata().is_ok() {
+            self.next += 1;
+        }
         let written = self.write(self.next, body);
         self.insert(self.next, length, written.is_err().then(|| body.to_vec()));
         while self.held_bytes > MAX_HELD && self.drop_oldest(|entry| entry.held.is_some()) {

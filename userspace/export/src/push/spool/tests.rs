@@ -40,7 +40,25 @@ fn reads_files_as_released_and_nothing_but_files() {
     std::os::unix::fs::symlink(at(3), at(1)).unwrap();
     fs::create_dir(at(2)).unwrap();
     fs::write(at(3), b"\x26\x39\xf4\xcb123456789").unwrap();
-    assert_eq!(take_all(&mut Spool::open(folder.path()).unwrap()), [None, None, None, Some(b"123456789".to_vec())]);
+    assert_eq!(take_all(&mut Spool::open(folder.path()).unwrap()), [Some(b"123456789".to_vec())]);
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 3);
+}
+
+#[test]
+fn renamed_copies_are_neither_sent_nor_counted_nor_removed() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut spool = Spool::open(folder.path()).unwrap();
+    spool.add(b"one").1.unwrap();
+    let copies = ["0.request", "00000000000000002.request", "+000000000000003.request", "0000000000000000-2.request"];
+    copies.iter().for_each(|copy| _ = fs::copy(spool.path(0), folder.path().join(copy)).unwrap());
+    spool.close();
+
+    let mut spool = Spool::open(folder.path()).unwrap();
+    assert_eq!(spool.size(), (1, BLOCK));
+    fs::write(spool.path(1), "the user's").unwrap();
+    spool.add(b"two").1.unwrap();
+    assert_eq!(take_all(&mut spool), [Some(b"one".to_vec()), Some(b"two".to_vec())]);
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), copies.len() + 1);
 }
 
 #[test]
