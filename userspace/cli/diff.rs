@@ -5,8 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use memsampler_recording::schema::Metric;
-use memsampler_views::Diff;
+use memsampler_views::{Diff, is_count};
 
 use crate::args::UsageError;
 use crate::view_args::ReportOptions;
@@ -29,7 +28,7 @@ pub fn run(args: &DiffArgs) -> Result<ExitCode> {
     let (format, output) = delivery::destination(options, &[&args.before, &args.after])?;
     format.lack_of_diff().map_or(Ok(()), |reason| Err(UsageError(reason.into())))?;
     ensure!(
-        options.leak.fail_on_leak.is_none() || !matches!(options.view.metric, Some(Metric::Cpu | Metric::Events)),
+        options.leak.fail_on_leak.is_none() || !options.view.metric.is_some_and(is_count),
         UsageError("--fail-on-leak takes a size, and this metric is a count; choose another --metric".into())
     );
     let query = options.query()?;

@@ -63,6 +63,7 @@ impl RecordArgs {
             Some(metric @ Metric::Cpu) if !self.cpu => (metric, "--cpu"),
             Some(metric @ Metric::GcAlloc) if self.live.gc_alloc.is_none() => (metric, "--gc-alloc"),
             Some(metric @ Metric::GcLive) if self.snapshot_when.is_none() => (metric, "--snapshot-when"),
+            Some(metric) if memsampler_views::is_from_pprof(metric) => (metric, "`memsampler report` and a pprof file"),
             _ => return Ok(()),
         };
         bail!(UsageError(format!("--metric {} needs {missing}", metric_name(metric))))

@@ -10,7 +10,7 @@ use memsampler_recording::schema::Metric;
 
 use crate::doubts::distinct;
 use crate::view::{Query, QueryError, View};
-use crate::{Format, METRICS, filter, metric_name, metrics, recorded, units};
+use crate::{Format, METRICS, filter, metric_name, metrics, units};
 pub(crate) use comparison::Comparison;
 pub(crate) use noise::Change;
 
@@ -35,7 +35,7 @@ impl<'a> Diff<'a> {
             view.map_err(|error| QueryError(format!("in {side}, {error}")))
         };
         let (before, after) = (view("BEFORE", before)?, view("AFTER", after)?);
-        let common = || recorded::by_preference().find(|&metric| before.has(metric) && after.has(metric));
+        let common = || after.by_preference().find(|&metric| before.has(metric) && after.has(metric));
         let metric = query.metric.or_else(common).ok_or_else(|| {
             let [before, after] = [&before, &after].map(|view| match view.metric() {
                 metric if view.has(metric) => metric_name(metric),
@@ -60,7 +60,9 @@ impl<'a> Diff<'a> {
 
     pub(crate) fn compare(&self, metric: Metric) -> Comparison {
         let scale = |view: &View<'_>| match metric {
-            Metric::Cpu => view.recording.header.cpu_period as f64 / self.cpu_period().max(1) as f64,
+            Metric::Cpu if view.recording.header.cpu_period > 0 => {
+                view.recording.header.cpu_period as f64 / self.cpu_period().max(1) as f64
+            }
             _ => 1.0,
         };
         Comparison::new(&self.before, &self.after, metric, [&self.before, &self.after].map(scale))

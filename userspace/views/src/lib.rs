@@ -36,7 +36,7 @@ use std::io::{self, Write};
 pub use diff::Diff;
 pub use escape::printable;
 pub use memsampler_facts::units;
-pub use metrics::{METRICS, metric_name};
+pub use metrics::{METRICS, is_count, is_from_pprof, metric_name};
 pub use outline::outline;
 pub use pprof::SPELLING as PPROF_SPELLING;
 pub use query::Pattern;

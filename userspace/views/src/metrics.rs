@@ -6,7 +6,7 @@ use crate::units;
 use crate::view::Sum;
 
 /// Each metric that can be recorded, with its name and what it means.
-pub const METRICS: [(Metric, &str, &str); 11] = [
+pub const METRICS: [(Metric, &str, &str); 16] = [
     (Metric::Reserved, "reserved", "address space mapped"),
     (Metric::Committed, "committed", "address space made accessible"),
     (Metric::Resident, "resident", "pages in RAM, by first touch"),
@@ -18,7 +18,22 @@ pub const METRICS: [(Metric, &str, &str); 11] = [
     (Metric::GcLive, "gc-live", "live on the GC heap"),
     (Metric::Cpu, "cpu", "samples on the CPU"),
     (Metric::Events, "events", "raised by the program"),
+    (Metric::ObjectsLive, "objects-live", "objects not freed, in a pprof file"),
+    (Metric::ObjectsTotal, "objects-total", "objects allocated, in a pprof file"),
+    (Metric::CpuTime, "cpu-time", "nanoseconds on the CPU, in a pprof file"),
+    (Metric::Time, "time", "nanoseconds of another sample type of a pprof file"),
+    (Metric::Bytes, "bytes", "of another sample type of a pprof file"),
 ];
+
+/// Whether only a pprof file can have it.
+pub fn is_from_pprof(metric: Metric) -> bool {
+    is_time(metric) || matches!(metric, Metric::ObjectsLive | Metric::ObjectsTotal | Metric::Bytes)
+}
+
+/// Whether it counts nanoseconds.
+pub(crate) fn is_time(metric: Metric) -> bool {
+    matches!(metric, Metric::CpuTime | Metric::Time)
+}
 
 fn row(metric: Metric) -> Option<&'static (Metric, &'static str, &'static str)> {
     METRICS.iter().find(|row| row.0 == metric)
@@ -38,8 +53,17 @@ pub(crate) fn is_malloc(metric: Metric) -> bool {
 }
 
 /// Whether its values are counts, and not bytes.
-pub(crate) fn is_count(metric: Metric) -> bool {
-    matches!(metric, Metric::Cpu | Metric::Events)
+pub fn is_count(metric: Metric) -> bool {
+    is_time(metric) || matches!(metric, Metric::Cpu | Metric::Events | Metric::ObjectsLive | Metric::ObjectsTotal)
+}
+
+/// As pprof spells it.
+pub(crate) fn unit(metric: Metric) -> &'static str {
+    match metric {
+        _ if is_time(metric) => "nanoseconds",
+        _ if is_count(metric) => "count",
+        _ => "bytes",
+    }
 }
 
 /// What its rows count beside their value.
@@ -47,8 +71,11 @@ pub(crate) fn object_noun(metric: Metric) -> &'static str {
     if matches!(metric, Metric::GcAlloc | Metric::GcLive) { "object" } else { "block" }
 }
 
-/// A size or a count.
+/// A size, a time or a count.
 pub(crate) fn quantity(metric: Metric, value: i64) -> String {
+    if is_time(metric) {
+        return format!("{}{}", if value < 0 { "-" } else { "" }, units::time(value.unsigned_abs()));
+    }
     if is_count(metric) { units::count(value) } else { units::size(value) }
 }
 
@@ -59,5 +86,6 @@ pub(crate) fn amount(metric: Metric, sum: Sum) -> String {
 
 /// Whether it only ever rises.
 pub(crate) fn is_cumulative(metric: Metric) -> bool {
-    is_count(metric) || matches!(metric, Metric::MallocTotal | Metric::MallocFinalized | Metric::GcAlloc)
+    (is_count(metric) && metric != Metric::ObjectsLive)
+        || matches!(metric, Metric::MallocTotal | Metric::MallocFinalized | Metric::GcAlloc)
 }

@@ -11,7 +11,7 @@ use memsampler_recording::schema::{Metric, Profile};
 use crate::diff::Diff;
 use crate::tree::NO_STACK;
 use crate::view::{Row, Sum, View};
-use crate::{Format, frames, metric_name, printable};
+use crate::{Format, frames, metric_name, metrics, printable};
 
 /// As in every other report.
 pub const SPELLING: Spelling = Spelling { frame: frames::name, text: printable };
@@ -30,18 +30,22 @@ fn columns(metric: Metric, cpu_period: i64) -> (Vec<Column>, &'static str) {
             pair("inuse_objects", "inuse_space", Metric::MallocLive),
         ]
     };
+    let single =
+        |name| -> (Vec<Column>, _) { (vec![(name, metrics::unit(metric), metric, Box::new(|sum| sum.value))], name) };
     match metric {
         Metric::MallocLive => (heap().into_iter().flatten().collect(), "inuse_space"),
         Metric::MallocTotal => (heap().into_iter().flatten().collect(), "alloc_space"),
         Metric::MallocPeak => (pair("peak_objects", "peak_space", metric).into(), "peak_space"),
         Metric::GcAlloc => (pair("alloc_objects", "alloc_space", metric).into(), "alloc_space"),
         Metric::GcLive => (pair("inuse_objects", "inuse_space", metric).into(), "inuse_space"),
-        Metric::Events => (vec![("events", "count", metric, Box::new(|sum| sum.value))], "events"),
+        Metric::ObjectsLive => single("inuse_objects"),
+        Metric::ObjectsTotal => single("alloc_objects"),
+        Metric::Cpu if cpu_period == 0 => single("cpu"),
         Metric::Cpu => {
             let time = Box::new(move |sum: Sum| sum.value.saturating_mul(cpu_period));
             (vec![("samples", "count", metric, Box::new(|sum| sum.value)), ("cpu", "nanoseconds", metric, time)], "cpu")
         }
-        _ => (vec![(metric_name(metric), "bytes", metric, Box::new(|sum| sum.value))], metric_name(metric)),
+        _ => single(metric_name(metric)),
     }
 }
 
@@ -113,7 +117,7 @@ fn describe(builder: &mut Builder<'_>, view: &View<'_>, metric: Metric, columns:
     let header = &view.recording.header;
     let (period_type, period) = match metric {
         Metric::Cpu => (builder.value_type("cpu", "nanoseconds"), header.cpu_period),
-        Metric::Events => (builder.value_type("events", "count"), 1),
+        _ if metrics::is_count(metric) => (builder.value_type(first, metrics::unit(metric)), 1),
         Metric::GcAlloc | Metric::GcLive => (builder.value_type("space", "bytes"), 1),
         _ => (builder.value_type("space", "bytes"), header.sample_interval.unwrap_or(0).max(1)),
     };

@@ -9,15 +9,16 @@ use crate::{METRICS, metric_name, metrics, units};
 const DEFAULTS: [Metric; 6] =
     [Metric::MallocLive, Metric::Resident, Metric::GcLive, Metric::GcAlloc, Metric::Events, Metric::Cpu];
 
-/// Every metric, in the order in which one is chosen unasked.
-pub(crate) fn by_preference() -> impl Iterator<Item = Metric> {
-    DEFAULTS.into_iter().chain(METRICS.map(|row| row.0))
-}
-
 impl<'a> View<'a> {
+    /// Every metric, in the order in which one is chosen unasked.
+    pub(crate) fn by_preference(&self) -> impl Iterator<Item = Metric> + use<> {
+        let named = self.record.profile.as_ref().and_then(|profile| Metric::try_from(profile.default_metric?).ok());
+        named.into_iter().chain(DEFAULTS).chain(METRICS.map(|row| row.0))
+    }
+
     /// The metric of a format that shows just one.
     pub(crate) fn metric(&self) -> Metric {
-        let own_choice = || by_preference().find(|&metric| self.has(metric));
+        let own_choice = || self.by_preference().find(|&metric| self.has(metric));
         self.query.metric.or_else(own_choice).unwrap_or(Metric::Resident)
     }
 
@@ -29,11 +30,11 @@ impl<'a> View<'a> {
             changes.any(|changes| changes.metric == metric as i32)
         };
         match metric {
-            Metric::Cpu => header.cpu_period > 0,
+            Metric::Cpu => header.cpu_period > 0 || has_rows(),
             Metric::GcAlloc => !header.gc_alloc.is_empty() || has_rows(),
             Metric::Events => !header.event_providers.is_empty() || has_rows(),
             Metric::GcLive => self.snapshot().is_some(),
-            _ if self.is_pprof() => has_rows(),
+            _ if self.is_pprof() || metrics::is_from_pprof(metric) => has_rows(),
             _ if metrics::is_malloc(metric) => self.coverage.was_watched(),
             _ => !self.is_imported() && !self.is_heap_snapshot(),
         }
@@ -47,6 +48,8 @@ impl<'a> View<'a> {
     pub(crate) fn meaning(&self, metric: Metric) -> &'static str {
         match metric {
             Metric::MallocLive if self.coverage.has_gaps() => "in candidates: blocks whose free was not seen",
+            Metric::CpuTime => "on the CPU",
+            Metric::Time | Metric::Bytes | Metric::Events if self.is_pprof() => "in all",
             _ => metrics::meaning(metric),
         }
     }
@@ -60,6 +63,7 @@ impl<'a> View<'a> {
             _ if self.is_pprof() => {
                 format!("this pprof file has no {name}; it has {}", self.recorded_names().join(", "))
             }
+            _ if metrics::is_from_pprof(metric) => format!("only a pprof file has {name}; choose another --metric"),
             Metric::Cpu => "this recording has no CPU samples; record with --cpu".to_owned(),
             Metric::GcAlloc => "this recording has no managed allocations; record with --gc-alloc".to_owned(),
             Metric::Events => {

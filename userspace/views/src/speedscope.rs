@@ -24,7 +24,7 @@ pub(crate) fn write(view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
         write!(output, "{}{frame}", if index > 0 { "," } else { "" })?;
     }
 
-    let unit = if metrics::is_count(metric) { "none" } else { "bytes" };
+    let unit = if metrics::unit(metric) == "count" { "none" } else { metrics::unit(metric) };
     write!(output, r#"]}},"profiles":[{{"type":"sampled","name":{name},"unit":"{unit}","samples":["#)?;
     let steps: Vec<String> = (0..tree.names.len()).map(|index| format!(",{index}")).collect();
     let mut weights = Vec::new();

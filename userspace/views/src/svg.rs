@@ -47,7 +47,7 @@ pub(crate) fn write(view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
     let (metric, tree) = (view.metric(), Tree::of(view));
     let total = metrics::amount(metric, view.total(metric));
     let canvas = Canvas {
-        title: format!("{}: {total} {}", metric_name(metric), metrics::meaning(metric)),
+        title: format!("{}: {total} {}", metric_name(metric), view.meaning(metric)),
         notes: [text::subject(view)].into_iter().chain(view.warnings(Format::Svg)).collect(),
         legend: ROLES.map(|(name, colour)| (name, colour.to_owned())).into(),
     };

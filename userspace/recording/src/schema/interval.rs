@@ -28,6 +28,16 @@ pub enum Metric {
     Events = 9,
     /// Blocks from malloc that a finalizer freed.
     MallocFinalized = 10,
+    /// The number of objects that were not freed. This and the following come only from pprof files.
+    ObjectsLive = 11,
+    /// The number of objects that were allocated.
+    ObjectsTotal = 12,
+    /// Nanoseconds on the CPU.
+    CpuTime = 13,
+    /// Nanoseconds of anything else, such as waiting for a lock.
+    Time = 14,
+    /// Bytes of unknown meaning.
+    Bytes = 15,
 }
 
 /// How one process's metrics changed between two times. A metric's value is the sum of its changes so far.

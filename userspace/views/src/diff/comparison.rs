@@ -173,6 +173,9 @@ impl Comparison {
 
     /// A difference with its sign.
     pub(crate) fn signed(&self, delta: i64) -> String {
+        if metrics::is_time(self.metric) {
+            return format!("{}{}", if delta > 0 { "+" } else { "" }, metrics::quantity(self.metric, delta));
+        }
         if metrics::is_count(self.metric) { units::count_change(delta) } else { units::change(delta) }
     }
 
