@@ -6,13 +6,14 @@ use std::process::Command;
 
 use memsampler_pprof::proto::{self, Function, Line, Location, Profile, Sample, ValueType};
 use memsampler_recording::Recording;
-use memsampler_recording::schema::Label;
+use memsampler_recording::schema::{Label, Metric};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
 use crate::errors::assert_fails;
+use crate::queries::made::Made;
 use crate::support::*;
 
 const WORDS: [&str; 16] = [
@@ -149,11 +150,42 @@ fn profiles_from_go_open_and_upstream_pprof_reads_the_same_after_a_round_trip() 
     let cpu = report(folder, &["cpu", "--where", "host=a sample's own", "--format", "folded"]);
     assert!(cpu.contains("runtime/pprof.Do;main.spin"), "{cpu}");
     assert!(report(folder, &["goroutine"]).contains("stands for the sample type goroutine (count)"));
+    assert!(report(folder, &["allocs"]).contains("allocated, whether freed or not"));
+    let objects = report(folder, &["heap", "--metric", "objects-live", "--where", "bytes=65536", "--format", "folded"]);
+    assert!(objects.contains("main.main;main.leak 200\n"), "{objects}");
+    let [samples, time] =
+        ["cpu", "cpu-time"].map(|metric| Folded::of(&folder.join("cpu"), &["--metric", metric]).total());
+    assert_eq!(time, samples * 10_000_000, "Go takes 100 samples a second");
 
     let cut = folder.join("cut");
     std::fs::write(&cut, &std::fs::read(folder.join("heap")).unwrap()[..200]).unwrap();
     assert_fails(&memsampler(&["report", cut.to_str().unwrap()]), 1, "nor a whole pprof file");
     assert_fails(&memsampler(&["report", folder.join("cpu").to_str().unwrap(), "--to", "1s"]), 1, "no times");
+}
+
+#[test]
+fn profiles_from_async_profilers_converter_keep_their_meaning() {
+    let (Some(java), Some(converter)) = (installed("java17"), installed("jfr-converter.jar")) else { return };
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path();
+    let mut made = Made::new();
+    made.add(Metric::GcAlloc, &["Shop.Cart.Checkout(int)", "=Shop.Receipt"], &[], 3 << 20);
+    made.add(Metric::Cpu, &["Shop.Cart.Checkout(int)"], &[], 70);
+    made.recording.header.cpu_period = 10_000_000;
+    report(folder, &[made.save().path(), "-o", "in.jfr"]);
+    for (options, heading) in [
+        (&["--alloc", "--total"][..], "malloc-total 3.0 MiB allocated, whether freed or not"),
+        (&["--cpu"], "cpu 70 samples on the CPU"),
+    ] {
+        let start = ["-XX:TieredStopAtLevel=1", "-jar", converter.to_str().unwrap()];
+        stdout_of(
+            folder,
+            java.join("bin/java").to_str().unwrap(),
+            &[&start, options, &["in.jfr", "out.pb.gz"]].concat(),
+        );
+        let text = report(folder, &["out.pb.gz"]).split_whitespace().collect::<Vec<_>>().join(" ");
+        assert!(text.contains(heading) && text.contains("Checkout"), "{text}");
+    }
 }
 
 #[test]

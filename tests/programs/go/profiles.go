@@ -55,6 +55,7 @@ func main() {
 	save("heap", "before")
 	leak(kept[50:])
 	save("heap", "heap")
+	save("allocs", "allocs")
 	save("goroutine", "goroutine")
 	runtime.MemProfileRate = 0
 	check(pprof.StartCPUProfile(create("cpu")))

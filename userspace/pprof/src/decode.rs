@@ -12,6 +12,7 @@ use crate::proto::{Label, Profile, Sample};
 
 const GZIP: &[u8] = b"\x1f\x8b";
 const MAX_BYTES: u64 = 128 << 20;
+const SAMPLE_TYPE_TAG: u32 = 1;
 const STRINGS_TAG: u32 = 6;
 const LAST_TAG: u8 = 15;
 /// The most that one byte of a message grows to: two make an empty label.
@@ -59,10 +60,14 @@ fn read_bounded(input: impl Read) -> Result<Vec<u8>, Error> {
 /// Goes field by field, so that each is paid for before it is allocated.
 fn parse(bytes: &[u8]) -> Result<Profile, Error> {
     let (mut profile, mut budget, mut rest) = (Profile::default(), Budget::new(), bytes);
+    let mut previous_tag = 0;
+    let mut lists_of_sample_types = 0;
     while !rest.is_empty() {
         let start = rest;
         let invalid = |_| Error::NotAProfile(format!("no valid field at byte {}", bytes.len() - start.len()));
         let (tag, wire_type) = decode_key(&mut rest).map_err(invalid)?;
+        lists_of_sample_types += usize::from(tag == SAMPLE_TYPE_TAG && previous_tag != tag);
+        previous_tag = tag;
         let mut value = rest;
         skip_field(wire_type, tag, &mut rest, DecodeContext::default()).map_err(invalid)?;
         value = &value[..value.len() - rest.len()];
@@ -75,6 +80,11 @@ fn parse(bytes: &[u8]) -> Result<Profile, Error> {
             budget.spend(2 * size_of::<Sample>() + GROWTH * value.len())?;
             profile.merge_field(tag, wire_type, &mut value, DecodeContext::default()).map_err(invalid)?;
         }
+    }
+    // Joined profiles decode as one, whose later samples refer to the wrong strings. Each brings its own sample
+    // types, and its own string table, which begins with an empty string.
+    if lists_of_sample_types > 1 && profile.strings.iter().filter(|text| text.is_empty()).count() > 1 {
+        return Err(Error::Joined);
     }
     Ok(profile)
 }

@@ -26,7 +26,9 @@ pub fn import(input: impl Read, name: &str) -> Result<Recording, Error> {
     let mut definitions = stacks.definitions;
     definitions.label_sets = label_sets.into_iter().map(|labels| LabelSet { labels }).collect();
 
-    let metrics::Reading { changes, cpu_period, notes: mut warnings } = metrics::read(&profile, own_metric);
+    let metrics::Reading { changes, cpu_period, default_metric, notes: mut warnings } =
+        metrics::read(&profile, own_metric);
+    profile.default_metric = default_metric.map(i32::from);
     if file.strings.iter().any(|text| text.contains(char::REPLACEMENT_CHARACTER)) {
         warnings.push("Some of its text was not UTF-8, and has U+FFFD in those places.".into());
     }

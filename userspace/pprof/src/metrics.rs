@@ -2,95 +2,142 @@
 
 use memsampler_recording::schema::{Changes, Metric, Profile, SampleType};
 
-/// The names of a type in bytes, and its metric. The type that counts its objects has `objects` for `space`.
-const IN_BYTES: [(&str, Metric); 8] = [
-    ("inuse_space", Metric::MallocLive),
-    ("space", Metric::MallocLive),
-    ("alloc_space", Metric::MallocTotal),
-    ("peak_space", Metric::MallocPeak),
-    ("malloc-finalized", Metric::MallocFinalized),
-    ("reserved", Metric::Reserved),
-    ("committed", Metric::Committed),
-    ("resident", Metric::Resident),
+use crate::sample_type::{self, Subject, Unit};
+
+/// Unless the file names its default type, the first of these that it has is shown.
+const PREFERRED: [Metric; 8] = [
+    Metric::MallocLive,
+    Metric::MallocTotal,
+    Metric::MallocPeak,
+    Metric::Resident,
+    Metric::ObjectsLive,
+    Metric::ObjectsTotal,
+    Metric::Cpu,
+    Metric::CpuTime,
 ];
-/// For a profile that gives CPU time, but not how much one sample stands for.
-const MICROSECOND: i64 = 1000;
 
 /// A metric and the columns that it comes from.
 struct Source {
     metric: Metric,
-    values: usize,
+    /// These add up to its value.
+    values: Vec<usize>,
+    /// These add up to the objects in that value.
+    objects: Vec<usize>,
     divisor: i64,
-    /// Its objects, or for `cpu` the same samples in another unit.
-    beside: Option<usize>,
 }
 
 pub(crate) struct Reading {
     pub(crate) changes: Vec<Changes>,
+    /// The nanoseconds that a CPU sample stands for, or 0 if the file does not tell.
     pub(crate) cpu_period: u64,
+    pub(crate) default_metric: Option<Metric>,
     /// What a reader must know about the sample types.
     pub(crate) notes: Vec<String>,
 }
 
-fn column(profile: &Profile, name: &str, unit: &str) -> Option<usize> {
-    profile.sample_types.iter().position(|kind| kind.name == name && kind.unit == unit)
+fn factor(kind: &SampleType) -> i64 {
+    match sample_type::unit(kind) {
+        Unit::Size(factor) | Unit::Time(factor) => factor,
+        Unit::Count => 1,
+    }
 }
 
-fn in_bytes(profile: &Profile, own_metric: Option<Metric>) -> Vec<Source> {
-    let mut sources: Vec<Source> = Vec::new();
-    for (name, metric) in IN_BYTES {
-        let metric = match (metric, own_metric) {
-            (Metric::MallocLive, Some(Metric::GcLive)) => Metric::GcLive,
-            (Metric::MallocTotal, Some(Metric::GcAlloc)) => Metric::GcAlloc,
-            _ => metric,
-        };
-        let is_new = sources.iter().all(|source| source.metric != metric);
-        let beside = column(profile, &name.replace("space", "objects"), "count");
-        let values = column(profile, name, "bytes").filter(|_| is_new);
-        sources.extend(values.map(|values| Source { metric, values, divisor: 1, beside }));
+/// The nanoseconds of CPU time between samples, if the file gives them.
+fn stated_period(profile: &Profile) -> Option<i64> {
+    let kind = profile.period_type.as_ref().filter(|kind| metric_of(kind, false) == Metric::CpuTime)?;
+    Some(profile.period.saturating_mul(factor(kind))).filter(|&period| period > 0)
+}
+
+/// Whether a type that is just called `samples` counts samples on the CPU, and not by the clock on the wall.
+fn samples_the_cpu(profile: &Profile) -> bool {
+    let is_cpu = |kind: &SampleType| sample_type::subject(kind) == Subject::Cpu;
+    match profile.period_type.as_ref().filter(|kind| !kind.name.is_empty()) {
+        Some(kind) => is_cpu(kind),
+        None => profile.sample_types.iter().any(is_cpu),
     }
+}
+
+/// A type of unknown meaning gets a metric that claims nothing but its unit.
+fn metric_of(kind: &SampleType, samples_the_cpu: bool) -> Metric {
+    match (sample_type::subject(kind), sample_type::unit(kind)) {
+        (Subject::Memory(metric), Unit::Size(_)) => metric,
+        (Subject::Memory(Metric::MallocLive), Unit::Count) => Metric::ObjectsLive,
+        (Subject::Memory(Metric::MallocTotal), Unit::Count) => Metric::ObjectsTotal,
+        (Subject::Cpu, Unit::Time(_)) => Metric::CpuTime,
+        (Subject::Cpu, Unit::Count) => Metric::Cpu,
+        (Subject::Samples, Unit::Count) if samples_the_cpu => Metric::Cpu,
+        (_, Unit::Size(_)) => Metric::Bytes,
+        (_, Unit::Time(_)) => Metric::Time,
+        (_, Unit::Count) => Metric::Events,
+    }
+}
+
+fn is_generic(metric: Metric) -> bool {
+    matches!(metric, Metric::Bytes | Metric::Time | Metric::Events)
+}
+
+fn named_default(profile: &Profile) -> Option<usize> {
+    let name = Some(&profile.default_sample_type).filter(|name| !name.is_empty())?;
+    profile.sample_types.iter().position(|kind| kind.name == *name)
+}
+
+/// The columns to read for one meaning. Types that say the same in several ways must not be added up, so the
+/// file's default is taken, or else the first.
+fn choose(profile: &Profile, has_meaning: impl Fn(&SampleType) -> bool) -> Vec<usize> {
+    let types = &profile.sample_types;
+    let mut columns: Vec<usize> = (0..types.len()).filter(|&column| has_meaning(&types[column])).collect();
+    let default = named_default(profile).filter(|default| columns.contains(default));
+    let Some(chosen) = default.or(columns.first().copied()) else { return columns };
+    if sample_type::is_a_part(&types[chosen]) {
+        columns.retain(|&column| sample_type::is_a_part(&types[column]));
+        return columns;
+    }
+    vec![chosen]
+}
+
+/// One for each metric that some type has, in the order of the types.
+fn sources(profile: &Profile) -> Vec<Source> {
+    let samples_the_cpu = samples_the_cpu(profile);
+    let mut sources: Vec<Source> = Vec::new();
+    for kind in &profile.sample_types {
+        let metric = metric_of(kind, samples_the_cpu);
+        if sources.iter().all(|source| source.metric != metric) {
+            let counts_its_objects = |kind: &SampleType| {
+                sample_type::subject(kind) == Subject::Memory(metric) && sample_type::unit(kind) == Unit::Count
+            };
+            let values = choose(profile, |kind| metric_of(kind, samples_the_cpu) == metric);
+            sources.push(Source { metric, values, objects: choose(profile, counts_its_objects), divisor: 1 });
+        }
+    }
+    // The objects of a peak have no metric of their own, and are no events.
+    let paired: Vec<usize> = sources.iter().flat_map(|source| source.objects.clone()).collect();
+    sources.retain(|source| source.metric != Metric::Events || !paired.contains(&source.values[0]));
     sources
 }
 
-fn is_time(kind: &SampleType) -> bool {
-    kind.name == "cpu" && kind.unit == "nanoseconds"
+fn find(sources: &[Source], metric: Metric) -> Option<&Source> {
+    sources.iter().find(|source| source.metric == metric)
 }
 
-fn period(profile: &Profile) -> Option<i64> {
-    Some(profile.period).filter(|&period| period > 0 && profile.period_type.as_ref().is_some_and(is_time))
+fn default_metric(profile: &Profile, sources: &[Source]) -> Option<Metric> {
+    let of_column = |column| sources.iter().find(|source| source.values.contains(&column));
+    let named = named_default(profile).and_then(of_column);
+    let preferred = PREFERRED.iter().find_map(|&metric| find(sources, metric));
+    // pprof itself shows the last type.
+    named.or(preferred).or(sources.last()).map(|source| source.metric)
 }
 
-/// With the time that one sample stands for.
-fn on_cpu(profile: &Profile) -> Option<(Source, i64)> {
-    let period = period(profile);
-    let (counts, times) = (column(profile, "samples", "count"), profile.sample_types.iter().position(is_time));
-    let source = |values, divisor, beside| Source { metric: Metric::Cpu, values, divisor, beside };
-    match (counts, period) {
-        (Some(counts), Some(period)) => Some((source(counts, 1, times), period)),
-        _ => period.or(Some(MICROSECOND)).zip(times).map(|(period, times)| (source(times, period, counts), period)),
-    }
-}
-
-/// The type that pprof would show, as the nearest metric.
-fn stand_in(profile: &Profile) -> Option<(Source, String)> {
-    let types = &profile.sample_types;
-    let named = types.iter().position(|kind| kind.name == profile.default_sample_type);
-    let values = named.or(types.len().checked_sub(1))?;
-    let (metric, name) =
-        if types[values].unit == "bytes" { (Metric::MallocLive, "malloc-live") } else { (Metric::Events, "events") };
-    let note = format!("The metric {name} stands for the sample type {}.", describe(&types[values]));
-    Some((Source { metric, values, divisor: 1, beside: None }, note))
-}
-
-fn describe(kind: &SampleType) -> String {
-    format!("{:.40} ({:.20})", kind.name, kind.unit)
+/// The sum of some of a sample's values, in bytes, nanoseconds or ones.
+fn sum(factors: &[i64], values: &[i64], columns: &[usize]) -> i64 {
+    columns.iter().map(|&column| values[column].saturating_mul(factors[column])).fold(0, i64::saturating_add)
 }
 
 fn changes(profile: &Profile, source: &Source) -> Changes {
+    let factors: Vec<i64> = profile.sample_types.iter().map(factor).collect();
     let mut changes = Changes { metric: source.metric.into(), ..Changes::default() };
     for (stack, label_set, values) in profile.samples() {
-        let value = values[source.values].saturating_add(source.divisor / 2) / source.divisor;
-        let objects = source.beside.filter(|_| source.metric != Metric::Cpu).map_or(0, |column| values[column]);
+        let value = sum(&factors, values, &source.values).saturating_add(source.divisor / 2) / source.divisor;
+        let objects = sum(&factors, values, &source.objects);
         if (value, objects) != (0, 0) {
             changes.stacks.push(stack);
             changes.label_sets.push(label_set);
@@ -101,29 +148,61 @@ fn changes(profile: &Profile, source: &Source) -> Changes {
     changes
 }
 
-pub(crate) fn read(profile: &Profile, own_metric: Option<Metric>) -> Reading {
-    let (mut sources, mut notes) = (in_bytes(profile, own_metric), Vec::new());
-    let (cpu, cpu_period) = on_cpu(profile).unzip();
-    if cpu.is_some() && period(profile).is_none() {
-        notes.push("It does not say how often it sampled, so cpu counts each microsecond as one sample.".into());
-    }
-    sources.extend(cpu);
-    let events = column(profile, "events", "count");
-    sources.extend(events.map(|values| Source { metric: Metric::Events, values, divisor: 1, beside: None }));
-    if let Some((source, note)) = stand_in(profile).filter(|_| sources.is_empty()) {
-        sources.push(source);
-        notes.push(note);
-    }
+/// The CPU time that a sample stands for on average.
+fn measured_period(changes: &[Changes]) -> Option<i64> {
+    let total = |metric| {
+        let changes = changes.iter().find(|changes| changes.metric() == metric)?;
+        Some(changes.values.iter().copied().fold(0, i64::saturating_add))
+    };
+    total(Metric::CpuTime)?.checked_div(total(Metric::Cpu)?)
+}
 
-    let is_shown = |column| sources.iter().any(|source| source.values == column || source.beside == Some(column));
+fn describe(kind: &SampleType) -> String {
+    format!("{:.40} ({:.20})", kind.name, kind.unit)
+}
+
+fn notes(profile: &Profile, sources: &[Source]) -> Vec<String> {
+    let mut notes = Vec::new();
+    for source in sources.iter().filter(|source| is_generic(source.metric)) {
+        let kind = &profile.sample_types[source.values[0]];
+        let name = format!("{:?}", source.metric).to_lowercase();
+        if kind.name != name {
+            notes.push(format!("The metric {name} stands for the sample type {}.", describe(kind)));
+        }
+    }
+    let is_shown =
+        |column| sources.iter().any(|source| source.values.contains(&column) || source.objects.contains(&column));
     let unshown = profile.sample_types.iter().enumerate().filter(|(column, _)| !is_shown(*column));
     let unshown: Vec<String> = unshown.map(|(_, kind)| describe(kind)).take(8).collect();
     if !unshown.is_empty() {
         notes.push(format!("No metric shows {}; pprof output keeps every sample type.", unshown.join(", ")));
     }
+    notes
+}
+
+/// `own_metric` is the one that memsampler wrote, if the file is its own.
+pub(crate) fn read(profile: &Profile, own_metric: Option<Metric>) -> Reading {
+    let mut sources = sources(profile);
+    for source in &mut sources {
+        source.metric = match (source.metric, own_metric) {
+            (Metric::MallocLive, Some(Metric::GcLive)) => Metric::GcLive,
+            (Metric::MallocTotal, Some(Metric::GcAlloc)) => Metric::GcAlloc,
+            (metric, _) => metric,
+        };
+    }
+    let own_metric = own_metric.filter(|&metric| find(&sources, metric).is_some());
+    let default_metric = own_metric.or_else(|| default_metric(profile, &sources));
+    let mut notes = notes(profile, &sources);
+
+    // Time alone tells the number of samples only with their period. Some files give 1 for want of one.
+    let period = stated_period(profile).filter(|&period| period > 1);
+    if let (None, Some(times), Some(divisor)) = (find(&sources, Metric::Cpu), find(&sources, Metric::CpuTime), period) {
+        sources.push(Source { metric: Metric::Cpu, values: times.values.clone(), objects: Vec::new(), divisor });
+    }
     let changes: Vec<Changes> = sources.iter().map(|source| changes(profile, source)).collect();
     if changes.iter().flat_map(|changes| &changes.values).any(|&value| value < 0) {
         notes.push("It has negative values, as a difference does. Only pprof output shows a stack that shrank.".into());
     }
-    Reading { changes, cpu_period: cpu_period.unwrap_or(0) as u64, notes }
+    let period = find(&sources, Metric::Cpu).and_then(|_| period.or_else(|| measured_period(&changes)));
+    Reading { changes, cpu_period: period.unwrap_or(0).max(0) as u64, default_metric, notes }
 }

@@ -1,11 +1,11 @@
-//! Bad input. The round trip is tested through the command, in `tests/live/pprof_labels.rs`.
+//! Sample types, and bad input. The round trip is tested through the command, in `tests/live/pprof_labels.rs`.
 
 use std::io::Write;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use memsampler_recording::limits::MAX_DEPTH;
-use memsampler_recording::schema::Metric;
+use memsampler_recording::schema::{Changes, Metric};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use prost::Message;
@@ -84,16 +84,102 @@ fn depth_and_names_are_bounded() {
     assert_refused(&chain(MAX_DEPTH + 1, 1), "65,535 frames");
 }
 
-#[test]
-fn cpu_time_without_a_period_says_what_a_sample_is() {
-    for (period, notes) in [(0, 1), (10, 0)] {
-        let bytes = changed(|profile| {
-            (profile.strings[1], profile.strings[2]) = ("cpu".into(), "nanoseconds".into());
-            (profile.period, profile.period_type) = (period, Some(ValueType { kind: 1, unit: 2 }));
-        });
-        let warnings = &import(&bytes[..], "test").unwrap().processes[&1].quality.warnings;
-        assert_eq!(warnings.iter().filter(|warning| warning.contains("microsecond")).count(), notes);
+/// Reads one sample with the values 10, 20 and so on. Each type is `name/unit`, and `*` marks the default.
+///
+/// Gives each metric with its value and objects, the default first, and the period of the CPU samples.
+fn metrics_of(types: &str, period: Option<(&str, i64)>) -> String {
+    let mut profile = Profile { sample_types: Vec::new(), ..valid() };
+    let value_type = |profile: &mut Profile, text: &str| {
+        profile.strings.extend(text.trim_start_matches('*').split('/').map(str::to_owned));
+        let unit = profile.strings.len() as i64 - 1;
+        if text.starts_with('*') {
+            profile.default_sample_type = unit - 1;
+        }
+        ValueType { kind: unit - 1, unit }
+    };
+    profile.sample_types = types.split(' ').map(|text| value_type(&mut profile, text)).collect();
+    profile.samples[0].values = (1..=profile.sample_types.len() as i64).map(|column| 10 * column).collect();
+    if let Some((text, period)) = period {
+        profile.period_type = Some(value_type(&mut profile, text));
+        profile.period = period;
     }
+    let recording = import(&profile.encode_to_vec()[..], "test").unwrap();
+    let record = &recording.processes[&1];
+    let mut all = record.intervals[0].changes.clone();
+    all.sort_by_key(|changes| Some(changes.metric) != record.profile.as_ref().unwrap().default_metric);
+    let describe = |changes: &Changes| match changes.milli_objects[0] / 1000 {
+        0 => format!("{:?}={}", changes.metric(), changes.values[0]),
+        objects => format!("{:?}={}/{objects}", changes.metric(), changes.values[0]),
+    };
+    let period = Some(recording.header.cpu_period).filter(|&period| period > 0).map(|period| format!("every {period}"));
+    Vec::from_iter(all.iter().map(describe).chain(period)).join(" ")
+}
+
+#[test]
+fn memory_types_of_real_profilers_keep_their_meaning() {
+    for (types, expected) in [
+        // Go's heap and allocs profiles.
+        (
+            "alloc_objects/count alloc_space/bytes inuse_objects/count inuse_space/bytes",
+            "MallocLive=40/30 ObjectsTotal=10 MallocTotal=20/10 ObjectsLive=30",
+        ),
+        (
+            "alloc_objects/count *alloc_space/bytes inuse_objects/count inuse_space/bytes",
+            "MallocTotal=20/10 ObjectsTotal=10 ObjectsLive=30 MallocLive=40/30",
+        ),
+        ("*alloc_objects/count alloc_space/bytes", "ObjectsTotal=10 MallocTotal=20/10"),
+        ("alloc_objects/count", "ObjectsTotal=10"),
+        ("alloc_objects_delta/count alloc_space_delta/bytes", "MallocTotal=20/10 ObjectsTotal=10"),
+        // gperftools, jemalloc and Node.
+        ("objects/count space/bytes", "MallocLive=20/10 ObjectsLive=10"),
+        // Pyroscope, for the JVM.
+        ("alloc_in_new_tlab_objects/count alloc_in_new_tlab_bytes/bytes", "MallocTotal=20/10 ObjectsTotal=10"),
+        ("alloc_in_new_tlab_bytes/bytes alloc_outside_tlab_bytes/bytes", "MallocTotal=30"),
+        ("live/count", "ObjectsLive=10"),
+        // async-profiler.
+        ("allocations/bytes", "MallocTotal=10"),
+        ("malloc/count", "ObjectsTotal=10"),
+        // Datadog.
+        (
+            "alloc-samples/count alloc-samples-unscaled/count heap-live-samples/count heap-live-size/bytes",
+            "MallocLive=40/30 ObjectsTotal=10 ObjectsLive=30",
+        ),
+        ("alloc-size/bytes heap-space/bytes gpu-space/bytes", "MallocLive=20 MallocTotal=10 Bytes=30"),
+        ("peak_objects/count peak_space/bytes", "MallocPeak=20/10"),
+        ("inuse_space/bytes *written/kilobytes", "Bytes=20480 MallocLive=10"),
+    ] {
+        assert_eq!(metrics_of(types, None), expected, "{types}");
+    }
+}
+
+#[test]
+fn time_stays_time_and_only_samples_on_the_cpu_count_as_such() {
+    let on_cpu = |period| Some(("cpu/nanoseconds", period));
+    for (types, period, expected) in [
+        // Go and pprof-rs.
+        ("samples/count cpu/nanoseconds", on_cpu(2), "Cpu=10 CpuTime=20 every 2"),
+        ("contentions/count delay/nanoseconds", Some(("contentions/count", 1)), "Time=20 Events=10"),
+        // Pyroscope and async-profiler.
+        ("cpu/nanoseconds", on_cpu(5), "CpuTime=10 Cpu=2 every 5"),
+        ("cpu/nanoseconds", on_cpu(1), "CpuTime=10"),
+        ("cpu/nanoseconds", None, "CpuTime=10"),
+        ("cpu/count", None, "Cpu=10"),
+        // Datadog and Node.
+        ("cpu-samples/count cpu-time/nanoseconds wall-time/nanoseconds", None, "Cpu=10 CpuTime=20 Time=30 every 2"),
+        ("sample/count wall/microseconds", Some(("wall/microseconds", 1000)), "Time=20000 Events=10"),
+    ] {
+        assert_eq!(metrics_of(types, period), expected, "{types}");
+    }
+}
+
+#[test]
+fn joined_profiles_are_refused_but_one_profile_may_be_compressed_in_pieces() {
+    let bytes = valid().encode_to_vec();
+    assert_refused(&bytes.repeat(2), "joined together");
+    assert_refused(&gzip(&bytes).repeat(2), "joined together");
+    assert_refused(&gzip(&bytes.repeat(2)), "joined together");
+    assert_refused(&[gzip(&bytes), bytes.clone()].concat(), "nor a whole pprof file");
+    assert!(import(&bytes.chunks(7).flat_map(gzip).collect::<Vec<u8>>()[..], "test").is_ok());
 }
 
 #[test]
