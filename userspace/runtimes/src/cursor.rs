@@ -59,6 +59,23 @@ impl<'a> Cursor<'a> {
         None
     }
 
+    /// The bytes that follow a size of 16 bits.
+    pub fn sized(&mut self) -> Option<Self> {
+        let size = self.u16()?;
+        self.bytes(size.into()).map(Self)
+    }
+
+    /// UTF-8 after its length as a varint.
+    pub fn utf8(&mut self) -> Option<String> {
+        let length = self.varint()?.try_into().ok()?;
+        Some(String::from_utf8_lossy(self.bytes(length)?).into_owned())
+    }
+
+    /// UTF-8 after its length in 16 bits.
+    pub fn short_utf8(&mut self) -> Option<String> {
+        Some(String::from_utf8_lossy(self.sized()?.rest()).into_owned())
+    }
+
     /// UTF-16 up to a NUL, as in events.
     pub fn string(&mut self) -> Option<String> {
         let units = self.0.chunks_exact(2).position(|unit| unit == [0, 0])?;

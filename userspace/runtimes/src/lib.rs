@@ -22,7 +22,7 @@ pub use dotnet::allocations::AllocationDetail;
 pub use dotnet::events::EventSource;
 pub use dotnet::heap;
 pub use dotnet::profiler::load_library;
-pub use dotnet::replay::Replay;
+pub use dotnet::replay::{Replay, TracedProcess, traced_processes};
 pub use dotnet::startup;
 pub use watcher::{Options, RundownPolicy, Watcher};
 

@@ -1,6 +1,7 @@
-//! A streaming reader of the nettrace format, versions 4 and 5, in which .NET sends its events.
+//! A streaming reader of the nettrace format, versions 4 to 6, in which .NET sends its events.
 //!
-//! The specification is `src/TraceEvent/EventPipe/NetTraceFormat_v5.md` in <https://github.com/microsoft/perfview>.
+//! The specifications are `NetTraceFormat_v5.md` and `NetTraceFormat.md`, in `src/TraceEvent/EventPipe` of
+//! <https://github.com/microsoft/perfview>.
 //!
 //! ```no_run
 //! # fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -21,11 +22,14 @@ mod sequence;
 mod tables;
 #[cfg(test)]
 mod tests;
+mod threads;
+mod version_6;
 #[cfg(test)]
 pub(crate) mod writer;
 
 use std::io::{self, Read};
 
+use memsampler_facts::RangeMap;
 use memsampler_facts::runtime::Callsite;
 
 use crate::cursor::Cursor;
@@ -35,6 +39,7 @@ pub use payload::Layout;
 use sequence::Sequences;
 pub use tables::Metadata;
 use tables::{MetadataTable, StackTable};
+use threads::{Thread, ThreadTable};
 
 /// Why a stream cannot be read any further, and where.
 #[derive(Debug, thiserror::Error)]
@@ -78,8 +83,10 @@ pub struct Trace {
     pub ticks_per_second: u64,
     /// 4 or 8.
     pub pointer_size: usize,
-    /// The pid that the traced process itself sees.
+    /// The pid that the traced process itself sees. It is 0 if the trace may have any number of processes.
     pub pid: u32,
+    /// Whether it has the layout of version 6, as opposed to that of versions 4 and 5.
+    pub is_version_6: bool,
 }
 
 /// One event, borrowed from the reader.
@@ -89,6 +96,8 @@ pub struct Event<'a> {
     pub metadata: &'a Metadata,
     /// When it happened, in ticks.
     pub timestamp: u64,
+    /// The process that it describes.
+    pub pid: u32,
     /// The thread that it describes, as the traced process numbers it.
     pub thread: u64,
     /// Whether no later event of the stream is older. Otherwise events are in order only within a thread.
@@ -100,13 +109,26 @@ pub struct Event<'a> {
     stack_id: u32,
     stacks: &'a StackTable,
     pointer_size: usize,
+    /// Where the process has native code, if the stack has such frames.
+    native_code: Option<&'a RangeMap<()>>,
 }
 
 impl<'a> Event<'a> {
+    /// For a stack that the kernel took, and not the runtime. Its frames in `native_code` are left out.
+    pub(crate) fn without_frames_in(self, native_code: &'a RangeMap<()>) -> Self {
+        Self { native_code: Some(native_code), ..self }
+    }
+
+    fn all_frames(&self) -> impl Iterator<Item = u64> + use<'a> {
+        let mut frames = Cursor::new(self.stacks.get(self.stack_id));
+        let size = self.pointer_size;
+        std::iter::from_fn(move || frames.pointer(size))
+    }
+
     /// The addresses of its managed frames, leaf first. Empty if no stack was taken.
     pub fn stack(&self) -> impl Iterator<Item = u64> + use<'a> {
-        let (mut frames, size) = (Cursor::new(self.stacks.get(self.stack_id)), self.pointer_size);
-        std::iter::from_fn(move || frames.pointer(size))
+        let native_code = self.native_code;
+        self.all_frames().filter(move |&address| native_code.is_none_or(|code| code.get(address).is_none()))
     }
 
     /// Its thread and its stack.
@@ -114,7 +136,10 @@ impl<'a> Event<'a> {
         /// The runtime keeps no more.
         const MAX_FRAMES: usize = 100;
         let stack: Vec<u64> = self.stack().take(MAX_FRAMES).collect();
-        Callsite { thread: self.thread as u32, is_whole: stack.len() < MAX_FRAMES, stack }
+        // Every thread starts in native code, so a stack with such frames that ends elsewhere was cut off.
+        let is_cut_off =
+            self.native_code.is_some_and(|code| self.all_frames().last().is_some_and(|root| code.get(root).is_none()));
+        Callsite { thread: self.thread as u32, is_whole: stack.len() < MAX_FRAMES && !is_cut_off, stack }
     }
 }
 
@@ -128,6 +153,7 @@ pub struct Reader<R> {
     metadata: MetadataTable,
     stacks: StackTable,
     sequences: Sequences,
+    threads: ThreadTable,
 }
 
 impl<R: Read> Reader<R> {
@@ -135,13 +161,27 @@ impl<R: Read> Reader<R> {
     pub fn new(input: R) -> Result<Self, Error> {
         let mut framing = Framing::new(input);
         let trace = framing.read_trace()?;
-        let (metadata, stacks, sequences) = Default::default();
-        Ok(Self { framing, trace, block: Vec::new(), block_offset: 0, events: None, metadata, stacks, sequences })
+        Ok(Self {
+            framing,
+            trace,
+            block: Vec::new(),
+            block_offset: 0,
+            events: None,
+            metadata: MetadataTable::default(),
+            stacks: StackTable::default(),
+            sequences: Sequences::default(),
+            threads: ThreadTable::default(),
+        })
     }
 
     /// What the header says.
     pub fn trace(&self) -> Trace {
         self.trace
+    }
+
+    /// Where the current block's contents begin.
+    pub fn offset(&self) -> u64 {
+        self.block_offset
     }
 
     /// How many events the writer has dropped so far, going by the gaps in each thread's numbering.
@@ -152,17 +192,30 @@ impl<R: Read> Reader<R> {
     /// Reads the next block, which may hold no events. False at the stream's end mark.
     pub fn next_block(&mut self) -> Result<bool, Error> {
         self.events = None;
-        let Some((kind, offset)) = self.framing.read_block(&mut self.block)? else { return Ok(false) };
+        let is_version_6 = self.trace.is_version_6;
+        let block = if is_version_6 {
+            self.framing.read_block(&mut self.block)?
+        } else {
+            self.framing.read_object(&mut self.block)?
+        };
+        let Some((kind, offset)) = block else { return Ok(false) };
         self.block_offset = offset;
         let at_block = |kind| Error { offset, kind };
         match kind {
-            BlockKind::Events => self.events = Some(Records::new(&self.block).map_err(at_block)?),
+            BlockKind::Events => self.events = Some(Records::new(&self.block, is_version_6).map_err(at_block)?),
+            BlockKind::Metadata if is_version_6 => {
+                version_6::add_metadata(&self.block, &mut self.metadata).map_err(at_block)?
+            }
             BlockKind::Metadata => self.read_metadata()?,
             BlockKind::Stacks => self.stacks.add_block(&self.block).map_err(at_block)?,
             BlockKind::SequencePoint => {
                 self.stacks.clear();
-                self.sequences.add_point(&self.block).ok_or(at_block(ErrorKind::Damaged("sequence point")))?;
+                let read =
+                    if is_version_6 { self.read_sequence_point() } else { self.sequences.add_point(&self.block) };
+                read.ok_or(at_block(ErrorKind::Damaged("sequence point")))?;
             }
+            BlockKind::Threads => self.threads.add_block(&self.block).map_err(at_block)?,
+            BlockKind::RemovedThreads => self.remove_threads().ok_or(at_block(ErrorKind::Damaged("thread block")))?,
             BlockKind::Unknown => {}
         }
         Ok(true)
@@ -176,22 +229,58 @@ impl<R: Read> Reader<R> {
         let Some((header, payload)) = records.next(&self.block).map_err(at_event)? else { return Ok(None) };
         let metadata = self.metadata.get(header.metadata_id);
         let (metadata, type_number) = metadata.ok_or_else(|| at_event(ErrorKind::Damaged("event type")))?;
+        let thread = match self.trace.is_version_6 {
+            true => self.threads.get(header.thread).ok_or_else(|| at_event(ErrorKind::Damaged("thread index")))?,
+            false => Thread { pid: None, id: header.thread },
+        };
         self.sequences.add_event(header.capture_thread, header.sequence);
         Ok(Some(Event {
             metadata,
             timestamp: header.timestamp,
-            thread: header.thread,
+            pid: thread.pid.unwrap_or(self.trace.pid),
+            thread: thread.id,
             is_sorted: header.is_sorted,
             payload,
             type_number: *type_number,
             stack_id: header.stack_id,
             stacks: &self.stacks,
             pointer_size: self.trace.pointer_size,
+            native_code: None,
         }))
     }
 
+    /// In version 6, a sequence point can also end the life of all threads' and types' numbers.
+    fn read_sequence_point(&mut self) -> Option<()> {
+        const CLEARS_THREADS: u32 = 1;
+        const CLEARS_METADATA: u32 = 2;
+        let mut fields = Cursor::new(&self.block);
+        let _timestamp = fields.u64()?;
+        let flags = fields.u32()?;
+        for _ in 0..fields.u32()? {
+            self.sequences.count_up_to(fields.varint()?, fields.varint()? as u32);
+        }
+        if flags & CLEARS_THREADS != 0 {
+            self.threads = ThreadTable::default();
+            self.sequences.forget_threads();
+        }
+        if flags & CLEARS_METADATA != 0 {
+            self.metadata.clear();
+        }
+        Some(())
+    }
+
+    fn remove_threads(&mut self) -> Option<()> {
+        let mut fields = Cursor::new(&self.block);
+        while !fields.rest().is_empty() {
+            let index = fields.varint()?;
+            self.sequences.count_up_to(index, fields.varint()? as u32);
+            self.threads.remove(index);
+        }
+        Some(())
+    }
+
     fn read_metadata(&mut self) -> Result<(), Error> {
-        let mut records = Records::new(&self.block).map_err(|kind| Error { offset: self.block_offset, kind })?;
+        let mut records = Records::new(&self.block, false).map_err(|kind| Error { offset: self.block_offset, kind })?;
         loop {
             let offset = self.block_offset + records.position() as u64;
             let at_record = |kind| Error { offset, kind };

@@ -80,7 +80,7 @@ impl LiveEvents {
 
     /// The reader bounds the descriptions, in number and in bytes, and so their layouts.
     fn decode(&mut self, event: &Event) -> Vec<(String, Value)> {
-        let layout = self.layouts.entry(event.type_number).or_insert_with(|| Layout::parse(&event.metadata.schema));
+        let layout = self.layouts.entry(event.type_number).or_insert_with(|| Layout::of(event.metadata));
         layout.decode(event.payload)
     }
 }

@@ -79,6 +79,6 @@ mod tests {
         let bytes = writer.finish();
         let mut replay = crate::Replay::new(&bytes[..]).unwrap();
         while replay.advance().unwrap() {}
-        assert_eq!(replay.drain(), [RuntimeFact::Lost(1)]);
+        assert_eq!(replay.drain(), [RuntimeFact::CollectionsFollowed, RuntimeFact::Lost(1)]);
     }
 }

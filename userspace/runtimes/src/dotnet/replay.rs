@@ -1,5 +1,8 @@
 //! Reads a `.nettrace` file with the handlers of the live sessions.
 
+mod processes;
+mod system;
+
 use std::io::Read;
 use std::sync::Arc;
 
@@ -17,15 +20,24 @@ use crate::clock::Clock;
 use crate::cursor::Cursor;
 use crate::nettrace::{Error, Event, Reader};
 use crate::queue::Queue;
+pub use processes::{TracedProcess, traced_processes};
+use system::SystemEvents;
 
 const RUNTIME_INFORMATION: u32 = 187;
+/// The start and the end of a collection, and an allocation tick. `dotnet-trace collect-linux` gives no keywords.
+const GC_EVENTS: [u32; 3] = [1, 2, 10];
+/// Reading pauses when a quarter of this waits. The rest is for what the handlers have held back and give at once.
+const QUEUE_BYTES: usize = 64 << 20;
 /// These have no payloads that can be decoded. The second samples threads whether they run or not.
 const UNREAD_PROVIDERS: [&str; 2] = ["Microsoft-Windows-DotNETRuntimePrivate", "Microsoft-DotNETCore-SampleProfiler"];
 
-/// The facts in a trace, a block at a time. Their times are nanoseconds on the traced machine's clock.
+/// The facts about one process of a trace, a few at a time. Their times are nanoseconds on the traced machine's clock.
 pub struct Replay<R> {
     reader: Reader<R>,
+    pid: u32,
     lost: u64,
+    is_inside_block: bool,
+    system: SystemEvents,
     handlers: Handlers,
 }
 
@@ -39,6 +51,7 @@ struct Handlers {
     heap: heap::Collector,
     command: String,
     has_gc_events: bool,
+    unread_samples: u64,
     sorted_until: u64,
     latest: u64,
 }
@@ -51,8 +64,7 @@ impl<R: Read> Replay<R> {
 
     /// `room` is for a walk of the heap.
     pub(super) fn within(input: R, room: u64) -> Result<Self, Error> {
-        // It is emptied after every block.
-        let queue = Arc::new(Queue::new(8 * crate::queue::CAPACITY));
+        let queue = Arc::new(Queue::new(QUEUE_BYTES));
         let reporter = Arc::new(CodeReporter::new(Arc::clone(&queue), false));
         let handlers = Handlers {
             code: LiveCode::new(Arc::clone(&reporter)),
@@ -64,10 +76,23 @@ impl<R: Read> Replay<R> {
             queue,
             command: String::new(),
             has_gc_events: false,
+            unread_samples: 0,
             sorted_until: 0,
             latest: 0,
         };
-        Ok(Self { reader: Reader::new(input)?, lost: 0, handlers })
+        let reader = Reader::new(input)?;
+        let pid = reader.trace().pid;
+        Ok(Self { reader, pid, lost: 0, is_inside_block: false, system: SystemEvents::default(), handlers })
+    }
+
+    /// Reads this process, and not the one that the trace's header names. See [`traced_processes`].
+    pub fn choose_process(&mut self, pid: u32) {
+        self.pid = pid;
+    }
+
+    /// About how many bytes have been read.
+    pub fn offset(&self) -> u64 {
+        self.reader.offset()
     }
 
     /// When the trace began.
@@ -87,22 +112,42 @@ impl<R: Read> Replay<R> {
 
     /// The traced process's pid, and its command line if that has come.
     pub fn process(&self) -> (u32, &str) {
-        (self.reader.trace().pid, &self.handlers.command)
+        (self.pid, &self.handlers.command)
     }
 
-    /// Reads one block, and says whether there may be another.
+    /// Reads to the end of a block, or until many facts wait to be drained. Says whether there may be more.
     pub fn advance(&mut self) -> Result<bool, Error> {
-        let (trace, has_block) = (self.reader.trace(), self.reader.next_block()?);
-        while let Some(event) = self.reader.next_event()? {
-            let time = Clock::default().convert(event.timestamp, trace.ticks_per_second);
-            self.handlers.event(&event, time, trace.pointer_size);
-        }
+        let has_block = self.is_inside_block || self.reader.next_block()?;
+        self.is_inside_block = self.read_events()?;
         let lost = self.reader.lost_events() - std::mem::replace(&mut self.lost, self.reader.lost_events());
         if lost > 0 {
             self.handlers.queue.count_lost(lost);
             self.handlers.heap.lost(lost);
         }
         Ok(has_block)
+    }
+
+    /// Says whether it has paused before the end of the block. A file can wait, so nothing need be dropped.
+    fn read_events(&mut self) -> Result<bool, Error> {
+        let trace = self.reader.trace();
+        while let Some(mut event) = self.reader.next_event()? {
+            let time = Clock::default().convert(event.timestamp, trace.ticks_per_second);
+            self.handlers.note_time(time, event.is_sorted);
+            if event.pid != self.pid {
+                continue;
+            }
+            if event.metadata.provider == system::PROVIDER {
+                self.system.event(&event, time, &self.handlers.queue);
+            }
+            if !self.system.native_code.is_empty() {
+                event = event.without_frames_in(&self.system.native_code);
+            }
+            self.handlers.event(&event, time, trace.pointer_size);
+            if self.handlers.queue.is_crowded() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// The facts since the last call.
@@ -115,19 +160,29 @@ impl<R: Read> Replay<R> {
         self.handlers.code.caught_up();
         self.handlers.collections.caught_up();
         self.handlers.allocations.caught_up();
+        if let samples @ 1.. = self.handlers.unread_samples {
+            let warning =
+                format!("the trace's CPU samples and context switches ({samples}) are not read; PerfView shows them");
+            self.handlers.queue.push(RuntimeFact::Warning(warning));
+        }
         (self.drain(), self.handlers.heap.finish())
     }
 }
 
 impl Handlers {
-    fn event(&mut self, event: &Event, time: u64, pointer_size: usize) {
+    fn note_time(&mut self, time: u64, is_sorted: bool) {
         self.latest = self.latest.max(time);
-        if event.is_sorted {
+        if is_sorted {
             self.sorted_until = time;
         }
+    }
+
+    fn event(&mut self, event: &Event, time: u64, pointer_size: usize) {
         match event.metadata.provider.as_str() {
             RUNTIME_PROVIDER => {
-                if event.metadata.keywords & GC_KEYWORD != 0 && !std::mem::replace(&mut self.has_gc_events, true) {
+                let is_of_gc =
+                    event.metadata.keywords & GC_KEYWORD != 0 || GC_EVENTS.contains(&event.metadata.event_id);
+                if is_of_gc && !std::mem::replace(&mut self.has_gc_events, true) {
                     self.queue.push(RuntimeFact::CollectionsFollowed);
                 }
                 self.code.event(event, time, pointer_size);
@@ -142,6 +197,8 @@ impl Handlers {
             SESSION_PROVIDER => {
                 self.command = crate::printable(Cursor::new(event.payload).string().unwrap_or_default())
             }
+            system::PROVIDER => system::process_name(event).into_iter().for_each(|name| self.command = name),
+            system::SAMPLE_PROVIDER => self.unread_samples += 1,
             provider if UNREAD_PROVIDERS.contains(&provider) => {}
             _ => self.events.event(event, time, pointer_size),
         }
@@ -163,4 +220,27 @@ fn runtime_name(payload: &[u8]) -> Option<String> {
     let path = fields.skip(16)?.string()?.replace('\\', "/");
     let version = locate::version_in_path(&path).map_or_else(|| format!("{major}.{minor}"), str::to_owned);
     Some(crate::printable(format!(".NET {version}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::nettrace::writer::{TestEvent, Writer};
+
+    #[test]
+    fn one_block_that_stands_for_many_megabytes_is_read_in_pieces_without_loss() {
+        const EVENTS: usize = 100_000;
+        let mut writer = Writer::new(4);
+        writer.events(&vec![TestEvent { provider: "p".repeat(1000), ..TestEvent::default() }; EVENTS]);
+        let bytes = writer.finish();
+        let mut replay = Replay::new(&bytes[..]).unwrap();
+        let mut raised = 0;
+        while replay.advance().unwrap() {
+            let facts = replay.drain();
+            assert!(facts.iter().map(RuntimeFact::weight).sum::<usize>() <= QUEUE_BYTES / 4);
+            assert!(facts.iter().all(|fact| matches!(fact, RuntimeFact::Raised(_))));
+            raised += facts.len();
+        }
+        assert_eq!(raised, EVENTS);
+    }
 }

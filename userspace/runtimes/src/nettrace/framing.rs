@@ -1,8 +1,8 @@
-//! The outer layer of a stream: a magic string, then tagged objects.
+//! The outer layer of a stream: a magic string, then tagged objects, or from version 6 on plain blocks.
 
 use std::io::{self, Read};
 
-use super::{Error, ErrorKind, Trace};
+use super::{Error, ErrorKind, Trace, version_6};
 use crate::cursor::Cursor;
 
 pub(super) const MAGIC: &[u8; 8] = b"Nettrace";
@@ -23,6 +23,8 @@ pub(super) enum BlockKind {
     Metadata,
     Stacks,
     SequencePoint,
+    Threads,
+    RemovedThreads,
     Unknown,
 }
 
@@ -51,7 +53,7 @@ impl<R: Read> Framing<R> {
         let length = self.u32()?;
         // From version 6 on, a zero and the version stand where the serializer's name did.
         if length == 0 {
-            return Err(Error { offset, kind: ErrorKind::UnsupportedVersion("nettrace", self.u32()?) });
+            return self.read_trace_block(offset);
         }
         if length as usize != SERIALIZER.len() || &self.array()? != SERIALIZER {
             return Err(Error { offset, kind: ErrorKind::NotNettrace });
@@ -67,8 +69,35 @@ impl<R: Read> Framing<R> {
         Ok(trace)
     }
 
-    /// Fills `content` and gives its kind and offset, or `None` at the end mark.
+    fn read_trace_block(&mut self, offset: u64) -> Result<Trace, Error> {
+        let major = self.u32()?;
+        if major != 6 {
+            return Err(Error { offset, kind: ErrorKind::UnsupportedVersion("nettrace", major) });
+        }
+        // A later minor version only adds what a reader may skip.
+        let _minor = self.u32()?;
+        let damaged = Error { offset: self.offset, kind: ErrorKind::Damaged("trace header") };
+        let mut content = Vec::new();
+        let kind = self.read_sized(&mut content)?;
+        version_6::parse_trace(&content).filter(|_| kind == version_6::TRACE_BLOCK).ok_or(damaged)
+    }
+
+    /// Fills `content` with a block of version 6, and gives the number of its kind. Its size has 24 bits.
+    fn read_sized(&mut self, content: &mut Vec<u8>) -> Result<u8, Error> {
+        let [low, middle, high, kind] = self.array()?;
+        content.resize(u32::from_le_bytes([low, middle, high, 0]) as usize, 0);
+        self.fill(content)?;
+        Ok(kind)
+    }
+
+    /// Fills `content` with a block of version 6, and gives its kind and offset, or `None` at the end mark.
     pub fn read_block(&mut self, content: &mut Vec<u8>) -> Result<Option<(BlockKind, u64)>, Error> {
+        let kind = version_6::block_kind(self.read_sized(content)?);
+        Ok(kind.map(|kind| (kind, self.offset - content.len() as u64)))
+    }
+
+    /// The same for versions 4 and 5.
+    pub fn read_object(&mut self, content: &mut Vec<u8>) -> Result<Option<(BlockKind, u64)>, Error> {
         let offset = self.offset;
         let Some(object) = self.read_type()? else { return Ok(None) };
         let kind = object.block.ok_or(Error { offset, kind: ErrorKind::Damaged("block type") })?;
@@ -144,13 +173,20 @@ impl<R: Read> Framing<R> {
 }
 
 fn parse_trace(body: &[u8]) -> Option<Trace> {
-    const CALENDAR_TIME: usize = 16;
     let mut fields = Cursor::new(body);
+    let trace = parse_clock(&mut fields)?;
+    Some(Trace { pid: fields.u32()?, ..trace })
+}
+
+/// The fields with which the header of every version begins.
+pub(super) fn parse_clock(fields: &mut Cursor) -> Option<Trace> {
+    const CALENDAR_TIME: usize = 16;
     let trace = Trace {
         start: fields.skip(CALENDAR_TIME)?.u64()?,
         ticks_per_second: fields.u64()?,
         pointer_size: fields.u32()? as usize,
-        pid: fields.u32()?,
+        pid: 0,
+        is_version_6: false,
     };
     (trace.ticks_per_second != 0 && matches!(trace.pointer_size, 4 | 8)).then_some(trace)
 }

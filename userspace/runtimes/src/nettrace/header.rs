@@ -10,6 +10,7 @@ pub(super) const HAS_METADATA_ID: u8 = 1;
 pub(super) const HAS_SEQUENCE: u8 = 2;
 pub(super) const HAS_THREAD: u8 = 4;
 pub(super) const HAS_STACK_ID: u8 = 8;
+/// In version 6 this stands for a list of labels, and the next is unused.
 pub(super) const HAS_ACTIVITY: u8 = 16;
 pub(super) const HAS_RELATED_ACTIVITY: u8 = 32;
 pub(super) const IS_SORTED: u8 = 64;
@@ -18,6 +19,7 @@ pub(super) const HAS_PAYLOAD_SIZE: u8 = 128;
 /// In a plain header's metadata id.
 pub(super) const IS_UNSORTED: u32 = 1 << 31;
 pub(super) const GUID_SIZE: usize = 16;
+const LABEL_LIST_SIZE: usize = 4;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Header {
@@ -36,16 +38,20 @@ pub(super) struct Header {
 pub(super) struct Records {
     position: usize,
     is_compressed: bool,
+    is_version_6: bool,
     header: Header,
 }
 
 impl Records {
-    pub fn new(block: &[u8]) -> Result<Self, ErrorKind> {
+    pub fn new(block: &[u8], is_version_6: bool) -> Result<Self, ErrorKind> {
         let mut fields = Cursor::new(block);
         match fields.u16().map(usize::from).zip(fields.u16()) {
-            Some((position, flags)) if (4..=block.len()).contains(&position) => {
-                Ok(Self { position, is_compressed: flags & BLOCK_IS_COMPRESSED != 0, header: Header::default() })
-            }
+            Some((position, flags)) if (4..=block.len()).contains(&position) => Ok(Self {
+                position,
+                is_compressed: flags & BLOCK_IS_COMPRESSED != 0,
+                is_version_6,
+                header: Header::default(),
+            }),
             _ => Err(ErrorKind::Damaged("block header")),
         }
     }
@@ -61,7 +67,7 @@ impl Records {
         let payload = read.and_then(|()| fields.bytes(self.header.payload_size as usize));
         let Some(payload) = payload else { return Err(ErrorKind::Damaged("event")) };
         let end = block.len() - fields.rest().len();
-        self.position = if self.is_compressed { end } else { end.next_multiple_of(4) };
+        self.position = if self.is_compressed || self.is_version_6 { end } else { end.next_multiple_of(4) };
         Ok(Some((self.header, payload)))
     }
 
@@ -76,7 +82,7 @@ impl Records {
             header.sequence = header.sequence.wrapping_add(fields.varint()? as u32).wrapping_add(1);
             header.capture_thread = fields.varint()?;
             let _processor = fields.varint()?;
-        } else if header.metadata_id != 0 {
+        } else if header.metadata_id != 0 || self.is_version_6 {
             header.sequence = header.sequence.wrapping_add(1);
         }
         if has(HAS_THREAD) {
@@ -86,7 +92,11 @@ impl Records {
             header.stack_id = fields.varint()? as u32;
         }
         header.timestamp = header.timestamp.wrapping_add(fields.varint()?);
-        fields.skip(GUID_SIZE * (usize::from(has(HAS_ACTIVITY)) + usize::from(has(HAS_RELATED_ACTIVITY))))?;
+        if !self.is_version_6 {
+            fields.skip(GUID_SIZE * (usize::from(has(HAS_ACTIVITY)) + usize::from(has(HAS_RELATED_ACTIVITY))))?;
+        } else if has(HAS_ACTIVITY) {
+            let _label_list = fields.varint()?;
+        }
         header.is_sorted = has(IS_SORTED);
         if has(HAS_PAYLOAD_SIZE) {
             header.payload_size = fields.varint()? as u32;
@@ -106,7 +116,7 @@ impl Records {
             capture_thread,
             stack_id: fields.u32()?,
             timestamp: fields.u64()?,
-            payload_size: fields.skip(2 * GUID_SIZE)?.u32()?,
+            payload_size: fields.skip(if self.is_version_6 { LABEL_LIST_SIZE } else { 2 * GUID_SIZE })?.u32()?,
         };
         Some(())
     }

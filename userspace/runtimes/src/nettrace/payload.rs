@@ -4,6 +4,7 @@ mod schema;
 
 use memsampler_facts::runtime::Value;
 
+use super::Metadata;
 use crate::cursor::Cursor;
 use schema::{Field, Kind};
 
@@ -35,7 +36,15 @@ const DIALECTS: [Dialect; 3] = [
 ];
 
 impl Layout {
-    /// From [`super::Metadata::schema`]. One that makes no sense has no fields.
+    /// A description that makes no sense has no fields.
+    pub fn of(metadata: &Metadata) -> Self {
+        if metadata.is_version_6 {
+            return Self(schema::parse_version_6(&metadata.schema).unwrap_or_default());
+        }
+        Self::parse(&metadata.schema)
+    }
+
+    /// From a [`Metadata::schema`] of version 4 or 5.
     pub fn parse(schema: &[u8]) -> Self {
         Self(schema::parse(schema).unwrap_or_default())
     }
@@ -89,10 +98,16 @@ impl Decoder<'_> {
                 let unused = 64 - 8 * bytes;
                 return Some(Value::Number((self.unsigned(bytes)? << unused) as i64 >> unused));
             }
-            Kind::Unsigned(bytes) => {
-                let number = self.unsigned(bytes)?;
-                return Some(number.try_into().map_or_else(|_| Value::Text(number.to_string()), Value::Number));
+            Kind::Unsigned(bytes) => return self.unsigned(bytes).map(unsigned_value),
+            Kind::VariableUnsigned => return self.rest.varint().map(unsigned_value),
+            Kind::VariableSigned => {
+                let zigzag = self.rest.varint()?;
+                return Some(Value::Number((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64)));
             }
+            Kind::ByteBoolean => (self.rest.u8()? != 0).to_string(),
+            Kind::Utf8 => self.rest.short_utf8()?,
+            Kind::FixedUtf8(length) => String::from_utf8_lossy(self.rest.bytes(length)?).trim_end_matches('\0').into(),
+            Kind::FixedArray(ref item, length) => self.array(item, length)?,
             Kind::Boolean => (self.unsigned(self.dialect.boolean_bytes)? != 0).to_string(),
             Kind::Char => char::from_u32(self.rest.u16()?.into()).unwrap_or(char::REPLACEMENT_CHARACTER).to_string(),
             Kind::Float => f32::from_bits(self.rest.u32()?).to_string(),
@@ -101,7 +116,10 @@ impl Decoder<'_> {
             Kind::Time => time(self.rest.u64()?),
             Kind::Guid => self.guid()?,
             Kind::String => self.rest.string()?,
-            Kind::Array(ref item) => self.array(item)?,
+            Kind::Array(ref item) => {
+                let length = self.unsigned(self.dialect.length_bytes)?;
+                self.array(item, length as usize)?
+            }
             Kind::Object(ref fields) => {
                 let mut values = Vec::new();
                 self.fields("", fields, &mut values)?;
@@ -112,8 +130,7 @@ impl Decoder<'_> {
         Some(Value::Text(crate::shortened(text)))
     }
 
-    fn array(&mut self, item: &Kind) -> Option<String> {
-        let length = self.unsigned(self.dialect.length_bytes)? as usize;
+    fn array(&mut self, item: &Kind, length: usize) -> Option<String> {
         if matches!(item, Kind::Unsigned(1)) {
             return self.rest.bytes(length).map(hex);
         }
@@ -141,6 +158,10 @@ impl Decoder<'_> {
             if scale > 0 { "." } else { "" }
         ))
     }
+}
+
+fn unsigned_value(number: u64) -> Value {
+    number.try_into().map_or_else(|_| Value::Text(number.to_string()), Value::Number)
 }
 
 fn hex(bytes: &[u8]) -> String {
@@ -173,6 +194,19 @@ mod tests {
         assert_eq!(decode(kinds(), &[1, 0, 0, 0, 2, 0, 0, 0, 7, 0xff]), "f=true f=[7, -1]");
         assert_eq!(decode(kinds(), &[1, 2, 0, 7, 0xff]), "f=true f=[7, -1]");
         assert_eq!(decode(kinds(), &[1, 2, 0, 7]), "payload=01020007");
+    }
+
+    #[test]
+    fn the_types_of_version_6() {
+        let fields: [&[u8]; 7] =
+            [&[20], &[21], &[22, 23, 3, 0], &[22, 7, 2, 0], &[23], &[26], &[1, 1, 0, 3, 0, 1, b'g', 6]];
+        let mut description = vec![fields.len() as u8, 0];
+        // Each field ends in a byte from some later version.
+        fields.iter().for_each(|kind| description.extend([&[kind.len() as u8 + 3, 0, 1, b'f'], *kind, &[99]].concat()));
+        let layout = Layout(schema::parse_version_6(&description).unwrap());
+        let values = layout.decode(b"\x05\x80\x01ab\0\x01\0\xff\xff\x02\0hi\x01\x09");
+        let values: Vec<String> = values.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        assert_eq!(values, ["f=-3", "f=128", "f=ab", "f=[1, -1]", "f=hi", "f=true", "f.g=9"]);
     }
 
     #[test]

@@ -36,7 +36,13 @@ impl Sequences {
         Some(())
     }
 
-    fn count_up_to(&mut self, thread: u64, number: u32) {
+    /// For when the threads' indices may come to stand for other threads.
+    pub fn forget_threads(&mut self) {
+        *self = Self { has_forgotten: true, lost: self.lost, ..Self::default() };
+    }
+
+    /// Takes a lower bound on the thread's number.
+    pub fn count_up_to(&mut self, thread: u64, number: u32) {
         let last = self.switch_to(thread).unwrap_or(if self.has_forgotten { number } else { 0 });
         // Numbers wrap. A step back is a new thread with an old id.
         let missing = (number.wrapping_sub(last) as i32).max(0) as u32;

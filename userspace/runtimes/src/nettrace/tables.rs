@@ -30,6 +30,8 @@ pub struct Metadata {
     pub level: u32,
     /// The description of its fields and any tags of version 5, still encoded. The runtime's own events have none.
     pub schema: Vec<u8>,
+    /// Whether `schema` has the encoding of version 6.
+    pub is_version_6: bool,
 }
 
 #[derive(Default)]
@@ -46,13 +48,22 @@ impl MetadataTable {
 
     pub fn add(&mut self, payload: &[u8]) -> Result<(), ErrorKind> {
         let (id, metadata) = parse_metadata(payload).ok_or(ErrorKind::Damaged("metadata"))?;
-        self.bytes += payload.len();
+        self.insert(id, metadata, payload.len())
+    }
+
+    /// `size` is that of its encoding, which is never 0.
+    pub fn insert(&mut self, id: usize, metadata: Metadata, size: usize) -> Result<(), ErrorKind> {
+        self.bytes += size;
         if id > MAX_METADATA_ID || self.bytes > MAX_METADATA_BYTES {
             return Err(ErrorKind::Oversized("metadata"));
         }
         self.by_id.resize(self.by_id.len().max(id + 1), None);
         self.by_id[id] = Some((metadata, self.bytes));
         Ok(())
+    }
+
+    pub fn clear(&mut self) {
+        self.by_id.clear();
     }
 }
 
@@ -67,6 +78,7 @@ fn parse_metadata(payload: &[u8]) -> Option<(usize, Metadata)> {
         version: fields.u32()?,
         level: fields.u32()?,
         schema: fields.rest().to_vec(),
+        is_version_6: false,
     };
     Some((id, metadata))
 }

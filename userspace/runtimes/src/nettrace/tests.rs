@@ -90,7 +90,7 @@ proptest! {
 #[test]
 fn names_what_it_cannot_read() {
     let message = |bytes: &[u8]| read(bytes).1.unwrap_err().to_string();
-    assert_eq!(message(&[b"Nettrace", &words(&[0, 6, 0])[..]].concat()), "unsupported nettrace version 6 at byte 8");
+    assert_eq!(message(&[b"Nettrace", &words(&[0, 7, 0])[..]].concat()), "unsupported nettrace version 7 at byte 8");
     assert_eq!(message(&Writer::new(3).finish()), "unsupported nettrace version 3 at byte 32");
     assert_eq!(message(b"\x7fELF\x02\x01\x01\0"), "not a nettrace stream at byte 0");
 }

@@ -162,7 +162,7 @@ fn compressed(header: &Header, last: &Header) -> Vec<u8> {
     bytes
 }
 
-fn varint(mut value: u64) -> Vec<u8> {
+pub(crate) fn varint(mut value: u64) -> Vec<u8> {
     let mut bytes = Vec::new();
     while value >= 0x80 {
         bytes.push(value as u8 | 0x80);

@@ -1,8 +1,10 @@
-//! The description of an event's fields. The second form, which a tag carries, adds arrays.
+//! The description of an event's fields. The second form, which a tag carries, adds arrays. Version 6 has a third.
 
 use crate::cursor::Cursor;
 
 const SECOND_FORM_TAG: u8 = 2;
+const OBJECT: u32 = 1;
+const ARRAY: u32 = 19;
 const MAX_DEPTH: u32 = 8;
 const MAX_FIELDS: u32 = 1024;
 
@@ -27,6 +29,13 @@ pub(super) enum Kind {
     String,
     Array(Box<Kind>),
     Object(Vec<Field>),
+    VariableSigned,
+    VariableUnsigned,
+    ByteBoolean,
+    /// Text after its length. The specification has one code unit here, but its only writer uses it so.
+    Utf8,
+    FixedUtf8(usize),
+    FixedArray(Box<Kind>, usize),
 }
 
 pub(super) fn parse(schema: &[u8]) -> Option<Vec<Field>> {
@@ -65,22 +74,61 @@ impl Parser<'_> {
         Some(Field { name: crate::printable(name), kind })
     }
 
-    /// The codes are `System.TypeCode`'s, with two more.
     fn kind(&mut self, depth: u32) -> Option<Kind> {
-        Some(match self.rest.u32()? {
-            1 => Kind::Object(self.fields(depth.checked_sub(1)?)?),
-            3 => Kind::Boolean,
-            4 => Kind::Char,
-            code @ (5 | 7 | 9 | 11) => Kind::Signed(1 << ((code - 5) / 2)),
-            code @ (6 | 8 | 10 | 12) => Kind::Unsigned(1 << ((code - 6) / 2)),
-            13 => Kind::Float,
-            14 => Kind::Double,
-            15 => Kind::Decimal,
-            16 => Kind::Time,
-            17 => Kind::Guid,
-            18 => Kind::String,
-            19 => Kind::Array(Box::new(self.kind(depth.checked_sub(1)?)?)),
-            _ => return None,
-        })
+        match self.rest.u32()? {
+            OBJECT => self.fields(depth.checked_sub(1)?).map(Kind::Object),
+            ARRAY => Some(Kind::Array(Box::new(self.kind(depth.checked_sub(1)?)?))),
+            code => simple_kind(code),
+        }
     }
+}
+
+/// The codes are `System.TypeCode`'s, with one more.
+fn simple_kind(code: u32) -> Option<Kind> {
+    Some(match code {
+        3 => Kind::Boolean,
+        4 => Kind::Char,
+        5 | 7 | 9 | 11 => Kind::Signed(1 << ((code - 5) / 2)),
+        6 | 8 | 10 | 12 => Kind::Unsigned(1 << ((code - 6) / 2)),
+        13 => Kind::Float,
+        14 => Kind::Double,
+        15 => Kind::Decimal,
+        16 => Kind::Time,
+        17 => Kind::Guid,
+        18 => Kind::String,
+        _ => return None,
+    })
+}
+
+pub(super) fn parse_version_6(schema: &[u8]) -> Option<Vec<Field>> {
+    let mut room = MAX_FIELDS;
+    sized_fields(&mut Cursor::new(schema), MAX_DEPTH, &mut room)
+}
+
+fn sized_fields(rest: &mut Cursor, depth: u32, room: &mut u32) -> Option<Vec<Field>> {
+    let count = rest.u16()?;
+    *room = room.checked_sub(count.into())?;
+    let mut next_field = || {
+        let mut field = rest.sized()?;
+        let name = crate::printable(field.utf8()?);
+        Some(Field { name, kind: short_kind(&mut field, depth, room)? })
+    };
+    (0..count).map(|_| next_field()).collect()
+}
+
+/// A type of version 6, whose code is one byte.
+fn short_kind(rest: &mut Cursor, depth: u32, room: &mut u32) -> Option<Kind> {
+    Some(match rest.u8()?.into() {
+        OBJECT => Kind::Object(sized_fields(rest, depth.checked_sub(1)?, room)?),
+        ARRAY => Kind::Array(Box::new(short_kind(rest, depth.checked_sub(1)?, room)?)),
+        20 => Kind::VariableSigned,
+        21 => Kind::VariableUnsigned,
+        22 => match short_kind(rest, depth.checked_sub(1)?, room)? {
+            Kind::Utf8 => Kind::FixedUtf8(rest.u16()?.into()),
+            item => Kind::FixedArray(Box::new(item), rest.u16()?.into()),
+        },
+        23 => Kind::Utf8,
+        26 => Kind::ByteBoolean,
+        code => simple_kind(code)?,
+    })
 }

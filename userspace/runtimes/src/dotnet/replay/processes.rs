@@ -1,0 +1,43 @@
+//! Lists the processes in a trace that may have many.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+
+use super::system;
+use crate::nettrace::{Error, Reader};
+
+/// Past this many, further processes get no name, or are not listed.
+const MAX_PROCESSES: usize = 1 << 16;
+
+/// A process that has events of a runtime or a program.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct TracedProcess {
+    /// As the tracer saw it.
+    pub pid: u32,
+    /// Empty if the trace does not give it.
+    pub name: String,
+    /// How many such events it has.
+    pub events: u64,
+}
+
+/// The one with the most events comes first. A damaged trace is read up to the damage.
+pub fn traced_processes(input: impl Read) -> Result<Vec<TracedProcess>, Error> {
+    let mut reader = Reader::new(input)?;
+    let mut names = BTreeMap::new();
+    let mut counts: BTreeMap<u32, u64> = BTreeMap::new();
+    while reader.next_block().unwrap_or(false) {
+        while let Ok(Some(event)) = reader.next_event() {
+            if let Some(name) = system::process_name(&event).filter(|_| names.len() < MAX_PROCESSES) {
+                names.insert(event.pid, name);
+            }
+            let has_room = counts.len() < MAX_PROCESSES || counts.contains_key(&event.pid);
+            if has_room && ![system::PROVIDER, system::SAMPLE_PROVIDER].contains(&&*event.metadata.provider) {
+                *counts.entry(event.pid).or_default() += 1;
+            }
+        }
+    }
+    let describe = |(pid, events)| TracedProcess { pid, name: names.remove(&pid).unwrap_or_default(), events };
+    let mut processes: Vec<TracedProcess> = counts.into_iter().map(describe).collect();
+    processes.sort_by_key(|process| std::cmp::Reverse(process.events));
+    Ok(processes)
+}
