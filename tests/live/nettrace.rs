@@ -1,5 +1,7 @@
 //! Reports on the `.nettrace` files that a runtime writes.
 
+mod version_6;
+
 use std::path::Path;
 
 use serde_json::Value;
@@ -61,8 +63,8 @@ fn a_trace_of_an_event_source_gives_its_callers() {
 #[test]
 fn a_newer_version_is_named() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, b"Nettrace\0\0\0\0\x06\0\0\0\0\0\0\0").unwrap();
+    std::fs::write(&file, b"Nettrace\0\0\0\0\x07\0\0\0\0\0\0\0").unwrap();
     let output = memsampler(&["report", file.path().to_str().unwrap()]);
     assert_eq!(output.status.code(), Some(1));
-    assert!(String::from_utf8_lossy(&output.stderr).contains("unsupported nettrace version 6"));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("unsupported nettrace version 7"));
 }

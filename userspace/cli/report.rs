@@ -33,14 +33,14 @@ fn save(args: &ReportArgs, path: &Path) -> Result<()> {
         !args.options.shapes_a_report(),
         usage("-o FILE.msrec saves the whole recording, and takes no option of a report; leave those out")
     );
-    let recording = input::open(&args.recording)?;
+    let recording = input::open(&args.recording, args.options.pid)?;
     let damage = recording.damage.iter().map(|damage| format!("the recording is read only in part: {damage}"));
     deliver(&damage.collect::<Vec<_>>(), Some(path), |_, output| recording.write_whole(output))
 }
 
 /// Reads a recording, and names its frames as the options ask.
 pub fn open(path: &Path, options: &ReportOptions) -> Result<Recording> {
-    let mut recording = input::open(path)?;
+    let mut recording = input::open(path, options.pid)?;
     options.symbols.apply(&mut recording)?;
     Ok(recording)
 }

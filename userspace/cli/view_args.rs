@@ -69,6 +69,9 @@ pub struct ReportOptions {
     /// Write here instead of stdout; the ending chooses the format
     #[arg(short, long, value_name = "PATH")]
     pub output: Option<PathBuf>,
+    /// The process to show, of a file that has several [default: the one with the most events]
+    #[arg(short, long, value_name = "PID")]
+    pub pid: Option<u32>,
     /// Only memory acquired from this time on, counted from the start
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     pub from: Option<Duration>,
@@ -131,7 +134,7 @@ impl LeakArgs {
 }
 
 impl ReportOptions {
-    /// Whether any option but `-o` is given.
+    /// Whether any option but `-o` and `--pid` is given.
     pub fn shapes_a_report(&self) -> bool {
         let FilterArgs { wanted_labels, focus, ignore, group_by, suppressions } = &self.filter;
         let filters = !(wanted_labels.is_empty() && focus.is_empty() && ignore.is_empty()) || suppressions.is_some();

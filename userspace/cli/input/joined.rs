@@ -1,0 +1,88 @@
+//! Tells where a second file begins in files that were joined, as by `cat`.
+
+use std::io::{self, BufRead, BufReader, Read};
+
+use memchr::memmem;
+
+const GZIP: &[u8] = b"\x1f\x8b\x08";
+/// How a recording begins, and a `.nettrace` file before version 6 and from then on.
+const SIGNATURES: [&[u8]; 3] = [memsampler_recording::SIGNATURE, b"Nettrace\x14\0\0\0!Fast", b"Nettrace\0\0\0\0"];
+/// No signature is longer.
+const OVERLAP: usize = 32;
+/// How far past the end of the first file to look for another.
+const MAX_SEARCHED: u64 = 64 << 20;
+
+/// Passes bytes on, and notes the signatures among them.
+pub struct Scanner<R> {
+    input: R,
+    /// The last bytes, since a signature may lie across two reads.
+    window: Vec<u8>,
+    offset: u64,
+    first_signature: Option<u64>,
+}
+
+/// What follows the place at which a reader has stopped.
+pub enum Rest {
+    Nothing,
+    /// Another file begins at this offset.
+    AnotherFile(u64),
+    /// Bytes of no known format begin at this offset.
+    Unknown(u64),
+}
+
+impl<R> Scanner<R> {
+    pub fn new(input: R) -> Self {
+        Self { input, window: Vec::new(), offset: 0, first_signature: None }
+    }
+}
+
+impl<R: Read> Read for Scanner<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.input.read(buffer)?;
+        self.offset += count as u64;
+        if self.first_signature.is_none() {
+            self.window.drain(..self.window.len().saturating_sub(OVERLAP));
+            self.window.extend_from_slice(&buffer[..count]);
+            let start = self.offset - self.window.len() as u64;
+            let places = SIGNATURES.iter().flat_map(|signature| memmem::find_iter(&self.window, signature));
+            self.first_signature = places.map(|place| start + place as u64).filter(|&offset| offset > 0).min();
+        }
+        Ok(count)
+    }
+}
+
+/// A file that was cut short takes the start of the next for its own. So unless it `is_whole`, the next may begin
+/// among the bytes that were read. In a whole file, a signature is just a part of some name or payload.
+pub fn examine_rest(mut input: BufReader<Scanner<impl Read>>, is_whole: bool) -> io::Result<Rest> {
+    let unread = input.fill_buf()?.len();
+    let end = input.get_ref().offset - unread as u64;
+    if !is_whole {
+        io::copy(&mut input.by_ref().take(MAX_SEARCHED), &mut io::sink())?;
+        return Ok(input.get_ref().first_signature.map_or(Rest::Nothing, Rest::AnotherFile));
+    }
+    let mut rest = Vec::new();
+    input.take(MAX_SEARCHED).read_to_end(&mut rest)?;
+    let next = SIGNATURES.iter().filter_map(|signature| memmem::find(&rest, signature)).min();
+    Ok(match next {
+        _ if rest.is_empty() => Rest::Nothing,
+        _ if rest.starts_with(GZIP) => Rest::AnotherFile(end),
+        Some(place) => Rest::AnotherFile(end + place as u64),
+        None => Rest::Unknown(end),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_signature_is_found_across_reads_of_any_size() {
+        for signature in SIGNATURES {
+            let bytes = [signature, &[7; 100], signature, &[7; 100]].concat();
+            for size in 1..=bytes.len() {
+                let rest = examine_rest(BufReader::with_capacity(size, Scanner::new(&bytes[..])), false).unwrap();
+                assert!(matches!(rest, Rest::AnotherFile(offset) if offset as usize == signature.len() + 100));
+            }
+        }
+    }
+}
