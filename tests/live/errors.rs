@@ -1,5 +1,8 @@
 //! Each mistake gets one clear line with its remedy.
 
+mod joined;
+mod outputs;
+
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Output};

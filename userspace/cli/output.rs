@@ -1,29 +1,36 @@
-//! Files that memsampler writes.
+//! What `-o` names: a regular file, a pipe, a device or standard output.
 
+mod earlier;
 mod pipe;
+mod regular;
 
 use std::fs::File;
-use std::io::{self, Seek};
-use std::os::fd::OwnedFd;
-use std::os::unix::fs::PermissionsExt;
+use std::io::{self, IsTerminal, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Error, Result, anyhow};
-use memsampler_process::{Destination, fd_path, give_to_invoker};
+use anyhow::{Context, Error, Result, anyhow, ensure};
+use memsampler_process::{Destination, fd_path};
 use memsampler_views::Format;
-use rustix::fs::{AtFlags, FileType, Mode, OFlags};
+use rustix::fs::FileType;
 
 use crate::args::UsageError;
+use crate::delivery::is_same_file;
+use regular::RegularFile;
 
-/// A file that is known to be writable, and whose old contents stay until there are new ones.
+/// An output that is known to be writable. What was there stays until there are new contents.
 pub struct OutputFile {
     pub path: PathBuf,
-    pub file: File,
-    /// After `file`, so that it is dropped later.
-    relay: Option<pipe::Relay>,
-    /// Where it is, if it is new.
-    created: Option<Destination>,
-    is_started: bool,
+    kind: Kind,
+}
+
+enum Kind {
+    Regular(RegularFile),
+    /// Standard output, or a file that the caller has opened. Whether it starts empty was the caller's choice.
+    Inherited(File),
+    Device(File),
+    Pipe(pipe::Pipe),
 }
 
 /// One line that names the file, the cause and the remedy.
@@ -32,9 +39,11 @@ pub fn write_error(path: &Path, error: &io::Error) -> Error {
         io::ErrorKind::NotFound => "create its folder, or give -o another path",
         io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "free some space, or give -o another path",
         io::ErrorKind::BrokenPipe => "its reader has left",
+        io::ErrorKind::WouldBlock => "wait for that to end, or give -o another path",
         _ => "give -o another path",
     };
-    anyhow!("cannot write {}: {error}; {remedy}", path.display())
+    let name = if path == Path::new("-") { Path::new("to stdout") } else { path };
+    anyhow!("cannot write {}: {error}; {remedy}", name.display())
 }
 
 pub fn is_a_reports_name(path: &Path) -> bool {
@@ -47,67 +56,120 @@ pub fn check_recording_name(path: Option<&Path>, advice: &str) -> Result<(), Usa
     Err(UsageError(format!("-o names the recording, which ends in .msrec; for {}, {advice}", path.display())))
 }
 
-/// Only a regular file is read back.
-fn reopen(existing: &OwnedFd) -> io::Result<(File, Option<pipe::Relay>)> {
-    match FileType::from_raw_mode(rustix::fs::fstat(existing)?.st_mode) {
-        FileType::Fifo => pipe::open(existing),
-        kind => Ok((File::options().read(kind == FileType::RegularFile).write(true).open(fd_path(existing))?, None)),
+/// Whether `path` is `-`, or leads to the file or pipe that stdout is. Nothing can be mixed up in a device.
+fn is_stdout(path: &Path) -> bool {
+    let is_device = path.metadata().is_ok_and(|file| file.file_type().is_char_device());
+    path == Path::new("-") || (!is_device && is_same_file(path, &fd_path(&io::stdout())))
+}
+
+/// Keeps other memsamplers from writing to the file for as long as it is open. Some file systems have no locks.
+fn lock(file: &File) -> io::Result<()> {
+    match file.try_lock() {
+        Err(std::fs::TryLockError::WouldBlock) => Err(second_writer()),
+        _ => Ok(()),
+    }
+}
+
+fn second_writer() -> io::Error {
+    io::Error::new(io::ErrorKind::WouldBlock, "another memsampler is writing it")
+}
+
+impl Kind {
+    fn open(path: &Path, is_recording: bool) -> io::Result<Self> {
+        if is_stdout(path) {
+            return Ok(Self::Inherited(io::stdout().as_fd().try_clone_to_owned()?.into()));
+        }
+        let place = Destination::find(path)?;
+        let Some(existing) = &place.existing else { return RegularFile::create(place).map(Self::Regular) };
+        match FileType::from_raw_mode(rustix::fs::fstat(existing)?.st_mode) {
+            FileType::RegularFile if place.is_in_proc() => Self::inherit(existing),
+            FileType::RegularFile => {
+                let file = File::options().read(true).write(true).open(fd_path(existing))?;
+                RegularFile::replace(path, place, file, is_recording).map(Self::Regular)
+            }
+            FileType::Fifo => pipe::Pipe::open(existing).map(Self::Pipe),
+            _ => File::options().write(true).open(fd_path(existing)).map(Self::Device),
+        }
+    }
+
+    fn inherit(existing: &OwnedFd) -> io::Result<Self> {
+        let file = File::options().append(true).open(fd_path(existing))?;
+        lock(&file)?;
+        Ok(Self::Inherited(file))
     }
 }
 
 impl OutputFile {
-    /// Fails if there is anything at `path`. The file is private, since it tells much about the target, and belongs to
-    /// whoever called sudo.
+    /// Fails if there is anything at `path`.
     pub fn create(path: &Path) -> io::Result<Self> {
-        Self::create_at(path, Destination::find(path)?)
+        let file = RegularFile::create(Destination::find(path)?)?;
+        Ok(Self { path: path.to_owned(), kind: Kind::Regular(file) })
     }
 
-    fn create_at(path: &Path, place: Destination) -> io::Result<Self> {
-        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let file = File::from(rustix::fs::openat(&place.folder, &place.name, flags, Mode::RUSR | Mode::WUSR)?);
-        give_to_invoker(&file);
-        Ok(Self { path: path.to_owned(), file, relay: None, created: Some(place), is_started: false })
-    }
-
-    /// The same, or the file that is there, unless another user has put it there.
+    /// For what `report` and `diff` write. Fails if another user has put something there, or if it is being written.
     pub fn open(path: &Path) -> Result<Self> {
-        let old = |(file, relay)| Self { path: path.to_owned(), file, relay, created: None, is_started: false };
-        let opened = Destination::find(path).and_then(|place| match &place.existing {
-            Some(existing) => reopen(existing).map(old),
-            None => Self::create_at(path, place),
-        });
-        opened.map_err(|error| write_error(path, &error))
+        Self::open_as(path, path.extension().is_some_and(|ending| ending == "msrec"))
     }
 
-    /// Whether what was written can be read back.
-    pub fn is_regular(&self) -> bool {
-        self.file.metadata().is_ok_and(|file| file.is_file())
-    }
-
-    /// The file, emptied at the first call.
-    pub fn started(&mut self) -> io::Result<&File> {
-        if !std::mem::replace(&mut self.is_started, true) && self.is_regular() {
-            self.file.set_len(0)?;
-            self.file.rewind()?;
-            // Some file systems have no modes.
-            let _ = self.file.set_permissions(std::fs::Permissions::from_mode(0o600));
+    fn open_as(path: &Path, is_recording: bool) -> Result<Self> {
+        let kind = Kind::open(path, is_recording).map_err(|error| write_error(path, &error))?;
+        if let Kind::Inherited(file) | Kind::Device(file) = &kind {
+            let refusal = "a recording is binary; give -o a file, or redirect stdout";
+            ensure!(!(is_recording && file.is_terminal()), UsageError(refusal.into()));
         }
-        Ok(&self.file)
+        Ok(Self { path: path.to_owned(), kind })
     }
-}
 
-impl Drop for OutputFile {
-    fn drop(&mut self) {
-        self.relay.iter_mut().filter(|_| !self.is_started).for_each(pipe::Relay::abandon);
-        if let Some(place) = self.created.as_ref().filter(|_| !self.is_started) {
-            let _ = rustix::fs::unlinkat(&place.folder, &place.name, AtFlags::empty());
+    /// For the recording of a live run, whose report has `format` if the user chose one.
+    ///
+    /// If the recording takes stdout, whatever else is written there goes to stderr from now on. That includes the
+    /// output of a command, so call this before starting one.
+    pub fn for_recording(path: Option<&Path>, format: Option<Format>) -> Result<Option<Self>> {
+        let Some(path) = path else { return Ok(None) };
+        let takes_stdout = is_stdout(path);
+        let refusal = "the recording and the report cannot both go to stdout; leave out --format, or give -o a file";
+        ensure!(!takes_stdout || format.is_none_or(|format| format == Format::Text), UsageError(refusal.into()));
+        let output = Self::open_as(path, true)?;
+        if takes_stdout {
+            rustix::stdio::dup2_stdout(io::stderr()).context("cannot send the report to stderr")?;
+        }
+        Ok(Some(output))
+    }
+
+    /// The path, if the user can open what was written by that name.
+    pub fn saved_path(&self) -> Option<PathBuf> {
+        (!matches!(self.kind, Kind::Inherited(_))).then(|| self.path.clone())
+    }
+
+    /// The file, if what was written can be read back from it.
+    pub fn readable(&self) -> Option<&File> {
+        match &self.kind {
+            Kind::Regular(regular) => Some(regular.file()),
+            _ => None,
+        }
+    }
+
+    /// Adds the next part. The first part to be written without an error takes the place of the old contents.
+    pub fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.write_with(|file| file.write_all(bytes))
+    }
+
+    /// The same for a part that `write` makes. A report is one part, so the old one stays if that fails.
+    pub fn write_with(&mut self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+        match &mut self.kind {
+            Kind::Regular(regular) => regular.write_with(write),
+            Kind::Inherited(file) | Kind::Device(file) => write(file),
+            Kind::Pipe(pipe) => write(pipe),
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::io::{Read, Write};
+    use std::io::Read;
+
+    use memsampler_process::fd_path;
+    use rustix::fs::Mode;
 
     use super::*;
 
@@ -119,7 +181,7 @@ mod tests {
     }
 
     fn flood(mut output: OutputFile) -> io::ErrorKind {
-        output.started().unwrap().write_all(&vec![0; 8 << 20]).unwrap_err().kind()
+        output.append(&vec![0; 8 << 20]).unwrap_err().kind()
     }
 
     #[test]
@@ -142,7 +204,7 @@ mod tests {
 
         let (_folder, path) = fifo();
         let mut output = OutputFile::open(&path).unwrap();
-        output.started().unwrap().write_all(b"early").unwrap();
+        output.append(b"early").unwrap();
         let (closing, mut text) = (std::thread::spawn(|| drop(output)), String::new());
         File::open(&path).unwrap().read_to_string(&mut text).unwrap();
         closing.join().unwrap();

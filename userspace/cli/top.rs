@@ -1,7 +1,6 @@
 //! `memsampler top`.
 
-use std::fs::File;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -37,9 +36,8 @@ struct Watcher {
     top: Top,
     /// Until the attach is done the terminal is left as it is, with its lines of warnings and errors.
     is_on_screen: bool,
-    /// Made with the first chunk, so that a failed attach leaves an older recording alone.
-    writer: Option<Writer<File>>,
-    /// After `writer`, since a FIFO's end waits for every copy of the file to be closed.
+    /// Its bytes go to `output` with each chunk, so that a failed attach leaves an older recording alone.
+    writer: Writer<Vec<u8>>,
     output: Option<OutputFile>,
     failure: Option<Error>,
 }
@@ -47,11 +45,7 @@ struct Watcher {
 impl Watcher {
     fn keep(&mut self, chunk: &Chunk) -> Result<()> {
         let Some(output) = self.output.as_mut().filter(|_| self.failure.is_none()) else { return Ok(()) };
-        let written = match &mut self.writer {
-            Some(writer) => writer.write(chunk),
-            None => (output.started().and_then(File::try_clone).and_then(Writer::new))
-                .and_then(|writer| self.writer.insert(writer).write(chunk)),
-        };
+        let written = self.writer.write(chunk).and_then(|()| output.append(&std::mem::take(self.writer.output())));
         written.map_err(|error| output::write_error(&output.path, &error))
     }
 }
@@ -77,17 +71,15 @@ fn save(path: &Path, recording: &[u8]) -> Result<(), String> {
     if output::is_a_reports_name(path) {
         return Err("this saves a recording, which ends in .msrec; `memsampler report` makes the other formats".into());
     }
-    let written = OutputFile::create(path).and_then(|mut output| {
-        let written = output.started().and_then(|mut file| file.write_all(recording));
-        written.inspect_err(|_| drop(std::fs::remove_file(path)))
-    });
+    let written = OutputFile::create(path).and_then(|mut output| output.append(recording));
     written.map_err(|error| match error.kind() {
         io::ErrorKind::AlreadyExists => format!("{} exists, and is left as it is; give another name", path.display()),
         _ => format!("cannot write {}: {error}; give another path", path.display()),
     })
 }
 
-fn check(args: &TopArgs) -> Result<()> {
+/// Gives the file for the recording. That comes before the test for a terminal, since it may move the view to stderr.
+fn prepare(args: &TopArgs) -> Result<Option<OutputFile>> {
     let usage = |message: &str| UsageError(message.to_owned());
     ensure!(
         args.live.program.is_empty(),
@@ -95,6 +87,7 @@ fn check(args: &TopArgs) -> Result<()> {
     );
     let pid = args.live.pid.as_ref().ok_or_else(|| usage("say what to watch: --pid PID"))?;
     output::check_recording_name(args.output.as_deref(), "run `memsampler report` on the recording")?;
+    let output = OutputFile::for_recording(args.output.as_deref(), None)?;
     ensure!(
         io::stdin().is_terminal() && io::stdout().is_terminal() && console::knows_escapes(),
         UsageError(format!(
@@ -102,14 +95,14 @@ fn check(args: &TopArgs) -> Result<()> {
              for the same as a report: sudo memsampler --pid {pid} --duration 30s"
         ))
     );
-    Ok(())
+    Ok(output)
 }
 
 pub fn run(args: &TopArgs) -> Result<ExitCode> {
-    check(args)?;
+    let output = prepare(args)?;
     let query = args.filter.query(None)?;
     let mut target = Target::open(&args.live)?;
-    let output = args.output.as_deref().map(OutputFile::open).transpose()?;
+    let writer = Writer::new(Vec::new()).context("cannot compress the recording")?;
     let mut options = args.live.options();
     options.follow.cpu = args.cpu;
 
@@ -117,7 +110,7 @@ pub fn run(args: &TopArgs) -> Result<ExitCode> {
     target.interruption.mind(terminal.clone());
     let look = Look { color: console::wants_color(), unicode: console::knows_unicode() };
     let top = Top::start(terminal.clone(), look, query.clone(), save).context("cannot start the live view")?;
-    let mut watcher = Watcher { top, is_on_screen: false, output, writer: None, failure: None };
+    let mut watcher = Watcher { top, is_on_screen: false, output, writer, failure: None };
     console::say(&format!("attaching to pid {}...", target.process.pid()));
     let followed = target.follow(&options, args.live.duration, &mut watcher, |watcher, _, _| {
         if !std::mem::replace(&mut watcher.is_on_screen, true) {
@@ -133,8 +126,8 @@ pub fn run(args: &TopArgs) -> Result<ExitCode> {
     if io::stdout().is_terminal() {
         delivery::write(&outcome.recording, &query, Format::Text)?;
     }
-    let kept = args.output.iter().filter(|_| watcher.failure.is_none()).map(|path| path.display().to_string());
-    for path in outcome.saved.into_iter().chain(kept) {
+    let kept = watcher.output.as_ref().and_then(OutputFile::saved_path).filter(|_| watcher.failure.is_none());
+    for path in outcome.saved.into_iter().chain(kept.map(|path| path.display().to_string())) {
         console::say(&format!("saved {path}; for other views: memsampler report {path} --help"));
     }
     watcher.failure.map_or_else(|| target.exit_status(), Err)

@@ -25,8 +25,8 @@ pub(super) struct Store {
 impl Write for Store {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if let Some(output) = self.output.as_mut().filter(|_| self.failure.is_none()) {
-            match output.started().and_then(|mut file| file.write_all(bytes)) {
-                Ok(()) if output.is_regular() => {
+            match output.append(bytes) {
+                Ok(()) if output.readable().is_some() => {
                     self.in_file += bytes.len() as u64;
                     return Ok(bytes.len());
                 }
@@ -44,7 +44,7 @@ impl Write for Store {
 
 impl Store {
     pub(super) fn read_back(&self) -> Result<Recording> {
-        let Some(mut file) = self.output.as_ref().map(|output| &output.file).filter(|_| self.in_file > 0) else {
+        let Some(mut file) = self.output.as_ref().and_then(OutputFile::readable).filter(|_| self.in_file > 0) else {
             return Ok(Recording::read(&self.in_memory[..])?);
         };
         file.rewind()?;
@@ -96,7 +96,7 @@ impl Recorder {
         ));
         let Some(store) = self.writer.as_mut().map(Writer::output) else { return false };
         if store.in_memory.len() > MAX_IN_MEMORY {
-            self.warning("the recording has filled its room in memory, and ends here; use -o for a longer one");
+            self.warning("the recording has filled its room in memory, and ends here; give -o a file for a longer one");
             return false;
         }
         // A file that fails ends the recording, so that the user hears of it now, and still gets the report.

@@ -26,6 +26,10 @@ fn is_ours(file: &Stat) -> bool {
     [Some(0), Some(rustix::process::geteuid().as_raw()), caller_of_sudo("SUDO_UID")].contains(&Some(file.st_uid))
 }
 
+fn is_proc(folder: &OwnedFd) -> bool {
+    rustix::fs::fstatfs(folder).is_ok_and(|system| system.f_type as u32 == PROC)
+}
+
 fn refusal(name: &OsStr, what: &str) -> io::Error {
     io::Error::new(io::ErrorKind::PermissionDenied, format!("{} {what}", name.display()))
 }
@@ -52,6 +56,11 @@ impl Destination {
         )
     }
 
+    /// Whether the name is the kernel's, such as that of an open file in `/proc/self/fd`, and so cannot be changed.
+    pub fn is_in_proc(&self) -> bool {
+        is_proc(&self.folder)
+    }
+
     fn walk(start: OwnedFd, path: &Path, links_left: &mut u32) -> io::Result<Self> {
         let mut place = Self { folder: start.try_clone()?, name: ".".into(), existing: Some(start) };
         for name in path {
@@ -62,7 +71,7 @@ impl Destination {
 
     fn enter(folder: OwnedFd, name: &OsStr, links_left: &mut u32) -> io::Result<Self> {
         // The links in /proc are the kernel's, and only it can follow one such as /proc/self/fd/1.
-        let is_in_proc = rustix::fs::fstatfs(&folder).is_ok_and(|system| system.f_type as u32 == PROC);
+        let is_in_proc = is_proc(&folder);
         let flags = OFlags::PATH | OFlags::CLOEXEC | if is_in_proc { OFlags::empty() } else { OFlags::NOFOLLOW };
         let found = match rustix::fs::openat(&folder, name, flags, Mode::empty()) {
             Err(Errno::NOENT) => return Ok(Self { folder, name: name.into(), existing: None }),
