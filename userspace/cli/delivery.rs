@@ -76,7 +76,7 @@ pub fn deliver(
         error.kind() == io::ErrorKind::BrokenPipe && path.is_none_or(|path| is_same_file(path, &fd_path(&io::stdout())))
     };
     let written = match path {
-        Some(path) => OutputFile::open(path)?.started().and_then(|mut file| write_to(&mut file, console::PLAIN)),
+        Some(path) => OutputFile::open(path)?.write_with(|file| write_to(file, console::PLAIN)),
         None => write_to(&mut io::stdout().lock(), console::stdout_style()),
     };
     match (written, path) {

@@ -1,6 +1,5 @@
 //! `memsampler heap`.
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -69,7 +68,7 @@ pub fn run(args: &HeapArgs) -> Result<ExitCode> {
     delivery::check_stdout(format)?;
     let process = Arc::new(memsampler_process::find(&args.pid)?);
     // Before the process pays for a snapshot that could not be kept.
-    let mut output = args.output.as_deref().map(OutputFile::open).transpose()?;
+    let mut output = OutputFile::for_recording(args.output.as_deref(), args.format)?;
     let hold = Arc::new(Hold::default());
     let interruption = Interruption::watch(hold.clone())?;
 
@@ -80,13 +79,13 @@ pub fn run(args: &HeapArgs) -> Result<ExitCode> {
     })?;
     let bytes = &recorder.0.output()[..];
     let saved = output.as_mut().map(|output| {
-        let written = output.started().and_then(|mut file| file.write_all(bytes));
+        let written = output.append(bytes).map(|()| output.saved_path());
         written.map_err(|error| output::write_error(&output.path, &error))
     });
     let query = Query { metric: Some(Metric::GcLive), ..Query::default() };
     let recording = Recording::read(bytes)?;
     delivery::write(&recording, &query, format)?;
-    if let Some(((), path)) = saved.transpose()?.zip(args.output.as_ref()) {
+    if let Some(path) = saved.transpose()?.flatten() {
         let path = path.display();
         console::say(&format!(
             "saved {path}; to see what grows, take another later: memsampler diff {path} LATER.msrec"

@@ -94,8 +94,9 @@ pub fn run(args: &RecordArgs) -> Result<ExitCode> {
     let query = args.filter.query(args.view.metric)?;
     let format = args.view.format.unwrap_or(Format::Text);
     delivery::check_stdout(format)?;
+    let output = OutputFile::for_recording(args.output.as_deref(), args.view.format)?;
+    let saved_path = output.as_ref().and_then(OutputFile::saved_path);
     let mut target = Target::open(&args.live)?;
-    let output = args.output.as_deref().map(OutputFile::open).transpose()?;
 
     let options = args.options();
     // A command shares the terminal, and the line would overwrite its output.
@@ -110,7 +111,7 @@ pub fn run(args: &RecordArgs) -> Result<ExitCode> {
     if let Some(failure) = store.failure.take() {
         return Err(failure);
     }
-    if let Some(path) = &args.output {
+    if let Some(path) = saved_path {
         console::say(&format!("saved {0}; for other views: memsampler report {0} --help", path.display()));
     }
     let verdict = args.leak.check(&recording, &query)?;
