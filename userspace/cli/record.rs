@@ -1,16 +1,18 @@
 //! `memsampler --pid N` and `memsampler -- COMMAND`.
 
+mod descendants;
 mod recorder;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
+use memsampler_recording::Recording;
 use memsampler_recording::schema::{Label, Metric};
 use memsampler_session::heap::{Conditions, TriggerOptions};
-use memsampler_session::{MallocMode, Options};
-use memsampler_views::{Format, metric_name};
+use memsampler_session::{Descendants, MallocMode, Options};
+use memsampler_views::{Format, Query, metric_name};
 
 use crate::args::{UsageError, parse_label};
 use crate::console::{self, ProgressLine};
@@ -18,6 +20,7 @@ use crate::delivery;
 use crate::live::{GcAlloc, LiveArgs, Malloc, Target};
 use crate::output::{self, OutputFile};
 use crate::view_args::{FilterArgs, LeakArgs, ViewArgs};
+use descendants::Judge;
 use recorder::Recorder;
 
 #[derive(Args)]
@@ -79,6 +82,7 @@ impl RecordArgs {
                 options.follow.malloc = MallocMode::Probe;
             }
             options.follow.sample_interval.get_or_insert(limit / 64);
+            options.follow.probes_children = options.follow.launched;
         }
         options.triggers = TriggerOptions {
             snapshot_when: self.snapshot_when.clone(),
@@ -99,6 +103,10 @@ pub fn run(args: &RecordArgs) -> Result<ExitCode> {
     let mut target = Target::open(&args.live)?;
 
     let options = args.options();
+    let judge =
+        args.leak.fail_on_leak.filter(|_| options.follow.probes_children).map(|limit| Judge::new(&query, limit));
+    let follow_descendants = |judge| Descendants::start(target.process.clone(), target.hold.clone(), &options, judge);
+    let descendants = judge.map(follow_descendants).transpose()?;
     // A command shares the terminal, and the line would overwrite its output.
     let mut recorder = Recorder::new(output, ProgressLine::new(!options.follow.launched));
     let outcome = target.follow(&options, args.live.duration, &mut recorder, Recorder::show_progress);
@@ -106,14 +114,45 @@ pub fn run(args: &RecordArgs) -> Result<ExitCode> {
     outcome?;
 
     let store = recorder.writer.as_mut().context("cannot compress the recording")?.output();
-    let recording = store.read_back().context("cannot read the recording back")?;
+    let mut recording = store.read_back().context("cannot read the recording back")?;
+    let mut verdict = None;
+    let mut is_a_descendants = false;
+    if let Some(descendants) = descendants {
+        let (judge, unseen) = descendants.finish()?;
+        let decisive = judge.conclude(recording, &unseen)?;
+        recording = decisive.recording;
+        verdict = Some(decisive.verdict);
+        is_a_descendants = decisive.is_descendant;
+    }
+    let query = Query { metric: query.metric.filter(|_| !is_a_descendants || is_always_recorded(&query)), ..query };
     delivery::write(&recording, &query, format)?;
     if let Some(failure) = store.failure.take() {
         return Err(failure);
     }
     if let Some(path) = saved_path {
         console::say(&format!("saved {0}; for other views: memsampler report {0} --help", path.display()));
+        if is_a_descendants && path.is_file() {
+            save_beside(&path, &recording)?;
+        }
     }
-    let verdict = args.leak.check(&recording, &query)?;
-    target.exit_status().map(|status| if status == ExitCode::SUCCESS { verdict } else { status })
+    let leak_status = match verdict {
+        Some(verdict) => args.leak.status(|_| verdict),
+        None => args.leak.check(&recording, &query)?,
+    };
+    target.exit_status().map(|status| if status == ExitCode::SUCCESS { leak_status } else { status })
+}
+
+/// The other metrics are recorded for the command alone.
+fn is_always_recorded(query: &Query) -> bool {
+    !matches!(query.metric, Some(Metric::Cpu | Metric::GcAlloc | Metric::GcLive | Metric::Events))
+}
+
+/// Saves a descendant's recording as `NAME.PID.msrec`, beside the command's own.
+fn save_beside(commands_path: &Path, recording: &Recording) -> Result<()> {
+    let pid = recording.processes.values().next().map_or(0, |record| record.process.pid);
+    let path = commands_path.with_extension(format!("{pid}.msrec"));
+    let written = OutputFile::open(&path)?.write_with(|file| recording.write_whole(file));
+    written.map_err(|error| output::write_error(&path, &error))?;
+    console::say(&format!("saved {}, the recording of pid {pid}", path.display()));
+    Ok(())
 }

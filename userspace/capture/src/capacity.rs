@@ -38,8 +38,8 @@ impl Capacity {
     /// About how much memory memsampler needs in all.
     pub fn bytes(self) -> u64 {
         match self {
-            Self::Usual | Self::Shared => 80 << 20,
-            Self::Large | Self::Descendants => 200 << 20,
+            Self::Usual | Self::Shared | Self::Descendants => 80 << 20,
+            Self::Large => 200 << 20,
         }
     }
 
@@ -47,7 +47,8 @@ impl Capacity {
         let (ring_bytes, mut blocks) = match self {
             Self::Usual => (16 << 20, 256 << 10),
             Self::Shared => (16 << 20, 1 << 20),
-            Self::Large | Self::Descendants => (64 << 20, 4 << 20),
+            Self::Descendants => (32 << 20, 1 << 20),
+            Self::Large => (64 << 20, 4 << 20),
         };
         if preallocates_blocks {
             blocks = blocks.min(MAX_PREALLOCATED_BLOCKS);

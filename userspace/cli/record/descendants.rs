@@ -14,6 +14,8 @@ use super::recorder::MAX_IN_MEMORY;
 pub(super) struct Judged {
     pub(super) recording: Recording,
     pub(super) verdict: Verdict,
+    /// Otherwise it is the command itself.
+    pub(super) is_descendant: bool,
 }
 
 /// Takes the descendants' recordings, and keeps only the one with the worst verdict.
@@ -49,7 +51,7 @@ impl Judge {
             record.quality.children = 0;
         }
         let verdict = View::new(&recording, &self.query)?.verdict(self.limit);
-        Ok(Judged { recording, verdict })
+        Ok(Judged { recording, verdict, is_descendant: true })
     }
 
     fn add(&mut self, id: MemberId, chunk: &Chunk) -> Result<()> {
@@ -70,24 +72,22 @@ impl Judge {
         Ok(())
     }
 
-    /// The process that decides the run's verdict, and whether that is a descendant. `command` is the command's own
-    /// recording.
-    pub(super) fn conclude(mut self, command: Recording, unseen: &Unseen) -> Result<(Judged, bool)> {
+    /// The process that decides the run's verdict. `command` is the command's own recording.
+    pub(super) fn conclude(mut self, command: Recording, unseen: &Unseen) -> Result<Judged> {
         let command = self.judge(command)?;
         if let Some(worst) = self.worst.take().filter(|worst| severity(&worst.verdict) > severity(&command.verdict)) {
             let name = worst.recording.processes.values().next().map(|record| &record.process);
             let name = name.map(|process| format!("{} (pid {})", process.comm, process.pid)).unwrap_or_default();
             let verdict = worst.verdict.reworded(|reason| format!("in {name}, which the command started, {reason}"));
-            return Ok((Judged { verdict, ..worst }, true));
+            return Ok(Judged { verdict, ..worst });
         }
         let verdict = match command.verdict.unless_missed(self.gap(unseen)) {
             Verdict::Passed(reason) if self.count > 0 => {
-                let others = plural(self.count, "further recording");
-                Verdict::Passed(format!("{reason}; {others}, of what the command started, passed too"))
+                Verdict::Passed(format!("{reason}; the command's {} passed too", plural(self.count, "descendant")))
             }
             verdict => verdict,
         };
-        Ok((Judged { verdict, ..command }, false))
+        Ok(Judged { verdict, is_descendant: false, ..command })
     }
 
     /// Why a descendant's leak could have been missed.

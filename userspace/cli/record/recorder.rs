@@ -12,7 +12,7 @@ use crate::console::ProgressLine;
 use crate::output::{self, OutputFile};
 
 /// Days of a busy service. Past it, a recording that has no file ends.
-const MAX_IN_MEMORY: usize = 256 << 20;
+pub(super) const MAX_IN_MEMORY: usize = 256 << 20;
 
 /// A recording's bytes: in the file for as long as it takes them, and from there on in memory.
 pub(super) struct Store {

@@ -75,7 +75,8 @@ impl Session {
         let (hold, follow, id) = (HoldGuard(hold), options.follow, MemberId::default());
         let capacity =
             if follow.sample_interval.is_some() && follow.lifetimes { Capacity::Large } else { Capacity::Usual };
-        if !options.force {
+        // A command has not run yet, so it is neither near its limit nor at work for anyone.
+        if !options.force && !follow.launched {
             let remedy = "run it from outside that cgroup, use `memsampler explain`, or add --force";
             own_memory::check(&process, capacity.bytes(), remedy)?;
         }
