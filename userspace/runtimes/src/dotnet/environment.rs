@@ -24,8 +24,7 @@ impl Environment {
 
     /// Numbers in the environment are hexadecimal, with or without `0x`.
     pub fn number(&self, name: &str) -> Option<u64> {
-        let text = self.knob(name)?.trim().to_ascii_lowercase();
-        u64::from_str_radix(text.strip_prefix("0x").unwrap_or(&text), 16).ok()
+        leading_number(self.knob(name)?, 16)
     }
 
     fn prefixed(&self, prefix: &str, name: &str) -> Option<&str> {
@@ -41,6 +40,13 @@ impl Environment {
         let directories = [linked_path(process, "cwd"), self.variable("PWD").map(PathBuf::from)];
         directories.into_iter().flatten().map(|directory| directory.join(path)).collect()
     }
+}
+
+/// Reads a number as C's `strtoull` does: after `0x` it is hexadecimal, and whatever follows the digits is ignored.
+pub(super) fn leading_number(text: &str, radix: u32) -> Option<u64> {
+    let text = text.trim_start().to_ascii_lowercase();
+    let (digits, radix) = text.strip_prefix("0x").map_or((text.as_str(), radix), |digits| (digits, 16));
+    u64::from_str_radix(digits.split(|letter: char| !letter.is_digit(radix)).next()?, radix).ok()
 }
 
 /// What a link such as `/proc/PID/cwd` points to, as a path in the target's root.

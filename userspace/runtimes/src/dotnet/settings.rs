@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use memsampler_process::{Cgroup, Process, machine_memory};
 use serde_json::Value;
 
-use super::environment::{Environment, linked_path};
+use super::environment::{Environment, leading_number, linked_path};
 use super::locate::Threads;
 use crate::cursor::Cursor;
 
@@ -104,7 +104,8 @@ impl Settings {
             let part = |suffix| self.number(&format!("GCHeapHardLimit{suffix}"), &format!("HeapHardLimit{suffix}"));
             Some(suffixes.iter().filter_map(part).fold(0, u64::saturating_add)).filter(|&total| total != 0)
         };
-        let assumed = self.number("GCTotalPhysicalMemory", "TotalPhysicalMemory").filter(|&bytes| bytes != 0);
+        // This one has no name in the file.
+        let assumed = self.environment.number("GCTotalPhysicalMemory").filter(|&bytes| bytes != 0);
         let restricted = assumed.or(self.container_limit);
         let share = |percent: u64| restricted.unwrap_or(self.machine_memory).saturating_mul(percent) / 100;
         let percent = |suffixes| total(suffixes).filter(|&percent| percent < 100).map(share);
@@ -122,18 +123,21 @@ impl Settings {
         self.number(knob, property).map(|value| value != 0).or(self.properties.as_ref().map(|_| default))
     }
 
-    /// The environment wins over the file, where a setting may go by either of its names.
+    /// A variable hides the file's setting, even if it holds no number.
     fn number(&self, knob: &str, property: &str) -> Option<u64> {
-        let in_file = |key: &str| match self.properties.as_ref()?.get(key)? {
+        if self.environment.knob(knob).is_some() {
+            return self.environment.number(knob);
+        }
+        match self.properties.as_ref()?.get(format!("System.GC.{property}"))? {
             Value::Bool(is_on) => Some(u64::from(*is_on)),
-            Value::String(text) => match text.to_ascii_lowercase().as_str() {
+            Value::String(text) => match text.trim_start().to_ascii_lowercase().as_str() {
                 "true" => Some(1),
                 "false" => Some(0),
-                text => text.strip_prefix("0x").map_or(text.parse(), |hex| u64::from_str_radix(hex, 16)).ok(),
+                // The file's numbers are written as in C.
+                text => leading_number(text, if text.starts_with('0') { 8 } else { 10 }),
             },
             other => other.as_u64(),
-        };
-        self.environment.number(knob).or_else(|| in_file(&format!("System.GC.{property}"))).or_else(|| in_file(knob))
+        }
     }
 }
 
