@@ -1,12 +1,20 @@
 //! Finds .NET's GC heap by the marks that the GC leaves, and not by its size, which depends on the settings.
 //!
-//! The runtime marks all that it reserves `MADV_DONTDUMP`, and unmarks what it commits. The GC reserves one range and
-//! commits each region from its start, which is a multiple of 1 MB. The runtime's other reservations are committed page by
-//! page. The GC's tables are one of those, and take a fixed share of the heap's range.
+//! The runtime marks all that it reserves `MADV_DONTDUMP`, and unmarks what it commits. A GC with regions reserves one
+//! range and commits each region from its start, which is a multiple of 1 MB. The runtime's other reservations are committed
+//! page by page. The GC's tables are one of those, and take a fixed share of the heap's range.
+//!
+//! Segments lie anywhere, and a heap of large pages is committed whole, so those two are found by the GC's own headers.
+
+mod card_table;
+mod segments;
 
 use memsampler_facts::ledger::Owner;
 use memsampler_facts::{RangeMap, Span};
 use memsampler_process::Mapping;
+
+use crate::peek::Peek;
+use card_table::CardTable;
 
 const SMALLEST_REGION: u64 = 1 << 20;
 const LARGEST_REGION: u64 = 32 << 20;
@@ -41,7 +49,55 @@ fn without_mark_array(steps: &[Step]) -> &[Step] {
 }
 
 /// The runtime's reservations and their owners, apart from what is `taken`.
-pub(crate) fn find(mappings: &[Mapping], taken: &RangeMap<Owner>) -> Vec<(Span, Owner)> {
+pub(crate) fn find(mappings: &[Mapping], taken: &RangeMap<Owner>, peek: &Peek<'_>) -> Vec<(Span, Owner)> {
+    let mut found = by_headers(mappings, taken, peek);
+    if found.is_empty() {
+        return by_marks(mappings, taken);
+    }
+    let mut taken = taken.clone();
+    found.iter().for_each(|(span, owner)| drop(taken.insert(span.clone(), *owner)));
+    let others = steps(mappings, &taken);
+    let runs = others.chunk_by(|one, next| one.end == next.committed.start);
+    found.extend(runs.map(|run| (without_neighbour(run, SMALLEST_REGION), Owner::RuntimeCode)));
+    found
+}
+
+fn has_large_pages(mapping: &Mapping) -> bool {
+    !mapping.shared && mapping.name.starts_with("/anon_hugepage")
+}
+
+/// The committed memory that has no owner yet, and that can be the GC's.
+fn unclaimed(mappings: &[Mapping], taken: &RangeMap<Owner>) -> Vec<Span> {
+    let is_candidate = |mapping: &&Mapping| mapping.writable && (mapping.name.is_empty() || has_large_pages(mapping));
+    mappings.iter().filter(is_candidate).flat_map(|mapping| taken.gaps(&(mapping.start..mapping.end))).collect()
+}
+
+/// The heap and its tables, or nothing if the heap has regions of normal pages.
+fn by_headers(mappings: &[Mapping], taken: &RangeMap<Owner>, peek: &Peek<'_>) -> Vec<(Span, Owner)> {
+    let mut heap = segments::find(&unclaimed(mappings, taken), &steps(mappings, taken), peek);
+    let large_pages: Vec<Span> =
+        mappings.iter().filter(|mapping| has_large_pages(mapping)).map(|mapping| mapping.start..mapping.end).collect();
+    if heap.is_empty() && large_pages.is_empty() {
+        return Vec::new();
+    }
+    let mut taken = taken.clone();
+    heap.iter().chain(&large_pages).for_each(|span| drop(taken.insert(span.clone(), Owner::GcHeap)));
+    let table = CardTable::find(unclaimed(mappings, &taken), peek);
+    if heap.is_empty() {
+        // The program may have mapped large pages of its own, which the tables do not cover.
+        let is_covered = |span: &Span| table.as_ref().is_some_and(|table| table.covered.contains(&span.start));
+        heap.extend(large_pages.into_iter().filter(is_covered));
+    }
+    let tables = table.filter(|_| !heap.is_empty()).map(|table| (table.span, Owner::GcBookkeeping));
+    tables.into_iter().chain(heap.into_iter().map(|span| (span, Owner::GcHeap))).collect()
+}
+
+/// More than `plausible` bytes at the bottom of a reservation are a neighbour that the kernel merged with it.
+fn without_neighbour(run: &[Step], plausible: u64) -> Span {
+    run[0].committed.start.max(run[0].committed.end.saturating_sub(plausible))..span_of(run).end
+}
+
+fn by_marks(mappings: &[Mapping], taken: &RangeMap<Owner>) -> Vec<(Span, Owner)> {
     let steps = steps(mappings, taken);
     let clusters =
         steps.chunk_by(|one, next| one.end == next.committed.start && one.starts_a_region() == next.starts_a_region());
@@ -69,10 +125,8 @@ pub(crate) fn find(mappings: &[Mapping], taken: &RangeMap<Owner>) -> Vec<(Span, 
     runs.sort_by_key(|run| std::cmp::Reverse((could_be_tables(run), size(&span_of(run)))));
     let others = runs.iter().enumerate().map(|(rank, run)| {
         let is_tables = rank == 0 && could_be_tables(run);
-        // More than this at the bottom of a reservation is a neighbour that the kernel merged with it.
         let plausible = SMALLEST_REGION.max(if is_tables { committed / 512 } else { 0 });
-        let start = run[0].committed.start.max(run[0].committed.end.saturating_sub(plausible));
-        (start..span_of(run).end, if is_tables { Owner::GcBookkeeping } else { Owner::RuntimeCode })
+        (without_neighbour(run, plausible), if is_tables { Owner::GcBookkeeping } else { Owner::RuntimeCode })
     });
     others.chain([(heap.clone(), Owner::GcHeap)]).collect()
 }
@@ -118,7 +172,7 @@ mod tests {
         let tables = layout(HEAP - 10 * MIB - 8192, &[4096, MIB, 8192, MIB, 4096, 8 * MIB - 8192]);
         let heap = layout(HEAP, &[65536, 32 * MIB - 65536, 3 * MIB, MIB, 4096, 964 * MIB - 4096]);
         let code = layout(2 * HEAP + 65536, &[4096, 2000 * MIB]);
-        let found = find(&[tables, heap, code].concat(), &RangeMap::default());
+        let found = by_marks(&[tables, heap, code].concat(), &RangeMap::default());
         let expected = [
             (HEAP - 10 * MIB - 8192..HEAP, Owner::GcBookkeeping),
             (2 * HEAP + 65536..2 * HEAP + 69632 + 2000 * MIB, Owner::RuntimeCode),
@@ -131,6 +185,6 @@ mod tests {
     fn a_neighbour_that_merged_with_the_first_region_stays_out() {
         let merged =
             layout(HEAP - 50 * MIB - 4096, &[50 * MIB + 69632, 32 * MIB - 65536, MIB, 3 * MIB, MIB, 963 * MIB]);
-        assert_eq!(find(&merged, &RangeMap::default()), [(HEAP..HEAP + 1000 * MIB, Owner::GcHeap)]);
+        assert_eq!(by_marks(&merged, &RangeMap::default()), [(HEAP..HEAP + 1000 * MIB, Owner::GcHeap)]);
     }
 }

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use memsampler_allocators::glibc::heap::Usage;
 use memsampler_facts::ledger::{Holding, Owner};
 use memsampler_facts::{Area, RangeMap, Span, Survey};
-use memsampler_process::{FileId, Mapping};
+use memsampler_process::{FileId, Mapping, MappingUsage};
 
-use crate::owners;
 use crate::peek::resident_within;
+use crate::{owners, pagemap};
 
 /// What one area adds to its owner's holding. A second view of the same memory adds nothing.
 #[derive(Debug, Clone, Copy, Default)]
@@ -18,6 +18,10 @@ pub(crate) struct Tally {
     resident: u64,
     swap: u64,
     huge: u64,
+    lazy_free: u64,
+    /// The bytes that [`crate::lazy_free::locate`] found here. The parts of an area share `lazy_free` as they share these.
+    looks_lazy: u64,
+    hugetlb: u64,
 }
 
 fn scaled(value: u64, part: u64, whole: u64) -> u64 {
@@ -25,32 +29,71 @@ fn scaled(value: u64, part: u64, whole: u64) -> u64 {
 }
 
 impl Tally {
-    /// The kernel counts swap and huge pages by mapping, so a part of one gets its proportion.
-    fn part(&self, reserved: u64, committed: u64, resident: u64) -> Self {
-        let swap = scaled(self.swap, committed.saturating_sub(resident), self.committed.saturating_sub(self.resident));
-        Self { reserved, committed, resident, swap, huge: scaled(self.huge, resident, self.resident) }
+    fn of(mapping: &Mapping, lazy: &[Span]) -> Self {
+        let MappingUsage { resident, swap, huge, lazy_free, hugetlb, .. } = mapping.usage;
+        let reserved = mapping.size();
+        let committed = if mapping.accessible() { reserved } else { 0 };
+        let looks_lazy = resident_within(lazy, &(mapping.start..mapping.end));
+        Self { reserved, committed, resident, swap, huge, lazy_free, looks_lazy, hugetlb }
     }
 
-    fn within(&self, span: &Span, resident: &[Span]) -> Self {
+    /// The kernel counts swap, huge and lazily freed pages by mapping, so a part of one gets its proportion.
+    fn part(&self, reserved: u64, committed: u64, resident: u64) -> Self {
+        Self {
+            reserved,
+            committed,
+            resident,
+            swap: scaled(self.swap, committed.saturating_sub(resident), self.committed.saturating_sub(self.resident)),
+            huge: scaled(self.huge, resident, self.resident),
+            lazy_free: scaled(self.lazy_free, resident, self.resident),
+            looks_lazy: 0,
+            hugetlb: scaled(self.hugetlb, committed, self.committed),
+        }
+    }
+
+    fn within(&self, span: &Span, resident: &[Span], lazy: &[Span]) -> Self {
         let size = span.end - span.start;
         if size == self.reserved {
             return *self;
         }
-        self.part(size, size.min(self.committed), resident_within(resident, span).min(self.resident))
+        let present = resident_within(resident, span);
+        let mut part = self.part(size, size.min(self.committed), present.min(self.resident));
+        part.hugetlb = present.min(self.hugetlb);
+        if self.looks_lazy > 0 {
+            part.looks_lazy = resident_within(lazy, span);
+            part.lazy_free = scaled(self.lazy_free, part.looks_lazy, self.looks_lazy).min(part.resident);
+        }
+        part
     }
 
     fn combine(&mut self, other: &Self, operation: fn(u64, u64) -> u64) {
-        let fields = [&mut self.reserved, &mut self.committed, &mut self.resident, &mut self.swap, &mut self.huge];
-        for (field, value) in
-            fields.into_iter().zip([other.reserved, other.committed, other.resident, other.swap, other.huge])
-        {
-            *field = operation(*field, value);
-        }
+        self.reserved = operation(self.reserved, other.reserved);
+        self.committed = operation(self.committed, other.committed);
+        self.resident = operation(self.resident, other.resident);
+        self.swap = operation(self.swap, other.swap);
+        self.huge = operation(self.huge, other.huge);
+        self.lazy_free = operation(self.lazy_free, other.lazy_free);
+        self.hugetlb = operation(self.hugetlb, other.hugetlb);
+    }
+
+    fn holding(&self, owner: Owner) -> Holding {
+        let Self { reserved, committed, resident, swap, huge, lazy_free, hugetlb, .. } = *self;
+        Holding { owner: owner.into(), reserved, committed, resident, swap, huge, lazy_free, hugetlb }
     }
 }
 
+/// Runs of pages, each list in order.
+#[derive(Default)]
+pub(crate) struct PageRuns<'a> {
+    pub(crate) resident: &'a [Span],
+    /// Those that look lazily freed.
+    pub(crate) lazy: &'a [Span],
+    /// The private copies in file mappings.
+    pub(crate) copied: &'a [Span],
+}
+
 /// Cuts mappings where their owner changes.
-pub(crate) fn divide(mappings: &[Mapping], owned: &RangeMap<Owner>, resident: &[Span]) -> Vec<(Area, Tally)> {
+pub(crate) fn divide(mappings: &[Mapping], owned: &RangeMap<Owner>, pages: &PageRuns<'_>) -> Vec<(Area, Tally)> {
     let mut executable: BTreeMap<FileId, RangeMap<()>> = BTreeMap::new();
     for view in mappings.iter().filter(|mapping| owners::is_jit_file(mapping) && mapping.executable) {
         executable.entry(view.file).or_default().insert(view.offset..view.offset + view.size(), ());
@@ -62,21 +105,29 @@ pub(crate) fn divide(mappings: &[Mapping], owned: &RangeMap<Owner>, resident: &[
 
     let mut areas = Vec::with_capacity(mappings.len());
     for mapping in mappings {
-        let (span, usage, size) = (mapping.start..mapping.end, mapping.usage, mapping.size());
-        let committed = if mapping.accessible() { size } else { 0 };
-        let whole = Tally { reserved: size, committed, resident: usage.resident, swap: usage.swap, huge: usage.huge };
+        let span = mapping.start..mapping.end;
+        let whole = Tally::of(mapping, pages.lazy);
         let mut pieces: Vec<(Span, Owner)> = owned.within(&span).map(|(piece, owner)| (piece, *owner)).collect();
         pieces.extend(owned.gaps(&span).into_iter().map(|gap| (gap, Owner::Unknown)));
         pieces.sort_unstable_by_key(|(piece, _)| piece.start);
         for (piece, owner) in pieces {
-            let tally = if is_second_view(mapping) { Tally::default() } else { whole.within(&piece, resident) };
+            let tally = if is_second_view(mapping) {
+                Tally::default()
+            } else {
+                whole.within(&piece, pages.resident, pages.lazy)
+            };
             let is_file = matches!(owner, Owner::Files | Owner::SharedMemory) && !mapping.name.is_empty();
             let name = if is_file { mapping.file_name().to_owned() } else { format!("[{}]", owner.label()) };
-            let (accessible, anonymous) = (mapping.accessible(), mapping.is_anonymous());
-            areas.push((
-                Area { span: piece, accessible, anonymous, huge: usage.huge_eligible && anonymous, owner, name },
-                tally,
-            ));
+            let area = Area {
+                accessible: mapping.accessible(),
+                anonymous: mapping.is_anonymous(),
+                huge: mapping.usage.huge_eligible && mapping.is_anonymous(),
+                copied: mapping.is_private_file().then(|| pagemap::runs_within(pages.copied, piece.clone()).collect()),
+                span: piece,
+                owner,
+                name,
+            };
+            areas.push((area, tally));
         }
     }
     areas
@@ -85,6 +136,7 @@ pub(crate) fn divide(mappings: &[Mapping], owned: &RangeMap<Owner>, resident: &[
 pub(crate) fn sum(
     survey: &Survey,
     tallies: &[Tally],
+    lazy: &[Span],
     malloc: Option<Usage>,
     with_stack: impl Fn(&Span) -> Vec<Span>,
 ) -> Vec<Holding> {
@@ -101,7 +153,7 @@ pub(crate) fn sum(
         }
         if area.owner == Owner::Unknown {
             for known in with_stack(&area.span) {
-                transfer(Some(Owner::Unknown), Owner::OtherMmap, &tally.within(&known, &survey.resident));
+                transfer(Some(Owner::Unknown), Owner::OtherMmap, &tally.within(&known, &survey.resident, lazy));
             }
         }
     }
@@ -120,21 +172,12 @@ pub(crate) fn sum(
             transfer(Some(Owner::MallocFree), Owner::Unknown, &part(usage.unread_size, usage.unread));
         }
     }
-    let holding = |(owner, Tally { reserved, committed, resident, swap, huge }): (Owner, Tally)| Holding {
-        owner: owner.into(),
-        reserved,
-        committed,
-        resident,
-        swap,
-        huge,
-    };
-    sums.into_iter().filter(|(_, sum)| sum.reserved > 0 || sum.resident > 0).map(holding).collect()
+    sums.retain(|_, sum| sum.reserved > 0 || sum.resident > 0);
+    sums.iter().map(|(&owner, sum)| sum.holding(owner)).collect()
 }
 
 #[cfg(test)]
 mod tests {
-    use memsampler_process::MappingUsage;
-
     use super::*;
 
     fn holdings(
@@ -145,9 +188,10 @@ mod tests {
     ) -> Vec<(&'static str, [u64; 4])> {
         let mut map = RangeMap::default();
         owned.iter().for_each(|(span, owner)| drop(map.insert(span.clone(), *owner)));
-        let (areas, tallies): (Vec<_>, Vec<_>) = divide(mappings, &map, &resident).into_iter().unzip();
+        let (areas, tallies): (Vec<_>, Vec<_>) =
+            divide(mappings, &map, &PageRuns { resident: &resident, ..PageRuns::default() }).into_iter().unzip();
         let known = |span: &Span| std::iter::once(span.end - 100..span.end).collect();
-        let found = sum(&Survey { started: 0, areas, resident }, &tallies, malloc, known);
+        let found = sum(&Survey { started: 0, areas, resident }, &tallies, &[], malloc, known);
         found.iter().map(|one| (one.owner().name(), [one.committed, one.resident, one.swap, one.huge])).collect()
     }
 

@@ -3,7 +3,9 @@
 mod cgroup;
 mod gc_heap;
 mod holdings;
+mod lazy_free;
 mod machine;
+mod malloc_environment;
 mod owners;
 mod pagemap;
 mod parts;
@@ -21,8 +23,9 @@ use memsampler_facts::{Span, Survey};
 use memsampler_hotspot::RegionFinder;
 use memsampler_process::{Process, keyed_number, now};
 
-use holdings::Tally;
+use holdings::{PageRuns, Tally};
 pub use machine::HugePages;
+pub use malloc_environment::allocator_settings;
 use peek::Peek;
 
 /// The name of a thread that every .NET process has.
@@ -47,6 +50,8 @@ pub struct Reading {
     /// All but the holdings.
     ledger: Ledger,
     tallies: Vec<Tally>,
+    /// The resident runs that look lazily freed.
+    lazy: Vec<Span>,
     malloc: Option<Usage>,
 }
 
@@ -73,7 +78,9 @@ impl Census {
         let (started, address_space) = (now(), process.address_space());
         let mappings = process.smaps()?;
         let resident = pagemap::resident_runs(process, &mappings)?;
+        let copied = pagemap::copied_runs(process, &mappings)?;
         let finished = now();
+        let lazy = lazy_free::locate(process, &mappings, &resident)?;
         let heap = self.heap.read(process, &mappings, &resident).unwrap_or_default();
         // A single-file host with W^X off maps nothing that gives it away.
         let has_finalizer_thread = || {
@@ -81,8 +88,12 @@ impl Census {
                 && process.find_thread(FINALIZER_THREAD).is_some()
         };
         let jvm = self.jvm.find(process, &mappings);
-        let owned = owners::find(&mappings, &heap.ranges, &jvm, &Peek::new(process, &resident)?, has_finalizer_thread);
-        let (mut areas, tallies): (Vec<_>, Vec<_>) = holdings::divide(&mappings, &owned, &resident).into_iter().unzip();
+        let peek = Peek::new(process, &resident)?;
+        let guards = pagemap::guard_runs(process, mappings.iter().filter(|one| stacks::glibc::may_hold_stacks(one)))?;
+        let glibc_stacks = stacks::glibc::find(&mappings, &guards, &resident, &peek);
+        let owned = owners::find(&mappings, &heap.ranges, &jvm, &glibc_stacks, &peek, has_finalizer_thread);
+        let pages = PageRuns { resident: &resident, lazy: &lazy, copied: &copied };
+        let (mut areas, tallies): (Vec<_>, Vec<_>) = holdings::divide(&mappings, &owned, &pages).into_iter().unzip();
 
         self.allocators.update(process, &mappings);
         let status = process.read_proc("status")?;
@@ -106,13 +117,14 @@ impl Census {
                 mapped_blocks: heap.mapped_blocks,
                 trimmable: usage.trimmable,
                 unread: usage.unread,
+                settings: heap.settings,
             }),
             ..machine::ledger(process)
         };
         if address_space.is_gone() {
             return Err(io::Error::other("the process has just exited or started another program; try again"));
         }
-        Ok(Reading { survey: Survey { started, areas, resident }, finished, ledger, tallies, malloc: heap.usage })
+        Ok(Reading { survey: Survey { started, areas, resident }, finished, ledger, tallies, lazy, malloc: heap.usage })
     }
 }
 
@@ -130,16 +142,9 @@ impl Reading {
 
     /// `with_stack` gives the parts of a span whose stack is known, which makes them `other-mmap` and not `unknown`.
     pub fn ledger(&self, with_stack: impl Fn(&Span) -> Vec<Span>) -> Ledger {
-        Ledger { holdings: holdings::sum(&self.survey, &self.tallies, self.malloc, with_stack), ..self.ledger.clone() }
+        Ledger {
+            holdings: holdings::sum(&self.survey, &self.tallies, &self.lazy, self.malloc, with_stack),
+            ..self.ledger.clone()
+        }
     }
-}
-
-/// The settings of glibc's malloc that the process was started with.
-pub fn allocator_settings(process: &Process) -> Vec<(String, String)> {
-    let mut variables = process.environment().unwrap_or_default();
-    variables.retain(|(key, value)| {
-        (key.starts_with("MALLOC_") || key == "GLIBC_TUNABLES") && key.len() + value.len() < 256
-    });
-    variables.truncate(16);
-    variables
 }

@@ -18,6 +18,7 @@ pub(crate) fn find(
     mappings: &[Mapping],
     malloc: &[Span],
     jvm: &Regions,
+    glibc_stacks: &RangeMap<()>,
     peek: &Peek<'_>,
     has_finalizer_thread: impl Fn() -> bool,
 ) -> RangeMap<Owner> {
@@ -33,7 +34,7 @@ pub(crate) fn find(
     }
     claim(&mut owned, mappings.iter().filter_map(|mapping| Some((mapping.start..mapping.end, by_name(mapping)?))));
     claim(&mut owned, malloc.iter().map(|span| (span.clone(), Owner::MallocInUse)));
-    claim(&mut owned, stacks::find(mappings, peek).map(|span| (span, Owner::ThreadStacks)));
+    claim(&mut owned, stacks::find(mappings, glibc_stacks, peek).map(|span| (span, Owner::ThreadStacks)));
     claim(&mut owned, mappings.iter().filter_map(|mapping| Some((elf_extent(mapping, peek)?, Owner::Files))));
     for (spans, owner) in [(&jvm.gc_tables, Owner::GcBookkeeping), (&jvm.metaspace, Owner::RuntimeCode)] {
         claim(&mut owned, spans.iter().map(|span| (span.clone(), owner)));
@@ -41,7 +42,7 @@ pub(crate) fn find(
     if mappings.iter().any(|mapping| is_jit_file(mapping) || mapping.file_name() == "libcoreclr.so")
         || has_finalizer_thread()
     {
-        let reservations = gc_heap::find(mappings, &owned);
+        let reservations = gc_heap::find(mappings, &owned, peek);
         claim(&mut owned, reservations.into_iter().rev());
         claim(&mut owned, loader_heaps(mappings).map(|span| (span, Owner::RuntimeCode)));
     }

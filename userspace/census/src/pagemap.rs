@@ -1,4 +1,4 @@
-//! Which pages are in RAM. The shared zero page is left out, as it is from the kernel's own count.
+//! Which pages are in RAM, are private copies, or are guards. The shared zero page is left out, as it is from the kernel's own count.
 
 use std::fs::File;
 use std::io;
@@ -16,23 +16,74 @@ const PRESENT: u64 = 1 << 63;
 const FILE_BACKED: u64 = 1 << 61;
 const FRAME_NUMBER: u64 = (1 << 55) - 1;
 
+/// What to look for.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Pages {
+    Resident,
+    /// Resident, and backed by no file.
+    Anonymous,
+    /// Made with `MADV_GUARD_INSTALL`. The kernel tells them from swapped pages from 6.15 on.
+    Guards,
+}
+
 /// The resident pages of `mappings`, which were read from `smaps`, in order.
 pub(crate) fn resident_runs(process: &Process, mappings: &[Mapping]) -> io::Result<Vec<Span>> {
+    runs_of(process, mappings.iter(), Pages::Resident)
+}
+
+/// The pages of private file mappings that were written to, and so are copies, in order.
+pub(crate) fn copied_runs(process: &Process, mappings: &[Mapping]) -> io::Result<Vec<Span>> {
+    runs_of(process, mappings.iter().filter(|mapping| mapping.is_private_file()), Pages::Anonymous)
+}
+
+/// The guard pages within `mappings`, in order, or none if the kernel does not tell.
+pub(crate) fn guard_runs<'a>(process: &Process, mappings: impl Iterator<Item = &'a Mapping>) -> io::Result<Vec<Span>> {
+    let pagemap = process.open_proc("pagemap")?;
+    let mut runs = Vec::new();
+    for mapping in mappings.filter(|mapping| mapping.usage.resident < mapping.size()) {
+        if !scan(&pagemap, mapping, Pages::Guards, &mut runs)? {
+            break;
+        }
+    }
+    Ok(runs)
+}
+
+fn runs_of<'a>(process: &Process, mappings: impl Iterator<Item = &'a Mapping>, pages: Pages) -> io::Result<Vec<Span>> {
     let pagemap = process.open_proc("pagemap")?;
     let mut runs = Vec::new();
     let mut can_scan = true;
     for mapping in mappings {
-        let resident = mapping.usage.resident + mapping.usage.hugetlb;
-        if resident >= mapping.size() {
+        let expected = expected_bytes(mapping, pages);
+        if expected >= mapping.size() {
             append(&mut runs, mapping.start..mapping.end)?;
-        } else if resident > 0 {
-            can_scan = can_scan && scan(&pagemap, mapping, &mut runs)?;
+        } else if expected > 0 {
+            can_scan = can_scan && scan(&pagemap, mapping, pages, &mut runs)?;
             if !can_scan {
-                read_entries(&pagemap, mapping, &mut runs)?;
+                read_entries(&pagemap, mapping, pages, &mut runs)?;
             }
         }
     }
     Ok(runs)
+}
+
+fn expected_bytes(mapping: &Mapping, pages: Pages) -> u64 {
+    if pages == Pages::Anonymous { mapping.usage.anonymous } else { mapping.usage.resident + mapping.usage.hugetlb }
+}
+
+/// The parts of `runs`, which are in order, that lie within `span`.
+pub(crate) fn runs_within(runs: &[Span], span: Span) -> impl Iterator<Item = Span> {
+    let Span { start, end } = span;
+    let overlapping =
+        runs[runs.partition_point(|run| run.end <= start)..].iter().take_while(move |run| run.start < end);
+    overlapping.map(move |run| run.start.max(start)..run.end.min(end))
+}
+
+/// The frame that holds `page`. Only `CAP_SYS_ADMIN` may see it.
+pub(crate) fn frame_of(pagemap: &File, page: u64) -> Option<u64> {
+    let mut bytes = [0; 8];
+    pagemap.read_exact_at(&mut bytes, page / page_size() * 8).ok()?;
+    let entry = u64::from_ne_bytes(bytes);
+    Some(entry & FRAME_NUMBER).filter(|&frame| frame != 0 && entry & PRESENT != 0)
 }
 
 pub(crate) fn is_absent(process: &Process, page: u64) -> bool {
@@ -69,40 +120,49 @@ struct ScanRequest {
     returned: u64,
 }
 
-/// Asks for runs with `PAGEMAP_SCAN`, and says whether the kernel has it (6.7 and later).
+/// Asks for runs with `PAGEMAP_SCAN`, and says whether the kernel has it (6.7 and later) and knows such pages.
 #[expect(unsafe_code, reason = "no crate wraps this ioctl")]
-fn scan(pagemap: &File, mapping: &Mapping, runs: &mut Vec<Span>) -> io::Result<bool> {
+fn scan(pagemap: &File, mapping: &Mapping, pages: Pages, runs: &mut Vec<Span>) -> io::Result<bool> {
     const PAGEMAP_SCAN: libc::Ioctl = 0xc060_6610_u32 as libc::Ioctl;
+    const IS_FILE: u64 = 1 << 2;
     const IS_PRESENT: u64 = 1 << 3;
     const IS_ZERO_PAGE: u64 = 1 << 5;
+    const IS_GUARD: u64 = 1 << 8;
     // The kernel holds the target's address space locked for one request, so each is kept short.
     const PAGES_PER_REQUEST: u64 = 1 << 16;
 
+    let (wanted, unwanted) = match pages {
+        Pages::Resident => (IS_PRESENT, IS_ZERO_PAGE),
+        Pages::Anonymous => (IS_PRESENT, IS_ZERO_PAGE | IS_FILE),
+        Pages::Guards => (IS_GUARD, 0),
+    };
+    // Only pages that are found count towards the kernel's limit, so a search for rare ones is bounded by its range.
+    let longest = if pages == Pages::Resident { mapping.size() } else { PAGES_PER_REQUEST * page_size() };
     let mut regions = [[0u64; 3]; 512];
     let mut start = mapping.start;
     while start < mapping.end {
         let mut request = ScanRequest {
             size: size_of::<ScanRequest>() as u64,
             start,
-            end: mapping.end,
+            end: mapping.end.min(start + longest),
             regions: regions.as_mut_ptr() as u64,
             region_count: regions.len() as u64,
             max_pages: PAGES_PER_REQUEST,
-            inverted: IS_ZERO_PAGE,
-            all_of: IS_PRESENT | IS_ZERO_PAGE,
-            returned: IS_PRESENT,
+            inverted: unwanted,
+            all_of: wanted | unwanted,
+            returned: wanted,
             ..ScanRequest::default()
         };
         // SAFETY: the kernel writes to `request` and to at most `region_count` of `regions`, and both outlive the call.
         let found = unsafe { libc::ioctl(pagemap.as_raw_fd(), PAGEMAP_SCAN, &raw mut request) };
         let Ok(found) = usize::try_from(found) else { return Ok(false) };
         regions.iter().take(found).try_for_each(|&[start, end, _]| append(runs, start..end))?;
-        start = if request.walk_end > start { request.walk_end } else { mapping.end };
+        start = if request.walk_end > start { request.walk_end } else { request.end };
     }
     Ok(true)
 }
 
-fn read_entries(pagemap: &File, mapping: &Mapping, runs: &mut Vec<Span>) -> io::Result<()> {
+fn read_entries(pagemap: &File, mapping: &Mapping, pages: Pages, runs: &mut Vec<Span>) -> io::Result<()> {
     const ENTRIES_PER_READ: u64 = 8192;
     // A huge sparse mapping takes long to read, so the reading stops once its pages have all been found.
     const READ_WHOLE_UP_TO: u64 = 1 << 30;
@@ -112,7 +172,7 @@ fn read_entries(pagemap: &File, mapping: &Mapping, runs: &mut Vec<Span>) -> io::
     let mut buffer = vec![0; 8 * ENTRIES_PER_READ.min(mapping.size() / page) as usize];
     let mut found = 0;
     for start in (mapping.start..mapping.end).step_by((ENTRIES_PER_READ * page) as usize) {
-        if found >= mapping.usage.resident + mapping.usage.hugetlb && start - mapping.start > READ_WHOLE_UP_TO {
+        if found >= expected_bytes(mapping, pages) && start - mapping.start > READ_WHOLE_UP_TO {
             break;
         }
         let length = pagemap.read_at(&mut buffer, start / page * 8)?;
@@ -121,7 +181,8 @@ fn read_entries(pagemap: &File, mapping: &Mapping, runs: &mut Vec<Span>) -> io::
             // The huge zero page is the only "file" page in anonymous memory.
             let is_zero =
                 Some(entry & FRAME_NUMBER) == *ZERO_PAGE || (mapping.name.is_empty() && entry & FILE_BACKED != 0);
-            if entry & PRESENT != 0 && !is_zero {
+            let is_wanted = pages != Pages::Anonymous || entry & FILE_BACKED == 0;
+            if entry & PRESENT != 0 && !is_zero && is_wanted {
                 found += page;
                 append(runs, address..address + page)?;
             }
@@ -136,10 +197,7 @@ fn zero_page_frame() -> Option<u64> {
     let untouched = std::hint::black_box(vec![0u8; 1 << 20]);
     let middle = std::hint::black_box(&untouched[untouched.len() / 2]);
     std::hint::black_box(*middle);
-    let mut entry = [0; 8];
-    let position = std::ptr::from_ref(middle) as u64 / page_size() * 8;
-    File::open("/proc/self/pagemap").ok()?.read_exact_at(&mut entry, position).ok()?;
-    Some(u64::from_ne_bytes(entry) & FRAME_NUMBER).filter(|&frame| frame != 0)
+    frame_of(&File::open("/proc/self/pagemap").ok()?, std::ptr::from_ref(middle) as u64)
 }
 
 #[cfg(test)]
@@ -172,7 +230,7 @@ mod tests {
         let expected = [at(10)..at(12), at(20)..at(21)];
         assert_eq!(resident_runs(&Process::open(std::process::id()).unwrap(), &[mapping.clone()]).unwrap(), expected);
         let mut by_entries = Vec::new();
-        read_entries(&File::open("/proc/self/pagemap").unwrap(), &mapping, &mut by_entries).unwrap();
+        read_entries(&File::open("/proc/self/pagemap").unwrap(), &mapping, Pages::Resident, &mut by_entries).unwrap();
         assert_eq!(by_entries, expected);
     }
 }

@@ -17,7 +17,7 @@ pub(crate) fn of_jvm(jvm: &Regions, areas: &mut [Area], tallies: &[Tally]) -> Ve
         });
         let (areas, tallies): (Vec<_>, Vec<_>) = within.unzip();
         let survey = Survey { started: 0, areas, resident: Vec::new() };
-        let holding: Holding = holdings::sum(&survey, &tallies, None, |_| Vec::new()).pop()?;
+        let holding: Holding = holdings::sum(&survey, &tallies, &[], None, |_| Vec::new()).pop()?;
         Some(Part { name: name.to_owned(), holding: Some(holding) })
     };
     [part(Part::CODE_CACHE, &jvm.code_cache), part(Part::METASPACE, &jvm.metaspace)].into_iter().flatten().collect()

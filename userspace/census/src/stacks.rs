@@ -1,6 +1,8 @@
 //! Finds thread stacks: a guard, then memory with a thread's control block at its top.
 
-use memsampler_facts::Span;
+pub(crate) mod glibc;
+
+use memsampler_facts::{RangeMap, Span};
 use memsampler_process::Mapping;
 
 use crate::peek::Peek;
@@ -15,19 +17,25 @@ const USUAL_SIZES: [u64; 6] = [8 << 20, 1536 << 10, 1 << 20, 2 << 20, 512 << 10,
 const BLOCK: u64 = 4096;
 const MAX_THREAD_VARIABLES: u64 = 64 << 10;
 
-/// Each stack with its guard.
-pub(crate) fn find<'a>(mappings: &'a [Mapping], peek: &'a Peek<'_>) -> impl Iterator<Item = Span> + 'a {
-    mappings.windows(2).filter_map(|pair| {
+/// Each stack whose guard is a mapping, with that guard, and then those that are `known` already.
+pub(crate) fn find<'a>(
+    mappings: &'a [Mapping],
+    known: &'a RangeMap<()>,
+    peek: &'a Peek<'_>,
+) -> impl Iterator<Item = Span> + 'a {
+    let guarded = mappings.windows(2).filter_map(|pair| {
         let [guard, stack] = pair else { return None };
         let is_guard = guard.is_anonymous() && !guard.accessible() && !guard.usage.dont_dump;
         (is_guard && guard.end == stack.start && stack.is_anonymous() && stack.writable).then_some(())?;
-        let tops = [stack.end].into_iter().chain(USUAL_SIZES.map(|size| stack.start + size));
-        let top = tops.filter(|&top| top <= stack.end).find(|&top| has_control_block(peek, top));
+        let end = known.within(&(stack.start..stack.end)).next().map_or(stack.end, |(above, ())| above.start);
+        let tops = [end].into_iter().chain(USUAL_SIZES.map(|size| stack.start + size));
+        let top = tops.filter(|&top| top <= end).find(|&top| has_control_block(peek, top));
         // The guard may have merged with a reservation below it.
         let bottom = if guard.size() <= MAX_GUARD { guard.start } else { stack.start };
-        let is_signal_stack = guard.size() <= MAX_GUARD && stack.size() <= MAX_SIGNAL_STACK;
-        Some(bottom..top.or(is_signal_stack.then_some(stack.end))?)
-    })
+        let is_signal_stack = guard.size() <= MAX_GUARD && end - stack.start <= MAX_SIGNAL_STACK;
+        Some(bottom..top.or(is_signal_stack.then_some(end))?)
+    });
+    guarded.chain(known.within(&(0..u64::MAX)).map(|(stack, ())| stack))
 }
 
 /// A control block holds its own address: on x86-64 by the ABI, and on arm64 in musl's first field and in the head of

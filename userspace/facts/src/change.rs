@@ -127,6 +127,8 @@ pub struct Area {
     pub anonymous: bool,
     /// Whether a fault here may bring a transparent huge page.
     pub huge: bool,
+    /// In a private file mapping, the resident pages that were written to and so are copies, in address order.
+    pub copied: Option<Vec<Span>>,
     /// Whose it is.
     pub owner: Owner,
     /// What to call it when no stack is known.

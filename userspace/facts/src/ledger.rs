@@ -138,9 +138,15 @@ impl Ledger {
         found.copied().unwrap_or(Holding { owner: owner.into(), ..Holding::default() })
     }
 
-    /// The resident bytes that the program needs: RSS, less what it holds because of memsampler. Findings go by this.
+    /// The resident bytes that the kernel may take at any time.
+    pub fn lazy_free(&self) -> u64 {
+        self.holdings.iter().map(|holding| holding.lazy_free).fold(0, u64::saturating_add)
+    }
+
+    /// RSS, less what is lazily freed and what the process holds because of memsampler. Findings go by this.
     pub fn needed_rss(&self) -> u64 {
-        self.rss.saturating_sub(self.holding(Owner::Diagnostics).resident)
+        let diagnostics = self.holding(Owner::Diagnostics).needed_resident();
+        self.rss.saturating_sub(self.lazy_free()).saturating_sub(diagnostics)
     }
 
     /// Gives up to `bytes` of what `from` has in RAM to `to`.
@@ -213,12 +219,28 @@ pub struct Holding {
     /// The part of `resident` in transparent huge pages.
     #[prost(uint64, tag = "6")]
     pub huge: u64,
+    /// The part of `resident` that was given up with `MADV_FREE`, and that the kernel may take at any time.
+    #[prost(uint64, tag = "7")]
+    pub lazy_free: u64,
+    /// hugetlbfs pages, which are no part of `resident`.
+    #[prost(uint64, tag = "8")]
+    pub hugetlb: u64,
 }
 
 impl Holding {
     /// What it takes from the machine, in RAM or swap.
     pub fn footprint(&self) -> u64 {
-        self.resident.saturating_add(self.swap)
+        self.resident.saturating_add(self.swap).saturating_add(self.hugetlb)
+    }
+
+    /// The footprint, less what is lazily freed. Findings go by this.
+    pub fn needed(&self) -> u64 {
+        self.footprint().saturating_sub(self.lazy_free)
+    }
+
+    /// The resident bytes that are not lazily freed.
+    pub fn needed_resident(&self) -> u64 {
+        self.resident.saturating_sub(self.lazy_free)
     }
 }
 
@@ -237,6 +259,26 @@ pub struct MallocState {
     /// Resident bytes that could not be read consistently, and so count as `unknown`.
     #[prost(uint64, tag = "4")]
     pub unread: u64,
+    /// The settings in force, if they were read.
+    #[prost(message, optional, tag = "5")]
+    pub settings: Option<MallocSettings>,
+}
+
+/// The settings of glibc's malloc, whether they come from a variable, a tunable or `mallopt`.
+#[derive(Clone, Copy, PartialEq, Eq, Message)]
+pub struct MallocSettings {
+    /// The most arenas that there may be, or 0 if that follows from the number of processors.
+    #[prost(uint64, tag = "1")]
+    pub arena_max: u64,
+    /// Free memory beyond this at the top of a heap goes back to the kernel.
+    #[prost(uint64, tag = "2")]
+    pub trim_threshold: u64,
+    /// Blocks of this size and more get mappings of their own.
+    #[prost(uint64, tag = "3")]
+    pub mmap_threshold: u64,
+    /// Unless they are fixed, glibc raises both thresholds whenever a larger mapped block is freed.
+    #[prost(bool, tag = "4")]
+    pub has_fixed_thresholds: bool,
 }
 
 /// A cgroup's own view.

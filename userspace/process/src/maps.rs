@@ -49,6 +49,8 @@ pub struct MappingUsage {
     pub resident: u64,
     /// The part of `resident` that no file backs.
     pub anonymous: u64,
+    /// The part of `anonymous` that was given up with `MADV_FREE`, and that the kernel may take at any time.
+    pub lazy_free: u64,
     /// Swapped out.
     pub swap: u64,
     /// The part of `resident` in transparent huge pages.
@@ -59,6 +61,8 @@ pub struct MappingUsage {
     pub huge_eligible: bool,
     /// `MADV_DONTDUMP`.
     pub dont_dump: bool,
+    /// `MADV_NOHUGEPAGE`, which `MAP_STACK` implies from Linux 6.7 on.
+    pub no_huge_pages: bool,
     /// `MAP_NORESERVE`.
     pub no_reserve: bool,
 }
@@ -82,6 +86,11 @@ impl Mapping {
     /// Whether no file backs it.
     pub fn is_anonymous(&self) -> bool {
         self.file == FileId::default()
+    }
+
+    /// Whether a file backs it until it is written to.
+    pub fn is_private_file(&self) -> bool {
+        !self.is_anonymous() && !self.shared
     }
 
     /// The last part of its path, without the kernel's ` (deleted)`.
@@ -112,8 +121,9 @@ fn parse_up_to(limit: usize, mut input: impl BufRead) -> io::Result<Vec<Mapping>
             while mappings.pop_if(|last| last.start >= mapping.start).is_some() {}
             if let Some(last) = mappings.last_mut().filter(|last| last.end > mapping.start) {
                 last.end = mapping.start;
-                let (size, usage) = (last.size(), &mut last.usage);
-                for bytes in [&mut usage.resident, &mut usage.anonymous, &mut usage.swap, &mut usage.huge] {
+                let size = last.size();
+                let MappingUsage { resident, anonymous, lazy_free, swap, huge, .. } = &mut last.usage;
+                for bytes in [resident, anonymous, lazy_free, swap, huge] {
                     *bytes = size.min(*bytes);
                 }
             }
@@ -154,13 +164,16 @@ fn add_usage(usage: &mut MappingUsage, line: &[u8]) {
     match key {
         b"Rss" => usage.resident = bytes(),
         b"Anonymous" => usage.anonymous = bytes(),
+        b"LazyFree" => usage.lazy_free = bytes(),
         b"Swap" => usage.swap = bytes(),
         b"AnonHugePages" | b"ShmemPmdMapped" | b"FilePmdMapped" => usage.huge += bytes(),
         b"Shared_Hugetlb" | b"Private_Hugetlb" => usage.hugetlb += bytes(),
         b"THPeligible" => usage.huge_eligible = bytes() != 0,
         b"VmFlags" => {
             let has = |flag: &[u8]| value.split(u8::is_ascii_whitespace).any(|word| word == flag);
-            (usage.dont_dump, usage.no_reserve) = (has(b"dd"), has(b"nr"));
+            usage.dont_dump = has(b"dd");
+            usage.no_huge_pages = has(b"nh");
+            usage.no_reserve = has(b"nr");
         }
         _ => {}
     }

@@ -14,9 +14,16 @@ const WARM_UP: u64 = 60 * SECOND;
 /// What all owners have together.
 pub(crate) fn total(ledger: &Ledger) -> Holding {
     let sum = |field: fn(&Holding) -> u64| ledger.holdings.iter().map(field).fold(0, u64::saturating_add);
-    let [reserved, committed] = [sum(|one| one.reserved), sum(|one| one.committed)];
-    let [swap, huge] = [sum(|one| one.swap), sum(|one| one.huge)];
-    Holding { owner: 0, reserved, committed, resident: ledger.rss, swap, huge }
+    Holding {
+        owner: 0,
+        reserved: sum(|one| one.reserved),
+        committed: sum(|one| one.committed),
+        resident: ledger.rss,
+        swap: sum(|one| one.swap),
+        huge: sum(|one| one.huge),
+        lazy_free: ledger.lazy_free(),
+        hugetlb: sum(|one| one.hugetlb),
+    }
 }
 
 impl<'a> View<'a> {
@@ -57,8 +64,10 @@ impl<'a> View<'a> {
         if self.was_oom_killed() {
             return None;
         }
-        let group = self.ledgers().last()?.cgroup.as_ref()?;
-        let room = group.limit?.saturating_sub(group.usage.saturating_sub(group.page_cache));
+        let last = self.ledgers().last()?;
+        let group = last.cgroup.as_ref()?;
+        let droppable = group.page_cache.saturating_add(last.lazy_free());
+        let room = group.limit?.saturating_sub(group.usage.saturating_sub(droppable));
         (rate > 0.0).then(|| (room as f64 / rate * SECOND as f64) as u64)
     }
 

@@ -6,6 +6,7 @@ mod finalizers;
 mod growth;
 mod leaks;
 mod limits;
+pub(crate) mod malloc_tuning;
 mod managed;
 mod next_steps;
 mod runtime;

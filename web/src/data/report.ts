@@ -46,7 +46,7 @@ export interface Grid {
   hasTo: boolean;
 }
 
-export const HOLDING_FIELDS = ["resident", "committed", "reserved", "swap", "huge"] as const;
+export const HOLDING_FIELDS = ["resident", "committed", "reserved", "swap", "huge", "lazyFree", "hugetlb"] as const;
 export type HoldingField = (typeof HOLDING_FIELDS)[number];
 
 export interface HistoryData {

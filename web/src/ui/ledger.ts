@@ -7,10 +7,19 @@ import { count, percent, signed, size, time, trend } from "./format";
 
 /** Owners that are and were smaller are named in one line. */
 const NEGLIGIBLE = 256 << 10;
-const TITLES = { resident: "resident", committed: "committed", reserved: "reserved", swap: "swap", huge: "huge pages" };
+const TITLES = {
+  resident: "resident",
+  committed: "committed",
+  reserved: "reserved",
+  swap: "swap",
+  huge: "huge pages",
+  lazyFree: "lazy free",
+  hugetlb: "hugetlb",
+};
 
 export type Holding = { name: string; before: number } & Record<HoldingField, number>;
 
+const footprint = (holding: Holding) => holding.resident + holding.swap + holding.hugetlb;
 const number = (value: number) => h("td", { class: "number", "data-value": value }, size(value));
 const change = (value: number) =>
   h("td", { class: `number ${trend(value)}`, "data-value": value }, signed(value, size));
@@ -38,7 +47,7 @@ export function holdings({ ledgers }: History, from: number, to: number): [Holdi
     make(one.name, one.resident[first] ?? 0, (field) => one[field][last] ?? 0),
   );
   const sum = make("RSS", ledgers.rss[first] ?? 0, (field) => owners.reduce((all, owner) => all + owner[field], 0));
-  owners.sort((one, other) => other.resident + other.swap - one.resident - one.swap);
+  owners.sort((one, other) => footprint(other) - footprint(one));
   return [owners, { ...sum, resident: ledgers.rss[last] ?? 0 }];
 }
 
@@ -51,8 +60,7 @@ export function ledgerTable([owners, sum]: [Holding[], Holding], hasChange: bool
     ...fields.map((field) => number(holding[field])),
   ];
   const least = Math.max(Math.min(NEGLIGIBLE, sum.resident / 100), 1);
-  const matters = (one: Holding) =>
-    Math.max(one.resident + one.swap, one.before) >= least || one.committed > sum.committed / 20;
+  const matters = (one: Holding) => Math.max(footprint(one), one.before) >= least || one.committed > sum.committed / 20;
   const titles = ["owner", "resident", ...(hasChange ? ["change"] : []), ...fields.map((field) => TITLES[field])];
   return table(titles, owners.filter(matters).map(cells), cells(sum));
 }

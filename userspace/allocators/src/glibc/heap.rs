@@ -26,6 +26,7 @@ mod window;
 use std::ops::Range;
 
 use memsampler_process::{Mapping, Process, page_size};
+use memsampler_facts::ledger::MallocSettings;
 
 pub use block::{BlockProbe, BlockState};
 use locate::{Missing, Roots};
@@ -44,6 +45,8 @@ pub struct Heap {
     pub mapped_blocks: u64,
     /// `None` if the allocator's own state could not be read.
     pub usage: Option<Usage>,
+    /// The settings in force.
+    pub settings: Option<MallocSettings>,
 }
 
 /// How the heap is used, in bytes.
@@ -134,6 +137,7 @@ impl HeapReader {
             arenas: arenas.len() as u32,
             mapped_blocks: blocks.totals.count,
             usage: Some(usage),
+            settings: roots.params.settings(memory),
         })
     }
 }

@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 
 use super::advice::Runtime;
 use super::growth::{self, Point};
-use super::{Confidence, Finding, Kind, MIB};
+use super::{Confidence, Finding, Kind, MIB, malloc_tuning};
 use crate::culprit::{self, Blame, Group};
 use crate::escape::printable;
 use crate::units;
@@ -21,12 +21,14 @@ pub(super) fn retention(view: &View<'_>) -> Option<Finding> {
     let read: Vec<&Ledger> = view.ledgers().iter().filter(|ledger| ledger.malloc.is_some()).collect();
     let last = *read.last()?;
     let old_enough = read.iter().rposition(|ledger| ledger.time.saturating_add(LASTING) <= last.time);
-    let kept =
-        read[old_enough.unwrap_or(0)..].iter().map(|ledger| ledger.holding(Owner::MallocFree).resident).min()? as i64;
+    let kept = read[old_enough.unwrap_or(0)..]
+        .iter()
+        .map(|ledger| ledger.holding(Owner::MallocFree).needed_resident())
+        .min()? as i64;
     if kept < SMALLEST.max(last.needed_rss() as i64 / 5) {
         return None;
     }
-    let (malloc, free) = (last.malloc?, last.holding(Owner::MallocFree).resident);
+    let (malloc, free) = (last.malloc?, last.holding(Owner::MallocFree).needed_resident());
     let cause = cause_of_peak(view, kept);
     let origin = match &cause {
         Some(group) => format!(
@@ -45,11 +47,10 @@ pub(super) fn retention(view: &View<'_>) -> Option<Finding> {
         units::size(free)
     );
 
-    let is_set = |key: &str| view.setting(key).is_some();
     let steps = [
-        (malloc.arenas > 2 && !is_set("MALLOC_ARENA_MAX"))
+        (malloc.arenas > 2 && !malloc_tuning::limits_arenas(view, malloc))
             .then_some("Set MALLOC_ARENA_MAX=2, so that threads reuse each other's memory."),
-        (!is_set("MALLOC_TRIM_THRESHOLD_"))
+        (!malloc_tuning::fixes_thresholds(view, malloc))
             .then_some("Set MALLOC_TRIM_THRESHOLD_=131072, which also keeps large blocks out of the arenas."),
         (malloc.trimmable >= free / 3).then_some(Runtime::of(view).how_to_trim()),
         Some(if last.other_allocators.is_empty() {

@@ -93,9 +93,9 @@ pub(super) fn series(view: &View<'_>, value: impl Fn(&Ledger) -> Option<u64>) ->
     view.ledgers().iter().filter_map(|ledger| Some((ledger.time, value(ledger)?.min(1 << 56) as i64))).collect()
 }
 
-/// What `owner` has in RAM and swap.
+/// What `owner` has in RAM and swap, apart from what it has lazily freed.
 pub(super) fn footprint(view: &View<'_>, owner: Owner) -> Vec<Point> {
-    series(view, |ledger| Some(ledger.holding(owner).footprint()))
+    series(view, |ledger| Some(ledger.holding(owner).needed()))
 }
 
 #[cfg(test)]

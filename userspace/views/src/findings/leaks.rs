@@ -30,7 +30,7 @@ pub(super) fn find(view: &View<'_>, runtime_is_explained: bool, finalizer_is_blo
     let (of_glibc, has_others) = (in_use(view), allocator::others(view).is_some());
     // Other allocators keep no total that can be read, so their pages stand in, or their address space if it is untouched.
     let held = |measure| if has_others { allocator::held_by_any(view, measure) } else { of_glibc.clone() };
-    let (in_use, reserved) = (held(Holding::footprint), held(|holding| holding.committed));
+    let (in_use, reserved) = (held(Holding::needed), held(|holding| holding.committed));
     let (mut found, mut candidates) = (Vec::new(), Vec::new());
     let (suspects, unexamined) = suspects(view);
     for suspect in suspects.into_iter().filter(|_| !view.frees_escape()) {

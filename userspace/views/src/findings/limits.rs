@@ -100,11 +100,12 @@ fn high_percent(configured: Option<u64>, total: u64, processors: u32) -> u64 {
 fn load(ledger: &Ledger, is_dotnet: bool) -> (u64, u64, &'static str) {
     match ledger.cgroup.as_ref().and_then(|group| Some((group, group.limit?))) {
         // The GC counts cached files that are in use. The OOM killer comes only after all have been dropped.
-        Some((group, limit)) => (
-            group.usage.saturating_sub(if is_dotnet { group.inactive_file } else { group.page_cache }),
-            limit,
-            "the cgroup's limit",
-        ),
+        // Lazily freed pages are among the inactive files, but not in the page cache.
+        Some((group, limit)) => {
+            let droppable =
+                if is_dotnet { group.inactive_file } else { group.page_cache.saturating_add(ledger.lazy_free()) };
+            (group.usage.saturating_sub(droppable), limit, "the cgroup's limit")
+        }
         None => (
             ledger.machine_memory.saturating_sub(ledger.machine_available),
             ledger.machine_memory,
@@ -140,7 +141,7 @@ pub(super) fn memory_load(view: &View<'_>) -> Option<Finding> {
     };
     let summary = format!("{percent}% of {of_what} is in use. {effect}");
     let for_gc = if is_dotnet && !view.was_oom_killed() {
-        " If this load is intended, raise System.GC.HighMemoryPercent."
+        " If this load is intended, raise System.GC.HighMemoryPercent in runtimeconfig.json, or DOTNET_GCHighMemPercent, which is hexadecimal: 0x61 is 97%."
     } else {
         ""
     };

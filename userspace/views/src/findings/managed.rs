@@ -45,6 +45,17 @@ fn how_to_find(view: &View<'_>) -> String {
     )
 }
 
+/// How to keep the heap from growing far beyond `bytes`. The same digits mean different sizes in the two places.
+fn how_to_limit(bytes: i64) -> String {
+    const STEP: u64 = 64 * MIB as u64;
+    let limit = (bytes.max(1) as u64).next_multiple_of(STEP);
+    format!(
+        "The limit must leave room for the most that is ever alive. For {}, set DOTNET_GCHeapHardLimit={limit:#X}, which is \
+         hexadecimal, or System.GC.HeapHardLimit={limit} in runtimeconfig.json.",
+        size(limit)
+    )
+}
+
 pub(super) fn find(view: &View<'_>) -> impl Iterator<Item = Finding> {
     [leak(view).or_else(|| not_run(view)), fragmentation(view), retention(view)].into_iter().flatten()
 }
@@ -132,7 +143,11 @@ fn not_run(view: &View<'_>) -> Option<Finding> {
         "{opening} GC heap grew by {}, and {ran}. It may all be garbage: the GC sees no need to collect yet.",
         growth.describe()
     );
-    let advice = "Record until a full GC has run, or force one with `memsampler heap`, which pauses the process. If the heap then shrinks there is no leak, and DOTNET_GCHeapHardLimit or DOTNET_GCConserveMemory makes the GC collect sooner.";
+    let advice = format!(
+        "Record until a full GC has run, or force one with `memsampler heap`, which pauses the process. If the heap then \
+         shrinks there is no leak, and DOTNET_GCConserveMemory=5 or a hard limit makes the GC collect sooner. {}",
+        how_to_limit(heap.last()?.1)
+    );
     let evidence = vec![("collections", collections.len() as f64)];
     Some(Finding {
         confidence: Confidence::Medium,
@@ -192,7 +207,7 @@ fn retention(view: &View<'_>) -> Option<Finding> {
     // The least since that GC, because what has been allocated since is in use.
     let ledgers = view.ledgers();
     let since = ledgers.partition_point(|ledger| ledger.time < last.end).min(ledgers.len().saturating_sub(1));
-    let in_ram = ledgers[since..].iter().map(|ledger| ledger.holding(Owner::GcHeap).footprint()).min();
+    let in_ram = ledgers[since..].iter().map(|ledger| ledger.holding(Owner::GcHeap).needed()).min();
     let held = signed(in_ram.unwrap_or(last.committed.saturating_sub(last.bookkeeping)));
     let unused = held - signed(needed);
     if unused < SMALLEST_UNUSED.max(held / 2) {
@@ -204,10 +219,16 @@ fn retention(view: &View<'_>) -> Option<Finding> {
         if in_ram.is_some() { "in RAM" } else { "committed" },
         size(last.size())
     );
-    let advice = if view.setting("retain VM") == Some("on") {
-        "Turn off System.GC.RetainVM, which tells the GC to keep freed memory."
+    let advice = if ledgers.last().is_some_and(|ledger| ledger.holding(Owner::GcHeap).hugetlb > 0) {
+        "The GC never gives large pages back. Lower its hard limit, or turn off GCLargePages.".to_owned()
+    } else if view.setting("retain VM") == Some("on") {
+        "Turn off System.GC.RetainVM, which tells the GC to keep freed memory.".to_owned()
     } else {
-        "The GC gives it back slowly, and only while GCs run. GC.Collect(2, GCCollectionMode.Aggressive, true, true) after a peak does so at once; DOTNET_GCHeapHardLimit caps it."
+        format!(
+            "The GC gives it back slowly, and only while GCs run. GC.Collect(2, GCCollectionMode.Aggressive, true, true) \
+             after a peak does so at once, and a hard limit caps it. {}",
+            how_to_limit(held)
+        )
     };
     let evidence = vec![("held_bytes", held as f64), ("heap_bytes", last.size() as f64)];
     Some(Finding {

@@ -20,10 +20,11 @@ pub(crate) fn next_steps(view: &View<'_>, findings: &[Finding]) -> Vec<String> {
         return vec![format!("If RSS grows all the same, the cause may be outside the GC heap: {}", record("60s"))];
     }
     let (Some(first), Some(last)) = (view.ledgers().first(), view.ledgers().last()) else { return Vec::new() };
-    let is_large = |owner| last.holding(owner).resident >= (64 * MIB as u64).max(last.needed_rss() / 3);
+    let is_large = |owner| last.holding(owner).needed_resident() >= (64 * MIB as u64).max(last.needed_rss() / 3);
     let change = |before: u64, after: u64| (after as i64).saturating_sub(before as i64);
     let grew = change(first.needed_rss(), last.needed_rss());
-    let heap_grew = change(first.holding(Owner::GcHeap).resident, last.holding(Owner::GcHeap).resident);
+    let heap_grew =
+        change(first.holding(Owner::GcHeap).needed_resident(), last.holding(Owner::GcHeap).needed_resident());
     let has = |kind| findings.iter().any(|finding| finding.kind == kind);
     let mut steps = Vec::new();
     if view.recording.header.is_snapshot {

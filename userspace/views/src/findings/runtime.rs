@@ -36,7 +36,7 @@ pub(super) fn code_growth(view: &View<'_>) -> Option<Finding> {
     let emitted = emitted.filter(|growth| growth.amount >= FEWEST_EMITTED_METHODS);
     let runtime = Runtime::of(view);
     // A JVM's code cache has a limit, and its metaspace has none.
-    let metaspace = |ledger: &Ledger| Some(ledger.part(Part::METASPACE)?.footprint());
+    let metaspace = |ledger: &Ledger| Some(ledger.part(Part::METASPACE)?.needed());
     let bytes = match runtime {
         Runtime::Java => growth::series(view, metaspace),
         _ => growth::footprint(view, Owner::RuntimeCode),

@@ -41,6 +41,8 @@ fn describe_ledgers(ledgers: &[&Ledger], columns: &mut Columns) -> Value {
             "reserved": held(|holding| holding.reserved),
             "swap": held(|holding| holding.swap),
             "huge": held(|holding| holding.huge),
+            "lazyFree": held(|holding| holding.lazy_free),
+            "hugetlb": held(|holding| holding.hugetlb),
         })
     });
     json!({

@@ -26,6 +26,8 @@ pub(super) fn ledger(view: &View<'_>) -> Value {
             "reserved_change": change(now.reserved, before.reserved),
             "swap": now.swap,
             "huge_pages": now.huge,
+            "lazy_free": now.lazy_free,
+            "hugetlb": now.hugetlb,
         })
     };
     let owners = Owner::ALL.map(|owner| holding(first.holding(owner), last.holding(owner)));
@@ -49,7 +51,21 @@ pub(super) fn ledger(view: &View<'_>) -> Value {
         })
     });
     let malloc = last.malloc.map(|malloc| {
-        json!({"arenas": malloc.arenas, "mapped_blocks": malloc.mapped_blocks, "trimmable": malloc.trimmable, "unread": malloc.unread})
+        let settings = malloc.settings.map(|settings| {
+            json!({
+                "arena_max": (settings.arena_max > 0).then_some(settings.arena_max),
+                "trim_threshold": settings.trim_threshold,
+                "mmap_threshold": settings.mmap_threshold,
+                "fixed_thresholds": settings.has_fixed_thresholds,
+            })
+        });
+        json!({
+            "arenas": malloc.arenas,
+            "mapped_blocks": malloc.mapped_blocks,
+            "trimmable": malloc.trimmable,
+            "unread": malloc.unread,
+            "settings": settings,
+        })
     });
     let points = view.ledgers().iter().step_by(view.ledgers().len() / MAX_POINTS + 1).map(|ledger| {
         let resident: Map<String, Value> =
@@ -59,6 +75,7 @@ pub(super) fn ledger(view: &View<'_>) -> Value {
     json!({
         "rss": last.rss,
         "rss_change": change(last.rss, first.rss),
+        "lazy_free": last.lazy_free(),
         "peak_rss": last.peak_rss,
         "other_allocators": last.other_allocators,
         "hugetlb": last.hugetlb,

@@ -1,10 +1,11 @@
 //! Where the memory is.
 
-use memsampler_recording::schema::{Holding, Ledger, Owner};
+use memsampler_recording::schema::{Holding, Ledger, MallocState, Owner};
 
 use super::page::Page;
 use crate::context::{self, GENERATIONS};
 use crate::escape::printable;
+use crate::findings::malloc_tuning;
 use crate::units::{self, change, size};
 use crate::view::View;
 
@@ -16,26 +17,31 @@ pub(super) fn ledger(page: &mut Page, view: &View<'_>) {
     let (Some(first), Some(last)) = (view.ledgers().first(), view.ledgers().last()) else {
         return generations(page, view);
     };
+    let total = context::total(last);
     let has_change = view.ledgers().len() > 1;
-    let any = |field: fn(&Holding) -> u64| last.holdings.iter().any(|holding| field(holding) > 0);
-    let shown = [true, has_change, true, true, any(|holding| holding.swap), any(|holding| holding.huge)];
-    let row = |name: &str, cells: [String; 6]| {
+    let titles = ["resident", "change", "committed", "reserved", "swap", "huge pages", "lazy free", "hugetlb"];
+    let shown = [true, has_change, true, true, total.swap > 0, total.huge > 0, total.lazy_free > 0, total.hugetlb > 0];
+    let row = |name: &str, cells: [String; 8]| {
         let cells = cells.iter().zip(shown).filter(|(_, is_shown)| *is_shown).map(|(cell, _)| format!("{cell:>11}"));
         format!("{name:<16}{}", cells.collect::<String>())
     };
     let cells = |now: Holding, before: u64| {
-        let changed = change((now.resident as i64).saturating_sub(before as i64));
-        [size(now.resident), changed, size(now.committed), size(now.reserved), size(now.swap), size(now.huge)]
+        [
+            size(now.resident),
+            change((now.resident as i64).saturating_sub(before as i64)),
+            size(now.committed),
+            size(now.reserved),
+            size(now.swap),
+            size(now.huge),
+            size(now.lazy_free),
+            size(now.hugetlb),
+        ]
     };
 
     page.line("");
-    page.line(&page.style.bold(&row(
-        "where it is",
-        ["resident", "change", "committed", "reserved", "swap", "huge pages"].map(str::to_owned),
-    )));
+    page.line(&page.style.bold(&row("where it is", titles.map(str::to_owned))));
     let mut holdings = Owner::ALL.map(|owner| (last.holding(owner), first.holding(owner).resident));
     holdings.sort_by_key(|(now, _)| std::cmp::Reverse(now.footprint()));
-    let total = context::total(last);
     let matters = |(now, before): &(Holding, u64)| {
         let explains_a_total = now.committed > total.committed / 20 || now.reserved > total.reserved / 20;
         now.footprint().max(*before) >= NEGLIGIBLE.min(last.rss / 100).max(1) || explains_a_total
@@ -51,6 +57,12 @@ pub(super) fn ledger(page: &mut Page, view: &View<'_>) {
     }
     page.line(&page.style.bold(&row("  RSS", cells(total, first.rss))));
 
+    if total.lazy_free > 0 {
+        page.paragraph(
+            "  lazy free ",
+            &format!("{} of RSS, which the kernel may take at any time", size(total.lazy_free)),
+        );
+    }
     if last.hugetlb > 0 {
         page.paragraph("  hugetlb   ", &format!("{}, which RSS leaves out", size(last.hugetlb)));
     }
@@ -131,9 +143,19 @@ pub(crate) fn settings(view: &View<'_>) -> Option<String> {
             }
             (key, value) => Some(format!("{key}={value}")),
         });
-    let arenas = view.ledgers().last()?.malloc.map(|malloc| {
-        let unset = if view.setting("MALLOC_ARENA_MAX").is_none() { " (MALLOC_ARENA_MAX unset)" } else { "" };
-        format!("{}{unset}", units::plural(malloc.arenas, "malloc arena"))
+    let malloc = view.ledgers().last()?.malloc.map(|malloc| malloc_settings(view, malloc));
+    Some(described.chain(malloc).collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty())
+}
+
+fn malloc_settings(view: &View<'_>, malloc: MallocState) -> String {
+    let limit = match malloc.settings.map(|settings| settings.arena_max) {
+        _ if !malloc_tuning::limits_arenas(view, malloc) => " (MALLOC_ARENA_MAX unset)".to_owned(),
+        Some(limit) => format!(" (at most {})", units::count(limit)),
+        None => String::new(),
+    };
+    let fixed = malloc.settings.filter(|settings| settings.has_fixed_thresholds);
+    let thresholds = fixed.map(|settings| {
+        format!(", trim threshold {}, mmap threshold {}", size(settings.trim_threshold), size(settings.mmap_threshold))
     });
-    Some(described.chain(arenas).collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty())
+    format!("{}{limit}{}", units::plural(malloc.arenas, "malloc arena"), thresholds.unwrap_or_default())
 }

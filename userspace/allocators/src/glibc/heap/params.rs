@@ -1,9 +1,12 @@
 //! `mp_`, which holds malloc's settings, the start of the main arena and the totals of mapped blocks.
 
+use memsampler_facts::ledger::MallocSettings;
+
 use super::chunk::MAX_SIZE;
 use super::memory::{ADDRESS_LIMIT, Memory, may_be_heap};
 
 const DEFAULT_MMAP_MAX: u32 = 65536;
+const DEFAULT_ARENA_TEST: u64 = 8;
 const DEFAULT_HEAP_RESERVATION: u64 = 64 << 20;
 /// The part that matters starts four words before `mmapped_mem` and ends three after it.
 pub(super) const WORDS: usize = 8;
@@ -65,6 +68,29 @@ impl Location {
     pub(super) fn read(self, memory: &Memory) -> Option<Params> {
         self.layout.decode(memory.words(self.address)?)
     }
+
+    pub(super) fn settings(self, memory: &Memory) -> Option<MallocSettings> {
+        let before = |words: u64| self.address.checked_sub(8 * words);
+        let start = match self.layout {
+            Layout::Plain | Layout::WithTotal => before(3)?,
+            Layout::WithHugePages if has_thp_mode(memory.words(before(4)?)?) => before(7)?,
+            Layout::WithHugePages => before(6)?,
+        };
+        let [trim_threshold, _top_pad, mmap_threshold, _arena_test, arena_max] = memory.words(start)?;
+        let [.., fixed_threshold] = self.layout.counters(memory.words(self.address)?);
+        Some(MallocSettings { arena_max, trim_threshold, mmap_threshold, has_fixed_thresholds: fixed_threshold != 0 })
+    }
+}
+
+/// Whether the three words before `thp_pagesize` are `arena_test`, `arena_max` and `thp_mode`, as in glibc 2.43. In 2.35
+/// they are `mmap_threshold`, `arena_test` and `arena_max`.
+fn has_thp_mode([first, second, third]: [u64; 3]) -> bool {
+    const THP_MODES: u64 = 4;
+    const SMALLEST_PAGE: u64 = 4096;
+    // Where `arena_test` was changed, it is still a small count, and a threshold of less than a page is of no use.
+    let starts_with_arena_test =
+        first == DEFAULT_ARENA_TEST || (second != DEFAULT_ARENA_TEST && (1..SMALLEST_PAGE).contains(&first));
+    third < THP_MODES && starts_with_arena_test
 }
 
 impl Layout {

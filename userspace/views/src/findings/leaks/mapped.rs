@@ -3,7 +3,7 @@
 use memsampler_recording::schema::{Metric, Owner};
 
 use super::{SMALLEST_ANONYMOUS_LEAK, outlook};
-use crate::culprit::{self, Blame};
+use crate::culprit::{self, Blame, Group};
 use crate::findings::advice::{self, Runtime};
 use crate::findings::growth::{self, Growth};
 use crate::findings::{Finding, Kind, allocator};
@@ -19,7 +19,10 @@ pub(super) fn mapped(view: &View<'_>, owner: Owner, may_be_malloc: bool) -> Opti
     };
     let growth = Growth { amount: growth.amount.saturating_sub(hidden.value), ..growth };
     (growth.amount >= advice::warm_up(view, SMALLEST_ANONYMOUS_LEAK)).then_some(())?;
-    let group = culprit::group(view.tables, shown).into_iter().next().filter(|_| !may_be_malloc);
+    // Stacks keep their lazily freed pages, so the largest is to blame only if those cannot be most of what it has.
+    let lazy_free = view.ledgers().last()?.holding(owner).lazy_free;
+    let is_to_blame = |group: &Group| !may_be_malloc && lazy_free <= group.sum.value.max(0) as u64 / 2;
+    let group = culprit::group(view.tables, shown).into_iter().next().filter(is_to_blame);
     let by =
         group.as_ref().map(|group| format!(", first touched by {}", Blame::of(view.tables, group.stack()).culprit()));
     let summary = format!(

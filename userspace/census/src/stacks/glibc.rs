@@ -1,0 +1,76 @@
+//! Finds the stacks of glibc 2.42 and later, which have no mapping of their own.
+//!
+//! Their guards are marks in the page table (`MADV_GUARD_INSTALL`), so the kernel merges neighbouring stacks with each
+//! other and with other memory. Each thread's `struct pthread` holds the start and the size of its stack, side by side.
+
+use std::sync::LazyLock;
+
+use memsampler_facts::{RangeMap, Span};
+use memsampler_process::{Mapping, page_size};
+
+use super::{BLOCK, MAX_THREAD_VARIABLES, has_control_block};
+use crate::peek::Peek;
+use crate::{HugePages, pagemap};
+
+/// How far below the top of its stack a `struct pthread` may begin. On arm64 the thread's own variables lie above it.
+const MAX_DEPTH: u64 = if cfg!(target_arch = "aarch64") { MAX_THREAD_VARIABLES } else { BLOCK };
+/// For all guards together. A program may have many guards that are no thread's.
+const MAX_SEARCHED_BLOCKS: usize = 1 << 14;
+
+/// Every kernel that has such guards turns huge pages off for `MAP_STACK`, unless it has no huge pages at all.
+pub(crate) fn may_hold_stacks(mapping: &Mapping) -> bool {
+    static HAS_HUGE_PAGES: LazyLock<bool> = LazyLock::new(|| HugePages::read().size > page_size());
+    mapping.is_anonymous() && mapping.writable && (mapping.usage.no_huge_pages || !*HAS_HUGE_PAGES)
+}
+
+/// Each stack with its guard. `guards` and `resident` are runs of pages, in order.
+pub(crate) fn find(mappings: &[Mapping], guards: &[Span], resident: &[Span], peek: &Peek<'_>) -> RangeMap<()> {
+    let mut stacks = RangeMap::default();
+    let mut budget = MAX_SEARCHED_BLOCKS;
+    for mapping in mappings.iter().filter(|mapping| may_hold_stacks(mapping)) {
+        add_row(peek, mapping.start..mapping.end, &mut stacks);
+        // Other memory ends a row of stacks, and only a guard shows that there is another row below.
+        let first = guards.partition_point(|guard| guard.start < mapping.start);
+        let last = guards.partition_point(|guard| guard.start < mapping.end);
+        let mut limit = mapping.end;
+        for guard in guards[first..last].iter().rev() {
+            if stacks.get(guard.start).is_none()
+                && let Some(stack) = above_guard(peek, resident, guard, limit, &mut budget)
+            {
+                add_row(peek, mapping.start..stack.start, &mut stacks);
+                stacks.insert(stack, ());
+            }
+            limit = guard.start;
+        }
+    }
+    stacks
+}
+
+/// Adds the stacks that lie one below the other at the top of `span`.
+fn add_row(peek: &Peek<'_>, mut span: Span, stacks: &mut RangeMap<()>) {
+    while let Some(stack) = at_top_of(peek, &span) {
+        span.end = stack.start;
+        stacks.insert(stack, ());
+    }
+}
+
+fn at_top_of(peek: &Peek<'_>, span: &Span) -> Option<Span> {
+    let mut depths = (BLOCK..=MAX_DEPTH.min(span.end - span.start)).step_by(BLOCK as usize);
+    let fits = |stack: &Span| stack.end == span.end && stack.start >= span.start;
+    depths.find_map(|depth| described_in(peek, span.end - depth, fits))
+}
+
+/// The stack that begins with `guard`, and ends at `limit` or below.
+fn above_guard(peek: &Peek<'_>, resident: &[Span], guard: &Span, limit: u64, budget: &mut usize) -> Option<Span> {
+    let fits = |stack: &Span| stack.start == guard.start && stack.end <= limit;
+    let blocks = pagemap::runs_within(resident, guard.end..limit).flat_map(|run| run.step_by(BLOCK as usize));
+    blocks.take(*budget).inspect(|_| *budget -= 1).find_map(|block| described_in(peek, block, fits))
+}
+
+/// The stack whose start and size are in this block. A runtime may keep its own copy without the guard, so the largest wins.
+fn described_in(peek: &Peek<'_>, block: u64, fits: impl Fn(&Span) -> bool) -> Option<Span> {
+    let words = peek.words::<{ BLOCK as usize / 8 }>(block)?;
+    let described = words.windows(2).filter_map(|pair| Some(pair[0]..pair[0].checked_add(pair[1])?));
+    let stacks = described.filter(|stack| stack.start.is_multiple_of(BLOCK) && stack.contains(&block) && fits(stack));
+    stacks.max_by_key(|stack| stack.end - stack.start).filter(|stack| has_control_block(peek, stack.end))
+}
