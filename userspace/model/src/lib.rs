@@ -137,7 +137,7 @@ impl Model {
             }
             Change::Populated(ref span) => residency.populate(span, charge, time),
             Change::HugePages(ref span, huge) => mappings.allow_huge_pages(span, huge),
-            Change::Touched { address, weight } => residency.touch(address, weight, charge, time),
+            Change::Touched { address, weight } => residency.touch(address, weight, charge, time, mappings),
             Change::Allocated { address, size, interval, tracked } => {
                 let amount = Amount::of_sample(size, interval);
                 book.post(Metric::MallocTotal, charge, amount);

@@ -9,7 +9,7 @@ use crate::layer::Layer;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct Backing {
-    anonymous: bool,
+    pub(crate) anonymous: bool,
     pub(crate) huge: bool,
 }
 

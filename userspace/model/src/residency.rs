@@ -3,6 +3,8 @@
 //! Faults are not pages: one may bring a huge page or nothing, and a page may fault twice. So surveys say which pages are
 //! resident, and fault samples say only who touched them. Each new page goes to the nearest sample in its mapping.
 
+mod copies;
+
 use std::collections::BTreeMap;
 
 use memsampler_facts::{Area, MILLISECOND, RangeMap, Span, Survey};
@@ -13,6 +15,7 @@ use crate::book::{Book, Charge};
 use crate::layer::Layer;
 use crate::mappings::{Mappings, holes};
 use crate::{Origin, Settings, Source};
+use copies::Copies;
 
 const MAX_TOUCHES: usize = 1 << 18;
 /// A request for a span with more touched pages than this is left to those touches.
@@ -37,17 +40,28 @@ pub(crate) struct Residency {
     touches: BTreeMap<u64, Touch>,
     populated: RangeMap<Touch>,
     lifted_touches: Vec<(u64, Touch)>,
+    copies: Copies,
     pub(crate) overflowed: u64,
 }
 
 impl Residency {
     pub(crate) fn new(settings: Settings) -> Self {
-        let (touches, populated, lifted_touches) = Default::default();
-        Self { settings, pages: Layer::new(Metric::Resident), touches, populated, lifted_touches, overflowed: 0 }
+        Self {
+            settings,
+            pages: Layer::new(Metric::Resident),
+            touches: BTreeMap::new(),
+            populated: RangeMap::default(),
+            lifted_touches: Vec::new(),
+            copies: Copies::default(),
+            overflowed: 0,
+        }
     }
 
-    pub(crate) fn touch(&mut self, address: u64, weight: u64, charge: Charge, time: u64) {
+    pub(crate) fn touch(&mut self, address: u64, weight: u64, charge: Charge, time: u64, mappings: &Mappings) {
         let page = address & !(self.settings.page - 1);
+        if mappings.backing.get(page).is_some_and(|(_, backing)| !backing.anonymous) {
+            self.copies.touch(page, Touch { charge, weight, time });
+        }
         if self.touches.len() >= MAX_TOUCHES {
             self.overflowed += 1;
         } else if self.pages.ranges.get(page).is_none() {
@@ -72,6 +86,7 @@ impl Residency {
 
     pub(crate) fn release(&mut self, book: &mut Book, span: &Span) {
         self.pages.release(book, span);
+        self.copies.release(span);
         self.take_touches(span);
     }
 
@@ -86,6 +101,7 @@ impl Residency {
 
     pub(crate) fn lift(&mut self, book: &mut Book, from: u64, parts: &[Span]) {
         self.lifted_touches = parts.iter().flat_map(|part| self.take_touches(part)).collect();
+        self.copies.lift(parts);
         self.pages.lift(book, from, parts, false);
     }
 
@@ -96,6 +112,7 @@ impl Residency {
             .drain(..)
             .map(|(page, touch)| (page.wrapping_sub(from).wrapping_add(span.start), touch));
         self.touches.extend(moved.filter(|(page, _)| span.contains(page)));
+        self.copies.place(from, span);
         self.pages.place(book, from, span);
     }
 
@@ -110,6 +127,9 @@ impl Residency {
         for hole in holes(survey.resident.iter()) {
             raced.gaps(&hole).iter().for_each(|part| drop(self.pages.release(book, part)));
         }
+        for area in &survey.areas {
+            self.charge_copies(book, area, raced, charge);
+        }
         let touchers = self.touchers_by_mapper(mappings);
         let runs = survey.resident.iter().flat_map(|run| raced.gaps(run));
         for new in runs.flat_map(|run| self.pages.ranges.gaps(&run)).collect::<Vec<Span>>() {
@@ -123,7 +143,8 @@ impl Residency {
                     let part = overlap(&piece, &area.span);
                     let mapping = mappings.reserved.ranges.get(part.start).map_or(part.clone(), |found| found.0);
                     let requests = self.populated.within(&part).map(|(span, request)| (span, request.charge));
-                    let claims: Vec<_> = requests.chain(self.nearest(&part, &overlap(&mapping, &area.span))).collect();
+                    let claims: Vec<_> =
+                        requests.chain(nearest(&self.touches, &part, &overlap(&mapping, &area.span))).collect();
                     for (span, by) in claims {
                         self.pages.fill(
                             book,
@@ -150,6 +171,7 @@ impl Residency {
                 || raced.get(at).is_some()
         };
         self.touches.retain(|&page, touch| is_unchecked(page, touch) && self.pages.ranges.get(page).is_none());
+        self.copies.retain(is_unchecked);
         for (span, request) in self.populated.take(&(0..u64::MAX)) {
             if is_unchecked(span.start, &request) {
                 self.populated.insert(span, request);
@@ -165,21 +187,58 @@ impl Residency {
             .collect()
     }
 
-    /// Shares `span` among the samples in `mapping`, if there are any.
-    fn nearest(&self, span: &Span, mapping: &Span) -> Vec<(Span, Charge)> {
-        let before = self.touches.range(mapping.start..span.start).next_back();
-        let mut samples = before.into_iter().chain(self.touches.range(span.start..mapping.end)).peekable();
-        let (mut shares, mut next) = (Vec::new(), span.start);
-        while let Some((&page, touch)) = samples.next().filter(|_| next < span.end) {
-            let end =
-                samples.peek().map_or(span.end, |&(&following, _)| boundary(page, following).clamp(next, span.end));
-            shares.push((std::mem::replace(&mut next, end)..end, touch.charge));
+    /// Charges the new private copies in `area` to those who wrote to them, whoever had read those pages before.
+    fn charge_copies(
+        &mut self,
+        book: &mut Book,
+        area: &Area,
+        raced: &RangeMap<()>,
+        charge: &mut impl FnMut(&Area, Source) -> Charge,
+    ) {
+        let mut new = self.copies.update(area, raced);
+        let writes = self.copies.writes(&new, self.settings.page);
+        // A request to populate makes copies without a fault.
+        for (span, _) in self.populated.within(&area.span) {
+            if writes.range(span.clone()).next().is_none() {
+                new.take(&span);
+            }
         }
-        shares
+        for (span, by) in new.within(&area.span).flat_map(|(run, ())| nearest(&writes, &run, &area.span)) {
+            if self.pages.ranges.len() >= MAX_RANGES {
+                self.overflowed += 1;
+                continue;
+            }
+            self.pages.charge(book, &span, Charge { born: by.born, ..charge(area, Source::TouchedBy(by.origin)) });
+        }
+        // A write brings in no page but its own, so the file's pages around it are some reader's.
+        for (page, write) in &writes {
+            if self.touches.get(page) == Some(write) {
+                self.touches.remove(page);
+            }
+        }
+    }
+
+    /// A fault on a resident page of a private file mapping is a write, so the pages that it stands for change hands.
+    fn settle_copies(&mut self, book: &mut Book) {
+        let page_size = self.settings.page;
+        let mut next = 0;
+        for (page, write) in self.copies.unchecked_writes(page_size) {
+            if self.pages.ranges.get(page).is_none() {
+                continue;
+            }
+            let start = page.saturating_sub(write.weight / 2 * page_size).max(next);
+            next = start.saturating_add(write.weight * page_size);
+            for part in self.copies.uncopied(&(start..next)) {
+                for (piece, _) in self.pages.release(book, &part) {
+                    self.pages.fill(book, &piece, write.charge);
+                }
+            }
+        }
     }
 
     /// Estimates what the unchecked faults brought in, and returns those bytes.
     pub(crate) fn settle(&mut self, book: &mut Book, mappings: &Mappings) -> u64 {
+        self.settle_copies(book);
         let mut claims: Vec<(Span, Charge)> =
             self.populated.take(&(0..u64::MAX)).into_iter().map(|(span, request)| (span, request.charge)).collect();
         let touches = std::mem::take(&mut self.touches);
@@ -204,6 +263,18 @@ impl Residency {
             .flat_map(|(span, charge)| mappings.committed.ranges.within(span).map(|(part, _)| (part, *charge)));
         committed.map(|(part, charge)| self.pages.fill(book, &part, charge)).sum()
     }
+}
+
+/// Shares `span` among the samples in `mapping`, if there are any.
+fn nearest(touches: &BTreeMap<u64, Touch>, span: &Span, mapping: &Span) -> Vec<(Span, Charge)> {
+    let before = touches.range(mapping.start..span.start).next_back();
+    let mut samples = before.into_iter().chain(touches.range(span.start..mapping.end)).peekable();
+    let (mut shares, mut next) = (Vec::new(), span.start);
+    while let Some((&page, touch)) = samples.next().filter(|_| next < span.end) {
+        let end = samples.peek().map_or(span.end, |&(&following, _)| boundary(page, following).clamp(next, span.end));
+        shares.push((std::mem::replace(&mut next, end)..end, touch.charge));
+    }
+    shares
 }
 
 fn overlap(one: &Span, other: &Span) -> Span {
