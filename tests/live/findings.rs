@@ -1,5 +1,8 @@
 //! A real program for every finding, and healthy programs that get none.
 
+mod advice;
+mod lazy_free;
+
 use std::process::Command;
 
 use rustix::process::{Pid, setpriority_process};
@@ -62,7 +65,6 @@ troubles! {
     dynamic_methods: "DynamicMethods" => "code-growth", Some("Shop.Troubles.CompileRule()");
     threads: "Threads" => "thread-growth", Some("Shop.Troubles.StartListener()");
     managed_leak: "ManagedLeak" => "managed-leak", None;
-    gc_not_run: "GcNotRun" with "DOTNET_GCgen0size" = "10000000" => "gc-not-run", None;
     gc_fragmentation: "Fragmentation" => "gc-fragmentation", None;
 }
 
@@ -72,6 +74,16 @@ troubles! {
     allocator_retention: "AllocatorRetention" => "allocator-retention", Some("Shop.Troubles.DecodeBatch()");
     managed_leak_with_only_natural_gcs: "UnaidedManagedLeak" => "managed-leak", None;
     gc_retention: "GcRetention" with "DOTNET_GCRetainVM" = "1" => "gc-retention", None;
+}
+
+#[test]
+fn gc_not_run() {
+    on_each_runtime(|version| {
+        let report =
+            record(dotnet_command(version, "Troubles.GcNotRun").env("DOTNET_GCgen0size", "10000000"), &[]).json();
+        assert_first(&report, "gc-not-run", None);
+        advice::assert_hard_limit_works(&report, version);
+    });
 }
 
 #[test]

@@ -1,5 +1,10 @@
 //! Every resident byte has an owner, and the owners agree with what the target itself says.
 
+mod gc_heaps;
+pub mod programs;
+mod settings;
+mod stacks;
+
 use std::process::Command;
 
 use memsampler_process::keyed_number;
@@ -7,7 +12,7 @@ use serde_json::Value;
 
 use crate::support::*;
 
-fn owner(report: &Value, name: &str, field: &str) -> i64 {
+pub fn owner(report: &Value, name: &str, field: &str) -> i64 {
     report["ledger"]["owners"].as_array().unwrap().iter().find(|owner| owner["owner"] == name).unwrap()[field]
         .as_i64()
         .unwrap()

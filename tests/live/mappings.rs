@@ -1,5 +1,7 @@
 //! The reserved, committed and resident metrics.
 
+mod copies;
+
 use std::process::Command;
 
 use memsampler_process::Mapping;
