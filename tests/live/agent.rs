@@ -49,7 +49,7 @@ fn text(path: &Path) -> &str {
 }
 
 /// The ordinary recordings of `target`, oldest first.
-fn files_of(folder: &Path, target: &Target) -> Vec<PathBuf> {
+pub fn files_of(folder: &Path, target: &Target) -> Vec<PathBuf> {
     let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     let mut paths: Vec<_> = paths.filter(|path| text(path).ends_with(&format!("-{}.msrec", target.pid()))).collect();
     paths.sort();

@@ -18,17 +18,6 @@ use crate::support::*;
 /// What one request to the victim leaves in malloc. It also reserves a mebibyte.
 pub const LEAK: i64 = 1001;
 
-/// Compiles a program of `tests/programs/faults`.
-pub fn compile(source: &str, name: &str, flags: &[&str]) -> PathBuf {
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("faults");
-    std::fs::create_dir_all(&folder).unwrap();
-    let source = format!("{}/tests/programs/faults/{source}.c", env!("CARGO_MANIFEST_DIR"));
-    let mut command = Command::new("cc");
-    command.args(["-O1", "-Wall", "-Werror", "-Wl,--build-id", &source, "-o"]).arg(folder.join(name)).args(flags);
-    assert!(command.status().unwrap().success());
-    folder.join(name)
-}
-
 pub static VICTIM: LazyLock<PathBuf> = LazyLock::new(|| compile("victim", "victim", &["-pthread"]));
 
 pub fn victim() -> Target {

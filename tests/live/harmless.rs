@@ -1,5 +1,8 @@
 //! Whatever happens to memsampler, the target runs on and can exit.
 
+mod budget;
+mod limits;
+
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::Duration;
@@ -80,4 +83,26 @@ fn a_stopped_target_is_attached_to_and_stays_stopped() {
         target.process.signal(Signal::CONT).unwrap();
         target.request();
     }
+}
+
+#[test]
+fn a_stopped_memsampler_never_blocks_dotnet() {
+    on_each_runtime(|version| {
+        let mut target = Target::dotnet(version, "Leaks.Compiling");
+        let sampler = Sampler::attach(&target, &["--malloc", "off", "--gc-alloc"]);
+        let sessions = || eventpipe_sessions(&target);
+        let while_attached = sessions();
+        freeze(&sampler.process);
+        wait_until("the runtime gives a stream up", || sessions() < while_attached);
+        sampler.process.signal(Signal::CONT).unwrap();
+        let mut sampler = sampler;
+        sampler.wait_for_lines("a warning", 1, |line| line.contains("ended its event streams"));
+        wait_until("the streams are back", || sessions() >= while_attached);
+
+        freeze(&sampler.process);
+        std::thread::sleep(FILLS_A_SOCKET / 4);
+        assert!(target.finish().success());
+        sampler.process.signal(Signal::CONT).unwrap();
+        assert!(sampler.wait().status.success());
+    });
 }

@@ -110,18 +110,6 @@ fn the_cgroup_has_its_own_view() {
 }
 
 #[test]
-fn sharing_a_cramped_cgroup_gets_a_warning_before_the_attach() {
-    let Some(_machine) = shared() else { return };
-    let group = TestCgroup::with_limit(78 * MIB);
-    let target = Target::start(&mut group.wrap(Command::new(Target::program()).arg("peak")));
-    let warned =
-        |command: &mut Command| Sampler::start(command).stop().stderr.starts_with("warning: memsampler needs about");
-    let mut command = Command::new(MEMSAMPLER);
-    command.args(["--pid", &target.pid(), "--malloc", "off"]);
-    assert!(warned(&mut group.wrap(&command)) && !warned(&mut command));
-}
-
-#[test]
 fn explain_faults_nothing_in() {
     let Some(_machine) = shared() else { return };
     let mut target = Target::native(&["large", "128", "2000"]);

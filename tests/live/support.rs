@@ -21,7 +21,7 @@ use rustix::process::Signal;
 pub use cgroup::TestCgroup;
 pub use nettrace::{GC_COLLECT, GC_VERBOSE, nettrace};
 pub use sampler::{EXACT, Folded, MEMSAMPLER, Run, Sampler, memsampler, report};
-pub use target::{Target, dotnet_command, samples, workloads};
+pub use target::{Target, compile, dotnet_command, samples, workloads};
 use turns::Turn;
 
 pub const MIB: i64 = 1 << 20;
@@ -84,6 +84,12 @@ pub fn explain(target: &Target) -> serde_json::Value {
     let output = memsampler(&["explain", "--pid", &target.pid(), "--format", "json"]);
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     serde_json::from_slice(&output.stdout).unwrap()
+}
+
+/// Each session has a thread, beside the one that serves the socket.
+pub fn eventpipe_sessions(target: &Target) -> usize {
+    let threads = target.process.threads().unwrap().into_iter();
+    threads.filter(|&thread| target.process.is_thread_named(thread, ".NET EventPipe")).count() - 1
 }
 
 #[track_caller]

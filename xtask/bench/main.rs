@@ -4,6 +4,7 @@
 mod agent;
 mod bystanders;
 mod heap;
+mod hooks;
 mod managed;
 mod measure;
 mod page;
@@ -18,7 +19,7 @@ mod startup;
 #[allow(dead_code, unused_imports, reason = "the benchmarks need only a part of it")]
 mod support;
 
-const BENCHMARKS: [(&str, fn()); 18] = [
+const BENCHMARKS: [(&str, fn()); 19] = [
     ("pairs", pairs::run),
     ("service", service::run),
     ("profile", service::profile),
@@ -26,6 +27,7 @@ const BENCHMARKS: [(&str, fn()); 18] = [
     ("flood", samples::flood),
     ("bursts", samples::bursts),
     ("bystanders", bystanders::run),
+    ("hooks", hooks::run),
     ("attach", startup::attach),
     ("rundown", startup::rundown),
     ("explain", startup::explain),

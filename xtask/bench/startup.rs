@@ -23,15 +23,19 @@ pub fn attach() {
 }
 
 pub fn rundown() {
-    println!("| 200,000 methods | JIT stall, s | warned of first | RSS that the target keeps, MB |\n|---|---|---|---|");
+    println!("| .NET | methods | `--rundown` | asked for | longest compilation, ms | RSS that the target keeps, MB |");
+    println!("|---|---|---|---|---|---|");
     for version in RUNTIMES {
-        let mut target = Target::start(dotnet_command(version, "ManyMethods.Run").arg("200000"));
-        target.request();
-        let before = megabytes(&target.process, "VmRSS");
-        let run = Sampler::attach(&target, &["--malloc", "off"]).stop();
-        let (stall, kept) = (target.request()[0] as f64 / 1000.0, megabytes(&target.process, "VmRSS") - before);
-        let warned = if run.stderr.contains("--rundown off") { "yes" } else { "no" };
-        println!("| .NET {version} | {stall:.2} | {warned} | {kept:.0} |");
+        for (methods, policy) in [("10000", "auto"), ("25000", "auto"), ("200000", "auto"), ("200000", "on")] {
+            let mut target = Target::start(dotnet_command(version, "ManyMethods.Run").arg(methods));
+            target.request();
+            let before = megabytes(&target.process, "VmRSS");
+            let run = Sampler::attach(&target, &["--malloc", "off", "--rundown", policy]).stop();
+            let stall = target.request()[0];
+            let kept = megabytes(&target.process, "VmRSS") - before;
+            let was_asked = if run.stderr.contains("have no names") { "no" } else { "yes" };
+            println!("| {version} | {methods} | `{policy}` | {was_asked} | {stall} | {kept:.0} |");
+        }
     }
 }
 

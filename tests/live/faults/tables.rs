@@ -37,6 +37,27 @@ fn the_events_of_threads_without_room_are_counted() {
 }
 
 #[test]
+fn one_process_cannot_take_the_agents_whole_table_of_threads() {
+    let Some(_machine) = shared() else { return };
+    let (group, folder) = (TestCgroup::with_limit(512 * MIB), tempfile::tempdir().unwrap());
+    let [mut greedy, mut modest] = [(); 2].map(|()| Target::start(&mut group.wrap(&Command::new(&*VICTIM))));
+    order(&mut greedy, "threads 100");
+    order(&mut modest, "threads 5");
+    let options = [EXACT, &["--output-dir", folder.path().to_str().unwrap()]].concat();
+    let mut agent = Sampler::start(crate::agent::on_group(&mut with_small_tables(), &group, &options));
+    wait_for_following(&mut agent, &greedy);
+    wait_for_following(&mut agent, &modest);
+    order(&mut greedy, "turn");
+    order(&mut modest, "turn");
+    agent.stop();
+    let seen = |target: &Target| {
+        let last = crate::agent::files_of(folder.path(), target).pop().unwrap();
+        Folded::of(&last, &["--metric", "malloc-live"]).sum("on_thread") / LEAK
+    };
+    assert!((30..=32).contains(&seen(&greedy)) && seen(&modest) == 5, "{} and {}", seen(&greedy), seen(&modest));
+}
+
+#[test]
 fn the_agent_names_a_process_that_it_has_no_room_for() {
     let Some(_machine) = shared() else { return };
     let (group, folder) = (TestCgroup::with_limit(512 * MIB), tempfile::tempdir().unwrap());

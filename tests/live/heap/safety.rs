@@ -9,12 +9,6 @@ use rustix::process::Signal;
 use super::{Snapshot, paths};
 use crate::support::*;
 
-/// Each session has a thread, beside the one that serves the socket.
-fn sessions(target: &Target) -> usize {
-    let threads = target.process.threads().unwrap().into_iter();
-    threads.filter(|&thread| target.process.is_thread_named(thread, ".NET EventPipe")).count() - 1
-}
-
 pub fn full_collections(target: &mut Target) -> i64 {
     target.send("count");
     target.expect("done")[0]
@@ -47,7 +41,7 @@ impl Begun {
         stderr.read_line(&mut notice).unwrap();
         assert!(notice.contains("blocking GC"), "{notice}");
         let process = Process::open(child.id()).unwrap();
-        wait_until("the snapshot is under way", || sessions(target) > 0 || process.has_exited());
+        wait_until("the snapshot is under way", || eventpipe_sessions(target) > 0 || process.has_exited());
         Self { child, process, stderr }
     }
 
@@ -66,7 +60,7 @@ fn it_forces_the_collections_that_it_announces_and_leaves_nothing() {
         let notice = snapshot.stderr.lines().next().unwrap();
         let announced = if version == 8 { "forces 2 blocking GCs" } else { "forces a blocking GC" };
         assert!(notice.contains(announced) && notice.contains("MiB of buffer"), "{notice}");
-        wait_until("the sessions are gone", || sessions(&target) == 0);
+        wait_until("the sessions are gone", || eventpipe_sessions(&target) == 0);
         // Another session would force one more if the keyword were still on.
         explain(&target);
         assert_eq!(full_collections(&mut target), forced_by(version));
@@ -124,7 +118,7 @@ fn signals_and_an_exit_in_the_middle_leave_no_session_and_no_wait() {
             wait_until("memsampler stops or exits", || !is_running());
             target.request();
             if signal != Signal::KILL {
-                wait_until("the sessions are gone", || sessions(&target) == 0);
+                wait_until("the sessions are gone", || eventpipe_sessions(&target) == 0);
             }
             let _ = begun.process.signal(Signal::CONT);
             let (code, stderr) = begun.end();

@@ -1,5 +1,7 @@
 //! `--fail-on-leak`.
 
+mod descendants;
+
 use std::process::Output;
 
 use memsampler_recording::schema::{Event, Metric};
@@ -129,4 +131,15 @@ fn what_a_jvm_takes_for_itself_is_no_leak_but_a_direct_buffer_is() {
     };
     assert_eq!(verdict("java.lang.ClassLoader.defineClass1()"), Some(PASSED));
     assert_eq!(verdict("jdk.internal.misc.Unsafe.allocateMemory0(long)"), Some(LEAKED));
+}
+
+#[test]
+fn a_trace_without_gc_events_says_that_it_cannot_tell() {
+    on_each_runtime(|version| {
+        let (_folder, path) = nettrace(version, "Leaks.Known", "Microsoft-Windows-DotNETRuntime:0x10:5", |_| {});
+        let output = memsampler(&[&["report", path.to_str().unwrap()], LIMIT].concat());
+        let report = String::from_utf8_lossy(&output.stdout).into_owned();
+        assert!(report.contains("Cannot tell") && !report.contains("No findings"), "{report}");
+        assert_verdict(output, CANNOT_TELL, "no GC events");
+    });
 }

@@ -27,6 +27,19 @@ impl TestCgroup {
         Self(folder)
     }
 
+    /// Sets the limit so that this much is left, even once the kernel has dropped what cached files it can.
+    pub fn leave(&self, bytes: i64) {
+        let is_version_1 = self.0.join("memory.limit_in_bytes").exists();
+        let [usage, limit, droppable] = match is_version_1 {
+            true => ["memory.usage_in_bytes", "memory.limit_in_bytes", "total_inactive_file"],
+            false => ["memory.current", "memory.max", "inactive_file"],
+        };
+        let read = |name| std::fs::read_to_string(self.0.join(name)).unwrap();
+        let droppable = memsampler_process::keyed_number(&read("memory.stat"), droppable).unwrap() as i64;
+        let usage: i64 = read(usage).trim().parse().unwrap();
+        std::fs::write(self.0.join(limit), (usage - droppable + bytes).to_string()).unwrap();
+    }
+
     /// A group beneath this one.
     pub fn child(&self, name: &str) -> Self {
         std::fs::create_dir(self.0.join(name)).unwrap();

@@ -22,6 +22,17 @@ pub fn workloads(name: &str, flags: &[&str]) -> PathBuf {
     program
 }
 
+/// Compiles a program of `tests/programs/faults`.
+pub fn compile(source: &str, name: &str, flags: &[&str]) -> PathBuf {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("faults");
+    std::fs::create_dir_all(&folder).unwrap();
+    let source = format!("{ROOT}/tests/programs/faults/{source}.c");
+    let mut command = Command::new("cc");
+    command.args(["-O1", "-Wall", "-Werror", "-Wl,--build-id", &source, "-o"]).arg(folder.join(name)).args(flags);
+    assert!(command.status().unwrap().success());
+    folder.join(name)
+}
+
 pub fn samples(version: u32) -> PathBuf {
     format!("{ROOT}/target/samples/{version}").into()
 }

@@ -5,7 +5,6 @@ use std::sync::LazyLock;
 
 use super::elf::Elf;
 use super::*;
-use crate::faults::compile;
 
 const FLAGS: &[&str] = &["-g", "-shared", "-fPIC", "-nostdlib", "-fno-toplevel-reorder", "-Wl,-z,noseparate-code"];
 const NAME: &str = "in_library";

@@ -14,6 +14,7 @@ public static class ManyMethods
     static ModuleBuilder module;
     static int types;
     static long longestTicks;
+    static int callsPerMethod = 12;
 
     static MethodInfo[] DefineType()
     {
@@ -30,7 +31,7 @@ public static class ManyMethods
             var il = type.DefineMethod($"ProcessOrder{i}", attributes, typeof(int), parameters).GetILGenerator();
             // A few calls bring the code to the size of an average method.
             il.Emit(OpCodes.Ldarg_0);
-            for (int call = 0; call < 12; call++)
+            for (int call = 0; call < callsPerMethod; call++)
             {
                 il.Emit(OpCodes.Ldarg_1);
                 il.Emit(OpCodes.Call, typeof(ManyMethods).GetMethod(nameof(Mix)));
@@ -58,11 +59,24 @@ public static class ManyMethods
         }
     }
 
-    public static void Run()
+    static void CompileAll()
     {
         int count = int.Parse(Program.Arguments[0]);
         while (types * MethodsPerType < count)
             foreach (var method in DefineType()) RuntimeHelpers.PrepareMethod(method.MethodHandle);
+    }
+
+    // The smallest methods that there can be, and no more afterwards. Each line on stdin leaks a block.
+    public static void Tiny()
+    {
+        callsPerMethod = 0;
+        CompileAll();
+        Program.OnRequest(() => Cart.Checkout(1000, "Ada"));
+    }
+
+    public static void Run()
+    {
+        CompileAll();
         new Thread(CompileForever) { IsBackground = true }.Start();
         Console.WriteLine("ready");
         while (Console.ReadLine() != null)

@@ -59,16 +59,23 @@ fn loader_heaps(mappings: &[Mapping]) -> impl Iterator<Item = Span> {
         .map(|mapping| mapping.start..mapping.end)
 }
 
+/// The shim, the ring of the span library, and the page in which the kernel steps over a probed instruction.
+fn is_ours(mapping: &Mapping) -> bool {
+    let name = mapping.file_name().trim_start_matches("memfd:");
+    ["memsampler-shim", "memsampler-spans", "[uprobes"].iter().any(|start| name.starts_with(start))
+}
+
 fn by_name(mapping: &Mapping) -> Option<Owner> {
     let is_in_memory = ["/dev/shm/", "/dev/zero", "/SYSV", "/memfd:", "/anon_hugepage", "[anon_shmem"];
     match mapping.name.as_str() {
         _ if is_jit_file(mapping) => Some(Owner::RuntimeCode),
+        _ if is_ours(mapping) => Some(Owner::Diagnostics),
         name if mapping.shared && is_in_memory.iter().any(|prefix| name.starts_with(prefix)) => {
             Some(Owner::SharedMemory)
         }
         "/anon_hugepage (deleted)" | "/dev/zero" => None,
         "[stack]" => Some(Owner::ThreadStacks),
-        "[vdso]" | "[vvar]" | "[vvar_vclock]" | "[uprobes]" => Some(Owner::Files),
+        "[vdso]" | "[vvar]" | "[vvar_vclock]" => Some(Owner::Files),
         _ if !mapping.is_anonymous() => Some(Owner::Files),
         "" if mapping.executable => Some(Owner::RuntimeCode),
         _ => None,

@@ -37,6 +37,8 @@ pub(crate) fn write(view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
     let report = json!({
         "subject": overview::subject(view),
         "findings": found.iter().map(|finding| overview::finding(finding, &mut source)).collect::<Vec<_>>(),
+        "insteadOfFindings": view.instead_of_findings(),
+        "isReassuring": !view.was_oom_killed() && view.no_gc_events_note().is_none(),
         "nextSteps": findings::next_steps(view, &found),
         "grid": grid.describe(view),
         "history": history::history(view, grid, &mut columns),

@@ -117,6 +117,8 @@ export interface Side {
 
 export interface RecordingReport extends Side {
   findings: Finding[];
+  insteadOfFindings: string;
+  isReassuring: boolean;
   nextSteps: string[];
   grid: Grid;
   lanes: LanesData;

@@ -86,11 +86,12 @@ export function findings(
     const [words = "", command] = text.split(/(?=sudo memsampler )/, 2);
     return h("p", { class: "next" }, h("strong", {}, "Next "), ...prose(words), command && h("code", {}, command));
   };
+  const isHealthy = report.isReassuring && report.nextSteps.length === 0;
   return card(
     "findings",
     report.findings.length > 0
       ? "Findings"
-      : h("h2", { class: report.nextSteps.length > 0 ? "undecided" : "healthy" }, "No findings."),
+      : h("h2", { class: isHealthy ? "healthy" : "undecided" }, ...prose(report.insteadOfFindings)),
     ...report.findings.map((finding, index) => one(stacks, explorer, finding, index)),
     ...report.nextSteps.map(nextStep),
     notes,

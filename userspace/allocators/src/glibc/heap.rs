@@ -25,8 +25,8 @@ mod window;
 
 use std::ops::Range;
 
-use memsampler_process::{Mapping, Process, page_size};
 use memsampler_facts::ledger::MallocSettings;
+use memsampler_process::{Mapping, Process, page_size};
 
 pub use block::{BlockProbe, BlockState};
 use locate::{Missing, Roots};

@@ -13,6 +13,8 @@ use crate::{Process, page_size};
 
 const PRESENT: u64 = 1 << 63;
 const SWAPPED: u64 = 1 << 62;
+/// A guard page also has the bit of a page in swap.
+const GUARD: u64 = 1 << 58;
 /// How many pages are looked up at once. They are copied straight afterwards, so that few can leave RAM in between.
 const BATCH: usize = 64;
 
@@ -85,7 +87,7 @@ impl LiveMemory {
 fn decode(entry: u64) -> Page {
     if entry & PRESENT != 0 {
         Page::Present
-    } else if entry & SWAPPED != 0 {
+    } else if entry & (SWAPPED | GUARD) == SWAPPED {
         Page::OutOfReach
     } else {
         Page::Absent
