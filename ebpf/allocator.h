@@ -189,6 +189,16 @@ int allocator_session(struct pt_regs *regs) {
     return 0;
 }
 
+// For the sites whose return is never wanted. The kernel gives a session's return probe to every other process that
+// reaches the breakpoint, without asking the program, and an exception that meets a return probe ends the process.
+SEC("uprobe.multi")
+int allocator_entry_only(struct pt_regs *regs) {
+    struct followed process;
+    if (find_followed(&process))
+        allocator_entered(regs, &process);
+    return 0;
+}
+
 // For kernels without sessions, where every return traps.
 SEC("uprobe")
 int allocator_entry(struct pt_regs *regs) {

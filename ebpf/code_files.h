@@ -77,10 +77,35 @@ static long describe_area(struct task_struct *task, struct vm_area_struct *vma, 
     return 0;
 }
 
-// All zero if the kernel is too old, or the address space is locked. The next census then makes up for it.
+// Enough for a red-black tree of 2^20 mappings.
+#define MAX_TREE_DEPTH 40
+
+// Before Linux 5.17 there is no helper for this. The search takes no lock, so it may miss a mapping while the tree
+// changes.
+__noinline int search_area_tree(u64 address, struct area *area) {
+    struct mm_struct___with_tree *mm = (void *)BPF_CORE_READ(bpf_get_current_task_btf(), mm);
+    if (!area || !bpf_core_field_exists(mm->mm_rb))
+        return 0;
+    struct rb_node *node = BPF_CORE_READ(mm, mm_rb.rb_node);
+    for (int depth = 0; depth < MAX_TREE_DEPTH && node; depth++) {
+        struct vm_area_struct *vma = (void *)node - bpf_core_field_offset(struct vm_area_struct___with_tree, vm_rb);
+        u64 start = BPF_CORE_READ(vma, vm_start), end = BPF_CORE_READ(vma, vm_end);
+        if (start <= address && address < end) {
+            u64 offset = BPF_CORE_READ(vma, vm_pgoff) << page_shift;
+            *area = (struct area){start, end, offset, (u64)BPF_CORE_READ(vma, vm_file)};
+            break;
+        }
+        node = address < start ? BPF_CORE_READ(node, rb_left) : BPF_CORE_READ(node, rb_right);
+    }
+    return 0;
+}
+
+// All zero if the address space is being changed. The next census then makes up for it.
 static __always_inline struct area area_at(u64 address) {
     struct area area = {};
     if (bpf_core_enum_value_exists(enum bpf_func_id, BPF_FUNC_find_vma))
         bpf_find_vma(bpf_get_current_task_btf(), address, describe_area, &area, 0);
+    else
+        search_area_tree(address, &area);
     return area;
 }

@@ -139,6 +139,23 @@ struct vm_area_struct {
     struct file *vm_file;
 };
 
+// The tree of mappings before Linux 6.1.
+struct rb_node {
+    struct rb_node *rb_right, *rb_left;
+};
+
+struct rb_root {
+    struct rb_node *rb_node;
+};
+
+struct vm_area_struct___with_tree {
+    struct rb_node vm_rb;
+};
+
+struct mm_struct___with_tree {
+    struct rb_root mm_rb;
+};
+
 struct xol_area {
     unsigned long vaddr;
 };

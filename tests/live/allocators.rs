@@ -111,6 +111,14 @@ fn a_preloaded_tcmalloc_is_exact() {
 }
 
 #[test]
+fn exceptions_pass_while_another_process_is_probed_in_the_same_file() {
+    let Some(_machine) = shared() else { return };
+    let other = preloading(TCMALLOC);
+    let _others_sampler = Sampler::attach(&other, EXACT);
+    assert_exact(&Run::of_request(&mut preloading(TCMALLOC), EXACT), &[FUNCTIONS, OPERATORS]);
+}
+
+#[test]
 fn exceptions_pass_through_glibc_too() {
     let Some(_machine) = shared() else { return };
     let mut target = preloading("");

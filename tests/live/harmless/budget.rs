@@ -89,7 +89,8 @@ fn a_filter_that_comes_after_the_attach_meets_no_return_probe() {
 
 #[test]
 fn every_entry_point_is_exact_without_return_probes() {
-    let Some(_machine) = shared() else { return };
+    // Another test's probes on the C library would put return probes into this target too.
+    let Some(_machine) = alone() else { return };
     let mut target = Target::native(&["family"]);
     let sampler = Sampler::record(&mut without_return_probes(), &[&["--pid", &target.pid()], EXACT].concat());
     target.request();

@@ -14,7 +14,9 @@ const OOM_KILLED: i32 = 5;
 
 /// Its methods are tiny, so their code says little of their number.
 fn with_methods(version: u32, count: u32, group: &TestCgroup) -> Target {
-    Target::start(&mut group.wrap(dotnet_command(version, "ManyMethods.Tiny").arg(count.to_string())))
+    let mut command = group.wrap(dotnet_command(version, "ManyMethods.Tiny").arg(count.to_string()));
+    // Otherwise it would go on compiling, and growing, by itself.
+    Target::start(command.env("DOTNET_TieredCompilation", "0"))
 }
 
 fn anonymous_bytes(target: &Target) -> i64 {
@@ -35,6 +37,7 @@ fn dotnet_is_asked_only_for_what_fits_below_every_limit() {
         let outer = TestCgroup::with_limit(1024 * MIB);
         let inner = outer.child("inner");
         let mut target = with_methods(version, 25_000, &inner);
+        target.request();
         let before = anonymous_bytes(&target);
 
         outer.leave(10 * MIB);
@@ -45,7 +48,7 @@ fn dotnet_is_asked_only_for_what_fits_below_every_limit() {
         wait_for_following(&mut agent, &target);
         agent.stop();
         explain(&target);
-        assert!(anonymous_bytes(&target) - before < MIB);
+        assert!(anonymous_bytes(&target) - before < MIB, "{before} to {}", anonymous_bytes(&target));
 
         outer.leave(40 * MIB);
         let run = Run::of_request(&mut target, &[]);

@@ -58,7 +58,7 @@ fn triggers_keep_to_the_cgroup_limit() {
         let mut sampler = attach(&target, &["--snapshot-when", "rss=1", "--dump-when", "rss=1", "--dump-to", to]);
         sampler.wait_for_message("warning: no snapshot");
         let run = sampler.stop();
-        assert!(run.stderr.contains("warning: no dump") && run.stderr.contains("could be killed"), "{}", run.stderr);
+        assert!(run.stderr.contains("warning: no dump") && run.stderr.contains("is left below"), "{}", run.stderr);
         assert_eq!((full_collections(&mut target), folder.path().read_dir().unwrap().count()), (before, 0));
     });
 }

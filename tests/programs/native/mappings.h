@@ -191,7 +191,9 @@ STEP void shuffle(void) {
             check(is_mapped && mprotect(start, bytes, protection));
             break;
         case 4:
-            mremap(start, page_size, new_bytes, MREMAP_MAYMOVE | MREMAP_FIXED, other);
+            // Before Linux 6.1 a move from nowhere fails only after it has unmapped its destination.
+            if (msync(start, page_size, MS_ASYNC) == 0)
+                mremap(start, page_size, new_bytes, MREMAP_MAYMOVE | MREMAP_FIXED, other);
             break;
         case 5:
             mremap(start, bytes, new_bytes, 0);

@@ -165,9 +165,22 @@ impl<'data> Binary<'data> {
     /// The name that the loader binds each word to, by the word's address.
     pub fn imports(&self) -> HashMap<u64, &'data str> {
         let (symbols, strings) = self.with_strings::<Sym64<Little>>(elf::SHT_DYNSYM);
+        // A file calls its own ifuncs, such as glibc's memset, through a word that names only the resolver's address.
+        let (all_symbols, all_strings) = self.with_strings::<Sym64<Little>>(elf::SHT_SYMTAB);
+        let ifuncs_in = |symbols: &'data [Sym64<Little>], strings: &'data [u8]| {
+            let ifuncs = symbols.iter().filter(|symbol| symbol.st_type() == elf::STT_GNU_IFUNC);
+            ifuncs.filter_map(move |symbol| {
+                Some((symbol.st_value(Little), string(strings, symbol.st_name(Little).into())?))
+            })
+        };
+        let ifuncs: HashMap<u64, &str> =
+            ifuncs_in(all_symbols, all_strings).chain(ifuncs_in(symbols, strings)).collect();
         let import = |relocation: &Rela64<Little>| {
-            let index = Some(relocation.r_sym(Little, false) as usize).filter(|&index| index != 0)?;
-            Some((relocation.r_offset.get(Little), string(strings, symbols.get(index)?.st_name(Little).into())?))
+            let name = match relocation.r_sym(Little, false) as usize {
+                0 => *ifuncs.get(&(relocation.r_addend.get(Little) as u64))?,
+                index => string(strings, symbols.get(index)?.st_name(Little).into())?,
+            };
+            Some((relocation.r_offset.get(Little), name))
         };
         [".rela.dyn", ".rela.plt"].iter().flat_map(|name| self.table(self.named(name))).filter_map(import).collect()
     }

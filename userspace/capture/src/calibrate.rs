@@ -55,6 +55,9 @@ pub(crate) fn measure(capture: &Capture, try_sessions: bool) -> Result<TrapCosts
     let sites = sites.context("memsampler's own code is not in its maps")?;
     let attach = |sessions| -> Result<(bool, Vec<Link>)> {
         let costs = TrapCosts { sessions, ..TrapCosts::default() };
+        // Only a site with a result gets a session. Without sessions it would trap twice, and spoil the measurement.
+        let signature = if sessions { Signature::Malloc } else { Signature::Free };
+        let sites: Vec<Site> = sites.iter().map(|site| Site { signature, ..*site }).collect();
         Ok((sessions, probes::attach(capture, &costs, myself.pid(), &myself.proc_path("exe"), &sites)?))
     };
     let (sessions, links) = attach(try_sessions).or_else(|_| attach(false))?;

@@ -40,13 +40,20 @@ pub(crate) fn attach(
 ) -> libbpf_rs::Result<Vec<Link>> {
     let programs = &capture.skeleton.progs;
     let cookie = |site: &Site| cookie(site, if site.emulated { costs.emulated } else { costs.stepped });
-    if costs.sessions {
-        let offsets = sites.iter().map(|site| site.file_offset as usize).collect();
-        let cookies = sites.iter().map(cookie).collect();
-        let options = UprobeMultiOpts { offsets, cookies, session: true, ..UprobeMultiOpts::default() };
-        return Ok(vec![programs.allocator_session.attach_uprobe_multi_with_opts(pid as i32, file, "", options)?]);
-    }
     let mut links = Vec::new();
+    if costs.sessions {
+        // Exits are among the sites without a result, and must come before the entries that lead to them.
+        for (program, session) in [(&programs.allocator_entry_only, false), (&programs.allocator_session, true)] {
+            let chosen = || sites.iter().filter(|site| site.signature.has_result() == session);
+            if chosen().next().is_some() {
+                let offsets = chosen().map(|site| site.file_offset as usize).collect();
+                let cookies = chosen().map(cookie).collect();
+                let options = UprobeMultiOpts { offsets, cookies, session, ..UprobeMultiOpts::default() };
+                links.push(program.attach_uprobe_multi_with_opts(pid as i32, file, "", options)?);
+            }
+        }
+        return Ok(links);
+    }
     for site in sites {
         // The return comes first, so that no call is entered whose return would be missed.
         let returns = site.signature.has_result().then_some((&programs.allocator_return, true));

@@ -97,6 +97,7 @@ impl Capture {
             constants.max_common_threads = sizes.max_common_threads.into();
         }
         open.progs.allocator_session.set_autoload(has_session_program);
+        open.progs.allocator_entry_only.set_autoload(has_session_program);
         let has_lock_hook = !is_disabled("lock-hook") && features.has_cheap_lock_tracepoint;
         open.progs.enter_by_lock.set_autoload(has_lock_hook);
         open.progs.enter_syscall.set_autoload(!has_lock_hook);

@@ -35,7 +35,8 @@ pub(crate) fn find(
     claim(&mut owned, mappings.iter().filter_map(|mapping| Some((mapping.start..mapping.end, by_name(mapping)?))));
     claim(&mut owned, malloc.iter().map(|span| (span.clone(), Owner::MallocInUse)));
     claim(&mut owned, stacks::find(mappings, glibc_stacks, peek).map(|span| (span, Owner::ThreadStacks)));
-    claim(&mut owned, mappings.iter().filter_map(|mapping| Some((elf_extent(mapping, peek)?, Owner::Files))));
+    let owner_of_elf = |mapping| if is_ours(mapping) { Owner::Diagnostics } else { Owner::Files };
+    claim(&mut owned, mappings.iter().filter_map(|mapping| Some((elf_extent(mapping, peek)?, owner_of_elf(mapping)))));
     for (spans, owner) in [(&jvm.gc_tables, Owner::GcBookkeeping), (&jvm.metaspace, Owner::RuntimeCode)] {
         claim(&mut owned, spans.iter().map(|span| (span.clone(), owner)));
     }

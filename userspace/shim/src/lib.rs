@@ -223,14 +223,21 @@ pub fn run_until_linked(process: &Arc<Process>) -> Result<()> {
     launch::run_until_linked(&Tracee::held(process)?, &memory, &linker).context("the command did not start")
 }
 
-/// Runs `work` while the main thread of `process` stands still. `work` learns whether it does, since a debugger may have
-/// the process already. The calling thread must end afterwards, which frees a process that was too slow to stop.
+/// Runs `work` while the main thread of `process` stands still, unless a debugger has it already. `work` learns whether it
+/// may call [`run_until_linked`]. The calling thread must end afterwards, which frees a process that was too slow to stop.
 pub fn while_held<T>(process: &Process, work: impl FnOnce(bool) -> T) -> T {
     /// An exec may have to read its program from a cold disk.
     const PATIENCE: std::time::Duration = std::time::Duration::from_secs(5);
     let tracee = Tracee::seize(process, process.pid()).ok().flatten();
     let stop = tracee.as_ref().and_then(|tracee| tracee.wait(std::time::Instant::now() + PATIENCE).ok().flatten());
-    work(stop.is_some())
+    // A signal that came first must be passed on, so the process cannot be run any further.
+    let is_paused = stop == Some(ptrace::Stop::Paused);
+    let outcome = work(is_paused);
+    if is_paused {
+        // It may stand at the breakpoint of `run_until_linked`, whose SIGTRAP is not the process's own.
+        let _ = ptrace::order(ptrace::Order::Detach, process.pid(), 0);
+    }
+    outcome
 }
 
 fn check_room(process: &Process) -> Result<()> {
