@@ -31,7 +31,7 @@ static __always_inline void note_entry(struct thread *thread, struct pt_regs *re
     syscall_arguments(regs, args);
     // Neither call says how much it changes.
     if (number == SYS_BRK)
-        args[1] = bpf_get_current_task_btf()->mm->brk;
+        args[1] = BPF_CORE_READ(bpf_get_current_task_btf(), mm, brk);
     else if (number == SYS_SHMDT)
         args[1] = area_at(args[0]).end;
     thread->syscall.entered = bpf_ktime_get_ns();
