@@ -19,6 +19,7 @@ const EXIT_STATUSES: &[(&str, &str)] = &[
     ("2", "A wrong command line."),
     ("3", "With --fail-on-leak: more than that has leaked."),
     ("4", "With --fail-on-leak: the recording cannot tell."),
+    ("5", "The OOM killer took the target."),
     ("COMMAND's", "With -- COMMAND."),
 ];
 
@@ -33,8 +34,8 @@ const ENVIRONMENT: &[(&str, &str)] = &[
     ("MEMSAMPLER_DEBUG", "If it is set: show libbpf's and the verifier's messages."),
     (
         "MEMSAMPLER_DISABLE",
-        "Shortcuts to do without, joined by commas: uprobe-sessions, moved-probes, lock-hook, jvm-names, jvm-frames, \
-         large-tables.",
+        "Shortcuts to do without, joined by commas: uprobe-sessions, moved-probes, return-probes, lock-hook, jvm-names, \
+         jvm-frames.",
     ),
 ];
 
