@@ -112,3 +112,18 @@ fn a_noisy_process_does_not_crowd_out_a_quiet_leaker() {
     let live = Folded::of(&files_of(folder.path(), &quiet).pop().unwrap(), &["--metric", "malloc-live"]);
     assert_eq!(live.sum("holds_after_peak"), 100 * AFTER_PEAK, "{}", run.stderr);
 }
+
+#[test]
+fn the_probes_return_once_a_process_is_quiet_again() {
+    let Some(_machine) = alone() else { return };
+    let (group, folder) = (roomy_group(), tempfile::tempdir().unwrap());
+    let mut target = native_in(&group, &["churn"]);
+    let mut agent = start_agent(&group, &["--output-dir", text(folder.path()), "--max-overhead", "10"]);
+    wait_for_following(&mut agent, &target);
+    (0..6).for_each(|_| target.send(""));
+    wait_for_news(&mut agent, &target, "bursts");
+    wait_until("the probes are off", || !target.is_probed());
+    (0..6).for_each(|_| drop(target.expect("done")));
+    wait_until("the probes are on again", || target.is_probed());
+    agent.stop();
+}

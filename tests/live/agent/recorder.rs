@@ -89,7 +89,7 @@ fn an_oom_kill_leaves_a_recording_that_names_the_leak() {
         let method = "Shop.Oom.RenderThumbnail()";
         let [live, total] =
             ["malloc-live", "malloc-total"].map(|metric| Folded::of(path, &["--metric", metric]).sum(method));
-        assert!(live > 100 * MIB, "{live}");
+        assert!(live > 100 * MIB, "{}", report(path, &["--metric", "malloc-live"]));
         assert_near(total, live, 1, "what it allocated, over what it left");
         let report = report(path, &[]);
         assert!(report.contains("OOM") && report.contains(method), "{report}");

@@ -105,9 +105,11 @@ impl AllocatorProbes {
             if turn.is_paused {
                 self.finish_closing();
             }
-            let may_sleep = is_one_of_many && !has_slept && meter.forks == self.swept_forks;
+            // Probes that the budget has taken off spend nothing, so nothing would wake the thread to put them back.
+            let is_at_ease = budget.as_ref().is_none_or(Budget::is_at_ease);
+            let may_sleep = is_one_of_many && is_at_ease && !has_slept && meter.forks == self.swept_forks;
             pause = match budget.as_ref().filter(|_| self.coverage != Coverage::None) {
-                running if may_sleep && running.is_none_or(Budget::is_at_ease) => ASLEEP,
+                _ if may_sleep => ASLEEP,
                 None => Duration::from_millis(100),
                 Some(_) => Duration::from_millis(if spent > 0 { 10 } else { 25 }),
             };
