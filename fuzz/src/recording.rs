@@ -21,7 +21,8 @@ fn chunks(mut rest: &[u8]) -> Vec<(u32, Vec<u8>)> {
 /// `file` with one message passed through `change`, and one chunk perhaps dropped or repeated.
 pub fn mutated(file: &[u8], choice: u32, change: impl FnOnce(&mut Vec<u8>)) -> Option<Vec<u8>> {
     let (head, rest) = file.split_at_checked(FILE_HEAD)?;
-    let (mut chunks, mut file) = (chunks(rest), head.to_vec());
+    let mut chunks = chunks(rest);
+    let mut file = head.to_vec();
     let index = (choice as usize >> 4).checked_rem(chunks.len())?;
     change(&mut chunks[index].1);
     match choice % 16 {
@@ -42,8 +43,8 @@ pub fn mutated(file: &[u8], choice: u32, change: impl FnOnce(&mut Vec<u8>)) -> O
 pub fn report(file: &[u8]) -> bool {
     let Ok(recording) = Recording::read(file) else { return false };
     let choice = crc32fast::hash(file) as usize;
-    let (format, metric) =
-        (Format::ALL[choice % Format::ALL.len()].0, METRICS.get((choice >> 8) % (2 * METRICS.len())));
+    let format = Format::ALL[choice % Format::ALL.len()].0;
+    let metric = METRICS.get((choice >> 8) % (2 * METRICS.len()));
     let group_by = (choice >> 16).is_multiple_of(4).then(|| "module".to_owned());
     let query = Query { metric: metric.map(|row| row.0), group_by, ..Query::default() };
     let style = Style { width: 100, color: false };

@@ -24,7 +24,8 @@ impl Ring {
     /// The number of a type, or 0 if there is no room for it.
     pub fn register(&self, provider: &str, name: &str, keys: &[&str]) -> u16 {
         let text = format!("{provider}\0{name}\0{}\0", keys.join(","));
-        let (length, words) = (text.len() as u64, || words_of(text.as_bytes()));
+        let length = text.len() as u64;
+        let words = || words_of(text.as_bytes());
         let room = if text.len() <= 8 * TYPE_WORDS { &self.types[..] } else { &[] };
         for (index, entry) in (0..).zip(room) {
             if self.header.types.load(Relaxed) == index && replace(&self.header.types, index, index + 1) {
@@ -91,7 +92,8 @@ impl<'a> Writer<'a> {
     /// Ends a span, and any that are still open inside it.
     #[inline]
     pub fn end(self, entry: u64, clock: impl FnOnce() -> u64) {
-        let (before, begun) = (self.lane.state.load(Relaxed), entry & !(LEVEL - 1));
+        let before = self.lane.state.load(Relaxed);
+        let begun = entry & !(LEVEL - 1);
         // With nothing inside the span, its end follows from its beginning, and need not wait for that load.
         if before != begun.wrapping_add(LEVEL) {
             self.end_after_others(before, entry, clock);
@@ -141,7 +143,8 @@ impl<'a> Writer<'a> {
             free_from <= claim && replace(&ring.block(claim).free_from, free_from, HELD)
         };
         let claim = (0..2 * BLOCKS).map(|_| ring.header.claims.fetch_add(1, Relaxed).wrapping_add(1)).find(is_taken)?;
-        let (block, previous) = (ring.block(claim), lane.block.load(Relaxed));
+        let block = ring.block(claim);
+        let previous = lane.block.load(Relaxed);
         block.claim.store(claim, Relaxed);
         fence(Release);
         block.previous.store(previous, Relaxed);
@@ -158,19 +161,24 @@ impl<'a> Writer<'a> {
     #[inline(never)]
     fn record(self, before: u64, kind: u8, argument: u16, values: &[Value<'_>], clock: impl FnOnce() -> u64) {
         let Self { ring, lane } = self;
-        let (time, until) = (clock(), ring.header.listen_until.load(Relaxed));
+        let time = clock();
+        let until = ring.header.listen_until.load(Relaxed);
         // A reader that has gone no longer renews its lease.
         if time > until && replace(&ring.header.listen_until, until, 0) {
             return;
         }
-        let (count, depth, claim) = (count_of(before), depth_of(before), lane.block.load(Relaxed));
+        let count = count_of(before);
+        let depth = depth_of(before);
+        let claim = lane.block.load(Relaxed);
         let length = 2 + fitted(values).map(|(_, bytes)| 1 + bytes.div_ceil(8)).sum::<usize>();
         let mut needs_sync = lane.recorded.load(Relaxed) != u64::from(count);
         let mut block = ring.block(claim);
         let mut used = if claim == 0 { BLOCK_ROOM } else { block.used.load(Relaxed) as usize };
         if used > BLOCK_ROOM - length - if needs_sync { 3 + depth } else { 0 } {
             let Some(next) = self.next_block() else { return };
-            (block, used, needs_sync) = (next, 0, true);
+            block = next;
+            used = 0;
+            needs_sync = true;
         }
         let mut put = |word: u64| {
             block.words[used].store(word, Relaxed);

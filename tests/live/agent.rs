@@ -65,8 +65,10 @@ fn label(path: &Path, key: &str) -> String {
 #[test]
 fn follows_a_start_an_exec_and_an_exit_and_its_files_add_up() {
     let Some(_machine) = shared() else { return };
-    let (group, folder) = (roomy_group(), tempfile::tempdir().unwrap());
-    let (inner, outsider) = (group.child("inner"), Target::native(&["peak"]));
+    let group = roomy_group();
+    let folder = tempfile::tempdir().unwrap();
+    let inner = group.child("inner");
+    let outsider = Target::native(&["peak"]);
     let mut agent = start_agent(&group, &[EXACT, &["--output-dir", text(folder.path()), "--label", "zone=b"]].concat());
     let mut target = native_in(&inner, &["exec"]);
     wait_for_following(&mut agent, &target);
@@ -89,7 +91,8 @@ fn follows_a_start_an_exec_and_an_exit_and_its_files_add_up() {
     let run = agent.stop();
     assert!(!run.stderr.contains(&format!("(pid {})", outsider.pid())), "{}", run.stderr);
 
-    let (files, last) = (files_of(folder.path(), &target), latest(&target).unwrap());
+    let files = files_of(folder.path(), &target);
+    let last = latest(&target).unwrap();
     let allocated: i64 = files.iter().map(|path| sum(path, "malloc-total")).sum();
     assert!(allocated >= 100 * AFTER_PEAK && files.len() >= 2, "{allocated} in {files:?}");
     assert_eq!(sum(&last, "malloc-live"), allocated);
@@ -101,8 +104,10 @@ fn follows_a_start_an_exec_and_an_exit_and_its_files_add_up() {
 #[test]
 fn a_noisy_process_does_not_crowd_out_a_quiet_leaker() {
     let Some(_machine) = alone() else { return };
-    let (group, folder) = (roomy_group(), tempfile::tempdir().unwrap());
-    let (mut noisy, mut quiet) = (native_in(&group, &["busy", "1000", "600"]), native_in(&group, &["peak"]));
+    let group = roomy_group();
+    let folder = tempfile::tempdir().unwrap();
+    let mut noisy = native_in(&group, &["busy", "1000", "600"]);
+    let mut quiet = native_in(&group, &["peak"]);
     let mut agent = start_agent(&group, &["--output-dir", text(folder.path()), "--sample-interval", "0"]);
     [&noisy, &quiet].into_iter().for_each(|target| wait_for_following(&mut agent, target));
     noisy.send("");
@@ -116,7 +121,8 @@ fn a_noisy_process_does_not_crowd_out_a_quiet_leaker() {
 #[test]
 fn the_probes_return_once_a_process_is_quiet_again() {
     let Some(_machine) = alone() else { return };
-    let (group, folder) = (roomy_group(), tempfile::tempdir().unwrap());
+    let group = roomy_group();
+    let folder = tempfile::tempdir().unwrap();
     let mut target = native_in(&group, &["churn"]);
     let mut agent = start_agent(&group, &["--output-dir", text(folder.path()), "--max-overhead", "10"]);
     wait_for_following(&mut agent, &target);

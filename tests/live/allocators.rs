@@ -68,7 +68,8 @@ fn launch(program: &Path, options: &[&str]) -> Run {
 
 #[track_caller]
 fn assert_exact(run: &Run, known: &[&[Known]]) {
-    let (live, total) = (run.folded("malloc-live"), run.folded("malloc-total"));
+    let live = run.folded("malloc-live");
+    let total = run.folded("malloc-total");
     for &(function, kept, freed) in known.iter().copied().flatten() {
         let found = [&live, &total].map(|folded| folded.through(&["work", "round_of_work", function]).total());
         assert_eq!(found, [ROUNDS * kept, ROUNDS * (kept + freed)], "{function}: {}{live:?}", run.stderr);

@@ -75,7 +75,8 @@ fn no_privilege_is_needed_only_for_reports() {
 #[test]
 fn no_btf_leaves_an_older_recording_alone() {
     let Some(_machine) = shared() else { return };
-    let (target, older) = (Target::native(&["peak"]), tempfile::NamedTempFile::new().unwrap());
+    let target = Target::native(&["peak"]);
+    let older = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&older, "precious").unwrap();
     let output = after_mounting(
         "mount -t tmpfs none /sys/kernel/btf",

@@ -27,7 +27,8 @@ fn a_collector_gets_the_totals_and_labels_of_a_recording_once_its_certificate_is
     let mut window = Recording::read(&include_bytes!("../recordings/version-1.msrec")[..]).unwrap();
     let known: Value = serde_json::from_str(include_str!("../recordings/version-1.json")).unwrap();
     window.header.labels.extend([Label::new("pod", "web-1"), Label::new("owner", "payments")]);
-    let (start, length) = (window.header.wall_clock as i64, window.duration as i64);
+    let start = window.header.wall_clock as i64;
+    let length = window.duration as i64;
 
     let destinations = vec![Destination::new(Protocol::Otlp, collector.url.parse().unwrap())];
     let mut settings = PushSettings { destinations, spool_dir: folder.path().join("spool"), ..PushSettings::default() };
@@ -95,7 +96,8 @@ fn leak_twice(mut agent: Sampler, group: &TestCgroup, collector: &mut Collector)
 fn the_agents_deltas_add_up_to_its_snapshots_while_other_receivers_fail() {
     let Some(_machine) = shared() else { return };
     let Some(mut collector) = Collector::start(None) else { return };
-    let (group, spool) = (TestCgroup::with_limit(4096 * MIB), tempfile::tempdir().unwrap());
+    let group = TestCgroup::with_limit(4096 * MIB);
+    let spool = tempfile::tempdir().unwrap();
     // The collector has no route for Parca, and this socket never answers.
     let mute = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let mute = format!("http://ada:SECRET@{}", mute.local_addr().unwrap());
@@ -111,8 +113,10 @@ fn the_agents_deltas_add_up_to_its_snapshots_while_other_receivers_fail() {
 #[test]
 fn with_a_full_disk_the_agent_says_so_and_goes_on_sending() {
     let Some(_machine) = shared() else { return };
-    let (group, folder) = (TestCgroup::with_limit(4096 * MIB), tempfile::tempdir().unwrap());
-    let (certificate, spool) = (certificate(folder.path()), folder.path().join("spool"));
+    let group = TestCgroup::with_limit(4096 * MIB);
+    let folder = tempfile::tempdir().unwrap();
+    let certificate = certificate(folder.path());
+    let spool = folder.path().join("spool");
     let Some(mut collector) = Collector::start(Some(&certificate)) else { return };
     let fill = r#"mkdir "$0" && mount -t tmpfs -o size=4k full "$0" && echo >"$0"/filler && exec "$@""#;
     let mut command = Command::new("unshare");
@@ -131,7 +135,8 @@ fn prometheus_scrapes_the_ledger_and_a_leak_and_the_profile_names_it() {
     let target = Target::start(&mut group.wrap(&dotnet_command(version, "Leaks.Steady")));
     let mut agent = start_agent(&group, &["--listen", "0", "--label", "note=a\"b\\c"]);
     let line = agent.wait_for_lines("the address", 1, |line| line.starts_with("listening on http://127.0.0.1:"));
-    let (url, pid) = (line.rsplit(' ').next().unwrap(), target.pid());
+    let url = line.rsplit(' ').next().unwrap();
+    let pid = target.pid();
     let Some(prometheus) = Prometheus::scraping(url.trim_start_matches("http://")) else { return };
 
     let leak = format!("memsampler_finding_bytes{{kind='native-leak',pid='{pid}'}}");

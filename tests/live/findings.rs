@@ -128,13 +128,13 @@ fn high_memory_load() {
 #[test]
 fn page_cache() {
     on_each_runtime(|version| {
-        let (group, log) =
-            (TestCgroup::with_limit(2000 * MIB), tempfile::NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
+        let group = TestCgroup::with_limit(2000 * MIB);
+        let log = tempfile::NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let report = record(&mut group.wrap(dotnet_command(version, "Troubles.PageCache").arg(log.path())), &[]).json();
         assert_first(&report, "page-cache", None);
         // The kernel may drop some of the cache at any time.
-        let (found, written) =
-            (report["findings"][0]["bytes"].as_i64().unwrap(), log.as_file().metadata().unwrap().len());
+        let found = report["findings"][0]["bytes"].as_i64().unwrap();
+        let written = log.as_file().metadata().unwrap().len();
         assert!((group.cached() * 8 / 10..written as i64 * 12 / 10).contains(&found), "{found} of {written}");
     });
 }

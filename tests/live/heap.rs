@@ -67,7 +67,8 @@ fn the_diff_names_the_static_list_and_almost_nothing_else() {
         let after = Snapshot::of(&target, &[]);
 
         let kept = "[static];Shop.Heaps.Kept;System.Collections.Generic.List<byte[]>;byte[][];byte[]";
-        let (old, new) = (before.paths(&[]), after.paths(&[]));
+        let old = before.paths(&[]);
+        let new = after.paths(&[]);
         assert_eq!((at(&old, kept), at(&new, kept)), (200 * 10_024, 1200 * 10_024));
         let mut others: Vec<String> = old.0.iter().chain(&new.0).map(|(frames, _)| frames.join(";")).collect();
         others.sort();

@@ -30,7 +30,8 @@ fn in_browser(script: &str, arguments: &[impl AsRef<OsStr>]) {
 }
 
 fn with_made_up(script: &str, recordings: &[MadeUp]) {
-    let (_machine, folder) = (shared(), tempfile::tempdir().unwrap());
+    let _machine = shared();
+    let folder = tempfile::tempdir().unwrap();
     let files = recordings.iter().enumerate().map(|(index, recording)| {
         let path = folder.path().join(format!("{index}.msrec"));
         std::fs::write(&path, recording.bytes()).unwrap();

@@ -37,8 +37,8 @@ impl Jfr {
     }
 
     fn converted(&self, options: &[&str]) -> Option<Folded> {
-        let (output, mut java) =
-            (self.path.with_extension("collapsed"), Command::new(installed("java17")?.join("bin/java")));
+        let output = self.path.with_extension("collapsed");
+        let mut java = Command::new(installed("java17")?.join("bin/java"));
         java.args(["-XX:TieredStopAtLevel=1", "-jar"]).arg(installed("jfr-converter.jar")?);
         text(java.args(options).arg(&self.path).arg(&output).output().unwrap());
         Some(Folded::parse(&std::fs::read_to_string(output).unwrap()))
@@ -65,7 +65,9 @@ fn both_readers_have_the_totals_of_a_real_recording() {
         std::thread::sleep(std::time::Duration::from_millis(600));
     }
     let run = sampler.stop();
-    let (jfr, total, live) = (Jfr::of(&run.path(), &[]), run.folded("malloc-total"), run.folded("malloc-live"));
+    let jfr = Jfr::of(&run.path(), &[]);
+    let total = run.folded("malloc-total");
+    let live = run.folded("malloc-live");
     assert!(0 < live.total() && live.total() < total.total());
 
     let events = jfr.events(&jdk);
@@ -83,12 +85,14 @@ fn both_readers_have_the_totals_of_a_real_recording() {
 }
 
 fn shop() -> Made {
-    let (mut made, checkout) = (Made::new(), "Shop.Cart.Checkout(int, string)");
+    let mut made = Made::new();
+    let checkout = "Shop.Cart.Checkout(int, string)";
     made.recording.header.cpu_period = 10 * MILLISECOND;
     made.add(Metric::Cpu, &[checkout, "libz.so!deflate"], &[("thread", "worker")], 730);
     made.add(Metric::GcAlloc, &[checkout, "=Shop.Receipt"], &[("span", "pay")], 64_000);
     made.add(Metric::GcAlloc, &[checkout, "=[unknown]"], &[], 1000).add(Metric::Events, &[checkout], &[], 10);
-    let (stack, label_set) = (made.stack(&[checkout]), made.labels(&[("thread", "worker"), ("span", "pay")]));
+    let stack = made.stack(&[checkout]);
+    let label_set = made.labels(&[("thread", "worker"), ("span", "pay")]);
     let number = |key: &str, number| Label { number: Some(number), ..Label::new(key, "") };
     let event = Event { time: 3 * SECOND, provider: "my-shop".into(), tid: 42, stack, label_set, ..Event::default() };
     let fields =

@@ -6,7 +6,8 @@ use crate::support::*;
 
 #[track_caller]
 pub fn assert_family_is_exact(run: &Run) {
-    let (live, total) = (run.folded("malloc-live"), run.folded("malloc-total"));
+    let live = run.folded("malloc-live");
+    let total = run.folded("malloc-total");
     let expected = [
         ("by_malloc", 1001, 0),
         ("by_calloc", 1002, 0),
@@ -59,7 +60,8 @@ fn a_static_program_is_exact() {
 #[track_caller]
 pub fn assert_unbiased(options: &[&str]) {
     let run = Run::of_request(&mut Target::native(&["mixed"]), options);
-    let (live, json) = (run.folded("malloc-live"), run.json());
+    let live = run.folded("malloc-live");
+    let json = run.json();
     for (function, size) in [("small_blocks", 96), ("large_blocks", 4000), ("nested_blocks", 1000)] {
         let group = json["stacks"].as_array().unwrap().iter().find(|group| group["culprit"] == function).unwrap();
         // Three margins are six standard deviations.

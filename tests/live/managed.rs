@@ -43,7 +43,8 @@ fn allocations_add_up_to_what_the_runtime_counts() {
 #[test]
 fn every_object_is_counted_from_the_start_and_children_do_not_wait() {
     on_each_runtime(|version| {
-        let (root, app) = (samples(version).join("root/dotnet"), samples(version).join("app/Shop.dll"));
+        let root = samples(version).join("root/dotnet");
+        let app = samples(version).join("app/Shop.dll");
         let command = [root.to_str().unwrap(), app.to_str().unwrap(), "Managed.Counted"];
         let options = [&["--gc-alloc=every", "--malloc", "off", "--"], &command[..]].concat();
         let run = Sampler::record(&mut Command::new(MEMSAMPLER), &options).wait();
@@ -85,7 +86,8 @@ fn events_have_their_payloads_and_stacks_with_everything_else_on() {
 
         let report = run.json();
         assert_eq!(payload(&report, "Deprecated"), json!({"function": "OldFormat", "order": -1}));
-        let (customer, when) = ("01234567-89ab-cdef-0123-456789abcdef", "2024-02-29T12:30:15Z");
+        let customer = "01234567-89ab-cdef-0123-456789abcdef";
+        let when = "2024-02-29T12:30:15Z";
         let paid = json!({"late": "true", "amount": "2.5", "balance": -7, "customer": customer, "when": when});
         assert_eq!(payload(&report, "Paid"), paid);
         // The runtime does not describe this kind of event.
@@ -106,7 +108,8 @@ fn a_flood_of_events_keeps_its_count() {
         let sampler = Sampler::attach(&target, &["--event", "Shop-Legacy", "--malloc", "off"]);
         target.request();
         let run = sampler.stop();
-        let (report, counted) = (run.json(), run.folded("events").sum(DEPRECATED));
+        let report = run.json();
+        let counted = run.folded("events").sum(DEPRECATED);
         let quality = |name: &str| report["quality"][name].as_i64().unwrap();
         assert_eq!(counted + quality("lost_runtime_events"), 50_000);
         let stored = report["events"].as_array().unwrap().len() as i64 + report["events_omitted"].as_i64().unwrap();

@@ -21,7 +21,8 @@ fn assert_layers_are_exact(without: &str) {
         Sampler::record(Command::new(MEMSAMPLER).env("MEMSAMPLER_DISABLE", without), &["--pid", &target.pid()]);
     target.request();
     let run = sampler.stop();
-    let (reserved, committed) = (run.folded("reserved"), run.folded("committed"));
+    let reserved = run.folded("reserved");
+    let committed = run.folded("committed");
     let expected = [
         ("reserves", 256 - 10 - 2, 0),
         ("commits", 0, 64 - 16 - 4 - 4 - 2),

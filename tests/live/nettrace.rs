@@ -25,7 +25,8 @@ fn a_verbose_trace_gives_allocations_and_survives_damage() {
                 && process["runtime"].as_str().unwrap().starts_with(&format!(".NET {version}.0."))
         );
 
-        let (whole, broken) = (std::fs::read(&path).unwrap(), folder.path().join("broken"));
+        let whole = std::fs::read(&path).unwrap();
+        let broken = folder.path().join("broken");
         let blocks = whole.windows(10).enumerate().filter(|(_, text)| text == b"EventBlock").map(|(at, _)| at);
         let middle = blocks.take_while(|&at| at < whole.len() / 2).last().unwrap();
         // A block's name follows three tags and three numbers.

@@ -83,7 +83,8 @@ fn those_capabilities_suffice_to_record_another_user() {
 fn they_suffice_for_the_agent_with_the_packaged_settings() {
     let Some(_machine) = shared() else { return };
     let Some(version) = runtimes().next() else { return };
-    let (group, folder) = (TestCgroup::with_limit(4096 * MIB), tempfile::tempdir().unwrap());
+    let group = TestCgroup::with_limit(4096 * MIB);
+    let folder = tempfile::tempdir().unwrap();
     let mut target = Target::start(&mut group.wrap(&as_another_user(&dotnet_command(version, "Leaks.Known"))));
     let mut command = confined("");
     command.args(["agent", "--config", SETTINGS, "--min-age", "0", "--cgroup"]).arg(group.path());

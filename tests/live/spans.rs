@@ -48,7 +48,8 @@ fn assert_known(run: &Run) {
     assert_eq!(sum(path, "resident", "[diagnostics]", &["span=session"]), 0);
 
     let report = run.json();
-    let (events, spans) = (report["events"].as_array().unwrap(), report["spans"].as_array().unwrap());
+    let events = report["events"].as_array().unwrap();
+    let spans = report["spans"].as_array().unwrap();
     let payloads = (0..100).map(|order| json!({"order": order, "amount": "9.5", "note": "caf\u{e9}"}));
     assert!(events.iter().map(|event| event["fields"].clone()).eq(payloads), "{events:?}");
     let named = |name: &str| spans.iter().filter(|span| span["name"] == name).collect::<Vec<_>>();
@@ -91,7 +92,8 @@ fn a_forked_child_has_its_own_ring_in_c_and_rust() {
 #[test]
 fn the_agent_and_a_recording_both_get_every_span() {
     let Some(_machine) = shared() else { return };
-    let (group, folder) = (TestCgroup::with_limit(4096 * MIB), tempfile::tempdir().unwrap());
+    let group = TestCgroup::with_limit(4096 * MIB);
+    let folder = tempfile::tempdir().unwrap();
     let mut target = Target::start(&mut group.wrap(&Command::new(known_rust())));
     let options = ["--malloc", "off", "--interval", "1h", "--output-dir", folder.path().to_str().unwrap()];
     let mut agent = crate::agent::start_agent(&group, &options);

@@ -122,8 +122,10 @@ fn a_folder_gives_names_by_build_id_in_any_layout() {
 #[test]
 fn debuginfod_is_asked_only_on_request_and_then_cached() {
     let Some(_machine) = shared() else { return };
-    let (scene, key) = (Scene::record(), format!("/buildid/{ID}/debuginfo"));
-    let (empty, server) = (Server::start(Vec::new()), Server::start(vec![(key.clone(), scene.served("whole.debug"))]));
+    let scene = Scene::record();
+    let key = format!("/buildid/{ID}/debuginfo");
+    let empty = Server::start(Vec::new());
+    let server = Server::start(vec![(key.clone(), scene.served("whole.debug"))]);
     let urls = format!("{} http://me:secret%2F@{}/", empty.url(), server.address);
     scene.expect(&["--symbols", &scene.lay_out(&[])], &urls, None, "no symbols");
     assert_eq!((empty.requests(), server.requests()), (vec![], vec![]));
@@ -151,7 +153,8 @@ fn debuginfod_is_asked_only_on_request_and_then_cached() {
 #[test]
 fn what_a_symbol_server_sends_is_checked() {
     let Some(_machine) = shared() else { return };
-    let (scene, key) = (Scene::record(), format!("/store/_.debug/elf-buildid-sym-{ID}00000000/_.debug?token=secret"));
+    let scene = Scene::record();
+    let key = format!("/store/_.debug/elf-buildid-sym-{ID}00000000/_.debug?token=secret");
     let whole = scene.served("whole.debug");
     let storage = Server::start(vec![("/blob".into(), whole.clone())]);
     for (answer, names, message) in [

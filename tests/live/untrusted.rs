@@ -36,7 +36,9 @@ fn lists_that_loop_in_the_allocator_and_the_linker() {
 #[test]
 fn the_shim_writes_nothing_through_links_in_the_targets_root() {
     let Some(_machine) = shared() else { return };
-    let (root, outside, mut target) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap(), victim());
+    let root = tempfile::tempdir().unwrap();
+    let outside = tempfile::tempdir().unwrap();
+    let mut target = victim();
     symlink(&outside, root.path().join("tmp")).unwrap();
     symlink(Path::new("..").join(outside.path().file_name().unwrap()), root.path().join("run")).unwrap();
     let own = root.path().join("proc").join(target.pid());

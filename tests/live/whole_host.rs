@@ -17,7 +17,8 @@ pub fn is_in_vm() -> bool {
 #[ignore = "runs in `cargo xtask vm`"]
 fn the_agent_finds_a_leak_anywhere_on_the_host_and_keeps_its_oom_kill() {
     let Some(_machine) = alone().filter(|_| is_in_vm()) else { return };
-    let (group, folder) = (TestCgroup::with_limit(32 * MIB), tempfile::tempdir().unwrap());
+    let group = TestCgroup::with_limit(32 * MIB);
+    let folder = tempfile::tempdir().unwrap();
     assert!(group.path().join("memory.max").exists());
     let mut target = Target::start(&mut group.wrap(Command::new(Target::program()).arg("peak")));
     let bystander = Target::native(&["peak"]);

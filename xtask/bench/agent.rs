@@ -21,15 +21,17 @@ fn count_files(folder: &tempfile::TempDir) -> usize {
 
 /// Prints the agent's cost during `work`, and returns its RSS afterwards.
 fn measure(what: &str, agent: &Process, work: impl FnOnce()) -> f64 {
-    let (start, before, threads) = (Instant::now(), cpu_seconds(agent), by_thread(agent));
+    let start = Instant::now();
+    let before = cpu_seconds(agent);
+    let threads = by_thread(agent);
     work();
     let percent = |seconds: f64| 100.0 * seconds / start.elapsed().as_secs_f64();
     let shares =
         by_thread(agent).into_iter().map(|(name, time)| (percent(time - threads.get(&name).unwrap_or(&0.0)), name));
     let shares: Vec<_> =
         shares.filter(|share| share.0 >= 0.01).map(|(share, name)| format!("{name} {share:.2}")).collect();
-    let (rss, count) =
-        (megabytes(agent, "VmRSS"), keyed_number(&agent.read_proc("status").unwrap(), "Threads").unwrap());
+    let rss = megabytes(agent, "VmRSS");
+    let count = keyed_number(&agent.read_proc("status").unwrap(), "Threads").unwrap();
     let cpu = percent(cpu_seconds(agent) - before);
     println!("| {what} | {cpu:.2} | {rss:.1} | {:.1} | {count} | {} |", megabytes(agent, "VmHWM"), shares.join(", "));
     rss
@@ -43,7 +45,8 @@ fn come_and_go(group: &TestCgroup, count: usize, life: &str) {
 pub fn run() {
     let scale: usize = std::env::var("AGENT_SCALE").map_or(1, |scale| scale.parse().unwrap());
     println!("| agent | % of a core | RSS, MB | peak RSS, MB | threads | % by thread |\n|---|---|---|---|---|---|");
-    let (group, folder) = (TestCgroup::with_limit(16_384 * MIB), tempfile::tempdir().unwrap());
+    let group = TestCgroup::with_limit(16_384 * MIB);
+    let folder = tempfile::tempdir().unwrap();
     let command = |index: usize| match index % 10 {
         0 => group.wrap(&dotnet_command(RUNTIMES[index / 10 % 2], "Oom.Run")),
         _ => group.wrap(Command::new(Target::program()).arg("peak")),

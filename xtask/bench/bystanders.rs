@@ -62,7 +62,8 @@ impl MmapRecords {
 }
 
 pub fn run() {
-    let (followed, mut bystander) = (Target::native(&["peak"]), Target::native(&["bystander"]));
+    let followed = Target::native(&["peak"]);
+    let mut bystander = Target::native(&["bystander"]);
     let on_lock = |pid: String| {
         format!("tracepoint:mmap_lock:mmap_lock_start_locking /pid == {pid} && args->write/ {{ @locks = count(); }}")
     };

@@ -3,7 +3,7 @@
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use memsampler_objects::{Description, Generation, Graph, Root, Type};
+use memsampler_heapgraph::{Description, Generation, Graph, Root, Type};
 use memsampler_process::{Process, keyed_number};
 use memsampler_recording::Recording;
 
@@ -23,13 +23,16 @@ fn forget_peak(process: &Process) {
 
 /// The worst case: every reference misses the cache, and nearly every object has a path of its own.
 fn analyse_random_graph() -> (f64, f64) {
-    let (myself, count, mut state) = (Process::open(std::process::id()).unwrap(), objects(), 1u64);
+    let myself = Process::open(std::process::id()).unwrap();
+    let count = objects();
+    let mut state = 1u64;
     let mut random = move |below: u64| {
         state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
         (state >> 32) % below
     };
     forget_peak(&myself);
-    let (start, mut graph) = (Instant::now(), Graph::default());
+    let start = Instant::now();
+    let mut graph = Graph::default();
     (0..100).for_each(|_| graph.add_root(Root::Static(0), random(count) * 48));
     for object in 0..count {
         graph.add_object(object * 48, 48, random(TYPES) as u32, 3);
@@ -51,7 +54,9 @@ fn snapshot(version: u32) -> [f64; 4] {
     let target = Target::start(dotnet_command(version, "Heaps.Many").arg(objects().to_string()));
     let file = tempfile::NamedTempFile::new().unwrap();
     forget_peak(&target.process);
-    let (before, start, mut peak) = (megabytes(&target.process, "VmRSS"), Instant::now(), 0);
+    let before = megabytes(&target.process, "VmRSS");
+    let start = Instant::now();
+    let mut peak = 0;
     let mut command = Command::new(MEMSAMPLER);
     command.args(["heap", "--force", "--pid", &target.pid(), "-o"]).arg(file.path());
     let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();

@@ -17,7 +17,8 @@ fn verbose_trace(seconds: u64) -> Vec<u8> {
 }
 
 fn count_events(trace: &[u8]) -> usize {
-    let (mut reader, mut events) = (Reader::new(trace).unwrap(), 0);
+    let mut reader = Reader::new(trace).unwrap();
+    let mut events = 0;
     while reader.next_block().unwrap() {
         while let Some(event) = reader.next_event().unwrap() {
             events += 1;
@@ -29,7 +30,8 @@ fn count_events(trace: &[u8]) -> usize {
 
 /// The seconds that `report` takes, and its peak RSS once all but the pipe's last filling is read.
 fn report_on(trace: &[u8]) -> (f64, f64) {
-    let (start, mut command) = (Instant::now(), Command::new(MEMSAMPLER));
+    let start = Instant::now();
+    let mut command = Command::new(MEMSAMPLER);
     let mut child = command.args(["report", "/dev/stdin"]).stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap();
     let (most, last) = trace.split_at(trace.len() - 1);
     child.stdin.as_ref().unwrap().write_all(most).unwrap();
@@ -48,8 +50,10 @@ pub fn reader() {
             count_events(&trace);
             size / start.elapsed().as_secs_f64()
         };
-        let (speeds, reports) = (spread((0..5).map(speed), 0), [0; 5].map(|_| report_on(&trace)));
-        let (whole, memory) = (spread(reports.map(|(time, _)| size / time), 0), spread(reports.map(|run| run.1), 0));
+        let speeds = spread((0..5).map(speed), 0);
+        let reports = [0; 5].map(|_| report_on(&trace));
+        let whole = spread(reports.map(|(time, _)| size / time), 0);
+        let memory = spread(reports.map(|run| run.1), 0);
         println!("| {size:.0} | {} | {speeds} | {whole} | {memory} |", count_events(&trace));
     }
 }
@@ -59,12 +63,14 @@ pub fn allocations() {
         "| .NET | target's CPU time, ratio | error of the total | memsampler's RSS at 5, 10, 15 s, MB |\n|---|---|---|---|"
     );
     for version in RUNTIMES {
-        let (mut target, mut errors) = (Target::dotnet(version, "Managed.Allocating"), Vec::new());
+        let mut target = Target::dotnet(version, "Managed.Allocating");
+        let mut errors = Vec::new();
         let times = interleave(5, &[&[][..], &["--gc-alloc"]], |&option| {
             let sampler = Sampler::attach(&target, &[&["--malloc", "off"], option].concat());
             let before = cpu_seconds(&target.process);
             let counted: i64 = (0..3).map(|_| target.request()[0]).sum();
-            let (time, run) = (cpu_seconds(&target.process) - before, sampler.stop());
+            let time = cpu_seconds(&target.process) - before;
+            let run = sampler.stop();
             errors
                 .extend(option.first().map(|_| 100.0 * (run.folded("gc-alloc").total() as f64 / counted as f64 - 1.0)));
             time

@@ -17,7 +17,8 @@ const ROUNDS: usize = 5;
 
 /// Each figure by its name.
 fn measure(recording: &Path) -> Value {
-    let (page, start) = (recording.with_extension("html"), Instant::now());
+    let page = recording.with_extension("html");
+    let start = Instant::now();
     assert!(memsampler(&["report", recording.to_str().unwrap(), "-o", page.to_str().unwrap()]).status.success());
     let mut figures = json!({
         "writing it, s": start.elapsed().as_secs_f64(),

@@ -68,7 +68,8 @@ fn nanoseconds(tool: Tool, pairs: &str, threads: &str) -> f64 {
         Tool::Memsampler(..) => {}
     }
     let mut target = Target::start(command.args(["pairs", pairs, threads]).current_dir(&folder));
-    let (mut _sampler, mut _bpftrace) = (None, None);
+    let mut _sampler = None;
+    let mut _bpftrace = None;
     match tool {
         Tool::Memsampler(mode, without) => {
             let mut command = Command::new(MEMSAMPLER);

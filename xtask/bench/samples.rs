@@ -60,7 +60,8 @@ pub fn flood() {
 
 pub fn bursts() {
     let run = Run::of_request(&mut Target::native(&["busy", "300000", "60"]), &[]);
-    let (live, quality) = (run.folded("malloc-live"), &run.json()["quality"]);
+    let live = run.folded("malloc-live");
+    let quality = &run.json()["quality"];
     println!("| a minute of `--malloc auto` | |\n|---|---|");
     println!("| candidates from the leak, bytes | {} |", live.sum("leaking"));
     println!("| candidates from the churn, bytes | {} |", live.sum("replacing"));

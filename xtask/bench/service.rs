@@ -46,7 +46,9 @@ pub fn run() {
             [Some(&service.process), sampler.as_ref().map(|sampler| &sampler.process)]
                 .map(|process| process.map_or(0.0, cpu_seconds))
         };
-        let (before, (requests, slow), after) = (times(), load(&service, SECONDS), times());
+        let before = times();
+        let (requests, slow) = load(&service, SECONDS);
+        let after = times();
         let [its, ours] = [0, 1].map(|which| after[which] - before[which]);
         let memory = sampler.as_ref().map_or(0.0, |sampler| megabytes(&sampler.process, "VmHWM"));
         sampler.map(Sampler::stop);
@@ -59,7 +61,8 @@ pub fn run() {
     for (mode, outcomes) in MODES.iter().zip(&results) {
         let column = |field: fn(&Outcome) -> f64, decimals| spread(outcomes.iter().map(field), decimals);
         let ratio = spread(ratios(outcomes, &results[0], |outcome| outcome.per_request), 3);
-        let (time, own) = (column(|outcome| outcome.per_request, 1), column(|outcome| outcome.own_share, 1));
+        let time = column(|outcome| outcome.per_request, 1);
+        let own = column(|outcome| outcome.own_share, 1);
         println!(
             "| {mode} | {time} | {ratio} | {own} | {} | {} |",
             column(|outcome| outcome.slow, 1),
@@ -77,9 +80,11 @@ pub fn profile() {
         let sampler = Sampler::attach(&service, &["--malloc", mode]);
         let attached = cpu_seconds(&service.process);
         load(&service, 25);
-        let (before, start) = (by_thread(&sampler.process), cpu_seconds(&service.process));
+        let before = by_thread(&sampler.process);
+        let start = cpu_seconds(&service.process);
         load(&service, 15);
-        let (after, end) = (by_thread(&sampler.process), cpu_seconds(&service.process));
+        let after = by_thread(&sampler.process);
+        let end = cpu_seconds(&service.process);
         let share = |(name, time): (&String, &f64)| {
             (name.clone(), 100.0 * (time - before.get(name).unwrap_or(&0.0)) / (end - start))
         };

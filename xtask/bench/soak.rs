@@ -18,11 +18,12 @@ pub fn run() {
         println!("| {minute} | {rate:.0} | {its:.1} | {ours:.1} |");
     }
     let run = sampler.stop();
-    let (report, kernel) = (run.json(), megabytes(&service.process, "VmRSS"));
+    let report = run.json();
+    let kernel = megabytes(&service.process, "VmRSS");
     let owners = report["ledger"]["owners"].as_array().unwrap();
     let resident = |owner: &serde_json::Value| owner["resident"].as_f64().unwrap() / 1e6;
-    let (sum, unknown) =
-        (owners.iter().map(resident).sum::<f64>(), owners.iter().find(|one| one["owner"] == "unknown"));
+    let sum = owners.iter().map(resident).sum::<f64>();
+    let unknown = owners.iter().find(|one| one["owner"] == "unknown");
     println!(
         "\nThe owners have {sum:.1} MB, {:.1} of it unknown; the kernel says {kernel:.1} MB.",
         resident(unknown.unwrap())

@@ -47,7 +47,8 @@ fn copy_system_files(system: &Path) -> Result<PathBuf> {
 
 /// A cargo that builds for arm64. `system` holds the files of Debian's libelf-dev and zlib1g-dev for it.
 pub fn cargo(system: &Path) -> Result<Command> {
-    let (programs, files) = (toolchain()?, copy_system_files(system)?);
+    let programs = toolchain()?;
+    let files = copy_system_files(system)?;
     let suffix = TARGET.replace('-', "_");
     let mut cargo = command(programs.join("cargo"));
     cargo.env("RUSTC", programs.join("rustc")).env("CARGO_BUILD_TARGET", TARGET);

@@ -2,10 +2,12 @@
 //!
 //! - `cargo xtask bench [NAME...]` installs what the benchmarks need, and runs them on a release build.
 //! - `cargo xtask dist [--check]` makes a tarball and a .deb, and with `--check` tries each way to install.
+//! - `cargo xtask imports` fails if files of one crate import each other.
 //! - `cargo xtask vm` runs the live tests on other kernels, and on arm64.
 
 mod cross;
 mod dist;
+mod imports;
 mod shell;
 mod vm;
 
@@ -29,7 +31,11 @@ fn main() -> Result<()> {
         ["bench", names @ ..] => bench(names),
         ["dist"] => dist::make().map(drop),
         ["dist", "--check"] => dist::check(&dist::make()?),
+        ["imports"] => imports::check(),
         ["vm", arguments @ ..] => vm::test(arguments),
-        _ => bail!("usage: cargo xtask bench [NAME...]\n       cargo xtask dist [--check]\n       {}", vm::USAGE),
+        _ => bail!(
+            "usage: cargo xtask bench [NAME...]\n       cargo xtask dist [--check]\n       cargo xtask imports\n       {}",
+            vm::USAGE
+        ),
     }
 }

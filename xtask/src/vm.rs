@@ -112,7 +112,8 @@ fn script(machine: &Machine, options: &Options<'_>, programs: &[(String, bool)])
         () => format!("{NATIVE_PASS} {FURTHER}{left_out}"),
     };
     for (program, is_own) in programs.iter().filter(|&&(_, is_own)| is_own || !options.is_short) {
-        let (program, chosen) = (program.replace('\'', r"'\''"), if *is_own { &chosen } else { "" });
+        let program = program.replace('\'', r"'\''");
+        let chosen = if *is_own { &chosen } else { "" };
         lines.push(format!(r#"'{program}' --include-ignored --test-threads 2 {chosen} "$@" || failed=1"#));
     }
     Ok(format!("{}\nexit ${{failed:-0}}", lines.join("\n")))

@@ -10,8 +10,10 @@ const RELEASED_NAME: &str = "20261231T011153.637Z-sleep-22639.msrec";
 #[test]
 fn rotates_under_its_cap_and_a_quiet_process_takes_one_file() {
     let Some(_machine) = shared() else { return };
-    let (group, root) = (roomy_group(), tempfile::tempdir().unwrap());
-    let (folder, cap) = (root.path(), 32 << 10);
+    let group = roomy_group();
+    let root = tempfile::tempdir().unwrap();
+    let folder = root.path();
+    let cap = 32 << 10;
     // The first release's agent wrote this window, under this name.
     let earlier = folder.join(RELEASED_NAME);
     let copies = ["-2.msrec", "-ticket-4711.msrec"].map(|ending| folder.join(RELEASED_NAME.replace(".msrec", ending)));
@@ -21,7 +23,8 @@ fn rotates_under_its_cap_and_a_quiet_process_takes_one_file() {
         // The oldest files go first.
         std::fs::File::open(path).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
     }
-    let (mut busy, quiet) = (native_in(&group, &["peak"]), native_in(&group, &["peak"]));
+    let mut busy = native_in(&group, &["peak"]);
+    let quiet = native_in(&group, &["peak"]);
     let mut agent = start_agent(&group, &[EXACT, &["--output-dir", text(folder), "--output-size", "32KiB"]].concat());
     [&busy, &quiet].into_iter().for_each(|target| wait_for_following(&mut agent, target));
     let mut first = None;
@@ -43,7 +46,8 @@ fn rotates_under_its_cap_and_a_quiet_process_takes_one_file() {
 #[test]
 fn a_full_disk_is_reported_and_survived() {
     let Some(_machine) = shared() else { return };
-    let (group, folder) = (roomy_group(), tempfile::tempdir().unwrap());
+    let group = roomy_group();
+    let folder = tempfile::tempdir().unwrap();
     let mut target = native_in(&group, &["peak"]);
     let fill = "mount -t tmpfs -o size=256k none \"$0\" && head -c 256k /dev/zero > \"$0\"/filler && exec \"$@\"";
     let mut command = Command::new("unshare");
@@ -68,7 +72,8 @@ fn a_full_disk_is_reported_and_survived() {
 #[test]
 fn an_oom_kill_leaves_a_recording_that_names_the_leak() {
     on_each_runtime(|version| {
-        let (group, folder) = (TestCgroup::with_limit(200 * MIB), tempfile::tempdir().unwrap());
+        let group = TestCgroup::with_limit(200 * MIB);
+        let folder = tempfile::tempdir().unwrap();
         let mut target = Target::start(&mut group.wrap(&dotnet_command(version, "Oom.Run")));
         let mut agent = start_agent(&group, &["--output-dir", text(folder.path())]);
         wait_for_following(&mut agent, &target);

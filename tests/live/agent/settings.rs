@@ -7,19 +7,22 @@ use super::*;
 #[test]
 fn a_reload_changes_the_choice_and_a_bad_file_changes_nothing() {
     let Some(_machine) = shared() else { return };
-    let (group, folder) = (roomy_group(), tempfile::tempdir().unwrap());
+    let group = roomy_group();
+    let folder = tempfile::tempdir().unwrap();
     let start = |name: &str| {
         let link = folder.path().join(name);
         std::os::unix::fs::symlink(Target::program(), &link).unwrap();
         Target::start(&mut group.wrap(Command::new(link).arg("peak")))
     };
-    let (file, output) = (folder.path().join("agent.toml"), folder.path().join("out"));
+    let file = folder.path().join("agent.toml");
+    let output = folder.path().join("out");
     let write = |settings: &str| std::fs::write(&file, format!("output_dir = {output:?}\n{settings}")).unwrap();
     let reload = |agent: &Sampler, settings: &str| {
         write(settings);
         agent.process.signal(Signal::HUP).unwrap();
     };
-    let (mut cart, mail) = (start("cart-1"), start("mail"));
+    let mut cart = start("cart-1");
+    let mail = start("mail");
     write("comm = '^cart'\nmax_processes = 1");
     let mut agent = start_agent(&group, &["--config", text(&file)]);
     wait_for_following(&mut agent, &cart);
@@ -52,8 +55,10 @@ fn a_reload_changes_the_choice_and_a_bad_file_changes_nothing() {
 fn chooses_by_runtime_and_leaves_the_young_alone() {
     let Some(_machine) = shared() else { return };
     let Some(version) = runtimes().last() else { return };
-    let (group, folder) = (roomy_group(), tempfile::tempdir().unwrap());
-    let (all, grown) = (folder.path().join("all"), folder.path().join("grown"));
+    let group = roomy_group();
+    let folder = tempfile::tempdir().unwrap();
+    let all = folder.path().join("all");
+    let grown = folder.path().join("grown");
     let mut agent = start_agent(&group, &["--output-dir", text(&all), "--runtime", "dotnet"]);
     let patient = start_agent(&group, &["--output-dir", text(&grown), "--min-age", "1h"]);
     let _native = native_in(&group, &["peak"]);

@@ -72,7 +72,8 @@ fn a_library_that_is_loaded_later_joins_without_a_gap() {
     let symbols = run(Command::new("nm").args(["-D", "--defined-only", &library.name]));
     let is_probed = |name: &str| {
         let line = symbols.lines().find(|line| line.ends_with(&format!(" {name}"))).unwrap();
-        let (address, mut code) = (u64::from_str_radix(&line[..16], 16).unwrap(), [0; 16]);
+        let address = u64::from_str_radix(&line[..16], 16).unwrap();
+        let mut code = [0; 16];
         target.process.memory().unwrap().read_exact(library.start + address, &mut code).unwrap();
         std::fs::read(&library.name).unwrap()[address as usize..][..16] != code
     };
@@ -96,7 +97,8 @@ fn a_flat_glibc_heap_does_not_clear_a_pool_that_leaks() {
         std::thread::sleep(std::time::Duration::from_millis(100));
     }
     let json = sampler.stop().json();
-    let (finding, leaf) = (&json["findings"][0], serde_json::json!(["round_of_work", "pool_get"]));
+    let finding = &json["findings"][0];
+    let leaf = serde_json::json!(["round_of_work", "pool_get"]);
     assert_eq!(finding["kind"], "native-leak", "{}", json["findings"]);
     assert!(finding["stack"].as_array().unwrap().ends_with(leaf.as_array().unwrap()), "{finding}");
 }

@@ -38,7 +38,8 @@ impl Daemon {
         fs::write(folder.path().join("config.yaml"), config.to_string()).unwrap();
         let log = fs::File::create(folder.path().join("log")).unwrap();
         let child = command.current_dir(&folder).stdout(Stdio::null()).stderr(log).spawn().unwrap();
-        let (mut daemon, mut port) = (Self { child, folder }, None);
+        let mut daemon = Self { child, folder };
+        let mut port = None;
         wait_until("the server listens", || {
             assert!(daemon.child.try_wait().unwrap().is_none(), "{}", daemon.read("log"));
             port = port_of(daemon.child.id());
@@ -184,7 +185,8 @@ impl Prometheus {
     /// The labels and the value of the first result, once there is one.
     #[track_caller]
     pub fn wait_for(&self, query: &str) -> (Value, f64) {
-        let (url, mut result) = (format!("http://127.0.0.1:{}/api/v1/query", self.port), Value::Null);
+        let url = format!("http://127.0.0.1:{}/api/v1/query", self.port);
+        let mut result = Value::Null;
         wait_until(&format!("Prometheus has {query}"), || {
             if let Some(answer) = curl(&url, &["--data-urlencode", &format!("query={query}")]) {
                 result = serde_json::from_slice::<Value>(&answer).unwrap()["data"]["result"][0].clone();

@@ -23,7 +23,8 @@ fn each_of_2000_threads_is_followed() {
 fn up_to_100_000_mappings_add_up() {
     let Some(_machine) = shared() else { return };
     let limit: i64 = std::fs::read_to_string("/proc/sys/vm/max_map_count").unwrap().trim().parse().unwrap();
-    let (mut target, count) = (victim(), (limit - 200).min(100_000));
+    let mut target = victim();
+    let count = (limit - 200).min(100_000);
     order(&mut target, &format!("mappings {count}"));
     assert!(target.process.maps().unwrap().len() as i64 >= count);
     let run = Run::of_request(&mut target, EXACT);

@@ -67,7 +67,8 @@ impl Stepped {
     /// The report, unless there is an error instead, which must have one of `causes`.
     fn outcome(&mut self, causes: &[&str]) -> Option<Value> {
         wait_until(&self.label.clone(), || self.has_ended());
-        let (stderr, code) = (self.read("stderr"), self.child.wait().unwrap().code());
+        let stderr = self.read("stderr");
+        let code = self.child.wait().unwrap().code();
         let last = stderr.lines().last().unwrap_or_default();
         let is_explained = last.starts_with("error: ") && causes.iter().any(|cause| last.contains(cause));
         assert!(!stderr.contains("panicked") && (code == Some(0) || code == Some(1) && is_explained), "{code:?}");

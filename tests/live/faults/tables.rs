@@ -39,7 +39,8 @@ fn the_events_of_threads_without_room_are_counted() {
 #[test]
 fn one_process_cannot_take_the_agents_whole_table_of_threads() {
     let Some(_machine) = shared() else { return };
-    let (group, folder) = (TestCgroup::with_limit(512 * MIB), tempfile::tempdir().unwrap());
+    let group = TestCgroup::with_limit(512 * MIB);
+    let folder = tempfile::tempdir().unwrap();
     let [mut greedy, mut modest] = [(); 2].map(|()| Target::start(&mut group.wrap(&Command::new(&*VICTIM))));
     order(&mut greedy, "threads 100");
     order(&mut modest, "threads 5");
@@ -60,7 +61,8 @@ fn one_process_cannot_take_the_agents_whole_table_of_threads() {
 #[test]
 fn the_agent_names_a_process_that_it_has_no_room_for() {
     let Some(_machine) = shared() else { return };
-    let (group, folder) = (TestCgroup::with_limit(512 * MIB), tempfile::tempdir().unwrap());
+    let group = TestCgroup::with_limit(512 * MIB);
+    let folder = tempfile::tempdir().unwrap();
     let targets = [(); 5].map(|()| Target::start(&mut group.wrap(&Command::new(&*VICTIM))));
     let options = ["--malloc", "off", "--output-dir", folder.path().to_str().unwrap()];
     let mut agent = Sampler::start(crate::agent::on_group(&mut with_small_tables(), &group, &options));
@@ -82,7 +84,8 @@ fn load_allocators(target: &mut Target, count: usize, folder: &Path) {
 #[test]
 fn allocators_past_the_limit_are_told_of_and_the_c_library_is_still_probed() {
     let Some(_machine) = shared() else { return };
-    let (mut target, folder) = (victim(), tempfile::tempdir().unwrap());
+    let mut target = victim();
+    let folder = tempfile::tempdir().unwrap();
     load_allocators(&mut target, 17, folder.path());
     let run = Run::of_request(&mut target, EXACT);
     assert!(run.stderr.contains("has more than 16 libraries with an allocator"), "{}", run.stderr);
@@ -92,7 +95,8 @@ fn allocators_past_the_limit_are_told_of_and_the_c_library_is_still_probed() {
 #[test]
 fn so_are_later_allocators_once_the_table_of_probed_files_is_full() {
     let Some(_machine) = shared() else { return };
-    let (mut target, folder) = (victim(), tempfile::tempdir().unwrap());
+    let mut target = victim();
+    let folder = tempfile::tempdir().unwrap();
     let mut sampler = Sampler::record(&mut with_small_tables(), &[&["--pid", &target.pid()], EXACT].concat());
     load_allocators(&mut target, 4, folder.path());
     sampler.wait_for_lines("a warning", 1, |line| line.contains("4 files are probed already"));

@@ -41,7 +41,9 @@ fn two_stacks(first: i64, second: i64) -> Saved {
 
 #[test]
 fn pprof_reads_the_managed_metrics_and_diffs_with_the_same_totals() {
-    let (before, after, folder) = (two_stacks(1000, 500), two_stacks(3000, 200), tempfile::tempdir().unwrap());
+    let before = two_stacks(1000, 500);
+    let after = two_stacks(3000, 200);
+    let folder = tempfile::tempdir().unwrap();
     for (metric, sample_type, unit) in
         [("gc-alloc", "alloc_space", "B"), ("gc-live", "inuse_space", "B"), ("events", "events", "")]
     {
@@ -63,7 +65,8 @@ fn pprof_reads_the_managed_metrics_and_diffs_with_the_same_totals() {
 
 #[test]
 fn speedscope_accepts_its_file() {
-    let (saved, folder) = (two_stacks(3000, 200), tempfile::tempdir().unwrap());
+    let saved = two_stacks(3000, 200);
+    let folder = tempfile::tempdir().unwrap();
     let stack = |method: &str| json!(["Shop.Cart.Main()", method, "string"]);
     let stacks = json!([[stack("Shop.Cart.First()"), 3000], [stack("Shop.Cart.Second()"), 200]]);
     for (metric, unit) in [("malloc-live", "bytes"), ("events", "none")] {
@@ -74,8 +77,9 @@ fn speedscope_accepts_its_file() {
 
 /// Every name that a target or a user chooses is the hostile one.
 fn hostile(value: i64) -> Saved {
-    let (mut made, data, native) =
-        (Made::new(), format!("={HOSTILE}"), format!("{}!{HOSTILE}", HOSTILE.replace('/', "")));
+    let mut made = Made::new();
+    let data = format!("={HOSTILE}");
+    let native = format!("{}!{HOSTILE}", HOSTILE.replace('/', ""));
     made.record().process.comm = HOSTILE.into();
     made.snapshot(1);
     made.record().heap_snapshots[0].trigger = HOSTILE.into();
@@ -89,15 +93,19 @@ fn hostile(value: i64) -> Saved {
         value,
     );
     made.add(Metric::GcAlloc, &[HOSTILE, &data], &labels, value).add(Metric::Events, &[HOSTILE, &data], &labels, value);
-    let (provider, fields) = (HOSTILE.into(), vec![Label::new(HOSTILE, HOSTILE)]);
+    let provider = HOSTILE.into();
+    let fields = vec![Label::new(HOSTILE, HOSTILE)];
     made.record().timeline.events.push(Event { provider, fields, ..Event::default() });
     made.save()
 }
 
 #[test]
 fn hostile_names_stay_text_in_every_format() {
-    let (before, after, folder) = (hostile(1 << 20), hostile(10 << 20), tempfile::tempdir().unwrap());
-    let (spelled, grouped) = (printable(HOSTILE), ["--group-by", HOSTILE]);
+    let before = hostile(1 << 20);
+    let after = hostile(10 << 20);
+    let folder = tempfile::tempdir().unwrap();
+    let spelled = printable(HOSTILE);
+    let grouped = ["--group-by", HOSTILE];
     let queries: [&[&str]; 5] = [&[], &grouped, &["-m", "gc-alloc"], &["-m", "gc-live"], &["-m", "events"]];
     for (format, name, _) in Format::ALL.into_iter().filter(|row| !matches!(row.0, Format::Pprof | Format::Jfr)) {
         for query in queries {

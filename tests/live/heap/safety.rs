@@ -37,7 +37,8 @@ impl Begun {
         let mut command = Command::new(MEMSAMPLER);
         command.args(["heap", "--pid", &target.pid()]).stdout(Stdio::null()).stderr(Stdio::piped());
         let mut child = command.spawn().unwrap();
-        let (mut stderr, mut notice) = (BufReader::new(child.stderr.take().unwrap()), String::new());
+        let mut stderr = BufReader::new(child.stderr.take().unwrap());
+        let mut notice = String::new();
         stderr.read_line(&mut notice).unwrap();
         assert!(notice.contains("blocking GC"), "{notice}");
         let process = Process::open(child.id()).unwrap();

@@ -53,7 +53,8 @@ fn triggers_keep_to_the_cgroup_limit() {
         let group = TestCgroup::with_limit(200 * MIB);
         let mut target = Target::start(&mut group.wrap(&dotnet_command(version, "Heaps.Steps")));
         (0..4).for_each(|_| drop(target.request()));
-        let (before, folder) = (full_collections(&mut target), tempfile::tempdir_in("/dev/shm").unwrap());
+        let before = full_collections(&mut target);
+        let folder = tempfile::tempdir_in("/dev/shm").unwrap();
         let to = folder.path().to_str().unwrap();
         let mut sampler = attach(&target, &["--snapshot-when", "rss=1", "--dump-when", "rss=1", "--dump-to", to]);
         sampler.wait_for_message("warning: no snapshot");
@@ -66,7 +67,8 @@ fn triggers_keep_to_the_cgroup_limit() {
 #[test]
 fn the_runtime_writes_a_dump_in_its_own_file_system() {
     on_each_runtime(|version| {
-        let (folder, dotnet) = (tempfile::tempdir().unwrap(), dotnet_command(version, "Heaps.Steps"));
+        let folder = tempfile::tempdir().unwrap();
+        let dotnet = dotnet_command(version, "Heaps.Steps");
         let mut command = Command::new("unshare");
         command.args(["--mount", "sh", "-c", "mount -t tmpfs none \"$0\" && exec \"$@\""]).arg(folder.path());
         let mut target = Target::start(command.arg(dotnet.get_program()).args(dotnet.get_args()));

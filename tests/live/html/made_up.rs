@@ -71,7 +71,9 @@ fn definitions() -> Definitions {
 
 /// A span in the first half of a second, and an event.
 fn own_events(time: u64) -> Vec<Event> {
-    let (provider, name, fields) = (HOSTILE.into(), HOSTILE.into(), vec![Label::new("note", HOSTILE)]);
+    let provider = HOSTILE.into();
+    let name = HOSTILE.into();
+    let fields = vec![Label::new("note", HOSTILE)];
     let event = Event { time, provider, name, label_set: 1, fields, ..Event::default() };
     vec![Event { duration: Some(SECOND / 2), ..event.clone() }, event]
 }
@@ -96,7 +98,8 @@ impl MadeUp {
     }
 
     fn opening(&self) -> [Chunk; 5] {
-        let (text, labels) = (|| HOSTILE.to_owned(), vec![Label::new(HOSTILE, HOSTILE)]);
+        let text = || HOSTILE.to_owned();
+        let labels = vec![Label::new(HOSTILE, HOSTILE)];
         let imported_from = if self.has_ledgers || self.is_snapshot { "" } else { "nettrace" }.to_owned();
         let header =
             Header { host: text(), cpu_period: 1, is_snapshot: self.is_snapshot, imported_from, ..Header::default() };
@@ -117,7 +120,8 @@ impl MadeUp {
         let mut random = |range: std::ops::Range<u32>| range.start + generator.next_u32() % range.len() as u32;
         // Large enough for the peak to be early, and for sums to need more than 32 bits.
         let spike = Block { stack: 9, labels: 2, born: 3, bytes: 1 << 40 };
-        let (mut chunks, mut live) = (Vec::new(), Vec::new());
+        let mut chunks = Vec::new();
+        let mut live = Vec::new();
         for second in 1..=if self.is_snapshot { 1 } else { self.seconds } {
             let end = u64::from(second) * SECOND;
             let leaked = Block { stack: LEAKING_STACK, labels: 1, born: second, bytes: self.leak };

@@ -62,7 +62,8 @@ fn addresses_lines_and_library_versions_are_no_change() {
 #[test]
 fn two_snapshots_lead_with_the_type_and_the_field() {
     let [before, after] = [("0", 10), ("2", 30)].map(|(generation, megabytes)| {
-        let (mut made, labels) = (Made::heap(), [("type", "byte[]"), ("generation", generation)]);
+        let mut made = Made::heap();
+        let labels = [("type", "byte[]"), ("generation", generation)];
         made.add(Metric::GcLive, &["[static]", "=Shop.Heaps.Slots", "=byte[][]", "=byte[]"], &labels, 100 * MIB);
         made.add(
             Metric::GcLive,
@@ -91,17 +92,17 @@ fn a_field_is_the_same_with_and_without_its_type() {
         }
         made.save()
     };
-    let (before, after) = (
-        heap(&["=Kept", "=Shop.A.Slots", "=Cache"]),
-        heap(&["=Shop.A.Kept", "=Slots", "=Shop.A.Cache", "=Shop.B.Cache"]),
-    );
+    let before = heap(&["=Kept", "=Shop.A.Slots", "=Cache"]);
+    let after = heap(&["=Shop.A.Kept", "=Slots", "=Shop.A.Cache", "=Shop.B.Cache"]);
     let ambiguous = "[static];Cache;string -100\n[static];Shop.A.Cache;string 100\n[static];Shop.B.Cache;string 100\n";
     assert_eq!(text(before.diff(&after, &["--format", "folded"])), ambiguous);
 }
 
 #[test]
 fn recordings_that_do_not_compare_say_why() {
-    let (watched, unwatched, heap) = (Made::new().save(), Made::unwatched().save(), Made::heap().save());
+    let watched = Made::new().save();
+    let unwatched = Made::unwatched().save();
+    let heap = Made::heap().save();
     assert_fails(&watched.diff(&heap, &[]), 1, "BEFORE has malloc-live, and AFTER has gc-live");
     assert_fails(&heap.diff(&watched, &["--metric", "gc-live"]), 1, "in AFTER");
     assert_fails(&unwatched.diff(&watched, &["--metric", "malloc-live"]), 1, "in BEFORE");
@@ -171,7 +172,8 @@ fn sample(random: &mut impl Rng, weight: i64, extra: i64) -> Made {
 }
 
 fn written(before: &Made, after: &Made, format: Format) -> String {
-    let (query, mut output) = (Query::default(), Vec::new());
+    let query = Query::default();
+    let mut output = Vec::new();
     let diff = Diff::new(&before.recording, &after.recording, &query).unwrap();
     format.write_diff(&diff, Style { color: false, width: 120 }, &mut output).unwrap();
     String::from_utf8(output).unwrap()

@@ -28,7 +28,8 @@ fn confirm(made: &mut Made, owner: Owner, megabytes: u64) {
     for second in 0..=10 {
         let bytes = second * (megabytes << 20) / 10;
         let holdings = vec![Holding { owner: owner.into(), committed: bytes, resident: bytes, ..Holding::default() }];
-        let (time, malloc) = (second * SECOND, Some(MallocState::default()));
+        let time = second * SECOND;
+        let malloc = Some(MallocState::default());
         made.chunk(Chunk::Ledger(Ledger { process: 1, time, rss: bytes, holdings, malloc, ..Ledger::default() }));
     }
 }
@@ -39,7 +40,8 @@ fn column(rows: &Value, field: &str) -> Vec<Value> {
 
 #[test]
 fn a_hidden_leak_is_counted_and_is_no_finding() {
-    let (saved, known) = (three_leaks().save(), Saved::with("# zlib\nShop.Cart.Zip(int, string)\nleak:*.Fetch\n"));
+    let saved = three_leaks().save();
+    let known = Saved::with("# zlib\nShop.Cart.Zip(int, string)\nleak:*.Fetch\n");
     let cases: [(&[&str], &[i64]); 7] = [
         (&[], &[40, 20, 10]),
         (&["--focus", "^libssl"], &[20, 10]),
@@ -99,7 +101,8 @@ fn a_leak_is_confirmed_by_the_ledgers_that_could_be_read() {
 
 #[test]
 fn every_format_hides_the_same_and_says_how_much() {
-    let (saved, known) = (three_leaks().save(), Saved::with("libz.so\nMisspelt"));
+    let saved = three_leaks().save();
+    let known = Saved::with("libz.so\nMisspelt");
     for format in ["text", "folded", "svg", "speedscope"] {
         let output = saved.report(&["--format", format, "--suppressions", known.path(), "--ignore", "Fetch"]);
         let warnings = String::from_utf8_lossy(&output.stderr).into_owned();
@@ -146,7 +149,8 @@ fn managed_code_has_its_namespace_for_a_module() {
 
 #[test]
 fn a_bad_filter_is_refused_with_its_remedy() {
-    let (saved, all) = (three_leaks().save(), Saved::with("Zip\n*\n"));
+    let saved = three_leaks().save();
+    let all = Saved::with("Zip\n*\n");
     assert_fails(&saved.report(&["--focus", "Zip(int"]), 2, r"'Zip\(int'");
     assert_fails(&saved.report(&["--ignore", ""]), 2, "empty");
     assert_fails(&saved.report(&["--suppressions", all.path()]), 1, "line 2");

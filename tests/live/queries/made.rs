@@ -66,7 +66,8 @@ impl Made {
     /// From the root. A frame reads `[note]`, `=data`, `file!native` or `managed`, which gets line 12 of Cart.cs.
     pub fn stack(&mut self, names: &[&str]) -> u32 {
         for (depth, name) in names.iter().enumerate() {
-            let (tables, mut modules) = (&self.recording.tables, Vec::new());
+            let tables = &self.recording.tables;
+            let mut modules = Vec::new();
             let offset = u64::from(4096 + self.shift);
             let named =
                 |kind: FrameKind, name: &str| Frame { kind: kind.into(), name: name.into(), ..Frame::default() };
@@ -84,8 +85,8 @@ impl Made {
                     ..named(FrameKind::Managed, name)
                 },
             };
-            let (stack_callers, stack_frames) =
-                (vec![if depth == 0 { 0 } else { self.stacks }], vec![tables.frames().len() as u32 + 1]);
+            let stack_callers = vec![if depth == 0 { 0 } else { self.stacks }];
+            let stack_frames = vec![tables.frames().len() as u32 + 1];
             let frames = vec![frame];
             self.chunk(Chunk::Definitions(Definitions {
                 modules,
@@ -108,7 +109,8 @@ impl Made {
 
     /// Adds ten objects that come to `value`, evenly over the ten seconds.
     pub fn add(&mut self, metric: Metric, stack: &[&str], labels: Labels<'_>, value: i64) -> &mut Self {
-        let (stack, labels) = (self.stack(stack), self.labels(labels));
+        let stack = self.stack(stack);
+        let labels = self.labels(labels);
         for second in 1..=10 {
             self.row(metric, second, (stack, labels), [value / 10, 1000, 1], 0.0);
         }
@@ -117,7 +119,8 @@ impl Made {
 
     /// Adds samples of small live blocks, each of which stands for `weight` bytes.
     pub fn sampled(&mut self, stack: &[&str], samples: i64, weight: i64) -> &mut Self {
-        let (stack, value) = (self.stack(stack), samples * weight);
+        let stack = self.stack(stack);
+        let value = samples * weight;
         for metric in [Metric::MallocLive, Metric::MallocTotal] {
             self.row(metric, 1, (stack, 0), [value, value * 10, samples], value as f64 * (weight - 100) as f64);
         }

@@ -95,7 +95,8 @@ fn events_go_by_name_and_caller_and_keep_their_payloads() {
     let stack = |caller| [caller, "Shop.Old.Format()", "Shop.Events.Deprecated(int)", "=Shop/Deprecated"];
     for (caller, count) in [("Shop.Cart.Export()", 90_000), ("Shop.Cart.Print()", 10)] {
         made.add(Metric::Events, &stack(caller), &[], count);
-        let (stack, fields) = (made.stack(&stack(caller)), vec![Label::new("by", caller)]);
+        let stack = made.stack(&stack(caller));
+        let fields = vec![Label::new("by", caller)];
         let event = Event {
             time: SECOND,
             provider: "Shop".into(),

@@ -27,7 +27,8 @@ fn assert_verdict(output: Output, status: i32, reason: &str) {
 #[test]
 fn a_real_leak_fails_until_it_is_suppressed() {
     let Some(_machine) = shared() else { return };
-    let (run, known) = (Run::of_request(&mut Target::native(&["peak"]), EXACT), Saved::with("holds_after_peak"));
+    let run = Run::of_request(&mut Target::native(&["peak"]), EXACT);
+    let known = Saved::with("holds_after_peak");
     let report = |options: &[&str]| memsampler(&[&["report", run.path().to_str().unwrap()], options].concat());
     assert_verdict(report(&["--fail-on-leak", "900k"]), LEAKED, "holds_after_peak");
     assert_verdict(report(LIMIT), PASSED, "not freed");
@@ -72,7 +73,8 @@ fn what_was_not_fully_watched_never_passes() {
 
 #[test]
 fn a_where_with_an_unknown_key_never_passes() {
-    let (saved, empty) = (three_leaks().save(), Made::new().save());
+    let saved = three_leaks().save();
+    let empty = Made::new().save();
     for (label, hint) in [("thred=worker", "keys are thread"), ("module=libz", "--focus")] {
         let options = [LIMIT, &["--where", label]].concat();
         assert_verdict(saved.report(&options), CANNOT_TELL, hint);

@@ -6,7 +6,8 @@ use crate::support::{dotnet_command, installed, on_each_runtime, shared};
 #[test]
 fn a_jitdump_alone_gives_the_names() {
     on_each_runtime(|version| {
-        let (folder, mut command) = (tempfile::tempdir().unwrap(), dotnet_command(version, "Leaks.LargeMapping"));
+        let folder = tempfile::tempdir().unwrap();
+        let mut command = dotnet_command(version, "Leaks.LargeMapping");
         command.envs([("DOTNET_EnableDiagnostics_IPC", "0"), ("DOTNET_PerfMapEnabled", "2")]);
         // Otherwise .NET 10.0.0 fails to write a block of stubs that is only reserved, and closes the file.
         command.env("DOTNET_PerfMapStubGranularity", "2");

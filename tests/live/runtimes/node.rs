@@ -7,7 +7,8 @@ const INTERPRETED: &str = "--interpreted-frames-native-stack";
 
 /// V8 writes logs into its working directory.
 fn record_node(flags: &[&str], scenario: &str) -> (Run, Vec<i64>) {
-    let (folder, mut command) = (tempfile::tempdir().unwrap(), Command::new("node"));
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = Command::new("node");
     record(Target::start(command.args(flags).args([&program("node/leak.js"), scenario]).current_dir(&folder)), EXACT)
 }
 

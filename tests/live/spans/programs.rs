@@ -10,7 +10,8 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 /// Runs `compile` with `-o` and the result's path, once in each run.
 fn built(name: &str, compile: &mut Command) -> PathBuf {
     static DONE: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
-    let (folder, mut done) = (Path::new(env!("CARGO_TARGET_TMPDIR")).join("spans"), memsampler_process::lock(&DONE));
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("spans");
+    let mut done = memsampler_process::lock(&DONE);
     let path = folder.join(name);
     if !done.contains(&path) {
         std::fs::create_dir_all(folder).unwrap();

@@ -39,7 +39,8 @@ fn a_full_ring_drops_and_counts_and_gives_no_wrong_label() {
     sampler.process.signal(Signal::CONT).unwrap();
     let run = sampler.stop();
 
-    let (report, [even, odd]) = (run.json(), labelled(&run));
+    let report = run.json();
+    let [even, odd] = labelled(&run);
     let quality = |key: &str| report["quality"][key].as_i64().unwrap();
     assert_eq!(quality("lost_span_records") / 2 + quality("spans"), 200_000);
     assert!(quality("lost_span_records") > 200_000 && even > 0 && even < EVEN && odd < ODD);

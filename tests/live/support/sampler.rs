@@ -51,7 +51,8 @@ impl Sampler {
 
     pub fn start(command: &mut Command) -> Self {
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        let (messages, process) = (lines_of(child.stderr.take().unwrap()), Process::open(child.id()).unwrap());
+        let messages = lines_of(child.stderr.take().unwrap());
+        let process = Process::open(child.id()).unwrap();
         let mut sampler = Self { child, process, messages, stderr: String::new(), folder: None };
         sampler.wait_for_message("attached");
         sampler
@@ -197,7 +198,8 @@ impl Folded {
         let is_flawed = |stack: &[String]| stack.iter().any(|frame| flaws.iter().any(|flaw| frame.contains(flaw)));
         let mut flawed: Vec<_> = self.0.iter().filter(|(stack, _)| is_flawed(stack)).collect();
         flawed.sort_by_key(|(_, value)| -value);
-        let (value, total) = (self.sum_where(is_flawed), self.total());
+        let value = self.sum_where(is_flawed);
+        let total = self.total();
         let worst = flawed.iter().take(3).map(|(stack, value)| {
             let at = stack.iter().position(|frame| is_flawed(std::slice::from_ref(frame))).unwrap();
             format!("{value} at {:?}", &stack[at.saturating_sub(1)..stack.len().min(at + 4)])

@@ -80,7 +80,8 @@ impl Target {
     /// Returns once the program is ready.
     pub fn start(command: &mut Command) -> Self {
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let (lines, process) = (lines_of(child.stdout.take().unwrap()), Process::open(child.id()).unwrap());
+        let lines = lines_of(child.stdout.take().unwrap());
+        let process = Process::open(child.id()).unwrap();
         let mut target = Self { child, lines, process, greeting: Vec::new() };
         target.greeting = target.expect("ready");
         target

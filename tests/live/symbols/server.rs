@@ -20,8 +20,10 @@ pub fn response(head: &str, body: &[u8]) -> Vec<u8> {
 impl Server {
     /// Answers each of these paths with its bytes, and all others with 404.
     pub fn start(responses: Vec<(String, Vec<u8>)>) -> Self {
-        let (listener, requests) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<Mutex<Vec<_>>>::default());
-        let (address, log) = (listener.local_addr().unwrap(), Arc::clone(&requests));
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let requests = Arc::<Mutex<Vec<_>>>::default();
+        let address = listener.local_addr().unwrap();
+        let log = Arc::clone(&requests);
         let thread = std::thread::spawn(move || {
             for mut client in listener.incoming().flatten() {
                 let lines = BufReader::new(&client).lines().map_while(Result::ok);

@@ -37,7 +37,8 @@ fn on_ctrl_c_a_signal_and_the_targets_exit() {
 #[test]
 fn when_the_terminal_goes_though_hang_ups_are_ignored() {
     let Some(_machine) = shared() else { return };
-    let (target, pane) = (Target::native(&["peak"]), Pane::new());
+    let target = Target::native(&["peak"]);
+    let pane = Pane::new();
     pane.enter(&format!("trap '' HUP; '{MEMSAMPLER}' top --pid {} {KEEP}", target.pid()));
     pane.wait_for(&["where it is"]);
     let top = pane.job();
@@ -60,14 +61,16 @@ fn after_an_error() {
 #[test]
 fn after_a_panic() {
     if std::env::var_os("PANIC_IN_TOP").is_some() {
-        let (terminal, look) = (Terminal::guarded(), Look { color: true, unicode: true });
+        let terminal = Terminal::guarded();
+        let look = Look { color: true, unicode: true };
         let _top = Top::start(terminal.clone(), look, Default::default(), |_, _| Ok(())).unwrap();
         terminal.open();
         let is_taken = || !tcgetattr(std::io::stdin()).unwrap().local_modes.contains(LocalModes::ICANON);
         wait_until("top has the terminal", is_taken);
         panic!("on purpose");
     }
-    let (pane, tests) = (Pane::new(), std::env::current_exe().unwrap());
+    let pane = Pane::new();
+    let tests = std::env::current_exe().unwrap();
     pane.enter(&format!(
         "RUST_BACKTRACE=0 PANIC_IN_TOP=1 '{}' --nocapture top::endings::after_a_panic",
         tests.display()

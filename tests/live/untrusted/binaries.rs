@@ -34,7 +34,8 @@ fn record(target: &mut Target, work: impl FnOnce(&mut Target)) -> Folded {
 
 /// Each has a few changes, anywhere but in the code that the victim will run.
 fn mutants(count: usize) -> impl Iterator<Item = Elf> {
-    let (whole, mut state) = (Elf::read(&LIBRARY), 1u64);
+    let whole = Elf::read(&LIBRARY);
+    let mut state = 1u64;
     let sections = [".dynsym", ".eh_frame_hdr", ".eh_frame", ".debug_info", ".debug_abbrev", ".debug_line", ".symtab"];
     let headers = [4..400, whole.section_headers(), whole.section_headers(), whole.section(".note.gnu.build-id")];
     let parts: Vec<_> = sections.iter().map(|name| whole.section(name)).chain(headers).collect();
@@ -43,10 +44,12 @@ fn mutants(count: usize) -> impl Iterator<Item = Elf> {
         (state >> 33) as usize % limit
     };
     (0..count).map(move |_| {
-        let (mut mutant, part) = (whole.clone(), &parts[below(parts.len())]);
+        let mut mutant = whole.clone();
+        let part = &parts[below(parts.len())];
         for _ in 0..=below(4) {
             let at = part.start + below(part.len());
-            let (end, value) = ((at + [1, 1, 4, 8][below(4)]).min(part.end), [0, 0xff, below(256)][below(3)]);
+            let end = (at + [1, 1, 4, 8][below(4)]).min(part.end);
+            let value = [0, 0xff, below(256)][below(3)];
             mutant.0[at..end].fill(value as u8);
         }
         mutant
@@ -57,7 +60,8 @@ fn mutants(count: usize) -> impl Iterator<Item = Elf> {
 fn seeded_damage_costs_names_and_never_bytes() {
     let Some(_machine) = shared() else { return };
     let count = std::env::var("MEMSAMPLER_MUTANTS").map_or(200, |count| count.parse().unwrap());
-    let (folder, mut target) = (tempfile::tempdir().unwrap(), victim());
+    let folder = tempfile::tempdir().unwrap();
+    let mut target = victim();
     let mapped = record(&mut target, |target| {
         for (number, mutant) in mutants(count).enumerate() {
             enter(target, &mutant.write(folder.path().join(format!("{number}.so"))));
@@ -91,7 +95,8 @@ fn deeply_nested(library: Elf) -> Elf {
 #[test]
 fn bombs_and_endless_tables_are_passed_over() {
     let Some(_machine) = shared() else { return };
-    let (folder, whole) = (tempfile::tempdir().unwrap(), Elf::read(&LIBRARY));
+    let folder = tempfile::tempdir().unwrap();
+    let whole = Elf::read(&LIBRARY);
     let mut compressed = Elf::copied(&LIBRARY, &["--compress-debug-sections=zlib"]);
     compressed.set(compressed.section(".debug_info").start + 8, 1 << 45);
     let endless = Elf::read(&compile("library", "endless.so", &[FLAGS, &["-DENDLESS"]].concat()));
@@ -115,9 +120,12 @@ fn bombs_and_endless_tables_are_passed_over() {
 #[test]
 fn links_to_debug_files_are_followed_only_inside_the_targets_root() {
     let Some(_machine) = shared() else { return };
-    let (root, outside, mut target) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap(), victim());
+    let root = tempfile::tempdir().unwrap();
+    let outside = tempfile::tempdir().unwrap();
+    let mut target = victim();
     let debug = Elf::copied(&LIBRARY, &["--only-keep-debug"]);
-    let (on_host, blocking) = (debug.write(outside.path().join("host.debug")), outside.path().join("fifo"));
+    let on_host = debug.write(outside.path().join("host.debug"));
+    let blocking = outside.path().join("fifo");
     debug.write(root.path().join("inside.debug"));
     symlink(&on_host, root.path().join("link.debug")).unwrap();
     [&blocking, &root.path().join("fifo")].into_iter().for_each(|path| fifo(path));
@@ -147,7 +155,8 @@ fn links_to_debug_files_are_followed_only_inside_the_targets_root() {
 #[test]
 fn a_library_that_is_replaced_keeps_its_names_and_one_that_is_cut_short_gets_no_others() {
     let Some(_machine) = shared() else { return };
-    let (folder, mut target) = (tempfile::tempdir().unwrap(), victim());
+    let folder = tempfile::tempdir().unwrap();
+    let mut target = victim();
     let other = Elf::copied(&LIBRARY, &["--strip-debug", "--redefine-sym", &format!("{NAME}=impostor")]);
     let [replaced, cut] = ["replaced.so", "cut.so"].map(|name| Elf::read(&LIBRARY).write(folder.path().join(name)));
     let mapped = record(&mut target, |target| {

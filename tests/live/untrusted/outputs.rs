@@ -22,7 +22,8 @@ fn owner_and_mode(path: &Path) -> (u32, u32) {
 #[test]
 fn recordings_and_reports_are_private_to_whoever_called_sudo() {
     let Some(_machine) = shared() else { return };
-    let (folder, group) = (tempfile::tempdir().unwrap(), TestCgroup::with_limit(4096 * MIB));
+    let folder = tempfile::tempdir().unwrap();
+    let group = TestCgroup::with_limit(4096 * MIB);
     let target = Target::start(&mut group.wrap(&Command::new(&*crate::faults::VICTIM)));
     let [recording, report, windows] = ["a.msrec", "a.html", "new/windows"].map(|name| folder.path().join(name));
     let record = ["--pid", &target.pid(), "--malloc", "off", "--duration", "1ms", "-o", text(&recording)];
@@ -32,7 +33,8 @@ fn recordings_and_reports_are_private_to_whoever_called_sudo() {
     let agent =
         ["agent", "--min-age", "0", "--malloc", "off", "--cgroup", text(group.path()), "--output-dir", text(&windows)];
     // It takes connections and never answers, so the requests stay in the spool.
-    let (silent, spool) = (std::net::TcpListener::bind("127.0.0.1:0").unwrap(), folder.path().join("spool"));
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let spool = folder.path().join("spool");
     let push = ["--otlp", &format!("http://{}", silent.local_addr().unwrap()), "--spool-dir", text(&spool)];
     let mut agent = Sampler::start(under_sudo(&agent).args(push));
     crate::agent::wait_for_following(&mut agent, &target);
@@ -46,9 +48,12 @@ fn recordings_and_reports_are_private_to_whoever_called_sudo() {
 #[test]
 fn nothing_is_written_through_what_another_user_has_planted() {
     let Some(_machine) = shared() else { return };
-    let (open, closed, target) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap(), victim());
+    let open = tempfile::tempdir().unwrap();
+    let closed = tempfile::tempdir().unwrap();
+    let target = victim();
     std::fs::set_permissions(&open, PermissionsExt::from_mode(0o1777)).unwrap();
-    let (precious, at) = (closed.path().join("precious"), |name: &str| open.path().join(name));
+    let precious = closed.path().join("precious");
+    let at = |name: &str| open.path().join(name);
     std::fs::write(&precious, "precious").unwrap();
     for (leads_to, name) in
         [(&precious, "link"), (&closed.path().join("new"), "dangling"), (&closed.path().into(), "folder")]

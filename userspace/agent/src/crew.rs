@@ -111,7 +111,8 @@ impl Crew {
     }
 
     fn end(&mut self, member: Member) {
-        let (name, process) = (member.name(), member.history.process());
+        let name = member.name();
+        let process = member.history.process();
         if process.oom_killed {
             self.outlets.state.oom_kills += 1;
             let advice =

@@ -56,7 +56,8 @@ pub(crate) struct Discovery {
 
 fn search(mut roster: Roster, orders: &Receiver<Order>) {
     loop {
-        let (listed_at, before) = (Instant::now(), thread_cpu_time());
+        let listed_at = Instant::now();
+        let before = thread_cpu_time();
         let pids = listing::pids(&roster.selection.cgroups);
         let pause = (Duration::from_nanos(thread_cpu_time() - before) * REST).max(roster.selection.min_age / 2);
         roster.update(&pids, listed_at);
@@ -79,7 +80,8 @@ fn search(mut roster: Roster, orders: &Receiver<Order>) {
 
 impl Discovery {
     pub(crate) fn start(selection: Selection) -> Result<Self> {
-        let ((orders, inbox), (outbox, news)) = (mpsc::channel(), mpsc::channel());
+        let (orders, inbox) = mpsc::channel();
+        let (outbox, news) = mpsc::channel();
         let thread = crate::spawn("discovery", move || search(Roster::new(selection, outbox), &inbox))?;
         Ok(Self { orders, news, thread })
     }

@@ -48,7 +48,8 @@ pub struct Agent {
 impl Agent {
     /// `say` writes one line of the log.
     pub fn new(settings: Settings, say: fn(&str)) -> Result<Self> {
-        let (fleet, log) = (Fleet::start(settings.options.max_overhead)?, Log::start(say)?);
+        let fleet = Fleet::start(settings.options.max_overhead)?;
+        let log = Log::start(say)?;
         let mut outlets = Outlets::new(log.clone());
         outlets.configure(&settings)?;
         Ok(Self { settings, fleet, outlets, log })

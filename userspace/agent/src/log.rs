@@ -66,7 +66,8 @@ fn omissions(limits: &Limits) -> Vec<String> {
 
 impl Log {
     pub(crate) fn start(write: impl Fn(&str) + Send + 'static) -> Result<Self> {
-        let ((entries, queue), limits) = (mpsc::sync_channel(QUEUE), Limits::default());
+        let (entries, queue) = mpsc::sync_channel(QUEUE);
+        let limits = Limits::default();
         let log = Self { entries, limits: limits.clone() };
         crate::spawn("log", move || {
             let mut summed_up = Instant::now();
@@ -122,7 +123,8 @@ mod tests {
 
     #[test]
     fn a_limit_recovers() {
-        let (mut limit, start) = (Limit::default(), Instant::now());
+        let mut limit = Limit::default();
+        let start = Instant::now();
         let mut admitted = |at| (0..1000).filter(|_| limit.admits(at)).count() as u32;
         assert_eq!([start, start + 3 * SPACING, start + 1000 * SPACING].map(&mut admitted), [BURST, 3, BURST]);
     }

@@ -107,7 +107,8 @@ impl Member {
             Some(recorder) if self.unfiled >= QUIET => {
                 let same = window.clone().filter(|_| self.filed == from);
                 recorder.submit(same.unwrap_or_else(|| self.window(self.filed, end)), false);
-                (self.filed, self.unfiled) = (end, 0);
+                self.filed = end;
+                self.unfiled = 0;
             }
             Some(_) => {}
             None => self.filed = end,

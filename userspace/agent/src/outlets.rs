@@ -31,7 +31,9 @@ impl Outlets {
     pub(crate) fn new(log: Log) -> Self {
         let for_pusher = log.clone();
         let pusher = Arc::new(Pusher::new(Arc::new(move |line: &str| for_pusher.say(Topic::Export, line))));
-        let (board, state, tally) = (Board::new(pusher.clone()), AgentState::default(), Arc::default());
+        let board = Board::new(pusher.clone());
+        let state = AgentState::default();
+        let tally = Arc::default();
         Self { recorder: None, pusher, board, state, server: None, is_pushing: false, tally, log }
     }
 
@@ -130,7 +132,8 @@ mod tests {
         let bound = |outlets: &Outlets| outlets.server.as_ref().unwrap().1.address();
         outlets.configure(&settings(Some((Ipv4Addr::LOCALHOST, 0).into()))).unwrap();
         // It overlaps with the first as 0.0.0.0 would, and stays on loopback.
-        let (first, mapped) = (bound(&outlets), Ipv4Addr::LOCALHOST.to_ipv6_mapped());
+        let first = bound(&outlets);
+        let mapped = Ipv4Addr::LOCALHOST.to_ipv6_mapped();
         let second = SocketAddr::from((mapped, first.port()));
 
         let mut bad = settings(Some(second));

@@ -109,7 +109,8 @@ impl Scribe {
 
     /// Says whether that is the end of it, as opposed to a trouble that may pass.
     fn write(&mut self, window: &Recording, is_kill: bool) -> bool {
-        let (name, mut contents) = (name_of(window, is_kill), Vec::new());
+        let name = name_of(window, is_kill);
+        let mut contents = Vec::new();
         let outcome = window.write_whole(&mut contents).and_then(|()| self.folder.write(&name, &contents, is_kill));
         let folder = self.folder.path.display();
         if let Err(error) = outcome {
@@ -148,7 +149,8 @@ impl Recorder {
             anyhow!("cannot write to {}: {error}; give --output-dir another folder", path.display())
         })?;
         let scribe = Scribe { folder, held: VecDeque::new(), trouble: None, tally: tally.clone(), log: log.clone() };
-        let ((jobs, queue), (running, done)) = (mpsc::channel(), mpsc::channel());
+        let (jobs, queue) = mpsc::channel();
+        let (running, done) = mpsc::channel();
         crate::spawn("recorder", move || {
             scribe.run(&queue);
             drop(running);

@@ -64,7 +64,8 @@ impl<'data> Binary<'data> {
         let header = FileHeader64::<Little>::parse(cache).ok()?;
         let segments = header.program_headers(Little, cache).ok()?;
         let sections = header.sections(Little, cache).unwrap_or_default();
-        let (machine, functions) = (header.e_machine(Little), Functions::default());
+        let machine = header.e_machine(Little);
+        let functions = Functions::default();
         let mut binary = Self { cache, segments, sections, machine, functions };
         binary.functions = binary.read_functions();
         Some(binary)
@@ -136,7 +137,8 @@ impl<'data> Binary<'data> {
             segment.p_type(Little) == elf::PT_LOAD && segment.p_flags(Little).0 & elf::PF_X.0 != 0
         };
         self.segments.iter().filter(is_code).find_map(|segment| {
-            let ((start, size), address) = (segment.file_range(Little), segment.p_vaddr(Little));
+            let (start, size) = segment.file_range(Little);
+            let address = segment.p_vaddr(Little);
             span.end.checked_sub(address).filter(|&end| end <= size)?;
             span.start.checked_sub(address)?.checked_add(start)
         })
@@ -151,7 +153,8 @@ impl<'data> Binary<'data> {
         let Some(section) = self.named(".eh_frame") else { return Vec::new() };
         let frames = gimli::EhFrame::new(self.table(Some(section)), gimli::LittleEndian);
         let bases = gimli::BaseAddresses::default().set_eh_frame(section.sh_addr(Little));
-        let (mut entries, mut extents) = (frames.entries(&bases), Vec::new());
+        let mut entries = frames.entries(&bases);
+        let mut extents = Vec::new();
         while let Ok(Some(entry)) = entries.next() {
             if let gimli::CieOrFde::Fde(partial) = entry
                 && let Ok(function) = partial.parse(gimli::EhFrame::cie_from_offset)

@@ -100,7 +100,8 @@ impl<'file, 'data> Code<'file, 'data> {
     /// Every instruction of the function that has one at `address`.
     fn instructions(&self, address: u64) -> Option<Vec<(u64, Flow)>> {
         let span = self.extent(address).filter(|span| span.end - span.start <= MAX_FUNCTION_BYTES)?;
-        let (bytes, mut all) = (self.binary.code(&span)?, Vec::new());
+        let bytes = self.binary.code(&span)?;
+        let mut all = Vec::new();
         self.spend(bytes.len() * WORK_PER_BYTE)?;
         let mut at = span.start;
         while at < span.end {
@@ -170,7 +171,9 @@ impl<'file, 'data> Code<'file, 'data> {
 
     /// `None` unless they can be proved. A jump to a function that `is_probed` needs no exit: that one takes over the call.
     pub fn exits(&self, entry: u64, is_probed: impl Fn(Destination<'data>) -> bool) -> Option<Exits> {
-        let (mut exits, mut parts, mut pending) = (Exits::default(), Vec::<Vec<(u64, Flow)>>::new(), vec![entry]);
+        let mut exits = Exits::default();
+        let mut parts = Vec::<Vec<(u64, Flow)>>::new();
+        let mut pending = vec![entry];
         while let Some(address) = pending.pop() {
             if let Some(part) = parts.iter().find(|part| spans(part, address)) {
                 has(part, address).then_some(())?;

@@ -102,7 +102,8 @@ impl Search<'_, '_> {
     fn defined(&self, prefix: &str, table: &[EntryPoint]) -> Vec<(u64, Entry)> {
         let find = |known: &EntryPoint| {
             let symbol = self.binary.functions.get(&format!("{prefix}{}", known.name))?;
-            let (name, shape) = (standard::readable(known.name), known.signature.shape());
+            let name = standard::readable(known.name);
+            let shape = known.signature.shape();
             Some((symbol.address, Entry { name, size: symbol.size, shape, is_custom: false }))
         };
         table.iter().filter_map(find).collect()
@@ -204,7 +205,9 @@ impl Search<'_, '_> {
             let span = address..address.checked_add(1)?;
             self.binary.code(&span).and(self.binary.offset_of(&span))
         };
-        let (mut exits, mut entries, mut gaps) = (BTreeMap::new(), Vec::new(), Vec::new());
+        let mut exits = BTreeMap::new();
+        let mut entries = Vec::new();
+        let mut gaps = Vec::new();
         for (&address, &Entry { name, size, shape, is_custom }) in &self.entries {
             let Some(offset) = offset_of(address) else { continue };
             if shape.may_throw {
@@ -244,7 +247,8 @@ pub fn fuzz(bytes: &[u8]) {
     use std::io::Write;
     let Ok(memory) = rustix::fs::memfd_create("fuzz", rustix::fs::MemfdFlags::CLOEXEC) else { return };
     let mut file = std::fs::File::from(memory);
-    let (is_written, cache) = (file.write_all(bytes).is_ok(), crate::binary::Cache::new(&file));
+    let is_written = file.write_all(bytes).is_ok();
+    let cache = crate::binary::Cache::new(&file);
     let Some(binary) = Binary::parse(&cache).filter(|_| is_written) else { return };
     binary.needed().for_each(drop);
     let probes = Contents::of(&binary, true, &[], Returns::ByExits).unwrap_or_default().probes;

@@ -72,7 +72,9 @@ fn parse_shape(arguments: &str) -> Result<Shape, String> {
         }
         _ => Err(format!("{role} is there twice; write _ for an argument that does not matter")),
     };
-    let (block, count, size) = (position("block")?, position("count")?, position("size")?);
+    let block = position("block")?;
+    let count = position("count")?;
+    let size = position("size")?;
     let kind = match (block != 0, size != 0 || fixed.is_some()) {
         _ if size != 0 && fixed.is_some() => return Err("give size or size=BYTES, and not both".into()),
         (_, false) if count != 0 => return Err("count needs a size to multiply; add size, or size=BYTES".into()),

@@ -84,7 +84,8 @@ fn usual_contents(file: &File, version: Version, is_program: bool, returns: Retu
     }
     let cache = Cache::new(file);
     let contents = Binary::native(&cache).and_then(|binary| Contents::of(&binary, is_program, &[], returns).ok());
-    let (contents, mut known) = (Arc::new(contents.unwrap_or_default()), lock(&KNOWN));
+    let contents = Arc::new(contents.unwrap_or_default());
+    let mut known = lock(&KNOWN);
     if known.len() >= 4 * MAX_FILES {
         known.clear();
     }
@@ -105,7 +106,9 @@ pub fn find(
     let open = |mapping: &Mapping| Some((mapping.file_name().to_owned(), process.open_mapped(mapping).ok()?));
     let expected =
         ALLOCATORS.iter().filter_map(|known| Some((known.name().to_owned(), known.locate(process, mappings)?)));
-    let (mut homes, mut matches, mut left_out) = (Vec::<Home>::new(), Matches::new(custom), 0);
+    let mut homes = Vec::<Home>::new();
+    let mut matches = Matches::new(custom);
+    let mut left_out = 0;
     // Other libraries cannot crowd out the C library, or those of the custom functions.
     let mut taken = [0; 2];
     for (name, file) in code_files(mappings).filter_map(open).chain(expected) {
@@ -165,7 +168,8 @@ mod tests {
             let homes = find(&process, &process.maps().unwrap(), &[], Returns::default()).unwrap();
             homes.into_iter().find(|home| home.contents.defines_malloc).unwrap()
         };
-        let (before, mut after) = (library(), library());
+        let before = library();
+        let mut after = library();
         after.version.3 += 1;
         assert!(before.is_same(&after));
         Arc::make_mut(&mut after.contents).probes[0].offset += 16;

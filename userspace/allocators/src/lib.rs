@@ -1,5 +1,6 @@
 //! What memsampler knows about each allocator: where it lives, and which functions to probe.
 
+pub mod advice;
 mod binary;
 mod code;
 mod contents;
@@ -44,6 +45,14 @@ const fn entry(name: &'static str, shape: Shape) -> EntryPoint {
 pub trait Allocator: Sync {
     /// As reports name it.
     fn name(&self) -> &'static str;
+
+    /// The frames that are its own, and not the program's.
+    fn own_frames(&self) -> &'static memsampler_facts::own_frames::OwnFrames;
+
+    /// What to do about memory that it keeps.
+    fn advice(&self) -> Option<&'static advice::Advice> {
+        None
+    }
 
     /// Its entry points. Where two are one function, the first names it.
     fn entry_points(&self) -> &'static [EntryPoint];

@@ -53,7 +53,9 @@ impl AllocatorProbes {
         has_budget: bool,
     ) -> Result<Self> {
         let (files, warned, closing) = Default::default();
-        let (coverage, swept_at, swept_forks) = (Coverage::None, 0, 0);
+        let coverage = Coverage::None;
+        let swept_at = 0;
+        let swept_forks = 0;
         let mut probes = Self { slot, target, notify, custom, files, warned, coverage, closing, swept_at, swept_forks };
         match probes.relocate().and_then(|()| probes.cover(Coverage::Full)) {
             Err(error) if !custom.is_empty() => bail!("--alloc-fn: {error:#}"),
@@ -149,7 +151,8 @@ impl AllocatorProbes {
     /// The files that stay keep their probes, so a new library leaves no gap.
     fn relocate(&mut self) -> Result<()> {
         let process = self.slot.process.clone();
-        let (address_space, is_in_exec) = (process.address_space(), process.is_in_exec());
+        let address_space = process.address_space();
+        let is_in_exec = process.is_in_exec();
         let mappings = process.maps().unwrap_or_default();
         let found = sites::locate_with(&process, &mappings, self.custom);
         if is_in_exec || address_space.is_gone() {
@@ -176,7 +179,8 @@ impl AllocatorProbes {
         let gone: Vec<ProbedFile> = self.files.extract_if(.., is_gone).collect();
         let was_rewritten = gone.iter().any(|file| found.homes.iter().any(|home| home.is_same_file(&file.home)));
         self.close(gone.into_iter().flat_map(|file| [file.acquiring, file.releasing]).flatten().collect());
-        let (known, room) = (self.files.len(), if is_disabled("large-tables") { 4 } else { MAX_FILES });
+        let known = self.files.len();
+        let room = if is_disabled("large-tables") { 4 } else { MAX_FILES };
         for file in found.into_files().map(ProbedFile::new) {
             if self.files.iter().any(|known| known.home.is_same_file(&file.home)) {
                 continue;
@@ -234,7 +238,8 @@ impl AllocatorProbes {
         // A probe that is still closing would run the program a second time.
         self.finish_closing();
         self.target.epoch += 1;
-        (self.target.return_cost, self.target.sample_cost) = (costs.emulated, probes::SAMPLE_COST);
+        self.target.return_cost = costs.emulated;
+        self.target.sample_cost = probes::SAMPLE_COST;
         self.slot.configure(&self.target);
         self.probe_files()
     }
@@ -243,7 +248,9 @@ impl AllocatorProbes {
     fn probe_files(&mut self) -> Result<()> {
         // The kernel takes a pid for a probe, and this one may be another process's by now.
         ensure!(!self.slot.process.has_exited(), "the process has exited");
-        let (capture, pid, track_frees) = (&self.slot.capture, self.slot.process.pid(), self.target.track_frees != 0);
+        let capture = &self.slot.capture;
+        let pid = self.slot.process.pid();
+        let track_frees = self.target.track_frees != 0;
         self.files.iter_mut().try_for_each(|file| file.watch_releases(capture, pid, track_frees))?;
         self.files.iter_mut().try_for_each(|file| file.watch_acquisitions(capture, pid))
     }
@@ -257,7 +264,8 @@ impl AllocatorProbes {
         if forks == self.swept_forks || self.coverage != Coverage::Full || now() - self.swept_at < SWEEP_PERIOD {
             return;
         }
-        (self.swept_forks, self.swept_at) = (forks, now());
+        self.swept_forks = forks;
+        self.swept_at = now();
         self.closing.retain(|thread| !thread.is_finished());
         if self.slot.capture.trap_costs().is_ok_and(|costs| costs.sessions) {
             let links = self.files.iter().flat_map(|file| file.probe(&self.slot.capture, std::process::id(), |_| true));

@@ -82,7 +82,8 @@ impl Budget {
             if self.slice_balance >= 0.0 {
                 self.last_within_budget = now;
             }
-            (self.slice_start, self.slice_balance) = (now, 0.0);
+            self.slice_start = now;
+            self.slice_balance = 0.0;
         }
         let lasted = now - self.since;
         self.bursting &= self.coverage != Coverage::Full || lasted < SETTLED;
@@ -96,7 +97,9 @@ impl Budget {
         if next == Coverage::FreesOnly {
             self.last_burst = Some(lasted).filter(|_| self.bursting || lasted < PATIENCE);
         }
-        (self.coverage, self.since, self.bursting) = (next, now, true);
+        self.coverage = next;
+        self.since = now;
+        self.bursting = true;
         next
     }
 }
@@ -110,7 +113,8 @@ mod tests {
     /// The coverage at each step, and the total cost, where `load` gives the cores that full coverage would cost.
     fn simulate(seconds: u64, cores: f64, load: impl Fn(u64) -> f64) -> (Vec<Coverage>, f64) {
         let mut budget = Budget::new(0);
-        let (mut history, mut total) = (vec![Coverage::Full], 0.0);
+        let mut history = vec![Coverage::Full];
+        let mut total = 0.0;
         for now in (STEP..=seconds * SECOND).step_by(STEP as usize) {
             let part = [1.0, 0.5, 0.0][history[history.len() - 1] as usize];
             let spent = load(now) * part * STEP as f64;

@@ -1,6 +1,6 @@
 //! From the ring's records to events.
 
-use memsampler_facts::{Change, Span, StackCopy};
+use memsampler_facts::{AddrRange, Change, StackCopy};
 use memsampler_process::{FileId, Mapping};
 
 use crate::sites;
@@ -125,7 +125,7 @@ impl Decoder {
         address.saturating_add(self.page - 1) & !(self.page - 1)
     }
 
-    fn span(&self, start: u64, size: u64) -> Span {
+    fn span(&self, start: u64, size: u64) -> AddrRange {
         start & !(self.page - 1)..self.round_up(start.saturating_add(size))
     }
 
@@ -145,10 +145,12 @@ impl Decoder {
     }
 
     fn syscall(&self, call: &Call, step: &mut impl FnMut(Step)) {
-        let (result, [first, second, third, fourth, _]) = (call.header.address, call.args);
+        let result = call.header.address;
+        let [first, second, third, fourth, _] = call.args;
         let first = untagged(first);
         let given = self.span(first, second);
-        let (accessible, executable) = (third & 7 != 0, third as i32 & libc::PROT_EXEC != 0);
+        let accessible = third & 7 != 0;
+        let executable = third as i32 & libc::PROT_EXEC != 0;
         let read_write =
             |span, anonymous| Change::Mapped { span, accessible: true, executable: false, anonymous, populated: false };
         match i64::from(call.function) {
@@ -210,7 +212,7 @@ enum Step {
     Charge(Change, &'static str, u64),
 }
 
-fn remap(old: Span, new: Span, flags: i32, step: &mut impl FnMut(Step)) {
+fn remap(old: AddrRange, new: AddrRange, flags: i32, step: &mut impl FnMut(Step)) {
     let new_size = new.end - new.start;
     let kept = new_size.min(old.end - old.start);
     if old.start + kept < old.end {
@@ -228,7 +230,10 @@ fn remap(old: Span, new: Span, flags: i32, step: &mut impl FnMut(Step)) {
 
 fn caller(record: &[u8]) -> Option<(&Call, Caller<'_>)> {
     let (call, rest) = wire::split::<Call>(record)?;
-    let (tid, own_tid, thread_name, stack) = (call.tid, call.own_tid as u32, call.thread_name, stack_copy(rest));
+    let tid = call.tid;
+    let own_tid = call.own_tid as u32;
+    let thread_name = call.thread_name;
+    let stack = stack_copy(rest);
     Some((call, Caller { tid, own_tid, thread_name, function: "", bytes: 0, stack, kernel_frames: &[] }))
 }
 

@@ -103,7 +103,8 @@ impl Capture {
     fn forget_blocks(&self, pid: u32, addresses: impl Iterator<Item = u64>, sampled_until: u64) {
         let blocks = &self.skeleton.maps.blocks;
         for key in addresses.map(|address| [u64::from(pid), address]) {
-            let (key, mut sampled) = (bytemuck::bytes_of(&key), 0u64);
+            let key = bytemuck::bytes_of(&key);
+            let mut sampled = 0u64;
             let found = blocks.lookup_into(key, bytemuck::bytes_of_mut(&mut sampled), MapFlags::ANY);
             if found.unwrap_or(false) && sampled <= sampled_until {
                 let _ = blocks.delete(key);

@@ -55,7 +55,8 @@ pub(crate) struct Turn {
 impl Turn {
     /// Ends the last round, waits for an order or for `pause`, and says whether there is another round.
     pub(crate) fn wait(&mut self, orders: &Receiver<Order>, pause: Duration) -> bool {
-        (self.must_relocate, self.awaited) = (false, Vec::new());
+        self.must_relocate = false;
+        self.awaited = Vec::new();
         let first = match orders.recv_timeout(pause) {
             Err(RecvTimeoutError::Disconnected) => return false,
             first => first.ok(),
@@ -121,7 +122,9 @@ mod tests {
 
     #[test]
     fn a_pause_does_not_wait_behind_other_orders() {
-        let ((sender, orders), (done, wait), mut turn) = (mpsc::channel(), mpsc::channel(), Turn::default());
+        let (sender, orders) = mpsc::channel();
+        let (done, wait) = mpsc::channel();
+        let mut turn = Turn::default();
         [Order::Relocate(done.clone()), Order::Relocate(done.clone()), Order::Pause(true, done)]
             .into_iter()
             .for_each(|order| sender.send(order).unwrap());

@@ -78,7 +78,8 @@ impl ShimKeeper {
         shim: Shim,
         loader: LibraryLoader,
     ) -> Result<Self> {
-        let ((links, reload_until, warned), cover_at) = (Default::default(), Some(now() + SECOND));
+        let (links, reload_until, warned) = Default::default();
+        let cover_at = Some(now() + SECOND);
         let mut keeper = Self { slot, target, notify, loader, shim: Some(shim), links, cover_at, reload_until, warned };
         keeper.arm()?;
         keeper.warn_of_linked_in();
@@ -142,7 +143,8 @@ impl ShimKeeper {
                 && !self.slot.process.has_exited()
             {
                 self.disarm();
-                (self.shim, self.reload_until) = (None, None);
+                self.shim = None;
+                self.reload_until = None;
                 (self.notify)(Notice::Warning(format!("malloc is no longer watched: {error:#}")));
             }
             if turn.must_relocate && self.shim.is_some() {
@@ -158,7 +160,8 @@ impl ShimKeeper {
                 return Ok(());
             }
             self.disarm();
-            (self.shim, self.reload_until) = (None, Some(now() + LINKING));
+            self.shim = None;
+            self.reload_until = Some(now() + LINKING);
         }
         if let Some(deadline) = self.reload_until {
             check_wrappable(&self.slot.process)?;

@@ -57,7 +57,8 @@ impl Slot {
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        let (maps, mut target) = (&self.capture.skeleton.maps, Target::zeroed());
+        let maps = &self.capture.skeleton.maps;
+        let mut target = Target::zeroed();
         let found = maps.targets.lookup_into(&self.key(), bytemuck::bytes_of_mut(&mut target), MapFlags::ANY);
         if found.unwrap_or(false) && target.since != self.since {
             return;

@@ -10,7 +10,7 @@ mod card_table;
 mod segments;
 
 use memsampler_facts::ledger::Owner;
-use memsampler_facts::{RangeMap, Span};
+use memsampler_facts::{AddrRange, RangeMap};
 use memsampler_process::Mapping;
 
 use crate::peek::Peek;
@@ -23,7 +23,7 @@ const SMALLEST_HEAP: u64 = 16 << 20;
 /// Something committed, and the marked reservation that follows it.
 #[derive(Debug, Clone)]
 struct Step {
-    committed: Span,
+    committed: AddrRange,
     end: u64,
 }
 
@@ -33,11 +33,11 @@ impl Step {
     }
 }
 
-fn span_of(steps: &[Step]) -> Span {
+fn span_of(steps: &[Step]) -> AddrRange {
     steps.first().map_or(0, |first| first.committed.start)..steps.last().map_or(0, |last| last.end)
 }
 
-fn size(span: &Span) -> u64 {
+fn size(span: &AddrRange) -> u64 {
     span.end - span.start
 }
 
@@ -49,7 +49,7 @@ fn without_mark_array(steps: &[Step]) -> &[Step] {
 }
 
 /// The runtime's reservations and their owners, apart from what is `taken`.
-pub(crate) fn find(mappings: &[Mapping], taken: &RangeMap<Owner>, peek: &Peek<'_>) -> Vec<(Span, Owner)> {
+pub(crate) fn find(mappings: &[Mapping], taken: &RangeMap<Owner>, peek: &Peek<'_>) -> Vec<(AddrRange, Owner)> {
     let mut found = by_headers(mappings, taken, peek);
     if found.is_empty() {
         return by_marks(mappings, taken);
@@ -67,15 +67,15 @@ fn has_large_pages(mapping: &Mapping) -> bool {
 }
 
 /// The committed memory that has no owner yet, and that can be the GC's.
-fn unclaimed(mappings: &[Mapping], taken: &RangeMap<Owner>) -> Vec<Span> {
+fn unclaimed(mappings: &[Mapping], taken: &RangeMap<Owner>) -> Vec<AddrRange> {
     let is_candidate = |mapping: &&Mapping| mapping.writable && (mapping.name.is_empty() || has_large_pages(mapping));
     mappings.iter().filter(is_candidate).flat_map(|mapping| taken.gaps(&(mapping.start..mapping.end))).collect()
 }
 
 /// The heap and its tables, or nothing if the heap has regions of normal pages.
-fn by_headers(mappings: &[Mapping], taken: &RangeMap<Owner>, peek: &Peek<'_>) -> Vec<(Span, Owner)> {
+fn by_headers(mappings: &[Mapping], taken: &RangeMap<Owner>, peek: &Peek<'_>) -> Vec<(AddrRange, Owner)> {
     let mut heap = segments::find(&unclaimed(mappings, taken), &steps(mappings, taken), peek);
-    let large_pages: Vec<Span> =
+    let large_pages: Vec<AddrRange> =
         mappings.iter().filter(|mapping| has_large_pages(mapping)).map(|mapping| mapping.start..mapping.end).collect();
     if heap.is_empty() && large_pages.is_empty() {
         return Vec::new();
@@ -85,7 +85,7 @@ fn by_headers(mappings: &[Mapping], taken: &RangeMap<Owner>, peek: &Peek<'_>) ->
     let table = CardTable::find(unclaimed(mappings, &taken), peek);
     if heap.is_empty() {
         // The program may have mapped large pages of its own, which the tables do not cover.
-        let is_covered = |span: &Span| table.as_ref().is_some_and(|table| table.covered.contains(&span.start));
+        let is_covered = |span: &AddrRange| table.as_ref().is_some_and(|table| table.covered.contains(&span.start));
         heap.extend(large_pages.into_iter().filter(is_covered));
     }
     let tables = table.filter(|_| !heap.is_empty()).map(|table| (table.span, Owner::GcBookkeeping));
@@ -93,11 +93,11 @@ fn by_headers(mappings: &[Mapping], taken: &RangeMap<Owner>, peek: &Peek<'_>) ->
 }
 
 /// More than `plausible` bytes at the bottom of a reservation are a neighbour that the kernel merged with it.
-fn without_neighbour(run: &[Step], plausible: u64) -> Span {
+fn without_neighbour(run: &[Step], plausible: u64) -> AddrRange {
     run[0].committed.start.max(run[0].committed.end.saturating_sub(plausible))..span_of(run).end
 }
 
-fn by_marks(mappings: &[Mapping], taken: &RangeMap<Owner>) -> Vec<(Span, Owner)> {
+fn by_marks(mappings: &[Mapping], taken: &RangeMap<Owner>) -> Vec<(AddrRange, Owner)> {
     let steps = steps(mappings, taken);
     let clusters =
         steps.chunk_by(|one, next| one.end == next.committed.start && one.starts_a_region() == next.starts_a_region());
@@ -161,7 +161,8 @@ mod tests {
         let mut end = start;
         let mapping = |(index, size): (usize, &u64)| {
             let mut mapping = Mapping { start: end, end: end + size, writable: index % 2 == 0, ..Mapping::default() };
-            (mapping.usage.dont_dump, end) = (!mapping.writable, mapping.end);
+            mapping.usage.dont_dump = !mapping.writable;
+            end = mapping.end;
             mapping
         };
         sizes.iter().enumerate().map(mapping).collect()

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use memsampler_allocators::glibc::heap::Usage;
 use memsampler_facts::ledger::{Holding, Owner};
-use memsampler_facts::{Area, RangeMap, Span, Survey};
+use memsampler_facts::{AddrRange, Area, RangeMap, Survey};
 use memsampler_process::{FileId, Mapping, MappingUsage};
 
 use crate::peek::resident_within;
@@ -29,7 +29,7 @@ fn scaled(value: u64, part: u64, whole: u64) -> u64 {
 }
 
 impl Tally {
-    fn of(mapping: &Mapping, lazy: &[Span]) -> Self {
+    fn of(mapping: &Mapping, lazy: &[AddrRange]) -> Self {
         let MappingUsage { resident, swap, huge, lazy_free, hugetlb, .. } = mapping.usage;
         let reserved = mapping.size();
         let committed = if mapping.accessible() { reserved } else { 0 };
@@ -51,7 +51,7 @@ impl Tally {
         }
     }
 
-    fn within(&self, span: &Span, resident: &[Span], lazy: &[Span]) -> Self {
+    fn within(&self, span: &AddrRange, resident: &[AddrRange], lazy: &[AddrRange]) -> Self {
         let size = span.end - span.start;
         if size == self.reserved {
             return *self;
@@ -85,11 +85,11 @@ impl Tally {
 /// Runs of pages, each list in order.
 #[derive(Default)]
 pub(crate) struct PageRuns<'a> {
-    pub(crate) resident: &'a [Span],
+    pub(crate) resident: &'a [AddrRange],
     /// Those that look lazily freed.
-    pub(crate) lazy: &'a [Span],
+    pub(crate) lazy: &'a [AddrRange],
     /// The private copies in file mappings.
-    pub(crate) copied: &'a [Span],
+    pub(crate) copied: &'a [AddrRange],
 }
 
 /// Cuts mappings where their owner changes.
@@ -107,7 +107,7 @@ pub(crate) fn divide(mappings: &[Mapping], owned: &RangeMap<Owner>, pages: &Page
     for mapping in mappings {
         let span = mapping.start..mapping.end;
         let whole = Tally::of(mapping, pages.lazy);
-        let mut pieces: Vec<(Span, Owner)> = owned.within(&span).map(|(piece, owner)| (piece, *owner)).collect();
+        let mut pieces: Vec<(AddrRange, Owner)> = owned.within(&span).map(|(piece, owner)| (piece, *owner)).collect();
         pieces.extend(owned.gaps(&span).into_iter().map(|gap| (gap, Owner::Unknown)));
         pieces.sort_unstable_by_key(|(piece, _)| piece.start);
         for (piece, owner) in pieces {
@@ -136,9 +136,9 @@ pub(crate) fn divide(mappings: &[Mapping], owned: &RangeMap<Owner>, pages: &Page
 pub(crate) fn sum(
     survey: &Survey,
     tallies: &[Tally],
-    lazy: &[Span],
+    lazy: &[AddrRange],
     malloc: Option<Usage>,
-    with_stack: impl Fn(&Span) -> Vec<Span>,
+    with_stack: impl Fn(&AddrRange) -> Vec<AddrRange>,
 ) -> Vec<Holding> {
     let mut sums: BTreeMap<Owner, Tally> = BTreeMap::new();
     let mut transfer = |from: Option<Owner>, to: Owner, tally: &Tally| {
@@ -182,15 +182,15 @@ mod tests {
 
     fn holdings(
         mappings: &[Mapping],
-        owned: &[(Span, Owner)],
-        resident: Vec<Span>,
+        owned: &[(AddrRange, Owner)],
+        resident: Vec<AddrRange>,
         malloc: Option<Usage>,
     ) -> Vec<(&'static str, [u64; 4])> {
         let mut map = RangeMap::default();
         owned.iter().for_each(|(span, owner)| drop(map.insert(span.clone(), *owner)));
         let (areas, tallies): (Vec<_>, Vec<_>) =
             divide(mappings, &map, &PageRuns { resident: &resident, ..PageRuns::default() }).into_iter().unzip();
-        let known = |span: &Span| std::iter::once(span.end - 100..span.end).collect();
+        let known = |span: &AddrRange| std::iter::once(span.end - 100..span.end).collect();
         let found = sum(&Survey { started: 0, areas, resident }, &tallies, &[], malloc, known);
         found.iter().map(|one| (one.owner().name(), [one.committed, one.resident, one.swap, one.huge])).collect()
     }
@@ -222,7 +222,8 @@ mod tests {
     #[test]
     fn code_that_is_mapped_twice_counts_once() {
         let usage = MappingUsage { resident: 100, ..MappingUsage::default() };
-        let (name, file) = ("/memfd:doublemapper (deleted)".to_owned(), FileId { device: 1, inode: 9 });
+        let name = "/memfd:doublemapper (deleted)".to_owned();
+        let file = FileId { device: 1, inode: 9 };
         let view = |start, offset, executable: bool| Mapping {
             start,
             end: start + 100,

@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use memsampler_facts::Span;
+use memsampler_facts::AddrRange;
 use memsampler_process::{Mapping, Process, page_size};
 
 use crate::pagemap;
@@ -18,7 +18,7 @@ const MAX_SAMPLES: u64 = 4096;
 /// The resident runs that look lazily freed, in order. Where flags cannot be read, that is all of such a mapping.
 ///
 /// A page that was written to again keeps its flags for a while, so these can add up to more than the total.
-pub(crate) fn locate(process: &Process, mappings: &[Mapping], resident: &[Span]) -> io::Result<Vec<Span>> {
+pub(crate) fn locate(process: &Process, mappings: &[Mapping], resident: &[AddrRange]) -> io::Result<Vec<AddrRange>> {
     let affected = || mappings.iter().filter(|mapping| mapping.usage.lazy_free > 0);
     let bytes: u64 = affected().map(|mapping| mapping.usage.resident).sum();
     if bytes == 0 {

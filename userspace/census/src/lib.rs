@@ -19,9 +19,9 @@ use std::sync::Arc;
 use memsampler_allocators::Inventory;
 use memsampler_allocators::glibc::heap::{HeapReader, Usage};
 use memsampler_facts::ledger::{Ledger, MallocState, Owner};
-use memsampler_facts::{Span, Survey};
-use memsampler_hotspot::RegionFinder;
+use memsampler_facts::{AddrRange, Survey};
 use memsampler_process::{Process, keyed_number, now};
+use memsampler_runtimes::jvm::hotspot::RegionFinder;
 
 use holdings::{PageRuns, Tally};
 pub use machine::HugePages;
@@ -51,7 +51,7 @@ pub struct Reading {
     ledger: Ledger,
     tallies: Vec<Tally>,
     /// The resident runs that look lazily freed.
-    lazy: Vec<Span>,
+    lazy: Vec<AddrRange>,
     malloc: Option<Usage>,
 }
 
@@ -75,7 +75,8 @@ impl Census {
 
     fn read(&mut self) -> io::Result<Reading> {
         let process = &*self.process;
-        let (started, address_space) = (now(), process.address_space());
+        let started = now();
+        let address_space = process.address_space();
         let mappings = process.smaps()?;
         let resident = pagemap::resident_runs(process, &mappings)?;
         let copied = pagemap::copied_runs(process, &mappings)?;
@@ -141,7 +142,7 @@ impl Reading {
     }
 
     /// `with_stack` gives the parts of a span whose stack is known, which makes them `other-mmap` and not `unknown`.
-    pub fn ledger(&self, with_stack: impl Fn(&Span) -> Vec<Span>) -> Ledger {
+    pub fn ledger(&self, with_stack: impl Fn(&AddrRange) -> Vec<AddrRange>) -> Ledger {
         Ledger {
             holdings: holdings::sum(&self.survey, &self.tallies, &self.lazy, self.malloc, with_stack),
             ..self.ledger.clone()

@@ -1,9 +1,9 @@
 //! Gives each range of addresses its owner. The kernel merges neighbours, so one mapping may have several.
 
 use memsampler_facts::ledger::Owner;
-use memsampler_facts::{RangeMap, Span};
-use memsampler_hotspot::Regions;
+use memsampler_facts::{AddrRange, RangeMap};
 use memsampler_process::{Mapping, page_size};
+use memsampler_runtimes::jvm::hotspot::Regions;
 
 use crate::peek::Peek;
 use crate::{gc_heap, stacks};
@@ -16,13 +16,13 @@ pub(crate) fn is_jit_file(mapping: &Mapping) -> bool {
 /// Stronger evidence comes first, and later claims get only what is left. What nobody claims is not in the result.
 pub(crate) fn find(
     mappings: &[Mapping],
-    malloc: &[Span],
+    malloc: &[AddrRange],
     jvm: &Regions,
     glibc_stacks: &RangeMap<()>,
     peek: &Peek<'_>,
     has_finalizer_thread: impl Fn() -> bool,
 ) -> RangeMap<Owner> {
-    fn claim(owned: &mut RangeMap<Owner>, claims: impl IntoIterator<Item = (Span, Owner)>) {
+    fn claim(owned: &mut RangeMap<Owner>, claims: impl IntoIterator<Item = (AddrRange, Owner)>) {
         for (span, owner) in claims {
             owned.gaps(&span).into_iter().for_each(|gap| drop(owned.insert(gap, owner)));
         }
@@ -51,7 +51,7 @@ pub(crate) fn find(
 }
 
 /// With W^X off, .NET's loader heaps are small anonymous mappings that lie shoulder to shoulder with its code.
-fn loader_heaps(mappings: &[Mapping]) -> impl Iterator<Item = Span> {
+fn loader_heaps(mappings: &[Mapping]) -> impl Iterator<Item = AddrRange> {
     const LARGEST: u64 = 4 << 20;
     let is_small = |mapping: &Mapping| mapping.is_anonymous() && mapping.name.is_empty() && mapping.size() <= LARGEST;
     let runs = mappings.chunk_by(move |one, next| one.end == next.start && is_small(one) && is_small(next));
@@ -84,12 +84,13 @@ fn by_name(mapping: &Mapping) -> Option<Owner> {
 }
 
 /// All that the loader mapped for the ELF file that begins here, its zero-filled data included.
-fn elf_extent(mapping: &Mapping, peek: &Peek<'_>) -> Option<Span> {
+fn elf_extent(mapping: &Mapping, peek: &Peek<'_>) -> Option<AddrRange> {
     const MAGIC_64: u64 = 0x02_464c_457f;
     const PT_LOAD: u32 = 1;
     (mapping.offset == 0 && !mapping.is_anonymous() && !mapping.shared && mapping.readable).then_some(())?;
     let words = peek.words::<256>(mapping.start).filter(|words| words[0] & 0xff_ffff_ffff == MAGIC_64)?;
-    let (first, count) = (usize::try_from(words[4] / 8).ok()?, usize::from(words[7] as u16));
+    let first = usize::try_from(words[4] / 8).ok()?;
+    let count = usize::from(words[7] as u16);
     let segments = words.get(first..)?.chunks_exact(7).take(count).filter(|header| header[0] as u32 == PT_LOAD);
     let (start, end) = segments.fold((u64::MAX, 0), |(start, end), header| {
         (start.min(header[2]), header[2].saturating_add(header[5]).max(end))

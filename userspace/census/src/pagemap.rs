@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::sync::LazyLock;
 
-use memsampler_facts::Span;
+use memsampler_facts::AddrRange;
 use memsampler_process::{Mapping, Process, page_size};
 
 /// 64 MB of runs. More is a process that touches every other page of 32 GB.
@@ -27,17 +27,20 @@ enum Pages {
 }
 
 /// The resident pages of `mappings`, which were read from `smaps`, in order.
-pub(crate) fn resident_runs(process: &Process, mappings: &[Mapping]) -> io::Result<Vec<Span>> {
+pub(crate) fn resident_runs(process: &Process, mappings: &[Mapping]) -> io::Result<Vec<AddrRange>> {
     runs_of(process, mappings.iter(), Pages::Resident)
 }
 
 /// The pages of private file mappings that were written to, and so are copies, in order.
-pub(crate) fn copied_runs(process: &Process, mappings: &[Mapping]) -> io::Result<Vec<Span>> {
+pub(crate) fn copied_runs(process: &Process, mappings: &[Mapping]) -> io::Result<Vec<AddrRange>> {
     runs_of(process, mappings.iter().filter(|mapping| mapping.is_private_file()), Pages::Anonymous)
 }
 
 /// The guard pages within `mappings`, in order, or none if the kernel does not tell.
-pub(crate) fn guard_runs<'a>(process: &Process, mappings: impl Iterator<Item = &'a Mapping>) -> io::Result<Vec<Span>> {
+pub(crate) fn guard_runs<'a>(
+    process: &Process,
+    mappings: impl Iterator<Item = &'a Mapping>,
+) -> io::Result<Vec<AddrRange>> {
     let pagemap = process.open_proc("pagemap")?;
     let mut runs = Vec::new();
     for mapping in mappings.filter(|mapping| mapping.usage.resident < mapping.size()) {
@@ -48,7 +51,11 @@ pub(crate) fn guard_runs<'a>(process: &Process, mappings: impl Iterator<Item = &
     Ok(runs)
 }
 
-fn runs_of<'a>(process: &Process, mappings: impl Iterator<Item = &'a Mapping>, pages: Pages) -> io::Result<Vec<Span>> {
+fn runs_of<'a>(
+    process: &Process,
+    mappings: impl Iterator<Item = &'a Mapping>,
+    pages: Pages,
+) -> io::Result<Vec<AddrRange>> {
     let pagemap = process.open_proc("pagemap")?;
     let mut runs = Vec::new();
     let mut can_scan = true;
@@ -71,8 +78,8 @@ fn expected_bytes(mapping: &Mapping, pages: Pages) -> u64 {
 }
 
 /// The parts of `runs`, which are in order, that lie within `span`.
-pub(crate) fn runs_within(runs: &[Span], span: Span) -> impl Iterator<Item = Span> {
-    let Span { start, end } = span;
+pub(crate) fn runs_within(runs: &[AddrRange], span: AddrRange) -> impl Iterator<Item = AddrRange> {
+    let AddrRange { start, end } = span;
     let overlapping =
         runs[runs.partition_point(|run| run.end <= start)..].iter().take_while(move |run| run.start < end);
     overlapping.map(move |run| run.start.max(start)..run.end.min(end))
@@ -92,7 +99,7 @@ pub(crate) fn is_absent(process: &Process, page: u64) -> bool {
     read.is_ok() && u64::from_ne_bytes(entry) & PRESENT == 0
 }
 
-fn append(runs: &mut Vec<Span>, run: Span) -> io::Result<()> {
+fn append(runs: &mut Vec<AddrRange>, run: AddrRange) -> io::Result<()> {
     let is_full = runs.len() >= MAX_RUNS;
     match runs.last_mut() {
         Some(last) if last.end >= run.start => last.end = last.end.max(run.end),
@@ -122,7 +129,7 @@ struct ScanRequest {
 
 /// Asks for runs with `PAGEMAP_SCAN`, and says whether the kernel has it (6.7 and later) and knows such pages.
 #[expect(unsafe_code, reason = "no crate wraps this ioctl")]
-fn scan(pagemap: &File, mapping: &Mapping, pages: Pages, runs: &mut Vec<Span>) -> io::Result<bool> {
+fn scan(pagemap: &File, mapping: &Mapping, pages: Pages, runs: &mut Vec<AddrRange>) -> io::Result<bool> {
     const PAGEMAP_SCAN: libc::Ioctl = 0xc060_6610_u32 as libc::Ioctl;
     const IS_FILE: u64 = 1 << 2;
     const IS_PRESENT: u64 = 1 << 3;
@@ -162,7 +169,7 @@ fn scan(pagemap: &File, mapping: &Mapping, pages: Pages, runs: &mut Vec<Span>) -
     Ok(true)
 }
 
-fn read_entries(pagemap: &File, mapping: &Mapping, pages: Pages, runs: &mut Vec<Span>) -> io::Result<()> {
+fn read_entries(pagemap: &File, mapping: &Mapping, pages: Pages, runs: &mut Vec<AddrRange>) -> io::Result<()> {
     const ENTRIES_PER_READ: u64 = 8192;
     // A huge sparse mapping takes long to read, so the reading stops once its pages have all been found.
     const READ_WHOLE_UP_TO: u64 = 1 << 30;

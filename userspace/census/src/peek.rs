@@ -2,16 +2,16 @@
 
 use std::io;
 
-use memsampler_facts::Span;
+use memsampler_facts::AddrRange;
 use memsampler_process::{LiveMemory, Process, TargetMemory};
 
 pub(crate) struct Peek<'a> {
     memory: LiveMemory,
-    resident: &'a [Span],
+    resident: &'a [AddrRange],
 }
 
 impl<'a> Peek<'a> {
-    pub(crate) fn new(process: &Process, resident: &'a [Span]) -> io::Result<Self> {
+    pub(crate) fn new(process: &Process, resident: &'a [AddrRange]) -> io::Result<Self> {
         Ok(Self { memory: process.memory()?, resident })
     }
 
@@ -26,7 +26,7 @@ impl<'a> Peek<'a> {
 }
 
 /// The bytes of `span` that lie in `runs`, which are in order.
-pub(crate) fn resident_within(runs: &[Span], span: &Span) -> u64 {
+pub(crate) fn resident_within(runs: &[AddrRange], span: &AddrRange) -> u64 {
     let overlapping =
         runs[runs.partition_point(|run| run.end <= span.start)..].iter().take_while(|run| run.start < span.end);
     overlapping.map(|run| run.end.min(span.end) - run.start.max(span.start)).sum()

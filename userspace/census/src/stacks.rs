@@ -2,7 +2,7 @@
 
 pub(crate) mod glibc;
 
-use memsampler_facts::{RangeMap, Span};
+use memsampler_facts::{AddrRange, RangeMap};
 use memsampler_process::Mapping;
 
 use crate::peek::Peek;
@@ -22,7 +22,7 @@ pub(crate) fn find<'a>(
     mappings: &'a [Mapping],
     known: &'a RangeMap<()>,
     peek: &'a Peek<'_>,
-) -> impl Iterator<Item = Span> + 'a {
+) -> impl Iterator<Item = AddrRange> + 'a {
     let guarded = mappings.windows(2).filter_map(|pair| {
         let [guard, stack] = pair else { return None };
         let is_guard = guard.is_anonymous() && !guard.accessible() && !guard.usage.dont_dump;

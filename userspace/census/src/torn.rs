@@ -11,7 +11,8 @@ const PARTS: u64 = 8;
 const LEAST: u64 = 2 << 20;
 
 pub(crate) fn is_torn(process: &Process, reading: &Reading) -> bool {
-    let (listed, runs) = (reading.rss(), &reading.survey.resident);
+    let listed = reading.rss();
+    let runs = &reading.survey.resident;
     let much = LEAST.max(listed / PARTS);
     let counted = keyed_number(&process.read_proc("status").unwrap_or_default(), "VmRSS").unwrap_or(listed);
     let found: u64 = runs.iter().map(|run| run.end - run.start).sum();

@@ -42,7 +42,9 @@ pub(crate) fn encode(window: &Recording, protocol: Protocol) -> Encoded {
         Protocol::Parca => (Dialect::Plain, parca::request),
         Protocol::Pyroscope => (Dialect::Pyroscope, pyroscope::request),
     };
-    let (mut encoded, names, query) = (Encoded::default(), Names::of(window, dialect), Query::default());
+    let mut encoded = Encoded::default();
+    let names = Names::of(window, dialect);
+    let query = Query::default();
     // Only a window without a process has no view.
     let Ok(view) = View::new(window, &query) else { return encoded };
     for profile in Profile::all(window, &view) {

@@ -148,7 +148,8 @@ mod tests {
 
     #[test]
     fn control_characters_in_a_comm_are_spelled_out() {
-        let (mut window, comm) = (Recording::default(), "a\x1b\n".into());
+        let mut window = Recording::default();
+        let comm = "a\x1b\n".into();
         window.add(Chunk::Process(Process { id: 1, comm, ..Process::default() })).unwrap();
         let labels = Names::of(&window, Dialect::Plain).infrastructure;
         assert_eq!(labels[1..], ["comm", "service"].map(|key| Label::new(key, r"a\u{1b}\n")));

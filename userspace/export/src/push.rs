@@ -47,14 +47,16 @@ impl PushSettings {
 
     /// Each destination's name and client.
     fn clients(&self) -> anyhow::Result<Vec<(String, Client)>> {
-        let (destinations, least) = (&self.destinations, units::size(MIN_SPOOL_SHARE));
+        let destinations = &self.destinations;
+        let least = units::size(MIN_SPOOL_SHARE);
         ensure!(
             destinations.is_empty() || self.share() >= MIN_SPOOL_SHARE,
             "the spool is too small; allow {least} for each destination"
         );
         let mut clients = Vec::new();
         for (index, destination) in destinations.iter().enumerate() {
-            let (protocol, url) = (destination.protocol, destination.url.to_string());
+            let protocol = destination.protocol;
+            let url = destination.url.to_string();
             // Tenants of one receiver differ only in their secrets.
             let twins =
                 destinations[..index].iter().filter(|one| one.protocol == protocol && one.url.to_string() == url);
@@ -72,7 +74,8 @@ impl PushSettings {
 /// Sends for `patience`, and says whether the spools were closed within `grace` after that. A thread of its own does it,
 /// since each step waits for whoever is using the disk.
 fn close(outlets: Vec<Arc<Outlet>>, patience: Duration, grace: Duration) -> bool {
-    let (deadline, (alive, ended)) = (Instant::now() + patience, mpsc::channel::<()>());
+    let deadline = Instant::now() + patience;
+    let (alive, ended) = mpsc::channel::<()>();
     let closing = std::thread::Builder::new().name("close".into()).spawn(move || {
         outlets.iter().for_each(|outlet| outlet.hurry());
         for outlet in outlets {
@@ -103,9 +106,11 @@ impl Pusher {
 
     /// Changes the settings, or on an error nothing. A destination that stays keeps its spool and its counters.
     pub fn configure(&self, settings: &PushSettings) -> anyhow::Result<()> {
-        let (old, mut planned) = (self.outlets(), Vec::new());
+        let old = self.outlets();
+        let mut planned = Vec::new();
         for (destination, (name, client)) in settings.destinations.iter().zip(settings.clients()?) {
-            let (protocol, context) = (destination.protocol, || format!("cannot push to {name}"));
+            let protocol = destination.protocol;
+            let context = || format!("cannot push to {name}");
             let folder =
                 settings.spool_dir.join(format!("{}-{:08x}", protocol.name(), crc32fast::hash(name.as_bytes())));
             let outlet = match old.iter().find(|outlet| outlet.folder == folder) {
@@ -146,7 +151,8 @@ impl Pusher {
         }
         let outlets = self.outlets.clone();
         *queue = Some(Queue::start(move |window| {
-            let (outlets, mut encoded) = (lock(&outlets).clone(), FxHashMap::default());
+            let outlets = lock(&outlets).clone();
+            let mut encoded = FxHashMap::default();
             for outlet in outlets {
                 outlet.add(encoded.entry(outlet.protocol).or_insert_with(|| encode(window, outlet.protocol)));
             }
@@ -175,7 +181,8 @@ impl Pusher {
     /// Spools what was submitted, and sends for at most `patience`. The rest waits on disk for the next start.
     pub fn finish(&self, patience: Duration) {
         let Some(queue) = lock(&self.queue).take() else { return };
-        let (unspooled, outlets) = (queue.finish(SPOOLING_PATIENCE), self.outlets());
+        let unspooled = queue.finish(SPOOLING_PATIENCE);
+        let outlets = self.outlets();
         outlets.iter().for_each(|outlet| outlet.count_skipped(unspooled));
         if !close(outlets, patience, CLOSING_PATIENCE) {
             (self.log)("warning: the spool does not answer, so requests that wait in memory are lost");
@@ -197,7 +204,8 @@ mod tests {
 
     #[test]
     fn an_exit_does_not_wait_for_a_spool_that_hangs() {
-        let (folder, barrier) = (tempfile::tempdir().unwrap(), Arc::new(std::sync::Barrier::new(2)));
+        let folder = tempfile::tempdir().unwrap();
+        let barrier = Arc::new(std::sync::Barrier::new(2));
         let mut spool = Spool::open(folder.path()).unwrap();
         spool.cap = 0;
         // A full spool is logged under the lock that the disk is used under, so a log that hangs stands in for the disk.

@@ -1,6 +1,6 @@
 //! What happens to a process's memory.
 
-use crate::Span;
+use crate::AddrRange;
 use crate::ledger::Owner;
 
 /// One thing that a process did. A release bears the time at which its call began, and an acquisition the time at
@@ -10,7 +10,7 @@ pub enum Change {
     /// A new mapping replaced whatever was there.
     Mapped {
         /// Where.
-        span: Span,
+        span: AddrRange,
         /// Anything but `PROT_NONE`.
         accessible: bool,
         /// `PROT_EXEC`.
@@ -23,18 +23,18 @@ pub enum Change {
     /// The protection changed.
     Protected {
         /// Where.
-        span: Span,
+        span: AddrRange,
         /// Anything but `PROT_NONE`.
         accessible: bool,
         /// `PROT_EXEC`.
         executable: bool,
     },
     /// Mappings were removed.
-    Unmapped(Span),
+    Unmapped(AddrRange),
     /// The first half of a move: these mappings left their address, with their pages.
     Lifted {
         /// Where they were.
-        span: Span,
+        span: AddrRange,
         /// `MREMAP_DONTUNMAP`: only the pages left.
         stays_mapped: bool,
     },
@@ -43,16 +43,16 @@ pub enum Change {
         /// The address that was lifted.
         from: u64,
         /// Where it is now.
-        span: Span,
+        span: AddrRange,
     },
     /// The mapping that ends where this span starts grew over it.
-    Extended(Span),
+    Extended(AddrRange),
     /// Pages were given back, and the mappings stay.
-    Discarded(Span),
+    Discarded(AddrRange),
     /// The kernel was asked to bring pages in.
-    Populated(Span),
+    Populated(AddrRange),
     /// The kernel was asked to use huge pages here, or not to.
-    HugePages(Span, bool),
+    HugePages(AddrRange, bool),
     /// A sampled page fault.
     Touched {
         /// The address that faulted.
@@ -113,14 +113,14 @@ pub struct Survey {
     /// The mappings, in address order.
     pub areas: Vec<Area>,
     /// The pages in RAM, in address order.
-    pub resident: Vec<Span>,
+    pub resident: Vec<AddrRange>,
 }
 
 /// A mapping, or the part of it that one owner has, in a [`Survey`].
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Area {
     /// Where.
-    pub span: Span,
+    pub span: AddrRange,
     /// Anything but `PROT_NONE`.
     pub accessible: bool,
     /// Backed by no file.
@@ -128,7 +128,7 @@ pub struct Area {
     /// Whether a fault here may bring a transparent huge page.
     pub huge: bool,
     /// In a private file mapping, the resident pages that were written to and so are copies, in address order.
-    pub copied: Option<Vec<Span>>,
+    pub copied: Option<Vec<AddrRange>>,
     /// Whose it is.
     pub owner: Owner,
     /// What to call it when no stack is known.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::Span;
+use crate::AddrRange;
 
 /// A body of compiled code.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -73,12 +73,12 @@ pub enum CodeChange {
     /// The code at `from` has moved.
     Moved {
         /// Where it was.
-        from: Span,
+        from: AddrRange,
         /// Where it starts now.
         to: u64,
     },
     /// What was listed here may have been replaced.
-    Gone(Span),
+    Gone(AddrRange),
 }
 
 impl CodeChange {

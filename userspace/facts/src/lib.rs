@@ -1,10 +1,10 @@
 //! The plain data that flows between the stages. Times are nanoseconds on `CLOCK_MONOTONIC`.
 
-pub mod aarch64;
 mod change;
 mod code;
 pub mod ledger;
 mod managed;
+pub mod own_frames;
 mod range_map;
 pub mod runtime;
 pub mod spans;
@@ -17,7 +17,7 @@ pub use range_map::RangeMap;
 pub use stack::{FrameKind, FrameLink, StackCopy, Symbol};
 
 /// A range of addresses.
-pub type Span = std::ops::Range<u64>;
+pub type AddrRange = std::ops::Range<u64>;
 
 /// Nanoseconds in a millisecond.
 pub const MILLISECOND: u64 = 1_000_000;

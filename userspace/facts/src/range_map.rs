@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::Span;
+use crate::AddrRange;
 
 /// Disjoint spans with a value each. Neighbours with equal values merge.
 #[derive(Debug, Clone)]
@@ -28,21 +28,21 @@ impl<V: Clone + PartialEq> RangeMap<V> {
     }
 
     /// The span that holds `address`.
-    pub fn get(&self, address: u64) -> Option<(Span, &V)> {
+    pub fn get(&self, address: u64) -> Option<(AddrRange, &V)> {
         let (&start, (end, value)) = self.by_start.range(..=address).next_back()?;
         (address < *end).then_some((start..*end, value))
     }
 
     /// The parts that lie within `span`, in order.
-    pub fn within(&self, span: &Span) -> impl Iterator<Item = (Span, &V)> + use<'_, V> {
-        let Span { start: low, end: high } = *span;
+    pub fn within(&self, span: &AddrRange) -> impl Iterator<Item = (AddrRange, &V)> + use<'_, V> {
+        let AddrRange { start: low, end: high } = *span;
         let first = self.get(low).filter(|_| low < high).map_or(low, |(found, _)| found.start);
         let pieces = self.by_start.range(first..high.max(first));
         pieces.map(move |(&start, (end, value))| (start.max(low)..high.min(*end), value))
     }
 
     /// The parts of `span` that have no value, in order.
-    pub fn gaps(&self, span: &Span) -> Vec<Span> {
+    pub fn gaps(&self, span: &AddrRange) -> Vec<AddrRange> {
         let mut gaps = Vec::new();
         let mut next = span.start;
         for piece in self.within(span).map(|(piece, _)| piece).chain(std::iter::once(span.end..span.end)) {
@@ -55,8 +55,8 @@ impl<V: Clone + PartialEq> RangeMap<V> {
     }
 
     /// Removes and returns the parts that lie within `span`.
-    pub fn take(&mut self, span: &Span) -> Vec<(Span, V)> {
-        let taken: Vec<(Span, V)> = self.within(span).map(|(piece, value)| (piece, value.clone())).collect();
+    pub fn take(&mut self, span: &AddrRange) -> Vec<(AddrRange, V)> {
+        let taken: Vec<(AddrRange, V)> = self.within(span).map(|(piece, value)| (piece, value.clone())).collect();
         for (piece, value) in &taken {
             let Some((whole, _)) = self.get(piece.start) else { continue };
             if whole.start < piece.start {
@@ -72,13 +72,14 @@ impl<V: Clone + PartialEq> RangeMap<V> {
     }
 
     /// Gives `span` a value, and returns what that replaced.
-    pub fn insert(&mut self, mut span: Span, value: V) -> Vec<(Span, V)> {
+    pub fn insert(&mut self, mut span: AddrRange, value: V) -> Vec<(AddrRange, V)> {
         let replaced = self.take(&span);
         if span.is_empty() {
             return replaced;
         }
         let equal_at = |address| self.get(address).filter(|(_, other)| **other == value).map(|(found, _)| found);
-        let (before, after) = (span.start.checked_sub(1).and_then(equal_at), equal_at(span.end));
+        let before = span.start.checked_sub(1).and_then(equal_at);
+        let after = equal_at(span.end);
         if let Some(after) = after {
             self.by_start.remove(&after.start);
             span.end = after.end;

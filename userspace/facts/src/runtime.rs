@@ -65,7 +65,8 @@ impl RuntimeFact {
                 size_of_val(&**objects) + objects.type_name.len() + 8 * objects.callsite.stack.len()
             }
             Self::Raised(event) => {
-                let (names, fields) = (event.provider.len() + event.name.len(), event.fields.iter().map(field));
+                let names = event.provider.len() + event.name.len();
+                let fields = event.fields.iter().map(field);
                 size_of_val(&**event) + names + 8 * event.callsite.stack.len() + fields.sum::<usize>()
             }
             // A step with its share of a span and of a few short values.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::runtime::Value;
-use crate::{Change, Span};
+use crate::{AddrRange, Change};
 
 /// The size of a ring's mapping.
 pub const RING_BYTES: u64 = 4864 << 10;
@@ -76,7 +76,7 @@ pub struct RingNews {
     /// Tells the ring from every other.
     pub ring: u64,
     /// Where the process has mapped it.
-    pub addresses: Span,
+    pub addresses: AddrRange,
     /// In order of time.
     pub steps: Vec<Step>,
     /// No step that bears on a sample up to this time is still to come.

@@ -92,7 +92,8 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
 /// Reads `30`, `500ms`, `30s`, `5m` or `1h30m`.
 pub fn parse_time(text: &str) -> Result<Duration, String> {
     let sum = || {
-        let (mut total, mut rest) = (0.0, text);
+        let mut total = 0.0;
+        let mut rest = text;
         loop {
             let (number, unit, more) = quantity(rest)?;
             total += number

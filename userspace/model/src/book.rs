@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::{AddAssign, Neg};
 
-use memsampler_facts::Span;
+use memsampler_facts::AddrRange;
 use memsampler_recording::schema::{Changes, Metric};
 use rustc_hash::FxHashMap;
 
@@ -29,7 +29,7 @@ impl Amount {
     /// For a metric that counts.
     pub(crate) const ONE: Self = Self { value: 1, milli_objects: 0, samples: 1, variance: 0.0 };
 
-    pub(crate) fn of_span(span: &Span) -> Self {
+    pub(crate) fn of_span(span: &AddrRange) -> Self {
         Self { value: (span.end - span.start) as i64, ..Self::default() }
     }
 
@@ -58,7 +58,8 @@ impl Neg for Amount {
     type Output = Self;
 
     fn neg(self) -> Self {
-        let (value, milli_objects) = (self.value.wrapping_neg(), self.milli_objects.wrapping_neg());
+        let value = self.value.wrapping_neg();
+        let milli_objects = self.milli_objects.wrapping_neg();
         Self { value, milli_objects, samples: -self.samples, variance: -self.variance }
     }
 }

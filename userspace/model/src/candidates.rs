@@ -49,7 +49,8 @@ impl Candidates {
     pub(crate) fn begin_gap(&mut self, time: u64, blocks: impl Iterator<Item = (u32, u64)>) {
         let counted = blocks.inspect(|(stack, _)| self.by_stack.entry(*stack).or_default().add_candidate());
         let is_burst = Self::is_burst(counted.map(|(_, born)| born).min(), time);
-        (self.bursts, self.last_gap) = (if is_burst { self.bursts + 1 } else { 0 }, time);
+        self.bursts = if is_burst { self.bursts + 1 } else { 0 };
+        self.last_gap = time;
     }
 
     pub(crate) fn found_dead(&mut self, stack: u32) {
@@ -71,7 +72,9 @@ mod tests {
 
     #[test]
     fn churn_stays_churn_and_a_leak_never_becomes_it() {
-        let (churn, leak, mut candidates) = (1, 2, Candidates::default());
+        let churn = 1;
+        let leak = 2;
+        let mut candidates = Candidates::default();
         for burst in 1..=20 {
             let blocks = std::iter::repeat_n((churn, burst), 300).chain([(leak, burst)]);
             candidates.begin_gap(burst, blocks);

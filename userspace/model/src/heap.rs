@@ -161,7 +161,8 @@ impl Heap {
 
     fn change(&mut self, book: &mut Book, charge: Charge, amount: Amount) {
         let holder = self.holders.entry(charge.origin).or_default();
-        (holder.at_peak, holder.saved_for) = (holder.at(self.peak_number), self.peak_number);
+        holder.at_peak = holder.at(self.peak_number);
+        holder.saved_for = self.peak_number;
         holder.live += amount;
         book.post(Metric::MallocLive, charge, amount);
     }

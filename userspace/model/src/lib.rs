@@ -12,7 +12,7 @@ mod recent;
 mod residency;
 
 use memsampler_facts::runtime::Estimate;
-use memsampler_facts::{Area, Change, SECOND, Span, Survey};
+use memsampler_facts::{AddrRange, Area, Change, SECOND, Survey};
 use memsampler_recording::schema::{Interval, Metric};
 
 use book::{Amount, Book, Charge};
@@ -83,7 +83,8 @@ impl Model {
     /// An empty address space.
     pub fn new(settings: Settings) -> Self {
         let (book, heap, recent, interval_start, unused_surveys, finalizer_thread) = Default::default();
-        let (mappings, residency) = (Mappings::new(), Residency::new(settings));
+        let mappings = Mappings::new();
+        let residency = Residency::new(settings);
         Self { settings, book, mappings, residency, heap, recent, interval_start, unused_surveys, finalizer_thread }
     }
 
@@ -151,7 +152,7 @@ impl Model {
             Change::Unwatched => heap.begin_gap(book, time),
             Change::Ran => book.post(Metric::Cpu, charge, Amount::ONE),
             Change::Executed => {
-                const EVERYTHING: Span = 0..u64::MAX;
+                const EVERYTHING: AddrRange = 0..u64::MAX;
                 residency.release(book, &EVERYTHING);
                 mappings.unmap(book, &EVERYTHING);
                 heap.free_all(book);
@@ -165,7 +166,8 @@ impl Model {
     /// Adds managed allocations.
     pub fn add_objects(&mut self, time: u64, origin: Origin, estimate: Estimate) {
         let Estimate { bytes, objects, samples, variance } = estimate;
-        let (value, milli_objects) = (bytes.round() as i64, (objects * 1000.0).round() as i64);
+        let value = bytes.round() as i64;
+        let milli_objects = (objects * 1000.0).round() as i64;
         let amount = Amount { value, milli_objects, samples: samples.into(), variance };
         self.book.post(Metric::GcAlloc, self.charge(origin, time), amount);
     }
@@ -223,12 +225,13 @@ impl Model {
     pub fn take_interval(&mut self, time: u64) -> Interval {
         let relative = |time: u64| time.saturating_sub(self.settings.start);
         let peak_time = self.heap.post_peak(&mut self.book).map(relative);
-        let (start, end) = (std::mem::replace(&mut self.interval_start, relative(time)), relative(time));
+        let start = std::mem::replace(&mut self.interval_start, relative(time));
+        let end = relative(time);
         Interval { process: 0, start, end, changes: self.book.take_changes(), peak_time }
     }
 
     /// The parts of `span` that were mapped during the recording, with who did so.
-    pub fn mapped_by(&self, span: &Span) -> impl Iterator<Item = (Span, Origin)> + use<'_> {
+    pub fn mapped_by(&self, span: &AddrRange) -> impl Iterator<Item = (AddrRange, Origin)> + use<'_> {
         let pieces = self.mappings.committed.ranges.within(span).filter(|(_, charge)| charge.born > 0);
         pieces.map(|(piece, charge)| (piece, charge.origin))
     }

@@ -1,6 +1,6 @@
 //! The `reserved` and `committed` metrics.
 
-use memsampler_facts::{Area, RangeMap, Span, Survey};
+use memsampler_facts::{AddrRange, Area, RangeMap, Survey};
 use memsampler_recording::schema::Metric;
 
 use crate::Source;
@@ -23,14 +23,15 @@ pub(crate) struct Mappings {
 
 impl Mappings {
     pub(crate) fn new() -> Self {
-        let (reserved, committed) = (Layer::new(Metric::Reserved), Layer::new(Metric::Committed));
+        let reserved = Layer::new(Metric::Reserved);
+        let committed = Layer::new(Metric::Committed);
         Self { reserved, committed, backing: RangeMap::default(), lifted: None }
     }
 
     pub(crate) fn map(
         &mut self,
         book: &mut Book,
-        span: &Span,
+        span: &AddrRange,
         by: Charge,
         accessible: bool,
         anonymous: bool,
@@ -51,20 +52,20 @@ impl Mappings {
     }
 
     /// `by` is `None` for a return to `PROT_NONE`.
-    pub(crate) fn protect(&mut self, book: &mut Book, span: &Span, by: Option<Charge>) {
+    pub(crate) fn protect(&mut self, book: &mut Book, span: &AddrRange, by: Option<Charge>) {
         let Some(by) = by else { return drop(self.committed.release(book, span)) };
         for (piece, _) in self.reserved.ranges.within(span) {
             self.committed.fill(book, &piece, by);
         }
     }
 
-    pub(crate) fn unmap(&mut self, book: &mut Book, span: &Span) {
+    pub(crate) fn unmap(&mut self, book: &mut Book, span: &AddrRange) {
         self.backing.take(span);
         self.reserved.release(book, span);
         self.committed.release(book, span);
     }
 
-    pub(crate) fn lift(&mut self, book: &mut Book, from: u64, parts: &[Span], stays_mapped: bool) {
+    pub(crate) fn lift(&mut self, book: &mut Book, from: u64, parts: &[AddrRange], stays_mapped: bool) {
         self.lifted = self.backing.get(from).map(|(_, backing)| *backing);
         if !stays_mapped {
             parts.iter().for_each(|part| drop(self.backing.take(part)));
@@ -73,13 +74,13 @@ impl Mappings {
         self.committed.lift(book, from, parts, stays_mapped);
     }
 
-    pub(crate) fn place(&mut self, book: &mut Book, from: u64, span: &Span) {
+    pub(crate) fn place(&mut self, book: &mut Book, from: u64, span: &AddrRange) {
         self.backing.insert(span.clone(), self.lifted.unwrap_or(Backing { anonymous: true, huge: false }));
         self.reserved.place(book, from, span);
         self.committed.place(book, from, span);
     }
 
-    pub(crate) fn extend(&mut self, book: &mut Book, span: &Span, by: Charge) {
+    pub(crate) fn extend(&mut self, book: &mut Book, span: &AddrRange, by: Charge) {
         let last = span.start.wrapping_sub(1);
         let backing = self.backing.get(last).map_or(Backing { anonymous: true, huge: false }, |(_, backing)| *backing);
         let accessible = self.committed.ranges.get(last).is_some() || self.reserved.ranges.get(last).is_none();
@@ -87,7 +88,7 @@ impl Mappings {
         self.map(book, span, by, accessible, backing.anonymous, backing.huge);
     }
 
-    pub(crate) fn allow_huge_pages(&mut self, span: &Span, huge: bool) {
+    pub(crate) fn allow_huge_pages(&mut self, span: &AddrRange, huge: bool) {
         for (piece, old) in self.backing.take(span) {
             self.backing.insert(piece, Backing { huge: huge && old.anonymous, ..old });
         }
@@ -123,7 +124,7 @@ impl Mappings {
 }
 
 /// All the address space that `spans`, which are in order, leave out.
-pub(crate) fn holes<'a>(spans: impl Iterator<Item = &'a Span>) -> impl Iterator<Item = Span> {
+pub(crate) fn holes<'a>(spans: impl Iterator<Item = &'a AddrRange>) -> impl Iterator<Item = AddrRange> {
     let mut next = 0;
     let bounds = spans.cloned().chain(std::iter::once(u64::MAX..u64::MAX));
     bounds.map(move |span| std::mem::replace(&mut next, span.end)..span.start).filter(|hole| !hole.is_empty())

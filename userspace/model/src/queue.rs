@@ -28,7 +28,8 @@ impl<T> TimeQueue<T> {
 
     /// Adds an item whose size and time the target chose.
     pub fn push_holding(&mut self, time: u64, item: T, bytes: usize) {
-        (self.pushed, self.bytes) = (self.pushed + 1, self.bytes + bytes);
+        self.pushed = self.pushed + 1;
+        self.bytes = self.bytes + bytes;
         self.items.insert((time, self.pushed), (item, bytes));
     }
 
@@ -36,7 +37,8 @@ impl<T> TimeQueue<T> {
     pub fn pop_until(&mut self, time: u64) -> Option<(u64, T)> {
         let is_full = self.items.len() > Self::CAPACITY || self.bytes > Self::MAX_BYTES;
         let first = self.items.first_entry().filter(|first| is_full || first.key().0 <= time)?;
-        let (time, (item, bytes)) = (first.key().0, first.remove());
+        let time = first.key().0;
+        let (item, bytes) = first.remove();
         self.bytes -= bytes;
         Some((time, item))
     }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use memsampler_facts::{MILLISECOND, RangeMap, SECOND, Span};
+use memsampler_facts::{AddrRange, MILLISECOND, RangeMap, SECOND};
 
 const MEMORY: u64 = 30 * SECOND;
 const MAX_ENTRIES: usize = 1 << 16;
@@ -22,7 +22,7 @@ pub(crate) enum Effect {
 struct Entry {
     /// Never earlier than the entry before, even for a change that came late.
     time: u64,
-    span: Span,
+    span: AddrRange,
     effect: Effect,
 }
 
@@ -40,7 +40,7 @@ pub(crate) struct Raced {
 }
 
 impl Recent {
-    pub(crate) fn note(&mut self, time: u64, span: &Span, effect: Effect) {
+    pub(crate) fn note(&mut self, time: u64, span: &AddrRange, effect: Effect) {
         let time = self.entries.back().map_or(time, |last| last.time.max(time));
         while let Some(old) =
             self.entries.front().filter(|old| old.time + MEMORY < time || self.entries.len() >= MAX_ENTRIES)
@@ -56,7 +56,7 @@ impl Recent {
     }
 
     /// The parts of `span` that have not been mapped anew since `time`.
-    pub(crate) fn not_replaced_since(&self, time: u64, span: &Span) -> Vec<Span> {
+    pub(crate) fn not_replaced_since(&self, time: u64, span: &AddrRange) -> Vec<AddrRange> {
         let mut replaced = RangeMap::default();
         for entry in self.after(time).filter(|entry| entry.effect == Effect::Replaced) {
             replaced.insert(entry.span.clone(), ());

@@ -7,7 +7,7 @@ mod copies;
 
 use std::collections::BTreeMap;
 
-use memsampler_facts::{Area, MILLISECOND, RangeMap, Span, Survey};
+use memsampler_facts::{AddrRange, Area, MILLISECOND, RangeMap, Survey};
 use memsampler_recording::schema::Metric;
 use rustc_hash::FxHashMap;
 
@@ -69,7 +69,7 @@ impl Residency {
         }
     }
 
-    pub(crate) fn populate(&mut self, span: &Span, charge: Charge, time: u64) {
+    pub(crate) fn populate(&mut self, span: &AddrRange, charge: Charge, time: u64) {
         // Pages that were touched first keep their own stack. Thinned samples do not say which pages those are.
         let touches = || self.touches.range(span.clone()).take(MAX_SPARED_PAGES + 1);
         if touches().count() > MAX_SPARED_PAGES || touches().any(|(_, touch)| touch.weight > 1) {
@@ -84,13 +84,13 @@ impl Residency {
         }
     }
 
-    pub(crate) fn release(&mut self, book: &mut Book, span: &Span) {
+    pub(crate) fn release(&mut self, book: &mut Book, span: &AddrRange) {
         self.pages.release(book, span);
         self.copies.release(span);
         self.take_touches(span);
     }
 
-    fn take_touches(&mut self, span: &Span) -> Vec<(u64, Touch)> {
+    fn take_touches(&mut self, span: &AddrRange) -> Vec<(u64, Touch)> {
         self.populated.take(span);
         let taken: Vec<(u64, Touch)> = self.touches.range(span.clone()).map(|(&page, &touch)| (page, touch)).collect();
         for (page, _) in &taken {
@@ -99,13 +99,13 @@ impl Residency {
         taken
     }
 
-    pub(crate) fn lift(&mut self, book: &mut Book, from: u64, parts: &[Span]) {
+    pub(crate) fn lift(&mut self, book: &mut Book, from: u64, parts: &[AddrRange]) {
         self.lifted_touches = parts.iter().flat_map(|part| self.take_touches(part)).collect();
         self.copies.lift(parts);
         self.pages.lift(book, from, parts, false);
     }
 
-    pub(crate) fn place(&mut self, book: &mut Book, from: u64, span: &Span) {
+    pub(crate) fn place(&mut self, book: &mut Book, from: u64, span: &AddrRange) {
         self.take_touches(span);
         let moved = self
             .lifted_touches
@@ -132,7 +132,7 @@ impl Residency {
         }
         let touchers = self.touchers_by_mapper(mappings);
         let runs = survey.resident.iter().flat_map(|run| raced.gaps(run));
-        for new in runs.flat_map(|run| self.pages.ranges.gaps(&run)).collect::<Vec<Span>>() {
+        for new in runs.flat_map(|run| self.pages.ranges.gaps(&run)).collect::<Vec<AddrRange>>() {
             for (piece, mapper) in mappings.reserved.ranges.within(&new) {
                 if self.pages.ranges.len() >= MAX_RANGES {
                     self.overflowed += 1;
@@ -239,7 +239,7 @@ impl Residency {
     /// Estimates what the unchecked faults brought in, and returns those bytes.
     pub(crate) fn settle(&mut self, book: &mut Book, mappings: &Mappings) -> u64 {
         self.settle_copies(book);
-        let mut claims: Vec<(Span, Charge)> =
+        let mut claims: Vec<(AddrRange, Charge)> =
             self.populated.take(&(0..u64::MAX)).into_iter().map(|(span, request)| (span, request.charge)).collect();
         let touches = std::mem::take(&mut self.touches);
         let mut next = 0;
@@ -266,10 +266,11 @@ impl Residency {
 }
 
 /// Shares `span` among the samples in `mapping`, if there are any.
-fn nearest(touches: &BTreeMap<u64, Touch>, span: &Span, mapping: &Span) -> Vec<(Span, Charge)> {
+fn nearest(touches: &BTreeMap<u64, Touch>, span: &AddrRange, mapping: &AddrRange) -> Vec<(AddrRange, Charge)> {
     let before = touches.range(mapping.start..span.start).next_back();
     let mut samples = before.into_iter().chain(touches.range(span.start..mapping.end)).peekable();
-    let (mut shares, mut next) = (Vec::new(), span.start);
+    let mut shares = Vec::new();
+    let mut next = span.start;
     while let Some((&page, touch)) = samples.next().filter(|_| next < span.end) {
         let end = samples.peek().map_or(span.end, |&(&following, _)| boundary(page, following).clamp(next, span.end));
         shares.push((std::mem::replace(&mut next, end)..end, touch.charge));
@@ -277,7 +278,7 @@ fn nearest(touches: &BTreeMap<u64, Touch>, span: &Span, mapping: &Span) -> Vec<(
     shares
 }
 
-fn overlap(one: &Span, other: &Span) -> Span {
+fn overlap(one: &AddrRange, other: &AddrRange) -> AddrRange {
     one.start.max(other.start)..one.end.min(other.end)
 }
 

@@ -1,22 +1,22 @@
 //! Each of the model's tables past its limit, and the cases that a page table is too simple to show.
 
-use memsampler_facts::{Area, Change, MILLISECOND, SECOND, Span, Survey};
+use memsampler_facts::{AddrRange, Area, Change, MILLISECOND, SECOND, Survey};
 use memsampler_model::{Model, Origin, Settings, TimeQueue};
 use memsampler_recording::schema::Metric;
 
 const PAGE: u64 = 4096;
 
-fn mapped(span: Span) -> Change {
+fn mapped(span: AddrRange) -> Change {
     Change::Mapped { span, accessible: true, anonymous: true, executable: false, populated: false }
 }
 
-fn model_of(span: Span, settings: Settings) -> Model {
+fn model_of(span: AddrRange, settings: Settings) -> Model {
     let mut model = Model::new(settings);
     model.apply(1, &mapped(span), Origin::default());
     model
 }
 
-fn survey(model: &mut Model, started: u64, span: Span, resident: Vec<Span>) {
+fn survey(model: &mut Model, started: u64, span: AddrRange, resident: Vec<AddrRange>) {
     let areas = vec![Area { span, accessible: true, anonymous: true, huge: true, ..Area::default() }];
     model.reconcile(&Survey { started, areas, resident }, |_, _| Origin::default());
 }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use memsampler_facts::{Area, Change, MILLISECOND, SECOND, Span, Survey};
+use memsampler_facts::{AddrRange, Area, Change, MILLISECOND, SECOND, Survey};
 use memsampler_model::{Model, Origin, Settings, Source};
 use memsampler_recording::schema::Metric;
 use proptest::prelude::*;
@@ -43,7 +43,7 @@ impl Fold {
         &self.totals
     }
 
-    fn survey(&mut self, started: u64, areas: Vec<Area>, resident: Vec<Span>) {
+    fn survey(&mut self, started: u64, areas: Vec<Area>, resident: Vec<AddrRange>) {
         self.model.reconcile(&Survey { started, areas, resident }, |_, source| match source {
             Source::TouchedBy(origin) => origin,
             _ => Origin { stack: 99, labels: 0 },
@@ -51,15 +51,15 @@ impl Fold {
     }
 }
 
-fn span(first: u64, pages: u64) -> Span {
+fn span(first: u64, pages: u64) -> AddrRange {
     first * PAGE..(first + pages) * PAGE
 }
 
-fn mapped(span: Span, accessible: bool, anonymous: bool) -> Change {
+fn mapped(span: AddrRange, accessible: bool, anonymous: bool) -> Change {
     Change::Mapped { span, accessible, executable: false, anonymous, populated: false }
 }
 
-fn area(span: Span, accessible: bool, anonymous: bool) -> Area {
+fn area(span: AddrRange, accessible: bool, anonymous: bool) -> Area {
     Area { span, accessible, anonymous, ..Area::default() }
 }
 
@@ -156,7 +156,8 @@ proptest! {
 
     #[test]
     fn ranges_agree_with_a_table_of_pages(calls in prop::collection::vec((0..10u8, 0..PAGES, 1..12u64, any::<bool>(), any::<bool>(), 0..PAGES), 1..60)) {
-        let (mut fold, mut pages) = (Fold::new(), BTreeMap::new());
+        let mut fold = Fold::new();
+        let mut pages = BTreeMap::new();
         for (index, &one) in calls.iter().enumerate() {
             call(&mut fold, &mut pages, one, index as u32 % 5 + 1);
             // Only a survey makes pages resident, and the ranges must be right without one.
@@ -176,7 +177,9 @@ proptest! {
 
     #[test]
     fn the_heap_and_its_peak_agree_with_a_table_of_blocks(calls in prop::collection::vec((0..12u64, 0..1000u64, 1..4u32, any::<bool>()), 1..80)) {
-        let (mut fold, mut blocks, mut peak) = (Fold::new(), BTreeMap::new(), BTreeMap::<u64, (u32, u64)>::new());
+        let mut fold = Fold::new();
+        let mut blocks = BTreeMap::new();
+        let mut peak = BTreeMap::<u64, (u32, u64)>::new();
         let bytes = |blocks: &BTreeMap<u64, (u32, u64)>| blocks.values().map(|block| block.1).sum::<u64>();
         for (address, size, stack, is_interval_over) in calls {
             if blocks.remove(&address).is_some() {

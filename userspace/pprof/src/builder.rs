@@ -41,8 +41,11 @@ impl<'a> Builder<'a> {
         builder.string("");
         for (id, module) in (1..).zip(tables.modules()) {
             let build_id: String = module.build_id.iter().map(|byte| format!("{byte:02x}")).collect();
-            let (file, build_id) = (builder.string(&module.path), builder.string(&build_id));
-            let (start, limit, offset) = (module.start, module.end, module.offset);
+            let file = builder.string(&module.path);
+            let build_id = builder.string(&build_id);
+            let start = module.start;
+            let limit = module.end;
+            let offset = module.offset;
             let mapping = proto::Mapping { id, start, limit, offset, file, build_id, has_functions: true };
             builder.profile.mappings.push(mapping);
         }
@@ -66,7 +69,8 @@ impl<'a> Builder<'a> {
 
     /// A label of a sample.
     pub fn label(&mut self, label: &Label) -> proto::Label {
-        let (key, text) = (self.string(&label.key), self.string(&label.text));
+        let key = self.string(&label.key);
+        let text = self.string(&label.text);
         match label.number {
             Some(number) => proto::Label { key, text: 0, number, unit: text },
             None => proto::Label { key, text, number: 0, unit: 0 },
@@ -143,7 +147,8 @@ impl<'a> Builder<'a> {
         let id = self.profile.locations.len() as u64 + 1;
         let mut location = proto::Location { id, ..proto::Location::default() };
         for frame in place {
-            let (name, file) = (self.string(&(self.spelling.frame)(self.tables, frame)), self.string(&frame.file));
+            let name = self.string(&(self.spelling.frame)(self.tables, frame));
+            let file = self.string(&frame.file);
             let function = *self.functions.entry((name, file)).or_insert_with(|| {
                 let id = self.profile.functions.len() as u64 + 1;
                 self.profile.functions.push(proto::Function { id, name, system_name: 0, file });

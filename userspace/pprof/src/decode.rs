@@ -59,7 +59,9 @@ fn read_bounded(input: impl Read) -> Result<Vec<u8>, Error> {
 
 /// Goes field by field, so that each is paid for before it is allocated.
 fn parse(bytes: &[u8]) -> Result<Profile, Error> {
-    let (mut profile, mut budget, mut rest) = (Profile::default(), Budget::new(), bytes);
+    let mut profile = Profile::default();
+    let mut budget = Budget::new();
+    let mut rest = bytes;
     let mut previous_tag = 0;
     let mut lists_of_sample_types = 0;
     while !rest.is_empty() {

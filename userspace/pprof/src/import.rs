@@ -38,7 +38,8 @@ pub fn import(input: impl Read, name: &str) -> Result<Recording, Error> {
         warnings.extend(shown.take(48).map(|comment| format!("When it was written: {comment:.400}")));
     }
 
-    let (wall_clock, end) = (file.time_nanos.max(0) as u64, file.duration_nanos.max(0) as u64);
+    let wall_clock = file.time_nanos.max(0) as u64;
+    let end = file.duration_nanos.max(0) as u64;
     let header = Header { wall_clock, labels, cpu_period, imported_from: FORMAT.into(), ..Header::default() };
     let (retained, changes): (Vec<_>, _) = changes.into_iter().partition(|changes| changes.metric() == Metric::GcLive);
     let snapshot = |retained| HeapSnapshot { process: PROCESS, retained: Some(retained), ..HeapSnapshot::default() };
@@ -88,9 +89,11 @@ fn add_samples(
     stacks: &mut Stacks,
     strings: &mut Strings<'_>,
 ) -> Result<Vec<Vec<Label>>, Error> {
-    let (mut sets, mut numbers) = (Vec::new(), HashMap::new());
+    let mut sets = Vec::new();
+    let mut numbers = HashMap::new();
     for (index, sample) in file.samples.iter().enumerate() {
-        let (values, types) = (sample.values.len(), file.sample_types.len());
+        let values = sample.values.len();
+        let types = file.sample_types.len();
         if values != types {
             return Err(Error::Damaged(format!("sample {index} has {values} values for {types} sample types")));
         }

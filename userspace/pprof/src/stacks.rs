@@ -97,7 +97,8 @@ impl Stacks {
                 if let Some(line) = location.lines.get(index) {
                     let function = functions.get(&line.function).ok_or_else(|| missing("function", line.function))?;
                     frame.name = strings.copy(if function.name == 0 { function.system_name } else { function.name })?;
-                    (frame.file, frame.line) = (strings.copy(function.file)?, line.line.try_into().unwrap_or(0));
+                    frame.file = strings.copy(function.file)?;
+                    frame.line = line.line.try_into().unwrap_or(0);
                 }
                 frame.kind = kind_of(&frame, module, own_metric).into();
                 if is_placeholder(&frame, module) {
@@ -117,7 +118,8 @@ impl Stacks {
         for &location in locations.iter().rev() {
             let frames = self.frames.get(&location).ok_or_else(|| missing("location", location))?;
             for frame in frames.clone().rev() {
-                let (caller, next) = (stack, self.known.len() as u32 + 1);
+                let caller = stack;
+                let next = self.known.len() as u32 + 1;
                 stack = *self.known.entry((caller, frame)).or_insert(next);
                 if stack == next {
                     self.definitions.stack_callers.push(caller);

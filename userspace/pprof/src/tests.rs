@@ -191,7 +191,8 @@ fn a_profile_of_bare_addresses_keeps_them_as_offsets_in_their_files() {
         profile.locations = vec![Location { id: 9, mapping: 5, address: 0x7123, lines: Vec::new() }];
     });
     let recording = import(&bytes[..], "test").unwrap();
-    let (frame, changes) = (&recording.tables.frames()[0], &recording.processes[&1].intervals[0].changes[0]);
+    let frame = &recording.tables.frames()[0];
+    let changes = &recording.processes[&1].intervals[0].changes[0];
     assert_eq!(
         (frame.offset, &recording.tables.module_of(frame).unwrap().build_id[..]),
         (0x1123, &b"\xc0\xff\xee"[..])

@@ -141,7 +141,8 @@ mod tests {
         let mut process = Process::open(child.id()).unwrap();
         child.kill().and_then(|()| child.wait()).unwrap();
         let file = tempfile::NamedTempFile::new().unwrap();
-        let (name, inode) = (file.path().to_str().unwrap().to_owned(), file.path().metadata().unwrap().ino());
+        let name = file.path().to_str().unwrap().to_owned();
+        let inode = file.path().metadata().unwrap().ino();
         let on = |device| Mapping { name: name.clone(), file: FileId { device, inode }, ..Mapping::default() };
         assert!(process.open_mapped(&on(0)).is_ok() && process.open_left_file(file.path()).is_ok());
         process.had_our_root = false;

@@ -77,7 +77,8 @@ impl Destination {
             Err(Errno::NOENT) => return Ok(Self { folder, name: name.into(), existing: None }),
             found => found?,
         };
-        let (file, around) = (rustix::fs::fstat(&found)?, rustix::fs::fstat(&folder)?);
+        let file = rustix::fs::fstat(&found)?;
+        let around = rustix::fs::fstat(&folder)?;
         let is_shared = !is_ours(&around) || around.st_mode & 0o022 != 0;
         match FileType::from_raw_mode(file.st_mode) {
             FileType::Directory | FileType::CharacterDevice => {}

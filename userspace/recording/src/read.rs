@@ -216,7 +216,8 @@ mod tests {
     #[test]
     fn a_stack_opens_whole_or_is_refused() {
         let chain = |depth: usize, name_bytes: usize| {
-            let (stack_callers, stack_frames) = ((0..depth as u32).collect(), vec![1; depth]);
+            let stack_callers = (0..depth as u32).collect();
+            let stack_frames = vec![1; depth];
             let frames = vec![named(&"x".repeat(name_bytes))];
             let chunk = Chunk::Definitions(Definitions { frames, stack_callers, stack_frames, ..Default::default() });
             let tables =

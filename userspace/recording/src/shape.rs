@@ -72,7 +72,8 @@ pub(crate) const PROFILE: Shape = &[
 
 /// The bytes that decoding adds to those of `message` itself, counted until they pass `most`. `None` if it is malformed.
 pub(crate) fn growth(mut message: &[u8], shape: Shape, most: u64) -> Option<u64> {
-    let (mut total, mut seen) = (0, 0u32);
+    let mut total = 0;
+    let mut seen = 0u32;
     while !message.is_empty() && total <= most {
         let (tag, wire_type) = decode_key(&mut message).ok()?;
         let mut contents = None;

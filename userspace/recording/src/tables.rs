@@ -132,7 +132,8 @@ mod tests {
     fn a_replaced_frame_becomes_several_in_every_stack() {
         let frames = |names: &str| names.chars().map(|name| Frame { name: name.into(), ..Frame::default() }).collect();
         let mut tables = Tables::default();
-        let (stack_callers, stack_frames) = (vec![0, 1, 2, 3], vec![1, 2, 3, 2]);
+        let stack_callers = vec![0, 1, 2, 3];
+        let stack_frames = vec![1, 2, 3, 2];
         tables
             .extend(Definitions { frames: frames("a?z"), stack_callers, stack_frames, ..Default::default() })
             .unwrap();

@@ -24,8 +24,8 @@ impl Recording {
 impl ProcessRecord {
     /// All of it, under this id, in pieces that each fit a chunk.
     pub fn chunks(&self, process: u32) -> impl Iterator<Item = Chunk> {
-        let (Timeline { events, collections, finalizer_runs, .. }, empty) =
-            (&self.timeline, move || Timeline { process, ..Timeline::default() });
+        let Timeline { events, collections, finalizer_runs, .. } = &self.timeline;
+        let empty = move || Timeline { process, ..Timeline::default() };
         let timelines = (events.chunks(BATCH).map(move |some| Timeline { events: some.to_vec(), ..empty() }))
             .chain(collections.chunks(BATCH).map(move |some| Timeline { collections: some.to_vec(), ..empty() }))
             .chain(finalizer_runs.chunks(BATCH).map(move |some| Timeline { finalizer_runs: some.to_vec(), ..empty() }));

@@ -50,7 +50,8 @@ pub(crate) struct Jit {
 
 impl Jit {
     pub fn new(target: Target) -> Self {
-        let (search, began) = (Search::new(&target), Instant::now());
+        let search = Search::new(&target);
+        let began = Instant::now();
         let (identifier, sources, mapless_at, refusal, has_advised) = Default::default();
         Self { target, search, began, identifier, sources, mapless_at, refusal, has_advised }
     }
@@ -69,7 +70,8 @@ impl Jit {
 
     /// Opens the perf map, or the file that has replaced it.
     fn look_for_map(&mut self) {
-        let (before, kind) = (now(), self.identifier.kind());
+        let before = now();
+        let kind = self.identifier.kind();
         match find::perf_map(&self.target.process, self.target.executed_at, kind.is_some_and(Kind::holds_its_map)) {
             Ok(found) if self.is_new(&found) => {
                 if kind == Some(Kind::Python) && self.sources.is_empty() {
@@ -116,7 +118,8 @@ impl Jit {
 
     /// Whether there is more to read.
     fn read(&mut self, patience: Duration) -> bool {
-        let (queue, deadline) = (&self.target.queue, Instant::now() + patience);
+        let queue = &self.target.queue;
+        let deadline = Instant::now() + patience;
         let is_caught_up = |source: &mut Source| loop {
             // Unlike a stream, a file can wait for the consumer.
             if queue.is_crowded() || Instant::now() >= deadline {
@@ -161,7 +164,8 @@ impl Runtime for Jit {
         } else if self.target.options.names && self.sources.is_empty() && self.search.is_eager() {
             self.look_for_map();
         }
-        let (cpu_before, is_first_read) = (thread_cpu_time(), self.began.elapsed() < FIRST_READ);
+        let cpu_before = thread_cpu_time();
+        let is_first_read = self.began.elapsed() < FIRST_READ;
         let has_more = self.read(SLICE);
         let rest = if is_first_read { 0 } else { (thread_cpu_time() - cpu_before) * (REST_FACTOR - 1) };
         // A runtime that has run for a while without a file is not about to make one.
@@ -174,7 +178,8 @@ impl Runtime for Jit {
             Some(quiet) => (quiet / 8).clamp(BUSY_TICK, longest),
             None => self.search.pause().max(SHORT_TICK),
         };
-        let (is_pending, gives_names) = (has_more && is_first_read, !self.sources.is_empty());
+        let is_pending = has_more && is_first_read;
+        let gives_names = !self.sources.is_empty();
         Progress { is_pending, gives_names, pause: pause.max(Duration::from_nanos(rest)) }
     }
 

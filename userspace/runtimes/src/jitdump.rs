@@ -5,7 +5,7 @@ mod tests;
 
 use std::sync::Arc;
 
-use memsampler_facts::Span;
+use memsampler_facts::AddrRange;
 use memsampler_facts::runtime::CodePart;
 
 use crate::cursor::Cursor;
@@ -52,7 +52,7 @@ pub(crate) struct Jitdump {
 
 struct Load {
     pid: u32,
-    span: Span,
+    span: AddrRange,
     /// Room for the name, its NUL and any padding.
     label_bytes: usize,
 }
@@ -61,7 +61,9 @@ impl Load {
     fn parse(record: &[u8]) -> Option<Self> {
         let mut cursor = Cursor::new(record);
         let size = cursor.u32().filter(|&kind| kind == LOAD).and(cursor.u32())? as usize;
-        let (pid, start, code_size) = (cursor.skip(8)?.u32()?, cursor.skip(12)?.u64()?, cursor.u64()?);
+        let pid = cursor.skip(8)?.u32()?;
+        let start = cursor.skip(12)?.u64()?;
+        let code_size = cursor.u64()?;
         let span = entry::span(start, code_size).filter(|_| size <= MAX_RECORD)?;
         let label_bytes = size.checked_sub(LOAD_HEADER + code_size as usize).filter(|&bytes| bytes > 0)?;
         Some(Self { pid, span, label_bytes })
@@ -103,7 +105,9 @@ impl Jitdump {
 
     fn read_header(&mut self, header: &[u8], emit: &mut dyn FnMut(Entry)) -> Option<usize> {
         let mut cursor = Cursor::new(header);
-        let (magic, version, size) = (cursor.u32()?, cursor.u32()?, cursor.u32()? as usize);
+        let magic = cursor.u32()?;
+        let version = cursor.u32()?;
+        let size = cursor.u32()? as usize;
         self.pid = cursor.skip(8)?.u32()?;
         self.has_times = cursor.skip(8)?.u64()? & HAS_OWN_CLOCK == 0 && self.has_our_clock;
         let flaw = match (magic, version, size) {
@@ -118,7 +122,9 @@ impl Jitdump {
 
     fn read_record(&mut self, bytes: &[u8], emit: &mut dyn FnMut(Entry)) -> Option<usize> {
         let mut cursor = Cursor::new(bytes);
-        let (kind, size, time) = (cursor.u32()?, cursor.u32()? as usize, cursor.u64()?);
+        let kind = cursor.u32()?;
+        let size = cursor.u32()? as usize;
+        let time = cursor.u64()?;
         let time = self.has_times.then_some(time);
         let is_sound = match kind {
             _ if kind > MAX_KIND || !(RECORD_HEADER..=MAX_RECORD).contains(&size) => false,
@@ -131,7 +137,10 @@ impl Jitdump {
                 None => false,
             },
             MOVE => {
-                let (pid, from, to, code_size) = (cursor.u32()?, cursor.skip(12)?.u64()?, cursor.u64()?, cursor.u64()?);
+                let pid = cursor.u32()?;
+                let from = cursor.skip(12)?.u64()?;
+                let to = cursor.u64()?;
+                let code_size = cursor.u64()?;
                 let from = entry::span(to, code_size).and(entry::span(from, code_size)).filter(|_| size >= 56);
                 let moved = from.clone().filter(|from| pid == self.pid && !from.is_empty());
                 moved.into_iter().for_each(|from| emit(Entry::Moved { from, to, time }));
@@ -145,7 +154,8 @@ impl Jitdump {
         };
         if !is_sound {
             emit(Entry::Damage("a record is damaged"));
-            (self.state, self.lines) = (State::Lost, None);
+            self.state = State::Lost;
+            self.lines = None;
         }
         Some(if is_sound { size } else { 1 })
     }
@@ -163,10 +173,13 @@ impl Jitdump {
 /// A table with any flaw gives no lines at all.
 fn parse_lines(record: &[u8]) -> Option<(u64, Vec<CodePart>)> {
     let mut cursor = Cursor::new(record);
-    let (start, count) = (cursor.u64()?, cursor.u64()?);
-    let (mut parts, mut last) = (Vec::<CodePart>::new(), None::<(&[u8], Arc<str>)>);
+    let start = cursor.u64()?;
+    let count = cursor.u64()?;
+    let mut parts = Vec::<CodePart>::new();
+    let mut last = None::<(&[u8], Arc<str>)>;
     for _ in 0..count {
-        let (offset, line) = (u32::try_from(cursor.u64()?.checked_sub(start)?).ok()?, cursor.u32()?);
+        let offset = u32::try_from(cursor.u64()?.checked_sub(start)?).ok()?;
+        let line = cursor.u32()?;
         let length = cursor.skip(4)?.rest().iter().position(|&byte| byte == 0)?;
         let path = &cursor.bytes(length + 1)?[..length];
         // One byte of 0xff stands for the file before.
@@ -200,7 +213,7 @@ impl Format for Jitdump {
         *self = Self::new(self.has_our_clock);
     }
 
-    fn unfinished(&self) -> Option<Option<Span>> {
+    fn unfinished(&self) -> Option<Option<AddrRange>> {
         let is_within =
             matches!(self.state, State::AtStart | State::InStep) && (self.to_skip > 0 || !self.held.is_empty());
         is_within.then(|| Load::parse(&self.held).filter(|load| load.pid == self.pid).map(|load| load.span))

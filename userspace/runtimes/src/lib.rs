@@ -3,19 +3,25 @@
 //! A [`Watcher`] runs one worker thread, which polls each kind of runtime in turn, and one more thread for each
 //! stream that a runtime sends. All of them put facts into one bounded queue and never wait for its consumer.
 
+pub mod api;
 mod clock;
 mod cursor;
 mod dotnet;
 mod gate;
+mod go;
 mod jit;
 mod jitdump;
-mod jvm;
+pub mod jvm;
+mod mono;
 pub mod nettrace;
 mod perf_map;
+mod python;
 mod queue;
+mod registry;
 mod runtime;
 mod socket;
 mod spans;
+mod v8;
 mod watcher;
 
 pub use dotnet::allocations::AllocationDetail;
@@ -24,6 +30,7 @@ pub use dotnet::heap;
 pub use dotnet::profiler::load_library;
 pub use dotnet::replay::{Replay, TracedProcess, traced_processes};
 pub use dotnet::startup;
+pub use registry::{RUNTIMES, runtime_titled};
 pub use watcher::{Options, RundownPolicy, Watcher};
 
 /// What `scripts/fuzz` calls.

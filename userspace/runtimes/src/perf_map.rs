@@ -3,7 +3,7 @@
 #[cfg(test)]
 mod tests;
 
-use memsampler_facts::Span;
+use memsampler_facts::AddrRange;
 
 use crate::jit::entry::{self, Entry, Format};
 
@@ -47,7 +47,7 @@ impl Format for PerfMap {
         *self = Self::default();
     }
 
-    fn unfinished(&self) -> Option<Option<Span>> {
+    fn unfinished(&self) -> Option<Option<AddrRange>> {
         let line = String::from_utf8_lossy(&self.line);
         (!trimmed(&line).is_empty()).then(|| split(trimmed(&line)).filter(|_| !self.is_headless).map(|(span, _)| span))
     }
@@ -57,7 +57,7 @@ fn trimmed(line: &str) -> &str {
     line.trim_start_matches('\u{feff}').trim_start()
 }
 
-fn split(line: &str) -> Option<(Span, &str)> {
+fn split(line: &str) -> Option<(AddrRange, &str)> {
     let hex =
         |text: &str| u64::from_str_radix(text.strip_prefix("0x").or(text.strip_prefix("0X")).unwrap_or(text), 16).ok();
     let (start, rest) = line.split_once([' ', '\t'])?;

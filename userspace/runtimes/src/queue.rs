@@ -118,7 +118,8 @@ impl Queue {
             state.facts.push(RuntimeFact::Lost(lost));
         }
         state.report_gap();
-        (state.bytes, state.span_bytes) = (0, 0);
+        state.bytes = 0;
+        state.span_bytes = 0;
         std::mem::take(&mut state.facts)
     }
 }

@@ -77,7 +77,8 @@ impl Search {
     }
 
     fn at_age(target: &Target, age: Duration) -> Self {
-        let (began, age_then) = (Instant::now(), target.options.is_one_of_many.then_some(age));
+        let began = Instant::now();
+        let age_then = target.options.is_one_of_many.then_some(age);
         Self { began, age_then, eager_until: began + START_UP.saturating_sub(age), next: began }
     }
 

@@ -13,7 +13,8 @@ use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 ///
 /// A runtime makes no link here, and merely connecting to another's socket can start a service.
 pub(crate) fn open(process: &Process, path: &Path) -> Option<OwnedFd> {
-    let (folder, flags) = (process.resolve(path.parent()?).ok()?, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC);
+    let folder = process.resolve(path.parent()?).ok()?;
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let found = rustix::fs::openat(folder, path.file_name()?, flags, Mode::empty()).ok()?;
     (FileType::from_raw_mode(rustix::fs::fstat(&found).ok()?.st_mode) == FileType::Socket).then_some(found)
 }
@@ -33,7 +34,8 @@ mod tests {
 
     #[test]
     fn neither_a_link_nor_another_peer_will_do() {
-        let (folder, process) = (tempfile::tempdir().unwrap(), Process::open(std::process::id()).unwrap());
+        let folder = tempfile::tempdir().unwrap();
+        let process = Process::open(std::process::id()).unwrap();
         let [path, link] = ["socket", "link"].map(|name| folder.path().join(name));
         let _listener = std::os::unix::net::UnixListener::bind(&path).unwrap();
         std::os::unix::fs::symlink(&path, &link).unwrap();

@@ -14,7 +14,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use memsampler_facts::Span;
+use memsampler_facts::AddrRange;
 use memsampler_facts::runtime::RuntimeFact;
 use memsampler_facts::spans::RingNews;
 use memsampler_process::{Mapping, now, thread_cpu_time};
@@ -83,7 +83,8 @@ impl Spans {
     fn listen(&mut self, ring: MappedRing, mapping: &Mapping) -> std::io::Result<()> {
         static NEXT_NUMBER: AtomicU64 = AtomicU64::new(1);
         if self.thread.is_none() {
-            let ((sender, sources), target) = (mpsc::channel(), self.target.clone());
+            let (sender, sources) = mpsc::channel();
+            let target = self.target.clone();
             let thread = std::thread::Builder::new().name("spans".into()).spawn(move || run(&target, &sources))?;
             self.thread = Some((sender, thread));
         }
@@ -126,7 +127,7 @@ struct Source {
     ring: MappedRing,
     reader: Reader,
     number: u64,
-    addresses: Span,
+    addresses: AddrRange,
 }
 
 impl Source {
@@ -139,7 +140,8 @@ impl Source {
         }
         let news = self.reader.look(&self.ring, &now);
         self.reader.take_warnings(&self.ring).for_each(|warning| target.queue.push(RuntimeFact::Warning(warning)));
-        let (is_busy, is_one_of_many) = (!news.steps.is_empty(), target.options.is_one_of_many);
+        let is_busy = !news.steps.is_empty();
+        let is_one_of_many = target.options.is_one_of_many;
         let news = RingNews { ring: self.number, addresses: self.addresses.clone(), is_last, is_one_of_many, ..news };
         target.queue.push(RuntimeFact::Spans(Box::new(news)));
         is_busy
@@ -149,10 +151,12 @@ impl Source {
 /// It has a thread of its own, since samples wait for it, and the other runtimes can wait long for the target.
 fn run(target: &Target, new_sources: &Receiver<Source>) {
     let quiet_pause = if target.options.is_one_of_many { QUIET_PAUSE } else { TICK };
-    let (mut sources, mut pause) = (Vec::new(), BUSY_PAUSE);
+    let mut sources = Vec::new();
+    let mut pause = BUSY_PAUSE;
     loop {
         let order = new_sources.recv_timeout(pause);
-        let (is_last, before) = (matches!(order, Err(RecvTimeoutError::Disconnected)), thread_cpu_time());
+        let is_last = matches!(order, Err(RecvTimeoutError::Disconnected));
+        let before = thread_cpu_time();
         sources.extend(order.ok());
         let busy = sources.iter_mut().map(|source| source.read(target, is_last)).filter(|&is_busy| is_busy).count();
         if is_last {

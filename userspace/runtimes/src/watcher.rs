@@ -151,7 +151,8 @@ struct Worker {
 
 impl Worker {
     fn start(target: Target) -> Self {
-        let ((orders, inbox), (running, ended)) = (mpsc::channel(), mpsc::channel());
+        let (orders, inbox) = mpsc::channel();
+        let (running, ended) = mpsc::channel();
         let worker = Self { target: target.clone(), is_ready: Arc::default(), orders, ended };
         let is_ready = Arc::clone(&worker.is_ready);
         let spawned = std::thread::Builder::new().name("runtimes".into()).spawn(move || {
@@ -186,7 +187,8 @@ fn run(target: &Target, is_ready: &AtomicBool, orders: &Receiver<Order>) {
     }
     let mut namer = None;
     while !target.process.has_exited() {
-        let (mut is_pending, mut pause) = (false, LONGEST_SLEEP);
+        let mut is_pending = false;
+        let mut pause = LONGEST_SLEEP;
         namer = None;
         for (index, runtime) in runtimes.iter_mut().enumerate() {
             let progress = runtime.poll(namer.is_some());

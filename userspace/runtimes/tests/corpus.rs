@@ -57,7 +57,8 @@ struct Seen {
 /// By provider, and by name or else id.
 fn read(trace: &[u8]) -> BTreeMap<(String, String), Seen> {
     let mut reader = Reader::new(trace).unwrap();
-    let (trace, mut types) = (reader.trace(), BTreeMap::new());
+    let trace = reader.trace();
+    let mut types = BTreeMap::new();
     while reader.next_block().unwrap() {
         while let Some(event) = reader.next_event().unwrap() {
             let metadata = event.metadata;

@@ -9,8 +9,8 @@ use anyhow::Result;
 use memsampler_capture::{Caller, Capture, Event, EventKind, Reader, ThreadReader};
 use memsampler_facts::Change;
 use memsampler_facts::runtime::RuntimeFact;
-use memsampler_hotspot::JavaFrames;
 use memsampler_process::{Process, now};
+use memsampler_runtimes::jvm::hotspot::JavaFrames;
 use memsampler_unwind::{Image, RawStack, Unwinder};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -68,7 +68,8 @@ pub(crate) struct Collector(Sender<Order>);
 
 impl Collector {
     pub(crate) fn start(capture: Arc<Capture>, pace: Pace, output: SyncSender<Message>) -> Result<Self> {
-        let ((sender, orders), (started, outcome)) = (mpsc::channel(), mpsc::channel());
+        let (sender, orders) = mpsc::channel();
+        let (started, outcome) = mpsc::channel();
         std::thread::Builder::new().name("collector".into()).spawn(move || {
             let (walkers, reader) = Default::default();
             let state = RefCell::new(State { orders, pace, walkers, reader, events: 0, latest: 0, is_stopped: false });
@@ -115,9 +116,11 @@ fn collect(capture: &Capture, reader: &Reader<'_>, state: &RefCell<State>, outpu
     let mut sent = 0;
     loop {
         state.borrow_mut().take_orders();
-        let (is_last, before) = (state.borrow().is_stopped, now());
+        let is_last = state.borrow().is_stopped;
+        let before = now();
         let is_empty = reader.read();
-        let (is_over, mut state) = (is_empty && is_last, state.borrow_mut());
+        let is_over = is_empty && is_last;
+        let mut state = state.borrow_mut();
         if is_over || before >= sent + BATCH_PERIOD || state.events >= BATCH_EVENTS {
             let complete_until = if is_empty { before } else { state.latest };
             sent = before;
@@ -150,9 +153,11 @@ impl State {
         for order in self.orders.try_iter() {
             match order {
                 Order::Add(id, process, unwinder) => {
-                    let (pid, period) = (process.pid(), self.pace.finalizer_period);
+                    let pid = process.pid();
+                    let period = self.pace.finalizer_period;
                     let finalizer = period.map(|period| FinalizerWatch::new(process.clone(), period));
-                    let ((batch, shared), java) = (Default::default(), JavaFrames::new(process));
+                    let (batch, shared) = Default::default();
+                    let java = JavaFrames::new(process);
                     let mut walker = Walker { id, finalizer, unwinder: *unwinder, java, batch, shared };
                     walker.take_images();
                     self.walkers.insert(pid, walker);
@@ -164,7 +169,8 @@ impl State {
     }
 
     fn add(&mut self, event: Event<'_>) {
-        (self.events, self.latest) = (self.events + 1, event.time);
+        self.events = self.events + 1;
+        self.latest = event.time;
         if !self.walkers.contains_key(&event.pid) {
             self.take_orders();
         }
@@ -265,7 +271,8 @@ mod tests {
         let process = Arc::new(Process::open(child.id()).unwrap());
         let program = std::fs::read_link(process.proc_path("exe")).unwrap();
 
-        let ((sender, orders), pace) = (mpsc::channel(), Pace { idle_wait: Duration::ZERO, finalizer_period: None });
+        let (sender, orders) = mpsc::channel();
+        let pace = Pace { idle_wait: Duration::ZERO, finalizer_period: None };
         Collector(sender).add(MemberId::default(), process);
         child.wait().unwrap();
 

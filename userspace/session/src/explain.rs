@@ -54,9 +54,11 @@ pub fn explain(
 
 /// Several looks if the thread is in managed code at each of them.
 fn look_at_finalizer(process: &Arc<Process>) -> (Vec<Look>, Vec<Arc<Image>>) {
-    let (mut watch, mut unwinder) =
-        (FinalizerWatch::new(process.clone(), 0), Unwinder::new(process.clone(), memsampler_shim::is_shim));
-    let (mut looks, mut images, mut reader) = (Vec::new(), Vec::new(), None);
+    let mut watch = FinalizerWatch::new(process.clone(), 0);
+    let mut unwinder = Unwinder::new(process.clone(), memsampler_shim::is_shim);
+    let mut looks = Vec::new();
+    let mut images = Vec::new();
+    let mut reader = None;
     while looks.len() < 3 {
         if !looks.is_empty() {
             std::thread::sleep(LOOK_PAUSE);

@@ -55,7 +55,8 @@ impl FinalizerWatch {
         let process = &*self.process;
         let known = self.tid.filter(|&tid| process.is_thread_named(tid, FINALIZER_THREAD));
         self.tid = known.or_else(|| process.find_thread(FINALIZER_THREAD));
-        let (time, tid) = (now(), self.tid?);
+        let time = now();
+        let tid = self.tid?;
         let status = process.read_proc(&format!("task/{tid}/status")).ok()?;
         let runs =
             keyed_number(&status, "voluntary_ctxt_switches")? + keyed_number(&status, "nonvoluntary_ctxt_switches")?;

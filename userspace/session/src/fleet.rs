@@ -112,9 +112,12 @@ impl Fleet {
     /// Returns at once. Attaches take turns, and so do their rundowns.
     pub fn add(&mut self, process: Arc<Process>, options: Options) -> MemberId {
         self.last_id += 1;
-        let (id, hold, before) = (MemberId(self.last_id), self.hold.for_member(), process.address_space());
+        let id = MemberId(self.last_id);
+        let hold = self.hold.for_member();
+        let before = process.address_space();
         let member = Member::new(process.clone(), None, hold, Pipeline::new(&process, &options));
-        let (hold, notify) = (member.hold.0.clone(), Box::new(self.inbox.notifier(id)));
+        let hold = member.hold.0.clone();
+        let notify = Box::new(self.inbox.notifier(id));
         let request = Request { id, process, before, options, hold, activity: Arc::default(), notify };
         self.entries.insert(id, Entry::new(member, request));
         self.queue_waiting();

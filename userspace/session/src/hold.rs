@@ -40,7 +40,8 @@ fn set_paused(all: &[&Followed], paused: bool) {
 impl Hold {
     /// A hold that is released along with this one.
     pub(crate) fn for_member(&self) -> HoldGuard {
-        let (hold, mut members) = (Arc::default(), lock(&self.members));
+        let hold = Arc::default();
+        let mut members = lock(&self.members);
         members.retain(|member| member.strong_count() > 0);
         members.push(Arc::downgrade(&hold));
         HoldGuard(hold)

@@ -50,7 +50,8 @@ impl Journal {
 
     /// Starts the recording's clock.
     pub(crate) fn begin(&mut self, settings: Settings) {
-        (self.start, self.interval_end) = (settings.start, settings.start.saturating_add(SECOND));
+        self.start = settings.start;
+        self.interval_end = settings.start.saturating_add(SECOND);
         self.model = Model::new(settings);
     }
 
@@ -140,7 +141,8 @@ mod tests {
 
     #[test]
     fn the_last_warning_says_that_there_were_more() {
-        let (mut journal, mut said) = (Journal::new(schema::Process::default(), Managed::default()), Vec::new());
+        let mut journal = Journal::new(schema::Process::default(), Managed::default());
+        let mut said = Vec::new();
         (0..100).for_each(|number| journal.warn((number / 2).to_string(), &mut said));
         assert_eq!(said[31..], ["31", "further warnings are left out"]);
         assert_eq!(journal.quality.warnings, said);

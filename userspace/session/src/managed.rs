@@ -109,7 +109,8 @@ impl Journal {
         self.model.add_event(time, origin);
 
         let thread = self.managed.thread(callsite.thread);
-        let (time, tid) = (time.saturating_sub(self.start), thread.map_or(callsite.thread, |thread| thread.tid));
+        let time = time.saturating_sub(self.start);
+        let tid = thread.map_or(callsite.thread, |thread| thread.tid);
         let fields = fields.into_iter().map(label).collect();
         let event = Event { time, provider, name, tid, stack, label_set: origin.labels, fields, ..Event::default() };
         if sink.is_tracing() {

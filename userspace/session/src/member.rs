@@ -61,7 +61,8 @@ impl Member {
 
     /// Does what cannot wait its turn in the queue.
     fn react(&mut self, batch: &Batch, sink: &mut impl Sink) {
-        let (hold, changes) = (&self.hold.0, || batch.changes.iter().map(|(_, change, _)| change));
+        let hold = &self.hold.0;
+        let changes = || batch.changes.iter().map(|(_, change, _)| change);
         let last_exec = batch.changes.iter().rfind(|(_, change, _)| *change == Change::Executed);
         let makes_code = |change: &Change| {
             matches!(

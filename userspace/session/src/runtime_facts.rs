@@ -33,7 +33,8 @@ impl Journal {
             RuntimeFact::CodeUnloaded { start, .. } => self.origins.code.unload(start),
             RuntimeFact::NamesComplete(complete) => self.origins.code.set_names_complete(complete),
             RuntimeFact::Collected(mut collection) if has_room => {
-                (collection.start, collection.end) = (self.relative(collection.start), self.relative(collection.end));
+                collection.start = self.relative(collection.start);
+                collection.end = self.relative(collection.end);
                 self.timeline.collections.push(collection);
             }
             RuntimeFact::Finalizers(mut run) if has_room => {
@@ -65,7 +66,8 @@ mod tests {
     use memsampler_recording::Recording;
 
     fn journal_after(facts: impl IntoIterator<Item = RuntimeFact>) -> Journal {
-        let (mut journal, mut sink) = (Journal::new(Default::default(), Managed::default()), Recording::default());
+        let mut journal = Journal::new(Default::default(), Managed::default());
+        let mut sink = Recording::default();
         facts.into_iter().for_each(|fact| journal.apply_runtime_fact(fact, &mut sink));
         journal
     }

@@ -72,7 +72,9 @@ impl Session {
         memsampler_capture::check_target(&process)?;
         let (options, warning) = vigil::feasible(options, &process)?;
         let options = &options;
-        let (hold, follow, id) = (HoldGuard(hold), options.follow, MemberId::default());
+        let hold = HoldGuard(hold);
+        let follow = options.follow;
+        let id = MemberId::default();
         let capacity =
             if follow.sample_interval.is_some() && follow.lifetimes { Capacity::Large } else { Capacity::Usual };
         // A command has not run yet, so it is neither near its limit nor at work for anyone.
@@ -108,7 +110,8 @@ impl Session {
         let census = Series::new(census, process.clone(), inbox.notifier(id));
         let surveyor = first.as_ref().map(|first| Surveyor::start(census, first, inbox.sender())).transpose()?;
         first.iter().for_each(|first| triggers.rss(first.rss()));
-        let (member, vigil) = (Member::new(process, Some(triggers), hold, pipeline), Vigil::new(options, SECOND));
+        let member = Member::new(process, Some(triggers), hold, pipeline);
+        let vigil = Vigil::new(options, SECOND);
         Ok((Self { inbox, member, collector, surveyor, vigil, _tables: tables }, first))
     }
 
@@ -148,7 +151,8 @@ impl Session {
         let outcomes = self.receive_during(sink, move || triggers.map(|mut triggers| triggers.finish()));
         self.member.pipeline.add_outcomes(outcomes.flatten().unwrap_or_default(), sink);
         // The runtime goes first, so that the census does not count the buffers of our own streams.
-        let (hold, surveyor) = (self.member.hold.0.clone(), self.surveyor.take());
+        let hold = self.member.hold.0.clone();
+        let surveyor = self.surveyor.take();
         let (last, end) = self
             .receive_during(sink, move || {
                 hold.finish_watcher();

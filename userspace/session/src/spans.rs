@@ -68,7 +68,8 @@ impl Journal {
             self.spans.spans.make_small();
             self.spans.events.make_small();
         }
-        let (mut lost, mut thread) = (news.lost, 0);
+        let mut lost = news.lost;
+        let mut thread = 0;
         let is_wanted = |step: &Step| matches!(step.action, Action::Ended(_) | Action::Raised(..));
         for step in news.steps.into_iter().filter(|step| is_wanted(step) && step.time > self.start) {
             // The thread may be gone by the time of its turn.
@@ -121,7 +122,8 @@ impl Journal {
 
     fn add_span(&mut self, ring: u64, thread: u32, span: Arc<OpenSpan>, end: u64, is_unfinished: bool) {
         let others = self.spans.history.spans_of(thread, end, end, Some(ring)).unwrap_or_default();
-        let (group, length) = (Arc::as_ptr(&span.kind) as usize, end.saturating_sub(span.began));
+        let group = Arc::as_ptr(&span.kind) as usize;
+        let length = end.saturating_sub(span.began);
         self.spans.spans.offer(group, length, PastSpan { span, thread, end, is_unfinished, others });
         self.quality.spans += 1;
     }
@@ -153,7 +155,8 @@ impl Journal {
     }
 
     fn bare_event(&mut self, kind: &EventType, thread: u32, time: u64) -> Event {
-        let (provider, name) = (kind.provider.clone(), kind.name.clone());
+        let provider = kind.provider.clone();
+        let name = kind.name.clone();
         let tid = self.managed.thread(thread).map_or(thread, |thread| thread.tid);
         Event { time: self.relative(time), provider, name, tid, ..Event::default() }
     }
@@ -174,7 +177,8 @@ impl Journal {
 
     /// Moves to the timeline as many of this interval's spans and events as there is room for.
     pub(crate) fn store_spans(&mut self) {
-        let (spans, events) = (self.spans.spans.take(), self.spans.events.take());
+        let spans = self.spans.spans.take();
+        let events = self.spans.events.take();
         self.quality.unstored_spans += spans.left_out;
         self.quality.unstored_events += events.left_out;
         let mut stored: Vec<Event> = spans.kept.iter().map(|span| self.span(span)).collect();

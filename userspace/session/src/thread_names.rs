@@ -30,7 +30,8 @@ impl ThreadNames {
 
     /// `None` for a thread that ended before it was seen.
     pub(crate) fn find(&mut self, own_tid: u32) -> Option<&Thread> {
-        let (started, patience) = (now(), if self.known.contains_key(&own_tid) { MAX_AGE } else { 0 });
+        let started = now();
+        let patience = if self.known.contains_key(&own_tid) { MAX_AGE } else { 0 };
         if started >= self.next_read + patience {
             let threads = self.process.threads().unwrap_or_default();
             let living: Vec<_> = threads.into_iter().filter_map(|tid| self.read(tid)).collect();

@@ -97,7 +97,8 @@ impl Control {
     /// Forgets the samples of an earlier memsampler, without touching pages that it never used.
     pub fn clear_filter(&self, memory: &Memory) -> io::Result<()> {
         const PAGE: u64 = 4096;
-        let (mut address, end) = (self.base + layout::FILTER.start, self.base + layout::FILTER.end);
+        let mut address = self.base + layout::FILTER.start;
+        let end = self.base + layout::FILTER.end;
         while address < end {
             let size = ((address + 1).next_multiple_of(PAGE).min(end) - address) as usize;
             if !memory.is_untouched(address) && memory.read_array::<u8>(address, size)?.iter().any(|&byte| byte != 0) {

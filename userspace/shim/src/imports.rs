@@ -120,7 +120,8 @@ impl Words<'_> {
     fn at(&mut self, address: u64) -> Option<u64> {
         let start = address - address % (8 * PAGE_WORDS as u64);
         if start != self.start {
-            (self.start, self.page) = (start, self.memory.read_array(start, PAGE_WORDS).unwrap_or_default());
+            self.start = start;
+            self.page = self.memory.read_array(start, PAGE_WORDS).unwrap_or_default();
         }
         self.page.get((address - start) as usize / 8).copied().filter(|_| address.is_multiple_of(8))
     }

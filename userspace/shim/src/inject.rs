@@ -48,7 +48,8 @@ pub(crate) fn through(process: &Process, tracee: &Tracee, memory: &Memory, scrat
 /// The code is mapped last, so a load that is cut short never looks complete.
 fn load(process: &Process, tracee: &Tracee, mut remote: Remote) -> Result<()> {
     let create = memfd_create(NAME_ADDRESS);
-    let (some_fd, some_address) = (3, remote.site & !(page_size() - 1));
+    let some_fd = 3;
+    let some_address = remote.site & !(page_size() - 1);
     for call in [create, map_data(), map_code(some_address, some_fd), close(some_fd)] {
         remote.check_allowed(call)?;
     }

@@ -123,14 +123,17 @@ impl Linker {
 
     /// `None` if the list changed under the walk. It stops one past the limit.
     fn links(&self, memory: &Memory) -> Option<Vec<Link>> {
-        let (mut links, mut previous, mut address) = (Vec::new(), 0, self.rendezvous(memory)?.first);
+        let mut links = Vec::new();
+        let mut previous = 0;
+        let mut address = self.rendezvous(memory)?.first;
         while address != 0 && links.len() <= MAX_MODULES {
             let link: Link = memory.read(address).ok()?;
             if link.previous != previous {
                 return None;
             }
             links.push(link);
-            (previous, address) = (address, link.next);
+            previous = address;
+            address = link.next;
         }
         Some(links)
     }

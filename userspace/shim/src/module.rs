@@ -197,7 +197,8 @@ impl<'memory> Module<'memory> {
 
     fn sysv_hash_chain(&self, name: &str) -> Option<Vec<u32>> {
         let table = self.pointer(elf::DT_HASH)?;
-        let (bucket_count, buckets) = (self.word(table, 0)?, element::<u32>(table, 2));
+        let bucket_count = self.word(table, 0)?;
+        let buckets = element::<u32>(table, 2);
         let links = element::<u32>(buckets, bucket_count.into());
         let first = self.word(buckets, elf::hash(name.as_bytes()).checked_rem(bucket_count)?)?;
         Some(chain(first, |&index| self.word(links, index)))
@@ -240,7 +241,8 @@ mod tests {
         let memory = Memory::open(&Process::open(std::process::id()).unwrap()).unwrap();
         let tags = [elf::DT_HASH, elf::DT_GNU_HASH, elf::DT_SYMTAB, elf::DT_STRTAB, elf::DT_RELA, elf::DT_RELASZ];
         let mut words = vec![0u64; 512];
-        let (start, mut state) = (words.as_ptr() as u64, 1u64);
+        let start = words.as_ptr() as u64;
+        let mut state = 1u64;
         for _ in 0..200 {
             for (index, word) in words.iter_mut().enumerate() {
                 state = state.wrapping_mul(6364136223846793005).wrapping_add(1);

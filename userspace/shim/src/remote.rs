@@ -203,7 +203,8 @@ mod tests {
         }
         for stops in 0..3 {
             let mut cat = Command::new("cat").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-            let (mut input, mut output) = (cat.stdin.take().unwrap(), cat.stdout.take().unwrap());
+            let mut input = cat.stdin.take().unwrap();
+            let mut output = cat.stdout.take().unwrap();
             let mut echo = |byte: u8| {
                 let mut answer = [0];
                 input.write_all(&[byte]).and_then(|()| output.read_exact(&mut answer)).unwrap();

@@ -64,11 +64,16 @@ impl Filters {
 /// Classic BPF, which jumps only forwards. `None` for anything that is not understood.
 fn run(program: &[Instruction], call: &Call) -> Option<u32> {
     let words: &[u32] = bytemuck::cast_slice(bytemuck::bytes_of(call));
-    let (mut a, mut x, mut scratch, mut next) = (0u32, 0u32, [0u32; 16], 0);
+    let mut a = 0u32;
+    let mut x = 0u32;
+    let mut scratch = [0u32; 16];
+    let mut next = 0;
     loop {
         let Instruction { code, if_true, if_false, constant } = *program.get(next)?;
-        let (code, index) = (u32::from(code), constant as usize);
-        let (operation, operand) = (code & 0xf0, if code & BPF_X == 0 { constant } else { x });
+        let code = u32::from(code);
+        let index = constant as usize;
+        let operation = code & 0xf0;
+        let operand = if code & BPF_X == 0 { constant } else { x };
         let loaded = || match code & !7 {
             BPF_ABS => words.get(index / 4).copied(),
             BPF_IMM => Some(constant),

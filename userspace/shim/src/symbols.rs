@@ -13,7 +13,8 @@ const STRICT: &str = "_Z19__malloctrace_writePKcm";
 
 /// How each of [`NAMES`] reads in a stack.
 pub(crate) const READABLE: [&str; NAMES.len()] = {
-    let (mut names, mut index) = (NAMES, 0);
+    let mut names = NAMES;
+    let mut index = 0;
     while index < names.len() {
         if let [b'_', b'Z', b'n', ..] = names[index].as_bytes() {
             names[index] = "operator new";

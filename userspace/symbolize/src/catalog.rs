@@ -143,7 +143,8 @@ mod tests {
 
     #[test]
     fn a_full_table_keeps_the_stacks_that_it_has_and_counts_the_others() {
-        let (mut symbolizer, mut code) = (Symbolizer::default(), ProcessCode::default());
+        let mut symbolizer = Symbolizer::default();
+        let mut code = ProcessCode::default();
         let mut stack = |address: usize| {
             let raw = RawStack { frames: vec![RawFrame { address: address as u64, image: None }], whole: true };
             symbolizer.user_stack(&mut code, 0, &raw, 1)

@@ -46,7 +46,8 @@ impl GoTable {
         let field = |index: u64| number::<8>(read, header, 8 * index);
         // Since Go 1.26 the header leaves it out.
         let text = field(3).filter(|&text| text != 0).or_else(|| number::<8>(read, module?, MODULE_TEXT));
-        let (names, functions) = (header.checked_add(field(4)?)?, header.checked_add(field(8)?)?);
+        let names = header.checked_add(field(4)?)?;
+        let functions = header.checked_add(field(8)?)?;
         Some(Self {
             text: text.filter(|&text| text != 0)?,
             count: u32::try_from(field(1)?).ok()?.into(),
@@ -62,9 +63,10 @@ impl GoTable {
 
     fn look_up(&self, read: Read<'_>, address: u64) -> Option<String> {
         // Pairs of where a function starts and where it is described. One more pair gives the end of the last.
-        let (offset, start) =
-            (address.checked_sub(self.text)?, |index: u64| number::<4>(read, self.functions, 8 * index));
-        let (mut low, mut high) = (0, self.count);
+        let offset = address.checked_sub(self.text)?;
+        let start = |index: u64| number::<4>(read, self.functions, 8 * index);
+        let mut low = 0;
+        let mut high = self.count;
         (start(low)?..start(high)?).contains(&offset).then_some(())?;
         while high - low > 1 {
             let middle = low.midpoint(high);

@@ -3,10 +3,12 @@
 //! Addresses get reused, so a process's stacks and its runtime's news must come in order of time.
 
 mod catalog;
+pub mod fetch;
 mod go;
 mod listed;
 mod methods;
 mod native;
+pub mod pdb;
 mod precompiled;
 mod process_code;
 #[cfg(test)]
@@ -92,7 +94,9 @@ impl Symbolizer {
             symbol.name = code.go_name(&image, raw.address).unwrap_or_default();
         }
         let frames = symbols.into_iter().enumerate().map(|(depth, symbol)| {
-            let (name, file, line) = (symbol.name, symbol.file, symbol.line);
+            let name = symbol.name;
+            let file = symbol.file;
+            let line = symbol.line;
             self.catalog.frame(Frame { name, file, line, inlined: depth > 0, ..place.clone() })
         });
         code.native_frames.entry(raw).or_insert(frames.collect()).clone()

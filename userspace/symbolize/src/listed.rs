@@ -7,7 +7,7 @@
 mod tests;
 
 use memsampler_facts::runtime::{CodeChange, CodeNews};
-use memsampler_facts::{Change, RangeMap, Span};
+use memsampler_facts::{AddrRange, Change, RangeMap};
 
 use crate::methods::Method;
 use crate::{Catalog, ProcessCode};
@@ -23,7 +23,7 @@ pub(crate) struct Doubts {
 }
 
 impl Doubts {
-    fn add(&mut self, span: Span, until: u64) {
+    fn add(&mut self, span: AddrRange, until: u64) {
         if self.by_address.len() >= MAX_DOUBTS {
             let all = std::mem::take(&mut self.by_address);
             self.everywhere = all.within(&(0..u64::MAX)).map(|(_, until)| *until).fold(self.everywhere, u64::max);
@@ -81,7 +81,7 @@ impl ProcessCode {
     }
 
     /// The code in `span` has changed, no earlier than `since`.
-    fn revise(&mut self, catalog: &mut Catalog, span: Span, since: u64) {
+    fn revise(&mut self, catalog: &mut Catalog, span: AddrRange, since: u64) {
         let addresses: Vec<u64> = self.managed_frames.range(span).map(|(&address, _)| address).collect();
         for address in addresses {
             let Some(mut known) = self.managed_frames.remove(&address).filter(|known| known.last_seen >= since) else {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use memsampler_facts::Span;
+use memsampler_facts::AddrRange;
 use memsampler_facts::runtime::{Code, CodeLines, CodePart};
 use memsampler_unwind::Image;
 use rustc_hash::FxHashMap;
@@ -50,7 +50,7 @@ impl Method {
         self
     }
 
-    pub(crate) fn known_span(&self, start: u64) -> Span {
+    pub(crate) fn known_span(&self, start: u64) -> AddrRange {
         start..start.saturating_add(self.size.unwrap_or(1).max(1).into())
     }
 
@@ -72,23 +72,25 @@ pub(crate) struct Methods {
 
 impl Methods {
     /// Returns the addresses that the method may cover, and those of the methods that it replaced.
-    pub(crate) fn insert(&mut self, code: Code) -> (Span, Vec<Span>) {
+    pub(crate) fn insert(&mut self, code: Code) -> (AddrRange, Vec<AddrRange>) {
         let known_size = self.by_start.get(&code.start).filter(|old| *old.name == code.name).and_then(|old| old.size);
-        let (start, method) = (code.start, Method::new(Code { size: code.size.or(known_size), ..code }));
+        let start = code.start;
+        let method = Method::new(Code { size: code.size.or(known_size), ..code });
         let span = method.known_span(start);
         let reach = if method.size.is_some() { span } else { start..start.saturating_add(MAX_GUESSED_SIZE) };
         (reach, self.put(start, method))
     }
 
     /// Returns the addresses of the methods that it replaced.
-    pub(crate) fn put(&mut self, start: u64, method: Method) -> Vec<Span> {
+    pub(crate) fn put(&mut self, start: u64, method: Method) -> Vec<AddrRange> {
         let replaced = self.remove_within(&method.known_span(start), |_| true);
         if self.name_bytes < MAX_NAME_BYTES {
             self.name_bytes += method.weight();
             self.emitted += u32::from(method.is_emitted);
             self.by_start.insert(start, method);
         } else {
-            (self.overflowed, self.complete) = (self.overflowed + 1, false);
+            self.overflowed = self.overflowed + 1;
+            self.complete = false;
         }
         replaced
     }
@@ -101,11 +103,11 @@ impl Methods {
     }
 
     /// Removes what files had listed in `span` by `time`, and returns its addresses.
-    pub(crate) fn unlist(&mut self, span: &Span, time: u64) -> Vec<Span> {
+    pub(crate) fn unlist(&mut self, span: &AddrRange, time: u64) -> Vec<AddrRange> {
         self.remove_within(span, |method| method.listing.is_some_and(|listing| listing.until <= time))
     }
 
-    fn remove_within(&mut self, span: &Span, test: impl Fn(&Method) -> bool) -> Vec<Span> {
+    fn remove_within(&mut self, span: &AddrRange, test: impl Fn(&Method) -> bool) -> Vec<AddrRange> {
         let overlapping =
             self.by_start.range(..span.end).rev().take_while(|(start, old)| old.known_span(**start).end > span.start);
         let starts: Vec<u64> = overlapping.filter(|(_, old)| test(old)).map(|(&start, _)| start).collect();
@@ -113,7 +115,7 @@ impl Methods {
     }
 
     /// Returns the method's addresses, unless it is gone or has its lines already.
-    pub(crate) fn add_lines(&mut self, lines: CodeLines) -> Option<Span> {
+    pub(crate) fn add_lines(&mut self, lines: CodeLines) -> Option<AddrRange> {
         let method = self.by_start.get_mut(&lines.start);
         let method = method
             .filter(|method| method.loaded == lines.time && method.lines.is_none() && method.listing.is_none())?;
@@ -127,7 +129,7 @@ impl Methods {
         Some(span)
     }
 
-    pub(crate) fn remove(&mut self, start: u64) -> Option<Span> {
+    pub(crate) fn remove(&mut self, start: u64) -> Option<AddrRange> {
         Some(self.take(start)?.known_span(start))
     }
 
@@ -168,10 +170,12 @@ mod tests {
 
     #[test]
     fn names_and_lines_past_their_room_are_counted_also_after_an_exec() {
-        let (mut code, catalog) = (ProcessCode::default(), &mut Catalog::default());
+        let mut code = ProcessCode::default();
+        let catalog = &mut Catalog::default();
         let method =
             |start| Code { time: 1, start, size: Some(8), name: "f".into(), is_stub: false, is_dynamic: false };
-        (code.methods.name_bytes, code.methods.line_bytes) = (MAX_NAME_BYTES - 1, MAX_LINE_BYTES);
+        code.methods.name_bytes = MAX_NAME_BYTES - 1;
+        code.methods.line_bytes = MAX_LINE_BYTES;
         [0, 8].into_iter().for_each(|start| code.load(catalog, method(start)));
         code.add_lines(catalog, CodeLines { time: 1, start: 0, parts: [].into() });
         assert!(code.methods.find(0, None).unwrap().0.lines.is_none() && code.methods.find(8, None).is_none());

@@ -72,7 +72,8 @@ impl NativeNames {
     }
 
     fn sources(&mut self, image: &Image) -> Vec<PathBuf> {
-        let (process, binary) = (image.process(), Binary::new(&image.file));
+        let process = image.process();
+        let binary = Binary::new(&image.file);
         let path = &*process.path_of(&image.mapping);
         let debug = copy::Elf::parse(&binary)
             .ok()

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use memsampler_facts::runtime::{Code, CodeLines};
-use memsampler_facts::{FrameKind, Span};
+use memsampler_facts::{AddrRange, FrameKind};
 use memsampler_recording::schema::{Frame, Module};
 use memsampler_unwind::{Format, Image, RawFrame, RawStack};
 use rustc_hash::FxHashMap;
@@ -91,7 +91,7 @@ impl ProcessCode {
         self.methods.overflowed
     }
 
-    pub(crate) fn forget_frames(&mut self, span: Span, is_stale: impl Fn(&ManagedFrame) -> bool) {
+    pub(crate) fn forget_frames(&mut self, span: AddrRange, is_stale: impl Fn(&ManagedFrame) -> bool) {
         let stale = self.managed_frames.range(span).filter(|(_, frame)| is_stale(frame));
         for address in stale.map(|(&address, _)| address).collect::<Vec<u64>>() {
             self.managed_frames.remove(&address);
@@ -105,7 +105,8 @@ impl ProcessCode {
         };
         if *module == 0 {
             let mapping = &image.mapping;
-            let (path, build_id) = (mapping.name.clone(), image.build_id.clone());
+            let path = mapping.name.clone();
+            let build_id = image.build_id.clone();
             *module = catalog.module(Module {
                 path,
                 build_id,
@@ -136,7 +137,8 @@ impl ProcessCode {
     }
 
     pub(crate) fn describe_managed(&mut self, catalog: &mut Catalog, raw: RawFrame) -> (Frame, bool) {
-        let (place, image) = (self.locate(catalog, raw), self.image(raw));
+        let place = self.locate(catalog, raw);
+        let image = self.image(raw);
         let found = self.methods.find(raw.address, image.as_deref());
         let kind = if found.is_some_and(|(method, _)| method.is_stub) { FrameKind::Stub } else { FrameKind::Managed };
         let name = found.map(|(method, _)| method.name.to_string()).unwrap_or_default();
@@ -171,7 +173,7 @@ impl ProcessCode {
     pub(crate) fn describe_again(
         &mut self,
         catalog: &mut Catalog,
-        span: Span,
+        span: AddrRange,
         is_waiting: impl Fn(&ManagedFrame) -> bool,
     ) {
         let waiting = self.managed_frames.range(span).map(|(_, frame)| frame).filter(|frame| is_waiting(frame));

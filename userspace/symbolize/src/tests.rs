@@ -17,7 +17,8 @@ fn method(time: u64, start: u64, name: &str) -> Code {
 
 #[test]
 fn an_address_is_named_by_what_was_there_at_the_time() {
-    let (mut symbolizer, mut code) = (Symbolizer::default(), ProcessCode::default());
+    let mut symbolizer = Symbolizer::default();
+    let mut code = ProcessCode::default();
     let raw = RawStack { frames: vec![RawFrame { address: 0x1010, image: None }], whole: true };
     let mut stacks = vec![symbolizer.user_stack(&mut code, 0, &raw, 10 * EARLY_START)];
     code.load(&mut symbolizer.catalog, method(5 * EARLY_START, 0x1000, "Late()"));
@@ -37,7 +38,8 @@ fn an_address_is_named_by_what_was_there_at_the_time() {
 
 #[test]
 fn lines_reach_earlier_frames_and_no_other_method() {
-    let (mut symbolizer, mut code) = (Symbolizer::default(), ProcessCode::default());
+    let mut symbolizer = Symbolizer::default();
+    let mut code = ProcessCode::default();
     let at = |address| RawStack { frames: vec![RawFrame { address, image: None }], whole: true };
     let part = |(offset, line): (u32, Option<u32>)| CodePart { offset, source: line.map(|line| ("A.cs".into(), line)) };
     let lines = CodeLines { time: 5, start: 0x1000, parts: [(8, Some(3)), (16, Some(4)), (24, None)].map(part).into() };

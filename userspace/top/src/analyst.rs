@@ -81,7 +81,9 @@ pub(crate) fn summarize(recording: &Recording, query: &Query, question: Question
 
 impl Analyst {
     pub(crate) fn new(board: Arc<Mutex<Board>>, query: Query, save: Save) -> io::Result<Self> {
-        let (history, journal, rested) = (History::default(), Journal::new()?, Instant::now());
+        let history = History::default();
+        let journal = Journal::new()?;
+        let rested = Instant::now();
         Ok(Self {
             board,
             history,
@@ -122,7 +124,8 @@ impl Analyst {
 
     fn ask(&mut self, question: Question) {
         self.frozen = question.is_paused.then(|| self.frozen.take().unwrap_or_else(|| self.history.recording.clone()));
-        (self.question, self.due) = (question, Some(Instant::now()));
+        self.question = question;
+        self.due = Some(Instant::now());
     }
 
     fn answer(&mut self) {

@@ -94,7 +94,8 @@ impl App {
         let has_news = board.answer.is_some() || board.saved.is_some() || board.warnings.len() > self.warnings.len();
         self.warnings.extend(board.warnings.iter().skip(self.warnings.len()).cloned());
         if let Some((question, summary)) = board.answer.take() {
-            (self.answered, self.summary) = (question, Some(summary));
+            self.answered = question;
+            self.summary = Some(summary);
             self.row = self.chosen_row().unwrap_or(self.row).min(self.culprits().len().saturating_sub(1));
         }
         if let Some(outcome) = board.saved.take() {
@@ -111,7 +112,8 @@ impl App {
         if self.prompt.is_some() {
             return self.edit(key);
         }
-        let (before, length) = (self.question, self.page_length.max(1) as isize);
+        let before = self.question;
+        let length = self.page_length.max(1) as isize;
         match key {
             Key::Char('q' | 'Q') => return Some(Action::Quit),
             Key::Control('l') => return Some(Action::Redraw),
@@ -165,7 +167,8 @@ impl App {
     }
 
     fn toggle(&mut self, page: Page) {
-        (self.page, self.first_line) = (if self.page == page { Page::Overview } else { page }, 0);
+        self.page = if self.page == page { Page::Overview } else { page };
+        self.first_line = 0;
     }
 
     fn step(&mut self, rows: isize) {
@@ -178,7 +181,9 @@ impl App {
     }
 
     fn back_to_the_first_row(&mut self) {
-        (self.page, self.row, self.chosen) = (Page::Overview, 0, None);
+        self.page = Page::Overview;
+        self.row = 0;
+        self.chosen = None;
     }
 
     fn next_metric(&mut self, step: isize) {

@@ -37,7 +37,8 @@ fn named(sequence: &str) -> Option<Key> {
 /// The keys in what one read gave. Unknown sequences are dropped whole.
 pub(crate) fn parse(bytes: &[u8]) -> Vec<Key> {
     let text = String::from_utf8_lossy(bytes);
-    let (mut rest, mut keys) = (&text[..], Vec::new());
+    let mut rest = &text[..];
+    let mut keys = Vec::new();
     while let Some(first) = rest.chars().next() {
         rest = &rest[first.len_utf8()..];
         if let Some(sequence) = rest.strip_prefix(['[', 'O']).filter(|_| first == '\x1b') {

@@ -91,18 +91,21 @@ fn page(app: &mut App, pen: Pen, height: usize) -> (Lines, String) {
     let Some(summary) = &app.summary else { return (vec![" waiting for the first census...".into()], String::new()) };
     if app.page == Page::Overview {
         let (lines, rows) = overview::overview(app, summary, pen, height);
-        (app.first_row, app.page_length) = (rows.start, rows.len());
+        app.first_row = rows.start;
+        app.page_length = rows.len();
         return (lines, String::new());
     }
     let lines = document(app, summary, pen);
     let last_start = lines.len().saturating_sub(height);
-    (app.first_line, app.page_length) = (app.first_line.min(last_start), height);
+    app.first_line = app.first_line.min(last_start);
+    app.page_length = height;
     let position = format!("lines {}-{} of {} ", app.first_line + 1, app.first_line + height, lines.len());
     (lines.into_iter().skip(app.first_line).collect(), if last_start > 0 { position } else { String::new() })
 }
 
 pub(crate) fn render(app: &mut App, area: Rect) -> Buffer {
-    let (pen, height) = (Pen { width: area.width.into(), unicode: app.look.unicode }, usize::from(area.height));
+    let pen = Pen { width: area.width.into(), unicode: app.look.unicode };
+    let height = usize::from(area.height);
     let has_keys = height >= ROOM_FOR_KEYS || app.prompt.is_some();
     let has_messages = height >= 2 * ROOM_FOR_KEYS || app.notice.is_some();
     let mut footer = if has_messages { messages(app, pen, if height >= 40 { 2 } else { 1 }) } else { Vec::new() };

@@ -30,7 +30,8 @@ fn size() -> io::Result<Rect> {
 
 /// A hang-up or a move to the background gives no keys, and shows in the next claim.
 fn wait_for_keys(timeout: Duration, terminal: &Terminal) -> Vec<Key> {
-    let (input, mut bytes) = (io::stdin(), [0; 1024]);
+    let input = io::stdin();
+    let mut bytes = [0; 1024];
     let timeout = Timespec::try_from(timeout).unwrap_or_default();
     let is_ready = rustix::event::poll(&mut [PollFd::new(&input, PollFlags::IN)], Some(&timeout)) == Ok(1);
     // What is typed after the terminal was given back is the shell's.
@@ -40,7 +41,8 @@ fn wait_for_keys(timeout: Duration, terminal: &Terminal) -> Vec<Key> {
 
 /// Sends only the cells that differ from `shown`, and then remembers the new ones.
 fn draw(app: &mut App, area: Rect, shown: &mut Option<Buffer>, terminal: &Terminal) -> io::Result<()> {
-    let (next, mut bytes) = (pages::render(app, area), Vec::new());
+    let next = pages::render(app, area);
+    let mut bytes = Vec::new();
     let before = shown.take().filter(|shown| shown.area == area).unwrap_or_else(|| {
         bytes.extend(b"\x1b[2J");
         Buffer::empty(area)
@@ -52,7 +54,8 @@ fn draw(app: &mut App, area: Rect, shown: &mut Option<Buffer>, terminal: &Termin
 
 /// Returns when the user quits, or when the terminal is closed or gone.
 pub(crate) fn run(mut app: App, terminal: &Terminal, board: &Mutex<Board>, requests: &SyncSender<Request>) {
-    let (mut shown, mut is_stale) = (None::<Buffer>, true);
+    let mut shown = None::<Buffer>;
+    let mut is_stale = true;
     while !terminal.is_closed() {
         let (Ok(claim), Ok(area)) = (terminal.claim(), size()) else { return };
         if claim == Claim::Denied {

@@ -48,7 +48,8 @@ fn write(bytes: &[u8]) -> io::Result<()> {
 impl Terminal {
     /// From now on a panic in any thread gives the terminal back first, so that its message can be read.
     pub fn guarded() -> Self {
-        let (terminal, report) = (Self::default(), std::panic::take_hook());
+        let terminal = Self::default();
+        let report = std::panic::take_hook();
         let guarded = terminal.clone();
         std::panic::set_hook(Box::new(move |panic| {
             guarded.close();
@@ -91,7 +92,8 @@ impl Terminal {
     }
 
     fn leave(&self) {
-        let (terminal, (done, wait)) = (self.clone(), mpsc::channel::<()>());
+        let terminal = self.clone();
+        let (done, wait) = mpsc::channel::<()>();
         let leave = move || {
             let mut is_entered = lock(&terminal.0.is_entered);
             terminal.restore_mode();

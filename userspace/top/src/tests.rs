@@ -19,7 +19,9 @@ const NAMES: [&str; 3] = ["Shop.Leak()", "Shop.Cache()", "Shop.日本語\x1b[2J\
 
 fn start() -> [Chunk; 3] {
     let frame = |name: &str| Frame { kind: FrameKind::Managed.into(), name: name.into(), ..Frame::default() };
-    let (frames, stack_callers, stack_frames) = (NAMES.map(frame).into(), vec![0; 3], vec![1, 2, 3]);
+    let frames = NAMES.map(frame).into();
+    let stack_callers = vec![0; 3];
+    let stack_frames = vec![1, 2, 3];
     [
         Chunk::Header(Header::default()),
         Chunk::Process(Process { comm: NAMES[2].into(), ..Process::default() }),
@@ -29,7 +31,8 @@ fn start() -> [Chunk; 3] {
 
 /// The first stack leaks, the second frees each block after 50 seconds, and the third is an estimate.
 fn second(second: u32, is_bursting: bool) -> [Chunk; 3] {
-    let (time, expired) = (u64::from(second) * SECOND, if second > 50 { -LEAK } else { 0 });
+    let time = u64::from(second) * SECOND;
+    let expired = if second > 50 { -LEAK } else { 0 };
     let live = Changes {
         metric: Metric::MallocLive.into(),
         stacks: vec![1, 2, 2, 3],
@@ -64,7 +67,8 @@ fn session(seconds: u32, is_bursting: bool) -> impl Iterator<Item = Chunk> {
 }
 
 fn whole_and_thinned(seconds: u32, is_bursting: bool) -> [Recording; 2] {
-    let (mut whole, mut history) = (Recording::default(), History::default());
+    let mut whole = Recording::default();
+    let mut history = History::default();
     for chunk in session(seconds, is_bursting) {
         whole.add(chunk.clone()).and(history.add(chunk)).unwrap();
     }
@@ -72,7 +76,8 @@ fn whole_and_thinned(seconds: u32, is_bursting: bool) -> [Recording; 2] {
 }
 
 fn folded(recording: &Recording) -> String {
-    let (query, mut text) = (Query::default(), Vec::new());
+    let query = Query::default();
+    let mut text = Vec::new();
     Format::Folded.write(&View::new(recording, &query).unwrap(), Style { color: false, width: 80 }, &mut text).unwrap();
     String::from_utf8(text).unwrap()
 }
@@ -128,7 +133,8 @@ proptest! {
         seconds in 0..20u32,
         color: bool,
     ) {
-        let ([recording, _], mut app) = (whole_and_thinned(seconds, false), App::new(Look { color, unicode: color }));
+        let [recording, _] = whole_and_thinned(seconds, false);
+        let mut app = App::new(Look { color, unicode: color });
         for (typed, width, height) in steps {
             keys::parse(typed.as_bytes()).into_iter().for_each(|key| drop(app.press(key)));
             let answer = summarize(&recording, &Query::default(), app.question).map(|summary| (app.question, summary));

@@ -55,7 +55,8 @@ impl CodeFile {
         if mapping.name == "[vdso]" {
             return VDSO.clone();
         }
-        let (file, mut magic) = (process.open_mapped(mapping).ok()?, [0; 4]);
+        let file = process.open_mapped(mapping).ok()?;
+        let mut magic = [0; 4];
         file.read_exact_at(&mut magic, 0).ok().filter(|()| &magic == b"\x7fELF" || magic.starts_with(b"MZ"))?;
         let version = version_of(&file)?;
         let mut open = lock(&OPEN);

@@ -72,7 +72,8 @@ impl Image {
         let Some((index_at, index)) = index else { return false };
         let bases = BaseAddresses::default().set_eh_frame(frames_at.start).set_eh_frame_hdr(index_at.start);
         let Ok(index) = EhFrameHdr::new(index, LittleEndian).parse(&bases, 8) else { return false };
-        let (frames, address) = (EhFrame::new(frames, LittleEndian), address.wrapping_sub(bias));
+        let frames = EhFrame::new(frames, LittleEndian);
+        let address = address.wrapping_sub(bias);
         let entry =
             index.table().map(|table| table.fde_for_address(&frames, &bases, address, EhFrame::cie_from_offset));
         matches!(entry, Some(Err(gimli::Error::NoUnwindInfoForAddress)))
@@ -81,7 +82,8 @@ impl Image {
     pub(crate) fn unwind_module(&self) -> Option<Module<Arc<[u8]>>> {
         let Format::Elf { bias } = self.format else { return None };
         let Tables { index, frames } = self.shared.tables().clone();
-        let ((eh_frame_hdr_svma, eh_frame_hdr), (eh_frame_svma, eh_frame)) = (index.unzip(), frames.unzip());
+        let (eh_frame_hdr_svma, eh_frame_hdr) = index.unzip();
+        let (eh_frame_svma, eh_frame) = frames.unzip();
         let sections = ExplicitModuleSectionInfo {
             eh_frame_svma,
             eh_frame,

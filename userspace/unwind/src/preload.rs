@@ -21,7 +21,9 @@ pub struct Preloaded {
 impl Preloaded {
     /// Reads as many as it can in about half a second.
     pub fn of(process: &Process) -> Self {
-        let (began, mut room, mut files) = (Instant::now(), MAX_CODE, Vec::new());
+        let began = Instant::now();
+        let mut room = MAX_CODE;
+        let mut files = Vec::new();
         let mappings = process.maps().unwrap_or_default();
         for code in mappings.iter().filter(|mapping| mapping.executable && !mapping.is_anonymous()) {
             if (LARGE_CODE..=room).contains(&code.size()) && began.elapsed() < PATIENCE {

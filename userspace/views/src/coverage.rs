@@ -59,7 +59,8 @@ impl Coverage {
             return Some("malloc was not watched, so the malloc metrics are empty".to_owned());
         }
         self.last_gap.map(|_| {
-            let (watched, elapsed) = (units::time(self.watched), units::time(self.elapsed));
+            let watched = units::time(self.watched);
+            let elapsed = units::time(self.elapsed);
             format!(
                 "malloc was watched with gaps, for {watched} of {elapsed}: its metrics hold only what was seen then, \
                  and blocks from before a gap are candidates, not proven leaks"

@@ -34,7 +34,8 @@ impl<'a> Diff<'a> {
             });
             view.map_err(|error| QueryError(format!("in {side}, {error}")))
         };
-        let (before, after) = (view("BEFORE", before)?, view("AFTER", after)?);
+        let before = view("BEFORE", before)?;
+        let after = view("AFTER", after)?;
         let common = || after.by_preference().find(|&metric| before.has(metric) && after.has(metric));
         let metric = query.metric.or_else(common).ok_or_else(|| {
             let [before, after] = [&before, &after].map(|view| match view.metric() {

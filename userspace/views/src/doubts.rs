@@ -52,7 +52,8 @@ impl View<'_> {
 
     /// What the recorder left out of `metric` or warned of. Text and HTML have these among their caveats.
     pub(crate) fn recorder_notes(&self, metric: Metric) -> Vec<String> {
-        let (quality, min_size) = (&self.record.quality, self.recording.header.min_size);
+        let quality = &self.record.quality;
+        let min_size = self.recording.header.min_size;
         let is_native = !metrics::is_count(metric) && !matches!(metric, Metric::GcAlloc | Metric::GcLive);
         let overflowed = (quality.overflowed > 0)
             .then(|| format!("{} did not fit memsampler's tables", units::plural(quality.overflowed, "item")));
@@ -117,7 +118,8 @@ impl View<'_> {
 
     /// Says so if the file has further processes.
     pub(crate) fn others_note(&self) -> Option<String> {
-        let (count, pid) = (self.recording.processes.len(), self.record.process.pid);
+        let count = self.recording.processes.len();
+        let pid = self.record.process.pid;
         (count > 1)
             .then(|| format!("the recording holds {} processes, and only pid {pid} is shown", units::count(count)))
     }

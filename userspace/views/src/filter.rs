@@ -36,7 +36,8 @@ pub(crate) struct Filter {
 
 impl Filter {
     pub(crate) fn new(tables: &Tables, query: &Query) -> Self {
-        let (has_focus, mut is_used) = (!query.focus.is_empty(), vec![false; query.suppressions.patterns.len()]);
+        let has_focus = !query.focus.is_empty();
+        let mut is_used = vec![false; query.suppressions.patterns.len()];
         let is_active = has_focus || !query.ignore.is_empty() || !is_used.is_empty();
         let marks = |frame: &Frame| {
             let name = frames::name(tables, frame);
@@ -57,7 +58,8 @@ impl Filter {
         }
         let marks = self.stacks.borrow_mut().of(tables, stack, |caller, index| {
             let own = self.frames[index];
-            let (focused, ignored) = (own.focused || caller.focused, own.ignored || caller.ignored);
+            let focused = own.focused || caller.focused;
+            let ignored = own.ignored || caller.ignored;
             Marks { focused, ignored, suppressed_by: own.suppressed_by.or(caller.suppressed_by) }
         });
         match marks.suppressed_by {

@@ -106,7 +106,9 @@ pub(crate) struct Finding {
 impl Finding {
     /// Of medium confidence and seen over the whole range, until told otherwise.
     fn new(kind: Kind, view: &View<'_>, bytes: i64, summary: String, advice: impl Into<String>) -> Self {
-        let (confidence, observed, advice) = (Confidence::Medium, view.length(), advice.into());
+        let confidence = Confidence::Medium;
+        let observed = view.length();
+        let advice = advice.into();
         Self { kind, bytes, confidence, observed, summary, advice, culprit: None, rate: None, evidence: Vec::new() }
     }
 
@@ -118,7 +120,8 @@ impl Finding {
         summary: String,
         advice: impl Into<String>,
     ) -> Self {
-        let (observed, rate) = (growth.observed, Some(growth.rate()));
+        let observed = growth.observed;
+        let rate = Some(growth.rate());
         Self {
             observed,
             rate,

@@ -64,7 +64,8 @@ pub(crate) fn short_name<'a>(tables: &'a Tables, frame: &'a Frame) -> &'a str {
     if frame.kind() != FrameKind::Managed {
         return &frame.name;
     }
-    let (mut depth, mut starts) = (0, [0, 0]);
+    let mut depth = 0;
+    let mut starts = [0, 0];
     for (index, c) in frame.name.char_indices() {
         match c {
             '<' => depth += 1,

@@ -29,7 +29,8 @@ const TEMPLATE: &str = include_str!("html/page.html");
 const SLOT: &str = "<!--report-->";
 
 pub(crate) fn write(view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
-    let (mut columns, mut stacks) = (Columns::default(), Stacks::default());
+    let mut columns = Columns::default();
+    let mut stacks = Stacks::default();
     let mut source = Source::new(view.tables, &mut stacks);
     let (grid, changes) = cells::collect(view, cells::BUDGET);
     let metrics = metrics::over_time(view, grid, changes, &mut source, &mut columns);

@@ -16,7 +16,8 @@ pub(crate) struct Inherited<T> {
 impl<T: Copy> Inherited<T> {
     /// Forgets all values, and begins again from `root`.
     pub(crate) fn restart(&mut self, root: T) {
-        (self.root, self.round) = (root, self.round + 1);
+        self.root = root;
+        self.round = self.round + 1;
     }
 
     /// `step` takes the caller's value and the index of a frame in the tables.

@@ -52,7 +52,8 @@ impl File<'_> {
 
     fn add_description(&mut self) {
         let fields = [("process", TEXT), ("labels", TEXT), ("warnings", TEXT)];
-        let (view, kind) = (self.view, self.types.event("memsampler.Recording", "Recording", "memsampler", &fields));
+        let view = self.view;
+        let kind = self.types.event("memsampler.Recording", "Recording", "memsampler", &fields);
         let labels = spelled(&[&view.recording.header.labels[..], &view.record.process.labels].concat());
         let warnings = view.warnings(Format::Jfr).join("; ");
         self.add(|event| event.numbers(&[kind, view.from]).text(&text::subject(view)).text(&labels).text(&warnings));
@@ -82,7 +83,8 @@ pub(crate) fn write(view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
     let types_at = end(&body);
     body.record(&types.finish());
     // A tick is a nanosecond from the start of the recording.
-    let (wall_clock, duration) = (view.recording.header.wall_clock.saturating_add(view.from), view.to - view.from);
+    let wall_clock = view.recording.header.wall_clock.saturating_add(view.from);
+    let duration = view.to - view.from;
     output.write_all(b"FLR\0\0\x02\0\0")?;
     for number in [end(&body), pools_at, types_at, wall_clock, duration, view.from, SECOND] {
         output.write_all(&number.to_be_bytes())?;

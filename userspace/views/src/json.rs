@@ -44,7 +44,8 @@ fn print(report: &Value, output: &mut dyn Write) -> io::Result<()> {
 }
 
 fn identity(view: &View<'_>) -> Value {
-    let (header, process) = (&view.recording.header, &view.record.process);
+    let header = &view.recording.header;
+    let process = &view.record.process;
     json!({
         "process": {
             "pid": process.pid,
@@ -78,7 +79,8 @@ fn labels<'a>(labels: impl IntoIterator<Item = &'a Label>) -> Map<String, Value>
 }
 
 fn quality(view: &View<'_>) -> Value {
-    let (header, quality) = (&view.recording.header, &view.record.quality);
+    let header = &view.recording.header;
+    let quality = &view.record.quality;
     json!({
         "samples": quality.samples,
         "lost_events": quality.lost_events,

@@ -71,7 +71,8 @@ pub(crate) fn write(view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
 
 /// The values are changes, which may be negative, as in a profile from `pprof -base`.
 pub(crate) fn write_diff(diff: &Diff<'_>, output: &mut dyn Write) -> io::Result<()> {
-    let (metric, comparison) = (diff.metric(), diff.compare(diff.metric()));
+    let metric = diff.metric();
+    let comparison = diff.compare(diff.metric());
     let (mut columns, first) = columns(metric, diff.cpu_period() as i64);
     columns.retain(|column| column.2 == metric);
     let mut changes: BTreeMap<_, Sum> = BTreeMap::new();
@@ -121,7 +122,8 @@ fn describe(builder: &mut Builder<'_>, view: &View<'_>, metric: Metric, columns:
         Metric::GcAlloc | Metric::GcLive => (builder.value_type("space", "bytes"), 1),
         _ => (builder.value_type("space", "bytes"), header.sample_interval.unwrap_or(0).max(1)),
     };
-    (builder.profile.period_type, builder.profile.period) = (Some(period_type), period as i64);
+    builder.profile.period_type = Some(period_type);
+    builder.profile.period = period as i64;
     builder.profile.sample_types = columns.iter().map(|(kind, unit, ..)| builder.value_type(kind, unit)).collect();
     builder.profile.default_sample_type = builder.string(first);
     builder.mark_metric(metric);

@@ -39,7 +39,8 @@ impl<'a> View<'a> {
 
     /// Says so if the timeline has only some of the spans.
     pub(crate) fn unstored_spans_note(&self) -> Option<String> {
-        let (all, unstored) = (self.record.quality.spans, self.record.quality.unstored_spans);
+        let all = self.record.quality.spans;
+        let unstored = self.record.quality.unstored_spans;
         let stored = count(all.saturating_sub(unstored));
         (unstored > 0).then(|| {
             format!(

@@ -11,7 +11,8 @@ use crate::{metric_name, metrics, text};
 
 /// Written piece by piece, since the samples of a large recording would take gigabytes as a `Value`.
 pub(crate) fn write(view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
-    let (metric, tree) = (view.metric(), Tree::of(view));
+    let metric = view.metric();
+    let tree = Tree::of(view);
     let name = json!(printable(&format!("{} of {}", metric_name(metric), text::subject(view))));
     let exporter = json!(concat!("memsampler@", env!("CARGO_PKG_VERSION")));
     write!(output, r#"{{"$schema":"https://www.speedscope.app/file-format-schema.json","name":{name},"#)?;

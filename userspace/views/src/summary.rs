@@ -97,7 +97,8 @@ fn metrics(view: &View<'_>) -> Vec<Metric> {
 impl Summary {
     /// Lists at most `limit` culprits, the first in `order`.
     pub fn of(view: &View<'_>, order: Order, limit: usize) -> Self {
-        let (process, quality) = (&view.record.process, &view.record.quality);
+        let process = &view.record.process;
+        let quality = &view.record.quality;
         let (owners, rss) = owners::of(view);
         Self {
             comm: clean(&process.comm),

@@ -44,7 +44,8 @@ fn colour_of(tables: &Tables, frame: &Frame) -> &'static str {
 }
 
 pub(crate) fn write(view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
-    let (metric, tree) = (view.metric(), Tree::of(view));
+    let metric = view.metric();
+    let tree = Tree::of(view);
     let total = metrics::amount(metric, view.total(metric));
     let canvas = Canvas {
         title: format!("{}: {total} {}", metric_name(metric), view.meaning(metric)),

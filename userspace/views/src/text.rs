@@ -98,7 +98,8 @@ fn section(page: &mut Page, view: &View<'_>, metric: Metric, rows: Vec<Row>, lim
     stacks::table(page, view, metric, new, limit, detail);
     let older = total(&older).value;
     if older > 0 && matches!(detail, Detail::Whole) && !metrics::is_count(metric) {
-        let (size, notes) = (units::size(older), [notes::BEFORE_ATTACH, notes::DIAGNOSTICS]);
+        let size = units::size(older);
+        let notes = [notes::BEFORE_ATTACH, notes::DIAGNOSTICS];
         page.line(&format!("{size:>11}        more from {}", notes.join(" or ")));
     }
 }

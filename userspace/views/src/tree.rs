@@ -71,8 +71,11 @@ pub(crate) struct Tree<'a, T> {
 
 impl<'a, T: Copy + Default> Tree<'a, T> {
     pub(crate) fn new(tables: &'a Tables, mut leaves: Vec<Leaf<T>>, add: fn(T, T) -> T) -> Self {
-        let (mut names, mut paths, mut own) = (Names::default(), Paths::default(), Vec::new());
-        let (mut name_of_frame, mut nodes) = (vec![None; tables.frames().len()], Inherited::default());
+        let mut names = Names::default();
+        let mut paths = Paths::default();
+        let mut own = Vec::new();
+        let mut name_of_frame = vec![None; tables.frames().len()];
+        let mut nodes = Inherited::default();
         leaves.sort_unstable_by(|one, other| (&one.root, one.stack).cmp(&(&other.root, other.stack)));
         for group in leaves.chunk_by(|one, next| one.root == next.root) {
             let root = group[0].root.clone().map_or(0, |root| paths.child(0, names.id(root.into(), None)));
@@ -147,7 +150,8 @@ impl<'a> Tree<'a, i64> {
         append: impl Fn(&mut String, usize),
         mut visit: impl FnMut(&str, i64) -> io::Result<()>,
     ) -> io::Result<()> {
-        let (mut line, mut ends) = (String::new(), vec![0]);
+        let mut line = String::new();
+        let mut ends = vec![0];
         self.walk(|node, depth, name| {
             ends.truncate(depth + 1);
             line.truncate(ends[depth]);

@@ -63,7 +63,8 @@ impl View<'_> {
         let mut found = findings::findings(self).into_iter().filter(|finding| finding.confidence > Confidence::Low);
         if let Some(leak) = found.find(|finding| finding.kind.is_leak() && finding.bytes.max(0) as u64 > limit) {
             let by = leak.culprit.map(|group| format!(" in {}", Blame::of(self.tables, group.stack()).culprit()));
-            let (kind, size) = (leak.kind.name(), units::size(leak.bytes));
+            let kind = leak.kind.name();
+            let size = units::size(leak.bytes);
             return Verdict::Leaked(format!("{kind} of {size}{}", by.unwrap_or_default()));
         }
         if let Some(reason) = self.blind_spot(Metric::MallocLive).or_else(|| self.unknown_key_note()) {

@@ -64,7 +64,9 @@ impl<'a> View<'a> {
         // With --from, no block is older than the recording.
         let has_earlier_gaps = query.from.is_none() && record.quality.has_earlier_gaps();
         let coverage = Coverage::of(&record.timeline.events, from, to, has_earlier_gaps);
-        let (tables, filter, sums) = (&recording.tables, Filter::new(&recording.tables, query), Default::default());
+        let tables = &recording.tables;
+        let filter = Filter::new(&recording.tables, query);
+        let sums = Default::default();
         let view = Self { recording, record, tables, query, from, to, coverage, filter, sample_labels, sums };
         query.metric.and_then(|metric| view.lack_of(metric)).map_or(Ok(view), fail)
     }

@@ -64,7 +64,8 @@ impl Program {
 
     /// The same for the same size, so that two recordings are of one program. Stacks are about 30 frames deep.
     fn new(stacks: usize) -> Self {
-        let (mut program, mut random) = (Self::default(), Random(0));
+        let mut program = Self::default();
+        let mut random = Random(0);
         let files = ["/usr/lib/libc.so.6", "/usr/lib/libssl.so.3", "/usr/lib/libz.so.1", "/app/libcodec.so"];
         program.definitions.modules = files.map(|path| Module { path: path.into(), ..Module::default() }).into();
         for thread in 0..THREADS {
@@ -96,7 +97,8 @@ impl Program {
 
         let mut branches = vec![methods[..PIPELINE].iter().fold(0, |caller, &frame| program.call(caller, frame))];
         while program.native.len() < stacks {
-            let (from, before) = (branches[random.below(branches.len())], program.known.len());
+            let from = branches[random.below(branches.len())];
+            let before = program.known.len();
             let depth = 1 + random.below(2);
             let branch = (0..depth).fold(from, |caller, _| program.call(caller, methods[random.below(methods.len())]));
             let library = program.call(branch, natives[random.below(natives.len())]);
@@ -141,18 +143,21 @@ fn ledger(time: u64, in_use: u64) -> Ledger {
         reserved: resident,
         ..Holding::default()
     };
-    let (rss, holdings) = (owners.iter().map(|owner| owner.1).sum(), owners.map(holding).into());
+    let rss = owners.iter().map(|owner| owner.1).sum();
+    let holdings = owners.map(holding).into();
     Ledger { process: 1, time, rss, peak_rss: rss, holdings, malloc: Some(MallocState::default()), ..Ledger::default() }
 }
 
 /// The bytes of a recording in which this many distinct stacks each hold a block at the end. It also has churn, a leak,
 /// managed allocations, pages, GCs and a ledger for each second. `seed` chooses the samples.
 pub fn synthetic(stacks: usize, seconds: u64, seed: u64) -> Vec<u8> {
-    let (program, mut random) = (Program::new(stacks), Random(seed));
+    let program = Program::new(stacks);
+    let mut random = Random(seed);
     let mut writer = Writer::new(Vec::new()).unwrap();
     let mut write = |chunk| writer.write(&chunk).unwrap();
     write(Chunk::Header(Header { malloc_mode: "shim".into(), gc_alloc: "sampled".into(), ..Header::default() }));
-    let (comm, runtime) = ("shop".into(), ".NET 8.0.15".into());
+    let comm = "shop".into();
+    let runtime = ".NET 8.0.15".into();
     write(Chunk::Process(Process { id: 1, pid: 1234, comm, runtime, has_gc_events: true, ..Process::default() }));
     write(Chunk::Definitions(program.definitions));
     let watched = Event { name: Event::MALLOC_WATCHED.into(), ..Event::default() };
@@ -160,7 +165,8 @@ pub fn synthetic(stacks: usize, seconds: u64, seed: u64) -> Vec<u8> {
 
     let (mut dying, mut in_use): (Vec<Sample>, u64) = (Vec::new(), 0);
     for second in 1..=seconds {
-        let (born, end) = (second as u32, second * SECOND);
+        let born = second as u32;
+        let end = second * SECOND;
         let sample = |index: usize| (program.native[index], 1 + index as u32 % THREADS, born, 1);
         let share = |second: u64| stacks * second as usize / seconds as usize;
         let kept: Vec<Sample> = (share(second - 1)..share(second)).chain([stacks / 2]).map(sample).collect();
@@ -180,8 +186,8 @@ pub fn synthetic(stacks: usize, seconds: u64, seed: u64) -> Vec<u8> {
         dying = churn.iter().map(|&(stack, labels, born, _)| (stack, labels, born, -1)).collect();
         in_use += kept.len() as u64 * WEIGHT as u64;
         write(Chunk::Ledger(ledger(end, in_use)));
-        let (generation, sizes) =
-            (u32::from(second % 60 == 0) * 2, vec![1 << 20, 8 << 20, 300 << 20, 80 << 20, 1 << 20]);
+        let generation = u32::from(second % 60 == 0) * 2;
+        let sizes = vec![1 << 20, 8 << 20, 300 << 20, 80 << 20, 1 << 20];
         let gc = Collection {
             start: end - 2_000_000,
             end,

@@ -14,7 +14,8 @@ const LEAK: (&str, u64) = (";main;family;by_calloc;", 100 * 1002);
 
 pub fn check(release: &Release) -> Result<()> {
     let scratch = tempfile::tempdir()?;
-    let (outside, workloads) = (scratch.path(), scratch.path().join("workloads"));
+    let outside = scratch.path();
+    let workloads = scratch.path().join("workloads");
     let mut compile = command("cc");
     run(compile
         .args(["-O2", "-U_FORTIFY_SOURCE", "-pthread", "tests/programs/native/workloads.c", "-o"])

@@ -28,7 +28,8 @@ fn share(tag: &str, folder: &Path) -> [String; 2] {
 /// Shows what the guest prints, and says whether its command succeeded and its kernel had no complaint.
 pub fn run(guest: &Guest<'_>) -> Result<bool> {
     let work = tempfile::tempdir()?;
-    let (archive, disk) = (work.path().join("initramfs"), work.path().join("disk"));
+    let archive = work.path().join("initramfs");
+    let disk = work.path().join("disk");
     initramfs::write(guest, &archive)?;
     File::create(&disk)?.set_len(SCRATCH_BYTES)?;
     let quick = ["-q", "-O", "^has_journal,^metadata_csum,uninit_bg", "-N", "65536"];

@@ -70,8 +70,10 @@ pub(super) fn of(
     runtime: &str,
     given: &[Label],
 ) -> Vec<Label> {
-    let (listing, environment) = (process.read_proc("cgroup").unwrap_or_default(), process.environment());
-    let (place, environment) = (Place::of(&listing), environment.unwrap_or_default());
+    let listing = process.read_proc("cgroup").unwrap_or_default();
+    let environment = process.environment();
+    let place = Place::of(&listing);
+    let environment = environment.unwrap_or_default();
     let variable =
         |key| environment.iter().find(|pair| pair.0 == key && !pair.1.is_empty()).map(|pair| pair.1.as_str());
     let (namespace, pod) = place.pod_uid.as_deref().map_or_else(Default::default, |uid| {
@@ -107,7 +109,8 @@ mod tests {
 
     #[test]
     fn reads_the_cgroups_of_kubernetes_docker_and_systemd() {
-        let (id, slice) = ("4f5c9a1b".repeat(8), UID.replace('-', "_"));
+        let id = "4f5c9a1b".repeat(8);
+        let slice = UID.replace('-', "_");
         for listing in [
             format!(
                 "0::/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod{slice}.slice/cri-containerd-{id}.scope"

@@ -48,8 +48,10 @@ pub(super) struct Roster {
 
 /// Its labels, if it is wanted.
 fn judge(process: &Process, selection: &Selection) -> Option<Vec<Label>> {
-    let (comm, arguments) = (process.comm().ok()?, process.command_line().unwrap_or_default());
-    let (application, name) = (program::application(&comm, &arguments), program::whole_name(&comm, &arguments));
+    let comm = process.comm().ok()?;
+    let arguments = process.command_line().unwrap_or_default();
+    let application = program::application(&comm, &arguments);
+    let name = program::whole_name(&comm, &arguments);
     let names = || [&comm, name].into_iter().chain(application.as_deref());
     let is_named = selection.names.iter().any(|pattern| names().any(|name| pattern.is_match(name)));
     let runtime = (is_named || selection.names.is_empty()).then(|| program::runtime(process))?;
@@ -111,7 +113,8 @@ impl Roster {
         let reconsider = |entry: &mut Entry| (entry.due, entry.glance) = (now, Glance::default());
         match order {
             Order::Select(selection) => {
-                (self.selection, self.is_first_look) = (selection, true);
+                self.selection = selection;
+                self.is_first_look = true;
                 self.entries.values_mut().for_each(reconsider);
             }
             Order::Review(pid) => self.entries.get_mut(&pid).into_iter().for_each(reconsider),
@@ -120,7 +123,8 @@ impl Roster {
                 // If it has exited, the pid's next owner is not to blame.
                 let is_alive = matches!(&entry.standing, Standing::Followed(process, _) if !process.has_exited());
                 let wait = if matches!(order, Order::Failed(_)) && is_alive { RETRY } else { Duration::ZERO };
-                (entry.standing, entry.due) = (Standing::New, now + wait);
+                entry.standing = Standing::New;
+                entry.due = now + wait;
             }
         }
     }
@@ -156,10 +160,12 @@ impl Roster {
             }
             let Some((process, labels)) = entry.consider(pid, &self.selection, now) else { continue };
             if room == 0 {
-                (entry.standing, refused) = (Standing::Refused, refused + 1);
+                entry.standing = Standing::Refused;
+                refused = refused + 1;
             } else {
                 let process = Arc::new(process);
-                (entry.standing, room) = (Standing::Followed(process.clone(), labels.clone()), room - 1);
+                entry.standing = Standing::Followed(process.clone(), labels.clone());
+                room = room - 1;
                 let _ = self.news.send(News::Found(process, labels));
             }
         }

@@ -56,7 +56,9 @@ impl Shelf {
         let pile = if is_kill { &mut self.kills } else { self.by_process.entry(process.to_owned()).or_default() };
         let bytes = on_disk(length);
         pile.files.insert((written, name.to_owned(), bytes));
-        (pile.bytes, self.bytes, self.count) = (pile.bytes + bytes, self.bytes + bytes, self.count + 1);
+        pile.bytes = pile.bytes + bytes;
+        self.bytes = self.bytes + bytes;
+        self.count = self.count + 1;
     }
 
     pub(super) fn has_room(&self, bytes: u64, cap: u64) -> bool {
@@ -88,7 +90,9 @@ impl Shelf {
     fn take(&mut self, process: Option<&str>) -> Option<String> {
         let pile = process.map_or(Some(&mut self.kills), |process| self.by_process.get_mut(process))?;
         let (_, name, bytes) = pile.files.pop_first()?;
-        (pile.bytes, self.bytes, self.count) = (pile.bytes - bytes, self.bytes - bytes, self.count - 1);
+        pile.bytes = pile.bytes - bytes;
+        self.bytes = self.bytes - bytes;
+        self.count = self.count - 1;
         if let Some(process) = process.filter(|_| pile.files.is_empty()) {
             self.by_process.remove(process);
         }
@@ -122,7 +126,9 @@ mod tests {
 
     #[test]
     fn a_noisy_process_pushes_out_its_own_files_and_a_kill_outlives_all() {
-        let (mut shelf, cap, mut gone) = (Shelf::default(), 1000 * BLOCK, Vec::new());
+        let mut shelf = Shelf::default();
+        let cap = 1000 * BLOCK;
+        let mut gone = Vec::new();
         shelf.add(&file_name(START, "killed", 1, true), 100 * BLOCK, at(0));
         for second in 1..=200 {
             for (service, blocks) in

@@ -1,6 +1,6 @@
 //! The jumps, calls and returns of AArch64, whose instructions are all four bytes long.
 
-use memsampler_facts::aarch64;
+use memsampler_disasm::aarch64;
 
 use super::{Flow, Operand};
 

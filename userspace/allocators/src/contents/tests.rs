@@ -68,7 +68,8 @@ fn an_exit_that_cannot_be_proved_gets_no_probe() {
     let source =
         functions.map(|(name, body)| format!(".type {name}, @function\n{name}: {body}\n.size {name}, . - {name}\n"));
     let folder = tempfile::tempdir().unwrap();
-    let (text, library) = (folder.path().join("exits.s"), folder.path().join("exits.so"));
+    let text = folder.path().join("exits.s");
+    let library = folder.path().join("exits.so");
     std::fs::write(&text, source.concat()).unwrap();
     output(Command::new("cc").args(["-shared", "-nostdlib", "-o"]).arg(&library).arg(text));
 
@@ -105,7 +106,8 @@ fn tail_calls_are_followed_on_arm64() {
         }
         void *leaves(unsigned long size) { return size ? other() : 0; }";
     let folder = tempfile::tempdir().unwrap();
-    let (text, library) = (folder.path().join("exits.c"), folder.path().join("exits.so"));
+    let text = folder.path().join("exits.c");
+    let library = folder.path().join("exits.so");
     std::fs::write(&text, source).unwrap();
     let flags = ["-O2", "-shared", "-fPIC", "-s", "-mbranch-protection=standard", "-o"];
     output(Command::new("aarch64-linux-gnu-gcc").args(flags).arg(&library).arg(text));

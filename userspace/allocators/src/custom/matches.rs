@@ -34,7 +34,8 @@ impl Matches {
     ) -> Result<Vec<(&'static CustomFunction, Symbol<'data>)>, String> {
         let mut found = Vec::new();
         for (function, progress) in self.0.iter_mut().filter(|(function, _)| function.may_be_in(file)) {
-            let (name, all) = (function.name(), &binary.functions.all);
+            let name = function.name();
+            let all = &binary.functions.all;
             let mut symbols: Vec<Symbol<'_>> = all.iter().filter(|symbol| symbol.name == name).copied().collect();
             if symbols.is_empty() {
                 // What follows a dot marks a part or a copy, whose arguments may differ.
@@ -111,7 +112,8 @@ fn mangled_stems(name: &str) -> Vec<String> {
 /// Whether `symbol` is a copy or a method with that name, or differs from it by one slip of the finger.
 fn resembles(symbol: &str, name: &str) -> bool {
     let last = name.rsplit("::").next().unwrap_or(name);
-    let (one, other) = (symbol.as_bytes(), name.as_bytes());
+    let one = symbol.as_bytes();
+    let other = name.as_bytes();
     let common =
         |pairs: &mut dyn Iterator<Item = (&u8, &u8)>| pairs.take_while(|(a, b)| a.eq_ignore_ascii_case(b)).count();
     let same = common(&mut one.iter().zip(other)) + common(&mut one.iter().rev().zip(other.iter().rev()));

@@ -18,8 +18,8 @@ pub static DYNAMIC: LazyLock<PathBuf> = LazyLock::new(|| compile("heaps.c", "dyn
 /// `GLIBC_TEST_CFLAGS` adds flags, to build against another glibc.
 pub fn compile(source: &str, name: &str, flags: &[&str]) -> PathBuf {
     let directory = Path::new(env!("CARGO_TARGET_TMPDIR"));
-    let (output, partial) =
-        (directory.join(format!("glibc-{name}")), directory.join(format!("{name}{}", std::process::id())));
+    let output = directory.join(format!("glibc-{name}"));
+    let partial = directory.join(format!("{name}{}", std::process::id()));
     let status = Command::new("cc")
         .args(["-std=gnu11", "-O1", "-fno-builtin", "-pthread"])
         .arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/glibc_heap").join(source))
@@ -107,7 +107,8 @@ impl Drop for Target {
 }
 
 fn resident_runs(process: &Process, mappings: &[Mapping]) -> Vec<Range<u64>> {
-    let (pagemap, page) = (process.open_proc("pagemap").expect("the target is alive"), page_size());
+    let pagemap = process.open_proc("pagemap").expect("the target is alive");
+    let page = page_size();
     let mut runs: Vec<Range<u64>> = Vec::new();
     for mapping in mappings.iter().filter(|mapping| mapping.accessible()) {
         let mut entries = vec![[0; 8]; (mapping.size() / page) as usize];

@@ -1,6 +1,6 @@
 //! The kernel emulates what reads or writes the program counter.
 
-use memsampler_facts::aarch64::{Flow, INSTRUCTION_BYTES, instructions};
+use memsampler_disasm::aarch64::{Flow, INSTRUCTION_BYTES, instructions};
 
 pub(crate) fn emulated_site(code: &[u8]) -> Option<u64> {
     let mut placed = (0..).step_by(INSTRUCTION_BYTES as usize).zip(instructions(code));
@@ -48,7 +48,9 @@ mod tests {
 
     #[test]
     fn stays_when_an_argument_the_stack_or_the_return_address_changes_first() {
-        let (subs_x0, push_frame, sign) = (0xf100_4000, 0xa9bc_7bfd, 0xd503_233f);
+        let subs_x0 = 0xf100_4000;
+        let push_frame = 0xa9bc_7bfd;
+        let sign = 0xd503_233f;
         for first in [subs_x0, push_frame, sign] {
             assert_eq!(site(&[BTI_C, first, ADRP, RET]), None);
         }

@@ -44,7 +44,8 @@ mod tests {
 
     #[test]
     fn stays_when_an_argument_or_the_stack_changes_first() {
-        let (sub_rdi, sub_rsp) = (&[0x48, 0x83, 0xef, 0x10][..], &[0x48, 0x83, 0xec, 0x08][..]);
+        let sub_rdi = &[0x48, 0x83, 0xef, 0x10][..];
+        let sub_rsp = &[0x48, 0x83, 0xec, 0x08][..];
         assert_eq!(emulated_site(&[sub_rdi, PUSH_RBP, RET].concat()), None);
         assert_eq!(emulated_site(&[ENDBR64, sub_rsp, JE_OVER_ONE, RET, RET].concat()), None);
     }

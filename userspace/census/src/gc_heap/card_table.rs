@@ -3,7 +3,7 @@
 //! The header is declared in `src/coreclr/gc/gcpriv.h` or `gc.cpp` of dotnet/runtime. The fields that are read here
 //! follow each other in every version, but what comes before them differs.
 
-use memsampler_facts::Span;
+use memsampler_facts::AddrRange;
 use memsampler_process::page_size;
 
 use crate::peek::Peek;
@@ -17,14 +17,14 @@ const MAX_SEARCHED_PAGES: usize = 1 << 15;
 
 pub(super) struct CardTable {
     /// The tables themselves.
-    pub(super) span: Span,
+    pub(super) span: AddrRange,
     /// The addresses that they describe.
-    pub(super) covered: Span,
+    pub(super) covered: AddrRange,
 }
 
 impl CardTable {
     /// `pieces` is the committed memory that has no owner yet.
-    pub(super) fn find(mut pieces: Vec<Span>, peek: &Peek<'_>) -> Option<Self> {
+    pub(super) fn find(mut pieces: Vec<AddrRange>, peek: &Peek<'_>) -> Option<Self> {
         pieces.sort_unstable_by_key(|piece| piece.end - piece.start);
         let starts = pieces.iter().map(|piece| piece.start);
         // If the kernel merged the tables with the mapping below, they are the upper part of a piece.

@@ -2,7 +2,7 @@
 //!
 //! The header is declared in `src/coreclr/gc/gcpriv.h` of dotnet/runtime.
 
-use memsampler_facts::{RangeMap, Span};
+use memsampler_facts::{AddrRange, RangeMap};
 use memsampler_process::page_size;
 
 use super::Step;
@@ -17,7 +17,7 @@ const MAX_SEGMENTS: usize = 1 << 16;
 const MAX_SEARCHED_UNITS: usize = 1 << 16;
 
 struct Segment {
-    span: Span,
+    span: AddrRange,
     /// The next segment of its generation, or 0.
     next: u64,
 }
@@ -34,7 +34,7 @@ impl Segment {
 }
 
 /// All segments, in order. `pieces` is the committed memory that has no owner yet.
-pub(super) fn find(pieces: &[Span], steps: &[Step], peek: &Peek<'_>) -> Vec<Span> {
+pub(super) fn find(pieces: &[AddrRange], steps: &[Step], peek: &Peek<'_>) -> Vec<AddrRange> {
     let mut found = RangeMap::default();
     for piece in pieces {
         follow(peek, piece.start, &mut found);
@@ -70,7 +70,7 @@ fn follow(peek: &Peek<'_>, start: u64, found: &mut RangeMap<()>) {
 }
 
 /// Looks for a segment that ends with `span`, and whose header lies below `committed_end`.
-fn search_below(peek: &Peek<'_>, span: Span, committed_end: u64, found: &mut RangeMap<()>) {
+fn search_below(peek: &Peek<'_>, span: AddrRange, committed_end: u64, found: &mut RangeMap<()>) {
     if committed_end == span.start || found.get(committed_end - 1).is_some() {
         return;
     }

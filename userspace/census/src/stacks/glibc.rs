@@ -5,7 +5,7 @@
 
 use std::sync::LazyLock;
 
-use memsampler_facts::{RangeMap, Span};
+use memsampler_facts::{AddrRange, RangeMap};
 use memsampler_process::{Mapping, page_size};
 
 use super::{BLOCK, MAX_THREAD_VARIABLES, has_control_block};
@@ -24,7 +24,12 @@ pub(crate) fn may_hold_stacks(mapping: &Mapping) -> bool {
 }
 
 /// Each stack with its guard. `guards` and `resident` are runs of pages, in order.
-pub(crate) fn find(mappings: &[Mapping], guards: &[Span], resident: &[Span], peek: &Peek<'_>) -> RangeMap<()> {
+pub(crate) fn find(
+    mappings: &[Mapping],
+    guards: &[AddrRange],
+    resident: &[AddrRange],
+    peek: &Peek<'_>,
+) -> RangeMap<()> {
     let mut stacks = RangeMap::default();
     let mut budget = MAX_SEARCHED_BLOCKS;
     for mapping in mappings.iter().filter(|mapping| may_hold_stacks(mapping)) {
@@ -47,28 +52,34 @@ pub(crate) fn find(mappings: &[Mapping], guards: &[Span], resident: &[Span], pee
 }
 
 /// Adds the stacks that lie one below the other at the top of `span`.
-fn add_row(peek: &Peek<'_>, mut span: Span, stacks: &mut RangeMap<()>) {
+fn add_row(peek: &Peek<'_>, mut span: AddrRange, stacks: &mut RangeMap<()>) {
     while let Some(stack) = at_top_of(peek, &span) {
         span.end = stack.start;
         stacks.insert(stack, ());
     }
 }
 
-fn at_top_of(peek: &Peek<'_>, span: &Span) -> Option<Span> {
+fn at_top_of(peek: &Peek<'_>, span: &AddrRange) -> Option<AddrRange> {
     let mut depths = (BLOCK..=MAX_DEPTH.min(span.end - span.start)).step_by(BLOCK as usize);
-    let fits = |stack: &Span| stack.end == span.end && stack.start >= span.start;
+    let fits = |stack: &AddrRange| stack.end == span.end && stack.start >= span.start;
     depths.find_map(|depth| described_in(peek, span.end - depth, fits))
 }
 
 /// The stack that begins with `guard`, and ends at `limit` or below.
-fn above_guard(peek: &Peek<'_>, resident: &[Span], guard: &Span, limit: u64, budget: &mut usize) -> Option<Span> {
-    let fits = |stack: &Span| stack.start == guard.start && stack.end <= limit;
+fn above_guard(
+    peek: &Peek<'_>,
+    resident: &[AddrRange],
+    guard: &AddrRange,
+    limit: u64,
+    budget: &mut usize,
+) -> Option<AddrRange> {
+    let fits = |stack: &AddrRange| stack.start == guard.start && stack.end <= limit;
     let blocks = pagemap::runs_within(resident, guard.end..limit).flat_map(|run| run.step_by(BLOCK as usize));
     blocks.take(*budget).inspect(|_| *budget -= 1).find_map(|block| described_in(peek, block, fits))
 }
 
 /// The stack whose start and size are in this block. A runtime may keep its own copy without the guard, so the largest wins.
-fn described_in(peek: &Peek<'_>, block: u64, fits: impl Fn(&Span) -> bool) -> Option<Span> {
+fn described_in(peek: &Peek<'_>, block: u64, fits: impl Fn(&AddrRange) -> bool) -> Option<AddrRange> {
     let words = peek.words::<{ BLOCK as usize / 8 }>(block)?;
     let described = words.windows(2).filter_map(|pair| Some(pair[0]..pair[0].checked_add(pair[1])?));
     let stacks = described.filter(|stack| stack.start.is_multiple_of(BLOCK) && stack.contains(&block) && fits(stack));

@@ -113,7 +113,8 @@ fn dictionary(
 
 pub(super) fn request(profile: &Profile<'_>, names: &Names, samples: &[Sample]) -> Option<Body> {
     let source = profile.pprof(samples, |labels| names.of_sample(labels));
-    let (mut stacks, mut attributes) = (Table::new(), Table::new());
+    let mut stacks = Table::new();
+    let mut attributes = Table::new();
     let scope = proto::Scope { name: "memsampler".into(), version: env!("CARGO_PKG_VERSION").into() };
     let scopes = vec![proto::ScopeProfiles { scope, profiles: profiles(&source, &mut stacks, &mut attributes) }];
     let labels = names.infrastructure.iter();

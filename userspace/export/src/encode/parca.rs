@@ -9,7 +9,8 @@ use super::{Body, MAX_PROFILE_BYTES, compressed};
 use crate::labels::{Names, value_of};
 
 pub(super) fn request(profile: &Profile<'_>, names: &Names, samples: &[Sample]) -> Option<Body> {
-    let (mut series, mut room) = (Vec::new(), MAX_PROFILE_BYTES);
+    let mut series = Vec::new();
+    let mut room = MAX_PROFILE_BYTES;
     let name = [Label::new("__name__", profile.kind.name)];
     for group in by_label_set(samples) {
         let own = names.of_sample(profile.labels(&group[0]));

@@ -147,7 +147,8 @@ fn of_destinations(page: &mut Exposition, all: &[Counters]) {
 }
 
 pub(super) fn page(board: &Board) -> String {
-    let (mut page, shown) = (Exposition::default(), board.processes());
+    let mut page = Exposition::default();
+    let shown = board.processes();
     of_processes(&mut page, &shown.iter().filter_map(|shown| Process::new(shown)).collect::<Vec<_>>());
     of_agent(&mut page, &board.agent().0);
     of_destinations(&mut page, &board.destinations());

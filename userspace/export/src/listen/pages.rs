@@ -28,7 +28,8 @@ fn index(board: &Board) -> Page {
     let mut text = "/metrics\n/healthz\n".to_owned();
     for shown in board.processes() {
         let Some(record) = shown.record() else { continue };
-        let (path, comm) = (format!("/debug/pprof/{}/heap", record.process.pid), printable(&record.process.comm));
+        let path = format!("/debug/pprof/{}/heap", record.process.pid);
+        let comm = printable(&record.process.comm);
         let rss = record.ledgers.last().map(|ledger| units::size(ledger.rss)).unwrap_or_default();
         let _ = writeln!(text, "{path:26} {rss:>10}  {comm}");
         shown.findings().iter().for_each(|finding| _ = writeln!(text, "    {}: {}", finding.kind, finding.summary));
@@ -52,7 +53,8 @@ fn profile(board: &Board, pid: &str, metric: &str) -> Result<Page, String> {
     if named.is_none() && metric != "heap" {
         return Err(format!("there is no such metric; use heap, {}", METRICS.map(|row| row.1).join(", ")));
     }
-    let (query, mut body) = (Query { metric: named, ..Query::default() }, Vec::new());
+    let query = Query { metric: named, ..Query::default() };
+    let mut body = Vec::new();
     let view = View::new(&shown.window, &query).map_err(|error| error.to_string())?;
     Format::Pprof.write(&view, Style { color: false, width: 0 }, &mut body).map_err(|error| error.to_string())?;
     Ok(Page { status: StatusCode::OK, content_type: "application/octet-stream", body })

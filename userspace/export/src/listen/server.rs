@@ -33,7 +33,8 @@ impl Server {
         let bound = TcpListener::bind(address);
         let listener =
             Arc::new(bound.with_context(|| format!("cannot listen on {address}; choose another with --listen"))?);
-        let (address, accepting) = (listener.local_addr()?, listener.clone());
+        let address = listener.local_addr()?;
+        let accepting = listener.clone();
         let acceptor = thread::Builder::new().name("listen".into()).spawn(move || accept(&accepting, &board))?;
         Ok(Self { listener, address, acceptor: Some(acceptor) })
     }
@@ -63,7 +64,8 @@ fn accept(listener: &TcpListener, board: &Arc<Board>) {
                 let _ = stream.write_all(&answer(&busy, true));
             }
             Ok(stream) => {
-                let (board, place) = (board.clone(), open.clone());
+                let board = board.clone();
+                let place = open.clone();
                 let _ = thread::Builder::new().name("serve".into()).spawn(move || drop((serve(stream, &board), place)));
             }
             // The socket was shut down.
@@ -107,7 +109,8 @@ impl Write for Timed<'_> {
 
 /// The path, and whether the body is wanted.
 fn read_request(mut input: impl Read) -> Result<(String, bool), StatusCode> {
-    let (mut buffer, mut length) = ([0; MAX_REQUEST], 0);
+    let mut buffer = [0; MAX_REQUEST];
+    let mut length = 0;
     while length < MAX_REQUEST {
         length += match input.read(&mut buffer[length..]) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,

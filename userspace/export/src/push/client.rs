@@ -130,7 +130,9 @@ impl Client {
     }
 
     fn judge(&self, mut response: Response<Body>, sent: &HeaderMap) -> Outcome {
-        let (status, protocol, mut answer) = (response.status(), self.destination.protocol, Vec::new());
+        let status = response.status();
+        let protocol = self.destination.protocol;
+        let mut answer = Vec::new();
         let _ = response.body_mut().as_reader().take(MAX_ANSWER).read_to_end(&mut answer);
         let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
         let advice = match status.as_u16() {

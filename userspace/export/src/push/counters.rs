@@ -77,7 +77,8 @@ impl Counters {
 
 impl fmt::Display for Counters {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (sent, size) = (units::plural(self.sent, "request"), units::size(self.sent_bytes));
+        let sent = units::plural(self.sent, "request");
+        let size = units::size(self.sent_bytes);
         write!(f, "{} {}: sent {sent} ({size})", self.protocol.name(), self.destination)?;
         if self.waiting > 0 {
             write!(f, ", {} waiting in the spool", units::count(self.waiting))?;

@@ -50,7 +50,8 @@ pub(super) struct Outlet {
 
 impl Outlet {
     pub(super) fn new(protocol: Protocol, name: &str, spool: Spool, log: Log) -> Arc<Self> {
-        let (now, folder) = (Instant::now(), spool.folder.clone());
+        let now = Instant::now();
+        let folder = spool.folder.clone();
         let (client, failures, has_complained, cursor, is_stopped) = Default::default();
         let state =
             State { spool, client, backoff_until: now, asked_until: now, failures, has_complained, cursor, is_stopped };
@@ -120,7 +121,8 @@ impl Outlet {
         }
         let mut state = lock(&self.state);
         let is_new = state.client.replace(Arc::new(client)).is_none();
-        (state.spool.cap, state.backoff_until) = (cap, Instant::now());
+        state.spool.cap = cap;
+        state.backoff_until = Instant::now();
         let dropped = state.spool.make_room(0);
         self.count_dropped(&state, dropped);
         let outlet = self.clone();
@@ -233,7 +235,8 @@ impl Outlet {
     /// Allows one more attempt at once.
     pub(super) fn hurry(&self) {
         let mut state = lock(&self.state);
-        (state.backoff_until, state.failures) = (Instant::now(), 0);
+        state.backoff_until = Instant::now();
+        state.failures = 0;
         self.changed.notify_all();
     }
 

@@ -34,7 +34,8 @@ pub(super) struct Queue {
 
 impl Queue {
     pub(super) fn start(work: impl Fn(&Recording) + Send + 'static) -> std::io::Result<Self> {
-        let ((windows, incoming), (alive, ended)) = (mpsc::channel::<Arc<Recording>>(), mpsc::channel());
+        let (windows, incoming) = mpsc::channel::<Arc<Recording>>();
+        let (alive, ended) = mpsc::channel();
         let load = Arc::<Load>::default();
         let left = load.clone();
         std::thread::Builder::new().name("encode".into()).spawn(move || {
@@ -82,7 +83,8 @@ mod tests {
     fn large_windows_fill_it_sooner() {
         let mut window = Recording::default();
         window.tables.extend(Definitions { frames: vec![Frame::default(); 10_000], ..Default::default() }).unwrap();
-        let (window, (_release, held)) = (Arc::new(window), mpsc::channel::<()>());
+        let window = Arc::new(window);
+        let (_release, held) = mpsc::channel::<()>();
         let queue = Queue::start(move |_| _ = held.recv()).unwrap();
         let taken = (0..100).filter(|_| queue.offer(window.clone())).count();
         assert_eq!((taken, queue.has_failed(), queue.finish(Duration::ZERO)), (67, false, 67));

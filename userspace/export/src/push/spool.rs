@@ -72,7 +72,8 @@ impl Spool {
     pub(super) fn open(folder: &Path) -> anyhow::Result<Self> {
         let context = || format!("cannot use the spool {}; choose another with --spool-dir", folder.display());
         let lock = claim(folder).with_context(context)?;
-        let (entries, folder) = (BTreeMap::new(), folder.to_owned());
+        let entries = BTreeMap::new();
+        let folder = folder.to_owned();
         let mut spool =
             Self { folder, cap: u64::MAX, in_flight: None, lock, entries, next: 0, bytes: 0, held_bytes: 0 };
         for (number, length) in requests_in(&fd_path(&spool.lock)).with_context(context)? {

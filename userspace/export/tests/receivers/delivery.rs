@@ -56,8 +56,8 @@ fn retry_after_is_obeyed_even_across_a_reload() {
 #[test]
 fn a_receiver_that_hangs_holds_up_neither_the_caller_nor_another() {
     let (release, held) = mpsc::channel::<()>();
-    let (slow, quick) =
-        (Mock::start(move |_, _| held.recv().map_or(Answer::ByTheRules, |()| Answer::HangUp)), Mock::strict());
+    let slow = Mock::start(move |_, _| held.recv().map_or(Answer::ByTheRules, |()| Answer::HangUp));
+    let quick = Mock::strict();
     let rig = Rig::new([slow.destination(Parca), quick.destination(Parca)]);
     rig.submit(1..=50);
     wait_until("the quick one has all", || quick.pids().into_iter().eq(1..=50));
@@ -123,7 +123,8 @@ fn a_partial_success_counts_as_refused() {
 
 #[test]
 fn a_reload_changes_all_or_nothing() {
-    let (first, second) = (down(), Mock::strict());
+    let first = down();
+    let second = Mock::strict();
     let mut rig = Rig::new([first.destination(Parca)]);
     let mut original = rig.settings.clone();
     rig.settings.destinations = vec![second.destination(Parca), second.destination(Otlp)];

@@ -11,7 +11,8 @@ use crate::support::{known, real_window, wait_until};
 
 /// The status and the body. The status is 0 if the connection was cut.
 pub fn get(server: &Server, path: &str) -> (u16, Vec<u8>) {
-    let (mut stream, mut answer) = (TcpStream::connect(server.address()).unwrap(), Vec::new());
+    let mut stream = TcpStream::connect(server.address()).unwrap();
+    let mut answer = Vec::new();
     let _ = stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n").as_bytes());
     let _ = stream.read_to_end(&mut answer);
     let Some(end) = answer.windows(4).position(|bytes| bytes == b"\r\n\r\n") else { return (0, answer) };
@@ -25,10 +26,12 @@ fn start() -> (Arc<Board>, Server) {
 
 #[test]
 fn shows_the_ledger_and_a_profile_of_each_process_until_it_is_gone() {
-    let ((board, server), mut window) = (start(), real_window());
+    let (board, server) = start();
+    let mut window = real_window();
     window.header.labels.push(Label::new("team.name", "pay"));
     let process = &mut window.processes.values_mut().next().unwrap().process;
-    (process.pid, process.comm) = (7, "a\"} 1\nup \\".into());
+    process.pid = 7;
+    process.comm = "a\"} 1\nup \\".into();
     board.publish(window.into());
     board.beat(AgentState { processes: 1, ..AgentState::default() });
 

@@ -23,8 +23,10 @@ fn push(window: &Recording, protocol: Protocol) -> (Vec<Stored>, Counters) {
 #[test]
 fn a_real_recording_arrives_with_its_totals_as_snapshots_and_deltas() {
     let window = real_window();
-    let (start, length) = (window.header.wall_clock, window.duration);
-    let (snapshot, delta) = ((start + length, 0), (start, length));
+    let start = window.header.wall_clock;
+    let length = window.duration;
+    let snapshot = (start + length, 0);
+    let delta = (start, length);
     for (protocol, service) in BOTH.into_iter().zip(["service", "service_name"]) {
         let (stored, _) = push(&window, protocol);
         for (name, sample_type, total, times) in [
@@ -54,7 +56,9 @@ fn managed_allocations_and_events_are_deltas_of_their_own_types() {
     ] {
         let mut window = made_window(1, [("f".into(), vec![])]);
         let changes = &mut window.processes.get_mut(&1).unwrap().intervals[0].changes[0];
-        (changes.metric, changes.values, changes.milli_objects) = (metric.into(), vec![72], vec![3000]);
+        changes.metric = metric.into();
+        changes.values = vec![72];
+        changes.milli_objects = vec![3000];
         let (stored, _) = push(&window, Protocol::Pyroscope);
         let deltas = stored.iter().filter(|one| one.duration == window.duration);
         let found: Vec<_> = deltas.map(|one| (&*one.labels["__name__"], &*one.sample_type, one.value)).collect();

@@ -57,7 +57,8 @@ fn store(profile: &Profile, sample: &Sample, labels: &Labels, stored: &mut Vec<S
             stack.push(text(profile, function.name)?.to_owned());
         }
     }
-    let (time, duration) = (profile.time_nanos as u64, profile.duration_nanos as u64);
+    let time = profile.time_nanos as u64;
+    let duration = profile.duration_nanos as u64;
     for (kind, &value) in profile.sample_types.iter().zip(&sample.values).filter(|(_, value)| **value != 0) {
         let sample_type = text(profile, kind.kind)?.to_owned();
         stored.push(Stored { labels: labels.clone(), sample_type, time, duration, stack: stack.clone(), value });
@@ -119,7 +120,8 @@ fn pyroscope_profile(raw: &Fields, series: &Labels, stored: &mut Vec<Stored>) ->
 fn pyroscope(body: &[u8]) -> Result<Vec<Stored>> {
     let mut stored = Vec::new();
     for series in Fields::decode(body)?.first {
-        let (series, mut labels) = (Fields::decode(&series[..])?, Labels::new());
+        let series = Fields::decode(&series[..])?;
+        let mut labels = Labels::new();
         for pair in series.first {
             let pair = Fields::decode(&pair[..])?;
             add_label(&mut labels, str::from_utf8(&pair.first.concat())?, str::from_utf8(&pair.second.concat())?)?;

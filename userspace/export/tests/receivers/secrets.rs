@@ -46,7 +46,8 @@ fn an_echo_a_redirect_and_the_spool_give_nothing_away() {
     assert!(elsewhere.requests().is_empty());
 
     let server = Server::start("0".parse().unwrap(), Board::new(rig.pusher.clone())).unwrap();
-    let (files, pages) = (rig.files(), ["/", "/metrics"].map(|path| get(&server, path).1).concat());
+    let files = rig.files();
+    let pages = ["/", "/metrics"].map(|path| get(&server, path).1).concat();
     let kept = [pages, std::fs::read(&files[0]).unwrap()].concat();
     let all = format!("{} {counters:?} {:?} {files:?} {}", rig.log(), rig.settings, String::from_utf8_lossy(&kept));
     assert!(all.contains("redirects are not followed") && all.contains("x-scope-orgid\": \"…"), "{all}");

@@ -36,8 +36,10 @@ pub fn made_window(pid: u32, samples: impl IntoIterator<Item = (String, Vec<Labe
     let (frames, label_sets): (Vec<_>, _) =
         samples.into_iter().map(|(name, labels)| (Frame { name, ..Frame::default() }, LabelSet { labels })).unzip();
     let ids: Vec<u32> = (1..=frames.len() as u32).collect();
-    let (stack_callers, stack_frames) = (vec![0; ids.len()], ids.clone());
-    let (metric, values) = (Metric::Resident.into(), vec![1; ids.len()]);
+    let stack_callers = vec![0; ids.len()];
+    let stack_frames = ids.clone();
+    let metric = Metric::Resident.into();
+    let values = vec![1; ids.len()];
     let changes = vec![Changes { metric, values, stacks: ids.clone(), label_sets: ids, ..Changes::default() }];
     let mut window = Recording::default();
     window.header.wall_clock = now();
@@ -69,8 +71,10 @@ pub struct Rig {
 
 impl Rig {
     pub fn new(destinations: impl IntoIterator<Item = Destination>) -> Self {
-        let (folder, lines) = (tempfile::tempdir().unwrap(), Arc::<Mutex<String>>::default());
-        let (destinations, spool_dir) = (destinations.into_iter().collect(), folder.path().join("spool"));
+        let folder = tempfile::tempdir().unwrap();
+        let lines = Arc::<Mutex<String>>::default();
+        let destinations = destinations.into_iter().collect();
+        let spool_dir = folder.path().join("spool");
         let settings = PushSettings { destinations, spool_dir, ..PushSettings::default() };
         let pusher = Arc::new(Pusher::new(Arc::new(|_| {})));
         let mut rig = Self { pusher, settings, lines, _folder: folder };

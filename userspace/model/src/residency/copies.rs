@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use memsampler_facts::{Area, RangeMap, Span};
+use memsampler_facts::{AddrRange, Area, RangeMap};
 
 use super::{MAX_RANGES, MAX_TOUCHES, Touch};
 
@@ -16,7 +16,7 @@ const REACH_IN_WEIGHTS: u64 = 3;
 pub(super) struct Copies {
     /// The private file mappings of the last survey, and whether each part is a copy that has been charged.
     known: RangeMap<bool>,
-    lifted: Vec<(Span, bool)>,
+    lifted: Vec<(AddrRange, bool)>,
     /// The latest sampled fault on each page of a file mapping.
     faults: BTreeMap<u64, Touch>,
 }
@@ -29,7 +29,7 @@ impl Copies {
         }
     }
 
-    pub(super) fn release(&mut self, span: &Span) -> Vec<(Span, bool)> {
+    pub(super) fn release(&mut self, span: &AddrRange) -> Vec<(AddrRange, bool)> {
         let pages: Vec<u64> = self.faults.range(span.clone()).map(|(&page, _)| page).collect();
         for page in pages {
             self.faults.remove(&page);
@@ -37,11 +37,11 @@ impl Copies {
         self.known.take(span)
     }
 
-    pub(super) fn lift(&mut self, parts: &[Span]) {
+    pub(super) fn lift(&mut self, parts: &[AddrRange]) {
         self.lifted = parts.iter().flat_map(|part| self.release(part)).collect();
     }
 
-    pub(super) fn place(&mut self, from: u64, span: &Span) {
+    pub(super) fn place(&mut self, from: u64, span: &AddrRange) {
         self.release(span);
         let moved = |address: u64| address.wrapping_sub(from).wrapping_add(span.start);
         for (piece, is_copy) in self.lifted.drain(..).filter(|(piece, _)| span.contains(&moved(piece.start))) {
@@ -53,7 +53,7 @@ impl Copies {
     pub(super) fn update(&mut self, area: &Area, raced: &RangeMap<()>) -> RangeMap<()> {
         let mut new = RangeMap::default();
         let Some(copied) = &area.copied else { return new };
-        let copied: Vec<Span> = copied.iter().flat_map(|run| raced.gaps(run)).collect();
+        let copied: Vec<AddrRange> = copied.iter().flat_map(|run| raced.gaps(run)).collect();
         if self.known.len() + 2 * copied.len() >= MAX_RANGES {
             return new;
         }
@@ -83,7 +83,7 @@ impl Copies {
     }
 
     /// The parts of `span` that lay in private file mappings at the last survey, and were no copies.
-    pub(super) fn uncopied(&self, span: &Span) -> Vec<Span> {
+    pub(super) fn uncopied(&self, span: &AddrRange) -> Vec<AddrRange> {
         self.known.within(span).filter(|(_, is_copy)| !**is_copy).map(|(part, _)| part).collect()
     }
 

@@ -61,7 +61,8 @@ impl<'a> Pruner<'a> {
             changes.label_sets.iter_mut().for_each(|set| *set = self.label_set(*set));
         }
         for event in &mut record.timeline.events {
-            (event.stack, event.label_set) = (self.stack(event.stack), self.label_set(event.label_set));
+            event.stack = self.stack(event.stack);
+            event.label_set = self.label_set(event.label_set);
         }
     }
 }

@@ -62,7 +62,8 @@ pub fn merge(run: &mut [Interval]) -> Option<Interval> {
     }
     let mut sums = Sums::default();
     run.iter().flat_map(|interval| &interval.changes).for_each(|changes| sums.add(changes, |born| born));
-    let (first, last) = (run.first()?, run.last()?);
+    let first = run.first()?;
+    let last = run.last()?;
     let peak_time = run.iter().rev().find_map(|interval| interval.peak_time);
     Some(Interval { process: first.process, start: first.start, end: last.end, changes: sums.changes(), peak_time })
 }

@@ -35,7 +35,9 @@ fn started() -> History {
 }
 
 fn row(metric: i32, stack: u32, born: u32, value: i64) -> Changes {
-    let (stacks, label_sets, born) = (vec![stack], vec![stack % 3], vec![born]);
+    let stacks = vec![stack];
+    let label_sets = vec![stack % 3];
+    let born = vec![born];
     Changes {
         metric,
         stacks,
@@ -97,9 +99,13 @@ proptest! {
         keep in 0..20u64,
         stride in prop::option::of(1..8u64),
     ) {
-        let (mut history, mut whole) = (started(), Recording::default());
+        let mut history = started();
+        let mut whole = Recording::default();
         preface().into_iter().for_each(|chunk| whole.add(chunk).unwrap());
-        let (mut from, mut counted, mut length, last) = (Mark::default(), Totals::new(), 0, seconds.len() as u64);
+        let mut from = Mark::default();
+        let mut counted = Totals::new();
+        let mut length = 0;
+        let last = seconds.len() as u64;
         for (second, (rows, cut)) in (1..).zip(seconds) {
             let change = |(metric, stack, age, value)| row(metric, stack, (second as u32).saturating_sub(age), value);
             let chunk = interval(second, rows.into_iter().map(change).collect());
@@ -112,7 +118,8 @@ proptest! {
             prop_assert_eq!(totals(&history.window(Mark::default(), to), has_level), totals(&whole, has_level));
             prop_assert!(window.processes[&1].intervals.iter().all(|interval| interval.end <= window.duration));
             add_totals(&mut counted, &window, |metric| !has_level(metric));
-            (from, length) = (to, length + window.duration);
+            from = to;
+            length = length + window.duration;
             stride.into_iter().for_each(|stride| history.coarsen(stride * SECOND, to));
             history.trim(keep * SECOND, to);
         }
@@ -125,7 +132,8 @@ fn a_window_has_only_the_tables_it_uses_and_knows_what_came_before() {
     let mut history = started();
     let marks = [Event::MALLOC_WATCHED, Event::MALLOC_UNWATCHED, Event::MALLOC_WATCHED];
     let events = marks.map(|name| Event { name: name.into(), ..Event::default() }).into();
-    let (live, total) = (Metric::MallocLive as i32, Metric::MallocTotal as i32);
+    let live = Metric::MallocLive as i32;
+    let total = Metric::MallocTotal as i32;
     history.add(interval(1, vec![row(live, 2, 1, 70), row(total, 12, 1, 70)])).unwrap();
     history.add(Chunk::Timeline(Timeline { events, ..Timeline::default() })).unwrap();
     history.add(Chunk::Ledger(Ledger { time: SECOND, rss: 5, ..Ledger::default() })).unwrap();
@@ -144,7 +152,8 @@ fn a_window_has_only_the_tables_it_uses_and_knows_what_came_before() {
 
 #[test]
 fn a_busy_process_keeps_its_last_minutes_in_bounded_room() {
-    let (mut history, keep) = (started(), 600 * SECOND);
+    let mut history = started();
+    let keep = 600 * SECOND;
     for second in 1..=3000 {
         let rows = (0..200).map(|index| row(Metric::MallocTotal as i32, index % STACKS, second as u32, 1));
         let leak = row(Metric::MallocLive as i32, 1, second as u32, 1);

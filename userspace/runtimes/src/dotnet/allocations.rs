@@ -80,7 +80,8 @@ pub(super) struct LiveAllocations {
 
 /// A tick comes with the object that passes the next 100 KB, and stands for all bytes since the last one.
 fn of_tick(bytes: u64, size: Option<u64>) -> Estimate {
-    let (bytes, size) = (bytes as f64, size.filter(|&size| size > 0).map(|size| size as f64));
+    let bytes = bytes as f64;
+    let size = size.filter(|&size| size > 0).map(|size| size as f64);
     let variance = bytes * (bytes - size.unwrap_or(0.0)).max(0.0);
     Estimate { bytes, objects: size.map_or(0.0, |size| bytes / size), samples: 1, variance }
 }
@@ -121,19 +122,23 @@ impl LiveAllocations {
         let mut fields = Cursor::new(payload);
         Some(match self.source {
             Source::Ticks => {
-                let (_short_bytes, kind, _instance, bytes) =
-                    (fields.u32()?, fields.u32()?, fields.u16()?, fields.u64()?);
+                let _short_bytes = fields.u32()?;
+                let kind = fields.u32()?;
+                let _instance = fields.u16()?;
+                let bytes = fields.u64()?;
                 let name = fields.skip(pointer_size)?.string()?;
                 let size = fields.skip(4 + pointer_size).and_then(Cursor::u64);
                 (self.type_name(name), heap(kind), of_tick(bytes, size))
             }
             Source::Samples => {
-                let (kind, name) = (fields.u32()?, fields.skip(2 + pointer_size)?.string()?);
+                let kind = fields.u32()?;
+                let name = fields.skip(2 + pointer_size)?.string()?;
                 (self.type_name(name), heap(kind), of_sample(fields.skip(pointer_size)?.u64()?))
             }
             Source::Objects => {
-                let (id, objects, bytes) =
-                    (fields.skip(pointer_size)?.pointer(pointer_size)?, fields.u32()?, fields.u64()?);
+                let id = fields.skip(pointer_size)?.pointer(pointer_size)?;
+                let objects = fields.u32()?;
+                let bytes = fields.u64()?;
                 // These events do not name the heap.
                 let is_large = bytes / u64::from(objects.max(1)) >= LARGE_OBJECT;
                 let estimate = Estimate { bytes: bytes as f64, objects: objects.into(), samples: 1, variance: 0.0 };
@@ -168,7 +173,8 @@ impl Handler for LiveAllocations {
         }
         let held = self.held.entry((event.callsite(), type_name, heap));
         let (earliest, latest, sum) = held.or_insert((time, time, Estimate::default()));
-        (*earliest, *latest) = (time.min(*earliest), time.max(*latest));
+        *earliest = time.min(*earliest);
+        *latest = time.max(*latest);
         *sum += estimate;
     }
 

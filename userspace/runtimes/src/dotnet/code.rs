@@ -134,7 +134,8 @@ impl CodeReporter {
             }
             Change::Mapped(map) => self.tell_lines(|lines| lines.method_mapped(map)),
             Change::Unloaded(Method { code, .. }) => {
-                let (time, start) = (code.time, code.start);
+                let time = code.time;
+                let start = code.start;
                 // The rundown will not name it now, and earlier samples may need the name.
                 if self.note(&mut state, start) {
                     self.queue.push(RuntimeFact::CodeLoaded(Code { time: 0, ..code }));
@@ -226,7 +227,8 @@ mod tests {
         reporter.changed(Change::Unloaded(method(5, "old")));
         reporter.changed(Change::Loaded(method(6, "new")));
         reporter.listed(method(0, "old"));
-        let (old, new) = (method(0, "old").code, method(6, "new").code);
+        let old = method(0, "old").code;
+        let new = method(6, "new").code;
         assert_eq!(reporter.queue.drain(), [CodeLoaded(old), CodeUnloaded { time: 5, start: 64 }, CodeLoaded(new)]);
     }
 

@@ -103,7 +103,8 @@ impl Handler for LiveEvents {
         }
         let (name, fields) = exception(event)
             .unwrap_or_else(|| (if name.is_empty() { event_id.to_string() } else { name.clone() }, self.decode(event)));
-        let (provider, name) = (crate::printable(provider.clone()), crate::printable(name));
+        let provider = crate::printable(provider.clone());
+        let name = crate::printable(name);
         self.queue.push(RuntimeFact::Raised(Box::new(RaisedEvent {
             time,
             callsite: event.callsite(),

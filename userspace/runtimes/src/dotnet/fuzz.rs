@@ -18,7 +18,8 @@ pub fn nettrace(bytes: &[u8]) {
 /// A `.nettrace` file with a heap walk, analysed in so little room that the graph can overflow.
 pub fn heap_walk(bytes: &[u8]) {
     let Ok(mut reader) = Reader::new(bytes) else { return };
-    let (mut collector, pointer_size) = (Collector::within(1 << 20), reader.trace().pointer_size);
+    let mut collector = Collector::within(1 << 20);
+    let pointer_size = reader.trace().pointer_size;
     while reader.next_block().is_ok_and(|has_block| has_block) {
         while let Ok(Some(event)) = reader.next_event() {
             collector.add(&event, event.timestamp, pointer_size);

@@ -67,7 +67,9 @@ mod tests {
 
     #[test]
     fn a_damaged_event_counts_as_lost_and_one_of_no_use_does_not() {
-        let (cut_start, debugger_suspends, unknown) = ((1, words(&[7])), (9, words(&[4])), (35, Vec::new()));
+        let cut_start = (1, words(&[7]));
+        let debugger_suspends = (9, words(&[4]));
+        let unknown = (35, Vec::new());
         let events = [cut_start, debugger_suspends, unknown, (39, utf16("HeapCountTuning"))];
         let mut writer = Writer::new(4);
         writer.events(&events.map(|(id, payload)| TestEvent {

@@ -14,7 +14,7 @@ mod tests;
 mod types;
 mod walk;
 
-use memsampler_objects::Retention;
+use memsampler_heapgraph::Retention;
 
 pub use collector::Collector;
 pub use control::Control;

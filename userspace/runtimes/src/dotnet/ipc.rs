@@ -201,7 +201,8 @@ impl Connection {
     }
 
     fn read_by(&self, size: usize, deadline: Instant) -> Result<Vec<u8>, Error> {
-        let (mut bytes, mut filled) = (vec![0; size], 0);
+        let mut bytes = vec![0; size];
+        let mut filled = 0;
         while filled < size {
             if !self.wait_for_data(deadline.saturating_duration_since(Instant::now())) {
                 return Err(Error::NoAnswer);

@@ -92,7 +92,8 @@ fn serve(role: &str) {
             }
             (_, COLLECT_TRACING_2) => {
                 reply(REPLY_OK, &longs(&[sessions.len() as u64]));
-                let (mut writer, wants_rundown) = (Writer::new(4), payload[8] != 0);
+                let mut writer = Writer::new(4);
+                let wants_rundown = payload[8] != 0;
                 if role == "damaged" {
                     writer.bytes.push(0xff);
                 }

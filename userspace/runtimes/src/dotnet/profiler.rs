@@ -25,7 +25,9 @@ pub fn load_library(process: &Process, path: &str) -> bool {
         return false;
     }
     let Some(client) = locate::listening(process, &Arc::default(), true) else { return false };
-    let (timeout_ms, class_id, client_data_size) = (1000u32.to_le_bytes(), [0; 16], 0u32.to_le_bytes());
+    let timeout_ms = 1000u32.to_le_bytes();
+    let class_id = [0; 16];
+    let client_data_size = 0u32.to_le_bytes();
     let payload = [&timeout_ms[..], &class_id, &counted_string(path), &client_data_size].concat();
     let _ = client.with_timeout(PATIENCE).request(ATTACH_PROFILER, &payload);
     true

@@ -215,7 +215,8 @@ fn free_memory() -> u64 {
 /// The version numbers in the event are those of the files, so the runtime's path is asked first.
 fn runtime_name(payload: &[u8]) -> Option<String> {
     let mut fields = Cursor::new(payload);
-    let (major, minor) = (fields.skip(4)?.u16()?, fields.u16()?);
+    let major = fields.skip(4)?.u16()?;
+    let minor = fields.u16()?;
     let _command = fields.skip(17)?.string()?;
     let path = fields.skip(16)?.string()?.replace('\\', "/");
     let version = locate::version_in_path(&path).map_or_else(|| format!("{major}.{minor}"), str::to_owned);

@@ -42,7 +42,8 @@ impl Session {
         connection.set_farewell(client, STOP_TRACING, &id.to_le_bytes())?;
         let mut session =
             Self { client: client.clone(), id, connection, stop_request: None, outcome: Arc::default(), thread: None };
-        let (connection, outcome) = (Arc::clone(&session.connection), Arc::clone(&session.outcome));
+        let connection = Arc::clone(&session.connection);
+        let outcome = Arc::clone(&session.outcome);
         session.thread = Some(std::thread::Builder::new().name("eventpipe".into()).spawn(move || {
             // The runtime ends a session whose stream is not read in time.
             memsampler_process::raise_priority();
@@ -106,7 +107,8 @@ fn guarded<T>(work: impl FnOnce() -> T) -> Result<T, nettrace::Error> {
 
 fn drain(connection: &Connection, clock: Clock, handler: &mut impl Handler) -> Result<(), nettrace::Error> {
     let mut reader = Reader::new(connection.stream())?;
-    let (trace, mut lost) = (reader.trace(), 0);
+    let trace = reader.trace();
+    let mut lost = 0;
     while reader.next_block()? {
         while let Some(event) = reader.next_event()? {
             handler.event(&event, clock.convert(event.timestamp, trace.ticks_per_second), trace.pointer_size);

@@ -27,7 +27,8 @@ impl Reported {
     pub fn decode(payload: &[u8]) -> Option<Self> {
         const OTHER_SIZES: usize = 32;
         let mut fields = Cursor::new(payload);
-        let (hard_limit, high_memory_percent) = (fields.u64()?, fields.skip(OTHER_SIZES)?.u32()?);
+        let hard_limit = fields.u64()?;
+        let high_memory_percent = fields.skip(OTHER_SIZES)?.u32()?;
         Some(Self { hard_limit, high_memory_percent, is_concurrent: fields.u32()? & 1 != 0 })
     }
 }

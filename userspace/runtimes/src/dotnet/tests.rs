@@ -142,7 +142,8 @@ fn the_stream_is_read_although_the_consumer_never_drains() {
     let watcher = attach(&mock, Options { rundown: RundownPolicy::Off, ..NAMES });
     // The mock says this only once it has written everything.
     mock.expect("start 0");
-    let (mut accounted, mut has_gap) = (0, false);
+    let mut accounted = 0;
+    let mut has_gap = false;
     wait_until(|| {
         for fact in news(&watcher) {
             has_gap |= fact == NamesComplete(false);

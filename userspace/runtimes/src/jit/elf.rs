@@ -38,10 +38,13 @@ impl Elf {
         let cache = memsampler_process::Binary::new(&file);
         let header = FileHeader64::<Little>::parse(&cache).ok()?;
         let table = header.sections(Little, &cache).ok()?;
-        let (mut sections, mut bias) = (Vec::new(), None);
+        let mut sections = Vec::new();
+        let mut bias = None;
         for header in table.iter().take(MAX_SECTIONS).filter(|header| header.sh_type(Little) != SHT_NOBITS) {
             let name = table.section_name(Little, header).unwrap_or_default().to_vec();
-            let (address, offset, size) = (header.sh_addr(Little), header.sh_offset(Little), header.sh_size(Little));
+            let address = header.sh_addr(Little);
+            let offset = header.sh_offset(Little);
+            let size = header.sh_size(Little);
             let is_mapped =
                 offset < code.offset.saturating_add(code.size()) && code.offset < offset.saturating_add(size);
             if is_mapped && header.sh_flags(Little) & SHF_EXECINSTR == SHF_EXECINSTR {
@@ -68,7 +71,8 @@ impl Elf {
 
     /// Where in the process a symbol is that the file exports.
     pub fn address_of(&self, name: &str) -> Option<u64> {
-        let ([symbols, names], name) = (&self.symbols, [name.as_bytes(), &[0]].concat());
+        let [symbols, names] = &self.symbols;
+        let name = [name.as_bytes(), &[0]].concat();
         symbols.chunks_exact(SYMBOL_BYTES).find_map(|symbol| {
             let mut cursor = Cursor::new(symbol);
             names.get(cursor.u32()? as usize..)?.starts_with(&name).then_some(())?;

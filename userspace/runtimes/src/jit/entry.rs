@@ -1,19 +1,19 @@
 //! What perf maps and jitdumps have in common.
 
-use memsampler_facts::Span;
+use memsampler_facts::AddrRange;
 use memsampler_facts::runtime::CodePart;
 
 /// One thing that such a file says. A time is on `CLOCK_MONOTONIC`, if the file is honest.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Entry {
     Code {
-        span: Span,
+        span: AddrRange,
         label: String,
         time: Option<u64>,
         lines: Vec<CodePart>,
     },
     Moved {
-        from: Span,
+        from: AddrRange,
         to: u64,
         time: Option<u64>,
     },
@@ -34,11 +34,11 @@ pub(crate) trait Format {
     fn rewind(&mut self);
 
     /// Whether the last entry has only begun, and its addresses if they are known by now.
-    fn unfinished(&self) -> Option<Option<Span>>;
+    fn unfinished(&self) -> Option<Option<AddrRange>>;
 }
 
 /// The addresses of a body of code, unless they make no sense.
-pub(crate) fn span(start: u64, size: u64) -> Option<Span> {
+pub(crate) fn span(start: u64, size: u64) -> Option<AddrRange> {
     Some(start..start.checked_add(u32::try_from(size).ok()?.into())?)
 }
 

@@ -37,7 +37,8 @@ pub(super) enum Refusal {
 pub(super) fn perf_map(process: &Process, executed_at: u64, must_hold: bool) -> Result<Found, Refusal> {
     let (status, age) = process.status().ok().zip(process.age().ok()).ok_or(Refusal::Stale)?;
     let age = if executed_at > 0 { Duration::from_nanos(now().saturating_sub(executed_at)) } else { age + CLOCK_SLACK };
-    let (began, name) = (SystemTime::now().checked_sub(age), format!("perf-{}.map", status.own_pid));
+    let began = SystemTime::now().checked_sub(age);
+    let name = format!("perf-{}.map", status.own_pid);
     let check = |(file, path): (File, String)| {
         let modified = file.metadata().and_then(|metadata| metadata.modified()).ok();
         if modified > began { check_owner(file, &path, &status) } else { Err(Refusal::Stale) }

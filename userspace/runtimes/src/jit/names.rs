@@ -1,6 +1,6 @@
 //! From each runtime's label for a function to its name and place in the source.
 
-use memsampler_facts::Span;
+use memsampler_facts::AddrRange;
 use memsampler_facts::runtime::{Code, CodePart};
 
 use crate::dotnet::names::{self as dotnet, Name};
@@ -17,7 +17,7 @@ const PYTHON: &str = "py::";
 type Place<'a> = (&'a str, u32);
 
 /// The code that `label` names, with the file's own `lines` unless the label knows better.
-pub(super) fn describe(label: &str, time: u64, span: &Span, lines: Vec<CodePart>) -> (Code, Box<[CodePart]>) {
+pub(super) fn describe(label: &str, time: u64, span: &AddrRange, lines: Vec<CodePart>) -> (Code, Box<[CodePart]>) {
     let (name, lines) = match v8(label).or_else(|| python(label)) {
         // V8's tables have bytecode offsets for baseline code, and an inlined function's lines under its caller's file.
         Some((name, (file, line))) => {

@@ -50,7 +50,8 @@ struct Reporter {
 impl Source {
     /// The file did not exist at the time `absent_at`.
     pub fn new(found: Found, format: impl Format + 'static, absent_at: u64) -> Self {
-        let (path, evidence) = (found.path, Evidence::default());
+        let path = found.path;
+        let evidence = Evidence::default();
         Self {
             identity: found.identity,
             tail: Tail::new(found.file),

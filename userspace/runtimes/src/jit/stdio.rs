@@ -28,7 +28,8 @@ impl Fields {
         memory.read_exact(address, &mut bytes)?;
         let mut cursor = Cursor::new(&bytes);
         cursor.u32().filter(|flags| flags >> 16 == MAGIC)?;
-        let (write_base, write_end) = (cursor.skip(28)?.u64()?, cursor.u64()?);
+        let write_base = cursor.skip(28)?.u64()?;
+        let write_end = cursor.u64()?;
         Some(Self { write_base, write_end, next: cursor.skip(56)?.u64()?, descriptor: cursor.u32()? })
     }
 }

@@ -73,7 +73,9 @@ impl Tail {
     }
 
     fn jump(&mut self, to: u64, piece: Piece) -> Piece {
-        (self.offset, self.mark, self.ahead) = (to, Vec::new(), Vec::new());
+        self.offset = to;
+        self.mark = Vec::new();
+        self.ahead = Vec::new();
         piece
     }
 

@@ -19,8 +19,9 @@ fn record(kind: u32, time: u64, body: &[u8]) -> Vec<u8> {
     [&words(&[u64::from(kind) | (16 + body.len() as u64) << 32, time]), body].concat()
 }
 
-fn load_by(pid: u64, time: u64, span: Span, label: &str) -> Vec<u8> {
-    let (start, size) = (span.start, span.end - span.start);
+fn load_by(pid: u64, time: u64, span: AddrRange, label: &str) -> Vec<u8> {
+    let start = span.start;
+    let size = span.end - span.start;
     record(
         LOAD,
         time,
@@ -33,7 +34,7 @@ fn lines(start: u64, count: u64, entries: &[(u64, u64, &[u8])]) -> Vec<u8> {
     record(LINES, 0, &words(&[start, count]).into_iter().chain(entries).collect::<Vec<u8>>())
 }
 
-fn code(time: u64, span: Span, label: &str) -> Entry {
+fn code(time: u64, span: AddrRange, label: &str) -> Entry {
     Entry::Code { span, label: label.into(), time: Some(time), lines: Vec::new() }
 }
 
@@ -91,7 +92,7 @@ fn finds_its_way_again_after_damage() {
     }
 }
 
-fn loads() -> impl Strategy<Value = Vec<(u64, Span, String)>> {
+fn loads() -> impl Strategy<Value = Vec<(u64, AddrRange, String)>> {
     let load = (any::<u64>(), 0..1u64 << 48, 1..99u64, "[a-z ]{0,9}");
     prop::collection::vec(load.prop_map(|(time, start, size, name)| (time, start..start + size, name)), 0..9)
 }
@@ -101,7 +102,8 @@ proptest! {
 
     #[test]
     fn a_file_cut_anywhere_gives_the_loads_whose_names_are_whole(loads in loads(), cut: prop::sample::Index, step in 1..99usize) {
-        let (mut bytes, mut named_at) = (header(1, 0), Vec::new());
+        let mut bytes = header(1, 0);
+        let mut named_at = Vec::new();
         for (time, span, name) in &loads {
             named_at.push(bytes.len() + LOAD_HEADER + name.len() + 1);
             bytes.extend(load_by(PID, *time, span.clone(), name));

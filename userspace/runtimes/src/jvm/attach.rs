@@ -9,7 +9,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 
-use memsampler_hotspot::Vm;
+use crate::jvm::hotspot::Vm;
 use memsampler_process::{Process, Status};
 use rustix::fs::{AtFlags, Gid, Mode, OFlags, Uid};
 use rustix::net::SendFlags;

@@ -7,9 +7,9 @@ use std::io::{BufRead, BufReader, Read};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::jvm::hotspot::{Unnamed, Vm, names};
 use memsampler_facts::runtime::{Code, RuntimeFact};
 use memsampler_facts::units::size;
-use memsampler_hotspot::{Unnamed, Vm, names};
 use memsampler_process::{Headroom, Mapping, Process};
 use rustc_hash::FxHashMap;
 
@@ -110,7 +110,8 @@ impl Dumps {
     }
 
     fn ask(&mut self) -> Result<Stage, Error> {
-        let (process, status) = (&self.target.process, self.target.process.status()?);
+        let process = &self.target.process;
+        let status = self.target.process.status()?;
         if status.stopped {
             return Err(Error::Later);
         }
@@ -202,7 +203,8 @@ impl Drop for Dumps {
 
 /// The start and the name in each whole line of the form `0xSTART 0xSIZE NAME`.
 fn each_entry(map: impl Read, mut take: impl FnMut(u64, &str)) {
-    let (mut map, mut line) = (BufReader::new(map.take(MAX_BYTES)), Vec::new());
+    let mut map = BufReader::new(map.take(MAX_BYTES));
+    let mut line = Vec::new();
     while map.by_ref().take(MAX_LINE).read_until(b'\n', &mut line).is_ok_and(|count| count > 0) {
         let entry = || {
             let (start, rest) = str::from_utf8(line.strip_suffix(b"\n")?).ok()?.split_once(' ')?;

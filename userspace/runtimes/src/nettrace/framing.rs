@@ -124,7 +124,9 @@ impl<R: Read> Framing<R> {
             [TAG_BEGIN] if self.array()? == [TAG_BEGIN, TAG_NULL] => {}
             _ => return Err(damaged),
         }
-        let (version, oldest_reader, length) = (self.u32()?, self.u32()?, self.u32()?);
+        let version = self.u32()?;
+        let oldest_reader = self.u32()?;
+        let length = self.u32()?;
         let mut name = [0; MAX_TYPE_NAME];
         let name = name.get_mut(..length as usize).ok_or(damaged)?;
         self.fill(name)?;

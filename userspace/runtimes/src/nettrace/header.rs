@@ -105,9 +105,12 @@ impl Records {
     }
 
     fn read_plain(&mut self, fields: &mut Cursor) -> Option<()> {
-        let (_record_size, marked_id) = (fields.u32()?, fields.u32()?);
-        let (sequence, thread, capture_thread, _processor) =
-            (fields.u32()?, fields.u64()?, fields.u64()?, fields.u32()?);
+        let _record_size = fields.u32()?;
+        let marked_id = fields.u32()?;
+        let sequence = fields.u32()?;
+        let thread = fields.u64()?;
+        let capture_thread = fields.u64()?;
+        let _processor = fields.u32()?;
         self.header = Header {
             metadata_id: marked_id & !IS_UNSORTED,
             is_sorted: marked_id & IS_UNSORTED == 0,

@@ -53,14 +53,12 @@ impl Layout {
     /// last byte is given in hexadecimal instead, as the field `payload`.
     pub fn decode(&self, payload: &[u8]) -> Vec<(String, Value)> {
         let attempt = |dialect| {
-            let (mut decoder, mut values) = (
-                Decoder {
-                    rest: Cursor::new(payload),
-                    dialect,
-                    room: ROOM + ROOM_PER_BYTE * payload.len().min(MAX_PAYLOAD),
-                },
-                Vec::new(),
-            );
+            let mut decoder = Decoder {
+                rest: Cursor::new(payload),
+                dialect,
+                room: ROOM + ROOM_PER_BYTE * payload.len().min(MAX_PAYLOAD),
+            };
+            let mut values = Vec::new();
             decoder.fields("", &self.0, &mut values)?;
             decoder.rest.rest().is_empty().then_some(values)
         };
@@ -143,12 +141,16 @@ impl Decoder<'_> {
     }
 
     fn guid(&mut self) -> Option<String> {
-        let (first, second, third) = (self.rest.u32()?, self.rest.u16()?, self.rest.u16()?);
+        let first = self.rest.u32()?;
+        let second = self.rest.u16()?;
+        let third = self.rest.u16()?;
         Some(format!("{first:08x}-{second:04x}-{third:04x}-{}-{}", hex(self.rest.bytes(2)?), hex(self.rest.bytes(6)?)))
     }
 
     fn decimal(&mut self) -> Option<String> {
-        let (flags, high, low) = (self.rest.u32()?, self.rest.u32()?, self.rest.u64()?);
+        let flags = self.rest.u32()?;
+        let high = self.rest.u32()?;
+        let low = self.rest.u64()?;
         let scale = usize::from((flags >> 16) as u8);
         let digits = format!("{:01$}", u128::from(high) << 64 | u128::from(low), scale + 1);
         let (whole, fraction) = digits.split_at(digits.len() - scale);
@@ -172,7 +174,8 @@ fn hex(bytes: &[u8]) -> String {
 /// From tenths of a microsecond since 1601.
 fn time(ticks: u64) -> String {
     const SECONDS_UNTIL_1970: i64 = 11_644_473_600;
-    let (seconds, nanoseconds) = ((ticks / 10_000_000) as i64 - SECONDS_UNTIL_1970, (ticks % 10_000_000) as i32 * 100);
+    let seconds = (ticks / 10_000_000) as i64 - SECONDS_UNTIL_1970;
+    let nanoseconds = (ticks % 10_000_000) as i32 * 100;
     jiff::Timestamp::new(seconds, nanoseconds).map_or_else(|_| ticks.to_string(), |time| time.to_string())
 }
 

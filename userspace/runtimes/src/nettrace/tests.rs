@@ -44,7 +44,9 @@ fn event() -> impl Strategy<Value = TestEvent> {
 fn stream() -> impl Strategy<Value = (Vec<u8>, Vec<TestEvent>, u64)> {
     let block = (vec(event(), 0..8), any::<(bool, bool)>(), 0..4u64, 0..3u32);
     (4..=5u32, vec(block, 0..5)).prop_map(|(version, blocks)| {
-        let (mut writer, mut all, mut lost) = (Writer::new(version), Vec::new(), 0);
+        let mut writer = Writer::new(version);
+        let mut all = Vec::new();
+        let mut lost = 0;
         for (events, (is_compressed, has_point), thread, dropped) in blocks {
             writer.is_compressed = is_compressed;
             writer.events(&events);
@@ -104,7 +106,8 @@ fn a_block_past_the_limit_ends_the_stream() {
 
 #[test]
 fn skips_unknown_blocks() {
-    let (mut writer, event) = (Writer::new(4), TestEvent::default());
+    let mut writer = Writer::new(4);
+    let event = TestEvent::default();
     writer.block("FutureBlock", b"abc");
     writer.events(std::slice::from_ref(&event));
     assert_eq!(read(&writer.finish()).0, [event]);

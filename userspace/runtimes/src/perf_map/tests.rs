@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use super::*;
 use crate::jit::entry::parse_all;
 
-fn code(span: Span, label: &str) -> Entry {
+fn code(span: AddrRange, label: &str) -> Entry {
     Entry::Code { span, label: label.into(), time: None, lines: Vec::new() }
 }
 

@@ -13,15 +13,21 @@ use super::reader::{LEASE, Reader};
 /// Takes each 4 bytes as something that a program does, a stray write, or a look at the ring.
 pub fn fuzz(bytes: &[u8]) {
     let Ok(ring) = MappedRing::private() else { return };
-    let (time, mut reader, mut latest) = (Cell::new(LEASE), Reader::new(0, true), 0);
+    let time = Cell::new(LEASE);
+    let mut reader = Reader::new(0, true);
+    let mut latest = 0;
     let clock = || time.replace(time.get() + 1);
     let kinds = [ring.register("", "a", &[]), ring.register("p", "b", &["text", "number"])];
     let writers: Vec<_> = (1..=2).filter_map(|thread| ring.take_lane(thread)).collect();
     let text = "\u{e9}".repeat(400);
     for &[action, which, place, value] in [[0; 4]].iter().chain(bytes.as_chunks().0).chain(&[[0; 4]]) {
-        let (index, place) = (usize::from(which % 2), usize::from(place));
-        let (writer, lane, block) = (writers[index], &ring.lanes[index], ring.block(u64::from(which % 8)));
-        let (kind, values) = (kinds[place % 2], [Value::Text(&text[..place / 2 * 6]), Value::Real(value.into())]);
+        let index = usize::from(which % 2);
+        let place = usize::from(place);
+        let writer = writers[index];
+        let lane = &ring.lanes[index];
+        let block = ring.block(u64::from(which % 8));
+        let kind = kinds[place % 2];
+        let values = [Value::Text(&text[..place / 2 * 6]), Value::Real(value.into())];
         let word = match action % 16 {
             0..=1 => {
                 reader.renew_lease(&ring, &clock);

@@ -88,7 +88,8 @@ impl LaneReader {
     }
 
     fn read_blocks(&mut self, lane: &Lane, look: &mut Look<'_>) {
-        let (mut claims, mut claim) = (Vec::new(), lane.block.load(Acquire));
+        let mut claims = Vec::new();
+        let mut claim = lane.block.load(Acquire);
         while claim > self.block && claims.len() < look.blocks_left {
             let block = look.ring.block(claim);
             let previous = block.previous.load(Relaxed);
@@ -102,20 +103,23 @@ impl LaneReader {
         look.blocks_left -= claims.len();
         self.read_rest_of_block(look);
         for claim in claims.into_iter().rev() {
-            (self.block, self.words_read) = (claim, 0);
+            self.block = claim;
+            self.words_read = 0;
             self.read_rest_of_block(look);
         }
     }
 
     fn read_rest_of_block(&mut self, look: &mut Look<'_>) {
-        let (block, mut copy) = (look.ring.block(self.block), [0; BLOCK_ROOM]);
+        let block = look.ring.block(self.block);
+        let mut copy = [0; BLOCK_ROOM];
         let used = block.used.load(Acquire) as usize;
         let fresh = block.words.get(self.words_read..used);
         fresh.into_iter().flatten().zip(&mut copy).for_each(|(word, copy)| *copy = word.load(Relaxed));
         if self.block == 0 || !is_still(block, self.block) {
             return;
         }
-        let (mut words, now) = (&copy[..fresh.map_or(0, <[_]>::len)], (look.clock)());
+        let mut words = &copy[..fresh.map_or(0, <[_]>::len)];
+        let now = (look.clock)();
         look.is_damaged |= fresh.is_none();
         self.words_read += words.len();
         while !words.is_empty() {
@@ -167,7 +171,8 @@ impl LaneReader {
     fn read_state(&mut self, lane: &Lane, look: &mut Look<'_>) {
         for _ in 0..TRIES_FOR_STATE {
             let state = lane.state.load(Acquire);
-            let (thread, entries) = (lane.thread.load(Acquire), lane.open.each_ref().map(|entry| entry.load(Acquire)));
+            let thread = lane.thread.load(Acquire);
+            let entries = lane.open.each_ref().map(|entry| entry.load(Acquire));
             let time = (look.clock)();
             if lane.state.load(Acquire) == state {
                 self.state_read = time;
@@ -185,7 +190,8 @@ impl LaneReader {
         if count != self.count {
             self.lose(look);
         }
-        (self.count, self.is_new) = (count, false);
+        self.count = count;
+        self.is_new = false;
         if thread != self.thread {
             if lost > 0 && thread != 0 {
                 // What was lost may have been the new thread's.
@@ -194,7 +200,8 @@ impl LaneReader {
             if !self.is_known || !self.open.is_empty() {
                 self.step(time, Action::Inside(None), look);
             }
-            (self.thread, self.is_known) = (thread, self.is_known && entries.is_empty());
+            self.thread = thread;
+            self.is_known = self.is_known && entries.is_empty();
             self.open.clear();
         }
         if !self.is_known {

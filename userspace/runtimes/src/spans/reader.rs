@@ -88,7 +88,8 @@ impl Reader {
 
     /// Each comes once.
     pub fn take_warnings(&mut self, ring: &Ring) -> impl Iterator<Item = String> {
-        let (header, any) = (&ring.header, |count: &AtomicU64| count.load(Relaxed) > 0);
+        let header = &ring.header;
+        let any = |count: &AtomicU64| count.load(Relaxed) > 0;
         let troubles: [(bool, fn() -> String); 5] = [
             (self.is_damaged, || {
                 "a ring of spans is damaged, so spans and events are missing; look for a stray write in the program"

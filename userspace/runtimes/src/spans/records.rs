@@ -34,7 +34,9 @@ impl Types {
         let length = entry.length.load(Acquire) as usize;
         let bytes = bytes_of(entry.text.iter().map(|word| word.load(Relaxed)), length);
         let mut parts = bytes.strip_suffix(&[0])?.split(|&byte| byte == 0).map(|part| text_of(part.to_vec()));
-        let (provider, name, keys) = (parts.next()?, parts.next()?, parts.next()?);
+        let provider = parts.next()?;
+        let name = parts.next()?;
+        let keys = parts.next()?;
         let provider = if provider.is_empty() { DEFAULT_PROVIDER.to_owned() } else { provider };
         let keys = keys.split_terminator(',').take(MAX_VALUES).map(|key| key.trim().to_owned()).collect();
         Some(self.0.entry(number).or_insert(Arc::new(EventType { provider, name, keys })).clone())
@@ -61,7 +63,8 @@ impl<'a> Record<'a> {
 
     /// No more than `kind` has keys for.
     pub fn values(&self, kind: &EventType) -> Option<Vec<Value>> {
-        let (mut words, mut values) = (self.rest, Vec::with_capacity(kind.keys.len()));
+        let mut words = self.rest;
+        let mut values = Vec::with_capacity(kind.keys.len());
         while let Some(&first) = words.split_off_first().filter(|_| values.len() < kind.keys.len()) {
             let length = usize::from((first >> 16) as u16);
             values.push(match (first as u8, words.split_off(..length.div_ceil(8))?) {

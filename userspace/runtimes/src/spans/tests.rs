@@ -59,7 +59,9 @@ impl Listener {
 }
 
 fn listened_ring() -> (MappedRing, Clock, Listener) {
-    let (ring, clock, mut listener) = (MappedRing::private().unwrap(), Clock::new(), Listener::default());
+    let ring = MappedRing::private().unwrap();
+    let clock = Clock::new();
+    let mut listener = Listener::default();
     listener.look(&ring, &clock);
     (ring, clock, listener)
 }
@@ -69,7 +71,8 @@ fn values_arrive_whole_or_are_marked_as_cut() {
     let (ring, clock, mut listener) = listened_ring();
     let kind = ring.register("shop", "paid", &["a", "b", "c", "d"]);
     assert_eq!((ring.register("shop", "paid", &["a", "b", "c", "d"]), ring.register("shop", "paid", &[])), (kind, 2));
-    let (writer, long) = (ring.take_lane(7).unwrap(), "\u{e9}".repeat(400));
+    let writer = ring.take_lane(7).unwrap();
+    let long = "\u{e9}".repeat(400);
     writer.emit(kind, &[Number(-5), Real(0.5), Text("a\nb"), Text(&long), Number(9)], || clock.read());
     listener.look(&ring, &clock);
     let text = |text: &str| Value::Text(text.to_owned());
@@ -84,7 +87,8 @@ fn a_full_ring_counts_exactly_what_it_drops_and_spares_a_slow_thread() {
     const EVENTS: u64 = 40 * BLOCKS as u64;
     let (ring, clock, mut listener) = listened_ring();
     let kind = ring.register("", "tick", &["number"]);
-    let (slow, fast) = (ring.take_lane(1).unwrap(), ring.take_lane(2).unwrap());
+    let slow = ring.take_lane(1).unwrap();
+    let fast = ring.take_lane(2).unwrap();
     slow.emit(kind, &[Number(-1)], || clock.read());
     (0..EVENTS).for_each(|number| fast.emit(kind, &[Number(number as i64)], || clock.read()));
     listener.look(&ring, &clock);
@@ -100,7 +104,8 @@ fn a_full_ring_counts_exactly_what_it_drops_and_spares_a_slow_thread() {
 #[test]
 fn the_writer_stops_recording_once_the_lease_has_run_out() {
     let (ring, clock, _) = listened_ring();
-    let (kind, writer) = (ring.register("", "tick", &[]), ring.take_lane(1).unwrap());
+    let kind = ring.register("", "tick", &[]);
+    let writer = ring.take_lane(1).unwrap();
     writer.emit(kind, &[], || clock.read() + LEASE);
     writer.emit(kind, &[], || panic!("nobody listens"));
     assert_eq!(ring.header.claims.load(Relaxed), 0);
@@ -110,7 +115,8 @@ fn the_writer_stops_recording_once_the_lease_has_run_out() {
 fn a_writer_that_dies_within_a_record_holds_up_no_other() {
     let (ring, clock, mut listener) = listened_ring();
     let kind = ring.register("", "tick", &["number"]);
-    let (dead, living) = (ring.take_lane(1).unwrap(), ring.take_lane(2).unwrap());
+    let dead = ring.take_lane(1).unwrap();
+    let living = ring.take_lane(2).unwrap();
     [1, 2].into_iter().for_each(|number| dead.emit(kind, &[Number(number)], || clock.read()));
     ring.block(1).used.fetch_sub(4, Relaxed);
     living.emit(kind, &[Number(3)], || clock.read());
@@ -146,9 +152,11 @@ proptest! {
     /// Two readers come, stall and miss blocks, while threads come and go.
     #[test]
     fn what_a_reader_says_of_a_moment_is_true(script in prop::collection::vec((0..20u8, 0..2usize, 0..40u64), 1..300)) {
-        let (ring, clock) = (MappedRing::private().unwrap(), Clock::new());
+        let ring = MappedRing::private().unwrap();
+        let clock = Clock::new();
         let mut listeners = [false, true].map(|is_late| Listener { reader: Reader::new(0, is_late), ..Listener::default() });
-        let (kind, padding) = (ring.register("", "work", &["number", "padding"]), "x".repeat(200));
+        let kind = ring.register("", "work", &["number", "padding"]);
+        let padding = "x".repeat(200);
         let mut threads = [1, 2].map(|thread| (thread, ring.take_lane(thread).unwrap(), Vec::<(u64, i64)>::new()));
         let mut moments = Vec::new();
         for (number, (action, which, extra)) in (0..).zip(script) {
@@ -162,7 +170,8 @@ proptest! {
                 14 => {
                     writer.leave(|| clock.read());
                     *thread += 2;
-                    (*writer, *open) = (ring.take_lane(*thread).unwrap(), Vec::new());
+                    *writer = ring.take_lane(*thread).unwrap();
+                    *open = Vec::new();
                 }
                 15 => clock.0.set(clock.read() + LEASE),
                 // As if the ring had come round to a block that is no longer held.

@@ -34,7 +34,8 @@ impl Attacher {
         let (sender, requests) = mpsc::channel::<Request>();
         std::thread::Builder::new().name("attach".into()).spawn(move || {
             for request in requests {
-                let (id, hold) = (request.id, request.hold.clone());
+                let id = request.id;
+                let hold = request.hold.clone();
                 let report = |step| drop(steps.send((id, step)));
                 // What one process holds must not keep all later ones from their turn.
                 let outcome = catch_unwind(AssertUnwindSafe(|| attach(request, &capture, &collector, report)));

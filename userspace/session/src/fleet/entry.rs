@@ -56,7 +56,9 @@ pub(super) struct Entry {
 
 impl Entry {
     pub(super) fn new(member: Member, request: Request) -> Self {
-        let (id, activity, vigil) = (request.id, request.activity.clone(), Vigil::new(&request.options, ROLL_CALL));
+        let id = request.id;
+        let activity = request.activity.clone();
+        let vigil = Vigil::new(&request.options, ROLL_CALL);
         let stage = Stage::Waiting(Box::new(request));
         Self { id, member, stage, is_leaving: false, activity, vigil, met_kernel: 0, stirred: 0, written_until: None }
     }
@@ -111,11 +113,14 @@ impl Entry {
     pub(super) fn detach(&mut self, steps: &Sender<(MemberId, Step)>) {
         self.stage = Stage::Detaching;
         self.member.meet_kernel();
-        let (id, hold, process, steps) =
-            (self.id, self.member.hold.0.clone(), self.member.process.clone(), steps.clone());
+        let id = self.id;
+        let hold = self.member.hold.0.clone();
+        let process = self.member.process.clone();
+        let steps = steps.clone();
         let detach = move || {
             hold.finish_watcher();
-            let (last, end) = (Census::new(process.clone()).take().ok().map(Box::new), now());
+            let last = Census::new(process.clone()).take().ok().map(Box::new);
+            let end = now();
             hold.unfollow();
             let _ = steps.send((id, Step::Detached(end, last)));
         };

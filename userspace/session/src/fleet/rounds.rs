@@ -97,12 +97,15 @@ fn run(orders: &Receiver<(MemberId, Option<Stop>)>, output: &SyncSender<Message>
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return None,
         }
-        let (now, busy_members) = (Instant::now(), stops.values().filter(|stop| stop.changes() >= BUSY).count());
+        let now = Instant::now();
+        let busy_members = stops.values().filter(|stop| stop.changes() >= BUSY).count();
         for (&id, stop) in &mut stops {
             if stop.is_due(now, busy_members.max(1) as u32) {
                 stop.activity.changes.store(0, Ordering::Relaxed);
-                let (before, reading) = (thread_cpu_time(), stop.census.take());
-                (stop.taken, stop.cost) = (Instant::now(), Duration::from_nanos(thread_cpu_time() - before));
+                let before = thread_cpu_time();
+                let reading = stop.census.take();
+                stop.taken = Instant::now();
+                stop.cost = Duration::from_nanos(thread_cpu_time() - before);
                 if let Some(reading) = reading {
                     output.send(Message::Reading(id, Box::new(reading))).ok()?;
                 }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use memsampler_facts::FrameKind;
-use memsampler_objects::{Retention, Root, Step, Tally};
+use memsampler_heapgraph::{Retention, Root, Step, Tally};
 use memsampler_recording::schema::{Changes, HeapSnapshot, Label, Metric};
 use memsampler_runtimes::heap::Snapshot;
 use memsampler_symbolize::Catalog;
@@ -40,7 +40,8 @@ pub fn chunk(snapshot: &Snapshot, catalog: &mut Catalog) -> HeapSnapshot {
     let signed = |number: u64| i64::try_from(number).unwrap_or(i64::MAX);
     for row in &retention.rows {
         let number = row.type_number as usize;
-        let (name, is_finalizable) = (names[number], retention.types[number].is_finalizable);
+        let name = names[number];
+        let is_finalizable = retention.types[number].is_finalizable;
         let label_set = *label_sets.entry((name, row.generation, is_finalizable)).or_insert_with(|| {
             let generation = row.generation.map(|generation| Label::new("generation", generation.label()));
             let finalizable = is_finalizable.then(|| Label::new("finalizable", "yes"));
@@ -94,7 +95,7 @@ fn type_names(retention: &Retention) -> Vec<&str> {
 
 #[cfg(test)]
 mod tests {
-    use memsampler_objects::{Description, Generation, Graph, Type};
+    use memsampler_heapgraph::{Description, Generation, Graph, Type};
 
     use super::*;
 

@@ -26,7 +26,8 @@ impl FromStr for Conditions {
         let mut conditions = Self { text: text.split_whitespace().collect(), ..Self::default() };
         for part in text.split(',').map(str::trim) {
             let (key, value) = part.split_once('=').ok_or_else(|| format!("{part:?} is no condition; {EXAMPLE}"))?;
-            let (key, value) = (key.trim().to_ascii_lowercase(), value.trim());
+            let key = key.trim().to_ascii_lowercase();
+            let value = value.trim();
             let number = |most: u32, advice: &str| {
                 value.parse::<u32>().ok().filter(|&number| number <= most).map(u64::from).ok_or(advice.to_owned())
             };

@@ -35,7 +35,8 @@ impl Destination {
             let seconds = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
             path.push(format!("memsampler-{}-{seconds}.dmp", process.pid()));
         }
-        let (parent, name) = (path.parent().unwrap_or(&path), path.file_name().unwrap_or_default());
+        let parent = path.parent().unwrap_or(&path);
+        let name = path.file_name().unwrap_or_default();
         let folder = open_folder(process, parent).with_context(|| {
             format!(
                 "the process writes its dump itself, and has no folder {}; give --dump-to a path as it sees it",

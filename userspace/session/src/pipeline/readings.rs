@@ -3,7 +3,7 @@
 use memsampler_allocators::glibc::heap::{BlockProbe, BlockState};
 use memsampler_capture::MallocMode;
 use memsampler_census::Reading;
-use memsampler_facts::{Change, MILLISECOND, Span};
+use memsampler_facts::{AddrRange, Change, MILLISECOND};
 use memsampler_model::{Origin, Source};
 use memsampler_process::now;
 use memsampler_recording::Chunk;
@@ -23,7 +23,7 @@ impl Pipeline {
     }
 
     pub(super) fn ledger(&self, reading: &Reading) -> Ledger {
-        let with_stack = |span: &Span| {
+        let with_stack = |span: &AddrRange| {
             self.journal
                 .model
                 .mapped_by(span)
@@ -31,8 +31,8 @@ impl Pipeline {
                 .map(|(part, _)| part)
                 .collect()
         };
-        let (time, emitted_methods) =
-            (self.journal.relative(reading.survey.started), self.journal.origins.code.emitted_methods());
+        let time = self.journal.relative(reading.survey.started);
+        let emitted_methods = self.journal.origins.code.emitted_methods();
         let mut ledger = Ledger { process: PROCESS_ID, time, emitted_methods, ..reading.ledger(with_stack) };
         // Another allocator's heap cannot be read, and counts as unknown.
         let holder = if ledger.other_allocators.is_empty() { Owner::MallocInUse } else { Owner::Unknown };

@@ -24,7 +24,8 @@ impl Pipeline {
         let number =
             |key: &str, number: u64| Label { key: key.to_owned(), text: String::new(), number: Some(number as i64) };
         let fields = vec![number("runs", look.runs), number("asleep", look.is_asleep.into())];
-        let (time, name) = (self.journal.relative(look.time), Event::FINALIZER_SEEN.to_owned());
+        let time = self.journal.relative(look.time);
+        let name = Event::FINALIZER_SEEN.to_owned();
         self.journal.timeline.events.push(Event { time, name, tid: look.tid, stack, fields, ..Event::default() });
     }
 
@@ -47,7 +48,8 @@ impl Pipeline {
         let Unwound { tid, function, bytes, .. } = *caller;
         if !self.follow.lifetimes && bytes >= self.follow.min_size {
             self.journal.write_definitions(sink);
-            let (time, thread_name) = (self.journal.relative(time), origins::thread_name(&caller.thread_name));
+            let time = self.journal.relative(time);
+            let thread_name = origins::thread_name(&caller.thread_name);
             sink.call(TracedCall { time, tid, thread_name, function, bytes, stack: origin.stack });
         }
         origin

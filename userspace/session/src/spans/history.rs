@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use memsampler_facts::spans::{Action, OpenSpan, RingNews};
-use memsampler_facts::{SECOND, Span};
+use memsampler_facts::{AddrRange, SECOND};
 use rustc_hash::FxHashMap;
 
 /// A runtime's samples can come this long after their turn.
@@ -26,7 +26,7 @@ enum Place {
 #[derive(Default)]
 struct Ring {
     number: u64,
-    addresses: Span,
+    addresses: AddrRange,
     /// The times that it can answer for.
     kept_from: u64,
     complete_until: u64,
@@ -88,7 +88,8 @@ impl History {
             places.push_back((places.back().map_or(step.time, |last| last.0.max(step.time)), place));
             ring.places += 1;
         }
-        (ring.complete_until, ring.is_over) = (news.complete_until, news.is_last);
+        ring.complete_until = news.complete_until;
+        ring.is_over = news.is_last;
         if ring.places > MAX_PLACES {
             let oldest = ring.threads.values().filter_map(|places| Some(places.get(1)?.0)).min();
             ring.forget_before(oldest.unwrap_or(0).midpoint(news.complete_until));
@@ -109,7 +110,8 @@ impl History {
     /// No news of the present rings follows, and they say nothing of what is later than `time`.
     pub(crate) fn end_at(&mut self, time: u64) {
         for ring in &mut self.0 {
-            (ring.complete_until, ring.is_over) = (ring.complete_until.min(time), true);
+            ring.complete_until = ring.complete_until.min(time);
+            ring.is_over = true;
         }
     }
 
@@ -132,7 +134,8 @@ impl History {
     /// Forgets what no sample will ask for. Returns the spans that are left open in rings which have ended by `time`:
     /// the ring, the thread, its innermost span, and that end.
     pub(super) fn pass(&mut self, time: u64) -> Vec<(u64, u32, Arc<OpenSpan>, u64)> {
-        let (mut open, oldest) = (Vec::new(), time.saturating_sub(LATENESS));
+        let mut open = Vec::new();
+        let oldest = time.saturating_sub(LATENESS);
         for ring in &mut self.0 {
             let end = ring.complete_until;
             if ring.is_over && end <= time && !std::mem::replace(&mut ring.is_closed, true) {

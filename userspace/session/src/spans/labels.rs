@@ -45,13 +45,15 @@ impl Labeller {
             return (base, true);
         }
         spans.sort_by_key(|span| Reverse(span.began));
-        let (mut added, mut is_whole) = (Vec::new(), true);
+        let mut added = Vec::new();
+        let mut is_whole = true;
         for span in &spans {
             let name = self.name(&span.kind.name);
             is_whole &= name.is_some();
             added.extend(name.filter(|name| !added.contains(name)));
         }
-        let (names, mut keys) = (added.len(), Vec::new());
+        let names = added.len();
+        let mut keys = Vec::new();
         for span in &spans {
             // A value that was not seen still hides an outer span's.
             for (index, key) in span.kind.keys.iter().enumerate().filter(|(_, key)| !key.is_empty()) {

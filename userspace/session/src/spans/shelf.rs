@@ -41,7 +41,8 @@ impl<T> Default for Shelf<T> {
 
 impl<T> Shelf<T> {
     pub(super) fn make_small(&mut self) {
-        (self.room, self.allowance) = (SMALL, self.allowance.min(SMALL.most));
+        self.room = SMALL;
+        self.allowance = self.allowance.min(SMALL.most);
     }
 
     /// The groups get equal shares. Within one, those of most worth are kept, and of equal ones the first.
@@ -84,7 +85,8 @@ mod tests {
             (1..50_000).for_each(|number| shelf.offer(2, number * 7 % 50_000, number * 7 % 50_000));
             shelf.take()
         };
-        let (first, mut next) = (second(), second());
+        let first = second();
+        let mut next = second();
         assert_eq!((first.kept.len(), first.left_out, next.left_out), (20_000, 30_000, 49_900));
         next.kept.sort_unstable();
         assert!(next.kept.into_iter().eq([0].into_iter().chain(49_901..50_000)));

@@ -13,7 +13,8 @@ use rustix::process::Signal;
 use crate::target::{ADAPTIVE, Build, EACH, EXACT, Target, is_installed, wait_until};
 
 fn assert_refused(target: &Target, reason: &str) {
-    let (maps, descriptors) = (target.process.maps().unwrap(), target.descriptors());
+    let maps = target.process.maps().unwrap();
+    let descriptors = target.descriptors();
     let error = format!("{:#}", target.try_load().err().unwrap());
     assert!(error.contains(reason) && !error.contains('\n'), "{error}");
     assert_eq!((target.process.maps().unwrap(), target.descriptors()), (maps, descriptors));

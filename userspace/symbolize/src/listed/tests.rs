@@ -32,7 +32,7 @@ impl Recorder {
     }
 }
 
-fn listed(span: Span, name: &str) -> CodeChange {
+fn listed(span: AddrRange, name: &str) -> CodeChange {
     let size = Some((span.end - span.start) as u32);
     let code = Code { time: 0, start: span.start, size, name: name.into(), is_stub: false, is_dynamic: false };
     CodeChange::Listed(code, [].into())
@@ -100,8 +100,11 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
 
 /// Returns each sample's name and its true one. News is applied `lateness` steps after its earliest time.
 fn play(steps: Vec<Step>, has_times: bool, lateness: u64) -> Vec<(String, String)> {
-    let mut live: Vec<(Span, String)> = Vec::new();
-    let (mut unread, mut news, mut samples, mut last_look) = (Vec::new(), Vec::new(), Vec::new(), 0);
+    let mut live: Vec<(AddrRange, String)> = Vec::new();
+    let mut unread = Vec::new();
+    let mut news = Vec::new();
+    let mut samples = Vec::new();
+    let mut last_look = 0;
     for (time, step) in (1..).zip(steps.into_iter().chain([Step::Look])) {
         let (span, name, change) = match step {
             Step::Compile { start, size, name } => {
@@ -127,7 +130,8 @@ fn play(steps: Vec<Step>, has_times: bool, lateness: u64) -> Vec<(String, String
         live.push((span, name));
         unread.push((time, change));
     }
-    let (mut recorder, mut news) = (Recorder::default(), news.into_iter().peekable());
+    let mut recorder = Recorder::default();
+    let mut news = news.into_iter().peekable();
     for (time, address, _) in &samples {
         while let Some(((since, until), change)) = news.next_if(|((since, _), _)| since + lateness <= *time) {
             recorder.learn(since, until, change);

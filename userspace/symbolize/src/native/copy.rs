@@ -139,7 +139,8 @@ impl Builder {
         let text = names.join("\0") + "\0";
         self.add(TABLE, text.as_bytes())?;
         self.file.seek(SeekFrom::Start(self.end))?;
-        let (endian, mut name_at) = (Endianness::Little, 0);
+        let endian = Endianness::Little;
+        let mut name_at = 0;
         for (number, &(name, offset, size)) in self.sections.iter().enumerate() {
             let known =
                 NAMES.iter().chain(&[("", elf::SHT_NULL), (TABLE, elf::SHT_STRTAB)]).find(|kind| kind.0 == name);

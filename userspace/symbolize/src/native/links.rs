@@ -24,7 +24,8 @@ fn has_build_id(file: &File, wanted: &[u8]) -> bool {
 }
 
 fn has_checksum(file: &File, wanted: u32) -> bool {
-    let (mut input, mut sum) = (ReadAt { file, offset: 0 }.take(MAX_FILE_BYTES), crc32fast::Hasher::new());
+    let mut input = ReadAt { file, offset: 0 }.take(MAX_FILE_BYTES);
+    let mut sum = crc32fast::Hasher::new();
     let mut buffer = vec![0; 1 << 16];
     while let Ok(count @ 1..) = input.read(&mut buffer) {
         sum.update(&buffer[..count]);
@@ -50,7 +51,8 @@ fn search(
 /// What the build id or `.gnu_debuglink` names, in the places where gdb looks.
 pub(super) fn debug_file(process: &Process, store: &Path, elf: &Elf<'_>, path: &Path) -> Option<Found> {
     let (name, checksum) = elf.gnu_debuglink().ok().flatten().unwrap_or_default();
-    let (name, folder) = (Path::new(OsStr::from_bytes(name)).file_name(), path.parent()?);
+    let name = Path::new(OsStr::from_bytes(name)).file_name();
+    let folder = path.parent()?;
     let mirrored = store.join(folder.strip_prefix("/").unwrap_or(folder));
     let folders = [folder.to_owned(), folder.join(".debug"), mirrored, store.to_owned()];
     let paths: Vec<_> =
@@ -75,8 +77,10 @@ mod tests {
 
     #[test]
     fn an_installed_debug_file_is_found_without_a_link() {
-        let (store, program) = (tempfile::tempdir().unwrap(), std::env::current_exe().unwrap());
-        let (process, file) = (Process::open(std::process::id()).unwrap(), File::open(&program).unwrap());
+        let store = tempfile::tempdir().unwrap();
+        let program = std::env::current_exe().unwrap();
+        let process = Process::open(std::process::id()).unwrap();
+        let file = File::open(&program).unwrap();
         let binary = Binary::new(&file);
         let elf = Elf::parse(&binary).unwrap();
         let found = || debug_file(&process, store.path(), &elf, &program).map(|(_, path)| path);

@@ -105,7 +105,8 @@ pub(super) fn stacks(app: &App, summary: &Summary, pen: Pen) -> Lines {
     let Some(culprit) = listed.or(app.chosen.as_ref()) else { return Vec::new() };
     let mut lines = pen.paragraph(" ".into(), &culprit.name, Style::new().bold().cyan(), usize::MAX);
     let Culprit { amount, rate, details, .. } = culprit;
-    let (metric, meaning) = (metric_name(summary.culprits.metric), summary.culprits.meaning);
+    let metric = metric_name(summary.culprits.metric);
+    let meaning = summary.culprits.meaning;
     lines.extend(pen.prose(" ", &format!("{amount} {meaning} {details}")));
     lines.extend(pen.prose(" ", &format!("{} of {metric}, {rate} per second", percent(culprit.share))));
     lines.extend(

@@ -32,7 +32,8 @@ pub(super) fn in_brief(summary: &Summary, pen: Pen, height: usize) -> Lines {
         return nothing(summary);
     }
     let titles = found.len().min(height.saturating_sub(1).max(1));
-    let (mut lines, mut spare) = (Lines::new(), height.saturating_sub(titles));
+    let mut lines = Lines::new();
+    let mut spare = height.saturating_sub(titles);
     for (index, finding) in found[..titles].iter().enumerate() {
         let more = if index + 1 == titles && found.len() > titles { found.len() - titles } else { 0 };
         let more = if more > 0 { format!(" f: {more} more ") } else { String::new() };

@@ -1,6 +1,6 @@
 //! Follows the stack pointer to a `ret` or a tail call, and notes from where the link register is loaded on the way.
 
-use memsampler_facts::aarch64::{Flow, INSTRUCTION_BYTES, instructions};
+use memsampler_disasm::aarch64::{Flow, INSTRUCTION_BYTES, instructions};
 use rustc_hash::FxHashSet;
 
 /// A method that takes longer to reach an exit is large enough to have a frame.
@@ -54,14 +54,18 @@ enum Outcome {
 
 /// The rule for the frame that goes on at `ip`. `read` fills a buffer with code and returns how much it could.
 pub(crate) fn find_rule(ip: u64, is_leaf: bool, read: impl Fn(u64, &mut [u8]) -> usize) -> Option<Rule> {
-    let (mut window, mut window_start, mut filled) = ([0; WINDOW_BYTES], 0, 0);
+    let mut window = [0; WINDOW_BYTES];
+    let mut window_start = 0;
+    let mut filled = 0;
     let mut fetch = |ip: u64| {
         if ip.wrapping_sub(window_start) >= filled as u64 {
-            (window_start, filled) = (ip, read(ip, &mut window));
+            window_start = ip;
+            filled = read(ip, &mut window);
         }
         instructions(&window[ip.wrapping_sub(window_start) as usize..filled]).next()
     };
-    let (mut paths, mut seen) = (vec![Path { ip, has_called: !is_leaf, ..Path::default() }], FxHashSet::default());
+    let mut paths = vec![Path { ip, has_called: !is_leaf, ..Path::default() }];
+    let mut seen = FxHashSet::default();
     while let Some(mut path) = paths.pop() {
         while seen.len() < MAX_INSTRUCTIONS && seen.insert(path.ip) {
             let (at, Some(instruction)) = (path.ip, fetch(path.ip)) else { break };
@@ -154,7 +158,8 @@ impl Transfer {
             0xfc if field(21, 1) == 0 => (field(10, 2), signed(12, 9), [None; 2]),
             _ => return None,
         };
-        let (offset, shift) = (if mode == AFTER { 0 } else { distance }, if mode % 2 == 1 { distance } else { 0 });
+        let offset = if mode == AFTER { 0 } else { distance };
+        let shift = if mode % 2 == 1 { distance } else { 0 };
         Some(Self { is_load: field(22, 1) == 1, registers, offset, shift })
     }
 }
@@ -218,14 +223,18 @@ mod tests {
 
     #[test]
     fn a_stub_has_no_frame_and_a_switch_says_nothing() {
-        let (load_x11, add_x11, jump_x11) = (0x5800_004b, 0x8b00_016b, 0xd61f_0160);
+        let load_x11 = 0x5800_004b;
+        let add_x11 = 0x8b00_016b;
+        let jump_x11 = 0xd61f_0160;
         assert_eq!(rule(&[load_x11, jump_x11], 1), LEAF);
         assert_eq!(rule(&[add_x11, jump_x11], 0), None);
     }
 
     #[test]
     fn dead_ends_are_passed_over() {
-        let (branch_over_one, trap, jump_to_itself) = (0xb400_0040, 0xd420_0000, 0x1400_0000);
+        let branch_over_one = 0xb400_0040;
+        let trap = 0xd420_0000;
+        let jump_to_itself = 0x1400_0000;
         assert_eq!(rule(&[branch_over_one, trap, RET], 0), LEAF);
         assert_eq!(rule(&[jump_to_itself], 0), None);
         assert_eq!(rule(&[], 0), None);

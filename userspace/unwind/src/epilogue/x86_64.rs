@@ -79,11 +79,14 @@ pub(crate) fn find_rule(ip: u64, is_leaf: bool, read: impl Fn(u64, &mut [u8]) ->
         has_bp: true,
     }];
     let mut seen = FxHashSet::default();
-    let (mut window, mut window_start, mut filled) = ([0; WINDOW_BYTES], 0, 0);
+    let mut window = [0; WINDOW_BYTES];
+    let mut window_start = 0;
+    let mut filled = 0;
     while let Some(mut path) = paths.pop() {
         while seen.len() < MAX_INSTRUCTIONS && seen.insert(path.ip) {
             if path.ip.wrapping_sub(window_start).saturating_add(MAX_INSTRUCTION_BYTES as u64) > filled as u64 {
-                (window_start, filled) = (path.ip, read(path.ip, &mut window));
+                window_start = path.ip;
+                filled = read(path.ip, &mut window);
             }
             let code = &window[(path.ip - window_start) as usize..filled];
             let instruction = Decoder::with_ip(64, code, path.ip, DecoderOptions::NONE).decode();
@@ -161,7 +164,8 @@ impl Path {
     fn overwrite_bp(&mut self, instruction: &Instruction) {
         let is_load = instruction.mnemonic() == Mnemonic::Mov && instruction.memory_index() == Register::None;
         let slot = self.offset_from(instruction.memory_base(), instruction.memory_displacement64() as i64);
-        (self.saved_bp, self.has_bp) = (slot.filter(|slot| is_load && !matches!(slot, Slot::Sp(..0))), false);
+        self.saved_bp = slot.filter(|slot| is_load && !matches!(slot, Slot::Sp(..0)));
+        self.has_bp = false;
     }
 
     /// The address that a `mov` or `lea` computes from rsp or rbp.

@@ -49,7 +49,8 @@ impl<'a> Vet<'a> {
 
     fn listed(&mut self, index: &[u8]) -> Option<()> {
         let index = EhFrameHdr::new(index, LittleEndian).parse(self.bases, 8).ok()?;
-        let (start, list) = (index.eh_frame_ptr().direct().ok()?, index.table()?);
+        let start = index.eh_frame_ptr().direct().ok()?;
+        let list = index.table()?;
         let mut entries = list.iter(self.bases);
         while let Some((_, entry)) = entries.next().ok()? {
             let offset = EhFrameOffset(entry.direct().ok()?.checked_sub(start)?.try_into().ok()?);
@@ -59,7 +60,8 @@ impl<'a> Vet<'a> {
     }
 
     fn check(&mut self, entry: &FrameDescriptionEntry<Bytes<'a>>) -> Option<()> {
-        let (common, bytes) = (entry.cie(), entry.entry_len() + entry.cie().entry_len());
+        let common = entry.cie();
+        let bytes = entry.entry_len() + entry.cie().entry_len();
         self.room = self.room.checked_sub(bytes).filter(|_| bytes <= MAX_ENTRY_BYTES)?;
         let parts = [common.instructions(&self.table, self.bases), entry.instructions(&self.table, self.bases)];
         parts.into_iter().all(|part| !self.has_jump(part, common.encoding())).then_some(())

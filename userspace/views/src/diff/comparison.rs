@@ -50,14 +50,16 @@ pub(crate) struct Comparison {
 
 /// The first of `stacks`, if the culprits of all are on the same line.
 fn on_one_line(tables: &Tables, mut stacks: impl Iterator<Item = u32>) -> Option<u32> {
-    let (first, source) = (stacks.next()?, |stack| Blame::of(tables, stack).source());
+    let first = stacks.next()?;
+    let source = |stack| Blame::of(tables, stack).source();
     stacks.all(|stack| stack == first || source(stack) == source(first)).then_some(first)
 }
 
 impl Comparison {
     /// `scales` bring the two recordings' values to one unit.
     pub(super) fn new<'a>(before: &View<'a>, after: &View<'a>, metric: Metric, scales: [f64; 2]) -> Self {
-        let (mut merger, mut groups) = (Merger::new(before.tables, after.tables), FxHashMap::default());
+        let mut merger = Merger::new(before.tables, after.tables);
+        let mut groups = FxHashMap::default();
         if metric == Metric::GcLive {
             merger.pair_fields([before, after]);
         }
@@ -65,7 +67,8 @@ impl Comparison {
         let mut entries: Vec<((u32, u32), bool, Row)> = Vec::new();
         // The later recording first, so that a frame takes its file from there.
         for (is_later, view) in [(true, after), (false, before)] {
-            let (mut rows, mut merged) = (view.rows(metric), merger.stacks_of(view.tables));
+            let mut rows = view.rows(metric);
+            let mut merged = merger.stacks_of(view.tables);
             rows.sort_unstable_by_key(|row| (row.stack, row.labels));
             entries.extend(rows.into_iter().map(|row| {
                 let next = groups.len() as u32;
@@ -89,7 +92,9 @@ impl Comparison {
         let mut group_names = vec![String::new(); groups.len()];
         groups.into_iter().for_each(|(name, index)| group_names[index as usize] = name.into_owned());
         let threshold = noise::threshold(pairs.iter().filter(|pair| pair.change.variance >= 1.0).count());
-        let (noise_stack, tables, group_by) = (merger.note(NOISE), merger.finish(), after.query.group_by.clone());
+        let noise_stack = merger.note(NOISE);
+        let tables = merger.finish();
+        let group_by = after.query.group_by.clone();
         Self { metric, tables, pairs, threshold, group_by, group_names, noise_stack, culprits: OnceCell::new() }
     }
 
@@ -129,8 +134,8 @@ impl Comparison {
     /// Those whose change is real, from the most growth to the most shrinking.
     pub(crate) fn culprits(&self) -> &[Culprit] {
         self.culprits.get_or_init(|| {
-            let (mut parts, mut key_of) =
-                (FxHashMap::<_, Vec<usize>>::default(), culprit::keys(self.metric, &self.tables));
+            let mut parts = FxHashMap::<_, Vec<usize>>::default();
+            let mut key_of = culprit::keys(self.metric, &self.tables);
             self.pairs
                 .iter()
                 .enumerate()
@@ -196,7 +201,8 @@ impl Comparison {
 
     /// The answer in one sentence.
     pub(crate) fn headline(&self) -> String {
-        let (name, total) = (metric_name(self.metric), self.total());
+        let name = metric_name(self.metric);
+        let total = self.total();
         let Some(first) = self.culprits().first().filter(|culprit| culprit.change.delta() > 0) else {
             return match (total.delta() > 0 && self.is_real(total), total.variance >= 1.0) {
                 (true, _) => format!("{name} grew, but in no one place by more than sampling noise."),

@@ -64,7 +64,8 @@ impl<'a> Merger<'a> {
         let script = if frames::is_script(frame) { file } else { "" };
         let key = (frame.kind, name, if frame.name.is_empty() { module } else { 0 }, script);
         *self.frames.entry(key).or_insert_with(|| {
-            let (name, file) = (name.to_owned(), file.to_owned());
+            let name = name.to_owned();
+            let file = file.to_owned();
             self.definitions.frames.push(Frame { kind: frame.kind, name, module, file, ..Frame::default() });
             self.definitions.frames.len() as u32
         })
@@ -72,7 +73,8 @@ impl<'a> Merger<'a> {
 
     /// What gives each stack of `tables` its number in the merged tables.
     pub(super) fn stacks_of(&mut self, tables: &'a Tables) -> impl FnMut(u32) -> u32 {
-        let (mut merged, mut stacks) = (vec![0; tables.frames().len()], Inherited::<(u32, u32)>::default());
+        let mut merged = vec![0; tables.frames().len()];
+        let mut stacks = Inherited::<(u32, u32)>::default();
         move |stack| {
             let step = |(caller, callers_frame), index: usize| {
                 let frame = &tables.frames()[index];

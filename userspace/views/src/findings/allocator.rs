@@ -28,7 +28,8 @@ pub(super) fn retention(view: &View<'_>) -> Option<Finding> {
     if kept < SMALLEST.max(last.needed_rss() as i64 / 5) {
         return None;
     }
-    let (malloc, free) = (last.malloc?, last.holding(Owner::MallocFree).needed_resident());
+    let malloc = last.malloc?;
+    let free = last.holding(Owner::MallocFree).needed_resident();
     let cause = cause_of_peak(view, kept);
     let origin = match &cause {
         Some(group) => format!(
@@ -41,7 +42,8 @@ pub(super) fn retention(view: &View<'_>) -> Option<Finding> {
             units::size(last.peak_rss)
         ),
     };
-    let (arenas, trimmable) = (units::plural(malloc.arenas, "arena"), units::size(malloc.trimmable));
+    let arenas = units::plural(malloc.arenas, "arena");
+    let trimmable = units::size(malloc.trimmable);
     let summary = format!(
         "This is no leak: {} is free, but glibc keeps it in RAM, in {arenas}. A trim would return {trimmable}. {origin}",
         units::size(free)

@@ -22,7 +22,8 @@ pub(super) struct Growth {
 impl Growth {
     /// The growth over all of `points`, or over their latest part if it began late.
     pub(super) fn steady(points: &[Point]) -> Option<Self> {
-        let (start, end) = (points.first()?.0, points.last()?.0);
+        let start = points.first()?.0;
+        let end = points.last()?.0;
         let length = end.checked_sub(start)?;
         let windows = [length, length / 4 * 3, length / 2, length / 4]
             .into_iter()

@@ -27,11 +27,14 @@ fn in_use(view: &View<'_>) -> Vec<Point> {
 }
 
 pub(super) fn find(view: &View<'_>, runtime_is_explained: bool, finalizer_is_blocked: bool) -> Vec<Finding> {
-    let (of_glibc, has_others) = (in_use(view), allocator::others(view).is_some());
+    let of_glibc = in_use(view);
+    let has_others = allocator::others(view).is_some();
     // Other allocators keep no total that can be read, so their pages stand in, or their address space if it is untouched.
     let held = |measure| if has_others { allocator::held_by_any(view, measure) } else { of_glibc.clone() };
-    let (in_use, reserved) = (held(Holding::needed), held(|holding| holding.committed));
-    let (mut found, mut candidates) = (Vec::new(), Vec::new());
+    let in_use = held(Holding::needed);
+    let reserved = held(|holding| holding.committed);
+    let mut found = Vec::new();
+    let mut candidates = Vec::new();
     let (suspects, unexamined) = suspects(view);
     for suspect in suspects.into_iter().filter(|_| !view.frees_escape()) {
         let stack = suspect.group.stack();

@@ -18,7 +18,8 @@ fn unmapped(group: &CgroupState) -> u64 {
 }
 
 pub(super) fn page_cache(view: &View<'_>) -> Option<Finding> {
-    let (first, last) = (view.ledgers().first()?, view.ledgers().last()?);
+    let first = view.ledgers().first()?;
+    let last = view.ledgers().last()?;
     let group = last.cgroup.as_ref()?;
     // A cgroup may hold a whole login session, so the cache must be one that this process can have filled.
     let is_its_own = |cache: u64, transferred: u64| {
@@ -60,7 +61,8 @@ pub(super) fn page_cache(view: &View<'_>) -> Option<Finding> {
 
 pub(super) fn map_count(view: &View<'_>) -> Option<Finding> {
     let last = view.ledgers().last().filter(|ledger| ledger.max_mappings > 0)?;
-    let (mappings, limit) = (u64::from(last.mappings), last.max_mappings);
+    let mappings = u64::from(last.mappings);
+    let limit = last.max_mappings;
     let growth = Growth::steady(&growth::series(view, |ledger| Some(ledger.mappings.into())));
     let left = growth
         .filter(|growth| growth.amount >= FEWEST_NEW_MAPPINGS)

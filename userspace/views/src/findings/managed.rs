@@ -74,7 +74,8 @@ fn leak(view: &View<'_>) -> Option<Finding> {
     let is_exact = compacting.len() >= 3;
     let used = if is_exact { compacting } else { full };
     let points: Vec<Point> = used.iter().map(|gc| (gc.end, objects(gc))).collect();
-    let (&(since, first), &(until, last)) = (points.first()?, points.last()?);
+    let &(since, first) = points.first()?;
+    let &(until, last) = points.last()?;
 
     // Full collections grow rare as a heap grows, so the heap's own size must show that it has not stopped since.
     let heap_growth = Growth::steady(&heap(view));
@@ -93,7 +94,8 @@ fn leak(view: &View<'_>) -> Option<Finding> {
         return None;
     }
     let kind = if is_exact { "full compacting GC" } else { "full GC" };
-    let (count, after) = (units::plural(points.len(), kind), size(last));
+    let count = units::plural(points.len(), kind);
+    let after = size(last);
     let what = match points.len() {
         1 => format!(
             "After the only full GC, {after} of objects were left, so they grew by at least {}",
@@ -158,7 +160,8 @@ fn not_run(view: &View<'_>) -> Option<Finding> {
 
 fn fragmentation(view: &View<'_>) -> Option<Finding> {
     let last = view.collections().last()?;
-    let (gaps, heap) = (signed(last.gaps()), signed(last.size()));
+    let gaps = signed(last.gaps());
+    let heap = signed(last.size());
     // Gaps that the program fills again between collections are only the heap's working room.
     let is_refilled = view
         .collections()

@@ -48,7 +48,8 @@ fn change_count(intervals: &[Interval]) -> usize {
 /// Gives up as soon as the cells are well on their way past `budget`.
 fn within(view: &View<'_>, grid: Grid, budget: Option<usize>) -> Option<Vec<Vec<Cell>>> {
     let intervals = &view.record.intervals[..view.intervals_until(view.to).count()];
-    let (all_changes, mut changes_seen) = (change_count(intervals), 0);
+    let all_changes = change_count(intervals);
+    let mut changes_seen = 0;
     let mut cells = vec![Vec::new(); METRICS.len()];
     let mut sums: FxHashMap<(u32, u32, u32), Sum> = FxHashMap::default();
     for step in intervals.chunk_by(|one, next| grid.edge_after(one.end) == grid.edge_after(next.end)) {

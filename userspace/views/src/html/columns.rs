@@ -9,7 +9,8 @@ pub(super) struct Columns(Vec<u8>);
 impl Columns {
     /// Returns where the page finds them.
     pub(super) fn add<N: TryInto<i64>>(&mut self, numbers: impl IntoIterator<Item = N>) -> Value {
-        let (offset, mut length) = (self.0.len(), 0usize);
+        let offset = self.0.len();
+        let mut length = 0usize;
         for number in numbers {
             let number = number.try_into().unwrap_or(i64::MAX);
             encode_varint(((number << 1) ^ (number >> 63)) as u64, &mut self.0);

@@ -26,7 +26,8 @@ pub(super) fn lanes(view: &View<'_>, columns: &mut Columns) -> Value {
 
 fn describe(view: &View<'_>, lane: &mut [&Event], columns: &mut Columns) -> Value {
     lane.sort_by_key(|event| event.time);
-    let (are_many, width) = (lane.len() as u64 > MAX_MARKS, view.length() / MAX_MARKS + 1);
+    let are_many = lane.len() as u64 > MAX_MARKS;
+    let width = view.length() / MAX_MARKS + 1;
     let marks: Vec<_> = lane.chunk_by(|one, next| are_many && one.time / width == next.time / width).collect();
     let longest: Vec<&Event> =
         marks.iter().filter_map(|mark| mark.iter().copied().min_by_key(|event| Reverse(event.duration))).collect();

@@ -69,7 +69,8 @@ fn snapshots(view: &View<'_>, grid: Grid) -> Vec<Cell> {
         let rows = snapshot.retained.iter().flat_map(rows_in);
         for row in rows.filter(|row| view.has_labels(row.labels) && view.shows(row.stack)) {
             let cell = Cell::of(Row { born, ..row }, grid.edge_after(snapshot.time));
-            let (value, milli_objects) = (cell.value.saturating_neg(), cell.milli_objects.saturating_neg());
+            let value = cell.value.saturating_neg();
+            let milli_objects = cell.milli_objects.saturating_neg();
             let replaced = snapshots.get(index + 1).map(|next| grid.edge_after(next.time));
             cells.extend(replaced.map(|at| Cell { at, value, milli_objects, ..cell }));
             cells.push(cell);
@@ -80,14 +81,16 @@ fn snapshots(view: &View<'_>, grid: Grid) -> Vec<Cell> {
 
 /// For each step, what [`View::rows`] goes by to find the high point of a range.
 fn peaks(view: &View<'_>, grid: Grid) -> Value {
-    let (mut live, mut peak) = (Sum::default(), None);
+    let mut live = Sum::default();
+    let mut peak = None;
     let mut steps: Vec<(u32, Value)> = Vec::new();
     for interval in view.intervals_until(view.to) {
         live.add(rows_of(interval, Metric::MallocLive).map(|row| row.sum).collect());
         peak = interval.peak_time.or(peak);
         let edge = grid.edge_after(interval.end);
         steps.pop_if(|(last, _)| *last == edge);
-        let (time, peak) = (units::seconds(interval.end), peak.map(units::seconds));
+        let time = units::seconds(interval.end);
+        let peak = peak.map(units::seconds);
         steps.push((edge, json!({"edge": edge, "time": time, "live": live.value, "peakTime": peak})));
     }
     steps.into_iter().map(|(_, step)| step).collect()

@@ -8,7 +8,8 @@ use crate::view::View;
 use crate::{text, units};
 
 pub(super) fn subject(view: &View<'_>) -> Value {
-    let (header, process) = (&view.recording.header, &view.record.process);
+    let header = &view.recording.header;
+    let process = &view.record.process;
     json!({
         "comm": process.comm,
         "pid": process.pid,
@@ -37,7 +38,8 @@ fn filters(view: &View<'_>) -> Vec<(&'static str, String)> {
 }
 
 fn facts(view: &View<'_>) -> Vec<(&'static str, String)> {
-    let (header, last) = (&view.recording.header, view.ledgers().last());
+    let header = &view.recording.header;
+    let last = view.ledgers().last();
     let labels = header.labels.iter().chain(&view.record.process.labels);
     let labels: Vec<String> = labels.map(|label| format!("{}={}", label.key, label.value())).collect();
     let hugetlb = last.map(|ledger| ledger.hugetlb).filter(|&bytes| bytes > 0);

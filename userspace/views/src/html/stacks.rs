@@ -105,7 +105,8 @@ impl Stacks {
     }
 
     pub(super) fn describe(&self, columns: &mut Columns) -> Value {
-        let (places, nodes) = (self.places.in_order(), self.nodes.in_order());
+        let places = self.places.in_order();
+        let nodes = self.nodes.in_order();
         json!({
             "names": self.names.in_order().iter().map(|(name, ..)| name).collect::<Vec<_>>(),
             "files": self.files.in_order(),
@@ -138,7 +139,9 @@ pub(super) struct Source<'a> {
 
 impl<'a> Source<'a> {
     pub(super) fn new(tables: &'a Tables, page: &'a mut Stacks) -> Self {
-        let (places, stacks, label_sets) = (vec![None; tables.frames().len()], Default::default(), Default::default());
+        let places = vec![None; tables.frames().len()];
+        let stacks = Default::default();
+        let label_sets = Default::default();
         Self { tables, page, places, stacks, label_sets, path: Vec::new() }
     }
 
@@ -146,7 +149,8 @@ impl<'a> Source<'a> {
         if let Some(&known) = self.stacks.get(&stack) {
             return known;
         }
-        let (tables, mut frames) = (self.tables, Vec::with_capacity(64));
+        let tables = self.tables;
+        let mut frames = Vec::with_capacity(64);
         frames.extend(tables.frame_ids(stack));
         let shared = frames.iter().rev().zip(&self.path).take_while(|(frame, step)| **frame == step.0).count();
         self.path.truncate(shared);
@@ -166,7 +170,8 @@ impl<'a> Source<'a> {
     }
 
     fn place(&mut self, id: u32) -> (u32, Role) {
-        let (index, page) = (id as usize - 1, &mut *self.page);
+        let index = id as usize - 1;
+        let page = &mut *self.page;
         *self.places[index].get_or_insert_with(|| {
             let frame = &self.tables.frames()[index];
             let script = if frames::is_script(frame) { frame.file.clone() } else { String::new() };
@@ -203,8 +208,10 @@ mod tests {
             ..Frame::default()
         };
         let frames = ["node:url", "/app/cart.js"].map(frame).into();
-        let (mut tables, mut page) = (Tables::default(), Stacks::default());
-        let (stack_callers, stack_frames) = (vec![0, 1], vec![1, 2]);
+        let mut tables = Tables::default();
+        let mut page = Stacks::default();
+        let stack_callers = vec![0, 1];
+        let stack_frames = vec![1, 2];
         tables.extend(Definitions { frames, stack_callers, stack_frames, ..Definitions::default() }).unwrap();
         Source::new(&tables, &mut page).stack(2);
         assert!(matches!(

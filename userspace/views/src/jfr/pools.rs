@@ -29,7 +29,8 @@ struct Pool {
 
 impl Pool {
     fn add(&mut self, spell: impl FnOnce(&mut Bytes) -> &mut Bytes) -> u64 {
-        let (mut constant, next) = (Bytes::default(), self.numbers.len() as u64 + 1);
+        let mut constant = Bytes::default();
+        let next = self.numbers.len() as u64 + 1;
         spell(&mut constant);
         *self.numbers.entry(constant).or_insert_with_key(|constant| {
             self.spelled.number(next).append(constant);
@@ -103,7 +104,8 @@ impl<'a> Pools<'a> {
     }
 
     fn frame(&mut self, frame: &Frame) -> Bytes {
-        let (name, library) = (frames::name(self.tables, frame), frames::module_name(self.tables, frame));
+        let name = frames::name(self.tables, frame);
+        let library = frames::module_name(self.tables, frame);
         match frame.kind() {
             FrameKind::Managed if !frame.name.is_empty() => {
                 let (class, method, descriptor) = parts(&name);
@@ -121,7 +123,9 @@ impl<'a> Pools<'a> {
         if let Some(&known) = self.stack_numbers.get(&key) {
             return known;
         }
-        let (tables, mut spelled, mut depth) = (self.tables, Bytes::default(), 0);
+        let tables = self.tables;
+        let mut spelled = Bytes::default();
+        let mut depth = 0;
         let mut ids = tables.frame_ids(stack);
         for (id, frame) in ids.by_ref().take(MAX_DEPTH).filter_map(|id| Some((id, tables.frame(id)?))) {
             if !self.frame_spellings.contains_key(&id) {

@@ -43,7 +43,8 @@ impl Numbers {
 }
 
 fn field_names(fields: &[Label]) -> Vec<String> {
-    let (mut taken, mut numbers) = (FxHashSet::from_iter(RESERVED_FIELDS.map(str::to_owned)), Numbers::default());
+    let mut taken = FxHashSet::from_iter(RESERVED_FIELDS.map(str::to_owned));
+    let mut numbers = Numbers::default();
     let name = |field: &Label| {
         let name = numbers.unused(identifier(&field.key), |name| taken.contains(name));
         taken.insert(name.clone());
@@ -67,7 +68,9 @@ impl File<'_> {
         const MAX_FIELDS: usize = 256;
         let fields = [THREAD_AND_STACK[0], THREAD_AND_STACK[1], ("labels", TEXT), ("payload", TEXT)];
         let other = self.types.event("memsampler.Event", "Other Event", "memsampler", &fields);
-        let (view, mut kinds, is_wanted) = (self.view, FxHashMap::default(), self.wants(Metric::Events));
+        let view = self.view;
+        let mut kinds = FxHashMap::default();
+        let is_wanted = self.wants(Metric::Events);
         let mut numbers = Numbers::default();
         for event in view.provider_events().filter(|_| is_wanted) {
             let shape: Vec<_> = event.fields.iter().map(|field| (&field.key, field.number.is_some())).collect();
@@ -95,7 +98,8 @@ impl File<'_> {
     /// Not as `profiler.Span`: the converter would match samples to those by time and thread id, which sums do not have.
     pub(super) fn add_spans(&mut self) {
         let fields = [("duration", Duration), THREAD_AND_STACK[0], ("name", TEXT), ("labels", TEXT)];
-        let (view, kind) = (self.view, self.types.event("memsampler.Span", "Span", "memsampler", &fields));
+        let view = self.view;
+        let kind = self.types.event("memsampler.Span", "Span", "memsampler", &fields);
         for (span, duration) in view.spans() {
             let thread = self.pools.thread(span.tid, span.label_set);
             let own: FxHashSet<&String> = span.fields.iter().map(|field| &field.key).collect();

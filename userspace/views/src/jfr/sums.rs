@@ -13,7 +13,8 @@ use crate::{METRICS, frames, metrics};
 impl<'a> File<'a> {
     /// What each second in the range added to a metric that only rises, with that second's start and end.
     fn additions(&self, metric: Metric) -> impl Iterator<Item = (u64, u64, Row)> + use<'a> {
-        let (view, is_wanted) = (self.view, self.wants(metric));
+        let view = self.view;
+        let is_wanted = self.wants(metric);
         let intervals = view.intervals_until(view.to).filter(move |_| is_wanted);
         intervals.flat_map(move |interval| {
             let rows =
@@ -65,7 +66,8 @@ impl<'a> File<'a> {
                 Some((caller, leaf)) => (caller, frames::name(tables, leaf)),
                 None => (row.stack, "unknown".into()),
             };
-            let ([thread, stack], class) = (self.thread_and_stack(&row, stack), self.pools.class(&class));
+            let [thread, stack] = self.thread_and_stack(&row, stack);
+            let class = self.pools.class(&class);
             self.add(|event| event.numbers(&[kind, start, thread, stack, class, row.sum.value as u64]));
         }
     }
@@ -79,7 +81,8 @@ impl<'a> File<'a> {
         let fields = [("sampledThread", THREAD_AND_STACK[0].1), THREAD_AND_STACK[1], ("state", Pooled(THREAD_STATE))];
         let kind = self.types.event("jdk.ExecutionSample", "Method Profiling Sample", "Profiling", &fields);
         for (start, end, row) in self.additions(Metric::Cpu) {
-            let ([thread, stack], count) = (self.thread_and_stack(&row, row.stack), row.sum.value as u64);
+            let [thread, stack] = self.thread_and_stack(&row, row.stack);
+            let count = row.sum.value as u64;
             for time in (0..count).map(|index| start + end.saturating_sub(start) / count * index) {
                 self.add(|event| event.numbers(&[kind, time, thread, stack, pools::RUNNING]));
             }
@@ -98,8 +101,8 @@ impl<'a> File<'a> {
             {
                 for row in view.rows(metric) {
                     let stack = self.pools.stack(row.stack, view.root_of(&row));
-                    let (amounts, labels) =
-                        ([row.sum.value as u64, row.sum.objects() as u64], spelled(view.tables.labels(row.labels)));
+                    let amounts = [row.sum.value as u64, row.sum.objects() as u64];
+                    let labels = spelled(view.tables.labels(row.labels));
                     self.add(|event| {
                         event.numbers(&[memory, view.to, stack]).text(name).numbers(&amounts).text(&labels)
                     });

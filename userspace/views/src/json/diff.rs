@@ -10,7 +10,8 @@ use crate::view::View;
 use crate::{frames, metric_name};
 
 pub(crate) fn write(diff: &Diff<'_>, output: &mut dyn Write) -> io::Result<()> {
-    let (metric, comparison) = (diff.metric(), diff.compare(diff.metric()));
+    let metric = diff.metric();
+    let comparison = diff.compare(diff.metric());
     let side = |view: &View<'_>| {
         let mut ledger = super::ledger::ledger(view);
         ledger.as_object_mut().and_then(|fields| fields.shift_remove("timeline"));

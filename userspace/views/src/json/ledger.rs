@@ -13,7 +13,8 @@ const MAX_POINTS: usize = 1000;
 
 pub(super) fn ledger(view: &View<'_>) -> Value {
     let empty = Ledger::default();
-    let (first, last) = (view.ledgers().first().unwrap_or(&empty), view.ledgers().last().unwrap_or(&empty));
+    let first = view.ledgers().first().unwrap_or(&empty);
+    let last = view.ledgers().last().unwrap_or(&empty);
     let change = |now: u64, before: u64| (now as i64).saturating_sub(before as i64);
     let holding = |before: Holding, now: Holding| {
         json!({

@@ -34,7 +34,8 @@ pub(super) fn blame(metric: Metric, tables: &Tables, stack: u32) -> Value {
         Metric::Events => json!({"event": blame.subject()}),
         _ => Value::Null,
     };
-    let (file, line) = (source.map(|frame| &frame.file), source.map(|frame| frame.line));
+    let file = source.map(|frame| &frame.file);
+    let line = source.map(|frame| frame.line);
     joined(json!({"culprit": blame.culprit(), "file": file, "line": line}), subject)
 }
 
@@ -78,7 +79,8 @@ pub(super) fn hidden(view: &View<'_>, metric: Metric) -> Value {
 }
 
 pub(super) fn heap(view: &View<'_>) -> Option<Value> {
-    let (snapshot, rows) = (view.snapshot()?, view.rows(Metric::GcLive));
+    let snapshot = view.snapshot()?;
+    let rows = view.rows(Metric::GcLive);
     let types = view.by_label(&rows, "type");
     let types = types.iter().take(MAX_STACKS);
     let types = types.map(|(name, part)| json!({"type": name, "bytes": part.sum.value, "objects": part.sum.objects()}));

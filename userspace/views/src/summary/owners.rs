@@ -26,7 +26,8 @@ pub struct Holder {
 }
 
 fn holder(name: &'static str, ledgers: &[Ledger], holding: impl Fn(&Ledger) -> Holding) -> Option<Holder> {
-    let (first, last) = (ledgers.first()?, ledgers.last()?);
+    let first = ledgers.first()?;
+    let last = ledgers.last()?;
     let at = |time| &ledgers[ledgers.partition_point(|ledger| ledger.time <= time).saturating_sub(1)];
     let now = holding(last);
     let since = |ledger| (now.resident as i64).saturating_sub(holding(ledger).resident as i64);

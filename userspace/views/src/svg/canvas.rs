@@ -35,10 +35,14 @@ impl Canvas {
         look: impl Fn(usize, &Name<'_>) -> (String, String),
         output: &mut dyn Write,
     ) -> io::Result<()> {
-        let (mut boxes, mut rows, mut undrawn) = (Vec::new(), 0, 0usize);
+        let mut boxes = Vec::new();
+        let mut rows = 0;
+        let mut undrawn = 0usize;
         let mut draw = |node: usize, name: &Name<'_>, row: usize, left: f64, width: f64| {
             rows = rows.max(row + 1);
-            let ((amount, colour), text, top) = (look(node, name), xml(&name.text), row * ROW);
+            let (amount, colour) = look(node, name);
+            let text = xml(&name.text);
+            let top = row * ROW;
             let label = if width >= NARROWEST_WITH_A_LABEL { text.as_str() } else { "" };
             writeln!(
                 boxes,
@@ -49,7 +53,8 @@ impl Canvas {
         // Where the next box at each depth begins.
         let mut lefts = vec![0.0];
         tree.walk(|node, depth, name| {
-            let (left, width) = (lefts[depth], 100.0 * width_of(node) as f64 / width_of(0).max(1) as f64);
+            let left = lefts[depth];
+            let width = 100.0 * width_of(node) as f64 / width_of(0).max(1) as f64;
             lefts.truncate(depth);
             lefts.extend([left + width, left]);
             let is_drawn = width >= NARROWEST && depth < DEEPEST;

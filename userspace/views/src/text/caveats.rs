@@ -6,7 +6,8 @@ use crate::units::{self, plural};
 use crate::view::View;
 
 pub(crate) fn caveats(view: &View<'_>) -> Vec<String> {
-    let (header, quality) = (&view.recording.header, &view.record.quality);
+    let header = &view.recording.header;
+    let quality = &view.record.quality;
     let unread = view.ledgers().last().and_then(|ledger| ledger.malloc).filter(|malloc| malloc.unread > 0);
     let unread = unread.map(|malloc| {
         format!("{} of malloc's memory changed too fast to be read, and counts as unknown.", units::size(malloc.unread))
@@ -71,7 +72,8 @@ pub(crate) fn caveats(view: &View<'_>) -> Vec<String> {
     if let Some(last) =
         view.ledgers().last().filter(|last| quality.unchecked_resident > last.rss / 50 && view.query.to.is_none())
     {
-        let (time, bytes) = (units::time(last.time), units::size(quality.unchecked_resident));
+        let time = units::time(last.time);
+        let bytes = units::size(quality.unchecked_resident);
         caveats.push(format!(
             "The ledger is from {time} in. The {bytes} that came after it is estimated from page faults."
         ));

@@ -83,7 +83,8 @@ fn ranking(
     let grown = (0..changes.len()).take(limit).take_while(matters(1));
     let shown: Vec<usize> = grown.chain((0..changes.len()).rev().take(limit / 2).take_while(matters(-1))).collect();
     for &index in &shown {
-        let (change, (title, stack)) = (changes[index], describe(page, index));
+        let change = changes[index];
+        let (title, stack) = describe(page, index);
         let details = page.style.dim(&details(comparison, change));
         page.line(&format!("{:>11}      {title}{details}", comparison.signed(change.delta())));
         match stack {
@@ -107,7 +108,8 @@ fn ranking(
 }
 
 fn details(comparison: &Comparison, change: Change) -> String {
-    let (sum, mut facts) = (change.as_sum(), vec![comparison.span(change)]);
+    let sum = change.as_sum();
+    let mut facts = vec![comparison.span(change)];
     if sum.objects() != 0 && !metrics::is_count(comparison.metric) {
         let plural = if sum.objects().unsigned_abs() == 1 { "" } else { "s" };
         let noun = metrics::object_noun(comparison.metric);

@@ -16,7 +16,8 @@ const TYPES_OF_A_HOLDER: usize = 3;
 pub(super) fn heap(page: &mut Page, view: &View<'_>, rows: &[Row], limit: usize) {
     let Some(snapshot) = view.snapshot() else { return };
     let total = super::total(rows);
-    let (size, objects) = (units::size(total.value), units::plural(total.objects(), "object"));
+    let size = units::size(total.value);
+    let objects = units::plural(total.objects(), "object");
     let when = if view.is_heap_snapshot() { String::new() } else { format!(", {} in", units::time(snapshot.time)) };
     page.heading(metric_name(METRIC), &format!("{size} {}, in {objects}{when}", metrics::meaning(METRIC)));
     view.incomplete_note().iter().for_each(|note| page.paragraph("  WARNING: ", &format!("{note}.")));
@@ -66,7 +67,8 @@ fn holders(page: &mut Page, view: &View<'_>, rows: &[Row], limit: usize) {
 
 /// The types between a holder and the objects at the end of `stack`.
 pub(super) fn through(page: &mut Page, tables: &Tables, stack: u32) {
-    let (names, holder) = (frames::names(tables, stack), Blame::of(tables, stack).culprit());
+    let names = frames::names(tables, stack);
+    let holder = Blame::of(tables, stack).culprit();
     let below = names.iter().skip_while(|name| *name != holder).skip(1);
     let mut path: Vec<String> = below.map(|name| format!("> {name}")).collect();
     if path.len() > 6 {

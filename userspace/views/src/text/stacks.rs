@@ -91,7 +91,8 @@ pub(super) fn by_group(page: &mut Page, view: &View<'_>, metric: Metric, rows: &
     let Some((groups, key)) = view.grouped(rows).zip(view.query.group_by.as_deref()) else { return false };
     let items = groups.iter().map(|part| (part, part.1.sum));
     ranking(page, metric, items, MAX_GROUPS, "other group", |page, lead, (name, group)| {
-        let (name, details) = (page.style.bold(&printable(name)), page.style.dim(&details(metric, group.sum)));
+        let name = page.style.bold(&printable(name));
+        let details = page.style.dim(&details(metric, group.sum));
         page.line(&format!("{lead}  {} {name}{details}", printable(key)));
         let culprits = culprit::group(view.tables, group.rows.iter().copied());
         for culprit in culprits.iter().take(2).filter(|culprit| culprit.sum.value >= group.sum.value / 20) {
@@ -111,7 +112,8 @@ pub(super) fn title(page: &Page, blame: &Blame<'_>, place: Option<String>) -> St
 
 /// A line with the largest shares of `rows` by the label `key`.
 pub(super) fn shares(page: &mut Page, view: &View<'_>, lead: &str, rows: &[Row], key: &str) {
-    let (parts, total) = (view.by_label(rows, key), super::total(rows).value.max(1));
+    let parts = view.by_label(rows, key);
+    let total = super::total(rows).value.max(1);
     let share = |group: &Group| 100.0 * group.sum.value as f64 / total as f64;
     let shown = parts.iter().take(4).filter(|(_, group)| share(group) >= 1.0);
     let mut pieces: Vec<String> = shown.map(|(name, group)| format!("{name} {:.0}%", share(group))).collect();
@@ -139,7 +141,8 @@ fn elide<'a, T: AsRef<str> + From<&'a str>>(steps: &mut Vec<T>, tail: usize, roo
     if steps.len() <= 3 || length <= room {
         return;
     }
-    let (mark, end) = (T::from("..."), steps.len() - tail);
+    let mark = T::from("...");
+    let end = steps.len() - tail;
     let mut kept = end - 2;
     length = length + width(&mark) - steps[kept..end].iter().map(width).sum::<usize>();
     while kept + 1 + tail > 3 && length > room {

@@ -5,7 +5,7 @@ use super::chunk::{ALIGNMENT, Header};
 use super::memory::{BYTES_PER_CALL, Memory};
 use super::pace::Pace;
 use super::segments::Survey;
-use super::spans::{self, Span};
+use super::spans::{self, AddrRange};
 
 /// Each bin below this one holds chunks of one size.
 const FIRST_LARGE_BIN: usize = 64;
@@ -18,7 +18,7 @@ const MAX_CHUNKS: usize = 1 << 17;
 const MIN_ALLOWANCE: u64 = 256;
 
 /// The free memory, top included, or `None` if the lists are too long or too restless to be worth following.
-pub(super) fn follow(memory: &Memory, pace: &Pace, arena: Arena, survey: &Survey) -> Option<Vec<Span>> {
+pub(super) fn follow(memory: &Memory, pace: &Pace, arena: Arena, survey: &Survey) -> Option<Vec<AddrRange>> {
     // A walk is the fallback, so giving up wastes no more than a part of its cost.
     let allowance = MIN_ALLOWANCE + memory.resident_bytes(&survey.owned) / BYTES_PER_CALL / 4;
     let mut chase = Chase { memory, arena, deadline: memory.spent() + allowance, chunks: Vec::new() };
@@ -52,7 +52,7 @@ struct Chase<'memory> {
     memory: &'memory Memory<'memory>,
     arena: Arena,
     deadline: u64,
-    chunks: Vec<Span>,
+    chunks: Vec<AddrRange>,
 }
 
 impl Chase<'_> {
@@ -100,7 +100,8 @@ impl Chase<'_> {
     /// Each chunk must point back to the one before, which also rules out a cycle.
     fn follow_list(&mut self, bin: usize, first: u64) -> Option<()> {
         let end = self.arena.bin(bin);
-        let (mut previous, mut at) = (end, first);
+        let mut previous = end;
+        let mut at = first;
         while at != end {
             if self.is_too_costly() || !at.is_multiple_of(ALIGNMENT) {
                 return None;
@@ -111,7 +112,8 @@ impl Chase<'_> {
                 return None;
             }
             self.chunks.push(at..at + header.size());
-            (previous, at) = (at, forward);
+            previous = at;
+            at = forward;
         }
         Some(())
     }

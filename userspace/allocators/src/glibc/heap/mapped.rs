@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use super::chunk::{HEADER, Header, MIN_SIZE};
 use super::memory::Memory;
 use super::params::{Location, Totals};
-use super::spans::{self, Span};
+use super::spans::{self, AddrRange};
 
 /// Sixteen times glibc's default limit.
 const MAX_BLOCKS: usize = 1 << 20;
@@ -20,7 +20,7 @@ const HUGE_PAGE_FLAG: u64 = 1;
 
 #[derive(Debug, Default)]
 pub(super) struct Blocks {
-    pub(super) ranges: Vec<Span>,
+    pub(super) ranges: Vec<AddrRange>,
     pub(super) totals: Totals,
     /// False if some of `ranges` only look like blocks, and there is no telling which.
     pub(super) certain: bool,
@@ -31,12 +31,12 @@ pub(super) struct Finder {
     known: Vec<u64>,
     /// A block that is younger than the list of mappings can never be found. Without this, a process that keeps
     /// making such blocks would have all its memory searched at every reading.
-    searched: Vec<Span>,
+    searched: Vec<AddrRange>,
     searched_age: u32,
 }
 
 impl Finder {
-    pub(super) fn find(&mut self, memory: &Memory, params: Location, arenas: &[Span]) -> Blocks {
+    pub(super) fn find(&mut self, memory: &Memory, params: Location, arenas: &[AddrRange]) -> Blocks {
         let totals = || params.read(memory).map(|params| params.mapped);
         let wanted = totals().unwrap_or_default();
         if wanted.count == 0 {
@@ -68,7 +68,7 @@ impl Finder {
         let mut searched = if self.searched_age == 0 { Vec::new() } else { std::mem::take(&mut self.searched) };
         // malloc never asks for `MAP_NORESERVE` here.
         let candidates = memory.mappings.iter().filter(|mapping| mapping.writable && !mapping.usage.no_reserve);
-        let candidates: Vec<Span> = candidates.map(|mapping| mapping.start..mapping.end).collect();
+        let candidates: Vec<AddrRange> = candidates.map(|mapping| mapping.start..mapping.end).collect();
         let unclaimed = spans::without(&spans::intersection(&candidates, search.areas), &search.ranges());
         searched = spans::intersection(&searched, &unclaimed);
 
@@ -92,7 +92,7 @@ impl Finder {
 struct Search<'memory> {
     memory: &'memory Memory<'memory>,
     /// Anonymous memory outside the arenas.
-    areas: &'memory [Span],
+    areas: &'memory [AddrRange],
     /// Two small numbers at the start of a page read as a block of gigabytes, and a GC's reservation has room for one.
     largest: u64,
     /// The end of each block, by its start.
@@ -101,7 +101,7 @@ struct Search<'memory> {
 }
 
 impl Search<'_> {
-    fn ranges(&self) -> Vec<Span> {
+    fn ranges(&self) -> Vec<AddrRange> {
         self.blocks.iter().map(|(&start, &end)| start..end).collect()
     }
 
@@ -190,7 +190,8 @@ impl Search<'_> {
         }
         // One imitation is given away by its size, unless a real block has the same.
         let excess = self.bytes.saturating_sub(self.pages(latest));
-        let suspects: Vec<Span> = self.ranges().into_iter().filter(|block| spans::length(block) == excess).collect();
+        let suspects: Vec<AddrRange> =
+            self.ranges().into_iter().filter(|block| spans::length(block) == excess).collect();
         if let [imitation] = &suspects[..]
             && self.blocks.len() as u64 == latest.count + 1
         {

@@ -6,7 +6,7 @@ use super::fastbins::{Failure, Fastbins};
 use super::memory::Memory;
 use super::pace::Pace;
 use super::segments::Survey;
-use super::spans::Span;
+use super::spans::AddrRange;
 use super::tally::Tally;
 use super::{bins, walk};
 
@@ -21,8 +21,8 @@ pub(super) fn arena(
     pace: &Pace,
     arena: Arena,
     mut survey: impl FnMut() -> Option<Survey>,
-) -> Option<(Vec<Span>, Usage)> {
-    let mut best: Option<(Vec<Span>, Usage)> = None;
+) -> Option<(Vec<AddrRange>, Usage)> {
+    let mut best: Option<(Vec<AddrRange>, Usage)> = None;
     for _ in 0..MAX_MEASUREMENTS {
         let Some(survey) = steady_survey(pace, &mut survey) else { break };
         let measured = if survey.is_consistent { measure(memory, pace, arena, &survey) } else { Err(Failure::Torn) };
@@ -32,7 +32,7 @@ pub(super) fn arena(
             ..Usage::default()
         });
         // Swapped headers stay out of reach, however often they are tried.
-        let has_swap = |span: &Span| memory.mapping_at(span.start).is_some_and(|mapping| mapping.usage.swap > 0);
+        let has_swap = |span: &AddrRange| memory.mapping_at(span.start).is_some_and(|mapping| mapping.usage.swap > 0);
         let is_final = usage.unread_size <= survey.size / 100
             || measured == Err(Failure::TooCostly)
             || survey.owned.iter().any(has_swap);

@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use memsampler_process::{Mapping, Page, TargetMemory};
 
-use super::spans::{self, Span};
+use super::spans::{self, AddrRange};
 
 /// Above every user address, so an address plus a size never overflows.
 pub(super) const ADDRESS_LIMIT: u64 = 1 << 56;
@@ -18,7 +18,7 @@ const MAX_PASSES: u64 = 8;
 pub(super) struct Memory<'target> {
     target: &'target dyn TargetMemory,
     pub(super) mappings: &'target [Mapping],
-    pub(super) resident: &'target [Span],
+    pub(super) resident: &'target [AddrRange],
     pub(super) page_size: u64,
     spent: Cell<u64>,
     allowance: u64,
@@ -29,7 +29,7 @@ impl<'target> Memory<'target> {
         target: &'target dyn TargetMemory,
         page_size: u64,
         mappings: &'target [Mapping],
-        resident: &'target [Span],
+        resident: &'target [AddrRange],
     ) -> Self {
         let allowance = BASE_ALLOWANCE + MAX_PASSES * (spans::total(resident) / BYTES_PER_CALL);
         Self { target, mappings, resident, page_size, spent: Cell::new(0), allowance }
@@ -55,7 +55,7 @@ impl<'target> Memory<'target> {
     }
 
     /// The pages that `span` touches.
-    pub(super) fn whole_pages(&self, span: &Span) -> Span {
+    pub(super) fn whole_pages(&self, span: &AddrRange) -> AddrRange {
         self.page_floor(span.start)..span.end.next_multiple_of(self.page_size)
     }
 
@@ -63,13 +63,13 @@ impl<'target> Memory<'target> {
         spans::containing(self.resident, address).is_some()
     }
 
-    pub(super) fn resident_bytes(&self, bounds: &[Span]) -> u64 {
+    pub(super) fn resident_bytes(&self, bounds: &[AddrRange]) -> u64 {
         let runs = bounds.iter().flat_map(|bounds| spans::within(self.resident, bounds.clone()));
         runs.map(|run| spans::length(&run)).sum()
     }
 
     /// The addresses of the resident pages in `bounds`.
-    pub(super) fn resident_pages(&self, bounds: Span) -> impl Iterator<Item = u64> {
+    pub(super) fn resident_pages(&self, bounds: AddrRange) -> impl Iterator<Item = u64> {
         spans::within(self.resident, bounds).flat_map(|run| run.step_by(self.page_size as usize))
     }
 
@@ -79,12 +79,12 @@ impl<'target> Memory<'target> {
     }
 
     /// The memory that malloc could have got from the kernel, with neighbouring mappings joined.
-    pub(super) fn anonymous(&self) -> Vec<Span> {
+    pub(super) fn anonymous(&self) -> Vec<AddrRange> {
         spans::merged(self.mappings.iter().filter(|mapping| may_be_heap(mapping)).map(|at| at.start..at.end).collect())
     }
 
     /// A stretch around `address` that can be read without a fault.
-    pub(super) fn readable_around(&self, address: u64) -> Option<Span> {
+    pub(super) fn readable_around(&self, address: u64) -> Option<AddrRange> {
         let mapping = self.mapping_at(address);
         // A stray pointer could lead into a device's registers.
         if address >= ADDRESS_LIMIT || mapping.is_some_and(|mapping| mapping.shared) {

@@ -2,18 +2,18 @@
 
 use super::chunk::{HEADER, Header};
 use super::memory::Memory;
-use super::spans::{self, Span};
+use super::spans::{self, AddrRange};
 use super::window::Window;
 
 /// glibc never unmaps or resizes these segments, so each is searched for once.
 #[derive(Debug, Default)]
 pub(super) struct Finder {
-    known: Vec<Span>,
+    known: Vec<AddrRange>,
 }
 
 impl Finder {
     /// Searches anonymous memory outside `brk_heap` until the segments hold `wanted` bytes.
-    pub(super) fn find(&mut self, memory: &Memory, top: u64, wanted: u64, brk_heap: Span) -> &[Span] {
+    pub(super) fn find(&mut self, memory: &Memory, top: u64, wanted: u64, brk_heap: AddrRange) -> &[AddrRange] {
         if spans::total(&self.known) > wanted {
             self.known.clear();
         }
@@ -47,7 +47,7 @@ impl Finder {
 }
 
 /// Where the row of chunks at the start of `bounds` ends, if it is one that ends in fenceposts or in the top.
-fn segment_end(window: &mut Window, bounds: Span, top: u64) -> Option<u64> {
+fn segment_end(window: &mut Window, bounds: AddrRange, top: u64) -> Option<u64> {
     let mut at = bounds.start;
     let mut header = Header::new(window.pair(at)?);
     if header.previous_size != 0 || !header.may_be_binned() {

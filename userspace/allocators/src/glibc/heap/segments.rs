@@ -7,7 +7,7 @@ use super::chunk::{ALIGNMENT, MAX_SIZE};
 use super::memory::Memory;
 use super::params::Params;
 use super::scattered;
-use super::spans::{self, Span};
+use super::spans::{self, AddrRange};
 
 /// 4 TB at the usual size.
 const MAX_HEAPS: usize = 1 << 16;
@@ -16,11 +16,11 @@ const MAX_HEAPS: usize = 1 << 16;
 #[derive(Debug, Default)]
 pub(super) struct Survey {
     /// Sorted stretches that are each filled by a row of chunks. Empty unless `is_consistent`.
-    pub(super) segments: Vec<Span>,
+    pub(super) segments: Vec<AddrRange>,
     /// Its address space, sorted and in whole pages.
-    pub(super) owned: Vec<Span>,
+    pub(super) owned: Vec<AddrRange>,
     /// The top chunk.
-    pub(super) top: Span,
+    pub(super) top: AddrRange,
     /// Whether the top ends at the program break. `malloc_trim` shrinks no other.
     pub(super) top_is_trimmable: bool,
     /// The bytes that it has from the kernel.
@@ -30,7 +30,7 @@ pub(super) struct Survey {
 }
 
 impl Survey {
-    fn new(mut segments: Vec<Span>, owned: Vec<Span>, top: u64, size: u64, adds_up: bool) -> Self {
+    fn new(mut segments: Vec<AddrRange>, owned: Vec<AddrRange>, top: u64, size: u64, adds_up: bool) -> Self {
         segments.sort_unstable_by_key(|segment| segment.start);
         let unusable = Self { owned: spans::merged(owned), size, ..Self::default() };
         match spans::containing(&segments, top).map(|segment| top..segment.end) {
@@ -51,7 +51,9 @@ pub(super) fn of_thread(memory: &Memory, arena: Arena, params: &Params) -> Optio
         return None;
     }
     let header = arena.address - first_heap;
-    let (mut segments, mut owned, mut size) = (Vec::new(), Vec::new(), 0);
+    let mut segments = Vec::new();
+    let mut owned = Vec::new();
+    let mut size = 0;
     owned.push(first_heap..first_heap + reservation);
     let mut heap = state.top() & !(reservation - 1);
     let mut reached_first = false;
@@ -79,7 +81,8 @@ pub(super) fn of_main(
     scattered: &mut scattered::Finder,
 ) -> Option<Survey> {
     let state = arena.snapshot(memory).filter(|state| state.system_mem() < MAX_SIZE)?;
-    let (base, size) = (params.sbrk_base, state.system_mem());
+    let base = params.sbrk_base;
+    let size = state.system_mem();
     if size == 0 {
         return Some(Survey { is_consistent: true, ..Survey::default() });
     }

@@ -2,18 +2,18 @@
 
 use std::ops::Range;
 
-pub(super) type Span = Range<u64>;
+pub(super) type AddrRange = Range<u64>;
 
-pub(super) fn length(span: &Span) -> u64 {
+pub(super) fn length(span: &AddrRange) -> u64 {
     span.end.saturating_sub(span.start)
 }
 
-pub(super) fn total(spans: &[Span]) -> u64 {
+pub(super) fn total(spans: &[AddrRange]) -> u64 {
     spans.iter().map(length).sum()
 }
 
 /// Sorts the spans, and joins those that touch or overlap.
-pub(super) fn merged(mut spans: Vec<Span>) -> Vec<Span> {
+pub(super) fn merged(mut spans: Vec<AddrRange>) -> Vec<AddrRange> {
     spans.retain(|span| !span.is_empty());
     spans.sort_unstable_by_key(|span| span.start);
     spans.dedup_by(|next, kept| {
@@ -26,22 +26,22 @@ pub(super) fn merged(mut spans: Vec<Span>) -> Vec<Span> {
     spans
 }
 
-pub(super) fn containing(spans: &[Span], address: u64) -> Option<&Span> {
+pub(super) fn containing(spans: &[AddrRange], address: u64) -> Option<&AddrRange> {
     spans.get(spans.partition_point(|span| span.end <= address)).filter(|span| span.start <= address)
 }
 
 /// The parts of `spans` that lie in `bounds`.
-pub(super) fn within(spans: &[Span], bounds: Span) -> impl Iterator<Item = Span> {
+pub(super) fn within(spans: &[AddrRange], bounds: AddrRange) -> impl Iterator<Item = AddrRange> {
     let first = spans.partition_point(|span| span.end <= bounds.start);
     let clipped = spans[first..].iter().map(move |span| span.start.max(bounds.start)..span.end.min(bounds.end));
     clipped.take_while(|span| !span.is_empty())
 }
 
-pub(super) fn intersection(spans: &[Span], bounds: &[Span]) -> Vec<Span> {
+pub(super) fn intersection(spans: &[AddrRange], bounds: &[AddrRange]) -> Vec<AddrRange> {
     bounds.iter().flat_map(|bounds| within(spans, bounds.clone())).collect()
 }
 
-pub(super) fn without(spans: &[Span], holes: &[Span]) -> Vec<Span> {
+pub(super) fn without(spans: &[AddrRange], holes: &[AddrRange]) -> Vec<AddrRange> {
     let mut rest = Vec::new();
     for span in spans {
         let mut start = span.start;

@@ -8,13 +8,13 @@ use proptest::test_runner::RngSeed;
 use super::arena::{Arena, LAST_BIN, Layout, UNSORTED_BIN};
 use super::memory::Memory;
 use super::pace::Pace;
-use super::spans::{self, Span};
+use super::spans::{self, AddrRange};
 use super::{Heap, HeapReader};
 
-const DATA: Span = 0x10_0000..0x11_0000;
-const BRK: Span = 0x20_0000..0x28_0000;
-const BLOCK: Span = 0x40_0000..0x42_0000;
-const THREAD_HEAP: Span = 0x400_0000..0x408_0000;
+const DATA: AddrRange = 0x10_0000..0x11_0000;
+const BRK: AddrRange = 0x20_0000..0x28_0000;
+const BLOCK: AddrRange = 0x40_0000..0x42_0000;
+const THREAD_HEAP: AddrRange = 0x400_0000..0x408_0000;
 const PARAMS: u64 = DATA.start + 0x100;
 const MAIN_ARENA: u64 = DATA.start + 0x800;
 const FAST_SIZE: u64 = 32;
@@ -50,7 +50,7 @@ struct Image {
     memory: FakeMemory,
     page_size: u64,
     version: Version,
-    resident: Vec<Span>,
+    resident: Vec<AddrRange>,
     /// The address of every word that matters to the reader.
     written: Vec<u64>,
     free: u64,
@@ -80,7 +80,7 @@ impl Image {
         self.written.extend((address..).step_by(8).take(words.len()));
     }
 
-    fn write_arena(&mut self, address: u64, next: u64, heap: Span, groups: u64) {
+    fn write_arena(&mut self, address: u64, next: u64, heap: AddrRange, groups: u64) {
         let Version { layout, masked_links, .. } = self.version;
         let arena = Arena { address, layout };
         let first = if heap.contains(&address) { (address + layout.size()).next_multiple_of(16) } else { heap.start };

@@ -4,7 +4,7 @@ use super::Usage;
 use super::chunk::ALIGNMENT;
 use super::memory::Memory;
 use super::segments::Survey;
-use super::spans::{self, Span};
+use super::spans::{self, AddrRange};
 
 /// A trim spares this much at the start of a free chunk: its header and four links.
 const SPARED: u64 = 48;
@@ -13,7 +13,7 @@ const SPARED: u64 = 48;
 const FOLLOWS_FREE: u16 = 0b111 << 13;
 
 struct Run {
-    addresses: Span,
+    addresses: AddrRange,
     first_page: usize,
 }
 
@@ -29,9 +29,10 @@ pub(super) struct Tally {
 }
 
 impl Tally {
-    pub(super) fn new(memory: &Memory, owned: &[Span]) -> Self {
+    pub(super) fn new(memory: &Memory, owned: &[AddrRange]) -> Self {
         let page_shift = memory.page_size.trailing_zeros();
-        let (mut runs, mut pages) = (Vec::new(), 0);
+        let mut runs = Vec::new();
+        let mut pages = 0;
         for addresses in spans::intersection(memory.resident, owned) {
             let first_page = pages;
             pages += (spans::length(&addresses) >> page_shift) as usize;
@@ -40,12 +41,12 @@ impl Tally {
         Self { runs, recent_run: 0, pages: vec![0; pages], page_shift, free: 0, unread: 0, unread_size: 0 }
     }
 
-    pub(super) fn add_free(&mut self, chunk: Span) {
+    pub(super) fn add_free(&mut self, chunk: AddrRange) {
         self.free += spans::length(&chunk);
         self.mark(chunk);
     }
 
-    pub(super) fn add_unread(&mut self, memory: &Memory, span: Span) {
+    pub(super) fn add_unread(&mut self, memory: &Memory, span: AddrRange) {
         self.unread_size += spans::length(&span);
         self.unread += memory.resident_bytes(&[span]);
     }
@@ -54,14 +55,15 @@ impl Tally {
         ((1 << self.page_shift) / ALIGNMENT) as u16
     }
 
-    fn mark(&mut self, free: Span) {
+    fn mark(&mut self, free: AddrRange) {
         if free.is_empty() {
             return;
         }
         if !self.runs.get(self.recent_run).is_some_and(|run| run.addresses.contains(&free.start)) {
             self.recent_run = self.runs.partition_point(|run| run.addresses.end <= free.start);
         }
-        let (page_size, page_units) = (1 << self.page_shift, self.page_units());
+        let page_size = 1 << self.page_shift;
+        let page_units = self.page_units();
         let reach = free.end + SPARED;
         for run in self.runs[self.recent_run..].iter().take_while(|run| run.addresses.start < reach) {
             let mut start = run.addresses.start.max(free.start & !(page_size - 1));
@@ -86,7 +88,8 @@ impl Tally {
         let free_resident = self.pages.iter().map(|page| u64::from(page & !FOLLOWS_FREE) * ALIGNMENT).sum();
 
         let whole = FOLLOWS_FREE | self.page_units();
-        let (mut trimmable, mut joins_top) = (0, !survey.top_is_trimmable);
+        let mut trimmable = 0;
+        let mut joins_top = !survey.top_is_trimmable;
         for run in self.runs.iter().rev() {
             for index in (0..spans::length(&run.addresses) >> self.page_shift).rev() {
                 let start = run.addresses.start + (index << self.page_shift);
@@ -107,6 +110,6 @@ impl Tally {
     }
 }
 
-fn pages_of(memory: &Memory, segments: &[Span]) -> Vec<Span> {
+fn pages_of(memory: &Memory, segments: &[AddrRange]) -> Vec<AddrRange> {
     segments.iter().map(|segment| memory.whole_pages(segment)).collect()
 }

@@ -9,7 +9,7 @@ use super::chunk::{self, ALIGNMENT, HEADER, Header, MIN_SIZE};
 use super::memory::Memory;
 use super::pace::Pace;
 use super::segments::Survey;
-use super::spans::{self, Span};
+use super::spans::{self, AddrRange};
 use super::tally::Tally;
 use super::window::Window;
 
@@ -27,7 +27,8 @@ pub(super) fn walk(memory: &Memory, pace: &Pace, arena: Arena, survey: &Survey, 
     let mut window = Window::new(memory);
     for segment in &survey.segments {
         let top = if segment.contains(&survey.top.start) { survey.top.start } else { segment.end };
-        let (anchors, counted) = (VecDeque::new(), segment.start);
+        let anchors = VecDeque::new();
+        let counted = segment.start;
         Walk { memory, pace, arena, tally, window: &mut window, segment: segment.clone(), top, anchors, counted }.run();
     }
 }
@@ -45,7 +46,7 @@ struct Walk<'walk, 'memory> {
     arena: Arena,
     tally: &'walk mut Tally,
     window: &'walk mut Window<'memory>,
-    segment: Span,
+    segment: AddrRange,
     /// Where the top chunk starts, or the segment's end if it has none.
     top: u64,
     anchors: VecDeque<u64>,
@@ -74,7 +75,7 @@ impl Walk<'_, '_> {
         self.add_free(self.top..self.segment.end);
     }
 
-    fn add_free(&mut self, chunk: Span) {
+    fn add_free(&mut self, chunk: AddrRange) {
         self.tally.add_free(chunk.start.max(self.counted)..chunk.end);
         self.counted = self.counted.max(chunk.end);
     }
@@ -82,7 +83,8 @@ impl Walk<'_, '_> {
     fn row_with_retries(&mut self, mut start: u64) -> Stop {
         self.anchors.clear();
         self.anchors.push_back(start);
-        let (mut furthest, mut tries) = (0, 0);
+        let mut furthest = 0;
+        let mut tries = 0;
         loop {
             let at = match self.row(start) {
                 Stop::Break(at) => at,
@@ -113,7 +115,8 @@ impl Walk<'_, '_> {
     }
 
     fn row(&mut self, mut at: u64) -> Stop {
-        let (mut previous, mut next_anchor) = (at, at + ANCHOR_SPACING);
+        let mut previous = at;
+        let mut next_anchor = at + ANCHOR_SPACING;
         while at < self.top {
             let Some(header) = self.window.pair(at).map(Header::new) else { return Stop::Break(at) };
             let end = at.saturating_add(header.size());
@@ -137,7 +140,8 @@ impl Walk<'_, '_> {
                 self.anchors.push_back(at);
                 next_anchor = at + ANCHOR_SPACING;
             }
-            (previous, at) = (at, end);
+            previous = at;
+            at = end;
         }
         Stop::End
     }
@@ -163,7 +167,8 @@ impl Walk<'_, '_> {
 
     /// The first address from `from` on at which a row of chunks starts, or else the top.
     fn next_row(&mut self, from: u64) -> u64 {
-        let (memory, top) = (self.memory, self.top);
+        let memory = self.memory;
+        let top = self.top;
         // Probes jump about, and would keep the scan's window narrow.
         let mut probe = Window::new(memory);
         let candidates = spans::within(memory.resident, from..top).flat_map(|run| run.step_by(ALIGNMENT as usize));

@@ -1,7 +1,7 @@
 //! A cached stretch of memory, which widens while reads stay close together and narrows when they jump.
 
 use super::memory::{BYTES_PER_CALL, Memory};
-use super::spans::{self, Span};
+use super::spans::{self, AddrRange};
 
 const MIN_WIDTH: u64 = 256;
 /// Wider reads are no faster, and leave the copy staler.
@@ -10,7 +10,7 @@ const MAX_WIDTH: u64 = 64 << 10;
 pub(super) struct Window<'memory> {
     memory: &'memory Memory<'memory>,
     bytes: Vec<u8>,
-    held: Span,
+    held: AddrRange,
     width: u64,
 }
 

@@ -63,7 +63,8 @@ fn renamed_copies_are_neither_sent_nor_counted_nor_removed() {
 
 #[test]
 fn a_link_in_the_place_of_its_folder_leads_nothing_astray() {
-    let (root, elsewhere) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let root = tempfile::tempdir().unwrap();
+    let elsewhere = tempfile::tempdir().unwrap();
     let mut spool = Spool::open(&root.path().join("spool")).unwrap();
     fs::rename(&spool.folder, root.path().join("moved")).unwrap();
     std::os::unix::fs::symlink(&elsewhere, &spool.folder).unwrap();
@@ -78,7 +79,9 @@ proptest! {
     fn keeps_the_newest_within_its_cap_across_restarts(steps in prop::collection::vec((1..20_000usize, any::<bool>()), 1..30)) {
         let folder = tempfile::tempdir().unwrap();
         let open = || Spool { cap: 65_536, ..Spool::open(folder.path()).unwrap() };
-        let (mut spool, mut bodies, mut dropped) = (open(), Vec::new(), 0);
+        let mut spool = open();
+        let mut bodies = Vec::new();
+        let mut dropped = 0;
         for (index, (length, restarts)) in steps.into_iter().enumerate() {
             let body = vec![index as u8; length];
             dropped += spool.add(&body).0 as usize;

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use memsampler_pdb::{Id, Pdb};
 use memsampler_process::Process;
+use memsampler_symbolize::pdb::{Id, Pdb};
 
 use crate::cursor::Cursor;
 use crate::dotnet::environment::linked_path;
@@ -24,9 +24,11 @@ pub(in crate::dotnet) struct Assembly {
 impl Assembly {
     /// From the rest of a module event.
     pub fn decode(fields: &mut Cursor) -> Option<Self> {
-        let (path, _native_path) = (fields.string()?, fields.string()?);
+        let path = fields.string()?;
+        let _native_path = fields.string()?;
         let pdb_id: Id = fields.skip(2)?.bytes(16)?.try_into().ok()?;
-        let (_age, built_as) = (fields.u32()?, fields.string()?);
+        let _age = fields.u32()?;
+        let built_as = fields.string()?;
         let pdb_name = built_as.rsplit(['/', '\\']).next()?.to_owned();
         let is_usable = pdb_id != Id::default() && path.len() + pdb_name.len() < MAX_PATH && !path.is_empty();
         is_usable.then(|| Self { path: path.into(), pdb_name, pdb_id })
@@ -65,11 +67,14 @@ fn program(process: &Process) -> Option<PathBuf> {
 
 /// Whether any assembly that is loaded now seems to have a PDB. The runtime maps each one's file.
 pub(in crate::dotnet) fn any_has_pdb(process: &Process) -> bool {
-    let (mut mappings, mut seen) = (process.maps().unwrap_or_default(), BTreeSet::new());
+    let mut mappings = process.maps().unwrap_or_default();
+    let mut seen = BTreeSet::new();
     mappings.retain(|mapping| mapping.file_name().ends_with(".dll") && seen.insert(mapping.name.clone()));
     let assemblies: Vec<PathBuf> = mappings.iter().take(MAX_SEARCHED).map(|mapping| process.path_of(mapping)).collect();
     let single_file = program(process).map(|program| PathBuf::from(format!("{}.pdb", program.display())));
     let mut beside = single_file.into_iter().chain(assemblies.iter().map(|path| path.with_extension("pdb")));
     beside.any(|path| process.open_file(&path).is_ok())
-        || assemblies.iter().any(|path| process.open_file(path).is_ok_and(|file| memsampler_pdb::has_embedded(&file)))
+        || assemblies
+            .iter()
+            .any(|path| process.open_file(path).is_ok_and(|file| memsampler_symbolize::pdb::has_embedded(&file)))
 }

@@ -19,8 +19,12 @@ pub(in crate::dotnet) struct Method {
 impl Method {
     pub fn decode(payload: &[u8], time: u64) -> Option<Self> {
         let mut fields = Cursor::new(payload);
-        let (method, module, start, size) = (fields.u64()?, fields.u64()?, fields.u64()?, fields.u32()?);
-        let (token, _flags) = (fields.u32()?, fields.u32()?);
+        let method = fields.u64()?;
+        let module = fields.u64()?;
+        let start = fields.u64()?;
+        let size = fields.u32()?;
+        let token = fields.u32()?;
+        let _flags = fields.u32()?;
         let name = names::method(&fields.string()?, &fields.string()?, &fields.string()?);
         // A method's first compilation comes in an older form of the event, which leaves this out.
         let compilation = fields.skip(2).and_then(Cursor::u64).unwrap_or(0);
@@ -39,7 +43,9 @@ pub(in crate::dotnet) struct Module {
 impl Module {
     pub fn decode(payload: &[u8]) -> Option<Self> {
         let mut fields = Cursor::new(payload);
-        let (id, _assembly, flags) = (fields.u64()?, fields.u64()?, fields.u32()?);
+        let id = fields.u64()?;
+        let _assembly = fields.u64()?;
+        let flags = fields.u32()?;
         Some(Self {
             id,
             is_dynamic: flags & MODULE_IS_DYNAMIC != 0,

@@ -10,8 +10,8 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use memsampler_facts::runtime::{CodeLines, RuntimeFact};
-use memsampler_pdb::Pdb;
 use memsampler_process::{Process, TargetMemory};
+use memsampler_symbolize::pdb::Pdb;
 
 use super::assembly::Assembly;
 use super::map::{IlMap, Statement, Version, block_starts};
@@ -82,7 +82,8 @@ fn weight(map: &IlMap) -> usize {
 
 impl State {
     fn hold(&mut self, body: Body, map: IlMap) {
-        let (module, bytes) = (self.modules.get(&body.module), self.held_bytes + weight(&map));
+        let module = self.modules.get(&body.module);
+        let bytes = self.held_bytes + weight(&map);
         match (module, &mut self.rundown) {
             (Some(module), _) if matches!(module.pdb.get(), Some(None)) => return,
             (None, None) => return,

@@ -43,8 +43,11 @@ impl IlMap {
     /// The live session and the rundown share the layout.
     pub fn decode(payload: &[u8]) -> Option<Self> {
         let mut fields = Cursor::new(payload);
-        let (version, _extent, count) = ((fields.u64()?, fields.u64()?), fields.u8()?, usize::from(fields.u16()?));
-        let (mut il, mut native) = (Cursor::new(fields.bytes(4 * count)?), Cursor::new(fields.bytes(4 * count)?));
+        let version = (fields.u64()?, fields.u64()?);
+        let _extent = fields.u8()?;
+        let count = usize::from(fields.u16()?);
+        let mut il = Cursor::new(fields.bytes(4 * count)?);
+        let mut native = Cursor::new(fields.bytes(4 * count)?);
         // A profiler has replaced the IL, and the PDB describes the old.
         let is_rewritten = fields.skip(2).and_then(Cursor::u64).is_some_and(|il_version| il_version != 0);
         let count = if is_rewritten || count >= CUT_LENGTH { 0 } else { count };
@@ -106,7 +109,7 @@ impl IlMap {
 /// The offsets in a method's machine code that follow a jump, or that one leads to.
 #[cfg(target_arch = "aarch64")]
 pub(super) fn block_starts(code: &[u8]) -> Option<Vec<u32>> {
-    use memsampler_facts::aarch64::{Flow, instructions};
+    use memsampler_disasm::aarch64::{Flow, instructions};
     let mut starts = Vec::new();
     for (offset, instruction) in (0i64..).step_by(4).zip(instructions(code)) {
         match Flow::of(instruction) {

@@ -150,8 +150,10 @@ fn stats(mut fields: Cursor) -> Option<Stats> {
         stats.promoted = stats.promoted.saturating_add(fields.u64()?);
     }
     (stats.finalizable_bytes, stats.finalizable_objects) = (fields.u64()?, fields.u64()?);
-    let (pinned_objects, _sync_blocks, handles, _instance) =
-        (fields.u32()?, fields.u32()?, fields.u32()?, fields.u16()?);
+    let pinned_objects = fields.u32()?;
+    let _sync_blocks = fields.u32()?;
+    let handles = fields.u32()?;
+    let _instance = fields.u16()?;
     stats.sizes[4] = fields.u64().unwrap_or(0);
     Some(Stats { promoted: stats.promoted.saturating_add(fields.u64().unwrap_or(0)), pinned_objects, handles, ..stats })
 }
@@ -159,9 +161,14 @@ fn stats(mut fields: Cursor) -> Option<Stats> {
 fn global(mut fields: Cursor) -> Option<Global> {
     const CONCURRENT: u32 = 1;
     const COMPACTION: u32 = 2;
-    let (budget_per_heap, heaps) = (fields.u64()?, fields.u32()?);
-    let (_generation, _reductions, _reason, mechanisms) = (fields.u32()?, fields.u32()?, fields.u32()?, fields.u32()?);
-    let (_instance, _pause_mode) = (fields.u16(), fields.u32());
+    let budget_per_heap = fields.u64()?;
+    let heaps = fields.u32()?;
+    let _generation = fields.u32()?;
+    let _reductions = fields.u32()?;
+    let _reason = fields.u32()?;
+    let mechanisms = fields.u32()?;
+    let _instance = fields.u16();
+    let _pause_mode = fields.u32();
     Some(Global {
         budget_per_heap,
         heaps,
@@ -182,13 +189,16 @@ fn heap(mut fields: Cursor, pointer_size: usize) -> Option<Heap> {
         }
         let [before, _, _, after, free_list, free_objects, ..] = values;
         heap.size_before = heap.size_before.saturating_add(before);
-        (*size, *gaps) = (after, free_list.saturating_add(free_objects));
+        *size = after;
+        *gaps = free_list.saturating_add(free_objects);
     }
     Some(heap)
 }
 
 fn committed(mut fields: Cursor) -> Option<GcEvent> {
-    let (_name, _size, _version) = (fields.string()?, fields.u32()?, fields.u16()?);
+    let _name = fields.string()?;
+    let _size = fields.u32()?;
+    let _version = fields.u16()?;
     // In use, awaiting decommit, free within a heap, free globally.
     let heap = [fields.u64()?, fields.u64()?, fields.u64()?, fields.u64()?];
     let bookkeeping = fields.u64()?;

@@ -58,7 +58,8 @@ impl Timeline {
                     ..Default::default()
                 };
                 *self.slot(kind) = Some(Pending { collection, ..Pending::default() });
-                (self.pause_owner, self.subject) = (Some(kind), None);
+                self.pause_owner = Some(kind);
+                self.subject = None;
                 self.paused_since.get_or_insert(time);
             }
             GcEvent::End { index, generation } => {
@@ -66,7 +67,8 @@ impl Timeline {
                 let kinds = [(Kind::Blocking, &self.blocking), (Kind::Background, &self.background)];
                 self.subject = kinds.into_iter().find(|(_, slot)| has_index(slot)).map(|(kind, _)| kind);
                 if let Some(Pending { collection, .. }) = self.subject() {
-                    (collection.end, collection.generation) = (time, generation);
+                    collection.end = time;
+                    collection.generation = generation;
                 }
             }
             GcEvent::Finalizers(finished) => emit(RuntimeFact::Finalizers(FinalizerRun { time, finished })),
@@ -86,12 +88,17 @@ impl Timeline {
         let Some(Pending { collection: gc, heaps_seen, total }) = self.subject() else { return };
         match event {
             GcEvent::Stats(stats) => {
-                (gc.sizes, gc.promoted) = (stats.sizes.into(), stats.promoted);
-                (gc.finalizable_objects, gc.finalizable_bytes) = (stats.finalizable_objects, stats.finalizable_bytes);
-                (gc.pinned_objects, gc.handles) = (stats.pinned_objects, stats.handles);
+                gc.sizes = stats.sizes.into();
+                gc.promoted = stats.promoted;
+                gc.finalizable_objects = stats.finalizable_objects;
+                gc.finalizable_bytes = stats.finalizable_bytes;
+                gc.pinned_objects = stats.pinned_objects;
+                gc.handles = stats.handles;
             }
             GcEvent::Global(global) => {
-                (gc.heaps, gc.compacting, gc.memory_load) = (global.heaps, global.is_compacting, global.memory_load);
+                gc.heaps = global.heaps;
+                gc.compacting = global.is_compacting;
+                gc.memory_load = global.memory_load;
                 gc.young_budget = global.budget_per_heap.saturating_mul(global.heaps.into());
             }
             GcEvent::Heap(heap) => {
@@ -102,7 +109,8 @@ impl Timeline {
             }
             // This also comes right after each start, when there is no subject. A background collection has only that.
             GcEvent::Committed { total, bookkeeping } if !gc.background => {
-                (gc.committed, gc.bookkeeping) = (total, bookkeeping);
+                gc.committed = total;
+                gc.bookkeeping = bookkeeping;
             }
             _ => {}
         }
@@ -115,7 +123,8 @@ impl Timeline {
         }
         if self.blocking.as_ref().is_some_and(|gc| gc.collection.end == 0) && owner == Kind::Blocking {
             // The restart closed someone else's suspension, and was stamped late.
-            (self.pause_owner, self.paused_since) = (Some(owner), Some(time));
+            self.pause_owner = Some(owner);
+            self.paused_since = Some(time);
         } else {
             self.report(Kind::Blocking, emit);
         }
@@ -133,7 +142,8 @@ impl Timeline {
         let has_histories = pending.has_histories();
         let Pending { mut collection, total, .. } = pending;
         if has_histories {
-            (collection.sizes, collection.fragmentation) = (total.sizes.into(), total.fragmentation.into());
+            collection.sizes = total.sizes.into();
+            collection.fragmentation = total.fragmentation.into();
             collection.size_before = total.size_before;
         }
         emit(RuntimeFact::Collected(collection));
@@ -198,7 +208,8 @@ mod tests {
 
     /// Events are one nanosecond apart.
     fn collections(events: Vec<Vec<GcEvent>>) -> Vec<Collection> {
-        let (mut timeline, mut facts) = (Timeline::default(), Vec::new());
+        let mut timeline = Timeline::default();
+        let mut facts = Vec::new();
         (1..)
             .zip(events.into_iter().flatten())
             .for_each(|(time, event)| timeline.apply(time, event, &mut |f| facts.push(f)));

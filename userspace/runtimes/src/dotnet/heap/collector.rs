@@ -1,6 +1,6 @@
 //! From the events of a heap walk to a snapshot. Their layouts are in `eventtrace_gcheap.cpp` of dotnet/runtime.
 
-use memsampler_objects::{Description, Graph, Root, Step, Type};
+use memsampler_heapgraph::{Description, Graph, Root, Step, Type};
 use rustc_hash::FxHashMap;
 
 use super::declarations::Declarations;
@@ -65,11 +65,13 @@ impl Collector {
     }
 
     fn decode(&mut self, event: &Event, time: u64, pointer_size: usize) -> Option<()> {
-        let (id, mut fields) = (event.metadata.event_id, Cursor::new(event.payload));
+        let id = event.metadata.event_id;
+        let mut fields = Cursor::new(event.payload);
         let is_after_walk = self.walk.as_ref().and_then(|walk| walk.end).is_some_and(|end| time > end);
         match id {
             GC_START => {
-                (self.marks_end, self.is_past) = (true, self.is_past || is_after_walk);
+                self.marks_end = true;
+                self.is_past = self.is_past || is_after_walk;
                 self.history.start(time, fields, self.walk.is_some())?;
             }
             ANALYSIS_BEGIN => self.marks_end = true,
@@ -99,9 +101,14 @@ impl Collector {
     }
 
     fn add_statics(&mut self, mut fields: Cursor) -> Option<()> {
-        let (count, _domain, _runtime) = (fields.u32()?, fields.u64()?, fields.u16()?);
+        let count = fields.u32()?;
+        let _domain = fields.u64()?;
+        let _runtime = fields.u16()?;
         for _ in 0..count {
-            let (_slot, object, _type, _flags) = (fields.u64()?, fields.u64()?, fields.u64()?, fields.u32()?);
+            let _slot = fields.u64()?;
+            let object = fields.u64()?;
+            let _type = fields.u64()?;
+            let _flags = fields.u32()?;
             let name = fields.string()?;
             // Any more show under the handle that holds the runtime's array of statics.
             if self.fields.len() < MAX_FIELDS {
@@ -113,7 +120,8 @@ impl Collector {
     }
 
     fn add_batch(&mut self, event: &Event, time: u64, pointer_size: usize) -> Option<()> {
-        let (id, mut fields) = (event.metadata.event_id, Cursor::new(event.payload));
+        let id = event.metadata.event_id;
+        let mut fields = Cursor::new(event.payload);
         let (number, count) = batch(&mut fields)?;
         if id == OBJECTS && number == 0 && self.walk_times.len() < MAX_WALKS {
             self.walk_times.push(time);
@@ -124,7 +132,9 @@ impl Collector {
             let address = fields.pointer(pointer_size)?;
             match id {
                 OBJECTS => {
-                    let (size, type_id, references) = (fields.u64()?, fields.u64()?, fields.u64()?);
+                    let size = fields.u64()?;
+                    let type_id = fields.u64()?;
+                    let references = fields.u64()?;
                     let type_number = self.type_number(type_id);
                     self.graph.add_object(address, size, type_number, if has_object_gap { 0 } else { references });
                 }
@@ -134,11 +144,14 @@ impl Collector {
                     self.graph.add_reference(address);
                 }
                 ROOTS => {
-                    let (kind, flags, _id) = (fields.u8()?, fields.u32()?, fields.pointer(pointer_size)?);
+                    let kind = fields.u8()?;
+                    let flags = fields.u32()?;
+                    let _id = fields.pointer(pointer_size)?;
                     strong_root(kind, flags).into_iter().for_each(|root| self.graph.add_root(root, address));
                 }
                 _ => {
-                    let (value, _handle) = (fields.pointer(pointer_size)?, fields.pointer(pointer_size)?);
+                    let value = fields.pointer(pointer_size)?;
+                    let _handle = fields.pointer(pointer_size)?;
                     self.graph.add_dependent(address, value);
                 }
             }

@@ -3,8 +3,8 @@
 
 use std::collections::HashSet;
 
-use memsampler_pdb::{DeclaredType, declared_types};
 use memsampler_process::Process;
+use memsampler_symbolize::pdb::{DeclaredType, declared_types};
 use rustc_hash::FxHashMap;
 
 use crate::dotnet::names::type_name;
@@ -36,7 +36,8 @@ pub(super) struct Declarations(pub Vec<Vec<DeclaredType>>);
 impl Declarations {
     /// Of the assemblies that the process has mapped from files of their own.
     pub fn read(process: &Process) -> Self {
-        let (mut mappings, mut seen) = (process.maps().unwrap_or_default(), HashSet::new());
+        let mut mappings = process.maps().unwrap_or_default();
+        let mut seen = HashSet::new();
         mappings.retain(|mapping| mapping.file_name().ends_with(".dll") && seen.insert(mapping.name.clone()));
         let files = mappings.iter().take(MAX_ASSEMBLIES).filter_map(|mapping| process.open_mapped(mapping).ok());
         let mut bytes = 0;
@@ -98,8 +99,8 @@ impl Declarations {
 
         let narrow = |(at, places): (usize, &&[Place])| {
             let next = anchors.partition_point(|&(anchor, _)| anchor < at);
-            let (before, after) =
-                (anchors[..next].last().map(|anchor| anchor.1), anchors.get(next).map(|anchor| anchor.1));
+            let before = anchors[..next].last().map(|anchor| anchor.1);
+            let after = anchors.get(next).map(|anchor| anchor.1);
             let is_within = before.zip(after).is_some_and(|(before, after)| before.assembly == after.assembly);
             let fits = |&&place: &&Place| {
                 let is_near = [before, after].iter().flatten().any(|anchor| anchor.assembly == place.assembly);
@@ -113,8 +114,8 @@ impl Declarations {
         };
         let mut left: Vec<Vec<Place>> = all.iter().enumerate().map(narrow).collect();
         // Neighbours are in order too, which tells two fields of one name apart.
-        let (forwards, backwards) =
-            ((1..left.len()).map(|at| (at, at - 1)), (1..left.len()).rev().map(|at| (at - 1, at)));
+        let forwards = (1..left.len()).map(|at| (at, at - 1));
+        let backwards = (1..left.len()).rev().map(|at| (at - 1, at));
         for (at, beside) in forwards.chain(backwards) {
             let neighbours = left[beside].clone();
             let in_order =

@@ -4,7 +4,7 @@
 //! first taken back to where the object was. With server GC these events come from many threads in no order, so they are
 //! kept with their times and sorted out at the end.
 
-use memsampler_objects::Generation;
+use memsampler_heapgraph::Generation;
 
 use crate::cursor::Cursor;
 
@@ -72,7 +72,10 @@ impl History {
 
     /// Unless `keeps_all`, this forgets what is too old to matter to a walk that is yet to come.
     pub fn start(&mut self, time: u64, mut fields: Cursor, keeps_all: bool) -> Option<()> {
-        let (index, generation, _reason, kind) = (fields.u32()?, fields.u32()?, fields.u32()?, fields.u32()?);
+        let index = fields.u32()?;
+        let generation = fields.u32()?;
+        let _reason = fields.u32()?;
+        let kind = fields.u32()?;
         if let Some(previous) = self.collections.last().map(|last| last.start.min(time)).filter(|_| !keeps_all) {
             self.collections.retain(|collection| collection.start >= previous);
             self.ranges.retain(|range| range.time >= previous);
@@ -91,8 +94,10 @@ impl History {
     }
 
     pub fn add_range(&mut self, time: u64, mut fields: Cursor, pointer_size: usize) -> Option<()> {
-        let (generation, start) = (fields.u8()?, fields.pointer(pointer_size)?);
-        let (used, reserved) = (fields.u64()?, fields.u64()?);
+        let generation = fields.u8()?;
+        let start = fields.pointer(pointer_size)?;
+        let used = fields.u64()?;
+        let reserved = fields.u64()?;
         if let Some(&value) =
             Generation::ALL.get(usize::from(generation)).filter(|_| self.ranges.len() < self.max_ranges)
         {
@@ -102,7 +107,9 @@ impl History {
     }
 
     pub fn add_move(&mut self, time: u64, fields: &mut Cursor, pointer_size: usize) -> Option<()> {
-        let (old, start, size) = (fields.pointer(pointer_size)?, fields.pointer(pointer_size)?, fields.u64()?);
+        let old = fields.pointer(pointer_size)?;
+        let start = fields.pointer(pointer_size)?;
+        let size = fields.u64()?;
         if old != start && self.moves.len() < self.max_moves {
             self.moves.push(Stretch { time, start, size, value: old });
         }

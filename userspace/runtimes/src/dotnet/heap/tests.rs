@@ -1,6 +1,6 @@
 //! Walks that no real runtime gives on demand.
 
-use memsampler_objects::{Generation, Root, Step};
+use memsampler_heapgraph::{Generation, Root, Step};
 use proptest::prelude::*;
 
 use super::types::MAX_TYPES;
@@ -69,7 +69,8 @@ fn trace(mut events: Vec<TestEvent>) -> Vec<u8> {
 
 fn collect(events: Vec<TestEvent>) -> Option<Snapshot> {
     let bytes = trace(events);
-    let (mut reader, mut collector) = (Reader::new(&bytes[..]).unwrap(), Collector::default());
+    let mut reader = Reader::new(&bytes[..]).unwrap();
+    let mut collector = Collector::default();
     while reader.next_block().unwrap() {
         while let Some(event) = reader.next_event().unwrap() {
             collector.lost((event.metadata.event_id == LOST).into());
@@ -81,7 +82,8 @@ fn collect(events: Vec<TestEvent>) -> Option<Snapshot> {
 
 /// Each row's first step, generation and count.
 fn rows(snapshot: &Snapshot) -> Vec<(Step, Option<Generation>, u64)> {
-    let (paths, rows) = (&snapshot.retention.paths, &snapshot.retention.rows);
+    let paths = &snapshot.retention.paths;
+    let rows = &snapshot.retention.rows;
     let first = |path: u32| paths[paths[path as usize - 1].parent as usize - 1].step;
     rows.iter().map(|row| (first(row.path), row.generation, row.tally.objects)).collect()
 }

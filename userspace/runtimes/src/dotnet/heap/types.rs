@@ -42,14 +42,21 @@ impl Types {
     /// Takes an event's payload. `None` if it is damaged, though the types before the damage count.
     pub fn add(&mut self, payload: &[u8]) -> Option<()> {
         let mut fields = Cursor::new(payload);
-        let (count, _runtime) = (fields.u32()?, fields.u16()?);
+        let count = fields.u32()?;
+        let _runtime = fields.u16()?;
         for _ in 0..count {
-            let (id, module, row, flags) = (fields.u64()?, fields.u64()?, fields.u32()? & ROW_OF_TOKEN, fields.u32()?);
-            let (_element_kind, spelling, arguments) = (fields.u8()?, fields.string()?, fields.u32()?);
+            let id = fields.u64()?;
+            let module = fields.u64()?;
+            let row = fields.u32()? & ROW_OF_TOKEN;
+            let flags = fields.u32()?;
+            let _element_kind = fields.u8()?;
+            let spelling = fields.string()?;
+            let arguments = fields.u32()?;
             let element =
                 Cursor::new(fields.bytes((arguments as usize).checked_mul(8)?)?).u64().filter(|_| flags & ARRAY != 0);
             if !spelling.is_empty() && self.0.len() < MAX_TYPES {
-                let (name, spelling) = (type_name(&spelling), crate::printable(spelling));
+                let name = type_name(&spelling);
+                let spelling = crate::printable(spelling);
                 self.0.insert(id, Known { name, spelling, flags, module, row, element });
             }
         }

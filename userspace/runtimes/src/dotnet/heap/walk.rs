@@ -1,6 +1,6 @@
 //! The events of a heap walk, and the gaps in their numbering.
 
-use memsampler_objects::Root;
+use memsampler_heapgraph::Root;
 
 use super::Types;
 use crate::cursor::Cursor;
@@ -44,7 +44,8 @@ impl Walk {
         let expected = std::mem::replace(&mut self.next_numbers[(id - ROOTS) as usize], number.saturating_add(1));
         let Some(missing) = number.checked_sub(expected) else {
             // Another walk has begun, and the end of this one was lost.
-            (self.end, self.missing) = (Some(time), self.missing + 1);
+            self.end = Some(time);
+            self.missing = self.missing + 1;
             return false;
         };
         self.missing += u64::from(missing);
@@ -56,7 +57,9 @@ impl Walk {
 
 /// The event's number among its kind, and how many entries follow.
 pub(super) fn batch(fields: &mut Cursor) -> Option<(u32, u32)> {
-    let (number, count, _runtime) = (fields.u32()?, fields.u32()?, fields.u16()?);
+    let number = fields.u32()?;
+    let count = fields.u32()?;
+    let _runtime = fields.u16()?;
     Some((number, count))
 }
 

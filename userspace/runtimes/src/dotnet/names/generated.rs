@@ -43,7 +43,9 @@ pub(super) struct Nesting<'a> {
 impl<'a> Nesting<'a> {
     /// Takes each type's name and its own generic arguments, from the outermost inwards.
     pub fn new<'b>(types: impl IntoIterator<Item = (&'a str, &'b [String])>) -> Self {
-        let (mut path, mut class, mut innermost) = (Vec::new(), "", Segment::Written(""));
+        let mut path = Vec::new();
+        let mut class = "";
+        let mut innermost = Segment::Written("");
         for (name, arguments) in types {
             // A closure class only holds a method's variables, so what it contains is named without it.
             if innermost == Segment::Closure {

@@ -24,7 +24,9 @@ pub(super) fn split_leading_group(text: &str) -> Option<(&str, &str)> {
 
 /// Splits at each `separator` that no brackets enclose. Empty text has no parts.
 pub(super) fn split_outside_groups(text: &str, separator: u8) -> Vec<&str> {
-    let (mut parts, mut start, mut depth) = (Vec::new(), 0, 0);
+    let mut parts = Vec::new();
+    let mut start = 0;
+    let mut depth = 0;
     for (position, byte) in text.bytes().enumerate() {
         match byte {
             b'<' | b'[' | b'(' => depth += 1,

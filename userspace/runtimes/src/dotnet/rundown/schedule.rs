@@ -113,7 +113,8 @@ impl Rundown {
     /// Keeps many runtimes from stalling at once, as they would when all their links are made anew.
     fn takes_turn(&self) -> bool {
         static NEXT_TURN: Mutex<Option<Instant>> = Mutex::new(None);
-        let (mut next, now) = (lock(&NEXT_TURN), Instant::now());
+        let mut next = lock(&NEXT_TURN);
+        let now = Instant::now();
         let is_free = next.is_none_or(|next| now >= next);
         if is_free && self.target.options.is_one_of_many {
             *next = Some(now + SPACING + self.estimate.stall.min(PATIENCE));

@@ -40,7 +40,8 @@ pub(super) enum Kind {
 
 pub(super) fn parse(schema: &[u8]) -> Option<Vec<Field>> {
     let mut first = Parser { rest: Cursor::new(schema), is_second_form: false, room: MAX_FIELDS };
-    let (fields, mut tags) = (first.fields(MAX_DEPTH)?, first.rest);
+    let fields = first.fields(MAX_DEPTH)?;
+    let mut tags = first.rest;
     while let Some((size, tag)) = tags.u32().zip(tags.u8()) {
         if tag == SECOND_FORM_TAG {
             return Parser { rest: tags, is_second_form: true, room: MAX_FIELDS }.fields(MAX_DEPTH);

@@ -63,7 +63,8 @@ impl StopHider {
         let mut unconfirmed = before;
         unconfirmed.words[0] = registers.regs[0];
         (failed == Some(before) || (failed == Some(unconfirmed) && WAITS.contains(&before.number))).then_some(())?;
-        (registers.regs[0], registers.pc) = (before.words[0], registers.pc.wrapping_sub(SYSCALL.len() as u64));
+        registers.regs[0] = before.words[0];
+        registers.pc = registers.pc.wrapping_sub(SYSCALL.len() as u64);
         ptrace::set_registers(tracee.id, &registers).ok()
     }
 }

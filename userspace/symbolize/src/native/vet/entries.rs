@@ -27,9 +27,11 @@ impl<'a> Vet<'a> {
     pub(super) fn check_entries(&self, unit: &Unit<'a>) -> Option<()> {
         let Ok(mut entries) = unit.entries_raw(None) else { return Some(()) };
         // The depths of the functions around this entry. It is read once more for each.
-        let (root, mut functions) = (entries.next_offset(), Vec::new());
+        let root = entries.next_offset();
+        let mut functions = Vec::new();
         while !entries.is_empty() {
-            let (start, depth) = (entries.next_offset(), entries.next_depth());
+            let start = entries.next_offset();
+            let depth = entries.next_depth();
             (depth.abs() <= MAX_NESTING).then_some(())?;
             while functions.pop_if(|outer| *outer >= depth).is_some() {}
             let mut fields = 0;
@@ -86,7 +88,8 @@ impl<'a> Vet<'a> {
         let Ok(mut entries) = unit.entries_raw(Some(start)) else { return Some(()) };
         let Ok(Some(entry)) = entries.read_abbreviation() else { return Some(()) };
         self.budget.read(FIELD * (1 + entry.attributes().len()))?;
-        let (mut has_name, mut next) = (false, None);
+        let mut has_name = false;
+        let mut next = None;
         for &field in entry.attributes() {
             let Ok(attribute) = entries.read_attribute(field) else {
                 return self.budget.read(unit.header.unit_length());

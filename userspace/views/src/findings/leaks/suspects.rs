@@ -63,7 +63,8 @@ pub(super) fn suspects(view: &View<'_>) -> (Vec<Suspect>, Sum) {
             .for_each(|(at, row)| suspects[at].finalized = suspects[at].finalized.saturating_add(row.sum.value));
     }
     for (suspect, births) in suspects.iter_mut().zip(by_birth) {
-        let (mut births, mut sum) = (births.into_iter().peekable(), 0i64);
+        let mut births = births.into_iter().peekable();
+        let mut sum = 0i64;
         for &(time, _) in &suspect.levels[1..] {
             while let Some((_, bytes)) = births.next_if(|&(born, _)| u64::from(born) <= time.div_ceil(SECOND)) {
                 sum = sum.saturating_add(bytes);

@@ -23,7 +23,8 @@ fn map() -> IlMap {
 
 /// The lines that are reported after `events`, and once the rundown has ended. Nothing may be left.
 fn lines_after(events: impl FnOnce(&Lines)) -> Vec<u32> {
-    let (lines, queue) = (Lines::new(Arc::new(Process::open(std::process::id()).unwrap()), true), Queue::new(1 << 20));
+    let lines = Lines::new(Arc::new(Process::open(std::process::id()).unwrap()), true);
+    let queue = Queue::new(1 << 20);
     events(&lines);
     lines.end_rundown();
     lines.report(&queue);
@@ -73,7 +74,8 @@ fn the_rundown_is_not_believed_about_a_module_whose_id_has_passed_to_another() {
 
 #[test]
 fn a_pdb_past_the_room_for_all_gives_a_warning_and_no_lines() {
-    let (lines, queue) = (Lines::new(Arc::new(Process::open(std::process::id()).unwrap()), true), Queue::new(1 << 20));
+    let lines = Lines::new(Arc::new(Process::open(std::process::id()).unwrap()), true);
+    let queue = Queue::new(1 << 20);
     lines.module_listed(MODULE, sample());
     lock(&lines.state).module_bytes = MAX_MODULE_BYTES;
     list(&lines, BODY);

@@ -22,7 +22,8 @@ impl Remote {
         ensure_running(&self.process)?;
         let opening = self.control.enter().map(|_| self.control.gate.opening()).ok_or(Error::Cancelled)?;
         // createdump takes the name for a template.
-        let (name, is_verbose) = (counted_string(&path.replace('%', "%%")), 0u32);
+        let name = counted_string(&path.replace('%', "%%"));
+        let is_verbose = 0u32;
         let payload = [&name[..], &DUMP_WITH_HEAP.to_le_bytes(), &is_verbose.to_le_bytes()].concat();
         self.client.request(CREATE_DUMP, &payload).map(drop).map_err(|error| match error {
             ipc::Error::Refused(code) => Error::DumpFailed(code),

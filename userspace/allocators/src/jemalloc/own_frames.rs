@@ -1,0 +1,5 @@
+//! The frames that are the allocator's own.
+
+use memsampler_facts::own_frames::OwnFrames;
+
+pub(super) static OWN_FRAMES: OwnFrames = OwnFrames {};

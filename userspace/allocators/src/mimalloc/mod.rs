@@ -1,0 +1,83 @@
+//! mimalloc.
+
+mod own_frames;
+
+use crate::standard::NEW;
+use crate::{Allocator, EntryPoint, Functions, Kind, Shape, Signature, entry};
+
+const SIZE: Shape = Shape::allocate(1);
+const COUNTED: Shape = Shape::allocate(2).times(1);
+const RESIZE: Shape = Shape::resize(1, 2);
+const RESIZE_COUNTED: Shape = Shape::resize(1, 3).times(2);
+const FREE: Shape = Shape::free(1);
+
+/// The `mi_heap_` functions are left out, since `mi_heap_destroy` frees their blocks without naming them.
+const ENTRY_POINTS: &[EntryPoint] = &[
+    entry("mi_malloc", SIZE.leaf()),
+    entry("mi_zalloc", SIZE.leaf()),
+    entry("mi_calloc", COUNTED.leaf()),
+    entry("mi_mallocn", COUNTED),
+    entry("mi_malloc_small", SIZE),
+    entry("mi_zalloc_small", SIZE),
+    entry("mi_malloc_aligned", SIZE),
+    entry("mi_malloc_aligned_at", SIZE),
+    entry("mi_zalloc_aligned", SIZE),
+    entry("mi_zalloc_aligned_at", SIZE),
+    entry("mi_calloc_aligned", COUNTED),
+    entry("mi_calloc_aligned_at", COUNTED),
+    entry("mi_aligned_alloc", Shape::allocate(2)),
+    entry("mi_memalign", Shape::allocate(2)),
+    entry("mi_posix_memalign", Signature::PosixMemalign.shape()),
+    entry("mi_valloc", SIZE),
+    entry("mi_pvalloc", SIZE),
+    entry("mi_strdup", Shape::of(Kind::Duplicate, 0)),
+    entry("mi_strndup", Shape::of(Kind::Duplicate, 0)),
+    entry("mi_realloc", RESIZE),
+    entry("mi_reallocf", RESIZE),
+    entry("mi_rezalloc", RESIZE),
+    entry("mi_realloc_aligned", RESIZE),
+    entry("mi_realloc_aligned_at", RESIZE),
+    entry("mi_rezalloc_aligned", RESIZE),
+    entry("mi_reallocn", RESIZE_COUNTED),
+    entry("mi_reallocarray", RESIZE_COUNTED),
+    entry("mi_recalloc", RESIZE_COUNTED),
+    entry("mi_new", NEW),
+    entry("mi_new_nothrow", NEW),
+    entry("mi_new_aligned", NEW),
+    entry("mi_new_aligned_nothrow", NEW),
+    entry("mi_new_n", COUNTED.throwing()),
+    entry("mi_free", FREE),
+    entry("mi_cfree", FREE),
+    entry("mi_free_size", FREE),
+    entry("mi_free_aligned", FREE),
+    entry("mi_free_size_aligned", FREE),
+];
+
+/// CPython carries a private copy, which is idle in a usual build and never reached through these functions.
+fn is_python(functions: &Functions<'_>) -> bool {
+    functions.has("Py_Initialize")
+}
+
+pub(crate) struct Mimalloc;
+
+impl Allocator for Mimalloc {
+    fn name(&self) -> &'static str {
+        "mimalloc"
+    }
+
+    fn own_frames(&self) -> &'static memsampler_facts::own_frames::OwnFrames {
+        &own_frames::OWN_FRAMES
+    }
+
+    fn entry_points(&self) -> &'static [EntryPoint] {
+        ENTRY_POINTS
+    }
+
+    fn prefixes<'data>(&self, functions: &Functions<'data>) -> Vec<&'data str> {
+        if is_python(functions) { Vec::new() } else { functions.unprefixed_if(&["mi_free"]) }
+    }
+
+    fn telltale(&self, exported: &Functions<'_>) -> Option<&'static str> {
+        (!is_python(exported)).then_some("mimalloc: warning: ")
+    }
+}

@@ -1,0 +1,148 @@
+//! `memsampler agent`.
+
+mod choices;
+mod file;
+mod values;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Result, ensure};
+use choices::Choices;
+use clap::Args;
+use memsampler_agent::{Agent, Request, Settings, cgroup_folder};
+use memsampler_export::{Destination, Headers, Protocol};
+use memsampler_session::RundownPolicy;
+use memsampler_views::{printable, units};
+
+use crate::args::UsageError;
+use crate::console;
+use crate::signals::Interruption;
+
+#[derive(Args)]
+pub struct AgentArgs {
+    /// A TOML file of settings, which SIGHUP reloads; a flag overrides its key
+    #[arg(short, long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Only read the settings and the files that they name, and say what they mean
+    #[arg(long)]
+    check: bool,
+    #[command(flatten)]
+    choices: Choices,
+    #[command(flatten)]
+    receivers: Receivers,
+}
+
+/// They are plain text to the parser, whose errors would repeat a secret.
+#[derive(Args)]
+#[command(next_help_heading = "Where profiles go")]
+#[command(group = clap::ArgGroup::new("receiver").multiple(true))]
+struct Receivers {
+    /// Push to an OpenTelemetry Collector, such as http://localhost:4318
+    #[arg(long, value_name = "URL", group = "receiver")]
+    otlp: Vec<String>,
+    /// Push to Parca, such as http://localhost:7070
+    #[arg(long, value_name = "URL", group = "receiver")]
+    parca: Vec<String>,
+    /// Push to Pyroscope, such as http://localhost:4040
+    #[arg(long, value_name = "URL", group = "receiver")]
+    pyroscope: Vec<String>,
+    /// A file with the bearer token for those URLs
+    #[arg(long, value_name = "FILE", requires = "receiver")]
+    token_file: Option<PathBuf>,
+    /// A PEM file with the authorities to trust for them
+    #[arg(long, value_name = "FILE", requires = "receiver")]
+    ca_file: Option<PathBuf>,
+    /// A header to send to them; repeatable
+    #[arg(long, value_name = "NAME: VALUE", requires = "receiver")]
+    header: Vec<String>,
+}
+
+impl Receivers {
+    fn destinations(&self) -> Result<Vec<Destination>, String> {
+        let mut headers = Headers::default();
+        self.header.iter().try_for_each(|header| headers.add(header)).map_err(|why| format!("--header: {why}"))?;
+        let kinds = [
+            (Protocol::Otlp, "otlp", &self.otlp),
+            (Protocol::Parca, "parca", &self.parca),
+            (Protocol::Pyroscope, "pyroscope", &self.pyroscope),
+        ];
+        let mut destinations = Vec::new();
+        for (protocol, flag, urls) in kinds {
+            for url in urls {
+                let url = url.parse().map_err(|why| format!("--{flag}: {why}"))?;
+                let token_file = self.token_file.clone();
+                let ca_file = self.ca_file.clone();
+                let headers = headers.clone();
+                destinations.push(Destination { token_file, ca_file, headers, ..Destination::new(protocol, url) });
+            }
+        }
+        Ok(destinations)
+    }
+}
+
+impl AgentArgs {
+    fn settings(&self) -> Result<Settings> {
+        let read = || {
+            let flags = Choices { push: self.receivers.destinations()?, ..self.choices.clone() };
+            flags.settle(self.config.as_deref().map(file::read).transpose()?.unwrap_or_default())
+        };
+        Ok(read().map_err(UsageError)?)
+    }
+}
+
+fn describe(settings: &Settings) -> Vec<String> {
+    let Settings { selection, options, push, .. } = settings;
+    let time = |time: std::time::Duration| units::time(time.as_nanos() as u64);
+    let mut lines = vec![
+        format!("follow {}", selection.describe()),
+        format!("at most {} of them, once they are {} old", selection.max_processes, time(selection.min_age)),
+        format!("keep {} of history, and cut a window every {}", time(settings.history), time(settings.interval)),
+        format!("spend at most {:.2}% on hooks and probes", settings.options.max_overhead * 100.0),
+    ];
+    let missing = selection.cgroups.iter().filter(|path| cgroup_folder(path).is_none());
+    lines.extend(missing.map(|path| format!("wait for the cgroup {}, which does not exist now", path.display())));
+    let extras = [
+        (options.follow.cpu, "sample CPU stacks"),
+        (options.allocations.is_some(), "sample managed allocations"),
+        (options.rundown == RundownPolicy::Off, "ask for no rundown"),
+        (options.rundown == RundownPolicy::On, "ask for a rundown whatever it costs"),
+    ];
+    lines.extend(extras.iter().filter(|extra| extra.0).map(|extra| extra.1.to_owned()));
+    lines.extend(choices::describe_malloc(options.follow.malloc).map(str::to_owned));
+    lines.extend(selection.labels.iter().map(|label| format!("label {}={}", label.key, label.text)));
+    let size = units::size(settings.output_size);
+    lines.extend(settings.output_dir.iter().map(|path| format!("record to {}, up to {size}", path.display())));
+    lines.extend(settings.listen.iter().map(|address| format!("listen on {}", address.0)));
+    lines.extend(push.destinations.iter().map(|to| format!("push to {} ({:?})", to.url, to.protocol)));
+    let spool = format!("spool in {}, up to {}", push.spool_dir.display(), units::size(push.spool_size));
+    lines.extend((!push.destinations.is_empty()).then_some(spool));
+    lines
+}
+
+pub fn run(args: &AgentArgs) -> Result<ExitCode> {
+    // One in the file may belong to a service that starts later. One that was just typed is more likely mistyped.
+    for path in args.choices.cgroup.iter().map(|path| &path.0) {
+        let advice = "give its folder under /sys/fs/cgroup, or its path as in /proc/PID/cgroup";
+        ensure!(cgroup_folder(path).is_some(), UsageError(format!("there is no cgroup {}; {advice}", path.display())));
+    }
+    let settings = args.settings()?;
+    settings.push.check().map_err(|error| UsageError(format!("{error:#}")))?;
+    if args.check {
+        let text: String = describe(&settings).iter().map(|line| format!("{}\n", printable(line))).collect();
+        std::io::Write::write_all(&mut std::io::stdout(), text.as_bytes())?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    memsampler_capture::check_privileges()?;
+    let reload = Arc::new(AtomicBool::new(false));
+    signal_hook::flag::register(signal_hook::consts::SIGHUP, reload.clone())?;
+    let agent = Agent::new(settings, console::say)?;
+    let interruption = Interruption::watch_but_hang_up(agent.hold())?;
+    agent.run(|| match interruption.is_requested() {
+        true => Some(Request::Finish),
+        false => reload.swap(false, Ordering::Relaxed).then(|| Request::Reload(Box::new(args.settings()))),
+    })?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,3 @@
+//! Decodes machine code of x86-64 and arm64.
+
+pub mod aarch64;

@@ -1,0 +1,106 @@
+//! The unwinder's way through Java frames, in a process that has a JVM or gets one.
+
+use std::sync::Arc;
+
+use memsampler_facts::runtime::RuntimeFact;
+use memsampler_facts::{Change, MILLISECOND};
+use memsampler_process::{Mapping, Process, now};
+use memsampler_unwind::{Foreign, Onward, Position, RawFrame};
+
+use crate::jvm::hotspot::sites::Sites;
+use crate::jvm::hotspot::vm::{Error, Vm, is_libjvm};
+use crate::jvm::hotspot::walk;
+
+/// A JVM takes longer than this from setting up its code cache to running Java code.
+const SHORTEST_PAUSE: u64 = 2 * MILLISECOND;
+/// As the pauses grow, these last for years, unless the process keeps mapping code.
+const MAX_TRIES: u32 = 1000;
+/// One step may add many, where methods were inlined.
+const MAX_FRAMES: usize = 8192;
+
+enum State {
+    Absent,
+    /// The library was loaded, or last made room for code, at `since`.
+    Starting {
+        since: u64,
+        next: u64,
+        tries: u32,
+    },
+    Running(Box<Sites>),
+}
+
+/// Steps over and names the Java frames of one process. It costs a process without a JVM nothing.
+pub struct JavaFrames {
+    process: Arc<Process>,
+    state: State,
+}
+
+impl JavaFrames {
+    /// Reads nothing yet.
+    pub fn new(process: Arc<Process>) -> Self {
+        Self { process, state: State::Absent }
+    }
+
+    /// Takes note of a file that is mapped as code.
+    pub fn add_code_file(&mut self, mapping: &Mapping) {
+        if is_libjvm(mapping) && !matches!(self.state, State::Running(_)) {
+            self.state = State::Starting { since: now(), next: 0, tries: 0 };
+            self.try_to_start();
+        }
+    }
+
+    /// Takes note of a change to the address space.
+    pub fn apply(&mut self, change: &Change) {
+        match (change, &mut self.state) {
+            (Change::Executed, _) => self.state = State::Absent,
+            (Change::Mapped { executable: true, anonymous: true, .. }, State::Starting { since, next, .. }) => {
+                *since = now();
+                *next = now().saturating_add(SHORTEST_PAUSE).min(*next);
+            }
+            _ => {}
+        }
+    }
+
+    /// The names of the frames that are new. Call it often, since it also watches for classes being unloaded.
+    pub fn take_facts(&mut self) -> Vec<RuntimeFact> {
+        let State::Running(sites) = &mut self.state else { return Vec::new() };
+        sites.check_unloads();
+        std::mem::take(&mut sites.numbers.facts)
+    }
+
+    fn try_to_start(&mut self) {
+        let State::Starting { since, next, tries } = &mut self.state else { return };
+        if now() < *next {
+            return;
+        }
+        match Vm::find(&self.process, &self.process.maps().unwrap_or_default()) {
+            Ok(vm) => self.state = State::Running(Box::new(Sites::new(vm))),
+            Err(Error::NotStarted | Error::InSwap) if *tries < MAX_TRIES => {
+                *next = now() + ((now() - *since) / 16).max(SHORTEST_PAUSE);
+                *tries = *tries + 1;
+            }
+            Err(_) => self.state = State::Absent,
+        }
+    }
+}
+
+impl Foreign for JavaFrames {
+    fn step(
+        &mut self,
+        at: Position,
+        stack: &dyn Fn(u64) -> Option<u64>,
+        time: u64,
+        frames: &mut Vec<RawFrame>,
+    ) -> Onward {
+        if frames.is_empty() {
+            self.try_to_start();
+        }
+        match &mut self.state {
+            State::Running(_) if frames.len() >= MAX_FRAMES => Onward::Lost,
+            State::Running(sites) if sites.vm.code.contains(at.ip) => {
+                walk::step(sites, at, stack, time, frames).map_or(Onward::Lost, Onward::Caller)
+            }
+            _ => Onward::NotMine,
+        }
+    }
+}

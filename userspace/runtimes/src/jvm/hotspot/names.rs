@@ -1,0 +1,94 @@
+//! Names that read as in source: `shop.Cart.checkout(int, String)`.
+
+use memsampler_facts::text::printable;
+
+/// The name of a method.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Name {
+    /// With its package, its class and the types of its parameters.
+    pub text: String,
+    /// Whether the JVM made it to link a lambda or a method handle. Java's own stack traces leave these out.
+    pub is_glue: bool,
+}
+
+/// From `shop/Cart`, `checkout` and `(ILjava/lang/String;)V`.
+pub(crate) fn of_method(class: &str, method: &str, signature: &str) -> Option<Name> {
+    let mut rest = signature.strip_prefix('(')?;
+    let mut parameters = Vec::new();
+    // The end of a very long signature has been cut.
+    while !rest.is_empty() && !rest.starts_with(')') {
+        let element = rest.trim_start_matches('[');
+        let brackets = "[]".repeat(rest.len() - element.len());
+        let (name, after) = match element.split_at_checked(1)? {
+            ("L", class) => class.split_once(';').unwrap_or((class, "")),
+            (letter, after) => (primitive(letter)?, after),
+        };
+        parameters.push(name.replace('/', ".") + &brackets);
+        rest = after;
+    }
+    // A hidden class ends in its address, which differs from run to run.
+    let class = class.split_once("+0x").map_or(class, |(name, _)| name);
+    Some(join(&class.replace('/', "."), method, parameters.iter().map(String::as_str)))
+}
+
+/// From `void shop.Cart.checkout(int, java.lang.String)`, which is how the JVM writes a perf map.
+pub fn of_perf_map(entry: &str) -> Option<Name> {
+    let (path, parameters) = entry.split_once(' ')?.1.rsplit_once(')')?.0.split_once('(')?;
+    let (class, method) = path.rsplit_once('.')?;
+    let class = class.split_once("/0x").map_or(class, |(name, _)| name);
+    Some(join(class, method, parameters.split(", ")))
+}
+
+fn primitive(letter: &str) -> Option<&'static str> {
+    const NAMES: [&str; 8] = ["boolean", "byte", "char", "short", "int", "long", "float", "double"];
+    "ZBCSIJFD".find(letter).map(|index| NAMES[index])
+}
+
+fn join<'a>(class: &str, method: &str, parameters: impl Iterator<Item = &'a str>) -> Name {
+    let is_handle = class.strip_prefix("java.lang.invoke.").is_some_and(|name| {
+        name.starts_with("LambdaForm$") || name.ends_with("$Holder") || method.starts_with("linkTo")
+    });
+    let is_glue = is_handle || class.contains("$$Lambda");
+    // javac calls the body of a lambda `lambda$checkout$0`, and the number changes with every edit.
+    let lambda = method.strip_prefix("lambda$").and_then(|rest| rest.split_once('$'));
+    let method = lambda.map_or(method.to_owned(), |(within, _)| format!("{within}.{{lambda}}"));
+    let parameters: Vec<String> = parameters.map(|name| nested(name.rsplit('.').next().unwrap_or(name))).collect();
+    Name { text: printable(format!("{}.{method}({})", nested(class), parameters.join(", "))), is_glue }
+}
+
+/// `Map$Entry` is `Map.Entry` in source. Anonymous and generated classes have no name there, and keep theirs.
+fn nested(class: &str) -> String {
+    let parts = class.split('$');
+    let is_member = |part: &str| part.starts_with(char::is_alphabetic) && !part.ends_with('.');
+    if parts.clone().all(is_member) { parts.collect::<Vec<_>>().join(".") } else { class.to_owned() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_tables_and_a_perf_map_give_the_same_names() {
+        for (class, method, signature, entry, name, is_glue) in [
+            (
+                "shop/Cart",
+                "add",
+                "(J[[ZLjava/util/Map$Entry;)[I",
+                "int[] shop.Cart.add(long, boolean[][], java.util.Map$Entry)",
+                "shop.Cart.add(long, boolean[][], Map.Entry)",
+                false,
+            ),
+            ("a/B$C", "<init>", "()V", "void a.B$C.<init>()", "a.B.C.<init>()", false),
+            ("a/B$1", "lambda$run$3", "(I)V", "void a.B$1.lambda$run$3(int)", "a.B$1.run.{lambda}(int)", false),
+            ("a/B$$Lambda+0x7f", "run", "()V", "void a.B$$Lambda/0x7f.run()", "a.B$$Lambda.run()", true),
+            ("jdk/$Proxy3", "m\x1b", "()V", "void jdk.$Proxy3.m\x1b()", "jdk.$Proxy3.m?()", false),
+        ] {
+            let expected = Some(Name { text: name.to_owned(), is_glue });
+            assert_eq!((of_method(class, method, signature), of_perf_map(entry)), (expected.clone(), expected));
+        }
+        assert_eq!(
+            (of_method("a", "b", "(Q)V"), of_method("a", "b", "I"), of_perf_map("Interpreter")),
+            (None, None, None)
+        );
+    }
+}

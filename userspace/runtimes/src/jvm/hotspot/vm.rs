@@ -1,0 +1,214 @@
+//! One JVM: its tables, its version and its flags.
+
+use std::sync::{Arc, Mutex, Weak};
+
+use memsampler_facts::runtime::RuntimeFact;
+use memsampler_process::{LiveMemory, Mapping, Process, is_disabled, lock, now};
+use rustc_hash::FxHashMap;
+
+use crate::jvm::hotspot::code_cache::{CodeCache, Identity};
+use crate::jvm::hotspot::memory::Memory;
+use crate::jvm::hotspot::methods::Methods;
+use crate::jvm::hotspot::tables::{Exports, Tables};
+use crate::jvm::hotspot::unloads::Unloads;
+use crate::jvm::hotspot::waiting::Waiting;
+
+/// JDK 17 has about 1,300.
+const MAX_FLAGS: u64 = 8192;
+
+/// The census, the unwinder and the runtime's watcher each need a process's tables, and one reading serves all three.
+static OPEN: Mutex<Vec<Weak<Vm>>> = Mutex::new(Vec::new());
+
+/// Whether this is a part of a JVM's library.
+pub fn is_libjvm(mapping: &Mapping) -> bool {
+    mapping.file_name() == "libjvm.so"
+}
+
+/// Why a JVM's tables cannot be read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Error {
+    /// There is no JVM, or it has yet to set up its code cache.
+    NotStarted,
+    /// It is not HotSpot, or its tables are of an unknown kind.
+    Unsupported,
+    /// A part of its tables is in swap, from where memsampler brings nothing back.
+    InSwap,
+}
+
+/// A compiled method that was on a stack, and whose name only the JVM itself can give.
+#[derive(Debug, Clone)]
+pub struct Unnamed {
+    /// The made-up address that its frames have.
+    pub number: u64,
+    /// Where its code starts, as in a perf map.
+    pub code: u64,
+    pub(crate) identity: Identity,
+}
+
+/// A running HotSpot JVM.
+pub struct Vm {
+    /// The pid, and the address of the library.
+    key: (u32, u64),
+    pub(crate) memory: LiveMemory,
+    pub(crate) tables: Tables,
+    pub(crate) code: CodeCache,
+    pub(crate) methods: Option<Methods>,
+    /// As they were when the tables were read.
+    pub(crate) unloads: Unloads,
+    flags: FxHashMap<String, u64>,
+    name: String,
+    release: u32,
+    knows_frames: bool,
+    unnamed: Mutex<Waiting<Unnamed>>,
+}
+
+impl Vm {
+    /// The JVM among these mappings of `process`.
+    pub fn find(process: &Process, mappings: &[Mapping]) -> Result<Arc<Self>, Error> {
+        let library = mappings.iter().find(|mapping| is_libjvm(mapping) && mapping.offset == 0);
+        let library = library.ok_or(Error::NotStarted)?;
+        let key = (process.pid(), library.start);
+        let known = |open: &[Weak<Self>]| open.iter().filter_map(Weak::upgrade).find(|vm| vm.key == key);
+        let found = known(&lock(&OPEN));
+        let stale = match found {
+            Some(vm) if vm.is_running() => return Ok(vm),
+            stale => stale.as_ref().map(Arc::downgrade).unwrap_or_default(),
+        };
+        // The target's file system may hold this up, so other processes must not wait for it.
+        let new = Arc::new(Self::read(process, library)?);
+        let mut open = lock(&OPEN);
+        open.retain(|vm| vm.strong_count() > 0 && !vm.ptr_eq(&stale));
+        Ok(known(&open).unwrap_or_else(|| {
+            open.push(Arc::downgrade(&new));
+            new
+        }))
+    }
+
+    fn read(process: &Process, library: &Mapping) -> Result<Self, Error> {
+        let memory = process.memory().map_err(|_| Error::NotStarted)?;
+        let exports = Exports::read(process, library);
+        let exports =
+            exports.ok_or_else(|| if process.has_exited() { Error::NotStarted } else { Error::Unsupported })?;
+        let unless_swapped = |error| {
+            if memory.reads_out_of_reach() > 0 && !memory.is_gone() { Error::InSwap } else { error }
+        };
+        let early = Tables::read(&exports, &memory).ok_or_else(|| unless_swapped(Error::NotStarted))?;
+        if early.at("CodeCache::_heap").is_some() {
+            return Err(Error::Unsupported);
+        }
+        // This is made soon after the code cache, and long before any Java code runs.
+        early
+            .global(&memory, "StubRoutines::_call_stub_return_address")
+            .ok_or_else(|| unless_swapped(Error::NotStarted))?;
+        // The library's constructors fill the tables in, and may have been at it during the first reading.
+        let tables = Tables::read(&exports, &memory).ok_or_else(|| unless_swapped(Error::NotStarted))?;
+        let code = CodeCache::new(&tables, &memory).ok_or_else(|| unless_swapped(Error::Unsupported))?;
+        let banner = tables.global(&memory, "Abstract_VM_Version::_s_internal_vm_info_string");
+        let (name, release) = identify(&banner.and_then(|text| memory.text(text)).unwrap_or_default());
+        if release == 0 && unless_swapped(Error::Unsupported) == Error::InSwap {
+            return Err(Error::InSwap);
+        }
+        Ok(Self {
+            key: (process.pid(), library.start),
+            methods: Methods::new(&tables, release).filter(|_| code.has_scopes() && !is_disabled("jvm-names")),
+            knows_frames: cfg!(target_arch = "x86_64") && code.has_safepoints() && !is_disabled("jvm-frames"),
+            flags: flags(&tables, &memory).unwrap_or_default(),
+            unloads: Unloads::new(&tables, &memory, now()),
+            unnamed: Mutex::default(),
+            name,
+            release,
+            code,
+            tables,
+            memory,
+        })
+    }
+
+    /// False once the process has exited, or has become another program.
+    pub(crate) fn is_running(&self) -> bool {
+        !self.memory.is_gone()
+    }
+
+    /// Such as `OpenJDK 17.0.18`.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Such as 17, or 0 if it does not say.
+    pub fn release(&self) -> u32 {
+        self.release
+    }
+
+    /// A switch such as `DisableAttachMechanism`, however it was set.
+    pub fn switch(&self, name: &str) -> Option<bool> {
+        self.memory.flag(*self.flags.get(name)?, 0)
+    }
+
+    /// A size such as `MaxHeapSize`.
+    pub fn size(&self, name: &str) -> Option<u64> {
+        self.memory.word(*self.flags.get(name)?, 0)
+    }
+
+    /// Whether compiled frames can be stepped over without frame pointers.
+    pub fn knows_frames(&self) -> bool {
+        self.knows_frames
+    }
+
+    /// Whether methods can be named without asking the JVM.
+    pub fn knows_names(&self) -> bool {
+        self.methods.is_some()
+    }
+
+    /// Gives a warning if there is one.
+    pub(crate) fn add_unnamed(&self, method: Unnamed) -> Option<RuntimeFact> {
+        lock(&self.unnamed).add(method)
+    }
+
+    /// Whether any method waits for its name.
+    pub fn has_unnamed(&self) -> bool {
+        !lock(&self.unnamed).methods.is_empty()
+    }
+
+    /// The methods that were seen since the last call.
+    pub fn take_unnamed(&self) -> Vec<Unnamed> {
+        std::mem::take(&mut lock(&self.unnamed).methods)
+    }
+
+    /// Whether the same compilation still has its address. If so, it has had it ever since it was seen.
+    pub fn still_has(&self, method: &Unnamed) -> bool {
+        self.code.still_has(&self.memory, &method.identity)
+    }
+}
+
+/// The address of each flag's value.
+fn flags(tables: &Tables, memory: &impl Memory) -> Option<FxHashMap<String, u64>> {
+    let count = memory.word(tables.at("JVMFlag::numFlags")?, 0)?.min(MAX_FLAGS);
+    let size = tables.size("JVMFlag").filter(|&size| size > 0)?;
+    let name = tables.at("JVMFlag::_name")?;
+    let value = tables.at("JVMFlag::_addr")?;
+    let entries = memory.bytes(tables.global(memory, "JVMFlag::flags")?, count * size)?;
+    let flag = |entry: &[u8]| Some((memory.text(entry.pointer(0, name)?)?, entry.pointer(0, value)?));
+    Some(entries.chunks_exact(size as usize).filter_map(flag).collect())
+}
+
+/// From `OpenJDK 64-Bit Server VM (17.0.18+8) for linux-amd64 JRE (17.0.18+8), built on ...`.
+fn identify(banner: &str) -> (String, u32) {
+    let product = if banner.starts_with("Java HotSpot") { "Java HotSpot" } else { "OpenJDK" };
+    let rest = banner.split_once("JRE (").map_or("", |(_, rest)| rest);
+    let version = rest.split(|c: char| !c.is_ascii_digit() && c != '.').next().unwrap_or_default();
+    let release = version.split('.').next().and_then(|first| first.parse().ok());
+    (format!("{product} {version}").trim_end().to_owned(), release.unwrap_or(0))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_banner_gives_the_product_and_the_version() {
+        let banner =
+            "Java HotSpot(TM) 64-Bit Server VM (21.0.2+13-LTS-58) for linux-amd64 JRE (21.0.2+13-LTS-58), built";
+        assert_eq!(identify(banner), ("Java HotSpot 21.0.2".into(), 21));
+        assert_eq!(identify("OpenJDK 64-Bit Server VM (25-ea) for linux JRE (25-ea)"), ("OpenJDK 25".into(), 25));
+        assert_eq!(identify("\x1b["), ("OpenJDK".into(), 0));
+    }
+}

@@ -1,0 +1,7 @@
+//! Mono.
+
+mod advice;
+mod own_frames;
+
+pub(crate) static RUNTIME: crate::api::descriptor::Runtime =
+    crate::api::descriptor::Runtime { titles: &["Mono"], own_frames: own_frames::OWN_FRAMES, advice: advice::ADVICE };

@@ -1,0 +1,5 @@
+//! The frames that are the runtime's own.
+
+use memsampler_facts::own_frames::OwnFrames;
+
+pub(super) const OWN_FRAMES: OwnFrames = OwnFrames {};
