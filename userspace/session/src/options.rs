@@ -4,8 +4,11 @@ use memsampler_capture::{Capture, FollowOptions, MallocMode};
 use memsampler_recording::schema::{Header, Label};
 use memsampler_runtimes::{AllocationDetail, EventSource, RundownPolicy};
 
-use crate::WRITER;
-use crate::heap::TriggerOptions;
+use crate::pace::Pace;
+use crate::snapshot::conditions::TriggerOptions;
+
+/// How a recording names the program that wrote it.
+pub(crate) const WRITER: &str = concat!("memsampler ", env!("CARGO_PKG_VERSION"));
 
 /// What to record.
 #[derive(Debug, Clone, Default)]
@@ -16,7 +19,7 @@ pub struct Options {
     pub max_overhead: f64,
     /// Whether to ask the runtime for the names of code that is already compiled.
     pub rundown: RundownPolicy,
-    /// Whether the process is new, and stands still until the attach is over. Its runtime cannot answer meanwhile.
+    /// Whether the process is a new descendant of a command, which another thread holds until the attach is over.
     pub is_held: bool,
     /// Infrastructure labels of the whole recording.
     pub labels: Vec<Label>,
@@ -31,13 +34,18 @@ pub struct Options {
 }
 
 impl Options {
-    pub(crate) fn of_runtime(&self) -> memsampler_runtimes::Options {
+    /// Whether the process is held by ptrace until the attach is over, so that its runtime cannot answer meanwhile.
+    pub(crate) fn is_standing_still(&self) -> bool {
+        self.follow.launched || self.is_held
+    }
+
+    pub(crate) fn for_runtime(&self, pace: Pace) -> memsampler_runtimes::Options {
         memsampler_runtimes::Options {
             rundown: self.rundown,
             names: true,
             collections: self.follow.lifetimes,
-            launched: self.follow.launched || self.is_held,
-            is_one_of_many: false,
+            launched: self.is_standing_still(),
+            is_one_of_many: pace.skips_quiet_members,
             allocations: self.allocations,
             events: self.events.clone(),
         }

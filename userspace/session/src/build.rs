@@ -1,0 +1,12 @@
+//! Folds the inputs of one process into its recording. Nothing here acts on the target: it sends a request instead.
+
+pub(crate) mod builder;
+mod callsites;
+mod heap_chunk;
+pub(crate) mod import;
+mod origins;
+pub(crate) mod pipeline;
+mod runtime_facts;
+mod runtime_stacks;
+mod spans;
+mod thread_names;

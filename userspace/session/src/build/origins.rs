@@ -1,0 +1,85 @@
+//! Gives each change its origin: the stack and the labels that are charged for it.
+
+use memsampler_facts::{Area, Change, FrameKind};
+use memsampler_model::{Origin, Source};
+use memsampler_recording::notes;
+use memsampler_recording::schema::Label;
+use memsampler_symbolize::{ProcessCode, Symbolizer};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::ingest::input::UnwoundCaller;
+
+/// .NET's diagnostics threads, which work for memsampler and tools like it, and not for the program.
+const DIAGNOSTICS_THREAD: &str = ".NET EventPipe";
+const MAX_THREAD_NAMES: usize = 4096;
+
+#[derive(Default)]
+pub(crate) struct Origins {
+    pub(crate) symbolizer: Symbolizer,
+    pub(crate) code: ProcessCode,
+    thread_labels: FxHashMap<[u8; 16], u32>,
+    stackless: FxHashSet<u32>,
+}
+
+pub(crate) fn is_diagnostics(caller: &UnwoundCaller) -> bool {
+    caller.comm.starts_with(DIAGNOSTICS_THREAD.as_bytes())
+}
+
+impl Origins {
+    /// `is_ours` says that the memory is for memsampler's sake, whichever thread asks for it.
+    pub(crate) fn of_caller(
+        &mut self,
+        caller: &UnwoundCaller,
+        change: &Change,
+        time: u64,
+        min_size: u64,
+        is_ours: bool,
+    ) -> Origin {
+        let notes = [
+            (is_ours || is_diagnostics(caller)).then_some(notes::DIAGNOSTICS),
+            match &caller.stack {
+                Some(stack) => (!stack.whole).then_some(notes::TRUNCATED),
+                None if !caller.function.is_empty() && caller.bytes < min_size => Some(notes::BELOW_MIN_SIZE),
+                None => Some(notes::STACK_LOST),
+            },
+        ];
+        let symbolizer = &mut self.symbolizer;
+        let mut stack =
+            notes.iter().flatten().fold(0, |root, note| symbolizer.catalog.push(root, FrameKind::Note, note));
+        if let Some(raw) = &caller.stack {
+            stack = symbolizer.user_stack(&mut self.code, stack, raw, time);
+        }
+        // An allocation's stack is taken after its function has returned.
+        if matches!(change, Change::Allocated { .. }) || (caller.stack.is_none() && !caller.function.is_empty()) {
+            stack = symbolizer.catalog.push(stack, FrameKind::Native, caller.function);
+        }
+        stack = symbolizer.kernel_stack(stack, &caller.kernel_frames);
+
+        if self.thread_labels.len() >= MAX_THREAD_NAMES {
+            self.thread_labels.clear();
+        }
+        let label = || symbolizer.catalog.label_set(vec![Label::new("thread", caller.thread_name())]);
+        Origin { stack, labels: *self.thread_labels.entry(caller.comm).or_insert_with(label) }
+    }
+
+    pub(crate) fn of_area(&mut self, area: &Area, source: Source) -> Origin {
+        let catalog = &mut self.symbolizer.catalog;
+        let note = match source {
+            Source::BeforeAttach => notes::BEFORE_ATTACH,
+            Source::Unseen => notes::UNSEEN,
+            Source::Unsampled => notes::UNSAMPLED,
+            Source::TouchedBy(origin) => {
+                return Origin { labels: catalog.relabel(origin.labels, "owner", area.owner.label()), ..origin };
+            }
+        };
+        let root = catalog.push(0, FrameKind::Note, note);
+        let stack = catalog.push(root, FrameKind::Note, &area.name);
+        self.stackless.insert(stack);
+        Origin { stack, labels: catalog.relabel(0, "owner", area.owner.label()) }
+    }
+
+    /// Whether `origin` is a call, and not a note about memory that was merely found.
+    pub(crate) fn is_call(&self, origin: Origin) -> bool {
+        !self.stackless.contains(&origin.stack)
+    }
+}

@@ -1,0 +1,306 @@
+//! Puts the inputs of a live process in order of time, and enters them in its recording.
+
+pub(crate) mod progress;
+mod readings;
+mod stacks;
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use memsampler_capture::{Coverage, FollowOptions, Hook, MallocMode, Notice};
+use memsampler_census::{HugePages, Reading, allocator_settings};
+use memsampler_facts::runtime::RuntimeFact;
+use memsampler_facts::{Change, MILLISECOND, SECOND};
+use memsampler_model::{Origin, Settings, TimeQueue};
+use memsampler_process::{OomWatch, Process};
+use memsampler_recording::Chunk;
+use memsampler_recording::schema::{self, Event, Header, Label, Ledger};
+use memsampler_unwind::Image;
+
+use super::builder::RecordingBuilder;
+use super::runtime_stacks::RuntimeStacks;
+use super::{origins, runtime_facts};
+use crate::ingest::input::{Input, UnwoundCaller};
+use crate::options::Options;
+use crate::request::{Request, Requests};
+use crate::sink::Sink;
+
+/// A census is applied this long after its end, when every call whose effect it saw has returned.
+const CENSUS_LAG: u64 = 20 * MILLISECOND;
+/// The user is told of an event source that has sent nothing for this long.
+const LONG_SILENCE: u64 = 10 * SECOND;
+const RUNTIME_FILES: [&str; 2] = ["libcoreclr.so", "libjvm.so"];
+
+pub(crate) struct Pipeline {
+    process: Arc<Process>,
+    oom_watch: OomWatch,
+    follow: FollowOptions,
+    pub(crate) header: Header,
+    pub(crate) builder: RecordingBuilder,
+    pub(crate) requests: Requests,
+    queue: TimeQueue<Input>,
+    applied_until: u64,
+    last_exec: u64,
+    /// Whether the present program has made executable memory, as a JIT compiler does.
+    has_made_code: bool,
+    /// The latest ledger, while it is too soon after the last written one to be written too.
+    unwritten_ledger: Option<Ledger>,
+    last_ledger_time: u64,
+    is_finalizer_idle: bool,
+    is_malloc_in_bursts: bool,
+    has_warned_of_silence: bool,
+    /// Whether events stopped coming before the end, which counts as a loss.
+    has_ended_early: bool,
+}
+
+impl Pipeline {
+    pub(crate) fn new(process: &Arc<Process>, options: &Options) -> Self {
+        let custom = options.follow.custom.iter().map(|function| ("--alloc-fn".to_owned(), function.to_string()));
+        let settings = allocator_settings(process).into_iter().chain(custom);
+        let description = schema::Process {
+            pid: process.pid(),
+            comm: process.comm().unwrap_or_default(),
+            age: process.age().unwrap_or_default().as_nanos() as u64,
+            settings: settings.map(|(key, value)| Label::new(key, value)).collect(),
+            ..schema::Process::default()
+        };
+        let header = options.header();
+        let mut builder =
+            RecordingBuilder::new(description, RuntimeStacks::of(process, header.event_providers.clone()));
+        builder.quality.children = process.count_children() as u64;
+        Self {
+            process: process.clone(),
+            oom_watch: OomWatch::start(process),
+            follow: options.follow,
+            header,
+            builder,
+            requests: Requests::default(),
+            queue: TimeQueue::default(),
+            applied_until: 0,
+            last_exec: 0,
+            has_made_code: false,
+            unwritten_ledger: None,
+            last_ledger_time: 0,
+            is_finalizer_idle: false,
+            is_malloc_in_bursts: false,
+            has_warned_of_silence: false,
+            has_ended_early: false,
+        }
+    }
+
+    /// For a process that turns out not to allow probes.
+    pub(crate) fn set_malloc_off(&mut self) {
+        self.follow.malloc = MallocMode::Off;
+        self.header.malloc_mode = "off".to_owned();
+    }
+
+    /// Starts the recording's clock.
+    pub(crate) fn begin(&mut self, start: u64) {
+        let HugePages { size: huge_page, by_default: huge_by_default } = HugePages::read();
+        self.builder.begin(Settings { start, page: memsampler_process::page_size(), huge_page, huge_by_default });
+        self.header.wall_clock = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+    }
+
+    /// Writes the header, and the memory that was there before.
+    pub(crate) fn start_from(&mut self, first: Option<Reading>, sink: &mut dyn Sink) {
+        sink.chunk(Chunk::Header(self.header.clone()));
+        if let Some(first) = first {
+            self.builder.model.start_from(&first.survey, |area, source| self.builder.origins.of_area(area, source));
+            sink.chunk(Chunk::Ledger(Ledger { time: 0, ..self.ledger(&first) }));
+        }
+        self.builder.write_interval(self.builder.start, sink);
+    }
+
+    /// Queues an input until its turn, or applies it now if it has no time.
+    pub(crate) fn add(&mut self, input: Input, sink: &mut dyn Sink) {
+        match &input {
+            Input::Change { time, change, caller } => {
+                self.anticipate(*time, change, caller.as_ref());
+                self.queue.push(*time, input);
+            }
+            Input::Runtime(fact) => {
+                // What a new program's runtime says must not be wiped out by the exec that is still in the queue.
+                let time = runtime_facts::time_of(fact).max(self.last_exec);
+                let is_during_recording = self.builder.start > 0 && time > self.builder.start;
+                match fact {
+                    // The samples in the queue look their spans up by time.
+                    RuntimeFact::Spans(_) => self.apply(input, sink),
+                    _ if is_during_recording => {
+                        let bytes = fact.weight();
+                        self.queue.push_holding(time, input, bytes);
+                    }
+                    // The runtime's streams are open a moment before the recording begins.
+                    RuntimeFact::Allocated(_) | RuntimeFact::Raised(_) => {}
+                    _ => self.apply(input, sink),
+                }
+            }
+            Input::Finalizer(sample) => self.queue.push(sample.time, input),
+            Input::Census(reading) => self.queue.push(reading.finished + CENSUS_LAG, input),
+            Input::Notice(Notice::Coverage(time, _)) => self.queue.push(*time, input),
+            Input::Images(_) | Input::LibraryMapped | Input::Notice(_) | Input::Losses(_) => self.apply(input, sink),
+        }
+    }
+
+    /// Does for a change what cannot wait its turn in the queue.
+    fn anticipate(&mut self, time: u64, change: &Change, caller: Option<&UnwoundCaller>) {
+        match change {
+            Change::Executed => {
+                self.last_exec = time;
+                self.has_made_code = false;
+                self.builder.spans.history.end_at(time);
+                self.builder.description.comm = caller.map(UnwoundCaller::thread_name).unwrap_or_default();
+                self.requests.send(Request::RestartRuntime { executed_at: time });
+                self.requests.send(Request::RelocateProbes);
+            }
+            Change::Protected { executable: true, .. } | Change::Mapped { executable: true, anonymous: true, .. }
+                if !self.has_made_code =>
+            {
+                self.has_made_code = true;
+                self.requests.send(Request::DetectRuntime);
+            }
+            _ if change.may_map_span_ring() => self.requests.send(Request::DetectRuntime),
+            _ => {}
+        }
+    }
+
+    /// Applies every input up to `time`, or as far as the program's spans are known.
+    pub(crate) fn advance(&mut self, time: u64, sink: &mut dyn Sink) {
+        let time = self.builder.spans.hold_back(time);
+        while let Some((due, input)) = self.queue.pop_until(time) {
+            self.builder.pass_time(due, sink);
+            self.apply(input, sink);
+        }
+        self.applied_until = self.applied_until.max(time);
+        self.builder.pass_time(time, sink);
+        if self.builder.relative(time) > LONG_SILENCE && !self.has_warned_of_silence {
+            self.has_warned_of_silence = true;
+            // The warning is not kept in the recording, since the events may yet come.
+            self.builder.runtime_stacks.silences().for_each(|warning| sink.warning(&warning));
+        }
+    }
+
+    fn apply(&mut self, input: Input, sink: &mut dyn Sink) {
+        match input {
+            Input::Change { time, change, caller } => self.apply_change(time, &change, caller, sink),
+            Input::Images(images) => self.apply_images(images),
+            Input::LibraryMapped => self.requests.send(Request::RelocateProbes),
+            Input::Runtime(fact) => self.builder.apply_runtime_fact(fact, sink),
+            Input::Finalizer(sample) => self.apply_finalizer_sample(&sample),
+            Input::Census(reading) => self.apply_reading(*reading, sink),
+            Input::Notice(notice) => self.apply_notice(notice, sink),
+            Input::Losses(losses) => self.apply_losses(losses),
+        }
+    }
+
+    fn apply_images(&mut self, images: Vec<Arc<Image>>) {
+        if images.iter().any(|image| RUNTIME_FILES.contains(&image.mapping.file_name())) {
+            self.has_made_code = true;
+            self.requests.send(Request::DetectRuntime);
+        }
+        self.builder.runtime_stacks.add_images(&images);
+        self.builder.origins.code.add_images(images);
+    }
+
+    fn apply_notice(&mut self, notice: Notice, sink: &mut dyn Sink) {
+        match notice {
+            Notice::Coverage(time, Coverage::Full) => self.builder.mark(time, Event::MALLOC_WATCHED),
+            Notice::Coverage(time, Coverage::FreesOnly) => self.builder.mark(time, Event::MALLOC_DRAINING),
+            Notice::Coverage(time, Coverage::None) => {
+                self.builder.model.apply(time, &Change::Unwatched, Origin::default());
+                self.builder.mark(time, Event::MALLOC_UNWATCHED);
+            }
+            Notice::Warning(message) => self.builder.warn(message, sink),
+            Notice::Overrun(Hook::Mappings) => sink.warning(
+                "the hooks on system calls cost more than the overhead budget, so mapping calls are now watched in short \
+                 bursts; the totals stay right",
+            ),
+            Notice::Overrun(Hook::PageFaults) => sink.warning(
+                "page faults come too fast for the overhead budget, so they are now watched in short bursts; the totals \
+                 stay right",
+            ),
+            Notice::Overrun(Hook::Malloc) => {
+                self.is_malloc_in_bursts = true;
+                sink.warning("malloc is too busy for the overhead budget, so its probes now run in short bursts");
+            }
+        }
+    }
+
+    fn apply_change(&mut self, time: u64, change: &Change, mut caller: Option<UnwoundCaller>, sink: &mut dyn Sink) {
+        match *change {
+            Change::Exited { oom_killed } => return self.mark_exited(time, oom_killed),
+            Change::Executed => {
+                self.forget_program(time);
+                // An exec has a caller only to bring the new program's name.
+                caller = None;
+            }
+            // What the runtime allocates for memsampler is in no malloc metric.
+            Change::Allocated { .. } if caller.as_ref().is_some_and(origins::is_diagnostics) => return,
+            _ => {}
+        }
+        self.builder.origins.code.follow(time, change);
+        let origin = caller.map(|caller| self.origin(time, change, &caller, sink));
+        if self.follow.lifetimes {
+            self.builder.model.apply(time, change, origin.unwrap_or_default());
+        }
+    }
+
+    fn forget_program(&mut self, executed_at: u64) {
+        self.builder.origins.code.unload_all();
+        self.builder.diagnostics_bytes = 0;
+        self.builder.description.runtime.clear();
+        self.builder.description.has_gc_events = false;
+        self.builder.mark(executed_at, Event::EXEC);
+    }
+
+    fn mark_exited(&mut self, time: u64, was_oom_killed: bool) {
+        self.builder.description.exited = Some(self.builder.relative(time));
+        self.builder.description.oom_killed = was_oom_killed;
+    }
+
+    pub(crate) fn was_oom_killed(&self) -> bool {
+        self.builder.description.oom_killed
+    }
+
+    pub(crate) fn request_block_sync(&mut self) {
+        let (live, forgotten) = self.builder.model.take_block_news();
+        self.requests.send(Request::SyncBlocks { time: self.applied_until, live, forgotten });
+    }
+
+    /// Nothing more will be seen, which must not pass for a process that does nothing.
+    pub(crate) fn end_early(&mut self, cause: &str, sink: &mut dyn Sink) {
+        self.builder.warn(format!("the recording ends early: {cause}"), sink);
+        self.has_ended_early = true;
+    }
+
+    /// Ends the recording at `end`, or at the process's exit. `last` is a census that finished just before `end`.
+    pub(crate) fn finish(&mut self, end: u64, last: Option<Box<Reading>>, sink: &mut dyn Sink) {
+        if let Some(last) = last {
+            self.queue.push(end, Input::Census(last));
+        }
+        self.builder.spans.history.end_at(end);
+        self.advance(end, sink);
+        if self.builder.description.exited.is_none() {
+            self.check_for_silent_exit(end);
+        }
+        if let Some(ledger) = self.unwritten_ledger.take() {
+            sink.chunk(Chunk::Ledger(ledger));
+        }
+        for warning in self.builder.runtime_stacks.silences() {
+            if !self.has_warned_of_silence {
+                sink.warning(&warning);
+            }
+            self.builder.quality.warnings.push(warning);
+        }
+        self.builder.quality.lost_events += u64::from(self.has_ended_early);
+        let end = self.builder.description.exited.map_or(end, |exited| self.builder.start + exited);
+        self.builder.end(end, sink);
+    }
+
+    /// An exit during the attach sends no event, and a full ring drops one.
+    fn check_for_silent_exit(&mut self, end: u64) {
+        let was_oom_killed = self.oom_watch.was_killed(&self.process);
+        if was_oom_killed || (self.builder.quality.samples == 0 && self.process.has_exited()) {
+            self.mark_exited(end, was_oom_killed);
+        }
+    }
+}

@@ -1,0 +1,251 @@
+//! One process of a fleet, on its way from the queue of attaches to its last chunk.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use memsampler_capture::MallocMode;
+use memsampler_census::Reading;
+use memsampler_facts::runtime::RuntimeFact;
+use memsampler_facts::{Change, MILLISECOND, SECOND};
+use memsampler_process::{Process, now};
+
+use super::monitor::{Alarm, TargetMonitor};
+use crate::attach::attachment::{AttachmentGuard, Attachments};
+use crate::attach::job::{AttachJob, AttachStep, NO_MAIN_THREAD};
+use crate::build::pipeline::Pipeline;
+use crate::ingest::census_scheduler::CensusTaker;
+use crate::ingest::input::Input;
+use crate::options::Options;
+use crate::pace::Pace;
+use crate::request::Request;
+use crate::sink::{MemberId, Sink};
+use crate::snapshot::triggers::Triggers;
+use crate::snapshot::worker::TriggerEvent;
+
+/// A runtime sends names up to 100 ms after the code has run, so every input waits this long for them.
+const DELAY: u64 = 250 * MILLISECOND;
+/// Where quiet members are skipped, a busy one's blocks are synchronised with the kernel side this often.
+const SYNC_PERIOD: u64 = 200 * MILLISECOND;
+
+pub(super) enum Stage {
+    /// It waits until no earlier process with its pid is left, since the kernel side knows a process by its pid alone.
+    Waiting(Box<AttachJob>),
+    Attaching,
+    Attached,
+    Detaching,
+    /// The hooks came off at `detached_at`, and the recording ends when the ring has been emptied up to then.
+    Draining {
+        end: u64,
+        detached_at: u64,
+        last_census: Option<Box<Reading>>,
+    },
+}
+
+/// What a detach has to add to the recording.
+pub(super) struct Detached {
+    end: u64,
+    last_census: Option<Box<Reading>>,
+    losses: Option<Input>,
+    trigger_events: Vec<TriggerEvent>,
+}
+
+pub(super) struct Member {
+    /// It is dropped before the attachment, since a snapshot must end before the other streams do.
+    pub(super) triggers: Option<Triggers>,
+    pub(super) attachment: AttachmentGuard,
+    pub(super) pipeline: Pipeline,
+    pub(super) stage: Stage,
+    /// Whether its recording is to end. The thread that attaches reads it too.
+    is_leaving: Arc<AtomicBool>,
+    pub(super) census: Option<Arc<CensusTaker>>,
+    monitor: TargetMonitor,
+    pace: Pace,
+    /// The times of the last [`Request::SyncBlocks`], and of the last change to its memory.
+    synced_at: u64,
+    changed_at: u64,
+}
+
+impl Member {
+    pub(super) fn new(
+        id: MemberId,
+        process: Arc<Process>,
+        options: Options,
+        pace: Pace,
+        attachments: &Attachments,
+    ) -> (Self, AttachJob) {
+        let address_space = process.address_space();
+        let mut pipeline = Pipeline::new(&process, &options);
+        pipeline.builder.skips_empty_intervals = pace.skips_quiet_members;
+        let member = Self {
+            triggers: None,
+            attachment: attachments.add(process),
+            pipeline,
+            stage: Stage::Attaching,
+            is_leaving: Arc::default(),
+            census: None,
+            monitor: TargetMonitor::new(options.follow.malloc != MallocMode::Off, pace.check_period),
+            pace,
+            synced_at: 0,
+            changed_at: 0,
+        };
+        let attachment = member.attachment.0.clone();
+        let is_cancelled = member.is_leaving.clone();
+        (member, AttachJob { id, attachment, address_space, options, pace, is_cancelled, lacks_main_thread: false })
+    }
+
+    pub(super) fn process(&self) -> &Arc<Process> {
+        &self.attachment.process
+    }
+
+    /// Ends its recording soon, or calls its attach off.
+    pub(super) fn leave(&self) {
+        self.is_leaving.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn is_leaving(&self) -> bool {
+        self.is_leaving.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn take_step(&mut self, step: AttachStep, sink: &mut dyn Sink) {
+        self.read_runtime(sink);
+        let AttachStep::Began { time, lacks_main_thread } = step else { return };
+        self.pipeline.begin(time);
+        if lacks_main_thread {
+            self.monitor.needs_main_thread = false;
+            self.pipeline.set_malloc_off();
+            self.pipeline.builder.warn(format!("malloc is not watched, because {NO_MAIN_THREAD}"), sink);
+        }
+    }
+
+    /// Writes the first chunks, once every hook is live.
+    pub(super) fn start_recording(&mut self, first: Option<Reading>, sink: &mut dyn Sink) {
+        match (&first, &mut self.triggers) {
+            (Some(first), Some(triggers)) => triggers.add_rss(first.rss()),
+            (None, _) if self.attachment.process.has_exited() => self.leave(),
+            _ => {}
+        }
+        self.pipeline.start_from(first, sink);
+        self.stage = Stage::Attached;
+    }
+
+    pub(super) fn add_inputs(&mut self, inputs: Vec<Input>, time: u64, sink: &mut dyn Sink) {
+        let mut changes = 0;
+        for input in inputs {
+            changes += usize::from(input.change().is_some());
+            self.observe(&input);
+            self.pipeline.add(input, sink);
+        }
+        if let Some(census) = self.census.as_ref().filter(|_| changes > 0) {
+            census.count_changes(changes);
+            self.changed_at = time;
+        }
+        self.serve_requests(sink);
+    }
+
+    /// Tells the monitor and the triggers what they need to know of an input.
+    fn observe(&mut self, input: &Input) {
+        // The recording's first moments are not to fire a trigger before the hooks are on.
+        let triggers = self.triggers.as_mut().filter(|_| matches!(self.stage, Stage::Attached));
+        match (input, triggers) {
+            (Input::Change { change: Change::Executed, .. }, _) => self.monitor.has_executed = true,
+            // A process that is followed alone is asked for its exit, which comes only after its memory has been freed.
+            (Input::Change { change: Change::Exited { .. }, .. }, _) if self.pace.skips_quiet_members => self.leave(),
+            (Input::Census(reading), Some(triggers)) => triggers.add_rss(reading.rss()),
+            (Input::Runtime(RuntimeFact::Collected(collection)), Some(triggers)) => triggers.add_collection(collection),
+            _ => {}
+        }
+    }
+
+    fn serve_requests(&mut self, sink: &mut dyn Sink) {
+        for request in self.pipeline.requests.take() {
+            for answer in self.attachment.serve(request) {
+                self.pipeline.add(answer, sink);
+            }
+        }
+    }
+
+    fn read_runtime(&mut self, sink: &mut dyn Sink) {
+        let facts = self.attachment.take_runtime_facts();
+        self.add_inputs(facts.into_iter().map(Input::Runtime).collect(), 0, sink);
+    }
+
+    /// Does what is due, given that the ring has been emptied up to `complete_until`. Says whether the recording has
+    /// ended.
+    pub(super) fn poll(&mut self, time: u64, complete_until: u64, sink: &mut dyn Sink) -> bool {
+        self.sync_blocks_if_due(time, sink);
+        self.read_runtime(sink);
+        match &mut self.stage {
+            Stage::Attached => {
+                let trigger_events = self.triggers.as_mut().map(Triggers::poll).unwrap_or_default();
+                self.add_trigger_events(trigger_events, sink);
+                self.pipeline.advance(complete_until.saturating_sub(DELAY), sink);
+                self.check_target(time, sink);
+                self.serve_requests(sink);
+            }
+            Stage::Draining { end, detached_at, last_census } if complete_until >= *detached_at => {
+                self.pipeline.finish(*end, last_census.take(), sink);
+                return true;
+            }
+            _ => {}
+        }
+        false
+    }
+
+    fn sync_blocks_if_due(&mut self, time: u64, sink: &mut dyn Sink) {
+        // A change takes a while to pass the queue, so the syncs go on for a second after the last one.
+        let is_busy = self.synced_at < self.changed_at + SECOND && time >= self.synced_at + SYNC_PERIOD;
+        if is_busy || !self.pace.skips_quiet_members {
+            self.synced_at = time;
+            self.pipeline.request_block_sync();
+            self.serve_requests(sink);
+        }
+    }
+
+    fn check_target(&mut self, time: u64, sink: &mut dyn Sink) {
+        let warning = match self.monitor.check(&self.attachment.process, time) {
+            None => return,
+            Some(Alarm::Became32Bit) => {
+                self.leave();
+                "the process has started a 32-bit program, which cannot be followed, so the recording ends there".into()
+            }
+            Some(Alarm::LostMainThread) => {
+                self.pipeline.requests.send(Request::StopProbes);
+                format!("malloc is no longer watched, because {NO_MAIN_THREAD}")
+            }
+        };
+        self.pipeline.builder.warn(warning, sink);
+    }
+
+    fn add_trigger_events(&mut self, events: Vec<TriggerEvent>, sink: &mut dyn Sink) {
+        for event in events {
+            match event {
+                TriggerEvent::Message(message) => sink.message(&message),
+                TriggerEvent::Warning(message) => self.pipeline.builder.warn(message, sink),
+                TriggerEvent::Snapshot(snapshot) => self.pipeline.builder.add_snapshot(&snapshot, sink),
+            }
+        }
+    }
+
+    /// Gives the work of detaching. It waits for the target and the kernel, so it belongs on another thread.
+    pub(super) fn begin_detach(&mut self) -> impl FnOnce() -> Detached + Send + use<> {
+        self.stage = Stage::Detaching;
+        let triggers = self.triggers.take();
+        let attachment = self.attachment.0.clone();
+        let census = self.census.take();
+        move || {
+            let trigger_events = triggers.map(Triggers::finish).unwrap_or_default();
+            // The runtime goes first, so that the census does not count the buffers of our own streams.
+            attachment.finish_watcher();
+            let last_census = census.and_then(|census| census.take());
+            let end = now();
+            Detached { end, last_census, losses: attachment.remove_hooks(), trigger_events }
+        }
+    }
+
+    pub(super) fn end_detach(&mut self, detached: Detached, sink: &mut dyn Sink) {
+        let Detached { end, last_census, losses, trigger_events } = detached;
+        self.add_trigger_events(trigger_events, sink);
+        self.add_inputs(losses.into_iter().collect(), 0, sink);
+        self.stage = Stage::Draining { end, detached_at: now(), last_census };
+    }
+}

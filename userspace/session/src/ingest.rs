@@ -1,0 +1,8 @@
+//! The threads that turn what happens in the targets into inputs.
+
+pub(crate) mod census_scheduler;
+pub(crate) mod finalizer;
+pub(crate) mod inbox;
+pub(crate) mod input;
+pub(crate) mod ring_reader;
+mod stack_walker;

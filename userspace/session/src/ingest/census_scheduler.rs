@@ -1,0 +1,177 @@
+//! The thread that takes each member's census: often of those whose memory changes, and rarely of the rest.
+
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use memsampler_capture::Notice;
+use memsampler_census::{Census, Reading};
+use memsampler_process::{Process, lock, thread_cpu_time};
+
+use super::inbox::Batch;
+use super::input::Input;
+use crate::pace::Pace;
+use crate::sink::MemberId;
+
+const MIN_PAUSE: Duration = Duration::from_millis(100);
+/// The first census fills caches, so later ones are taken to cost no more than this until one has been measured.
+const MAX_FIRST_COST: Duration = Duration::from_millis(20);
+/// Where quiet members are skipped, one can become busy at any time, and this is how soon that is noticed.
+const TICK: Duration = Duration::from_millis(500);
+/// This many changes since its last census make a member busy.
+const BUSY_CHANGES: usize = 64;
+/// For a member with some changes, but too few to be busy.
+const CALM_PAUSE: Duration = Duration::from_secs(60);
+/// Pages are reclaimed, and cgroups fill, with no event.
+const QUIET_PAUSE: Duration = Duration::from_secs(300);
+/// An exec or an exit spoils one census. So many failures in a row have another cause, and the user is told.
+const FAILURES_TO_REPORT: u32 = 3;
+
+/// Takes the censuses of one process after its first.
+pub(crate) struct CensusTaker {
+    census: Mutex<Census>,
+    process: Arc<Process>,
+    notify: Box<dyn Fn(Notice) + Send + Sync>,
+    failures: AtomicU32,
+    /// The changes to the process's memory since its last census.
+    changes: AtomicUsize,
+}
+
+impl CensusTaker {
+    pub(crate) fn new(census: Census, process: Arc<Process>, notify: impl Fn(Notice) + Send + Sync + 'static) -> Self {
+        Self { census: Mutex::new(census), process, notify: Box::new(notify), failures: 0.into(), changes: 0.into() }
+    }
+
+    pub(crate) fn count_changes(&self, changes: usize) {
+        self.changes.fetch_add(changes, Ordering::Relaxed);
+    }
+
+    pub(crate) fn take(&self) -> Option<Box<Reading>> {
+        self.changes.store(0, Ordering::Relaxed);
+        // One thread serves all members, so what one of them holds must not end it.
+        let reading = catch_unwind(AssertUnwindSafe(|| lock(&self.census).take()))
+            .unwrap_or_else(|_| Err(std::io::Error::other("memsampler failed; please report this")));
+        match &reading {
+            Ok(_) => self.failures.store(0, Ordering::Relaxed),
+            Err(error) => self.count_failure(error),
+        }
+        reading.ok().map(Box::new)
+    }
+
+    fn count_failure(&self, error: &std::io::Error) {
+        let failures = self.failures.fetch_add(1, Ordering::Relaxed).wrapping_add(1);
+        if failures == FAILURES_TO_REPORT && !self.process.is_ending() {
+            let outcome = "so the ledger may be old, and resident memory is estimated from page faults";
+            (self.notify)(Notice::Warning(format!("the process could no longer be measured ({error}), {outcome}")));
+        }
+    }
+}
+
+/// A trend needs several readings, so a young recording spends up to 4% of a core on them, and an old one 0.25%.
+fn busy_pause(cost: Duration, age: Duration) -> Duration {
+    let for_a_trend = (age / 6).max(Duration::from_secs(2).min(cost * 100));
+    for_a_trend.clamp(cost * 25, cost * 400).max(MIN_PAUSE)
+}
+
+/// When one member's next census is due.
+struct Schedule {
+    taker: Arc<CensusTaker>,
+    taken_at: Instant,
+    /// The CPU time of the last census.
+    cost: Duration,
+    /// Since when the member has been busy at every census.
+    busy_since: Option<Instant>,
+}
+
+impl Schedule {
+    fn changes(&self) -> usize {
+        self.taker.changes.load(Ordering::Relaxed)
+    }
+
+    /// For a member that counts as busy. The busy members together get the time that one alone would.
+    fn due_when_busy(&mut self, busy_members: usize) -> Instant {
+        let age = self.taken_at.saturating_duration_since(*self.busy_since.get_or_insert_with(Instant::now));
+        self.taken_at + busy_pause(self.cost * busy_members.max(1) as u32, age).min(QUIET_PAUSE)
+    }
+
+    /// For a member that is skipped while it is quiet.
+    fn due_by_changes(&mut self, busy_members: usize) -> Instant {
+        let pause = match self.changes() {
+            0 => QUIET_PAUSE,
+            1..BUSY_CHANGES => CALM_PAUSE,
+            _ => return self.due_when_busy(busy_members),
+        };
+        if self.taken_at.elapsed() >= CALM_PAUSE {
+            self.busy_since = None;
+        }
+        self.taken_at + pause
+    }
+
+    fn take(&mut self) -> Option<Box<Reading>> {
+        let cpu_before = thread_cpu_time();
+        let reading = self.taker.take();
+        self.cost = Duration::from_nanos(thread_cpu_time() - cpu_before);
+        self.taken_at = Instant::now();
+        reading
+    }
+}
+
+enum Command {
+    Add(MemberId, Schedule),
+    Remove(MemberId),
+}
+
+/// A handle on the thread, which ends when this is dropped.
+pub(crate) struct CensusScheduler(Sender<Command>);
+
+impl CensusScheduler {
+    pub(crate) fn start(pace: Pace, output: SyncSender<Batch>) -> std::io::Result<Self> {
+        let (sender, commands) = mpsc::channel();
+        std::thread::Builder::new().name("census".into()).spawn(move || run(pace, &commands, &output))?;
+        Ok(Self(sender))
+    }
+
+    pub(crate) fn add(&self, id: MemberId, taker: Arc<CensusTaker>, first: &Reading) {
+        let cost = Duration::from_nanos(first.finished - first.survey.started).min(MAX_FIRST_COST);
+        let _ = self.0.send(Command::Add(id, Schedule { taker, taken_at: Instant::now(), cost, busy_since: None }));
+    }
+
+    pub(crate) fn remove(&self, id: MemberId) {
+        let _ = self.0.send(Command::Remove(id));
+    }
+}
+
+fn run(pace: Pace, commands: &Receiver<Command>, output: &SyncSender<Batch>) {
+    let mut schedules = BTreeMap::new();
+    let mut wait = TICK;
+    loop {
+        match commands.recv_timeout(wait) {
+            Ok(Command::Add(id, schedule)) => _ = schedules.insert(id, schedule),
+            Ok(Command::Remove(id)) => _ = schedules.remove(&id),
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => return,
+        }
+        wait = if pace.skips_quiet_members { TICK } else { QUIET_PAUSE };
+        let busy_members = schedules.values().filter(|schedule| schedule.changes() >= BUSY_CHANGES).count();
+        for (&id, schedule) in &mut schedules {
+            let due = if pace.skips_quiet_members {
+                schedule.due_by_changes(busy_members)
+            } else {
+                schedule.due_when_busy(1)
+            };
+            let time_left = due.saturating_duration_since(Instant::now());
+            if !pace.skips_quiet_members {
+                wait = wait.min(time_left);
+            }
+            if time_left.is_zero()
+                && let Some(reading) = schedule.take()
+                && output.send(Batch { inputs: vec![(id, vec![Input::Census(reading)])], ..Batch::default() }).is_err()
+            {
+                return;
+            }
+        }
+    }
+}

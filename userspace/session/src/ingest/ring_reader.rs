@@ -1,0 +1,175 @@
+//! The thread that empties the kernel's ring. It ends when the inbox is dropped.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
+use std::time::Duration;
+
+use anyhow::Result;
+use memsampler_capture::{Capture, Event, Reader, ThreadReader};
+use memsampler_process::{Process, now};
+use memsampler_unwind::Unwinder;
+use rustc_hash::FxHashMap;
+
+use super::finalizer::FinalizerSampler;
+use super::inbox::Batch;
+use super::input::Input;
+use super::stack_walker::StackWalker;
+use crate::sink::MemberId;
+
+/// A batch is sent when it is this old or this large.
+const BATCH_PERIOD: u64 = 20 * memsampler_facts::MILLISECOND;
+const BATCH_EVENTS: usize = 512;
+
+pub(crate) const READER_FAILED: &str = "the thread that reads the kernel's events has failed; please report this";
+
+enum Command {
+    Add { id: MemberId, process: Arc<Process>, unwinder: Box<Unwinder>, finalizer: Option<FinalizerSampler> },
+    Remove { pid: u32 },
+}
+
+/// A handle on the thread.
+#[derive(Clone)]
+pub(crate) struct RingReader(Sender<Command>);
+
+impl RingReader {
+    pub(crate) fn start(capture: Arc<Capture>, idle_wait: Duration, output: SyncSender<Batch>) -> Result<Self> {
+        let (sender, commands) = mpsc::channel();
+        let (started, outcome) = mpsc::channel();
+        std::thread::Builder::new().name("ring".into()).spawn(move || {
+            let walkers = RefCell::new(Walkers::new(commands));
+            match capture.reader(|event| walkers.borrow_mut().add(event)) {
+                Ok(reader) => {
+                    let _ = started.send(Ok(()));
+                    read_ring(&capture, &reader, &walkers, idle_wait, &output);
+                }
+                Err(error) => _ = started.send(Err(error)),
+            }
+        })?;
+        outcome.recv()??;
+        Ok(Self(sender))
+    }
+
+    /// It must come before the process's first event. The process's code is opened here and now, since a short command
+    /// can be gone before the thread next wakes.
+    pub(crate) fn add(&self, id: MemberId, process: Arc<Process>, finalizer: Option<FinalizerSampler>) {
+        let unwinder = Box::new(Unwinder::new(process.clone(), memsampler_shim::is_shim));
+        let _ = self.0.send(Command::Add { id, process, unwinder, finalizer });
+    }
+
+    pub(crate) fn remove(&self, pid: u32) {
+        let _ = self.0.send(Command::Remove { pid });
+    }
+}
+
+/// Sends the last batch when it is dropped, so that a panic in a parser does not leave the fleet waiting.
+struct EndGuard<'a>(&'a SyncSender<Batch>);
+
+impl Drop for EndGuard<'_> {
+    fn drop(&mut self) {
+        let _ = self.0.send(Batch { is_last: true, ..Batch::default() });
+    }
+}
+
+fn read_ring(
+    capture: &Capture,
+    reader: &Reader<'_>,
+    walkers: &RefCell<Walkers>,
+    idle_wait: Duration,
+    output: &SyncSender<Batch>,
+) {
+    let _guard = EndGuard(output);
+    memsampler_process::raise_priority();
+    let mut sent_at = 0;
+    loop {
+        walkers.borrow_mut().take_commands();
+        let started_at = now();
+        let is_empty = reader.read();
+        let mut walkers = walkers.borrow_mut();
+        if started_at >= sent_at + BATCH_PERIOD || walkers.unsent_events >= BATCH_EVENTS {
+            sent_at = started_at;
+            if capture.are_mappings_sampled() {
+                walkers.by_pid.values_mut().for_each(|(_, walker)| walker.recheck_code());
+            }
+            let complete_until = if is_empty { started_at } else { walkers.latest_event };
+            if output.send(Batch { inputs: walkers.take_inputs(), complete_until, is_last: false }).is_err() {
+                return;
+            }
+        }
+        if is_empty {
+            reader.wait(idle_wait);
+        }
+    }
+}
+
+/// The thread's state: a walker for each process.
+struct Walkers {
+    commands: Receiver<Command>,
+    by_pid: FxHashMap<u32, (MemberId, StackWalker)>,
+    thread_reader: Option<ThreadReader>,
+    unsent_events: usize,
+    /// The time of the latest event.
+    latest_event: u64,
+}
+
+impl Walkers {
+    fn new(commands: Receiver<Command>) -> Self {
+        Self { commands, by_pid: FxHashMap::default(), thread_reader: None, unsent_events: 0, latest_event: 0 }
+    }
+
+    fn take_commands(&mut self) {
+        for command in self.commands.try_iter() {
+            match command {
+                Command::Add { id, process, unwinder, finalizer } => {
+                    self.by_pid.insert(process.pid(), (id, StackWalker::new(process, *unwinder, finalizer)));
+                }
+                Command::Remove { pid } => _ = self.by_pid.remove(&pid),
+            }
+        }
+    }
+
+    fn add(&mut self, event: Event<'_>) {
+        self.unsent_events += 1;
+        self.latest_event = event.time;
+        if !self.by_pid.contains_key(&event.pid) {
+            self.take_commands();
+        }
+        if let Some((_, walker)) = self.by_pid.get_mut(&event.pid) {
+            walker.add(event);
+        }
+    }
+
+    fn take_inputs(&mut self) -> Vec<(MemberId, Vec<Input>)> {
+        self.unsent_events = 0;
+        let time = now();
+        let all = self.by_pid.values_mut().map(|(id, walker)| (*id, walker.take_inputs(time, &mut self.thread_reader)));
+        all.filter(|(_, inputs)| !inputs.is_empty()).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Write};
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn the_code_of_a_process_is_known_though_it_exits_before_the_thread_wakes() {
+        let mut child = Command::new("cat").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        // Its echo shows that the exec is over.
+        child.stdin.as_mut().unwrap().write_all(b"x").unwrap();
+        child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+        let process = Arc::new(Process::open(child.id()).unwrap());
+        let program = std::fs::read_link(process.proc_path("exe")).unwrap();
+
+        let (sender, commands) = mpsc::channel();
+        RingReader(sender).add(MemberId::default(), process, None);
+        child.wait().unwrap();
+
+        let mut walkers = Walkers::new(commands);
+        walkers.take_commands();
+        let has_program = |input: &Input| matches!(input, Input::Images(images) if images.iter().any(|image| program.to_str() == Some(&image.mapping.name)));
+        assert!(walkers.take_inputs()[0].1.iter().any(has_program));
+    }
+}
