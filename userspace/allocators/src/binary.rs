@@ -5,6 +5,7 @@ use std::ffi::CStr;
 use std::ops::Range;
 
 use gimli::UnwindSection;
+use memsampler_disasm::Arch;
 use object::elf::{self, FileHeader64, ProgramHeader64, Rela64, SectionHeader64, Sym64};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable, Sym};
 use object::{LittleEndian as Little, Pod, ReadRef, SectionIndex};
@@ -54,7 +55,8 @@ pub(crate) struct Binary<'data> {
     cache: &'data Cache<'data>,
     segments: &'data [ProgramHeader64<Little>],
     sections: SectionTable<'data, FileHeader64<Little>, &'data Cache<'data>>,
-    pub machine: elf::Machine,
+    /// This is `None` for a processor that memsampler does not support.
+    pub arch: Option<Arch>,
     pub functions: Functions<'data>,
 }
 
@@ -64,17 +66,20 @@ impl<'data> Binary<'data> {
         let header = FileHeader64::<Little>::parse(cache).ok()?;
         let segments = header.program_headers(Little, cache).ok()?;
         let sections = header.sections(Little, cache).unwrap_or_default();
-        let machine = header.e_machine(Little);
+        let arch = match header.e_machine(Little) {
+            elf::EM_X86_64 => Some(Arch::X86_64),
+            elf::EM_AARCH64 => Some(Arch::Aarch64),
+            _ => None,
+        };
         let functions = Functions::default();
-        let mut binary = Self { cache, segments, sections, machine, functions };
+        let mut binary = Self { cache, segments, sections, arch, functions };
         binary.functions = binary.read_functions();
         Some(binary)
     }
 
     /// An emulator may map another processor's code, and a probe would corrupt that.
     pub fn native(cache: &'data Cache<'data>) -> Option<Self> {
-        let host = if cfg!(target_arch = "aarch64") { elf::EM_AARCH64 } else { elf::EM_X86_64 };
-        Self::parse(cache).filter(|binary| binary.machine == host)
+        Self::parse(cache).filter(|binary| binary.arch == Some(Arch::HOST))
     }
 
     fn table<T: Pod>(&self, section: Option<&'data SectionHeader64<Little>>) -> &'data [T] {

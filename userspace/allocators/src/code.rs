@@ -4,14 +4,11 @@
 //! probe in the middle of an instruction corrupts the target, so each one must be proved: its function's extent is on
 //! record, all of that decodes, and every jump into it lands on an instruction.
 
-mod aarch64;
-mod x86_64;
-
 use std::cell::{Cell, OnceCell};
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
-use object::elf;
+use memsampler_disasm::{Class, ControlFlow, Instruction, Target};
 
 use crate::binary::{Binary, Symbol};
 
@@ -21,35 +18,13 @@ pub(crate) const MAX_FUNCTION_BYTES: u64 = 64 << 10;
 const MAX_PARTS: usize = 32;
 const MAX_EXITS: usize = 128;
 /// How many symbols may be compared for one file, which bounds the time that a crafted one takes.
-const WORK: usize = 1 << 28;
+const MAX_WORK: usize = 1 << 28;
 /// Decoding one byte, in the same unit.
 const WORK_PER_BYTE: usize = 256;
 /// The longest stub that leads to an import.
 const STUB_BYTES: u64 = 20;
 /// These return their first argument, so a jump to one is as good as a return.
-const ECHOES: [&str; 6] = ["memset", "memcpy", "memmove", "__memset_chk", "__memcpy_chk", "__memmove_chk"];
-
-/// Where an instruction sends the processor.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Flow {
-    /// Only to the next one, or to nowhere that matters here.
-    Next,
-    /// A marker for indirect jumps, which does nothing.
-    Landing,
-    Return,
-    Jump(Operand),
-    /// A jump that depends on a condition.
-    Branch(u64),
-    Call(Operand),
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Operand {
-    Address(u64),
-    /// The address in the word at this address.
-    Slot(u64),
-    Computed,
-}
+const RETURN_FIRST_ARGUMENT: [&str; 6] = ["memset", "memcpy", "memmove", "__memset_chk", "__memcpy_chk", "__memmove_chk"];
 
 /// What a jump or a call reaches, past any stub.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -77,7 +52,7 @@ pub(crate) struct Code<'file, 'data> {
 
 impl<'file, 'data> Code<'file, 'data> {
     pub fn new(binary: &'file Binary<'data>) -> Self {
-        Self { binary, extents: OnceCell::new(), imports: OnceCell::new(), work_left: Cell::new(WORK) }
+        Self { binary, extents: OnceCell::new(), imports: OnceCell::new(), work_left: Cell::new(MAX_WORK) }
     }
 
     fn spend(&self, work: usize) -> Option<()> {
@@ -98,50 +73,51 @@ impl<'file, 'data> Code<'file, 'data> {
     }
 
     /// Every instruction of the function that has one at `address`.
-    fn instructions(&self, address: u64) -> Option<Vec<(u64, Flow)>> {
-        let span = self.extent(address).filter(|span| span.end - span.start <= MAX_FUNCTION_BYTES)?;
-        let bytes = self.binary.code(&span)?;
+    fn instructions(&self, address: u64) -> Option<Vec<Instruction>> {
+        let range = self.extent(address).filter(|range| range.end - range.start <= MAX_FUNCTION_BYTES)?;
+        let bytes = self.binary.code(&range)?;
         let mut all = Vec::new();
         self.spend(bytes.len() * WORK_PER_BYTE)?;
-        let mut at = span.start;
-        while at < span.end {
-            let (flow, size) = self.decode(bytes.get((at - span.start) as usize..)?, at)?;
-            all.push((at, flow));
-            at = at.checked_add(size)?;
+        let mut at = range.start;
+        while at < range.end {
+            let instruction = self.decode(bytes.get((at - range.start) as usize..)?, at)?;
+            all.push(instruction);
+            at = at.checked_add(instruction.size)?;
         }
-        all.iter().any(|&(at, _)| at == address).then_some(all)
+        has_instruction_at(&all, address).then_some(all)
     }
 
-    fn decode(&self, bytes: &[u8], address: u64) -> Option<(Flow, u64)> {
-        match self.binary.machine {
-            elf::EM_X86_64 => x86_64::decode(bytes, address),
-            elf::EM_AARCH64 => aarch64::decode(bytes, address),
-            _ => None,
+    fn decode(&self, bytes: &[u8], address: u64) -> Option<Instruction> {
+        let mut instruction = self.binary.arch?.decode_with_stubs(bytes, address)?;
+        // Only a plain return can be an exit. The kernel cannot probe one that authenticates its address, for example.
+        if instruction.flow == ControlFlow::Return && instruction.class != Class::PlainReturn {
+            instruction.flow = ControlFlow::Jump(Target::Computed);
         }
+        Some(instruction)
     }
 
-    /// The first thing that the code at `address` does, if that is to jump.
-    fn first_jump(&self, address: u64) -> Option<Operand> {
+    /// Where the code at `address` jumps to, if that is the first thing that it does.
+    fn first_jump(&self, address: u64) -> Option<Target> {
         let bytes = (1..=STUB_BYTES).rev().find_map(|size| self.binary.code(&(address..address.checked_add(size)?)))?;
-        let (first, size) = self.decode(bytes, address)?;
-        let skipped = if first == Flow::Landing { size } else { 0 };
-        match self.decode(bytes.get(skipped as usize..)?, address.checked_add(skipped)?)?.0 {
-            Flow::Jump(operand) => Some(operand),
+        let first = self.decode(bytes, address)?;
+        let skipped = if first.class == Class::LandingPad { first.size } else { 0 };
+        match self.decode(bytes.get(skipped as usize..)?, address.checked_add(skipped)?)?.flow {
+            ControlFlow::Jump(target) => Some(target),
             _ => None,
         }
     }
 
     /// An import that the file defines itself is taken to be bound there.
-    fn destination(&self, operand: Operand) -> Destination<'data> {
-        let slot = match operand {
-            Operand::Address(address) => match self.first_jump(address) {
-                Some(Operand::Slot(slot)) => slot,
+    fn destination(&self, target: Target) -> Destination<'data> {
+        let pointer = match target {
+            Target::Direct(address) => match self.first_jump(address) {
+                Some(Target::Pointer(pointer)) => pointer,
                 _ => return Destination::Here(address),
             },
-            Operand::Slot(slot) => slot,
-            Operand::Computed => return Destination::Unknown,
+            Target::Pointer(pointer) => pointer,
+            Target::Computed => return Destination::Unknown,
         };
-        let Some(&name) = self.imports.get_or_init(|| self.binary.imports()).get(&slot) else {
+        let Some(&name) = self.imports.get_or_init(|| self.binary.imports()).get(&pointer) else {
             return Destination::Unknown;
         };
         let own = self.search(&self.binary.functions.all, |symbol| symbol.name == name);
@@ -150,19 +126,19 @@ impl<'file, 'data> Code<'file, 'data> {
 
     /// Where the function at `entry` goes, if it does nothing but jump there.
     pub fn forwards_to(&self, entry: u64) -> Option<Destination<'data>> {
-        self.first_jump(entry).map(|operand| self.destination(operand))
+        self.first_jump(entry).map(|target| self.destination(target))
     }
 
     /// Whether the function at `entry` calls or jumps to `wanted`, with at most `depth` functions in between.
     pub fn reaches(&self, entry: u64, depth: u32, wanted: &impl Fn(Destination<'data>) -> bool) -> bool {
         let all = self.instructions(entry).unwrap_or_default();
-        let operands = all.iter().filter_map(|(_, flow)| match *flow {
-            Flow::Jump(operand) | Flow::Call(operand) => Some(operand),
-            Flow::Branch(address) => Some(Operand::Address(address)),
+        let targets = all.iter().filter_map(|instruction| match instruction.flow {
+            ControlFlow::Jump(target) | ControlFlow::Call(target) => Some(target),
+            ControlFlow::Branch(address) => Some(Target::Direct(address)),
             _ => None,
         });
-        let outward = operands.filter(|operand| !matches!(*operand, Operand::Address(to) if has(&all, to)));
-        outward.take(MAX_PARTS).map(|operand| self.destination(operand)).any(|destination| match destination {
+        let outward = targets.filter(|target| !matches!(*target, Target::Direct(to) if has_instruction_at(&all, to)));
+        outward.take(MAX_PARTS).map(|target| self.destination(target)).any(|destination| match destination {
             _ if wanted(destination) => true,
             Destination::Here(callee) if depth > 0 => self.reaches(callee, depth - 1, wanted),
             _ => false,
@@ -172,33 +148,35 @@ impl<'file, 'data> Code<'file, 'data> {
     /// `None` unless they can be proved. A jump to a function that `is_probed` needs no exit: that one takes over the call.
     pub fn exits(&self, entry: u64, is_probed: impl Fn(Destination<'data>) -> bool) -> Option<Exits> {
         let mut exits = Exits::default();
-        let mut parts = Vec::<Vec<(u64, Flow)>>::new();
+        let mut parts = Vec::<Vec<Instruction>>::new();
         let mut pending = vec![entry];
         while let Some(address) = pending.pop() {
-            if let Some(part) = parts.iter().find(|part| spans(part, address)) {
-                has(part, address).then_some(())?;
+            if let Some(part) = parts.iter().find(|part| covers(part, address)) {
+                if !has_instruction_at(part, address) {
+ return None;
+ }
                 continue;
             }
             let part = self.instructions(address).filter(|_| parts.len() < MAX_PARTS)?;
-            for &(at, flow) in &part {
-                let operand = match flow {
-                    Flow::Jump(operand) => operand,
-                    Flow::Branch(to) => Operand::Address(to),
-                    Flow::Return => {
+            for &Instruction { address: at, flow, .. } in &part {
+                let target = match flow {
+                    ControlFlow::Jump(target) => target,
+                    ControlFlow::Branch(to) => Target::Direct(to),
+                    ControlFlow::Return => {
                         exits.sites.insert(at, 0);
                         continue;
                     }
                     _ => continue,
                 };
-                let destination = match operand {
-                    Operand::Address(to) if spans(&part, to) => Destination::Here(to),
-                    _ => self.destination(operand),
+                let destination = match target {
+                    Target::Direct(to) if covers(&part, to) => Destination::Here(to),
+                    _ => self.destination(target),
                 };
                 match destination {
-                    Destination::Here(to) if spans(&part, to) => pending.push(to),
+                    Destination::Here(to) if covers(&part, to) => pending.push(to),
                     _ if is_probed(destination) => {}
                     Destination::Here(to) => pending.push(to),
-                    Destination::Import(name) if ECHOES.contains(&name) && matches!(flow, Flow::Jump(_)) => {
+                    Destination::Import(name) if RETURN_FIRST_ARGUMENT.contains(&name) && matches!(flow, ControlFlow::Jump(_)) => {
                         exits.sites.insert(at, 1);
                     }
                     _ => exits.is_partial = true,
@@ -210,10 +188,10 @@ impl<'file, 'data> Code<'file, 'data> {
     }
 }
 
-fn spans(part: &[(u64, Flow)], address: u64) -> bool {
-    part.first().zip(part.last()).is_some_and(|(first, last)| (first.0..=last.0).contains(&address))
+fn covers(part: &[Instruction], address: u64) -> bool {
+    part.first().zip(part.last()).is_some_and(|(first, last)| (first.address..=last.address).contains(&address))
 }
 
-fn has(part: &[(u64, Flow)], address: u64) -> bool {
-    part.binary_search_by_key(&address, |&(at, _)| at).is_ok()
+fn has_instruction_at(part: &[Instruction], address: u64) -> bool {
+    part.binary_search_by_key(&address, |instruction| instruction.address).is_ok()
 }

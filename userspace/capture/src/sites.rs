@@ -5,6 +5,7 @@ use std::sync::Mutex;
 
 use anyhow::{Result, anyhow, bail};
 use memsampler_allocators::{CustomFunction, Home, Probe, Returns, Signature};
+use memsampler_disasm::Arch;
 use memsampler_process::{Mapping, Process, lock};
 
 use crate::emulated::emulated_site;
@@ -96,7 +97,7 @@ fn site(home: &Home, probe: &Probe, may_move: bool) -> Site {
     let mut code = vec![0; probe.size as usize];
     let is_read = home.file.read_exact_at(&mut code, probe.offset).is_ok();
     let is_free = |offset: u64| home.contents.probes.iter().all(|other| other.offset != probe.offset + offset);
-    let emulated_at = emulated_site(&code).filter(|&offset| is_read && (offset == 0 || (may_move && is_free(offset))));
+    let emulated_at = emulated_site(Arch::HOST, &code).filter(|&offset| is_read && (offset == 0 || (may_move && is_free(offset))));
     Site {
         file_offset: probe.offset + emulated_at.unwrap_or(0),
         emulated: emulated_at.is_some(),

@@ -5,6 +5,7 @@
 
 #[cfg(any(test, target_arch = "aarch64"))]
 mod aarch64;
+mod search;
 #[cfg(target_arch = "x86_64")]
 mod x86_64;
 

@@ -1,14 +1,10 @@
 //! Follows the stack pointer to a `ret` or a tail call, and notes from where the link register is loaded on the way.
 
-use memsampler_disasm::aarch64::{Flow, INSTRUCTION_BYTES, instructions};
-use rustc_hash::FxHashSet;
+use memsampler_disasm::aarch64::{
+    FRAME_POINTER, Flow, INSTRUCTION_BYTES, LINK, StackEffect, Transfer, instructions, loaded_register,
+};
 
-/// A method that takes longer to reach an exit is large enough to have a frame.
-const MAX_INSTRUCTIONS: usize = 2000;
-const WINDOW_BYTES: usize = 256;
-const FRAME_POINTER: u32 = 29;
-const LINK: u32 = 30;
-const STACK_POINTER: u32 = 31;
+use super::search::{CodeWindow, Outcome, search};
 
 /// Where a frame keeps its caller's state.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,148 +30,94 @@ impl Rule {
     }
 }
 
-/// One way through the code.
+/// What is known at one point of one path through the code. Offsets are from the frame's own stack pointer.
 #[derive(Clone, Copy, Default)]
-struct Path {
-    ip: u64,
+struct State {
     /// How far the stack pointer has moved.
-    top: i64,
+    sp: i64,
     link: Option<i64>,
     bp: Option<i64>,
-    /// A call has replaced what the link register held.
+    /// Whether a call has replaced what the link register held.
     has_called: bool,
-}
-
-enum Outcome {
-    Continues,
-    Found(Rule),
-    DeadEnd,
 }
 
 /// The rule for the frame that goes on at `ip`. `read` fills a buffer with code and returns how much it could.
 pub(crate) fn find_rule(ip: u64, is_leaf: bool, read: impl Fn(u64, &mut [u8]) -> usize) -> Option<Rule> {
-    let mut window = [0; WINDOW_BYTES];
-    let mut window_start = 0;
-    let mut filled = 0;
-    let mut fetch = |ip: u64| {
-        if ip.wrapping_sub(window_start) >= filled as u64 {
-            window_start = ip;
-            filled = read(ip, &mut window);
-        }
-        instructions(&window[ip.wrapping_sub(window_start) as usize..filled]).next()
-    };
-    let mut paths = vec![Path { ip, has_called: !is_leaf, ..Path::default() }];
-    let mut seen = FxHashSet::default();
-    while let Some(mut path) = paths.pop() {
-        while seen.len() < MAX_INSTRUCTIONS && seen.insert(path.ip) {
-            let (at, Some(instruction)) = (path.ip, fetch(path.ip)) else { break };
-            path.ip = at.wrapping_add(INSTRUCTION_BYTES);
-            let mut outcome = Outcome::Continues;
-            match Flow::of(instruction) {
-                Flow::Return => outcome = path.leave(),
-                // A jump that follows the return address's load is a tail call.
-                Flow::Jump(_) | Flow::Indirect(_) if path.link.is_some() => outcome = path.leave(),
-                Flow::Indirect(register) if is_stub(register, at, &mut fetch) => outcome = path.leave(),
-                Flow::Indirect(_) | Flow::Trap => break,
-                Flow::Jump(distance) => path.ip = at.wrapping_add_signed(distance),
-                Flow::Branch(distance) => paths.push(Path { ip: at.wrapping_add_signed(distance), ..path }),
-                Flow::Call => (path.has_called, path.link) = (true, None),
-                Flow::Next => outcome = path.step(instruction),
-            }
-            match outcome {
-                Outcome::Continues => {}
-                Outcome::Found(rule) => return Some(rule),
-                Outcome::DeadEnd => break,
-            }
-        }
-    }
-    None
+    let mut window = CodeWindow::new(read);
+    let mut fetch = |address: u64| instructions(window.at(address, INSTRUCTION_BYTES as usize)).next();
+    let state = State { has_called: !is_leaf, ..State::default() };
+    search(ip, state, |ip, state| state.step(ip, &mut fetch))
 }
 
-impl Path {
-    fn leave(&self) -> Outcome {
-        match self.link {
-            None if self.has_called => Outcome::DeadEnd,
-            link => Outcome::Found(Rule::Stack { link, bp: self.bp, size: self.top }),
-        }
-    }
-
-    fn step(&mut self, instruction: u32) -> Outcome {
-        let transfer = Transfer::of(instruction);
-        let saves_link = transfer.as_ref().is_some_and(|found| !found.is_load && found.registers.contains(&Some(LINK)));
-        let points_to_record = instruction & 0xff80_03ff == 0x9100_0000 | STACK_POINTER << 5 | FRAME_POINTER;
-        if saves_link || points_to_record {
-            // After a call that does not return, this is the next function.
-            return if self.has_called { Outcome::DeadEnd } else { Outcome::Found(Rule::Prologue) };
-        }
-        if let Some(Transfer { is_load, registers, offset, shift }) = transfer {
-            for (register, slot) in registers.into_iter().zip([self.top + offset, self.top + offset + 8]) {
-                match register.filter(|_| is_load) {
-                    Some(LINK) => self.link = Some(slot),
-                    Some(FRAME_POINTER) => self.bp = Some(slot),
-                    _ => {}
-                }
+impl State {
+    fn step(&mut self, ip: &mut u64, fetch: &mut impl FnMut(u64) -> Option<u32>) -> Outcome<Rule> {
+        let at = *ip;
+        let Some(instruction) = fetch(at) else { return Outcome::DeadEnd };
+        *ip = at.wrapping_add(INSTRUCTION_BYTES);
+        match Flow::of(instruction) {
+            Flow::Return => return self.leave(),
+            // A jump that follows the return address's load is a tail call.
+            Flow::Jump(_) | Flow::Indirect(_) if self.link.is_some() => return self.leave(),
+            Flow::Indirect(register) if is_stub(register, at, fetch) => return self.leave(),
+            Flow::Indirect(_) | Flow::Trap => return Outcome::DeadEnd,
+            Flow::Jump(distance) => *ip = at.wrapping_add_signed(distance),
+            Flow::Branch(distance) => return Outcome::Forks(at.wrapping_add_signed(distance)),
+            Flow::Call => {
+                self.has_called = true;
+                self.link = None;
             }
-            self.top += shift;
-        } else if instruction & 0xbf80_03ff == 0x9100_03ff {
-            // `add sp, sp, #n` or `sub sp, sp, #n`.
-            let bytes = i64::from(instruction >> 10 & 0xfff) << (12 * (instruction >> 22 & 1));
-            self.top += if instruction >> 30 & 1 == 0 { bytes } else { -bytes };
-        } else if [(0xbf80_001f, 0x9100_001f), (0xbfe0_001f, 0x8b20_001f)]
-            .iter()
-            .any(|(mask, bits)| instruction & mask == *bits)
-        {
-            // The stack pointer comes from another register.
-            return Outcome::Found(Rule::FrameRecord);
+            Flow::Next => return StackEffect::of(instruction).map_or(Outcome::Continues, |effect| self.apply(effect)),
         }
         Outcome::Continues
     }
-}
 
-/// A load or a store, of one register or a pair, at the stack pointer.
-struct Transfer {
-    is_load: bool,
-    /// Only whole general registers are named.
-    registers: [Option<u32>; 2],
-    offset: i64,
-    /// What it adds to the stack pointer.
-    shift: i64,
-}
+    fn leave(&self) -> Outcome<Rule> {
+        match self.link {
+            None if self.has_called => Outcome::DeadEnd,
+            link => Outcome::Found(Rule::Stack { link, bp: self.bp, size: self.sp }),
+        }
+    }
 
-impl Transfer {
-    fn of(instruction: u32) -> Option<Self> {
-        let field = |lowest: u32, bits: u32| instruction >> lowest & ((1 << bits) - 1);
-        let signed = |lowest: u32, bits: u32| i64::from((instruction << (32 - lowest - bits)) as i32 >> (32 - bits));
-        const AFTER: u32 = 1;
-        const PLAIN: u32 = 2;
-        let (mode, distance, registers) = match instruction >> 24 {
-            _ if field(5, 5) != STACK_POINTER => return None,
-            0xa8 | 0xa9 => (field(23, 2), 8 * signed(15, 7), [Some(field(0, 5)), Some(field(10, 5))]),
-            0x6c | 0x6d => (field(23, 2), 8 * signed(15, 7), [None; 2]),
-            0xac | 0xad => (field(23, 2), 16 * signed(15, 7), [None; 2]),
-            0xf9 if field(23, 1) == 0 => (PLAIN, 8 * i64::from(field(10, 12)), [Some(field(0, 5)), None]),
-            0xf8 if field(21, 1) == 0 => (field(10, 2), signed(12, 9), [Some(field(0, 5)), None]),
-            0xfc if field(21, 1) == 0 => (field(10, 2), signed(12, 9), [None; 2]),
-            _ => return None,
-        };
-        let offset = if mode == AFTER { 0 } else { distance };
-        let shift = if mode % 2 == 1 { distance } else { 0 };
-        Some(Self { is_load: field(22, 1) == 1, registers, offset, shift })
+    fn apply(&mut self, effect: StackEffect) -> Outcome<Rule> {
+        match effect {
+            StackEffect::SetFramePointer => return self.reach_prologue(),
+            StackEffect::Transfer(store) if !store.is_load && store.registers.contains(&Some(LINK)) => {
+                return self.reach_prologue();
+            }
+            StackEffect::Transfer(transfer) => self.transfer(transfer),
+            StackEffect::AdjustSp(bytes) => self.sp += bytes,
+            StackEffect::SetSp => return Outcome::Found(Rule::FrameRecord),
+        }
+        Outcome::Continues
+    }
+
+    /// A prologue that follows a call is the next function's, and that call does not return.
+    fn reach_prologue(&self) -> Outcome<Rule> {
+        if self.has_called { Outcome::DeadEnd } else { Outcome::Found(Rule::Prologue) }
+    }
+
+    fn transfer(&mut self, Transfer { is_load, registers, offset, sp_change }: Transfer) {
+        for (register, source) in registers.into_iter().zip([self.sp + offset, self.sp + offset + 8]) {
+            match register.filter(|_| is_load) {
+                Some(LINK) => self.link = Some(source),
+                Some(FRAME_POINTER) => self.bp = Some(source),
+                _ => {}
+            }
+        }
+        self.sp += sp_change;
     }
 }
 
-/// A stub jumps through a register that it has just loaded from a cell. A switch computes its target.
+/// A stub jumps through a register that it has just loaded from a pointer. A switch computes its target.
 fn is_stub(register: u32, jump: u64, fetch: &mut impl FnMut(u64) -> Option<u32>) -> bool {
-    let loads = |instruction: u32| {
-        let is_load = instruction >> 24 == 0x58 || instruction >> 22 == 0xf940_0000 >> 22;
-        is_load && instruction & 31 == register
-    };
-    (1..=2).filter_map(|back| fetch(jump.wrapping_sub(back * INSTRUCTION_BYTES))).any(loads)
+    let mut earlier = (1..=2).filter_map(|back| fetch(jump.wrapping_sub(back * INSTRUCTION_BYTES)));
+    earlier.any(|instruction| loaded_register(instruction) == Some(register))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::epilogue::search::reader_of;
 
     const PUSH_FRAME: u32 = 0xa9bc_7bfd;
     const POINT_TO_FRAME: u32 = 0x9100_03fd;
@@ -188,12 +130,7 @@ mod tests {
 
     fn rule(code: &[u32], index: usize) -> Option<Rule> {
         let code: Vec<u8> = code.iter().flat_map(|instruction| instruction.to_le_bytes()).collect();
-        find_rule(0x1000 + 4 * index as u64, true, |address, buffer| {
-            let rest = code.get(address.wrapping_sub(0x1000) as usize..).unwrap_or_default();
-            let length = rest.len().min(buffer.len());
-            buffer[..length].copy_from_slice(&rest[..length]);
-            length
-        })
+        find_rule(0x1000 + 4 * index as u64, true, reader_of(&code))
     }
 
     #[test]
