@@ -52,13 +52,13 @@ static __always_inline u64 choose_sample(struct followed *process, u64 size) {
         return 0;
     u64 interval = target->interval;
     if (interval == ADAPTIVE) {
-        u64 level = pressure_level(&process->meter->allocations, target->pace, bpf_ktime_get_ns());
+        u64 level = pressure_level(&process->meter->allocations, target->pressure_shift, bpf_ktime_get_ns());
         interval = (u64)BASE_INTERVAL << level;
         interval = interval > target->min_interval ? interval : target->min_interval;
     }
     if (interval <= 1)
         return 1;
-    return draw(size, interval) ? interval : 0;
+    return is_sampled(size, interval) ? interval : 0;
 }
 
 // The thread's call that began at this stack pointer, if there is one.

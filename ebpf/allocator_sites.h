@@ -15,7 +15,7 @@ enum site_kind {
 
 #define COST_UNIT_NS 16
 
-// What user space attaches to each probe. `Shape` in userspace/allocators explains the fields.
+// What user space attaches to each probe. `Signature` in userspace/allocators explains the fields.
 union cookie {
     u64 bits;
     struct {

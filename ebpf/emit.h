@@ -19,7 +19,7 @@ static __always_inline bool emit(struct meter *meter, void *record, u64 size) {
     return false;
 }
 
-static __always_inline bool room_for_stack(u64 backlog) {
+static __always_inline bool has_space_for_stack(u64 backlog) {
     return backlog < bpf_ringbuf_query(&ring, BPF_RB_RING_SIZE) / 4 * 3;
 }
 

@@ -104,7 +104,7 @@ struct target {
     // The adaptive interval is never less, so that the table of live samples does not fill.
     u64 min_interval;
     // The adaptive interval doubles with every (1 << pace) recent samples.
-    u32 pace;
+    u32 pressure_shift;
     // Changes with every attach of the allocator probes, so that a call whose return was missed is forgotten.
     u32 epoch;
     u32 sample_allocations;
@@ -139,7 +139,7 @@ struct meter {
 };
 
 // A new process, or a new program in one. These have a ring of their own, since each must be acted on at once.
-struct birth {
+struct process_event {
     u32 pid;
     // Zero for an exec.
     u32 parent;

@@ -14,7 +14,7 @@ int BPF_PROG(forked, struct task_struct *parent, struct task_struct *child) {
     bool has_own_memory = BPF_CORE_READ(child, mm) != BPF_CORE_READ(parent, mm);
     count(has_own_memory ? &process.meter->forks : &process.meter->spawns, 1);
     if (has_own_memory && process.target->reports_forks)
-        emit_birth(child_pid, parent_pid);
+        emit_process_event(child_pid, parent_pid);
     return 0;
 }
 

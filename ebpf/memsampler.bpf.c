@@ -11,7 +11,8 @@
 #include "pids.h"
 #include "state.h"
 
-#include "births.h"
+#include "process_events.h"
+
 #include "code_files.h"
 #include "emit.h"
 #include "sampling.h"
@@ -28,7 +29,7 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
 // Puts the layouts that no map or function mentions into the BTF, for the test that compares them with user space's.
 const struct deep_sample *deep_sample_layout;
-const struct birth *birth_layout;
+const struct process_event *process_event_layout;
 const struct release *release_layout;
 const struct kernel_stack *kernel_stack_layout;
 const struct code_file *code_file_layout;

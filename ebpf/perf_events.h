@@ -1,7 +1,7 @@
 // Page faults and the CPU clock.
 #pragma once
 
-#define FAULT_PACE 9
+#define FAULT_PRESSURE_SHIFT 9
 
 // A thread born during the attach may have both an inherited event and one of its own. The first to fire counts.
 static __always_inline bool is_own_event(struct bpf_perf_event_data *ctx, u64 *chosen) {
@@ -23,7 +23,7 @@ static __always_inline struct thread *sampled_thread(struct followed *process) {
 
 // A fault where a huge page begins may bring all of it, so it is that many times as likely to be taken.
 static __always_inline u64 fault_level(struct meter *meter, u64 address) {
-    u64 level = pressure_level(&meter->faults, FAULT_PACE, bpf_ktime_get_ns());
+    u64 level = pressure_level(&meter->faults, FAULT_PRESSURE_SHIFT, bpf_ktime_get_ns());
     // A huge page is what one page of 8-byte table entries maps.
     u64 huge_order = page_shift - 3;
     if (address >> page_shift & ((1ULL << huge_order) - 1))
@@ -37,7 +37,7 @@ int page_fault(struct bpf_perf_event_data *ctx) {
     if (!find_followed(&process))
         return 0;
     u64 one_in = 1ULL << fault_level(process.meter, ctx->addr);
-    if (!draw(1, one_in))
+    if (!is_sampled(1, one_in))
         return 0;
     count(&process.meter->page_faults, one_in);
     struct thread *thread = sampled_thread(&process);
@@ -63,8 +63,8 @@ int cpu_clock(struct bpf_perf_event_data *ctx) {
     describe_call(&call, EVENT_CPU, process.pid);
 
     // Sent just ahead of the sample that it belongs to.
-    bool room = room_for_stack(bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA));
-    struct kernel_stack *kernel = room ? bpf_ringbuf_reserve(&ring, sizeof(*kernel), 0) : NULL;
+    bool has_space = has_space_for_stack(bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA));
+    struct kernel_stack *kernel = has_space ? bpf_ringbuf_reserve(&ring, sizeof(*kernel), 0) : NULL;
     if (kernel) {
         long bytes = bpf_get_stack(ctx, kernel->frames, sizeof(kernel->frames), 0);
         kernel->header = (struct header){EVENT_KERNEL_STACK, process.pid, call.header.time};

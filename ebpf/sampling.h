@@ -7,18 +7,18 @@
 
 // How many times to halve the sampling rate. This needs no help from user space, so it holds during a burst, and while
 // memsampler is stopped.
-static __always_inline u64 pressure_level(struct pressure *pressure, u32 pace, u64 now) {
+static __always_inline u64 pressure_level(struct pressure *pressure, u32 pressure_shift, u64 now) {
     s64 elapsed = now - pressure->faded;
     if (elapsed > (s64)FADE_STEP_NS) {
         pressure->faded = now;
         pressure->samples = elapsed >= FADE_NS ? 0 : pressure->samples * (FADE_NS - elapsed) / FADE_NS;
     }
-    u64 level = pressure->samples >> pace;
+    u64 level = pressure->samples >> pressure_shift;
     return level < MAX_LEVEL ? level : MAX_LEVEL;
 }
 
 // True with probability min(1, size / interval).
-static __always_inline bool draw(u64 size, u64 interval) {
+static __always_inline bool is_sampled(u64 size, u64 interval) {
     u64 random = (u64)bpf_get_prandom_u32() << 32 | bpf_get_prandom_u32();
     return size >= interval || random % interval < size;
 }

@@ -120,7 +120,7 @@ static __always_inline bool emit_in_class(struct call *call, struct stack_header
 // Sends a call with the part of its stack that is in use. A reservation's size must be constant, hence the classes.
 static __noinline bool emit_stack(struct call *call) {
     u64 backlog = bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA);
-    if (!room_for_stack(backlog))
+    if (!has_space_for_stack(backlog))
         return false;
     struct task_struct *task = bpf_get_current_task_btf();
     struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(task);

@@ -97,12 +97,12 @@ static __always_inline u64 acquired_bytes(long number, const u64 *args, u64 resu
     }
 }
 
-#define MAPPING_PACE 11
+#define MAPPING_PRESSURE_SHIFT 11
 
-static __always_inline bool has_had_its_share(struct meter *meter, u64 now) {
+static __always_inline bool exceeds_stack_rate(struct meter *meter, u64 now) {
     if (!shares_ring)
         return false;
-    bool is_over = pressure_level(&meter->mappings, MAPPING_PACE, now);
+    bool is_over = pressure_level(&meter->mappings, MAPPING_PRESSURE_SHIFT, now);
     count(is_over ? &meter->lost_stacks : &meter->mappings.samples, 1);
     return is_over;
 }
@@ -146,7 +146,7 @@ int BPF_PROG(exit_syscall, struct pt_regs *regs, u64 result) {
     describe_call(&call, EVENT_SYSCALL, process.pid);
 
     u64 bytes = acquired_bytes(number, args, result);
-    if (bytes && bytes >= process.target->min_size && !has_had_its_share(process.meter, call.header.time)) {
+    if (bytes && bytes >= process.target->min_size && !exceeds_stack_rate(process.meter, call.header.time)) {
         count(&process.meter->mapping_stacks, 1);
         emit_with_stack(process.meter, &call);
     } else {

@@ -2,7 +2,6 @@
 
 mod file;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::thread::JoinHandle;
@@ -10,32 +9,33 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use libbpf_rs::Link;
-use memsampler_allocators::CustomFunction;
+use memsampler_allocators::probes::{AllocatorFile, CustomFunction};
 use memsampler_facts::SECOND;
-use memsampler_process::{is_disabled, now};
+use memsampler_process::{Mapping, is_disabled, now};
 
 use crate::budget::Budget;
 use crate::capacity::Capacity;
-use crate::governor::{Coverage, Hook, Notice, Notify, Order, Turn};
-use crate::slot::Slot;
+use crate::control_thread::{Command, Round};
+use crate::notice::{Coverage, Hook, Notice, Notify, Warnings};
+use crate::probes;
+use crate::sites::{self, Site};
+use crate::target_entry::TargetEntry;
 use crate::wire::Target;
-use crate::{probes, sites};
 use file::ProbedFile;
 
 /// Each sweep visits every process that maps the C library.
 const SWEEP_PERIOD: u64 = SECOND;
 const MAX_FILES: usize = 64;
-const MAX_WARNINGS: usize = 32;
 /// Until the thread that keeps the budget wakes this one.
 const ASLEEP: Duration = Duration::from_secs(3600);
 
 pub(crate) struct AllocatorProbes {
-    slot: Arc<Slot>,
+    entry: Arc<TargetEntry>,
     target: Target,
     notify: Notify,
     custom: &'static [CustomFunction],
     files: Vec<ProbedFile>,
-    warned: BTreeSet<String>,
+    warnings: Warnings,
     coverage: Coverage,
     closing: Vec<JoinHandle<()>>,
     swept_at: u64,
@@ -46,23 +46,33 @@ impl AllocatorProbes {
     /// Attaches the probes. If that cannot be done, it is an error only where they were insisted on: with no budget, or
     /// with functions that the user named.
     pub(crate) fn start(
-        slot: Arc<Slot>,
+        entry: Arc<TargetEntry>,
         target: Target,
         notify: Notify,
         custom: &'static [CustomFunction],
         has_budget: bool,
     ) -> Result<Self> {
-        let (files, warned, closing) = Default::default();
-        let coverage = Coverage::None;
-        let swept_at = 0;
-        let swept_forks = 0;
-        let mut probes = Self { slot, target, notify, custom, files, warned, coverage, closing, swept_at, swept_forks };
-        match probes.relocate().and_then(|()| probes.cover(Coverage::Full)) {
+        let mut probes = Self {
+            entry,
+            target,
+            notify,
+            custom,
+            files: Vec::new(),
+            warnings: Warnings::default(),
+            coverage: Coverage::None,
+            closing: Vec::new(),
+            swept_at: 0,
+            swept_forks: 0,
+        };
+        match probes.relocate().and_then(|()| probes.set_coverage(Coverage::Full)) {
             Err(error) if !custom.is_empty() => bail!("--alloc-fn: {error:#}"),
             Err(error) if !has_budget && !probes.files.is_empty() => bail!("{error:#}; or use another --malloc mode"),
             outcome => probes.warn_if_failed(outcome),
         }
-        if target.track_frees != 0 && !custom.is_empty() && !custom.iter().any(|function| function.shape().releases()) {
+        if target.track_frees != 0
+            && !custom.is_empty()
+            && !custom.iter().any(|function| function.signature().releases())
+        {
             let remedy = "add one such as 'pool_put(_, block)'";
             probes.warn(format!(
                 "no --alloc-fn takes a block, so these blocks stay live unless free() gets them; {remedy}"
@@ -71,45 +81,47 @@ impl AllocatorProbes {
         Ok(probes)
     }
 
-    pub(crate) fn run(mut self, has_budget: bool, orders: &Receiver<Order>) {
-        let capture = self.slot.capture.clone();
-        let pid = self.slot.process.pid();
+    pub(crate) fn run(mut self, has_budget: bool, commands: &Receiver<Command>) {
+        let capture = self.entry.capture.clone();
+        let pid = self.entry.process.pid();
         // Among many processes, a quiet one must wake no thread.
-        let is_one_of_many = capture.capacity == Capacity::Shared && has_budget;
+        let is_one_of_many = capture.programs.capacity == Capacity::Shared && has_budget;
         let mut budget = has_budget.then(|| Budget::new(now()));
-        let mut turn = Turn::default();
+        let mut round = Round::default();
         let mut has_overrun = false;
         let mut cost = 0u64;
         let mut pause = Duration::ZERO;
-        while turn.wait(orders, pause) {
-            if turn.must_relocate {
+        while round.wait(commands, pause) {
+            if round.must_relocate {
                 let outcome = self.relocate();
                 self.warn_if_failed(outcome);
             }
             let has_slept = pause == ASLEEP;
             if let Some(budget) = budget.as_mut().filter(|_| has_slept) {
-                let (time, settled_cost) = capture.overhead.settled(pid);
+                let (time, accounted_cost) = capture.overhead.accounted_until(pid);
                 budget.skip_to(time);
-                cost = settled_cost.max(cost);
+                cost = accounted_cost.max(cost);
             }
-            let meter = self.slot.meter();
-            let spent = meter.probe_cost.saturating_sub(std::mem::replace(&mut cost, meter.probe_cost));
+            let meter = self.entry.meter();
+            let spent = meter.probe_cost.saturating_sub(cost);
+            cost = meter.probe_cost;
             let allowed = budget.as_mut().map_or(Coverage::Full, |budget| {
                 budget.update(now(), spent, capture.overhead.allowance(pid, budget.is_bursting()))
             });
-            if allowed != Coverage::Full && !std::mem::replace(&mut has_overrun, true) {
+            if allowed != Coverage::Full && !has_overrun {
+                has_overrun = true;
                 (self.notify)(Notice::Overrun(Hook::Malloc));
             }
             self.set_sampling(budget.as_ref());
-            let outcome = self.cover(if turn.is_paused { Coverage::None } else { allowed });
+            let outcome = self.set_coverage(if round.is_paused { Coverage::None } else { allowed });
             self.warn_if_failed(outcome);
             self.sweep_children(meter.forks);
-            if turn.is_paused {
+            if round.is_paused {
                 self.finish_closing();
             }
             // Probes that the budget has taken off spend nothing, so nothing would wake the thread to put them back.
-            let is_at_ease = budget.as_ref().is_none_or(Budget::is_at_ease);
-            let may_sleep = is_one_of_many && is_at_ease && !has_slept && meter.forks == self.swept_forks;
+            let has_full_credit = budget.as_ref().is_none_or(Budget::has_full_credit);
+            let may_sleep = is_one_of_many && has_full_credit && !has_slept && meter.forks == self.swept_forks;
             pause = match budget.as_ref().filter(|_| self.coverage != Coverage::None) {
                 _ if may_sleep => ASLEEP,
                 None => Duration::from_millis(100),
@@ -119,42 +131,42 @@ impl AllocatorProbes {
                 capture.overhead.allowance(pid, false);
             }
         }
-        let _ = self.cover(Coverage::None);
+        let _ = self.set_coverage(Coverage::None);
         self.finish_closing();
     }
 
     /// Samples count against a budget, so there are few of them. In a short burst the traps have been paid for anyway,
     /// and a rare leak is found soonest by taking nearly all.
     fn set_sampling(&mut self, budget: Option<&Budget>) {
-        let pace = budget.map_or(9, |budget| if budget.has_short_bursts() { 11 } else { 7 });
-        let wanted = (pace, self.slot.min_interval());
-        if (self.target.pace, self.target.min_interval) != wanted {
-            (self.target.pace, self.target.min_interval) = wanted;
-            self.slot.configure(&self.target);
+        let pressure_shift = budget.map_or(9, |budget| if budget.has_short_bursts() { 11 } else { 7 });
+        let min_interval = self.entry.min_interval();
+        if self.target.pressure_shift != pressure_shift || self.target.min_interval != min_interval {
+            self.target.pressure_shift = pressure_shift;
+            self.target.min_interval = min_interval;
+            self.entry.configure(&self.target);
         }
     }
 
-    /// Says each thing once, however often the process loads a library.
     fn warn(&mut self, warning: String) {
-        if !self.slot.process.has_exited() && self.warned.len() < MAX_WARNINGS && self.warned.insert(warning.clone()) {
-            (self.notify)(Notice::Warning(warning));
+        if !self.entry.process.has_exited() {
+            self.warnings.send_once(&self.notify, warning);
         }
     }
 
     fn warn_if_failed(&mut self, outcome: Result<()>) {
         let Err(error) = outcome else { return };
-        let _ = self.cover(Coverage::None);
+        let _ = self.set_coverage(Coverage::None);
         self.files.clear();
         self.warn(format!("malloc is not watched, because {error:#}"));
     }
 
     /// The files that stay keep their probes, so a new library leaves no gap.
     fn relocate(&mut self) -> Result<()> {
-        let process = self.slot.process.clone();
+        let process = self.entry.process.clone();
         let address_space = process.address_space();
         let is_in_exec = process.is_in_exec();
         let mappings = process.maps().unwrap_or_default();
-        let found = sites::locate_with(&process, &mappings, self.custom);
+        let found = sites::locate(&process, &mappings, self.custom);
         if is_in_exec || address_space.is_gone() {
             // Half a program seems to have no allocator. The exec's own event brings another look.
             return Ok(());
@@ -163,35 +175,22 @@ impl AllocatorProbes {
             // The process is exiting, and its last frees are still wanted.
             return Ok(());
         }
-        let mut found = match found {
+        let found = match found {
             // A later program, or a later library, need not have the user's functions.
             Err(error) if !self.custom.is_empty() && self.target.epoch > 0 => {
                 self.warn(format!("--alloc-fn: {error:#}"));
-                sites::locate(&process, &mappings)?
+                sites::locate(&process, &mappings, &[])?
             }
             found => found?,
         };
-        std::mem::take(&mut found.warnings).into_iter().for_each(|warning| self.warn(warning));
-        let is_gone = |file: &mut ProbedFile| match found.homes.iter().find(|home| home.is_same_file(&file.home)) {
-            Some(home) => !home.is_same(&file.home),
-            None => !file.home.is_among(&mappings),
-        };
-        let gone: Vec<ProbedFile> = self.files.extract_if(.., is_gone).collect();
-        let was_rewritten = gone.iter().any(|file| found.homes.iter().any(|home| home.is_same_file(&file.home)));
-        self.close(gone.into_iter().flat_map(|file| [file.acquiring, file.releasing]).flatten().collect());
-        let known = self.files.len();
-        let room = if is_disabled("large-tables") { 4 } else { MAX_FILES };
-        for file in found.into_files().map(ProbedFile::new) {
-            if self.files.iter().any(|known| known.home.is_same_file(&file.home)) {
-                continue;
-            }
-            match self.files.len() < room {
-                true => self.files.push(file),
-                false => self.warn(format!("{room} files are probed already, so further allocators are not")),
-            }
+        for warning in found.warnings {
+            self.warn(warning);
         }
+        let was_rewritten = self.remove_stale_files(&found.files, &mappings);
+        let known = self.files.len();
+        self.add_new_files(found.files);
         let breakpoints = self.files.iter().flat_map(|file| file.breakpoints(&mappings)).collect();
-        self.slot.capture.breakpoints.set(process.pid(), breakpoints);
+        self.entry.capture.breakpoints.set(process.pid(), breakpoints);
         if self.coverage != Coverage::Full || self.files.len() == known {
             return Ok(());
         }
@@ -201,8 +200,36 @@ impl AllocatorProbes {
         self.probe_files()
     }
 
+    /// Closes the probes of the files that were unloaded or rewritten, and says whether any was rewritten.
+    fn remove_stale_files(&mut self, found: &[(AllocatorFile, Vec<Site>)], mappings: &[Mapping]) -> bool {
+        let found_again =
+            |file: &ProbedFile| found.iter().map(|(new, _)| new).find(|new| new.is_same_file(&file.source));
+        let is_stale = |file: &mut ProbedFile| match found_again(file) {
+            Some(new) => !new.has_same_probes(&file.source),
+            None => !file.source.is_among(mappings),
+        };
+        let stale: Vec<ProbedFile> = self.files.extract_if(.., is_stale).collect();
+        let was_rewritten = stale.iter().any(|file| found_again(file).is_some());
+        self.close(stale.into_iter().flat_map(|file| [file.acquiring, file.releasing]).flatten().collect());
+        was_rewritten
+    }
+
+    fn add_new_files(&mut self, found: Vec<(AllocatorFile, Vec<Site>)>) {
+        let limit = if is_disabled("large-tables") { 4 } else { MAX_FILES };
+        for (file, sites) in found {
+            if self.files.iter().any(|known| known.source.is_same_file(&file)) {
+                continue;
+            }
+            if self.files.len() < limit {
+                self.files.push(ProbedFile::new(file, sites));
+            } else {
+                self.warn(format!("{limit} files are probed already, so further allocators are not"));
+            }
+        }
+    }
+
     /// Frees are attached first and detached last, so a sampled block's free is missed only in a recorded gap.
-    fn cover(&mut self, wanted: Coverage) -> Result<()> {
+    fn set_coverage(&mut self, wanted: Coverage) -> Result<()> {
         let has_nothing_to_drain = wanted == Coverage::FreesOnly && self.coverage == Coverage::None;
         let wanted = if self.files.is_empty() || has_nothing_to_drain { Coverage::None } else { wanted };
         if wanted == Coverage::Full && self.coverage != wanted {
@@ -212,7 +239,7 @@ impl AllocatorProbes {
             self.coverage = wanted;
             self.target.sample_allocations = (wanted == Coverage::Full).into();
             (self.notify)(Notice::Coverage(now(), wanted));
-            self.slot.configure(&self.target);
+            self.entry.configure(&self.target);
         }
         let mut unwanted = Vec::new();
         for file in &mut self.files {
@@ -234,22 +261,22 @@ impl AllocatorProbes {
     }
 
     fn attach(&mut self) -> Result<()> {
-        let costs = self.slot.capture.trap_costs()?;
+        let costs = self.entry.capture.trap_costs()?;
         // A probe that is still closing would run the program a second time.
         self.finish_closing();
         self.target.epoch += 1;
         self.target.return_cost = costs.emulated;
         self.target.sample_cost = probes::SAMPLE_COST;
-        self.slot.configure(&self.target);
+        self.entry.configure(&self.target);
         self.probe_files()
     }
 
     /// Attaches whatever is not attached yet. One file's `new` may be undone by another's `free`.
     fn probe_files(&mut self) -> Result<()> {
         // The kernel takes a pid for a probe, and this one may be another process's by now.
-        ensure!(!self.slot.process.has_exited(), "the process has exited");
-        let capture = &self.slot.capture;
-        let pid = self.slot.process.pid();
+        ensure!(!self.entry.process.has_exited(), "the process has exited");
+        let capture = &self.entry.capture;
+        let pid = self.entry.process.pid();
         let track_frees = self.target.track_frees != 0;
         self.files.iter_mut().try_for_each(|file| file.watch_releases(capture, pid, track_frees))?;
         self.files.iter_mut().try_for_each(|file| file.watch_acquisitions(capture, pid))
@@ -267,13 +294,16 @@ impl AllocatorProbes {
         self.swept_forks = forks;
         self.swept_at = now();
         self.closing.retain(|thread| !thread.is_finished());
-        if self.slot.capture.trap_costs().is_ok_and(|costs| costs.sessions) {
-            let links = self.files.iter().flat_map(|file| file.probe(&self.slot.capture, std::process::id(), |_| true));
+        if self.entry.capture.trap_costs().is_ok_and(|costs| costs.sessions) {
+            let links =
+                self.files.iter().flat_map(|file| file.probe(&self.entry.capture, std::process::id(), |_| true));
             self.close(links.flatten().collect());
         }
     }
 
     fn finish_closing(&mut self) {
-        self.closing.drain(..).for_each(|thread| drop(thread.join()));
+        for thread in self.closing.drain(..) {
+            let _ = thread.join();
+        }
     }
 }

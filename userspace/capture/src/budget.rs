@@ -2,27 +2,18 @@
 
 use memsampler_facts::{MILLISECOND, SECOND};
 
+use crate::notice::Coverage;
+
 /// The most probe time that can be saved up, and so the cost of one burst.
-const SAVINGS: f64 = 40.0 * MILLISECOND as f64;
+const MAX_CREDIT: f64 = 40.0 * MILLISECOND as f64;
 /// An overrun too mild to use up the savings is still noticed after this long.
-const PATIENCE: u64 = 200 * MILLISECOND;
+const OVERRUN_DELAY: u64 = 200 * MILLISECOND;
 /// The period over which spending is compared with the budget, to tell a lasting overrun from a spike.
 const SLICE: u64 = 40 * MILLISECOND;
 /// Frees are watched for this long after a burst, so that short-lived blocks do not pass for candidates.
 const GRACE: u64 = 30 * MILLISECOND;
 /// A burst that has lasted this long is a burst no more.
-const SETTLED: u64 = 5 * SECOND;
-
-/// Which probes are attached.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Coverage {
-    /// Allocations are sampled and frees are seen.
-    Full,
-    /// Frees are seen.
-    FreesOnly,
-    /// Nothing is seen, so the fate of every live block is unknown from here on.
-    None,
-}
+const LONGEST_BURST: u64 = 5 * SECOND;
 
 pub(crate) struct Budget {
     credit: f64,
@@ -39,7 +30,7 @@ pub(crate) struct Budget {
 impl Budget {
     pub(crate) fn new(now: u64) -> Self {
         Self {
-            credit: SAVINGS,
+            credit: MAX_CREDIT,
             coverage: Coverage::Full,
             since: now,
             updated: now,
@@ -53,8 +44,8 @@ impl Budget {
 
     /// Whether the target is so busy that a burst is over in a moment.
     pub(crate) fn has_short_bursts(&self) -> bool {
-        let is_dragging_on = self.coverage == Coverage::Full && self.updated - self.since > PATIENCE;
-        self.bursting && !is_dragging_on && self.last_burst.is_some_and(|length| length < PATIENCE)
+        let is_long_burst = self.coverage == Coverage::Full && self.updated - self.since > OVERRUN_DELAY;
+        self.bursting && !is_long_burst && self.last_burst.is_some_and(|length| length < OVERRUN_DELAY)
     }
 
     /// Leaves the time until then out of the account.
@@ -68,15 +59,15 @@ impl Budget {
     }
 
     /// Whether the probes cost less than they may, and have done so for long enough to have saved up.
-    pub(crate) fn is_at_ease(&self) -> bool {
-        !self.bursting && self.credit >= SAVINGS
+    pub(crate) fn has_full_credit(&self) -> bool {
+        !self.bursting && self.credit >= MAX_CREDIT
     }
 
     /// `spent` is the probes' cost since the last call, and `allowance` the cores that they may cost.
     pub(crate) fn update(&mut self, now: u64, spent: u64, allowance: f64) -> Coverage {
         let balance = (now - self.updated) as f64 * allowance - spent as f64;
         self.updated = now;
-        self.credit = (self.credit + balance).min(SAVINGS);
+        self.credit = (self.credit + balance).min(MAX_CREDIT);
         self.slice_balance += balance;
         if now - self.slice_start >= SLICE {
             if self.slice_balance >= 0.0 {
@@ -86,16 +77,16 @@ impl Budget {
             self.slice_balance = 0.0;
         }
         let lasted = now - self.since;
-        self.bursting &= self.coverage != Coverage::Full || lasted < SETTLED;
-        let lasting_overrun = !self.bursting && now - self.last_within_budget >= PATIENCE;
+        self.bursting &= self.coverage != Coverage::Full || lasted < LONGEST_BURST;
+        let lasting_overrun = !self.bursting && now - self.last_within_budget >= OVERRUN_DELAY;
         let next = match self.coverage {
             Coverage::Full if self.credit <= 0.0 || lasting_overrun => Coverage::FreesOnly,
             Coverage::FreesOnly if lasted >= GRACE => Coverage::None,
-            Coverage::None if self.credit >= SAVINGS => Coverage::Full,
+            Coverage::None if self.credit >= MAX_CREDIT => Coverage::Full,
             unchanged => return unchanged,
         };
         if next == Coverage::FreesOnly {
-            self.last_burst = Some(lasted).filter(|_| self.bursting || lasted < PATIENCE);
+            self.last_burst = Some(lasted).filter(|_| self.bursting || lasted < OVERRUN_DELAY);
         }
         self.coverage = next;
         self.since = now;

@@ -2,27 +2,15 @@
 
 use anyhow::{Context, Result};
 use libbpf_rs::Link;
-use memsampler_allocators::Signature;
-use memsampler_process::Process;
-use memsampler_process::thread_cpu_time;
+use memsampler_allocators::probes::Signature;
+use memsampler_process::{Process, thread_cpu_time};
 
-use crate::probes;
-use crate::programs::Capture;
+use crate::probes::{self, TrapCosts};
+use crate::programs::Programs;
 use crate::sites::Site;
 
 /// The programs return at once for memsampler itself. For a target they also look in two or three maps.
 const PROGRAM_COST: u32 = 150;
-
-/// What one hit of a probe costs, in nanoseconds.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct TrapCosts {
-    /// Whether the kernel has uprobe sessions, with which a return traps only when it is wanted.
-    pub sessions: bool,
-    /// On an instruction that the kernel emulates.
-    pub emulated: u32,
-    /// On an instruction that the kernel single-steps.
-    pub stepped: u32,
-}
 
 // SAFETY: the body is a whole function that keeps the stack and every callee-saved register.
 #[unsafe(naked)]
@@ -42,25 +30,25 @@ extern "C" fn starts_stepped() {
     std::arch::naked_asm!("tst x0, x0", "ret");
 }
 
-pub(crate) fn measure(capture: &Capture, try_sessions: bool) -> Result<TrapCosts> {
+pub(crate) fn measure(programs: &Programs) -> Result<TrapCosts> {
     let myself = Process::open(std::process::id())?;
     let mappings = myself.maps()?;
     let site = |function: extern "C" fn()| {
         let address = function as usize as u64;
         let mapping = mappings.iter().find(|mapping| mapping.contains(address))?;
         let file_offset = address - mapping.start + mapping.offset;
-        Some(Site { file_offset, emulated: false, signature: Signature::Free, function: 0 })
+        Some(Site { file_offset, emulated: false, signature: Signature::FREE, function: 0 })
     };
     let sites = [site(starts_emulated), site(starts_stepped)].into_iter().collect::<Option<Vec<Site>>>();
     let sites = sites.context("memsampler's own code is not in its maps")?;
     let attach = |sessions| -> Result<(bool, Vec<Link>)> {
         let costs = TrapCosts { sessions, ..TrapCosts::default() };
         // Only a site with a result gets a session. Without sessions it would trap twice, and spoil the measurement.
-        let signature = if sessions { Signature::Malloc } else { Signature::Free };
+        let signature = if sessions { Signature::LEAF_MALLOC } else { Signature::FREE };
         let sites: Vec<Site> = sites.iter().map(|site| Site { signature, ..*site }).collect();
-        Ok((sessions, probes::attach(capture, &costs, myself.pid(), &myself.proc_path("exe"), &sites)?))
+        Ok((sessions, probes::attach(programs, &costs, myself.pid(), &myself.proc_path("exe"), &sites)?))
     };
-    let (sessions, links) = attach(try_sessions).or_else(|_| attach(false))?;
+    let (sessions, links) = attach(programs.has_session_program).or_else(|_| attach(false))?;
     let time_trap = |function: extern "C" fn()| time_calls(|| function()) as u32 + PROGRAM_COST;
     let costs = TrapCosts { sessions, emulated: time_trap(starts_emulated), stepped: time_trap(starts_stepped) };
     probes::close_in_background(links);
@@ -77,7 +65,9 @@ fn time_calls(function: impl Fn()) -> u64 {
     const CALLS: u64 = 50;
     let mut rounds = [0; 7].map(|_| {
         let before = thread_cpu_time();
-        (0..CALLS).for_each(|_| function());
+        for _ in 0..CALLS {
+            function();
+        }
         (thread_cpu_time() - before) / CALLS
     });
     rounds.sort_unstable();

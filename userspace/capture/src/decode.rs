@@ -65,11 +65,9 @@ impl Decoder {
         match kind {
             kind::FREE | kind::KEPT => {
                 let tid = wire::split::<wire::Release>(record)?.0.tid as u32;
-                emit(
-                    time,
-                    if kind == kind::FREE { Change::Freed { address, tid } } else { Change::Kept { address, tid } },
-                    None,
-                );
+                let change =
+                    if kind == kind::FREE { Change::Freed { address, tid } } else { Change::Kept { address, tid } };
+                emit(time, change, None);
             }
             kind::EXEC => emit(time, Change::Executed, Some(caller(record)?.1)),
             kind::EXIT => emit(time, Change::Exited { oom_killed: address != 0 }, None),
@@ -125,17 +123,17 @@ impl Decoder {
         address.saturating_add(self.page - 1) & !(self.page - 1)
     }
 
-    fn span(&self, start: u64, size: u64) -> AddrRange {
+    fn page_range(&self, start: u64, size: u64) -> AddrRange {
         start & !(self.page - 1)..self.round_up(start.saturating_add(size))
     }
 
     fn code_file(&self, file: &CodeFile) -> Mapping {
         let parts = file.path.get(..file.path_bytes as usize).unwrap_or_default().split(|&byte| byte == 0);
         let parts = parts.rev().filter(|part| !part.is_empty());
-        let span = self.span(file.header.address, file.size);
+        let range = self.page_range(file.header.address, file.size);
         Mapping {
-            start: span.start,
-            end: span.end,
+            start: range.start,
+            end: range.end,
             executable: true,
             offset: file.offset,
             file: FileId { device: file.device, inode: file.inode },
@@ -148,7 +146,7 @@ impl Decoder {
         let result = call.header.address;
         let [first, second, third, fourth, _] = call.args;
         let first = untagged(first);
-        let given = self.span(first, second);
+        let given = self.page_range(first, second);
         let accessible = third & 7 != 0;
         let executable = third as i32 & libc::PROT_EXEC != 0;
         let read_write =
@@ -158,7 +156,7 @@ impl Decoder {
                 let has = |flags: i32| fourth as i32 & flags != 0;
                 let anonymous = has(libc::MAP_ANONYMOUS) && !has(libc::MAP_SHARED);
                 let populated = accessible && has(libc::MAP_POPULATE | libc::MAP_LOCKED);
-                let span = self.span(result, second);
+                let span = self.page_range(result, second);
                 let change = Change::Mapped { span, accessible, executable, anonymous, populated };
                 step(Step::Charge(change, "mmap", second));
             }
@@ -168,9 +166,9 @@ impl Decoder {
             }
             libc::SYS_munmap => step(Step::Release(Change::Unmapped(given))),
             libc::SYS_mremap if given.is_empty() => {
-                step(Step::Charge(read_write(self.span(result, third), false), "mremap", third));
+                step(Step::Charge(read_write(self.page_range(result, third), false), "mremap", third));
             }
-            libc::SYS_mremap => remap(given, self.span(result, third), fourth as i32, step),
+            libc::SYS_mremap => remap(given, self.page_range(result, third), fourth as i32, step),
             libc::SYS_brk if result > second => {
                 let span = self.round_up(second)..self.round_up(result);
                 step(Step::Charge(read_write(span, true), "brk", result - second));

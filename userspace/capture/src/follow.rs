@@ -1,6 +1,5 @@
 //! One followed process.
 
-use std::collections::HashSet;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -8,18 +7,18 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use bytemuck::Zeroable;
-use libbpf_rs::{MapCore, MapFlags};
-use memsampler_allocators::CustomFunction;
+use memsampler_allocators::probes::CustomFunction;
 use memsampler_process::Process;
 use memsampler_shim::Shim;
 
 use crate::allocator_probes::AllocatorProbes;
-use crate::governor::{Governor, Notice, Notify};
-use crate::overhead::Account;
+use crate::capture::Capture;
+use crate::control_thread::ControlThread;
+use crate::notice::{Notice, Notify};
+use crate::overhead::ProcessCosts;
 use crate::perf::{PerfEvents, Source};
-use crate::programs::Capture;
-use crate::shim_keeper::{self, LibraryLoader, ShimKeeper};
-use crate::slot::Slot;
+use crate::shim_controller::{self, LibraryLoader, ShimController};
+use crate::target_entry::TargetEntry;
 use crate::wire::{self, Target};
 
 /// How malloc is watched.
@@ -78,39 +77,16 @@ pub struct Losses {
 
 /// A process whose events are being captured. Dropping this ends that.
 pub struct Followed {
-    governor: Option<Governor>,
+    control_thread: Option<ControlThread>,
     fault_events: Arc<PerfEvents>,
     cpu_events: PerfEvents,
     options: FollowOptions,
-    slot: Arc<Slot>,
+    entry: Arc<TargetEntry>,
 }
 
 impl Capture {
     /// Nanoseconds of CPU time that one CPU sample stands for.
     pub const CPU_PERIOD: u64 = Source::CpuClock.period();
-
-    /// Stops watching for the frees of all other processes' blocks, which makes room.
-    pub fn keep_blocks_of(&self, pids: &HashSet<u32>) {
-        let entries =
-            self.skeleton.maps.blocks.lookup_batch(1 << 12, MapFlags::ANY, MapFlags::ANY).into_iter().flatten();
-        for [pid, address] in entries.filter_map(|(key, _)| bytemuck::try_pod_read_unaligned::<[u64; 2]>(&key).ok()) {
-            if !pids.contains(&(pid as u32)) {
-                self.forget_blocks(pid as u32, std::iter::once(address), u64::MAX);
-            }
-        }
-    }
-
-    fn forget_blocks(&self, pid: u32, addresses: impl Iterator<Item = u64>, sampled_until: u64) {
-        let blocks = &self.skeleton.maps.blocks;
-        for key in addresses.map(|address| [u64::from(pid), address]) {
-            let key = bytemuck::bytes_of(&key);
-            let mut sampled = 0u64;
-            let found = blocks.lookup_into(key, bytemuck::bytes_of_mut(&mut sampled), MapFlags::ANY);
-            if found.unwrap_or(false) && sampled <= sampled_until {
-                let _ = blocks.delete(key);
-            }
-        }
-    }
 
     /// Starts to capture `process`, and returns once every probe is live. `notify` is called from another thread.
     pub fn follow(
@@ -121,13 +97,8 @@ impl Capture {
         notify: impl Fn(Notice) + Send + Sync + 'static,
     ) -> Result<Followed> {
         // Before the hooks, which would charge the shim's own mappings to the thread that it borrows.
-        let load_shim =
-            || if options.launched { Shim::preloaded(process.clone()) } else { shim_keeper::load(&process, loader) };
-        if options.malloc == MallocMode::Shim {
-            shim_keeper::check_wrappable(&process)?;
-        }
-        let shim = (options.malloc == MallocMode::Shim).then(load_shim).transpose()?;
-        self.hook()?;
+        let shim = load_shim_if_wanted(&process, &options, loader)?;
+        self.hooks.attach_once(&self.programs)?;
         let reports_forks = options.malloc != MallocMode::Off && !options.probes_children;
         if reports_forks {
             self.clear_forked_children()?;
@@ -136,23 +107,29 @@ impl Capture {
             min_size: options.min_size,
             interval: options.sample_interval.map_or(wire::ADAPTIVE, |bytes| bytes.min(wire::ADAPTIVE - 1)),
             since: memsampler_process::now(),
-            pace: 7,
+            pressure_shift: 7,
             track_frees: options.lifetimes.into(),
             reports_forks: reports_forks.into(),
             ..Target::zeroed()
         };
-        let slot = Arc::new(Slot::open(self.clone(), process.clone(), &target)?);
-        let mut followed =
-            Followed { governor: None, fault_events: Arc::default(), cpu_events: PerfEvents::default(), options, slot };
+        let entry = Arc::new(TargetEntry::open(self.clone(), process.clone(), &target)?);
+        let mut followed = Followed {
+            control_thread: None,
+            fault_events: Arc::default(),
+            cpu_events: PerfEvents::default(),
+            options,
+            entry,
+        };
         followed.open_perf_events()?;
         let notify: Notify = Arc::new(notify);
         if options.malloc != MallocMode::Probe {
-            self.overhead.open(process.pid(), Account::new(process, notify.clone(), followed.fault_events.clone()));
+            self.overhead
+                .add_process(process.pid(), ProcessCosts::new(process, notify.clone(), followed.fault_events.clone()));
         }
-        followed.governor = match (options.malloc, shim) {
+        followed.control_thread = match (options.malloc, shim) {
             (_, Some(shim)) => {
-                let keeper = ShimKeeper::start(followed.slot.clone(), target, notify, shim, loader)?;
-                Some(Governor::spawn(|orders| keeper.run(orders))?)
+                let controller = ShimController::start(followed.entry.clone(), target, notify, shim, loader)?;
+                Some(ControlThread::spawn(|commands| controller.run(commands))?)
             }
             (MallocMode::Off | MallocMode::Shim, None) => None,
             (MallocMode::Auto | MallocMode::Probe, None) => Some(followed.start_probes(target, notify)?),
@@ -161,28 +138,39 @@ impl Capture {
     }
 }
 
+fn load_shim_if_wanted(process: &Arc<Process>, options: &FollowOptions, loader: LibraryLoader) -> Result<Option<Shim>> {
+    if options.malloc != MallocMode::Shim {
+        return Ok(None);
+    }
+    shim_controller::check_wrappable(process)?;
+    let shim = if options.launched { Shim::preloaded(process.clone()) } else { shim_controller::load(process, loader) };
+    shim.map(Some)
+}
+
 impl Followed {
-    fn start_probes(&self, target: Target, notify: Notify) -> Result<Governor> {
-        let Self { slot, options, .. } = self;
+    fn start_probes(&self, target: Target, notify: Notify) -> Result<ControlThread> {
+        let Self { entry, options, .. } = self;
         // Only the C library can be foreseen. Any other must be loaded before its first call can be probed.
-        if options.launched && (!options.custom.is_empty() || memsampler_allocators::may_load_another(&slot.process)) {
-            memsampler_shim::run_until_linked(&slot.process)?;
+        if options.launched
+            && (!options.custom.is_empty() || memsampler_allocators::probes::may_load_another(&entry.process))
+        {
+            memsampler_shim::run_until_linked(&entry.process)?;
         }
         let has_budget = options.malloc == MallocMode::Auto;
-        let probes = AllocatorProbes::start(slot.clone(), target, notify, options.custom, has_budget)?;
-        let governor = Governor::spawn(move |orders| probes.run(has_budget, orders))?;
-        slot.capture.overhead.set_governor(slot.process.pid(), governor.orders.clone());
-        Ok(governor)
+        let probes = AllocatorProbes::start(entry.clone(), target, notify, options.custom, has_budget)?;
+        let control_thread = ControlThread::spawn(move |commands| probes.run(has_budget, commands))?;
+        entry.capture.overhead.set_control_thread(entry.process.pid(), control_thread.commands.clone());
+        Ok(control_thread)
     }
 
     fn open_perf_events(&self) -> Result<()> {
-        let programs = &self.slot.capture.skeleton.progs;
+        let programs = &self.entry.capture.programs.skeleton.progs;
         let sources = [
             (self.options.lifetimes, &*self.fault_events, Source::PageFaults, &programs.page_fault),
             (self.options.cpu, &self.cpu_events, Source::CpuClock, &programs.cpu_clock),
         ];
         for (_, events, source, program) in sources.into_iter().filter(|(is_wanted, ..)| *is_wanted) {
-            events.attach(&self.slot.process, source, program.as_fd()).map_err(|error| {
+            events.attach(&self.entry.process, source, program.as_fd()).map_err(|error| {
                 let remedy = match error.kind() {
                     std::io::ErrorKind::PermissionDenied => {
                         "allow perf_event_open, and grant CAP_SYS_ADMIN if kernel.perf_event_paranoid is above 2"
@@ -197,8 +185,8 @@ impl Followed {
 
     /// The counts so far.
     pub fn losses(&self) -> Losses {
-        let meter = self.slot.meter();
-        let (mappings_unwatched, faults_unwatched) = self.slot.capture.overhead.unwatched(self.slot.process.pid());
+        let meter = self.entry.meter();
+        let (mappings_unwatched, faults_unwatched) = self.entry.capture.overhead.unwatched(self.entry.process.pid());
         Losses {
             events: meter.lost_events,
             stacks: meter.lost_stacks,
@@ -213,13 +201,13 @@ impl Followed {
     /// Says how many sampled blocks are live, and which are no longer worth watching for. The caller knows the events
     /// only up to `time`, so a later sample at a forgotten address is still watched.
     pub fn update_blocks(&self, time: u64, live: usize, forgotten: &[u64]) {
-        self.slot.live_samples.store(live as u64, Ordering::Relaxed);
-        self.slot.capture.forget_blocks(self.slot.process.pid(), forgotten.iter().copied(), time);
+        self.entry.live_samples.store(live as u64, Ordering::Relaxed);
+        self.entry.capture.programs.forget_blocks(self.entry.process.pid(), forgotten.iter().copied(), time);
     }
 
     /// Call it after an exec. The kernel ends a thread's perf events when it starts a program with other privileges.
     pub fn resume_sampling(&self) -> Result<()> {
-        if self.slot.process.auxiliary_value(libc::AT_SECURE).is_ok_and(|secure| secure.is_some()) {
+        if self.entry.process.auxiliary_value(libc::AT_SECURE).is_ok_and(|secure| secure.is_some()) {
             // The old ones stay, in case they have survived and are the ones that count.
             self.open_perf_events()?;
         }
@@ -229,16 +217,21 @@ impl Followed {
     /// Looks for the allocator again, because the process has loaded a new program or library. It waits up to `timeout`
     /// for the new probes.
     pub fn relocate(&self, timeout: Duration) {
-        self.governor.iter().for_each(|governor| governor.relocate(timeout));
+        if let Some(control_thread) = &self.control_thread {
+            control_thread.relocate(timeout);
+        }
     }
 
     /// Takes the allocator probes off and waits for that, or lets them back on.
     pub fn set_probes_paused(&self, is_paused: bool) {
-        self.governor.iter().for_each(|governor| governor.set_paused(is_paused));
+        if let Some(control_thread) = &self.control_thread {
+            control_thread.set_paused(is_paused);
+        }
     }
 
     /// The same for the other hooks that the budget covers, in every followed process.
     pub fn set_hooks_paused(&self, is_paused: bool) {
-        self.slot.capture.set_suspended(is_paused);
+        let capture = &self.entry.capture;
+        capture.overhead.set_suspended(&capture.programs, &capture.hooks, is_paused);
     }
 }

@@ -25,14 +25,6 @@ pub fn check_privileges() -> Result<()> {
     bail!("root is needed to attach to a process; run the same command with sudo")
 }
 
-/// The first two numbers of the kernel's release.
-pub fn kernel_version() -> [u32; 2] {
-    let system = rustix::system::uname();
-    let release = system.release().to_string_lossy();
-    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(str::parse);
-    [(); 2].map(|()| numbers.next().and_then(Result::ok).unwrap_or(0))
-}
-
 /// Fails unless the kernel describes its own types.
 pub fn check_btf() -> Result<()> {
     ensure!(
@@ -56,9 +48,4 @@ pub fn check_target(process: &Process) -> Result<()> {
             bail!("process {pid} has no memory: it is a kernel thread, or has exited; give another pid")
         }
     }
-}
-
-/// Fails unless the process's allocator can be probed, and says how many functions it has.
-pub fn check_allocator(process: &Process) -> Result<usize> {
-    Ok(crate::sites::locate(process, &process.maps()?)?.sites.len())
 }

@@ -7,14 +7,10 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::sync::{Arc, Mutex, Weak};
-use std::time::Duration;
+use std::sync::Mutex;
 
-use anyhow::{Context, Result};
 use memsampler_process::{Mapping, Process, lock};
 
-use crate::births::Births;
-use crate::programs::Capture;
 use crate::sites::Site;
 
 #[cfg(target_arch = "x86_64")]
@@ -24,8 +20,6 @@ const BREAKPOINT: [u8; 4] = 0xd420_00a0_u32.to_le_bytes();
 
 /// This much code must match the file, which shows that the child has not started another program.
 const COMPARED_BYTES: usize = 16;
-/// Between looks at whether the capture has ended.
-const IDLE_WAIT: Duration = Duration::from_secs(2);
 
 /// A place in a process where a probe may be.
 #[derive(Debug, Clone, Copy)]
@@ -70,7 +64,6 @@ impl Breakpoint {
 #[derive(Default)]
 pub(crate) struct InheritedBreakpoints {
     by_pid: Mutex<HashMap<u32, Vec<Breakpoint>>>,
-    has_thread: Mutex<bool>,
 }
 
 impl InheritedBreakpoints {
@@ -83,7 +76,7 @@ impl InheritedBreakpoints {
     }
 
     /// A failure leaves the breakpoints to the governor's next sweep.
-    fn clear(&self, parent: u32, child: u32) -> Option<()> {
+    pub(crate) fn clear(&self, parent: u32, child: u32) -> Option<()> {
         // The lock keeps the child from being followed meanwhile, after which the breakpoints would be its own.
         let by_pid = lock(&self.by_pid);
         let breakpoints = by_pid.get(&parent).filter(|_| !by_pid.contains_key(&child))?;
@@ -97,32 +90,6 @@ impl InheritedBreakpoints {
     }
 }
 
-impl Capture {
-    /// Starts the thread that clears the children of every followed process, unless it runs already.
-    pub(crate) fn clear_forked_children(self: &Arc<Self>) -> Result<()> {
-        let mut has_thread = lock(&self.breakpoints.has_thread);
-        if !*has_thread {
-            let births = Births::open(self)?;
-            let capture = Arc::downgrade(self);
-            let thread = std::thread::Builder::new().name("forks".into());
-            thread.spawn(move || clear_each_child(&births, &capture)).context("cannot start a thread")?;
-            *has_thread = true;
-        }
-        Ok(())
-    }
-}
-
-fn clear_each_child(births: &Births, capture: &Weak<Capture>) {
-    memsampler_process::raise_priority();
-    loop {
-        let birth = births.next(IDLE_WAIT);
-        let Some(capture) = capture.upgrade() else { return };
-        if let Some((parent, child)) = birth.and_then(|birth| Some((birth.parent?, birth.pid))) {
-            capture.breakpoints.clear(parent, child);
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -132,7 +99,9 @@ mod tests {
         let breakpoint = Breakpoint { address: 0, original: std::array::from_fn(|index| index as u8) };
         let with_breakpoints = |offsets: &[usize]| {
             let mut code = breakpoint.original;
-            offsets.iter().for_each(|&offset| code[offset..][..BREAKPOINT.len()].copy_from_slice(&BREAKPOINT));
+            for &offset in offsets {
+                code[offset..][..BREAKPOINT.len()].copy_from_slice(&BREAKPOINT);
+            }
             code
         };
         assert!(breakpoint.is_in(&with_breakpoints(&[0])) && breakpoint.is_in(&with_breakpoints(&[0, 8])));

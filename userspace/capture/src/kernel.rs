@@ -27,3 +27,11 @@ impl KernelFeatures {
         }
     }
 }
+
+/// The first two numbers of the kernel's release.
+pub fn kernel_version() -> [u32; 2] {
+    let system = rustix::system::uname();
+    let release = system.release().to_string_lossy();
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(str::parse);
+    [(); 2].map(|()| numbers.next().and_then(Result::ok).unwrap_or(0))
+}

@@ -3,48 +3,58 @@
 use std::path::Path;
 
 use libbpf_rs::{Link, UprobeMultiOpts, UprobeOpts};
-use memsampler_allocators::Shape;
+use memsampler_allocators::probes::Signature;
 
-use crate::calibrate::TrapCosts;
-use crate::programs::Capture;
+use crate::programs::Programs;
 use crate::sites::{FUNCTION_BITS, Site};
 
 /// Copying a stack and unwinding it, in nanoseconds.
 pub(crate) const SAMPLE_COST: u32 = 8000;
 
+/// What one hit of a probe costs, in nanoseconds.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct TrapCosts {
+    /// Whether the kernel has uprobe sessions, with which a return traps only when it is wanted.
+    pub sessions: bool,
+    /// On an instruction that the kernel emulates.
+    pub emulated: u32,
+    /// On an instruction that the kernel single-steps.
+    pub stepped: u32,
+}
+
 /// As `union cookie` in ebpf/allocator_sites.h.
 fn cookie(site: &Site, cost: u32) -> u64 {
     const COST_UNIT: u32 = 16;
-    let shape = site.signature.shape();
+    let signature = site.signature;
     let fields = [
-        (shape.kind as u32, 3),
-        (shape.block.into(), 3),
-        (shape.size.into(), 3),
-        (shape.count.into(), 3),
-        (shape.is_leaf.into(), 1),
-        (shape.may_throw.into(), 1),
+        (signature.kind as u32, 3),
+        (signature.block.into(), 3),
+        (signature.size.into(), 3),
+        (signature.count.into(), 3),
+        (signature.is_leaf.into(), 1),
+        (signature.may_throw.into(), 1),
         (site.function.into(), FUNCTION_BITS),
         (cost.div_ceil(COST_UNIT), 16),
-        (shape.fixed_size, Shape::FIXED_SIZE_BITS),
+        (signature.fixed_size, Signature::FIXED_SIZE_BITS),
     ];
     fields.iter().rev().fold(0, |above, &(value, bits)| above << bits | u64::from(value).min((1 << bits) - 1))
 }
 
 /// Probes `sites` of `file` in one process.
 pub(crate) fn attach(
-    capture: &Capture,
+    programs: &Programs,
     costs: &TrapCosts,
     pid: u32,
     file: &Path,
     sites: &[Site],
 ) -> libbpf_rs::Result<Vec<Link>> {
-    let programs = &capture.skeleton.progs;
+    let programs = &programs.skeleton.progs;
     let cookie = |site: &Site| cookie(site, if site.emulated { costs.emulated } else { costs.stepped });
     let mut links = Vec::new();
     if costs.sessions {
         // Exits are among the sites without a result, and must come before the entries that lead to them.
         for (program, session) in [(&programs.allocator_entry_only, false), (&programs.allocator_session, true)] {
-            let chosen = || sites.iter().filter(|site| site.signature.has_result() == session);
+            let chosen = || sites.iter().filter(|site| site.signature.needs_return_probe() == session);
             if chosen().next().is_some() {
                 let offsets = chosen().map(|site| site.file_offset as usize).collect();
                 let cookies = chosen().map(cookie).collect();
@@ -56,7 +66,7 @@ pub(crate) fn attach(
     }
     for site in sites {
         // The return comes first, so that no call is entered whose return would be missed.
-        let returns = site.signature.has_result().then_some((&programs.allocator_return, true));
+        let returns = site.signature.needs_return_probe().then_some((&programs.allocator_return, true));
         for (program, retprobe) in returns.into_iter().chain([(&programs.allocator_entry, false)]) {
             let options = UprobeOpts { cookie: cookie(site), retprobe, ..UprobeOpts::default() };
             links.push(program.attach_uprobe_with_opts(pid as i32, file, site.file_offset as usize, options)?);

@@ -1,44 +1,33 @@
-//! Loading the programs, and reading their ring.
+//! Loads the eBPF programs, and reads and writes the maps that all followed processes share.
 
+use std::collections::HashSet;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::{Mutex, OnceLock};
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use bytemuck::Zeroable;
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
-use libbpf_rs::{MapCore, MapFlags, PrintLevel, ProgramInput, RingBuffer, RingBufferBuilder};
+use libbpf_rs::{MapCore, MapFlags, PrintLevel, ProgramInput};
 use memsampler_process::is_disabled;
-use rustix::event::{PollFd, PollFlags};
 use rustix::process::Resource;
 
-use crate::calibrate::{self, TrapCosts};
 use crate::capacity::Capacity;
-use crate::decode::{Decoder, Event};
-use crate::hooks::Hooks;
-use crate::inherited::InheritedBreakpoints;
+use crate::host;
 use crate::kernel::KernelFeatures;
-use crate::overhead::Overhead;
-use crate::wire::SharedState;
-use crate::{host, ring_pages};
+use crate::wire::{Meter, SharedState};
 
 #[allow(unsafe_code, missing_docs, clippy::undocumented_unsafe_blocks, clippy::unwrap_used, reason = "generated")]
 pub(crate) mod skeleton {
     include!(concat!(env!("OUT_DIR"), "/memsampler.skel.rs"));
 }
 
-/// The loaded programs.
-pub struct Capture {
+/// The loaded programs and their maps.
+pub(crate) struct Programs {
     pub(crate) skeleton: skeleton::MemsamplerSkel<'static>,
     pub(crate) capacity: Capacity,
-    has_session_program: bool,
+    /// Whether the kernel accepted the programs for uprobe sessions.
+    pub(crate) has_session_program: bool,
     /// Whether calls are entered through the address space's lock, so that only one hook runs on every system call.
-    pub has_lock_hook: bool,
-    costs: OnceLock<TrapCosts>,
-    pub(crate) hooks: Mutex<Hooks>,
-    pub(crate) overhead: Overhead,
-    pub(crate) breakpoints: InheritedBreakpoints,
+    pub(crate) has_lock_hook: bool,
 }
 
 pub(crate) fn silence_libbpf() {
@@ -46,9 +35,8 @@ pub(crate) fn silence_libbpf() {
     libbpf_rs::set_print(debug.then_some((PrintLevel::Info, |_, message| eprint!("{message}"))));
 }
 
-impl Capture {
-    /// Loads the programs, and hooks nothing yet.
-    pub fn load(capacity: Capacity) -> Result<Self> {
+impl Programs {
+    pub(crate) fn load(capacity: Capacity) -> Result<Self> {
         host::check_privileges()?;
         host::check_btf()?;
         silence_libbpf();
@@ -103,16 +91,7 @@ impl Capture {
         open.progs.enter_syscall.set_autoload(!has_lock_hook);
         let skeleton = open.load()?;
         skeleton.progs.learn_namespace.test_run(ProgramInput::default())?;
-        Ok(Self {
-            skeleton,
-            capacity,
-            has_session_program,
-            has_lock_hook,
-            costs: OnceLock::new(),
-            hooks: Mutex::default(),
-            overhead: Overhead::default(),
-            breakpoints: InheritedBreakpoints::default(),
-        })
+        Ok(Self { skeleton, capacity, has_session_program, has_lock_hook })
     }
 
     pub(crate) fn shared_state(&self) -> SharedState {
@@ -122,51 +101,36 @@ impl Capture {
         state
     }
 
-    /// What a probe costs here, measured on memsampler itself at the first call.
-    pub fn trap_costs(&self) -> Result<TrapCosts> {
-        if let Some(costs) = self.costs.get() {
-            return Ok(*costs);
+    /// The meter of each followed process, by pid.
+    pub(crate) fn meters(&self) -> impl Iterator<Item = (u32, Meter)> {
+        let map = &self.skeleton.maps.meters;
+        let entries = map.lookup_batch(64, MapFlags::ANY, MapFlags::ANY).into_iter().flatten();
+        entries.filter_map(|(pid, meter)| {
+            bytemuck::try_pod_read_unaligned(&pid).ok().zip(bytemuck::try_pod_read_unaligned(&meter).ok())
+        })
+    }
+
+    /// Stops watching for the frees of all other processes' blocks, which makes room.
+    pub(crate) fn keep_blocks_of(&self, pids: &HashSet<u32>) {
+        let entries =
+            self.skeleton.maps.blocks.lookup_batch(1 << 12, MapFlags::ANY, MapFlags::ANY).into_iter().flatten();
+        for [pid, address] in entries.filter_map(|(key, _)| bytemuck::try_pod_read_unaligned::<[u64; 2]>(&key).ok()) {
+            if !pids.contains(&(pid as u32)) {
+                self.forget_blocks(pid as u32, std::iter::once(address), u64::MAX);
+            }
         }
-        let measured = calibrate::measure(self, self.has_session_program).map_err(|error| {
-            let kind = error.downcast_ref().map(libbpf_rs::Error::kind);
-            error.context(match kind {
-                Some(libbpf_rs::ErrorKind::PermissionDenied) => "on this kernel uprobes need CAP_SYS_ADMIN",
-                _ => "this kernel cannot attach uprobes, which need CONFIG_UPROBE_EVENTS",
-            })
-        })?;
-        Ok(*self.costs.get_or_init(|| measured))
     }
 
-    /// The one reader of the ring, which calls `handle` for each event.
-    pub fn reader<'a>(&'a self, mut handle: impl FnMut(Event<'_>) + 'a) -> Result<Reader<'a>> {
-        let mut decoder = Decoder::new();
-        let mut builder = RingBufferBuilder::new();
-        builder.add(&self.skeleton.maps.ring, move |record| {
-            decoder.decode(record, &mut handle);
-            0
-        })?;
-        let ring = builder.build().context("cannot map the event ring")?;
-        ring_pages::trim(self.skeleton.maps.ring.max_entries().into());
-        Ok(Reader { ring, fd: self.skeleton.maps.ring.as_fd() })
-    }
-}
-
-/// Reads the ring.
-pub struct Reader<'a> {
-    ring: RingBuffer<'a>,
-    fd: BorrowedFd<'a>,
-}
-
-impl Reader<'_> {
-    /// Handles some of the waiting events, and says whether that was all of them.
-    pub fn read(&self) -> bool {
-        const BATCH: i32 = 512;
-        self.ring.consume_raw_n(BATCH as usize) < BATCH
-    }
-
-    /// Waits until events have piled up, or for `timeout`.
-    pub fn wait(&self, timeout: Duration) {
-        // An interrupted wait is only a short one.
-        let _ = rustix::event::poll(&mut [PollFd::new(&self.fd, PollFlags::IN)], timeout.try_into().ok().as_ref());
+    /// Stops watching for the frees of these blocks, unless one was sampled after `sampled_until`.
+    pub(crate) fn forget_blocks(&self, pid: u32, addresses: impl Iterator<Item = u64>, sampled_until: u64) {
+        let blocks = &self.skeleton.maps.blocks;
+        for key in addresses.map(|address| [u64::from(pid), address]) {
+            let key = bytemuck::bytes_of(&key);
+            let mut sampled = 0u64;
+            let found = blocks.lookup_into(key, bytemuck::bytes_of_mut(&mut sampled), MapFlags::ANY);
+            if found.unwrap_or(false) && sampled <= sampled_until {
+                let _ = blocks.delete(key);
+            }
+        }
     }
 }

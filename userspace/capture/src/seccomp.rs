@@ -15,7 +15,7 @@ const SYS_URETPROBE: libc::c_long = 335;
 pub(crate) fn filters_return_probes() -> bool {
     static IS_FILTERED: LazyLock<bool> = LazyLock::new(|| {
         // A filter on memsampler itself, as in a container, may pass the call off as missing.
-        let may_be_missing = crate::kernel_version() < [6, 11];
+        let may_be_missing = crate::kernel::kernel_version() < [6, 11];
         is_disabled("return-probes")
             || (cfg!(target_arch = "x86_64") && exists_and_is_filtered(SYS_URETPROBE, may_be_missing))
     });

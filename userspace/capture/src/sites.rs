@@ -4,7 +4,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Mutex;
 
 use anyhow::{Result, anyhow, bail};
-use memsampler_allocators::{CustomFunction, Home, Probe, Returns, Signature};
+use memsampler_allocators::probes::{AllocatorFile, CustomFunction, Probe, Returns, Signature, find_files};
 use memsampler_disasm::Arch;
 use memsampler_process::{Mapping, Process, lock};
 
@@ -41,74 +41,60 @@ fn function_number(name: &'static str) -> u16 {
 
 /// A process's allocators.
 pub(crate) struct Located {
-    /// The files with something to probe.
-    pub(crate) homes: Vec<Home>,
-    /// Their sites, one file after another.
-    pub(crate) sites: Vec<Site>,
+    /// The files with something to probe, each with its sites.
+    pub(crate) files: Vec<(AllocatorFile, Vec<Site>)>,
     /// A line on each thing that the probes will not see.
     pub(crate) warnings: Vec<String>,
 }
 
-impl Located {
-    /// Each file with its own sites.
-    pub(crate) fn into_files(self) -> impl Iterator<Item = (Home, Vec<Site>)> {
-        let mut sites = self.sites.into_iter();
-        self.homes.into_iter().map(move |home| {
-            let own = sites.by_ref().take(home.contents.probes.len()).collect();
-            (home, own)
-        })
-    }
-}
-
-pub(crate) fn locate(process: &Process, mappings: &[Mapping]) -> Result<Located> {
-    locate_with(process, mappings, &[])
-}
-
-pub(crate) fn locate_with(
-    process: &Process,
-    mappings: &[Mapping],
-    custom: &'static [CustomFunction],
-) -> Result<Located> {
+/// Finds the sites of the process's allocators and of the `custom` functions. It fails if there are none.
+pub(crate) fn locate(process: &Process, mappings: &[Mapping], custom: &'static [CustomFunction]) -> Result<Located> {
     let returns = if seccomp::filters_return_probes() { Returns::ByExits } else { Returns::ByReturnProbe };
-    let mut homes = memsampler_allocators::find(process, mappings, custom, returns).map_err(|error| anyhow!(error))?;
-    let gaps = homes.iter().flat_map(|home| home.contents.gaps.iter().map(|gap| format!("{} {gap}", shown(home))));
+    let mut files = find_files(process, mappings, custom, returns).map_err(|error| anyhow!(error))?;
+    let gaps =
+        files.iter().flat_map(|file| file.contents.gaps.iter().map(|gap| format!("{} {gap}", file.display_name())));
     let warnings = gaps.collect();
-    if homes.iter().all(|home| home.contents.probes.is_empty()) {
-        match homes.first() {
+    if files.iter().all(|file| file.contents.probes.is_empty()) {
+        match files.first() {
             Some(program) if program.contents.is_stripped => bail!(
                 "{} is static and stripped, so its allocator cannot be found (a build with its symbols can be probed)",
-                shown(program)
+                program.display_name()
             ),
             _ => bail!("the process has no malloc (--alloc-fn describes an allocator of its own)"),
         }
     }
-    homes.retain(|home| !home.contents.probes.is_empty());
+    files.retain(|file| !file.contents.probes.is_empty());
     let may_move = !memsampler_process::is_disabled("moved-probes");
-    let sites = homes.iter().flat_map(|home| home.contents.probes.iter().map(|probe| site(home, probe, may_move)));
-    Ok(Located { sites: sites.collect(), homes, warnings })
+    let with_sites = |file: AllocatorFile| {
+        let sites = file.contents.probes.iter().map(|probe| site(&file, probe, may_move)).collect();
+        (file, sites)
+    };
+    Ok(Located { files: files.into_iter().map(with_sites).collect(), warnings })
 }
 
-/// The target chose the name.
-pub(crate) fn shown(home: &Home) -> String {
-    home.name.escape_debug().to_string()
-}
-
-fn site(home: &Home, probe: &Probe, may_move: bool) -> Site {
+fn site(file: &AllocatorFile, probe: &Probe, may_move: bool) -> Site {
     let mut code = vec![0; probe.size as usize];
-    let is_read = home.file.read_exact_at(&mut code, probe.offset).is_ok();
-    let is_free = |offset: u64| home.contents.probes.iter().all(|other| other.offset != probe.offset + offset);
-    let emulated_at = emulated_site(Arch::HOST, &code).filter(|&offset| is_read && (offset == 0 || (may_move && is_free(offset))));
+    let is_read = file.file.read_exact_at(&mut code, probe.offset).is_ok();
+    let is_unprobed = |offset: u64| file.contents.probes.iter().all(|other| other.offset != probe.offset + offset);
+    let is_usable = |&offset: &u64| is_read && (offset == 0 || (may_move && is_unprobed(offset)));
+    let emulated_at = emulated_site(Arch::HOST, &code).filter(is_usable);
     Site {
         file_offset: probe.offset + emulated_at.unwrap_or(0),
         emulated: emulated_at.is_some(),
-        signature: Signature::Other(probe.shape),
+        signature: probe.signature,
         function: function_number(probe.name),
     }
 }
 
+/// Fails unless the process's allocator can be probed, and says at how many sites.
+pub fn check_allocator(process: &Process) -> Result<usize> {
+    let located = locate(process, &process.maps()?, &[])?;
+    Ok(located.files.iter().map(|(_, sites)| sites.len()).sum())
+}
+
 /// The names of the allocators that can be probed in `process`, each with its file.
 pub fn allocators_of(process: &Process) -> Result<Vec<String>> {
-    let Located { homes, .. } = locate(process, &process.maps()?)?;
-    let named = |home: &Home| format!("{} in {}", home.contents.allocators.join(" and "), shown(home));
-    Ok(homes.iter().filter(|home| !home.contents.allocators.is_empty()).map(named).collect())
+    let located = locate(process, &process.maps()?, &[])?;
+    let files = located.files.iter().map(|(file, _)| file).filter(|file| !file.contents.allocators.is_empty());
+    Ok(files.map(|file| format!("{} in {}", file.contents.allocators.join(" and "), file.display_name())).collect())
 }

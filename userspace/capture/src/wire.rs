@@ -50,7 +50,7 @@ layouts! {
         header: Header, size: u64, offset: u64, inode: u64, device: u32, path_bytes: u32, path: [u8; 1280],
     }
     Target = "target" {
-        since: u64, min_size: u64, interval: u64, min_interval: u64, pace: u32, epoch: u32, sample_allocations: u32, track_frees: u32,
+        since: u64, min_size: u64, interval: u64, min_interval: u64, pressure_shift: u32, epoch: u32, sample_allocations: u32, track_frees: u32,
         return_cost: u32, sample_cost: u32, reports_forks: u64,
     }
     Meter = "meter" {
@@ -58,7 +58,7 @@ layouts! {
         fault_stacks: u64, threads: i64, lost_events: u64, lost_stacks: u64, untracked_blocks: u64,
         allocations: [u64; 2], faults: [u64; 2], mappings: [u64; 2],
     }
-    Birth = "birth" { pid: u32, parent: u32 }
+    ProcessEvent = "process_event" { pid: u32, parent: u32 }
     SharedState = "shared_state" {
         threads: i64, unwatched_bytes: u64, unwatched_pid: u64, lost_descendants: u64,
     }

@@ -36,7 +36,7 @@ struct control {
     // The fixed interval, where 0 takes every allocation, or the floor of the adaptive one.
     u64 interval;
     // How many of the samples taken no longer count as pressure.
-    u64 forgiven;
+    u64 faded_samples;
     // Written once, before any call can reach a wrapper.
     void *real[FUNCTIONS];
 };
@@ -63,7 +63,7 @@ _Alignas(CACHE_LINE) struct counters memsampler_counters;
 #define NEVER U64_MAX
 
 static u64 current_interval(void) {
-    s64 pressure = load(memsampler_counters.samples) - load(memsampler_control.forgiven);
+    s64 pressure = load(memsampler_counters.samples) - load(memsampler_control.faded_samples);
     u64 interval = load(memsampler_control.interval);
     if (interval > MAX_INTERVAL)
         interval = MAX_INTERVAL;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::image::layout;
+use crate::layout;
 use crate::memory::Memory;
 
 const VERSION: u64 = 1;
@@ -60,7 +60,7 @@ struct Block {
     session: u64,
     is_adaptive: u64,
     interval: u64,
-    forgiven: u64,
+    faded_samples: u64,
     real: Addresses,
 }
 
@@ -70,13 +70,13 @@ const _: () = assert!(size_of::<Counters>() as u64 == layout::COUNTERS.end - lay
 pub(crate) struct Control {
     base: u64,
     interval: Interval,
-    forgiven: u64,
-    tended: Instant,
+    faded_samples: u64,
+    refreshed_at: Instant,
 }
 
 impl Control {
     pub fn new(base: u64) -> Self {
-        Self { base, interval: Interval::Adaptive, forgiven: 0, tended: Instant::now() }
+        Self { base, interval: Interval::Adaptive, faded_samples: 0, refreshed_at: Instant::now() }
     }
 
     pub fn is_initialized(memory: &Memory, base: u64) -> bool {
@@ -115,8 +115,9 @@ impl Control {
 
     pub fn arm(&mut self, memory: &Memory, sampling: Sampling) -> io::Result<()> {
         self.disarm(memory)?;
-        (self.interval, self.forgiven, self.tended) =
-            (sampling.interval, self.counters(memory)?.samples, Instant::now());
+        self.faded_samples = self.counters(memory)?.samples;
+        self.interval = sampling.interval;
+        self.refreshed_at = Instant::now();
         self.set(memory, offset_of!(Block, is_adaptive), (self.interval == Interval::Adaptive).into())?;
         self.set(memory, offset_of!(Block, session), random())?;
         self.publish(memory, 0)?;
@@ -127,14 +128,14 @@ impl Control {
         self.set(memory, offset_of!(Block, min_size), DISARMED)
     }
 
-    pub fn tend(&mut self, memory: &Memory, floor: u64) -> io::Result<()> {
+    pub fn refresh(&mut self, memory: &Memory, floor: u64) -> io::Result<()> {
         let samples = self.counters(memory)?.samples;
-        let elapsed = std::mem::replace(&mut self.tended, Instant::now()).elapsed();
+        let elapsed = std::mem::replace(&mut self.refreshed_at, Instant::now()).elapsed();
         let pressure = match self.interval {
-            Interval::Adaptive => faded(samples.saturating_sub(self.forgiven), elapsed),
+            Interval::Adaptive => faded(samples.saturating_sub(self.faded_samples), elapsed),
             Interval::Fixed(_) => 0,
         };
-        self.forgiven = samples - pressure;
+        self.faded_samples = samples - pressure;
         self.publish(memory, floor)
     }
 
@@ -142,7 +143,7 @@ impl Control {
     fn publish(&self, memory: &Memory, floor: u64) -> io::Result<()> {
         let interval = if let Interval::Fixed(bytes) = self.interval { bytes } else { floor };
         self.set(memory, offset_of!(Block, interval), interval)?;
-        self.set(memory, offset_of!(Block, forgiven), self.forgiven)?;
+        self.set(memory, offset_of!(Block, faded_samples), self.faded_samples)?;
         self.set(memory, offset_of!(Block, salt), random())
     }
 

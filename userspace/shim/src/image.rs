@@ -6,12 +6,8 @@ use std::io::Read;
 use memsampler_process::{Mapping, Process};
 
 use crate::control::Control;
+use crate::layout;
 use crate::memory::Memory;
-
-/// Offsets from the start of the library. In its code they are file offsets too.
-pub(crate) mod layout {
-    include!(concat!(env!("OUT_DIR"), "/layout.rs"));
-}
 
 pub(crate) const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim.so"));
 /// How the name of each copy begins.

@@ -11,7 +11,8 @@ use anyhow::{Result, bail, ensure};
 use memsampler_process::Mapping;
 
 use crate::control::Addresses;
-use crate::image::{is_shim, layout};
+use crate::image::is_shim;
+use crate::layout;
 use crate::linker::{Flavor, Linker};
 use crate::memory::Memory;
 use crate::module::{Export, Module};
@@ -23,7 +24,7 @@ const PAGE_WORDS: usize = 512;
 /// The allocator that the target's imports are bound to.
 pub(crate) struct Allocator {
     exports: Exports,
-    /// The mallocs of glibc and jemalloc call no other entry point, and so get a faster wrapper.
+    /// Whether its `malloc` calls no other entry point, and so gets a faster wrapper.
     has_leaf_malloc: bool,
 }
 
@@ -35,9 +36,7 @@ impl Allocator {
         ensure!(!is_indirect, "the allocator chooses its functions at run time (ifunc); use --malloc auto");
         let Some(malloc) = exports[0] else { bail!("the process has no malloc; use --malloc off") };
         let owner = global.iter().find(|module| module.bias == malloc.bias);
-        let is_known =
-            |owner: &Module| ["gnu_get_libc_version", "mallctl"].iter().any(|name| owner.export(name).is_some());
-        Ok(Self { exports, has_leaf_malloc: owner.is_some_and(is_known) })
+        Ok(Self { exports, has_leaf_malloc: owner.is_some_and(symbols::has_leaf_malloc) })
     }
 
     /// The addresses in its symbol table, which must be its own.
@@ -101,7 +100,7 @@ impl Allocator {
         for (function, export) in self.exports.iter().enumerate() {
             let Some(Export { value_at, bias, .. }) = *export else { continue };
             let patch = Patch { from: from[function].wrapping_sub(bias), to: to[function].wrapping_sub(bias) };
-            if patch.is_due(memory, value_at) {
+            if patch.applies(memory, value_at) {
                 patches.insert(value_at, patch);
             }
         }
@@ -133,7 +132,7 @@ struct Patch {
 }
 
 impl Patch {
-    fn is_due(&self, memory: &Memory, address: u64) -> bool {
+    fn applies(&self, memory: &Memory, address: u64) -> bool {
         memory.read(address).is_ok_and(|word: u64| word == self.from)
     }
 }
@@ -149,7 +148,7 @@ impl Patches {
     /// Every thread must be stopped: the kernel copies with `rep movsb`, which no processor promises to be atomic, and
     /// a library could be unloaded between the check and the write.
     pub fn apply(&self, memory: &Memory) -> io::Result<()> {
-        let mut due = self.0.iter().filter(|&(&address, patch)| patch.is_due(memory, address));
+        let mut due = self.0.iter().filter(|&(&address, patch)| patch.applies(memory, address));
         due.try_for_each(|(&address, patch)| memory.write(address, &[patch.to]))
     }
 }

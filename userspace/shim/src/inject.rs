@@ -8,11 +8,12 @@ use anyhow::{Context, Result, anyhow, ensure};
 use memsampler_process::{Process, fd_path, page_size};
 use rustix::fs::{Mode, OFlags, SealFlags};
 
-use crate::image::{LIBRARY, NAME, layout};
+use crate::image::{LIBRARY, NAME};
+use crate::layout;
 use crate::memory::Memory;
 use crate::module::Module;
 use crate::remote::{NAME_ADDRESS, Remote, SCRATCH_SIZE, Syscall};
-use crate::tracer::{self, STOP_PATIENCE, Tracee};
+use crate::tracer::{self, STOP_TIMEOUT, Tracee};
 
 /// How many threads to try before deciding that none will stop.
 const MAX_CANDIDATES: usize = 8;
@@ -26,19 +27,19 @@ pub(crate) fn find_scratch(modules: &[Module]) -> Result<Vec<u64>> {
 
 /// Borrows the oldest thread that stops where it can be borrowed.
 pub(crate) fn into_running(process: &Process, memory: &Memory, scratch: &[u64]) -> Result<()> {
-    let mut obstacle = anyhow!("the process has ended");
+    let mut last_error = anyhow!("the process has ended");
     for thread in process.threads()?.into_iter().take(MAX_CANDIDATES) {
         let outcome = tracer::tracing(process, || {
             let tracee = Tracee::seize(process, thread)?.context("the process has ended")?;
-            tracee.wait(Instant::now() + STOP_PATIENCE)?.context("the process has ended")?;
+            tracee.wait(Instant::now() + STOP_TIMEOUT)?.context("the process has ended")?;
             Ok(load(process, &tracee, Remote::new(&tracee, memory, scratch)?))
         });
         match outcome {
             Ok(loaded) => return loaded,
-            Err(error) => obstacle = error,
+            Err(error) => last_error = error,
         }
     }
-    Err(obstacle)
+    Err(last_error)
 }
 
 pub(crate) fn through(process: &Process, tracee: &Tracee, memory: &Memory, scratch: &[u64]) -> Result<()> {
@@ -54,11 +55,21 @@ fn load(process: &Process, tracee: &Tracee, mut remote: Remote) -> Result<()> {
         remote.check_allowed(call)?;
     }
     let fd = remote.call(create)?;
-    let mapped = fill(process, tracee.id, fd)
-        .and_then(|()| remote.call(map_data()))
-        .and_then(|base| remote.call(map_code(base, fd)).inspect_err(|_| drop(remote.call(unmap(base)))));
+    let mapped = fill(process, tracee.thread.id, fd).and_then(|()| map_library(&mut remote, fd));
     let closed = remote.call(close(fd));
-    mapped.and(closed).map(drop)
+    mapped?;
+    closed?;
+    Ok(())
+}
+
+fn map_library(remote: &mut Remote, fd: u64) -> Result<()> {
+    let base = remote.call(map_data())?;
+    if let Err(error) = remote.call(map_code(base, fd)) {
+        // The first error is the one to report, and a failure here only leaves unused memory behind.
+        let _ = remote.call(unmap(base));
+        return Err(error);
+    }
+    Ok(())
 }
 
 /// Writes the library into the target's new memfd, and seals it.

@@ -4,37 +4,40 @@
 //! This crate loads it, points the target's imports at it, and steers it. Probing the sites is the caller's job.
 
 mod arch;
-mod claim;
 mod control;
 mod image;
 mod imports;
 mod inject;
 mod launch;
+mod layout;
 mod linker;
+mod lock;
 mod memory;
 mod module;
 mod ptrace;
 mod remote;
+mod restart;
 mod runtime;
 mod seccomp;
 mod symbols;
+mod thread;
 mod tracer;
 
 use std::fs::File;
-use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use memsampler_facts::AddrRange;
 use memsampler_facts::units::size;
 use memsampler_process::{Headroom, Process};
 
-use claim::Claim;
 use control::{Addresses, Control};
 pub use control::{Counters, Interval, Sampling};
+use image::Image;
 pub use image::is_shim;
-use image::{Image, layout};
 use imports::Allocator;
 use linker::Linker;
+use lock::ShimLock;
 use memory::{GONE, Memory};
 pub use runtime::RuntimeLoad;
 use tracer::Tracee;
@@ -65,7 +68,7 @@ pub struct Shim {
     control: Control,
     real: Addresses,
     wrappers: Addresses,
-    _claim: Claim,
+    _lock: ShimLock,
 }
 
 impl Shim {
@@ -74,16 +77,17 @@ impl Shim {
     /// `through_runtime` gets a path that is valid inside the target. If that loads nothing, ptrace does.
     pub fn load(process: Arc<Process>, through_runtime: &dyn Fn(&str) -> RuntimeLoad) -> Result<Self> {
         // An exec can make any step fail, for a reason that would mislead.
-        let witness = open_memory(&process)?;
-        Self::attach(process, through_runtime).map_err(|error| if witness.is_gone() { anyhow!(GONE) } else { error })
+        let memory_before = open_memory(&process)?;
+        Self::attach(process, through_runtime)
+            .map_err(|error| if memory_before.is_gone() { anyhow!(GONE) } else { error })
     }
 
     fn attach(process: Arc<Process>, through_runtime: &dyn Fn(&str) -> RuntimeLoad) -> Result<Self> {
-        let claim = Claim::take(&process)?;
+        let lock = ShimLock::acquire(&process)?;
         tracer::check_traceable(&process)?;
         let memory = open_memory(&process)?;
         let linker = Linker::find(&process, &memory)?;
-        let shim = Self::take_over(Arc::clone(&process), claim, memory, linker, |memory, scratch| {
+        let shim = Self::take_over(Arc::clone(&process), lock, memory, linker, |memory, scratch| {
             let was_asked = runtime::ask(&process, through_runtime) == RuntimeLoad::Asked;
             if was_asked && Image::find(&process, memory, &process.maps()?).is_some() {
                 return Ok(());
@@ -100,13 +104,13 @@ impl Shim {
     /// Probe the sites, arm the shim, and then detach with no signal. Its environment is not changed, so programs that
     /// it execs have no shim.
     pub fn preloaded(process: Arc<Process>) -> Result<Self> {
-        let claim = Claim::take(&process)?;
+        let lock = ShimLock::acquire(&process)?;
         let memory = open_memory(&process)?;
         let linker = Linker::find(&process, &memory)?;
         let command = Tracee::held(&process)?;
         launch::run_until_linked(&command, &memory, &linker)?;
         ensure!(process.status()?.threads == 1, "the command started a thread while it was linked; attach with --pid");
-        let shim = Self::take_over(Arc::clone(&process), claim, memory, linker, |memory, scratch| {
+        let shim = Self::take_over(Arc::clone(&process), lock, memory, linker, |memory, scratch| {
             inject::through(&process, &command, memory, &scratch?)
         })?;
         shim.allocator.plan(&shim.memory, &linker, &shim.real, &shim.wrappers)?.apply(&shim.memory)?;
@@ -116,7 +120,7 @@ impl Shim {
     /// Everything but the imports. `load` gets room for a trampoline, and is called only if there is no copy yet.
     fn take_over(
         process: Arc<Process>,
-        claim: Claim,
+        lock: ShimLock,
         memory: Memory,
         linker: Linker,
         load: impl FnOnce(&Memory, Result<Vec<u64>>) -> Result<()>,
@@ -132,7 +136,7 @@ impl Shim {
         let image = match found {
             Some(image) => image,
             None => {
-                check_room(&process)?;
+                check_headroom(&process)?;
                 load(&memory, inject::find_scratch(permanent))?;
                 let loaded = Image::find(&process, &memory, &process.maps()?);
                 loaded.context("cannot open the shim's file in the process; memsampler needs CAP_CHECKPOINT_RESTORE")?
@@ -140,10 +144,12 @@ impl Shim {
         };
         let control = Control::new(image.base);
         control.disarm(&memory).context(GONE)?;
-        if known.is_some() { control.clear_filter(&memory) } else { control.initialize(&memory, &real) }
-            .context(GONE)?;
+        match known {
+            Some(_) => control.clear_filter(&memory).context(GONE)?,
+            None => control.initialize(&memory, &real).context(GONE)?,
+        }
         let wrappers = allocator.wrappers(image.base);
-        Ok(Self { process, memory, linker, allocator, image, control, real, wrappers, _claim: claim })
+        Ok(Self { process, memory, linker, allocator, image, control, real, wrappers, _lock: lock })
     }
 
     /// The file that the target has mapped.
@@ -157,7 +163,7 @@ impl Shim {
     }
 
     /// The addresses of the shim's code and tables, which are memsampler's memory and not the target's.
-    pub fn extent(&self) -> Range<u64> {
+    pub fn extent(&self) -> AddrRange {
         self.image.base..self.image.base + layout::SIZE
     }
 
@@ -178,8 +184,8 @@ impl Shim {
 
     /// Call this every 100 ms, whatever the interval, or sampling dies away. It fades the pressure, keeps an adaptive
     /// interval at `floor` or more, and has every thread draw its gap again. It fails after an exec or an exit.
-    pub fn tend(&mut self, floor: u64) -> Result<()> {
-        self.control.tend(&self.memory, floor).context(GONE)
+    pub fn refresh(&mut self, floor: u64) -> Result<()> {
+        self.control.refresh(&self.memory, floor).context(GONE)
     }
 
     /// How often each site has been called.
@@ -191,7 +197,7 @@ impl Shim {
     ///
     /// The linker binds new libraries to the shim by itself. This is for the rare import that a thread had looked up,
     /// but not yet stored, during the load. One call a second or so later is enough.
-    pub fn cover_new_libraries(&self) -> Result<()> {
+    pub fn redirect_remaining_imports(&self) -> Result<()> {
         self.redirect(&self.real, &self.wrappers)
     }
 
@@ -227,20 +233,20 @@ pub fn run_until_linked(process: &Arc<Process>) -> Result<()> {
 /// may call [`run_until_linked`]. The calling thread must end afterwards, which frees a process that was too slow to stop.
 pub fn while_held<T>(process: &Process, work: impl FnOnce(bool) -> T) -> T {
     /// An exec may have to read its program from a cold disk.
-    const PATIENCE: std::time::Duration = std::time::Duration::from_secs(5);
+    const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(5);
     let tracee = Tracee::seize(process, process.pid()).ok().flatten();
-    let stop = tracee.as_ref().and_then(|tracee| tracee.wait(std::time::Instant::now() + PATIENCE).ok().flatten());
+    let stop = tracee.as_ref().and_then(|tracee| tracee.wait(std::time::Instant::now() + TIMEOUT).ok().flatten());
     // A signal that came first must be passed on, so the process cannot be run any further.
     let is_paused = stop == Some(ptrace::Stop::Paused);
     let outcome = work(is_paused);
     if is_paused {
         // It may stand at the breakpoint of `run_until_linked`, whose SIGTRAP is not the process's own.
-        let _ = ptrace::order(ptrace::Order::Detach, process.pid(), 0);
+        let _ = ptrace::send(ptrace::Request::Detach, process.pid(), 0);
     }
     outcome
 }
 
-fn check_room(process: &Process) -> Result<()> {
+fn check_headroom(process: &Process) -> Result<()> {
     let headroom = Headroom::of(process);
     ensure!(
         layout::SIZE <= headroom.spare(),

@@ -149,7 +149,8 @@ mod tests {
         let mut list = vec![Link::zeroed(); MAX_MODULES + 2];
         let addresses: Vec<u64> = list.iter().map(|link| std::ptr::from_ref(link).expose_provenance() as u64).collect();
         for (index, pair) in addresses.windows(2).enumerate() {
-            (list[index].next, list[index + 1].previous) = (pair[1], pair[0]);
+            list[index].next = pair[1];
+            list[index + 1].previous = pair[0];
         }
         let rendezvous = Rendezvous { first: addresses[0], ..Rendezvous::zeroed() };
         let debug = std::ptr::from_ref(&rendezvous).expose_provenance() as u64;

@@ -1,8 +1,7 @@
 //! One loaded ELF object, read from untrusted memory. Addresses wrap, as they do in the loader.
 
-use std::ops::Range;
-
 use bytemuck::{Pod, Zeroable};
+use memsampler_facts::AddrRange;
 use object::elf;
 
 use crate::arch;
@@ -144,19 +143,19 @@ impl<'memory> Module<'memory> {
     }
 
     /// The RELRO segment.
-    pub fn read_only_after_loading(&self) -> Range<u64> {
+    pub fn read_only_after_loading(&self) -> AddrRange {
         let relro = self.segments.iter().find(|segment| segment.kind == elf::PT_GNU_RELRO.0);
-        relro.map_or(0..0, |segment| self.span(segment))
+        relro.map_or(0..0, |segment| self.range(segment))
     }
 
     /// The address of `size` executable bytes that nothing uses, between the end of its code and the end of that page.
     pub fn spare_code(&self, size: u64) -> Option<u64> {
         let is_code = |segment: &&Segment| segment.kind == elf::PT_LOAD.0 && segment.flags & elf::PF_X.0 != 0;
-        let end = self.span(self.segments.iter().rfind(is_code)?).end;
+        let end = self.range(self.segments.iter().rfind(is_code)?).end;
         end.checked_next_multiple_of(memsampler_process::page_size())?.checked_sub(size).filter(|&start| start >= end)
     }
 
-    fn span(&self, segment: &Segment) -> Range<u64> {
+    fn range(&self, segment: &Segment) -> AddrRange {
         let start = self.bias.wrapping_add(segment.address);
         start..start.saturating_add(segment.size)
     }

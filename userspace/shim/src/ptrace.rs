@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 
 use libc::{c_long, c_uint};
 
-use crate::arch::Registers;
+pub(crate) type Registers = libc::user_regs_struct;
 
 const SECCOMP_GET_FILTER: c_uint = 0x420c;
 const GET_RSEQ_CONFIGURATION: c_uint = 0x420f;
@@ -27,7 +27,7 @@ pub(crate) enum Stop {
 /// Requests that take a number, or nothing.
 #[derive(Debug, Clone, Copy)]
 #[repr(u32)]
-pub(crate) enum Order {
+pub(crate) enum Request {
     Seize = libc::PTRACE_SEIZE,
     SetOptions = libc::PTRACE_SETOPTIONS,
     Interrupt = libc::PTRACE_INTERRUPT,
@@ -39,7 +39,7 @@ pub(crate) enum Order {
 
 /// # Safety
 /// `data` must point to as much memory as the request reads or writes, if it does either.
-unsafe fn request(request: c_uint, thread: u32, address: usize, data: usize) -> io::Result<c_long> {
+unsafe fn raw_request(request: c_uint, thread: u32, address: usize, data: usize) -> io::Result<c_long> {
     // SAFETY: the caller vouches for `data`, and no request in use treats `address` as a pointer into this process.
     let result = unsafe { libc::ptrace(request, thread, address, data) };
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
@@ -50,13 +50,13 @@ unsafe fn request(request: c_uint, thread: u32, address: usize, data: usize) -> 
 unsafe fn fetch<T>(number: c_uint, thread: u32, address: usize) -> io::Result<T> {
     let mut value = MaybeUninit::<T>::zeroed();
     // SAFETY: as the caller promises.
-    unsafe { request(number, thread, address, value.as_mut_ptr() as usize).map(|_| value.assume_init()) }
+    unsafe { raw_request(number, thread, address, value.as_mut_ptr() as usize).map(|_| value.assume_init()) }
 }
 
 /// `number` is a signal to deliver, or options.
-pub(crate) fn order(order: Order, thread: u32, number: i32) -> io::Result<()> {
+pub(crate) fn send(request: Request, thread: u32, number: i32) -> io::Result<()> {
     // SAFETY: none of these requests touches memory.
-    unsafe { request(order as c_uint, thread, 0, number as usize) }.map(drop)
+    unsafe { raw_request(request as c_uint, thread, 0, number as usize) }.map(drop)
 }
 
 /// `None` unless the thread is stopped. Unlike a wait, this consumes nothing: a signal still arrives if memsampler dies
@@ -75,14 +75,14 @@ pub(crate) fn stop(thread: u32) -> Option<Stop> {
 pub(crate) fn read_set(thread: u32, set: i32, buffer: &mut [u8]) -> io::Result<usize> {
     let mut part = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
     // SAFETY: the request writes to `part`, and to no more than the bytes that it describes.
-    unsafe { request(libc::PTRACE_GETREGSET, thread, set as usize, &raw mut part as usize) }?;
+    unsafe { raw_request(libc::PTRACE_GETREGSET, thread, set as usize, &raw mut part as usize) }?;
     Ok(part.iov_len)
 }
 
 pub(crate) fn write_set<T>(thread: u32, set: i32, value: &T) -> io::Result<()> {
     let mut part = libc::iovec { iov_base: std::ptr::from_ref(value).cast_mut().cast(), iov_len: size_of::<T>() };
     // SAFETY: the request writes to `part`, and only reads the bytes that it describes.
-    unsafe { request(libc::PTRACE_SETREGSET, thread, set as usize, &raw mut part as usize) }.map(drop)
+    unsafe { raw_request(libc::PTRACE_SETREGSET, thread, set as usize, &raw mut part as usize) }.map(drop)
 }
 
 pub(crate) fn registers(thread: u32) -> io::Result<Registers> {
@@ -109,7 +109,7 @@ pub(crate) fn rseq_area(thread: u32) -> Option<u64> {
 pub(crate) fn seccomp_filter(thread: u32, index: usize) -> io::Result<Option<Vec<u64>>> {
     let mut filter = vec![0u64; MAX_FILTER_LENGTH];
     // SAFETY: the kernel accepts no longer filter than the buffer holds.
-    match unsafe { request(SECCOMP_GET_FILTER, thread, index, filter.as_mut_ptr() as usize) } {
+    match unsafe { raw_request(SECCOMP_GET_FILTER, thread, index, filter.as_mut_ptr() as usize) } {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         length => {
             filter.truncate(length? as usize);

@@ -9,17 +9,17 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use libc::c_long;
 
-use crate::arch::{self, Registers};
+use crate::arch;
 use crate::image::NAME;
 use crate::memory::{GONE, Memory};
-use crate::ptrace::{self, Order, Stop};
+use crate::ptrace::{self, Registers, Request, Stop};
 use crate::seccomp::Filters;
-use crate::tracer::{STOP_PATIENCE, Tracee};
+use crate::tracer::{STOP_TIMEOUT, Tracee};
 
 /// How much spare executable memory this needs: a trampoline, then [`NAME`] as a C string.
 pub(crate) const SCRATCH_SIZE: usize = arch::TRAMPOLINE_SIZE + NAME.len() + 1;
 /// An mmap can queue behind another thread's.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_SIGNALS: usize = 1000;
 const MAX_PASSED_CALLS: usize = 16;
 const NO_SAFE_POINT: &str =
@@ -52,8 +52,8 @@ struct Borrowed {
 impl<'a> Remote<'a> {
     /// It may let the thread run on for a moment. An error leaves nothing behind, and another thread may do.
     pub fn new(tracee: &'a Tracee<'a>, memory: &'a Memory, scratch: &'a [u64]) -> Result<Self> {
-        let mut remote = Self { tracee, memory, filters: Filters::read(tracee)?, scratch, site: 0 };
-        if tracee.is_seized && arch::may_hide_a_restart(&ptrace::registers(tracee.id)?, memory) {
+        let mut remote = Self { tracee, memory, filters: Filters::read(&tracee.thread)?, scratch, site: 0 };
+        if tracee.is_seized && arch::may_restart_unseen(&ptrace::registers(tracee.thread.id)?, memory) {
             remote.pass_a_call()?;
         }
         remote.choose_site()?;
@@ -73,10 +73,11 @@ impl<'a> Remote<'a> {
     /// On arm64 a thread cannot be borrowed everywhere, and then goes on to its next system call, where it mostly can.
     fn choose_site(&mut self) -> Result<()> {
         for _ in 0..MAX_PASSED_CALLS {
-            let registers = self.outside_critical_section(ptrace::registers(self.tracee.id)?);
+            let registers = self.outside_critical_section(ptrace::registers(self.tracee.thread.id)?);
             let site = self.scratch.iter().find(|&&site| arch::trampoline(&registers, site).is_some());
             // A command is held at the entry of a function, where no vector register is in use.
-            if let Some(&site) = site.filter(|_| !self.tracee.is_seized || arch::can_make_a_call(self.tracee.id)) {
+            if let Some(&site) = site.filter(|_| !self.tracee.is_seized || arch::can_make_a_call(self.tracee.thread.id))
+            {
                 self.site = site;
                 return Ok(());
             }
@@ -88,19 +89,19 @@ impl<'a> Remote<'a> {
 
     /// Lets the thread enter its next system call, and stops it on its way out.
     fn pass_a_call(&mut self) -> Result<()> {
-        let mut stop = ptrace::stop(self.tracee.id);
+        let mut stop = ptrace::stop(self.tracee.thread.id);
         for _ in 0..MAX_SIGNALS {
             let signal = if let Some(Stop::Signal(signal)) = stop { signal } else { 0 };
-            stop = self.tracee.resume(Order::RunToSyscall, signal, STOP_PATIENCE).ok();
+            stop = self.tracee.resume(Request::RunToSyscall, signal, STOP_TIMEOUT).ok();
             if !matches!(stop, Some(Stop::Signal(_))) {
                 break;
             }
         }
         ensure!(stop == Some(Stop::Syscall), NO_SAFE_POINT);
         self.tracee.interrupt()?;
-        self.tracee.resume(Order::Continue, 0, PATIENCE)?;
+        self.tracee.resume(Request::Continue, 0, TIMEOUT)?;
         // The call may have added one.
-        self.filters = Filters::read(self.tracee)?;
+        self.filters = Filters::read(&self.tracee.thread)?;
         Ok(())
     }
 
@@ -124,30 +125,30 @@ impl<'a> Remote<'a> {
 
     /// The kernel builds the handler's frame from the thread's own registers, and stops it again before the handler.
     fn deliver_signal(&self) -> Result<()> {
-        if let (true, Some(Stop::Signal(signal))) = (self.tracee.is_seized, ptrace::stop(self.tracee.id)) {
+        if let (true, Some(Stop::Signal(signal))) = (self.tracee.is_seized, ptrace::stop(self.tracee.thread.id)) {
             self.tracee.interrupt()?;
-            self.tracee.resume(Order::Continue, signal, PATIENCE)?;
+            self.tracee.resume(Request::Continue, signal, TIMEOUT)?;
         }
         Ok(())
     }
 
     /// `None` if a signal came first. An error leaves the trampoline in place, since the thread may still be in it.
     fn try_call(&self, call: Syscall) -> Result<Option<i64>> {
-        let thread = self.tracee.id;
+        let thread = self.tracee.thread.id;
         if self.tracee.is_seized && matches!(ptrace::stop(thread), Some(Stop::Signal(_))) {
             return Ok(None);
         }
         let borrowed = self.divert(call)?;
         let has_run = self.run_to_syscall()? && self.run_to_syscall()?;
         let result = arch::syscall_result(&ptrace::registers(thread)?);
-        arch::put_back(thread, &borrowed.registers)?;
+        arch::restore_registers(thread, &borrowed.registers)?;
         self.memory.write(self.site, &borrowed.code)?;
         Ok(has_run.then_some(result))
     }
 
     /// Points the thread at a trampoline, and returns what to put back.
     fn divert(&self, call: Syscall) -> Result<Borrowed> {
-        let thread = self.tracee.id;
+        let thread = self.tracee.thread.id;
         let saved = self.outside_critical_section(ptrace::registers(thread)?);
         let is_in = |&site: &u64| arch::instruction_pointer(&saved).wrapping_sub(site) < SCRATCH_SIZE as u64;
         ensure!(!self.scratch.iter().any(is_in), "the process is still recovering from another memsampler; try again");
@@ -161,7 +162,7 @@ impl<'a> Remote<'a> {
     fn run_to_syscall(&self) -> Result<bool> {
         let mut signal = 0;
         for _ in 0..MAX_SIGNALS {
-            signal = match self.tracee.resume(Order::RunToSyscall, signal, PATIENCE)? {
+            signal = match self.tracee.resume(Request::RunToSyscall, signal, TIMEOUT)? {
                 Stop::Syscall => return Ok(true),
                 // A command that is being launched has no handlers yet, so it can take its signals anywhere.
                 Stop::Signal(signal) if !self.tracee.is_seized => signal,
@@ -176,7 +177,8 @@ impl<'a> Remote<'a> {
     fn outside_critical_section(&self, registers: Registers) -> Registers {
         const SECTION_OFFSET: u64 = 8;
         let abort_address = || {
-            let section = self.memory.read(ptrace::rseq_area(self.tracee.id)?.wrapping_add(SECTION_OFFSET)).ok()?;
+            let section =
+                self.memory.read(ptrace::rseq_area(self.tracee.thread.id)?.wrapping_add(SECTION_OFFSET)).ok()?;
             let [_version, start, length, abort]: [u64; 4] = self.memory.read(section).ok()?;
             (arch::instruction_pointer(&registers).wrapping_sub(start) < length).then_some(abort)
         };
@@ -217,10 +219,12 @@ mod tests {
             let scratch = inject::find_scratch(linker.up_to_libc(&linker.modules(&memory).unwrap())).unwrap();
             let abandon = || {
                 let tracee = Tracee::seize(&process, cat.id())?.unwrap();
-                tracee.wait(Instant::now() + PATIENCE)?;
+                tracee.wait(Instant::now() + TIMEOUT)?;
                 let remote = Remote::new(&tracee, &memory, &scratch)?;
                 remote.divert(Syscall { name: "getpid", number: libc::SYS_getpid, arguments: [7; 6] })?;
-                (0..stops).for_each(|_| assert!(remote.run_to_syscall().unwrap()));
+                for _ in 0..stops {
+                    assert!(remote.run_to_syscall().unwrap());
+                }
                 std::mem::forget(tracee);
                 Ok(())
             };

@@ -6,7 +6,7 @@ use libc::{BPF_ABS, BPF_ALU, BPF_IMM, BPF_JMP, BPF_LD, BPF_LDX, BPF_MEM, BPF_MIS
 
 use crate::arch;
 use crate::ptrace;
-use crate::tracer::Tracee;
+use crate::thread::Thread;
 
 /// The kernel's limit on the instructions of all filters together allows fewer than this.
 const MAX_FILTERS: usize = 8192;
@@ -37,13 +37,13 @@ pub(crate) struct Filters(Vec<Vec<u64>>);
 
 impl Filters {
     /// The thread must be stopped.
-    pub fn read(tracee: &Tracee) -> Result<Self> {
-        match tracee.status("Seccomp").as_deref() {
+    pub fn read(thread: &Thread) -> Result<Self> {
+        match thread.status("Seccomp").as_deref() {
             None | Some("0") => return Ok(Self(Vec::new())),
             Some("2") => {}
             Some(_) => bail!("the process is in strict seccomp mode; use --malloc auto"),
         }
-        let filters = (0..MAX_FILTERS).map_while(|index| ptrace::seccomp_filter(tracee.id, index).transpose());
+        let filters = (0..MAX_FILTERS).map_while(|index| ptrace::seccomp_filter(thread.id, index).transpose());
         let filters = filters.collect::<Result<_, _>>().ok();
         filters.map(Self).context(
             "the process has a seccomp filter that memsampler cannot read; run memsampler without a filter of its own, \

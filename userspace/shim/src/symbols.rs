@@ -1,15 +1,14 @@
 //! Which of the functions that the shim can wrap are the allocator's in one process.
 
-use crate::image::layout::NAMES;
+use memsampler_allocators::{ALLOCATORS, OwnNew, Wrapping};
+
+use crate::layout::NAMES;
 use crate::module::{Export, Module};
 
 /// One for each of [`NAMES`].
 pub(crate) type Exports = [Option<Export>; NAMES.len()];
 
-/// An allocator that exports one of these takes a block from its malloc for one from its `new`.
-const INTERCHANGEABLE: [&str; 3] = ["mallctl", "mi_malloc", "tc_malloc"];
-/// tcmalloc's debugging build does not, and ends the program.
-const STRICT: &str = "_Z19__malloctrace_writePKcm";
+const OPERATOR_NEW: OwnNew = OwnNew { prefix: "_Zn", sources: ["malloc", "memalign"] };
 
 /// How each of [`NAMES`] reads in a stack.
 pub(crate) const READABLE: [&str; NAMES.len()] = {
@@ -26,12 +25,31 @@ pub(crate) const READABLE: [&str; NAMES.len()] = {
 
 /// The functions from which the wrapper of this form of `new` takes its blocks.
 fn sources_of(name: &str) -> Option<[&'static str; 2]> {
-    let forms = [
-        ("_Zn", ["malloc", "memalign"]),
-        ("mi_new", ["mi_malloc", "mi_memalign"]),
-        ("tc_new", ["tc_malloc", "tc_memalign"]),
-    ];
-    forms.into_iter().find(|(start, _)| name.starts_with(start)).map(|(_, sources)| sources)
+    let mut forms = [OPERATOR_NEW].into_iter().chain(wrappings().filter_map(|wrapping| wrapping.own_new));
+    forms.find(|form| name.starts_with(form.prefix)).map(|form| form.sources)
+}
+
+fn wrappings() -> impl Iterator<Item = &'static Wrapping> {
+    ALLOCATORS.iter().filter_map(|allocator| allocator.wrapping())
+}
+
+/// Whether `module` exports the symbol that `marker` picks from any allocator's description.
+fn exports_any(module: &Module, marker: fn(&Wrapping) -> Option<&'static str>) -> bool {
+    wrappings().filter_map(marker).any(|name| module.export(name).is_some())
+}
+
+/// Whether the `malloc` of `module` is known to call no other entry point.
+pub(crate) fn has_leaf_malloc(module: &Module) -> bool {
+    exports_any(module, |wrapping| wrapping.has_leaf_malloc.then_some(wrapping.marker))
+}
+
+fn deletes_malloc_blocks(module: &Module) -> bool {
+    exports_any(module, |wrapping| wrapping.deletes_malloc_blocks.then_some(wrapping.marker))
+        && !exports_any(module, |wrapping| wrapping.strict_build_marker)
+}
+
+fn has_own_strdup(module: &Module) -> bool {
+    exports_any(module, |wrapping| wrapping.own_strdup_marker)
 }
 
 /// `global` is in the order of lookup, and begins with the program.
@@ -40,15 +58,12 @@ pub(crate) fn find(global: &[Module]) -> Exports {
     let owner = |name: &str| lookup(name).map(|(at, _)| at);
     NAMES.map(|name| {
         let (at, export) = lookup(name)?;
-        let has = |name: &str| global[at].export(name).is_some();
         let is_wanted = match sources_of(name) {
             Some(sources) => {
-                sources.into_iter().all(|source| owner(source) == Some(at))
-                    && INTERCHANGEABLE.into_iter().any(has)
-                    && !has(STRICT)
+                sources.into_iter().all(|source| owner(source) == Some(at)) && deletes_malloc_blocks(&global[at])
             }
             // The C library's own versions call `malloc`.
-            None if matches!(name, "strdup" | "strndup") => has("mi_strdup"),
+            None if matches!(name, "strdup" | "strndup") => has_own_strdup(&global[at]),
             // The C++ library's own operators call `free`.
             None => !name.starts_with("_Zd") || owner("malloc") == Some(at),
         };

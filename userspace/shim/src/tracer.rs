@@ -7,41 +7,43 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use memsampler_process::Process;
 use rustix::process::{Pid, WaitId, WaitIdOptions};
 
-use crate::arch::StopHider;
-use crate::ptrace::{self, Order, Stop};
+use crate::ptrace::{self, Request, Stop};
+use crate::restart::SyscallRestarter;
+use crate::thread::Thread;
 
 /// How long stopped threads wait for the rest. It covers a period of CPU throttling, and keeps a stall below 250 ms.
-pub(crate) const STOP_PATIENCE: Duration = Duration::from_millis(200);
+pub(crate) const STOP_TIMEOUT: Duration = Duration::from_millis(200);
 const POLL: Duration = Duration::from_micros(20);
 const ATTEMPTS: usize = 4;
 const PAUSE: Duration = Duration::from_millis(20);
 
 /// A thread that the calling thread traces.
 pub(crate) struct Tracee<'process> {
-    pub process: &'process Process,
-    pub id: u32,
+    pub thread: Thread<'process>,
     /// Otherwise it is a command that memsampler's caller holds, and will let go.
     pub is_seized: bool,
-    hider: StopHider,
+    restarter: SyscallRestarter,
 }
 
 impl<'process> Tracee<'process> {
     pub fn held(process: &'process Process) -> Result<Self> {
-        ptrace::order(Order::SetOptions, process.pid(), libc::PTRACE_O_TRACESYSGOOD)
+        ptrace::send(Request::SetOptions, process.pid(), libc::PTRACE_O_TRACESYSGOOD)
             .context("this thread does not hold the command")?;
-        Ok(Self { process, id: process.pid(), is_seized: false, hider: StopHider::default() })
+        let thread = Thread { process, id: process.pid() };
+        Ok(Self { thread, is_seized: false, restarter: SyscallRestarter::default() })
     }
 
     /// Asks the thread to stop. `None` if it has ended.
     pub fn seize(process: &'process Process, id: u32) -> Result<Option<Self>> {
-        match ptrace::order(Order::Seize, id, libc::PTRACE_O_TRACESYSGOOD) {
-            Err(_) if has_ended(process, id) => return Ok(None),
+        let thread = Thread { process, id };
+        match ptrace::send(Request::Seize, id, libc::PTRACE_O_TRACESYSGOOD) {
+            Err(_) if thread.has_ended() => return Ok(None),
             Err(error) => bail!("cannot trace the process ({error}); detach any debugger, or use --malloc auto"),
             // Its id may have passed to a stranger, whom the end of the tracing thread frees untouched.
-            Ok(()) if status_field(process, id, "State").is_none() => return Ok(None),
+            Ok(()) if thread.status("State").is_none() => return Ok(None),
             Ok(()) => {}
         }
-        let tracee = Self { process, id, is_seized: true, hider: StopHider::default() };
+        let tracee = Self { thread, is_seized: true, restarter: SyscallRestarter::default() };
         // This fails only if the thread has ended, which the wait will show.
         let _ = tracee.interrupt();
         Ok(Some(tracee))
@@ -49,8 +51,8 @@ impl<'process> Tracee<'process> {
 
     /// Asks it to stop. If it is stopped now, it stops again on its next way out of the kernel.
     pub fn interrupt(&self) -> std::io::Result<()> {
-        self.hider.before_stop(self);
-        ptrace::order(Order::Interrupt, self.id, 0)
+        self.restarter.before_stop(&self.thread);
+        ptrace::send(Request::Interrupt, self.thread.id, 0)
     }
 
     /// `None` if it has ended.
@@ -61,28 +63,23 @@ impl<'process> Tracee<'process> {
             if let Some(stop) = self.poll() {
                 return Ok(Some(stop));
             }
-            if has_ended(self.process, self.id) {
+            if self.thread.has_ended() {
                 return Ok(None);
             }
-            ensure!(!is_late, "thread {} is stuck in the kernel; try again, or use --malloc auto", self.id);
+            ensure!(!is_late, "thread {} is stuck in the kernel; try again, or use --malloc auto", self.thread.id);
             std::thread::sleep(POLL);
         }
     }
 
     /// Lets it run, delivering `signal` unless that is 0, and waits for its next stop.
-    pub fn resume(&self, order: Order, signal: i32, patience: Duration) -> Result<Stop> {
-        ptrace::order(order, self.id, signal).context("the process has ended")?;
-        self.wait(Instant::now() + patience)?.context("the process has ended")
-    }
-
-    /// A field of the thread's `status` file.
-    pub fn status(&self, key: &str) -> Option<String> {
-        status_field(self.process, self.id, key)
+    pub fn resume(&self, request: Request, signal: i32, timeout: Duration) -> Result<Stop> {
+        ptrace::send(request, self.thread.id, signal).context("the process has ended")?;
+        self.wait(Instant::now() + timeout)?.context("the process has ended")
     }
 
     fn poll(&self) -> Option<Stop> {
-        let stop = ptrace::stop(self.id)?;
-        self.hider.hide(self, stop);
+        let stop = ptrace::stop(self.thread.id)?;
+        self.restarter.after_stop(&self.thread, stop);
         Some(stop)
     }
 }
@@ -91,25 +88,17 @@ impl Drop for Tracee<'_> {
     /// A thread that has not stopped cannot be detached. The end of the tracing thread frees it.
     fn drop(&mut self) {
         if let Some(stop) = self.is_seized.then(|| self.poll()).flatten() {
-            let _ = ptrace::order(Order::Detach, self.id, if let Stop::Signal(signal) = stop { signal } else { 0 });
+            let _ =
+                ptrace::send(Request::Detach, self.thread.id, if let Stop::Signal(signal) = stop { signal } else { 0 });
         }
     }
-}
-
-fn status_field(process: &Process, thread: u32, key: &str) -> Option<String> {
-    let text = process.read_proc(&format!("task/{thread}/status")).ok()?;
-    text.lines().find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim().to_owned()))
-}
-
-fn has_ended(process: &Process, thread: u32) -> bool {
-    status_field(process, thread, "State").is_none_or(|state| state.starts_with(['Z', 'X']))
 }
 
 /// Refuses what is known to fail, before anything is done to the process.
 pub(crate) fn check_traceable(process: &Process) -> Result<()> {
     let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
     ensure!(scope.trim() != "3", "this host forbids ptrace (kernel.yama.ptrace_scope is 3); use --malloc auto");
-    let mut tracers = process.threads()?.into_iter().filter_map(|thread| status_field(process, thread, "TracerPid"));
+    let mut tracers = process.threads()?.into_iter().filter_map(|id| Thread { process, id }.status("TracerPid"));
     if let Some(tracer) = tracers.find(|tracer| tracer != "0") {
         bail!("process {tracer} is tracing this one; detach it, or use --malloc auto");
     }
@@ -157,22 +146,23 @@ pub(crate) fn while_stopped(process: &Process, work: impl Fn() -> Result<()> + S
 }
 
 fn stop_all(process: &Process) -> Result<Vec<Tracee<'_>>> {
-    let mut deadline = Instant::now() + STOP_PATIENCE;
+    let mut deadline = Instant::now() + STOP_TIMEOUT;
     let mut stopped: Vec<Tracee> = Vec::new();
     let mut is_first_round = true;
+    let main_thread = Thread { process, id: process.pid() };
     // A thread can start another until it stops, and a listing can skip threads while others end. So the work is done
     // only when the kernel's own count agrees. That includes a main thread that has ended.
-    while process.status()?.threads as usize != stopped.len() + usize::from(has_ended(process, process.pid())) {
+    while process.status()?.threads as usize != stopped.len() + usize::from(main_thread.has_ended()) {
         ensure!(is_first_round || Instant::now() < deadline, "the threads of the process do not all stop; try again");
-        stopped.sort_unstable_by_key(|tracee| tracee.id);
+        stopped.sort_unstable_by_key(|tracee| tracee.thread.id);
         let mut asked = Vec::new();
         for thread in process.threads()? {
-            if stopped.binary_search_by_key(&thread, |tracee| tracee.id).is_err() {
+            if stopped.binary_search_by_key(&thread, |tracee| tracee.thread.id).is_err() {
                 asked.extend(Tracee::seize(process, thread)?);
             }
         }
         if std::mem::take(&mut is_first_round) {
-            deadline = Instant::now() + STOP_PATIENCE;
+            deadline = Instant::now() + STOP_TIMEOUT;
         }
         for tracee in asked {
             if tracee.wait(deadline)?.is_some() {

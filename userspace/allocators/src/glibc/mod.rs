@@ -1,32 +1,35 @@
 //! glibc's malloc.
 
 mod advice;
+mod environment;
+mod heap;
+mod library;
 mod own_frames;
 
-pub mod heap;
-
 use std::fs::File;
-use std::path::Path;
 
 use memsampler_process::{Mapping, Process};
 
-use crate::{Allocator, EntryPoint, Functions, Signature};
+use crate::allocator::Allocator;
+use crate::heaps::inspector::HeapInspector;
+use crate::probes::binary::Functions;
+use crate::probes::signature::{EntryPoint, Signature, entry};
+use crate::wrapping::Wrapping;
 
 /// `reallocarray`, `strdup`, `free_sized` and `operator new` all end in one of these.
 const ENTRY_POINTS: &[EntryPoint] = &[
-    EntryPoint { name: "malloc", signature: Signature::Malloc },
-    EntryPoint { name: "calloc", signature: Signature::Calloc },
-    EntryPoint { name: "realloc", signature: Signature::Realloc },
-    EntryPoint { name: "aligned_alloc", signature: Signature::Aligned },
-    EntryPoint { name: "memalign", signature: Signature::Aligned },
-    EntryPoint { name: "posix_memalign", signature: Signature::PosixMemalign },
-    EntryPoint { name: "valloc", signature: Signature::Paged },
-    EntryPoint { name: "pvalloc", signature: Signature::Paged },
-    EntryPoint { name: "free", signature: Signature::Free },
+    entry("malloc", Signature::LEAF_MALLOC),
+    entry("calloc", Signature::allocate(2).times(1).leaf()),
+    entry("realloc", Signature::resize(1, 2)),
+    entry("aligned_alloc", Signature::allocate(2)),
+    entry("memalign", Signature::allocate(2)),
+    entry("posix_memalign", Signature::POSIX_MEMALIGN),
+    entry("valloc", Signature::allocate(1)),
+    entry("pvalloc", Signature::allocate(1)),
+    entry("free", Signature::FREE),
 ];
 
-/// For an image that was put together file by file, with the loader elsewhere.
-const USUAL_FOLDERS: [&str; 4] = ["/lib/x86_64-linux-gnu", "/lib/aarch64-linux-gnu", "/lib64", "/usr/lib"];
+static WRAPPING: Wrapping = Wrapping { has_leaf_malloc: true, ..Wrapping::of("gnu_get_libc_version") };
 
 pub(crate) struct Glibc;
 
@@ -51,23 +54,24 @@ impl Allocator for Glibc {
         functions.unprefixed_if(&["__libc_malloc", "__libc_mallopt"])
     }
 
-    fn locate(&self, process: &Process, mappings: &[Mapping]) -> Option<File> {
-        let named = |test: fn(&str) -> bool| mappings.iter().find(|mapping| test(mapping.file_name()));
-        // Just after exec only the loader is mapped, and glibc keeps the two side by side.
-        let loader = named(is_loader)?;
-        if let Some(library) = named(is_library) {
-            return process.open_mapped(library).ok();
-        }
-        let mut folders = Path::new(&loader.name).parent().into_iter().chain(USUAL_FOLDERS.map(Path::new));
-        folders.find_map(|folder| process.open_file(&folder.join("libc.so.6")).ok())
+    fn is_in_c_library(&self) -> bool {
+        true
     }
-}
 
-/// Whether a file of this name is glibc.
-pub fn is_library(file_name: &str) -> bool {
-    file_name == "libc.so.6" || (file_name.starts_with("libc-2.") && file_name.ends_with(".so"))
-}
+    /// An old loader has a malloc of its own, which it uses only at the start.
+    fn is_bootstrap_file(&self, file_name: &str) -> bool {
+        library::is_loader(file_name)
+    }
 
-pub(crate) fn is_loader(file_name: &str) -> bool {
-    file_name.starts_with("ld-linux") || file_name.starts_with("ld-2.")
+    fn expected_file(&self, process: &Process, mappings: &[Mapping]) -> Option<File> {
+        library::open(process, mappings)
+    }
+
+    fn wrapping(&self) -> Option<&'static Wrapping> {
+        Some(&WRAPPING)
+    }
+
+    fn heap_inspector(&self) -> Option<Box<dyn HeapInspector>> {
+        Some(Box::<heap::Inspector>::default())
+    }
 }

@@ -2,30 +2,35 @@
 
 mod own_frames;
 
-use crate::{Allocator, EntryPoint, Functions, Shape, Signature, entry};
+use crate::allocator::Allocator;
+use crate::probes::binary::Functions;
+use crate::probes::signature::{EntryPoint, Signature, entry};
+use crate::wrapping::Wrapping;
 
 /// `xallocx` is left out: it never moves a block, which only keeps its first size.
 const ENTRY_POINTS: &[EntryPoint] = &[
-    entry("malloc", Shape::allocate(1).leaf()),
-    entry("calloc", Shape::allocate(2).times(1).leaf()),
-    entry("realloc", Shape::resize(1, 2)),
-    entry("aligned_alloc", Shape::allocate(2).leaf()),
-    entry("memalign", Shape::allocate(2).leaf()),
-    entry("posix_memalign", Signature::PosixMemalign.shape().leaf()),
-    entry("valloc", Shape::allocate(1).leaf()),
-    entry("pvalloc", Shape::allocate(1).leaf()),
-    entry("mallocx", Shape::allocate(1).leaf()),
-    entry("rallocx", Shape::resize(1, 2)),
-    entry("free", Shape::free(1)),
-    entry("free_sized", Shape::free(1)),
-    entry("free_aligned_sized", Shape::free(1)),
-    entry("dallocx", Shape::free(1)),
-    entry("sdallocx", Shape::free(1)),
+    entry("malloc", Signature::allocate(1).leaf()),
+    entry("calloc", Signature::allocate(2).times(1).leaf()),
+    entry("realloc", Signature::resize(1, 2)),
+    entry("aligned_alloc", Signature::allocate(2).leaf()),
+    entry("memalign", Signature::allocate(2).leaf()),
+    entry("posix_memalign", Signature::POSIX_MEMALIGN.leaf()),
+    entry("valloc", Signature::allocate(1).leaf()),
+    entry("pvalloc", Signature::allocate(1).leaf()),
+    entry("mallocx", Signature::allocate(1).leaf()),
+    entry("rallocx", Signature::resize(1, 2)),
+    entry("free", Signature::FREE),
+    entry("free_sized", Signature::FREE),
+    entry("free_aligned_sized", Signature::FREE),
+    entry("dallocx", Signature::FREE),
+    entry("sdallocx", Signature::FREE),
 ];
 
 /// The linker may have dropped some of these, and a mere wrapper has seldom more than one.
 const MARKERS: [&str; 4] = ["mallocx", "rallocx", "sdallocx", "mallctl"];
 const MAX_COPIES: usize = 4;
+
+static WRAPPING: Wrapping = Wrapping { has_leaf_malloc: true, deletes_malloc_blocks: true, ..Wrapping::of("mallctl") };
 
 pub(crate) struct Jemalloc;
 
@@ -55,7 +60,11 @@ impl Allocator for Jemalloc {
         prefixes
     }
 
-    fn telltale(&self, _exported: &Functions<'_>) -> Option<&'static str> {
+    fn identifying_text(&self, _exported: &Functions<'_>) -> Option<&'static str> {
         Some("<jemalloc>: ")
+    }
+
+    fn wrapping(&self) -> Option<&'static Wrapping> {
+        Some(&WRAPPING)
     }
 }

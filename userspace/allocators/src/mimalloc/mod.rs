@@ -2,14 +2,16 @@
 
 mod own_frames;
 
-use crate::standard::NEW;
-use crate::{Allocator, EntryPoint, Functions, Kind, Shape, Signature, entry};
+use crate::allocator::Allocator;
+use crate::probes::binary::Functions;
+use crate::probes::signature::{EntryPoint, Kind, Signature, entry};
+use crate::probes::standard::NEW;
+use crate::wrapping::{OwnNew, Wrapping};
 
-const SIZE: Shape = Shape::allocate(1);
-const COUNTED: Shape = Shape::allocate(2).times(1);
-const RESIZE: Shape = Shape::resize(1, 2);
-const RESIZE_COUNTED: Shape = Shape::resize(1, 3).times(2);
-const FREE: Shape = Shape::free(1);
+const SIZE: Signature = Signature::allocate(1);
+const COUNTED: Signature = Signature::allocate(2).times(1);
+const RESIZE: Signature = Signature::resize(1, 2);
+const RESIZE_COUNTED: Signature = Signature::resize(1, 3).times(2);
 
 /// The `mi_heap_` functions are left out, since `mi_heap_destroy` frees their blocks without naming them.
 const ENTRY_POINTS: &[EntryPoint] = &[
@@ -25,13 +27,13 @@ const ENTRY_POINTS: &[EntryPoint] = &[
     entry("mi_zalloc_aligned_at", SIZE),
     entry("mi_calloc_aligned", COUNTED),
     entry("mi_calloc_aligned_at", COUNTED),
-    entry("mi_aligned_alloc", Shape::allocate(2)),
-    entry("mi_memalign", Shape::allocate(2)),
-    entry("mi_posix_memalign", Signature::PosixMemalign.shape()),
+    entry("mi_aligned_alloc", Signature::allocate(2)),
+    entry("mi_memalign", Signature::allocate(2)),
+    entry("mi_posix_memalign", Signature::POSIX_MEMALIGN),
     entry("mi_valloc", SIZE),
     entry("mi_pvalloc", SIZE),
-    entry("mi_strdup", Shape::of(Kind::Duplicate, 0)),
-    entry("mi_strndup", Shape::of(Kind::Duplicate, 0)),
+    entry("mi_strdup", Signature::of(Kind::Duplicate, 0)),
+    entry("mi_strndup", Signature::of(Kind::Duplicate, 0)),
     entry("mi_realloc", RESIZE),
     entry("mi_reallocf", RESIZE),
     entry("mi_rezalloc", RESIZE),
@@ -46,17 +48,24 @@ const ENTRY_POINTS: &[EntryPoint] = &[
     entry("mi_new_aligned", NEW),
     entry("mi_new_aligned_nothrow", NEW),
     entry("mi_new_n", COUNTED.throwing()),
-    entry("mi_free", FREE),
-    entry("mi_cfree", FREE),
-    entry("mi_free_size", FREE),
-    entry("mi_free_aligned", FREE),
-    entry("mi_free_size_aligned", FREE),
+    entry("mi_free", Signature::FREE),
+    entry("mi_cfree", Signature::FREE),
+    entry("mi_free_size", Signature::FREE),
+    entry("mi_free_aligned", Signature::FREE),
+    entry("mi_free_size_aligned", Signature::FREE),
 ];
 
 /// CPython carries a private copy, which is idle in a usual build and never reached through these functions.
 fn is_python(functions: &Functions<'_>) -> bool {
     functions.has("Py_Initialize")
 }
+
+static WRAPPING: Wrapping = Wrapping {
+    deletes_malloc_blocks: true,
+    own_new: Some(OwnNew { prefix: "mi_new", sources: ["mi_malloc", "mi_memalign"] }),
+    own_strdup_marker: Some("mi_strdup"),
+    ..Wrapping::of("mi_malloc")
+};
 
 pub(crate) struct Mimalloc;
 
@@ -77,7 +86,11 @@ impl Allocator for Mimalloc {
         if is_python(functions) { Vec::new() } else { functions.unprefixed_if(&["mi_free"]) }
     }
 
-    fn telltale(&self, exported: &Functions<'_>) -> Option<&'static str> {
+    fn identifying_text(&self, exported: &Functions<'_>) -> Option<&'static str> {
         (!is_python(exported)).then_some("mimalloc: warning: ")
+    }
+
+    fn wrapping(&self) -> Option<&'static Wrapping> {
+        Some(&WRAPPING)
     }
 }

@@ -2,10 +2,12 @@
 
 mod own_frames;
 
-use crate::{Allocator, EntryPoint, Functions, Shape, entry};
+use crate::allocator::Allocator;
+use crate::probes::binary::Functions;
+use crate::probes::signature::{EntryPoint, Signature, entry};
 
 /// Its other entry points call these, as any allocator's may.
-const ENTRY_POINTS: &[EntryPoint] = &[entry("malloc", Shape::allocate(1).leaf()), entry("free", Shape::free(1))];
+const ENTRY_POINTS: &[EntryPoint] = &[entry("malloc", Signature::allocate(1).leaf()), entry("free", Signature::FREE)];
 
 pub(crate) struct Musl;
 
@@ -25,5 +27,9 @@ impl Allocator for Musl {
     /// The first is in a static program, and the second is the stage of its dynamic linker that it exports.
     fn prefixes<'data>(&self, functions: &Functions<'data>) -> Vec<&'data str> {
         ["__libc_malloc_impl", "__dls3"].iter().flat_map(|marker| functions.unprefixed_if(&[marker])).take(1).collect()
+    }
+
+    fn is_in_c_library(&self) -> bool {
+        true
     }
 }

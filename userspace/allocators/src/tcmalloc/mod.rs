@@ -2,21 +2,22 @@
 
 mod own_frames;
 
-use crate::standard::NEW;
-use crate::{Allocator, EntryPoint, Functions, Shape, Signature, entry};
-
-const FREE: Shape = Shape::free(1);
+use crate::allocator::Allocator;
+use crate::probes::binary::Functions;
+use crate::probes::signature::{EntryPoint, Signature, entry};
+use crate::probes::standard::NEW;
+use crate::wrapping::{OwnNew, Wrapping};
 
 /// The standard names are aliases of these.
 const ENTRY_POINTS: &[EntryPoint] = &[
-    entry("tc_malloc", Shape::allocate(1).leaf()),
-    entry("tc_malloc_skip_new_handler", Shape::allocate(1).leaf()),
-    entry("tc_calloc", Shape::allocate(2).times(1).leaf()),
-    entry("tc_realloc", Shape::resize(1, 2)),
-    entry("tc_memalign", Shape::allocate(2)),
-    entry("tc_posix_memalign", Signature::PosixMemalign.shape()),
-    entry("tc_valloc", Shape::allocate(1)),
-    entry("tc_pvalloc", Shape::allocate(1)),
+    entry("tc_malloc", Signature::allocate(1).leaf()),
+    entry("tc_malloc_skip_new_handler", Signature::allocate(1).leaf()),
+    entry("tc_calloc", Signature::allocate(2).times(1).leaf()),
+    entry("tc_realloc", Signature::resize(1, 2)),
+    entry("tc_memalign", Signature::allocate(2)),
+    entry("tc_posix_memalign", Signature::POSIX_MEMALIGN),
+    entry("tc_valloc", Signature::allocate(1)),
+    entry("tc_pvalloc", Signature::allocate(1)),
     entry("tc_new", NEW),
     entry("tc_newarray", NEW),
     entry("tc_new_nothrow", NEW),
@@ -25,22 +26,30 @@ const ENTRY_POINTS: &[EntryPoint] = &[
     entry("tc_newarray_aligned", NEW),
     entry("tc_new_aligned_nothrow", NEW),
     entry("tc_newarray_aligned_nothrow", NEW),
-    entry("tc_free", FREE),
-    entry("tc_cfree", FREE),
-    entry("tc_free_sized", FREE),
-    entry("tc_delete", FREE),
-    entry("tc_deletearray", FREE),
-    entry("tc_delete_sized", FREE),
-    entry("tc_deletearray_sized", FREE),
-    entry("tc_delete_nothrow", FREE),
-    entry("tc_deletearray_nothrow", FREE),
-    entry("tc_delete_aligned", FREE),
-    entry("tc_deletearray_aligned", FREE),
-    entry("tc_delete_sized_aligned", FREE),
-    entry("tc_deletearray_sized_aligned", FREE),
-    entry("tc_delete_aligned_nothrow", FREE),
-    entry("tc_deletearray_aligned_nothrow", FREE),
+    entry("tc_free", Signature::FREE),
+    entry("tc_cfree", Signature::FREE),
+    entry("tc_free_sized", Signature::FREE),
+    entry("tc_delete", Signature::FREE),
+    entry("tc_deletearray", Signature::FREE),
+    entry("tc_delete_sized", Signature::FREE),
+    entry("tc_deletearray_sized", Signature::FREE),
+    entry("tc_delete_nothrow", Signature::FREE),
+    entry("tc_deletearray_nothrow", Signature::FREE),
+    entry("tc_delete_aligned", Signature::FREE),
+    entry("tc_deletearray_aligned", Signature::FREE),
+    entry("tc_delete_sized_aligned", Signature::FREE),
+    entry("tc_deletearray_sized_aligned", Signature::FREE),
+    entry("tc_delete_aligned_nothrow", Signature::FREE),
+    entry("tc_deletearray_aligned_nothrow", Signature::FREE),
 ];
+
+static WRAPPING: Wrapping = Wrapping {
+    deletes_malloc_blocks: true,
+    // Only the debugging build exports this.
+    strict_build_marker: Some("_Z19__malloctrace_writePKcm"),
+    own_new: Some(OwnNew { prefix: "tc_new", sources: ["tc_malloc", "tc_memalign"] }),
+    ..Wrapping::of("tc_malloc")
+};
 
 pub(crate) struct Tcmalloc;
 
@@ -61,8 +70,12 @@ impl Allocator for Tcmalloc {
         functions.unprefixed_if(&["tc_malloc", "tc_free"])
     }
 
-    fn telltale(&self, _exported: &Functions<'_>) -> Option<&'static str> {
+    fn identifying_text(&self, _exported: &Functions<'_>) -> Option<&'static str> {
         // Not the name of a property, which a program that only uses tcmalloc has too.
         Some("Bytes in page heap freelist")
+    }
+
+    fn wrapping(&self) -> Option<&'static Wrapping> {
+        Some(&WRAPPING)
     }
 }

@@ -4,7 +4,7 @@ mod target;
 
 use std::process::Command;
 
-use memsampler_allocators::glibc::heap::{BlockProbe, BlockState, Heap, Usage};
+use memsampler_allocators::heaps::{BlockChecker, BlockState, Heap, Usage};
 use memsampler_process::page_size;
 use target::{DYNAMIC, Target, compile};
 
@@ -124,7 +124,7 @@ fn reading_faults_nothing_in() {
     target.command(b'?');
     let before = target.footprint();
     let (_, usage) = read_exactly(&mut target);
-    let probe = BlockProbe::open(&target.process).unwrap();
+    let probe = BlockChecker::open(&target.process, "glibc").unwrap();
     assert_eq!(probe.state(target.answer.notes[0] + 32 * MB, 16), BlockState::Freed);
     assert!(usage.in_use_resident < usage.in_use / 2);
     assert_eq!(target.footprint(), before);
@@ -172,7 +172,7 @@ fn the_reader_follows_an_exec() {
 #[test]
 fn headers_prove_only_freed_blocks_freed() {
     let target = Target::start("fates", 0, "");
-    let probe = BlockProbe::open(&target.process).unwrap();
+    let probe = BlockChecker::open(&target.process, "glibc").unwrap();
     let sizes = [24, 5000, 5000, 8 * MB, 8 * MB, 5000, 9000, 8 * MB];
     let states: Vec<_> = target.answer.notes.iter().zip(sizes).map(|(&block, size)| probe.state(block, size)).collect();
     assert_eq!(states, [[BlockState::MaybeLive; 5].as_slice(), &[BlockState::Freed; 3]].concat());

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::sync::LazyLock;
 
-use memsampler_allocators::glibc::heap::{Heap, HeapReader};
+use memsampler_allocators::heaps::{Heap, HeapReader};
 use memsampler_process::{Mapping, Process, page_size};
 
 const PRESENT: u64 = 1 << 63;

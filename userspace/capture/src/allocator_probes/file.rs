@@ -2,16 +2,16 @@
 
 use anyhow::{Context, Result};
 use libbpf_rs::Link;
-use memsampler_allocators::{Home, Kind, Shape};
+use memsampler_allocators::probes::{AllocatorFile, Kind, Signature};
 use memsampler_process::{Mapping, fd_path};
 
+use crate::capture::Capture;
 use crate::inherited::Breakpoint;
 use crate::probes;
-use crate::programs::Capture;
-use crate::sites::{self, Site};
+use crate::sites::Site;
 
 pub(super) struct ProbedFile {
-    pub(super) home: Home,
+    pub(super) source: AllocatorFile,
     sites: Vec<Site>,
     /// On whatever takes a block back. These stay while a burst drains.
     pub(super) releasing: Vec<Link>,
@@ -19,25 +19,28 @@ pub(super) struct ProbedFile {
 }
 
 impl ProbedFile {
-    pub(super) fn new((home, sites): (Home, Vec<Site>)) -> Self {
-        Self { home, sites, releasing: Vec::new(), acquiring: Vec::new() }
+    pub(super) fn new(source: AllocatorFile, sites: Vec<Site>) -> Self {
+        Self { source, sites, releasing: Vec::new(), acquiring: Vec::new() }
     }
 
     pub(super) fn breakpoints(&self, mappings: &[Mapping]) -> Vec<Breakpoint> {
-        Breakpoint::locate(&self.home.file, &self.sites, mappings)
+        Breakpoint::locate(&self.source.file, &self.sites, mappings)
     }
 
     /// A realloc that may throw releases its block at an exit, and exits are shared.
     fn needs_exits_to_release(&self) -> bool {
-        self.sites.iter().map(|site| site.signature.shape()).any(|shape| shape.kind == Kind::Resize && shape.may_throw)
+        self.sites
+            .iter()
+            .map(|site| site.signature)
+            .any(|signature| signature.kind == Kind::Resize && signature.may_throw)
     }
 
     pub(super) fn watch_releases(&mut self, capture: &Capture, pid: u32, track_frees: bool) -> Result<()> {
         let needs_exits = self.needs_exits_to_release();
-        let releases = |shape: Shape| match shape.kind {
+        let releases = |signature: Signature| match signature.kind {
             Kind::Free => track_frees,
             Kind::Exit => needs_exits,
-            _ => shape.releases(),
+            _ => signature.releases(),
         };
         if self.releasing.is_empty() {
             self.releasing = self.probe(capture, pid, releases)?;
@@ -48,18 +51,20 @@ impl ProbedFile {
     pub(super) fn watch_acquisitions(&mut self, capture: &Capture, pid: u32) -> Result<()> {
         let has_exits = self.needs_exits_to_release();
         if self.acquiring.is_empty() {
-            self.acquiring =
-                self.probe(capture, pid, |shape| !(shape.releases() || shape.kind == Kind::Exit && has_exits))?;
+            self.acquiring = self.probe(capture, pid, |signature| {
+                !(signature.releases() || signature.kind == Kind::Exit && has_exits)
+            })?;
         }
         Ok(())
     }
 
-    pub(super) fn probe(&self, capture: &Capture, pid: u32, wanted: impl Fn(Shape) -> bool) -> Result<Vec<Link>> {
-        let sites: Vec<Site> = self.sites.iter().filter(|site| wanted(site.signature.shape())).copied().collect();
+    pub(super) fn probe(&self, capture: &Capture, pid: u32, wanted: impl Fn(Signature) -> bool) -> Result<Vec<Link>> {
+        let sites: Vec<Site> = self.sites.iter().filter(|site| wanted(site.signature)).copied().collect();
         if sites.is_empty() {
             return Ok(Vec::new());
         }
-        let attached = probes::attach(capture, &capture.trap_costs()?, pid, &fd_path(&self.home.file), &sites);
-        attached.with_context(|| format!("cannot attach a uprobe to {}", sites::shown(&self.home)))
+        let attached =
+            probes::attach(&capture.programs, &capture.trap_costs()?, pid, &fd_path(&self.source.file), &sites);
+        attached.with_context(|| format!("cannot attach a uprobe to {}", self.source.display_name()))
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use memsampler_facts::MILLISECOND;
 
 /// The most cost that can be saved up. It lets a program start, or map a large heap, with every call seen.
-const SAVINGS: f64 = 150.0 * MILLISECOND as f64;
+const MAX_CREDIT: f64 = 150.0 * MILLISECOND as f64;
 /// The cost of one burst. Many short ones are a better sample than a few long ones.
 const BURST: f64 = 10.0 * MILLISECOND as f64;
 
@@ -23,7 +23,7 @@ pub(super) struct DutyCycle {
 
 impl Default for DutyCycle {
     fn default() -> Self {
-        Self { credit: SAVINGS, is_on: true, is_bursting: false, latest_rate: 0.0, usual_rate: 0.0 }
+        Self { credit: MAX_CREDIT, is_on: true, is_bursting: false, latest_rate: 0.0, usual_rate: 0.0 }
     }
 }
 
@@ -31,7 +31,7 @@ impl DutyCycle {
     /// The hook cost `spent` in the last `elapsed` nanoseconds, and may cost `allowance` cores.
     pub(super) fn charge(&mut self, elapsed: u64, spent: u64, allowance: f64) {
         // The debt is bounded, since a memsampler that was stopped could not have prevented it.
-        self.credit = (self.credit + elapsed as f64 * allowance - spent as f64).clamp(-SAVINGS, SAVINGS);
+        self.credit = (self.credit + elapsed as f64 * allowance - spent as f64).clamp(-MAX_CREDIT, MAX_CREDIT);
         if self.is_on {
             self.latest_rate = spent as f64 / elapsed.max(1) as f64;
             self.usual_rate += (self.latest_rate - self.usual_rate) / 4.0;

@@ -1,17 +1,12 @@
 //! arm64, where a thread can be borrowed only near a trampoline, and while no scalable vector is in use.
 
-#[path = "aarch64/hider.rs"]
-mod hider;
-
 use std::io;
 
-pub(crate) use hider::StopHider;
 use libc::c_long;
 use object::elf;
 
-use super::Registers;
 use crate::memory::Memory;
-use crate::ptrace;
+use crate::ptrace::{self, Registers};
 
 pub(crate) const PROCESSOR: &str = "arm64";
 pub(crate) const MACHINE: u16 = elf::EM_AARCH64.0;
@@ -27,9 +22,9 @@ pub(crate) const SYSCALL: [u8; 4] = 0xd400_0001_u32.to_le_bytes();
 /// Of what [`trampoline`] makes.
 pub(crate) const TRAMPOLINE_SIZE: usize = 96;
 
-const NUMBER_REGISTER: usize = 8;
-const NO_SYSCALL: i32 = -1;
-const NT_ARM_SYSTEM_CALL: i32 = 0x404;
+pub(crate) const NUMBER_REGISTER: usize = 8;
+pub(crate) const NO_SYSCALL: i32 = -1;
+pub(crate) const NT_ARM_SYSTEM_CALL: i32 = 0x404;
 const NT_ARM_SVE: i32 = 0x405;
 const NT_ARM_SSVE: i32 = 0x40b;
 
@@ -49,7 +44,7 @@ pub(crate) fn syscall_result(registers: &Registers) -> i64 {
 
 /// A stopped thread shows the call that it was in as if it had yet to make it. Only when it goes on does the kernel
 /// put in the call that waits for no more than the rest of a timeout.
-pub(crate) fn may_hide_a_restart(registers: &Registers, memory: &Memory) -> bool {
+pub(crate) fn may_restart_unseen(registers: &Registers, memory: &Memory) -> bool {
     let number = registers.regs[NUMBER_REGISTER] as c_long;
     [libc::SYS_nanosleep, libc::SYS_clock_nanosleep, libc::SYS_futex].contains(&number)
         && memory.read(registers.pc).is_ok_and(|code: [u8; 4]| code == SYSCALL)
@@ -81,7 +76,7 @@ pub(crate) fn calling(registers: &Registers, address: u64, number: c_long, argum
     calling
 }
 
-pub(crate) fn put_back(thread: u32, saved: &Registers) -> io::Result<()> {
+pub(crate) fn restore_registers(thread: u32, saved: &Registers) -> io::Result<()> {
     // A stop at a system call hides x7, so `saved` may not have it. Nothing here has changed it.
     let mut registers = *saved;
     registers.regs[7] = ptrace::registers(thread)?.regs[7];

@@ -5,11 +5,8 @@ use std::io;
 use libc::c_long;
 use object::elf;
 
-use super::{FAIL_WHEN_STOPPED, Registers};
 use crate::memory::Memory;
-use crate::ptrace::{self, Stop};
-use crate::seccomp::Filters;
-use crate::tracer::Tracee;
+use crate::ptrace::{self, Registers};
 
 pub(crate) const PROCESSOR: &str = "x86-64";
 pub(crate) const MACHINE: u16 = elf::EM_X86_64.0;
@@ -25,12 +22,12 @@ pub(crate) const SYSCALL: [u8; 2] = [0x0f, 0x05];
 /// Of what [`trampoline`] makes.
 pub(crate) const TRAMPOLINE_SIZE: usize = 106;
 
-const NO_SYSCALL: u64 = u64::MAX;
+pub(crate) const NO_SYSCALL: u64 = u64::MAX;
 // The kernel's own errors, which it turns into a restart on the way out.
 const ERESTARTSYS: i64 = 512;
 const ERESTARTNOINTR: i64 = 513;
-const ERESTARTNOHAND: i64 = 514;
-const ERESTART_RESTARTBLOCK: i64 = 516;
+pub(crate) const ERESTARTNOHAND: i64 = 514;
+pub(crate) const ERESTART_RESTARTBLOCK: i64 = 516;
 
 pub(crate) fn instruction_pointer(registers: &Registers) -> u64 {
     registers.rip
@@ -44,34 +41,8 @@ pub(crate) fn syscall_result(registers: &Registers) -> i64 {
     registers.rax as i64
 }
 
-/// Undoes the failure of a call that a stop has interrupted.
-#[derive(Default)]
-pub(crate) struct StopHider(());
-
-impl StopHider {
-    pub fn before_stop(&self, _: &Tracee) {}
-
-    /// The kernel then restarts the call, unless a signal handler runs first.
-    pub fn hide(&self, tracee: &Tracee, _: Stop) -> Option<()> {
-        let registers = ptrace::registers(tracee.id).ok()?;
-        let has_failed = syscall_result(&registers) == -i64::from(libc::EINTR);
-        let must_repeat = has_failed && FAIL_WHEN_STOPPED.contains(&(registers.orig_rax as c_long));
-        (must_repeat || must_not_resume(tracee, &registers)).then_some(())?;
-        ptrace::set_registers(tracee.id, &Registers { rax: -ERESTARTNOHAND as u64, ..registers }).ok()
-    }
-}
-
-/// A timed wait goes on through a system call of its own, for which a filter may kill. It must then begin anew instead.
-fn must_not_resume(tracee: &Tracee, registers: &Registers) -> bool {
-    let Registers { rdi, rsi, rdx, r10, r8, r9, rip, orig_rax, .. } = *registers;
-    let allows = |filters: Filters| filters.allow(libc::SYS_restart_syscall, [rdi, rsi, rdx, r10, r8, r9], rip);
-    orig_rax != NO_SYSCALL
-        && syscall_result(registers) == -ERESTART_RESTARTBLOCK
-        && !Filters::read(tracee).is_ok_and(allows)
-}
-
 /// The registers show every restart.
-pub(crate) fn may_hide_a_restart(_: &Registers, _: &Memory) -> bool {
+pub(crate) fn may_restart_unseen(_: &Registers, _: &Memory) -> bool {
     false
 }
 
@@ -80,7 +51,7 @@ pub(crate) fn can_make_a_call(_thread: u32) -> bool {
     true
 }
 
-pub(crate) fn put_back(thread: u32, saved: &Registers) -> io::Result<()> {
+pub(crate) fn restore_registers(thread: u32, saved: &Registers) -> io::Result<()> {
     ptrace::set_registers(thread, saved)
 }
 

@@ -80,7 +80,7 @@ fn a_later_library_is_covered_from_its_first_call() {
     let shim = target.armed(EXACT);
     assert!(target.count(&shim, "open_plugin").samples > 0, "the linker's own allocations are seen");
     assert_eq!(target.count(&shim, "call_plugin"), PLUGIN);
-    shim.cover_new_libraries().unwrap();
+    shim.redirect_remaining_imports().unwrap();
     let extent = shim.extent();
     drop(shim);
     let bytes = snapshot(&target).concat();
@@ -120,8 +120,8 @@ fn two_hundred_cycles_in_a_storm() {
     for cycle in 0..200 {
         let mut shim = target.armed(if cycle % 2 == 0 { EXACT } else { ADAPTIVE });
         target.run("each");
-        shim.cover_new_libraries().unwrap();
-        shim.tend(0).unwrap();
+        shim.redirect_remaining_imports().unwrap();
+        shim.refresh(0).unwrap();
         if cycle == 20 {
             early = anonymous_bytes();
         }

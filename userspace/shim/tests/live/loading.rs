@@ -206,7 +206,7 @@ fn an_exec_ends_the_shim_and_a_new_one_can_follow() {
     let target = Target::new();
     let mut shim = target.armed(EXACT);
     target.run("exec_self");
-    assert!(shim.tend(0).is_err() && target.copies().is_empty());
+    assert!(shim.refresh(0).is_err() && target.copies().is_empty());
     drop(shim);
     assert_eq!(target.count(&target.armed(EXACT), "each"), EACH);
 }

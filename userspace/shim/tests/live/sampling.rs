@@ -115,9 +115,9 @@ fn a_burst_widens_the_interval_and_a_floor_holds_it() {
     let samples = target.count(&shim, "churn 1000000 1000").samples;
     assert!((15 * 128..19 * 128).contains(&samples), "{samples}");
     shim.arm(ADAPTIVE).unwrap();
-    shim.tend(1 << 40).unwrap();
+    shim.refresh(1 << 40).unwrap();
     assert!(target.count(&shim, "churn 100 1000").samples <= 1);
-    shim.tend(0).unwrap();
+    shim.refresh(0).unwrap();
     assert!(target.count(&shim, "churn 100 1000").samples >= 98);
 }
 
@@ -128,6 +128,6 @@ fn a_fixed_interval_ends_unless_it_is_tended() {
     let mut shim = target.armed(EXACT);
     assert!(target.count(&shim, "churn 5000000 8").samples < 4_200_000);
     assert_eq!(target.count(&shim, "each"), Counters::default());
-    shim.tend(0).unwrap();
+    shim.refresh(0).unwrap();
     assert_eq!(target.count(&shim, "each"), EACH);
 }

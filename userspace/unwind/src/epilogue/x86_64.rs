@@ -14,7 +14,8 @@ pub(crate) struct Rule {
 }
 
 impl Rule {
-    pub(crate) const FRAME_POINTER: Self = Self { return_address: StackAddress::Bp(8), saved_bp: Some(StackAddress::Bp(0)) };
+    pub(crate) const FRAME_POINTER: Self =
+        Self { return_address: StackAddress::Bp(8), saved_bp: Some(StackAddress::Bp(0)) };
 
     /// Whether it finds the same return address as the frame pointer does.
     pub(crate) fn is_usual(self, sp: u64, bp: u64) -> bool {
@@ -132,17 +133,29 @@ mod tests {
     #[test]
     fn a_method_with_a_frame() {
         // add rsp, 0x28; pop rbx; pop rbp; ret
-        assert_eq!(rule("48 83 c4 28  5b  5d  c3", false), Some((StackAddress::Sp(0x38), Some(StackAddress::Sp(0x30)))));
+        assert_eq!(
+            rule("48 83 c4 28  5b  5d  c3", false),
+            Some((StackAddress::Sp(0x38), Some(StackAddress::Sp(0x30))))
+        );
         // sub rsp, rax; lea rsp, [rbp-8]; pop rbx; pop rbp; jmp rax
-        assert_eq!(rule("48 29 c4  48 8d 65 f8  5b  5d  ff e0", false), Some((StackAddress::Bp(8), Some(StackAddress::Bp(0)))));
+        assert_eq!(
+            rule("48 29 c4  48 8d 65 f8  5b  5d  ff e0", false),
+            Some((StackAddress::Bp(8), Some(StackAddress::Bp(0))))
+        );
     }
 
     #[test]
     fn a_method_with_a_variable_in_rbp() {
         // inc ebp; mov rbp, [rsp+8]; add rsp, 0x18; ret
-        assert_eq!(rule("ff c5  48 8b 6c 24 08  48 83 c4 18  c3", false), Some((StackAddress::Sp(0x18), Some(StackAddress::Sp(8)))));
+        assert_eq!(
+            rule("ff c5  48 8b 6c 24 08  48 83 c4 18  c3", false),
+            Some((StackAddress::Sp(0x18), Some(StackAddress::Sp(8))))
+        );
         // mov rbp, [rbp]; add rsp, 0x18; jmp rcx
-        assert_eq!(rule("48 8b 6d 00  48 83 c4 18  ff e1", false), Some((StackAddress::Sp(0x18), Some(StackAddress::Bp(0)))));
+        assert_eq!(
+            rule("48 8b 6d 00  48 83 c4 18  ff e1", false),
+            Some((StackAddress::Sp(0x18), Some(StackAddress::Bp(0))))
+        );
         // inc ebp; leave; ret
         assert_eq!(rule("ff c5  c9  c3", false), None);
     }

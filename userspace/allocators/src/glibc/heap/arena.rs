@@ -1,7 +1,7 @@
 //! `struct malloc_state`, in each of its layouts.
 
 use super::chunk::HEADER;
-use super::memory::{ADDRESS_LIMIT, Memory};
+use crate::heaps::memory::{ADDRESS_LIMIT, Memory};
 
 /// Bins are numbered from 1, as in glibc. The last is never used.
 pub(super) const LAST_BIN: usize = 127;

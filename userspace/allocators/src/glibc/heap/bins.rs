@@ -1,11 +1,13 @@
 //! Finds an arena's free chunks by following its bins, which costs a read or two for each.
 
+use memsampler_facts::AddrRange;
+
 use super::arena::{Arena, LAST_BIN, Snapshot, UNSORTED_BIN};
+use super::backoff::Backoff;
 use super::chunk::{ALIGNMENT, Header};
-use super::memory::{BYTES_PER_CALL, Memory};
-use super::pace::Pace;
-use super::segments::Survey;
-use super::spans::{self, AddrRange};
+use super::segments::ArenaExtent;
+use crate::heaps::memory::{BYTES_PER_CALL, Memory};
+use crate::heaps::ranges;
 
 /// Each bin below this one holds chunks of one size.
 const FIRST_LARGE_BIN: usize = 64;
@@ -18,44 +20,44 @@ const MAX_CHUNKS: usize = 1 << 17;
 const MIN_ALLOWANCE: u64 = 256;
 
 /// The free memory, top included, or `None` if the lists are too long or too restless to be worth following.
-pub(super) fn follow(memory: &Memory, pace: &Pace, arena: Arena, survey: &Survey) -> Option<Vec<AddrRange>> {
+pub(super) fn follow(memory: &Memory, backoff: &Backoff, arena: Arena, extent: &ArenaExtent) -> Option<Vec<AddrRange>> {
     // A walk is the fallback, so giving up wastes no more than a part of its cost.
-    let allowance = MIN_ALLOWANCE + memory.resident_bytes(&survey.owned) / BYTES_PER_CALL / 4;
-    let mut chase = Chase { memory, arena, deadline: memory.spent() + allowance, chunks: Vec::new() };
+    let allowance = MIN_ALLOWANCE + memory.resident_bytes(&extent.owned) / BYTES_PER_CALL / 4;
+    let mut reader = BinReader { memory, arena, deadline: memory.spent() + allowance, chunks: Vec::new() };
     let mut earlier_total: Option<u64> = None;
     for _ in 0..MAX_PASSES {
-        let Some(before) = chase.unlocked() else {
-            pace.pause();
+        let Some(before) = reader.unlocked() else {
+            backoff.pause();
             continue;
         };
-        let Some(after) = chase.pass(before.clone()) else { continue };
-        let mut free = std::mem::take(&mut chase.chunks);
-        free.push(survey.top.clone());
+        let Some(after) = reader.pass(before.clone()) else { continue };
+        let mut free = std::mem::take(&mut reader.chunks);
+        free.push(extent.top.clone());
         // Chunks that were merged into the top since the survey are in no bin any more.
-        let top_segment = spans::containing(&survey.segments, after.top());
+        let top_segment = ranges::containing(&extent.segments, after.top());
         free.extend(top_segment.map(|segment| after.top()..segment.end));
-        let free = spans::intersection(&spans::merged(free), &survey.segments);
+        let free = ranges::intersection(&ranges::merged(free), &extent.segments);
 
         // A chunk that changes bins during a pass can be missed, so a busy arena must give the same answer twice.
-        let total = spans::total(&free);
+        let total = ranges::total(&free);
         let is_repeated =
-            earlier_total.replace(total).is_some_and(|earlier| earlier.abs_diff(total) <= survey.size / 100);
-        if is_repeated || (before == after && !pace.may_be_mid_call()) {
+            earlier_total.replace(total).is_some_and(|earlier| earlier.abs_diff(total) <= extent.size / 100);
+        if is_repeated || (before == after && !backoff.may_be_mid_call()) {
             return Some(free);
         }
-        pace.let_it_run();
+        backoff.wait_for_progress();
     }
     None
 }
 
-struct Chase<'memory> {
+struct BinReader<'memory> {
     memory: &'memory Memory<'memory>,
     arena: Arena,
     deadline: u64,
     chunks: Vec<AddrRange>,
 }
 
-impl Chase<'_> {
+impl BinReader<'_> {
     /// While the lock is held, a chunk of any size may be in no list.
     fn unlocked(&self) -> Option<Snapshot> {
         (0..TRIES_FOR_UNLOCKED).find_map(|_| self.arena.snapshot(self.memory).filter(|state| !state.is_locked()))

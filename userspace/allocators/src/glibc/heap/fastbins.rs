@@ -2,11 +2,11 @@
 
 use super::arena::Arena;
 use super::chunk::{ALIGNMENT, HEADER, Header};
-use super::memory::{BYTES_PER_CALL, Memory};
-use super::segments::Survey;
-use super::spans;
-use super::tally::Tally;
-use super::window::Window;
+use super::free_space::FreeSpace;
+use super::segments::ArenaExtent;
+use crate::heaps::memory::{BYTES_PER_CALL, Memory};
+use crate::heaps::ranges;
+use crate::heaps::window::Window;
 
 /// A list changes at its front. This many chunks are held back until it is clear that they belong to it.
 const FRONT: usize = 1024;
@@ -49,28 +49,28 @@ impl Cursor {
 
 pub(super) struct Fastbins<'memory> {
     memory: &'memory Memory<'memory>,
-    survey: &'memory Survey,
+    extent: &'memory ArenaExtent,
     window: Window<'memory>,
     /// The address and chunk size of each bin that holds more than [`FRONT`] chunks.
     long_bins: Vec<(u64, u64)>,
 }
 
 impl<'memory> Fastbins<'memory> {
-    pub(super) fn new(memory: &'memory Memory<'memory>, survey: &'memory Survey) -> Self {
-        Self { memory, survey, window: Window::new(memory), long_bins: Vec::new() }
+    pub(super) fn new(memory: &'memory Memory<'memory>, extent: &'memory ArenaExtent) -> Self {
+        Self { memory, extent, window: Window::new(memory), long_bins: Vec::new() }
     }
 
-    pub(super) fn count(&mut self, arena: Arena, tally: &mut Tally) -> Result<(), Failure> {
+    pub(super) fn count(&mut self, arena: Arena, free_space: &mut FreeSpace) -> Result<(), Failure> {
         let mut rests = Vec::new();
         for (bin, size) in arena.fastbins() {
             let (front, rest) = self.front(bin, size).ok_or(Failure::Torn)?;
-            front.into_iter().for_each(|at| self.add(tally, at, size));
+            front.into_iter().for_each(|at| self.add(free_space, at, size));
             if rest.at != 0 {
                 self.long_bins.push((bin, size));
                 rests.push(rest);
             }
         }
-        self.follow_together(rests, tally)
+        self.follow_together(rests, free_space)
     }
 
     /// Whether a long list has been emptied into the other bins since it was counted, and so would count twice.
@@ -79,10 +79,10 @@ impl<'memory> Fastbins<'memory> {
         long_bins.into_iter().any(|(bin, size)| self.front(bin, size).is_none_or(|(front, _)| front.len() < FRONT / 2))
     }
 
-    fn add(&self, tally: &mut Tally, at: u64, size: u64) {
+    fn add(&self, free_space: &mut FreeSpace, at: u64, size: u64) {
         // Others lie in memory that the arena has gained since the survey.
-        if !self.survey.top.contains(&at) && spans::containing(&self.survey.segments, at).is_some() {
-            tally.add_free(at..at + size);
+        if !self.extent.top.contains(&at) && ranges::containing(&self.extent.segments, at).is_some() {
+            free_space.add_free(at..at + size);
         }
     }
 
@@ -105,7 +105,7 @@ impl<'memory> Fastbins<'memory> {
     }
 
     fn take_front(&mut self, cursor: &mut Cursor) -> Option<Vec<u64>> {
-        self.window.forget();
+        self.window.invalidate();
         let mut front = Vec::new();
         while cursor.at != 0 && front.len() < FRONT {
             front.push(Some(cursor.at).filter(|at| at.is_multiple_of(ALIGNMENT))?);
@@ -115,19 +115,19 @@ impl<'memory> Fastbins<'memory> {
     }
 
     /// Blocks are often freed in order of address, and then one pass over the memory serves every list.
-    fn follow_together(&mut self, mut cursors: Vec<Cursor>, tally: &mut Tally) -> Result<(), Failure> {
-        let resident = self.memory.resident_bytes(&self.survey.owned);
+    fn follow_together(&mut self, mut cursors: Vec<Cursor>, free_space: &mut FreeSpace) -> Result<(), Failure> {
+        let resident = self.memory.resident_bytes(&self.extent.owned);
         let deadline = self.memory.spent() + BASE_ALLOWANCE + 2 * (resident / BYTES_PER_CALL);
         // Every chunk has a resident header, so only a cycle adds up to more.
-        let mut room = self.survey.size.min(2 * resident);
+        let mut bytes_left = self.extent.size.min(2 * resident);
         while let Some(cursor) =
             cursors.iter_mut().min_by_key(|cursor| (!self.window.holds(cursor.at), cursor.progress()))
         {
             loop {
                 let at = cursor.at;
-                room = room.checked_sub(cursor.size).ok_or(Failure::TooCostly)?;
+                bytes_left = bytes_left.checked_sub(cursor.size).ok_or(Failure::TooCostly)?;
                 cursor.advance(&mut self.window).ok_or(Failure::Torn)?;
-                self.add(tally, at, cursor.size);
+                self.add(free_space, at, cursor.size);
                 if !self.window.holds(cursor.at) {
                     break;
                 }

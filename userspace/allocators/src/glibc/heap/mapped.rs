@@ -5,10 +5,12 @@
 
 use std::collections::BTreeMap;
 
+use memsampler_facts::AddrRange;
+
 use super::chunk::{HEADER, Header, MIN_SIZE};
-use super::memory::Memory;
 use super::params::{Location, Totals};
-use super::spans::{self, AddrRange};
+use crate::heaps::memory::Memory;
+use crate::heaps::ranges;
 
 /// Sixteen times glibc's default limit.
 const MAX_BLOCKS: usize = 1 << 20;
@@ -42,7 +44,7 @@ impl Finder {
         if wanted.count == 0 {
             return Blocks { certain: true, ..Blocks::default() };
         }
-        let areas = spans::without(&memory.anonymous(), arenas);
+        let areas = ranges::without(&memory.anonymous(), arenas);
         let mut search = Search {
             memory,
             areas: &areas,
@@ -69,12 +71,12 @@ impl Finder {
         // malloc never asks for `MAP_NORESERVE` here.
         let candidates = memory.mappings.iter().filter(|mapping| mapping.writable && !mapping.usage.no_reserve);
         let candidates: Vec<AddrRange> = candidates.map(|mapping| mapping.start..mapping.end).collect();
-        let unclaimed = spans::without(&spans::intersection(&candidates, search.areas), &search.ranges());
-        searched = spans::intersection(&searched, &unclaimed);
+        let unclaimed = ranges::without(&ranges::intersection(&candidates, search.areas), &search.ranges());
+        searched = ranges::intersection(&searched, &unclaimed);
 
-        let mut fresh = spans::without(&unclaimed, &searched);
+        let mut fresh = ranges::without(&unclaimed, &searched);
         // The largest are likely to be a garbage collector's, and with luck the search ends before them.
-        fresh.sort_by_key(spans::length);
+        fresh.sort_by_key(ranges::length);
         for area in fresh {
             let mut pages = memory.resident_pages(area.clone());
             while !search.matches(wanted) && !memory.is_exhausted() {
@@ -85,7 +87,7 @@ impl Finder {
                 search.follow(page);
             }
         }
-        self.searched = spans::without(&spans::merged(searched), &search.ranges());
+        self.searched = ranges::without(&ranges::merged(searched), &search.ranges());
     }
 }
 
@@ -135,7 +137,7 @@ impl Search<'_> {
     }
 
     fn block_end(&self, start: u64) -> Option<u64> {
-        let area = spans::containing(self.areas, start).filter(|_| self.memory.was_resident(start))?;
+        let area = ranges::containing(self.areas, start).filter(|_| self.memory.was_resident(start))?;
         let [offset, size, data @ ..] = self.memory.words::<6>(start)?;
         let end = self.end_by(start, start, Header::new([offset, size]))?;
         // `memalign` leaves this header behind, unused bytes after it and the real one further in. Only the real one
@@ -191,11 +193,11 @@ impl Search<'_> {
         // One imitation is given away by its size, unless a real block has the same.
         let excess = self.bytes.saturating_sub(self.pages(latest));
         let suspects: Vec<AddrRange> =
-            self.ranges().into_iter().filter(|block| spans::length(block) == excess).collect();
-        if let [imitation] = &suspects[..]
+            self.ranges().into_iter().filter(|block| ranges::length(block) == excess).collect();
+        if let [false_match] = &suspects[..]
             && self.blocks.len() as u64 == latest.count + 1
         {
-            self.remove(imitation.start);
+            self.remove(false_match.start);
         }
         (latest, self.bytes <= self.pages(latest) + latest.bytes / 100)
     }

@@ -1,74 +1,75 @@
 //! Measures one arena by the cheaper method, and tries again if it was torn.
 
-use super::Usage;
+use memsampler_facts::AddrRange;
+
 use super::arena::Arena;
+use super::backoff::Backoff;
 use super::fastbins::{Failure, Fastbins};
-use super::memory::Memory;
-use super::pace::Pace;
-use super::segments::Survey;
-use super::spans::AddrRange;
-use super::tally::Tally;
+use super::free_space::FreeSpace;
+use super::segments::ArenaExtent;
 use super::{bins, walk};
+use crate::heaps::inspector::Usage;
+use crate::heaps::memory::Memory;
 
 const MAX_MEASUREMENTS: usize = 3;
-const MAX_SURVEYS: usize = 24;
+const MAX_EXTENT_READS: usize = 24;
 /// Later surveys wait, in case the thread that is resizing the arena has been preempted.
-const SURVEYS_WITHOUT_PAUSE: usize = 8;
+const EXTENT_READS_WITHOUT_PAUSE: usize = 8;
 
 /// The arena's address space and usage, or `None` if not even its size can be read.
 pub(super) fn arena(
     memory: &Memory,
-    pace: &Pace,
+    backoff: &Backoff,
     arena: Arena,
-    mut survey: impl FnMut() -> Option<Survey>,
+    mut extent: impl FnMut() -> Option<ArenaExtent>,
 ) -> Option<(Vec<AddrRange>, Usage)> {
     let mut best: Option<(Vec<AddrRange>, Usage)> = None;
     for _ in 0..MAX_MEASUREMENTS {
-        let Some(survey) = steady_survey(pace, &mut survey) else { break };
-        let measured = if survey.is_consistent { measure(memory, pace, arena, &survey) } else { Err(Failure::Torn) };
+        let Some(extent) = consistent_extent(backoff, &mut extent) else { break };
+        let measured = if extent.is_consistent { measure(memory, backoff, arena, &extent) } else { Err(Failure::Torn) };
         let usage = measured.unwrap_or_else(|_| Usage {
-            unread: memory.resident_bytes(&survey.owned),
-            unread_size: survey.size,
+            unread: memory.resident_bytes(&extent.owned),
+            unread_size: extent.size,
             ..Usage::default()
         });
         // Swapped headers stay out of reach, however often they are tried.
-        let has_swap = |span: &AddrRange| memory.mapping_at(span.start).is_some_and(|mapping| mapping.usage.swap > 0);
-        let is_final = usage.unread_size <= survey.size / 100
+        let has_swap = |range: &AddrRange| memory.mapping_at(range.start).is_some_and(|mapping| mapping.usage.swap > 0);
+        let is_final = usage.unread_size <= extent.size / 100
             || measured == Err(Failure::TooCostly)
-            || survey.owned.iter().any(has_swap);
+            || extent.owned.iter().any(has_swap);
         if best.as_ref().is_none_or(|(_, best)| usage.unread_size < best.unread_size) {
-            best = Some((survey.owned, usage));
+            best = Some((extent.owned, usage));
         }
         if is_final {
             break;
         }
-        pace.pause();
+        backoff.pause();
     }
     best
 }
 
-fn steady_survey(pace: &Pace, mut survey: impl FnMut() -> Option<Survey>) -> Option<Survey> {
-    let mut latest = survey()?;
-    for attempt in 1..MAX_SURVEYS {
+fn consistent_extent(backoff: &Backoff, mut extent: impl FnMut() -> Option<ArenaExtent>) -> Option<ArenaExtent> {
+    let mut latest = extent()?;
+    for attempt in 1..MAX_EXTENT_READS {
         if latest.is_consistent {
             break;
         }
-        if attempt >= SURVEYS_WITHOUT_PAUSE {
-            pace.pause();
+        if attempt >= EXTENT_READS_WITHOUT_PAUSE {
+            backoff.pause();
         }
-        let Some(next) = survey() else { break };
+        let Some(next) = extent() else { break };
         latest = next;
     }
     Some(latest)
 }
 
-fn measure(memory: &Memory, pace: &Pace, arena: Arena, survey: &Survey) -> Result<Usage, Failure> {
-    let mut tally = Tally::new(memory, &survey.owned);
-    let mut fastbins = Fastbins::new(memory, survey);
-    fastbins.count(arena, &mut tally)?;
-    match bins::follow(memory, pace, arena, survey) {
-        Some(free) => free.into_iter().for_each(|chunk| tally.add_free(chunk)),
-        None => walk::walk(memory, pace, arena, survey, &mut tally),
+fn measure(memory: &Memory, backoff: &Backoff, arena: Arena, extent: &ArenaExtent) -> Result<Usage, Failure> {
+    let mut free_space = FreeSpace::new(memory, &extent.owned);
+    let mut fastbins = Fastbins::new(memory, extent);
+    fastbins.count(arena, &mut free_space)?;
+    match bins::follow(memory, backoff, arena, extent) {
+        Some(free) => free.into_iter().for_each(|chunk| free_space.add_free(chunk)),
+        None => walk::walk(memory, backoff, arena, extent, &mut free_space),
     }
-    if fastbins.were_consolidated() { Err(Failure::Torn) } else { Ok(tally.finish(memory, survey)) }
+    if fastbins.were_consolidated() { Err(Failure::Torn) } else { Ok(free_space.finish(memory, extent)) }
 }

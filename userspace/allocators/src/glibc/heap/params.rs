@@ -3,7 +3,7 @@
 use memsampler_facts::ledger::MallocSettings;
 
 use super::chunk::MAX_SIZE;
-use super::memory::{ADDRESS_LIMIT, Memory, may_be_heap};
+use crate::heaps::memory::{ADDRESS_LIMIT, Memory, may_be_heap};
 
 const DEFAULT_MMAP_MAX: u32 = 65536;
 const DEFAULT_ARENA_TEST: u64 = 8;

@@ -1,9 +1,11 @@
 //! The parts of the main arena that came from `mmap` because `brk` failed. glibc keeps no list of them.
 
+use memsampler_facts::AddrRange;
+
 use super::chunk::{HEADER, Header};
-use super::memory::Memory;
-use super::spans::{self, AddrRange};
-use super::window::Window;
+use crate::heaps::memory::Memory;
+use crate::heaps::ranges;
+use crate::heaps::window::Window;
 
 /// glibc never unmaps or resizes these segments, so each is searched for once.
 #[derive(Debug, Default)]
@@ -14,15 +16,15 @@ pub(super) struct Finder {
 impl Finder {
     /// Searches anonymous memory outside `brk_heap` until the segments hold `wanted` bytes.
     pub(super) fn find(&mut self, memory: &Memory, top: u64, wanted: u64, brk_heap: AddrRange) -> &[AddrRange] {
-        if spans::total(&self.known) > wanted {
+        if ranges::total(&self.known) > wanted {
             self.known.clear();
         }
-        let mut missing = wanted - spans::total(&self.known);
+        let mut missing = wanted - ranges::total(&self.known);
         if missing == 0 {
             return &self.known;
         }
         let taken = self.known.iter().cloned().chain([memory.whole_pages(&brk_heap)]).collect();
-        let mut areas = spans::without(&memory.anonymous(), &spans::merged(taken));
+        let mut areas = ranges::without(&memory.anonymous(), &ranges::merged(taken));
         // A new segment holds the top, or lies near it.
         areas.sort_by_key(|area| if area.contains(&top) { 0 } else { area.start.abs_diff(top) });
         let mut window = Window::new(memory);

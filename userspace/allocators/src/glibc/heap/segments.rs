@@ -1,20 +1,21 @@
 //! Which addresses an arena's chunks fill.
 
+use memsampler_facts::AddrRange;
 use memsampler_process::Mapping;
 
 use super::arena::Arena;
 use super::chunk::{ALIGNMENT, MAX_SIZE};
-use super::memory::Memory;
 use super::params::Params;
 use super::scattered;
-use super::spans::{self, AddrRange};
+use crate::heaps::memory::Memory;
+use crate::heaps::ranges;
 
 /// 4 TB at the usual size.
 const MAX_HEAPS: usize = 1 << 16;
 
 /// An arena's memory at one moment.
 #[derive(Debug, Default)]
-pub(super) struct Survey {
+pub(super) struct ArenaExtent {
     /// Sorted stretches that are each filled by a row of chunks. Empty unless `is_consistent`.
     pub(super) segments: Vec<AddrRange>,
     /// Its address space, sorted and in whole pages.
@@ -29,11 +30,11 @@ pub(super) struct Survey {
     pub(super) is_consistent: bool,
 }
 
-impl Survey {
+impl ArenaExtent {
     fn new(mut segments: Vec<AddrRange>, owned: Vec<AddrRange>, top: u64, size: u64, adds_up: bool) -> Self {
         segments.sort_unstable_by_key(|segment| segment.start);
-        let unusable = Self { owned: spans::merged(owned), size, ..Self::default() };
-        match spans::containing(&segments, top).map(|segment| top..segment.end) {
+        let unusable = Self { owned: ranges::merged(owned), size, ..Self::default() };
+        match ranges::containing(&segments, top).map(|segment| top..segment.end) {
             Some(top) if adds_up && top.start.is_multiple_of(ALIGNMENT) => {
                 Self { segments, top, is_consistent: true, ..unusable }
             }
@@ -43,7 +44,7 @@ impl Survey {
 }
 
 /// A thread's arena is a list of aligned heaps, from the one that holds the top back to the one that holds the arena.
-pub(super) fn of_thread(memory: &Memory, arena: Arena, params: &Params) -> Option<Survey> {
+pub(super) fn of_thread(memory: &Memory, arena: Arena, params: &Params) -> Option<ArenaExtent> {
     let state = arena.snapshot(memory).filter(|state| state.system_mem() < MAX_SIZE)?;
     let reservation = params.heap_reservation;
     let first_heap = memory.page_floor(arena.address);
@@ -70,7 +71,13 @@ pub(super) fn of_thread(memory: &Memory, arena: Arena, params: &Params) -> Optio
         size += length;
         heap = previous;
     }
-    Some(Survey::new(segments, owned, state.top(), state.system_mem(), reached_first && size == state.system_mem()))
+    Some(ArenaExtent::new(
+        segments,
+        owned,
+        state.top(),
+        state.system_mem(),
+        reached_first && size == state.system_mem(),
+    ))
 }
 
 /// The main arena is the brk heap, with the program's own `sbrk` calls counted in, until `brk` fails once.
@@ -79,12 +86,12 @@ pub(super) fn of_main(
     arena: Arena,
     params: &Params,
     scattered: &mut scattered::Finder,
-) -> Option<Survey> {
+) -> Option<ArenaExtent> {
     let state = arena.snapshot(memory).filter(|state| state.system_mem() < MAX_SIZE)?;
     let base = params.sbrk_base;
     let size = state.system_mem();
     if size == 0 {
-        return Some(Survey { is_consistent: true, ..Survey::default() });
+        return Some(ArenaExtent { is_consistent: true, ..ArenaExtent::default() });
     }
     // Older kernels also give that name to a mapping that begins at the break, and so blocks it.
     let is_brk = |mapping: &&Mapping| mapping.name == "[heap]" && mapping.writable;
@@ -97,13 +104,13 @@ pub(super) fn of_main(
         segments.extend(next.is_none_or(|next| base + size <= next.start).then_some(base..base + size));
     } else {
         segments.extend(memory.mapping_at(base).filter(is_brk).map(|_| base..brk_end));
-        let elsewhere = size.saturating_sub(spans::total(&segments));
+        let elsewhere = size.saturating_sub(ranges::total(&segments));
         segments.extend_from_slice(scattered.find(memory, state.top(), elsewhere, base..brk_end));
     }
-    let adds_up = spans::total(&segments) >= size;
+    let adds_up = ranges::total(&segments) >= size;
     let owned = segments.iter().map(|segment| memory.whole_pages(segment)).collect();
     segments.iter_mut().for_each(|segment| segment.start = segment.start.next_multiple_of(ALIGNMENT));
-    let survey = Survey::new(segments, owned, state.top(), size, adds_up);
-    let top_is_trimmable = survey.top.end == brk_end || (state.is_contiguous() && survey.top.end > brk_end);
-    Some(Survey { top_is_trimmable, ..survey })
+    let extent = ArenaExtent::new(segments, owned, state.top(), size, adds_up);
+    let top_is_trimmable = extent.top.end == brk_end || (state.is_contiguous() && extent.top.end > brk_end);
+    Some(ArenaExtent { top_is_trimmable, ..extent })
 }

@@ -1,15 +1,15 @@
 //! Tests on a made-up process, for what no test host can be relied on to have: other layouts, other page sizes, swap
 //! and corruption.
 
+use memsampler_facts::AddrRange;
 use memsampler_process::{FakeMemory, FileId, Mapping};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::Inspector;
 use super::arena::{Arena, LAST_BIN, Layout, UNSORTED_BIN};
-use super::memory::Memory;
-use super::pace::Pace;
-use super::spans::{self, AddrRange};
-use super::{Heap, HeapReader};
+use crate::heaps::inspector::{Heap, HeapInspector, HeapTarget};
+use crate::heaps::ranges;
 
 const DATA: AddrRange = 0x10_0000..0x11_0000;
 const BRK: AddrRange = 0x20_0000..0x28_0000;
@@ -61,14 +61,14 @@ impl Image {
     fn new(version: Version, page_size: u64, groups: u64) -> Self {
         let resident = vec![DATA, BRK, BLOCK, THREAD_HEAP];
         let mut memory = FakeMemory::default();
-        for span in &resident {
-            memory.write(span.start, &vec![0; spans::length(span) as usize]);
+        for range in &resident {
+            memory.write(range.start, &vec![0; ranges::length(range) as usize]);
         }
         let mut image = Self { memory, page_size, version, resident, written: vec![], free: 0 };
         let thread_arena = THREAD_HEAP.start + version.heap_header;
         image.write(PARAMS, &version.params);
         image.write(BLOCK.start, &[0, (SIZE - if version.layout.top == 1 { 16 } else { 0 }) | 2]);
-        image.write(THREAD_HEAP.start, &[thread_arena, 0, spans::length(&THREAD_HEAP)]);
+        image.write(THREAD_HEAP.start, &[thread_arena, 0, ranges::length(&THREAD_HEAP)]);
         image.write_arena(MAIN_ARENA, thread_arena, BRK, groups);
         image.write_arena(thread_arena, MAIN_ARENA, THREAD_HEAP, groups);
         image
@@ -111,29 +111,35 @@ impl Image {
         state.extend((UNSORTED_BIN + 1..=LAST_BIN).flat_map(|bin| [arena.bin(bin); 2]));
         state.extend([0, 0, next, 0]);
         state.extend(layout.counts_threads.then_some(1));
-        state.extend([spans::length(&heap); 2]);
+        state.extend([ranges::length(&heap); 2]);
         self.write(address + 8 * layout.top as u64, &state);
     }
 
     fn read(&self) -> Option<Heap> {
         let mappings =
-            [(DATA, "/lib/libc.so.6"), (BRK, "[heap]"), (BLOCK, ""), (THREAD_HEAP, "")].map(|(span, name)| {
-                let file = FileId { device: 0, inode: u64::from(span == DATA) };
+            [(DATA, "/lib/libc.so.6"), (BRK, "[heap]"), (BLOCK, ""), (THREAD_HEAP, "")].map(|(range, name)| {
+                let file = FileId { device: 0, inode: u64::from(range == DATA) };
                 Mapping {
-                    start: span.start,
-                    end: span.end,
+                    start: range.start,
+                    end: range.end,
                     writable: true,
                     name: name.into(),
                     file,
                     ..Mapping::default()
                 }
             });
-        let memory = Memory::new(&self.memory, self.page_size, &mappings, &self.resident);
-        HeapReader::default().read_memory(&memory, &Pace::default(), &[&mappings[0]])
+        Inspector::default().read(&HeapTarget {
+            memory: &self.memory,
+            mappings: &mappings,
+            resident: &self.resident,
+            page_size: self.page_size,
+            program_inode: None,
+            running: None,
+        })
     }
 
     fn in_use(&self) -> u64 {
-        spans::total(&[BRK, BLOCK, THREAD_HEAP]) - self.free
+        ranges::total(&[BRK, BLOCK, THREAD_HEAP]) - self.free
     }
 }
 
@@ -156,7 +162,7 @@ fn every_layout_is_read_at_every_page_size() {
 fn swapped_headers_leave_only_their_surroundings_unread() {
     let mut image = Image::new(VERSIONS[4], 4096, 600);
     let swapped = BRK.start + 0x1_0000..BRK.start + 0x1_2000;
-    image.resident = spans::without(&image.resident, std::slice::from_ref(&swapped));
+    image.resident = ranges::without(&image.resident, std::slice::from_ref(&swapped));
     image.memory.swap_out(swapped);
     let usage = image.read().unwrap().usage.unwrap();
     assert!((0x2000..0x1_8000).contains(&usage.unread_size), "{usage:?}");
@@ -169,7 +175,7 @@ fn swapped_headers_leave_only_their_surroundings_unread() {
 fn a_cyclic_fastbin_leaves_its_arena_unread() {
     let mut image = Image::new(VERSIONS[2], 4096, 10);
     image.write(BRK.start + 768 + 16, &[BRK.start + 768]);
-    assert_eq!(image.read().unwrap().usage.unwrap().unread, spans::length(&BRK));
+    assert_eq!(image.read().unwrap().usage.unwrap().unread, ranges::length(&BRK));
 }
 
 #[test]
@@ -205,9 +211,9 @@ proptest! {
             image.write(*place.get(&image.written), &[value]);
         }
         let heap = image.read().unwrap_or_default();
-        prop_assert_eq!(&heap.ranges, &spans::merged(heap.ranges.clone()));
+        prop_assert_eq!(&heap.ranges, &ranges::merged(heap.ranges.clone()));
         let usage = heap.usage.unwrap_or_default();
-        let resident = spans::total(&spans::intersection(&image.resident, &heap.ranges));
+        let resident = ranges::total(&ranges::intersection(&image.resident, &heap.ranges));
         prop_assert_eq!(usage.in_use_resident + usage.free_resident + usage.unread, resident);
         prop_assert!(usage.trimmable <= usage.free_resident);
     }

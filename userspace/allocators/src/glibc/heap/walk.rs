@@ -4,14 +4,16 @@
 
 use std::collections::VecDeque;
 
+use memsampler_facts::AddrRange;
+
 use super::arena::Arena;
+use super::backoff::Backoff;
 use super::chunk::{self, ALIGNMENT, HEADER, Header, MIN_SIZE};
-use super::memory::Memory;
-use super::pace::Pace;
-use super::segments::Survey;
-use super::spans::{self, AddrRange};
-use super::tally::Tally;
-use super::window::Window;
+use super::free_space::FreeSpace;
+use super::segments::ArenaExtent;
+use crate::heaps::memory::Memory;
+use crate::heaps::ranges;
+use crate::heaps::window::Window;
 
 /// Chunks to go back to when a header turns out to be stale: how many, and how far apart.
 const MAX_ANCHORS: usize = 64;
@@ -20,16 +22,27 @@ const TRIES_PER_BREAK: usize = 12;
 /// Later tries wait, in case the thread that is rewriting the header has been preempted.
 const TRIES_WITHOUT_PAUSE: usize = 6;
 /// So many sound headers in a row are taken for the row of chunks, and not for data.
-const CONVINCING_ROW: usize = 32;
+const MIN_ROW_HEADERS: usize = 32;
 
 /// Adds every free chunk outside the fastbins, top included, and whatever could not be read.
-pub(super) fn walk(memory: &Memory, pace: &Pace, arena: Arena, survey: &Survey, tally: &mut Tally) {
+pub(super) fn walk(memory: &Memory, backoff: &Backoff, arena: Arena, extent: &ArenaExtent, free_space: &mut FreeSpace) {
     let mut window = Window::new(memory);
-    for segment in &survey.segments {
-        let top = if segment.contains(&survey.top.start) { survey.top.start } else { segment.end };
+    for segment in &extent.segments {
+        let top = if segment.contains(&extent.top.start) { extent.top.start } else { segment.end };
         let anchors = VecDeque::new();
         let counted = segment.start;
-        Walk { memory, pace, arena, tally, window: &mut window, segment: segment.clone(), top, anchors, counted }.run();
+        Walk {
+            memory,
+            backoff,
+            arena,
+            free_space,
+            window: &mut window,
+            segment: segment.clone(),
+            top,
+            anchors,
+            counted,
+        }
+        .run();
     }
 }
 
@@ -42,9 +55,9 @@ enum Stop {
 
 struct Walk<'walk, 'memory> {
     memory: &'memory Memory<'memory>,
-    pace: &'walk Pace<'walk>,
+    backoff: &'walk Backoff<'walk>,
     arena: Arena,
-    tally: &'walk mut Tally,
+    free_space: &'walk mut FreeSpace,
     window: &'walk mut Window<'memory>,
     segment: AddrRange,
     /// Where the top chunk starts, or the segment's end if it has none.
@@ -65,8 +78,8 @@ impl Walk<'_, '_> {
                 Stop::Break(at) => {
                     let next = self.next_row(at + ALIGNMENT);
                     // The chunk before the break is in doubt too, since only the next header shows that it is free.
-                    let doubtful = self.anchors.back().map_or(at, |&anchor| anchor.min(at)).max(self.counted);
-                    self.tally.add_unread(self.memory, doubtful..next);
+                    let uncertain = self.anchors.back().map_or(at, |&anchor| anchor.min(at)).max(self.counted);
+                    self.free_space.add_unread(self.memory, uncertain..next);
                     self.counted = self.counted.max(next);
                     next
                 }
@@ -76,7 +89,7 @@ impl Walk<'_, '_> {
     }
 
     fn add_free(&mut self, chunk: AddrRange) {
-        self.tally.add_free(chunk.start.max(self.counted)..chunk.end);
+        self.free_space.add_free(chunk.start.max(self.counted)..chunk.end);
         self.counted = self.counted.max(chunk.end);
     }
 
@@ -100,12 +113,12 @@ impl Walk<'_, '_> {
                 return Stop::Break(at);
             }
             if tries >= TRIES_WITHOUT_PAUSE {
-                self.pace.pause();
+                self.backoff.pause();
             }
             // The anchors may be stale too, so each try goes further back.
             self.anchors.truncate(self.anchors.len().saturating_sub(tries * tries).max(1));
             start = self.anchors.back().copied().unwrap_or(start);
-            self.window.forget();
+            self.window.invalidate();
         }
     }
 
@@ -171,7 +184,7 @@ impl Walk<'_, '_> {
         let top = self.top;
         // Probes jump about, and would keep the scan's window narrow.
         let mut probe = Window::new(memory);
-        let candidates = spans::within(memory.resident, from..top).flat_map(|run| run.step_by(ALIGNMENT as usize));
+        let candidates = ranges::within(memory.resident, from..top).flat_map(|run| run.step_by(ALIGNMENT as usize));
         let starts_row = |&at: &u64| {
             let header = self.window.pair(at).map(Header::new);
             header.is_some_and(|header| header.is_in_arena() && is_row(&mut probe, at, header, top))
@@ -181,7 +194,7 @@ impl Walk<'_, '_> {
 }
 
 fn is_row(window: &mut Window, mut at: u64, mut header: Header, top: u64) -> bool {
-    for _ in 0..CONVINCING_ROW {
+    for _ in 0..MIN_ROW_HEADERS {
         let size = header.size();
         at += size;
         if at >= top {

@@ -1,0 +1,52 @@
+//! Bounded waits for a thread that was preempted in the middle of malloc.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use memsampler_process::Process;
+
+const PAUSE: Duration = Duration::from_millis(1);
+/// For one reading of the whole heap.
+const MAX_PAUSES: u32 = 100;
+/// A few scheduler ticks.
+const MAX_PAUSES_FOR_PROGRESS: u32 = 20;
+
+/// The default never waits.
+#[derive(Default)]
+pub(super) struct Backoff<'target> {
+    /// glibc takes no locks in a process that has only ever had one thread.
+    lockless: Option<&'target Process>,
+    pauses_left: Cell<u32>,
+}
+
+impl<'target> Backoff<'target> {
+    pub(super) fn of(process: &'target Process) -> Self {
+        let single_threaded = process.status().is_ok_and(|status| status.threads == 1);
+        Self { lockless: single_threaded.then_some(process), pauses_left: Cell::new(MAX_PAUSES) }
+    }
+
+    pub(super) fn pause(&self) {
+        if let Some(left) = self.pauses_left.get().checked_sub(1) {
+            self.pauses_left.set(left);
+            std::thread::sleep(PAUSE);
+        }
+    }
+
+    /// Whether the target could be inside malloc although no arena is locked.
+    pub(super) fn may_be_mid_call(&self) -> bool {
+        let stat = self.lockless.and_then(|process| process.read_proc("stat").ok());
+        stat.is_some_and(|stat| stat.rsplit_once(") ").is_some_and(|(_, state)| state.starts_with(['R', 'D'])))
+    }
+
+    /// Gives such a target the time to finish its call.
+    pub(super) fn wait_for_progress(&self) {
+        let run_time = || self.lockless.and_then(|process| process.read_proc("schedstat").ok());
+        let before = run_time();
+        for _ in 0..MAX_PAUSES_FOR_PROGRESS {
+            if !self.may_be_mid_call() || run_time() != before {
+                return;
+            }
+            self.pause();
+        }
+    }
+}

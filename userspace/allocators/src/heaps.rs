@@ -1,0 +1,15 @@
+//! Reads allocators' heaps from outside, without stopping the process.
+//!
+//! A census uses [`HeapReader`], and a session uses [`BlockChecker`] and [`environment_settings`]. Each of them goes
+//! through the [`HeapInspector`] of an allocator's descriptor.
+
+pub(crate) mod inspector;
+mod inventory;
+pub(crate) mod memory;
+pub(crate) mod ranges;
+mod reader;
+pub(crate) mod window;
+
+pub use inspector::{BlockState, Heap, HeapInspector, HeapTarget, Usage};
+pub use inventory::Inventory;
+pub use reader::{BlockChecker, HeapReader, environment_settings};

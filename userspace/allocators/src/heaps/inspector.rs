@@ -1,0 +1,104 @@
+//! The interface to an allocator's heap, and what a reading of it gives.
+
+use memsampler_facts::AddrRange;
+use memsampler_facts::ledger::MallocSettings;
+use memsampler_process::{Mapping, Process, TargetMemory};
+
+/// Reads one allocator's data structures in one process. It may remember where they were between readings.
+pub trait HeapInspector: Send + Sync {
+    /// Reads the whole heap. Returns `None` if the process does not use this allocator.
+    fn read(&mut self, target: &HeapTarget<'_>) -> Option<Heap>;
+
+    /// The state of the block at `address`, which this allocator once returned for `size` bytes.
+    ///
+    /// The process runs meanwhile, and no race may make a live block [`BlockState::Freed`].
+    fn block_state(&self, memory: &dyn TargetMemory, address: u64, size: u64) -> BlockState;
+
+    /// The variables of `environment` that tune this allocator.
+    fn environment_settings(&self, environment: &[(String, String)]) -> Vec<(String, String)>;
+}
+
+/// A process as a [`HeapInspector`] sees it during one reading.
+pub struct HeapTarget<'a> {
+    /// Its memory.
+    pub memory: &'a dyn TargetMemory,
+    /// Its mappings, with their usage.
+    pub mappings: &'a [Mapping],
+    /// The sorted, disjoint runs of its pages that are in RAM.
+    pub resident: &'a [AddrRange],
+    /// The size of its pages.
+    pub page_size: u64,
+    /// The inode of its program, which holds the allocator's variables if it is linked statically.
+    pub program_inode: Option<u64>,
+    /// The process itself if it is running, so that a reader can wait for it to finish a call.
+    pub running: Option<&'a Process>,
+}
+
+/// What an allocator holds in one process.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Heap {
+    /// The allocator's name. An inspector leaves it empty, for the [`HeapReader`](super::HeapReader) to fill in.
+    pub allocator: &'static str,
+    /// The allocator's address space, sorted, disjoint and in whole pages: the brk heap, each arena heap with its
+    /// `PROT_NONE` tail, and each separately mapped block.
+    pub ranges: Vec<AddrRange>,
+    /// The number of arenas, or 0 if they could not be listed.
+    pub arenas: u32,
+    /// The number of separately mapped blocks, as `mallinfo2`'s `hblks`.
+    pub mapped_blocks: u64,
+    /// `None` if the allocator's own state could not be read.
+    pub usage: Option<Usage>,
+    /// The settings in force.
+    pub settings: Option<MallocSettings>,
+}
+
+/// How the heap is used, in bytes.
+///
+/// `in_use_resident`, `free_resident` and `unread` sum to the resident bytes of [`Heap::ranges`].
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Usage {
+    /// As `mallinfo2`'s `uordblks + hblkhd`.
+    pub in_use: u64,
+    /// As `mallinfo2`'s `fordblks`.
+    pub free: u64,
+    /// The part of `in_use` that is in RAM.
+    pub in_use_resident: u64,
+    /// The part of `free` that is in RAM.
+    pub free_resident: u64,
+    /// The part of `free_resident` that `malloc_trim(0)` would return.
+    pub trimmable: u64,
+    /// Resident bytes that stayed torn after retries, or whose headers are swapped out or corrupt.
+    pub unread: u64,
+    /// Bytes of arenas, resident or not, that are in neither `in_use` nor `free`. Each is too low by at most this.
+    pub unread_size: u64,
+}
+
+impl Usage {
+    pub(crate) fn add(&mut self, arena: Self) {
+        self.in_use += arena.in_use;
+        self.free += arena.free;
+        self.free_resident += arena.free_resident;
+        self.trimmable += arena.trimmable;
+        self.unread += arena.unread;
+        self.unread_size += arena.unread_size;
+    }
+
+    /// Whatever is resident, and neither free nor unread, is in use.
+    pub(crate) fn split_resident(&mut self, resident: u64) {
+        self.free_resident = self.free_resident.min(resident);
+        self.trimmable = self.trimmable.min(self.free_resident);
+        self.unread = self.unread.min(resident - self.free_resident);
+        self.in_use_resident = resident - self.free_resident - self.unread;
+    }
+}
+
+/// What has become of a block.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum BlockState {
+    /// It is certainly gone.
+    Freed,
+    /// It looks in use. So does one in a thread's cache or a fastbin, or one whose place another has taken.
+    MaybeLive,
+    /// Its headers are swapped out, or the process is gone.
+    Unknown,
+}

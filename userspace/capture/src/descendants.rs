@@ -1,0 +1,59 @@
+//! The kernel side's table of a command's descendants.
+
+use anyhow::Result;
+use libbpf_rs::{MapCore, MapFlags};
+
+use crate::capture::Capture;
+use crate::process_events::ProcessEventReader;
+use crate::wire;
+
+/// What a command's descendants did while their allocators were not watched.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Unwatched {
+    /// The most bytes that one of them mapped meanwhile.
+    pub bytes: u64,
+    /// Which one that was.
+    pub pid: u32,
+    /// How many the kernel side could not keep track of.
+    pub lost_processes: u64,
+}
+
+impl Capture {
+    /// Reports each fork and exec of `command` and its descendants. It needs [`crate::Capacity::Descendants`].
+    pub fn track_descendants(&self, command: u32) -> Result<ProcessEventReader> {
+        self.hooks.attach_once(&self.programs)?;
+        let events = ProcessEventReader::open(&self.programs)?;
+        self.programs.skeleton.maps.descendants.update(
+            &command.to_ne_bytes(),
+            &wire::WATCHED.to_ne_bytes(),
+            MapFlags::ANY,
+        )?;
+        Ok(events)
+    }
+
+    /// Says that a descendant's allocator is watched, until its next exec.
+    pub fn mark_watched(&self, pid: u32) {
+        // The entry is gone if the process has exited.
+        let _ = self.programs.skeleton.maps.descendants.update(
+            &pid.to_ne_bytes(),
+            &wire::WATCHED.to_ne_bytes(),
+            MapFlags::EXIST,
+        );
+    }
+
+    /// The descendants that have not exited, and the command itself unless it has.
+    pub fn living_descendants(&self) -> Vec<u32> {
+        let keys = self.programs.skeleton.maps.descendants.keys();
+        keys.filter_map(|pid| bytemuck::try_pod_read_unaligned(&pid).ok()).collect()
+    }
+
+    /// What has been missed so far.
+    pub fn unwatched_descendants(&self) -> Unwatched {
+        let state = self.programs.shared_state();
+        Unwatched {
+            bytes: state.unwatched_bytes,
+            pid: state.unwatched_pid as u32,
+            lost_processes: state.lost_descendants,
+        }
+    }
+}
