@@ -36,7 +36,7 @@ static __always_inline void release_block(struct followed *process, u64 address)
         emit_release(process, EVENT_FREE, address, bpf_ktime_get_ns());
 }
 
-// `call` has all but its description, and whether its free will be seen.
+// Sends a sampled allocation. The caller fills in `call`, except for the thread and whether its free will be seen.
 static __always_inline void emit_sample(struct followed *process, u32 kind, struct call *call) {
     call->args[2] = process->target->track_frees && remember_block(process, call->header.address);
     describe_call(call, kind, process->pid);
@@ -93,7 +93,7 @@ static __always_inline void finish_call(struct followed *process, struct allocat
     emit_sample(process, EVENT_MALLOC, &call);
 }
 
-// Whether the function that is being entered works for `outer`.
+// Whether the function that is being entered was called by `outer`, and so is part of that allocation.
 static __always_inline bool is_nested(struct followed *process, struct allocation_in_progress *outer,
                                       struct pt_regs *regs) {
     u64 sp = PT_REGS_SP(regs);
@@ -101,15 +101,16 @@ static __always_inline bool is_nested(struct followed *process, struct allocatio
         return false;
     if (!outer->return_address)
         return outer->sp - sp < NESTING_BYTES;
-    // Nothing tells of an exception. And after a tail call none of its exits is reached, so the callee takes over.
+    // `outer` may have ended unseen, by an exception or by a tail call, so its frame must still be on the stack. After
+    // a tail call the callee takes over.
     return sp < outer->sp && bpf_ktime_get_ns() - outer->entered < LONGEST_CALL_NS && has_frame_of(outer, regs);
 }
 
 // The sampled block that a realloc is about to give up, or 0.
 static __always_inline u64 resized_block(struct followed *process, u64 address, bool may_throw) {
     struct block block = {process->pid, address};
-    // Forgotten now, since another thread may be given the address before realloc returns. If it may never return, the
-    // entry stays instead, and the next free of that address reports a block that user space no longer has.
+    // The block is forgotten now, since another thread may be given the address before realloc returns. If the call may
+    // throw, the entry stays instead, and the next free of that address reports a block that user space no longer has.
     return (may_throw ? !!bpf_map_lookup_elem(&blocks, &block) : forget_block(process, address)) ? address : 0;
 }
 
@@ -125,7 +126,7 @@ static __always_inline bool begin_call(struct pt_regs *regs, struct followed *pr
         return false;
     struct allocation_in_progress *call = &thread->allocation;
     if (is_nested(process, call, regs)) {
-        // A pool may grow a table that it got earlier, in a call that counted.
+        // A pool may grow a table of its own, which it got earlier in a call that was sampled.
         if (site.kind == SITE_RESIZE && call->return_address)
             release_block(process, pointer);
         return false;

@@ -39,7 +39,8 @@ static __always_inline u64 argument(struct pt_regs *regs, u64 position, u64 othe
     return values[position & 7];
 }
 
-// With its NUL, up to 64 KiB. It is a global function, so that the verifier goes through its loop only once.
+// The size of a string with its NUL, up to 64 KiB. It is a global function, so that the verifier goes through its loop
+// only once.
 __noinline int string_size(u64 address) {
     char part[129];
     int size = 1;
@@ -54,7 +55,7 @@ __noinline int string_size(u64 address) {
 
 #if defined(__TARGET_ARCH_x86)
 
-// Holds at a function's entry and at its exits.
+// This is valid only at a function's entry and at its exits.
 static __always_inline u64 return_address(struct pt_regs *regs) {
     u64 address = 0;
     bpf_probe_read_user(&address, sizeof(address), (void *)PT_REGS_SP(regs));

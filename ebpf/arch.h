@@ -86,7 +86,8 @@ static __always_inline bool in_compat_syscall(struct task_struct *task) {
     return task->thread_info.flags >> TIF_32BIT & 1;
 }
 
-// As of the thread's birth or its last switch. Only a program's first thread sets it later, and that needs none.
+// The value is as of the thread's start or its last context switch. Only a program's first thread sets it later, and
+// the top of that thread's stack is found in another way.
 static __always_inline u64 thread_pointer(struct task_struct *task) {
     return task->thread.uw.tp_value;
 }

@@ -77,7 +77,7 @@ static long describe_area(struct task_struct *task, struct vm_area_struct *vma, 
     return 0;
 }
 
-// Enough for a red-black tree of 2^20 mappings.
+// This is enough for a red-black tree of 2^20 mappings.
 #define MAX_TREE_DEPTH 40
 
 // Before Linux 5.17 there is no helper for this. The search takes no lock, so it may miss a mapping while the tree
@@ -100,7 +100,7 @@ __noinline int search_area_tree(u64 address, struct area *area) {
     return 0;
 }
 
-// All zero if the address space is being changed. The next census then makes up for it.
+// The mapping at `address`, or all zeros if the address space is being changed. The next census then makes up for it.
 static __always_inline struct area area_at(u64 address) {
     struct area area = {};
     if (bpf_core_enum_value_exists(enum bpf_func_id, BPF_FUNC_find_vma))

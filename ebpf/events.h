@@ -96,7 +96,7 @@ struct code_file {
 
 // Written by user space only.
 struct target {
-    // Tells this follow from an earlier one of the same process.
+    // When following began, which tells this entry from an earlier one of the same process.
     u64 since;
     u64 min_size;
     // Mean bytes between samples, or ADAPTIVE.
@@ -128,7 +128,7 @@ struct meter {
     u64 probe_cost;
     // Children with a copy of the address space, and children that borrow it until their exec.
     u64 forks, spawns;
-    // What the other hooks have done. User space puts a price on each.
+    // Counts of what the other hooks have done. User space multiplies each by its cost.
     u64 syscalls, memory_calls, mapping_stacks, page_faults, fault_stacks;
     // The entries that it has in the table of threads.
     s64 threads;
@@ -151,7 +151,7 @@ struct shared_state {
     s64 threads;
     // The most bytes that a descendant of the command has mapped while its allocator was not watched, and which one.
     u64 unwatched_bytes, unwatched_pid;
-    // Descendants for which the table had no room.
+    // The descendants that did not fit in their table.
     u64 lost_descendants;
 };
 

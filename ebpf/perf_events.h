@@ -3,7 +3,8 @@
 
 #define FAULT_PRESSURE_SHIFT 9
 
-// A thread born during the attach may have both an inherited event and one of its own. The first to fire counts.
+// A thread that starts during the attach may have both an inherited event and one of its own. Only the first to fire
+// counts.
 static __always_inline bool is_own_event(struct bpf_perf_event_data *ctx, u64 *chosen) {
     struct perf_event *event = BPF_CORE_READ((struct bpf_perf_event_data_kern *)ctx, event);
     u64 original = (u64)BPF_CORE_READ(event, parent) ?: (u64)event;
@@ -21,7 +22,8 @@ static __always_inline struct thread *sampled_thread(struct followed *process) {
     return thread;
 }
 
-// A fault where a huge page begins may bring all of it, so it is that many times as likely to be taken.
+// How many times to halve the sampling rate for this fault. One where a huge page begins may bring all of that page, so
+// it is as likely to be sampled as all of its small pages together.
 static __always_inline u64 fault_level(struct meter *meter, u64 address) {
     u64 level = pressure_level(&meter->faults, FAULT_PRESSURE_SHIFT, bpf_ktime_get_ns());
     // A huge page is what one page of 8-byte table entries maps.
@@ -62,7 +64,7 @@ int cpu_clock(struct bpf_perf_event_data *ctx) {
     struct call call = {};
     describe_call(&call, EVENT_CPU, process.pid);
 
-    // Sent just ahead of the sample that it belongs to.
+    // The kernel stack is sent just ahead of the sample that it belongs to.
     bool has_space = has_space_for_stack(bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA));
     struct kernel_stack *kernel = has_space ? bpf_ringbuf_reserve(&ring, sizeof(*kernel), 0) : NULL;
     if (kernel) {

@@ -18,7 +18,7 @@ int learn_namespace(void *ctx) {
     return 0;
 }
 
-// Zero for a task that memsampler cannot see.
+// The task's id in memsampler's namespace, or zero for a task that memsampler cannot see.
 static __always_inline u32 visible_tid(struct task_struct *task) {
     if (!own_pid_level)
         return task->pid;

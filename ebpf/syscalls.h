@@ -13,7 +13,7 @@ struct {
     __type(value, u64);
 } hooked_since SEC(".maps");
 
-// Most of their numbers lie close together, and those are tested at once.
+// Most memory calls have numbers that lie close together, so one bit mask tests for all of those.
 #define CALL_BIT(number) ((number)-FIRST_MEMORY_CALL < 64 ? 1ULL << ((number)-FIRST_MEMORY_CALL) % 64 : 0)
 
 static __always_inline bool is_memory_call(long number) {
@@ -37,7 +37,8 @@ static __always_inline void note_entry(struct thread *thread, struct pt_regs *re
     thread->syscall.entered = bpf_ktime_get_ns();
 }
 
-// A call whose exit came while the hooks were off has left its entry behind.
+// Whether the thread is in a call whose entry was seen. A call whose exit came while the hooks were off has left a
+// stale entry behind, which its time gives away.
 static __always_inline bool is_in_call(struct thread *thread) {
     u32 first = 0;
     u64 *since = bpf_map_lookup_elem(&hooked_since, &first);
@@ -129,7 +130,8 @@ int BPF_PROG(exit_syscall, struct pt_regs *regs, u64 result) {
     if (!find_followed(&process))
         return 0;
     count(&process.meter->memory_calls, 1);
-    // Most advice takes no such lock. Its arguments are still in their registers, and it frees no address for reuse.
+    // Most kinds of madvise do not take the address space's lock, so their entry is not seen. Their arguments are still
+    // in their registers, and they free no address for reuse, so the exit serves as the entry.
     struct thread *thread = number == SYS_MADVISE ? thread_in_memory_call(number) : known_thread();
     if (thread && !is_in_call(thread) && number == SYS_MADVISE)
         note_entry(thread, regs, SYS_MADVISE);

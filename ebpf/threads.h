@@ -28,7 +28,7 @@ struct allocation_in_progress {
 struct thread {
     struct syscall_in_progress syscall;
     struct allocation_in_progress allocation;
-    // The perf events that count, and the follow to which they belong.
+    // The perf events whose samples count, and the `since` of the target entry to which they belong.
     u64 fault_event, cpu_event, since;
 };
 
@@ -53,8 +53,8 @@ __noinline int add_thread(u32 pid) {
     struct meter *meter = bpf_map_lookup_elem(&meters, &pid);
     if (!shared || !meter)
         return 0;
-    bool has_common_room = meter->threads < max_own_threads && shared->threads < max_common_threads;
-    if (meter->threads >= reserved_threads && !has_common_room)
+    bool has_common_space = meter->threads < max_own_threads && shared->threads < max_common_threads;
+    if (meter->threads >= reserved_threads && !has_common_space)
         return 0;
     u32 tid = bpf_get_current_pid_tgid();
     if (bpf_map_update_elem(&threads, &tid, &new_thread, BPF_NOEXIST))

@@ -55,22 +55,22 @@ fn describe(library: &Path, largest_page: u64) -> Result<String> {
     let unwanted = elf.sections().find(|section| section.size() > 0 && section.name().is_ok_and(needs_a_loader));
     ensure!(unwanted.is_none(), "the library must work without a loader, but has {unwanted:?}");
 
-    let span = |name: &str| {
+    let range_of = |name: &str| {
         let symbol = elf.symbol_by_name(&format!("memsampler_{name}")).with_context(|| format!("no {name}"))?;
         anyhow::Ok(symbol.address()..symbol.address() + symbol.size())
     };
     let names = function_names()?;
-    let wrappers = names.iter().map(|name| Ok(span(name)?.start)).collect::<Result<Vec<_>>>()?;
+    let wrappers = names.iter().map(|name| Ok(range_of(name)?.start)).collect::<Result<Vec<_>>>()?;
     let mut text = String::new();
     writeln!(text, "pub const NAMES: [&str; {}] = {names:?};", names.len())?;
     writeln!(text, "pub const WRAPPERS: [u64; {}] = {wrappers:?};", names.len())?;
     writeln!(text, "pub const CODE_SIZE: u64 = {};", code.size().next_multiple_of(largest_page))?;
     writeln!(text, "pub const SIZE: u64 = {};", (data.address() + data.size()).next_multiple_of(largest_page))?;
     for name in ["allocated", "freed", "kept", "leaf_malloc"] {
-        writeln!(text, "pub const {}: u64 = {};", name.to_uppercase(), span(name)?.start)?;
+        writeln!(text, "pub const {}: u64 = {};", name.to_uppercase(), range_of(name)?.start)?;
     }
     for name in ["control", "counters", "filter"] {
-        writeln!(text, "pub const {}: std::ops::Range<u64> = {:?};", name.to_uppercase(), span(name)?)?;
+        writeln!(text, "pub const {}: std::ops::Range<u64> = {:?};", name.to_uppercase(), range_of(name)?)?;
     }
     Ok(text)
 }

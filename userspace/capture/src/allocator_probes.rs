@@ -23,10 +23,11 @@ use crate::target_entry::TargetEntry;
 use crate::wire::Target;
 use file::ProbedFile;
 
-/// Each sweep visits every process that maps the C library.
+/// The least time between two sweeps for inherited breakpoints, since each visits every process that maps the C
+/// library.
 const SWEEP_PERIOD: u64 = SECOND;
 const MAX_FILES: usize = 64;
-/// Until the thread that keeps the budget wakes this one.
+/// A pause that lasts until the budget's thread wakes this one.
 const ASLEEP: Duration = Duration::from_secs(3600);
 
 pub(crate) struct AllocatorProbes {
@@ -37,7 +38,9 @@ pub(crate) struct AllocatorProbes {
     files: Vec<ProbedFile>,
     warnings: Warnings,
     coverage: Coverage,
+    /// The threads that are closing links.
     closing: Vec<JoinHandle<()>>,
+    /// The time of the last sweep for inherited breakpoints, and the process's count of forks then.
     swept_at: u64,
     swept_forks: u64,
 }
@@ -84,7 +87,7 @@ impl AllocatorProbes {
     pub(crate) fn run(mut self, has_budget: bool, commands: &Receiver<Command>) {
         let capture = self.entry.capture.clone();
         let pid = self.entry.process.pid();
-        // Among many processes, a quiet one must wake no thread.
+        // When many processes are followed, the thread of a quiet one sleeps, so that idle processes cost nothing.
         let is_one_of_many = capture.programs.capacity == Capacity::Shared && has_budget;
         let mut budget = has_budget.then(|| Budget::new(now()));
         let mut round = Round::default();
@@ -122,21 +125,23 @@ impl AllocatorProbes {
             // Probes that the budget has taken off spend nothing, so nothing would wake the thread to put them back.
             let has_full_credit = budget.as_ref().is_none_or(Budget::has_full_credit);
             let may_sleep = is_one_of_many && has_full_credit && !has_slept && meter.forks == self.swept_forks;
-            pause = match budget.as_ref().filter(|_| self.coverage != Coverage::None) {
-                _ if may_sleep => ASLEEP,
-                None => Duration::from_millis(100),
-                Some(_) => Duration::from_millis(if spent > 0 { 10 } else { 25 }),
-            };
-            if pause == ASLEEP {
+            if may_sleep {
+                // The budget's thread must not go on believing that these probes want more.
                 capture.overhead.allowance(pid, false);
+                pause = ASLEEP;
+            } else if has_budget && self.coverage != Coverage::None {
+                pause = Duration::from_millis(if spent > 0 { 10 } else { 25 });
+            } else {
+                pause = Duration::from_millis(100);
             }
         }
         let _ = self.set_coverage(Coverage::None);
         self.finish_closing();
     }
 
-    /// Samples count against a budget, so there are few of them. In a short burst the traps have been paid for anyway,
-    /// and a rare leak is found soonest by taking nearly all.
+    /// Sets how soon the sampling interval widens. Samples count against a budget, so with one there are fewer of them.
+    /// In a short burst the traps have been paid for anyway, and a rare leak is found soonest by sampling nearly all
+    /// calls.
     fn set_sampling(&mut self, budget: Option<&Budget>) {
         let pressure_shift = budget.map_or(9, |budget| if budget.has_short_bursts() { 11 } else { 7 });
         let min_interval = self.entry.min_interval();
@@ -160,7 +165,8 @@ impl AllocatorProbes {
         self.warn(format!("malloc is not watched, because {error:#}"));
     }
 
-    /// The files that stay keep their probes, so a new library leaves no gap.
+    /// Searches the process for allocators again. The files that stay keep their probes, so a new library leaves no
+    /// gap.
     fn relocate(&mut self) -> Result<()> {
         let process = self.entry.process.clone();
         let address_space = process.address_space();
@@ -168,7 +174,8 @@ impl AllocatorProbes {
         let mappings = process.maps().unwrap_or_default();
         let found = sites::locate(&process, &mappings, self.custom);
         if is_in_exec || address_space.is_gone() {
-            // Half a program seems to have no allocator. The exec's own event brings another look.
+            // A program that is only partly mapped seems to have no allocator. The exec's own event brings another
+            // search.
             return Ok(());
         }
         if process.open_proc("exe").is_err() || mappings.is_empty() {
@@ -271,7 +278,8 @@ impl AllocatorProbes {
         self.probe_files()
     }
 
-    /// Attaches whatever is not attached yet. One file's `new` may be undone by another's `free`.
+    /// Attaches whatever is not attached yet. All files' frees come first, since one file may free what another
+    /// allocates.
     fn probe_files(&mut self) -> Result<()> {
         // The kernel takes a pid for a probe, and this one may be another process's by now.
         ensure!(!self.entry.process.has_exited(), "the process has exited");

@@ -10,9 +10,9 @@ const MAX_CREDIT: f64 = 40.0 * MILLISECOND as f64;
 const OVERRUN_DELAY: u64 = 200 * MILLISECOND;
 /// The period over which spending is compared with the budget, to tell a lasting overrun from a spike.
 const SLICE: u64 = 40 * MILLISECOND;
-/// Frees are watched for this long after a burst, so that short-lived blocks do not pass for candidates.
+/// Frees are watched for this long after a burst, so that short-lived blocks do not look like leaks.
 const GRACE: u64 = 30 * MILLISECOND;
-/// A burst that has lasted this long is a burst no more.
+/// Once the probes have stayed on for this long, they no longer count as running in bursts.
 const LONGEST_BURST: u64 = 5 * SECOND;
 
 pub(crate) struct Budget {
@@ -48,7 +48,7 @@ impl Budget {
         self.bursting && !is_long_burst && self.last_burst.is_some_and(|length| length < OVERRUN_DELAY)
     }
 
-    /// Leaves the time until then out of the account.
+    /// Earns no credit for the time until `time`, which the caller has accounted for in another way.
     pub(crate) fn skip_to(&mut self, time: u64) {
         self.updated = self.updated.max(time);
         self.last_within_budget = self.last_within_budget.max(time);

@@ -9,7 +9,8 @@ use crate::probes::{self, TrapCosts};
 use crate::programs::Programs;
 use crate::sites::Site;
 
-/// The programs return at once for memsampler itself. For a target they also look in two or three maps.
+/// The nanoseconds to add to each measurement. The programs return at once for memsampler itself, but for a target they
+/// also look in two or three maps.
 const PROGRAM_COST: u32 = 150;
 
 // SAFETY: the body is a whole function that keeps the stack and every callee-saved register.
@@ -60,7 +61,7 @@ pub(crate) fn time_syscall() -> u64 {
     time_calls(|| _ = std::hint::black_box(rustix::process::getppid()))
 }
 
-/// The median of a few rounds, since an interrupt can land in any one of them.
+/// The nanoseconds that one call takes, as the median of a few rounds, since an interrupt can land in any one of them.
 fn time_calls(function: impl Fn()) -> u64 {
     const CALLS: u64 = 50;
     let mut rounds = [0; 7].map(|_| {

@@ -28,7 +28,7 @@ pub(crate) struct TableSizes {
     pub(crate) blocks: u32,
     pub(crate) processes: u32,
     pub(crate) threads: u32,
-    /// `ebpf/threads.h` says how these three share the table of threads out.
+    /// This field and the next two divide the table of threads among processes, as `ebpf/threads.h` describes.
     pub(crate) reserved_threads: u32,
     pub(crate) max_own_threads: u32,
     pub(crate) max_common_threads: u32,

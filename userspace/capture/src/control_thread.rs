@@ -1,23 +1,24 @@
-//! The thread that looks after a process's malloc probes or its shim. It never waits for the rest of memsampler.
+//! The thread that controls a process's malloc probes or its shim. It never waits for the rest of memsampler.
 
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-/// Without uprobe sessions each site is a link, and the kernel closes those of all processes one at a time.
+/// The longest wait for the probes to come off. Without uprobe sessions each site is a link, and the kernel closes
+/// those of all processes one at a time.
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 pub(crate) enum Command {
-    /// The sender is dropped when that has been done.
+    /// Search for allocators again. The sender is dropped when that has been done.
     Relocate(Sender<()>),
-    /// The process is spending, or has forked.
+    /// Check the budget now, because the probes have cost something or the process has forked.
     Wake,
-    /// The sender is dropped when that has been done.
+    /// Take the probes off, or let them back on. The sender is dropped when that has been done.
     Pause(bool, Sender<()>),
     Stop,
 }
 
-/// What the thread is to do in one round.
+/// What the commands received so far ask of the thread's next round.
 #[derive(Default)]
 pub(crate) struct Round {
     pub(crate) is_paused: bool,
@@ -26,7 +27,8 @@ pub(crate) struct Round {
 }
 
 impl Round {
-    /// Ends the last round, waits for an order or for `pause`, and says whether there is another round.
+    /// Acknowledges the last round's commands, and waits for a new one or for `pause`. Returns false if the thread must
+    /// end.
     pub(crate) fn wait(&mut self, commands: &Receiver<Command>, pause: Duration) -> bool {
         self.must_relocate = false;
         self.completions = Vec::new();
@@ -34,7 +36,8 @@ impl Round {
             Err(RecvTimeoutError::Disconnected) => return false,
             first => first.ok(),
         };
-        // One round serves all, or a program that loads many libraries would hold up a pause or the end.
+        // One round serves all waiting commands. Otherwise a program that loads many libraries would delay a pause or
+        // the end.
         for command in first.into_iter().chain(commands.try_iter()) {
             match command {
                 Command::Stop => return false,
@@ -68,7 +71,7 @@ impl ControlThread {
         Ok(Self { commands, thread: Some(thread) })
     }
 
-    /// Waits up to `timeout` until that has been done.
+    /// Has the thread search for allocators again, and waits up to `timeout` for that.
     pub(crate) fn relocate(&self, timeout: Duration) {
         let (done, wait) = mpsc::channel();
         let _ = self.commands.send(Command::Relocate(done));

@@ -1,4 +1,4 @@
-//! From the ring's records to events.
+//! Decodes the ring's records into events.
 
 use memsampler_facts::{AddrRange, Change, StackCopy};
 use memsampler_process::{FileId, Mapping};
@@ -11,16 +11,16 @@ use crate::wire::{self, Call, CodeFile, Header, KernelStack, StackHeader, kind};
 pub struct Event<'a> {
     /// The process, in memsampler's namespace.
     pub pid: u32,
-    /// When.
+    /// When it happened, on `CLOCK_MONOTONIC`.
     pub time: u64,
-    /// What.
+    /// What happened.
     pub kind: EventKind<'a>,
 }
 
 /// What an [`Event`] says.
 #[derive(Debug)]
 pub enum EventKind<'a> {
-    /// Memory changed. Whatever may be charged to someone has a caller.
+    /// Memory changed. The change has a caller if it may be charged to a stack.
     Change(Change, Option<Caller<'a>>),
     /// A file was mapped as code. This follows the mapping's own change.
     CodeFile(Mapping),
@@ -45,7 +45,7 @@ pub struct Caller<'a> {
     pub kernel_frames: &'a [u64],
 }
 
-/// Kernel stacks that wait for their sample. One per processor is the most that can.
+/// The most kernel stacks that are kept until their CPU sample arrives. Only one for each processor can be waiting.
 const MAX_WAITING: usize = 1024;
 
 pub(crate) struct Decoder {

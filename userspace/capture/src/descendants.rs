@@ -12,9 +12,9 @@ use crate::wire;
 pub struct Unwatched {
     /// The most bytes that one of them mapped meanwhile.
     pub bytes: u64,
-    /// Which one that was.
+    /// The process that mapped those bytes.
     pub pid: u32,
-    /// How many the kernel side could not keep track of.
+    /// The number of descendants that did not fit in the kernel side's table.
     pub lost_processes: u64,
 }
 

@@ -71,7 +71,7 @@ pub struct Losses {
     pub probe_cost: u64,
     /// Nanoseconds for which the budget kept the hooks on mapping calls off.
     pub mappings_unwatched: u64,
-    /// The same for page faults.
+    /// Nanoseconds for which the budget kept the perf events for page faults off.
     pub faults_unwatched: u64,
 }
 
@@ -96,7 +96,7 @@ impl Capture {
         loader: LibraryLoader,
         notify: impl Fn(Notice) + Send + Sync + 'static,
     ) -> Result<Followed> {
-        // Before the hooks, which would charge the shim's own mappings to the thread that it borrows.
+        // The shim is loaded before the hooks go on, or they would charge its mappings to the thread that it borrows.
         let shim = load_shim_if_wanted(&process, &options, loader)?;
         self.hooks.attach_once(&self.programs)?;
         let reports_forks = options.malloc != MallocMode::Off && !options.probes_children;
@@ -150,7 +150,8 @@ fn load_shim_if_wanted(process: &Arc<Process>, options: &FollowOptions, loader: 
 impl Followed {
     fn start_probes(&self, target: Target, notify: Notify) -> Result<ControlThread> {
         let Self { entry, options, .. } = self;
-        // Only the C library can be foreseen. Any other must be loaded before its first call can be probed.
+        // Only the C library's file is known before it is loaded. Any other must be loaded first, or its first calls
+        // are missed.
         if options.launched
             && (!options.custom.is_empty() || memsampler_allocators::probes::may_load_another(&entry.process))
         {
@@ -208,7 +209,7 @@ impl Followed {
     /// Call it after an exec. The kernel ends a thread's perf events when it starts a program with other privileges.
     pub fn resume_sampling(&self) -> Result<()> {
         if self.entry.process.auxiliary_value(libc::AT_SECURE).is_ok_and(|secure| secure.is_some()) {
-            // The old ones stay, in case they have survived and are the ones that count.
+            // The old events stay open, in case they have survived and are the ones that the programs count.
             self.open_perf_events()?;
         }
         Ok(())
@@ -229,7 +230,7 @@ impl Followed {
         }
     }
 
-    /// The same for the other hooks that the budget covers, in every followed process.
+    /// Takes off the other hooks that the budget covers, in every followed process, or lets them back on.
     pub fn set_hooks_paused(&self, is_paused: bool) {
         let capture = &self.entry.capture;
         capture.overhead.set_suspended(&capture.programs, &capture.hooks, is_paused);

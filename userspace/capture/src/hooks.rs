@@ -14,9 +14,10 @@ pub(crate) struct Hooks(Mutex<Links>);
 
 #[derive(Default)]
 struct Links {
-    /// Fork, exec and exit, which cost too little to need a budget.
+    /// The hooks on fork, exec and exit, which cost too little to need a budget.
     lifecycle: Vec<Link>,
-    /// Empty while the budget keeps them off. A hook that does nothing would still slow every system call.
+    /// The hooks on system calls. They are detached while the budget keeps them off, because even a hook that does
+    /// nothing slows every system call.
     syscalls: Vec<Link>,
     /// The nanoseconds that these add to any system call.
     syscall_cost: u64,

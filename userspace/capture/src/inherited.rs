@@ -75,7 +75,7 @@ impl InheritedBreakpoints {
         lock(&self.by_pid).remove(&pid);
     }
 
-    /// A failure leaves the breakpoints to the governor's next sweep.
+    /// Clears the parent's breakpoints in `child`. A failure leaves them to the control thread's next sweep.
     pub(crate) fn clear(&self, parent: u32, child: u32) -> Option<()> {
         // The lock keeps the child from being followed meanwhile, after which the breakpoints would be its own.
         let by_pid = lock(&self.by_pid);

@@ -25,12 +25,12 @@ pub enum Hook {
     PageFaults,
 }
 
-/// News from the hooks and probes.
+/// A report from the hooks and probes.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Notice {
-    /// From this time on, this much is seen.
+    /// From this time on, the allocator probes have this coverage.
     Coverage(u64, Coverage),
-    /// This has cost more than its budget for the first time.
+    /// This hook has cost more than its budget for the first time.
     Overrun(Hook),
     /// One line for the user.
     Warning(String),

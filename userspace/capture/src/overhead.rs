@@ -1,9 +1,9 @@
 //! One budget for every hook and probe, of one process or of many.
 //!
-//! There are three kinds of spender: the hooks on system calls, which all processes share, and each process's page
-//! faults and allocator probes. One thread reads all meters, and sets the limit at which the budget is used up. A spender
-//! that wants less gets all it wants, and the others run in bursts. The allocator probes have a governor of their own,
-//! since a burst of theirs must end within milliseconds.
+//! Three things share the budget: the hooks on system calls, which all processes have in common, and each process's
+//! page faults and allocator probes. One thread reads all meters, and sets the limit at which the budget is used up.
+//! Whatever wants less than the limit gets all it wants, and the rest runs in bursts. The allocator probes are switched
+//! by the process's own control thread, since a burst of theirs must end within milliseconds.
 
 mod duty_cycle;
 mod load;
@@ -31,15 +31,15 @@ pub(crate) const PERIOD_FOR_MANY: Duration = Duration::from_millis(200);
 #[derive(Default)]
 pub(crate) struct Overhead {
     state: Mutex<State>,
-    /// Outside the lock, which is held while the kernel attaches a hook, so that the ring's reader never waits.
+    /// This is outside the lock, which is held while the kernel attaches a hook, so that the ring's reader never waits.
     are_mappings_sampled: AtomicBool,
 }
 
 #[derive(Default)]
 struct State {
-    /// Of the processes' CPU time, or of one core if that is more. Zero until there is a budget.
+    /// The budget, as a share of the processes' CPU time, or of one core if that is more. It is zero until one is set.
     share: f64,
-    /// The most that any one spender may spend, in cores.
+    /// The most that any one kind of hook of one process may cost, in cores.
     allowance: f64,
     processes: HashMap<u32, ProcessCosts>,
     syscalls: DutyCycle,
@@ -139,7 +139,8 @@ impl Overhead {
         state.allowance
     }
 
-    /// The time and the probes' total cost up to which a sleeping governor has kept within the allowances of the time.
+    /// The time, and the probes' total cost, up to which they are known to have kept within the budget while their
+    /// control thread slept.
     pub(crate) fn accounted_until(&self, pid: u32) -> (u64, u64) {
         let cost = lock(&self.state).processes.get(&pid).map_or(0, |costs| costs.earlier_probe_cost);
         (now() - PERIOD_FOR_MANY.as_nanos() as u64, cost)
@@ -175,7 +176,7 @@ impl State {
         let mut total = self.share * busy_cores.max(1.0);
         let demands: Vec<f64> =
             self.processes.values().flat_map(ProcessCosts::demands).chain([self.syscalls.demand()]).collect();
-        // Bursts spend all that they get, so they leave room for memsampler's own work, up to half.
+        // Bursts spend all that they get, so memsampler's own work is taken off first, up to half of the total.
         let own_cores = self.memsampler.cores(0.1, own_cpu_time);
         if demands.iter().any(|demand| demand.is_infinite()) {
             total -= own_cores.min(total / 2.0);
@@ -189,7 +190,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_greedy_share_what_the_modest_leave() {
+    fn large_demands_share_what_small_ones_leave() {
         assert_eq!(fair_limit(10.0, vec![f64::INFINITY, 1.0, 0.0, 50.0, 1.0]), 4.0);
         assert_eq!(fair_limit(10.0, vec![1.0, 2.0]), 9.0);
         assert_eq!(fair_limit(10.0, Vec::new()), 10.0);

@@ -12,7 +12,7 @@ use perf_event_open_sys::ioctls;
 
 /// A prime number of samples a second, so that timers in the target do not alias with it.
 const CPU_HERTZ: u64 = 97;
-/// A thread born during one pass over the threads may have had a parent without an event, so there are several.
+/// A thread that starts during one pass over the threads may have had a parent without an event, so there are several.
 const MAX_PASSES: usize = 8;
 
 #[derive(Debug, Clone, Copy)]
@@ -43,7 +43,7 @@ impl PerfEvents {
         Ok(())
     }
 
-    /// This also holds for the copies that later threads have inherited.
+    /// Switches the events on or off, together with the copies that later threads have inherited.
     pub(crate) fn set_enabled(&self, is_enabled: bool) {
         let request = if is_enabled { ioctls::ENABLE } else { ioctls::DISABLE };
         for event in lock(&self.0).iter() {

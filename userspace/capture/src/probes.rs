@@ -1,4 +1,4 @@
-//! Attaching uprobes, in the cheapest way that the kernel has.
+//! Attaches uprobes, in the cheapest way that the kernel has.
 
 use std::path::Path;
 
@@ -8,7 +8,7 @@ use memsampler_allocators::probes::Signature;
 use crate::programs::Programs;
 use crate::sites::{FUNCTION_BITS, Site};
 
-/// Copying a stack and unwinding it, in nanoseconds.
+/// The cost of copying a stack and unwinding it, in nanoseconds.
 pub(crate) const SAMPLE_COST: u32 = 8000;
 
 /// What one hit of a probe costs, in nanoseconds.
@@ -22,7 +22,7 @@ pub struct TrapCosts {
     pub stepped: u32,
 }
 
-/// As `union cookie` in ebpf/allocator_sites.h.
+/// Packs what the programs must know of a site, as `union cookie` in ebpf/allocator_sites.h.
 fn cookie(site: &Site, cost: u32) -> u64 {
     const COST_UNIT: u32 = 16;
     let signature = site.signature;
@@ -79,7 +79,7 @@ pub(crate) fn attach(
 pub(crate) fn close_together(links: Vec<Link>) {
     std::thread::scope(|scope| {
         for link in links {
-            // Where no thread can be had, the closure is dropped here, and the link with it.
+            // If no thread can be started, the closure is dropped here, and the link with it.
             let _ = std::thread::Builder::new().spawn_scoped(scope, move || drop(link));
         }
     });

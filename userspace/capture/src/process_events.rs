@@ -38,10 +38,10 @@ impl ProcessEventReader {
         Ok(Self { ring: builder.build().context("cannot map the ring of forks")?, decoded })
     }
 
-    /// The next birth, if there is one within `timeout`.
+    /// The next fork or exec, if there is one within `timeout`.
     pub fn next(&self, timeout: Duration) -> Option<ProcessEvent> {
         self.decoded.try_recv().ok().or_else(|| {
-            // An interrupted wait is only a short one.
+            // A signal only ends the wait early, which is harmless.
             let _ = self.ring.poll(timeout);
             self.decoded.try_recv().ok()
         })

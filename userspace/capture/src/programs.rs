@@ -110,7 +110,7 @@ impl Programs {
         })
     }
 
-    /// Stops watching for the frees of all other processes' blocks, which makes room.
+    /// Stops watching for the frees of all other processes' blocks.
     pub(crate) fn keep_blocks_of(&self, pids: &HashSet<u32>) {
         let entries =
             self.skeleton.maps.blocks.lookup_batch(1 << 12, MapFlags::ANY, MapFlags::ANY).into_iter().flatten();

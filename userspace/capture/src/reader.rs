@@ -39,7 +39,7 @@ impl<'a> Reader<'a> {
 
     /// Waits until events have piled up, or for `timeout`.
     pub fn wait(&self, timeout: Duration) {
-        // An interrupted wait is only a short one.
+        // A signal only ends the wait early, which is harmless.
         let _ = rustix::event::poll(&mut [PollFd::new(&self.fd, PollFlags::IN)], timeout.try_into().ok().as_ref());
     }
 }

@@ -3,10 +3,11 @@
 
 use memsampler_process::{Process, page_size};
 
-/// Above the largest record, and so all of the second copy that is ever read.
+/// This exceeds the largest record, so nothing beyond it in the second copy is ever read.
 const WRAP_BYTES: u64 = 256 << 10;
 
-/// Gives up the part of the second copy that no record reaches. Only the figure that people see depends on this.
+/// Unmaps the part of the second copy that no record reaches. This only lowers the RSS that tools report for
+/// memsampler.
 pub(crate) fn trim(ring_bytes: u64) -> Option<()> {
     let mappings = Process::open(std::process::id()).ok()?.maps().ok()?;
     let is_ring = |size| size == page_size() + 2 * ring_bytes;

@@ -20,7 +20,7 @@ use crate::target_entry::TargetEntry;
 use crate::wire::{self, Target};
 
 const TICK: Duration = Duration::from_millis(100);
-/// After an exec there is no allocator to wrap until the linker has done its work.
+/// How long to keep trying to load the shim after an exec. There is no allocator to wrap until the linker has finished.
 const RELOAD_TIMEOUT: u64 = 3 * SECOND;
 
 /// Asks a process's runtime to load the library at a path inside it, and says whether there was one to ask.
@@ -46,7 +46,8 @@ fn describe(file: &AllocatorFile) -> String {
     )
 }
 
-/// The shim would see what the program's libraries allocate, and not the program free it, which looks like a leak.
+/// Fails if the program defines malloc itself. The shim would see what its libraries allocate, and miss the program's
+/// own frees, which looks like a leak.
 pub(crate) fn check_wrappable(process: &Process) -> Result<()> {
     match linked_in(process).iter().find(|file| file.is_program && file.contents.defines_malloc) {
         Some(program) => bail!(describe(program)),
@@ -63,7 +64,7 @@ pub(crate) struct ShimController {
     links: Vec<Link>,
     /// When to look once more for imports that were bound during the load.
     recheck_imports_at: Option<u64>,
-    /// Until when to try for a new shim.
+    /// The deadline for loading a new shim, after an exec has removed the old one.
     reload_until: Option<u64>,
     warnings: Warnings,
 }
@@ -188,7 +189,7 @@ impl ShimController {
         self.arm()?;
         let is_recheck_due = self.recheck_imports_at.take_if(|time| *time <= now()).is_some();
         if is_recheck_due && let Some(shim) = &self.shim {
-            // What this would have mended shows as calls that bypass the shim.
+            // If this fails, the calls that bypass the shim show up as growth without stacks.
             let _ = shim.redirect_remaining_imports();
         }
         Ok(())

@@ -11,7 +11,7 @@ use memsampler_process::{Mapping, Process, lock};
 use crate::emulated::emulated_site;
 use crate::seccomp;
 
-/// The room for [`Site::function`] in a probe's cookie.
+/// The number of bits for [`Site::function`] in a probe's cookie.
 pub(crate) const FUNCTION_BITS: u32 = 10;
 
 /// The names that have been given a number. All are built in or from the command line, so they are few.
@@ -23,7 +23,7 @@ pub(crate) struct Site {
     pub(crate) file_offset: u64,
     pub(crate) emulated: bool,
     pub(crate) signature: Signature,
-    /// For [`function_name`].
+    /// The function's number, which [`function_name`] turns back into its name.
     pub(crate) function: u16,
 }
 

@@ -15,7 +15,7 @@ pub(crate) struct TargetEntry {
     pub(crate) capture: Arc<Capture>,
     pub(crate) process: Arc<Process>,
     pub(crate) live_samples: AtomicU64,
-    /// Tells its entries from those of a later process with the same pid.
+    /// When following began, which tells these entries from those of a later process with the same pid.
     since: u64,
 }
 
@@ -46,7 +46,8 @@ impl TargetEntry {
         );
     }
 
-    /// Doubles with every 8,192 live samples, so that they grow only with the logarithm of a leak.
+    /// The least sampling interval. It doubles with every 8,192 live samples, so that their number grows only with the
+    /// logarithm of a leak.
     pub(crate) fn min_interval(&self) -> u64 {
         64 << (self.live_samples.load(Ordering::Relaxed) >> 13).min(32)
     }

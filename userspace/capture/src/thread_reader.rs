@@ -29,7 +29,7 @@ pub struct ThreadState {
 }
 
 impl ThreadState {
-    /// For the unwinder.
+    /// The registers and the stack, in the form that the unwinder takes.
     pub fn stack(&self) -> StackCopy<'_> {
         let [ip, sp, bp, link] = self.registers;
         StackCopy { ip, sp, bp, link, runs: [(sp, &self.words), (0, &[])], ..StackCopy::default() }

@@ -1,4 +1,4 @@
-// The wrappers around the allocator. docs/shim.md describes the whole.
+// The wrappers around the allocator. docs/internals/shim.md describes the whole.
 //
 // This code has no imports, relocations, constructors or initialized data, so two calls of mmap are enough to load it.
 // It calls nothing but the real allocator and makes no system call, so errno is always the allocator's.

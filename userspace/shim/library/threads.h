@@ -23,13 +23,13 @@ struct thread {
 static u64 thread_keys[THREADS];
 static struct thread threads[THREADS];
 
-INLINE u64 home_slot(u64 pointer) {
+INLINE u64 first_slot(u64 pointer) {
     return pointer * GOLDEN >> (64 - THREAD_BITS);
 }
 
 // The calling thread's entry, if it is in the first place to look.
 INLINE bool is_at_home(struct thread **thread) {
-    u64 pointer = thread_pointer(), slot = home_slot(pointer);
+    u64 pointer = thread_pointer(), slot = first_slot(pointer);
     *thread = &threads[slot];
     return thread_keys[slot] == pointer + memsampler_control.salt;
 }
@@ -49,7 +49,7 @@ OUTLINE void redraw(struct thread *thread) {
 OUTLINE struct thread *find_or_claim_thread(void) {
     u64 pointer = thread_pointer(), salt = load(memsampler_control.salt), key = pointer + salt;
     for (u64 probe = 0; probe < MAX_PROBES; probe++) {
-        u64 slot = (home_slot(pointer) + probe) % THREADS, found = load(thread_keys[slot]);
+        u64 slot = (first_slot(pointer) + probe) % THREADS, found = load(thread_keys[slot]);
         struct thread *thread = &threads[slot];
         if (found == key)
             return thread;

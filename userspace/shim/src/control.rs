@@ -14,7 +14,7 @@ const VERSION: u64 = 1;
 const DISARMED: u64 = u64::MAX;
 /// The time constant with which samples stop counting as pressure.
 const FADE: Duration = Duration::from_secs(2);
-/// More would not widen the interval further, only delay its return.
+/// More pressure than this would not widen the interval further, and would only delay its narrowing.
 const MAX_PRESSURE: u64 = 31 << 7;
 
 /// One address for each of [`crate::FUNCTIONS`], or 0 where the target has no such function.
@@ -32,9 +32,9 @@ pub enum Interval {
 /// Which allocations become samples.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Sampling {
-    /// The mean gap between them.
+    /// The mean gap between samples.
     pub interval: Interval,
-    /// Smaller allocations never do.
+    /// Smaller allocations are never sampled.
     pub min_size: u64,
 }
 
@@ -88,7 +88,7 @@ impl Control {
         memory.read(self.field(offset_of!(Block, real))).ok().filter(|_| Self::is_initialized(memory, self.base))
     }
 
-    /// Only for a copy that no call can reach yet.
+    /// Tells the wrappers where to forward to. No call may be able to reach this copy yet.
     pub fn initialize(&self, memory: &Memory, real: &Addresses) -> io::Result<()> {
         memory.write(self.field(offset_of!(Block, real)), real)?;
         self.set(memory, offset_of!(Block, version), VERSION)
@@ -139,7 +139,8 @@ impl Control {
         self.publish(memory, floor)
     }
 
-    /// The new salt comes last, and makes every thread draw its gap again.
+    /// Writes the sampling interval. The new salt comes last, and makes every thread draw the gap to its next sample
+    /// again.
     fn publish(&self, memory: &Memory, floor: u64) -> io::Result<()> {
         let interval = if let Interval::Fixed(bytes) = self.interval { bytes } else { floor };
         self.set(memory, offset_of!(Block, interval), interval)?;

@@ -26,7 +26,7 @@ pub(crate) struct Image {
 }
 
 impl Image {
-    /// Prefers a copy that has been used, since imports may still point to it.
+    /// Finds a copy, and prefers one that has been used, since imports may still point to it.
     pub fn find(process: &Process, memory: &Memory, mappings: &[Mapping]) -> Option<Self> {
         let is_code = |mapping: &&Mapping| {
             is_shim(mapping) && mapping.executable && mapping.offset == 0 && mapping.size() == layout::CODE_SIZE

@@ -29,7 +29,7 @@ pub(crate) struct Allocator {
 }
 
 impl Allocator {
-    /// `global` is in the order of lookup.
+    /// Finds the allocator among the modules of `global`, which are in the order in which symbols are looked up.
     pub fn find(global: &[Module]) -> Result<Self> {
         let exports = symbols::find(global);
         let is_indirect = exports.iter().flatten().any(|export| export.is_indirect);
@@ -39,7 +39,7 @@ impl Allocator {
         Ok(Self { exports, has_leaf_malloc: owner.is_some_and(symbols::has_leaf_malloc) })
     }
 
-    /// The addresses in its symbol table, which must be its own.
+    /// The addresses in the allocator's symbol table. It fails if they lead to another shim, or to no code.
     pub fn functions(&self, mappings: &[Mapping]) -> Result<Addresses> {
         let addresses = self.exports.map(|export| export.map_or(0, |export| export.address));
         for &address in addresses.iter().filter(|&&address| address != 0) {
@@ -137,7 +137,7 @@ impl Patch {
     }
 }
 
-/// Changes by address. Either value of each word works, so the target is sound after any number of them.
+/// The words to change, by address. Either value of each word works, so the target is sound after any number of them.
 pub(crate) struct Patches(BTreeMap<u64, Patch>);
 
 impl Patches {

@@ -10,7 +10,7 @@ use crate::memory::Memory;
 use crate::ptrace::{self, Request, Stop};
 use crate::tracer::Tracee;
 
-/// The libraries may come from a cold disk.
+/// The wait for each stop is long, because the libraries may come from a cold disk.
 const TIMEOUT: Duration = Duration::from_secs(60);
 /// The linker stops twice, and twice more for each `LD_AUDIT` library.
 const MAX_STOPS: usize = 64;

@@ -1,4 +1,5 @@
-//! The sampler that runs inside a target, and how it gets there. `docs/shim.md` says what it does to the target.
+//! The sampler that runs inside a target, and how it gets there.
+//! `docs/internals/shim.md` says what it does to the target.
 //!
 //! The library in `library/` wraps the allocator and calls three empty functions, its [`Sites`], for sampled blocks.
 //! This crate loads it, points the target's imports at it, and steers it. Probing the sites is the caller's job.
@@ -76,7 +77,7 @@ impl Shim {
     ///
     /// `through_runtime` gets a path that is valid inside the target. If that loads nothing, ptrace does.
     pub fn load(process: Arc<Process>, through_runtime: &dyn Fn(&str) -> RuntimeLoad) -> Result<Self> {
-        // An exec can make any step fail, for a reason that would mislead.
+        // An exec can make any step fail for a misleading reason, so this handle is kept to detect one.
         let memory_before = open_memory(&process)?;
         Self::attach(process, through_runtime)
             .map_err(|error| if memory_before.is_gone() { anyhow!(GONE) } else { error })
@@ -117,7 +118,8 @@ impl Shim {
         Ok(shim)
     }
 
-    /// Everything but the imports. `load` gets room for a trampoline, and is called only if there is no copy yet.
+    /// Does all of the setup except for redirecting the imports. `load` is called only if there is no copy yet, and
+    /// gets the places where a trampoline fits.
     fn take_over(
         process: Arc<Process>,
         lock: ShimLock,
@@ -201,7 +203,8 @@ impl Shim {
         self.redirect(&self.real, &self.wrappers)
     }
 
-    /// The second pass finds what the linker bound between the first pass's search and its writes.
+    /// Points every import in `from` at its counterpart in `to`. A second pass finds what the linker bound between the
+    /// first pass's search and its writes.
     fn redirect(&self, from: &Addresses, to: &Addresses) -> Result<()> {
         for _ in 0..2 {
             let patches = self.allocator.plan(&self.memory, &self.linker, from, to)?;

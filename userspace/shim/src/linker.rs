@@ -85,7 +85,7 @@ impl Linker {
             && !matches!(self.try_modules(memory), Ok(None))
     }
 
-    /// In the order in which symbols are looked up. The C library is among them.
+    /// The loaded modules, in the order in which symbols are looked up. The C library is among them.
     pub fn modules<'memory>(&self, memory: &'memory Memory) -> Result<Vec<Module<'memory>>> {
         for _ in 0..ATTEMPTS {
             ensure!(!memory.is_gone(), GONE);
@@ -121,7 +121,7 @@ impl Linker {
         memory.read(address).ok().filter(|rendezvous: &Rendezvous| rendezvous.first != 0)
     }
 
-    /// `None` if the list changed under the walk. It stops one past the limit.
+    /// Walks the list, and stops one entry past the limit. Returns `None` if the list changed meanwhile.
     fn links(&self, memory: &Memory) -> Option<Vec<Link>> {
         let mut links = Vec::new();
         let mut previous = 0;

@@ -11,7 +11,8 @@ use memsampler_process::Process;
 pub(crate) struct ShimLock(Vec<File>);
 
 impl ShimLock {
-    /// Each mount of `/proc` has its own inodes. The target's mount is one that memsamplers in all containers share.
+    /// Locks the file in memsampler's `/proc` and in the target's. Each mount has its own inodes, and the target's is
+    /// the one that memsamplers in all containers share.
     pub fn acquire(process: &Process) -> Result<Self> {
         let identity = |file: &File| file.metadata().ok().map(|file| (file.dev(), file.ino()));
         let ours = process.open_proc("status")?;

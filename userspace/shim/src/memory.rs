@@ -25,7 +25,8 @@ impl Memory {
         Ok(Self { reader: process.memory()?, writer })
     }
 
-    /// The writer was opened first, so it is the one that an exec between the two would leave behind.
+    /// Whether the process has exited or run another program. This asks the writer, which was opened first, and so also
+    /// notices an exec between the two opens.
     pub fn is_gone(&self) -> bool {
         // An address that is merely unmapped gives an error, not an empty read.
         matches!(self.writer.read_at(&mut [0], 0), Ok(0))

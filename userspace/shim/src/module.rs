@@ -120,7 +120,8 @@ impl<'memory> Module<'memory> {
         self.symbol(import.symbol, name).is_some()
     }
 
-    /// In address order. Pointers in writable data are left out, since they are the program's variables.
+    /// The module's imports, in address order. Pointers in writable data are left out, since they are the program's
+    /// variables.
     pub fn imports(&self) -> Vec<Import> {
         let read_only = self.read_only_after_loading();
         let is_import = |relocation: &Relocation| match relocation.kind {
@@ -164,7 +165,8 @@ impl<'memory> Module<'memory> {
         self.tags.iter().find(|[tag, _]| *tag == wanted.0 as u64).map(|&[_, value]| value)
     }
 
-    /// glibc adds the bias to these in place once it has started, and musl never does.
+    /// The address in a dynamic tag. glibc's linker adds the bias to these in place once it has started, and musl's
+    /// never does.
     fn pointer(&self, tag: elf::DynamicTag) -> Option<u64> {
         self.tag(tag).map(|value| if value < self.bias { self.bias.wrapping_add(value) } else { value })
     }

@@ -18,7 +18,7 @@ use crate::tracer::{STOP_TIMEOUT, Tracee};
 
 /// How much spare executable memory this needs: a trampoline, then [`NAME`] as a C string.
 pub(crate) const SCRATCH_SIZE: usize = arch::TRAMPOLINE_SIZE + NAME.len() + 1;
-/// An mmap can queue behind another thread's.
+/// The longest wait for one call, since an mmap can queue behind another thread's.
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_SIGNALS: usize = 1000;
 const MAX_PASSED_CALLS: usize = 16;
@@ -43,14 +43,15 @@ pub(crate) struct Remote<'a> {
     pub site: u64,
 }
 
-/// What a call takes from the thread and from the site.
+/// What a call overwrites in the thread and at the site, and must restore.
 struct Borrowed {
     registers: Registers,
     code: Vec<u8>,
 }
 
 impl<'a> Remote<'a> {
-    /// It may let the thread run on for a moment. An error leaves nothing behind, and another thread may do.
+    /// Prepares the thread for calls, and may let it run on for a moment. An error leaves nothing behind, so another
+    /// thread can be tried.
     pub fn new(tracee: &'a Tracee<'a>, memory: &'a Memory, scratch: &'a [u64]) -> Result<Self> {
         let mut remote = Self { tracee, memory, filters: Filters::read(&tracee.thread)?, scratch, site: 0 };
         if tracee.is_seized && arch::may_restart_unseen(&ptrace::registers(tracee.thread.id)?, memory) {
@@ -100,7 +101,7 @@ impl<'a> Remote<'a> {
         ensure!(stop == Some(Stop::Syscall), NO_SAFE_POINT);
         self.tracee.interrupt()?;
         self.tracee.resume(Request::Continue, 0, TIMEOUT)?;
-        // The call may have added one.
+        // The call may have added a seccomp filter.
         self.filters = Filters::read(&self.tracee.thread)?;
         Ok(())
     }

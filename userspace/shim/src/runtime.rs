@@ -23,7 +23,7 @@ pub enum RuntimeLoad {
     NoRuntime,
 }
 
-/// The file lasts only as long as the request.
+/// Writes the library to a file in the target, and calls `request` with its path. The file is removed afterwards.
 pub(crate) fn ask(process: &Process, request: &dyn Fn(&str) -> RuntimeLoad) -> RuntimeLoad {
     let name = format!("{NAME}-{:016x}.so", random());
     let staged = DIRECTORIES.iter().find_map(|path| Some((path, Staged::new(process, path, &name).ok()?)));

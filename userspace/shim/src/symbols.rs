@@ -5,12 +5,12 @@ use memsampler_allocators::{ALLOCATORS, OwnNew, Wrapping};
 use crate::layout::NAMES;
 use crate::module::{Export, Module};
 
-/// One for each of [`NAMES`].
+/// The allocator's export for each of [`NAMES`], if the shim is to wrap it.
 pub(crate) type Exports = [Option<Export>; NAMES.len()];
 
 const OPERATOR_NEW: OwnNew = OwnNew { prefix: "_Zn", sources: ["malloc", "memalign"] };
 
-/// How each of [`NAMES`] reads in a stack.
+/// The name in a stack of each of [`NAMES`].
 pub(crate) const READABLE: [&str; NAMES.len()] = {
     let mut names = NAMES;
     let mut index = 0;
@@ -52,7 +52,7 @@ fn has_own_strdup(module: &Module) -> bool {
     exports_any(module, |wrapping| wrapping.own_strdup_marker)
 }
 
-/// `global` is in the order of lookup, and begins with the program.
+/// Chooses the functions to wrap. `global` is in the order in which symbols are looked up, and begins with the program.
 pub(crate) fn find(global: &[Module]) -> Exports {
     let lookup = |name: &str| global.iter().enumerate().find_map(|(at, module)| Some((at, module.export(name)?)));
     let owner = |name: &str| lookup(name).map(|(at, _)| at);

@@ -20,7 +20,7 @@ const PAUSE: Duration = Duration::from_millis(20);
 /// A thread that the calling thread traces.
 pub(crate) struct Tracee<'process> {
     pub thread: Thread<'process>,
-    /// Otherwise it is a command that memsampler's caller holds, and will let go.
+    /// If this is false, it is a command that the caller holds by ptrace and will detach from itself.
     pub is_seized: bool,
     restarter: SyscallRestarter,
 }
@@ -39,7 +39,8 @@ impl<'process> Tracee<'process> {
         match ptrace::send(Request::Seize, id, libc::PTRACE_O_TRACESYSGOOD) {
             Err(_) if thread.has_ended() => return Ok(None),
             Err(error) => bail!("cannot trace the process ({error}); detach any debugger, or use --malloc auto"),
-            // Its id may have passed to a stranger, whom the end of the tracing thread frees untouched.
+            // The id may have been reused by another process. That one is released untouched when the tracing thread
+            // ends.
             Ok(()) if thread.status("State").is_none() => return Ok(None),
             Ok(()) => {}
         }
@@ -55,10 +56,10 @@ impl<'process> Tracee<'process> {
         ptrace::send(Request::Interrupt, self.thread.id, 0)
     }
 
-    /// `None` if it has ended.
+    /// Waits for the thread to stop. Returns `None` if it has ended.
     pub fn wait(&self, deadline: Instant) -> Result<Option<Stop>> {
         loop {
-            // Taken first, so that a delay of memsampler's own is not held against the thread.
+            // The time is checked before the poll, so that a delay of memsampler's own is not held against the thread.
             let is_late = Instant::now() > deadline;
             if let Some(stop) = self.poll() {
                 return Ok(Some(stop));

@@ -30,3 +30,21 @@ fn rejoin_tunables(variables: &mut [(String, String)]) {
         joined.push_str(&tunables.join(":"));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn split_tunables_are_rejoined_and_other_variables_are_left_out() {
+        let owned = |(key, value): (&str, &str)| (key.to_owned(), value.to_owned());
+        let environment = [
+            ("MALLOC_ARENA_MAX", "2"),
+            (TUNABLES, "glibc.malloc.tcache_count=0"),
+            ("glibc.malloc.mxfast", "0"),
+            ("HOME", "/root"),
+        ];
+        let expected = [("MALLOC_ARENA_MAX", "2"), (TUNABLES, "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0")];
+        assert_eq!(settings(&environment.map(owned)), expected.map(owned));
+    }
+}

@@ -1,7 +1,8 @@
 //! Reads glibc's heap from outside, without stopping the process or needing symbols.
 //!
-//! `docs/glibc.md` explains the method and its limits. The structures are those of `malloc/malloc.c` and
-//! `malloc/arena.c` on 64-bit targets.
+//! The structures are those of `malloc/malloc.c` and `malloc/arena.c` on 64-bit targets. The totals agree with
+//! `mallinfo2`: `in_use` is `uordblks + hblkhd`, `free` is `fordblks`, and `mapped_blocks` is `hblks`. `docs/internals/glibc.md`
+//! explains the method and its limits.
 
 mod arena;
 mod backoff;
@@ -72,11 +73,11 @@ impl Inspector {
         let mut usage = Usage::default();
         let mut ranges = Vec::new();
         for &arena in &arenas {
-            let extent = || match arena == globals.main {
+            let read_extent = || match arena == globals.main {
                 true => segments::of_main(memory, arena, &params, &mut self.scattered),
                 false => segments::of_thread(memory, arena, &params),
             };
-            let Some((owned, part)) = measure::arena(memory, backoff, arena, extent) else {
+            let Some((owned, part)) = measure::arena(memory, backoff, arena, read_extent) else {
                 return Some(Heap::default());
             };
             ranges.extend(owned);

@@ -44,7 +44,7 @@ pub struct Heap {
     pub ranges: Vec<AddrRange>,
     /// The number of arenas, or 0 if they could not be listed.
     pub arenas: u32,
-    /// The number of separately mapped blocks, as `mallinfo2`'s `hblks`.
+    /// The number of blocks that have a mapping of their own.
     pub mapped_blocks: u64,
     /// `None` if the allocator's own state could not be read.
     pub usage: Option<Usage>,
@@ -57,17 +57,17 @@ pub struct Heap {
 /// `in_use_resident`, `free_resident` and `unread` sum to the resident bytes of [`Heap::ranges`].
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Usage {
-    /// As `mallinfo2`'s `uordblks + hblkhd`.
+    /// The bytes that the program holds, with the allocator's overhead for them.
     pub in_use: u64,
-    /// As `mallinfo2`'s `fordblks`.
+    /// The bytes that the allocator holds and could hand out.
     pub free: u64,
     /// The part of `in_use` that is in RAM.
     pub in_use_resident: u64,
     /// The part of `free` that is in RAM.
     pub free_resident: u64,
-    /// The part of `free_resident` that `malloc_trim(0)` would return.
+    /// The part of `free_resident` that the allocator would give back if it were asked to trim its heap.
     pub trimmable: u64,
-    /// Resident bytes that stayed torn after retries, or whose headers are swapped out or corrupt.
+    /// Resident bytes that kept changing while they were read, or whose headers are swapped out or corrupt.
     pub unread: u64,
     /// Bytes of arenas, resident or not, that are in neither `in_use` nor `free`. Each is too low by at most this.
     pub unread_size: u64,
@@ -83,7 +83,7 @@ impl Usage {
         self.unread_size += arena.unread_size;
     }
 
-    /// Whatever is resident, and neither free nor unread, is in use.
+    /// Makes the three resident figures sum to `resident`. Whatever is neither free nor unread is in use.
     pub(crate) fn split_resident(&mut self, resident: u64) {
         self.free_resident = self.free_resident.min(resident);
         self.trimmable = self.trimmable.min(self.free_resident);
@@ -97,7 +97,7 @@ impl Usage {
 pub enum BlockState {
     /// It is certainly gone.
     Freed,
-    /// It looks in use. So does one in a thread's cache or a fastbin, or one whose place another has taken.
+    /// It looks in use. So does a freed block in one of the allocator's caches, or one whose address has been reused.
     MaybeLive,
     /// Its headers are swapped out, or the process is gone.
     Unknown,

@@ -8,7 +8,7 @@ use crate::probes::Returns;
 use crate::probes::files::{AllocatorFile, code_files, find_files};
 use crate::registry;
 
-/// Which allocators one process has. It looks again only when other code is mapped.
+/// Which allocators one process has. It searches again only when the set of mapped code files has changed.
 #[derive(Debug, Default)]
 pub struct Inventory {
     files: Vec<FileId>,

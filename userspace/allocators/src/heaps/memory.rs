@@ -1,4 +1,4 @@
-//! Reads of the target's memory that fault nothing in, and that run out.
+//! Reads the target's memory without faulting anything in, and within a limit on the total cost.
 
 use std::cell::Cell;
 
@@ -8,7 +8,7 @@ use memsampler_process::{Mapping, Page, TargetMemory};
 use super::inspector::HeapTarget;
 use super::ranges;
 
-/// Above every user address, so an address plus a size never overflows.
+/// This is above every user address, and low enough that an address plus a size never overflows.
 pub(crate) const ADDRESS_LIMIT: u64 = 1 << 56;
 /// Cost is counted in system calls, and copying this many bytes costs about as much as one more.
 pub(crate) const BYTES_PER_CALL: u64 = 4096;
@@ -81,7 +81,7 @@ impl<'target> Memory<'target> {
         ranges::merged(self.mappings.iter().filter(|mapping| may_be_heap(mapping)).map(|at| at.start..at.end).collect())
     }
 
-    /// A stretch around `address` that can be read without a fault.
+    /// A range around `address` that can be read without a fault.
     pub(crate) fn readable_around(&self, address: u64) -> Option<AddrRange> {
         let mapping = self.mapping_at(address);
         // A stray pointer could lead into a device's registers.
@@ -96,7 +96,7 @@ impl<'target> Memory<'target> {
         (self.target.page(address) == Page::Present).then(|| self.whole_pages(&(address..address + 1)))
     }
 
-    /// Copies from a stretch that [`Self::readable_around`] gave.
+    /// Copies from a range that [`Self::readable_around`] gave.
     pub(crate) fn copy(&self, address: u64, buffer: &mut [u8]) -> Option<()> {
         self.charge(buffer.len() as u64)?;
         (self.target.read_present(address, buffer) == buffer.len()).then_some(())

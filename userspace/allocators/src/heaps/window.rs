@@ -1,4 +1,4 @@
-//! A cached stretch of memory, which widens while reads stay close together and narrows when they jump.
+//! A cache of one range of memory, which widens while reads stay close together and narrows when they jump.
 
 use memsampler_facts::AddrRange;
 
@@ -50,7 +50,7 @@ impl<'memory> Window<'memory> {
         self.width = width.clamp(MIN_WIDTH, MAX_WIDTH);
         self.invalidate();
         let readable = self.memory.readable_around(address)?;
-        // Aligned, so that it serves a list that runs downwards too.
+        // The window is aligned, so that it also serves a list that runs downwards.
         let start = address & !(self.width - 1);
         let wanted = start.max(readable.start)..(start + self.width).min(readable.end);
         self.bytes.resize(ranges::length(&wanted) as usize, 0);

@@ -26,7 +26,7 @@ const ENTRY_POINTS: &[EntryPoint] = &[
     entry("sdallocx", Signature::FREE),
 ];
 
-/// The linker may have dropped some of these, and a mere wrapper has seldom more than one.
+/// Two of these show a copy of jemalloc. The linker may have dropped some, and a mere wrapper seldom has more than one.
 const MARKERS: [&str; 4] = ["mallocx", "rallocx", "sdallocx", "mallctl"];
 const MAX_COPIES: usize = 4;
 

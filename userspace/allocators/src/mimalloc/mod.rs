@@ -55,7 +55,8 @@ const ENTRY_POINTS: &[EntryPoint] = &[
     entry("mi_free_size_aligned", Signature::FREE),
 ];
 
-/// CPython carries a private copy, which is idle in a usual build and never reached through these functions.
+/// CPython carries a private copy of mimalloc, which is idle in a usual build and never reached through these
+/// functions.
 fn is_python(functions: &Functions<'_>) -> bool {
     functions.has("Py_Initialize")
 }

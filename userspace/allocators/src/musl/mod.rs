@@ -6,7 +6,7 @@ use crate::allocator::Allocator;
 use crate::probes::binary::Functions;
 use crate::probes::signature::{EntryPoint, Signature, entry};
 
-/// Its other entry points call these, as any allocator's may.
+/// musl's other entry points call these two. Their standard names are probed in any case.
 const ENTRY_POINTS: &[EntryPoint] = &[entry("malloc", Signature::allocate(1).leaf()), entry("free", Signature::FREE)];
 
 pub(crate) struct Musl;
@@ -24,7 +24,8 @@ impl Allocator for Musl {
         ENTRY_POINTS
     }
 
-    /// The first is in a static program, and the second is the stage of its dynamic linker that it exports.
+    /// The first marker is in a static program. The second is a stage of the dynamic linker, which the shared library
+    /// exports.
     fn prefixes<'data>(&self, functions: &Functions<'data>) -> Vec<&'data str> {
         ["__libc_malloc_impl", "__dls3"].iter().flat_map(|marker| functions.unprefixed_if(&[marker])).take(1).collect()
     }

@@ -10,7 +10,7 @@ use object::elf::{self, FileHeader64, ProgramHeader64, Rela64, SectionHeader64, 
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable, Sym};
 use object::{LittleEndian as Little, Pod, ReadRef, SectionIndex};
 
-/// Of one table. The global ones come last, and are kept.
+/// The most symbols that are read from one table. The global ones come last, so the end of the table is kept.
 const MAX_SYMBOLS: usize = 1 << 21;
 
 /// Reads a file's bytes, and no more than a bounded number of them.
@@ -28,7 +28,7 @@ pub(crate) struct Symbol<'data> {
 #[derive(Default)]
 pub struct Functions<'data> {
     pub(crate) all: Vec<Symbol<'data>>,
-    /// Without the mangled names, which can be millions, but with C++'s operators.
+    /// This leaves out mangled names, which can be millions, except for C++'s operators.
     by_name: HashMap<&'data str, Symbol<'data>>,
 }
 
@@ -45,7 +45,7 @@ impl<'data> Functions<'data> {
         self.by_name.keys().copied()
     }
 
-    /// The empty prefix, if all of `markers` are here.
+    /// Returns the empty prefix if the file defines all of `markers`, and no prefix otherwise.
     pub(crate) fn unprefixed_if(&self, markers: &[&str]) -> Vec<&'data str> {
         markers.iter().all(|marker| self.has(marker)).then_some("").into_iter().collect()
     }
@@ -61,7 +61,7 @@ pub(crate) struct Binary<'data> {
 }
 
 impl<'data> Binary<'data> {
-    /// `None` unless it is a 64-bit file.
+    /// Returns `None` unless it is a 64-bit ELF file.
     pub fn parse(cache: &'data FileCache<'data>) -> Option<Self> {
         let header = FileHeader64::<Little>::parse(cache).ok()?;
         let segments = header.program_headers(Little, cache).ok()?;
@@ -77,7 +77,7 @@ impl<'data> Binary<'data> {
         Some(binary)
     }
 
-    /// An emulator may map another processor's code, and a probe would corrupt that.
+    /// Returns `None` for another processor's code. An emulator may map such a file, and a probe would corrupt it.
     pub fn native(cache: &'data FileCache<'data>) -> Option<Self> {
         Self::parse(cache).filter(|binary| binary.arch == Some(Arch::HOST))
     }
@@ -101,7 +101,8 @@ impl<'data> Binary<'data> {
         (self.table(section), self.table(link.and_then(|link| self.sections.section(link).ok())))
     }
 
-    /// An exported name wins over a global one, and that over a local one, which comes earlier in its table.
+    /// Where a name is defined twice, an exported symbol wins over a global one, and that over a local one. So they are
+    /// inserted in the reverse of that order, which is the order of the tables.
     fn read_functions(&self) -> Functions<'data> {
         let mut functions = Functions::default();
         for kind in [elf::SHT_SYMTAB, elf::SHT_DYNSYM] {
@@ -193,7 +194,7 @@ impl<'data> Binary<'data> {
         [".rela.dyn", ".rela.plt"].iter().flat_map(|name| self.table(self.named(name))).filter_map(import).collect()
     }
 
-    /// The libraries that it names.
+    /// The names of the libraries that it depends on.
     pub fn needed(&self) -> impl Iterator<Item = &'data str> + use<'data> {
         let (tags, strings) = self.with_strings::<[object::U64<Little>; 2]>(elf::SHT_DYNAMIC);
         let needed = tags.iter().filter(|[tag, _]| tag.get(Little) == elf::DT_NEEDED.0 as u64);

@@ -1,4 +1,4 @@
-//! Where a function's instructions lead.
+//! Follows a function's jumps and calls, to find its exits and the functions that it ends in.
 //!
 //! A function that may throw cannot have a return probe, so the instructions by which it leaves are probed instead. A
 //! probe in the middle of an instruction corrupts the target, so each one must be proved: its function's extent is on
@@ -12,14 +12,14 @@ use memsampler_disasm::{Class, ControlFlow, Instruction, Target};
 
 use super::binary::{Binary, Symbol};
 
-/// Far larger than any allocator function.
+/// The largest function that is decoded, which is far larger than any allocator function.
 pub(crate) const MAX_FUNCTION_BYTES: u64 = 64 << 10;
-/// Of one function: itself, its cold parts, and what it jumps to.
+/// The most parts that are followed for one function: itself, its cold parts, and what it jumps to.
 const MAX_PARTS: usize = 32;
 const MAX_EXITS: usize = 128;
 /// How many symbols may be compared for one file, which bounds the time that a crafted one takes.
 const MAX_WORK: usize = 1 << 28;
-/// Decoding one byte, in the same unit.
+/// The cost of decoding one byte, counted in comparisons of symbols.
 const WORK_PER_BYTE: usize = 256;
 /// The longest stub that leads to an import.
 const STUB_BYTES: u64 = 20;
@@ -108,7 +108,8 @@ impl<'file, 'data> Code<'file, 'data> {
         }
     }
 
-    /// An import that the file defines itself is taken to be bound there.
+    /// Follows `target` through any stub. An import that the file defines itself is assumed to be bound to that
+    /// definition.
     fn destination(&self, target: Target) -> Destination<'data> {
         let pointer = match target {
             Target::Direct(address) => match self.first_jump(address) {
@@ -146,7 +147,8 @@ impl<'file, 'data> Code<'file, 'data> {
         })
     }
 
-    /// `None` unless they can be proved. A jump to a function that `is_probed` needs no exit: that one takes over the call.
+    /// The exits of the function at `entry`, or `None` unless they can be proved. A jump to a function that `is_probed`
+    /// needs no exit, because that function's own probes take over the call.
     pub fn exits(&self, entry: u64, is_probed: impl Fn(Destination<'data>) -> bool) -> Option<Exits> {
         let mut exits = Exits::default();
         let mut parts = Vec::<Vec<Instruction>>::new();

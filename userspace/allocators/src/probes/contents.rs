@@ -18,13 +18,13 @@ const OWN_NEW: &str = "its own operator new";
 /// One place to probe: the entry of a function, or an exit of one that may throw.
 #[derive(Debug, Clone, Copy)]
 pub struct Probe {
-    /// How the function reads in a stack.
+    /// The function's name in a stack.
     pub name: &'static str,
     /// Where it is in the file.
     pub offset: u64,
     /// The bytes of code from there on that are the function's, or 0 at an exit.
     pub size: u64,
-    /// What happens there.
+    /// What the function does, and where its arguments are.
     pub signature: Signature,
 }
 
@@ -49,7 +49,7 @@ pub struct Contents {
     pub is_stripped: bool,
     /// The exits come first, so that no call is entered whose exit would be missed.
     pub probes: Vec<Probe>,
-    /// What the probes will not see. Each sentence lacks its subject, the file.
+    /// What the probes will not see. Each is a sentence without its subject, which is the file's name.
     pub gaps: Vec<String>,
 }
 
@@ -64,7 +64,7 @@ struct Entry {
 struct Search<'file, 'data> {
     binary: &'file Binary<'data>,
     code: Code<'file, 'data>,
-    /// By address, since aliases share one.
+    /// The entry points by address, so that aliases get one probe.
     entries: BTreeMap<u64, Entry>,
     contents: Contents,
 }
@@ -74,7 +74,7 @@ impl Contents {
         self.allocators.iter().filter_map(|name| registry::by_name(name)).any(|allocator| allocator.is_in_c_library())
     }
 
-    /// `custom` has the user's functions that this file defines. It fails only because of one of them.
+    /// Searches `binary`. `custom` has the user's functions that it defines, and only one of those can cause an error.
     pub(crate) fn of<'data>(
         binary: &Binary<'data>,
         is_program: bool,
@@ -114,7 +114,8 @@ impl Search<'_, '_> {
         table.iter().filter_map(find).collect()
     }
 
-    /// Adds an allocator, if both ends of a block's life can be seen. An unseen free would look like a leak.
+    /// Adds an allocator only if both its allocations and its frees can be probed. An unseen free would look like a
+    /// leak.
     fn add_allocator(&mut self, name: &'static str, found: Vec<(u64, Entry)>) {
         let has = |kind| {
             found.iter().any(|(address, entry)| entry.signature.kind == kind && !self.entries.contains_key(address))
@@ -133,7 +134,7 @@ impl Search<'_, '_> {
         }
     }
 
-    /// An alias goes by the first of its standard names.
+    /// Adds the functions of `table` that the file defines. One that has several names goes by the first standard one.
     fn add_standard(&mut self, table: &[EntryPoint]) {
         let found = self.defined("", table);
         for (address, standard) in found.iter().rev() {
@@ -197,7 +198,7 @@ impl Search<'_, '_> {
             .push(format!("has {name} linked in and is stripped, so {seen} watched; run it with its symbols"));
     }
 
-    /// A function that only jumps to another would trap twice.
+    /// Drops each function that only jumps to another entry point, since a call to it would trap twice.
     fn drop_forwarders(&mut self) {
         let is_forwarder = |(&address, entry): (&u64, &Entry)| {
             let target = self.code.forwards_to(address).filter(|target| *target != Destination::Here(address))?;

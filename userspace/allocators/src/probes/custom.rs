@@ -17,7 +17,7 @@ pub struct CustomFunction {
 }
 
 impl CustomFunction {
-    /// As the user wrote it.
+    /// The function's name, as the user wrote it.
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -31,7 +31,7 @@ impl CustomFunction {
         self.library.as_deref()
     }
 
-    /// `libpool.so.1` also answers to `libpool.so` and `libpool`.
+    /// Whether a file of this name may define it. The library `libpool` or `libpool.so` also matches `libpool.so.1`.
     pub(super) fn may_be_in(&self, file: &str) -> bool {
         let is_named =
             |library| file.strip_prefix(library).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '-']));

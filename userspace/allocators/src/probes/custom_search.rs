@@ -64,7 +64,8 @@ impl CustomSearch {
         Ok(found)
     }
 
-    /// A sentence, without its subject, on each library that is not loaded yet. `stripped` names a stripped program.
+    /// Fails if a function was not found. Otherwise returns a gap, as a sentence without its subject, for each library
+    /// that is not loaded yet. `stripped` is the program's name if it has no symbols.
     pub fn finish(self, stripped: Option<&str>) -> Result<BTreeSet<String>, String> {
         let mut awaited = BTreeSet::new();
         for (function, progress) in self.0.into_iter().filter(|(_, progress)| !progress.is_found) {
@@ -100,7 +101,7 @@ fn mangled_stems(name: &str) -> Vec<String> {
     stems
 }
 
-/// Whether `symbol` is a copy or a method with that name, or differs from it by one slip of the finger.
+/// Whether `symbol` is a copy or a method with that name, or differs from it by one typing error.
 fn resembles(symbol: &str, name: &str) -> bool {
     let last = name.rsplit("::").next().unwrap_or(name);
     let one = symbol.as_bytes();
@@ -112,7 +113,7 @@ fn resembles(symbol: &str, name: &str) -> bool {
     (name.len() > 4 && same + allowed >= one.len().max(other.len())) || (last.len() > 4 && symbol.contains(last))
 }
 
-/// The names come from the target.
+/// Joins a few names for a message. They come from the target, so control characters are escaped.
 fn list<'a>(names: impl Iterator<Item = &'a str>) -> String {
     names.take(MAX_SUGGESTIONS).map(|name| name.escape_debug().to_string()).collect::<Vec<_>>().join(" or ")
 }

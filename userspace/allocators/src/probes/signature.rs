@@ -18,7 +18,7 @@ pub(crate) const fn entry(name: &'static str, signature: Signature) -> EntryPoin
 pub enum Kind {
     /// The function returns a new block.
     Allocate,
-    /// It stores a new block through its `block` argument, and returns 0.
+    /// The function stores a new block through its `block` argument, and returns 0.
     Store,
     /// It returns a new block in place of `block`.
     Resize,

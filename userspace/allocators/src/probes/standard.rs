@@ -5,7 +5,7 @@ use super::signature::{EntryPoint, Signature, entry};
 /// Even the `nothrow` forms call the program's `new_handler`, and not every allocator catches what that throws.
 pub(crate) const NEW: Signature = Signature::allocate(1).throwing();
 
-/// Nothing is assumed about which of them calls which.
+/// The C functions. None is marked as a leaf, since an unknown allocator's may call each other.
 pub(crate) const C: &[EntryPoint] = &[
     entry("malloc", Signature::allocate(1)),
     entry("calloc", Signature::allocate(2).times(1)),
@@ -46,7 +46,7 @@ pub(crate) const CPP: &[EntryPoint] = &[
     entry("_ZdaPvSt11align_val_tRKSt9nothrow_t", Signature::FREE),
 ];
 
-/// How a symbol of these lists reads in a stack. The forms of `new` share their code, and so their name.
+/// The name in a stack of a symbol of these lists. The forms of `new` share their code, and so their name.
 pub(crate) fn readable(symbol: &'static str) -> &'static str {
     match symbol.as_bytes() {
         [b'_', b'Z', b'n', ..] => "operator new",
@@ -55,7 +55,7 @@ pub(crate) fn readable(symbol: &'static str) -> &'static str {
     }
 }
 
-/// The shape of the function that has this name in any process.
+/// The signature of the standard C function with this name.
 pub(crate) fn signature_of(symbol: &str) -> Option<Signature> {
     C.iter().find(|known| known.name == symbol).map(|known| known.signature)
 }

@@ -71,7 +71,7 @@ impl Allocator for Tcmalloc {
     }
 
     fn identifying_text(&self, _exported: &Functions<'_>) -> Option<&'static str> {
-        // Not the name of a property, which a program that only uses tcmalloc has too.
+        // The name of a property would not do, since a program that only calls tcmalloc has that too.
         Some("Bytes in page heap freelist")
     }
 

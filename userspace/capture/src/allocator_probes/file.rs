@@ -13,7 +13,7 @@ use crate::sites::Site;
 pub(super) struct ProbedFile {
     pub(super) source: AllocatorFile,
     sites: Vec<Site>,
-    /// On whatever takes a block back. These stay while a burst drains.
+    /// The probes on the functions that release a block. They stay for a moment after a burst, to see its blocks freed.
     pub(super) releasing: Vec<Link>,
     pub(super) acquiring: Vec<Link>,
 }
@@ -27,7 +27,8 @@ impl ProbedFile {
         Breakpoint::locate(&self.source.file, &self.sites, mappings)
     }
 
-    /// A realloc that may throw releases its block at an exit, and exits are shared.
+    /// Whether the exits count among the releasing probes. A realloc that may throw releases its block at an exit, and
+    /// functions share their exits.
     fn needs_exits_to_release(&self) -> bool {
         self.sites
             .iter()

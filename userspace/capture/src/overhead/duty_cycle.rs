@@ -17,7 +17,7 @@ pub(super) struct DutyCycle {
     is_bursting: bool,
     /// The cores that the hook cost when it was last on.
     latest_rate: f64,
-    /// The same, smoothed.
+    /// A moving average of `latest_rate`.
     usual_rate: f64,
 }
 
@@ -40,7 +40,7 @@ impl DutyCycle {
         self.is_bursting = !self.is_on || (self.is_bursting && self.credit < 3.0 * BURST);
     }
 
-    /// For a hook that could not be put back. The next charge tries again.
+    /// Marks the hook as off because it could not be attached. The next charge tries again.
     pub(super) fn force_off(&mut self) {
         self.is_on = false;
         self.is_bursting = true;

@@ -14,7 +14,7 @@ pub(super) struct Load {
 }
 
 impl Load {
-    /// The latest period counts by `weight`, and earlier ones by the rest.
+    /// A moving average of the busy cores, in which the latest period has this `weight`.
     pub(super) fn cores(&mut self, weight: f64, clock: impl FnOnce() -> u64) -> f64 {
         let elapsed = now() - self.measured_at;
         if elapsed >= PERIOD {

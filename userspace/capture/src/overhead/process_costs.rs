@@ -19,7 +19,8 @@ use crate::wire::Meter;
 const MEMORY_CALL_COST: u64 = 1500;
 /// Nanoseconds for a page fault that is not sampled.
 const PAGE_FAULT_COST: u64 = 300;
-/// A governor that spends little must still keep its sampling interval up with the live samples.
+/// The control thread is woken this often even if its probes cost little, to widen the sampling interval as live
+/// samples pile up.
 const LONGEST_SLEEP: u64 = 30 * SECOND;
 
 pub(crate) struct ProcessCosts {
@@ -28,7 +29,7 @@ pub(crate) struct ProcessCosts {
     fault_events: Arc<PerfEvents>,
     pub(super) control_thread: Option<Sender<Command>>,
     woken_at: u64,
-    /// As of the last charge.
+    /// The meter as of the last charge.
     meter: Meter,
     /// The allocator probes' total cost at the charge before that.
     pub(super) earlier_probe_cost: u64,
@@ -103,12 +104,12 @@ impl ProcessCosts {
     fn wake_control_thread(&mut self) {
         self.woken_at = now();
         if let Some(control_thread) = &self.control_thread {
-            // A governor that has ended needs no waking.
+            // The send fails only if the thread has ended, and then it needs no waking.
             let _ = control_thread.send(Command::Wake);
         }
     }
 
-    /// The shared hooks were off for `elapsed` nanoseconds.
+    /// Records that the shared hooks were off for `elapsed` nanoseconds.
     pub(super) fn miss_mappings(&mut self, elapsed: u64, is_suspended: bool) {
         self.mappings_unwatched += elapsed;
         if !is_suspended {

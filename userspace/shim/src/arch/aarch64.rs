@@ -19,7 +19,7 @@ pub(crate) const BREAKPOINT: [u8; 4] = 0xd420_0000_u32.to_le_bytes();
 /// How far past a breakpoint the instruction pointer is when it has trapped.
 pub(crate) const BREAKPOINT_ADVANCE: u64 = 0;
 pub(crate) const SYSCALL: [u8; 4] = 0xd400_0001_u32.to_le_bytes();
-/// Of what [`trampoline`] makes.
+/// The size of the code that [`trampoline`] makes.
 pub(crate) const TRAMPOLINE_SIZE: usize = 96;
 
 pub(crate) const NUMBER_REGISTER: usize = 8;
@@ -80,7 +80,7 @@ pub(crate) fn restore_registers(thread: u32, saved: &Registers) -> io::Result<()
     // A stop at a system call hides x7, so `saved` may not have it. Nothing here has changed it.
     let mut registers = *saved;
     registers.regs[7] = ptrace::registers(thread)?.regs[7];
-    // Or the kernel could take the thread's own x0 for a request to restart our call.
+    // Without this, the kernel could take the thread's own x0 for a request to restart our call.
     ptrace::write_set(thread, NT_ARM_SYSTEM_CALL, &NO_SYSCALL)?;
     ptrace::set_registers(thread, &registers)
 }

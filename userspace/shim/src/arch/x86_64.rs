@@ -19,7 +19,7 @@ pub(crate) const BREAKPOINT: [u8; 1] = [0xcc];
 /// How far past a breakpoint the instruction pointer is when it has trapped.
 pub(crate) const BREAKPOINT_ADVANCE: u64 = 1;
 pub(crate) const SYSCALL: [u8; 2] = [0x0f, 0x05];
-/// Of what [`trampoline`] makes.
+/// The size of the code that [`trampoline`] makes.
 pub(crate) const TRAMPOLINE_SIZE: usize = 106;
 
 pub(crate) const NO_SYSCALL: u64 = u64::MAX;
@@ -41,7 +41,7 @@ pub(crate) fn syscall_result(registers: &Registers) -> i64 {
     registers.rax as i64
 }
 
-/// The registers show every restart.
+/// On x86-64 the registers show every pending restart.
 pub(crate) fn may_restart_unseen(_: &Registers, _: &Memory) -> bool {
     false
 }

@@ -15,7 +15,7 @@ pub(crate) struct SyscallRestarter(());
 impl SyscallRestarter {
     pub fn before_stop(&self, _: &Thread) {}
 
-    /// The kernel then restarts the call, unless a signal handler runs first.
+    /// Replaces the call's result with a code that has the kernel restart it, unless a signal handler runs first.
     pub fn after_stop(&self, thread: &Thread, _: Stop) -> Option<()> {
         let registers = ptrace::registers(thread.id).ok()?;
         let has_failed = syscall_result(&registers) == -i64::from(libc::EINTR);

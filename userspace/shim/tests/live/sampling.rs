@@ -122,7 +122,7 @@ fn a_burst_widens_the_interval_and_a_floor_holds_it() {
 }
 
 #[test]
-fn a_fixed_interval_ends_unless_it_is_tended() {
+fn a_fixed_interval_ends_unless_it_is_refreshed() {
     need!(root);
     let target = Target::new();
     let mut shim = target.armed(EXACT);

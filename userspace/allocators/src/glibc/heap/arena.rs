@@ -6,7 +6,7 @@ use crate::heaps::memory::{ADDRESS_LIMIT, Memory};
 /// Bins are numbered from 1, as in glibc. The last is never used.
 pub(super) const LAST_BIN: usize = 127;
 pub(super) const UNSORTED_BIN: usize = 1;
-/// Eight for each core is the default limit.
+/// This bounds a corrupt list. glibc's default limit is eight arenas for each core.
 const MAX_ARENAS: usize = 1 << 14;
 const FASTBINS: usize = 10;
 const NONCONTIGUOUS: u64 = 2 << 32;
@@ -115,7 +115,7 @@ impl Snapshot {
         self.words[self.arena.layout.top + BINS + 2 * (bin - 1)]
     }
 
-    /// The bytes that it has from the kernel.
+    /// The bytes that the arena has obtained from the kernel.
     pub(super) fn system_mem(&self) -> u64 {
         self.words[self.arena.layout.system_mem()]
     }

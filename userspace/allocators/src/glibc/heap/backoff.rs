@@ -6,15 +6,15 @@ use std::time::Duration;
 use memsampler_process::Process;
 
 const PAUSE: Duration = Duration::from_millis(1);
-/// For one reading of the whole heap.
+/// The most pauses in one reading of the whole heap.
 const MAX_PAUSES: u32 = 100;
-/// A few scheduler ticks.
+/// The most pauses in one wait for the target to run, which add up to a few scheduler ticks.
 const MAX_PAUSES_FOR_PROGRESS: u32 = 20;
 
-/// The default never waits.
+/// Limits the waiting in one reading. The default never waits, as befits a target that is not running.
 #[derive(Default)]
 pub(super) struct Backoff<'target> {
-    /// glibc takes no locks in a process that has only ever had one thread.
+    /// The process, if it has one thread. glibc then takes no locks, so an unlocked arena may still be changing.
     lockless: Option<&'target Process>,
     pauses_left: Cell<u32>,
 }
@@ -38,7 +38,7 @@ impl<'target> Backoff<'target> {
         stat.is_some_and(|stat| stat.rsplit_once(") ").is_some_and(|(_, state)| state.starts_with(['R', 'D'])))
     }
 
-    /// Gives such a target the time to finish its call.
+    /// Waits until a target that may be inside malloc has run, so that it can finish its call.
     pub(super) fn wait_for_progress(&self) {
         let run_time = || self.lockless.and_then(|process| process.read_proc("schedstat").ok());
         let before = run_time();

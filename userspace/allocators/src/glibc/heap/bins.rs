@@ -19,7 +19,7 @@ const MAX_CHUNKS: usize = 1 << 17;
 /// Even a small arena is allowed this many reads.
 const MIN_ALLOWANCE: u64 = 256;
 
-/// The free memory, top included, or `None` if the lists are too long or too restless to be worth following.
+/// The free memory, top included, or `None` if the lists are too long or change too fast to be worth following.
 pub(super) fn follow(memory: &Memory, backoff: &Backoff, arena: Arena, extent: &ArenaExtent) -> Option<Vec<AddrRange>> {
     // A walk is the fallback, so giving up wastes no more than a part of its cost.
     let allowance = MIN_ALLOWANCE + memory.resident_bytes(&extent.owned) / BYTES_PER_CALL / 4;
@@ -33,7 +33,7 @@ pub(super) fn follow(memory: &Memory, backoff: &Backoff, arena: Arena, extent: &
         let Some(after) = reader.pass(before.clone()) else { continue };
         let mut free = std::mem::take(&mut reader.chunks);
         free.push(extent.top.clone());
-        // Chunks that were merged into the top since the survey are in no bin any more.
+        // Chunks that were merged into the top since the extent was read are in no bin any more.
         let top_segment = ranges::containing(&extent.segments, after.top());
         free.extend(top_segment.map(|segment| after.top()..segment.end));
         let free = ranges::intersection(&ranges::merged(free), &extent.segments);
@@ -58,7 +58,8 @@ struct BinReader<'memory> {
 }
 
 impl BinReader<'_> {
-    /// While the lock is held, a chunk of any size may be in no list.
+    /// The arena's state at a moment when it is unlocked. While the lock is held, a chunk of any size may be in no
+    /// list.
     fn unlocked(&self) -> Option<Snapshot> {
         (0..TRIES_FOR_UNLOCKED).find_map(|_| self.arena.snapshot(self.memory).filter(|state| !state.is_locked()))
     }
@@ -67,7 +68,7 @@ impl BinReader<'_> {
     fn pass(&mut self, mut state: Snapshot) -> Option<Snapshot> {
         self.chunks.clear();
         let first_unsorted = state.first_in(UNSORTED_BIN);
-        // The largest chunks matter most, so they get the least time to move.
+        // The largest chunks matter most, so their bins are read first, before they can change.
         for bin in [UNSORTED_BIN].into_iter().chain((UNSORTED_BIN + 1..LAST_BIN).rev()) {
             self.collect(bin, &mut state)?;
         }
@@ -120,7 +121,7 @@ impl BinReader<'_> {
         Some(())
     }
 
-    /// A chunk that was just split keeps its links, so its size needs a second witness.
+    /// A chunk that was just split keeps its links, so its size is checked against its bin or the next chunk's header.
     fn has_true_size(&self, bin: usize, at: u64, size: u64) -> bool {
         if (UNSORTED_BIN + 1..FIRST_LARGE_BIN).contains(&bin) {
             return size == bin as u64 * ALIGNMENT;

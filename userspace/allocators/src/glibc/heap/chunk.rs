@@ -49,7 +49,7 @@ impl Header {
         self.size_and_flags & FLAGS == PREV_INUSE && is_size(self.size())
     }
 
-    /// Whether this is one of the bare headers that close a stretch of an arena.
+    /// Whether this is one of the bare headers that close a segment of an arena.
     pub(super) fn is_fencepost(self) -> bool {
         self.size() == HEADER || self.size_and_flags == PREV_INUSE
     }

@@ -1,4 +1,4 @@
-//! Small free chunks that look in use, and that only their singly linked lists give away.
+//! Counts the chunks in fastbins. Their headers say that they are in use, so only their lists show them to be free.
 
 use super::arena::Arena;
 use super::chunk::{ALIGNMENT, HEADER, Header};
@@ -16,7 +16,7 @@ const BASE_ALLOWANCE: u64 = 250_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Failure {
-    /// Worth another try.
+    /// The arena changed while it was read, so another try may succeed.
     Torn,
     TooCostly,
 }
@@ -24,7 +24,7 @@ pub(super) enum Failure {
 /// A place in one list.
 #[derive(Debug, Clone, Copy)]
 struct Cursor {
-    /// 0 at the end of the list.
+    /// The chunk's address, or 0 at the end of the list.
     at: u64,
     size: u64,
     /// From 2.32, a link is XORed with its own address shifted by 12 bits, whatever the page size.
@@ -34,7 +34,7 @@ struct Cursor {
 }
 
 impl Cursor {
-    /// Least for the cursor that is furthest behind those that go its way.
+    /// A sort key that is least for the cursor that is furthest behind the others that go in its direction.
     fn progress(&self) -> u64 {
         if self.descends { !self.at } else { self.at }
     }
@@ -64,7 +64,9 @@ impl<'memory> Fastbins<'memory> {
         let mut rests = Vec::new();
         for (bin, size) in arena.fastbins() {
             let (front, rest) = self.front(bin, size).ok_or(Failure::Torn)?;
-            front.into_iter().for_each(|at| self.add(free_space, at, size));
+            for at in front {
+                self.add(free_space, at, size);
+            }
             if rest.at != 0 {
                 self.long_bins.push((bin, size));
                 rests.push(rest);
@@ -80,7 +82,7 @@ impl<'memory> Fastbins<'memory> {
     }
 
     fn add(&self, free_space: &mut FreeSpace, at: u64, size: u64) {
-        // Others lie in memory that the arena has gained since the survey.
+        // A chunk outside the known segments lies in memory that the arena has gained since its extent was read.
         if !self.extent.top.contains(&at) && ranges::containing(&self.extent.segments, at).is_some() {
             free_space.add_free(at..at + size);
         }
@@ -91,7 +93,8 @@ impl<'memory> Fastbins<'memory> {
         let mut earlier_last = None;
         for attempt in 0..TRIES_PER_BIN {
             let [head] = self.memory.words(bin)?;
-            // Read the wrong way, a link leads to no chunk of this size.
+            // Whether links are masked is unknown, so both ways are tried. The wrong one leads to no chunk of this
+            // size.
             let mut cursor = Cursor { at: head, size, masked: attempt % 2 == 0, descends: false };
             let Some(front) = self.take_front(&mut cursor) else { continue };
             // A chunk that was just taken may seem to end the list, so a changing list must end at one place twice.

@@ -82,11 +82,13 @@ impl FreeSpace {
         }
     }
 
-    /// Leaves `in_use_resident` to the caller.
+    /// Sums the arena's usage. `in_use_resident` stays 0, since the caller derives it for the whole heap.
     pub(super) fn finish(mut self, memory: &Memory, extent: &ArenaExtent) -> Usage {
         // Huge pages can keep a heap's unused tail resident.
         let tails = ranges::without(&extent.owned, &ranges::merged(pages_of(memory, &extent.segments)));
-        tails.iter().for_each(|tail| self.mark(tail.clone()));
+        for tail in &tails {
+            self.mark(tail.clone());
+        }
         let free_resident = self.pages.iter().map(|page| u64::from(page & !FOLLOWS_FREE) * ALIGNMENT).sum();
 
         let whole = FOLLOWS_FREE | self.page_units();

@@ -41,7 +41,7 @@ pub(super) fn data_mappings(mappings: &[Mapping], program_inode: Option<u64>) ->
 }
 
 impl Globals {
-    /// Returns them with every arena, the main one first.
+    /// Finds the two variables, and returns them with every arena, the main one first.
     pub(super) fn find(memory: &Memory, data_mappings: &[&Mapping]) -> Result<(Self, Vec<Arena>), Missing> {
         let mut missing = Missing::Unused;
         for data_mapping in data_mappings {
@@ -64,14 +64,15 @@ impl Globals {
         Err(missing)
     }
 
-    /// As [`Self::find`], if they are still where they were.
+    /// As [`Self::find`], but only checks that the variables are still where they were.
     pub(super) fn confirm(self, memory: &Memory, data_mappings: &[&Mapping]) -> Option<(Self, Vec<Arena>)> {
         data_mappings.iter().find(|data_mapping| data_mapping.contains(self.main.address))?;
         Some((self, self.main.ring(memory)?))
     }
 }
 
-/// The last in each row of empty bins. Both links of an empty bin point one header before themselves.
+/// The address of the last bin in each row of empty bins. Both links of an empty bin point one header before
+/// themselves.
 fn ends_of_empty_bins(memory: &Memory, data_mapping: &Mapping) -> impl Iterator<Item = u64> {
     let mut window = Window::new(memory);
     let data = ranges::within(memory.resident, data_mapping.start..data_mapping.end.min(data_mapping.start + MAX_DATA));

@@ -12,7 +12,7 @@ use super::params::{Location, Totals};
 use crate::heaps::memory::Memory;
 use crate::heaps::ranges;
 
-/// Sixteen times glibc's default limit.
+/// This bounds the search, at sixteen times glibc's default limit.
 const MAX_BLOCKS: usize = 1 << 20;
 const MAX_RECOUNTS: usize = 4;
 /// Memory that was searched in vain is left alone for this many readings.
@@ -31,8 +31,8 @@ pub(super) struct Blocks {
 #[derive(Debug, Default)]
 pub(super) struct Finder {
     known: Vec<u64>,
-    /// A block that is younger than the list of mappings can never be found. Without this, a process that keeps
-    /// making such blocks would have all its memory searched at every reading.
+    /// The memory that has been searched in vain. A block that is younger than the list of mappings can never be found,
+    /// so a process that keeps making such blocks would otherwise have all its memory searched at every reading.
     searched: Vec<AddrRange>,
     searched_age: u32,
 }
@@ -95,7 +95,8 @@ struct Search<'memory> {
     memory: &'memory Memory<'memory>,
     /// Anonymous memory outside the arenas.
     areas: &'memory [AddrRange],
-    /// Two small numbers at the start of a page read as a block of gigabytes, and a GC's reservation has room for one.
+    /// No block is larger than this. Without the bound, two small numbers at the start of a page could pass for a block
+    /// of gigabytes inside a garbage collector's reservation.
     largest: u64,
     /// The end of each block, by its start.
     blocks: BTreeMap<u64, u64>,
@@ -190,7 +191,7 @@ impl Search<'_> {
                 }
             }
         }
-        // One imitation is given away by its size, unless a real block has the same.
+        // A single false match has exactly the size of the excess. It is removed unless a real block has that size too.
         let excess = self.bytes.saturating_sub(self.pages(latest));
         let suspects: Vec<AddrRange> =
             self.ranges().into_iter().filter(|block| ranges::length(block) == excess).collect();

@@ -1,4 +1,4 @@
-//! Measures one arena by the cheaper method, and tries again if it was torn.
+//! Measures one arena by the cheaper method, and tries again if the arena changed while it was read.
 
 use memsampler_facts::AddrRange;
 
@@ -13,7 +13,7 @@ use crate::heaps::memory::Memory;
 
 const MAX_MEASUREMENTS: usize = 3;
 const MAX_EXTENT_READS: usize = 24;
-/// Later surveys wait, in case the thread that is resizing the arena has been preempted.
+/// Later reads of the extent wait first, in case the thread that is resizing the arena has been preempted.
 const EXTENT_READS_WITHOUT_PAUSE: usize = 8;
 
 /// The arena's address space and usage, or `None` if not even its size can be read.
@@ -21,11 +21,11 @@ pub(super) fn arena(
     memory: &Memory,
     backoff: &Backoff,
     arena: Arena,
-    mut extent: impl FnMut() -> Option<ArenaExtent>,
+    mut read_extent: impl FnMut() -> Option<ArenaExtent>,
 ) -> Option<(Vec<AddrRange>, Usage)> {
     let mut best: Option<(Vec<AddrRange>, Usage)> = None;
     for _ in 0..MAX_MEASUREMENTS {
-        let Some(extent) = consistent_extent(backoff, &mut extent) else { break };
+        let Some(extent) = consistent_extent(backoff, &mut read_extent) else { break };
         let measured = if extent.is_consistent { measure(memory, backoff, arena, &extent) } else { Err(Failure::Torn) };
         let usage = measured.unwrap_or_else(|_| Usage {
             unread: memory.resident_bytes(&extent.owned),
@@ -48,8 +48,8 @@ pub(super) fn arena(
     best
 }
 
-fn consistent_extent(backoff: &Backoff, mut extent: impl FnMut() -> Option<ArenaExtent>) -> Option<ArenaExtent> {
-    let mut latest = extent()?;
+fn consistent_extent(backoff: &Backoff, mut read_extent: impl FnMut() -> Option<ArenaExtent>) -> Option<ArenaExtent> {
+    let mut latest = read_extent()?;
     for attempt in 1..MAX_EXTENT_READS {
         if latest.is_consistent {
             break;
@@ -57,7 +57,7 @@ fn consistent_extent(backoff: &Backoff, mut extent: impl FnMut() -> Option<Arena
         if attempt >= EXTENT_READS_WITHOUT_PAUSE {
             backoff.pause();
         }
-        let Some(next) = extent() else { break };
+        let Some(next) = read_extent() else { break };
         latest = next;
     }
     Some(latest)
@@ -68,7 +68,11 @@ fn measure(memory: &Memory, backoff: &Backoff, arena: Arena, extent: &ArenaExten
     let mut fastbins = Fastbins::new(memory, extent);
     fastbins.count(arena, &mut free_space)?;
     match bins::follow(memory, backoff, arena, extent) {
-        Some(free) => free.into_iter().for_each(|chunk| free_space.add_free(chunk)),
+        Some(free) => {
+            for chunk in free {
+                free_space.add_free(chunk);
+            }
+        }
         None => walk::walk(memory, backoff, arena, extent, &mut free_space),
     }
     if fastbins.were_consolidated() { Err(Failure::Torn) } else { Ok(free_space.finish(memory, extent)) }

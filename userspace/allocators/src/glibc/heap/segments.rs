@@ -10,13 +10,13 @@ use super::scattered;
 use crate::heaps::memory::Memory;
 use crate::heaps::ranges;
 
-/// 4 TB at the usual size.
+/// This bounds a corrupt list of heaps. At the usual size of a heap it allows 4 TB.
 const MAX_HEAPS: usize = 1 << 16;
 
 /// An arena's memory at one moment.
 #[derive(Debug, Default)]
 pub(super) struct ArenaExtent {
-    /// Sorted stretches that are each filled by a row of chunks. Empty unless `is_consistent`.
+    /// Sorted ranges that are each filled by a row of chunks. This is empty unless `is_consistent`.
     pub(super) segments: Vec<AddrRange>,
     /// Its address space, sorted and in whole pages.
     pub(super) owned: Vec<AddrRange>,
@@ -24,7 +24,7 @@ pub(super) struct ArenaExtent {
     pub(super) top: AddrRange,
     /// Whether the top ends at the program break. `malloc_trim` shrinks no other.
     pub(super) top_is_trimmable: bool,
-    /// The bytes that it has from the kernel.
+    /// The bytes that the arena has obtained from the kernel.
     pub(super) size: u64,
     /// Whether the segments add up to `size` and hold the top. If not, `owned` is only the part that was found.
     pub(super) is_consistent: bool,
@@ -109,7 +109,9 @@ pub(super) fn of_main(
     }
     let adds_up = ranges::total(&segments) >= size;
     let owned = segments.iter().map(|segment| memory.whole_pages(segment)).collect();
-    segments.iter_mut().for_each(|segment| segment.start = segment.start.next_multiple_of(ALIGNMENT));
+    for segment in &mut segments {
+        segment.start = segment.start.next_multiple_of(ALIGNMENT);
+    }
     let extent = ArenaExtent::new(segments, owned, state.top(), size, adds_up);
     let top_is_trimmable = extent.top.end == brk_end || (state.is_contiguous() && extent.top.end > brk_end);
     Some(ArenaExtent { top_is_trimmable, ..extent })

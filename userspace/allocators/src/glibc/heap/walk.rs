@@ -15,13 +15,14 @@ use crate::heaps::memory::Memory;
 use crate::heaps::ranges;
 use crate::heaps::window::Window;
 
-/// Chunks to go back to when a header turns out to be stale: how many, and how far apart.
+/// An anchor is a chunk to go back to when a header turns out to be stale. These say how many are kept, and how far
+/// apart.
 const MAX_ANCHORS: usize = 64;
 const ANCHOR_SPACING: u64 = 1024;
 const TRIES_PER_BREAK: usize = 12;
 /// Later tries wait, in case the thread that is rewriting the header has been preempted.
 const TRIES_WITHOUT_PAUSE: usize = 6;
-/// So many sound headers in a row are taken for the row of chunks, and not for data.
+/// This many valid headers in a row are taken for real chunks, and not for data that looks like them.
 const MIN_ROW_HEADERS: usize = 32;
 
 /// Adds every free chunk outside the fastbins, top included, and whatever could not be read.
@@ -159,7 +160,7 @@ impl Walk<'_, '_> {
         Stop::End
     }
 
-    /// A chunk can reach past the surveyed top if the top has moved down and up again.
+    /// A chunk can reach past the top of the extent if the top has since moved down and up again.
     fn ends_below_new_top(&self, end: u64) -> bool {
         self.top < self.segment.end && self.current_top().is_some_and(|top| end <= top)
     }
@@ -182,7 +183,7 @@ impl Walk<'_, '_> {
     fn next_row(&mut self, from: u64) -> u64 {
         let memory = self.memory;
         let top = self.top;
-        // Probes jump about, and would keep the scan's window narrow.
+        // Checking a candidate jumps about, which would keep the scan's own window narrow, so it gets a second one.
         let mut probe = Window::new(memory);
         let candidates = ranges::within(memory.resident, from..top).flat_map(|run| run.step_by(ALIGNMENT as usize));
         let starts_row = |&at: &u64| {
