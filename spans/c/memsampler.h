@@ -1,4 +1,4 @@
-// Events and spans for memsampler. Compile memsampler.c into the program; docs/spans.md has the details.
+// Events and spans for memsampler. Compile memsampler.c into the program; docs/guide/spans.md has the details.
 //
 //     memsampler_type resize = memsampler_register("shop", "resize", "tenant,width");
 //     memsampler_value values[] = {memsampler_text(tenant), memsampler_number(640)};
