@@ -4,22 +4,18 @@ mod otlp;
 mod parca;
 mod profile;
 mod pyroscope;
+mod request;
 
-use std::io::Write;
-
-use flate2::Compression;
-use flate2::write::GzEncoder;
 use memsampler_recording::Recording;
 use memsampler_views::{Query, View};
 
-use crate::Protocol;
 use crate::labels::{Dialect, Names};
+use crate::settings::Protocol;
 use profile::{Profile, Sample};
+use request::Request;
 
-/// Pyroscope's limit. It holds for all, since a collector may pass a request on to it.
+/// Pyroscope's limit. It applies to every protocol, since a collector may pass a request on to Pyroscope.
 const MAX_SAMPLES: usize = 16_000;
-/// Before compression. Pyroscope allows 4 MiB, but answers 429 for ever to a profile above its burst of 2 MiB.
-const MAX_PROFILE_BYTES: usize = 1 << 20;
 
 /// What a window became.
 #[derive(Default)]
@@ -31,10 +27,8 @@ pub(crate) struct Encoded {
     pub(crate) excess_labels: u64,
 }
 
-/// A request, and how many labels were left out of it.
-type Body = (Vec<u8>, usize);
-/// Gives nothing if the samples do not fit one request.
-type Encoder = fn(&Profile<'_>, &Names, &[Sample]) -> Option<Body>;
+/// Encodes one request. Returns `None` if the samples do not fit into one.
+type Encoder = fn(&Profile<'_>, &Names, &[Sample]) -> Option<Request>;
 
 pub(crate) fn encode(window: &Recording, protocol: Protocol) -> Encoded {
     let (dialect, encoder): (_, Encoder) = match protocol {
@@ -51,7 +45,7 @@ pub(crate) fn encode(window: &Recording, protocol: Protocol) -> Encoded {
         let mut parts: Vec<&[Sample]> = profile.samples.chunks(MAX_SAMPLES).collect();
         while let Some(part) = parts.pop() {
             match encoder(&profile, &names, part) {
-                Some((body, excess_labels)) => {
+                Some(Request { body, excess_labels }) => {
                     encoded.bodies.push(body);
                     encoded.excess_labels += excess_labels as u64;
                 }
@@ -66,16 +60,4 @@ pub(crate) fn encode(window: &Recording, protocol: Protocol) -> Encoded {
 /// What the receiver says that it left out of a request that it accepted.
 pub(crate) fn rejection(protocol: Protocol, answer: &[u8]) -> Option<String> {
     (protocol == Protocol::Otlp).then(|| otlp::rejection(answer)).flatten()
-}
-
-/// Nothing if it is above the limit.
-fn compressed(message: &impl prost::Message) -> Option<Vec<u8>> {
-    let bytes = Some(message.encode_to_vec()).filter(|bytes| bytes.len() <= MAX_PROFILE_BYTES)?;
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
-    encoder.write_all(&bytes).and_then(|()| encoder.finish()).ok()
-}
-
-/// A random UUID. It is spooled with its request, so a receiver can tell a retry by it.
-fn uuid() -> u128 {
-    fastrand::u128(..) & !(0xf << 76 | 0x3 << 62) | 0x4 << 76 | 0x2 << 62
 }

@@ -6,9 +6,9 @@ mod encode;
 mod labels;
 mod listen;
 mod push;
+mod runtime;
 mod settings;
 
 pub use listen::{AgentState, Board, Listen, Server};
-use memsampler_process::lock;
 pub use push::{Counters, Log, Pusher, memory_of};
 pub use settings::{DEFAULT_SPOOL_DIR, DEFAULT_SPOOL_SIZE, Destination, Headers, Protocol, PushSettings, Url};

@@ -1,10 +1,13 @@
-//! Pushing. One thread encodes windows and spools the requests, and each destination has a thread that sends them.
+//! Pushes windows to receivers. One thread encodes the windows and spools the requests, and each destination has a task
+//! on the shared runtime that sends them.
 
 mod client;
 mod counters;
-mod outlet;
+mod exporter;
 mod queue;
+mod small_file;
 mod spool;
+mod transport;
 mod trust;
 
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -12,15 +15,18 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
+use memsampler_process::lock;
 use memsampler_recording::Recording;
 use memsampler_views::{printable, units};
 use rustc_hash::FxHashMap;
 
 use crate::encode::encode;
-use crate::{PushSettings, lock};
+use crate::runtime;
+use crate::settings::PushSettings;
 use client::Client;
 pub use counters::Counters;
-use outlet::Outlet;
+use exporter::Exporter;
+pub use exporter::Log;
 use queue::Queue;
 pub use queue::memory_of;
 use spool::Spool;
@@ -31,9 +37,7 @@ const MIN_SPOOL_SHARE: u64 = 2 << 20;
 const SPOOLING_PATIENCE: Duration = Duration::from_secs(20);
 const CLOSING_PATIENCE: Duration = Duration::from_secs(3);
 
-/// Takes one line for the user.
-pub type Log = Arc<dyn Fn(&str) + Send + Sync>;
-type Outlets = Arc<Mutex<Vec<Arc<Outlet>>>>;
+type Exporters = Arc<Mutex<Vec<Arc<Exporter>>>>;
 
 impl PushSettings {
     /// Finds what [`Pusher::configure`] would refuse in the settings and the files that they name. It writes nothing.
@@ -73,14 +77,16 @@ impl PushSettings {
 
 /// Sends for `patience`, and says whether the spools were closed within `grace` after that. A thread of its own does it,
 /// since each step waits for whoever is using the disk.
-fn close(outlets: Vec<Arc<Outlet>>, patience: Duration, grace: Duration) -> bool {
+fn close(exporters: Vec<Arc<Exporter>>, patience: Duration, grace: Duration) -> bool {
     let deadline = Instant::now() + patience;
     let (alive, ended) = mpsc::channel::<()>();
     let closing = std::thread::Builder::new().name("close".into()).spawn(move || {
-        outlets.iter().for_each(|outlet| outlet.hurry());
-        for outlet in outlets {
-            outlet.drain(deadline);
-            outlet.stop();
+        for exporter in &exporters {
+            exporter.reset_backoff();
+        }
+        for exporter in exporters {
+            exporter.drain(deadline);
+            exporter.stop();
         }
         drop(alive);
     });
@@ -90,51 +96,57 @@ fn close(outlets: Vec<Arc<Outlet>>, patience: Duration, grace: Duration) -> bool
 /// Sends every window to every destination.
 pub struct Pusher {
     log: Log,
-    outlets: Outlets,
+    exporters: Exporters,
     queue: Mutex<Option<Queue>>,
 }
 
 impl Pusher {
     /// It has no destinations until it is configured.
     pub fn new(log: Log) -> Self {
-        Self { log, outlets: Outlets::default(), queue: Mutex::new(None) }
+        Self { log, exporters: Exporters::default(), queue: Mutex::new(None) }
     }
 
-    fn outlets(&self) -> Vec<Arc<Outlet>> {
-        lock(&self.outlets).clone()
+    fn exporters(&self) -> Vec<Arc<Exporter>> {
+        lock(&self.exporters).clone()
     }
 
     /// Changes the settings, or on an error nothing. A destination that stays keeps its spool and its counters.
     pub fn configure(&self, settings: &PushSettings) -> anyhow::Result<()> {
-        let old = self.outlets();
+        let old = self.exporters();
         let mut planned = Vec::new();
         for (destination, (name, client)) in settings.destinations.iter().zip(settings.clients()?) {
             let protocol = destination.protocol;
             let context = || format!("cannot push to {name}");
             let folder =
                 settings.spool_dir.join(format!("{}-{:08x}", protocol.name(), crc32fast::hash(name.as_bytes())));
-            let outlet = match old.iter().find(|outlet| outlet.folder == folder) {
-                Some(outlet) => outlet.clone(),
-                None => Outlet::new(protocol, &name, Spool::open(&folder).with_context(context)?, self.log.clone()),
+            let exporter = match old.iter().find(|exporter| exporter.folder == folder) {
+                Some(exporter) => exporter.clone(),
+                None => Exporter::new(protocol, &name, Spool::open(&folder).with_context(context)?, self.log.clone()),
             };
-            planned.push((outlet, client));
+            planned.push((exporter, client));
         }
+        let new: Vec<_> = planned.iter().map(|(exporter, _)| exporter.clone()).collect();
         if !planned.is_empty() {
+            let runtime = runtime::handle()?;
             self.start_encoding().context("cannot start a thread")?;
+            // Nothing can fail from here on.
+            for (exporter, client) in planned {
+                exporter.configure(client, settings.share(), &runtime);
+            }
         }
-
-        let new: Vec<_> = planned.iter().map(|(outlet, _)| outlet.clone()).collect();
-        planned.into_iter().for_each(|(outlet, client)| outlet.run_with(client, settings.share()));
-        lock(&self.outlets).clone_from(&new);
-        old.iter().filter(|one| !new.iter().any(|kept| Arc::ptr_eq(one, kept))).for_each(|outlet| outlet.stop());
+        lock(&self.exporters).clone_from(&new);
+        for removed in old.iter().filter(|one| !new.iter().any(|kept| Arc::ptr_eq(one, kept))) {
+            removed.stop();
+        }
         if !(new.is_empty() && old.is_empty()) {
             self.mention_orphans(settings, &new);
         }
         Ok(())
     }
 
-    fn mention_orphans(&self, settings: &PushSettings, outlets: &[Arc<Outlet>]) {
-        for folder in spool::backlogs(&settings.spool_dir).filter(|path| outlets.iter().all(|one| one.folder != *path))
+    fn mention_orphans(&self, settings: &PushSettings, exporters: &[Arc<Exporter>]) {
+        for folder in
+            spool::backlogs(&settings.spool_dir).filter(|path| exporters.iter().all(|one| one.folder != *path))
         {
             let path = folder.to_string_lossy();
             let path = printable(&path);
@@ -149,12 +161,12 @@ impl Pusher {
         if queue.is_some() {
             return Ok(());
         }
-        let outlets = self.outlets.clone();
+        let exporters = self.exporters.clone();
         *queue = Some(Queue::start(move |window| {
-            let outlets = lock(&outlets).clone();
+            let exporters = lock(&exporters).clone();
             let mut encoded = FxHashMap::default();
-            for outlet in outlets {
-                outlet.add(encoded.entry(outlet.protocol).or_insert_with(|| encode(window, outlet.protocol)));
+            for exporter in exporters {
+                exporter.add(encoded.entry(exporter.protocol).or_insert_with(|| encode(window, exporter.protocol)));
             }
         })?);
         Ok(())
@@ -164,27 +176,27 @@ impl Pusher {
     pub fn submit(&self, window: Arc<Recording>) {
         let is_lost = lock(&self.queue).as_ref().is_some_and(|queue| !queue.offer(window));
         if is_lost {
-            self.outlets().iter().for_each(|outlet| outlet.count_skipped(1));
+            self.exporters().iter().for_each(|exporter| exporter.count_skipped(1));
         }
     }
 
     /// Whether one of its threads has ended before [`Pusher::finish`], which only a bug can cause.
     pub fn has_failed(&self) -> bool {
-        lock(&self.queue).as_ref().is_some_and(Queue::has_failed) || self.outlets().iter().any(|one| one.has_ended())
+        lock(&self.queue).as_ref().is_some_and(Queue::has_failed) || self.exporters().iter().any(|one| one.has_ended())
     }
 
     /// One for each destination, in their order.
     pub fn counters(&self) -> Vec<Counters> {
-        self.outlets().iter().map(|outlet| outlet.counters()).collect()
+        self.exporters().iter().map(|exporter| exporter.counters()).collect()
     }
 
     /// Spools what was submitted, and sends for at most `patience`. The rest waits on disk for the next start.
     pub fn finish(&self, patience: Duration) {
         let Some(queue) = lock(&self.queue).take() else { return };
         let unspooled = queue.finish(SPOOLING_PATIENCE);
-        let outlets = self.outlets();
-        outlets.iter().for_each(|outlet| outlet.count_skipped(unspooled));
-        if !close(outlets, patience, CLOSING_PATIENCE) {
+        let exporters = self.exporters();
+        exporters.iter().for_each(|exporter| exporter.count_skipped(unspooled));
+        if !close(exporters, patience, CLOSING_PATIENCE) {
             (self.log)("warning: the spool does not answer, so requests that wait in memory are lost");
         }
     }
@@ -199,8 +211,8 @@ impl Drop for Pusher {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Protocol;
     use crate::encode::Encoded;
+    use crate::settings::Protocol;
 
     #[test]
     fn an_exit_does_not_wait_for_a_spool_that_hangs() {
@@ -210,14 +222,14 @@ mod tests {
         spool.cap = 0;
         // A full spool is logged under the lock that the disk is used under, so a log that hangs stands in for the disk.
         let hang = barrier.clone();
-        let outlet = Outlet::new(Protocol::Otlp, "", spool, Arc::new(move |_| _ = (hang.wait(), hang.wait())));
+        let exporter = Exporter::new(Protocol::Otlp, "", spool, Arc::new(move |_| _ = (hang.wait(), hang.wait())));
         std::thread::scope(|scope| {
-            scope.spawn(|| outlet.add(&Encoded { bodies: vec![vec![1]; 2], ..Encoded::default() }));
+            scope.spawn(|| exporter.add(&Encoded { bodies: vec![vec![1]; 2], ..Encoded::default() }));
             barrier.wait();
-            let is_closed = close(vec![outlet.clone()], Duration::ZERO, Duration::from_millis(10));
+            let is_closed = close(vec![exporter.clone()], Duration::ZERO, Duration::from_millis(10));
             barrier.wait();
             assert!(!is_closed);
         });
-        assert!(close(vec![outlet], Duration::ZERO, Duration::from_secs(90)));
+        assert!(close(vec![exporter], Duration::ZERO, Duration::from_secs(90)));
     }
 }

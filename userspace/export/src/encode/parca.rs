@@ -5,10 +5,10 @@ use memsampler_recording::schema::Label;
 use serde_json::{Value, json};
 
 use super::profile::{Profile, Sample, by_label_set};
-use super::{Body, MAX_PROFILE_BYTES, compressed};
+use super::request::{MAX_PROFILE_BYTES, Request, compress};
 use crate::labels::{Names, value_of};
 
-pub(super) fn request(profile: &Profile<'_>, names: &Names, samples: &[Sample]) -> Option<Body> {
+pub(super) fn request(profile: &Profile<'_>, names: &Names, samples: &[Sample]) -> Option<Request> {
     let mut series = Vec::new();
     let mut room = MAX_PROFILE_BYTES;
     let name = [Label::new("__name__", profile.kind.name)];
@@ -16,10 +16,11 @@ pub(super) fn request(profile: &Profile<'_>, names: &Names, samples: &[Sample]) 
         let own = names.of_sample(profile.labels(&group[0]));
         let labels = name.iter().chain(&names.infrastructure).chain(&own);
         let labels: Vec<Value> = labels.map(|label| json!({"name": label.key, "value": value_of(label)})).collect();
-        let pprof = BASE64_STANDARD.encode(compressed(&profile.pprof(group, |_| Vec::new()))?);
+        let pprof = BASE64_STANDARD.encode(compress(&profile.pprof(group, |_| Vec::new()))?);
         let one = json!({"labels": {"labels": labels}, "samples": [{"rawProfile": pprof}]}).to_string();
         room = room.checked_sub(one.len())?;
         series.push(one);
     }
-    Some((format!(r#"{{"series":[{}],"normalized":false}}"#, series.join(",")).into_bytes(), 0))
+    let body = format!(r#"{{"series":[{}],"normalized":false}}"#, series.join(",")).into_bytes();
+    Some(Request { body, excess_labels: 0 })
 }

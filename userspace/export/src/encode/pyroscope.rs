@@ -5,7 +5,7 @@ use memsampler_recording::schema::Label;
 use prost::Message;
 
 use super::profile::{Profile, Sample};
-use super::{Body, compressed, uuid};
+use super::request::{Request, compress, uuid};
 use crate::labels::{Names, value_of};
 
 /// Of a series, which takes in the labels of its samples.
@@ -13,7 +13,7 @@ const MAX_LABELS: usize = 30;
 const KEPT_FOR_SAMPLES: usize = 5;
 
 #[derive(Message)]
-struct Request {
+struct PushRequest {
     #[prost(message, repeated, tag = "1")]
     series: Vec<Series>,
 }
@@ -35,7 +35,7 @@ struct RawSample {
     id: String,
 }
 
-pub(super) fn request(profile: &Profile<'_>, names: &Names, samples: &[Sample]) -> Option<Body> {
+pub(super) fn request(profile: &Profile<'_>, names: &Names, samples: &[Sample]) -> Option<Request> {
     let mut excess = 0;
     // Pyroscope removes numeric labels.
     let mut as_text = |labels: &[Label], room: usize| -> Vec<Label> {
@@ -46,9 +46,9 @@ pub(super) fn request(profile: &Profile<'_>, names: &Names, samples: &[Sample]) 
     let fixed = [Label::new("__name__", profile.kind.name), Label::new("__delta__", "false")];
     let labels = as_text(&[&fixed[..], &names.infrastructure].concat(), MAX_LABELS - KEPT_FOR_SAMPLES);
     let raw_profile =
-        compressed(&profile.pprof(samples, |own| as_text(&names.of_sample(own), MAX_LABELS - labels.len())))?;
+        compress(&profile.pprof(samples, |own| as_text(&names.of_sample(own), MAX_LABELS - labels.len())))?;
     let hex = format!("{:032x}", uuid());
     let id = [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-");
     let series = vec![Series { labels, samples: vec![RawSample { raw_profile, id }] }];
-    Some((Request { series }.encode_to_vec(), excess))
+    Some(Request { body: PushRequest { series }.encode_to_vec(), excess_labels: excess })
 }

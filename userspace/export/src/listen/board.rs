@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
+use memsampler_process::lock;
 use memsampler_recording::{ProcessRecord, Recording};
 use memsampler_views::summary::{Diagnosis, Order, Summary};
 use memsampler_views::{Query, View};
 
-use crate::{Counters, Pusher, lock};
+use crate::push::{Counters, Pusher};
 
 /// The agent's own counts.
 #[derive(Debug, Default, Clone)]

@@ -9,8 +9,8 @@ use memsampler_views::units::seconds;
 
 use super::board::{AgentState, Board, Shown};
 use super::exposition::{Exposition, labels};
-use crate::Counters;
 use crate::labels::{Dialect, Names, value_of};
+use crate::push::Counters;
 
 /// `pid`, `comm` and `service` are on every series of a process, and the rest only on its `_info`.
 const IDENTIFYING_LABELS: usize = 3;

@@ -3,8 +3,8 @@
 use std::fmt::Write;
 use std::time::Duration;
 
+use hyper::StatusCode;
 use memsampler_views::{Format, METRICS, Query, Style, View, printable, units};
-use ureq::http::StatusCode;
 
 use super::board::Board;
 use super::metrics;
@@ -60,8 +60,7 @@ fn profile(board: &Board, pid: &str, metric: &str) -> Result<Page, String> {
     Ok(Page { status: StatusCode::OK, content_type: "application/octet-stream", body })
 }
 
-pub(super) fn at(board: &Board, target: &str) -> Page {
-    let path = target.split('?').next().unwrap_or_default();
+pub(super) fn at(board: &Board, path: &str) -> Page {
     let not_found = |reason: String| Page::text(StatusCode::NOT_FOUND, &reason);
     match path.split('/').filter(|part| !part.is_empty()).collect::<Vec<_>>()[..] {
         [] | ["debug", "pprof"] => index(board),

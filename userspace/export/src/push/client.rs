@@ -1,74 +1,98 @@
-//! One attempt to post a request. This is the only place that handles secrets, and none is in what it returns.
+//! One attempt to post a request. A destination's secrets are used only here, and no outcome contains one.
 
-use std::io::{self, Read};
+use std::error::Error;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, ensure};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue, RETRY_AFTER, USER_AGENT};
+use hyper::http::response::Parts;
 use memsampler_views::printable;
-use ureq::http::header::{AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER};
-use ureq::http::{HeaderMap, HeaderValue, Response};
-use ureq::tls::TlsConfig;
-use ureq::{Agent, Body, Proxy};
+use tokio::time::{Instant, timeout_at};
 
-use super::trust;
-use crate::{Destination, Protocol, encode};
+use super::transport::{PRODUCT, Proxy, Transport};
+use super::{small_file, trust};
+use crate::settings::{Destination, Protocol};
+use crate::{encode, runtime};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// The time for a whole attempt, from looking up the host to the end of the response.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_TOKEN: u64 = 16 << 10;
-const MAX_ANSWER: u64 = 64 << 10;
-/// How many characters of an answer are shown.
-const MAX_QUOTE: usize = 300;
+const MAX_TOKEN_BYTES: u64 = 16 << 10;
+const MAX_RESPONSE_BYTES: usize = 64 << 10;
+/// How many characters of a response are shown.
+const MAX_QUOTE_CHARS: usize = 300;
 
 pub(super) enum Outcome {
     Sent,
-    /// The request itself is at fault.
+    /// The request itself is at fault, so a retry would not help.
     Refused(String),
     Failed(Failure),
 }
 
-/// It may go better later, if need be after the user has mended something.
-#[derive(Default)]
+/// An attempt that may succeed later, perhaps only after the user has mended something.
 pub(super) struct Failure {
     pub(super) reason: String,
-    /// What the receiver asked for.
+    /// The pause that the receiver asked for.
     pub(super) retry_after: Option<Duration>,
-    /// Whether other requests may pass where this one does not.
-    pub(super) may_be_the_request: bool,
+    /// Whether other requests may succeed where this one failed.
+    pub(super) is_request_specific: bool,
+}
+
+fn failed(reason: String) -> Outcome {
+    Outcome::Failed(Failure { reason, retry_after: None, is_request_specific: false })
 }
 
 pub(super) struct Client {
-    agent: Agent,
+    transport: Transport,
     destination: Destination,
 }
 
-/// Only a regular file, since a pipe or a device may never end.
-pub(super) fn read_small(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
-    match std::fs::metadata(path)? {
-        file if !file.is_file() => Err(io::Error::other("it is not a regular file")),
-        file if file.len() > limit => Err(io::Error::other("it is too large")),
-        _ => std::fs::read(path),
-    }
-}
-
 fn bearer(path: &Path) -> anyhow::Result<String> {
-    let bytes =
-        read_small(path, MAX_TOKEN).with_context(|| format!("cannot read the token file {}", path.display()))?;
+    let bytes = small_file::read(path, MAX_TOKEN_BYTES)
+        .with_context(|| format!("cannot read the token file {}", path.display()))?;
     let token = bytes.trim_ascii();
     let is_token = !token.is_empty() && token.iter().all(u8::is_ascii_graphic);
     ensure!(is_token, "the token file {} must hold one token and nothing else", path.display());
     Ok(format!("Bearer {}", String::from_utf8_lossy(token)))
 }
 
-/// Seconds, or a date.
+/// Parses the value of `Retry-After`, which is a number of seconds or a date.
 fn retry_after(text: &str) -> Option<Duration> {
     let until_date = || httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
     text.trim().parse().ok().map(Duration::from_secs).or_else(until_date)
 }
 
+/// Returns the start of a body. The status has already decided the outcome, so an error or a timeout only cuts it short.
+async fn read_body(mut body: Incoming, deadline: Instant) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    while bytes.len() < MAX_RESPONSE_BYTES
+        && Instant::now() < deadline
+        && let Ok(Some(Ok(frame))) = timeout_at(deadline, body.frame()).await
+    {
+        bytes.extend_from_slice(&frame.into_data().unwrap_or_default());
+    }
+    bytes.truncate(MAX_RESPONSE_BYTES);
+    bytes
+}
+
+/// Says why no response came, and what to do about it. Neither hyper's errors nor those of rustls repeat the request.
+fn describe(error: &(dyn Error + 'static)) -> String {
+    let chain = || std::iter::successors(Some(error), |&error| error.source());
+    if chain().any(|error| error.downcast_ref().is_some_and(hyper::Error::is_parse)) {
+        return "its answer is not HTTP/1.1; give the receiver's HTTP port, as gRPC is not spoken".into();
+    }
+    match chain().last().unwrap_or(error).to_string() {
+        cause if cause.contains("certificate") => format!("{cause}; check its name, or give its CA in a CA file"),
+        cause if cause.starts_with("tunnel error") => format!("CONNECT proxy failed: {cause}"),
+        cause => format!("{cause}; check that it runs, and its port"),
+    }
+}
+
 impl Client {
-    /// Fails if a file is unusable now.
+    /// Fails if the token file or the CA file cannot be used now.
     pub(super) fn new(destination: &Destination) -> anyhow::Result<Self> {
         let Destination { url, token_file, ca_file, headers, .. } = destination;
         let ways = [token_file.is_some(), url.authorization().is_some(), headers.0.contains_key(AUTHORIZATION)];
@@ -76,29 +100,26 @@ impl Client {
             ways.into_iter().filter(|&given| given).count() <= 1,
             "give only one of a token file, credentials in the URL and an Authorization header"
         );
-        let mut tls = TlsConfig::builder();
-        if url.is_encrypted() || ca_file.is_some() {
-            tls = tls.root_certs(trust::roots(ca_file.as_deref())?);
-        }
-        let config = Agent::config_builder()
-            .tls_config(tls.build())
-            .proxy(Proxy::try_from_env().filter(|_| !url.is_loopback()))
-            .max_redirects(0)
-            .http_status_as_error(false)
-            .timeout_connect(Some(CONNECT_TIMEOUT))
-            .timeout_global(Some(REQUEST_TIMEOUT))
-            .user_agent(concat!("memsampler/", env!("CARGO_PKG_VERSION")));
-        let client = Self { agent: config.build().new_agent(), destination: destination.clone() };
-        client.headers().map(|_| client)
+        let needs_roots = url.is_encrypted() || ca_file.is_some();
+        // The way to an unencrypted receiver may still lead through a proxy that speaks TLS.
+        let roots = if needs_roots { trust::roots(ca_file.as_deref())? } else { trust::built_in_roots() };
+        let proxy = Proxy::try_from_env().filter(|_| !url.is_loopback());
+        let transport = Transport::new(url.with_route(destination.protocol.route()).parse()?, roots, proxy)?;
+        let client = Self { transport, destination: destination.clone() };
+        client.secret_headers()?;
+        Ok(client)
     }
 
     /// Whether credentials would cross a network unencrypted.
     pub(super) fn is_exposed(&self) -> bool {
         let url = &self.destination.url;
-        !url.is_encrypted() && !url.is_loopback() && self.headers().is_ok_and(|all| all.contains_key(AUTHORIZATION))
+        !url.is_encrypted()
+            && !url.is_loopback()
+            && self.secret_headers().is_ok_and(|all| all.contains_key(AUTHORIZATION))
     }
 
-    fn headers(&self) -> anyhow::Result<HeaderMap> {
+    /// Returns the user's headers and the credentials. It reads the token file each time, since the token may rotate.
+    fn secret_headers(&self) -> anyhow::Result<HeaderMap> {
         let mut headers = self.destination.headers.0.clone();
         let token = self.destination.token_file.as_deref().map(bearer).transpose()?;
         if let Some(value) = token.or_else(|| self.destination.url.authorization()) {
@@ -107,39 +128,38 @@ impl Client {
         Ok(headers)
     }
 
-    pub(super) fn post(&self, body: &[u8]) -> Outcome {
-        let failed = |reason| Outcome::Failed(Failure { reason, ..Failure::default() });
-        let headers = match self.headers() {
+    pub(super) async fn post(self: Arc<Self>, body: Vec<u8>) -> Outcome {
+        let client = self.clone();
+        let secret_headers = match runtime::unblock(move || client.secret_headers()).await {
             Ok(headers) => headers,
             Err(error) => return failed(format!("{error:#}")),
         };
-        let protocol = self.destination.protocol;
-        let request = self.agent.post(self.destination.url.with_route(protocol.route()));
-        let request = protocol.headers().iter().fold(request, |request, &(name, value)| request.header(name, value));
-        match headers.iter().fold(request, |request, (name, value)| request.header(name, value)).send(body) {
-            Ok(response) => self.judge(response, &headers),
-            Err(error) => failed(match error.to_string().trim_start_matches("io: ") {
-                text if text.contains("certificate") => format!("{text}; check its name, or give its CA in a CA file"),
-                _ if matches!(error, ureq::Error::Protocol(_)) => {
-                    "its answer is not HTTP/1.1; give the receiver's HTTP port, as gRPC is not spoken".into()
-                }
-                text if matches!(error, ureq::Error::Io(_)) => format!("{text}; check that it runs, and its port"),
-                text => self.quote(text, &headers),
-            }),
+        let mut headers = secret_headers.clone();
+        headers.entry(USER_AGENT).or_insert(PRODUCT);
+        headers.entry(ACCEPT).or_insert(HeaderValue::from_static("*/*"));
+        for &(name, value) in self.destination.protocol.headers() {
+            headers.append(name, HeaderValue::from_static(value));
+        }
+        let deadline = Instant::now() + REQUEST_TIMEOUT;
+        match timeout_at(deadline, self.transport.post(headers, body)).await {
+            Ok(Ok(response)) => {
+                let (head, body) = response.into_parts();
+                self.classify(&head, &read_body(body, deadline).await, &secret_headers)
+            }
+            Ok(Err(error)) => failed(describe(&error)),
+            Err(_) => failed("timeout: global".into()),
         }
     }
 
-    fn judge(&self, mut response: Response<Body>, sent: &HeaderMap) -> Outcome {
-        let status = response.status();
+    fn classify(&self, head: &Parts, body: &[u8], sent: &HeaderMap) -> Outcome {
+        let status = head.status;
         let protocol = self.destination.protocol;
-        let mut answer = Vec::new();
-        let _ = response.body_mut().as_reader().take(MAX_ANSWER).read_to_end(&mut answer);
-        let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        let header = |name| head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
         let advice = match status.as_u16() {
             // Parca answers an unknown path with its front page, and a proxy may answer with a form to log in.
             200..=299 if header(CONTENT_TYPE).starts_with("text/html") => " with a web page; check the URL",
             200..=299 => {
-                let rejection = encode::rejection(protocol, &answer);
+                let rejection = encode::rejection(protocol, body);
                 return rejection.map_or(Outcome::Sent, |reason| Outcome::Refused(self.quote(&reason, sent)));
             }
             300..=399 => "; redirects are not followed, so give the final URL",
@@ -149,16 +169,16 @@ impl Client {
             }
             404 | 405 => "; check the URL",
             408 | 425 | 429 | 500.. => "",
-            _ => return Outcome::Refused(format!("{status}: {}", self.quote(&String::from_utf8_lossy(&answer), sent))),
+            _ => return Outcome::Refused(format!("{status}: {}", self.quote(&String::from_utf8_lossy(body), sent))),
         };
         Outcome::Failed(Failure {
             reason: format!("it answered {status}{advice}"),
             retry_after: retry_after(header(RETRY_AFTER)),
-            may_be_the_request: status == 500,
+            is_request_specific: status == 500,
         })
     }
 
-    /// A receiver's words, which may repeat what it was sent, made fit for a log.
+    /// Makes a receiver's message fit for the log. The message may repeat the request, so secrets are cut out.
     fn quote(&self, text: &str, sent: &HeaderMap) -> String {
         let words = sent.values().filter_map(|value| value.to_str().ok()).flat_map(str::split_whitespace);
         let mut secrets: Vec<String> = words.map(str::to_owned).chain(self.destination.url.secrets()).collect();
@@ -166,7 +186,7 @@ impl Client {
         secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         let clean = secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "…"));
         let legible = clean.chars().filter(|&c| c != char::REPLACEMENT_CHARACTER);
-        printable(legible.take(MAX_QUOTE).collect::<String>().trim_matches(|c: char| c <= ' ')).into_owned()
+        printable(legible.take(MAX_QUOTE_CHARS).collect::<String>().trim_matches(|c: char| c <= ' ')).into_owned()
     }
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use memsampler_views::units;
 
-use crate::Protocol;
+use crate::settings::Protocol;
 
 /// Totals since the destination was set, but for `waiting`, `spool_bytes` and `problem`.
 #[derive(Debug, Clone, PartialEq)]

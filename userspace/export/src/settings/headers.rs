@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use hyper::header::{HeaderMap, HeaderName, HeaderValue};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
-use ureq::http::{HeaderMap, HeaderName, HeaderValue};
 
 const DESCRIBE_THE_BODY: [&str; 4] = ["content-type", "content-encoding", "content-length", "transfer-encoding"];
 

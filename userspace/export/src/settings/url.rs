@@ -5,9 +5,9 @@ use std::net::IpAddr;
 use std::str::FromStr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use hyper::Uri;
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
-use ureq::http::Uri;
 
 /// An `http` or `https` URL. It prints without its credentials and its query.
 #[derive(Clone, PartialEq, Deserialize)]

@@ -1,0 +1,149 @@
+//! The connections to one receiver: TCP, a tunnel through a proxy if there is one, and TLS.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http_body_util::Full;
+use hyper::body::Bytes;
+use hyper::header::{HeaderMap, HeaderValue, USER_AGENT};
+use hyper::{Request, Uri};
+use hyper_rustls::HttpsConnector;
+use hyper_util::client::legacy::connect::proxy::Tunnel;
+use hyper_util::client::legacy::connect::{Connect, HttpConnector};
+use hyper_util::client::legacy::{Client, ResponseFuture};
+use hyper_util::rt::TokioExecutor;
+use rustls::{ClientConfig, RootCertStore};
+// Symbols are fetched with ureq. With its reader of the proxy variables, they mean the same for pushes.
+pub(super) use ureq::Proxy;
+use ureq::ProxyProtocol;
+
+pub(super) const PRODUCT: HeaderValue = HeaderValue::from_static(concat!("memsampler/", env!("CARGO_PKG_VERSION")));
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// An older connection is not used again. The pool gets no timer to close it sooner, which would wake an idle agent.
+const MAX_IDLE_TIME: Duration = Duration::from_secs(15);
+const MAX_RESPONSE_HEAD_BYTES: usize = 64 << 10;
+
+/// Hides the type of hyper's client, which depends on whether there is a proxy.
+type SendRequest = Box<dyn Fn(Request<Full<Bytes>>) -> ResponseFuture + Send + Sync>;
+
+/// Posts to one URI. It follows no redirect.
+pub(super) struct Transport {
+    uri: Uri,
+    send: SendRequest,
+}
+
+fn client(connector: impl Connect + Clone + Send + Sync + 'static) -> SendRequest {
+    let client = Client::builder(TokioExecutor::new())
+        .pool_idle_timeout(MAX_IDLE_TIME)
+        .http1_max_buf_size(MAX_RESPONSE_HEAD_BYTES)
+        .build(connector);
+    Box::new(move |request| client.request(request))
+}
+
+fn tunnel<C>(proxy: &Proxy, connector: C) -> Result<Tunnel<C>> {
+    let scheme = if proxy.protocol() == ProxyProtocol::Https { "https" } else { "http" };
+    let address = format!("{scheme}://{}:{}", proxy.host(), proxy.port()).parse()?;
+    let tunnel = Tunnel::new(address, connector).with_headers(HeaderMap::from_iter([(USER_AGENT, PRODUCT)]));
+    if proxy.username().is_none() && proxy.password().is_none() {
+        return Ok(tunnel);
+    }
+    let credentials = format!("{}:{}", proxy.username().unwrap_or_default(), proxy.password().unwrap_or_default());
+    Ok(tunnel.with_auth(format!("Basic {}", BASE64_STANDARD.encode(credentials)).try_into()?))
+}
+
+/// Spells out port 80, since [`Tunnel`] assumes port 443 whatever the scheme.
+fn with_explicit_port(uri: Uri) -> Result<Uri> {
+    match uri.host() {
+        Some(host) if uri.scheme_str() == Some("http") && uri.port().is_none() => {
+            let authority = format!("{host}:80");
+            Ok(hyper::http::uri::Builder::from(uri).authority(authority).build()?)
+        }
+        _ => Ok(uri),
+    }
+}
+
+impl Transport {
+    /// `proxy` is not used if `NO_PROXY` exempts the host, or if it is a SOCKS proxy.
+    pub(super) fn new(uri: Uri, roots: RootCertStore, proxy: Option<Proxy>) -> Result<Self> {
+        let tls = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        let tls = Arc::new(tls);
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+        let direct = HttpsConnector::from((tcp, tls.clone()));
+
+        let speaks_connect = |proxy: &Proxy| matches!(proxy.protocol(), ProxyProtocol::Http | ProxyProtocol::Https);
+        let Some(proxy) = proxy.filter(|proxy| speaks_connect(proxy) && !proxy.is_no_proxy(&uri)) else {
+            return Ok(Self { uri, send: client(direct) });
+        };
+        let tunnelled = HttpsConnector::from((tunnel(&proxy, direct)?, tls));
+        Ok(Self { uri: with_explicit_port(uri)?, send: client(tunnelled) })
+    }
+
+    pub(super) fn post(&self, headers: HeaderMap, body: Vec<u8>) -> ResponseFuture {
+        let mut request = Request::new(Full::from(body));
+        *request.method_mut() = hyper::Method::POST;
+        *request.uri_mut() = self.uri.clone();
+        *request.headers_mut() = headers;
+        (self.send)(request)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader, Write};
+    use std::net::TcpListener;
+
+    use super::*;
+    use crate::runtime;
+
+    /// Answers `count` requests on one connection with 200, and returns their heads in lower case.
+    fn answer_on_one_connection(listener: TcpListener, count: usize) -> std::thread::JoinHandle<Vec<String>> {
+        std::thread::spawn(move || {
+            let (stream, _) = listener.accept().unwrap();
+            let mut lines = BufReader::new(&stream).lines().map(Result::unwrap);
+            let answer = |_| {
+                let head: Vec<_> = lines.by_ref().take_while(|line| !line.is_empty()).collect();
+                (&stream).write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n").unwrap();
+                head.join("\n").to_lowercase() + "\n"
+            };
+            (0..count).map(answer).collect()
+        })
+    }
+
+    fn post_through(proxy: Proxy, uri: &str) {
+        let transport = Transport::new(uri.parse().unwrap(), RootCertStore::empty(), Some(proxy)).unwrap();
+        let response = runtime::handle().unwrap().block_on(transport.post(HeaderMap::new(), Vec::new()));
+        assert_eq!(response.unwrap().status(), 200);
+    }
+
+    /// The mock plays the receiver too, so the name in the URI is never resolved.
+    #[test]
+    fn a_proxy_gets_its_credentials_and_the_receiver_does_not() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let proxy = Proxy::new(&format!("http://ada:p%40ss@{}", listener.local_addr().unwrap())).unwrap();
+        let mock = answer_on_one_connection(listener, 2);
+        post_through(proxy, "http://receiver.invalid/push?k=v");
+        let heads = mock.join().unwrap();
+        assert!(heads[0].starts_with("connect receiver.invalid:80 http/1.1\n"), "{heads:?}");
+        assert!(heads[0].contains(&"proxy-authorization: Basic YWRhOnBAc3M=".to_lowercase()), "{heads:?}");
+        assert!(heads[1].starts_with("post /push?k=v http/1.1\n"), "{heads:?}");
+        assert!(heads[1].contains("host: receiver.invalid\n") && !heads[1].contains("authorization"), "{heads:?}");
+    }
+
+    #[test]
+    fn an_exempt_host_is_reached_directly() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        let proxy = Proxy::builder(ProxyProtocol::Http).host("127.0.0.1").port(address.port()).no_proxy("127.0.0.1");
+        let mock = answer_on_one_connection(listener, 1);
+        post_through(proxy.build().unwrap(), &format!("http://{address}/push"));
+        assert!(mock.join().unwrap()[0].starts_with("post /push "));
+    }
+}
