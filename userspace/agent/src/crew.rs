@@ -5,13 +5,14 @@ use std::time::Instant;
 
 use memsampler_recording::Chunk;
 use memsampler_session::{Fleet, FleetSink, MemberId, Options};
+use tracing::{error, info, warn};
 
-use crate::discovery::{Discovery, News, Order};
-use crate::log::{Log, Topic};
+use crate::discovery::{Discovery, News, Order, cgroup_folder};
+use crate::log;
 use crate::member::Member;
 use crate::outlets::Outlets;
 use crate::recorder::Recorder;
-use crate::{Settings, cgroup_folder};
+use crate::settings::Settings;
 
 pub(crate) struct Crew {
     settings: Settings,
@@ -20,7 +21,6 @@ pub(crate) struct Crew {
     pub(crate) outlets: Outlets,
     /// At the end, a line for each process would say nothing.
     pub(crate) is_finishing: bool,
-    log: Log,
 }
 
 /// All that is fixed when a process is attached to.
@@ -35,9 +35,9 @@ fn release(fleet: &mut Fleet, (&id, member): (&MemberId, &mut Member)) {
 }
 
 impl Crew {
-    pub(crate) fn start(settings: Settings, outlets: Outlets, log: Log) -> anyhow::Result<Self> {
+    pub(crate) fn start(settings: Settings, outlets: Outlets) -> anyhow::Result<Self> {
         let discovery = Discovery::start(settings.selection.clone())?;
-        let crew = Self { settings, members: HashMap::new(), discovery, outlets, is_finishing: false, log };
+        let crew = Self { settings, members: HashMap::new(), discovery, outlets, is_finishing: false };
         crew.announce("attached");
         Ok(crew)
     }
@@ -45,9 +45,9 @@ impl Crew {
     fn announce(&self, what: &str) {
         let selection = &self.settings.selection;
         for missing in selection.cgroups.iter().filter(|path| cgroup_folder(path).is_none()) {
-            self.log.say(Topic::Agent, format!("warning: there is no cgroup {}; waiting for it", missing.display()));
+            warn!(target: log::AGENT, "there is no cgroup {}; waiting for it", missing.display());
         }
-        self.log.say(Topic::Agent, format!("{what}: watching for {}", selection.describe()));
+        info!(target: log::AGENT, "{what}: watching for {}", selection.describe());
     }
 
     pub(crate) fn reload(&mut self, fleet: &mut Fleet, settings: anyhow::Result<Settings>) {
@@ -64,7 +64,7 @@ impl Crew {
             }
             Err(error) => {
                 self.outlets.state.reload_failures += 1;
-                self.log.say(Topic::Agent, format!("error: {error:#}; the old settings stay in force"));
+                error!(target: log::AGENT, "{error:#}; the old settings stay in force");
             }
         }
     }
@@ -98,10 +98,10 @@ impl Crew {
                 News::Refused(count) => {
                     self.outlets.state.refused += count;
                     let cap = self.settings.selection.max_processes;
-                    let line = format!(
-                        "warning: not following {count} more, since --max-processes is {cap}; raise it, or choose fewer"
+                    warn!(
+                        target: log::WARNINGS,
+                        "not following {count} more, since --max-processes is {cap}; raise it, or choose fewer"
                     );
-                    self.log.say(Topic::Warnings, line);
                 }
             }
         }
@@ -117,11 +117,11 @@ impl Crew {
             self.outlets.state.oom_kills += 1;
             let advice =
                 if self.outlets.recorder.is_some() { "" } else { "; with --output-dir its last minutes would be kept" };
-            self.log.say(Topic::Kills, format!("the OOM killer took {name}{advice}"));
+            info!(target: log::OOM_KILLS, "the OOM killer took {name}{advice}");
         } else if process.exited.is_some() {
-            self.log.say(Topic::Processes, format!("{name} exited"));
+            info!(target: log::PROCESSES, "{name} exited");
         } else if !self.is_finishing {
-            self.log.say(Topic::Processes, format!("no longer following {name}"));
+            info!(target: log::PROCESSES, "no longer following {name}");
         }
         self.discovery.tell(Order::Ended(member.process.pid()));
         member.finish(&mut self.outlets);
@@ -135,7 +135,7 @@ impl FleetSink for Crew {
         match &chunk {
             Chunk::Header(_) => {
                 self.outlets.state.attached += 1;
-                self.log.say(Topic::Processes, format!("following {}", member.name()));
+                info!(target: log::PROCESSES, "following {}", member.name());
             }
             Chunk::Process(_) => self.discovery.tell(Order::Review(member.process.pid())),
             _ => {}
@@ -150,7 +150,7 @@ impl FleetSink for Crew {
 
     fn warning(&mut self, id: MemberId, message: &str) {
         let name = self.members.get(&id).map_or_else(String::new, |member| member.name() + ": ");
-        self.log.say(Topic::Warnings, format!("warning: {name}{message}"));
+        warn!(target: log::WARNINGS, "{name}{message}");
     }
 
     fn replaced(&mut self, id: MemberId, _error: anyhow::Error) {
@@ -164,7 +164,7 @@ impl FleetSink for Crew {
             return self.discovery.tell(Order::Ended(member.process.pid()));
         }
         self.outlets.state.attach_failures += 1;
-        self.log.say(Topic::Warnings, format!("warning: cannot follow {}: {error:#}", member.name()));
+        warn!(target: log::WARNINGS, "cannot follow {}: {error:#}", member.name());
         self.discovery.tell(Order::Failed(member.process.pid()));
     }
 }

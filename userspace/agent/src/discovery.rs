@@ -4,47 +4,27 @@
 
 mod labels;
 mod listing;
+mod messages;
 mod program;
 mod roster;
 
-use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 pub use listing::cgroup_folder;
-use memsampler_process::{Process, thread_cpu_time};
-use memsampler_recording::schema::Label;
+use memsampler_process::thread_cpu_time;
+pub(crate) use messages::{News, Order};
 pub use program::runtime_names;
 use roster::Roster;
 
-use crate::Selection;
+use crate::settings::Selection;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// A pause is at least this many times as long as the listing took: 0.1% of a core.
 const REST: u32 = 1000;
-
-/// What the agent tells the search.
-pub(crate) enum Order {
-    Select(Selection),
-    /// A followed process may have become another program.
-    Review(u32),
-    /// It is no longer followed.
-    Ended(u32),
-    /// It could not be followed.
-    Failed(u32),
-}
-
-/// What the search tells the agent.
-pub(crate) enum News {
-    Found(Arc<Process>, Vec<Label>),
-    Relabelled(u32, Vec<Label>),
-    Unwanted(u32),
-    /// So many more were turned away at the cap.
-    Refused(u64),
-}
 
 /// The thread ends when this is dropped.
 pub(crate) struct Discovery {
@@ -82,7 +62,7 @@ impl Discovery {
     pub(crate) fn start(selection: Selection) -> Result<Self> {
         let (orders, inbox) = mpsc::channel();
         let (outbox, news) = mpsc::channel();
-        let thread = crate::spawn("discovery", move || search(Roster::new(selection, outbox), &inbox))?;
+        let thread = crate::thread::spawn("discovery", move || search(Roster::new(selection, outbox), &inbox))?;
         Ok(Self { orders, news, thread })
     }
 

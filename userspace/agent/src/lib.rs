@@ -10,24 +10,20 @@ mod member;
 mod outlets;
 mod recorder;
 mod settings;
+mod thread;
 
 use std::sync::Arc;
-use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use crew::Crew;
 pub use discovery::{cgroup_folder, runtime_names};
-use log::Log;
+use log::Logger;
 use memsampler_session::{Fleet, Hold};
 use outlets::Outlets;
 pub use settings::{Selection, Settings};
 
 const TURN: Duration = Duration::from_millis(500);
-
-fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
-    std::thread::Builder::new().name(name.into()).spawn(work).context("cannot start a thread")
-}
 
 /// What the agent is to do next.
 pub enum Request {
@@ -42,17 +38,19 @@ pub struct Agent {
     settings: Settings,
     fleet: Fleet,
     outlets: Outlets,
-    log: Log,
+    logger: Logger,
 }
 
 impl Agent {
-    /// `say` writes one line of the log.
-    pub fn new(settings: Settings, say: fn(&str)) -> Result<Self> {
+    /// Installs the process's global `tracing` subscriber, which passes each line of the log to `write_line`. So a process
+    /// can make only one agent.
+    pub fn new(settings: Settings, write_line: fn(&str)) -> Result<Self> {
         let fleet = Fleet::start(settings.options.max_overhead)?;
-        let log = Log::start(say)?;
-        let mut outlets = Outlets::new(log.clone());
+        let logger = Logger::start(write_line)?;
+        tracing::subscriber::set_global_default(logger.clone()).context("cannot start the log")?;
+        let mut outlets = Outlets::new();
         outlets.configure(&settings)?;
-        Ok(Self { settings, fleet, outlets, log })
+        Ok(Self { settings, fleet, outlets, logger })
     }
 
     /// For the signal handler.
@@ -62,8 +60,8 @@ impl Agent {
 
     /// Runs until `request`, which is asked a few times a second, says to finish, or until a thread has failed.
     pub fn run(self, mut request: impl FnMut() -> Option<Request>) -> Result<()> {
-        let Self { settings, mut fleet, outlets, log } = self;
-        let mut crew = Crew::start(settings, outlets, log.clone())?;
+        let Self { settings, mut fleet, outlets, logger } = self;
+        let mut crew = Crew::start(settings, outlets)?;
         while fleet.check().and_then(|()| crew.check()).is_ok() {
             match request() {
                 Some(Request::Finish) => break,
@@ -77,7 +75,7 @@ impl Agent {
         crew.is_finishing = true;
         fleet.finish(&mut crew);
         crew.outlets.finish();
-        log.flush();
+        logger.flush();
         outcome
     }
 }

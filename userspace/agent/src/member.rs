@@ -9,8 +9,8 @@ use memsampler_recording::schema::Label;
 use memsampler_recording::window::{History, Mark};
 use memsampler_recording::{Chunk, Recording};
 
-use crate::Settings;
 use crate::outlets::Outlets;
+use crate::settings::Settings;
 
 /// A process whose memory has moved by less than this is quiet.
 const QUIET: u64 = 64 << 10;

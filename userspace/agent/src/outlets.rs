@@ -7,10 +7,11 @@ use std::time::Duration;
 use anyhow::Result;
 use memsampler_export::{AgentState, Board, Listen, Pusher, Server};
 use memsampler_views::units::plural;
+use tracing::{error, info};
 
-use crate::Settings;
-use crate::log::{Log, Topic};
+use crate::log;
 use crate::recorder::{Recorder, Tally};
+use crate::settings::Settings;
 
 const DISK_PATIENCE: Duration = Duration::from_secs(15);
 /// What is not sent by then waits in the spool for the next start.
@@ -24,24 +25,22 @@ pub(crate) struct Outlets {
     server: Option<(Listen, Server)>,
     is_pushing: bool,
     tally: Arc<Tally>,
-    log: Log,
 }
 
 impl Outlets {
-    pub(crate) fn new(log: Log) -> Self {
-        let for_pusher = log.clone();
-        let pusher = Arc::new(Pusher::new(Arc::new(move |line: &str| for_pusher.say(Topic::Export, line))));
+    pub(crate) fn new() -> Self {
+        let pusher = Arc::new(Pusher::new(Arc::new(move |line: &str| info!(target: log::EXPORT, "{line}"))));
         let board = Board::new(pusher.clone());
         let state = AgentState::default();
         let tally = Arc::default();
-        Self { recorder: None, pusher, board, state, server: None, is_pushing: false, tally, log }
+        Self { recorder: None, pusher, board, state, server: None, is_pushing: false, tally }
     }
 
     /// If it fails, nothing has changed.
     pub(crate) fn configure(&mut self, settings: &Settings) -> Result<()> {
         let folder =
             settings.output_dir.as_ref().filter(|&new| self.recorder.as_ref().is_none_or(|old| old.path != *new));
-        let recorder = folder.map(|path| Recorder::start(path, self.tally.clone(), self.log.clone())).transpose()?;
+        let recorder = folder.map(|path| Recorder::start(path, self.tally.clone())).transpose()?;
         let address = settings.listen.filter(|new| self.server.as_ref().is_none_or(|old| old.0.0 != new.0));
         // Two addresses with one port may overlap, so the old server has to go first.
         let in_the_way = self.server.take_if(|old| address.is_some_and(|new| new.0.port() == old.1.address().port()));
@@ -53,9 +52,9 @@ impl Outlets {
         self.is_pushing = !settings.push.destinations.is_empty();
         self.recorder = recorder.or(self.recorder.take()).filter(|_| settings.output_dir.is_some());
         self.recorder.iter().for_each(|recorder| recorder.resize(settings.output_size));
-        server
-            .iter()
-            .for_each(|server| self.log.say(Topic::Agent, format!("listening on http://{}", server.address())));
+        if let Some(server) = &server {
+            info!(target: log::AGENT, "listening on http://{}", server.address());
+        }
         self.server = address.zip(server).or(self.server.take()).filter(|_| settings.listen.is_some());
         Ok(())
     }
@@ -63,7 +62,7 @@ impl Outlets {
     fn listen_again(&mut self, (asked, bound): (Listen, Listen)) {
         match Server::start(bound, self.board.clone()) {
             Ok(server) => self.server = Some((asked, server)),
-            Err(error) => self.log.say(Topic::Agent, format!("error: {error:#}")),
+            Err(error) => error!(target: log::AGENT, "{error:#}"),
         }
     }
 
@@ -87,18 +86,20 @@ impl Outlets {
     pub(crate) fn finish(mut self) {
         self.recorder.take().into_iter().for_each(|recorder| recorder.finish(DISK_PATIENCE));
         self.pusher.finish(PUSH_PATIENCE);
-        self.pusher.counters().iter().for_each(|counters| self.log.say(Topic::Agent, counters.to_string()));
+        for counters in self.pusher.counters() {
+            info!(target: log::AGENT, "{counters}");
+        }
         let AgentState { attached, refused, attach_failures, oom_kills, .. } = self.state;
         let written = self.tally.written.load(Relaxed);
         // With those that a hung disk or a failed thread has left behind.
-        let (written, lost) =
-            (plural(written, "recording"), self.tally.submitted.load(Relaxed).saturating_sub(written));
-        let line = format!(
+        let dropped = self.tally.submitted.load(Relaxed).saturating_sub(written);
+        info!(
+            target: log::AGENT,
             "finished: followed {attached}, failed to follow {attach_failures}, refused {refused}, saw {}; \
-             wrote {written}, dropped {lost}",
-            plural(oom_kills, "OOM kill")
+             wrote {}, dropped {dropped}",
+            plural(oom_kills, "OOM kill"),
+            plural(written, "recording"),
         );
-        self.log.say(Topic::Agent, line);
     }
 }
 
@@ -109,8 +110,8 @@ mod tests {
     use memsampler_export::{Destination, Protocol};
 
     use super::*;
-    use crate::Selection;
     use crate::crew::Crew;
+    use crate::settings::Selection;
 
     /// They match no process.
     fn settings(listen: Option<SocketAddr>) -> Settings {
@@ -128,7 +129,8 @@ mod tests {
 
     #[test]
     fn a_reload_can_keep_the_port_and_change_the_address() {
-        let mut outlets = Outlets::new(Log::start(|_| {}).unwrap());
+        let _log = log::capture();
+        let mut outlets = Outlets::new();
         let bound = |outlets: &Outlets| outlets.server.as_ref().unwrap().1.address();
         outlets.configure(&settings(Some((Ipv4Addr::LOCALHOST, 0).into()))).unwrap();
         // It overlaps with the first as 0.0.0.0 would, and stays on loopback.
@@ -150,11 +152,10 @@ mod tests {
 
     #[test]
     fn a_failed_recorder_ends_the_agent_and_its_windows_are_counted() {
-        let (sender, lines) = std::sync::mpsc::channel();
-        let log = Log::start(move |line| _ = sender.send(line.to_owned())).unwrap();
-        let mut crew = Crew::start(settings(None), Outlets::new(log.clone()), log.clone()).unwrap();
+        let (_, lines, _guard) = log::capture();
+        let mut crew = Crew::start(settings(None), Outlets::new()).unwrap();
         crew.check().unwrap();
-        let recorder = Recorder::failed(crew.outlets.tally.clone(), log);
+        let recorder = Recorder::failed(crew.outlets.tally.clone());
         crew.outlets.recorder.insert(recorder).submit(Arc::default(), false);
         assert!(crew.check().unwrap_err().to_string().contains("writes recordings"));
         crew.outlets.finish();

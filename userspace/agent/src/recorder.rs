@@ -1,5 +1,6 @@
 //! The flight recorder: writes windows on a thread of its own, so that a slow disk holds up nothing.
 
+mod file_name;
 mod folder;
 mod shelf;
 
@@ -16,8 +17,9 @@ use anyhow::{Result, anyhow};
 use folder::Folder;
 use memsampler_export::memory_of;
 use memsampler_recording::Recording;
+use tracing::{error, info, warn};
 
-use crate::log::{Log, Topic};
+use crate::log;
 
 /// About the memory that ordinary windows may take while they wait. Kills may take as much again.
 const QUEUE_BYTES: usize = 32 << 20;
@@ -46,13 +48,6 @@ pub(crate) struct Recorder {
     /// Closed when the thread has ended.
     done: Receiver<()>,
     tally: Arc<Tally>,
-    log: Log,
-}
-
-fn name_of(window: &Recording, is_kill: bool) -> String {
-    let service = window.header.labels.iter().find(|label| label.key == "service");
-    let pid = window.processes.values().next().map_or(0, |record| record.process.pid);
-    shelf::file_name(window.header.wall_clock, service.map_or("process", |label| &label.text), pid, is_kill)
 }
 
 struct Scribe {
@@ -61,7 +56,6 @@ struct Scribe {
     /// Why the last write failed, which is said once.
     trouble: Option<String>,
     tally: Arc<Tally>,
-    log: Log,
 }
 
 impl Scribe {
@@ -102,41 +96,38 @@ impl Scribe {
         held.retain(|window| !self.write(window, true));
         for window in held.drain(..held.len().saturating_sub(keep)) {
             self.tally.lost.fetch_add(1, Relaxed);
-            self.log.say(Topic::Kills, format!("error: gave up on {}", name_of(&window, true)));
+            error!(target: log::OOM_KILLS, "gave up on {}", file_name::of(&window, true));
         }
         self.held = held;
     }
 
     /// Says whether that is the end of it, as opposed to a trouble that may pass.
     fn write(&mut self, window: &Recording, is_kill: bool) -> bool {
-        let name = name_of(window, is_kill);
+        let name = file_name::of(window, is_kill);
         let mut contents = Vec::new();
         let outcome = window.write_whole(&mut contents).and_then(|()| self.folder.write(&name, &contents, is_kill));
         let folder = self.folder.path.display();
         if let Err(error) = outcome {
             if error.kind() == ErrorKind::FileTooLarge {
                 self.tally.lost.fetch_add(1, Relaxed);
-                self.log.say(Topic::Disk, format!("warning: dropped {name}: {error}"));
+                warn!(target: log::DISK, "dropped {name}: {error}");
                 return true;
             }
             let remedy =
                 if folder::is_disk_full(&error) { "free some space" } else { "repair it, or change --output-dir" };
             if self.trouble.replace(error.to_string()) != self.trouble {
-                let line =
-                    format!("warning: cannot write to {folder}: {error}; recordings are dropped until you {remedy}");
-                self.log.say(Topic::Disk, line);
+                warn!(target: log::DISK, "cannot write to {folder}: {error}; recordings are dropped until you {remedy}");
             }
             return false;
         }
         self.tally.written.fetch_add(1, Relaxed);
         if self.trouble.take().is_some() {
             let lost = self.tally.lost.load(Relaxed);
-            self.log.say(Topic::Disk, format!("writing to {folder} again; {lost} dropped so far"));
+            info!(target: log::DISK, "writing to {folder} again; {lost} dropped so far");
         }
         if is_kill {
             let path = self.folder.path.join(name);
-            self.log
-                .say(Topic::Kills, format!("kept the time before the OOM kill: memsampler report {}", path.display()));
+            info!(target: log::OOM_KILLS, "kept the time before the OOM kill: memsampler report {}", path.display());
         }
         true
     }
@@ -144,18 +135,18 @@ impl Scribe {
 
 impl Recorder {
     /// Nothing is removed from the folder before [`Recorder::resize`] or a write.
-    pub(crate) fn start(path: &Path, tally: Arc<Tally>, log: Log) -> Result<Self> {
+    pub(crate) fn start(path: &Path, tally: Arc<Tally>) -> Result<Self> {
         let folder = Folder::open(path, u64::MAX).map_err(|error| {
             anyhow!("cannot write to {}: {error}; give --output-dir another folder", path.display())
         })?;
-        let scribe = Scribe { folder, held: VecDeque::new(), trouble: None, tally: tally.clone(), log: log.clone() };
+        let scribe = Scribe { folder, held: VecDeque::new(), trouble: None, tally: tally.clone() };
         let (jobs, queue) = mpsc::channel();
         let (running, done) = mpsc::channel();
-        crate::spawn("recorder", move || {
+        crate::thread::spawn("recorder", move || {
             scribe.run(&queue);
             drop(running);
         })?;
-        Ok(Self { path: path.to_owned(), jobs, done, tally, log })
+        Ok(Self { path: path.to_owned(), jobs, done, tally })
     }
 
     pub(crate) fn resize(&self, cap: u64) {
@@ -171,8 +162,9 @@ impl Recorder {
         self.tally.submitted.fetch_add(1, Relaxed);
         if self.tally.queued.load(Relaxed) > QUEUE_BYTES << u8::from(is_kill) {
             self.tally.lost.fetch_add(1, Relaxed);
-            let name = name_of(&window, is_kill);
-            return self.log.say(Topic::Disk, format!("warning: dropped {name}: the disk does not keep up"));
+            let name = file_name::of(&window, is_kill);
+            warn!(target: log::DISK, "dropped {name}: the disk does not keep up");
+            return;
         }
         self.tally.queued.fetch_add(memory_of(&window), Relaxed);
         let _ = self.jobs.send(Job::Write { window, is_kill });
@@ -182,8 +174,7 @@ impl Recorder {
     pub(crate) fn finish(self, patience: Duration) {
         drop(self.jobs);
         if self.done.recv_timeout(patience) == Err(RecvTimeoutError::Timeout) {
-            let line = format!("warning: {} does not answer, so the last recordings are lost", self.path.display());
-            self.log.say(Topic::Disk, line);
+            warn!(target: log::DISK, "{} does not answer, so the last recordings are lost", self.path.display());
         }
     }
 }
@@ -191,7 +182,7 @@ impl Recorder {
 #[cfg(test)]
 impl Recorder {
     /// One whose thread is gone.
-    pub(crate) fn failed(tally: Arc<Tally>, log: Log) -> Self {
-        Self { path: PathBuf::new(), jobs: mpsc::channel().0, done: mpsc::channel().1, tally, log }
+    pub(crate) fn failed(tally: Arc<Tally>) -> Self {
+        Self { path: PathBuf::new(), jobs: mpsc::channel().0, done: mpsc::channel().1, tally }
     }
 }

@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 use memsampler_process::Process;
 use memsampler_recording::schema::Label;
 
+use super::labels;
+use super::messages::{News, Order};
 use super::program::{self, Glance};
-use super::{News, Order, labels};
-use crate::Selection;
+use crate::settings::Selection;
 
 /// Looks grow rarer with the time that a pid has been known, up to this.
 const LONGEST_WAIT: Duration = Duration::from_secs(30);

@@ -11,7 +11,7 @@ use memsampler_recording::Recording;
 use memsampler_views::units;
 use rustix::fs::{Mode, OFlags};
 
-use super::name_of;
+use super::file_name;
 use super::shelf::{self, Shelf};
 
 /// A recording has this name until it is whole.
@@ -66,10 +66,10 @@ impl Folder {
     /// Whether the file is a recording with the very name that the agent gives to its contents. A name of the right
     /// shape is not enough, since a user's renamed copy can have one.
     fn is_own(&self, name: &str) -> bool {
-        let Some((_, is_kill)) = shelf::subject(name) else { return false };
+        let Some((_, is_kill)) = file_name::parse(name) else { return false };
         let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
         let Ok(file) = rustix::fs::open(self.inside(name), flags, Mode::empty()) else { return false };
-        Recording::read_outline(File::from(file)).is_ok_and(|outline| name_of(&outline, is_kill) == name)
+        Recording::read_outline(File::from(file)).is_ok_and(|outline| file_name::of(&outline, is_kill) == name)
     }
 
     /// By the open folder, since its path could lead elsewhere by now.
@@ -156,7 +156,7 @@ mod tests {
         recording.header.wall_clock = second * 1_000_000_000;
         let mut contents = Vec::new();
         recording.write_whole(&mut contents).unwrap();
-        (name_of(&recording, false), contents)
+        (file_name::of(&recording, false), contents)
     }
 
     fn name(second: u64) -> String {

@@ -3,32 +3,12 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, SystemTime};
 
-const ENDING: &str = ".msrec";
-const KILL_ENDING: &str = ".oom.msrec";
+use super::file_name;
+
 /// A small file takes a whole block.
 const BLOCK: u64 = 4096;
 /// This bounds the memory for the list.
 const MAX_FILES: usize = 50_000;
-/// As in `20260102T030405.678Z`.
-const STAMP_LENGTH: usize = 20;
-
-/// Such as `20260102T030405.678Z-Shop-1234.msrec`, so that a listing is in order of time. `start` is in
-/// nanoseconds since 1970.
-pub(super) fn file_name(start: u64, service: &str, pid: u32, is_kill: bool) -> String {
-    let stamp = jiff::Timestamp::from_nanosecond(start.into()).unwrap_or_default().strftime("%Y%m%dT%H%M%S%.3fZ");
-    let plain = |c: char| if c.is_ascii_alphanumeric() || "._-".contains(c) { c } else { '_' };
-    let service: String = service.chars().take(64).map(plain).collect();
-    format!("{stamp}-{service}-{pid}{}", if is_kill { KILL_ENDING } else { ENDING })
-}
-
-/// The process that a file is about, and whether it was killed. `None` for a name that the agent would never give.
-pub(super) fn subject(name: &str) -> Option<(&str, bool)> {
-    let (stamp, rest) = name.split_at_checked(STAMP_LENGTH)?;
-    let shape: String = stamp.chars().map(|c| if c.is_ascii_digit() { '0' } else { c }).collect();
-    let process = rest.strip_suffix(KILL_ENDING).or(rest.strip_suffix(ENDING))?.strip_prefix('-')?;
-    let has_pid = process.rsplit_once('-')?.1.parse::<u32>().is_ok();
-    (shape == "00000000T000000.000Z" && has_pid).then_some((process, name.ends_with(KILL_ENDING)))
-}
 
 pub(super) fn on_disk(length: u64) -> u64 {
     length.max(1).next_multiple_of(BLOCK)
@@ -52,7 +32,7 @@ pub(super) struct Shelf {
 impl Shelf {
     /// Other people's files are neither counted nor ever removed.
     pub(super) fn add(&mut self, name: &str, length: u64, written: SystemTime) {
-        let Some((process, is_kill)) = subject(name) else { return };
+        let Some((process, is_kill)) = file_name::parse(name) else { return };
         let pile = if is_kill { &mut self.kills } else { self.by_process.entry(process.to_owned()).or_default() };
         let bytes = on_disk(length);
         pile.files.insert((written, name.to_owned(), bytes));
@@ -111,25 +91,11 @@ mod tests {
     }
 
     #[test]
-    fn names_are_plain_and_only_ours_are_recognised() {
-        let name = file_name(START, "../a b\n", 7, true);
-        assert_eq!((&*name, subject(&name)), ("20260102T030405.000Z-.._a_b_-7.oom.msrec", Some((".._a_b_-7", true))));
-        for other in [
-            "mine.msrec",
-            "20260102T030405.000Z-Shop-7-keep.msrec",
-            "ééééééééééé-a-7.msrec",
-            "20260102T030405.000Z-a-7.txt",
-        ] {
-            assert_eq!(subject(other), None);
-        }
-    }
-
-    #[test]
     fn a_noisy_process_pushes_out_its_own_files_and_a_kill_outlives_all() {
         let mut shelf = Shelf::default();
         let cap = 1000 * BLOCK;
         let mut gone = Vec::new();
-        shelf.add(&file_name(START, "killed", 1, true), 100 * BLOCK, at(0));
+        shelf.add(&file_name::format(START, "killed", 1, true), 100 * BLOCK, at(0));
         for second in 1..=200 {
             for (service, blocks) in
                 [("quiet", u64::from(second % 20 == 0)), ("noisy", 50)].into_iter().filter(|file| file.1 > 0)
@@ -137,7 +103,11 @@ mod tests {
                 while !shelf.has_room(blocks * BLOCK, cap) {
                     gone.push(shelf.evict(cap, at(second)).unwrap());
                 }
-                shelf.add(&file_name(START + second * 1_000_000_000, service, 2, false), blocks * BLOCK, at(second));
+                shelf.add(
+                    &file_name::format(START + second * 1_000_000_000, service, 2, false),
+                    blocks * BLOCK,
+                    at(second),
+                );
             }
         }
         assert!(gone.len() > 150 && gone.iter().all(|name| name.contains("noisy")) && gone.is_sorted());
