@@ -6,6 +6,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use memsampler_process::lock;
 use memsampler_recording::schema::Metric;
 use memsampler_recording::{Chunk, Recording};
 use memsampler_views::summary::{Order, Summary};
@@ -14,7 +15,6 @@ use rustix::time::{ClockId, clock_gettime};
 
 use crate::history::History;
 use crate::journal::Journal;
-use crate::{Outcome, Save, lock};
 
 /// Unless a key asks for one, a summary waits this many times as long as the last took: 1% of a core.
 const REST: u32 = 100;
@@ -22,6 +22,17 @@ const REST: u32 = 100;
 const SETTLE: Duration = Duration::from_millis(10);
 const MAX_CULPRITS: usize = 200;
 const MAX_WARNINGS: usize = 64;
+
+/// A function that writes a new file, or says in one line why it cannot.
+pub type Save = fn(&Path, &[u8]) -> Result<(), String>;
+
+/// What a live view leaves behind.
+pub struct Outcome {
+    /// The recording, with its older part in coarser steps.
+    pub recording: Recording,
+    /// The files that were saved.
+    pub saved: Vec<String>,
+}
 
 /// What the screen wants to show.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]

@@ -3,9 +3,9 @@
 use memsampler_views::printable;
 use memsampler_views::summary::{Culprit, Order, Summary};
 
-use crate::Look;
 use crate::analyst::{Board, Question, Request};
 use crate::keys::Key;
+use crate::look::Look;
 
 const MAX_PATH: usize = 4096;
 

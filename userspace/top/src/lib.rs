@@ -8,6 +8,7 @@ mod app;
 mod history;
 mod journal;
 mod keys;
+mod look;
 mod pages;
 mod screen;
 mod terminal;
@@ -15,40 +16,21 @@ mod terminal;
 mod tests;
 
 use std::io;
-use std::path::Path;
 use std::sync::mpsc::{self, SyncSender};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
 use memsampler_process::lock;
-use memsampler_recording::{Chunk, Recording};
+use memsampler_recording::Chunk;
 use memsampler_views::Query;
 
 use analyst::{Analyst, Board, Request};
+pub use analyst::{Outcome, Save};
+pub use look::Look;
 pub use terminal::Terminal;
 
 /// Chunks that may wait for the analyst: some minutes' worth.
 const BACKLOG: usize = 2048;
-
-/// What the terminal and its user can take.
-#[derive(Debug, Clone, Copy)]
-pub struct Look {
-    /// Colours, and bold, faint and reversed text.
-    pub color: bool,
-    /// Characters beyond ASCII, for rules and trends.
-    pub unicode: bool,
-}
-
-/// Writes a new file, or says in one line why it cannot.
-pub type Save = fn(&Path, &[u8]) -> Result<(), String>;
-
-/// What a live view leaves behind.
-pub struct Outcome {
-    /// The recording, with its older part in coarser steps.
-    pub recording: Recording,
-    /// The files that were saved.
-    pub saved: Vec<String>,
-}
 
 /// A live view.
 pub struct Top {

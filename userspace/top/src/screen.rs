@@ -5,6 +5,7 @@ use std::sync::Mutex;
 use std::sync::mpsc::SyncSender;
 use std::time::Duration;
 
+use memsampler_process::lock;
 use ratatui::backend::{Backend, CrosstermBackend};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -13,8 +14,8 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use crate::analyst::{Board, Request};
 use crate::app::{Action, App};
 use crate::keys::{self, Key};
+use crate::pages;
 use crate::terminal::{Claim, Terminal};
-use crate::{lock, pages};
 
 /// How soon news and a new size show. Keys show at once.
 const TICK: Duration = Duration::from_millis(100);

@@ -7,9 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::time::Duration;
 
+use memsampler_process::lock;
 use rustix::termios::{self, InputModes, LocalModes, OptionalActions, SpecialCodeIndex, Termios};
-
-use crate::lock;
 
 /// The other screen, no cursor, and no wrapping, which would scroll if the terminal thinks a character wider than we do.
 const ENTER: &[u8] = b"\x1b[?1049h\x1b[?25l\x1b[?7l";

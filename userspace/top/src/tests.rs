@@ -12,7 +12,8 @@ use crate::analyst::{Board, Question, summarize};
 use crate::app::App;
 use crate::history::History;
 use crate::journal::Journal;
-use crate::{Look, keys, pages};
+use crate::look::Look;
+use crate::{keys, pages};
 
 const LEAK: i64 = 1 << 20;
 const NAMES: [&str; 3] = ["Shop.Leak()", "Shop.Cache()", "Shop.日本語\x1b[2J\n\u{202e}e\u{301}👩‍👧()"];
