@@ -1,6 +1,7 @@
 //! One attempt to post a request. A destination's secrets are used only here, and no outcome contains one.
 
 use std::error::Error;
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -65,7 +66,7 @@ fn retry_after(text: &str) -> Option<Duration> {
     text.trim().parse().ok().map(Duration::from_secs).or_else(until_date)
 }
 
-/// Returns the start of a body. The status has already decided the outcome, so an error or a timeout only cuts it short.
+/// Returns the start of a body. The status has decided the outcome, so an error or a timeout only cuts it short.
 async fn read_body(mut body: Incoming, deadline: Instant) -> Vec<u8> {
     let mut bytes = Vec::new();
     while bytes.len() < MAX_RESPONSE_BYTES
@@ -84,7 +85,11 @@ fn describe(error: &(dyn Error + 'static)) -> String {
     if chain().any(|error| error.downcast_ref().is_some_and(hyper::Error::is_parse)) {
         return "its answer is not HTTP/1.1; give the receiver's HTTP port, as gRPC is not spoken".into();
     }
-    match chain().last().unwrap_or(error).to_string() {
+    let cause = chain().last().unwrap_or(error);
+    if cause.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::TimedOut) {
+        return "timeout: connect".into();
+    }
+    match cause.to_string() {
         cause if cause.contains("certificate") => format!("{cause}; check its name, or give its CA in a CA file"),
         cause if cause.starts_with("tunnel error") => format!("CONNECT proxy failed: {cause}"),
         cause => format!("{cause}; check that it runs, and its port"),

@@ -53,17 +53,6 @@ fn tunnel<C>(proxy: &Proxy, connector: C) -> Result<Tunnel<C>> {
     Ok(tunnel.with_auth(format!("Basic {}", BASE64_STANDARD.encode(credentials)).try_into()?))
 }
 
-/// Spells out port 80, since [`Tunnel`] assumes port 443 whatever the scheme.
-fn with_explicit_port(uri: Uri) -> Result<Uri> {
-    match uri.host() {
-        Some(host) if uri.scheme_str() == Some("http") && uri.port().is_none() => {
-            let authority = format!("{host}:80");
-            Ok(hyper::http::uri::Builder::from(uri).authority(authority).build()?)
-        }
-        _ => Ok(uri),
-    }
-}
-
 impl Transport {
     /// `proxy` is not used if `NO_PROXY` exempts the host, or if it is a SOCKS proxy.
     pub(super) fn new(uri: Uri, roots: RootCertStore, proxy: Option<Proxy>) -> Result<Self> {
@@ -83,7 +72,7 @@ impl Transport {
             return Ok(Self { uri, send: client(direct) });
         };
         let tunnelled = HttpsConnector::from((tunnel(&proxy, direct)?, tls));
-        Ok(Self { uri: with_explicit_port(uri)?, send: client(tunnelled) })
+        Ok(Self { uri, send: client(tunnelled) })
     }
 
     pub(super) fn post(&self, headers: HeaderMap, body: Vec<u8>) -> ResponseFuture {
