@@ -6,7 +6,7 @@ mod labels;
 mod listing;
 mod messages;
 mod program;
-mod roster;
+mod tracker;
 
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::JoinHandle;
@@ -15,38 +15,39 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 pub use listing::cgroup_folder;
 use memsampler_process::thread_cpu_time;
-pub(crate) use messages::{News, Order};
+pub(crate) use messages::{Command, DiscoveryEvent};
 pub use program::runtime_names;
-use roster::Roster;
+use tracker::ProcessTracker;
 
 use crate::settings::Selection;
 
-const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
-/// A pause is at least this many times as long as the listing took: 0.1% of a core.
-const REST: u32 = 1000;
+const MIN_PAUSE: Duration = Duration::from_millis(200);
+const MAX_PAUSE: Duration = Duration::from_secs(10);
+/// A pause is at least this many times as long as the listing took, which keeps listings under 0.1% of a core.
+const PAUSE_FACTOR: u32 = 1000;
 
-/// The thread ends when this is dropped.
+/// The discovery thread, which ends when this is dropped.
 pub(crate) struct Discovery {
-    orders: Sender<Order>,
-    /// The cap on followed processes bounds it.
-    pub(crate) news: Receiver<News>,
+    commands: Sender<Command>,
+    /// This channel is unbounded, but the cap on followed processes limits what can wait in it.
+    pub(crate) events: Receiver<DiscoveryEvent>,
     thread: JoinHandle<()>,
 }
 
-fn search(mut roster: Roster, orders: &Receiver<Order>) {
+fn run(mut tracker: ProcessTracker, commands: &Receiver<Command>) {
     loop {
         let listed_at = Instant::now();
         let before = thread_cpu_time();
-        let pids = listing::pids(&roster.selection.cgroups);
-        let pause = (Duration::from_nanos(thread_cpu_time() - before) * REST).max(roster.selection.min_age / 2);
-        roster.update(&pids, listed_at);
-        let next = Instant::now() + pause.clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        let pids = listing::pids(&tracker.selection.cgroups);
+        let pause =
+            (Duration::from_nanos(thread_cpu_time() - before) * PAUSE_FACTOR).max(tracker.selection.min_age / 2);
+        tracker.update(&pids, listed_at);
+        let next = Instant::now() + pause.clamp(MIN_PAUSE, MAX_PAUSE);
         loop {
-            match orders.recv_timeout(next.saturating_duration_since(Instant::now())) {
-                Ok(order) => {
-                    let is_urgent = matches!(order, Order::Select(_));
-                    roster.obey(order);
+            match commands.recv_timeout(next.saturating_duration_since(Instant::now())) {
+                Ok(command) => {
+                    let is_urgent = matches!(command, Command::Select(_));
+                    tracker.apply(command);
                     if is_urgent {
                         break;
                     }
@@ -60,17 +61,19 @@ fn search(mut roster: Roster, orders: &Receiver<Order>) {
 
 impl Discovery {
     pub(crate) fn start(selection: Selection) -> Result<Self> {
-        let (orders, inbox) = mpsc::channel();
-        let (outbox, news) = mpsc::channel();
-        let thread = crate::thread::spawn("discovery", move || search(Roster::new(selection, outbox), &inbox))?;
-        Ok(Self { orders, news, thread })
+        let (commands, command_receiver) = mpsc::channel();
+        let (event_sender, events) = mpsc::channel();
+        let thread = crate::thread::spawn("discovery", move || {
+            run(ProcessTracker::new(selection, event_sender), &command_receiver)
+        })?;
+        Ok(Self { commands, events, thread })
     }
 
     pub(crate) fn has_failed(&self) -> bool {
         self.thread.is_finished()
     }
 
-    pub(crate) fn tell(&self, order: Order) {
-        let _ = self.orders.send(order);
+    pub(crate) fn send(&self, command: Command) {
+        let _ = self.commands.send(command);
     }
 }

@@ -13,7 +13,7 @@ use regex::Regex;
 pub struct Settings {
     /// Which processes are followed.
     pub selection: Selection,
-    /// What is recorded of each. Its budget is for all of them together.
+    /// What is recorded of each process. The overhead budget is for all of them together.
     pub options: Options,
     /// The length of a window, in whole seconds.
     pub interval: Duration,
@@ -21,7 +21,7 @@ pub struct Settings {
     pub history: Duration,
     /// Where recordings go.
     pub output_dir: Option<PathBuf>,
-    /// The bytes that they may take there.
+    /// The bytes that the recordings may take in `output_dir`.
     pub output_size: u64,
     /// Where metrics are served.
     pub listen: Option<Listen>,
@@ -29,25 +29,25 @@ pub struct Settings {
     pub push: PushSettings,
 }
 
-/// A process must match one entry of each list that has any.
+/// Which processes to follow. A process must match one entry of each list that is not empty.
 #[derive(Debug, Clone, Default)]
 pub struct Selection {
-    /// Each with its descendants.
+    /// The cgroups to look in, each with its descendants.
     pub cgroups: Vec<PathBuf>,
-    /// Matched anywhere in the process's name or its program's.
+    /// Patterns that are matched anywhere in the process's name or its program's.
     pub names: Vec<Regex>,
-    /// From [`crate::runtime_names`].
+    /// Names from [`crate::runtime_names`].
     pub runtimes: Vec<&'static str>,
     /// Younger processes are left alone.
     pub min_age: Duration,
-    /// No more are followed at once.
+    /// The most processes that are followed at once.
     pub max_processes: usize,
-    /// Given to every process, in the place of any that was found with the same key.
+    /// Labels for every process, which replace any that were found with the same key.
     pub labels: Vec<Label>,
 }
 
 impl Selection {
-    /// Such as `processes in /system.slice that run dotnet`.
+    /// Returns a description such as `processes in /system.slice whose runtime is dotnet`.
     pub fn describe(&self) -> String {
         fn clause(start: &str, entries: impl Iterator<Item = String>) -> String {
             let entries = entries.collect::<Vec<_>>().join(" or ");

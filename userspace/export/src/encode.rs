@@ -9,7 +9,7 @@ mod request;
 use memsampler_recording::Recording;
 use memsampler_views::{Query, View};
 
-use crate::labels::{Dialect, Names};
+use crate::labels::{Dialect, LabelNames};
 use crate::settings::Protocol;
 use profile::{Profile, Sample};
 use request::Request;
@@ -17,18 +17,18 @@ use request::Request;
 /// Pyroscope's limit. It applies to every protocol, since a collector may pass a request on to Pyroscope.
 const MAX_SAMPLES: usize = 16_000;
 
-/// What a window became.
+/// The requests for one window, and what had to be left out of them.
 #[derive(Default)]
 pub(crate) struct Encoded {
     pub(crate) bodies: Vec<Vec<u8>>,
-    /// Samples that alone are too large for a request.
+    /// How many samples were each too large for a request.
     pub(crate) oversized_samples: u64,
-    /// Labels beyond the receiver's limit.
+    /// How many labels were beyond the receiver's limit.
     pub(crate) excess_labels: u64,
 }
 
 /// Encodes one request. Returns `None` if the samples do not fit into one.
-type Encoder = fn(&Profile<'_>, &Names, &[Sample]) -> Option<Request>;
+type Encoder = fn(&Profile<'_>, &LabelNames, &[Sample]) -> Option<Request>;
 
 pub(crate) fn encode(window: &Recording, protocol: Protocol) -> Encoded {
     let (dialect, encoder): (_, Encoder) = match protocol {
@@ -37,7 +37,7 @@ pub(crate) fn encode(window: &Recording, protocol: Protocol) -> Encoded {
         Protocol::Pyroscope => (Dialect::Pyroscope, pyroscope::request),
     };
     let mut encoded = Encoded::default();
-    let names = Names::of(window, dialect);
+    let names = LabelNames::of(window, dialect);
     let query = Query::default();
     // Only a window without a process has no view.
     let Ok(view) = View::new(window, &query) else { return encoded };
@@ -57,7 +57,7 @@ pub(crate) fn encode(window: &Recording, protocol: Protocol) -> Encoded {
     encoded
 }
 
-/// What the receiver says that it left out of a request that it accepted.
+/// Returns the receiver's reason if it accepted a request but rejected a part of it.
 pub(crate) fn rejection(protocol: Protocol, answer: &[u8]) -> Option<String> {
     (protocol == Protocol::Otlp).then(|| otlp::rejection(answer)).flatten()
 }

@@ -1,6 +1,7 @@
 //! Sends profiles to the systems that store them, and serves metrics. `docs/export.md` describes both.
 //!
-//! Each takes *windows*: recordings of one process over one interval, whose live metrics sum to a snapshot at its end.
+//! Both work on *windows*. A window is a recording of one process over one interval, whose live metrics sum to a
+//! snapshot at its end.
 
 mod encode;
 mod labels;
@@ -9,6 +10,6 @@ mod push;
 mod runtime;
 mod settings;
 
-pub use listen::{AgentState, Board, Listen, Server};
+pub use listen::{AgentCounters, Listen, Server, ServerState};
 pub use push::{Counters, Log, Pusher, memory_of};
 pub use settings::{DEFAULT_SPOOL_DIR, DEFAULT_SPOOL_SIZE, Destination, Headers, Protocol, PushSettings, Url};

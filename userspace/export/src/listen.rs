@@ -1,12 +1,12 @@
 //! `--listen`: metrics, a health check and profiles over HTTP.
 
 mod address;
-mod board;
 mod exposition;
 mod metrics;
 mod pages;
 mod server;
+mod state;
 
 pub use address::Listen;
-pub use board::{AgentState, Board};
 pub use server::Server;
+pub use state::{AgentCounters, ServerState};

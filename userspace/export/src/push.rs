@@ -31,11 +31,11 @@ use queue::Queue;
 pub use queue::memory_of;
 use spool::Spool;
 
-/// The largest request must fit.
+/// The least spool space for a destination, which the largest request must fit into.
 const MIN_SPOOL_SHARE: u64 = 2 << 20;
 /// How long an exit waits for a disk that hangs: to spool the last windows, and then to close the spools.
-const SPOOLING_PATIENCE: Duration = Duration::from_secs(20);
-const CLOSING_PATIENCE: Duration = Duration::from_secs(3);
+const SPOOLING_TIMEOUT: Duration = Duration::from_secs(20);
+const CLOSING_TIMEOUT: Duration = Duration::from_secs(3);
 
 type Exporters = Arc<Mutex<Vec<Arc<Exporter>>>>;
 
@@ -45,26 +45,26 @@ impl PushSettings {
         self.clients().map(drop)
     }
 
-    fn share(&self) -> u64 {
+    fn spool_share(&self) -> u64 {
         self.spool_size / self.destinations.len().max(1) as u64
     }
 
-    /// Each destination's name and client.
+    /// Returns each destination's name and client.
     fn clients(&self) -> anyhow::Result<Vec<(String, Client)>> {
         let destinations = &self.destinations;
         let least = units::size(MIN_SPOOL_SHARE);
         ensure!(
-            destinations.is_empty() || self.share() >= MIN_SPOOL_SHARE,
+            destinations.is_empty() || self.spool_share() >= MIN_SPOOL_SHARE,
             "the spool is too small; allow {least} for each destination"
         );
         let mut clients = Vec::new();
         for (index, destination) in destinations.iter().enumerate() {
             let protocol = destination.protocol;
             let url = destination.url.to_string();
-            // Tenants of one receiver differ only in their secrets.
-            let twins =
+            // Tenants of one receiver differ only in their secrets, which a name must not show, so they are numbered.
+            let same_url =
                 destinations[..index].iter().filter(|one| one.protocol == protocol && one.url.to_string() == url);
-            let name = match twins.count() {
+            let name = match same_url.count() {
                 0 => url,
                 earlier => format!("{url} ({})", earlier + 1),
             };
@@ -75,10 +75,10 @@ impl PushSettings {
     }
 }
 
-/// Sends for `patience`, and says whether the spools were closed within `grace` after that. A thread of its own does it,
+/// Sends for `timeout`, and says whether the spools were closed within `grace` after that. A thread of its own does it,
 /// since each step waits for whoever is using the disk.
-fn close(exporters: Vec<Arc<Exporter>>, patience: Duration, grace: Duration) -> bool {
-    let deadline = Instant::now() + patience;
+fn close(exporters: Vec<Arc<Exporter>>, timeout: Duration, grace: Duration) -> bool {
+    let deadline = Instant::now() + timeout;
     let (alive, ended) = mpsc::channel::<()>();
     let closing = std::thread::Builder::new().name("close".into()).spawn(move || {
         for exporter in &exporters {
@@ -90,7 +90,7 @@ fn close(exporters: Vec<Arc<Exporter>>, patience: Duration, grace: Duration) -> 
         }
         drop(alive);
     });
-    closing.is_ok() && ended.recv_timeout(patience + grace) == Err(RecvTimeoutError::Disconnected)
+    closing.is_ok() && ended.recv_timeout(timeout + grace) == Err(RecvTimeoutError::Disconnected)
 }
 
 /// Sends every window to every destination.
@@ -101,7 +101,7 @@ pub struct Pusher {
 }
 
 impl Pusher {
-    /// It has no destinations until it is configured.
+    /// Creates a pusher, which has no destinations until it is configured.
     pub fn new(log: Log) -> Self {
         Self { log, exporters: Exporters::default(), queue: Mutex::new(None) }
     }
@@ -110,7 +110,7 @@ impl Pusher {
         lock(&self.exporters).clone()
     }
 
-    /// Changes the settings, or on an error nothing. A destination that stays keeps its spool and its counters.
+    /// Applies new settings, or changes nothing if it fails. A destination that stays keeps its spool and its counters.
     pub fn configure(&self, settings: &PushSettings) -> anyhow::Result<()> {
         let old = self.exporters();
         let mut planned = Vec::new();
@@ -131,7 +131,7 @@ impl Pusher {
             self.start_encoding().context("cannot start a thread")?;
             // Nothing can fail from here on.
             for (exporter, client) in planned {
-                exporter.configure(client, settings.share(), &runtime);
+                exporter.configure(client, settings.spool_share(), &runtime);
             }
         }
         lock(&self.exporters).clone_from(&new);
@@ -139,12 +139,12 @@ impl Pusher {
             removed.stop();
         }
         if !(new.is_empty() && old.is_empty()) {
-            self.mention_orphans(settings, &new);
+            self.log_orphaned_spools(settings, &new);
         }
         Ok(())
     }
 
-    fn mention_orphans(&self, settings: &PushSettings, exporters: &[Arc<Exporter>]) {
+    fn log_orphaned_spools(&self, settings: &PushSettings, exporters: &[Arc<Exporter>]) {
         for folder in
             spool::backlogs(&settings.spool_dir).filter(|path| exporters.iter().all(|one| one.folder != *path))
         {
@@ -172,31 +172,35 @@ impl Pusher {
         Ok(())
     }
 
-    /// Waits for neither the disk nor the network.
+    /// Queues a window for every destination. It waits for neither the disk nor the network.
     pub fn submit(&self, window: Arc<Recording>) {
         let is_lost = lock(&self.queue).as_ref().is_some_and(|queue| !queue.offer(window));
         if is_lost {
-            self.exporters().iter().for_each(|exporter| exporter.count_skipped(1));
+            for exporter in self.exporters() {
+                exporter.count_skipped(1);
+            }
         }
     }
 
-    /// Whether one of its threads has ended before [`Pusher::finish`], which only a bug can cause.
+    /// Returns whether its thread or one of its tasks has ended before [`Pusher::finish`], which only a bug can cause.
     pub fn has_failed(&self) -> bool {
         lock(&self.queue).as_ref().is_some_and(Queue::has_failed) || self.exporters().iter().any(|one| one.has_ended())
     }
 
-    /// One for each destination, in their order.
+    /// Returns the counters of each destination, in the order of the settings.
     pub fn counters(&self) -> Vec<Counters> {
         self.exporters().iter().map(|exporter| exporter.counters()).collect()
     }
 
-    /// Spools what was submitted, and sends for at most `patience`. The rest waits on disk for the next start.
-    pub fn finish(&self, patience: Duration) {
+    /// Spools what was submitted, and sends for at most `timeout`. The rest waits on disk for the next start.
+    pub fn finish(&self, timeout: Duration) {
         let Some(queue) = lock(&self.queue).take() else { return };
-        let unspooled = queue.finish(SPOOLING_PATIENCE);
+        let unspooled = queue.finish(SPOOLING_TIMEOUT);
         let exporters = self.exporters();
-        exporters.iter().for_each(|exporter| exporter.count_skipped(unspooled));
-        if !close(exporters, patience, CLOSING_PATIENCE) {
+        for exporter in &exporters {
+            exporter.count_skipped(unspooled);
+        }
+        if !close(exporters, timeout, CLOSING_TIMEOUT) {
             (self.log)("warning: the spool does not answer, so requests that wait in memory are lost");
         }
     }
@@ -220,7 +224,7 @@ mod tests {
         let barrier = Arc::new(std::sync::Barrier::new(2));
         let mut spool = Spool::open(folder.path()).unwrap();
         spool.cap = 0;
-        // A full spool is logged under the lock that the disk is used under, so a log that hangs stands in for the disk.
+        // A full spool is logged under the same lock as the disk is used, so a log that hangs stands in for the disk.
         let hang = barrier.clone();
         let exporter = Exporter::new(Protocol::Otlp, "", spool, Arc::new(move |_| _ = (hang.wait(), hang.wait())));
         std::thread::scope(|scope| {

@@ -27,7 +27,7 @@ pub enum Protocol {
 }
 
 impl Protocol {
-    /// As the user types it.
+    /// Returns the name that the user types.
     pub fn name(self) -> &'static str {
         match self {
             Self::Otlp => "otlp",
@@ -58,34 +58,34 @@ impl Protocol {
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Destination {
-    /// What it speaks.
+    /// The protocol that it speaks.
     pub protocol: Protocol,
-    /// Where it is.
+    /// Its address.
     pub url: Url,
-    /// Holds a bearer token, and is read again for each request.
+    /// A file with a bearer token, which is read again for each request.
     pub token_file: Option<PathBuf>,
     /// The certificates to trust in place of the system's, as PEM.
     pub ca_file: Option<PathBuf>,
-    /// Sent with each request.
+    /// Headers to send with each request.
     #[serde(default)]
     pub headers: Headers,
 }
 
 impl Destination {
-    /// With no token, certificates or headers of its own.
+    /// Creates a destination with no token, certificates or headers of its own.
     pub fn new(protocol: Protocol, url: Url) -> Self {
         Self { protocol, url, token_file: None, ca_file: None, headers: Headers::default() }
     }
 }
 
-/// All that a [`crate::Pusher`] is told.
+/// The settings of a [`Pusher`](crate::push::Pusher).
 #[derive(Debug, Clone, PartialEq)]
 pub struct PushSettings {
-    /// Each gets every window.
+    /// The receivers, each of which gets every window.
     pub destinations: Vec<Destination>,
-    /// Holds a folder for each destination.
+    /// The folder that holds a spool for each destination.
     pub spool_dir: PathBuf,
-    /// Bytes, shared equally by the destinations.
+    /// The size of all spools in bytes, shared equally by the destinations.
     pub spool_size: u64,
 }
 

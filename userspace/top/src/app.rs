@@ -3,9 +3,9 @@
 use memsampler_views::printable;
 use memsampler_views::summary::{Culprit, Order, Summary};
 
-use crate::analyst::{Board, Question, Request};
 use crate::keys::Key;
 use crate::look::Look;
+use crate::summarizer::{Request, Updates, ViewOptions};
 
 const MAX_PATH: usize = 4096;
 
@@ -26,18 +26,18 @@ pub(crate) enum Action {
 
 pub(crate) struct App {
     pub(crate) look: Look,
-    pub(crate) question: Question,
-    answered: Question,
+    pub(crate) options: ViewOptions,
+    shown_options: ViewOptions,
     pub(crate) summary: Option<Summary>,
     pub(crate) warnings: Vec<String>,
     pub(crate) page: Page,
     /// The selected row. Once the user has chosen one, it stays with that culprit as the rows change places.
     pub(crate) row: usize,
     pub(crate) chosen: Option<Culprit>,
-    /// The first visible row of the table, and line of any other page.
+    /// The first visible row of the table, and the first visible line of any other page.
     pub(crate) first_row: usize,
     pub(crate) first_line: usize,
-    /// How many of either are visible.
+    /// How many rows or lines are visible.
     pub(crate) page_length: usize,
     /// The file's name, while it is being asked for.
     pub(crate) prompt: Option<String>,
@@ -49,11 +49,11 @@ pub(crate) struct App {
 
 impl App {
     pub(crate) fn new(look: Look) -> Self {
-        let question = Question::default();
+        let options = ViewOptions::default();
         Self {
             look,
-            question,
-            answered: question,
+            options,
+            shown_options: options,
             summary: None,
             warnings: Vec::new(),
             page: Page::Overview,
@@ -69,42 +69,44 @@ impl App {
         }
     }
 
-    pub(crate) fn is_answered(&self) -> bool {
-        self.answered == self.question || self.summary.is_none()
+    pub(crate) fn is_up_to_date(&self) -> bool {
+        self.shown_options == self.options || self.summary.is_none()
     }
 
     /// Whether the screen holds still.
     pub(crate) fn is_paused(&self) -> bool {
-        self.answered.is_paused
+        self.shown_options.is_paused
     }
 
     pub(crate) fn culprits(&self) -> &[Culprit] {
         self.summary.as_ref().map_or(&[], |summary| &summary.culprits.listed)
     }
 
-    /// Where the chosen culprit now is. What it calls changes as the JIT inlines, so the name alone may have to do.
+    /// Returns the row of the chosen culprit. What it calls changes as the JIT inlines, so its name alone may have to
+    /// match.
     pub(crate) fn chosen_row(&self) -> Option<usize> {
         let chosen = self.chosen.as_ref()?;
-        let namesakes = self.culprits().iter().enumerate().filter(|(_, other)| other.name == chosen.name);
-        namesakes.min_by_key(|(_, other)| other.calls != chosen.calls).map(|(row, _)| row)
+        let same_name = self.culprits().iter().enumerate().filter(|(_, other)| other.name == chosen.name);
+        same_name.min_by_key(|(_, other)| other.calls != chosen.calls).map(|(row, _)| row)
     }
 
-    /// Takes the news off the board, and says whether there was any.
-    pub(crate) fn catch_up(&mut self, board: &mut Board) -> bool {
-        let has_news = board.answer.is_some() || board.saved.is_some() || board.warnings.len() > self.warnings.len();
-        self.warnings.extend(board.warnings.iter().skip(self.warnings.len()).cloned());
-        if let Some((question, summary)) = board.answer.take() {
-            self.answered = question;
+    /// Takes over the summarizer's new results, and returns whether there were any.
+    pub(crate) fn apply_updates(&mut self, updates: &mut Updates) -> bool {
+        let has_updates =
+            updates.summary.is_some() || updates.saved.is_some() || updates.warnings.len() > self.warnings.len();
+        self.warnings.extend(updates.warnings.iter().skip(self.warnings.len()).cloned());
+        if let Some((options, summary)) = updates.summary.take() {
+            self.shown_options = options;
             self.summary = Some(summary);
             self.row = self.chosen_row().unwrap_or(self.row).min(self.culprits().len().saturating_sub(1));
         }
-        if let Some(outcome) = board.saved.take() {
+        if let Some(outcome) = updates.saved.take() {
             self.saves += usize::from(outcome.is_ok());
             self.prompt = outcome.is_err().then(|| self.saving.clone());
             let clean = |text: String| printable(&text).into_owned();
             self.notice = Some(outcome.map(clean).map_err(clean));
         }
-        has_news
+        has_updates
     }
 
     pub(crate) fn press(&mut self, key: Key) -> Option<Action> {
@@ -112,12 +114,12 @@ impl App {
         if self.prompt.is_some() {
             return self.edit(key);
         }
-        let before = self.question;
+        let before = self.options;
         let length = self.page_length.max(1) as isize;
         match key {
             Key::Char('q' | 'Q') => return Some(Action::Quit),
             Key::Control('l') => return Some(Action::Redraw),
-            Key::Char('p' | ' ') => self.question.is_paused ^= true,
+            Key::Char('p' | ' ') => self.options.is_paused ^= true,
             Key::Tab | Key::Right | Key::Char('m') => self.next_metric(1),
             Key::BackTab | Key::Left | Key::Char('M') => self.next_metric(-1),
             Key::Char('o') => self.next_order(),
@@ -138,14 +140,14 @@ impl App {
             Key::End | Key::Char('G') => self.step(isize::MAX),
             _ => {}
         }
-        (self.question != before).then_some(Action::Send(Request::Ask(self.question)))
+        (self.options != before).then_some(Action::Send(Request::Select(self.options)))
     }
 
     fn edit(&mut self, key: Key) -> Option<Action> {
         let name = self.prompt.as_mut()?;
         match key {
             Key::Char(c) if name.len() < MAX_PATH => name.push(c),
-            Key::Backspace => drop(name.pop()),
+            Key::Backspace => _ = name.pop(),
             Key::Control('u') => name.clear(),
             Key::Escape => self.prompt = None,
             Key::Enter if !name.is_empty() => {
@@ -158,7 +160,8 @@ impl App {
         None
     }
 
-    /// The target names itself, and must not name a folder or an option.
+    /// Suggests a file name. The target chooses its own name, so that is stripped of anything that could make it a path
+    /// or an option.
     fn file_name(&self) -> Option<String> {
         let summary = self.summary.as_ref()?;
         let comm: String = summary.comm.chars().filter(char::is_ascii_alphanumeric).collect();
@@ -188,14 +191,14 @@ impl App {
 
     fn next_metric(&mut self, step: isize) {
         let Some(Summary { metrics, culprits, .. }) = &self.summary else { return };
-        let now = metrics.iter().position(|&metric| metric == self.question.metric.unwrap_or(culprits.metric));
+        let now = metrics.iter().position(|&metric| metric == self.options.metric.unwrap_or(culprits.metric));
         let next = (now.unwrap_or(0) as isize + step).rem_euclid(metrics.len().max(1) as isize);
-        self.question.metric = metrics.get(next as usize).copied();
+        self.options.metric = metrics.get(next as usize).copied();
         self.back_to_the_first_row();
     }
 
     fn next_order(&mut self) {
-        self.question.order = match self.question.order {
+        self.options.order = match self.options.order {
             Order::Size => Order::Growth,
             Order::Growth if self.culprits().iter().any(|culprit| culprit.objects > 0) => Order::Count,
             Order::Growth | Order::Count => Order::Name,

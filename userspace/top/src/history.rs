@@ -8,7 +8,7 @@ use memsampler_facts::SECOND;
 use memsampler_recording::schema::{Interval, Ledger};
 use memsampler_recording::{Chunk, Recording, window};
 
-/// Seconds that stay as they came. Rates need the last ten.
+/// How many of the latest seconds keep their full resolution. Rates need the last ten.
 const RECENT: u64 = 30;
 /// The older part has at most this many steps, and at least half as many.
 const STEPS: u64 = 32;
@@ -17,13 +17,14 @@ const FEWER_GCS: &str = "Of the older GCs top keeps only some full ones, so the 
 
 /// Times up to `until` are known only to the `step`. Both are seconds, and the last step may be a partial one.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-struct Grain {
+struct Resolution {
     step: u64,
     until: u64,
 }
 
-impl Grain {
-    /// It changes every so often, and each step is made of whole earlier ones.
+impl Resolution {
+    /// Returns the resolution for a recording of this duration. It changes only now and then, and each new step is made
+    /// of whole earlier ones.
     fn at(duration: u64) -> Self {
         let old = (duration / SECOND).saturating_sub(RECENT);
         let step = old.div_ceil(STEPS).next_power_of_two();
@@ -31,8 +32,9 @@ impl Grain {
         if step == 1 { Self::default() } else { Self { step, until: old / stride * stride } }
     }
 
-    /// The first second of the step. Rounded up, a block from before a gap in the watch would pass for a proven leak.
-    fn birth(self, born: u32) -> u32 {
+    /// Rounds a birth down to the first second of its step. If it were rounded up, a block from before a gap in the
+    /// watch would pass for a proven leak.
+    fn round_birth(self, born: u32) -> u32 {
         match u64::from(born) {
             second if (1..=self.until).contains(&second) => ((second - 1) / self.step * self.step + 1) as u32,
             _ => born,
@@ -40,7 +42,7 @@ impl Grain {
     }
 
     /// Whether two times are both old and in the same one of a step's `parts`. The start stands alone.
-    fn joins(self, one: u64, other: u64, parts: u64) -> bool {
+    fn same_bucket(self, one: u64, other: u64, parts: u64) -> bool {
         let part = |time: u64| time.div_ceil((self.step * SECOND / parts).max(1));
         one.max(other) <= self.until * SECOND && part(one) == part(other)
     }
@@ -49,45 +51,51 @@ impl Grain {
 #[derive(Default)]
 pub(crate) struct History {
     pub(crate) recording: Recording,
-    grain: Grain,
+    resolution: Resolution,
     lacks_collections: bool,
 }
 
-fn round_births(interval: &mut Interval, grain: Grain) {
-    interval.changes.iter_mut().flat_map(|changes| &mut changes.born).for_each(|born| *born = grain.birth(*born));
+fn round_births(interval: &mut Interval, resolution: Resolution) {
+    for born in interval.changes.iter_mut().flat_map(|changes| &mut changes.born) {
+        *born = resolution.round_birth(*born);
+    }
 }
 
-fn thin_intervals(intervals: &mut Vec<Interval>, grain: Grain) {
-    intervals.iter_mut().for_each(|interval| round_births(interval, grain));
-    let steps = intervals.chunk_by_mut(|one, next| grain.joins(one.end, next.end, 1));
+fn thin_intervals(intervals: &mut Vec<Interval>, resolution: Resolution) {
+    for interval in intervals.iter_mut() {
+        round_births(interval, resolution);
+    }
+    let steps = intervals.chunk_by_mut(|one, next| resolution.same_bucket(one.end, next.end, 1));
     *intervals = steps.filter_map(window::merge).collect();
 }
 
-fn thin_ledgers(ledgers: &mut Vec<Ledger>, grain: Grain) {
-    ledgers.dedup_by(|later, kept| grain.joins(kept.time, later.time, LEDGERS_PER_STEP));
+fn thin_ledgers(ledgers: &mut Vec<Ledger>, resolution: Resolution) {
+    ledgers.dedup_by(|later, kept| resolution.same_bucket(kept.time, later.time, LEDGERS_PER_STEP));
 }
 
 impl History {
     pub(crate) fn add(&mut self, mut chunk: Chunk) -> Result<(), &'static str> {
         match &mut chunk {
-            // A release must find the birth that its acquisition now has.
-            Chunk::Interval(interval) => round_births(interval, self.grain),
-            // Their counts are in the intervals.
+            // Births are rounded here too, so that a release still matches its acquisition, whose birth was rounded.
+            Chunk::Interval(interval) => round_births(interval, self.resolution),
+            // Provider events are dropped, since the intervals already hold their counts.
             Chunk::Timeline(timeline) => timeline.events.retain(|event| event.provider.is_empty()),
             _ => {}
         }
         self.recording.add(chunk)?;
-        let grain = Grain::at(self.recording.duration);
-        if std::mem::replace(&mut self.grain, grain) != grain {
+        let resolution = Resolution::at(self.recording.duration);
+        if std::mem::replace(&mut self.resolution, resolution) != resolution {
             for record in self.recording.processes.values_mut() {
-                thin_intervals(&mut record.intervals, grain);
-                thin_ledgers(&mut record.ledgers, grain);
+                thin_intervals(&mut record.intervals, resolution);
+                thin_ledgers(&mut record.ledgers, resolution);
                 self.lacks_collections |= timeline::thin(&mut record.timeline);
             }
         }
         for record in self.recording.processes.values_mut().filter(|_| self.lacks_collections) {
             let warnings = &mut record.quality.warnings;
-            warnings.extend((!warnings.iter().any(|warning| warning == FEWER_GCS)).then(|| FEWER_GCS.to_owned()));
+            if !warnings.iter().any(|warning| warning == FEWER_GCS) {
+                warnings.push(FEWER_GCS.to_owned());
+            }
         }
         Ok(())
     }

@@ -34,7 +34,7 @@ fn named(sequence: &str) -> Option<Key> {
     })
 }
 
-/// The keys in what one read gave. Unknown sequences are dropped whole.
+/// Parses the bytes of one read into keys. Unknown escape sequences are dropped whole.
 pub(crate) fn parse(bytes: &[u8]) -> Vec<Key> {
     let text = String::from_utf8_lossy(bytes);
     let mut rest = &text[..];

@@ -1,16 +1,16 @@
 //! The live view in a terminal.
 //!
-//! The session hands its chunks to the analyst's thread, which keeps them and sums them up. The screen's thread draws
-//! the latest summary and reads the keys. Only that one touches the terminal, and neither of the others waits for it.
+//! The session hands its chunks to the summarizer's thread, which keeps them and sums them up. The screen's thread
+//! draws the latest summary and reads the keys. Only that thread touches the terminal, and no other waits for it.
 
-mod analyst;
 mod app;
 mod history;
-mod journal;
 mod keys;
 mod look;
 mod pages;
+mod save_buffer;
 mod screen;
+mod summarizer;
 mod terminal;
 #[cfg(test)]
 mod tests;
@@ -24,60 +24,64 @@ use memsampler_process::lock;
 use memsampler_recording::Chunk;
 use memsampler_views::Query;
 
-use analyst::{Analyst, Board, Request};
-pub use analyst::{Outcome, Save};
 pub use look::Look;
+pub use summarizer::{Outcome, Save};
+use summarizer::{Request, Summarizer, Updates};
 pub use terminal::Terminal;
 
-/// Chunks that may wait for the analyst: some minutes' worth.
+/// How many chunks may wait for the summarizer, which is some minutes' worth.
 const BACKLOG: usize = 2048;
 
 /// A live view.
 pub struct Top {
     requests: SyncSender<Request>,
-    board: Arc<Mutex<Board>>,
+    updates: Arc<Mutex<Updates>>,
     terminal: Terminal,
-    analyst: JoinHandle<Outcome>,
+    summarizer: JoinHandle<Outcome>,
     screen: JoinHandle<()>,
 }
 
 impl Top {
     /// Takes chunks from now on, and draws once `terminal` is opened. `query` says which stacks to show.
     pub fn start(terminal: Terminal, look: Look, query: Query, save: Save) -> io::Result<Self> {
-        let (requests, inbox) = mpsc::sync_channel(BACKLOG);
-        let board = Arc::new(Mutex::new(Board::default()));
-        let analyst = Analyst::new(board.clone(), query, save)?;
-        let analyst = std::thread::Builder::new().name("analyst".into()).spawn(move || analyst.run(&inbox))?;
-        let shared = (terminal.clone(), board.clone(), requests.clone());
-        let screen = move || {
-            screen::run(app::App::new(look), &shared.0, &shared.1, &shared.2);
-            shared.0.close();
-        };
-        let screen = std::thread::Builder::new().name("screen".into()).spawn(screen)?;
-        Ok(Self { requests, board, terminal, analyst, screen })
+        let (requests, receiver) = mpsc::sync_channel(BACKLOG);
+        let updates = Arc::new(Mutex::new(Updates::default()));
+        let summarizer = Summarizer::new(updates.clone(), query, save)?;
+        let summarizer =
+            std::thread::Builder::new().name("summarizer".into()).spawn(move || summarizer.run(&receiver))?;
+        let screen = std::thread::Builder::new().name("screen".into()).spawn({
+            let terminal = terminal.clone();
+            let updates = updates.clone();
+            let requests = requests.clone();
+            move || {
+                screen::run(app::App::new(look), &terminal, &updates, &requests);
+                terminal.close();
+            }
+        })?;
+        Ok(Self { requests, updates, terminal, summarizer, screen })
     }
 
     /// Adds the next chunk of the recording.
     pub fn add(&self, chunk: Chunk) {
-        // An analyst that has gone shows in `is_wanted`.
+        // If the summarizer has ended, `is_wanted` reports that.
         let _ = self.requests.send(Request::Add(Box::new(chunk)));
     }
 
     /// Shows a warning.
     pub fn warn(&self, message: &str) {
-        lock(&self.board).warn(message);
+        lock(&self.updates).warn(message);
     }
 
     /// Whether the view goes on, since the user has not quit and the terminal is still there.
     pub fn is_wanted(&self) -> bool {
-        !self.screen.is_finished() && !self.analyst.is_finished()
+        !self.screen.is_finished() && !self.summarizer.is_finished()
     }
 
-    /// Gives the terminal back, and waits until it has taken that. `None` after a panic.
+    /// Restores the terminal and waits for the threads. Returns `None` if one of them has panicked.
     pub fn finish(self) -> Option<Outcome> {
         self.terminal.close();
         let _ = self.requests.send(Request::Finish);
-        let is_sound = self.screen.join().is_ok();
-        self.analyst.join().ok().filter(|_| is_sound)
+        let screen_is_ok = self.screen.join().is_ok();
+        self.summarizer.join().ok().filter(|_| screen_is_ok)
     }
 }

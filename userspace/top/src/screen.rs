@@ -11,25 +11,25 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use rustix::event::{PollFd, PollFlags, Timespec};
 
-use crate::analyst::{Board, Request};
 use crate::app::{Action, App};
 use crate::keys::{self, Key};
 use crate::pages;
+use crate::summarizer::{Request, Updates};
 use crate::terminal::{Claim, Terminal};
 
-/// How soon news and a new size show. Keys show at once.
+/// How soon a new summary or a new size of the terminal is drawn. A key is handled at once.
 const TICK: Duration = Duration::from_millis(100);
-/// The same while a key's answer is on its way.
+/// The shorter wait while the summary that a key has asked for is on its way.
 const EAGER_TICK: Duration = Duration::from_millis(10);
 
-/// A serial console may not know its size.
+/// Returns the terminal's size, or 80 by 24 for one that does not know it, such as a serial console.
 fn size() -> io::Result<Rect> {
     let size = rustix::termios::tcgetwinsize(io::stdout())?;
     let or = |cells: u16, usual| if cells == 0 { usual } else { cells.min(500) };
     Ok(Rect::new(0, 0, or(size.ws_col, 80), or(size.ws_row, 24)))
 }
 
-/// A hang-up or a move to the background gives no keys, and shows in the next claim.
+/// Waits for keys. A hang-up or a move to the background gives none, and the next [`Terminal::claim`] notices it.
 fn wait_for_keys(timeout: Duration, terminal: &Terminal) -> Vec<Key> {
     let input = io::stdin();
     let mut bytes = [0; 1024];
@@ -54,7 +54,7 @@ fn draw(app: &mut App, area: Rect, shown: &mut Option<Buffer>, terminal: &Termin
 }
 
 /// Returns when the user quits, or when the terminal is closed or gone.
-pub(crate) fn run(mut app: App, terminal: &Terminal, board: &Mutex<Board>, requests: &SyncSender<Request>) {
+pub(crate) fn run(mut app: App, terminal: &Terminal, updates: &Mutex<Updates>, requests: &SyncSender<Request>) {
     let mut shown = None::<Buffer>;
     let mut is_stale = true;
     while !terminal.is_closed() {
@@ -64,16 +64,16 @@ pub(crate) fn run(mut app: App, terminal: &Terminal, board: &Mutex<Board>, reque
             continue;
         }
         shown.take_if(|shown| claim == Claim::Fresh || shown.area != area);
-        is_stale |= app.catch_up(&mut lock(board)) || shown.is_none();
+        is_stale |= app.apply_updates(&mut lock(updates)) || shown.is_none();
         if std::mem::take(&mut is_stale) && draw(&mut app, area, &mut shown, terminal).is_err() {
             return;
         }
-        for key in wait_for_keys(if app.is_answered() { TICK } else { EAGER_TICK }, terminal) {
+        for key in wait_for_keys(if app.is_up_to_date() { TICK } else { EAGER_TICK }, terminal) {
             is_stale = true;
             match app.press(key) {
                 Some(Action::Quit) => return,
                 Some(Action::Redraw) => shown = None,
-                Some(Action::Send(request)) => drop(requests.send(request)),
+                Some(Action::Send(request)) => _ = requests.send(request),
                 None => {}
             }
         }

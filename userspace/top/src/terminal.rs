@@ -10,11 +10,12 @@ use std::time::Duration;
 use memsampler_process::lock;
 use rustix::termios::{self, InputModes, LocalModes, OptionalActions, SpecialCodeIndex, Termios};
 
-/// The other screen, no cursor, and no wrapping, which would scroll if the terminal thinks a character wider than we do.
+/// Switches to the alternate screen, hides the cursor and turns off wrapping, which would scroll if the terminal takes
+/// a character to be wider than we do.
 const ENTER: &[u8] = b"\x1b[?1049h\x1b[?25l\x1b[?7l";
 const LEAVE: &[u8] = b"\x1b[0m\x1b[?7h\x1b[?25h\x1b[?1049l";
-/// How long giving it back waits for a terminal that takes no output.
-const LAST_WAIT: Duration = Duration::from_secs(1);
+/// How long restoring waits for a terminal that takes no output.
+const RESTORE_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 struct Shared {
@@ -22,7 +23,7 @@ struct Shared {
     is_closed: AtomicBool,
     has_our_mode: AtomicBool,
     original: OnceLock<Termios>,
-    /// Whether the other screen is up. Held during each write.
+    /// Whether the alternate screen is shown. The lock is held during each write.
     is_entered: Mutex<bool>,
 }
 
@@ -103,7 +104,7 @@ impl Terminal {
         };
         // If no thread starts, the closure is dropped, which ends the wait too.
         let _ = std::thread::Builder::new().name("terminal".into()).spawn(leave);
-        let _ = wait.recv_timeout(LAST_WAIT);
+        let _ = wait.recv_timeout(RESTORE_TIMEOUT);
         self.restore_mode();
     }
 

@@ -1,4 +1,4 @@
-//! A made-up session, long or short, through the history, the journal, the keys and the pages.
+//! A made-up session, long or short, through the history, the save buffer, the keys and the pages.
 
 use memsampler_facts::{MILLISECOND, SECOND};
 use memsampler_recording::schema::*;
@@ -8,11 +8,11 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use ratatui::layout::Rect;
 
-use crate::analyst::{Board, Question, summarize};
 use crate::app::App;
 use crate::history::History;
-use crate::journal::Journal;
 use crate::look::Look;
+use crate::save_buffer::SaveBuffer;
+use crate::summarizer::{Updates, ViewOptions, summarize};
 use crate::{keys, pages};
 
 const LEAK: i64 = 1 << 20;
@@ -92,7 +92,8 @@ fn two_hours_take_little_room_and_say_the_same() {
         let timeline = record.timeline.events.len() + record.timeline.collections.len();
         assert!(rows < 400 && record.ledgers.len() < 200 && timeline < 3200, "{rows} rows, {timeline} entries");
 
-        let [whole, thinned] = recordings.map(|one| summarize(&one, &Query::default(), Question::default()).unwrap());
+        let [whole, thinned] =
+            recordings.map(|one| summarize(&one, &Query::default(), ViewOptions::default()).unwrap());
         assert_eq!(format!("{:?}", thinned.culprits), format!("{:?}", whole.culprits));
         assert_eq!((&*thinned.culprits.listed[0].rate, thinned.rss.unwrap().rate), ("+1.0 MiB", Some(LEAK)));
         assert_eq!(format!("{:?}", thinned.findings), format!("{:?}", whole.findings));
@@ -104,13 +105,13 @@ fn two_hours_take_little_room_and_say_the_same() {
 }
 
 #[test]
-fn a_save_has_every_total_also_once_the_journal_is_full() {
+fn a_save_has_every_total_also_once_the_buffer_is_full() {
     let [whole, thinned] = whole_and_thinned(300, false);
-    for (room, is_coarse) in [(usize::MAX, false), (2000, true)] {
-        let mut journal = Journal::new().unwrap();
-        journal.room = room;
-        assert_eq!(session(300, false).filter(|chunk| journal.add(chunk).is_err()).count(), usize::from(is_coarse));
-        let saved = Recording::read(&journal.whole(&thinned).unwrap()[..]).unwrap();
+    for (capacity, is_coarse) in [(usize::MAX, false), (2000, true)] {
+        let mut save_buffer = SaveBuffer::new().unwrap();
+        save_buffer.capacity = capacity;
+        assert_eq!(session(300, false).filter(|chunk| save_buffer.add(chunk).is_err()).count(), usize::from(is_coarse));
+        let saved = Recording::read(&save_buffer.finished_copy(&thinned).unwrap()[..]).unwrap();
         assert_eq!((&saved.damage, saved.duration, folded(&saved)), (&None, whole.duration, folded(&whole)));
         let record = &saved.processes[&0];
         assert_eq!((record.intervals.len() < 300, !record.quality.warnings.is_empty()), (is_coarse, is_coarse));
@@ -137,11 +138,13 @@ proptest! {
         let [recording, _] = whole_and_thinned(seconds, false);
         let mut app = App::new(Look { color, unicode: color });
         for (typed, width, height) in steps {
-            keys::parse(typed.as_bytes()).into_iter().for_each(|key| drop(app.press(key)));
-            let answer = summarize(&recording, &Query::default(), app.question).map(|summary| (app.question, summary));
-            let mut board = Board { answer, ..Board::default() };
-            board.warn(NAMES[2]);
-            app.catch_up(&mut board);
+            for key in keys::parse(typed.as_bytes()) {
+app.press(key);
+}
+            let summary = summarize(&recording, &Query::default(), app.options).map(|summary| (app.options, summary));
+            let mut updates = Updates { summary, ..Updates::default() };
+            updates.warn(NAMES[2]);
+            app.apply_updates(&mut updates);
             for area in [Rect::new(0, 0, width, height), Rect::new(0, 0, 1 + width / 16, 1 + height / 4)] {
                 for cell in pages::render(&mut app, area).content {
                     prop_assert_eq!(memsampler_views::printable(cell.symbol()), cell.symbol());

@@ -10,12 +10,12 @@ use memsampler_views::printable;
 /// The kubelet keeps a folder `NAMESPACE_POD_UID` here for each pod.
 const POD_LOGS: &str = "/var/log/pods";
 const NAMESPACE_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
-/// The process chooses some of the values.
+/// The limit on a value's length, which is needed because the process chooses some of the values.
 const MAX_CHARACTERS: usize = 256;
 
 /// What `/proc/PID/cgroup` says.
 #[derive(Debug, Default, PartialEq)]
-struct Place<'a> {
+struct Membership<'a> {
     cgroup: &'a str,
     container: Option<&'a str>,
     pod_uid: Option<String>,
@@ -28,7 +28,7 @@ fn pod_uid(group: &str) -> Option<String> {
     (uid.len() >= 32 && uid.chars().all(|c| c.is_ascii_hexdigit() || c == '-')).then_some(uid)
 }
 
-impl<'a> Place<'a> {
+impl<'a> Membership<'a> {
     fn of(listing: &'a str) -> Self {
         let mut groups: Vec<_> = listing.lines().filter_map(|line| line.split_once(':')?.1.split_once(':')).collect();
         // The group that accounts for its memory comes first.
@@ -49,7 +49,7 @@ impl<'a> Place<'a> {
     }
 }
 
-/// The namespace and the name.
+/// Returns the pod's namespace and its name.
 fn pod_in_logs(logs: &Path, uid: &str) -> Option<(String, String)> {
     std::fs::read_dir(logs).ok()?.flatten().find_map(|entry| {
         let name = entry.file_name();
@@ -62,7 +62,8 @@ fn namespace_of(process: &Process) -> Option<String> {
     std::io::read_to_string(process.open_file(Path::new(NAMESPACE_FILE)).ok()?.take(64)).ok()
 }
 
-/// `given` wins over what is found. `application` and `name` are what the service is called if nothing else says.
+/// Returns a process's labels. Those in `given` replace those that are found. `application` and `name` are the
+/// fallbacks for the service's name.
 pub(super) fn of(
     process: &Process,
     application: Option<&str>,
@@ -72,27 +73,28 @@ pub(super) fn of(
 ) -> Vec<Label> {
     let listing = process.read_proc("cgroup").unwrap_or_default();
     let environment = process.environment();
-    let place = Place::of(&listing);
+    let membership = Membership::of(&listing);
     let environment = environment.unwrap_or_default();
     let variable =
         |key| environment.iter().find(|pair| pair.0 == key && !pair.1.is_empty()).map(|pair| pair.1.as_str());
-    let (namespace, pod) = place.pod_uid.as_deref().map_or_else(Default::default, |uid| {
-        let by_itself = || (namespace_of(process).unwrap_or_default(), variable("HOSTNAME").unwrap_or(uid).to_owned());
-        pod_in_logs(Path::new(POD_LOGS), uid).unwrap_or_else(by_itself)
+    let (namespace, pod) = membership.pod_uid.as_deref().map_or_else(Default::default, |uid| {
+        let from_process =
+            || (namespace_of(process).unwrap_or_default(), variable("HOSTNAME").unwrap_or(uid).to_owned());
+        pod_in_logs(Path::new(POD_LOGS), uid).unwrap_or_else(from_process)
     });
     let attributes = variable("OTEL_RESOURCE_ATTRIBUTES").unwrap_or_default();
     let service = variable("OTEL_SERVICE_NAME")
         .or_else(|| attributes.split(',').find_map(|pair| pair.trim().strip_prefix("service.name=")))
         .or(application)
-        .or(place.unit.and_then(|unit| unit.strip_suffix(".service")).filter(|_| place.container.is_none()));
+        .or(membership.unit.and_then(|unit| unit.strip_suffix(".service")).filter(|_| membership.container.is_none()));
     let system = rustix::system::uname();
     let found = [
         ("host", &*system.nodename().to_string_lossy()),
-        ("cgroup", place.cgroup),
-        ("container", place.container.unwrap_or_default()),
+        ("cgroup", membership.cgroup),
+        ("container", membership.container.unwrap_or_default()),
         ("pod", &pod),
         ("namespace", &namespace),
-        ("systemd_unit", place.unit.unwrap_or_default()),
+        ("systemd_unit", membership.unit.unwrap_or_default()),
         ("service", service.unwrap_or(name)),
         ("runtime", runtime),
     ]
@@ -117,13 +119,13 @@ mod tests {
             ),
             format!("5:cpu:/\n4:memory:/kubepods/besteffort/pod{UID}/{id}\n0::/"),
         ] {
-            let place = Place::of(&listing);
-            assert_eq!((place.container, place.pod_uid.as_deref()), (Some(&*id), Some(UID)));
-            assert!(place.cgroup.starts_with("/kubepods"));
+            let membership = Membership::of(&listing);
+            assert_eq!((membership.container, membership.pod_uid.as_deref()), (Some(&*id), Some(UID)));
+            assert!(membership.cgroup.starts_with("/kubepods"));
         }
-        assert_eq!(Place::of(&format!("0::/machine.slice/libpod-conmon-{id}.scope")).container, None);
-        let expected = Place { cgroup: "/system.slice", unit: Some("shop.service"), ..Place::default() };
-        assert_eq!(Place::of("4:memory:/system.slice\n1:name=systemd:/system.slice/shop.service\n0::/"), expected);
+        assert_eq!(Membership::of(&format!("0::/machine.slice/libpod-conmon-{id}.scope")).container, None);
+        let expected = Membership { cgroup: "/system.slice", unit: Some("shop.service"), ..Membership::default() };
+        assert_eq!(Membership::of("4:memory:/system.slice\n1:name=systemd:/system.slice/shop.service\n0::/"), expected);
     }
 
     #[test]

@@ -10,7 +10,7 @@ const MOUNTS: [&str; 4] =
 const MEMBERS: &str = "cgroup.procs";
 const MAX_GROUPS: usize = 1 << 16;
 
-/// The folder of a cgroup, given that folder or its path as in `/proc/PID/cgroup`.
+/// Returns the folder of a cgroup, given that folder or its path as in `/proc/PID/cgroup`.
 pub fn cgroup_folder(path: &Path) -> Option<PathBuf> {
     let within = path.strip_prefix("/").unwrap_or(path);
     let is_plain = within.components().all(|part| matches!(part, Component::Normal(_)));
@@ -35,14 +35,17 @@ fn add_tree(root: PathBuf, pids: &mut HashSet<u32>) {
     }
 }
 
-/// A cgroup that does not exist has no processes: its service may be restarting.
+/// Lists the pids in `cgroups`, or on the host if there are none. A missing cgroup is no error, since its service may
+/// be restarting.
 pub(super) fn pids(cgroups: &[PathBuf]) -> HashSet<u32> {
     let mut pids = HashSet::new();
     if cgroups.is_empty() {
         let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
         pids.extend(entries.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok()));
     }
-    cgroups.iter().filter_map(|path| cgroup_folder(path)).for_each(|folder| add_tree(folder, &mut pids));
+    for folder in cgroups.iter().filter_map(|path| cgroup_folder(path)) {
+        add_tree(folder, &mut pids);
+    }
     pids.remove(&std::process::id());
     pids
 }

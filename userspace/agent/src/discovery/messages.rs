@@ -8,7 +8,7 @@ use memsampler_recording::schema::Label;
 use crate::settings::Selection;
 
 /// A message to the discovery thread.
-pub(crate) enum Order {
+pub(crate) enum Command {
     /// The settings were reloaded.
     Select(Selection),
     /// The followed process with this pid may have become another program.
@@ -20,7 +20,7 @@ pub(crate) enum Order {
 }
 
 /// A message from the discovery thread.
-pub(crate) enum News {
+pub(crate) enum DiscoveryEvent {
     /// This process is to be followed, with these labels.
     Found(Arc<Process>, Vec<Label>),
     /// The labels of a followed process have changed.

@@ -35,7 +35,7 @@ fn base_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
-/// `Shop` for `dotnet Shop.dll` and `java -jar Shop.jar`. No other argument is used, since it may be a secret.
+/// Returns `Shop` for `dotnet Shop.dll` and `java -jar Shop.jar`. No other argument is used, since it may be a secret.
 pub(super) fn application(comm: &str, arguments: &[String]) -> Option<String> {
     let path = match comm {
         "dotnet" => arguments.iter().skip(1).find_map(|argument| argument.strip_suffix(".dll")),
@@ -45,25 +45,27 @@ pub(super) fn application(comm: &str, arguments: &[String]) -> Option<String> {
     path.map(|path| base_name(path).to_owned())
 }
 
-/// The name that the kernel may have cut. A process can put anything in its first argument, so only one word is taken.
+/// Restores a name that the kernel has cut. A process can put anything in its first argument, so only one word is
+/// taken.
 pub(super) fn whole_name<'a>(comm: &'a str, arguments: &'a [String]) -> &'a str {
     let first = arguments.first().and_then(|first| first.split(' ').next()).map(base_name);
     first.filter(|name| comm.len() == COMM_LENGTH && name.starts_with(comm)).unwrap_or(comm)
 }
 
-/// One cheap look at a pid. While `identity` stays the same, so do the process and its program.
+/// The fields of `/proc/PID/stat` that discovery needs, which are cheap to read. While `identity` stays the same, so do
+/// the process and its program.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub(super) struct Glance {
+pub(super) struct ProcStat {
     pub(super) identity: u64,
     pub(super) start_ticks: u64,
-    /// A runtime that is loaded late starts some.
+    /// A runtime that is loaded late starts threads, so a change here is a reason to match the process again.
     pub(super) threads: u64,
     pub(super) resident_pages: u64,
     pub(super) is_kernel_thread: bool,
 }
 
-impl Glance {
-    pub(super) fn at(pid: u32) -> Option<Self> {
+impl ProcStat {
+    pub(super) fn read(pid: u32) -> Option<Self> {
         Self::parse(&String::from_utf8_lossy(&std::fs::read(format!("/proc/{pid}/stat")).ok()?))
     }
 
@@ -71,7 +73,7 @@ impl Glance {
         use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
         let (name, rest) = stat.rsplit_once(')')?;
         let fields: Vec<&str> = rest.split_whitespace().collect();
-        // Numbered as in proc_pid_stat(5).
+        // The fields are numbered as in proc_pid_stat(5).
         let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
         // An exec moves the code and the stack.
         let program = (name, field(22)?, field(26)?, field(27)?, field(28)?);
@@ -103,7 +105,7 @@ mod tests {
     #[test]
     fn tells_a_kernel_thread_and_a_reused_pid() {
         let stat = |flags: u64, start: u64| {
-            Glance::parse(&format!("7 (a) b) S 0 0 0 0 -1 {flags} 0 0 0 0 0 0 0 0 20 0 3 0 {start} 0 9 0 1 2 3 0"))
+            ProcStat::parse(&format!("7 (a) b) S 0 0 0 0 -1 {flags} 0 0 0 0 0 0 0 0 20 0 3 0 {start} 0 9 0 1 2 3 0"))
                 .unwrap()
         };
         assert!(stat(2_129_984, 5).is_kernel_thread && !stat(4_194_560, 5).is_kernel_thread);

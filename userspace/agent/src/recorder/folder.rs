@@ -12,7 +12,7 @@ use memsampler_views::units;
 use rustix::fs::{Mode, OFlags};
 
 use super::file_name;
-use super::shelf::{self, Shelf};
+use super::index::{self, FileIndex};
 
 /// A recording has this name until it is whole.
 const UNFINISHED: &str = ".memsampler-unfinished";
@@ -20,11 +20,12 @@ const UNFINISHED: &str = ".memsampler-unfinished";
 pub(super) struct Folder {
     pub(super) path: PathBuf,
     pub(super) cap: u64,
-    /// Locked, since two agents would each count the other's files wrongly.
+    /// The open folder. It is locked, since two agents would each count the other's files wrongly.
     lock: File,
-    shelf: Shelf,
-    /// Whether giving up a file did not help with a full disk. Another program would otherwise get them all.
-    is_hopeless: bool,
+    index: FileIndex,
+    /// Whether removing old files did not help with a full disk. No more are removed then, or a program that keeps
+    /// filling the disk would cost us all of them.
+    eviction_is_futile: bool,
 }
 
 pub(super) fn is_disk_full(error: &io::Error) -> bool {
@@ -38,26 +39,31 @@ impl Folder {
         if let Err(TryLockError::WouldBlock) = lock.try_lock() {
             return Err(io::Error::other("another agent is writing there"));
         }
-        let mut folder = Self { path: path.to_owned(), cap, lock, shelf: Shelf::default(), is_hopeless: false };
+        let mut folder =
+            Self { path: path.to_owned(), cap, lock, index: FileIndex::default(), eviction_is_futile: false };
         // A disk that is full now may not be later.
-        folder.create().map(drop).or_else(|error| if is_disk_full(&error) { Ok(()) } else { Err(error) })?;
-        folder.discard();
-        folder.take_stock()?;
+        if let Err(error) = folder.create()
+            && !is_disk_full(&error)
+        {
+            return Err(error);
+        }
+        folder.remove_unfinished();
+        folder.rescan()?;
         Ok(folder)
     }
 
     pub(super) fn bytes(&self) -> u64 {
-        self.shelf.bytes
+        self.index.bytes
     }
 
-    fn take_stock(&mut self) -> io::Result<()> {
-        self.shelf = Shelf::default();
+    fn rescan(&mut self) -> io::Result<()> {
+        self.index = FileIndex::default();
         for entry in std::fs::read_dir(fd_path(&self.lock))?.flatten() {
             if let (Some(name), Some(file)) =
                 (entry.file_name().to_str(), entry.metadata().ok().filter(|file| file.is_file()))
                 && self.is_own(name)
             {
-                self.shelf.add(name, file.len(), file.modified()?);
+                self.index.add(name, file.len(), file.modified()?);
             }
         }
         Ok(())
@@ -68,78 +74,78 @@ impl Folder {
     fn is_own(&self, name: &str) -> bool {
         let Some((_, is_kill)) = file_name::parse(name) else { return false };
         let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let Ok(file) = rustix::fs::open(self.inside(name), flags, Mode::empty()) else { return false };
+        let Ok(file) = rustix::fs::open(self.path_of(name), flags, Mode::empty()) else { return false };
         Recording::read_outline(File::from(file)).is_ok_and(|outline| file_name::of(&outline, is_kill) == name)
     }
 
-    /// By the open folder, since its path could lead elsewhere by now.
-    fn inside(&self, name: &str) -> PathBuf {
+    /// The path goes through the folder's descriptor, since the folder's own path could lead elsewhere by now.
+    fn path_of(&self, name: &str) -> PathBuf {
         fd_path(&self.lock).join(name)
     }
 
-    fn discard(&self) {
-        let _ = std::fs::remove_file(self.inside(UNFINISHED));
+    fn remove_unfinished(&self) {
+        let _ = std::fs::remove_file(self.path_of(UNFINISHED));
     }
 
     fn create(&self) -> io::Result<File> {
-        self.discard();
-        let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(self.inside(UNFINISHED));
+        self.remove_unfinished();
+        let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(self.path_of(UNFINISHED));
         file.inspect(|file| give_to_invoker(file))
     }
 
     fn remove(&mut self, name: &str) -> io::Result<()> {
-        // Somebody may have been tidying up, so that there is room already, or have put another file in its place.
+        // Somebody may have removed the file or put another in its place, so the index cannot be trusted any more.
         if !self.is_own(name) {
-            return self.take_stock();
+            return self.rescan();
         }
-        match std::fs::remove_file(self.inside(name)) {
+        match std::fs::remove_file(self.path_of(name)) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             outcome => outcome,
         }
     }
 
-    pub(super) fn make_room(&mut self, bytes: u64) -> io::Result<()> {
-        while !self.shelf.has_room(bytes, self.cap) {
-            let Some(name) = self.shelf.evict(self.cap, SystemTime::now()) else { break };
+    pub(super) fn evict_to_fit(&mut self, bytes: u64) -> io::Result<()> {
+        while !self.index.fits(bytes, self.cap) {
+            let Some(name) = self.index.evict(self.cap, SystemTime::now()) else { break };
             self.remove(&name)?;
         }
         Ok(())
     }
 
-    fn put(&mut self, name: &str, contents: &[u8], is_kill: bool) -> io::Result<()> {
+    fn write_atomically(&mut self, name: &str, contents: &[u8], is_kill: bool) -> io::Result<()> {
         let mut file = self.create()?;
-        // The host may not be long for this world either.
+        // A recording of an OOM kill is synced, since the host itself may go down next.
         let written = file.write_all(contents).and_then(|()| if is_kill { file.sync_data() } else { Ok(()) });
-        let named = written.and_then(|()| std::fs::rename(self.inside(UNFINISHED), self.inside(name)));
-        named.inspect_err(|_| self.discard())?;
-        self.shelf.add(name, contents.len() as u64, SystemTime::now());
-        self.is_hopeless = false;
+        let named = written.and_then(|()| std::fs::rename(self.path_of(UNFINISHED), self.path_of(name)));
+        named.inspect_err(|_| self.remove_unfinished())?;
+        self.index.add(name, contents.len() as u64, SystemTime::now());
+        self.eviction_is_futile = false;
         Ok(())
     }
 
-    /// The file appears whole or not at all.
+    /// Writes a recording, which appears whole or not at all.
     pub(super) fn write(&mut self, name: &str, contents: &[u8], is_kill: bool) -> io::Result<()> {
         if self.path.metadata().ok().map(|now| now.ino()) != Some(self.lock.metadata()?.ino()) {
             *self = Self::open(&self.path, self.cap)?;
         }
-        let bytes = shelf::on_disk(contents.len() as u64);
-        if bytes + if is_kill { 0 } else { self.shelf.protected(self.cap) } > self.cap {
+        let bytes = index::on_disk(contents.len() as u64);
+        if bytes + if is_kill { 0 } else { self.index.protected(self.cap) } > self.cap {
             let why = format!("it takes {}; raise --output-size", units::size(bytes));
             return Err(io::Error::new(ErrorKind::FileTooLarge, why));
         }
-        self.make_room(bytes)?;
-        let outcome = self.put(name, contents, is_kill);
-        if !outcome.as_ref().is_err_and(is_disk_full) || (self.is_hopeless && !is_kill) {
+        self.evict_to_fit(bytes)?;
+        let outcome = self.write_atomically(name, contents, is_kill);
+        if !outcome.as_ref().is_err_and(is_disk_full) || (self.eviction_is_futile && !is_kill) {
             return outcome;
         }
         // The disk is smaller than the cap, and new recordings are worth more than old ones.
-        let goal = self.shelf.bytes.saturating_sub(bytes);
-        while self.shelf.bytes > goal {
-            let Some(old) = self.shelf.evict_ordinary(SystemTime::now()) else { break };
+        let goal = self.index.bytes.saturating_sub(bytes);
+        while self.index.bytes > goal {
+            let Some(old) = self.index.evict_ordinary(SystemTime::now()) else { break };
             self.remove(&old)?;
         }
-        self.is_hopeless = true;
-        self.put(name, contents, is_kill)
+        self.eviction_is_futile = true;
+        self.write_atomically(name, contents, is_kill)
     }
 }
 
@@ -163,8 +169,8 @@ mod tests {
         window(second).0
     }
 
-    fn room_for(windows: u64) -> u64 {
-        windows * shelf::on_disk(window(1).1.len() as u64)
+    fn size_of_windows(windows: u64) -> u64 {
+        windows * index::on_disk(window(1).1.len() as u64)
     }
 
     fn write(folder: &mut Folder, second: u64) {
@@ -179,21 +185,23 @@ mod tests {
     fn counts_earlier_runs_spares_other_files_and_outlives_its_folder() {
         let root = tempfile::tempdir().unwrap();
         let path = root.path().join("a/b");
-        let mut folder = Folder::open(&path, room_for(3)).unwrap();
+        let mut folder = Folder::open(&path, size_of_windows(3)).unwrap();
         (1..=3).for_each(|second| write(&mut folder, second));
-        assert!(Folder::open(&path, room_for(3)).is_err_and(|error| error.to_string().contains("another agent")));
+        assert!(
+            Folder::open(&path, size_of_windows(3)).is_err_and(|error| error.to_string().contains("another agent"))
+        );
         drop(folder);
 
-        let large = vec![0; room_for(4) as usize];
+        let large = vec![0; size_of_windows(4) as usize];
         ["mine.msrec", UNFINISHED].iter().for_each(|other| std::fs::write(path.join(other), &large).unwrap());
-        let mut folder = Folder::open(&path, room_for(3)).unwrap();
+        let mut folder = Folder::open(&path, size_of_windows(3)).unwrap();
         write(&mut folder, 4);
         assert!(folder.write(&name(5), &large, false).is_err());
         assert_eq!(listing(&path), [name(2), name(3), name(4), "mine.msrec".into()].into());
 
         std::fs::remove_dir_all(&path).unwrap();
         write(&mut folder, 6);
-        assert_eq!((listing(&path), folder.bytes()), ([name(6)].into(), room_for(1)));
+        assert_eq!((listing(&path), folder.bytes()), ([name(6)].into(), size_of_windows(1)));
     }
 
     #[test]
@@ -204,7 +212,7 @@ mod tests {
         let mut others: BTreeSet<_> = endings.map(|ending| name(1).replace(".msrec", ending)).into();
         others.insert(name(9));
         others.iter().for_each(|other| std::fs::write(path.join(other), window(1).1).unwrap());
-        let mut folder = Folder::open(path, room_for(1)).unwrap();
+        let mut folder = Folder::open(path, size_of_windows(1)).unwrap();
         assert_eq!(folder.bytes(), 0);
 
         write(&mut folder, 1);

@@ -18,9 +18,9 @@ use rustc_hash::FxHashMap;
 
 use super::profile::{Profile, Sample};
 use super::request::{Request, compress, uuid};
-use crate::labels::Names;
+use crate::labels::LabelNames;
 
-/// A table without duplicates, whose first entry is the empty one.
+/// A table without duplicates, whose first entry is the empty value.
 struct Table<T>(FxHashMap<T, i32>);
 
 impl<T: Default + Eq + Hash> Table<T> {
@@ -53,7 +53,7 @@ fn value_type(of: &pprof::ValueType) -> otlp::ValueType {
     otlp::ValueType { type_strindex: of.kind as i32, unit_strindex: of.unit as i32 }
 }
 
-/// An attribute in the form of a pprof label. OTLP's own form may hold a float, and so cannot be the key of a [`Table`].
+/// An attribute in the form of a pprof label. OTLP's own form may hold a float, and so cannot be hashed.
 #[derive(Default, PartialEq, Eq, Hash)]
 struct Attribute {
     key: i64,
@@ -152,7 +152,7 @@ fn dictionary(
     }
 }
 
-fn resource(names: &Names) -> Resource {
+fn resource(names: &LabelNames) -> Resource {
     let attributes = names.infrastructure.iter().map(|label| KeyValue {
         key: label.key.clone(),
         value: any_value(&label.text, label.number),
@@ -161,7 +161,7 @@ fn resource(names: &Names) -> Resource {
     Resource { attributes: attributes.collect(), ..Default::default() }
 }
 
-pub(super) fn request(profile: &Profile<'_>, names: &Names, samples: &[Sample]) -> Option<Request> {
+pub(super) fn request(profile: &Profile<'_>, names: &LabelNames, samples: &[Sample]) -> Option<Request> {
     let source = profile.pprof(samples, |labels| names.of_sample(labels));
     let mut stacks = Table::new();
     let mut attributes = Table::new();

@@ -1,4 +1,5 @@
-//! Parca's `WriteRawRequest`, as JSON. Parca drops the values of a pprof's own labels, so each set is a series.
+//! Parca's `WriteRawRequest`, as JSON. Parca drops the labels inside a pprof profile, so each label set is sent as a
+//! series of its own.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use memsampler_recording::schema::Label;
@@ -6,11 +7,11 @@ use serde_json::{Value, json};
 
 use super::profile::{Profile, Sample, by_label_set};
 use super::request::{MAX_PROFILE_BYTES, Request, compress};
-use crate::labels::{Names, value_of};
+use crate::labels::{LabelNames, value_of};
 
-pub(super) fn request(profile: &Profile<'_>, names: &Names, samples: &[Sample]) -> Option<Request> {
+pub(super) fn request(profile: &Profile<'_>, names: &LabelNames, samples: &[Sample]) -> Option<Request> {
     let mut series = Vec::new();
-    let mut room = MAX_PROFILE_BYTES;
+    let mut capacity = MAX_PROFILE_BYTES;
     let name = [Label::new("__name__", profile.kind.name)];
     for group in by_label_set(samples) {
         let own = names.of_sample(profile.labels(&group[0]));
@@ -18,7 +19,7 @@ pub(super) fn request(profile: &Profile<'_>, names: &Names, samples: &[Sample]) 
         let labels: Vec<Value> = labels.map(|label| json!({"name": label.key, "value": value_of(label)})).collect();
         let pprof = BASE64_STANDARD.encode(compress(&profile.pprof(group, |_| Vec::new()))?);
         let one = json!({"labels": {"labels": labels}, "samples": [{"rawProfile": pprof}]}).to_string();
-        room = room.checked_sub(one.len())?;
+        capacity = capacity.checked_sub(one.len())?;
         series.push(one);
     }
     let body = format!(r#"{{"series":[{}],"normalized":false}}"#, series.join(",")).into_bytes();

@@ -1,4 +1,5 @@
-//! The profiles in a window. Snapshots and deltas are apart, since receivers tell them by a profile's duration.
+//! The profiles in a window. Snapshots and deltas go into separate profiles, since receivers tell them apart by a
+//! profile's duration.
 
 use std::collections::BTreeMap;
 
@@ -78,13 +79,13 @@ const KINDS: [Kind; 4] = [
 pub(super) struct Sample {
     pub(super) label_set: u32,
     stack: u32,
-    /// None is negative, and not all are zero.
+    /// One value for each column. No value is negative, and at least one is positive.
     values: Vec<i64>,
 }
 
 pub(super) struct Profile<'a> {
     pub(super) kind: &'static Kind,
-    /// In the order of their label sets.
+    /// The samples, sorted by label set.
     pub(super) samples: Vec<Sample>,
     columns: Vec<Column>,
     window: &'a Recording,
@@ -118,7 +119,8 @@ impl<'a> Profile<'a> {
         self.window.tables.labels(sample.label_set)
     }
 
-    /// Some of its samples. `relabel` is asked once for each label set.
+    /// Builds a pprof profile of `samples`, which are some of this profile's. `relabel` is called once for each label
+    /// set.
     pub(super) fn pprof(&self, samples: &[Sample], mut relabel: impl FnMut(&[Label]) -> Vec<Label>) -> proto::Profile {
         let Recording { header, tables, duration, .. } = self.window;
         let mut builder = Builder::new(tables, PPROF_SPELLING);

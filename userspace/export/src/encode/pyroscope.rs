@@ -6,9 +6,9 @@ use prost::Message;
 
 use super::profile::{Profile, Sample};
 use super::request::{Request, compress, uuid};
-use crate::labels::{Names, value_of};
+use crate::labels::{LabelNames, value_of};
 
-/// Of a series, which takes in the labels of its samples.
+/// Pyroscope's limit on the labels of a series, which include those of its samples.
 const MAX_LABELS: usize = 30;
 const KEPT_FOR_SAMPLES: usize = 5;
 
@@ -35,14 +35,14 @@ struct RawSample {
     id: String,
 }
 
-pub(super) fn request(profile: &Profile<'_>, names: &Names, samples: &[Sample]) -> Option<Request> {
+pub(super) fn request(profile: &Profile<'_>, names: &LabelNames, samples: &[Sample]) -> Option<Request> {
     let mut excess = 0;
     // Pyroscope removes numeric labels.
-    let mut as_text = |labels: &[Label], room: usize| -> Vec<Label> {
-        excess += labels.len().saturating_sub(room);
-        labels.iter().take(room).map(|label| Label::new(&label.key, value_of(label))).collect()
+    let mut as_text = |labels: &[Label], capacity: usize| -> Vec<Label> {
+        excess += labels.len().saturating_sub(capacity);
+        labels.iter().take(capacity).map(|label| Label::new(&label.key, value_of(label))).collect()
     };
-    // Without `__delta__`, it takes `alloc_space` for a running total and subtracts the one before.
+    // Without `__delta__`, Pyroscope takes `alloc_space` for a running total and subtracts the previous value.
     let fixed = [Label::new("__name__", profile.kind.name), Label::new("__delta__", "false")];
     let labels = as_text(&[&fixed[..], &names.infrastructure].concat(), MAX_LABELS - KEPT_FOR_SAMPLES);
     let raw_profile =

@@ -5,7 +5,7 @@ use std::io::Write;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
-/// The limit before compression. Pyroscope allows 4 MiB, but answers 429 for ever to a profile above its burst of 2 MiB.
+/// The limit before compression. Pyroscope allows 4 MiB, but always answers 429 above its burst of 2 MiB.
 pub(super) const MAX_PROFILE_BYTES: usize = 1 << 20;
 
 /// One encoded request.

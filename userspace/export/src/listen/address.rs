@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer};
 
-const HOW_TO_WRITE: &str = "give a port such as 9464, which means loopback, or an address such as 0.0.0.0:9464";
+const USAGE: &str = "give a port such as 9464, which means loopback, or an address such as 0.0.0.0:9464";
 
 /// Where to listen. A port alone means loopback.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -17,7 +17,7 @@ impl FromStr for Listen {
     fn from_str(text: &str) -> Result<Self, String> {
         let port = text.strip_prefix("localhost:").or(text.strip_prefix(':')).unwrap_or(text);
         let on_loopback = port.parse().map(|port: u16| (Ipv4Addr::LOCALHOST, port).into());
-        on_loopback.or_else(|_| text.parse()).map(Self).map_err(|_| HOW_TO_WRITE.into())
+        on_loopback.or_else(|_| text.parse()).map(Self).map_err(|_| USAGE.into())
     }
 }
 
@@ -32,7 +32,7 @@ impl<'de> Deserialize<'de> for Listen {
         let parsed = match Written::deserialize(deserializer) {
             Ok(Written::Port(port)) => port.to_string().parse(),
             Ok(Written::Text(text)) => text.parse(),
-            Err(_) => Err(HOW_TO_WRITE.into()),
+            Err(_) => Err(USAGE.into()),
         };
         parsed.map_err(serde::de::Error::custom)
     }

@@ -4,7 +4,7 @@ use std::fmt::{Display, Write};
 
 use memsampler_views::printable;
 
-/// `name="value"` for each pair, with commas between them.
+/// Formats each pair as `name="value"`, with commas between them.
 pub(super) fn labels<'a>(pairs: impl IntoIterator<Item = (&'a str, impl AsRef<str>)>) -> String {
     let escaped = |text: &str| printable(text).replace('\\', r"\\").replace('"', "\\\"");
     let pairs: Vec<_> =

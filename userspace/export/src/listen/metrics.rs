@@ -1,4 +1,4 @@
-//! The metrics. Their names are a promise.
+//! The page `/metrics`. Users' dashboards and alerts depend on these names, so none may change.
 
 use std::collections::BTreeMap;
 
@@ -7,9 +7,9 @@ use memsampler_recording::ProcessRecord;
 use memsampler_recording::schema::{Holding, Label, Ledger};
 use memsampler_views::units::seconds;
 
-use super::board::{AgentState, Board, Shown};
 use super::exposition::{Exposition, labels};
-use crate::labels::{Dialect, Names, value_of};
+use super::state::{AgentCounters, PublishedProcess, ServerState};
+use crate::labels::{Dialect, LabelNames, value_of};
 use crate::push::Counters;
 
 /// `pid`, `comm` and `service` are on every series of a process, and the rest only on its `_info`.
@@ -34,7 +34,7 @@ const OF_LEDGERS: [Metric<Ledger, Option<u64>>; 6] = [
     ("cgroup_limit_bytes", "The nearest cgroup limit.", |one| one.cgroup.as_ref()?.limit),
 ];
 
-const OF_AGENT: [Metric<AgentState>; 9] = [
+const OF_AGENT: [Metric<AgentCounters>; 9] = [
     ("processes", "Processes that are followed.", |one| one.processes),
     ("attaches_total", "Processes that were attached to.", |one| one.attached),
     ("attach_failures_total", "Processes that could not be attached to.", |one| one.attach_failures),
@@ -57,17 +57,22 @@ const OF_DESTINATIONS: [Metric<Counters>; 7] = [
 ];
 
 struct Process<'a> {
-    shown: &'a Shown,
+    published: &'a PublishedProcess,
     record: &'a ProcessRecord,
     id: String,
     info: String,
 }
 
 impl<'a> Process<'a> {
-    fn new(shown: &'a Shown) -> Option<Self> {
-        let all = Names::of(&shown.window, Dialect::Plain).infrastructure;
+    fn new(published: &'a PublishedProcess) -> Option<Self> {
+        let all = LabelNames::of(&published.window, Dialect::Plain).infrastructure;
         let written = |some: &[Label]| labels(some.iter().map(|label| (label.key.as_str(), value_of(label))));
-        Some(Self { shown, record: shown.record()?, id: written(all.get(..IDENTIFYING_LABELS)?), info: written(&all) })
+        Some(Self {
+            published,
+            record: published.record()?,
+            id: written(all.get(..IDENTIFYING_LABELS)?),
+            info: written(&all),
+        })
     }
 
     fn holdings(&self, value: fn(&Holding) -> u64) -> impl Iterator<Item = (String, u64)> {
@@ -75,10 +80,10 @@ impl<'a> Process<'a> {
         holdings.map(move |holding| (format!("{},owner=\"{}\"", self.id, holding.owner().name()), value(holding)))
     }
 
-    /// There may be several of a kind.
+    /// Sums the findings by kind and confidence, since a process may have several that would share a series.
     fn findings(&self) -> BTreeMap<String, i64> {
         let mut sums = BTreeMap::new();
-        for finding in self.shown.findings() {
+        for finding in self.published.findings() {
             let key = format!("{},kind=\"{}\",confidence=\"{}\"", self.id, finding.kind, finding.confidence);
             *sums.entry(key).or_default() += finding.bytes;
         }
@@ -101,7 +106,9 @@ impl<'a> Process<'a> {
 
 fn of_processes(page: &mut Exposition, all: &[Process<'_>]) {
     page.family("memsampler_process_info", "A followed process's labels.", all.iter().map(|one| (&one.info, 1)));
-    let end = |one: &Process<'_>| seconds(one.shown.window.header.wall_clock.saturating_add(one.shown.window.duration));
+    let end = |one: &Process<'_>| {
+        seconds(one.published.window.header.wall_clock.saturating_add(one.published.window.duration))
+    };
     let ends = all.iter().map(|one| (&one.id, end(one)));
     page.family("memsampler_process_window_end_seconds", "When its last window ended, in Unix time.", ends);
     for (name, help, value) in OF_HOLDINGS {
@@ -123,11 +130,11 @@ fn of_processes(page: &mut Exposition, all: &[Process<'_>]) {
     page.family("memsampler_process_lost_total", "What could not be recorded.", all.iter().flat_map(Process::losses));
 }
 
-fn of_agent(page: &mut Exposition, state: &AgentState) {
+fn of_agent(page: &mut Exposition, counts: &AgentCounters) {
     const RSS_FIELD: usize = 24;
     page.family("memsampler_build_info", "The version.", [(labels([("version", env!("CARGO_PKG_VERSION"))]), 1)]);
     for (name, help, value) in OF_AGENT {
-        page.single(&format!("memsampler_agent_{name}"), help, value(state));
+        page.single(&format!("memsampler_agent_{name}"), help, value(counts));
     }
     page.single("process_cpu_seconds_total", "The agent's own CPU time.", seconds(own_cpu_time()));
     if let Ok(pages) = memsampler_process::Process::open(std::process::id()).and_then(|own| own.stat_field(RSS_FIELD)) {
@@ -146,11 +153,11 @@ fn of_destinations(page: &mut Exposition, all: &[Counters]) {
     page.family("memsampler_push_lost_total", "What will never reach the destination.", all.iter().flat_map(losses));
 }
 
-pub(super) fn page(board: &Board) -> String {
+pub(super) fn page(state: &ServerState) -> String {
     let mut page = Exposition::default();
-    let shown = board.processes();
-    of_processes(&mut page, &shown.iter().filter_map(|shown| Process::new(shown)).collect::<Vec<_>>());
-    of_agent(&mut page, &board.agent().0);
-    of_destinations(&mut page, &board.destinations());
+    let published = state.processes();
+    of_processes(&mut page, &published.iter().filter_map(|published| Process::new(published)).collect::<Vec<_>>());
+    of_agent(&mut page, &state.agent().0);
+    of_destinations(&mut page, &state.destinations());
     page.0
 }

@@ -6,11 +6,11 @@ use std::time::Duration;
 use hyper::StatusCode;
 use memsampler_views::{Format, METRICS, Query, Style, View, printable, units};
 
-use super::board::Board;
 use super::metrics;
+use super::state::ServerState;
 
 /// The agent's loop turns about once a second.
-const STALLED: Duration = Duration::from_secs(30);
+const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) struct Page {
     pub(super) status: StatusCode,
@@ -24,53 +24,58 @@ impl Page {
     }
 }
 
-fn index(board: &Board) -> Page {
+fn index(state: &ServerState) -> Page {
     let mut text = "/metrics\n/healthz\n".to_owned();
-    for shown in board.processes() {
-        let Some(record) = shown.record() else { continue };
+    for published in state.processes() {
+        let Some(record) = published.record() else { continue };
         let path = format!("/debug/pprof/{}/heap", record.process.pid);
         let comm = printable(&record.process.comm);
         let rss = record.ledgers.last().map(|ledger| units::size(ledger.rss)).unwrap_or_default();
         let _ = writeln!(text, "{path:26} {rss:>10}  {comm}");
-        shown.findings().iter().for_each(|finding| _ = writeln!(text, "    {}: {}", finding.kind, finding.summary));
+        for finding in published.findings() {
+            let _ = writeln!(text, "    {}: {}", finding.kind, finding.summary);
+        }
     }
-    board.destinations().iter().for_each(|counters| _ = writeln!(text, "{counters}"));
+    for counters in state.destinations() {
+        let _ = writeln!(text, "{counters}");
+    }
     Page::text(StatusCode::OK, &text)
 }
 
-/// A receiver's trouble does not count, since a restart would not mend it.
+/// Only a stalled loop is unhealthy. A failing receiver does not count, since a restart of the agent would not mend it.
 fn health(silence: Duration) -> Page {
-    match silence < STALLED {
+    match silence < STALL_TIMEOUT {
         true => Page::text(StatusCode::OK, "ok"),
         false => Page::text(StatusCode::SERVICE_UNAVAILABLE, &format!("stalled for {} s", silence.as_secs())),
     }
 }
 
-fn profile(board: &Board, pid: &str, metric: &str) -> Result<Page, String> {
-    let shown = pid.parse().ok().and_then(|pid| board.process(pid));
-    let shown = shown.ok_or("that process is not followed, or its first window is not over; / lists the others")?;
+fn profile(state: &ServerState, pid: &str, metric: &str) -> Result<Page, String> {
+    let published = pid.parse().ok().and_then(|pid| state.process(pid));
+    let published =
+        published.ok_or("that process is not followed, or its first window is not over; / lists the others")?;
     let named = METRICS.iter().find(|row| row.1 == metric).map(|row| row.0);
     if named.is_none() && metric != "heap" {
         return Err(format!("there is no such metric; use heap, {}", METRICS.map(|row| row.1).join(", ")));
     }
     let query = Query { metric: named, ..Query::default() };
     let mut body = Vec::new();
-    let view = View::new(&shown.window, &query).map_err(|error| error.to_string())?;
+    let view = View::new(&published.window, &query).map_err(|error| error.to_string())?;
     Format::Pprof.write(&view, Style { color: false, width: 0 }, &mut body).map_err(|error| error.to_string())?;
     Ok(Page { status: StatusCode::OK, content_type: "application/octet-stream", body })
 }
 
-pub(super) fn at(board: &Board, path: &str) -> Page {
+pub(super) fn at(state: &ServerState, path: &str) -> Page {
     let not_found = |reason: String| Page::text(StatusCode::NOT_FOUND, &reason);
     match path.split('/').filter(|part| !part.is_empty()).collect::<Vec<_>>()[..] {
-        [] | ["debug", "pprof"] => index(board),
-        ["healthz"] => health(board.agent().1),
+        [] | ["debug", "pprof"] => index(state),
+        ["healthz"] => health(state.agent().1),
         ["metrics"] => {
             let content_type = "text/plain; version=0.0.4; charset=utf-8";
-            Page { status: StatusCode::OK, content_type, body: metrics::page(board).into_bytes() }
+            Page { status: StatusCode::OK, content_type, body: metrics::page(state).into_bytes() }
         }
-        ["debug", "pprof", pid] => profile(board, pid, "heap").unwrap_or_else(not_found),
-        ["debug", "pprof", pid, metric] => profile(board, pid, metric).unwrap_or_else(not_found),
+        ["debug", "pprof", pid] => profile(state, pid, "heap").unwrap_or_else(not_found),
+        ["debug", "pprof", pid, metric] => profile(state, pid, metric).unwrap_or_else(not_found),
         _ => not_found("there is no such page; / lists them".into()),
     }
 }
@@ -81,6 +86,6 @@ mod tests {
 
     #[test]
     fn a_silent_agent_is_unhealthy() {
-        assert_eq!([STALLED / 2, STALLED].map(|silence| health(silence).status.as_u16()), [200, 503]);
+        assert_eq!([STALL_TIMEOUT / 2, STALL_TIMEOUT].map(|silence| health(silence).status.as_u16()), [200, 503]);
     }
 }

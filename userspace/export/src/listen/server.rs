@@ -24,8 +24,8 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::address::Listen;
-use super::board::Board;
 use super::pages::{self, Page};
+use super::state::ServerState;
 use crate::runtime;
 
 const MAX_CONNECTIONS: usize = 16;
@@ -56,14 +56,14 @@ pub struct Server {
 
 impl Server {
     /// Starts to serve. Fails if the address cannot be bound.
-    pub fn start(Listen(address): Listen, board: Arc<Board>) -> anyhow::Result<Self> {
+    pub fn start(Listen(address): Listen, state: Arc<ServerState>) -> anyhow::Result<Self> {
         let listener = std::net::TcpListener::bind(address)
             .with_context(|| format!("cannot listen on {address}; choose another with --listen"))?;
         listener.set_nonblocking(true)?;
         let address = listener.local_addr()?;
         let runtime = runtime::handle()?;
         let _context = runtime.enter();
-        let acceptor = tokio::spawn(accept(TcpListener::from_std(listener)?, board));
+        let acceptor = tokio::spawn(accept(TcpListener::from_std(listener)?, state));
         Ok(Self { address, runtime: runtime.clone(), acceptor })
     }
 
@@ -81,7 +81,7 @@ impl Drop for Server {
     }
 }
 
-async fn accept(listener: TcpListener, board: Arc<Board>) {
+async fn accept(listener: TcpListener, state: Arc<ServerState>) {
     let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     loop {
         let Ok((stream, _)) = listener.accept().await else {
@@ -90,9 +90,9 @@ async fn accept(listener: TcpListener, board: Arc<Board>) {
             continue;
         };
         if let Ok(permit) = permits.clone().try_acquire_owned() {
-            let board = board.clone();
+            let state = state.clone();
             tokio::spawn(async move {
-                serve(stream, &board).await;
+                serve(stream, &state).await;
                 drop(permit);
             });
         } else if let Ok(mut stream) = stream.into_std() {
@@ -128,12 +128,12 @@ fn raw_response(Page { status, content_type, body }: &Page) -> Vec<u8> {
     [head.as_bytes(), body].concat()
 }
 
-async fn page_for(request: Request<Incoming>, board: Arc<Board>) -> Page {
+async fn page_for(request: Request<Incoming>, state: Arc<ServerState>) -> Page {
     if !matches!(*request.method(), Method::GET | Method::HEAD) {
         return error_page(StatusCode::METHOD_NOT_ALLOWED);
     }
     let path = request.uri().path().to_owned();
-    runtime::unblock(move || pages::at(&board, &path)).await
+    runtime::unblock(move || pages::at(&state, &path)).await
 }
 
 /// How a connection's one exchange has ended.
@@ -146,12 +146,12 @@ enum Exchange {
     Stalled,
 }
 
-async fn exchange(stream: impl AsyncRead + AsyncWrite + Unpin, board: &Arc<Board>) -> Exchange {
+async fn exchange(stream: impl AsyncRead + AsyncWrite + Unpin, state: &Arc<ServerState>) -> Exchange {
     let has_request = AtomicBool::new(false);
     let page_ready_at = OnceLock::new();
     let service = service_fn(|request| async {
         has_request.store(true, Relaxed);
-        let page = page_for(request, board.clone()).await;
+        let page = page_for(request, state.clone()).await;
         page_ready_at.get_or_init(Instant::now);
         Ok::<_, Infallible>(response(page))
     });
@@ -179,8 +179,8 @@ async fn exchange(stream: impl AsyncRead + AsyncWrite + Unpin, board: &Arc<Board
     }
 }
 
-async fn serve(mut stream: impl AsyncRead + AsyncWrite + Unpin, board: &Arc<Board>) {
-    match exchange(&mut stream, board).await {
+async fn serve(mut stream: impl AsyncRead + AsyncWrite + Unpin, state: &Arc<ServerState>) {
+    match exchange(&mut stream, state).await {
         Exchange::Done => {}
         Exchange::NoRequest => {
             let response = raw_response(&error_page(StatusCode::REQUEST_TIMEOUT));
@@ -208,8 +208,8 @@ mod tests {
     /// Returns the client's end of a connection that buffers `capacity` bytes, and the task that serves the other end.
     fn connect(capacity: usize) -> (DuplexStream, JoinHandle<()>) {
         let (client, server) = io::duplex(capacity);
-        let board = Board::new(Arc::new(Pusher::new(Arc::new(|_| {}))));
-        (client, tokio::spawn(async move { serve(server, &board).await }))
+        let state = ServerState::new(Arc::new(Pusher::new(Arc::new(|_| {}))));
+        (client, tokio::spawn(async move { serve(server, &state).await }))
     }
 
     async fn send(request: &str) -> String {
@@ -237,6 +237,20 @@ mod tests {
             ] {
                 assert_eq!(send(request).await.get(9..12), Some(status), "{request:.40}");
             }
+        });
+    }
+
+    #[test]
+    fn the_bound_on_a_request_holds_when_it_comes_in_parts() {
+        with_paused_clock(async {
+            let (mut client, _) = connect(1 << 20);
+            for part in ["GET / HTTP/1.1\r\nPad: ", &("a".repeat(MAX_REQUEST_BYTES) + "\r\n\r\n")] {
+                client.write_all(part.as_bytes()).await.unwrap();
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+            let mut response = String::new();
+            client.read_to_string(&mut response).await.unwrap();
+            assert!(response.starts_with("HTTP/1.1 431"), "{response}");
         });
     }
 

@@ -6,7 +6,7 @@ use memsampler_views::units;
 
 use crate::settings::Protocol;
 
-/// Totals since the destination was set, but for `waiting`, `spool_bytes` and `problem`.
+/// The counts for one destination. All but `waiting`, `spool_bytes` and `problem` are totals since it was configured.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Counters {
     /// What the destination speaks.
@@ -15,13 +15,13 @@ pub struct Counters {
     pub destination: String,
     /// Requests that it accepted.
     pub sent: u64,
-    /// Their size.
+    /// The size of the requests that it accepted.
     pub sent_bytes: u64,
     /// Attempts that failed, and left their request in the spool.
     pub retries: u64,
     /// Requests that it refused for good, wholly or in part.
     pub refused: u64,
-    /// Requests for which there was no room.
+    /// Requests that were dropped because the spool was full.
     pub dropped: u64,
     /// Requests that could not be read back from the spool.
     pub damaged: u64,
@@ -35,7 +35,7 @@ pub struct Counters {
     pub disk_errors: u64,
     /// Requests in the spool now.
     pub waiting: u64,
-    /// The space that they take.
+    /// The space that the requests in the spool take.
     pub spool_bytes: u64,
     /// Why the last attempt failed, if it did.
     pub problem: Option<String>,
@@ -62,7 +62,7 @@ impl Counters {
         }
     }
 
-    /// Each kind of loss: its name, what it counts, and how many.
+    /// Returns each kind of loss: its name, the noun for what it counts, and the count.
     pub(crate) fn losses(&self) -> [(&'static str, &'static str, u64); 6] {
         [
             ("refused", "request", self.refused),
@@ -86,6 +86,9 @@ impl fmt::Display for Counters {
         for (reason, noun, count) in self.losses().into_iter().filter(|loss| loss.2 > 0) {
             write!(f, ", lost {} ({reason})", units::plural(count, noun))?;
         }
-        self.problem.iter().try_for_each(|problem| write!(f, "; {problem}"))
+        if let Some(problem) = &self.problem {
+            write!(f, "; {problem}")?;
+        }
+        Ok(())
     }
 }

@@ -154,7 +154,7 @@ impl Exporter {
         state.client = Some(Arc::new(client));
         state.spool.cap = spool_cap;
         state.backoff_until = Instant::now();
-        let dropped = state.spool.make_room(0);
+        let dropped = state.spool.evict_to_fit(0);
         self.count_dropped(&state, dropped);
         self.sender.get_or_init(|| runtime.spawn(self.clone().send_all()));
     }

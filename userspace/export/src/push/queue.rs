@@ -8,68 +8,68 @@ use std::time::Duration;
 
 use memsampler_recording::Recording;
 
-/// Every process's window may come at once.
+/// The limit on waiting windows. It is large, since the windows of all processes may come at once.
 const MAX_BYTES: usize = 128 << 20;
 
-/// About the memory that a window takes.
+/// Estimates the memory that a window takes.
 pub fn memory_of(window: &Recording) -> usize {
     let intervals = window.processes.values().flat_map(|record| &record.intervals);
     let rows: usize = intervals.flat_map(|interval| &interval.changes).map(|changes| changes.values.len() + 8).sum();
     4096 + 44 * rows + 200 * window.tables.frames().len()
 }
 
-/// What has been taken and is not done yet.
+/// The windows that were queued and are not yet spooled.
 #[derive(Default)]
-struct Load {
+struct Pending {
     windows: AtomicU64,
     bytes: AtomicUsize,
 }
 
 pub(super) struct Queue {
     windows: Sender<Arc<Recording>>,
-    /// Disconnects when the thread ends.
+    /// This channel disconnects when the thread ends.
     ended: Receiver<()>,
-    load: Arc<Load>,
+    pending: Arc<Pending>,
 }
 
 impl Queue {
     pub(super) fn start(work: impl Fn(&Recording) + Send + 'static) -> std::io::Result<Self> {
         let (windows, incoming) = mpsc::channel::<Arc<Recording>>();
         let (alive, ended) = mpsc::channel();
-        let load = Arc::<Load>::default();
-        let left = load.clone();
+        let pending = Arc::<Pending>::default();
+        let thread_pending = pending.clone();
         std::thread::Builder::new().name("encode".into()).spawn(move || {
             let _alive: Sender<()> = alive;
             for window in incoming {
                 work(&window);
-                left.bytes.fetch_sub(memory_of(&window), Relaxed);
-                left.windows.fetch_sub(1, Relaxed);
+                thread_pending.bytes.fetch_sub(memory_of(&window), Relaxed);
+                thread_pending.windows.fetch_sub(1, Relaxed);
             }
         })?;
-        Ok(Self { windows, ended, load })
+        Ok(Self { windows, ended, pending })
     }
 
-    /// Says whether there was room. It never waits.
+    /// Queues `window` without waiting, and returns whether it fitted.
     pub(super) fn offer(&self, window: Arc<Recording>) -> bool {
-        let has_room = self.load.bytes.load(Relaxed) < MAX_BYTES;
-        if has_room {
-            self.load.bytes.fetch_add(memory_of(&window), Relaxed);
-            self.load.windows.fetch_add(1, Relaxed);
-            // If the thread has failed, it is among those that `finish` counts.
+        let fits = self.pending.bytes.load(Relaxed) < MAX_BYTES;
+        if fits {
+            self.pending.bytes.fetch_add(memory_of(&window), Relaxed);
+            self.pending.windows.fetch_add(1, Relaxed);
+            // If the thread has failed, `finish` counts this window as not done.
             let _ = self.windows.send(window);
         }
-        has_room
+        fits
     }
 
     pub(super) fn has_failed(&self) -> bool {
         self.ended.try_recv() == Err(TryRecvError::Disconnected)
     }
 
-    /// Gives the number of windows that are not done after `patience`.
-    pub(super) fn finish(self, patience: Duration) -> u64 {
+    /// Waits for the thread for at most `timeout`, and returns the number of windows that are not done.
+    pub(super) fn finish(self, timeout: Duration) -> u64 {
         drop(self.windows);
-        let _ = self.ended.recv_timeout(patience);
-        self.load.windows.load(Relaxed)
+        let _ = self.ended.recv_timeout(timeout);
+        self.pending.windows.load(Relaxed)
     }
 }
 

@@ -1,4 +1,5 @@
-//! One destination's requests, a file each: a checksum and the body. Neither its address nor its headers are kept.
+//! One destination's requests on disk. Each is a file with a checksum and the body. Neither the destination's address
+//! nor its headers are stored.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
@@ -11,13 +12,13 @@ use memsampler_process::{fd_path, give_to_invoker, open_or_create_folder};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
-const ENDING: &str = ".request";
+const SUFFIX: &str = ".request";
 /// A file takes whole blocks, however small it is.
 const BLOCK: u64 = 4096;
-/// Far above any real request.
-const MAX_FILE: u64 = 16 << 20;
+/// The most that is read of a file, which is far above any real request.
+const MAX_FILE_BYTES: u64 = 16 << 20;
 /// How much is held in memory while the disk takes nothing.
-const MAX_HELD: u64 = 8 << 20;
+const MAX_HELD_BYTES: u64 = 8 << 20;
 
 struct Entry {
     size: u64,
@@ -31,7 +32,7 @@ pub(super) struct Spool {
     /// The request that is being sent, which is not dropped to make room.
     pub(super) in_flight: Option<u64>,
     lock: File,
-    /// By number, which is by age.
+    /// The requests by number, and so from the oldest to the newest.
     entries: BTreeMap<u64, Entry>,
     next: u64,
     bytes: u64,
@@ -39,26 +40,26 @@ pub(super) struct Spool {
 }
 
 fn file_name(number: u64) -> String {
-    format!("{number:016}{ENDING}")
+    format!("{number:016}{SUFFIX}")
 }
 
-/// The number and the length of each. Whatever is not a regular file with such a name is somebody else's.
+/// Lists the number and the length of each request. Whatever is not a regular file with such a name is somebody else's.
 fn requests_in(folder: &Path) -> io::Result<impl Iterator<Item = (u64, u64)> + use<>> {
     Ok(fs::read_dir(folder)?.flatten().filter_map(|file| {
-        let number: u64 = file.file_name().to_str()?.strip_suffix(ENDING)?.parse().ok()?;
+        let number: u64 = file.file_name().to_str()?.strip_suffix(SUFFIX)?.parse().ok()?;
         let metadata = file.metadata().ok()?;
         let is_own = number < u64::MAX / 2 && *file.file_name() == *file_name(number) && metadata.is_file();
         is_own.then_some((number, metadata.len()))
     }))
 }
 
-/// The spools beneath `parent` that are not empty.
+/// Lists the spools beneath `parent` that are not empty.
 pub(super) fn backlogs(parent: &Path) -> impl Iterator<Item = PathBuf> {
     let folders = fs::read_dir(parent).into_iter().flatten().flatten().map(|entry| entry.path());
     folders.filter(|folder| requests_in(folder).is_ok_and(|mut requests| requests.next().is_some()))
 }
 
-fn claim(folder: &Path) -> io::Result<File> {
+fn lock_folder(folder: &Path) -> io::Result<File> {
     let lock = open_or_create_folder(folder)?;
     // A file system without locks is no reason to refuse.
     if let Err(TryLockError::WouldBlock) = lock.try_lock() {
@@ -68,10 +69,10 @@ fn claim(folder: &Path) -> io::Result<File> {
 }
 
 impl Spool {
-    /// Takes up what an earlier run has left. It has no cap until it is given one.
+    /// Opens a spool with the requests that an earlier run has left. It has no cap until it is given one.
     pub(super) fn open(folder: &Path) -> anyhow::Result<Self> {
         let context = || format!("cannot use the spool {}; choose another with --spool-dir", folder.display());
-        let lock = claim(folder).with_context(context)?;
+        let lock = lock_folder(folder).with_context(context)?;
         let entries = BTreeMap::new();
         let folder = folder.to_owned();
         let mut spool =
@@ -82,7 +83,7 @@ impl Spool {
         Ok(spool)
     }
 
-    /// By the open folder, since its path could lead elsewhere by now.
+    /// The path goes through the folder's descriptor, since the folder's own path could lead elsewhere by now.
     fn path(&self, number: u64) -> PathBuf {
         fd_path(&self.lock).join(file_name(number))
     }
@@ -100,7 +101,7 @@ impl Spool {
         let mut file = match create(self.path(number)) {
             // The folder was deleted.
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                self.lock = claim(&self.folder)?;
+                self.lock = lock_folder(&self.folder)?;
                 create(self.path(number))?
             }
             file => file?,
@@ -110,24 +111,25 @@ impl Spool {
         written.inspect_err(|_| _ = fs::remove_file(self.path(number)))
     }
 
-    /// Gives how many older requests were dropped for it, and the disk's error if it is held in memory.
+    /// Returns how many older requests were dropped for `body`, and the disk's error if `body` is held in memory
+    /// instead.
     pub(super) fn add(&mut self, body: &[u8]) -> (u64, io::Result<()>) {
         let length = body.len() as u64 + 4;
-        let mut dropped = self.make_room(length.next_multiple_of(BLOCK));
+        let mut dropped = self.evict_to_fit(length.next_multiple_of(BLOCK));
         // Somebody else's file may have the next name.
         while self.path(self.next).symlink_metadata().is_ok() {
             self.next += 1;
         }
         let written = self.write(self.next, body);
         self.insert(self.next, length, written.is_err().then(|| body.to_vec()));
-        while self.held_bytes > MAX_HELD && self.drop_oldest(|entry| entry.held.is_some()) {
+        while self.held_bytes > MAX_HELD_BYTES && self.drop_oldest(|entry| entry.held.is_some()) {
             dropped += 1;
         }
         (dropped, written)
     }
 
-    /// Drops the oldest requests until `size` more fits the cap, and gives their number.
-    pub(super) fn make_room(&mut self, size: u64) -> u64 {
+    /// Drops the oldest requests until `size` more bytes fit under the cap, and returns how many it dropped.
+    pub(super) fn evict_to_fit(&mut self, size: u64) -> u64 {
         let mut dropped = 0;
         while self.bytes + size > self.cap && self.drop_oldest(|_| true) {
             dropped += 1;
@@ -135,12 +137,15 @@ impl Spool {
         dropped
     }
 
-    fn drop_oldest(&mut self, may_go: fn(&Entry) -> bool) -> bool {
-        let oldest = self.entries.iter().find(|(number, entry)| Some(**number) != self.in_flight && may_go(entry));
-        oldest.map(|(number, _)| *number).map(|number| self.remove(number)).is_some()
+    fn drop_oldest(&mut self, is_eligible: fn(&Entry) -> bool) -> bool {
+        let oldest = self.entries.iter().find(|(number, entry)| Some(**number) != self.in_flight && is_eligible(entry));
+        let Some((&number, _)) = oldest else { return false };
+        self.remove(number);
+        true
     }
 
-    /// The oldest request from number `from` on, or else the oldest of all. Its body is `None` if it is damaged.
+    /// Returns the oldest request from number `from` on, or else the oldest of all. Its body is `None` if it is
+    /// damaged.
     pub(super) fn peek(&self, from: u64) -> Option<(u64, io::Result<Option<Vec<u8>>>)> {
         let (&number, entry) = self.entries.range(from..).next().or_else(|| self.entries.first_key_value())?;
         Some((number, entry.held.clone().map_or_else(|| self.read(number), |body| Ok(Some(body)))))
@@ -149,14 +154,14 @@ impl Spool {
     fn read(&self, number: u64) -> io::Result<Option<Vec<u8>>> {
         let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
         let file = match rustix::fs::open(self.path(number), flags, Mode::empty()) {
-            // It is gone, a link or a socket.
+            // The file is gone, or a link or a socket has taken its place.
             Err(Errno::NOENT | Errno::LOOP | Errno::NXIO) => return Ok(None),
-            // A lack of descriptors may pass.
+            // Other errors, such as a lack of descriptors, may pass, so the request is kept.
             file => File::from(file?),
         };
         let mut bytes = Vec::new();
         if file.metadata()?.is_file() {
-            let _ = file.take(MAX_FILE).read_to_end(&mut bytes);
+            let _ = file.take(MAX_FILE_BYTES).read_to_end(&mut bytes);
         }
         let whole = bytes
             .split_first_chunk()
@@ -173,12 +178,13 @@ impl Spool {
         }
     }
 
-    /// The number of requests, and the space that they take.
+    /// Returns the number of requests, and the space that they take.
     pub(super) fn size(&self) -> (u64, u64) {
         (self.entries.len() as u64, self.bytes)
     }
 
-    /// Tries once more to write what is held in memory, gives how much of it is lost, and lets another have the folder.
+    /// Tries once more to write the requests that are held in memory, unlocks the folder, and returns how many are
+    /// lost.
     pub(super) fn close(&mut self) -> u64 {
         let held = self.entries.iter_mut().filter_map(|(&number, entry)| Some((number, entry.held.take()?)));
         let mut lost: Vec<_> = held.collect();

@@ -7,9 +7,9 @@ use hyper::header::{HeaderMap, HeaderName, HeaderValue};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-const DESCRIBE_THE_BODY: [&str; 4] = ["content-type", "content-encoding", "content-length", "transfer-encoding"];
+const BODY_HEADERS: [&str; 4] = ["content-type", "content-encoding", "content-length", "transfer-encoding"];
 
-/// Names and values. It prints only the names.
+/// Header names and their values. Its `Debug` output has only the names.
 #[derive(Clone, Default, PartialEq)]
 pub struct Headers(pub(crate) HeaderMap);
 
@@ -17,7 +17,7 @@ impl Headers {
     /// Sets one header.
     pub fn insert(&mut self, name: &str, value: &str) -> Result<(), String> {
         let name = HeaderName::try_from(name.trim()).map_err(|_| "a header's name may hold letters, digits and -")?;
-        if DESCRIBE_THE_BODY.contains(&name.as_str()) {
+        if BODY_HEADERS.contains(&name.as_str()) {
             return Err(format!("the protocol sets the header {name}; leave it out"));
         }
         let value = HeaderValue::try_from(value.trim()).ok().filter(|value| value.to_str().is_ok());
@@ -25,7 +25,7 @@ impl Headers {
         self.0.try_insert(name, value).map(drop).map_err(|_| "there are too many headers".into())
     }
 
-    /// Sets one from `Name: value` or `Name=value`.
+    /// Sets one header from `Name: value` or `Name=value`.
     pub fn add(&mut self, text: &str) -> Result<(), String> {
         let (name, value) = text.split_once([':', '=']).ok_or("write a header as NAME=VALUE")?;
         self.insert(name, value)
@@ -40,7 +40,7 @@ impl fmt::Debug for Headers {
 
 impl<'de> Deserialize<'de> for Headers {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        // serde's own message quotes the value.
+        // serde's own message would quote the value, which may be a secret.
         let table = BTreeMap::<String, String>::deserialize(deserializer)
             .map_err(|_| D::Error::custom("write headers as a table of strings: headers = { Name = \"value\" }"))?;
         let mut headers = Self::default();

@@ -35,16 +35,17 @@ impl FromStr for Url {
         if tail.contains(['@', '#']) {
             return Err("the URL has a stray @ or #; write / ? # @ in a password as %2F %3F %23 %40".into());
         }
-        let (user, place) = authority.rsplit_once('@').map_or((None, authority), |(user, place)| (Some(user), place));
-        let uri: Uri = format!("{scheme}://{place}{tail}").parse().map_err(|_| malformed())?;
+        let (user, host_and_port) =
+            authority.rsplit_once('@').map_or((None, authority), |(user, host_and_port)| (Some(user), host_and_port));
+        let uri: Uri = format!("{scheme}://{host_and_port}{tail}").parse().map_err(|_| malformed())?;
         let host = uri.host().filter(|host| !host.is_empty()).ok_or_else(malformed)?;
-        if host != place && uri.port_u16().is_none() {
+        if host != host_and_port && uri.port_u16().is_none() {
             return Err(malformed());
         }
         let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
         let with_colon = |user: &str| if user.contains(':') { user.to_owned() } else { format!("{user}:") };
         Ok(Self {
-            public: format!("{scheme}://{place}{}", uri.path().trim_end_matches('/')),
+            public: format!("{scheme}://{host_and_port}{}", uri.path().trim_end_matches('/')),
             credentials: user.map(|user| percent_decode_str(&with_colon(user)).collect()),
             query: uri.query().map(str::to_owned),
             is_loopback: address.map_or(host == "localhost", |address| address.is_loopback()),
@@ -73,7 +74,7 @@ impl fmt::Debug for Url {
 }
 
 impl Url {
-    /// Where to post: `route` beneath the path, unless the user has written it out.
+    /// Returns the URL to post to. `route` is added to the path, unless the user has written it out.
     pub(crate) fn with_route(&self, route: &str) -> String {
         let query = self.query.as_ref().map(|query| format!("?{query}")).unwrap_or_default();
         format!("{}{route}{query}", self.public.strip_suffix(route).unwrap_or(&self.public))
@@ -83,7 +84,7 @@ impl Url {
         self.credentials.as_ref().map(|credentials| format!("Basic {}", BASE64_STANDARD.encode(credentials)))
     }
 
-    /// What a receiver might repeat in an answer.
+    /// Returns the secrets that a receiver might repeat in a response.
     pub(crate) fn secrets(&self) -> Vec<String> {
         let credentials = String::from_utf8_lossy(self.credentials.as_deref().unwrap_or_default());
         let pairs = self.query.iter().flat_map(|query| query.split('&'));

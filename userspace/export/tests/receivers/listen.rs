@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::sync::Arc;
 
-use memsampler_export::{AgentState, Board, Listen, Pusher, Server};
+use memsampler_export::{AgentCounters, Listen, Pusher, Server, ServerState};
 use memsampler_recording::schema::Label;
 
 use crate::support::{known, real_window, wait_until};
@@ -19,21 +19,21 @@ pub fn get(server: &Server, path: &str) -> (u16, Vec<u8>) {
     (str::from_utf8(&answer[9..12]).unwrap().parse().unwrap(), answer.split_off(end + 4))
 }
 
-fn start() -> (Arc<Board>, Server) {
-    let board = Board::new(Arc::new(Pusher::new(Arc::new(|_| {}))));
-    (board.clone(), Server::start("0".parse().unwrap(), board).unwrap())
+fn start() -> (Arc<ServerState>, Server) {
+    let state = ServerState::new(Arc::new(Pusher::new(Arc::new(|_| {}))));
+    (state.clone(), Server::start("0".parse().unwrap(), state).unwrap())
 }
 
 #[test]
 fn shows_the_ledger_and_a_profile_of_each_process_until_it_is_gone() {
-    let (board, server) = start();
+    let (state, server) = start();
     let mut window = real_window();
     window.header.labels.push(Label::new("team.name", "pay"));
     let process = &mut window.processes.values_mut().next().unwrap().process;
     process.pid = 7;
     process.comm = "a\"} 1\nup \\".into();
-    board.publish(window.into());
-    board.beat(AgentState { processes: 1, ..AgentState::default() });
+    state.publish(window.into());
+    state.heartbeat(AgentCounters { processes: 1, ..AgentCounters::default() });
 
     let metrics = String::from_utf8(get(&server, "/metrics").1).unwrap();
     let id = r#"pid="7",comm="a\"} 1\\nup \\",service="shop""#;
@@ -56,13 +56,13 @@ fn shows_the_ledger_and_a_profile_of_each_process_until_it_is_gone() {
     }
     let paths = ["/healthz", "/", "/debug/pprof/7/gc-alloc", "/debug/pprof/7/nothing", "/debug/pprof/8/heap", "/other"];
     assert_eq!(paths.map(|path| get(&server, path).0), [200, 200, 404, 404, 404, 404]);
-    board.remove(7);
+    state.remove(7);
     assert_eq!(get(&server, "/debug/pprof/7/heap").0, 404);
 }
 
 #[test]
 fn connections_are_bounded_and_given_back() {
-    let (board, server) = start();
+    let (state, server) = start();
     assert!(server.address().ip().is_loopback());
     let mut idle = Vec::new();
     wait_until("it turns a client away", || {
@@ -73,7 +73,7 @@ fn connections_are_bounded_and_given_back() {
     wait_until("it serves again", || get(&server, "/").0 == 200);
 
     let address = Listen(server.address());
-    assert!(Server::start(address, board.clone()).is_err_and(|error| error.to_string().contains("--listen")));
+    assert!(Server::start(address, state.clone()).is_err_and(|error| error.to_string().contains("--listen")));
     drop(server);
-    wait_until("the port is free", || Server::start(address, board.clone()).is_ok());
+    wait_until("the port is free", || Server::start(address, state.clone()).is_ok());
 }

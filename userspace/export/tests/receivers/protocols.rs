@@ -6,17 +6,17 @@ use memsampler_recording::schema::{Label, Metric};
 
 use crate::mock::Mock;
 use crate::rules::Stored;
-use crate::support::{PATIENCE, Rig, known, made_window, real_window};
+use crate::support::{Fixture, TIMEOUT, known, made_window, real_window};
 
 const BOTH: [Protocol; 2] = [Protocol::Parca, Protocol::Pyroscope];
 
 fn push(window: &Recording, protocol: Protocol) -> (Vec<Stored>, Counters) {
     let mock = Mock::strict();
-    let rig = Rig::new([mock.destination(protocol)]);
-    rig.pusher.submit(window.clone().into());
-    rig.pusher.finish(PATIENCE);
-    let counters = rig.until(|_| true);
-    assert_eq!((counters.refused, counters.retries, rig.files().len()), (0, 0, 0), "{}", rig.log());
+    let fixture = Fixture::new([mock.destination(protocol)]);
+    fixture.pusher.submit(window.clone().into());
+    fixture.pusher.finish(TIMEOUT);
+    let counters = fixture.until(|_| true);
+    assert_eq!((counters.refused, counters.retries, fixture.files().len()), (0, 0, 0), "{}", fixture.log());
     (mock.stored(), counters)
 }
 

@@ -1,11 +1,11 @@
 //! Secrets reach their receiver, and nothing else.
 
 use memsampler_export::Protocol::{Parca, Pyroscope};
-use memsampler_export::{Board, Destination, Server};
+use memsampler_export::{Destination, Server, ServerState};
 
 use crate::listen::get;
 use crate::mock::{Answer, Mock, status};
-use crate::support::Rig;
+use crate::support::Fixture;
 
 #[test]
 fn a_token_that_rotates_is_read_again() {
@@ -13,11 +13,11 @@ fn a_token_that_rotates_is_read_again() {
     let mock = Mock::start(move |_, request| if has_new_token(request) { Answer::ByTheRules } else { status(401) });
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, "old\n").unwrap();
-    let rig = Rig::new([Destination { token_file: Some(file.path().into()), ..mock.destination(Pyroscope) }]);
-    rig.submit([1]);
-    assert!(rig.until(|counters| counters.retries > 0).problem.unwrap().contains("check the token"));
+    let fixture = Fixture::new([Destination { token_file: Some(file.path().into()), ..mock.destination(Pyroscope) }]);
+    fixture.submit([1]);
+    assert!(fixture.until(|counters| counters.retries > 0).problem.unwrap().contains("check the token"));
     std::fs::write(&file, "new\n").unwrap();
-    rig.until(|counters| counters.sent == 1);
+    fixture.until(|counters| counters.sent == 1);
     assert_eq!(mock.requests()[0].headers["authorization"], "Bearer old");
 }
 
@@ -34,9 +34,9 @@ fn an_echo_a_redirect_and_the_spool_give_nothing_away() {
     let url = format!("http://userSECRET:pwSECRET@{}/?key=querySECRET", mock.address).parse().unwrap();
     let mut destination = Destination::new(Parca, url);
     destination.headers.add("X-Scope-OrgID: tenantSECRET").unwrap();
-    let rig = Rig::new([destination]);
-    rig.submit([1, 2]);
-    let counters = rig.until(|counters| counters.retries > 0);
+    let fixture = Fixture::new([destination]);
+    fixture.submit([1, 2]);
+    let counters = fixture.until(|counters| counters.retries > 0);
 
     let request = mock.requests().remove(0);
     let credentials = "dXNlclNFQ1JFVDpwd1NFQ1JFVA==";
@@ -45,11 +45,12 @@ fn an_echo_a_redirect_and_the_spool_give_nothing_away() {
     assert_eq!(request.target, "/api/profiles/writeraw?key=querySECRET");
     assert!(elsewhere.requests().is_empty());
 
-    let server = Server::start("0".parse().unwrap(), Board::new(rig.pusher.clone())).unwrap();
-    let files = rig.files();
+    let server = Server::start("0".parse().unwrap(), ServerState::new(fixture.pusher.clone())).unwrap();
+    let files = fixture.files();
     let pages = ["/", "/metrics"].map(|path| get(&server, path).1).concat();
     let kept = [pages, std::fs::read(&files[0]).unwrap()].concat();
-    let all = format!("{} {counters:?} {:?} {files:?} {}", rig.log(), rig.settings, String::from_utf8_lossy(&kept));
+    let all =
+        format!("{} {counters:?} {:?} {files:?} {}", fixture.log(), fixture.settings, String::from_utf8_lossy(&kept));
     assert!(all.contains("redirects are not followed") && all.contains("x-scope-orgid\": \"…"), "{all}");
     assert!(!all.contains("SECRET") && !all.contains(credentials), "{all}");
 }
@@ -57,13 +58,13 @@ fn an_echo_a_redirect_and_the_spool_give_nothing_away() {
 #[test]
 fn tenants_of_one_receiver_each_get_every_window() {
     let mock = Mock::strict();
-    let rig = Rig::new(["a", "b"].map(|tenant| {
+    let fixture = Fixture::new(["a", "b"].map(|tenant| {
         let mut destination = mock.destination(Pyroscope);
         destination.headers.insert("X-Scope-OrgID", tenant).unwrap();
         destination
     }));
-    rig.submit([1]);
-    rig.pusher.finish(crate::support::PATIENCE);
+    fixture.submit([1]);
+    fixture.pusher.finish(crate::support::TIMEOUT);
     let mut tenants: Vec<_> = mock.requests().iter().map(|request| request.headers["x-scope-orgid"].clone()).collect();
     tenants.sort();
     assert_eq!(tenants, ["a", "b"]);

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 pub const SECOND: u64 = 1_000_000_000;
 /// Only a hang takes this long.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const TIMEOUT: Duration = Duration::from_secs(90);
 const RECORDINGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/recordings");
 
 pub fn now() -> u64 {
@@ -55,21 +55,21 @@ pub fn made_window(pid: u32, samples: impl IntoIterator<Item = (String, Vec<Labe
 
 #[track_caller]
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while !condition() {
         assert!(Instant::now() < deadline, "still waiting until {what}");
         std::thread::sleep(Duration::from_millis(5));
     }
 }
 
-pub struct Rig {
+pub struct Fixture {
     pub pusher: Arc<Pusher>,
     pub settings: PushSettings,
     lines: Arc<Mutex<String>>,
     _folder: TempDir,
 }
 
-impl Rig {
+impl Fixture {
     pub fn new(destinations: impl IntoIterator<Item = Destination>) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let lines = Arc::<Mutex<String>>::default();
@@ -77,9 +77,9 @@ impl Rig {
         let spool_dir = folder.path().join("spool");
         let settings = PushSettings { destinations, spool_dir, ..PushSettings::default() };
         let pusher = Arc::new(Pusher::new(Arc::new(|_| {})));
-        let mut rig = Self { pusher, settings, lines, _folder: folder };
-        rig.restart();
-        rig
+        let mut fixture = Self { pusher, settings, lines, _folder: folder };
+        fixture.restart();
+        fixture
     }
 
     pub fn restart(&mut self) {

@@ -5,7 +5,7 @@ use memsampler_recording::schema::{Event, Timeline};
 /// The latest entries of each kind stay as they are.
 const KEPT: usize = 1024;
 
-/// Puts one burst in the place of the older ones, as long as all of them together.
+/// Replaces the older bursts of watching malloc with a single one that lasts as long as all of them together.
 fn join_bursts(marks: &mut Vec<Event>) {
     let is_gap = |pair: &[Event]| pair[0].name == Event::MALLOC_UNWATCHED;
     let Some(gap) = marks[..marks.len().saturating_sub(KEPT)].windows(2).rposition(is_gap) else { return };
@@ -20,7 +20,7 @@ fn keep_latest<T>(entries: &mut Vec<T>) {
     entries.drain(..entries.len().saturating_sub(KEPT));
 }
 
-/// Says whether any collection was dropped.
+/// Drops the older entries that the findings do not need, and returns whether a collection was among them.
 pub(super) fn thin(timeline: &mut Timeline) -> bool {
     let (mut marks, mut others): (Vec<_>, Vec<_>) = timeline.events.drain(..).partition(Event::is_coverage);
     join_bursts(&mut marks);

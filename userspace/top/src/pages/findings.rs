@@ -1,13 +1,13 @@
-//! What is wrong, and what to keep in mind.
+//! The findings and the warnings.
 
 use memsampler_views::summary::{Diagnosis, Summary};
 use memsampler_views::units;
 use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
 
-use super::text::{Lines, Pen};
+use super::text::{Layout, Lines};
 
-/// Before this many seconds, no findings means little.
+/// For this many seconds, a lack of findings says little about the process.
 const EARLY: f64 = 15.0;
 
 fn title(index: usize, finding: &Diagnosis) -> Vec<Span<'static>> {
@@ -17,7 +17,7 @@ fn title(index: usize, finding: &Diagnosis) -> Vec<Span<'static>> {
     vec![kind, format!("  {bytes}{} confidence", finding.confidence).into()]
 }
 
-fn nothing(summary: &Summary) -> Lines {
+fn no_findings(summary: &Summary) -> Lines {
     vec![if units::seconds(summary.length) < EARLY {
         vec![" No findings yet.".bold(), " A trend needs some seconds to show.".dim()].into()
     } else {
@@ -25,11 +25,11 @@ fn nothing(summary: &Summary) -> Lines {
     }]
 }
 
-/// At most `height` lines. Each finding gets its title, and the first ones what else there is room for.
-pub(super) fn in_brief(summary: &Summary, pen: Pen, height: usize) -> Lines {
+/// Returns at most `height` lines. Each finding gets its title, and the first ones get their text as far as it fits.
+pub(super) fn in_brief(summary: &Summary, layout: Layout, height: usize) -> Lines {
     let found = &summary.findings;
     if found.is_empty() {
-        return nothing(summary);
+        return no_findings(summary);
     }
     let titles = found.len().min(height.saturating_sub(1).max(1));
     let mut lines = Lines::new();
@@ -37,11 +37,11 @@ pub(super) fn in_brief(summary: &Summary, pen: Pen, height: usize) -> Lines {
     for (index, finding) in found[..titles].iter().enumerate() {
         let more = if index + 1 == titles && found.len() > titles { found.len() - titles } else { 0 };
         let more = if more > 0 { format!(" f: {more} more ") } else { String::new() };
-        let mut text = pen.paragraph("    ".into(), &finding.summary, Style::new(), spare);
+        let mut text = layout.paragraph("    ".into(), &finding.summary, Style::new(), spare);
         let culprit = finding.culprit.iter().filter(|_| text.is_empty()).map(|name| format!("  {name}").into());
-        lines.push(pen.apart(title(index, finding).into_iter().chain(culprit).collect(), more.dim()));
+        lines.push(layout.justify(title(index, finding).into_iter().chain(culprit).collect(), more.dim()));
         if index == 0 {
-            text.extend(pen.paragraph("    fix  ".bold(), &finding.advice, Style::new(), spare - text.len()));
+            text.extend(layout.paragraph("    fix  ".bold(), &finding.advice, Style::new(), spare - text.len()));
         }
         spare -= text.len();
         lines.extend(text);
@@ -49,28 +49,31 @@ pub(super) fn in_brief(summary: &Summary, pen: Pen, height: usize) -> Lines {
     lines
 }
 
-pub(super) fn in_full(summary: &Summary, pen: Pen) -> Lines {
-    let mut lines = vec![pen.rule(vec!["findings".bold()])];
+pub(super) fn in_full(summary: &Summary, layout: Layout) -> Lines {
+    let mut lines = vec![layout.rule(vec!["findings".bold()])];
     for (index, finding) in summary.findings.iter().enumerate() {
         lines.push(title(index, finding).into());
-        lines.extend(pen.prose("    ", &finding.summary));
-        lines.extend(pen.prose("    fix  ", &finding.advice));
+        lines.extend(layout.prose("    ", &finding.summary));
+        lines.extend(layout.prose("    fix  ", &finding.advice));
         lines.extend((!finding.stack.is_empty()).then(|| "    stack".bold().into()));
-        lines.extend(pen.outline(&finding.stack));
+        lines.extend(layout.outline(&finding.stack));
         lines.push(Line::default());
     }
     if summary.findings.is_empty() {
-        lines.extend(nothing(summary));
+        lines.extend(no_findings(summary));
     }
     lines
 }
 
-pub(super) fn warnings(warnings: &[String], summary: &Summary, pen: Pen) -> Lines {
-    let mut lines = vec![pen.rule(vec!["warnings".bold()])];
-    lines.extend(warnings.iter().flat_map(|text| pen.paragraph(" - ".into(), text, Style::new().yellow(), usize::MAX)));
+pub(super) fn warnings(warnings: &[String], summary: &Summary, layout: Layout) -> Lines {
+    let mut lines = vec![layout.rule(vec!["warnings".bold()])];
+    lines.extend(
+        warnings.iter().flat_map(|text| layout.paragraph(" - ".into(), text, Style::new().yellow(), usize::MAX)),
+    );
     lines.extend(warnings.is_empty().then(|| " None.".into()));
-    lines.extend([Line::default(), pen.rule(vec!["how far to trust the numbers".bold()])]);
-    lines
-        .extend(summary.caveats.iter().filter(|text| !warnings.contains(text)).flat_map(|text| pen.prose(" - ", text)));
+    lines.extend([Line::default(), layout.rule(vec!["how far to trust the numbers".bold()])]);
+    lines.extend(
+        summary.caveats.iter().filter(|text| !warnings.contains(text)).flat_map(|text| layout.prose(" - ", text)),
+    );
     lines
 }

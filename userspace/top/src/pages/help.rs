@@ -5,7 +5,7 @@ use memsampler_views::units;
 use ratatui::style::{Style, Stylize};
 use ratatui::text::Line;
 
-use super::text::{Lines, Pen};
+use super::text::{Layout, Lines};
 
 const KEYS: [(&str, &str); 10] = [
     ("Tab, Left, Right", "another metric"),
@@ -20,7 +20,7 @@ const KEYS: [(&str, &str); 10] = [
     ("q, Ctrl-C", "detach, and print the report"),
 ];
 
-pub(super) fn help(pen: Pen) -> Lines {
+pub(super) fn help(layout: Layout) -> Lines {
     let window = format!("the average over the last {:.0} s", units::seconds(RATE_WINDOW));
     let marks = [
         (">", "your own code"),
@@ -31,11 +31,11 @@ pub(super) fn help(pen: Pen) -> Lines {
         ("amount", "only what was acquired since the attach"),
     ];
     let entry = |&(term, meaning): &(&str, &str)| {
-        pen.paragraph(format!("  {term:<18}").bold().cyan(), meaning, Style::new(), usize::MAX)
+        layout.paragraph(format!("  {term:<18}").bold().cyan(), meaning, Style::new(), usize::MAX)
     };
-    let mut lines = vec![pen.rule(vec!["keys".bold()])];
+    let mut lines = vec![layout.rule(vec!["keys".bold()])];
     lines.extend(KEYS.iter().flat_map(entry));
-    lines.extend([Line::default(), pen.rule(vec!["marks".bold()])]);
+    lines.extend([Line::default(), layout.rule(vec!["marks".bold()])]);
     lines.extend(marks.iter().flat_map(entry));
     lines
 }

@@ -5,7 +5,7 @@ use memsampler_views::units::{change, size};
 use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
 
-use super::text::{Lines, Pen};
+use super::text::{Layout, Lines};
 
 const NAME: usize = 16;
 const CELL: usize = 11;
@@ -24,9 +24,9 @@ const COLUMNS: [Column; 6] = [
     ("reserved", |owner| size(owner.now.reserved)),
 ];
 
-/// Full height is the owner's own range, but at least `floor`, so that noise looks flat.
-fn trend(points: &[u64], cells: usize, floor: u64, pen: Pen) -> String {
-    let bars: Vec<char> = pen.either("▁▂▃▄▅▆▇", "_.-=*#").chars().collect();
+/// Draws a sparkline. Its full height is the owner's own range, but at least `floor`, so that noise looks flat.
+fn trend(points: &[u64], cells: usize, floor: u64, layout: Layout) -> String {
+    let bars: Vec<char> = layout.symbol("▁▂▃▄▅▆▇", "_.-=*#").chars().collect();
     let low = points.iter().copied().min().unwrap_or(0);
     let range = points.iter().map(|point| point - low).fold(floor.max(1), u64::max);
     let bar = |point: &u64| bars[((point - low) as f64 / range as f64 * (bars.len() - 1) as f64).round() as usize];
@@ -34,8 +34,8 @@ fn trend(points: &[u64], cells: usize, floor: u64, pen: Pen) -> String {
     (0..cells).filter_map(|cell| points.get(place(cell))).map(bar).collect()
 }
 
-/// The largest owners and those that changed most, in their order.
-fn most_telling(owners: &[Holder], count: usize) -> impl Iterator<Item = &Holder> {
+/// Picks the `count` owners that are largest or have changed most, and keeps their order.
+fn most_significant(owners: &[Holder], count: usize) -> impl Iterator<Item = &Holder> {
     let weight = |owner: &Holder| owner.now.footprint().saturating_add(owner.change.unsigned_abs().saturating_mul(10));
     owners
         .iter()
@@ -43,13 +43,13 @@ fn most_telling(owners: &[Holder], count: usize) -> impl Iterator<Item = &Holder
         .take(count)
 }
 
-/// At most `height` lines, of which the last to go is the total.
-pub(super) fn ledger(summary: &Summary, pen: Pen, height: usize) -> Lines {
+/// Returns at most `height` lines. The total is the last to be left out.
+pub(super) fn ledger(summary: &Summary, layout: Layout, height: usize) -> Lines {
     let Some(rss) = &summary.rss else { return Vec::new() };
-    let room = pen.width.saturating_sub(NAME + 1);
-    let count = (room.saturating_sub(SHORTEST_TREND + 2) / CELL).max((room / CELL).clamp(1, 3));
+    let available = layout.width.saturating_sub(NAME + 1);
+    let count = (available.saturating_sub(SHORTEST_TREND + 2) / CELL).max((available / CELL).clamp(1, 3));
     let columns: Vec<_> = COLUMNS.iter().filter(|column| column.0 != "swap" || rss.now.swap > 0).take(count).collect();
-    let cells = room.saturating_sub(columns.len() * CELL + 2).min(LONGEST_TREND);
+    let cells = available.saturating_sub(columns.len() * CELL + 2).min(LONGEST_TREND);
     let cells = if cells < 6 { 0 } else { cells };
     let floor = rss.now.resident / 10;
 
@@ -61,18 +61,18 @@ pub(super) fn ledger(summary: &Summary, pen: Pen, height: usize) -> Lines {
             let style = if matches!(*heading, "change" | "per second") { moving } else { Style::new() };
             Span::styled(format!("{:>CELL$}", cell(owner)), style)
         }));
-        let bars = format!("  {}", trend(&owner.trend, cells, floor, pen));
+        let bars = format!("  {}", trend(&owner.trend, cells, floor, layout));
         line.extend((cells > 0).then(|| Span::styled(bars, if is_rising { moving } else { moving.dim() })));
         line
     };
     let headings: String = columns.iter().map(|column| format!("{:>CELL$}", column.0)).collect();
     let headings = format!("{:<1$}{headings}", "where it is", NAME - 2).bold();
-    let heading = if cells > 0 { pen.rule(vec![headings, "  trend".bold()]) } else { pen.rule(vec![headings]) };
+    let heading = if cells > 0 { layout.rule(vec![headings, "  trend".bold()]) } else { layout.rule(vec![headings]) };
     let cgroup = summary.cgroup.as_ref().filter(|words| height >= 12 || (height >= 7 && !words.contains("no limit")));
     let owners = height.saturating_sub(2 + usize::from(cgroup.is_some()));
 
     let mut lines: Lines = (height >= 2).then_some(heading).into_iter().collect();
-    lines.extend(most_telling(&summary.owners, owners).map(row));
+    lines.extend(most_significant(&summary.owners, owners).map(row));
     lines.push(row(rss).bold());
     lines.extend(cgroup.map(|words| Line::from(format!("  cgroup  {words}"))));
     lines

@@ -5,39 +5,40 @@ use std::ops::Range;
 use memsampler_views::summary::Summary;
 use ratatui::text::Line;
 
-use super::text::{Lines, Pen};
+use super::text::{Layout, Lines};
 use super::{culprits, findings, ledger};
 use crate::app::App;
 
 /// With this many rows, the selected culprit's stack shows below the table.
 const TALL: usize = 36;
-/// With fewer, there is no room for the table.
+/// With fewer rows than this, the table is left out.
 const SHORT: usize = 9;
 
-/// Also gives the visible rows of the table. The parts keep their places while the findings come and go.
-pub(super) fn overview(app: &App, summary: &Summary, pen: Pen, height: usize) -> (Lines, Range<usize>) {
+/// Returns the page's lines and the visible rows of the table. The parts keep their places while the findings come and
+/// go.
+pub(super) fn overview(app: &App, summary: &Summary, layout: Layout, height: usize) -> (Lines, Range<usize>) {
     if height < SHORT {
-        let mut lines = findings::in_brief(summary, pen, 1);
-        lines.extend(ledger::ledger(summary, pen, height.saturating_sub(1)));
+        let mut lines = findings::in_brief(summary, layout, 1);
+        lines.extend(ledger::ledger(summary, layout, height.saturating_sub(1)));
         return (lines, 0..0);
     }
     let is_tall = height >= TALL;
     let gap = || is_tall.then(Line::default);
     let for_findings = (height / 5).min(10);
-    let mut lines: Lines = gap().into_iter().chain(findings::in_brief(summary, pen, for_findings)).collect();
+    let mut lines: Lines = gap().into_iter().chain(findings::in_brief(summary, layout, for_findings)).collect();
     lines.resize(for_findings + 2 * usize::from(is_tall), Line::default());
-    lines.extend(ledger::ledger(summary, pen, (height - for_findings) * 4 / 9).into_iter().chain(gap()));
-    lines.extend(culprits::heading(summary, pen));
+    lines.extend(ledger::ledger(summary, layout, (height - for_findings) * 4 / 9).into_iter().chain(gap()));
+    lines.extend(culprits::heading(summary, layout));
 
     let left = height.saturating_sub(lines.len());
     let rows = if is_tall { left / 2 } else { left }.max(1);
     let first = app.first_row.min(app.culprits().len().saturating_sub(rows));
     let first = first.clamp((app.row + 1).saturating_sub(rows), app.row);
     let end = lines.len() + rows;
-    lines.extend(culprits::rows(summary, pen, first..first + rows, app.row));
+    lines.extend(culprits::rows(summary, layout, first..first + rows, app.row));
     if let Some(culprit) = app.culprits().get(app.row).filter(|_| is_tall) {
         lines.resize(end + 1, Line::default());
-        lines.extend(culprits::largest_stack(culprit, pen));
+        lines.extend(culprits::largest_stack(culprit, layout));
     }
     (lines, first..first + rows)
 }

@@ -6,10 +6,10 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 pub(super) type Lines = Vec<Line<'static>>;
 
-/// Sentences are hard to read when longer.
+/// The most cells in a line of prose, since longer lines are hard to read.
 const MAX_PROSE: usize = 130;
 
-/// The longest start of `text` that fits.
+/// Returns the longest start of `text` that fits.
 fn head(text: &str, width: usize) -> &str {
     let mut used = 0;
     let end = text.find(|c: char| {
@@ -19,7 +19,7 @@ fn head(text: &str, width: usize) -> &str {
     &text[..end.unwrap_or(text.len())]
 }
 
-/// The longest end of `text` that fits.
+/// Returns the longest end of `text` that fits.
 pub(super) fn tail(text: &str, width: usize) -> &str {
     let reversed: String = text.chars().rev().collect();
     &text[text.len() - head(&reversed, width).len()..]
@@ -39,24 +39,24 @@ fn wrap(mut text: &str, width: usize) -> Vec<&str> {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Pen {
+pub(super) struct Layout {
     pub(super) width: usize,
     pub(super) unicode: bool,
 }
 
-impl Pen {
-    pub(super) fn either(self, unicode: &'static str, ascii: &'static str) -> &'static str {
+impl Layout {
+    pub(super) fn symbol(self, unicode: &'static str, ascii: &'static str) -> &'static str {
         if self.unicode { unicode } else { ascii }
     }
 
     /// Cuts what is too long, and shows that it did.
     pub(super) fn fit(self, mut line: Line<'static>) -> Line<'static> {
         if line.width() > self.width {
-            let mark = head(self.either("…", "..."), self.width);
-            let mut room = self.width - mark.width();
+            let mark = head(self.symbol("…", "..."), self.width);
+            let mut available = self.width - mark.width();
             for span in &mut line.spans {
-                let kept = head(&span.content, room).to_owned();
-                room = if kept.len() < span.content.len() { 0 } else { room.saturating_sub(kept.width()) };
+                let kept = head(&span.content, available).to_owned();
+                available = if kept.len() < span.content.len() { 0 } else { available.saturating_sub(kept.width()) };
                 span.content = kept.into();
             }
             line.push_span(mark);
@@ -64,12 +64,12 @@ impl Pen {
         line
     }
 
-    /// One line with `right` at its end.
-    pub(super) fn apart(self, left: Vec<Span<'static>>, right: Span<'static>) -> Line<'static> {
+    /// Returns one line with `left` at its start and `right` at its end.
+    pub(super) fn justify(self, left: Vec<Span<'static>>, right: Span<'static>) -> Line<'static> {
         let right = if right.width() + 10 > self.width { Span::default() } else { right };
-        let room = self.width - right.width();
-        let mut line = Self { width: room, ..self }.fit(left.into());
-        line.push_span(" ".repeat(room.saturating_sub(line.width())));
+        let available = self.width - right.width();
+        let mut line = Self { width: available, ..self }.fit(left.into());
+        line.push_span(" ".repeat(available.saturating_sub(line.width())));
         line.push_span(right);
         line
     }
@@ -82,7 +82,7 @@ impl Pen {
             let mut line = Line::from(if index == 0 { lead.clone() } else { indent.clone() });
             line.push_span(Span::styled((*part).to_owned(), style));
             if index + 1 == limit && parts.len() > limit {
-                line.push_span(Span::styled(self.either("…", "..."), style));
+                line.push_span(Span::styled(self.symbol("…", "..."), style));
             }
             line
         };
@@ -95,7 +95,7 @@ impl Pen {
 
     /// A heading, with a rule to the end of the line.
     pub(super) fn rule(self, heading: Vec<Span<'static>>) -> Line<'static> {
-        let dash = self.either("─", "-");
+        let dash = self.symbol("─", "-");
         let mut line = Line::from(format!("{dash} ").dim());
         line.extend(heading);
         let rest = self.width.saturating_sub(line.width() + 1);
@@ -121,6 +121,9 @@ mod tests {
     fn counts_cells_and_not_characters() {
         assert_eq!([head("a日本語", 4), tail("a日本語", 5)], ["a日", "本語"]);
         assert_eq!(wrap("one two 日本語日本語 x", 7), ["one two", "日本語", "日本語", "x"]);
-        assert_eq!(Pen { width: 6, unicode: true }.fit(vec!["ab".bold(), "日本語".into()].into()).to_string(), "ab日…");
+        assert_eq!(
+            Layout { width: 6, unicode: true }.fit(vec!["ab".bold(), "日本語".into()].into()).to_string(),
+            "ab日…"
+        );
     }
 }

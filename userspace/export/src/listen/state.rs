@@ -1,4 +1,4 @@
-//! What the server shows. Its lock is never held while a page is made.
+//! The state that the agent publishes and the server shows. No lock is held while a page is made.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -13,12 +13,12 @@ use crate::push::{Counters, Pusher};
 
 /// The agent's own counts.
 #[derive(Debug, Default, Clone)]
-pub struct AgentState {
+pub struct AgentCounters {
     /// Processes that are followed now.
     pub processes: u64,
     /// Processes that were ever attached to.
     pub attached: u64,
-    /// Processes that could not be.
+    /// Processes that could not be attached to.
     pub attach_failures: u64,
     /// Processes that were turned away, because too many were followed.
     pub refused: u64,
@@ -34,20 +34,20 @@ pub struct AgentState {
     pub recordings_bytes: u64,
 }
 
-/// The latest of one process.
-pub(super) struct Shown {
+/// The latest window of one process, and its findings.
+pub(super) struct PublishedProcess {
     pub(super) window: Arc<Recording>,
     history: Arc<Recording>,
-    /// Shared with the next window, if that comes with the same history.
+    /// The next window shares these if it comes with the same history.
     findings: Arc<OnceLock<Vec<Diagnosis>>>,
 }
 
-impl Shown {
+impl PublishedProcess {
     pub(super) fn record(&self) -> Option<&ProcessRecord> {
         self.window.processes.values().next()
     }
 
-    /// They cost nothing until someone asks.
+    /// Returns the findings. They are computed on the first request, so they cost nothing unless someone asks.
     pub(super) fn findings(&self) -> &[Diagnosis] {
         self.findings.get_or_init(|| {
             let query = Query::default();
@@ -57,20 +57,20 @@ impl Shown {
     }
 }
 
-/// The agent writes on it, and the server reads it.
-pub struct Board {
+/// The state that the agent publishes and the server shows.
+pub struct ServerState {
     pusher: Arc<Pusher>,
-    processes: Mutex<BTreeMap<u32, Arc<Shown>>>,
-    agent: Mutex<(AgentState, Instant)>,
+    processes: Mutex<BTreeMap<u32, Arc<PublishedProcess>>>,
+    agent: Mutex<(AgentCounters, Instant)>,
 }
 
-impl Board {
-    /// It shows `pusher`'s counters too.
+impl ServerState {
+    /// Creates a state without processes. The server shows `pusher`'s counters too.
     pub fn new(pusher: Arc<Pusher>) -> Arc<Self> {
         Arc::new(Self {
             pusher,
             processes: Mutex::default(),
-            agent: Mutex::new((AgentState::default(), Instant::now())),
+            agent: Mutex::new((AgentCounters::default(), Instant::now())),
         })
     }
 
@@ -79,12 +79,12 @@ impl Board {
         self.publish_with(window.clone(), window);
     }
 
-    /// The same, with a longer recording of the process to draw findings from.
+    /// Replaces the last window of its process, and takes the findings from the longer recording `history`.
     pub fn publish_with(&self, window: Arc<Recording>, history: Arc<Recording>) {
         let Some(pid) = window.processes.values().next().map(|record| record.process.pid) else { return };
         let unchanged = self.process(pid).filter(|last| Arc::ptr_eq(&last.history, &history));
         let findings = unchanged.map(|last| last.findings.clone()).unwrap_or_default();
-        lock(&self.processes).insert(pid, Arc::new(Shown { window, history, findings }));
+        lock(&self.processes).insert(pid, Arc::new(PublishedProcess { window, history, findings }));
     }
 
     /// Forgets a process.
@@ -92,22 +92,22 @@ impl Board {
         lock(&self.processes).remove(&pid);
     }
 
-    /// Says that the agent's loop is turning.
-    pub fn beat(&self, state: AgentState) {
-        *lock(&self.agent) = (state, Instant::now());
+    /// Updates the agent's counts, and tells the health check that the agent's loop is running.
+    pub fn heartbeat(&self, counts: AgentCounters) {
+        *lock(&self.agent) = (counts, Instant::now());
     }
 
-    /// With the time since the last beat.
-    pub(super) fn agent(&self) -> (AgentState, Duration) {
+    /// Returns the agent's counts, and the time since its last heartbeat.
+    pub(super) fn agent(&self) -> (AgentCounters, Duration) {
         let agent = lock(&self.agent);
         (agent.0.clone(), agent.1.elapsed())
     }
 
-    pub(super) fn process(&self, pid: u32) -> Option<Arc<Shown>> {
+    pub(super) fn process(&self, pid: u32) -> Option<Arc<PublishedProcess>> {
         lock(&self.processes).get(&pid).cloned()
     }
 
-    pub(super) fn processes(&self) -> Vec<Arc<Shown>> {
+    pub(super) fn processes(&self) -> Vec<Arc<PublishedProcess>> {
         lock(&self.processes).values().cloned().collect()
     }
 

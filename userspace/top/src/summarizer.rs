@@ -6,20 +6,20 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use memsampler_process::lock;
+use memsampler_process::{lock, thread_cpu_time};
 use memsampler_recording::schema::Metric;
 use memsampler_recording::{Chunk, Recording};
 use memsampler_views::summary::{Order, Summary};
 use memsampler_views::{Query, View, printable, units};
-use rustix::time::{ClockId, clock_gettime};
 
 use crate::history::History;
-use crate::journal::Journal;
+use crate::save_buffer::SaveBuffer;
 
-/// Unless a key asks for one, a summary waits this many times as long as the last took: 1% of a core.
-const REST: u32 = 100;
-/// The chunks of one second come together, and this lets the last of them arrive.
-const SETTLE: Duration = Duration::from_millis(10);
+/// Unless a key asks for a summary, the next one waits this many times as long as the last took. That keeps summaries
+/// under 1% of a core.
+const PAUSE_FACTOR: u32 = 100;
+/// The chunks of one second come together, and a summary waits this long for the last of them.
+const DEBOUNCE: Duration = Duration::from_millis(10);
 const MAX_CULPRITS: usize = 200;
 const MAX_WARNINGS: usize = 64;
 
@@ -36,8 +36,8 @@ pub struct Outcome {
 
 /// What the screen wants to show.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub(crate) struct Question {
-    /// Absent for the report's own choice.
+pub(crate) struct ViewOptions {
+    /// `None` leaves the choice of the metric to the report.
     pub(crate) metric: Option<Metric>,
     pub(crate) order: Order,
     pub(crate) is_paused: bool,
@@ -45,20 +45,20 @@ pub(crate) struct Question {
 
 pub(crate) enum Request {
     Add(Box<Chunk>),
-    Ask(Question),
+    Select(ViewOptions),
     Save(String),
     Finish,
 }
 
-/// What the screen has yet to pick up. It is never locked for longer than a move takes.
+/// The results that the screen has yet to pick up. The lock is held only to move one in or out.
 #[derive(Default)]
-pub(crate) struct Board {
-    pub(crate) answer: Option<(Question, Summary)>,
+pub(crate) struct Updates {
+    pub(crate) summary: Option<(ViewOptions, Summary)>,
     pub(crate) saved: Option<Result<String, String>>,
     pub(crate) warnings: Vec<String>,
 }
 
-impl Board {
+impl Updates {
     pub(crate) fn warn(&mut self, message: &str) {
         let message = printable(message).into_owned();
         if self.warnings.len() < MAX_WARNINGS && !self.warnings.contains(&message) {
@@ -67,43 +67,36 @@ impl Board {
     }
 }
 
-pub(crate) struct Analyst {
-    board: Arc<Mutex<Board>>,
+pub(crate) struct Summarizer {
+    updates: Arc<Mutex<Updates>>,
     history: History,
-    journal: Journal,
+    save_buffer: SaveBuffer,
     /// The recording as it was at the pause, so that every metric shows that moment.
     frozen: Option<Recording>,
     query: Query,
-    question: Question,
+    options: ViewOptions,
     due: Option<Instant>,
-    rested: Instant,
+    pause_until: Instant,
     save: Save,
     saved: Vec<String>,
 }
 
-fn cpu_time() -> Duration {
-    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+pub(crate) fn summarize(recording: &Recording, query: &Query, options: ViewOptions) -> Option<Summary> {
+    let query = Query { metric: options.metric, ..query.clone() };
+    Some(Summary::of(&View::new(recording, &query).ok()?, options.order, MAX_CULPRITS))
 }
 
-pub(crate) fn summarize(recording: &Recording, query: &Query, question: Question) -> Option<Summary> {
-    let query = Query { metric: question.metric, ..query.clone() };
-    Some(Summary::of(&View::new(recording, &query).ok()?, question.order, MAX_CULPRITS))
-}
-
-impl Analyst {
-    pub(crate) fn new(board: Arc<Mutex<Board>>, query: Query, save: Save) -> io::Result<Self> {
-        let history = History::default();
-        let journal = Journal::new()?;
-        let rested = Instant::now();
+impl Summarizer {
+    pub(crate) fn new(updates: Arc<Mutex<Updates>>, query: Query, save: Save) -> io::Result<Self> {
         Ok(Self {
-            board,
-            history,
-            journal,
+            updates,
+            history: History::default(),
+            save_buffer: SaveBuffer::new()?,
             frozen: None,
             query,
-            question: Question::default(),
+            options: ViewOptions::default(),
             due: None,
-            rested,
+            pause_until: Instant::now(),
             save,
             saved: Vec::new(),
         })
@@ -114,9 +107,9 @@ impl Analyst {
             let wait = self.due.map_or(Duration::from_secs(60), |due| due.saturating_duration_since(Instant::now()));
             match requests.recv_timeout(wait) {
                 Ok(Request::Add(chunk)) => self.add(*chunk),
-                Ok(Request::Ask(question)) => self.ask(question),
+                Ok(Request::Select(options)) => self.select(options),
                 Ok(Request::Save(path)) => self.save(&path),
-                Err(RecvTimeoutError::Timeout) => self.answer(),
+                Err(RecvTimeoutError::Timeout) => self.refresh(),
                 Ok(Request::Finish) | Err(RecvTimeoutError::Disconnected) => break,
             }
         }
@@ -125,38 +118,41 @@ impl Analyst {
 
     fn add(&mut self, chunk: Chunk) {
         if matches!(chunk, Chunk::Interval(_)) && self.frozen.is_none() {
-            self.due.get_or_insert(self.rested.max(Instant::now() + SETTLE));
+            self.due.get_or_insert(self.pause_until.max(Instant::now() + DEBOUNCE));
         }
-        let written = self.journal.add(&chunk).err();
+        let written = self.save_buffer.add(&chunk).err();
         for problem in written.as_deref().into_iter().chain(self.history.add(chunk).err()) {
-            lock(&self.board).warn(problem);
+            lock(&self.updates).warn(problem);
         }
     }
 
-    fn ask(&mut self, question: Question) {
-        self.frozen = question.is_paused.then(|| self.frozen.take().unwrap_or_else(|| self.history.recording.clone()));
-        self.question = question;
+    fn select(&mut self, options: ViewOptions) {
+        self.frozen = options.is_paused.then(|| self.frozen.take().unwrap_or_else(|| self.history.recording.clone()));
+        self.options = options;
         self.due = Some(Instant::now());
     }
 
-    fn answer(&mut self) {
+    fn refresh(&mut self) {
         if self.due.take().is_none() {
             return;
         }
-        let before = cpu_time();
+        let before = thread_cpu_time();
         let recording = self.frozen.as_ref().unwrap_or(&self.history.recording);
-        if let Some(summary) = summarize(recording, &self.query, self.question) {
-            lock(&self.board).answer = Some((self.question, summary));
+        if let Some(summary) = summarize(recording, &self.query, self.options) {
+            lock(&self.updates).summary = Some((self.options, summary));
         }
-        self.rested = Instant::now() + (cpu_time() - before) * REST;
+        self.pause_until = Instant::now() + Duration::from_nanos(thread_cpu_time() - before) * PAUSE_FACTOR;
     }
 
     fn save(&mut self, path: &str) {
         let recording = &self.history.recording;
-        let bytes = self.journal.whole(recording).map_err(|error| format!("cannot make the recording: {error}"));
+        let bytes =
+            self.save_buffer.finished_copy(recording).map_err(|error| format!("cannot make the recording: {error}"));
         let outcome = bytes.and_then(|bytes| (self.save)(Path::new(path), &bytes).map(|()| bytes.len()));
-        self.saved.extend(outcome.is_ok().then(|| path.to_owned()));
+        if outcome.is_ok() {
+            self.saved.push(path.to_owned());
+        }
         let describe = |size| format!("saved {path}: {}, {}", units::time(recording.duration), units::size(size));
-        lock(&self.board).saved = Some(outcome.map(describe));
+        lock(&self.updates).saved = Some(outcome.map(describe));
     }
 }
