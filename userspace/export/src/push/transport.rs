@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http_body_util::Full;
 use hyper::body::Bytes;
@@ -54,7 +54,7 @@ fn tunnel<C>(proxy: &Proxy, connector: C) -> Result<Tunnel<C>> {
 }
 
 impl Transport {
-    /// `proxy` is not used if `NO_PROXY` exempts the host, or if it is a SOCKS proxy.
+    /// `proxy` is not used if `NO_PROXY` exempts the host, or if it is a SOCKS proxy that leaves names to the client.
     pub(super) fn new(uri: Uri, roots: RootCertStore, proxy: Option<Proxy>) -> Result<Self> {
         let tls = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
             .with_safe_default_protocol_versions()?
@@ -67,8 +67,15 @@ impl Transport {
         tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
         let direct = HttpsConnector::from((tcp, tls.clone()));
 
+        let proxy = proxy.filter(|proxy| !proxy.is_no_proxy(&uri));
+        // Whoever hides even the names of hosts behind a proxy must not get a direct connection.
+        let hides_names = |proxy: &Proxy| matches!(proxy.protocol(), ProxyProtocol::Socks5h | ProxyProtocol::Socks4A);
+        ensure!(
+            !proxy.as_ref().is_some_and(hides_names),
+            "pushes cannot go through a SOCKS proxy; set an HTTP proxy, or add the receiver's host to NO_PROXY"
+        );
         let speaks_connect = |proxy: &Proxy| matches!(proxy.protocol(), ProxyProtocol::Http | ProxyProtocol::Https);
-        let Some(proxy) = proxy.filter(|proxy| speaks_connect(proxy) && !proxy.is_no_proxy(&uri)) else {
+        let Some(proxy) = proxy.filter(speaks_connect) else {
             return Ok(Self { uri, send: client(direct) });
         };
         let tunnelled = HttpsConnector::from((tunnel(&proxy, direct)?, tls));
@@ -124,6 +131,13 @@ mod tests {
         assert!(heads[0].contains(&"proxy-authorization: Basic YWRhOnBAc3M=".to_lowercase()), "{heads:?}");
         assert!(heads[1].starts_with("post /push?k=v http/1.1\n"), "{heads:?}");
         assert!(heads[1].contains("host: receiver.invalid\n") && !heads[1].contains("authorization"), "{heads:?}");
+    }
+
+    #[test]
+    fn a_proxy_that_hides_names_is_never_bypassed() {
+        let proxy = Proxy::new("socks5h://127.0.0.1:1").ok();
+        let refusal = Transport::new("http://receiver.invalid/".parse().unwrap(), RootCertStore::empty(), proxy).err();
+        assert!(refusal.unwrap().to_string().contains("NO_PROXY"));
     }
 
     #[test]
