@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| memsampler_symbolize::fuzz_go_table(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| memsampler_runtimes::fuzz::go_table(bytes));

@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| memsampler_runtimes::jvm::hotspot::fuzz(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| memsampler_runtimes::fuzz::hotspot(bytes));

@@ -6,9 +6,10 @@ use memsampler_allocators::glibc::heap::Usage;
 use memsampler_facts::ledger::{Holding, Owner};
 use memsampler_facts::{AddrRange, Area, RangeMap, Survey};
 use memsampler_process::{FileId, Mapping, MappingUsage};
+use memsampler_runtimes::api::resident_memory::bytes_within;
+use memsampler_runtimes::regions::is_code_file;
 
-use crate::peek::resident_within;
-use crate::{owners, pagemap};
+use crate::pagemap;
 
 /// What one area adds to its owner's holding. A second view of the same memory adds nothing.
 #[derive(Debug, Clone, Copy, Default)]
@@ -33,7 +34,7 @@ impl Tally {
         let MappingUsage { resident, swap, huge, lazy_free, hugetlb, .. } = mapping.usage;
         let reserved = mapping.size();
         let committed = if mapping.accessible() { reserved } else { 0 };
-        let looks_lazy = resident_within(lazy, &(mapping.start..mapping.end));
+        let looks_lazy = bytes_within(lazy, &(mapping.start..mapping.end));
         Self { reserved, committed, resident, swap, huge, lazy_free, looks_lazy, hugetlb }
     }
 
@@ -56,11 +57,11 @@ impl Tally {
         if size == self.reserved {
             return *self;
         }
-        let present = resident_within(resident, span);
+        let present = bytes_within(resident, span);
         let mut part = self.part(size, size.min(self.committed), present.min(self.resident));
         part.hugetlb = present.min(self.hugetlb);
         if self.looks_lazy > 0 {
-            part.looks_lazy = resident_within(lazy, span);
+            part.looks_lazy = bytes_within(lazy, span);
             part.lazy_free = scaled(self.lazy_free, part.looks_lazy, self.looks_lazy).min(part.resident);
         }
         part
@@ -95,10 +96,10 @@ pub(crate) struct PageRuns<'a> {
 /// Cuts mappings where their owner changes.
 pub(crate) fn divide(mappings: &[Mapping], owned: &RangeMap<Owner>, pages: &PageRuns<'_>) -> Vec<(Area, Tally)> {
     let mut executable: BTreeMap<FileId, RangeMap<()>> = BTreeMap::new();
-    for view in mappings.iter().filter(|mapping| owners::is_jit_file(mapping) && mapping.executable) {
+    for view in mappings.iter().filter(|mapping| is_code_file(mapping) && mapping.executable) {
         executable.entry(view.file).or_default().insert(view.offset..view.offset + view.size(), ());
     }
-    // Code is never writable where it runs. To write it, .NET maps the same pages once more.
+    // Code is never writable where it runs. To write it, a runtime maps the same pages once more.
     let is_second_view = |view: &Mapping| {
         view.writable && executable.get(&view.file).is_some_and(|code| code.get(view.offset).is_some())
     };

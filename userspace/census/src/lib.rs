@@ -1,7 +1,6 @@
 //! Measures a process from outside, through `/proc`, without hooking or stopping it.
 
 mod cgroup;
-mod gc_heap;
 mod holdings;
 mod lazy_free;
 mod machine;
@@ -9,7 +8,7 @@ mod malloc_environment;
 mod owners;
 mod pagemap;
 mod parts;
-mod peek;
+mod reading;
 mod stacks;
 mod torn;
 
@@ -17,19 +16,17 @@ use std::io;
 use std::sync::Arc;
 
 use memsampler_allocators::Inventory;
-use memsampler_allocators::glibc::heap::{HeapReader, Usage};
-use memsampler_facts::ledger::{Ledger, MallocState, Owner};
-use memsampler_facts::{AddrRange, Survey};
+use memsampler_allocators::glibc::heap::HeapReader;
+use memsampler_facts::Survey;
+use memsampler_facts::ledger::{Ledger, MallocState};
 use memsampler_process::{Process, keyed_number, now};
-use memsampler_runtimes::jvm::hotspot::RegionFinder;
+use memsampler_runtimes::api::resident_memory::ResidentMemory;
+use memsampler_runtimes::regions::RuntimeRegions;
 
-use holdings::{PageRuns, Tally};
+use holdings::PageRuns;
 pub use machine::HugePages;
 pub use malloc_environment::allocator_settings;
-use peek::Peek;
-
-/// The name of a thread that every .NET process has.
-pub const FINALIZER_THREAD: &str = ".NET Finalizer";
+pub use reading::Reading;
 
 const ATTEMPTS: u32 = 3;
 
@@ -38,27 +35,18 @@ pub struct Census {
     process: Arc<Process>,
     heap: HeapReader,
     allocators: Inventory,
-    jvm: RegionFinder,
-}
-
-/// One measurement.
-pub struct Reading {
-    /// The mappings and resident pages.
-    pub survey: Survey,
-    /// When the survey's last part was read.
-    pub finished: u64,
-    /// All but the holdings.
-    ledger: Ledger,
-    tallies: Vec<Tally>,
-    /// The resident runs that look lazily freed.
-    lazy: Vec<AddrRange>,
-    malloc: Option<Usage>,
+    runtimes: RuntimeRegions,
 }
 
 impl Census {
     /// Reads nothing yet.
     pub fn new(process: Arc<Process>) -> Self {
-        Self { process, heap: HeapReader::default(), allocators: Inventory::default(), jvm: RegionFinder::default() }
+        Self {
+            process,
+            heap: HeapReader::default(),
+            allocators: Inventory::default(),
+            runtimes: RuntimeRegions::default(),
+        }
     }
 
     /// Fails if the process is exiting, since its mappings are then going away unread.
@@ -83,16 +71,11 @@ impl Census {
         let finished = now();
         let lazy = lazy_free::locate(process, &mappings, &resident)?;
         let heap = self.heap.read(process, &mappings, &resident).unwrap_or_default();
-        // A single-file host with W^X off maps nothing that gives it away.
-        let has_finalizer_thread = || {
-            mappings.iter().any(|mapping| mapping.usage.dont_dump && !mapping.accessible())
-                && process.find_thread(FINALIZER_THREAD).is_some()
-        };
-        let jvm = self.jvm.find(process, &mappings);
-        let peek = Peek::new(process, &resident)?;
+        let regions = self.runtimes.find(process, &mappings);
+        let memory = ResidentMemory::new(process, &resident)?;
         let guards = pagemap::guard_runs(process, mappings.iter().filter(|one| stacks::glibc::may_hold_stacks(one)))?;
-        let glibc_stacks = stacks::glibc::find(&mappings, &guards, &resident, &peek);
-        let owned = owners::find(&mappings, &heap.ranges, &jvm, &glibc_stacks, &peek, has_finalizer_thread);
+        let glibc_stacks = stacks::glibc::find(&mappings, &guards, &resident, &memory);
+        let owned = owners::find(process, &mappings, &heap.ranges, &regions, &glibc_stacks, &memory);
         let pages = PageRuns { resident: &resident, lazy: &lazy, copied: &copied };
         let (mut areas, tallies): (Vec<_>, Vec<_>) = holdings::divide(&mappings, &owned, &pages).into_iter().unzip();
 
@@ -109,7 +92,7 @@ impl Census {
             threads: keyed_number(&status, "Threads").unwrap_or(0) as u32,
             mappings: mappings.len() as u32,
             transferred: transferred("read_bytes") + transferred("write_bytes"),
-            parts: parts::of_jvm(&jvm, &mut areas, &tallies),
+            parts: regions.iter().filter_map(|region| parts::of_region(region, &mut areas, &tallies)).collect(),
             other_allocators: self.allocators.others.iter().map(|&name| name.to_owned()).collect(),
             has_linked_in_allocator: self.allocators.has_linked_in,
             cgroup: cgroup::state(process),
@@ -126,26 +109,5 @@ impl Census {
             return Err(io::Error::other("the process has just exited or started another program; try again"));
         }
         Ok(Reading { survey: Survey { started, areas, resident }, finished, ledger, tallies, lazy, malloc: heap.usage })
-    }
-}
-
-impl Reading {
-    /// The resident bytes.
-    pub fn rss(&self) -> u64 {
-        self.ledger.rss
-    }
-
-    /// Whether `address` lay in memory of glibc's malloc.
-    pub fn is_glibc_heap(&self, address: u64) -> bool {
-        let area = self.survey.areas.get(self.survey.areas.partition_point(|area| area.span.end <= address));
-        area.is_some_and(|area| area.span.contains(&address) && area.owner == Owner::MallocInUse)
-    }
-
-    /// `with_stack` gives the parts of a span whose stack is known, which makes them `other-mmap` and not `unknown`.
-    pub fn ledger(&self, with_stack: impl Fn(&AddrRange) -> Vec<AddrRange>) -> Ledger {
-        Ledger {
-            holdings: holdings::sum(&self.survey, &self.tallies, &self.lazy, self.malloc, with_stack),
-            ..self.ledger.clone()
-        }
     }
 }

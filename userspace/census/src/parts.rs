@@ -1,24 +1,23 @@
-//! The named parts of an owner: a JVM's `runtime-code` is its code cache and its metaspace.
+//! The named parts of an owner. For example, a JVM's `runtime-code` is its code cache and its metaspace.
 
-use memsampler_facts::ledger::{Holding, Owner, Part};
-use memsampler_facts::{AddrRange, Area, Survey};
-use memsampler_runtimes::jvm::hotspot::Regions;
+use memsampler_facts::ledger::Part;
+use memsampler_facts::{Area, Survey};
+use memsampler_runtimes::regions::Region;
 
 use crate::holdings::{self, Tally};
 
-/// Sums each part, and gives its areas its name.
-pub(crate) fn of_jvm(jvm: &Regions, areas: &mut [Area], tallies: &[Tally]) -> Vec<Part> {
-    let mut part = |name: &str, spans: &[AddrRange]| {
-        let is_within =
-            |area: &Area| area.owner == Owner::RuntimeCode && spans.iter().any(|span| span.contains(&area.span.start));
-        let within = areas.iter_mut().zip(tallies).filter(|(area, _)| is_within(area)).map(|(area, tally)| {
+/// Sums a region that has a name and holds anything, and gives its areas that name.
+pub(crate) fn of_region(region: &Region, areas: &mut [Area], tallies: &[Tally]) -> Option<Part> {
+    let name = region.part?;
+    let mut survey = Survey { started: 0, areas: Vec::new(), resident: Vec::new() };
+    let mut own_tallies = Vec::new();
+    for (area, tally) in areas.iter_mut().zip(tallies) {
+        if area.owner == region.owner && region.ranges.iter().any(|span| span.contains(&area.span.start)) {
             area.name = format!("[{name}]");
-            (area.clone(), *tally)
-        });
-        let (areas, tallies): (Vec<_>, Vec<_>) = within.unzip();
-        let survey = Survey { started: 0, areas, resident: Vec::new() };
-        let holding: Holding = holdings::sum(&survey, &tallies, &[], None, |_| Vec::new()).pop()?;
-        Some(Part { name: name.to_owned(), holding: Some(holding) })
-    };
-    [part(Part::CODE_CACHE, &jvm.code_cache), part(Part::METASPACE, &jvm.metaspace)].into_iter().flatten().collect()
+            survey.areas.push(area.clone());
+            own_tallies.push(*tally);
+        }
+    }
+    let holding = holdings::sum(&survey, &own_tallies, &[], None, |_| Vec::new()).pop()?;
+    Some(Part { name: name.to_owned(), holding: Some(holding) })
 }

@@ -4,8 +4,7 @@ pub(crate) mod glibc;
 
 use memsampler_facts::{AddrRange, RangeMap};
 use memsampler_process::Mapping;
-
-use crate::peek::Peek;
+use memsampler_runtimes::api::resident_memory::ResidentMemory;
 
 const MAX_GUARD: u64 = 64 << 10;
 /// A stack for signal handlers has a guard, but no control block.
@@ -21,7 +20,7 @@ const MAX_THREAD_VARIABLES: u64 = 64 << 10;
 pub(crate) fn find<'a>(
     mappings: &'a [Mapping],
     known: &'a RangeMap<()>,
-    peek: &'a Peek<'_>,
+    memory: &'a ResidentMemory<'_>,
 ) -> impl Iterator<Item = AddrRange> + 'a {
     let guarded = mappings.windows(2).filter_map(|pair| {
         let [guard, stack] = pair else { return None };
@@ -29,7 +28,7 @@ pub(crate) fn find<'a>(
         (is_guard && guard.end == stack.start && stack.is_anonymous() && stack.writable).then_some(())?;
         let end = known.within(&(stack.start..stack.end)).next().map_or(stack.end, |(above, ())| above.start);
         let tops = [end].into_iter().chain(USUAL_SIZES.map(|size| stack.start + size));
-        let top = tops.filter(|&top| top <= end).find(|&top| has_control_block(peek, top));
+        let top = tops.filter(|&top| top <= end).find(|&top| has_control_block(memory, top));
         // The guard may have merged with a reservation below it.
         let bottom = if guard.size() <= MAX_GUARD { guard.start } else { stack.start };
         let is_signal_stack = guard.size() <= MAX_GUARD && end - stack.start <= MAX_SIGNAL_STACK;
@@ -40,10 +39,10 @@ pub(crate) fn find<'a>(
 
 /// A control block holds its own address: on x86-64 by the ABI, and on arm64 in musl's first field and in the head of
 /// glibc's list of robust mutexes. On arm64 the thread's own variables lie above it.
-fn has_control_block(peek: &Peek<'_>, top: u64) -> bool {
+fn has_control_block(memory: &ResidentMemory<'_>, top: u64) -> bool {
     let holds = |depth: u64, is_mark: fn(&[u64], u64) -> bool| {
         let Some(start) = top.checked_sub(depth) else { return false };
-        let Some(words) = peek.words::<{ BLOCK as usize / 8 }>(start) else { return false };
+        let Some(words) = memory.words::<{ BLOCK as usize / 8 }>(start) else { return false };
         (0..words.len()).any(|index| is_mark(&words[index..], start + 8 * index as u64))
     };
     let mut deeper = (2 * BLOCK..=MAX_THREAD_VARIABLES).step_by(BLOCK as usize);

@@ -4,7 +4,8 @@
 
 use memsampler_process::{Process, keyed_number, page_size};
 
-use crate::{Reading, pagemap};
+use crate::pagemap;
+use crate::reading::Reading;
 
 /// A part of the resident memory, and a size, below which a change is not worth another census.
 const PARTS: u64 = 8;

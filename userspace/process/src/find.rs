@@ -9,6 +9,8 @@ const MIN_CONTAINER_ID: usize = 6;
 /// The kernel cuts a process's name to this many bytes.
 const COMM_LENGTH: usize = 15;
 
+type RunsApplication = fn(&str, &[String], &str) -> bool;
+
 /// Why no process was chosen.
 #[derive(Debug, thiserror::Error)]
 pub enum FindError {
@@ -45,7 +47,9 @@ fn list(pids: &[u32]) -> String {
 }
 
 /// Finds the process with this pid, or the only one with this name or container id.
-pub fn find(wanted: &str) -> Result<Process, FindError> {
+///
+/// `runs_application` takes a process's name, its arguments and `wanted`. It matches a runtime's host by the program in it.
+pub fn find(wanted: &str, runs_application: RunsApplication) -> Result<Process, FindError> {
     let wanted = wanted.trim();
     let unreadable = |error| FindError::Unreadable(wanted.to_owned(), error);
     if let Ok(pid) = wanted.parse::<u32>() {
@@ -58,7 +62,8 @@ pub fn find(wanted: &str) -> Result<Process, FindError> {
     let entries = std::fs::read_dir("/proc").map_err(unreadable)?;
     let pids = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
     let others = pids.filter(|&pid| pid != std::process::id()).filter_map(|pid| Process::open(pid).ok());
-    let pids: Vec<u32> = others.filter(|process| matches(process, wanted)).map(|process| process.pid()).collect();
+    let pids: Vec<u32> =
+        others.filter(|process| matches(process, wanted, runs_application)).map(|process| process.pid()).collect();
     match pids[..] {
         [] if wanted.parse::<i128>().is_ok() => Err(FindError::NoSuchPid(wanted.to_owned())),
         [] => Err(FindError::NoMatch(wanted.to_owned())),
@@ -72,20 +77,18 @@ fn process_of_thread(tid: u32) -> Option<u32> {
     crate::keyed_number(&String::from_utf8_lossy(&status), "Tgid")?.try_into().ok()
 }
 
-fn matches(process: &Process, wanted: &str) -> bool {
+fn matches(process: &Process, wanted: &str, runs_application: RunsApplication) -> bool {
+    let comm = process.comm().unwrap_or_default();
     let arguments = process.command_line().unwrap_or_default();
     !wanted.is_empty()
-        && (has_name(&process.comm().unwrap_or_default(), &arguments, wanted)
+        && (has_name(&comm, &arguments, wanted)
+            || runs_application(&comm, &arguments, wanted)
             || process.read_proc("cgroup").is_ok_and(|cgroups| in_container(&cgroups, wanted)))
 }
 
 fn has_name(comm: &str, arguments: &[String], wanted: &str) -> bool {
-    let base_name = |index: usize| arguments.get(index).and_then(|path| path.rsplit('/').next()).unwrap_or("");
-    // Every `dotnet Shop.dll` is called dotnet, and people know it as Shop.
-    let assembly = base_name(1).strip_suffix(".dll").filter(|_| comm == "dotnet");
-    comm == wanted
-        || (comm.len() == COMM_LENGTH && base_name(0) == wanted)
-        || assembly.is_some_and(|name| name == wanted.strip_suffix(".dll").unwrap_or(wanted))
+    let program = arguments.first().and_then(|path| path.rsplit('/').next());
+    comm == wanted || (comm.len() == COMM_LENGTH && program == Some(wanted))
 }
 
 fn in_container(cgroups: &str, wanted: &str) -> bool {
@@ -112,7 +115,6 @@ mod tests {
     #[test]
     fn names_match_whole() {
         let arguments = |words: &[&str]| words.iter().map(|word| word.to_string()).collect::<Vec<_>>();
-        assert!(has_name("dotnet", &arguments(&["dotnet", "/app/Shop.dll"]), "Shop"));
         assert!(has_name("Shop.Checkout.A", &arguments(&["/app/Shop.Checkout.Api"]), "Shop.Checkout.Api"));
         assert!(!has_name("vim", &arguments(&["vim", "Shop.dll"]), "Shop"));
         assert!(!has_name("nginx", &arguments(&["nginx"]), "ngin"));

@@ -1,12 +1,13 @@
-//! Runtimes that list their code in a file, a perf map or a jitdump, and runtimes that need no more than a name.
+//! Reads the perf maps and jitdumps in which any runtime may list its code, and identifies runtimes by their files.
 //!
-//! Nothing is asked of the target. `docs/runtimes.md` says when a file is believed.
+//! Nothing is asked of the target. The module `find` decides when a file is believed.
 
-mod elf;
-pub(crate) mod entry;
+mod entry;
 mod find;
 mod identity;
+pub(crate) mod jitdump;
 mod names;
+pub(crate) mod perf_map;
 mod source;
 mod stdio;
 mod tail;
@@ -16,11 +17,11 @@ use std::time::{Duration, Instant};
 use memsampler_facts::runtime::RuntimeFact;
 use memsampler_process::{Mapping, now, thread_cpu_time};
 
-use crate::jitdump::Jitdump;
-use crate::perf_map::PerfMap;
-use crate::runtime::{Progress, Runtime, SHORT_TICK, Search, TICK, Target};
-use find::{Found, Refusal};
-use identity::{Identifier, Kind};
+use crate::api::poller::{Poller, Progress, SHORT_TICK, SearchSchedule, TICK, Target};
+use find::{Found, MAX_SOURCES, Refusal};
+use identity::Identifier;
+use jitdump::Jitdump;
+use perf_map::PerfMap;
 use source::Source;
 
 /// How long a long file may hold up the attach, and the finish.
@@ -33,11 +34,10 @@ const REST_FACTOR: u64 = 10;
 /// A reused address has no name from one look to the next, so a file that has just grown is looked at often.
 const BUSY_TICK: Duration = Duration::from_millis(10);
 const QUIET_FLEET_TICK: Duration = Duration::from_secs(5);
-const MAX_SOURCES: usize = 8;
 
 pub(crate) struct Jit {
     target: Target,
-    search: Search,
+    search: SearchSchedule,
     began: Instant,
     identifier: Identifier,
     /// They are read in this order, each to its end.
@@ -50,10 +50,16 @@ pub(crate) struct Jit {
 
 impl Jit {
     pub fn new(target: Target) -> Self {
-        let search = Search::new(&target);
-        let began = Instant::now();
-        let (identifier, sources, mapless_at, refusal, has_advised) = Default::default();
-        Self { target, search, began, identifier, sources, mapless_at, refusal, has_advised }
+        Self {
+            search: SearchSchedule::new(&target),
+            target,
+            began: Instant::now(),
+            identifier: Identifier::default(),
+            sources: Vec::new(),
+            mapless_at: 0,
+            refusal: None,
+            has_advised: false,
+        }
     }
 
     fn look(&mut self) {
@@ -71,10 +77,9 @@ impl Jit {
     /// Opens the perf map, or the file that has replaced it.
     fn look_for_map(&mut self) {
         let before = now();
-        let kind = self.identifier.kind();
-        match find::perf_map(&self.target.process, self.target.executed_at, kind.is_some_and(Kind::holds_its_map)) {
+        match find::perf_map(&self.target.process, self.target.executed_at, self.identifier.keeps_perf_map_open()) {
             Ok(found) if self.is_new(&found) => {
-                if kind == Some(Kind::Python) && self.sources.is_empty() {
+                if self.identifier.inherits_perf_maps() && self.sources.is_empty() {
                     let inherited = find::inherited_maps(&self.target.process).into_iter();
                     self.sources.extend(inherited.map(|found| Source::new(found, PerfMap::default(), 0).once()));
                 }
@@ -148,13 +153,13 @@ impl Jit {
         }
     }
 
-    /// Another runtime may live inside Node or Python, but otherwise one that gives names knows best.
+    /// A runtime whose own poller gives names knows best, unless it is embedded in one that writes a perf map.
     fn stands_back(&self, is_named: bool) -> bool {
-        is_named && !self.identifier.kind().is_some_and(Kind::holds_its_map)
+        is_named && !self.identifier.keeps_perf_map_open()
     }
 }
 
-impl Runtime for Jit {
+impl Poller for Jit {
     fn poll(&mut self, is_named: bool) -> Progress {
         if self.stands_back(is_named) {
             return Progress::IDLE;
@@ -184,7 +189,7 @@ impl Runtime for Jit {
     }
 
     fn look_again(&mut self) {
-        self.search = Search::anew(&self.target);
+        self.search = SearchSchedule::anew(&self.target);
     }
 
     fn finish(&mut self, is_named: bool) {

@@ -1,49 +1,55 @@
 //! What managed runtimes say about their code and their heaps.
 //!
-//! A [`Watcher`] runs one worker thread, which polls each kind of runtime in turn, and one more thread for each
-//! stream that a runtime sends. All of them put facts into one bounded queue and never wait for its consumer.
+//! Each runtime is a folder with one descriptor, an [`api::descriptor::Runtime`]. This file is the registry, and no other
+//! code outside the folder names the runtime. The other public modules put one question to every descriptor.
 
 pub mod api;
-mod clock;
-mod cursor;
-mod dotnet;
-mod gate;
-mod go;
+pub mod control;
+pub mod detect;
+pub mod frames;
+pub mod heap;
 mod jit;
-mod jitdump;
-pub mod jvm;
-mod mono;
-pub mod nettrace;
-mod perf_map;
-mod python;
-mod queue;
-mod registry;
-mod runtime;
-mod socket;
+pub mod regions;
 mod spans;
-mod v8;
-mod watcher;
+pub mod trace;
+pub mod watcher;
 
-pub use dotnet::allocations::AllocationDetail;
-pub use dotnet::events::EventSource;
-pub use dotnet::heap;
-pub use dotnet::profiler::load_library;
-pub use dotnet::replay::{Replay, TracedProcess, traced_processes};
-pub use dotnet::startup;
-pub use registry::{RUNTIMES, runtime_titled};
-pub use watcher::{Options, RundownPolicy, Watcher};
+// A macro could declare and list a runtime in one line, but rustfmt and the check of imports would not see its files.
+mod dotnet;
+mod go;
+mod jvm;
+mod mono;
+mod python;
+mod v8;
+
+use api::descriptor::Runtime;
+pub use api::options::{AllocationDetail, EventSource, Options, RundownPolicy};
+// The benchmarks and the tests read the format directly.
+#[doc(hidden)]
+pub use dotnet::nettrace;
+
+/// Every runtime. Where two recognize the same file or label, or both have a poller, the earlier one is preferred.
+///
+/// So the runtimes whose labels in a perf map have a prefix come before those whose labels are known only by their shape.
+pub static RUNTIMES: &[&Runtime] =
+    &[&v8::RUNTIME, &python::RUNTIME, &mono::RUNTIME, &go::RUNTIME, &dotnet::RUNTIME, &jvm::RUNTIME];
+
+/// The runtime that a recording names so, as in `OpenJDK 17.0.2`.
+pub fn runtime_titled(name: &str) -> Option<&'static Runtime> {
+    let title = name.split(' ').next()?;
+    RUNTIMES.iter().copied().find(|runtime| runtime.titles.contains(&title))
+}
 
 /// What `scripts/fuzz` calls.
 #[cfg(fuzzing)]
 pub mod fuzz {
     pub use crate::dotnet::fuzz::{heap_walk, nettrace, reply};
-    pub use crate::jitdump::fuzz as jitdump;
-    pub use crate::perf_map::fuzz as perf_map;
+    pub use crate::go::fuzz as go_table;
+    pub use crate::jit::jitdump::fuzz as jitdump;
+    pub use crate::jit::perf_map::fuzz as perf_map;
+    pub use crate::jvm::hotspot::fuzz as hotspot;
     pub use crate::spans::fuzz as span_ring;
 }
-
-use memsampler_facts::text::{MAX_NAME, printable, shortened};
-use memsampler_process::lock;
 
 /// Property tests take the same cases on every run, unless `PROPTEST_RNG_SEED` asks for others.
 #[cfg(test)]

@@ -19,8 +19,8 @@ use memsampler_facts::runtime::RuntimeFact;
 use memsampler_facts::spans::RingNews;
 use memsampler_process::{Mapping, now, thread_cpu_time};
 
-use crate::clock::Clock;
-use crate::runtime::{LONGEST_SLEEP, Progress, Runtime, TICK, Target};
+use crate::api::clock::Clock;
+use crate::api::poller::{LONGEST_SLEEP, Poller, Progress, TICK, Target};
 #[cfg(fuzzing)]
 pub use fuzz::fuzz;
 use mapped::{MappedRing, Refusal};
@@ -101,7 +101,7 @@ impl Spans {
     }
 }
 
-impl Runtime for Spans {
+impl Poller for Spans {
     fn poll(&mut self, _is_named: bool) -> Progress {
         if Instant::now() >= self.next_look {
             self.look();

@@ -1,4 +1,7 @@
-//! The handle that the rest of memsampler holds, and the worker thread behind it.
+//! Follows the runtime of a live process.
+//!
+//! A [`Watcher`] runs one worker thread, which calls each poller in turn, and one more thread for each stream that a
+//! runtime sends. All of them put facts into one bounded queue and never wait for its consumer.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
@@ -6,49 +9,16 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use memsampler_facts::runtime::RuntimeFact;
-use memsampler_process::Process;
+use memsampler_process::{Process, lock};
 
-use crate::dotnet::Dotnet;
+use crate::RUNTIMES;
+use crate::api::options::Options;
+use crate::api::poller::{LONGEST_SLEEP, Poller, Target};
 use crate::jit::Jit;
-use crate::jvm::Jvm;
-use crate::queue::{self, Queue};
-use crate::runtime::{LONGEST_SLEEP, Runtime, Target};
 use crate::spans::Spans;
-use crate::{AllocationDetail, EventSource, lock};
 
 /// The names of the last methods come only with the end of their stream.
 const FINISH_TIMEOUT: Duration = Duration::from_secs(3);
-
-/// When to have a runtime list the code that it has compiled already, which costs it memory and a stall.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum RundownPolicy {
-    /// Never.
-    #[default]
-    Off,
-    /// Only where that is safe.
-    Auto,
-    /// Whatever it costs.
-    On,
-}
-
-/// What to ask of a runtime. Whatever is off costs the target nothing.
-#[derive(Debug, Clone, Default)]
-pub struct Options {
-    /// With `names`, whether to ask for the names of code that is already compiled.
-    pub rundown: RundownPolicy,
-    /// Follow the names of code.
-    pub names: bool,
-    /// Follow garbage collections and finalizer runs, and report the GC's settings.
-    pub collections: bool,
-    /// memsampler started the process, so its runtime is not there yet.
-    pub launched: bool,
-    /// Many processes are watched, so searches are rare and rundowns are spaced.
-    pub is_one_of_many: bool,
-    /// Follow managed allocations.
-    pub allocations: Option<AllocationDetail>,
-    /// Follow the events of these sources.
-    pub events: Vec<EventSource>,
-}
 
 /// Follows the runtime of one process, on threads of its own. Dropping it closes every stream.
 pub struct Watcher(Mutex<Worker>);
@@ -80,19 +50,19 @@ impl Watcher {
 
     /// Closes every stream without waiting for the target, so that memsampler can be stopped.
     pub fn suspend(&self) {
-        lock(&self.0).target.gate.close();
+        lock(&self.0).target.connections.close();
     }
 
     /// Starts new sessions and a new rundown after [`Self::suspend`].
     pub fn resume(&self) {
         let worker = lock(&self.0);
-        worker.target.gate.open();
-        let _ = worker.orders.send(Order::Poll);
+        worker.target.connections.open();
+        let _ = worker.requests.send(Request::Poll);
     }
 
     /// Looks for a runtime now, because the process has loaded one, or has begun to make code.
     pub fn look_again(&self) {
-        let _ = lock(&self.0).orders.send(Order::LookAgain);
+        let _ = lock(&self.0).requests.send(Request::LookAgain);
     }
 
     /// Starts over, as when launched, after the target has called exec. Of the facts not yet drained, only losses
@@ -106,8 +76,8 @@ impl Watcher {
         let mut worker = lock(&self.0);
         let options = Options { launched: true, ..worker.target.options.clone() };
         let target = Target { executed_at, ..Target::new(Arc::clone(&worker.target.process), options) };
-        if worker.target.gate.opening().is_none() {
-            target.gate.close();
+        if worker.target.connections.generation().is_none() {
+            target.connections.close();
         }
         let old = worker.target.queue.drain().into_iter();
         old.filter(|fact| matches!(fact, RuntimeFact::Lost(_) | RuntimeFact::Warning(_)))
@@ -118,22 +88,16 @@ impl Watcher {
     /// Stops the sessions, so that their last events arrive and their buffers are freed. The wait is bounded.
     pub fn finish(&mut self) {
         let worker = lock(&self.0);
-        if worker.orders.send(Order::Finish).is_ok()
+        if worker.requests.send(Request::Finish).is_ok()
             && worker.ended.recv_timeout(FINISH_TIMEOUT) == Err(RecvTimeoutError::Timeout)
         {
             worker.target.queue.add_gap();
         }
-        worker.target.gate.close();
+        worker.target.connections.close();
     }
 }
 
-impl Target {
-    pub(crate) fn new(process: Arc<Process>, options: Options) -> Self {
-        Self { process, options, executed_at: 0, queue: Arc::new(Queue::new(queue::CAPACITY)), gate: Arc::default() }
-    }
-}
-
-enum Order {
+enum Request {
     Poll,
     LookAgain,
     Finish,
@@ -144,16 +108,16 @@ struct Worker {
     target: Target,
     is_ready: Arc<AtomicBool>,
     /// Dropping this ends the thread without a last poll.
-    orders: Sender<Order>,
+    requests: Sender<Request>,
     /// Disconnects when the thread ends.
     ended: Receiver<()>,
 }
 
 impl Worker {
     fn start(target: Target) -> Self {
-        let (orders, inbox) = mpsc::channel();
+        let (requests, inbox) = mpsc::channel();
         let (running, ended) = mpsc::channel();
-        let worker = Self { target: target.clone(), is_ready: Arc::default(), orders, ended };
+        let worker = Self { target: target.clone(), is_ready: Arc::default(), requests, ended };
         let is_ready = Arc::clone(&worker.is_ready);
         let spawned = std::thread::Builder::new().name("runtimes".into()).spawn(move || {
             run(&target, &is_ready, &inbox);
@@ -171,40 +135,38 @@ impl Worker {
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        self.target.gate.close();
+        self.target.connections.close();
     }
 }
 
-fn run(target: &Target, is_ready: &AtomicBool, orders: &Receiver<Order>) {
-    // In order of preference as a source of names.
-    let mut runtimes: Vec<Box<dyn Runtime>> = vec![
-        Box::new(Dotnet::new(target.clone())),
-        Box::new(Jvm::new(target.clone())),
-        Box::new(Jit::new(target.clone())),
-    ];
+fn run(target: &Target, is_ready: &AtomicBool, requests: &Receiver<Request>) {
+    // They are in order of preference as a source of names, so a runtime's own poller comes before the perf map.
+    let constructors = RUNTIMES.iter().filter_map(|runtime| runtime.names.poller);
+    let mut pollers: Vec<Box<dyn Poller>> = constructors.map(|new| new(target.clone())).collect();
+    pollers.push(Box::new(Jit::new(target.clone())));
     if target.options.names {
-        runtimes.push(Box::new(Spans::new(target.clone())));
+        pollers.push(Box::new(Spans::new(target.clone())));
     }
-    let mut namer = None;
+    let mut name_source = None;
     while !target.process.has_exited() {
         let mut is_pending = false;
         let mut pause = LONGEST_SLEEP;
-        namer = None;
-        for (index, runtime) in runtimes.iter_mut().enumerate() {
-            let progress = runtime.poll(namer.is_some());
-            namer = namer.or(progress.gives_names.then_some(index));
+        name_source = None;
+        for (index, poller) in pollers.iter_mut().enumerate() {
+            let progress = poller.poll(name_source.is_some());
+            name_source = name_source.or(progress.gives_names.then_some(index));
             is_pending |= progress.is_pending;
             pause = pause.min(progress.pause);
         }
         is_ready.fetch_or(!is_pending, Ordering::Release);
-        match orders.recv_timeout(pause) {
-            Ok(Order::Finish) => break,
-            Ok(Order::LookAgain) => runtimes.iter_mut().for_each(|runtime| runtime.look_again()),
-            Ok(Order::Poll) | Err(RecvTimeoutError::Timeout) => {}
+        match requests.recv_timeout(pause) {
+            Ok(Request::Finish) => break,
+            Ok(Request::LookAgain) => pollers.iter_mut().for_each(|poller| poller.look_again()),
+            Ok(Request::Poll) | Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return,
         }
     }
-    for (index, runtime) in runtimes.iter_mut().enumerate() {
-        runtime.finish(namer.is_some_and(|namer| namer < index));
+    for (index, poller) in pollers.iter_mut().enumerate() {
+        poller.finish(name_source.is_some_and(|name_source| name_source < index));
     }
 }

@@ -4,7 +4,7 @@
 
 mod catalog;
 pub mod fetch;
-mod go;
+mod function_table;
 mod listed;
 mod methods;
 mod native;
@@ -20,8 +20,7 @@ use memsampler_unwind::{Format, Image, RawFrame, RawStack};
 use rustc_hash::FxHashMap;
 
 pub use catalog::Catalog;
-#[cfg(fuzzing)]
-pub use go::fuzz as fuzz_go_table;
+pub use function_table::{FindFunctionTable, FunctionTable};
 pub use native::FileNames;
 use native::NativeNames;
 use process_code::ManagedFrame;
@@ -91,7 +90,7 @@ impl Symbolizer {
         let place = code.locate(&mut self.catalog, raw);
         let mut symbols = NATIVE.with_borrow_mut(|native| native.in_image(&image, raw.address));
         if let Some(symbol) = symbols.first_mut().filter(|symbol| symbol.name.is_empty()) {
-            symbol.name = code.go_name(&image, raw.address).unwrap_or_default();
+            symbol.name = code.name_from_table(&image, raw.address).unwrap_or_default();
         }
         let frames = symbols.into_iter().enumerate().map(|(depth, symbol)| {
             let name = symbol.name;

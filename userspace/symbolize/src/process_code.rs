@@ -10,7 +10,7 @@ use memsampler_unwind::{Format, Image, RawFrame, RawStack};
 use rustc_hash::FxHashMap;
 
 use crate::Catalog;
-use crate::go::GoTable;
+use crate::function_table::{FindFunctionTable, FunctionTable};
 use crate::listed::Doubts;
 use crate::methods::Methods;
 
@@ -18,13 +18,13 @@ use crate::methods::Methods;
 pub(crate) const EARLY_START: u64 = 100 * memsampler_facts::MILLISECOND;
 
 /// The code of one process.
-#[derive(Default)]
 pub struct ProcessCode {
     /// Each image, and its number as a module once a frame has needed one.
     pub(crate) images: Vec<(Arc<Image>, u32)>,
     pub(crate) methods: Methods,
     pub(crate) doubts: Doubts,
-    pub(crate) go_tables: FxHashMap<usize, Option<GoTable>>,
+    find_function_table: FindFunctionTable,
+    function_tables: FxHashMap<usize, Option<Box<dyn FunctionTable>>>,
     /// A native address is several frames where calls were inlined. Outermost first.
     pub(crate) native_frames: FxHashMap<RawFrame, Box<[u32]>>,
     pub(crate) managed_frames: BTreeMap<u64, ManagedFrame>,
@@ -47,7 +47,27 @@ impl ManagedFrame {
     }
 }
 
+#[cfg(test)]
+impl Default for ProcessCode {
+    fn default() -> Self {
+        Self::new(|_| None)
+    }
+}
+
 impl ProcessCode {
+    /// Knows no code yet. Native code without symbols is named from the tables that `find_function_table` finds.
+    pub fn new(find_function_table: FindFunctionTable) -> Self {
+        Self {
+            images: Vec::new(),
+            methods: Methods::default(),
+            doubts: Doubts::default(),
+            find_function_table,
+            function_tables: FxHashMap::default(),
+            native_frames: FxHashMap::default(),
+            managed_frames: BTreeMap::new(),
+        }
+    }
+
     /// Adds the unwinder's next images.
     pub fn add_images(&mut self, images: Vec<Arc<Image>>) {
         self.images.extend(images.into_iter().map(|image| (image, 0)));
@@ -126,9 +146,10 @@ impl ProcessCode {
         self.images.get(raw.image? as usize).map(|(image, _)| image.clone())
     }
 
-    pub(crate) fn go_name(&mut self, image: &Image, address: u64) -> Option<String> {
+    pub(crate) fn name_from_table(&mut self, image: &Image, address: u64) -> Option<String> {
         let Format::Elf { bias } = image.format else { return None };
-        let table = self.go_tables.entry(crate::file_key(image)).or_insert_with(|| GoTable::find(&image.file));
+        let table = self.function_tables.entry(crate::file_key(image));
+        let table = table.or_insert_with(|| (self.find_function_table)(&image.file));
         table.as_ref().filter(|_| image.is_unchanged())?.name(&image.file, address.wrapping_sub(bias))
     }
 

@@ -1,11 +1,10 @@
 //! Files of code, each opened and read once however many processes map it.
 
-mod vet;
+mod validate;
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Write;
-use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
@@ -15,6 +14,8 @@ use object::elf::PT_GNU_EH_FRAME;
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{Endianness, Object, ObjectSection};
 
+use validate::Section;
+
 /// Several times the unwind table of a browser.
 const MAX_TABLE_BYTES: u64 = 256 << 20;
 /// Of all files together. Stacks end in the code of any further one, and are marked as truncated.
@@ -22,8 +23,6 @@ const MAX_TOTAL_BYTES: u64 = 1 << 30;
 const MAX_VDSO_BYTES: u64 = 1 << 20;
 
 pub(crate) type Elf<'a> = ElfFile64<'a, Endianness, &'a Binary<'a>>;
-/// A part of a file, and its addresses in the file's own headers.
-type Section = (Range<u64>, Arc<[u8]>);
 /// The device, the inode, the size and the time of the last write.
 type Version = (u64, u64, u64, i64, i64);
 
@@ -100,8 +99,8 @@ impl CodeFile {
         let frames: Section = read(frames?, room)?;
         // A table can do without an index that is damaged, or has no room.
         let index = index.and_then(|index| read(index, room - frames.1.len() as u64));
-        let index = index.filter(|index| vet::is_harmless(&frames, Some(index)));
-        (index.is_some() || vet::is_harmless(&frames, None)).then_some(Tables { index, frames: Some(frames) })
+        let index = index.filter(|index| validate::is_safe_to_run(&frames, Some(index)));
+        (index.is_some() || validate::is_safe_to_run(&frames, None)).then_some(Tables { index, frames: Some(frames) })
     }
 }
 

@@ -6,32 +6,17 @@
 mod code;
 mod epilogue;
 mod file;
-mod foreign;
 mod image;
 mod memory;
-mod patchpoint;
+mod osr;
 mod preload;
+mod stack;
+mod stepper;
 mod walk;
 
-pub use foreign::{Foreign, Onward, Position};
 pub use image::{Format, Image};
+pub use osr::{IsOsrCall, OSR_CALL_BYTES};
 pub use preload::Preloaded;
+pub use stack::{RawFrame, RawStack};
+pub use stepper::{FrameStepper, Position, StepOutcome};
 pub use walk::Unwinder;
-
-/// One frame, not yet named.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct RawFrame {
-    /// An address inside the instruction that was running: for a caller, inside its call.
-    pub address: u64,
-    /// The file that holds the code, numbered in the order of [`Unwinder::take_new_images`].
-    pub image: Option<u32>,
-}
-
-/// The frames of one stack.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
-pub struct RawStack {
-    /// Leaf first.
-    pub frames: Vec<RawFrame>,
-    /// Whether the last frame is where the thread began.
-    pub whole: bool,
-}

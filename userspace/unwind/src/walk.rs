@@ -13,11 +13,14 @@ use memsampler_process::{Mapping, Process};
 use rustc_hash::FxHashMap;
 
 use self::arch::{SIGNAL_RETURN, follow};
-pub(crate) use self::registers::{Registers, Step};
+use self::registers::{Registers, Step};
 use crate::code::CodeMap;
 use crate::epilogue::{self, Rule};
 use crate::image::{Format, Image};
-use crate::{Foreign, Onward, Position, RawFrame, RawStack, memory, patchpoint};
+use crate::memory;
+use crate::osr::{self, IsOsrCall, OSR_CALL_BYTES};
+use crate::stack::{RawFrame, RawStack};
+use crate::stepper::{FrameStepper, Position, StepOutcome};
 
 const MAX_FRAMES: usize = 4096;
 const MAX_PLACES: usize = 1 << 18;
@@ -34,6 +37,7 @@ pub struct Unwinder {
     places: FxHashMap<u64, Place>,
     images_taken: usize,
     is_hidden: fn(&Mapping) -> bool,
+    is_osr_call: IsOsrCall,
 }
 
 /// What is known about one code address.
@@ -41,7 +45,7 @@ pub struct Unwinder {
 struct Place {
     image: Option<u32>,
     way: Way,
-    is_patchpoint: bool,
+    follows_osr_call: bool,
     is_hidden: bool,
 }
 
@@ -68,9 +72,17 @@ fn has_table(mapping: &Mapping) -> bool {
 
 impl Unwinder {
     /// Starts from the code that `process` has mapped now. Frames in a file that `is_hidden` are walked, and left out.
-    pub fn new(process: Arc<Process>, is_hidden: fn(&Mapping) -> bool) -> Self {
-        let (tables, table_cache, loaded, places) = Default::default();
-        Self { code: CodeMap::new(process), tables, table_cache, loaded, places, images_taken: 0, is_hidden }
+    pub fn new(process: Arc<Process>, is_hidden: fn(&Mapping) -> bool, is_osr_call: IsOsrCall) -> Self {
+        Self {
+            code: CodeMap::new(process),
+            tables: arch::Tables::default(),
+            table_cache: arch::TableCache::default(),
+            loaded: Vec::new(),
+            places: FxHashMap::default(),
+            images_taken: 0,
+            is_hidden,
+            is_osr_call,
+        }
     }
 
     /// Takes note of a change to the address space.
@@ -103,22 +115,22 @@ impl Unwinder {
     }
 
     /// The same, with a runtime that steps over its own frames.
-    pub fn unwind_with(&mut self, stack: &StackCopy<'_>, time: u64, foreign: &mut impl Foreign) -> RawStack {
+    pub fn unwind_with(&mut self, stack: &StackCopy<'_>, time: u64, stepper: &mut impl FrameStepper) -> RawStack {
         let mut registers = arch::first_registers(stack);
         let mut frames = Vec::with_capacity(32);
         for _ in 0..MAX_FRAMES {
             let Registers { ip, sp, bp, after_call, .. } = registers;
-            match foreign.step(Position { ip, sp, bp, after_call }, &|at| memory::read(stack, at), time, &mut frames) {
-                Onward::NotMine => {}
-                Onward::Caller(Position { ip, sp, bp, after_call }) => {
+            match stepper.step(Position { ip, sp, bp, after_call }, &|at| memory::read(stack, at), time, &mut frames) {
+                StepOutcome::OtherCode => {}
+                StepOutcome::Caller(Position { ip, sp, bp, after_call }) => {
                     registers = Registers { after_call, ..Registers::caller(ip, sp, bp) };
                     continue;
                 }
-                Onward::Lost => break,
+                StepOutcome::Truncated => break,
             }
             let Some(place) = self.place(registers, time) else { break };
             let is_replaced =
-                place.is_patchpoint && frames.last().is_some_and(|callee: &RawFrame| callee.image.is_none());
+                place.follows_osr_call && frames.last().is_some_and(|callee: &RawFrame| callee.image.is_none());
             if let Some(caller) = is_replaced.then(|| self.skip_replaced_frame(stack, registers)).flatten() {
                 registers = caller;
                 continue;
@@ -166,13 +178,13 @@ impl Unwinder {
         if self.places.len() >= MAX_PLACES {
             self.places.clear();
         }
-        let mut before = [0; patchpoint::LOOK_BACK];
-        let is_patchpoint = cfg!(target_arch = "x86_64")
+        let mut before = [0; OSR_CALL_BYTES];
+        let follows_osr_call = cfg!(target_arch = "x86_64")
             && image.is_none()
             && self.code.read(registers.ip.wrapping_sub(before.len() as u64), &mut before) == before.len()
-            && patchpoint::is_patchpoint(&before);
+            && (self.is_osr_call)(&before);
         let is_hidden = image.is_some_and(|number| (self.is_hidden)(&self.code.images[number as usize].mapping));
-        Some(*self.places.entry(address).or_insert(Place { image, way, is_patchpoint, is_hidden }))
+        Some(*self.places.entry(address).or_insert(Place { image, way, follows_osr_call, is_hidden }))
     }
 
     fn returns_from_signal(&self, ip: u64) -> bool {
@@ -182,7 +194,7 @@ impl Unwinder {
     }
 
     fn skip_replaced_frame(&mut self, stack: &StackCopy<'_>, from: Registers) -> Option<Registers> {
-        let records = patchpoint::frame_records(stack, from.sp, from.bp);
+        let records = osr::frame_records(stack, from.sp, from.bp);
         let mut callers = records.filter_map(|bp| follow(Rule::FRAME_POINTER, stack, Registers { bp, ..from }));
         callers.find(|caller| self.is_code(caller.address()))
     }

@@ -7,10 +7,11 @@ use std::sync::LazyLock;
 
 use memsampler_facts::{AddrRange, RangeMap};
 use memsampler_process::{Mapping, page_size};
+use memsampler_runtimes::api::resident_memory::ResidentMemory;
 
 use super::{BLOCK, MAX_THREAD_VARIABLES, has_control_block};
-use crate::peek::Peek;
-use crate::{HugePages, pagemap};
+use crate::machine::HugePages;
+use crate::pagemap;
 
 /// How far below the top of its stack a `struct pthread` may begin. On arm64 the thread's own variables lie above it.
 const MAX_DEPTH: u64 = if cfg!(target_arch = "aarch64") { MAX_THREAD_VARIABLES } else { BLOCK };
@@ -28,21 +29,21 @@ pub(crate) fn find(
     mappings: &[Mapping],
     guards: &[AddrRange],
     resident: &[AddrRange],
-    peek: &Peek<'_>,
+    memory: &ResidentMemory<'_>,
 ) -> RangeMap<()> {
     let mut stacks = RangeMap::default();
     let mut budget = MAX_SEARCHED_BLOCKS;
     for mapping in mappings.iter().filter(|mapping| may_hold_stacks(mapping)) {
-        add_row(peek, mapping.start..mapping.end, &mut stacks);
+        add_row(memory, mapping.start..mapping.end, &mut stacks);
         // Other memory ends a row of stacks, and only a guard shows that there is another row below.
         let first = guards.partition_point(|guard| guard.start < mapping.start);
         let last = guards.partition_point(|guard| guard.start < mapping.end);
         let mut limit = mapping.end;
         for guard in guards[first..last].iter().rev() {
             if stacks.get(guard.start).is_none()
-                && let Some(stack) = above_guard(peek, resident, guard, limit, &mut budget)
+                && let Some(stack) = above_guard(memory, resident, guard, limit, &mut budget)
             {
-                add_row(peek, mapping.start..stack.start, &mut stacks);
+                add_row(memory, mapping.start..stack.start, &mut stacks);
                 stacks.insert(stack, ());
             }
             limit = guard.start;
@@ -52,22 +53,22 @@ pub(crate) fn find(
 }
 
 /// Adds the stacks that lie one below the other at the top of `span`.
-fn add_row(peek: &Peek<'_>, mut span: AddrRange, stacks: &mut RangeMap<()>) {
-    while let Some(stack) = at_top_of(peek, &span) {
+fn add_row(memory: &ResidentMemory<'_>, mut span: AddrRange, stacks: &mut RangeMap<()>) {
+    while let Some(stack) = at_top_of(memory, &span) {
         span.end = stack.start;
         stacks.insert(stack, ());
     }
 }
 
-fn at_top_of(peek: &Peek<'_>, span: &AddrRange) -> Option<AddrRange> {
+fn at_top_of(memory: &ResidentMemory<'_>, span: &AddrRange) -> Option<AddrRange> {
     let mut depths = (BLOCK..=MAX_DEPTH.min(span.end - span.start)).step_by(BLOCK as usize);
     let fits = |stack: &AddrRange| stack.end == span.end && stack.start >= span.start;
-    depths.find_map(|depth| described_in(peek, span.end - depth, fits))
+    depths.find_map(|depth| described_in(memory, span.end - depth, fits))
 }
 
 /// The stack that begins with `guard`, and ends at `limit` or below.
 fn above_guard(
-    peek: &Peek<'_>,
+    memory: &ResidentMemory<'_>,
     resident: &[AddrRange],
     guard: &AddrRange,
     limit: u64,
@@ -75,13 +76,13 @@ fn above_guard(
 ) -> Option<AddrRange> {
     let fits = |stack: &AddrRange| stack.start == guard.start && stack.end <= limit;
     let blocks = pagemap::runs_within(resident, guard.end..limit).flat_map(|run| run.step_by(BLOCK as usize));
-    blocks.take(*budget).inspect(|_| *budget -= 1).find_map(|block| described_in(peek, block, fits))
+    blocks.take(*budget).inspect(|_| *budget -= 1).find_map(|block| described_in(memory, block, fits))
 }
 
 /// The stack whose start and size are in this block. A runtime may keep its own copy without the guard, so the largest wins.
-fn described_in(peek: &Peek<'_>, block: u64, fits: impl Fn(&AddrRange) -> bool) -> Option<AddrRange> {
-    let words = peek.words::<{ BLOCK as usize / 8 }>(block)?;
+fn described_in(memory: &ResidentMemory<'_>, block: u64, fits: impl Fn(&AddrRange) -> bool) -> Option<AddrRange> {
+    let words = memory.words::<{ BLOCK as usize / 8 }>(block)?;
     let described = words.windows(2).filter_map(|pair| Some(pair[0]..pair[0].checked_add(pair[1])?));
     let stacks = described.filter(|stack| stack.start.is_multiple_of(BLOCK) && stack.contains(&block) && fits(stack));
-    stacks.max_by_key(|stack| stack.end - stack.start).filter(|stack| has_control_block(peek, stack.end))
+    stacks.max_by_key(|stack| stack.end - stack.start).filter(|stack| has_control_block(memory, stack.end))
 }

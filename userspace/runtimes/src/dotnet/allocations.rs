@@ -4,15 +4,18 @@ use std::sync::Arc;
 
 use memsampler_facts::MILLISECOND;
 use memsampler_facts::runtime::{Allocations, Callsite, Estimate, RuntimeFact};
+use memsampler_facts::text::shortened;
 use rustc_hash::FxHashMap;
 
 use super::commands::Provider;
 use super::heap::Types;
+use super::names::{self, UNKNOWN_TYPE};
+use super::providers::{GC_KEYWORD, RUNTIME_PROVIDER};
 use super::session::Handler;
-use super::{GC_KEYWORD, RUNTIME_PROVIDER, UNKNOWN_TYPE, names};
-use crate::cursor::Cursor;
-use crate::nettrace::Event;
-use crate::queue::Queue;
+use crate::api::cursor::Cursor;
+use crate::api::options::AllocationDetail;
+use crate::api::queue::Queue;
+use crate::dotnet::nettrace::Event;
 
 const TICK: u32 = 10;
 const OBJECTS_OFTEN: u32 = 20;
@@ -32,15 +35,6 @@ const MAX_HELD_TIME: u64 = 100 * MILLISECOND;
 const MAX_HELD_AMID_SPANS: u64 = MILLISECOND / 5;
 const MAX_HELD: usize = 4096;
 const MAX_TYPE_NAMES: usize = 1 << 14;
-
-/// How closely to follow managed allocations.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum AllocationDetail {
-    /// About one object in every 100 KB.
-    Sampled,
-    /// Every object, which works only from the runtime's start. See [`super::startup`].
-    Every,
-}
 
 impl AllocationDetail {
     pub(super) fn provider(self, major_version: u32) -> Provider<'static> {
@@ -115,7 +109,7 @@ impl LiveAllocations {
         let name = |spelling: &String| {
             if spelling.is_empty() { UNKNOWN_TYPE.into() } else { names::type_name(spelling).into() }
         };
-        Arc::clone(self.type_names.entry(crate::shortened(spelling)).or_insert_with_key(name))
+        Arc::clone(self.type_names.entry(shortened(spelling)).or_insert_with_key(name))
     }
 
     fn decode(&mut self, payload: &[u8], pointer_size: usize) -> Option<(Arc<str>, &'static str, Estimate)> {

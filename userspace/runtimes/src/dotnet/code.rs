@@ -1,7 +1,7 @@
 //! The live session that names code as it comes and goes.
 
 mod assembly;
-mod change;
+pub(super) mod change;
 mod lines;
 mod map;
 
@@ -9,26 +9,19 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
 use memsampler_facts::runtime::{Code, RuntimeFact};
-use memsampler_process::Process;
+use memsampler_process::{Process, lock};
 
-use super::RUNTIME_PROVIDER;
 use super::commands::{LIVE_WRITE_TIMEOUT, Provider, Tracing};
 use super::order::TimeOrder;
+use super::providers::RUNTIME_PROVIDER;
 use super::session::Handler;
-use crate::lock;
-use crate::nettrace::Event;
-use crate::queue::Queue;
+use crate::api::queue::Queue;
+use crate::dotnet::nettrace::Event;
 pub(super) use assembly::any_has_pdb;
 pub(super) use change::{Change, Method, Module};
+use change::{IL_MAP, METHOD_LOAD, METHOD_UNLOAD, MODULE_LOAD, MODULE_UNLOAD, READY_TO_RUN_ENTRY};
 use lines::Lines;
 pub(super) use map::IlMap;
-
-pub(super) const METHOD_LOAD: u32 = 143;
-pub(super) const METHOD_UNLOAD: u32 = 144;
-const MODULE_LOAD: u32 = 152;
-const MODULE_UNLOAD: u32 = 153;
-pub(super) const READY_TO_RUN_ENTRY: u32 = 159;
-const IL_MAP: u32 = 190;
 
 const LOADER_KEYWORD: u64 = 0x8;
 const JIT_KEYWORD: u64 = 0x10;

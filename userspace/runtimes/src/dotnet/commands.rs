@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::ipc::{Client, Command, Connection, Error, UNKNOWN_COMMAND};
-use crate::cursor::Cursor;
+use crate::api::cursor::Cursor;
 
 pub(super) const STOP_TRACING: Command = Command(2, 1);
 pub(super) const COLLECT_TRACING_2: Command = Command(2, 3);

@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use memsampler_facts::runtime::RuntimeFact;
 
-use super::ipc::{self, Client};
-use super::{Environment, PATIENCE, commands, locate};
-use crate::Options;
-use crate::runtime::{SHORT_TICK, Target};
+use super::environment::Knobs;
+use super::ipc::{self, Client, PATIENCE};
+use super::{commands, locate};
+use crate::api::environment::Environment;
+use crate::api::options::Options;
+use crate::api::poller::{SHORT_TICK, Target};
 
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
 
@@ -68,7 +70,7 @@ pub(super) fn greet(target: &Target) -> Result<(Client, String), Obstacle> {
     let mut switches = ["EnableDiagnostics", "EnableDiagnostics_IPC"].into_iter();
     let mut obstacle =
         switches.find(|name| environment.number(name) == Some(0)).map_or(Obstacle::NoSocket, Obstacle::Disabled);
-    for client in locate::clients(&target.process, &target.gate, true) {
+    for client in locate::clients(&target.process, &target.connections, true) {
         // Commands would pile up, and all run when it continues.
         if target.process.status().is_ok_and(|status| status.stopped) {
             return Err(Obstacle::Stopped);

@@ -4,14 +4,16 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use memsampler_facts::runtime::{RaisedEvent, RuntimeFact, Value};
+use memsampler_facts::text::{printable, shortened};
 use rustc_hash::FxHashMap;
 
-use super::RUNTIME_PROVIDER;
 use super::commands::Provider;
+use super::providers::RUNTIME_PROVIDER;
 use super::session::Handler;
-use crate::cursor::Cursor;
-use crate::nettrace::{Event, Layout, Metadata};
-use crate::queue::Queue;
+use crate::api::cursor::Cursor;
+use crate::api::options::EventSource;
+use crate::api::queue::Queue;
+use crate::dotnet::nettrace::{Event, Layout, Metadata};
 
 pub(super) const BUFFER_MEGABYTES: u32 = 32;
 /// Every session has this one's events, unasked.
@@ -21,15 +23,6 @@ const HEAP_WALK_KEYWORDS: u64 = 0x10_0000 | 0x80_0000;
 const EXCEPTION_THROWN: u32 = 80;
 const LEVELS: [&str; 6] = ["logalways", "critical", "error", "warning", "informational", "verbose"];
 const MAX_NAME: usize = 256;
-
-/// `PROVIDER[:KEYWORDS[:LEVEL]]`.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct EventSource {
-    /// The provider's name.
-    pub name: String,
-    keywords: u64,
-    level: u32,
-}
 
 impl FromStr for EventSource {
     type Err = String;
@@ -91,7 +84,7 @@ fn exception(event: &Event) -> Option<(String, Vec<(String, Value)>)> {
         return None;
     }
     let mut fields = Cursor::new(event.payload);
-    let mut text = |key: &str| Some((key.to_owned(), Value::Text(crate::shortened(fields.string()?))));
+    let mut text = |key: &str| Some((key.to_owned(), Value::Text(shortened(fields.string()?))));
     Some(("ExceptionThrown".into(), vec![text("type")?, text("message")?]))
 }
 
@@ -103,8 +96,8 @@ impl Handler for LiveEvents {
         }
         let (name, fields) = exception(event)
             .unwrap_or_else(|| (if name.is_empty() { event_id.to_string() } else { name.clone() }, self.decode(event)));
-        let provider = crate::printable(provider.clone());
-        let name = crate::printable(name);
+        let provider = printable(provider.clone());
+        let name = printable(name);
         self.queue.push(RuntimeFact::Raised(Box::new(RaisedEvent {
             time,
             callsite: event.callsite(),

@@ -4,7 +4,10 @@ use super::commands::{PROCESS_INFO_2, PROCESS_INFO_3, version_in};
 use super::heap::Collector;
 use super::ipc;
 use super::replay::Replay;
-use crate::nettrace::Reader;
+use crate::api::trace::TraceReader;
+use crate::dotnet::nettrace::Reader;
+
+use memsampler_facts::text::printable;
 
 /// A `.nettrace` file, through the reader and every decoder of events.
 pub fn nettrace(bytes: &[u8]) {
@@ -12,7 +15,7 @@ pub fn nettrace(bytes: &[u8]) {
     while replay.advance().is_ok_and(|has_block| has_block) {
         replay.drain();
     }
-    replay.finish();
+    Box::new(replay).finish();
 }
 
 /// A `.nettrace` file with a heap walk, analysed in so little room that the graph can overflow.
@@ -32,7 +35,7 @@ pub fn heap_walk(bytes: &[u8]) {
 pub fn reply(mut bytes: &[u8]) {
     let read = |size| bytes.split_off(..size).map(<[u8]>::to_vec).ok_or(ipc::Error::NoAnswer);
     if let Ok(payload) = ipc::read_reply(read) {
-        let _ = [PROCESS_INFO_2, PROCESS_INFO_3].map(|command| version_in(command, &payload).map(crate::printable));
+        let _ = [PROCESS_INFO_2, PROCESS_INFO_3].map(|command| version_in(command, &payload).map(printable));
     }
 }
 
@@ -42,9 +45,11 @@ mod tests {
     use proptest::prelude::*;
     use proptest::sample::{Index, select};
 
-    use super::super::{RUNTIME_PROVIDER, commands, rundown};
     use super::*;
-    use crate::nettrace::writer::{TestEvent, Writer};
+    use crate::dotnet::commands;
+    use crate::dotnet::nettrace::writer::{TestEvent, Writer};
+    use crate::dotnet::providers::RUNTIME_PROVIDER;
+    use crate::dotnet::rundown::listing;
 
     /// Every event that has a decoder.
     const IDS: &[u32] = &[
@@ -54,7 +59,7 @@ mod tests {
 
     /// Zeros end strings and keep counts small, so that a decoder gets far.
     fn event() -> impl Strategy<Value = TestEvent> {
-        let providers = select(&[RUNTIME_PROVIDER, RUNTIME_PROVIDER, rundown::PROVIDER, "Shop"][..]);
+        let providers = select(&[RUNTIME_PROVIDER, RUNTIME_PROVIDER, listing::PROVIDER, "Shop"][..]);
         let payload = vec(select(&[0, 0, 0, 0, 0, 0, 0, 1, 2, b'[', 0xff][..]), 0..160);
         (providers, select(IDS), any::<u64>(), payload).prop_map(|(provider, id, timestamp, payload)| TestEvent {
             provider: provider.into(),

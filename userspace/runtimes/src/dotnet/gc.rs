@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use super::commands::{LIVE_WRITE_TIMEOUT, Provider, Tracing};
 use super::order::TimeOrder;
+use super::providers::{GC_KEYWORD, RUNTIME_PROVIDER};
 use super::session::Handler;
-use super::{GC_KEYWORD, RUNTIME_PROVIDER};
-use crate::nettrace::Event;
-use crate::queue::Queue;
+use crate::api::queue::Queue;
+use crate::dotnet::nettrace::Event;
 use events::GcEvent;
 use timeline::Timeline;
 
@@ -62,7 +62,8 @@ impl Handler for LiveCollections {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::nettrace::writer::{TestEvent, Writer, utf16, words};
+    use crate::api::trace::TraceReader;
+    use crate::dotnet::nettrace::writer::{TestEvent, Writer, utf16, words};
     use memsampler_facts::runtime::RuntimeFact;
 
     #[test]
@@ -79,7 +80,7 @@ mod tests {
             ..TestEvent::default()
         }));
         let bytes = writer.finish();
-        let mut replay = crate::Replay::new(&bytes[..]).unwrap();
+        let mut replay = crate::dotnet::replay::Replay::new(&bytes[..]).unwrap();
         while replay.advance().unwrap() {}
         assert_eq!(replay.drain(), [RuntimeFact::CollectionsFollowed, RuntimeFact::Lost(1)]);
     }

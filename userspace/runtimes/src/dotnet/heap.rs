@@ -1,10 +1,9 @@
 //! Snapshots and dumps of the managed heap. `docs/heap.md` says what they do to the target.
 //!
-//! A [`Collector`] makes a [`Snapshot`] of the events of a heap walk, wherever they come from. A [`Remote`] has a live
-//! runtime send them.
+//! A [`Collector`] makes a snapshot of the events of a heap walk, wherever they come from. The module `remote` has a
+//! live runtime send them.
 
 mod collector;
-mod control;
 mod declarations;
 mod error;
 mod history;
@@ -14,63 +13,6 @@ mod tests;
 mod types;
 mod walk;
 
-use memsampler_heapgraph::Retention;
-
-pub use collector::Collector;
-pub use control::Control;
-pub use error::Error;
-pub use remote::Remote;
-pub(in crate::dotnet) use types::Types;
-
-/// A managed heap at one moment.
-#[derive(Debug, Clone, Default)]
-pub struct Snapshot {
-    /// When the walk began.
-    pub time: u64,
-    /// What holds what.
-    pub retention: Retention,
-    /// The numbers of the collections in which the heap was walked. Only the first walk is kept.
-    pub collections: Vec<u32>,
-    /// Nanoseconds that those took together.
-    pub pause: u64,
-    /// Why part of the heap is missing, if it is.
-    pub gap: Option<Gap>,
-    /// How many types the runtime did not name.
-    pub unnamed_types: usize,
-    /// The conditions that called for it, or nothing.
-    pub trigger: String,
-}
-
-/// Why a snapshot is incomplete.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Gap {
-    /// The runtime dropped events, at least this many.
-    Lost(u64),
-    /// The events end in the middle of the walk, or make no sense.
-    CutShort,
-    /// memsampler had no room for the whole graph.
-    TooLarge,
-}
-
-impl Snapshot {
-    /// What the user must know before trusting it, each with its remedy.
-    pub fn warnings(&self) -> Vec<String> {
-        let gap = self.gap.map(|gap| match gap {
-            Gap::Lost(events) => format!(
-                "the runtime's buffer overflowed, and it dropped {events} or more events; take another with a larger \
-                 buffer (memsampler heap --buffer SIZE)"
-            ),
-            Gap::CutShort => "the runtime's walk of the heap breaks off; take another".to_owned(),
-            Gap::TooLarge => "memsampler has too little memory for the graph; run it where it has more".to_owned(),
-        });
-        // Lost names are part of a gap.
-        let unnamed = (self.unnamed_types > 0 && gap.is_none()).then(|| {
-            format!(
-                "{} types in the heap snapshot have no name, since the runtime names each only once while another \
-                 session asks for types; end that session, such as --gc-alloc=every, and take another",
-                self.unnamed_types
-            )
-        });
-        gap.map(|cause| format!("the heap snapshot is incomplete: {cause}")).into_iter().chain(unnamed).collect()
-    }
-}
+pub(super) use collector::Collector;
+pub(super) use remote::open;
+pub(crate) use types::Types;

@@ -1,9 +1,10 @@
 //! Reports which runtime it is, and how it is set up.
 
 use memsampler_facts::runtime::RuntimeFact;
+use memsampler_facts::text::printable;
 
 use super::settings::{Reported, Settings};
-use crate::runtime::Target;
+use crate::api::poller::Target;
 
 pub(super) struct Identity {
     target: Target,
@@ -21,7 +22,7 @@ impl Identity {
     }
 
     pub fn identify(&mut self, version: String) {
-        let version = crate::printable(version);
+        let version = printable(version);
         if self.version.as_ref().is_none_or(|known| *known != version && !version.is_empty()) {
             self.target.queue.push(RuntimeFact::Identified(name(&version)));
             self.version = Some(version);

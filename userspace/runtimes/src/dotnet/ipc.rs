@@ -10,14 +10,17 @@ use std::sync::atomic::{AtomicI32, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use memsampler_process::Process;
+use memsampler_process::{Process, lock};
 use rustix::event::{PollFd, PollFlags};
 use rustix::net::sockopt::{self, Timeout};
 use rustix::net::{SendFlags, SocketAddrUnix};
 
-use crate::cursor::Cursor;
-use crate::gate::{Close, Gate};
-use crate::{lock, socket};
+use crate::api::connections::{Close, Connections};
+use crate::api::cursor::Cursor;
+use crate::api::socket;
+
+/// How long the attach waits for a runtime that does not answer.
+pub(super) const PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) const MAGIC: &[u8; 14] = b"DOTNET_IPC_V1\0";
 pub(super) const HEADER_SIZE: usize = 20;
@@ -70,7 +73,7 @@ pub(super) fn message(Command(set, id): Command, payload: &[u8]) -> io::Result<V
 pub(crate) struct Client {
     path: Arc<OwnedFd>,
     process: Process,
-    gate: Arc<Gate>,
+    connections: Arc<Connections>,
     timeout: Duration,
     /// The number that the runtime's end of the last connection had. The next one usually gets the same.
     last_descriptor: Arc<AtomicI32>,
@@ -78,8 +81,8 @@ pub(crate) struct Client {
 
 impl Client {
     /// `path` is from [`socket::open`].
-    pub fn new(path: OwnedFd, process: Process, gate: Arc<Gate>, timeout: Duration) -> Self {
-        Self { path: Arc::new(path), process, gate, timeout, last_descriptor: Arc::default() }
+    pub fn new(path: OwnedFd, process: Process, connections: Arc<Connections>, timeout: Duration) -> Self {
+        Self { path: Arc::new(path), process, connections, timeout, last_descriptor: Arc::default() }
     }
 
     /// The same, waiting this long for each reply.
@@ -116,7 +119,7 @@ impl Client {
 
     fn open(&self) -> Result<Arc<Connection>, Error> {
         let connection = Arc::new(Connection { socket: self.connect()?, farewell: Mutex::default() });
-        if !self.gate.admit(Arc::<Connection>::downgrade(&connection)) {
+        if !self.connections.admit(Arc::<Connection>::downgrade(&connection)) {
             return Err(Error::Closed);
         }
         Ok(connection)

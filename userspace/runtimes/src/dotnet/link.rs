@@ -7,16 +7,16 @@ use memsampler_facts::runtime::RuntimeFact;
 use super::allocations::LiveAllocations;
 use super::code::{self, CodeReporter, LiveCode};
 use super::commands::{LIVE_WRITE_TIMEOUT, Provider, Tracing};
-use super::events::{self, EventSource, LiveEvents};
+use super::events::{self, LiveEvents};
 use super::gc::{self, LiveCollections};
 use super::ipc::{self, Client};
 use super::memory_plan::MemoryPlan;
 use super::rundown::{Estimate, Rundown};
 use super::session::{Handler, Session, is_hang_up};
 use super::settings::Reported;
-use crate::RundownPolicy;
-use crate::clock::Clock;
-use crate::runtime::Target;
+use crate::api::clock::Clock;
+use crate::api::options::{EventSource, RundownPolicy};
+use crate::api::poller::Target;
 
 /// The runtime takes three blocks of 100 KiB from malloc for each session, in which it puts the stream together.
 const SESSION_BYTES: i64 = 300 << 10;

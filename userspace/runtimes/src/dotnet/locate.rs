@@ -8,10 +8,18 @@ use std::sync::Arc;
 
 use memsampler_process::{Process, fd_path};
 
-use super::environment::Environment;
-use super::ipc::Client;
-use crate::gate::Gate;
-use crate::socket;
+use super::ipc::{Client, PATIENCE};
+use crate::api::connections::Connections;
+use crate::api::environment::Environment;
+use crate::api::socket;
+
+pub(super) const LIBRARY: &str = "libcoreclr.so";
+/// The file behind compiled code and loader heaps, unless W^X is off.
+pub(super) const JIT_FILE: &str = "memfd:doublemapper";
+/// Every .NET process has a thread of this name.
+pub(super) const FINALIZER_THREAD: &str = ".NET Finalizer";
+/// The oldest thread of this name serves the socket and runs the rundown. Each session has another.
+pub(super) const DIAGNOSTICS_THREAD: &str = ".NET EventPipe";
 
 /// The runtime silently cuts its socket's path to fit `sun_path`.
 const MAX_SOCKET_PATH: usize = 107;
@@ -21,14 +29,18 @@ const MAX_OTHER_KEYS: usize = 8;
 const MAX_THREADS: usize = 1100;
 
 /// One for each socket that may be the target's. A socket file alone proves nothing: it outlives a kill, and an exec.
-pub(super) fn clients(process: &Process, gate: &Arc<Gate>, is_thorough: bool) -> impl Iterator<Item = Client> {
+pub(super) fn clients(
+    process: &Process,
+    connections: &Arc<Connections>,
+    is_thorough: bool,
+) -> impl Iterator<Item = Client> {
     let sockets = sockets(process, &Environment::read(process), is_thorough);
-    sockets.into_iter().map(|socket| Client::new(socket, process.clone(), Arc::clone(gate), super::PATIENCE))
+    sockets.into_iter().map(|socket| Client::new(socket, process.clone(), Arc::clone(connections), PATIENCE))
 }
 
 /// The one on which the target itself listens.
-pub(super) fn listening(process: &Process, gate: &Arc<Gate>, is_thorough: bool) -> Option<Client> {
-    clients(process, gate, is_thorough).find(Client::is_listening)
+pub(super) fn listening(process: &Process, connections: &Arc<Connections>, is_thorough: bool) -> Option<Client> {
+    clients(process, connections, is_thorough).find(Client::is_listening)
 }
 
 /// `O_PATH` descriptors of the sockets that may be the target's, the likeliest first. Only a connection can tell.
@@ -70,10 +82,10 @@ fn listed_keys(process: &Process, directory: &Path, prefix: &str) -> Vec<u64> {
 /// `Some` if the runtime is mapped, with its version if its path gives one.
 pub(super) fn mapped_runtime(process: &Process) -> Option<String> {
     let mappings = process.maps().ok()?;
-    match mappings.iter().find(|mapping| mapping.file_name() == "libcoreclr.so") {
+    match mappings.iter().find(|mapping| mapping.file_name() == LIBRARY) {
         Some(library) => Some(version_in_path(&library.name).unwrap_or_default().to_owned()),
         // A single-file host has the runtime linked in.
-        None => mappings.iter().any(|mapping| mapping.file_name() == super::JIT_FILE).then(String::new),
+        None => mappings.iter().any(|mapping| mapping.file_name() == JIT_FILE).then(String::new),
     }
 }
 
@@ -95,7 +107,7 @@ impl Threads {
         let mut threads = Self::default();
         for thread in process.threads().unwrap_or_default().into_iter().take(MAX_THREADS) {
             match process.read_proc(&format!("task/{thread}/comm")).unwrap_or_default().trim_end() {
-                ".NET Finalizer" => threads.has_finalizer = true,
+                FINALIZER_THREAD => threads.has_finalizer = true,
                 ".NET Server GC" => threads.has_server_gc = true,
                 _ => {}
             }

@@ -11,10 +11,12 @@ use std::sync::Arc;
 
 use memsampler_process::Process;
 
+use super::code::change;
 use super::commands::{COLLECT_TRACING_2, PROCESS_INFO_2, STOP_TRACING, counted_string};
 use super::ipc::{self, HEADER_SIZE, REPLY_ERROR, REPLY_OK, UNKNOWN_COMMAND};
-use super::{RUNTIME_PROVIDER, code, rundown};
-use crate::nettrace::writer::{TestEvent, Writer, longs, utf16, words};
+use super::providers::RUNTIME_PROVIDER;
+use super::rundown::listing;
+use crate::dotnet::nettrace::writer::{TestEvent, Writer, longs, utf16, words};
 
 const ROLE: &str = "MEMSAMPLER_MOCK_RUNTIME";
 /// More than the queue holds.
@@ -102,8 +104,9 @@ fn serve(role: &str) {
                     socket.write_all(&std::mem::take(&mut writer.bytes)).unwrap();
                 } else if role == "flood" {
                     let name = "x".repeat(900);
-                    (0..FLOOD)
-                        .for_each(|index| writer.events(&[method(RUNTIME_PROVIDER, code::METHOD_LOAD, index, &name)]));
+                    (0..FLOOD).for_each(|index| {
+                        writer.events(&[method(RUNTIME_PROVIDER, change::METHOD_LOAD, index, &name)])
+                    });
                     socket.write_all(&std::mem::take(&mut writer.bytes)).unwrap();
                 } else if role == "damaged" {
                     socket.write_all(&writer.bytes).unwrap();
@@ -114,14 +117,14 @@ fn serve(role: &str) {
             (_, STOP_TRACING) => {
                 let (mut stream, mut writer, wants_rundown) = sessions[usize::from(payload[0])].take().unwrap();
                 if wants_rundown {
-                    writer.events(&[method(rundown::PROVIDER, rundown::METHOD, 0x1000, "Old")]);
+                    writer.events(&[method(listing::PROVIDER, listing::METHOD, 0x1000, "Old")]);
                     if role == "limited" {
-                        writer.events(&[event(rundown::PROVIDER, rundown::GC_SETTINGS, vec![0; 48])]);
+                        writer.events(&[event(listing::PROVIDER, listing::GC_SETTINGS, vec![0; 48])]);
                     }
                     writer.drop_events(1, if role == "lossy" { 3 } else { 0 });
-                    writer.events(&[event(rundown::PROVIDER, rundown::COMPLETE, Vec::new())]);
+                    writer.events(&[event(listing::PROVIDER, listing::COMPLETE, Vec::new())]);
                 } else if role != "flood" {
-                    writer.events(&[method(RUNTIME_PROVIDER, code::METHOD_LOAD, 0x2000, "Last")]);
+                    writer.events(&[method(RUNTIME_PROVIDER, change::METHOD_LOAD, 0x2000, "Last")]);
                 }
                 let _ = stream.write_all(&if role == "flood" { Vec::new() } else { writer.finish() });
                 reply(REPLY_OK, &payload);

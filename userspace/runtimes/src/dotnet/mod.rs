@@ -1,18 +1,17 @@
-//! .NET, through its diagnostics socket. `docs/dotnet.md` says what this does to the target.
-//!
-//! This file finds the runtime, and keeps a [`Link`] to it.
+//! .NET, through its diagnostics socket. The manual's page on .NET says what this does to the target.
 
 mod advice;
-pub(crate) mod allocations;
+mod allocations;
+mod application;
 mod code;
 mod commands;
 mod contact;
 mod environment;
-pub(crate) mod events;
+mod events;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod gc;
-pub mod heap;
+mod heap;
 mod identity;
 mod ipc;
 mod link;
@@ -20,245 +19,61 @@ mod locate;
 mod memory_plan;
 #[cfg(test)]
 mod mock;
-pub(crate) mod names;
+mod names;
+pub mod nettrace;
 mod order;
 mod own_frames;
-pub(crate) mod profiler;
-pub(crate) mod replay;
+mod patchpoint;
+mod poller;
+mod profiler;
+mod providers;
+mod regions;
+mod replay;
 mod rundown;
 mod session;
 mod settings;
-pub mod startup;
+mod startup;
 #[cfg(test)]
 mod tests;
 
-pub(crate) static RUNTIME: crate::api::descriptor::Runtime =
-    crate::api::descriptor::Runtime { titles: &[".NET"], own_frames: own_frames::OWN_FRAMES, advice: advice::ADVICE };
+use crate::api::control::Control;
+use crate::api::descriptor::Runtime;
+use crate::api::detection::{Detection, Identity};
+use crate::api::frames::Frames;
+use crate::api::heap::Heap;
+use crate::api::names::{Label, Names};
+use environment::Knobs;
 
-use std::time::{Duration, Instant};
+/// A program that was compiled ahead of time as a whole, and has no JIT.
+const NATIVE_AOT: &str = ".NET NativeAOT";
 
-use memsampler_facts::runtime::RuntimeFact;
-
-use crate::runtime::{Progress, Runtime, SHORT_TICK, Search, TICK, Target};
-use contact::Obstacle;
-pub(crate) use environment::Environment;
-use identity::Identity;
-use link::Link;
-use locate::Threads;
-
-const RUNTIME_PROVIDER: &str = "Microsoft-Windows-DotNETRuntime";
-const GC_KEYWORD: u64 = 0x1;
-const UNKNOWN_TYPE: &str = "[unknown type]";
-/// The file behind compiled code, unless W^X is off.
-const JIT_FILE: &str = "memfd:doublemapper";
-
-/// How long the attach waits for a runtime that does not answer.
-const PATIENCE: Duration = Duration::from_secs(2);
-/// A runtime that has not named its finalizer thread after this long never will.
-const START_UP: Duration = Duration::from_secs(1);
-/// A runtime ends its sessions when it exits, so a broken link is news only if the process outlives it by this long.
-const EXIT_GRACE: Duration = Duration::from_secs(1);
-/// The streams have threads of their own. This is for noticing that one has ended, and for source lines.
-const LINKED_TICK: Duration = Duration::from_millis(500);
-
-const STREAMS_ENDED: &str = ".NET ended its event streams, as it does while memsampler is stopped or starved of CPU; \
-                             its collections and other events are missing until they have been opened again";
-
-enum State {
-    /// Nothing says that the process has .NET.
-    Absent,
-    Trying {
-        since: Instant,
-        next: Instant,
+pub(crate) static RUNTIME: Runtime = Runtime {
+    detection: Detection {
+        label: Some("dotnet"),
+        // A single-file host maps only the second.
+        label_files: &[locate::LIBRARY, locate::JIT_FILE],
+        libraries: &[locate::LIBRARY],
+        identify: |binary, _| binary.section("__managedcode", 0).map(|_| Identity::new(NATIVE_AOT, None)),
+        application: application::path,
+        matches_name: application::matches_name,
+        finalizer_thread: Some(locate::FINALIZER_THREAD),
+        diagnostics_thread: Some(locate::DIAGNOSTICS_THREAD),
+        ..Detection::NONE
     },
-    Linked {
-        link: Box<Link>,
-        broken_since: Option<Instant>,
+    frames: Frames { is_osr_call: patchpoint::is_patchpoint, ..Frames::NONE },
+    names: Names {
+        poller: Some(|target| Box::new(poller::Dotnet::new(target))),
+        parse_label: |label| names::perf_map_entry(label).map(Label::from),
+        perf_map_folder: |environment| environment.knob("PerfMapJitDumpPath"),
+        ..Names::NONE
     },
-}
-
-pub(crate) struct Dotnet {
-    target: Target,
-    search: Search,
-    state: State,
-    /// The gate's opening to which `state` belongs.
-    opening: Option<u64>,
-    identity: Identity,
-    /// Each new link costs a rundown, so each break doubles the wait before the next.
-    breaks: u32,
-    has_given_up: bool,
-    has_linked: bool,
-}
-
-impl Dotnet {
-    pub fn new(target: Target) -> Self {
-        Self {
-            search: Search::new(&target),
-            opening: target.gate.opening(),
-            identity: Identity::new(target.clone()),
-            target,
-            state: State::Absent,
-            breaks: 0,
-            has_given_up: false,
-            has_linked: false,
-        }
-    }
-
-    fn look(&mut self) {
-        let is_thorough = self.search.take_turn();
-        if !is_thorough && !self.search.is_eager() {
-            return;
-        }
-        let process = &self.target.process;
-        if let Some(version) = is_thorough.then(|| locate::mapped_runtime(process)).flatten() {
-            self.identity.identify(version);
-        } else if locate::listening(process, &self.target.gate, is_thorough).is_none() {
-            return;
-        }
-        self.try_after(Duration::ZERO);
-    }
-
-    fn try_after(&mut self, delay: Duration) {
-        let next = Instant::now() + delay;
-        self.state = State::Trying { since: next, next };
-    }
-
-    fn try_to_link(&mut self, since: Instant) {
-        let obstacle = match self.link(since) {
-            Ok(link) => return self.keep(link),
-            Err(_) if self.target.gate.opening() != self.opening || self.target.process.has_exited() => return,
-            Err(obstacle) => obstacle,
-        };
-        let is_final = match obstacle {
-            Obstacle::Disabled(_) | Obstacle::NoRoom(_) => true,
-            Obstacle::NoSocket => Threads::read(&self.target.process).has_finalizer && !self.search.is_eager(),
-            _ => false,
-        };
-        let waited = since.elapsed();
-        let delay = obstacle.delay(waited);
-        if is_final || waited >= PATIENCE {
-            self.give_up(&obstacle);
-        }
-        self.state = State::Trying { since, next: Instant::now() + delay };
-    }
-
-    fn link(&mut self, since: Instant) -> Result<Link, Obstacle> {
-        // The socket opens before the runtime can safely answer on it, unless it waits for us.
-        if !self.is_awaited() && since.elapsed() < START_UP && !Threads::read(&self.target.process).has_finalizer {
-            return Err(Obstacle::Starting);
-        }
-        let (client, version) = contact::greet(&self.target)?;
-        self.identity.identify(version);
-        let open = |plan| Link::open(&self.target, client.clone(), self.identity.major_version(), plan);
-        let link = Link::plan_memory(&self.target)
-            .map_err(Obstacle::NoRoom)
-            .and_then(|plan| open(plan).map_err(Obstacle::Socket));
-        if self.is_awaited() {
-            startup::resume(&self.target.process, &client);
-        }
-        link
-    }
-
-    fn is_awaited(&self) -> bool {
-        self.target.options.allocations == Some(allocations::AllocationDetail::Every) && !self.has_linked
-    }
-
-    fn keep(&mut self, link: Link) {
-        self.state = State::Linked { link: Box::new(link), broken_since: None };
-        self.identity.report_settings(None);
-        let options = &self.target.options;
-        if options.collections {
-            self.target.queue.push(RuntimeFact::CollectionsFollowed);
-        }
-        self.has_linked = true;
-    }
-
-    fn follow(&mut self) {
-        let State::Linked { link, broken_since } = &mut self.state else { return };
-        let reported = link.advance();
-        let damage = link.damage();
-        let is_lost = link.is_broken() && broken_since.get_or_insert_with(Instant::now).elapsed() >= EXIT_GRACE;
-        if reported.is_some() {
-            self.identity.report_settings(reported);
-        }
-        if is_lost && damage.is_none() && !self.target.process.is_ending() {
-            self.target.queue.push(RuntimeFact::Warning(STREAMS_ENDED.into()));
-        }
-        if is_lost || damage.is_some() {
-            self.breaks += 1;
-            self.unlink(EXIT_GRACE * (1 << self.breaks.min(10)) / 2);
-        }
-        if let Some(damage) = damage {
-            self.give_up(&Obstacle::Damaged(damage));
-        }
-    }
-
-    fn unlink(&mut self, delay: Duration) {
-        self.try_after(delay);
-        if self.target.options.names {
-            self.target.queue.add_gap();
-        }
-    }
-
-    /// Stops the attach from waiting, and says why once.
-    fn give_up(&mut self, obstacle: &Obstacle) {
-        if !std::mem::replace(&mut self.has_given_up, true) {
-            self.identity.identify(locate::mapped_runtime(&self.target.process).unwrap_or_default());
-            self.identity.report_settings(None);
-            let warning = obstacle.warning(&self.target.options, &Environment::read(&self.target.process));
-            warning.into_iter().for_each(|warning| self.target.queue.push(warning));
-        }
-    }
-}
-
-impl Runtime for Dotnet {
-    fn poll(&mut self, _is_named: bool) -> Progress {
-        let opening = self.target.gate.opening();
-        if std::mem::replace(&mut self.opening, opening) != opening {
-            match self.state {
-                State::Linked { .. } => self.unlink(Duration::ZERO),
-                State::Trying { .. } => self.try_after(Duration::ZERO),
-                State::Absent => {}
-            }
-        }
-        if opening.is_some() {
-            if matches!(self.state, State::Absent) {
-                self.look();
-            }
-            match self.state {
-                State::Trying { since, next } if Instant::now() >= next => self.try_to_link(since),
-                _ => {}
-            }
-            self.follow();
-        }
-        let (is_pending, gives_names) = match &self.state {
-            State::Absent => return Progress { pause: self.search.pause().max(SHORT_TICK), ..Progress::IDLE },
-            State::Trying { .. } => (!self.has_given_up, !self.has_given_up),
-            State::Linked { link, .. } => (link.awaits_rundown(), true),
-        };
-        let pause = match &self.state {
-            _ if is_pending && opening.is_some() => SHORT_TICK,
-            State::Trying { next, .. } => next.saturating_duration_since(Instant::now()).max(TICK),
-            _ if self.target.options.is_one_of_many => 10 * LINKED_TICK,
-            _ => LINKED_TICK,
-        };
-        Progress { is_pending, gives_names, pause }
-    }
-
-    fn look_again(&mut self) {
-        self.search = Search::anew(&self.target);
-    }
-
-    fn finish(&mut self, _is_named: bool) {
-        let process = &self.target.process;
-        if self.is_awaited() && startup::withdraw(process).is_ok() {
-            // It may have read the variable just before, and be about to open its socket.
-            process.wait_for_exit(START_UP / 4);
-            locate::clients(process, &self.target.gate, true).for_each(|client| startup::resume(process, &client));
-        }
-        if let State::Linked { link, .. } = &mut self.state {
-            let reported = link.finish();
-            self.identity.report_settings(reported);
-        }
-    }
-}
+    heap: Heap { open: heap::open, search_unowned: regions::find, is_code_file: regions::is_jit_file, ..Heap::NONE },
+    control: Control {
+        load_library: profiler::load_library,
+        wait_variable: Some(startup::WAIT_VARIABLE),
+        will_wait: startup::is_host,
+        channel: |name| (!name.contains("AOT")).then_some("diagnostics socket"),
+    },
+    trace_format: Some(replay::FORMAT),
+    ..Runtime::new(&[".NET"], own_frames::OWN_FRAMES, advice::ADVICE)
+};

@@ -19,7 +19,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// Asks the process's runtime to load the library at `path`, a path inside the process, and waits for its answer.
 ///
 /// Returns whether there was a runtime to ask. Only the process's mappings can tell whether the library was loaded.
-pub fn load_library(process: &Process, path: &str) -> bool {
+pub(super) fn load_library(process: &Process, path: &str) -> bool {
     // The socket opens before the runtime can safely answer on it.
     if !Threads::read(process).has_finalizer {
         return false;

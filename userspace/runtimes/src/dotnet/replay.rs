@@ -7,20 +7,23 @@ use std::io::Read;
 use std::sync::Arc;
 
 use memsampler_facts::runtime::RuntimeFact;
+use memsampler_facts::text::printable;
 use memsampler_process::{Cgroup, Process, keyed_number, machine_memory};
 
 use super::allocations::LiveAllocations;
 use super::code::{CodeReporter, LiveCode};
 use super::events::{LiveEvents, SESSION_PROVIDER};
 use super::gc::LiveCollections;
-use super::rundown::{self, Listing};
+use super::providers::{GC_KEYWORD, RUNTIME_PROVIDER};
+use super::rundown::listing::{self, Listing};
 use super::session::Handler;
-use super::{GC_KEYWORD, RUNTIME_PROVIDER, heap, locate};
-use crate::clock::Clock;
-use crate::cursor::Cursor;
-use crate::nettrace::{Error, Event, Reader};
-use crate::queue::Queue;
-pub use processes::{TracedProcess, traced_processes};
+use super::{heap, locate};
+use crate::api::clock::Clock;
+use crate::api::cursor::Cursor;
+use crate::api::heap::Snapshot;
+use crate::api::queue::Queue;
+use crate::api::trace::{TraceFormat, TraceReader};
+use crate::dotnet::nettrace::{Error, Event, Reader};
 use system::SystemEvents;
 
 const RUNTIME_INFORMATION: u32 = 187;
@@ -31,8 +34,26 @@ const QUEUE_BYTES: usize = 64 << 20;
 /// These have no payloads that can be decoded. The second samples threads whether they run or not.
 const UNREAD_PROVIDERS: [&str; 2] = ["Microsoft-Windows-DotNETRuntimePrivate", "Microsoft-DotNETCore-SampleProfiler"];
 
-/// The facts about one process of a trace, a few at a time. Their times are nanoseconds on the traced machine's clock.
-pub struct Replay<R> {
+pub(super) const FORMAT: TraceFormat = TraceFormat {
+    name: "nettrace",
+    runtime: ".NET",
+    signature: b"Nettrace",
+    // From version 6 on, four zeros follow the signature.
+    has_many_processes: |start| start.starts_with(b"Nettrace\0\0\0\0"),
+    list_processes: processes::traced_processes,
+    open,
+    supported_versions: "memsampler reads versions 4 to 6, which dotnet-trace writes",
+    no_processes: "it has no events of a .NET process; record it again with `--profile gc-verbose`",
+    needs_a_file: "a trace of version 6 is read twice, so it cannot come from a pipe; save it to a file",
+};
+
+fn open<'a>(input: Box<dyn Read + 'a>, pid: Option<u32>) -> Result<Box<dyn TraceReader + 'a>, Error> {
+    let mut replay = Replay::new(input)?;
+    replay.pid = pid.unwrap_or(replay.pid);
+    Ok(Box::new(replay))
+}
+
+pub(super) struct Replay<R> {
     reader: Reader<R>,
     pid: u32,
     lost: u64,
@@ -85,48 +106,6 @@ impl<R: Read> Replay<R> {
         Ok(Self { reader, pid, lost: 0, is_inside_block: false, system: SystemEvents::default(), handlers })
     }
 
-    /// Reads this process, and not the one that the trace's header names. See [`traced_processes`].
-    pub fn choose_process(&mut self, pid: u32) {
-        self.pid = pid;
-    }
-
-    /// About how many bytes have been read.
-    pub fn offset(&self) -> u64 {
-        self.reader.offset()
-    }
-
-    /// When the trace began.
-    pub fn start(&self) -> u64 {
-        Clock::default().convert(self.reader.trace().start, self.reader.trace().ticks_per_second)
-    }
-
-    /// The time of the latest event so far.
-    pub fn latest(&self) -> u64 {
-        self.handlers.latest
-    }
-
-    /// No event that is still to come is older than this.
-    pub fn sorted_until(&self) -> u64 {
-        self.handlers.sorted_until
-    }
-
-    /// The traced process's pid, and its command line if that has come.
-    pub fn process(&self) -> (u32, &str) {
-        (self.pid, &self.handlers.command)
-    }
-
-    /// Reads to the end of a block, or until many facts wait to be drained. Says whether there may be more.
-    pub fn advance(&mut self) -> Result<bool, Error> {
-        let has_block = self.is_inside_block || self.reader.next_block()?;
-        self.is_inside_block = self.read_events()?;
-        let lost = self.reader.lost_events() - std::mem::replace(&mut self.lost, self.reader.lost_events());
-        if lost > 0 {
-            self.handlers.queue.count_lost(lost);
-            self.handlers.heap.lost(lost);
-        }
-        Ok(has_block)
-    }
-
     /// Says whether it has paused before the end of the block. A file can wait, so nothing need be dropped.
     fn read_events(&mut self) -> Result<bool, Error> {
         let trace = self.reader.trace();
@@ -149,14 +128,52 @@ impl<R: Read> Replay<R> {
         }
         Ok(false)
     }
+}
 
-    /// The facts since the last call.
-    pub fn drain(&self) -> Vec<RuntimeFact> {
+impl<R: Read> TraceReader for Replay<R> {
+    fn offset(&self) -> u64 {
+        self.reader.offset()
+    }
+
+    fn start(&self) -> u64 {
+        Clock::default().convert(self.reader.trace().start, self.reader.trace().ticks_per_second)
+    }
+
+    fn latest(&self) -> u64 {
+        self.handlers.latest
+    }
+
+    fn sorted_until(&self) -> u64 {
+        self.handlers.sorted_until
+    }
+
+    fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    /// The command line may be from any operating system.
+    fn program_name(&self) -> &str {
+        let words = self.handlers.command.split_whitespace();
+        let mut files = words.filter_map(|word| word.trim_matches('"').rsplit(['/', '\\']).next());
+        files.clone().find_map(|file| file.strip_suffix(".dll")).or(files.next()).unwrap_or("unknown")
+    }
+
+    fn advance(&mut self) -> Result<bool, Error> {
+        let has_block = self.is_inside_block || self.reader.next_block()?;
+        self.is_inside_block = self.read_events()?;
+        let lost = self.reader.lost_events() - std::mem::replace(&mut self.lost, self.reader.lost_events());
+        if lost > 0 {
+            self.handlers.queue.count_lost(lost);
+            self.handlers.heap.lost(lost);
+        }
+        Ok(has_block)
+    }
+
+    fn drain(&self) -> Vec<RuntimeFact> {
         self.handlers.queue.drain()
     }
 
-    /// The last facts, and the snapshot of the heap if the trace holds one.
-    pub fn finish(mut self) -> (Vec<RuntimeFact>, Option<heap::Snapshot>) {
+    fn finish(mut self: Box<Self>) -> (Vec<RuntimeFact>, Option<Snapshot>) {
         self.handlers.code.caught_up();
         self.handlers.collections.caught_up();
         self.handlers.allocations.caught_up();
@@ -190,13 +207,11 @@ impl Handlers {
                 self.allocations.event(event, time, pointer_size);
                 self.heap.add(event, time, pointer_size);
             }
-            rundown::PROVIDER if event.metadata.event_id == RUNTIME_INFORMATION => {
+            listing::PROVIDER if event.metadata.event_id == RUNTIME_INFORMATION => {
                 runtime_name(event.payload).into_iter().for_each(|name| self.queue.push(RuntimeFact::Identified(name)));
             }
-            rundown::PROVIDER => self.rundown.event(event, time, pointer_size),
-            SESSION_PROVIDER => {
-                self.command = crate::printable(Cursor::new(event.payload).string().unwrap_or_default())
-            }
+            listing::PROVIDER => self.rundown.event(event, time, pointer_size),
+            SESSION_PROVIDER => self.command = printable(Cursor::new(event.payload).string().unwrap_or_default()),
             system::PROVIDER => system::process_name(event).into_iter().for_each(|name| self.command = name),
             system::SAMPLE_PROVIDER => self.unread_samples += 1,
             provider if UNREAD_PROVIDERS.contains(&provider) => {}
@@ -220,13 +235,13 @@ fn runtime_name(payload: &[u8]) -> Option<String> {
     let _command = fields.skip(17)?.string()?;
     let path = fields.skip(16)?.string()?.replace('\\', "/");
     let version = locate::version_in_path(&path).map_or_else(|| format!("{major}.{minor}"), str::to_owned);
-    Some(crate::printable(format!(".NET {version}")))
+    Some(printable(format!(".NET {version}")))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::nettrace::writer::{TestEvent, Writer};
+    use crate::dotnet::nettrace::writer::{TestEvent, Writer};
 
     #[test]
     fn one_block_that_stands_for_many_megabytes_is_read_in_pieces_without_loss() {

@@ -1,93 +1,247 @@
-//! The throwaway session whose stop makes the runtime list the code that it already has.
+//! When a rundown is asked for, asked for again, and given up.
 
 mod cost;
 mod kept;
+pub(super) mod listing;
 mod methods;
-mod schedule;
 
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::GC_KEYWORD;
-use super::code::{CodeReporter, IL_MAP_KEYWORD, IlMap, Method, Module};
-use super::commands::{Provider, Tracing};
-use super::session::Handler;
-use super::settings::Reported;
-use crate::lock;
-use crate::nettrace::Event;
+use memsampler_facts::runtime::RuntimeFact;
+use memsampler_process::lock;
+
+use crate::api::clock::Clock;
+use crate::api::poller::Target;
+use crate::dotnet::code::CodeReporter;
+use crate::dotnet::ipc::{self, Client, PATIENCE};
+use crate::dotnet::session::{Session, is_hang_up};
+use crate::dotnet::settings::Reported;
 pub(super) use cost::Estimate;
-pub(super) use schedule::Rundown;
+use kept::Footprint;
+use listing::{Listing, Summary, tracing};
 
-pub(super) const PROVIDER: &str = "Microsoft-Windows-DotNETRuntimeRundown";
-pub(super) const GC_SETTINGS: u32 = 10;
-pub(super) const METHOD: u32 = 144;
-pub(super) const COMPLETE: u32 = 146;
-const IL_MAP: u32 = 150;
-const MODULE: u32 = 154;
+/// Room beyond the estimate is for very long names. This much holds more than 400,000 usual methods.
+const AMPLE_BUFFER: u64 = 256 << 20;
+/// A runtime lists nothing until it has finished starting. Requests that it does not answer all run once it does.
+const MAX_ATTEMPTS: u32 = 4;
+const SPACING: Duration = Duration::from_millis(100);
+const RETRY: Duration = Duration::from_millis(20);
+/// The attach waits for this many times the estimate, and the rundown is given up only long after that.
+const ESTIMATE_MARGIN: u32 = 5;
+const TIMEOUT: Duration = Duration::from_secs(300);
 
-/// GC settings, modules, compiled methods, precompiled methods, and "at the end".
-const KEYWORDS: u64 = GC_KEYWORD | 0x8 | 0x10 | 0x20 | 0x100;
+/// Whether a live session has ended. That can happen at any moment, so it is asked when it matters.
+type IsBroken<'a> = &'a dyn Fn() -> bool;
 
-/// The runtime holds EventPipe's lock while it sends the list, and one write can wait for this twice.
-const WRITE_TIMEOUT: Duration = Duration::from_millis(120);
+enum Stage {
+    Due(Instant),
+    Running { session: Session, summary: Arc<Mutex<Summary>>, since: Instant, before: Option<Footprint> },
+    Over,
+}
 
-fn tracing(buffer_megabytes: u32, with_maps: bool) -> Tracing<'static> {
-    Tracing {
-        // A session needs a provider. Nothing has this name, so nothing in the target is switched on or off.
-        providers: &[Provider { name: "memsampler-rundown", keywords: 0, level: 1, events: &[] }],
-        stacks: false,
-        buffer_megabytes,
-        rundown_keywords: KEYWORDS | if with_maps { IL_MAP_KEYWORD } else { 0 },
-        write_timeout: WRITE_TIMEOUT,
+pub(crate) struct Rundown {
+    target: Target,
+    /// The gate's opening to which it belongs.
+    opening: Option<u64>,
+    client: Client,
+    reporter: Arc<CodeReporter>,
+    gaps_before: u64,
+    stage: Stage,
+    attempts: u32,
+    estimate: Estimate,
+    buffer_megabytes: u32,
+    /// Whether the attach has stopped waiting for it.
+    is_overdue: bool,
+}
+
+impl Rundown {
+    /// Made before the live sessions start, so that their losses count. It does nothing until [`Self::plan`].
+    pub fn new(target: &Target, client: Client, reporter: Arc<CodeReporter>) -> Self {
+        Self {
+            target: target.clone(),
+            opening: target.connections.generation(),
+            client,
+            reporter,
+            gaps_before: target.queue.gaps(),
+            stage: Stage::Over,
+            attempts: 0,
+            estimate: Estimate::default(),
+            buffer_megabytes: 0,
+            is_overdue: false,
+        }
     }
-}
 
-/// What a rundown has sent so far.
-#[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Summary {
-    pub methods: u64,
-    pub lost: u64,
-    /// About what its events took in the runtime's buffer.
-    pub buffered: u64,
-    pub is_complete: bool,
-    pub settings: Option<Reported>,
-}
+    /// `spare` is the room that the process has beyond `estimate`.
+    pub fn plan(&mut self, estimate: Estimate, spare: u64) {
+        let buffer = estimate.buffer.max(estimate.buffer.saturating_add(spare).min(AMPLE_BUFFER));
+        self.buffer_megabytes = u32::try_from(buffer >> 20).unwrap_or(u32::MAX).max(1);
+        self.estimate = estimate;
+        self.stage = Stage::Due(Instant::now());
+    }
 
-pub(super) struct Listing {
-    pub reporter: Arc<CodeReporter>,
-    pub summary: Arc<Mutex<Summary>>,
-}
+    pub fn is_awaited(&self) -> bool {
+        !matches!(self.stage, Stage::Over) && !self.is_overdue
+    }
 
-impl Listing {
-    fn decode(&self, id: u32, payload: &[u8]) -> Option<()> {
-        match id {
-            METHOD => {
-                self.reporter.listed(Method::decode(payload, 0)?);
-                lock(&self.summary).methods += 1;
+    pub fn session(&mut self) -> Option<&mut Session> {
+        if let Stage::Running { session, .. } = &mut self.stage { Some(session) } else { None }
+    }
+
+    /// Gives the GC's settings once it has brought them.
+    pub fn advance(&mut self, is_broken: IsBroken) -> Option<Reported> {
+        let is_stopped = || self.target.process.status().is_ok_and(|status| status.stopped);
+        match &self.stage {
+            Stage::Due(time) if Instant::now() < *time || is_broken() => {}
+            // Requests would pile up, and all run when it continues.
+            Stage::Due(time) if is_stopped() => self.stop_waiting_if(time.elapsed() > PATIENCE),
+            Stage::Due(_) if self.takes_turn() => self.start(is_broken),
+            Stage::Running { session, .. } if session.outcome().is_some() => return self.conclude(is_broken),
+            Stage::Running { session, since, .. } if since.elapsed() > TIMEOUT => session.close(),
+            Stage::Running { since, .. } if !self.is_overdue && since.elapsed() > PATIENCE => {
+                let is_late = since.elapsed() > PATIENCE + self.estimate.stall * ESTIMATE_MARGIN;
+                self.stop_waiting_if(is_late || is_stopped());
             }
-            IL_MAP => self.reporter.map_listed(IlMap::decode(payload)?),
-            MODULE => self.reporter.module_listed(Module::decode(payload)?),
-            GC_SETTINGS => lock(&self.summary).settings = Reported::decode(payload),
-            COMPLETE => lock(&self.summary).is_complete = true,
             _ => {}
         }
-        Some(())
+        None
     }
-}
 
-impl Handler for Listing {
-    fn event(&mut self, event: &Event, _time: u64, _pointer_size: usize) {
-        /// The runtime's own record of an event, beside its payload.
-        const EVENT_OVERHEAD: u64 = 96;
-        lock(&self.summary).buffered += event.payload.len() as u64 + EVENT_OVERHEAD;
-        if event.metadata.provider == PROVIDER && self.decode(event.metadata.event_id, event.payload).is_none() {
-            self.lost(1);
+    fn stop_waiting_if(&mut self, is_late: bool) {
+        if is_late && !std::mem::replace(&mut self.is_overdue, true) {
+            let text = ".NET is slow to list its compiled methods, so they have no names until it does; continue the \
+                        process if it is stopped, or use --rundown off";
+            self.warn(text.into());
         }
     }
 
-    fn lost(&mut self, events: u64) {
-        let mut summary = lock(&self.summary);
-        summary.lost = summary.lost.saturating_add(events);
-        self.reporter.lost(events);
+    /// Keeps many runtimes from stalling at once, as they would when all their links are made anew.
+    fn takes_turn(&self) -> bool {
+        static NEXT_TURN: Mutex<Option<Instant>> = Mutex::new(None);
+        let mut next = lock(&NEXT_TURN);
+        let now = Instant::now();
+        let is_free = next.is_none_or(|next| now >= next);
+        if is_free && self.target.options.is_one_of_many {
+            *next = Some(now + SPACING + self.estimate.stall.min(PATIENCE));
+        }
+        is_free
+    }
+
+    fn start(&mut self, is_broken: IsBroken) {
+        self.attempts += 1;
+        let summary = Arc::default();
+        let listing = Listing { reporter: Arc::clone(&self.reporter), summary: Arc::clone(&summary) };
+        let tracing = tracing(self.buffer_megabytes, self.estimate.has_maps);
+        let before = Footprint::of(&self.target.process);
+        match Session::start(&self.client, &tracing, Clock::of(&self.target.process), listing) {
+            Ok(mut session) => {
+                session.stop();
+                self.stage = Stage::Running { session, summary, since: Instant::now(), before };
+            }
+            Err(ipc::Error::NoAnswer) if self.attempts < MAX_ATTEMPTS => {
+                if !std::mem::replace(&mut self.is_overdue, true) {
+                    self.warn_incomplete(
+                        is_broken,
+                        "the diagnostics socket does not answer",
+                        "continue the process if it is stopped",
+                    );
+                }
+                self.stage = Stage::Due(Instant::now() + PATIENCE * self.attempts);
+            }
+            Err(_) if self.attempts < MAX_ATTEMPTS => self.retry(),
+            Err(error) => {
+                self.warn_incomplete(is_broken, &format!("the diagnostics socket {error}"), "attach again");
+                self.end();
+            }
+        }
+    }
+
+    pub fn conclude(&mut self, is_broken: IsBroken) -> Option<Reported> {
+        let Stage::Running { session, summary, before, .. } = &self.stage else { return None };
+        let summary = *lock(summary);
+        let outcome = session.outcome()?;
+        if let Some((before, after)) = before.zip(Footprint::of(&self.target.process)) {
+            let bytes = after.kept_since(before, summary.buffered) as i64;
+            if bytes > 0 {
+                self.target.queue.push(RuntimeFact::KeptForUs { time: memsampler_process::now(), bytes });
+            }
+        }
+        match outcome {
+            Ok(()) if summary.lost > 0 => {
+                let cause = "their list did not fit into the buffer in the target";
+                self.warn_incomplete(is_broken, cause, "give the process more memory, or start it under memsampler");
+            }
+            Ok(()) if summary.is_complete => self.target.queue.complete_names(self.gaps_before),
+            Ok(()) if summary.methods == 0 && self.attempts < MAX_ATTEMPTS => {
+                self.retry();
+                return None;
+            }
+            // NativeAOT has no methods to list.
+            Ok(()) if summary.methods == 0 => {}
+            Ok(()) => self.warn_incomplete(is_broken, "their list ended early", "attach again"),
+            // The runtime breaks off if memsampler is held up for a moment.
+            Err(error) if is_hang_up(error) && self.attempts < MAX_ATTEMPTS && !is_broken() => {
+                self.retry();
+                return None;
+            }
+            Err(error) => {
+                self.warn_incomplete(is_broken, &format!("their list could not be read ({error})"), "attach again")
+            }
+        }
+        self.end();
+        summary.settings
+    }
+
+    fn retry(&mut self) {
+        self.stage = Stage::Due(Instant::now() + RETRY * self.attempts * self.attempts);
+    }
+
+    fn end(&mut self) {
+        self.stage = Stage::Over;
+        self.reporter.end_rundown();
+    }
+
+    fn warn_incomplete(&self, is_broken: IsBroken, cause: &str, remedy: &str) {
+        self.target.queue.add_gap();
+        // Neither our own closing of the streams nor the target's exit needs explaining.
+        if self.target.connections.generation() == self.opening && !is_broken() && !self.target.process.has_exited() {
+            self.warn(format!("some .NET methods compiled before the attach have no names: {cause}; {remedy}"));
+        }
+    }
+
+    fn warn(&self, text: String) {
+        self.target.queue.push(RuntimeFact::Warning(text));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::dotnet::locate;
+    use crate::dotnet::mock::Mock;
+
+    /// How many requests a rundown makes that is due again and again, and whether it is over then.
+    fn attempts_on(mock: &Mock) -> (u32, bool) {
+        let target = Target::new(Arc::clone(&mock.process), crate::Options::default());
+        let client = locate::listening(&target.process, &target.connections, false).unwrap().with_timeout(RETRY);
+        let mut rundown = Rundown::new(&target, client, Arc::new(CodeReporter::new(Arc::clone(&target.queue), true)));
+        rundown.plan(Estimate::default(), 0);
+        for _ in 0..3 * MAX_ATTEMPTS {
+            if let Stage::Due(time) = &mut rundown.stage {
+                *time = Instant::now() - 2 * PATIENCE;
+            }
+            rundown.advance(&|| false);
+        }
+        assert!(!rundown.is_awaited() && matches!(target.queue.drain()[0], RuntimeFact::Warning(_)));
+        (rundown.attempts, matches!(rundown.stage, Stage::Over))
+    }
+
+    #[test]
+    fn a_silent_runtime_is_asked_a_few_times_and_a_stopped_one_never() {
+        let mock = Mock::start("silent", ".");
+        assert_eq!(attempts_on(&mock), (MAX_ATTEMPTS, true));
+        mock.process.signal(rustix::process::Signal::STOP).unwrap();
+        crate::dotnet::tests::wait_until(|| mock.process.status().unwrap().stopped);
+        assert_eq!(attempts_on(&mock), (0, false));
     }
 }

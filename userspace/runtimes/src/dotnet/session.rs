@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use super::commands::{self, STOP_TRACING, Tracing};
 use super::ipc::{Client, Connection, Error};
-use crate::clock::Clock;
-use crate::gate::Close;
-use crate::nettrace::{self, Event, Reader};
+use crate::api::clock::Clock;
+use crate::api::connections::Close;
+use crate::dotnet::nettrace::{self, Event, Reader};
 
 /// The runtime sends a batch every 100 ms, so a pause of this length is the end of one.
 const QUIET: Duration = Duration::from_millis(10);

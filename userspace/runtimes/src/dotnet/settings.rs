@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use memsampler_process::{Cgroup, Process, machine_memory};
 use serde_json::Value;
 
-use super::environment::{Environment, leading_number, linked_path};
+use super::environment::{Knobs, leading_number};
 use super::locate::Threads;
-use crate::cursor::Cursor;
+use crate::api::cursor::Cursor;
+use crate::api::environment::{Environment, linked_path};
 
 const MAX_CONFIG_FILE: u64 = 1 << 20;
 /// In a container, the heap gets this share of the limit, and no less than this size.

@@ -13,7 +13,7 @@ use super::commands::counted_string;
 use super::ipc::{Client, Command};
 
 /// The variable to start the program with, and its value.
-pub const WAIT_FOR_US: (&str, &str) = ("DOTNET_DefaultDiagnosticPortSuspend", "1");
+pub(super) const WAIT_VARIABLE: (&str, &str) = ("DOTNET_DefaultDiagnosticPortSuspend", "1");
 
 const RESUME: Command = Command(4, 1);
 const SET_VARIABLE: Command = Command(4, 3);
@@ -23,7 +23,7 @@ const ENVIRONMENT_START: usize = 50;
 const MAX_HOST_BYTES: u64 = 32 << 20;
 
 /// Whether the program hosts .NET itself, as opposed to a script that may start it in a child, which nobody would resume.
-pub fn is_host(process: &Process) -> bool {
+pub(super) fn is_host(process: &Process) -> bool {
     let mut program = Vec::new();
     let _ = process.open_proc("exe").and_then(|file| file.take(MAX_HOST_BYTES).read_to_end(&mut program));
     program.windows(12).any(|text| text == b"hostfxr_main")
@@ -33,16 +33,16 @@ pub fn is_host(process: &Process) -> bool {
 pub(super) fn withdraw(process: &Process) -> io::Result<()> {
     let mut environment = Vec::new();
     process.open_proc("environ")?.read_to_end(&mut environment)?;
-    let entry = format!("{}={}\0", WAIT_FOR_US.0, WAIT_FOR_US.1);
+    let entry = format!("{}={}\0", WAIT_VARIABLE.0, WAIT_VARIABLE.1);
     let Some(start) = environment.windows(entry.len()).position(|text| text == entry.as_bytes()) else { return Ok(()) };
-    let value = process.stat_field(ENVIRONMENT_START)? + (start + WAIT_FOR_US.0.len() + 1) as u64;
+    let value = process.stat_field(ENVIRONMENT_START)? + (start + WAIT_VARIABLE.0.len() + 1) as u64;
     OpenOptions::new().write(true).open(process.proc_path("mem"))?.write_all_at(b"0", value)
 }
 
 /// Lets the runtime go on. It does nothing to one that is not waiting.
 pub(super) fn resume(process: &Process, client: &Client) {
     // The runtime has its own copy of the environment, which is the one that `Process.Start` passes on.
-    let withdrawn = [counted_string(WAIT_FOR_US.0), counted_string("0")].concat();
+    let withdrawn = [counted_string(WAIT_VARIABLE.0), counted_string("0")].concat();
     // These fail only when the process is gone or stopped, and then the link is tried again.
     let _ = (withdraw(process), client.request(SET_VARIABLE, &withdrawn), client.request(RESUME, &[]));
 }

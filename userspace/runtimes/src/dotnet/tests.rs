@@ -3,15 +3,18 @@
 use std::io;
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use memsampler_facts::runtime::RuntimeFact::*;
+use memsampler_facts::runtime::RuntimeFact::{self, *};
 use memsampler_facts::runtime::{Code, CodeChange};
 use rustix::process::Signal;
 
 use super::mock::{FLOOD, Mock};
 use super::session::{Handler, Session};
 use super::*;
-use crate::{Options, RundownPolicy, Watcher};
+use crate::api::options::{Options, RundownPolicy};
+use crate::api::poller::SHORT_TICK;
+use crate::watcher::Watcher;
 
 const NAMES: Options = Options {
     rundown: RundownPolicy::Auto,
@@ -211,14 +214,14 @@ fn the_rundown_takes_back_a_limit_that_was_guessed() {
 fn a_handler_that_panics_ends_its_session() {
     struct Faulty;
     impl Handler for Faulty {
-        fn event(&mut self, _event: &crate::nettrace::Event, _time: u64, _pointer_size: usize) {
+        fn event(&mut self, _event: &crate::dotnet::nettrace::Event, _time: u64, _pointer_size: usize) {
             panic!("on purpose");
         }
         fn lost(&mut self, _events: u64) {}
     }
     let mut mock = Mock::start("eager", ".");
-    let gate = Arc::default();
-    let client = locate::listening(&mock.process, &gate, false).unwrap();
+    let connections = Arc::default();
+    let client = locate::listening(&mock.process, &connections, false).unwrap();
     let session = Session::start(&client, &gc::TRACING, Default::default(), Faulty).unwrap();
     wait_until(|| session.outcome().is_some());
     assert!(session.outcome().unwrap().as_ref().is_err_and(|error| !session::is_hang_up(error)));

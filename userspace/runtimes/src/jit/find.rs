@@ -6,9 +6,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
+use memsampler_facts::text::printable;
 use memsampler_process::{Mapping, Process, Status, fd_path, now};
 
-use crate::dotnet::Environment;
+use crate::RUNTIMES;
+use crate::api::environment::Environment;
 
 /// Start times and modification times are both rounded to clock ticks.
 const CLOCK_SLACK: Duration = Duration::from_millis(30);
@@ -16,6 +18,8 @@ const CLOCK_SLACK: Duration = Duration::from_millis(30);
 const FIRST_DESCRIPTORS: usize = 128;
 const MAX_DESCRIPTORS: usize = 1 << 17;
 const MAX_ANCESTORS: usize = 3;
+/// How many files of one process are read at once.
+pub(super) const MAX_SOURCES: usize = 8;
 
 pub(super) struct Found {
     pub file: File,
@@ -53,7 +57,7 @@ pub(super) fn perf_map(process: &Process, executed_at: u64, must_hold: bool) -> 
 
 fn by_path(process: &Process, name: &str) -> Result<(File, String), Refusal> {
     let environment = Environment::read(process);
-    let folders = environment.knob("PerfMapJitDumpPath").into_iter().chain(["/tmp"]);
+    let folders = RUNTIMES.iter().filter_map(|runtime| (runtime.names.perf_map_folder)(&environment)).chain(["/tmp"]);
     for path in folders.flat_map(|folder| environment.absolute(process, &Path::new(folder).join(name))) {
         let shown = path.to_string_lossy().into_owned();
         match process.open_file(&path) {
@@ -91,12 +95,12 @@ fn check_owner(file: File, path: &str, status: &Status) -> Result<Found, Refusal
         owner if owner != 0 && owner != status.uid => {
             Err(untrusted(path, &format!("belongs to user {owner}, who is neither the process's user nor root")))
         }
-        _ => Ok(Found { file, identity: (metadata.dev(), metadata.ino()), path: crate::printable(path.to_owned()) }),
+        _ => Ok(Found { file, identity: (metadata.dev(), metadata.ino()), path: printable(path.to_owned()) }),
     }
 }
 
 fn untrusted(path: &str, why: &str) -> Refusal {
-    let path = crate::printable(path.to_owned());
+    let path = printable(path.to_owned());
     Refusal::Untrusted(format!("no names are taken from {path}, which {why}; remove it before the process starts"))
 }
 
@@ -112,7 +116,7 @@ pub(super) fn jitdumps(process: &Process, mappings: &[Mapping]) -> Vec<Result<Fo
     let open = |mapping: &Mapping| {
         check_owner(process.open_mapped(mapping).map_err(|_| Refusal::Stale)?, &mapping.name, &status)
     };
-    dumps.filter(is_own).take(super::MAX_SOURCES / 2).map(open).collect()
+    dumps.filter(is_own).take(MAX_SOURCES / 2).map(open).collect()
 }
 
 /// A time namespace shifts `CLOCK_MONOTONIC`.

@@ -10,7 +10,7 @@ use super::find::Found;
 use super::names::{self, Evidence};
 use super::stdio::Stream;
 use super::tail::{Piece, Tail};
-use crate::queue::Queue;
+use crate::api::queue::Queue;
 
 pub(super) struct Source {
     identity: (u64, u64),
@@ -51,7 +51,7 @@ impl Source {
     /// The file did not exist at the time `absent_at`.
     pub fn new(found: Found, format: impl Format + 'static, absent_at: u64) -> Self {
         let path = found.path;
-        let evidence = Evidence::default();
+        let evidence = Evidence::new();
         Self {
             identity: found.identity,
             tail: Tail::new(found.file),
@@ -174,7 +174,7 @@ impl Reporter {
             Entry::Damage(why) => {
                 queue.count_lost(1);
                 self.complain(why, queue);
-                if self.evidence.may_reuse_addresses() {
+                if self.evidence.may_reuse_addresses {
                     self.send(None, until, CodeChange::Gone(0..u64::MAX), queue);
                 }
             }

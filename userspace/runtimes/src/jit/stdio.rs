@@ -6,8 +6,8 @@ use std::os::unix::fs::MetadataExt;
 
 use memsampler_process::{LiveMemory, Mapping, Process, TargetMemory};
 
-use super::elf::Elf;
-use crate::cursor::Cursor;
+use crate::api::cursor::Cursor;
+use crate::api::elf::Elf;
 
 const MAX_STREAMS: usize = 1024;
 const MAX_BUFFER: u64 = 4 << 20;

@@ -10,12 +10,13 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 
 use crate::jvm::hotspot::Vm;
+use memsampler_facts::text::printable;
 use memsampler_process::{Process, Status};
 use rustix::fs::{AtFlags, Gid, Mode, OFlags, Uid};
 use rustix::net::SendFlags;
 use rustix::process::Signal;
 
-use crate::socket;
+use crate::api::socket;
 
 const MAX_REPLY: u64 = 4096;
 
@@ -161,7 +162,7 @@ impl Request {
         };
         match String::from_utf8_lossy(&self.reply).split_once('\n') {
             Some(("0", _)) => Ok(true),
-            reply => Err(Error::Refused(crate::printable(reply.map_or("no reply", |(_, why)| why.trim()).to_owned()))),
+            reply => Err(Error::Refused(printable(reply.map_or("no reply", |(_, why)| why.trim()).to_owned()))),
         }
     }
 }

@@ -22,8 +22,8 @@ mod waiting;
 mod walk;
 
 pub use frames::JavaFrames;
-pub use regions::{RegionFinder, Regions};
-pub use vm::{Error, Unnamed, Vm, is_libjvm};
+pub use regions::JavaRegions;
+pub use vm::{Error, LIBRARY, Unnamed, Vm, is_libjvm};
 
 /// Runs every reader on `bytes`, as if they were the target's memory.
 #[cfg(any(test, fuzzing))]

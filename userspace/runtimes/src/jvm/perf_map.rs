@@ -14,8 +14,8 @@ use memsampler_process::{Headroom, Mapping, Process};
 use rustc_hash::FxHashMap;
 
 use super::attach::{self, Error, Request, Temporary};
-use crate::RundownPolicy;
-use crate::runtime::{LONGEST_SLEEP, SHORT_TICK, TICK, Target};
+use crate::api::options::RundownPolicy;
+use crate::api::poller::{LONGEST_SLEEP, SHORT_TICK, TICK, Target};
 
 /// The JIT compiler cannot install code while the map is written, which may take one part in this many of the time.
 const SHARE: u32 = 100;
@@ -93,7 +93,8 @@ impl Dumps {
     }
 
     fn advance(&mut self, stage: Stage) -> Result<Stage, Error> {
-        let is_due = || self.vm.has_unnamed() && Instant::now() >= self.next && self.target.gate.opening().is_some();
+        let is_due =
+            || self.vm.has_unnamed() && Instant::now() >= self.next && self.target.connections.generation().is_some();
         match stage {
             Stage::Idle if is_due() => self.ask(),
             Stage::Summoned(_) if attach::has_listener(&self.target.process) => Ok(Stage::Idle),
@@ -171,7 +172,7 @@ impl Dumps {
     }
 
     fn is_settled(&self) -> bool {
-        let has_nothing_to_ask = || !self.vm.has_unnamed() || self.target.gate.opening().is_none();
+        let has_nothing_to_ask = || !self.vm.has_unnamed() || self.target.connections.generation().is_none();
         self.target.process.has_exited()
             || matches!(self.stage, Stage::Ended)
             || (matches!(self.stage, Stage::Idle) && has_nothing_to_ask())

@@ -1,7 +1,64 @@
-//! CPython.
+//! CPython. Its names come from the perf map or the jitdump of its stack trampolines.
 
 mod advice;
 mod own_frames;
 
-pub(crate) static RUNTIME: crate::api::descriptor::Runtime =
-    crate::api::descriptor::Runtime { titles: &["Python"], own_frames: own_frames::OWN_FRAMES, advice: advice::ADVICE };
+use memsampler_process::Mapping;
+
+use crate::api::descriptor::Runtime;
+use crate::api::detection::{Detection, Identity, parse_version};
+use crate::api::elf::Elf;
+use crate::api::names::{Label, Name, Names};
+
+const TITLE: &str = "Python";
+const LABEL_PREFIX: &str = "py::";
+
+pub(crate) static RUNTIME: Runtime = Runtime {
+    detection: Detection {
+        label: Some("python"),
+        label_files: &["python", "libpython"],
+        identify,
+        library_prefixes: &["libpython"],
+        ..Detection::NONE
+    },
+    names: Names {
+        parse_label,
+        // Python never gives a trampoline to a second function.
+        is_permanent: |label| label.starts_with(LABEL_PREFIX),
+        keeps_perf_map_open: true,
+        inherits_perf_maps: true,
+        how_to_enable,
+        ..Names::NONE
+    },
+    ..Runtime::new(&[TITLE], own_frames::OWN_FRAMES, advice::ADVICE)
+};
+
+fn identify(binary: &Elf, mapping: &Mapping) -> Option<Identity> {
+    binary.address_of("Py_Initialize")?;
+    let exact = binary.constant("Py_Version", 4).map(|bytes| format!("{}.{}.{}", bytes[3], bytes[2], bytes[1]));
+    // Before 3.11 only the file's name has the version.
+    let by_name = || parse_version(mapping.file_name().split_once("python")?.1.split(".so").next()?.as_bytes());
+    Some(Identity::new(TITLE, exact.or_else(by_name)))
+}
+
+/// Parses `py::Cart.checkout:/app/cart.py`.
+fn parse_label(label: &str) -> Option<Label<'_>> {
+    let rest = label.strip_prefix(LABEL_PREFIX)?;
+    let (name, file) = rest.split_once(':').unwrap_or((rest, ""));
+    Some(Label { name: Name::function(name.replace(".<locals>", "")), source: Some((file, 0)) })
+}
+
+fn how_to_enable(version: Option<&str>) -> Option<&'static str> {
+    let minor = version.and_then(|version| version.strip_prefix("3.")?.split('.').next()?.parse::<u32>().ok());
+    Some(match minor {
+        Some(14..) => {
+            "Python functions have no names; have it run `import sys; sys.activate_stack_trampoline('perf')`, which \
+             sys.remote_exec(PID, FILE) does from outside, or restart it with -X perf or PYTHONPERFSUPPORT=1"
+        }
+        Some(12..) => {
+            "Python functions have no names; restart it with -X perf or PYTHONPERFSUPPORT=1, or have it call \
+             sys.activate_stack_trampoline('perf')"
+        }
+        _ => "Python functions have no names; that takes Python 3.12 or later, with -X perf",
+    })
+}

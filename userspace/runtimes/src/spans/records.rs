@@ -5,10 +5,9 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use memsampler_facts::runtime::Value;
 use memsampler_facts::spans::EventType;
+use memsampler_facts::text::printable;
 use memsampler_spans::format::*;
 use rustc_hash::FxHashMap;
-
-use crate::printable;
 
 /// Only memsampler's own events have no provider.
 const DEFAULT_PROVIDER: &str = "app";

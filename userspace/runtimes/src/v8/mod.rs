@@ -1,10 +1,55 @@
-//! V8, in Node.js.
+//! V8, in Node.js. Its names come from a perf map or a jitdump.
 
 mod advice;
+mod labels;
 mod own_frames;
 
-pub(crate) static RUNTIME: crate::api::descriptor::Runtime = crate::api::descriptor::Runtime {
-    titles: &["Node.js"],
-    own_frames: own_frames::OWN_FRAMES,
-    advice: advice::ADVICE,
+use memsampler_process::{Mapping, Process, TargetMemory};
+
+use crate::api::cursor::Cursor;
+use crate::api::descriptor::Runtime;
+use crate::api::detection::{Detection, Identity, MAX_VERSION, parse_version};
+use crate::api::elf::Elf;
+use crate::api::names::Names;
+
+const TITLE: &str = "Node.js";
+/// The first field of this variable is a `std::string` with Node's version, which Node fills in while it starts.
+const METADATA: &str = "_ZN4node11per_process8metadataE";
+const HOW_TO_ENABLE: &str = "JavaScript functions have no names; restart Node with --perf-basic-prof \
+                             --interpreted-frames-native-stack, which NODE_OPTIONS takes too";
+
+pub(crate) static RUNTIME: Runtime = Runtime {
+    detection: Detection {
+        label: Some("node"),
+        label_files: &["node", "nodejs", "libnode.so"],
+        identify,
+        library_prefixes: &["libnode"],
+        ..Detection::NONE
+    },
+    names: Names {
+        parse_label: labels::parse,
+        coverage_check: Some(|| Box::new(labels::InterpreterCheck::default())),
+        keeps_perf_map_open: true,
+        how_to_enable: |_| Some(HOW_TO_ENABLE),
+        ..Names::NONE
+    },
+    ..Runtime::new(&[TITLE], own_frames::OWN_FRAMES, advice::ADVICE)
 };
+
+fn identify(binary: &Elf, _: &Mapping) -> Option<Identity> {
+    let metadata = binary.address_of(METADATA)?;
+    let read_version = Box::new(move |process: &Process| read_version(process, metadata));
+    Some(Identity { title: TITLE, version: None, read_version: Some(read_version) })
+}
+
+fn read_version(process: &Process, metadata: u64) -> Option<String> {
+    let memory = process.memory().ok()?;
+    let mut string = [0; 16];
+    memory.read_exact(metadata, &mut string)?;
+    let mut cursor = Cursor::new(&string);
+    let address = cursor.u64()?;
+    let mut buffer = [0; MAX_VERSION];
+    let text = buffer.get_mut(..cursor.u64()? as usize)?;
+    memory.read_exact(address, text)?;
+    parse_version(text)
+}

@@ -6,7 +6,7 @@ use framehop::aarch64::{CacheAarch64, UnwindRegsAarch64, UnwinderAarch64};
 use framehop::{FrameAddress, Unwinder as _};
 use memsampler_facts::StackCopy;
 
-use super::{Registers, Step};
+use super::registers::{Registers, Step};
 use crate::epilogue::Rule;
 use crate::memory;
 

@@ -6,7 +6,7 @@ use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
 use framehop::{FrameAddress, Unwinder as _};
 use memsampler_facts::StackCopy;
 
-use super::{Registers, Step};
+use super::registers::{Registers, Step};
 use crate::epilogue::Rule;
 use crate::memory;
 

@@ -6,15 +6,15 @@ use std::path::PathBuf;
 use memsampler_process::Process;
 use memsampler_symbolize::pdb::{Id, Pdb};
 
-use crate::cursor::Cursor;
-use crate::dotnet::environment::linked_path;
+use crate::api::cursor::Cursor;
+use crate::api::environment::linked_path;
 
 const MAX_PATH: usize = 4096;
 /// A large service has about a thousand.
 const MAX_SEARCHED: usize = 4096;
 
 /// An assembly that was compiled with a PDB.
-pub(in crate::dotnet) struct Assembly {
+pub(crate) struct Assembly {
     path: PathBuf,
     /// The runtime reads these from the image that it runs, so they hold even if the file has been replaced since.
     pdb_name: String,
@@ -66,7 +66,7 @@ fn program(process: &Process) -> Option<PathBuf> {
 }
 
 /// Whether any assembly that is loaded now seems to have a PDB. The runtime maps each one's file.
-pub(in crate::dotnet) fn any_has_pdb(process: &Process) -> bool {
+pub(crate) fn any_has_pdb(process: &Process) -> bool {
     let mut mappings = process.maps().unwrap_or_default();
     let mut seen = BTreeSet::new();
     mappings.retain(|mapping| mapping.file_name().ends_with(".dll") && seen.insert(mapping.name.clone()));

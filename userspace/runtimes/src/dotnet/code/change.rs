@@ -5,13 +5,19 @@ use memsampler_facts::runtime::Code;
 use super::assembly::Assembly;
 use super::lines::Body;
 use super::map::IlMap;
-use super::{IL_MAP, METHOD_LOAD, METHOD_UNLOAD, MODULE_LOAD, MODULE_UNLOAD};
-use crate::cursor::Cursor;
+use crate::api::cursor::Cursor;
 use crate::dotnet::names;
+
+pub(crate) const METHOD_LOAD: u32 = 143;
+pub(crate) const METHOD_UNLOAD: u32 = 144;
+pub(crate) const MODULE_LOAD: u32 = 152;
+pub(crate) const MODULE_UNLOAD: u32 = 153;
+pub(crate) const READY_TO_RUN_ENTRY: u32 = 159;
+pub(crate) const IL_MAP: u32 = 190;
 
 const MODULE_IS_DYNAMIC: u32 = 0x4;
 
-pub(in crate::dotnet) struct Method {
+pub(crate) struct Method {
     pub(super) body: Body,
     pub(super) code: Code,
 }
@@ -33,7 +39,7 @@ impl Method {
     }
 }
 
-pub(in crate::dotnet) struct Module {
+pub(crate) struct Module {
     pub(super) id: u64,
     /// Whether the program emitted it.
     pub(super) is_dynamic: bool,
@@ -55,7 +61,7 @@ impl Module {
 }
 
 /// An event of the live session.
-pub(in crate::dotnet) enum Change {
+pub(crate) enum Change {
     Loaded(Method),
     Unloaded(Method),
     Mapped(IlMap),

@@ -10,13 +10,13 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use memsampler_facts::runtime::{CodeLines, RuntimeFact};
-use memsampler_process::{Process, TargetMemory};
+use memsampler_facts::text::printable;
+use memsampler_process::{Process, TargetMemory, lock};
 use memsampler_symbolize::pdb::Pdb;
 
 use super::assembly::Assembly;
 use super::map::{IlMap, Statement, Version, block_starts};
-use crate::queue::Queue;
-use crate::{lock, printable};
+use crate::api::queue::Queue;
 
 /// The maps of about 300,000 methods.
 const MAX_HELD_BYTES: usize = 64 << 20;

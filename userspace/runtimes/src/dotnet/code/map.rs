@@ -14,7 +14,7 @@ use std::sync::Arc;
 use iced_x86::{Decoder, DecoderOptions, FlowControl};
 use memsampler_facts::runtime::CodePart;
 
-use crate::cursor::Cursor;
+use crate::api::cursor::Cursor;
 
 /// The runtime cuts a map at this length, and what is left would stretch over what is missing.
 const CUT_LENGTH: usize = 7000;
@@ -24,16 +24,16 @@ const NOT_IL: u32 = -3i32 as u32;
 const CALL_BYTES: u32 = 5;
 
 /// A sequence point.
-pub(in crate::dotnet) struct Statement<'a> {
+pub(crate) struct Statement<'a> {
     pub offset: u32,
     /// Its file and line, unless the compiler added it.
     pub source: Option<(&'a Arc<str>, u32)>,
 }
 
 /// A method, and which of its compilations: each tier and each on-stack replacement has its own.
-pub(in crate::dotnet) type Version = (u64, u64);
+pub(crate) type Version = (u64, u64);
 
-pub(in crate::dotnet) struct IlMap {
+pub(crate) struct IlMap {
     pub version: Version,
     /// Offsets in the machine code and in the IL, in order. Empty if the map cannot be trusted.
     entries: Box<[(u32, u32)]>,

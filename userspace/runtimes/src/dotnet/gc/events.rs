@@ -1,7 +1,7 @@
 //! The layouts of the GC's events. Fields that later versions appended are optional.
 
-use crate::cursor::Cursor;
-use crate::nettrace::Event;
+use crate::api::cursor::Cursor;
+use crate::dotnet::nettrace::Event;
 
 const START: u32 = 1;
 const END: u32 = 2;

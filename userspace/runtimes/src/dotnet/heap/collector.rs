@@ -1,16 +1,18 @@
 //! From the events of a heap walk to a snapshot. Their layouts are in `eventtrace_gcheap.cpp` of dotnet/runtime.
 
+use memsampler_facts::text::printable;
 use memsampler_heapgraph::{Description, Graph, Root, Step, Type};
 use rustc_hash::FxHashMap;
 
 use super::declarations::Declarations;
 use super::history::History;
-use super::types::MAX_TYPES;
+use super::types::{MAX_TYPES, Types};
 use super::walk::*;
-use super::{Gap, Snapshot, Types};
-use crate::cursor::Cursor;
-use crate::dotnet::{RUNTIME_PROVIDER, UNKNOWN_TYPE};
-use crate::nettrace::Event;
+use crate::api::cursor::Cursor;
+use crate::api::heap::{Gap, Snapshot};
+use crate::dotnet::names::UNKNOWN_TYPE;
+use crate::dotnet::nettrace::Event;
+use crate::dotnet::providers::RUNTIME_PROVIDER;
 
 /// Up to twice as many can arise, which a recording still holds with ease.
 const MAX_PATHS: usize = 1 << 18;
@@ -113,7 +115,7 @@ impl Collector {
             // Any more show under the handle that holds the runtime's array of statics.
             if self.fields.len() < MAX_FIELDS {
                 self.graph.add_root(Root::Static(self.fields.len() as u32), object);
-                self.fields.push(crate::printable(name));
+                self.fields.push(printable(name));
             }
         }
         Some(())

@@ -3,6 +3,7 @@
 
 use std::collections::HashSet;
 
+use memsampler_facts::text::printable;
 use memsampler_process::Process;
 use memsampler_symbolize::pdb::{DeclaredType, declared_types};
 use rustc_hash::FxHashMap;
@@ -71,7 +72,7 @@ impl Declarations {
             // Cached lambdas hold nothing, and are so alike that their type would come and go between snapshots.
             let place = place.filter(|_| !field.starts_with("<>9"));
             let declarer = place.map(|place| type_name(&self.0[place.assembly][place.declarer].name));
-            declarer.map_or_else(|| field.to_owned(), |declarer| crate::printable(format!("{declarer}.{field}")))
+            declarer.map_or_else(|| field.to_owned(), |declarer| printable(format!("{declarer}.{field}")))
         };
         fields.iter().zip(self.locate(fields)).map(name).collect()
     }

@@ -5,16 +5,12 @@ use std::time::Duration;
 
 use memsampler_process::Process;
 
+use crate::api::heap;
 use crate::dotnet::ipc;
 
 /// Why there is no snapshot or dump. Each reads as a cause and its remedy.
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// Nothing says that the process has .NET.
-    #[error(
-        "it does not run .NET, the only runtime whose heap can be walked; `memsampler explain` shows where its memory is"
-    )]
-    NotDotnet,
+pub(super) enum Error {
     /// The runtime cannot safely be asked yet.
     #[error("its runtime has not finished starting; try again")]
     Starting,
@@ -24,10 +20,7 @@ pub enum Error {
     /// Commands would pile up, and all run when it continues.
     #[error("it is stopped; continue it with `kill -CONT`, and try again")]
     Stopped,
-    /// The process is gone.
-    #[error("it has exited")]
-    Exited,
-    /// [`Control`] closed the connections.
+    /// [`heap::Control`] closed the connections.
     #[error("memsampler was interrupted")]
     Cancelled,
     /// What went wrong with a command.
@@ -44,6 +37,12 @@ pub enum Error {
     DumpFailed(u32),
 }
 
+impl From<Error> for heap::Error {
+    fn from(error: Error) -> Self {
+        Self::Runtime(Box::new(error))
+    }
+}
+
 impl From<ipc::Error> for Error {
     fn from(error: ipc::Error) -> Self {
         match error {
@@ -54,10 +53,10 @@ impl From<ipc::Error> for Error {
     }
 }
 
-/// A process closes its sockets a moment before it is seen to exit.
-pub(super) fn explain(process: &Process, error: Error) -> Error {
+/// Blames the error on the exit of the process, if it exits. It closes its sockets a moment before that is seen.
+pub(super) fn explain(process: &Process, error: Error) -> heap::Error {
     let grace = Duration::from_millis(if matches!(error, Error::Socket(_) | Error::NoWalk) { 1000 } else { 0 });
-    if process.wait_for_exit(grace) { Error::Exited } else { error }
+    if process.wait_for_exit(grace) { heap::Error::Exited } else { error.into() }
 }
 
 pub(super) fn ensure_running(process: &Process) -> Result<(), Error> {

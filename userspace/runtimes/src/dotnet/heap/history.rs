@@ -6,7 +6,7 @@
 
 use memsampler_heapgraph::Generation;
 
-use crate::cursor::Cursor;
+use crate::api::cursor::Cursor;
 
 const MAX_COLLECTIONS: usize = 1 << 10;
 const MAX_RANGES: usize = 1 << 22;

@@ -3,25 +3,25 @@
 //! A session that forces a collection starts to stream only after it, so the whole walk would pile up in the target.
 //! Hence one session listens, and is drained during the walk, while a second one does nothing but force.
 
-mod dump;
-
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use memsampler_process::Process;
+use memsampler_facts::text::printable;
+use memsampler_process::{Process, lock};
 
+use super::collector::Collector;
 use super::declarations::Declarations;
 use super::error::{Error, ensure_running, explain};
 use super::walk::{EVENTS, GC_START};
-use super::{Collector, Control, Snapshot};
-use crate::clock::Clock;
+use crate::api::clock::Clock;
+use crate::api::heap::{self, Control, HeapReader, Snapshot};
 use crate::dotnet::commands::{self, Provider, Tracing};
-use crate::dotnet::ipc::{self, Client};
+use crate::dotnet::identity;
+use crate::dotnet::ipc::{self, Client, Command};
 use crate::dotnet::locate::{self, Threads};
+use crate::dotnet::nettrace::Event;
+use crate::dotnet::providers::{GC_KEYWORD, RUNTIME_PROVIDER};
 use crate::dotnet::session::{Handler, Session};
-use crate::dotnet::{GC_KEYWORD, RUNTIME_PROVIDER, identity};
-use crate::lock;
-use crate::nettrace::Event;
 
 /// Types, the walk, generations and moves, and the names of types.
 const WALK: u64 = GC_KEYWORD | 0x8_0000 | 0x10_0000 | 0x40_0000 | 0x100_0000;
@@ -58,55 +58,71 @@ impl Handler for Discard {
 }
 
 /// The runtime of a live process.
-pub struct Remote {
+struct Remote {
     process: Arc<Process>,
     control: Control,
     client: Client,
     version: String,
 }
 
-impl Remote {
-    /// Finds the runtime and asks for its version, which costs it nothing.
-    pub fn connect(process: Arc<Process>, control: Control) -> Result<Self, Error> {
-        let explain = |error| explain(&process, error);
-        if !Threads::read(&process).has_finalizer {
-            return Err(explain(if locate::mapped_runtime(&process).is_some() {
-                Error::Starting
-            } else {
-                Error::NotDotnet
-            }));
-        }
-        ensure_running(&process)?;
-        drop(control.enter().ok_or(Error::Cancelled)?);
-        let client = locate::listening(&process, &control.gate, true).ok_or_else(|| explain(Error::NoSocket))?;
-        let client = client.with_timeout(PATIENCE);
-        let version = crate::printable(commands::runtime_version(&client).map_err(|error| explain(error.into()))?);
-        Ok(Self { client: client.with_timeout(LONG_PATIENCE), process, control, version })
+/// Finds the runtime and asks for its version, which costs it nothing.
+pub(crate) fn open(process: &Arc<Process>, control: &Control) -> Result<Option<Box<dyn HeapReader>>, heap::Error> {
+    let explain = |error| explain(process, error);
+    if !Threads::read(process).has_finalizer {
+        return if locate::mapped_runtime(process).is_some() { Err(explain(Error::Starting)) } else { Ok(None) };
     }
+    ensure_running(process)?;
+    // This only waits out a suspension, since asking for the version starts no session.
+    drop(control.enter().ok_or(Error::Cancelled)?);
+    let client = locate::listening(process, &control.connections, true).ok_or_else(|| explain(Error::NoSocket))?;
+    let client = client.with_timeout(PATIENCE);
+    let version = printable(commands::runtime_version(&client).map_err(|error| explain(error.into()))?);
+    let client = client.with_timeout(LONG_PATIENCE);
+    Ok(Some(Box::new(Remote { process: Arc::clone(process), control: control.clone(), client, version })))
+}
 
-    /// Such as `.NET 8.0.15`.
-    pub fn name(&self) -> String {
+impl HeapReader for Remote {
+    fn name(&self) -> String {
         identity::name(&self.version)
     }
 
-    /// How many blocking collections a snapshot forces. Older runtimes force one more as the session stops.
-    pub fn forced_collections(&self) -> u32 {
+    /// Runtimes before .NET 10 force one more collection as the session stops.
+    fn forced_collections(&self) -> u32 {
         if identity::major_version(&self.version) >= 10 { 1 } else { 2 }
     }
 
-    /// Forces a collection, and analyses its walk. The target gives it up to `buffer` bytes, and memsampler `room`.
-    pub fn snapshot(&self, buffer: u64, room: u64) -> Result<Snapshot, Error> {
+    fn snapshot(&self, target_bytes: u64, own_bytes: u64) -> Result<Snapshot, heap::Error> {
         ensure_running(&self.process)?;
-        let collector = Arc::new(Mutex::new(Collector::within(room)));
-        let opening =
-            self.control.enter().map(|_sessions| (self.control.gate.opening(), self.walk(buffer, &collector)));
-        let (opening, outcome) = opening.ok_or(Error::Cancelled)?;
+        let collector = Arc::new(Mutex::new(Collector::within(own_bytes)));
+        let sessions = self.control.enter().ok_or(Error::Cancelled)?;
+        let generation = self.control.connections.generation();
+        let outcome = self.walk(target_bytes, &collector);
+        // The analysis takes long, and must not hold off a suspension.
+        drop(sessions);
         let collector = std::mem::take(&mut *lock(&collector));
         collector
             .finish_with(&Declarations::read(&self.process))
-            .ok_or_else(|| self.failure(opening, outcome.err().map_or(Error::NoWalk, Error::from)))
+            .ok_or_else(|| self.failure(generation, outcome.err().map_or(Error::NoWalk, Error::from)))
     }
 
+    fn dump(&self, path: &str) -> Result<(), heap::Error> {
+        const CREATE_DUMP: Command = Command(1, 1);
+        const DUMP_WITH_HEAP: u32 = 2;
+        ensure_running(&self.process)?;
+        let generation = self.control.enter().map(|_| self.control.connections.generation()).ok_or(Error::Cancelled)?;
+        // createdump takes the name for a template.
+        let name = commands::counted_string(&path.replace('%', "%%"));
+        let is_verbose = 0u32;
+        let payload = [&name[..], &DUMP_WITH_HEAP.to_le_bytes(), &is_verbose.to_le_bytes()].concat();
+        match self.client.request(CREATE_DUMP, &payload) {
+            Ok(_) => Ok(()),
+            Err(ipc::Error::Refused(code)) => Err(Error::DumpFailed(code).into()),
+            Err(error) => Err(self.failure(generation, error.into())),
+        }
+    }
+}
+
+impl Remote {
     fn walk(&self, buffer: u64, collector: &Arc<Mutex<Collector>>) -> Result<(), ipc::Error> {
         self.reset()?;
         let megabytes = u32::try_from(buffer >> 20).unwrap_or(u32::MAX).max(1);
@@ -152,7 +168,11 @@ impl Remote {
         while !is_done() && start.elapsed() < timeout && !self.process.wait_for_exit(Duration::from_millis(2)) {}
     }
 
-    fn failure(&self, opening: Option<u64>, error: Error) -> Error {
-        if self.control.gate.opening() == opening { explain(&self.process, error) } else { Error::Cancelled }
+    fn failure(&self, opening: Option<u64>, error: Error) -> heap::Error {
+        if self.control.connections.generation() == opening {
+            explain(&self.process, error)
+        } else {
+            Error::Cancelled.into()
+        }
     }
 }

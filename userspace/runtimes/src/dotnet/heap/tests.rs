@@ -5,10 +5,13 @@ use proptest::prelude::*;
 
 use super::types::MAX_TYPES;
 use super::walk::*;
-use super::{Collector, Gap, Snapshot, Types};
-use crate::dotnet::{RUNTIME_PROVIDER, UNKNOWN_TYPE};
-use crate::nettrace::Reader;
-use crate::nettrace::writer::{TestEvent, Writer, longs, utf16, words};
+use super::{Collector, Types};
+use crate::api::heap::{Gap, Snapshot};
+use crate::api::trace::TraceReader;
+use crate::dotnet::names::UNKNOWN_TYPE;
+use crate::dotnet::nettrace::Reader;
+use crate::dotnet::nettrace::writer::{TestEvent, Writer, longs, utf16, words};
+use crate::dotnet::providers::RUNTIME_PROVIDER;
 
 const TYPE: u64 = 0x7000;
 /// No event has this id, so it stands for one that the reader reports as lost.
@@ -135,9 +138,9 @@ fn collections_alone_are_no_snapshot() {
 
 fn replay_within(room: u64, events: Vec<TestEvent>) -> Snapshot {
     let bytes = trace(events);
-    let mut replay = crate::Replay::within(&bytes[..], room).unwrap();
+    let mut replay = crate::dotnet::replay::Replay::within(&bytes[..], room).unwrap();
     while replay.advance().unwrap() {}
-    replay.finish().1.unwrap()
+    Box::new(replay).finish().1.unwrap()
 }
 
 #[test]

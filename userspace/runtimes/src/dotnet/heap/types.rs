@@ -1,9 +1,10 @@
 //! The types that BulkType events describe.
 
+use memsampler_facts::text::{MAX_NAME, printable};
 use rustc_hash::FxHashMap;
 
 use super::declarations::Declarations;
-use crate::cursor::Cursor;
+use crate::api::cursor::Cursor;
 use crate::dotnet::names::type_name;
 
 /// A large application has a few tens of thousands.
@@ -33,7 +34,7 @@ impl Known {
 
 /// Types by the runtime's id for them.
 #[derive(Default)]
-pub(in crate::dotnet) struct Types(FxHashMap<u64, Known>);
+pub(crate) struct Types(FxHashMap<u64, Known>);
 
 impl Types {
     /// The id of the event.
@@ -56,7 +57,7 @@ impl Types {
                 Cursor::new(fields.bytes((arguments as usize).checked_mul(8)?)?).u64().filter(|_| flags & ARRAY != 0);
             if !spelling.is_empty() && self.0.len() < MAX_TYPES {
                 let name = type_name(&spelling);
-                let spelling = crate::printable(spelling);
+                let spelling = printable(spelling);
                 self.0.insert(id, Known { name, spelling, flags, module, row, element });
             }
         }
@@ -90,7 +91,7 @@ impl Types {
             .collect();
         let complete = |(&id, known): (&u64, &Known)| {
             let innermost = std::iter::successors(Some(id), |id| self.0.get(id)?.element).take(MAX_DEPTH).last()?;
-            let full = full_names.get(&innermost).filter(|_| known.spelling.len() < crate::MAX_NAME)?;
+            let full = full_names.get(&innermost).filter(|_| known.spelling.len() < MAX_NAME)?;
             full.contains('+').then(|| (id, type_name(&[full, known.split().1].concat())))
         };
         for (id, name) in self.0.iter().filter_map(complete).collect::<Vec<_>>() {

@@ -2,8 +2,8 @@
 
 use memsampler_heapgraph::Root;
 
-use super::Types;
-use crate::cursor::Cursor;
+use super::types::Types;
+use crate::api::cursor::Cursor;
 
 pub(super) const GC_START: u32 = 1;
 pub(super) const GC_END: u32 = 2;

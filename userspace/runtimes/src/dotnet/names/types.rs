@@ -1,11 +1,15 @@
 //! Types, in the runtime's three spellings: reflection's for declaring types, and one each for the signatures of
 //! events and of perf maps.
 
-use super::generated::Nesting;
-use super::syntax::{last_part, split_group, split_outside_groups};
+use super::generated::Segment;
+use super::syntax::{last_part, split_group, split_leading_group, split_outside_groups};
+
+use memsampler_facts::text::{MAX_NAME, printable};
 
 /// Deeper types read as `...`, which bounds the recursion.
 const MAX_DEPTH: usize = 16;
+/// A local function in a lambda in top-level statements has three levels.
+const MAX_NESTING: usize = 8;
 /// Stands for every reference type in code that instantiations share.
 const SHARED: &str = "System.__Canon";
 
@@ -76,7 +80,7 @@ fn split_arity(name: &str) -> (&str, usize) {
     name.rsplit_once('`').and_then(|(name, arity)| Some((name, arity.parse().ok()?))).unwrap_or((name, 0))
 }
 
-pub(super) fn with_arguments(name: &str, arguments: &[String]) -> String {
+fn with_arguments(name: &str, arguments: &[String]) -> String {
     if arguments.is_empty() { name.to_owned() } else { format!("{name}<{}>", arguments.join(", ")) }
 }
 
@@ -84,13 +88,13 @@ pub(super) fn with_arguments(name: &str, arguments: &[String]) -> String {
 pub(super) fn parameters(list: &str, generics: Generics) -> String {
     let written = split_outside_groups(list, b',').into_iter().filter(|text| !text.contains("<>c__DisplayClass"));
     // A short signature can refer to a long argument many times.
-    let mut room = crate::MAX_NAME;
+    let mut room = MAX_NAME;
     let fits = |name: &String| room.checked_sub(name.len()).map(|left| room = left).is_some();
     written.map(|text| short_name(text, generics)).take_while(fits).collect::<Vec<_>>().join(", ")
 }
 
 /// A type without its namespace.
-pub(super) fn short_name(text: &str, generics: Generics) -> String {
+fn short_name(text: &str, generics: Generics) -> String {
     generics.render(text, MAX_DEPTH)
 }
 
@@ -123,7 +127,7 @@ impl Generics<'_> {
     fn render_list(self, list: &str, depth: usize) -> Vec<String> {
         const MAX_ITEMS: usize = 32;
         let items = split_outside_groups(list, b',').into_iter().take(MAX_ITEMS);
-        items.map(|item| crate::printable(self.render(item, depth))).collect()
+        items.map(|item| printable(self.render(item, depth))).collect()
     }
 
     fn function_pointer(self, head: &str, parameters: &str, depth: usize) -> String {
@@ -180,6 +184,79 @@ fn named(path: &str, arguments: &[String]) -> String {
             if nested.contains('+') { nesting(nested, arguments) } else { alone() }.path.join(".")
         }
     }
+}
+
+/// A chain of nested types, as the source would name it.
+pub(super) struct Nesting<'a> {
+    pub path: Vec<String>,
+    /// The innermost type that the programmer wrote, which names its constructors.
+    pub class: &'a str,
+    pub innermost: Segment<'a>,
+}
+
+impl<'a> Nesting<'a> {
+    /// Takes each type's name and its own generic arguments, from the outermost inwards.
+    pub fn new<'b>(types: impl IntoIterator<Item = (&'a str, &'b [String])>) -> Self {
+        let mut path = Vec::new();
+        let mut class = "";
+        let mut innermost = Segment::Written("");
+        for (name, arguments) in types {
+            // A closure class only holds a method's variables, so what it contains is named without it.
+            if innermost == Segment::Closure {
+                path.pop();
+            }
+            innermost = Segment::classify(name);
+            path.push(match innermost {
+                Segment::Written(name) => {
+                    class = name;
+                    with_arguments(name, arguments)
+                }
+                Segment::Closure => "{closure}".to_owned(),
+                Segment::StateMachine(source) => member(source, class),
+            });
+        }
+        Self { path, class, innermost }
+    }
+}
+
+/// The source's name for a member of `class`.
+pub(super) fn member(name: &str, class: &str) -> String {
+    nested_member(name, class, MAX_NESTING)
+}
+
+fn nested_member(name: &str, class: &str, levels: usize) -> String {
+    if let Some((source, kind)) = split_leading_group(name).filter(|(source, _)| !source.is_empty() && levels > 0) {
+        let enclosing = nested_member(source, class, levels - 1);
+        return match kind.split_once("__") {
+            Some(("b", _)) => format!("{enclosing}.{{lambda}}"),
+            Some(("g", local)) => format!("{enclosing}.{}", local.split('|').next().unwrap_or(local)),
+            // `<Main>$` holds the top-level statements, and `<Main>` awaits them.
+            _ => enclosing,
+        };
+    }
+    // Within a type's name, the compiler writes dashes for dots.
+    match &*name.replace('-', ".").replace('\\', "") {
+        ".ctor" => class.to_owned(),
+        ".cctor" => "{static constructor}".to_owned(),
+        name => explicit_implementation(name),
+    }
+}
+
+/// `System.IDisposable.Dispose` reads as `IDisposable.Dispose`.
+fn explicit_implementation(name: &str) -> String {
+    match split_outside_groups(name, b'.')[..] {
+        // Nobody implements a generated type. Leaving those alone keeps members and types from recursing into each other.
+        [.., interface, member] if !interface.is_empty() && !has_generated_type(interface) => {
+            format!("{}.{member}", short_name(interface, Generics::default()))
+        }
+        _ => name.to_owned(),
+    }
+}
+
+/// Only a generated name has a `<` that follows no identifier.
+fn has_generated_type(text: &str) -> bool {
+    let follows_identifier = |position| text[..position].ends_with(char::is_alphanumeric);
+    text.match_indices('<').any(|(position, _)| !follows_identifier(position))
 }
 
 fn keyword(name: &str) -> Option<&'static str> {

@@ -4,24 +4,14 @@ use std::collections::BTreeMap;
 use std::io::Read;
 
 use super::system;
-use crate::nettrace::{Error, Reader};
+use crate::api::trace::TracedProcess;
+use crate::dotnet::nettrace::{Error, Reader};
 
 /// Past this many, further processes get no name, or are not listed.
 const MAX_PROCESSES: usize = 1 << 16;
 
-/// A process that has events of a runtime or a program.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct TracedProcess {
-    /// As the tracer saw it.
-    pub pid: u32,
-    /// Empty if the trace does not give it.
-    pub name: String,
-    /// How many such events it has.
-    pub events: u64,
-}
-
 /// The one with the most events comes first. A damaged trace is read up to the damage.
-pub fn traced_processes(input: impl Read) -> Result<Vec<TracedProcess>, Error> {
+pub(super) fn traced_processes(input: &mut dyn Read) -> Result<Vec<TracedProcess>, Error> {
     let mut reader = Reader::new(input)?;
     let mut names = BTreeMap::new();
     let mut counts: BTreeMap<u32, u64> = BTreeMap::new();

@@ -4,12 +4,14 @@
 
 use memsampler_facts::RangeMap;
 use memsampler_facts::runtime::RuntimeFact;
+use memsampler_facts::text::{printable, shortened};
 
-use crate::cursor::Cursor;
+use crate::api::cursor::Cursor;
+use crate::api::names::Name;
+use crate::api::queue::Queue;
 use crate::dotnet::locate;
-use crate::dotnet::names::{self, Name};
-use crate::nettrace::Event;
-use crate::queue::Queue;
+use crate::dotnet::names;
+use crate::dotnet::nettrace::Event;
 
 pub(super) const PROVIDER: &str = "Universal.System";
 /// CPU samples and context switches.
@@ -33,7 +35,7 @@ pub(super) fn process_name(event: &Event) -> Option<String> {
     }
     let mut fields = Cursor::new(event.payload);
     let _pid_in_namespace = fields.varint()?;
-    fields.short_utf8().map(crate::printable)
+    fields.short_utf8().map(printable)
 }
 
 /// Managed code is in assemblies, in anonymous memory, and in the memory file that the JIT maps twice.
@@ -72,7 +74,7 @@ impl SystemEvents {
             self.native_code.insert(span, ());
         }
         if let Some(version) = locate::version_in_path(&path).filter(|_| path.ends_with("/libcoreclr.so")) {
-            queue.push(RuntimeFact::Identified(crate::printable(format!(".NET {version}"))));
+            queue.push(RuntimeFact::Identified(printable(format!(".NET {version}"))));
         }
         Some(())
     }
@@ -83,11 +85,11 @@ impl SystemEvents {
         let _mapping = fields.varint()?;
         let start = fields.varint()?;
         let end = fields.varint()?;
-        let text = crate::shortened(fields.short_utf8()?);
+        let text = shortened(fields.short_utf8()?);
         let name = match names::perf_map_entry(&text) {
             Some(name) => name,
             None if self.native_code.get(start).is_some() => return Some(()),
-            None => Name { text, is_stub: false, is_dynamic: false },
+            None => Name::function(text),
         };
         let size = end.checked_sub(start)?.try_into().ok()?;
         // A single-file application has precompiled methods inside its executable.

@@ -8,7 +8,7 @@ use memsampler_facts::units::{count, size, time};
 use memsampler_process::Process;
 
 use super::methods::MethodCount;
-use crate::RundownPolicy;
+use crate::api::options::RundownPolicy;
 use crate::dotnet::memory_plan::MemoryPlan;
 
 /// No method can be compiled while the runtime lists them.
@@ -20,7 +20,7 @@ const SMALLEST_BUFFER: u64 = 1 << 20;
 const RECORD_BYTES: u64 = 1500;
 
 #[derive(Debug, Clone, Copy, Default)]
-pub(in crate::dotnet) struct Estimate {
+pub(crate) struct Estimate {
     methods: MethodCount,
     pub stall: Duration,
     pub buffer: u64,

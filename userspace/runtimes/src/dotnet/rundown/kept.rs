@@ -2,8 +2,7 @@
 
 use memsampler_process::{Process, keyed_number, page_size};
 
-/// The oldest thread of this name serves the socket, and runs the rundown.
-const SERVER_THREAD: &str = ".NET EventPipe";
+use crate::dotnet::locate::DIAGNOSTICS_THREAD;
 
 /// The process's memory at one moment.
 #[derive(Clone, Copy)]
@@ -18,7 +17,7 @@ impl Footprint {
         const MINOR_FAULTS_FIELD: usize = 10;
         let status = process.read_proc("status").ok()?;
         let anonymous = keyed_number(&status, "RssAnon")? + keyed_number(&status, "VmSwap").unwrap_or(0);
-        let faults = process.thread_stat_field(process.find_thread(SERVER_THREAD)?, MINOR_FAULTS_FIELD).ok()?;
+        let faults = process.thread_stat_field(process.find_thread(DIAGNOSTICS_THREAD)?, MINOR_FAULTS_FIELD).ok()?;
         Some(Self { anonymous, touched_by_server: faults * page_size() })
     }
 

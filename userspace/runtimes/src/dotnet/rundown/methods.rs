@@ -8,7 +8,7 @@ use memsampler_facts::RangeMap;
 use memsampler_process::{Mapping, Page, Process, TargetMemory, page_size};
 use rustc_hash::FxHashSet;
 
-use crate::dotnet::JIT_FILE;
+use crate::dotnet::locate::JIT_FILE;
 
 /// Enough to know that a rundown is out of the question. The rest of the code is taken to be like that.
 const MAX_COUNTED: usize = 1 << 19;

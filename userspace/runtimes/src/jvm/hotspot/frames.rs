@@ -5,8 +5,9 @@ use std::sync::Arc;
 use memsampler_facts::runtime::RuntimeFact;
 use memsampler_facts::{Change, MILLISECOND};
 use memsampler_process::{Mapping, Process, now};
-use memsampler_unwind::{Foreign, Onward, Position, RawFrame};
+use memsampler_unwind::{FrameStepper, Position, RawFrame, StepOutcome};
 
+use crate::api::frames::FrameReader;
 use crate::jvm::hotspot::sites::Sites;
 use crate::jvm::hotspot::vm::{Error, Vm, is_libjvm};
 use crate::jvm::hotspot::walk;
@@ -29,7 +30,7 @@ enum State {
     Running(Box<Sites>),
 }
 
-/// Steps over and names the Java frames of one process. It costs a process without a JVM nothing.
+/// Steps over and names the Java frames of one process.
 pub struct JavaFrames {
     process: Arc<Process>,
     state: State,
@@ -41,16 +42,31 @@ impl JavaFrames {
         Self { process, state: State::Absent }
     }
 
-    /// Takes note of a file that is mapped as code.
-    pub fn add_code_file(&mut self, mapping: &Mapping) {
+    fn try_to_start(&mut self) {
+        let State::Starting { since, next, tries } = &mut self.state else { return };
+        if now() < *next {
+            return;
+        }
+        match Vm::find(&self.process, &self.process.maps().unwrap_or_default()) {
+            Ok(vm) => self.state = State::Running(Box::new(Sites::new(vm))),
+            Err(Error::NotStarted | Error::InSwap) if *tries < MAX_TRIES => {
+                *next = now() + ((now() - *since) / 16).max(SHORTEST_PAUSE);
+                *tries += 1;
+            }
+            Err(_) => self.state = State::Absent,
+        }
+    }
+}
+
+impl FrameReader for JavaFrames {
+    fn add_code_file(&mut self, mapping: &Mapping) {
         if is_libjvm(mapping) && !matches!(self.state, State::Running(_)) {
             self.state = State::Starting { since: now(), next: 0, tries: 0 };
             self.try_to_start();
         }
     }
 
-    /// Takes note of a change to the address space.
-    pub fn apply(&mut self, change: &Change) {
+    fn apply(&mut self, change: &Change) {
         match (change, &mut self.state) {
             (Change::Executed, _) => self.state = State::Absent,
             (Change::Mapped { executable: true, anonymous: true, .. }, State::Starting { since, next, .. }) => {
@@ -61,46 +77,31 @@ impl JavaFrames {
         }
     }
 
-    /// The names of the frames that are new. Call it often, since it also watches for classes being unloaded.
-    pub fn take_facts(&mut self) -> Vec<RuntimeFact> {
+    /// This also watches for classes being unloaded.
+    fn take_facts(&mut self) -> Vec<RuntimeFact> {
         let State::Running(sites) = &mut self.state else { return Vec::new() };
         sites.check_unloads();
         std::mem::take(&mut sites.numbers.facts)
     }
-
-    fn try_to_start(&mut self) {
-        let State::Starting { since, next, tries } = &mut self.state else { return };
-        if now() < *next {
-            return;
-        }
-        match Vm::find(&self.process, &self.process.maps().unwrap_or_default()) {
-            Ok(vm) => self.state = State::Running(Box::new(Sites::new(vm))),
-            Err(Error::NotStarted | Error::InSwap) if *tries < MAX_TRIES => {
-                *next = now() + ((now() - *since) / 16).max(SHORTEST_PAUSE);
-                *tries = *tries + 1;
-            }
-            Err(_) => self.state = State::Absent,
-        }
-    }
 }
 
-impl Foreign for JavaFrames {
+impl FrameStepper for JavaFrames {
     fn step(
         &mut self,
         at: Position,
         stack: &dyn Fn(u64) -> Option<u64>,
         time: u64,
         frames: &mut Vec<RawFrame>,
-    ) -> Onward {
+    ) -> StepOutcome {
         if frames.is_empty() {
             self.try_to_start();
         }
         match &mut self.state {
-            State::Running(_) if frames.len() >= MAX_FRAMES => Onward::Lost,
+            State::Running(_) if frames.len() >= MAX_FRAMES => StepOutcome::Truncated,
             State::Running(sites) if sites.vm.code.contains(at.ip) => {
-                walk::step(sites, at, stack, time, frames).map_or(Onward::Lost, Onward::Caller)
+                walk::step(sites, at, stack, time, frames).map_or(StepOutcome::Truncated, StepOutcome::Caller)
             }
-            _ => Onward::NotMine,
+            _ => StepOutcome::OtherCode,
         }
     }
 }

@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use memsampler_facts::AddrRange;
+use memsampler_facts::ledger::{Owner, Part};
 use memsampler_process::{Mapping, Process};
 
+use crate::api::heap::{Region, RegionFinder};
 use crate::jvm::hotspot::memory::Memory;
 use crate::jvm::hotspot::metaspace::Metaspace;
 use crate::jvm::hotspot::vm::Vm;
@@ -12,30 +14,16 @@ use crate::jvm::hotspot::vm::Vm;
 /// A table may be rounded up to a huge page.
 const ROUNDING: u64 = 2 << 20;
 
-/// Where a JVM keeps what.
-#[derive(Debug, Default)]
-pub struct Regions {
-    /// The Java heap.
-    pub heap: Vec<AddrRange>,
-    /// The card table, and G1's bitmaps and offsets.
-    pub gc_tables: Vec<AddrRange>,
-    /// Compiled code, the interpreter and stubs.
-    pub code_cache: Vec<AddrRange>,
-    /// Classes and methods. These are inferred, so anything else that is known about a range counts for more.
-    pub metaspace: Vec<AddrRange>,
-}
-
 /// Finds the regions of one process, again and again.
 #[derive(Default)]
-pub struct RegionFinder {
+pub struct JavaRegions {
     vm: Option<Arc<Vm>>,
     metaspace: Metaspace,
 }
 
-impl RegionFinder {
-    /// Nothing, for a process without a JVM that can be read.
-    pub fn find(&mut self, process: &Process, mappings: &[Mapping]) -> Regions {
-        let Ok(vm) = Vm::find(process, mappings) else { return Regions::default() };
+impl RegionFinder for JavaRegions {
+    fn find(&mut self, process: &Process, mappings: &[Mapping]) -> Vec<Region> {
+        let Ok(vm) = Vm::find(process, mappings) else { return Vec::new() };
         if !self.vm.replace(vm.clone()).is_some_and(|before| Arc::ptr_eq(&before, &vm)) {
             self.metaspace = Metaspace::default();
         }
@@ -52,12 +40,17 @@ impl RegionFinder {
         let views = mappings.iter().filter(|mapping| mapping.name.starts_with("/memfd:java_heap"));
         let gc_tables = heap.iter().flat_map(|heap| card_table(&vm, heap).into_iter().chain(g1_tables(&vm, heap)));
         let code_cache = vm.code.heaps.iter().flat_map(|heap| [heap.code.clone(), heap.segment_map.clone()]);
-        Regions {
-            gc_tables: gc_tables.collect(),
-            heap: heap.into_iter().chain(views.map(|view| view.start..view.end)).collect(),
-            code_cache: code_cache.filter(|span| !span.is_empty()).collect(),
-            metaspace: self.metaspace.reservations(vm.size("CompressedClassSpaceSize").filter(|_| has_class_space)),
-        }
+        let gc_tables = gc_tables.collect();
+        let heap = heap.into_iter().chain(views.map(|view| view.start..view.end)).collect();
+        let code_cache = code_cache.filter(|span| !span.is_empty()).collect();
+        let metaspace = self.metaspace.reservations(vm.size("CompressedClassSpaceSize").filter(|_| has_class_space));
+        vec![
+            // Parts of the Java heap may be mapped from a file, and still belong to the heap.
+            Region { ranges: heap, owner: Owner::GcHeap, part: None, is_certain: true },
+            Region { ranges: code_cache, owner: Owner::RuntimeCode, part: Some(Part::CODE_CACHE), is_certain: true },
+            Region { ranges: gc_tables, owner: Owner::GcBookkeeping, part: None, is_certain: false },
+            Region { ranges: metaspace, owner: Owner::RuntimeCode, part: Some(Part::METASPACE), is_certain: false },
+        ]
     }
 }
 

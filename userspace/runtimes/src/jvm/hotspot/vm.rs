@@ -13,6 +13,8 @@ use crate::jvm::hotspot::tables::{Exports, Tables};
 use crate::jvm::hotspot::unloads::Unloads;
 use crate::jvm::hotspot::waiting::Waiting;
 
+pub const LIBRARY: &str = "libjvm.so";
+
 /// JDK 17 has about 1,300.
 const MAX_FLAGS: u64 = 8192;
 
@@ -21,7 +23,7 @@ static OPEN: Mutex<Vec<Weak<Vm>>> = Mutex::new(Vec::new());
 
 /// Whether this is a part of a JVM's library.
 pub fn is_libjvm(mapping: &Mapping) -> bool {
-    mapping.file_name() == "libjvm.so"
+    mapping.file_name() == LIBRARY
 }
 
 /// Why a JVM's tables cannot be read.

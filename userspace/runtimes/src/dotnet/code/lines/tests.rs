@@ -1,9 +1,9 @@
 //! The pairing of events, with this process as the target and the PDB reader's sample as its assembly.
 
 use super::*;
-use crate::cursor::Cursor;
+use crate::api::cursor::Cursor;
 use crate::dotnet::code::map::tests::event;
-use crate::nettrace::writer::utf16;
+use crate::dotnet::nettrace::writer::utf16;
 
 const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../pdb/samples");
 const MODULE: u64 = 7;

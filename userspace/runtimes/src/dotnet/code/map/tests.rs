@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::nettrace::writer::{longs, words};
+use crate::dotnet::nettrace::writer::{longs, words};
 
 const PROLOGUE: u32 = -2i32 as u32;
 /// Offsets in the IL, and lines. The third is hidden, and the fourth too short for a call.

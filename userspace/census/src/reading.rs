@@ -1,0 +1,42 @@
+//! The result of one census.
+
+use memsampler_allocators::glibc::heap::Usage;
+use memsampler_facts::ledger::{Ledger, Owner};
+use memsampler_facts::{AddrRange, Survey};
+
+use crate::holdings::{self, Tally};
+
+/// One measurement.
+pub struct Reading {
+    /// The mappings and resident pages.
+    pub survey: Survey,
+    /// When the survey's last part was read.
+    pub finished: u64,
+    /// All but the holdings.
+    pub(crate) ledger: Ledger,
+    pub(crate) tallies: Vec<Tally>,
+    /// The resident runs that look lazily freed.
+    pub(crate) lazy: Vec<AddrRange>,
+    pub(crate) malloc: Option<Usage>,
+}
+
+impl Reading {
+    /// The resident bytes.
+    pub fn rss(&self) -> u64 {
+        self.ledger.rss
+    }
+
+    /// Whether `address` lay in memory of glibc's malloc.
+    pub fn is_glibc_heap(&self, address: u64) -> bool {
+        let area = self.survey.areas.get(self.survey.areas.partition_point(|area| area.span.end <= address));
+        area.is_some_and(|area| area.span.contains(&address) && area.owner == Owner::MallocInUse)
+    }
+
+    /// `with_stack` gives the parts of a span whose stack is known, which makes them `other-mmap` and not `unknown`.
+    pub fn ledger(&self, with_stack: impl Fn(&AddrRange) -> Vec<AddrRange>) -> Ledger {
+        Ledger {
+            holdings: holdings::sum(&self.survey, &self.tallies, &self.lazy, self.malloc, with_stack),
+            ..self.ledger.clone()
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! Closes every connection to the target at once, whatever the threads that use them are waiting for.
+
+use std::sync::{Mutex, Weak};
+
+use memsampler_process::lock;
+
+pub(crate) trait Close: Send + Sync {
+    /// Never waits for the target.
+    fn close(&self);
+}
+
+#[derive(Default)]
+pub(crate) struct Connections(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    is_closed: bool,
+    closings: u64,
+    connections: Vec<Weak<dyn Close>>,
+}
+
+impl Connections {
+    /// Whether a new connection may be used.
+    pub fn admit(&self, connection: Weak<dyn Close>) -> bool {
+        let mut state = lock(&self.0);
+        state.connections.retain(|connection| connection.strong_count() > 0);
+        state.connections.push(connection);
+        !state.is_closed
+    }
+
+    pub fn close(&self) {
+        let mut state = lock(&self.0);
+        state.is_closed = true;
+        state.closings += 1;
+        state.connections.drain(..).filter_map(|connection| connection.upgrade()).for_each(|open| open.close());
+    }
+
+    pub fn open(&self) {
+        lock(&self.0).is_closed = false;
+    }
+
+    /// `None` while it is closed, and a new number each time that it reopens.
+    pub fn generation(&self) -> Option<u64> {
+        let state = lock(&self.0);
+        (!state.is_closed).then_some(state.closings)
+    }
+}

@@ -1,0 +1,119 @@
+//! The trait through which the watcher polls each source of facts, and what a source is given.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use memsampler_process::Process;
+
+use crate::api::connections::Connections;
+use crate::api::options::Options;
+use crate::api::queue::{self, Queue};
+
+/// How long a new process may take to start its runtime.
+const START_UP: Duration = Duration::from_secs(3);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// For one of many processes, and for a thread that has nothing to do.
+pub(crate) const LONGEST_SLEEP: Duration = Duration::from_secs(300);
+pub(crate) const SHORT_TICK: Duration = Duration::from_millis(3);
+pub(crate) const TICK: Duration = Duration::from_millis(50);
+
+/// A source of facts that a process may have, now or later.
+pub(crate) trait Poller {
+    /// Does whatever is due. `is_named` says that a runtime earlier in the list names the process's code.
+    fn poll(&mut self, is_named: bool) -> Progress;
+
+    /// The process has loaded something, so a search that has slowed down should look again.
+    fn look_again(&mut self);
+
+    /// Collects the last facts. The gate is closed if this takes long.
+    fn finish(&mut self, is_named: bool);
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Progress {
+    /// The first names are still to come, and are worth waiting for.
+    pub is_pending: bool,
+    /// It names the process's code, or is about to.
+    pub gives_names: bool,
+    /// How long the next poll can wait.
+    pub pause: Duration,
+}
+
+impl Progress {
+    pub const IDLE: Self = Self { is_pending: false, gives_names: false, pause: LONGEST_SLEEP };
+}
+
+/// One program image of the target, and the way to the consumer.
+#[derive(Clone)]
+pub(crate) struct Target {
+    pub process: Arc<Process>,
+    pub options: Options,
+    /// The time of the exec that began this image, or 0 if that was before the attach.
+    pub executed_at: u64,
+    pub queue: Arc<Queue>,
+    pub connections: Arc<Connections>,
+}
+
+impl Target {
+    pub fn new(process: Arc<Process>, options: Options) -> Self {
+        Self {
+            process,
+            options,
+            executed_at: 0,
+            queue: Arc::new(Queue::new(queue::CAPACITY)),
+            connections: Arc::default(),
+        }
+    }
+}
+
+/// When to look for something that has not appeared: at every tick while the process starts, then ever more rarely.
+pub(crate) struct SearchSchedule {
+    began: Instant,
+    /// For one of many processes, its age when the search began. The older, the less likely it is to change.
+    age_then: Option<Duration>,
+    eager_until: Instant,
+    next: Instant,
+}
+
+impl SearchSchedule {
+    pub fn new(target: &Target) -> Self {
+        Self::at_age(
+            target,
+            if target.options.launched { Duration::ZERO } else { target.process.age().unwrap_or(START_UP) },
+        )
+    }
+
+    /// As for a process that has just started.
+    pub fn anew(target: &Target) -> Self {
+        Self::at_age(target, Duration::ZERO)
+    }
+
+    fn at_age(target: &Target, age: Duration) -> Self {
+        let began = Instant::now();
+        let age_then = target.options.is_one_of_many.then_some(age);
+        Self { began, age_then, eager_until: began + START_UP.saturating_sub(age), next: began }
+    }
+
+    pub fn is_eager(&self) -> bool {
+        Instant::now() < self.eager_until
+    }
+
+    /// The time until the next look.
+    pub fn pause(&self) -> Duration {
+        if self.is_eager() { SHORT_TICK } else { self.next.saturating_duration_since(Instant::now()) }
+    }
+
+    /// Says whether to look now, and if so counts the look.
+    pub fn take_turn(&mut self) -> bool {
+        let now = Instant::now();
+        let is_due = now >= self.next;
+        if is_due {
+            let pause = match self.age_then.filter(|_| !self.is_eager()) {
+                Some(age) => (age + (now - self.began)).min(LONGEST_SLEEP),
+                None => ((now - self.began) / 4).min(LONGEST_PAUSE),
+            };
+            self.next = now + pause.max(TICK);
+        }
+        is_due
+    }
+}

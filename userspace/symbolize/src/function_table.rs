@@ -1,0 +1,12 @@
+//! The hook through which a runtime names native code that has no symbols.
+
+use std::fs::File;
+
+/// A table that a runtime keeps of its functions inside a native file, and which even a stripped file has.
+pub trait FunctionTable: Send + Sync {
+    /// The function at an address of the file's own headers.
+    fn name(&self, file: &File, address: u64) -> Option<String>;
+}
+
+/// Looks for such a table. It is called once for each file in which an address has no symbol.
+pub type FindFunctionTable = fn(&File) -> Option<Box<dyn FunctionTable>>;
