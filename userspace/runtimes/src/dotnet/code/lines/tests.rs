@@ -5,7 +5,7 @@ use crate::api::cursor::Cursor;
 use crate::dotnet::code::map::tests::event;
 use crate::dotnet::nettrace::writer::utf16;
 
-const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../pdb/samples");
+const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../symbolize/src/pdb/samples");
 const MODULE: u64 = 7;
 /// `Sample.Work`, which is one statement on line 6.
 const BODY: Body = Body { version: (1, 2), module: MODULE, token: 0x0600_0001, time: 0, start: 64, size: 8 };
