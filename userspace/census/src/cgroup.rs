@@ -14,45 +14,29 @@ fn from_files(version: u32, read: impl Fn(&str) -> Option<String>) -> Option<Cgr
     let text = read("memory.stat")?;
     let stat = |key| keyed_number(&text, key).unwrap_or(0);
     let file = |name| read(name).and_then(|text| text.trim().parse().ok()).unwrap_or(0);
-    let (anonymous, cached, tmpfs, mapped, inactive_file, kernel, swap) = if version == 1 {
-        let kernel = file("memory.kmem.usage_in_bytes");
-        (
-            stat("total_rss"),
-            stat("total_cache"),
-            stat("total_shmem"),
-            stat("total_mapped_file"),
-            stat("total_inactive_file"),
-            kernel,
-            stat("total_swap"),
-        )
+    let mut state = CgroupState { version, ..CgroupState::default() };
+    // Both versions count tmpfs as a part of the page cache.
+    if version == 1 {
+        state.anonymous = stat("total_rss");
+        state.tmpfs = stat("total_shmem");
+        state.page_cache = stat("total_cache").saturating_sub(state.tmpfs);
+        state.mapped = stat("total_mapped_file");
+        state.inactive_file = stat("total_inactive_file");
+        state.kernel = file("memory.kmem.usage_in_bytes");
+        state.swap = stat("total_swap");
     } else {
-        // Before Linux 5.18 there are only the parts.
+        state.anonymous = stat("anon");
+        state.tmpfs = stat("shmem");
+        state.page_cache = stat("file").saturating_sub(state.tmpfs);
+        state.mapped = stat("file_mapped");
+        state.inactive_file = stat("inactive_file");
+        // Before Linux 5.18 the file lists the parts of the kernel's memory, but not their total.
         let parts = ["kernel_stack", "pagetables", "percpu", "slab"].map(stat).iter().sum();
-        let kernel = stat("kernel").max(parts) + stat("sock");
-        (
-            stat("anon"),
-            stat("file"),
-            stat("shmem"),
-            stat("file_mapped"),
-            stat("inactive_file"),
-            kernel,
-            file("memory.swap.current"),
-        )
-    };
-    let processes = read("cgroup.procs").map_or(0, |list| list.lines().count() as u32);
-    let page_cache = cached.saturating_sub(tmpfs);
-    Some(CgroupState {
-        version,
-        anonymous,
-        page_cache,
-        tmpfs,
-        kernel,
-        swap,
-        mapped,
-        inactive_file,
-        processes,
-        ..CgroupState::default()
-    })
+        state.kernel = stat("kernel").max(parts) + stat("sock");
+        state.swap = file("memory.swap.current");
+    }
+    state.processes = read("cgroup.procs").map_or(0, |list| list.lines().count() as u32);
+    Some(state)
 }
 
 #[cfg(test)]

@@ -6,14 +6,12 @@ use memsampler_allocators::glibc::heap::Usage;
 use memsampler_facts::ledger::{Holding, Owner};
 use memsampler_facts::{AddrRange, Area, RangeMap, Survey};
 use memsampler_process::{FileId, Mapping, MappingUsage};
-use memsampler_runtimes::api::resident_memory::bytes_within;
+use memsampler_runtimes::api::resident_memory::{bytes_within, runs_within};
 use memsampler_runtimes::regions::is_code_file;
-
-use crate::pagemap;
 
 /// What one area adds to its owner's holding. A second view of the same memory adds nothing.
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Tally {
+pub(crate) struct PageCounts {
     reserved: u64,
     committed: u64,
     resident: u64,
@@ -29,7 +27,7 @@ fn scaled(value: u64, part: u64, whole: u64) -> u64 {
     (u128::from(value) * u128::from(part.min(whole)) / u128::from(whole.max(1))) as u64
 }
 
-impl Tally {
+impl PageCounts {
     fn of(mapping: &Mapping, lazy: &[AddrRange]) -> Self {
         let MappingUsage { resident, swap, huge, lazy_free, hugetlb, .. } = mapping.usage;
         let reserved = mapping.size();
@@ -52,16 +50,16 @@ impl Tally {
         }
     }
 
-    fn within(&self, span: &AddrRange, resident: &[AddrRange], lazy: &[AddrRange]) -> Self {
-        let size = span.end - span.start;
+    fn within(&self, range: &AddrRange, resident: &[AddrRange], lazy: &[AddrRange]) -> Self {
+        let size = range.end - range.start;
         if size == self.reserved {
             return *self;
         }
-        let present = bytes_within(resident, span);
+        let present = bytes_within(resident, range);
         let mut part = self.part(size, size.min(self.committed), present.min(self.resident));
         part.hugetlb = present.min(self.hugetlb);
         if self.looks_lazy > 0 {
-            part.looks_lazy = bytes_within(lazy, span);
+            part.looks_lazy = bytes_within(lazy, range);
             part.lazy_free = scaled(self.lazy_free, part.looks_lazy, self.looks_lazy).min(part.resident);
         }
         part
@@ -94,7 +92,7 @@ pub(crate) struct PageRuns<'a> {
 }
 
 /// Cuts mappings where their owner changes.
-pub(crate) fn divide(mappings: &[Mapping], owned: &RangeMap<Owner>, pages: &PageRuns<'_>) -> Vec<(Area, Tally)> {
+pub(crate) fn divide(mappings: &[Mapping], owned: &RangeMap<Owner>, pages: &PageRuns<'_>) -> Vec<(Area, PageCounts)> {
     let mut executable: BTreeMap<FileId, RangeMap<()>> = BTreeMap::new();
     for view in mappings.iter().filter(|mapping| is_code_file(mapping) && mapping.executable) {
         executable.entry(view.file).or_default().insert(view.offset..view.offset + view.size(), ());
@@ -106,14 +104,14 @@ pub(crate) fn divide(mappings: &[Mapping], owned: &RangeMap<Owner>, pages: &Page
 
     let mut areas = Vec::with_capacity(mappings.len());
     for mapping in mappings {
-        let span = mapping.start..mapping.end;
-        let whole = Tally::of(mapping, pages.lazy);
-        let mut pieces: Vec<(AddrRange, Owner)> = owned.within(&span).map(|(piece, owner)| (piece, *owner)).collect();
-        pieces.extend(owned.gaps(&span).into_iter().map(|gap| (gap, Owner::Unknown)));
+        let range = mapping.start..mapping.end;
+        let whole = PageCounts::of(mapping, pages.lazy);
+        let mut pieces: Vec<(AddrRange, Owner)> = owned.within(&range).map(|(piece, owner)| (piece, *owner)).collect();
+        pieces.extend(owned.gaps(&range).into_iter().map(|gap| (gap, Owner::Unknown)));
         pieces.sort_unstable_by_key(|(piece, _)| piece.start);
         for (piece, owner) in pieces {
-            let tally = if is_second_view(mapping) {
-                Tally::default()
+            let counts = if is_second_view(mapping) {
+                PageCounts::default()
             } else {
                 whole.within(&piece, pages.resident, pages.lazy)
             };
@@ -123,12 +121,12 @@ pub(crate) fn divide(mappings: &[Mapping], owned: &RangeMap<Owner>, pages: &Page
                 accessible: mapping.accessible(),
                 anonymous: mapping.is_anonymous(),
                 huge: mapping.usage.huge_eligible && mapping.is_anonymous(),
-                copied: mapping.is_private_file().then(|| pagemap::runs_within(pages.copied, piece.clone()).collect()),
+                copied: mapping.is_private_file().then(|| runs_within(pages.copied, piece.clone()).collect()),
                 span: piece,
                 owner,
                 name,
             };
-            areas.push((area, tally));
+            areas.push((area, counts));
         }
     }
     areas
@@ -136,25 +134,27 @@ pub(crate) fn divide(mappings: &[Mapping], owned: &RangeMap<Owner>, pages: &Page
 
 pub(crate) fn sum(
     survey: &Survey,
-    tallies: &[Tally],
+    page_counts: &[PageCounts],
     lazy: &[AddrRange],
     malloc: Option<Usage>,
     with_stack: impl Fn(&AddrRange) -> Vec<AddrRange>,
 ) -> Vec<Holding> {
-    let mut sums: BTreeMap<Owner, Tally> = BTreeMap::new();
-    let mut transfer = |from: Option<Owner>, to: Owner, tally: &Tally| {
-        from.into_iter().for_each(|from| sums.entry(from).or_default().combine(tally, u64::saturating_sub));
-        sums.entry(to).or_default().combine(tally, u64::saturating_add);
+    let mut sums: BTreeMap<Owner, PageCounts> = BTreeMap::new();
+    let mut transfer = |from: Option<Owner>, to: Owner, counts: &PageCounts| {
+        if let Some(from) = from {
+            sums.entry(from).or_default().combine(counts, u64::saturating_sub);
+        }
+        sums.entry(to).or_default().combine(counts, u64::saturating_add);
     };
-    let mut allocator = Tally::default();
-    for (area, tally) in survey.areas.iter().zip(tallies) {
+    let mut allocator = PageCounts::default();
+    for (area, counts) in survey.areas.iter().zip(page_counts) {
         match area.owner {
-            Owner::MallocInUse => allocator.combine(tally, u64::saturating_add),
-            owner => transfer(None, owner, tally),
+            Owner::MallocInUse => allocator.combine(counts, u64::saturating_add),
+            owner => transfer(None, owner, counts),
         }
         if area.owner == Owner::Unknown {
             for known in with_stack(&area.span) {
-                transfer(Some(Owner::Unknown), Owner::OtherMmap, &tally.within(&known, &survey.resident, lazy));
+                transfer(Some(Owner::Unknown), Owner::OtherMmap, &counts.within(&known, &survey.resident, lazy));
             }
         }
     }
@@ -188,11 +188,13 @@ mod tests {
         malloc: Option<Usage>,
     ) -> Vec<(&'static str, [u64; 4])> {
         let mut map = RangeMap::default();
-        owned.iter().for_each(|(span, owner)| drop(map.insert(span.clone(), *owner)));
-        let (areas, tallies): (Vec<_>, Vec<_>) =
+        for (range, owner) in owned {
+            map.insert(range.clone(), *owner);
+        }
+        let (areas, page_counts): (Vec<_>, Vec<_>) =
             divide(mappings, &map, &PageRuns { resident: &resident, ..PageRuns::default() }).into_iter().unzip();
-        let known = |span: &AddrRange| std::iter::once(span.end - 100..span.end).collect();
-        let found = sum(&Survey { started: 0, areas, resident }, &tallies, &[], malloc, known);
+        let known = |range: &AddrRange| std::iter::once(range.end - 100..range.end).collect();
+        let found = sum(&Survey { started: 0, areas, resident }, &page_counts, &[], malloc, known);
         found.iter().map(|one| (one.owner().name(), [one.committed, one.resident, one.swap, one.huge])).collect()
     }
 

@@ -9,10 +9,11 @@ use std::os::unix::fs::FileExt;
 
 use memsampler_facts::AddrRange;
 use memsampler_process::{Mapping, Process, page_size};
+use memsampler_runtimes::api::resident_memory::runs_within;
 
 use crate::pagemap;
 
-/// For the whole process. Each costs two system calls.
+/// This many pages are sampled in the whole process. Each costs two system calls.
 const MAX_SAMPLES: u64 = 4096;
 
 /// The resident runs that look lazily freed, in order. Where flags cannot be read, that is all of such a mapping.
@@ -32,7 +33,7 @@ pub(crate) fn locate(process: &Process, mappings: &[Mapping], resident: &[AddrRa
     let mut located = Vec::new();
     let mut since_sample = stride;
     let mut last_was_lazy = true;
-    for run in affected().flat_map(|mapping| pagemap::runs_within(resident, mapping.start..mapping.end)) {
+    for run in affected().flat_map(|mapping| runs_within(resident, mapping.start..mapping.end)) {
         for start in run.clone().step_by(stride as usize) {
             let piece = start..run.end.min(start + stride);
             if since_sample >= stride {
@@ -46,7 +47,7 @@ pub(crate) fn locate(process: &Process, mappings: &[Mapping], resident: &[AddrRa
     Ok(located)
 }
 
-/// `MADV_FREE` takes away a page's claim to a place in swap.
+/// `MADV_FREE` clears the flag which says that a page is backed by swap.
 fn is_lazy(flags: &File, frame: u64) -> Option<bool> {
     const KPF_SWAPBACKED: u64 = 1 << 14;
     let mut bytes = [0; 8];

@@ -51,7 +51,7 @@ impl Census {
 
     /// Fails if the process is exiting, since its mappings are then going away unread.
     pub fn take(&mut self) -> io::Result<Reading> {
-        // A process that is never still gets the last of these.
+        // If the memory moves during every attempt, the last reading is used as it is.
         for _ in 1..ATTEMPTS {
             let reading = self.read()?;
             if !torn::is_torn(&self.process, &reading) {
@@ -77,7 +77,8 @@ impl Census {
         let glibc_stacks = stacks::glibc::find(&mappings, &guards, &resident, &memory);
         let owned = owners::find(process, &mappings, &heap.ranges, &regions, &glibc_stacks, &memory);
         let pages = PageRuns { resident: &resident, lazy: &lazy, copied: &copied };
-        let (mut areas, tallies): (Vec<_>, Vec<_>) = holdings::divide(&mappings, &owned, &pages).into_iter().unzip();
+        let (mut areas, page_counts): (Vec<_>, Vec<_>) =
+            holdings::divide(&mappings, &owned, &pages).into_iter().unzip();
 
         self.allocators.update(process, &mappings);
         let status = process.read_proc("status")?;
@@ -92,7 +93,7 @@ impl Census {
             threads: keyed_number(&status, "Threads").unwrap_or(0) as u32,
             mappings: mappings.len() as u32,
             transferred: transferred("read_bytes") + transferred("write_bytes"),
-            parts: regions.iter().filter_map(|region| parts::of_region(region, &mut areas, &tallies)).collect(),
+            parts: regions.iter().filter_map(|region| parts::of_region(region, &mut areas, &page_counts)).collect(),
             other_allocators: self.allocators.others.iter().map(|&name| name.to_owned()).collect(),
             has_linked_in_allocator: self.allocators.has_linked_in,
             cgroup: cgroup::state(process),
@@ -108,6 +109,13 @@ impl Census {
         if address_space.is_gone() {
             return Err(io::Error::other("the process has just exited or started another program; try again"));
         }
-        Ok(Reading { survey: Survey { started, areas, resident }, finished, ledger, tallies, lazy, malloc: heap.usage })
+        Ok(Reading {
+            survey: Survey { started, areas, resident },
+            finished,
+            ledger,
+            page_counts,
+            lazy,
+            malloc: heap.usage,
+        })
     }
 }

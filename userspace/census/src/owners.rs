@@ -20,8 +20,8 @@ pub(crate) fn find(
     let mut owned = RangeMap::default();
     claim(&mut owned, runtime_regions.iter().filter(|region| region.is_certain).flat_map(claims_of));
     claim(&mut owned, mappings.iter().filter_map(|mapping| Some((mapping.start..mapping.end, by_name(mapping)?))));
-    claim(&mut owned, malloc.iter().map(|span| (span.clone(), Owner::MallocInUse)));
-    claim(&mut owned, stacks::find(mappings, glibc_stacks, memory).map(|span| (span, Owner::ThreadStacks)));
+    claim(&mut owned, malloc.iter().map(|range| (range.clone(), Owner::MallocInUse)));
+    claim(&mut owned, stacks::find(mappings, glibc_stacks, memory).map(|range| (range, Owner::ThreadStacks)));
     let owner_of_elf = |mapping| if is_ours(mapping) { Owner::Diagnostics } else { Owner::Files };
     claim(
         &mut owned,
@@ -35,15 +35,15 @@ pub(crate) fn find(
 
 /// Gives each owner the parts of its range that have none yet.
 fn claim(owned: &mut RangeMap<Owner>, claims: impl IntoIterator<Item = (AddrRange, Owner)>) {
-    for (span, owner) in claims {
-        for gap in owned.gaps(&span) {
+    for (range, owner) in claims {
+        for gap in owned.gaps(&range) {
             owned.insert(gap, owner);
         }
     }
 }
 
 fn claims_of(region: &Region) -> impl Iterator<Item = (AddrRange, Owner)> {
-    region.ranges.iter().map(|span| (span.clone(), region.owner))
+    region.ranges.iter().map(|range| (range.clone(), region.owner))
 }
 
 /// The shim, the ring of the span library, and the page in which the kernel steps over a probed instruction.

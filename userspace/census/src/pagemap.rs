@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use memsampler_facts::AddrRange;
 use memsampler_process::{Mapping, Process, page_size};
 
-/// 64 MB of runs. More is a process that touches every other page of 32 GB.
+/// This many runs take 64 MB. A process has more only if it touches every other page of over 32 GB.
 const MAX_RUNS: usize = 4 << 20;
 
 const PRESENT: u64 = 1 << 63;
@@ -75,14 +75,6 @@ fn runs_of<'a>(
 
 fn expected_bytes(mapping: &Mapping, pages: Pages) -> u64 {
     if pages == Pages::Anonymous { mapping.usage.anonymous } else { mapping.usage.resident + mapping.usage.hugetlb }
-}
-
-/// The parts of `runs`, which are in order, that lie within `span`.
-pub(crate) fn runs_within(runs: &[AddrRange], span: AddrRange) -> impl Iterator<Item = AddrRange> {
-    let AddrRange { start, end } = span;
-    let overlapping =
-        runs[runs.partition_point(|run| run.end <= start)..].iter().take_while(move |run| run.start < end);
-    overlapping.map(move |run| run.start.max(start)..run.end.min(end))
 }
 
 /// The frame that holds `page`. Only `CAP_SYS_ADMIN` may see it.

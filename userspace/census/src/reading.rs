@@ -4,7 +4,7 @@ use memsampler_allocators::glibc::heap::Usage;
 use memsampler_facts::ledger::{Ledger, Owner};
 use memsampler_facts::{AddrRange, Survey};
 
-use crate::holdings::{self, Tally};
+use crate::holdings::{self, PageCounts};
 
 /// One measurement.
 pub struct Reading {
@@ -12,9 +12,9 @@ pub struct Reading {
     pub survey: Survey,
     /// When the survey's last part was read.
     pub finished: u64,
-    /// All but the holdings.
+    /// The ledger without its holdings, which [`Self::ledger`] adds.
     pub(crate) ledger: Ledger,
-    pub(crate) tallies: Vec<Tally>,
+    pub(crate) page_counts: Vec<PageCounts>,
     /// The resident runs that look lazily freed.
     pub(crate) lazy: Vec<AddrRange>,
     pub(crate) malloc: Option<Usage>,
@@ -32,10 +32,10 @@ impl Reading {
         area.is_some_and(|area| area.span.contains(&address) && area.owner == Owner::MallocInUse)
     }
 
-    /// `with_stack` gives the parts of a span whose stack is known, which makes them `other-mmap` and not `unknown`.
+    /// `with_stack` gives the parts of a range whose stack is known, which makes them `other-mmap` and not `unknown`.
     pub fn ledger(&self, with_stack: impl Fn(&AddrRange) -> Vec<AddrRange>) -> Ledger {
         Ledger {
-            holdings: holdings::sum(&self.survey, &self.tallies, &self.lazy, self.malloc, with_stack),
+            holdings: holdings::sum(&self.survey, &self.page_counts, &self.lazy, self.malloc, with_stack),
             ..self.ledger.clone()
         }
     }

@@ -2,13 +2,13 @@
 //!
 //! Nothing is asked of the target. The module `find` decides when a file is believed.
 
+mod code_list;
 mod entry;
 mod find;
 mod identity;
 pub(crate) mod jitdump;
 mod names;
 pub(crate) mod perf_map;
-mod source;
 mod stdio;
 mod tail;
 
@@ -18,11 +18,11 @@ use memsampler_facts::runtime::RuntimeFact;
 use memsampler_process::{Mapping, now, thread_cpu_time};
 
 use crate::api::poller::{Poller, Progress, SHORT_TICK, SearchSchedule, TICK, Target};
-use find::{Found, MAX_SOURCES, Refusal};
+use code_list::CodeList;
+use find::{Found, MAX_FILES, Refusal};
 use identity::Identifier;
 use jitdump::Jitdump;
 use perf_map::PerfMap;
-use source::Source;
 
 /// How long a long file may hold up the attach, and the finish.
 const FIRST_READ: Duration = Duration::from_secs(2);
@@ -31,32 +31,32 @@ const LAST_READ: Duration = Duration::from_millis(500);
 const SLICE: Duration = Duration::from_millis(20);
 /// After the first read, a file that grows without end gets one part in this many of a core.
 const REST_FACTOR: u64 = 10;
-/// A reused address has no name from one look to the next, so a file that has just grown is looked at often.
+/// Samples at a reused address get no name between two reads of the file, so a file that has just grown is read often.
 const BUSY_TICK: Duration = Duration::from_millis(10);
 const QUIET_FLEET_TICK: Duration = Duration::from_secs(5);
 
-pub(crate) struct Jit {
+pub(crate) struct JitPoller {
     target: Target,
     search: SearchSchedule,
     began: Instant,
     identifier: Identifier,
-    /// They are read in this order, each to its end.
-    sources: Vec<Source>,
-    /// When there was last seen to be no perf map.
-    mapless_at: u64,
+    /// The files are read in this order, each to its end.
+    lists: Vec<CodeList>,
+    /// The last time at which the process was seen to have no perf map.
+    no_map_seen_at: u64,
     refusal: Option<String>,
     has_advised: bool,
 }
 
-impl Jit {
+impl JitPoller {
     pub fn new(target: Target) -> Self {
         Self {
             search: SearchSchedule::new(&target),
             target,
             began: Instant::now(),
             identifier: Identifier::default(),
-            sources: Vec::new(),
-            mapless_at: 0,
+            lists: Vec::new(),
+            no_map_seen_at: 0,
             refusal: None,
             has_advised: false,
         }
@@ -70,7 +70,7 @@ impl Jit {
         if self.target.options.names {
             self.look_for_map();
             self.look_for_dumps(&mappings);
-            self.sources.iter_mut().for_each(|source| source.look_for_buffer(&self.target.process, &mappings));
+            self.lists.iter_mut().for_each(|list| list.look_for_buffer(&self.target.process, &mappings));
         }
     }
 
@@ -79,24 +79,24 @@ impl Jit {
         let before = now();
         match find::perf_map(&self.target.process, self.target.executed_at, self.identifier.keeps_perf_map_open()) {
             Ok(found) if self.is_new(&found) => {
-                if self.identifier.inherits_perf_maps() && self.sources.is_empty() {
+                if self.identifier.inherits_perf_maps() && self.lists.is_empty() {
                     let inherited = find::inherited_maps(&self.target.process).into_iter();
-                    self.sources.extend(inherited.map(|found| Source::new(found, PerfMap::default(), 0).once()));
+                    self.lists.extend(inherited.map(|found| CodeList::new(found, PerfMap::default(), 0).once()));
                 }
-                self.sources.push(Source::new(found, PerfMap::default(), self.mapless_at));
+                self.lists.push(CodeList::new(found, PerfMap::default(), self.no_map_seen_at));
             }
             Ok(_) | Err(Refusal::Stale) => {}
-            Err(Refusal::Absent) => self.mapless_at = before,
+            Err(Refusal::Absent) => self.no_map_seen_at = before,
             Err(Refusal::Untrusted(why)) => self.refuse(why),
         }
     }
 
     fn look_for_dumps(&mut self, mappings: &[Mapping]) {
-        for outcome in find::jitdumps(&self.target.process, mappings).into_iter().take(MAX_SOURCES) {
+        for outcome in find::jitdumps(&self.target.process, mappings).into_iter().take(MAX_FILES) {
             match outcome {
                 Ok(found) if self.is_new(&found) => {
                     let format = Jitdump::new(find::has_our_clock(&self.target.process));
-                    self.sources.push(Source::new(found, format, 0));
+                    self.lists.push(CodeList::new(found, format, 0));
                 }
                 Err(Refusal::Untrusted(why)) => self.refuse(why),
                 _ => {}
@@ -105,12 +105,12 @@ impl Jit {
     }
 
     fn is_new(&mut self, found: &Found) -> bool {
-        if self.sources.iter().any(|source| source.is(found)) {
+        if self.lists.iter().any(|list| list.is(found)) {
             return false;
         }
         // The old file may still be written to, and then what it had said would go stale unseen.
-        if self.sources.len() >= MAX_SOURCES {
-            self.sources.remove(0).abandon(&self.target.queue);
+        if self.lists.len() >= MAX_FILES {
+            self.lists.remove(0).abandon(&self.target.queue);
         }
         true
     }
@@ -122,19 +122,19 @@ impl Jit {
     }
 
     /// Whether there is more to read.
-    fn read(&mut self, patience: Duration) -> bool {
+    fn read(&mut self, timeout: Duration) -> bool {
         let queue = &self.target.queue;
-        let deadline = Instant::now() + patience;
-        let is_caught_up = |source: &mut Source| loop {
+        let deadline = Instant::now() + timeout;
+        let is_caught_up = |list: &mut CodeList| loop {
             // Unlike a stream, a file can wait for the consumer.
-            if queue.is_crowded() || Instant::now() >= deadline {
+            if queue.is_backlogged() || Instant::now() >= deadline {
                 break false;
-            } else if !source.read(queue) {
+            } else if !list.read(queue) {
                 break true;
             }
         };
-        let has_more = !self.sources.iter_mut().all(is_caught_up);
-        self.sources.retain(|source| !source.is_spent());
+        let has_more = !self.lists.iter_mut().all(is_caught_up);
+        self.lists.retain(|list| !list.is_done());
         has_more
     }
 
@@ -143,9 +143,9 @@ impl Jit {
         if self.has_advised || !self.target.options.names || self.refusal.is_some() {
             return;
         }
-        let advice = match self.sources.is_empty() {
+        let advice = match self.lists.is_empty() {
             true => self.identifier.how_to_get_names(),
-            false => names::Evidence::advice(self.sources.iter().map(Source::evidence)),
+            false => names::Evidence::advice(self.lists.iter().map(CodeList::evidence)),
         };
         if let Some(advice) = advice {
             self.has_advised = true;
@@ -154,19 +154,19 @@ impl Jit {
     }
 
     /// A runtime whose own poller gives names knows best, unless it is embedded in one that writes a perf map.
-    fn stands_back(&self, is_named: bool) -> bool {
+    fn is_superseded(&self, is_named: bool) -> bool {
         is_named && !self.identifier.keeps_perf_map_open()
     }
 }
 
-impl Poller for Jit {
+impl Poller for JitPoller {
     fn poll(&mut self, is_named: bool) -> Progress {
-        if self.stands_back(is_named) {
+        if self.is_superseded(is_named) {
             return Progress::IDLE;
         }
-        if self.search.take_turn() {
+        if self.search.start_if_due() {
             self.look();
-        } else if self.target.options.names && self.sources.is_empty() && self.search.is_eager() {
+        } else if self.target.options.names && self.lists.is_empty() && self.search.is_eager() {
             self.look_for_map();
         }
         let cpu_before = thread_cpu_time();
@@ -178,13 +178,13 @@ impl Poller for Jit {
             self.advise();
         }
         let longest = if self.target.options.is_one_of_many { QUIET_FLEET_TICK } else { TICK };
-        let pause = match self.sources.iter().map(Source::quiet_for).min() {
+        let pause = match self.lists.iter().map(CodeList::quiet_for).min() {
             _ if has_more => SHORT_TICK,
             Some(quiet) => (quiet / 8).clamp(BUSY_TICK, longest),
             None => self.search.pause().max(SHORT_TICK),
         };
         let is_pending = has_more && is_first_read;
-        let gives_names = !self.sources.is_empty();
+        let gives_names = !self.lists.is_empty();
         Progress { is_pending, gives_names, pause: pause.max(Duration::from_nanos(rest)) }
     }
 
@@ -193,18 +193,18 @@ impl Poller for Jit {
     }
 
     fn finish(&mut self, is_named: bool) {
-        if self.stands_back(is_named) {
+        if self.is_superseded(is_named) {
             return;
         }
         self.look();
         let deadline = Instant::now() + LAST_READ;
         while self.read(SLICE) {
             if Instant::now() >= deadline {
-                return self.sources.drain(..).for_each(|source| source.abandon(&self.target.queue));
+                return self.lists.drain(..).for_each(|list| list.abandon(&self.target.queue));
             }
             std::thread::sleep(SHORT_TICK);
         }
         self.advise();
-        self.sources.drain(..).for_each(|source| source.finish(&self.target.queue));
+        self.lists.drain(..).for_each(|list| list.finish(&self.target.queue));
     }
 }

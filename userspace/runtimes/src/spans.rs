@@ -34,20 +34,20 @@ const QUIET_PAUSE: Duration = Duration::from_millis(200);
 /// A flood of spans gets one part in this many of a processor.
 const PAUSE_PER_WORK: u64 = 8;
 
-pub(crate) struct Spans {
+pub(crate) struct SpanPoller {
     target: Target,
     /// The inodes of the rings that are read, or were refused.
     known: Vec<u64>,
     /// A ring that is found later was made during the recording, so what it has missed is a loss.
     is_first_look: bool,
     next_look: Instant,
-    /// The kernel side tells of a new ring, so the search is only for when that news is lost.
+    /// The kernel side tells of a new ring, so the search is only for when that event is lost.
     pause: Duration,
     /// Dropping the sender ends the thread, after a last look.
-    thread: Option<(Sender<Source>, JoinHandle<()>)>,
+    thread: Option<(Sender<OpenRing>, JoinHandle<()>)>,
 }
 
-impl Spans {
+impl SpanPoller {
     pub fn new(target: Target) -> Self {
         let pause = if target.options.is_one_of_many { LONGEST_SLEEP } else { 10 * TICK };
         let is_first_look = !target.options.launched;
@@ -60,7 +60,7 @@ impl Spans {
             if self.known.len() > MAX_RINGS || self.known.contains(&mapping.file.inode) {
                 continue;
             }
-            let trouble = match MappedRing::open(&self.target.process, mapping) {
+            let problem = match MappedRing::open(&self.target.process, mapping) {
                 Err(Refusal::NotYet) => {
                     self.pause = self.pause.min(TICK);
                     continue;
@@ -73,7 +73,7 @@ impl Spans {
                 Ok(ring) => self.listen(ring, mapping).err().map(|error| format!("{error}; raise `ulimit -u`")),
             };
             self.known.push(mapping.file.inode);
-            if let Some(cause) = trouble {
+            if let Some(cause) = problem {
                 self.target.queue.push(RuntimeFact::Warning(format!("a ring of spans is not read: {cause}")));
             }
         }
@@ -83,25 +83,25 @@ impl Spans {
     fn listen(&mut self, ring: MappedRing, mapping: &Mapping) -> std::io::Result<()> {
         static NEXT_NUMBER: AtomicU64 = AtomicU64::new(1);
         if self.thread.is_none() {
-            let (sender, sources) = mpsc::channel();
+            let (sender, rings) = mpsc::channel();
             let target = self.target.clone();
-            let thread = std::thread::Builder::new().name("spans".into()).spawn(move || run(&target, &sources))?;
+            let thread = std::thread::Builder::new().name("spans".into()).spawn(move || run(&target, &rings))?;
             self.thread = Some((sender, thread));
         }
         self.target.queue.expect_spans();
         let reader = Reader::new(Clock::of(&self.target.process).lead(), !self.is_first_look);
         let number = NEXT_NUMBER.fetch_add(1, Ordering::Relaxed);
-        let mut source = Source { ring, reader, number, addresses: mapping.start..mapping.end };
-        // Here, so that the process is listened to by the time that memsampler says it is attached.
-        source.read(&self.target, false);
+        let mut ring_reader = OpenRing { ring, reader, number, addresses: mapping.start..mapping.end };
+        // The first read is on this thread, so that the process is listened to by the time that memsampler says it is attached.
+        ring_reader.read(&self.target, false);
         if let Some((sender, _)) = &self.thread {
-            let _ = sender.send(source);
+            let _ = sender.send(ring_reader);
         }
         Ok(())
     }
 }
 
-impl Poller for Spans {
+impl Poller for SpanPoller {
     fn poll(&mut self, _is_named: bool) -> Progress {
         if Instant::now() >= self.next_look {
             self.look();
@@ -123,42 +123,44 @@ impl Poller for Spans {
     }
 }
 
-struct Source {
+struct OpenRing {
     ring: MappedRing,
     reader: Reader,
     number: u64,
     addresses: AddrRange,
 }
 
-impl Source {
+impl OpenRing {
     /// Says whether anything has happened.
     fn read(&mut self, target: &Target, is_last: bool) -> bool {
         self.reader.renew_lease(&self.ring, &now);
         // Meanwhile the ring drops what it cannot hold, and the next look counts that.
-        if !target.queue.has_room_for_spans() && !is_last && self.reader.has_looked() {
+        if !target.queue.can_take_spans() && !is_last && self.reader.has_looked() {
             return true;
         }
-        let news = self.reader.look(&self.ring, &now);
+        let update = self.reader.look(&self.ring, &now);
         self.reader.take_warnings(&self.ring).for_each(|warning| target.queue.push(RuntimeFact::Warning(warning)));
-        let is_busy = !news.steps.is_empty();
+        let is_busy = !update.steps.is_empty();
         let is_one_of_many = target.options.is_one_of_many;
-        let news = RingNews { ring: self.number, addresses: self.addresses.clone(), is_last, is_one_of_many, ..news };
-        target.queue.push(RuntimeFact::Spans(Box::new(news)));
+        let update =
+            RingNews { ring: self.number, addresses: self.addresses.clone(), is_last, is_one_of_many, ..update };
+        target.queue.push(RuntimeFact::Spans(Box::new(update)));
         is_busy
     }
 }
 
 /// It has a thread of its own, since samples wait for it, and the other runtimes can wait long for the target.
-fn run(target: &Target, new_sources: &Receiver<Source>) {
+fn run(target: &Target, new_rings: &Receiver<OpenRing>) {
     let quiet_pause = if target.options.is_one_of_many { QUIET_PAUSE } else { TICK };
-    let mut sources = Vec::new();
+    let mut rings = Vec::new();
     let mut pause = BUSY_PAUSE;
     loop {
-        let order = new_sources.recv_timeout(pause);
-        let is_last = matches!(order, Err(RecvTimeoutError::Disconnected));
+        let message = new_rings.recv_timeout(pause);
+        let is_last = matches!(message, Err(RecvTimeoutError::Disconnected));
         let before = thread_cpu_time();
-        sources.extend(order.ok());
-        let busy = sources.iter_mut().map(|source| source.read(target, is_last)).filter(|&is_busy| is_busy).count();
+        rings.extend(message.ok());
+        let busy =
+            rings.iter_mut().map(|ring_reader| ring_reader.read(target, is_last)).filter(|&is_busy| is_busy).count();
         if is_last {
             return;
         }

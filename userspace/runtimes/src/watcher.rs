@@ -14,8 +14,8 @@ use memsampler_process::{Process, lock};
 use crate::RUNTIMES;
 use crate::api::options::Options;
 use crate::api::poller::{LONGEST_SLEEP, Poller, Target};
-use crate::jit::Jit;
-use crate::spans::Spans;
+use crate::jit::JitPoller;
+use crate::spans::SpanPoller;
 
 /// The names of the last methods come only with the end of their stream.
 const FINISH_TIMEOUT: Duration = Duration::from_secs(3);
@@ -143,9 +143,9 @@ fn run(target: &Target, is_ready: &AtomicBool, requests: &Receiver<Request>) {
     // They are in order of preference as a source of names, so a runtime's own poller comes before the perf map.
     let constructors = RUNTIMES.iter().filter_map(|runtime| runtime.names.poller);
     let mut pollers: Vec<Box<dyn Poller>> = constructors.map(|new| new(target.clone())).collect();
-    pollers.push(Box::new(Jit::new(target.clone())));
+    pollers.push(Box::new(JitPoller::new(target.clone())));
     if target.options.names {
-        pollers.push(Box::new(Spans::new(target.clone())));
+        pollers.push(Box::new(SpanPoller::new(target.clone())));
     }
     let mut name_source = None;
     while !target.process.has_exited() {

@@ -16,9 +16,9 @@ use object::{Endianness, Object, ObjectSection};
 
 use validate::Section;
 
-/// Several times the unwind table of a browser.
+/// This is several times the size of the unwind table of a browser.
 const MAX_TABLE_BYTES: u64 = 256 << 20;
-/// Of all files together. Stacks end in the code of any further one, and are marked as truncated.
+/// This bounds the tables of all files together. Stacks are truncated in the code of any further file.
 const MAX_TOTAL_BYTES: u64 = 1 << 30;
 const MAX_VDSO_BYTES: u64 = 1 << 20;
 
@@ -37,7 +37,7 @@ pub(crate) struct CodeFile {
     tables: OnceLock<Tables>,
 }
 
-/// They are copied, not mapped, because the target could cut the file short.
+/// The unwind tables of a file. They are copied, not mapped, because the target could cut the file short.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Tables {
     pub(crate) index: Option<Section>,
@@ -71,8 +71,8 @@ impl CodeFile {
 
     pub(crate) fn tables(&self) -> &Tables {
         self.tables.get_or_init(|| {
-            let room = MAX_TOTAL_BYTES.saturating_sub(TOTAL_BYTES.load(Ordering::Relaxed)).min(MAX_TABLE_BYTES);
-            let tables = self.read_tables(room).filter(|_| self.is_unchanged()).unwrap_or_default();
+            let budget = MAX_TOTAL_BYTES.saturating_sub(TOTAL_BYTES.load(Ordering::Relaxed)).min(MAX_TABLE_BYTES);
+            let tables = self.read_tables(budget).filter(|_| self.is_unchanged()).unwrap_or_default();
             TOTAL_BYTES.fetch_add(tables.bytes(), Ordering::Relaxed);
             tables
         })
@@ -82,11 +82,11 @@ impl CodeFile {
         version_of(&self.file) == self.version
     }
 
-    fn read_tables(&self, room: u64) -> Option<Tables> {
+    fn read_tables(&self, budget: u64) -> Option<Tables> {
         let cache = Binary::new(&self.file);
         let elf = Elf::parse(&cache).ok()?;
-        let read = |(address, offset, size): (u64, u64, u64), room: u64| {
-            let mut bytes = vec![0; (size <= room).then_some(size)? as usize];
+        let read = |(address, offset, size): (u64, u64, u64), budget: u64| {
+            let mut bytes = vec![0; (size <= budget).then_some(size)? as usize];
             self.file.read_exact_at(&mut bytes, offset).ok()?;
             Some((address..address.checked_add(size)?, bytes.into()))
         };
@@ -96,9 +96,9 @@ impl CodeFile {
         let endian = elf.endian();
         let index = elf.elf_program_headers().iter().find(|header| header.p_type(endian) == PT_GNU_EH_FRAME);
         let index = index.map(|header| (header.p_vaddr(endian), header.p_offset(endian), header.p_filesz(endian)));
-        let frames: Section = read(frames?, room)?;
+        let frames: Section = read(frames?, budget)?;
         // A table can do without an index that is damaged, or has no room.
-        let index = index.and_then(|index| read(index, room - frames.1.len() as u64));
+        let index = index.and_then(|index| read(index, budget - frames.1.len() as u64));
         let index = index.filter(|index| validate::is_safe_to_run(&frames, Some(index)));
         (index.is_some() || validate::is_safe_to_run(&frames, None)).then_some(Tables { index, frames: Some(frames) })
     }
@@ -121,7 +121,7 @@ fn version_of(file: &File) -> Option<Version> {
     Some((about.dev(), about.ino(), about.len(), about.mtime(), about.mtime_nsec()))
 }
 
-/// Every 64-bit process has the same one, and reading our own faults nothing into the target.
+/// Every 64-bit process has the same vDSO, and reading our own faults nothing into the target.
 fn copy_vdso() -> Option<File> {
     let process = Process::open(std::process::id()).ok()?;
     let mapping = process.maps().ok()?.into_iter().find(|mapping| mapping.name == "[vdso]")?;
@@ -142,9 +142,9 @@ mod tests {
         let file = CodeFile::new(File::open("/proc/self/exe").unwrap());
         let whole = file.read_tables(MAX_TABLE_BYTES).unwrap();
         let frames = whole.frames.as_ref().unwrap().1.len() as u64;
-        let taken = |room| file.read_tables(room).map(|tables| tables.bytes());
+        let taken = |budget| file.read_tables(budget).map(|tables| tables.bytes());
         assert!(whole.bytes() > frames);
-        let rooms = [whole.bytes(), whole.bytes() - 1, frames - 1];
-        assert_eq!(rooms.map(taken), [Some(whole.bytes()), Some(frames), None]);
+        let budgets = [whole.bytes(), whole.bytes() - 1, frames - 1];
+        assert_eq!(budgets.map(taken), [Some(whole.bytes()), Some(frames), None]);
     }
 }

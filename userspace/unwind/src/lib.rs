@@ -3,7 +3,7 @@
 //! Native code is unwound by its `.eh_frame`, so it needs no frame pointers. Code that a runtime compiled has no such
 //! table. It is unwound by reading ahead to its epilogue, and failing that by frame pointer. Neither needs its name.
 
-mod code;
+mod code_map;
 mod epilogue;
 mod file;
 mod image;

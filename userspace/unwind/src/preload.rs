@@ -10,7 +10,7 @@ use crate::file::CodeFile;
 /// The table of a smaller file is read in a moment, and most are never needed.
 const LARGE_CODE: u64 = 1 << 20;
 const MAX_CODE: u64 = 256 << 20;
-const PATIENCE: Duration = Duration::from_millis(500);
+const TIME_LIMIT: Duration = Duration::from_millis(500);
 
 /// Keeps the tables of a process's larger files in memory, where every [`crate::Unwinder`] finds them.
 #[derive(Debug, Default)]
@@ -22,13 +22,16 @@ impl Preloaded {
     /// Reads as many as it can in about half a second.
     pub fn of(process: &Process) -> Self {
         let began = Instant::now();
-        let mut room = MAX_CODE;
+        let mut budget = MAX_CODE;
         let mut files = Vec::new();
         let mappings = process.maps().unwrap_or_default();
         for code in mappings.iter().filter(|mapping| mapping.executable && !mapping.is_anonymous()) {
-            if (LARGE_CODE..=room).contains(&code.size()) && began.elapsed() < PATIENCE {
-                room -= code.size();
-                files.extend(CodeFile::open(process, code).inspect(|file| _ = file.tables()));
+            if (LARGE_CODE..=budget).contains(&code.size()) && began.elapsed() < TIME_LIMIT {
+                budget -= code.size();
+                if let Some(file) = CodeFile::open(process, code) {
+                    file.tables();
+                    files.push(file);
+                }
             }
         }
         Self { _files: files }

@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 
 use self::arch::{SIGNAL_RETURN, follow};
 use self::registers::{Registers, Step};
-use crate::code::CodeMap;
+use crate::code_map::CodeMap;
 use crate::epilogue::{self, Rule};
 use crate::image::{Format, Image};
 use crate::memory;
@@ -23,7 +23,7 @@ use crate::stack::{RawFrame, RawStack};
 use crate::stepper::{FrameStepper, Position, StepOutcome};
 
 const MAX_FRAMES: usize = 4096;
-const MAX_PLACES: usize = 1 << 18;
+const MAX_CACHED_ADDRESSES: usize = 1 << 18;
 /// A runtime can replace a method without a system call, so an unusual rule is not trusted for longer than this.
 const RULE_LIFETIME: u64 = 2 * SECOND;
 
@@ -34,7 +34,7 @@ pub struct Unwinder {
     table_cache: arch::TableCache,
     /// The images whose tables are loaded.
     loaded: Vec<u32>,
-    places: FxHashMap<u64, Place>,
+    code_info: FxHashMap<u64, CodeInfo>,
     images_taken: usize,
     is_hidden: fn(&Mapping) -> bool,
     is_osr_call: IsOsrCall,
@@ -42,18 +42,18 @@ pub struct Unwinder {
 
 /// What is known about one code address.
 #[derive(Clone, Copy)]
-struct Place {
+struct CodeInfo {
     image: Option<u32>,
-    way: Way,
+    method: Method,
     follows_osr_call: bool,
     is_hidden: bool,
 }
 
 #[derive(Clone, Copy)]
-enum Way {
+enum Method {
     Table,
     /// Native code that its file's table leaves out.
-    Undescribed(Option<Rule>),
+    NoTableEntry(Option<Rule>),
     SignalReturn,
     Epilogue {
         rule: Rule,
@@ -61,7 +61,7 @@ enum Way {
     },
 }
 
-/// glibc's file always has a version in its name.
+/// A plain `libc.so` is musl, since glibc's file always has a version in its name.
 fn is_musl(mapping: &Mapping) -> bool {
     mapping.file_name().starts_with("ld-musl") || mapping.file_name() == "libc.so"
 }
@@ -78,7 +78,7 @@ impl Unwinder {
             tables: arch::Tables::default(),
             table_cache: arch::TableCache::default(),
             loaded: Vec::new(),
-            places: FxHashMap::default(),
+            code_info: FxHashMap::default(),
             images_taken: 0,
             is_hidden,
             is_osr_call,
@@ -88,14 +88,14 @@ impl Unwinder {
     /// Takes note of a change to the address space.
     pub fn apply(&mut self, change: &Change) {
         if self.code.apply(change) {
-            self.places.clear();
+            self.code_info.clear();
         }
     }
 
     /// Looks for code that has come or gone without an event. It limits its own cost, however often it is called.
     pub fn recheck_code(&mut self) {
         if self.code.recheck() {
-            self.places.clear();
+            self.code_info.clear();
         }
     }
 
@@ -114,7 +114,7 @@ impl Unwinder {
         self.unwind_with(stack, time, &mut ())
     }
 
-    /// The same, with a runtime that steps over its own frames.
+    /// Walks a stack in which `stepper` unwinds the frames of a runtime.
     pub fn unwind_with(&mut self, stack: &StackCopy<'_>, time: u64, stepper: &mut impl FrameStepper) -> RawStack {
         let mut registers = arch::first_registers(stack);
         let mut frames = Vec::with_capacity(32);
@@ -128,55 +128,55 @@ impl Unwinder {
                 }
                 StepOutcome::Truncated => break,
             }
-            let Some(place) = self.place(registers, time) else { break };
+            let Some(info) = self.look_up(registers, time) else { break };
             let is_replaced =
-                place.follows_osr_call && frames.last().is_some_and(|callee: &RawFrame| callee.image.is_none());
+                info.follows_osr_call && frames.last().is_some_and(|callee: &RawFrame| callee.image.is_none());
             if let Some(caller) = is_replaced.then(|| self.skip_replaced_frame(stack, registers)).flatten() {
                 registers = caller;
                 continue;
             }
-            frames.extend((!place.is_hidden).then_some(RawFrame { address: registers.address(), image: place.image }));
-            let step = match place.way {
-                Way::Table => self.step_by_table(stack, registers),
-                Way::Undescribed(rule) => self.step_without_entry(stack, registers, rule),
-                Way::SignalReturn => arch::interrupted(stack, registers).map_or(Step::Broken, Step::Caller),
-                Way::Epilogue { rule, read_at } => self.step_by_rule(stack, registers, rule, read_at, time),
+            frames.extend((!info.is_hidden).then_some(RawFrame { address: registers.address(), image: info.image }));
+            let step = match info.method {
+                Method::Table => self.step_by_table(stack, registers),
+                Method::NoTableEntry(rule) => self.step_without_entry(stack, registers, rule),
+                Method::SignalReturn => arch::interrupted(stack, registers).map_or(Step::Broken, Step::Caller),
+                Method::Epilogue { rule, read_at } => self.step_by_rule(stack, registers, rule, read_at, time),
             };
             match step {
                 Step::Caller(caller) => registers = caller,
                 Step::Root => return RawStack { frames, whole: true },
-                Step::Broken => return RawStack { frames, whole: self.is_root_of_musl(stack, registers, place) },
+                Step::Broken => return RawStack { frames, whole: self.is_root_of_musl(stack, registers, info) },
             }
         }
         RawStack { frames, whole: false }
     }
 
     /// What calls `main` or a thread's function never returns, so it has no epilogue.
-    fn is_root_of_musl(&self, stack: &StackCopy<'_>, registers: Registers, place: Place) -> bool {
-        place.image.is_some_and(|number| is_musl(&self.code.images[number as usize].mapping))
-            && matches!(place.way, Way::Epilogue { rule, .. } if rule == Rule::FRAME_POINTER)
+    fn is_root_of_musl(&self, stack: &StackCopy<'_>, registers: Registers, info: CodeInfo) -> bool {
+        info.image.is_some_and(|number| is_musl(&self.code.images[number as usize].mapping))
+            && matches!(info.method, Method::Epilogue { rule, .. } if rule == Rule::FRAME_POINTER)
             && memory::is_near_top(stack, registers.sp, 4096 + 256)
     }
 
-    fn place(&mut self, registers: Registers, time: u64) -> Option<Place> {
+    fn look_up(&mut self, registers: Registers, time: u64) -> Option<CodeInfo> {
         let address = registers.address();
-        if let Some(&known) = self.places.get(&address) {
+        if let Some(&known) = self.code_info.get(&address) {
             return Some(known);
         }
         let image = self.code.find(address)?;
-        let way = match image.filter(|&number| self.code.images[number as usize].format != Format::Precompiled) {
-            Some(_) if self.returns_from_signal(registers.ip) => Way::SignalReturn,
+        let method = match image.filter(|&number| self.code.images[number as usize].format != Format::Precompiled) {
+            Some(_) if self.returns_from_signal(registers.ip) => Method::SignalReturn,
             Some(number) if has_table(&self.code.images[number as usize].mapping) => {
                 self.load_table(number);
                 match self.code.images[number as usize].has_no_entry_for(address) {
-                    true => Way::Undescribed(self.read_rule(registers)),
-                    false => Way::Table,
+                    true => Method::NoTableEntry(self.read_rule(registers)),
+                    false => Method::Table,
                 }
             }
-            _ => Way::Epilogue { rule: self.read_rule(registers).unwrap_or(Rule::FRAME_POINTER), read_at: time },
+            _ => Method::Epilogue { rule: self.read_rule(registers).unwrap_or(Rule::FRAME_POINTER), read_at: time },
         };
-        if self.places.len() >= MAX_PLACES {
-            self.places.clear();
+        if self.code_info.len() >= MAX_CACHED_ADDRESSES {
+            self.code_info.clear();
         }
         let mut before = [0; OSR_CALL_BYTES];
         let follows_osr_call = cfg!(target_arch = "x86_64")
@@ -184,7 +184,7 @@ impl Unwinder {
             && self.code.read(registers.ip.wrapping_sub(before.len() as u64), &mut before) == before.len()
             && (self.is_osr_call)(&before);
         let is_hidden = image.is_some_and(|number| (self.is_hidden)(&self.code.images[number as usize].mapping));
-        Some(*self.places.entry(address).or_insert(Place { image, way, follows_osr_call, is_hidden }))
+        Some(*self.code_info.entry(address).or_insert(CodeInfo { image, method, follows_osr_call, is_hidden }))
     }
 
     fn returns_from_signal(&self, ip: u64) -> bool {
@@ -200,7 +200,7 @@ impl Unwinder {
     }
 
     fn is_code(&mut self, address: u64) -> bool {
-        self.places.contains_key(&address) || self.code.find(address).is_some()
+        self.code_info.contains_key(&address) || self.code.find(address).is_some()
     }
 
     fn load_table(&mut self, number: u32) {
@@ -256,7 +256,9 @@ impl Unwinder {
         let is_usual = rule.is_usual(from.sp, from.bp);
         if !is_usual && time.saturating_sub(read_at) > RULE_LIFETIME {
             rule = self.read_rule(from).unwrap_or(rule);
-            self.places.entry(from.address()).and_modify(|place| place.way = Way::Epilogue { rule, read_at: time });
+            self.code_info
+                .entry(from.address())
+                .and_modify(|info| info.method = Method::Epilogue { rule, read_at: time });
         }
         let mut callers = [rule, Rule::FRAME_POINTER].into_iter().filter_map(|rule| follow(rule, stack, from));
         callers.find(|caller| self.is_code(caller.address())).map_or(Step::Broken, Step::Caller)

@@ -7,15 +7,14 @@ use std::sync::LazyLock;
 
 use memsampler_facts::{AddrRange, RangeMap};
 use memsampler_process::{Mapping, page_size};
-use memsampler_runtimes::api::resident_memory::ResidentMemory;
+use memsampler_runtimes::api::resident_memory::{ResidentMemory, runs_within};
 
 use super::{BLOCK, MAX_THREAD_VARIABLES, has_control_block};
 use crate::machine::HugePages;
-use crate::pagemap;
 
 /// How far below the top of its stack a `struct pthread` may begin. On arm64 the thread's own variables lie above it.
 const MAX_DEPTH: u64 = if cfg!(target_arch = "aarch64") { MAX_THREAD_VARIABLES } else { BLOCK };
-/// For all guards together. A program may have many guards that are no thread's.
+/// This bounds the search above all guards together. A program may have many guards that are no thread's.
 const MAX_SEARCHED_BLOCKS: usize = 1 << 14;
 
 /// Every kernel that has such guards turns huge pages off for `MAP_STACK`, unless it has no huge pages at all.
@@ -52,18 +51,18 @@ pub(crate) fn find(
     stacks
 }
 
-/// Adds the stacks that lie one below the other at the top of `span`.
-fn add_row(memory: &ResidentMemory<'_>, mut span: AddrRange, stacks: &mut RangeMap<()>) {
-    while let Some(stack) = at_top_of(memory, &span) {
-        span.end = stack.start;
+/// Adds the stacks that lie one below the other at the top of `range`.
+fn add_row(memory: &ResidentMemory<'_>, mut range: AddrRange, stacks: &mut RangeMap<()>) {
+    while let Some(stack) = at_top_of(memory, &range) {
+        range.end = stack.start;
         stacks.insert(stack, ());
     }
 }
 
-fn at_top_of(memory: &ResidentMemory<'_>, span: &AddrRange) -> Option<AddrRange> {
-    let mut depths = (BLOCK..=MAX_DEPTH.min(span.end - span.start)).step_by(BLOCK as usize);
-    let fits = |stack: &AddrRange| stack.end == span.end && stack.start >= span.start;
-    depths.find_map(|depth| described_in(memory, span.end - depth, fits))
+fn at_top_of(memory: &ResidentMemory<'_>, range: &AddrRange) -> Option<AddrRange> {
+    let mut depths = (BLOCK..=MAX_DEPTH.min(range.end - range.start)).step_by(BLOCK as usize);
+    let fits = |stack: &AddrRange| stack.end == range.end && stack.start >= range.start;
+    depths.find_map(|depth| described_in(memory, range.end - depth, fits))
 }
 
 /// The stack that begins with `guard`, and ends at `limit` or below.
@@ -75,7 +74,7 @@ fn above_guard(
     budget: &mut usize,
 ) -> Option<AddrRange> {
     let fits = |stack: &AddrRange| stack.start == guard.start && stack.end <= limit;
-    let blocks = pagemap::runs_within(resident, guard.end..limit).flat_map(|run| run.step_by(BLOCK as usize));
+    let blocks = runs_within(resident, guard.end..limit).flat_map(|run| run.step_by(BLOCK as usize));
     blocks.take(*budget).inspect(|_| *budget -= 1).find_map(|block| described_in(memory, block, fits))
 }
 

@@ -1,4 +1,4 @@
-//! From the target's `CLOCK_MONOTONIC` to ours. They differ across time namespaces.
+//! Converts the target's `CLOCK_MONOTONIC` to ours. They differ across time namespaces.
 
 use memsampler_process::Process;
 
@@ -22,7 +22,7 @@ impl Clock {
         self.lead as i64
     }
 
-    /// Never 0, which stands for an unknown time.
+    /// Gives nanoseconds on our clock. The result is never 0, which stands for an unknown time.
     pub fn convert(self, ticks: u64, ticks_per_second: u64) -> u64 {
         let time = match i128::from(ticks_per_second) {
             NANOSECONDS | 0 => i128::from(ticks),

@@ -9,6 +9,7 @@ pub(crate) trait Close: Send + Sync {
     fn close(&self);
 }
 
+/// The open connections to one target. While the set is closed, no new connection may be used.
 #[derive(Default)]
 pub(crate) struct Connections(Mutex<State>);
 
@@ -20,8 +21,8 @@ struct State {
 }
 
 impl Connections {
-    /// Whether a new connection may be used.
-    pub fn admit(&self, connection: Weak<dyn Close>) -> bool {
+    /// Adds a new connection to the set, and says whether it may be used.
+    pub fn register(&self, connection: Weak<dyn Close>) -> bool {
         let mut state = lock(&self.0);
         state.connections.retain(|connection| connection.strong_count() > 0);
         state.connections.push(connection);
@@ -39,7 +40,8 @@ impl Connections {
         lock(&self.0).is_closed = false;
     }
 
-    /// `None` while it is closed, and a new number each time that it reopens.
+    /// Gives `None` while the set is closed, and a new number each time that it reopens. A user that sees the number
+    /// change knows that its connections are gone.
     pub fn generation(&self) -> Option<u64> {
         let state = lock(&self.0);
         (!state.is_closed).then_some(state.closings)

@@ -12,7 +12,7 @@ use crate::api::queue::{self, Queue};
 /// How long a new process may take to start its runtime.
 const START_UP: Duration = Duration::from_secs(3);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
-/// For one of many processes, and for a thread that has nothing to do.
+/// The longest pause between searches in one of many processes, and the pause of a poller that has nothing to do.
 pub(crate) const LONGEST_SLEEP: Duration = Duration::from_secs(300);
 pub(crate) const SHORT_TICK: Duration = Duration::from_millis(3);
 pub(crate) const TICK: Duration = Duration::from_millis(50);
@@ -25,10 +25,11 @@ pub(crate) trait Poller {
     /// The process has loaded something, so a search that has slowed down should look again.
     fn look_again(&mut self);
 
-    /// Collects the last facts. The gate is closed if this takes long.
+    /// Collects the last facts. The target's connections are closed if this takes long.
     fn finish(&mut self, is_named: bool);
 }
 
+/// What a poller tells the watcher after each poll.
 #[derive(Clone, Copy)]
 pub(crate) struct Progress {
     /// The first names are still to come, and are worth waiting for.
@@ -43,7 +44,7 @@ impl Progress {
     pub const IDLE: Self = Self { is_pending: false, gives_names: false, pause: LONGEST_SLEEP };
 }
 
-/// One program image of the target, and the way to the consumer.
+/// The target process between one exec and the next, with the queue that takes its facts.
 #[derive(Clone)]
 pub(crate) struct Target {
     pub process: Arc<Process>,
@@ -69,7 +70,8 @@ impl Target {
 /// When to look for something that has not appeared: at every tick while the process starts, then ever more rarely.
 pub(crate) struct SearchSchedule {
     began: Instant,
-    /// For one of many processes, its age when the search began. The older, the less likely it is to change.
+    /// The age of the process when the search began, if it is one of many. An old process seldom starts a runtime, so it
+    /// is searched less often.
     age_then: Option<Duration>,
     eager_until: Instant,
     next: Instant,
@@ -83,7 +85,7 @@ impl SearchSchedule {
         )
     }
 
-    /// As for a process that has just started.
+    /// Searches as often as in a process that has just started.
     pub fn anew(target: &Target) -> Self {
         Self::at_age(target, Duration::ZERO)
     }
@@ -104,7 +106,7 @@ impl SearchSchedule {
     }
 
     /// Says whether to look now, and if so counts the look.
-    pub fn take_turn(&mut self) -> bool {
+    pub fn start_if_due(&mut self) -> bool {
         let now = Instant::now();
         let is_due = now >= self.next;
         if is_due {

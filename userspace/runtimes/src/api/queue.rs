@@ -23,7 +23,7 @@ struct State {
     gaps: u64,
     has_unreported_gap: bool,
     has_spans: bool,
-    /// Apart from `bytes`, so that a flood of spans costs no other fact its room.
+    /// Spans are counted apart from `bytes`, so that a flood of them cannot crowd out other facts.
     span_bytes: usize,
 }
 
@@ -36,7 +36,7 @@ impl Queue {
     pub fn push(&self, fact: RuntimeFact) {
         use RuntimeFact::*;
         let limit = match &fact {
-            // None may be dropped, so their reader waits while there is no room.
+            // Spans must never be dropped, so their reader asks for room before it reads the ring.
             Spans(_) => {
                 let mut state = lock(&self.state);
                 state.span_bytes += size_of::<RuntimeFact>() + fact.weight();
@@ -74,7 +74,7 @@ impl Queue {
         state.lost = state.lost.saturating_add(events);
     }
 
-    /// Some code may have come or gone unreported.
+    /// Notes that some code may have been loaded or unloaded without being reported.
     pub fn add_gap(&self) {
         lock(&self.state).add_gap();
     }
@@ -94,11 +94,11 @@ impl Queue {
     }
 
     /// Whether a source that can wait, such as a file, should do so.
-    pub fn is_crowded(&self) -> bool {
+    pub fn is_backlogged(&self) -> bool {
         lock(&self.state).bytes > self.capacity / 4
     }
 
-    /// From now on it matters at which moment each sample was taken.
+    /// Notes that the process has spans. Each sample then needs its own time, so that it gets the right labels.
     pub fn expect_spans(&self) {
         lock(&self.state).has_spans = true;
     }
@@ -107,7 +107,7 @@ impl Queue {
         lock(&self.state).has_spans
     }
 
-    pub fn has_room_for_spans(&self) -> bool {
+    pub fn can_take_spans(&self) -> bool {
         lock(&self.state).span_bytes < self.capacity / 2
     }
 

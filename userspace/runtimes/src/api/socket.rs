@@ -1,4 +1,4 @@
-//! The way to a Unix socket of the target's, and to no other.
+//! Connects to a Unix socket of the target, and makes sure that it is not another process's.
 
 use std::io;
 use std::os::fd::OwnedFd;

@@ -23,7 +23,8 @@ const OBJECTS_RARELY: u32 = 32;
 const SAMPLE: u32 = 303;
 
 const SAMPLE_KEYWORD: u64 = 0x800_0000_0000;
-/// Both rates at once mean every object. The other two bring the names of types.
+/// The keywords for the high and the low rate together make the runtime report every object. The other two keywords
+/// bring the names of types.
 const EVERY_KEYWORDS: u64 = 0x20_0000 | 0x200_0000 | 0x8_0000 | 0x100_0000;
 
 /// The mean distance between samples, in bytes.
@@ -31,7 +32,8 @@ const SAMPLE_DISTANCE: f64 = 102_400.0;
 const LARGE_OBJECT: u64 = 85_000;
 /// Equal callsites are summed for this long, or until there are this many.
 const MAX_HELD_TIME: u64 = 100 * MILLISECOND;
-/// A sum has no span's labels unless all of it is in that span. Only a stream of every object is too dense to go unsummed.
+/// A sum gets a span's labels only if all of it lies in that span. So in a process with spans, samples are not summed at
+/// all, and the far denser stream of every object is summed only for this long.
 const MAX_HELD_AMID_SPANS: u64 = MILLISECOND / 5;
 const MAX_HELD: usize = 4096;
 const MAX_TYPE_NAMES: usize = 1 << 14;
@@ -53,7 +55,7 @@ impl AllocationDetail {
 
 /// A stream may hold several kinds of event, each of which accounts for all allocations. Later ones are better.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Source {
+enum EventKind {
     Ticks,
     Samples,
     Objects,
@@ -64,10 +66,10 @@ type Key = (Callsite, Arc<str>, &'static str);
 
 pub(super) struct LiveAllocations {
     queue: Arc<Queue>,
-    source: Source,
+    event_kind: EventKind,
     types: Types,
     type_names: FxHashMap<String, Arc<str>>,
-    /// With the earliest and the latest time of each.
+    /// The sums that are not yet reported, each after the times of its earliest and its latest event.
     held: FxHashMap<Key, (u64, u64, Estimate)>,
     held_until: u64,
 }
@@ -98,8 +100,14 @@ fn heap(kind: u32) -> &'static str {
 
 impl LiveAllocations {
     pub fn new(queue: Arc<Queue>) -> Self {
-        let (types, type_names, held) = Default::default();
-        Self { queue, source: Source::Ticks, types, type_names, held, held_until: 0 }
+        Self {
+            queue,
+            event_kind: EventKind::Ticks,
+            types: Types::default(),
+            type_names: FxHashMap::default(),
+            held: FxHashMap::default(),
+            held_until: 0,
+        }
     }
 
     fn type_name(&mut self, spelling: String) -> Arc<str> {
@@ -114,8 +122,8 @@ impl LiveAllocations {
 
     fn decode(&mut self, payload: &[u8], pointer_size: usize) -> Option<(Arc<str>, &'static str, Estimate)> {
         let mut fields = Cursor::new(payload);
-        Some(match self.source {
-            Source::Ticks => {
+        Some(match self.event_kind {
+            EventKind::Ticks => {
                 let _short_bytes = fields.u32()?;
                 let kind = fields.u32()?;
                 let _instance = fields.u16()?;
@@ -124,12 +132,12 @@ impl LiveAllocations {
                 let size = fields.skip(4 + pointer_size).and_then(Cursor::u64);
                 (self.type_name(name), heap(kind), of_tick(bytes, size))
             }
-            Source::Samples => {
+            EventKind::Samples => {
                 let kind = fields.u32()?;
                 let name = fields.skip(2 + pointer_size)?.string()?;
                 (self.type_name(name), heap(kind), of_sample(fields.skip(pointer_size)?.u64()?))
             }
-            Source::Objects => {
+            EventKind::Objects => {
                 let id = fields.skip(pointer_size)?.pointer(pointer_size)?;
                 let objects = fields.u32()?;
                 let bytes = fields.u64()?;
@@ -144,25 +152,25 @@ impl LiveAllocations {
 
 impl Handler for LiveAllocations {
     fn event(&mut self, event: &Event, time: u64, pointer_size: usize) {
-        let source = match event.metadata.event_id {
+        let event_kind = match event.metadata.event_id {
             _ if event.metadata.provider != RUNTIME_PROVIDER => return,
             Types::EVENT => return self.types.add(event.payload).unwrap_or_else(|| self.lost(1)),
-            TICK => Source::Ticks,
-            SAMPLE => Source::Samples,
-            OBJECTS_OFTEN | OBJECTS_RARELY => Source::Objects,
+            TICK => EventKind::Ticks,
+            SAMPLE => EventKind::Samples,
+            OBJECTS_OFTEN | OBJECTS_RARELY => EventKind::Objects,
             _ => return,
         };
-        if source < self.source {
+        if event_kind < self.event_kind {
             return;
         }
-        self.source = source;
+        self.event_kind = event_kind;
         let Some((type_name, heap, estimate)) = self.decode(event.payload, pointer_size) else { return self.lost(1) };
         if self.held.len() >= MAX_HELD || time > self.held_until {
             self.caught_up();
-            self.held_until = match source {
+            self.held_until = match event_kind {
                 _ if !self.queue.has_spans() => time.saturating_add(MAX_HELD_TIME),
-                Source::Objects => time.saturating_add(MAX_HELD_AMID_SPANS),
-                Source::Ticks | Source::Samples => 0,
+                EventKind::Objects => time.saturating_add(MAX_HELD_AMID_SPANS),
+                EventKind::Ticks | EventKind::Samples => 0,
             };
         }
         let held = self.held.entry((event.callsite(), type_name, heap));

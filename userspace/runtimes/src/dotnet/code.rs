@@ -86,11 +86,13 @@ impl CodeReporter {
 
     /// Reads the target's files, so no stream's thread may call it.
     pub fn report_lines(&self) {
-        self.tell_lines(|lines| lines.report(&self.queue));
+        self.update_lines(|lines| lines.report(&self.queue));
     }
 
-    fn tell_lines(&self, news: impl FnOnce(&Lines)) {
-        self.lines.as_ref().map(news);
+    fn update_lines(&self, update: impl FnOnce(&Lines)) {
+        if let Some(lines) = &self.lines {
+            update(lines);
+        }
     }
 
     /// Reports a method of the rundown, unless that would bring back one that has since been unloaded.
@@ -98,22 +100,22 @@ impl CodeReporter {
         let state = lock(&self.state);
         if !state.changed.as_ref().is_some_and(|changed| changed.contains(&method.code.start)) {
             self.queue.push(RuntimeFact::CodeLoaded(method.code));
-            self.tell_lines(|lines| lines.method_listed(method.body));
+            self.update_lines(|lines| lines.method_listed(method.body));
         }
     }
 
     pub fn map_listed(&self, map: IlMap) {
-        self.tell_lines(|lines| lines.map_listed(map));
+        self.update_lines(|lines| lines.map_listed(map));
     }
 
     pub fn module_listed(&self, module: Module) {
         lock(&self.state).note_module(&module);
-        self.tell_lines(|lines| lines.module_listed(module.id, module.assembly));
+        self.update_lines(|lines| lines.module_listed(module.id, module.assembly));
     }
 
     pub fn end_rundown(&self) {
         lock(&self.state).changed = None;
-        self.tell_lines(Lines::end_rundown);
+        self.update_lines(Lines::end_rundown);
     }
 
     pub fn changed(&self, change: Change) {
@@ -123,9 +125,9 @@ impl CodeReporter {
                 self.note(&mut state, code.start);
                 code.is_dynamic |= !code.is_stub && state.dynamic_modules.contains(&body.module);
                 self.queue.push(RuntimeFact::CodeLoaded(code));
-                self.tell_lines(|lines| lines.method_loaded(body));
+                self.update_lines(|lines| lines.method_loaded(body));
             }
-            Change::Mapped(map) => self.tell_lines(|lines| lines.method_mapped(map)),
+            Change::Mapped(map) => self.update_lines(|lines| lines.method_mapped(map)),
             Change::Unloaded(Method { code, .. }) => {
                 let time = code.time;
                 let start = code.start;
@@ -140,7 +142,7 @@ impl CodeReporter {
             Change::Entered(code) => self.queue.push(RuntimeFact::CodeLoaded(code)),
             Change::Module(module) => {
                 state.note_module(&module);
-                self.tell_lines(|lines| lines.module_changed(module.id, module.assembly));
+                self.update_lines(|lines| lines.module_changed(module.id, module.assembly));
             }
         }
     }
@@ -164,7 +166,7 @@ impl CodeReporter {
 pub(super) struct LiveCode {
     reporter: Arc<CodeReporter>,
     order: TimeOrder<Change>,
-    /// Of the large events since nothing was held.
+    /// The size of the large events that have arrived since `order` was last emptied.
     large_bytes: usize,
 }
 

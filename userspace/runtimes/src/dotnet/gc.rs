@@ -14,7 +14,7 @@ use crate::dotnet::nettrace::Event;
 use events::GcEvent;
 use timeline::Timeline;
 
-/// A session apart from the one for names, whose level would bring an event for every 100 KB allocated.
+/// This cannot share the session for names, at whose level the GC would send an event for every 100 KB allocated.
 pub(super) const TRACING: Tracing = Tracing {
     providers: &[Provider { name: RUNTIME_PROVIDER, keywords: GC_KEYWORD, level: 4, events: events::IDS }],
     stacks: false,

@@ -1,4 +1,4 @@
-//! Snapshots and dumps of the managed heap. `docs/heap.md` says what they do to the target.
+//! Snapshots and dumps of the managed heap. The manual says what they do to the target.
 //!
 //! A [`Collector`] makes a snapshot of the events of a heap walk, wherever they come from. The module `remote` has a
 //! live runtime send them.

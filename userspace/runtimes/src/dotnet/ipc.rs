@@ -20,7 +20,7 @@ use crate::api::cursor::Cursor;
 use crate::api::socket;
 
 /// How long the attach waits for a runtime that does not answer.
-pub(super) const PATIENCE: Duration = Duration::from_secs(2);
+pub(super) const REPLY_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) const MAGIC: &[u8; 14] = b"DOTNET_IPC_V1\0";
 pub(super) const HEADER_SIZE: usize = 20;
@@ -85,7 +85,7 @@ impl Client {
         Self { path: Arc::new(path), process, connections, timeout, last_descriptor: Arc::default() }
     }
 
-    /// The same, waiting this long for each reply.
+    /// Sets how long to wait for each reply.
     pub fn with_timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
@@ -95,7 +95,7 @@ impl Client {
         self.await_reply(&*self.send(command, payload)?)
     }
 
-    /// The same for a command after whose reply a stream follows. The runtime ends that stream once it has waited for
+    /// Sends a command after whose reply a stream follows. The runtime ends that stream once it has waited for
     /// `write_timeout` to send more. A memsampler that is stopped, frozen or starved therefore cannot hold it up.
     pub fn request_stream(
         &self,
@@ -104,8 +104,8 @@ impl Client {
         write_timeout: Duration,
     ) -> Result<(Vec<u8>, Arc<Connection>), Error> {
         let connection = self.open()?;
-        let runtimes_end = self.runtimes_end_of(&connection)?;
-        sockopt::set_socket_timeout(runtimes_end, Timeout::Send, Some(write_timeout)).map_err(io::Error::from)?;
+        let peer_socket = self.peer_socket_of(&connection)?;
+        sockopt::set_socket_timeout(peer_socket, Timeout::Send, Some(write_timeout)).map_err(io::Error::from)?;
         write(&connection.socket, &message(command, payload)?)?;
         Ok((self.await_reply(&connection)?, connection))
     }
@@ -118,8 +118,8 @@ impl Client {
     }
 
     fn open(&self) -> Result<Arc<Connection>, Error> {
-        let connection = Arc::new(Connection { socket: self.connect()?, farewell: Mutex::default() });
-        if !self.connections.admit(Arc::<Connection>::downgrade(&connection)) {
+        let connection = Arc::new(Connection { socket: self.connect()?, closing_command: Mutex::default() });
+        if !self.connections.register(Arc::<Connection>::downgrade(&connection)) {
             return Err(Error::Closed);
         }
         Ok(connection)
@@ -131,7 +131,7 @@ impl Client {
     }
 
     /// Waits until the runtime has accepted `connection`, and gives a copy of its descriptor for that.
-    fn runtimes_end_of(&self, connection: &Connection) -> Result<OwnedFd, Error> {
+    fn peer_socket_of(&self, connection: &Connection) -> Result<OwnedFd, Error> {
         const SHORTEST_PAUSE: Duration = Duration::from_micros(200);
         const LONGEST_PAUSE: Duration = Duration::from_millis(100);
         // The kernel makes up a unique name, by which the other end can be told from all others.
@@ -177,7 +177,7 @@ fn write(socket: &UnixStream, message: &[u8]) -> io::Result<()> {
 
 pub(crate) struct Connection {
     socket: UnixStream,
-    farewell: Mutex<Option<(Client, Vec<u8>)>>,
+    closing_command: Mutex<Option<(Client, Vec<u8>)>>,
 }
 
 impl Connection {
@@ -193,14 +193,14 @@ impl Connection {
     }
 
     /// Has [`Close::close`] send one last command first, without waiting for its reply.
-    pub fn set_farewell(&self, client: &Client, command: Command, payload: &[u8]) -> Result<(), Error> {
-        *lock(&self.farewell) = Some((client.clone(), message(command, payload)?));
+    pub fn set_closing_command(&self, client: &Client, command: Command, payload: &[u8]) -> Result<(), Error> {
+        *lock(&self.closing_command) = Some((client.clone(), message(command, payload)?));
         Ok(())
     }
 
-    /// Whether it was still to be sent.
-    pub fn cancel_farewell(&self) -> bool {
-        lock(&self.farewell).take().is_some()
+    /// Cancels the closing command, and says whether it was still to be sent.
+    pub fn cancel_closing_command(&self) -> bool {
+        lock(&self.closing_command).take().is_some()
     }
 
     fn read_by(&self, size: usize, deadline: Instant) -> Result<Vec<u8>, Error> {
@@ -239,7 +239,7 @@ impl Close for Connection {
     /// The target's writes fail from now on. What it has already written can still be read.
     fn close(&self) {
         // Neither step can be repaired if it fails, and a failure means that the target is gone or stuck.
-        if let Some((client, message)) = lock(&self.farewell).take() {
+        if let Some((client, message)) = lock(&self.closing_command).take() {
             let _ = client.connect().map(|socket| write(&socket, &message));
         }
         let _ = self.socket.shutdown(Shutdown::Both);

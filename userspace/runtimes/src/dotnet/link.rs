@@ -154,8 +154,9 @@ fn choose_rundown(target: &Target, major_version: u32, wants_lines: bool, plan: 
             warn(format!("{MISSING} line numbers, which would cost too much; --rundown on asks for them regardless"));
         }
         Ok(estimate) => {
-            let cost = estimate.objection(plan);
-            cost.into_iter().for_each(|cost| warn(format!("asking .NET for a rundown as told, though {cost}")));
+            if let Some(cost) = estimate.why_unsafe(plan) {
+                warn(format!("asking .NET for a rundown as told, though {cost}"));
+            }
         }
     }
     chosen.ok()

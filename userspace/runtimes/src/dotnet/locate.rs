@@ -1,14 +1,15 @@
 //! Finds .NET in a process from outside: its diagnostics socket, its libraries and its threads.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use memsampler_process::{Process, fd_path};
+use memsampler_process::{Mapping, Process, fd_path};
 
-use super::ipc::{Client, PATIENCE};
+use super::ipc::{Client, REPLY_TIMEOUT};
 use crate::api::connections::Connections;
 use crate::api::environment::Environment;
 use crate::api::socket;
@@ -28,17 +29,17 @@ const MAX_OTHER_KEYS: usize = 8;
 /// The threads of interest are the oldest: the finalizer's, after one for each of up to 1,024 heaps.
 const MAX_THREADS: usize = 1100;
 
-/// One for each socket that may be the target's. A socket file alone proves nothing: it outlives a kill, and an exec.
+/// A client for each socket that may be the target's. A socket file alone proves nothing: it outlives a kill, and an exec.
 pub(super) fn clients(
     process: &Process,
     connections: &Arc<Connections>,
     is_thorough: bool,
 ) -> impl Iterator<Item = Client> {
     let sockets = sockets(process, &Environment::read(process), is_thorough);
-    sockets.into_iter().map(|socket| Client::new(socket, process.clone(), Arc::clone(connections), PATIENCE))
+    sockets.into_iter().map(|socket| Client::new(socket, process.clone(), Arc::clone(connections), REPLY_TIMEOUT))
 }
 
-/// The one on which the target itself listens.
+/// The client for the socket on which the target itself listens.
 pub(super) fn listening(process: &Process, connections: &Arc<Connections>, is_thorough: bool) -> Option<Client> {
     clients(process, connections, is_thorough).find(Client::is_listening)
 }
@@ -67,7 +68,8 @@ fn cut_to_fit(path: &Path) -> PathBuf {
     OsStr::from_bytes(&bytes[..bytes.len().min(MAX_SOCKET_PATH)]).into()
 }
 
-/// Newest first: a container that keeps restarting leaves many sockets of pid 1 behind.
+/// The start times in the names of the sockets, newest first, since a container that keeps restarting leaves many sockets
+/// of pid 1 behind.
 fn listed_keys(process: &Process, directory: &Path, prefix: &str) -> Vec<u64> {
     let Ok(directory) = process.resolve(directory) else { return Vec::new() };
     let Ok(entries) = std::fs::read_dir(fd_path(&directory)) else { return Vec::new() };
@@ -87,6 +89,14 @@ pub(super) fn mapped_runtime(process: &Process) -> Option<String> {
         // A single-file host has the runtime linked in.
         None => mappings.iter().any(|mapping| mapping.file_name() == JIT_FILE).then(String::new),
     }
+}
+
+/// One mapping of each assembly that the process has loaded from a file of its own.
+pub(super) fn mapped_assemblies(process: &Process) -> Vec<Mapping> {
+    let mut mappings = process.maps().unwrap_or_default();
+    let mut seen = HashSet::new();
+    mappings.retain(|mapping| mapping.file_name().ends_with(".dll") && seen.insert(mapping.name.clone()));
+    mappings
 }
 
 pub(super) fn version_in_path(path: &str) -> Option<&str> {

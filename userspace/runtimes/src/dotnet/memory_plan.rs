@@ -16,7 +16,7 @@ const SPARE_THREADS: u64 = 8;
 pub(super) struct MemoryPlan {
     pub headroom: Headroom,
     live_sessions: u64,
-    /// Beyond the set-up and the smallest buffers.
+    /// The bytes that are left after the set-up and the smallest buffers.
     spare: u64,
 }
 

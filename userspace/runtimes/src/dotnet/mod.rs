@@ -5,7 +5,7 @@ mod allocations;
 mod application;
 mod code;
 mod commands;
-mod contact;
+mod connect;
 mod environment;
 mod events;
 #[cfg(any(test, fuzzing))]

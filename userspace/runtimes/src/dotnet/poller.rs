@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use memsampler_facts::runtime::RuntimeFact;
 
-use super::contact::{self, Obstacle};
+use super::connect::{self, LinkError};
 use super::identity::Identity;
-use super::ipc::PATIENCE;
+use super::ipc::REPLY_TIMEOUT;
 use super::link::Link;
 use super::locate::{self, Threads};
 use super::startup;
@@ -16,9 +16,9 @@ use crate::api::poller::{Poller, Progress, SHORT_TICK, SearchSchedule, TICK, Tar
 
 /// A runtime that has not named its finalizer thread after this long never will.
 const START_UP: Duration = Duration::from_secs(1);
-/// A runtime ends its sessions when it exits, so a broken link is news only if the process outlives it by this long.
+/// A runtime ends its sessions when it exits, so a broken link is reported only if the process outlives it by this long.
 const EXIT_GRACE: Duration = Duration::from_secs(1);
-/// The streams have threads of their own. This is for noticing that one has ended, and for source lines.
+/// The streams have threads of their own, so a poll only notices that one has ended, and reads source lines.
 const LINKED_TICK: Duration = Duration::from_millis(500);
 
 const STREAMS_ENDED: &str = ".NET ended its event streams, as it does while memsampler is stopped or starved of CPU; \
@@ -41,8 +41,8 @@ pub(super) struct Dotnet {
     target: Target,
     search: SearchSchedule,
     state: State,
-    /// The gate's opening to which `state` belongs.
-    opening: Option<u64>,
+    /// The generation of the target's connections to which `state` belongs.
+    generation: Option<u64>,
     identity: Identity,
     /// Each new link costs a rundown, so each break doubles the wait before the next.
     breaks: u32,
@@ -54,7 +54,7 @@ impl Dotnet {
     pub fn new(target: Target) -> Self {
         Self {
             search: SearchSchedule::new(&target),
-            opening: target.connections.generation(),
+            generation: target.connections.generation(),
             identity: Identity::new(target.clone()),
             target,
             state: State::Absent,
@@ -65,7 +65,7 @@ impl Dotnet {
     }
 
     fn look(&mut self) {
-        let is_thorough = self.search.take_turn();
+        let is_thorough = self.search.start_if_due();
         if !is_thorough && !self.search.is_eager() {
             return;
         }
@@ -84,37 +84,37 @@ impl Dotnet {
     }
 
     fn try_to_link(&mut self, since: Instant) {
-        let obstacle = match self.link(since) {
+        let cause = match self.link(since) {
             Ok(link) => return self.keep(link),
-            Err(_) if self.target.connections.generation() != self.opening || self.target.process.has_exited() => {
+            Err(_) if self.target.connections.generation() != self.generation || self.target.process.has_exited() => {
                 return;
             }
-            Err(obstacle) => obstacle,
+            Err(cause) => cause,
         };
-        let is_final = match obstacle {
-            Obstacle::Disabled(_) | Obstacle::NoRoom(_) => true,
-            Obstacle::NoSocket => Threads::read(&self.target.process).has_finalizer && !self.search.is_eager(),
+        let is_final = match cause {
+            LinkError::Disabled(_) | LinkError::NoHeadroom(_) => true,
+            LinkError::NoSocket => Threads::read(&self.target.process).has_finalizer && !self.search.is_eager(),
             _ => false,
         };
         let waited = since.elapsed();
-        let delay = obstacle.delay(waited);
-        if is_final || waited >= PATIENCE {
-            self.give_up(&obstacle);
+        let delay = cause.delay(waited);
+        if is_final || waited >= REPLY_TIMEOUT {
+            self.give_up(&cause);
         }
         self.state = State::Trying { since, next: Instant::now() + delay };
     }
 
-    fn link(&mut self, since: Instant) -> Result<Link, Obstacle> {
+    fn link(&mut self, since: Instant) -> Result<Link, LinkError> {
         // The socket opens before the runtime can safely answer on it, unless it waits for us.
         if !self.is_awaited() && since.elapsed() < START_UP && !Threads::read(&self.target.process).has_finalizer {
-            return Err(Obstacle::Starting);
+            return Err(LinkError::Starting);
         }
-        let (client, version) = contact::greet(&self.target)?;
+        let (client, version) = connect::find_runtime(&self.target)?;
         self.identity.identify(version);
         let open = |plan| Link::open(&self.target, client.clone(), self.identity.major_version(), plan);
         let link = Link::plan_memory(&self.target)
-            .map_err(Obstacle::NoRoom)
-            .and_then(|plan| open(plan).map_err(Obstacle::Socket));
+            .map_err(LinkError::NoHeadroom)
+            .and_then(|plan| open(plan).map_err(LinkError::Socket));
         if self.is_awaited() {
             startup::resume(&self.target.process, &client);
         }
@@ -151,7 +151,7 @@ impl Dotnet {
             self.unlink(EXIT_GRACE * (1 << self.breaks.min(10)) / 2);
         }
         if let Some(damage) = damage {
-            self.give_up(&Obstacle::Damaged(damage));
+            self.give_up(&LinkError::Damaged(damage));
         }
     }
 
@@ -163,27 +163,29 @@ impl Dotnet {
     }
 
     /// Stops the attach from waiting, and says why once.
-    fn give_up(&mut self, obstacle: &Obstacle) {
+    fn give_up(&mut self, cause: &LinkError) {
         if !std::mem::replace(&mut self.has_given_up, true) {
             self.identity.identify(locate::mapped_runtime(&self.target.process).unwrap_or_default());
             self.identity.report_settings(None);
-            let warning = obstacle.warning(&self.target.options, &Environment::read(&self.target.process));
-            warning.into_iter().for_each(|warning| self.target.queue.push(warning));
+            let warning = cause.warning(&self.target.options, &Environment::read(&self.target.process));
+            if let Some(warning) = warning {
+                self.target.queue.push(warning);
+            }
         }
     }
 }
 
 impl Poller for Dotnet {
     fn poll(&mut self, _is_named: bool) -> Progress {
-        let opening = self.target.connections.generation();
-        if std::mem::replace(&mut self.opening, opening) != opening {
+        let generation = self.target.connections.generation();
+        if std::mem::replace(&mut self.generation, generation) != generation {
             match self.state {
                 State::Linked { .. } => self.unlink(Duration::ZERO),
                 State::Trying { .. } => self.try_after(Duration::ZERO),
                 State::Absent => {}
             }
         }
-        if opening.is_some() {
+        if generation.is_some() {
             if matches!(self.state, State::Absent) {
                 self.look();
             }
@@ -199,7 +201,7 @@ impl Poller for Dotnet {
             State::Linked { link, .. } => (link.awaits_rundown(), true),
         };
         let pause = match &self.state {
-            _ if is_pending && opening.is_some() => SHORT_TICK,
+            _ if is_pending && generation.is_some() => SHORT_TICK,
             State::Trying { next, .. } => next.saturating_duration_since(Instant::now()).max(TICK),
             _ if self.target.options.is_one_of_many => 10 * LINKED_TICK,
             _ => LINKED_TICK,
@@ -213,7 +215,7 @@ impl Poller for Dotnet {
 
     fn finish(&mut self, _is_named: bool) {
         let process = &self.target.process;
-        if self.is_awaited() && startup::withdraw(process).is_ok() {
+        if self.is_awaited() && startup::clear_wait_variable(process).is_ok() {
             // It may have read the variable just before, and be about to open its socket.
             process.wait_for_exit(START_UP / 4);
             locate::clients(process, &self.target.connections, true)

@@ -14,7 +14,7 @@ use super::locate::{self, Threads};
 
 const ATTACH_PROFILER: Command = Command(3, 1);
 /// The command may queue behind a rundown.
-const PATIENCE: Duration = Duration::from_secs(5);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Asks the process's runtime to load the library at `path`, a path inside the process, and waits for its answer.
 ///
@@ -29,6 +29,6 @@ pub(super) fn load_library(process: &Process, path: &str) -> bool {
     let class_id = [0; 16];
     let client_data_size = 0u32.to_le_bytes();
     let payload = [&timeout_ms[..], &class_id, &counted_string(path), &client_data_size].concat();
-    let _ = client.with_timeout(PATIENCE).request(ATTACH_PROFILER, &payload);
+    let _ = client.with_timeout(REPLY_TIMEOUT).request(ATTACH_PROFILER, &payload);
     true
 }

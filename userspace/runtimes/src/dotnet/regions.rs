@@ -21,19 +21,19 @@ use steps::{SMALLEST_REGION, Step, steps};
 
 const LARGEST_REGION: u64 = 32 << 20;
 
-fn span_of(steps: &[Step]) -> AddrRange {
+fn range_of(steps: &[Step]) -> AddrRange {
     steps.first().map_or(0, |first| first.committed.start)..steps.last().map_or(0, |last| last.end)
 }
 
-fn size(span: &AddrRange) -> u64 {
-    span.end - span.start
+fn size(range: &AddrRange) -> u64 {
+    range.end - range.start
 }
 
 /// The last of the tables has a bit for every 16 bytes of heap. It lies just below the heap, and may be aligned by chance.
 fn without_mark_array(steps: &[Step]) -> &[Step] {
     let (first, rest) = steps.split_at(1);
-    let expected = size(&span_of(rest)) / 128;
-    if size(&span_of(first)).abs_diff(expected) <= expected / 50 && rest.len() >= 2 { rest } else { steps }
+    let expected = size(&range_of(rest)) / 128;
+    if size(&range_of(first)).abs_diff(expected) <= expected / 50 && rest.len() >= 2 { rest } else { steps }
 }
 
 /// Whether this is a view of the file in which .NET keeps compiled code and loader heaps.
@@ -51,7 +51,7 @@ pub(super) fn find(
     if !has_runtime(process, mappings) {
         return Vec::new();
     }
-    let loader_heaps = loader_heaps(mappings).map(|span| (span, Owner::RuntimeCode));
+    let loader_heaps = loader_heaps(mappings).map(|range| (range, Owner::RuntimeCode));
     reservations(mappings, taken, memory).into_iter().rev().chain(loader_heaps).collect()
 }
 
@@ -81,8 +81,8 @@ fn reservations(mappings: &[Mapping], taken: &RangeMap<Owner>, memory: &Resident
         return by_marks(mappings, taken);
     }
     let mut taken = taken.clone();
-    for (span, owner) in &found {
-        taken.insert(span.clone(), *owner);
+    for (range, owner) in &found {
+        taken.insert(range.clone(), *owner);
     }
     let others = steps(mappings, &taken);
     let runs = others.chunk_by(|one, next| one.end == next.committed.start);
@@ -109,22 +109,22 @@ fn by_headers(mappings: &[Mapping], taken: &RangeMap<Owner>, memory: &ResidentMe
         return Vec::new();
     }
     let mut taken = taken.clone();
-    for span in heap.iter().chain(&large_pages) {
-        taken.insert(span.clone(), Owner::GcHeap);
+    for range in heap.iter().chain(&large_pages) {
+        taken.insert(range.clone(), Owner::GcHeap);
     }
     let table = CardTable::find(unclaimed(mappings, &taken), memory);
     if heap.is_empty() {
         // The program may have mapped large pages of its own, which the tables do not cover.
-        let is_covered = |span: &AddrRange| table.as_ref().is_some_and(|table| table.covered.contains(&span.start));
+        let is_covered = |range: &AddrRange| table.as_ref().is_some_and(|table| table.covered.contains(&range.start));
         heap.extend(large_pages.into_iter().filter(is_covered));
     }
-    let tables = table.filter(|_| !heap.is_empty()).map(|table| (table.span, Owner::GcBookkeeping));
-    tables.into_iter().chain(heap.into_iter().map(|span| (span, Owner::GcHeap))).collect()
+    let tables = table.filter(|_| !heap.is_empty()).map(|table| (table.range, Owner::GcBookkeeping));
+    tables.into_iter().chain(heap.into_iter().map(|range| (range, Owner::GcHeap))).collect()
 }
 
 /// More than `plausible` bytes at the bottom of a reservation are a neighbour that the kernel merged with it.
 fn without_neighbour(run: &[Step], plausible: u64) -> AddrRange {
-    run[0].committed.start.max(run[0].committed.end.saturating_sub(plausible))..span_of(run).end
+    run[0].committed.start.max(run[0].committed.end.saturating_sub(plausible))..range_of(run).end
 }
 
 fn by_marks(mappings: &[Mapping], taken: &RangeMap<Owner>) -> Vec<(AddrRange, Owner)> {
@@ -133,7 +133,7 @@ fn by_marks(mappings: &[Mapping], taken: &RangeMap<Owner>) -> Vec<(AddrRange, Ow
         steps.chunk_by(|one, next| one.end == next.committed.start && one.starts_a_region() == next.starts_a_region());
     let candidates = clusters.filter(|cluster| cluster.len() >= 2 && cluster[0].starts_a_region());
     let Some(mut heap) =
-        candidates.map(without_mark_array).map(span_of).filter(|span| size(span) >= SMALLEST_HEAP).max_by_key(size)
+        candidates.map(without_mark_array).map(range_of).filter(|range| size(range) >= SMALLEST_HEAP).max_by_key(size)
     else {
         return Vec::new();
     };
@@ -151,8 +151,8 @@ fn by_marks(mappings: &[Mapping], taken: &RangeMap<Owner>) -> Vec<(AddrRange, Ow
     let outside: Vec<Step> = steps.into_iter().filter(|step| !heap.contains(&(step.end - 1))).collect();
     let mut runs: Vec<&[Step]> = outside.chunk_by(|one, next| one.end == next.committed.start).collect();
     let could_be_tables =
-        |run: &[Step]| run.len() >= 3 && (size(&heap) / 2000..size(&heap) / 40).contains(&size(&span_of(run)));
-    runs.sort_by_key(|run| std::cmp::Reverse((could_be_tables(run), size(&span_of(run)))));
+        |run: &[Step]| run.len() >= 3 && (size(&heap) / 2000..size(&heap) / 40).contains(&size(&range_of(run)));
+    runs.sort_by_key(|run| std::cmp::Reverse((could_be_tables(run), size(&range_of(run)))));
     let others = runs.iter().enumerate().map(|(rank, run)| {
         let is_tables = rank == 0 && could_be_tables(run);
         let plausible = SMALLEST_REGION.max(if is_tables { committed / 512 } else { 0 });

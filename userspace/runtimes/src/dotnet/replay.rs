@@ -83,8 +83,8 @@ impl<R: Read> Replay<R> {
         Self::within(input, free_memory() / 2)
     }
 
-    /// `room` is for a walk of the heap.
-    pub(super) fn within(input: R, room: u64) -> Result<Self, Error> {
+    /// `heap_bytes` is for a walk of the heap.
+    pub(super) fn within(input: R, heap_bytes: u64) -> Result<Self, Error> {
         let queue = Arc::new(Queue::new(QUEUE_BYTES));
         let reporter = Arc::new(CodeReporter::new(Arc::clone(&queue), false));
         let handlers = Handlers {
@@ -93,7 +93,7 @@ impl<R: Read> Replay<R> {
             allocations: LiveAllocations::new(Arc::clone(&queue)),
             events: LiveEvents::new(Arc::clone(&queue)),
             rundown: Listing { reporter, summary: Arc::default() },
-            heap: heap::Collector::within(room),
+            heap: heap::Collector::within(heap_bytes),
             queue,
             command: String::new(),
             has_gc_events: false,
@@ -122,7 +122,7 @@ impl<R: Read> Replay<R> {
                 event = event.without_frames_in(&self.system.native_code);
             }
             self.handlers.event(&event, time, trace.pointer_size);
-            if self.handlers.queue.is_crowded() {
+            if self.handlers.queue.is_backlogged() {
                 return Ok(true);
             }
         }
@@ -208,11 +208,17 @@ impl Handlers {
                 self.heap.add(event, time, pointer_size);
             }
             listing::PROVIDER if event.metadata.event_id == RUNTIME_INFORMATION => {
-                runtime_name(event.payload).into_iter().for_each(|name| self.queue.push(RuntimeFact::Identified(name)));
+                if let Some(name) = runtime_name(event.payload) {
+                    self.queue.push(RuntimeFact::Identified(name));
+                }
             }
             listing::PROVIDER => self.rundown.event(event, time, pointer_size),
             SESSION_PROVIDER => self.command = printable(Cursor::new(event.payload).string().unwrap_or_default()),
-            system::PROVIDER => system::process_name(event).into_iter().for_each(|name| self.command = name),
+            system::PROVIDER => {
+                if let Some(name) = system::process_name(event) {
+                    self.command = name;
+                }
+            }
             system::SAMPLE_PROVIDER => self.unread_samples += 1,
             provider if UNREAD_PROVIDERS.contains(&provider) => {}
             _ => self.events.event(event, time, pointer_size),

@@ -1,4 +1,4 @@
-//! When a rundown is asked for, asked for again, and given up.
+//! Asks the runtime for a rundown, which lists the code that it has already compiled, and retries one that fails.
 
 mod cost;
 mod kept;
@@ -14,7 +14,7 @@ use memsampler_process::lock;
 use crate::api::clock::Clock;
 use crate::api::poller::Target;
 use crate::dotnet::code::CodeReporter;
-use crate::dotnet::ipc::{self, Client, PATIENCE};
+use crate::dotnet::ipc::{self, Client, REPLY_TIMEOUT};
 use crate::dotnet::session::{Session, is_hang_up};
 use crate::dotnet::settings::Reported;
 pub(super) use cost::Estimate;
@@ -42,8 +42,8 @@ enum Stage {
 
 pub(crate) struct Rundown {
     target: Target,
-    /// The gate's opening to which it belongs.
-    opening: Option<u64>,
+    /// The generation of the target's connections to which it belongs.
+    generation: Option<u64>,
     client: Client,
     reporter: Arc<CodeReporter>,
     gaps_before: u64,
@@ -60,7 +60,7 @@ impl Rundown {
     pub fn new(target: &Target, client: Client, reporter: Arc<CodeReporter>) -> Self {
         Self {
             target: target.clone(),
-            opening: target.connections.generation(),
+            generation: target.connections.generation(),
             client,
             reporter,
             gaps_before: target.queue.gaps(),
@@ -94,12 +94,12 @@ impl Rundown {
         match &self.stage {
             Stage::Due(time) if Instant::now() < *time || is_broken() => {}
             // Requests would pile up, and all run when it continues.
-            Stage::Due(time) if is_stopped() => self.stop_waiting_if(time.elapsed() > PATIENCE),
-            Stage::Due(_) if self.takes_turn() => self.start(is_broken),
+            Stage::Due(time) if is_stopped() => self.stop_waiting_if(time.elapsed() > REPLY_TIMEOUT),
+            Stage::Due(_) if self.claim_start_slot() => self.start(is_broken),
             Stage::Running { session, .. } if session.outcome().is_some() => return self.conclude(is_broken),
             Stage::Running { session, since, .. } if since.elapsed() > TIMEOUT => session.close(),
-            Stage::Running { since, .. } if !self.is_overdue && since.elapsed() > PATIENCE => {
-                let is_late = since.elapsed() > PATIENCE + self.estimate.stall * ESTIMATE_MARGIN;
+            Stage::Running { since, .. } if !self.is_overdue && since.elapsed() > REPLY_TIMEOUT => {
+                let is_late = since.elapsed() > REPLY_TIMEOUT + self.estimate.stall * ESTIMATE_MARGIN;
                 self.stop_waiting_if(is_late || is_stopped());
             }
             _ => {}
@@ -116,13 +116,13 @@ impl Rundown {
     }
 
     /// Keeps many runtimes from stalling at once, as they would when all their links are made anew.
-    fn takes_turn(&self) -> bool {
+    fn claim_start_slot(&self) -> bool {
         static NEXT_TURN: Mutex<Option<Instant>> = Mutex::new(None);
         let mut next = lock(&NEXT_TURN);
         let now = Instant::now();
         let is_free = next.is_none_or(|next| now >= next);
         if is_free && self.target.options.is_one_of_many {
-            *next = Some(now + SPACING + self.estimate.stall.min(PATIENCE));
+            *next = Some(now + SPACING + self.estimate.stall.min(REPLY_TIMEOUT));
         }
         is_free
     }
@@ -146,7 +146,7 @@ impl Rundown {
                         "continue the process if it is stopped",
                     );
                 }
-                self.stage = Stage::Due(Instant::now() + PATIENCE * self.attempts);
+                self.stage = Stage::Due(Instant::now() + REPLY_TIMEOUT * self.attempts);
             }
             Err(_) if self.attempts < MAX_ATTEMPTS => self.retry(),
             Err(error) => {
@@ -204,7 +204,8 @@ impl Rundown {
     fn warn_incomplete(&self, is_broken: IsBroken, cause: &str, remedy: &str) {
         self.target.queue.add_gap();
         // Neither our own closing of the streams nor the target's exit needs explaining.
-        if self.target.connections.generation() == self.opening && !is_broken() && !self.target.process.has_exited() {
+        if self.target.connections.generation() == self.generation && !is_broken() && !self.target.process.has_exited()
+        {
             self.warn(format!("some .NET methods compiled before the attach have no names: {cause}; {remedy}"));
         }
     }
@@ -228,7 +229,7 @@ mod tests {
         rundown.plan(Estimate::default(), 0);
         for _ in 0..3 * MAX_ATTEMPTS {
             if let Stage::Due(time) = &mut rundown.stage {
-                *time = Instant::now() - 2 * PATIENCE;
+                *time = Instant::now() - 2 * REPLY_TIMEOUT;
             }
             rundown.advance(&|| false);
         }

@@ -39,7 +39,7 @@ impl Session {
     pub fn start(client: &Client, tracing: &Tracing, clock: Clock, mut handler: impl Handler) -> Result<Self, Error> {
         let (id, connection) = commands::collect_tracing(client, tracing)?;
         // Otherwise the runtime would keep a closed session until its next event, which may never come.
-        connection.set_farewell(client, STOP_TRACING, &id.to_le_bytes())?;
+        connection.set_closing_command(client, STOP_TRACING, &id.to_le_bytes())?;
         let mut session =
             Self { client: client.clone(), id, connection, stop_request: None, outcome: Arc::default(), thread: None };
         let connection = Arc::clone(&session.connection);
@@ -47,13 +47,13 @@ impl Session {
         session.thread = Some(std::thread::Builder::new().name("eventpipe".into()).spawn(move || {
             // The runtime ends a session whose stream is not read in time.
             memsampler_process::raise_priority();
-            let result = guarded(|| drain(&connection, clock, &mut handler)).and_then(|result| result);
+            let result = catch_panic(|| drain(&connection, clock, &mut handler)).and_then(|result| result);
             if result.as_ref().err().is_none_or(is_hang_up) {
                 // The id is an address, which the runtime may give to someone else's session next.
-                connection.cancel_farewell();
+                connection.cancel_closing_command();
             }
             connection.close();
-            let last = guarded(|| handler.caught_up());
+            let last = catch_panic(|| handler.caught_up());
             outcome.get_or_init(|| result.and(last));
         })?);
         Ok(session)
@@ -61,7 +61,7 @@ impl Session {
 
     /// Asks the runtime to send what is left, and any rundown. The stream ends when it has.
     pub fn stop(&mut self) {
-        if self.connection.cancel_farewell() {
+        if self.connection.cancel_closing_command() {
             self.stop_request = self.client.send(STOP_TRACING, &self.id.to_le_bytes()).ok();
             if self.stop_request.is_none() {
                 self.close();
@@ -79,7 +79,7 @@ impl Session {
         self.outcome.get()
     }
 
-    /// Returns when the stream has ended. Closing the gate ends it.
+    /// Returns when the stream has ended. Closing the target's connections ends it.
     pub fn wait(&mut self) {
         if self.thread.take().is_some_and(|thread| thread.join().is_err()) {
             self.close();
@@ -100,7 +100,7 @@ pub(super) fn is_hang_up(error: &nettrace::Error) -> bool {
 }
 
 /// A panic must end the session as damage does, and not leave its stream open.
-fn guarded<T>(work: impl FnOnce() -> T) -> Result<T, nettrace::Error> {
+fn catch_panic<T>(work: impl FnOnce() -> T) -> Result<T, nettrace::Error> {
     let kind = nettrace::ErrorKind::Damaged("stream, or a bug in memsampler,");
     catch_unwind(AssertUnwindSafe(work)).map_err(|_| nettrace::Error { offset: 0, kind })
 }

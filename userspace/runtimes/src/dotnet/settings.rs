@@ -16,7 +16,7 @@ const MAX_CONFIG_FILE: u64 = 1 << 20;
 const CONTAINER_PERCENT: u64 = 75;
 const MIN_CONTAINER_HEAP: u64 = 20 << 20;
 
-/// From the rundown. Zero means not set.
+/// The settings that the runtime reports in its rundown. Zero means that one is not set.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Reported {
     hard_limit: u64,

@@ -30,7 +30,7 @@ pub(super) fn is_host(process: &Process) -> bool {
 }
 
 /// Keeps the process's children from waiting, and its own runtime too if that has not begun to.
-pub(super) fn withdraw(process: &Process) -> io::Result<()> {
+pub(super) fn clear_wait_variable(process: &Process) -> io::Result<()> {
     let mut environment = Vec::new();
     process.open_proc("environ")?.read_to_end(&mut environment)?;
     let entry = format!("{}={}\0", WAIT_VARIABLE.0, WAIT_VARIABLE.1);
@@ -42,7 +42,9 @@ pub(super) fn withdraw(process: &Process) -> io::Result<()> {
 /// Lets the runtime go on. It does nothing to one that is not waiting.
 pub(super) fn resume(process: &Process, client: &Client) {
     // The runtime has its own copy of the environment, which is the one that `Process.Start` passes on.
-    let withdrawn = [counted_string(WAIT_VARIABLE.0), counted_string("0")].concat();
+    let cleared = [counted_string(WAIT_VARIABLE.0), counted_string("0")].concat();
     // These fail only when the process is gone or stopped, and then the link is tried again.
-    let _ = (withdraw(process), client.request(SET_VARIABLE, &withdrawn), client.request(RESUME, &[]));
+    let _ = clear_wait_variable(process);
+    let _ = client.request(SET_VARIABLE, &cleared);
+    let _ = client.request(RESUME, &[]);
 }

@@ -41,14 +41,14 @@ fn attach(mock: &Mock, options: Options) -> Watcher {
 }
 
 /// All but the measurements of the mock's own memory.
-fn news(watcher: &Watcher) -> Vec<RuntimeFact> {
+fn facts_of(watcher: &Watcher) -> Vec<RuntimeFact> {
     watcher.drain().into_iter().filter(|fact| !matches!(fact, KeptForUs { .. })).collect()
 }
 
 fn drain_until(watcher: &Watcher, is_wanted: impl Fn(&RuntimeFact) -> bool) -> Vec<RuntimeFact> {
     let mut facts = Vec::new();
     wait_until(|| {
-        facts.extend(news(watcher));
+        facts.extend(facts_of(watcher));
         facts.iter().any(&is_wanted)
     });
     facts
@@ -79,7 +79,7 @@ fn takes_a_rundown_inside_a_live_session_and_ignores_the_perf_map() {
     let mut mock = Mock::start("healthy", "relative/tmp");
     write_perf_map(&mock);
     let mut watcher = attach(&mock, NAMES);
-    assert_eq!(news(&watcher), whole_rundown());
+    assert_eq!(facts_of(&watcher), whole_rundown());
     watcher.finish();
     drain_until(&watcher, |fact| *fact == loaded(77, 0x2000, "Shop.Cart.Last(int)"));
     ["start 0", "start 1", "stop 1", "stop 0"].into_iter().for_each(|line| mock.expect(line));
@@ -88,18 +88,18 @@ fn takes_a_rundown_inside_a_live_session_and_ignores_the_perf_map() {
 #[test]
 fn finds_a_socket_whose_path_was_cut() {
     let mock = Mock::start("healthy", &"long".repeat(21));
-    assert_eq!(news(&attach(&mock, NAMES)), whole_rundown());
+    assert_eq!(facts_of(&attach(&mock, NAMES)), whole_rundown());
 }
 
 #[test]
 fn finds_a_socket_with_another_key() {
     let mock = Mock::start("other key", ".");
-    assert_eq!(news(&attach(&mock, NAMES)), whole_rundown());
+    assert_eq!(facts_of(&attach(&mock, NAMES)), whole_rundown());
 }
 
 #[test]
 fn a_rundown_with_losses_is_not_complete() {
-    let facts = news(&attach(&Mock::start("lossy", "."), NAMES));
+    let facts = facts_of(&attach(&Mock::start("lossy", "."), NAMES));
     assert!(facts.ends_with(&[Lost(3), NamesComplete(false)]) && !facts.contains(&NamesComplete(true)));
     assert!(only_warning(&facts).contains("did not fit"));
 }
@@ -108,7 +108,7 @@ fn a_rundown_with_losses_is_not_complete() {
 fn a_silent_runtime_gives_one_warning_and_the_perf_map() {
     let mock = Mock::start("silent", ".");
     write_perf_map(&mock);
-    let facts = news(&attach(&mock, NAMES));
+    let facts = facts_of(&attach(&mock, NAMES));
     assert!(only_warning(&facts).contains("does not answer"));
     let is_mapped =
         |change: &CodeChange| matches!(change, CodeChange::Listed(code, _) if code.name == "Shop.Cart.Mapped()");
@@ -117,7 +117,7 @@ fn a_silent_runtime_gives_one_warning_and_the_perf_map() {
 
 #[test]
 fn a_garbled_reply_gives_one_warning() {
-    assert!(only_warning(&news(&attach(&Mock::start("garbage", "."), NAMES))).contains("makes no sense"));
+    assert!(only_warning(&facts_of(&attach(&Mock::start("garbage", "."), NAMES))).contains("makes no sense"));
 }
 
 #[test]
@@ -135,7 +135,7 @@ fn sends_nothing_to_another_process_at_the_socket() {
     let path = std::fs::read_dir(&mock.directory).unwrap().next().unwrap().unwrap().path();
     std::fs::remove_file(&path).unwrap();
     let impostor = UnixListener::bind(&path).unwrap();
-    assert_eq!(news(&attach(&mock, NAMES)), []);
+    assert_eq!(facts_of(&attach(&mock, NAMES)), []);
     assert_eq!(io::read_to_string(impostor.accept().unwrap().0).unwrap(), "");
 }
 
@@ -148,7 +148,7 @@ fn the_stream_is_read_although_the_consumer_never_drains() {
     let mut accounted = 0;
     let mut has_gap = false;
     wait_until(|| {
-        for fact in news(&watcher) {
+        for fact in facts_of(&watcher) {
             has_gap |= fact == NamesComplete(false);
             accounted += if let Lost(count) = fact { count } else { matches!(fact, CodeLoaded(_)).into() };
         }
@@ -161,7 +161,7 @@ fn the_stream_is_read_although_the_consumer_never_drains() {
 fn suspends_while_the_target_is_stopped_and_resumes_with_a_new_rundown() {
     let mut mock = Mock::start("healthy", ".");
     let watcher = attach(&mock, NAMES);
-    assert_eq!(news(&watcher), whole_rundown());
+    assert_eq!(facts_of(&watcher), whole_rundown());
     mock.process.signal(Signal::STOP).unwrap();
     wait_until(|| mock.process.status().unwrap().stopped);
     watcher.suspend();
@@ -180,14 +180,14 @@ fn a_restart_forgets_the_old_image() {
     let watcher = attach(&mock, NAMES);
     watcher.restart();
     wait_until(|| watcher.is_ready());
-    assert_eq!(news(&watcher), whole_rundown());
+    assert_eq!(facts_of(&watcher), whole_rundown());
 }
 
 #[test]
 fn settings_come_without_names_or_a_rundown() {
     let mut mock = Mock::start("healthy", ".");
     let mut watcher = attach(&mock, Options { collections: true, ..Options::default() });
-    assert!(news(&watcher).contains(&Setting("server GC".into(), "off".into())));
+    assert!(facts_of(&watcher).contains(&Setting("server GC".into(), "off".into())));
     watcher.finish();
     ["start 0", "stop 0"].into_iter().for_each(|line| mock.expect(line));
 }
@@ -198,7 +198,7 @@ fn a_restart_keeps_the_losses_and_warnings() {
     let watcher = attach(&mock, NAMES);
     watcher.suspend();
     watcher.restart();
-    assert!(matches!(news(&watcher)[..], [Warning(_), Lost(3)]));
+    assert!(matches!(facts_of(&watcher)[..], [Warning(_), Lost(3)]));
 }
 
 #[test]
@@ -207,7 +207,7 @@ fn the_rundown_takes_back_a_limit_that_was_guessed() {
     let mut watcher = attach(&mock, Options { collections: true, ..NAMES });
     watcher.finish();
     let limit = |fact| if let Setting(key, value) = fact { (key == "heap hard limit").then_some(value) } else { None };
-    assert_eq!(news(&watcher).into_iter().filter_map(limit).collect::<Vec<_>>(), ["4096", ""]);
+    assert_eq!(facts_of(&watcher).into_iter().filter_map(limit).collect::<Vec<_>>(), ["4096", ""]);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use memsampler_facts::runtime::CodePart;
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Entry {
     Code {
-        span: AddrRange,
+        range: AddrRange,
         label: String,
         time: Option<u64>,
         lines: Vec<CodePart>,
@@ -18,7 +18,7 @@ pub(crate) enum Entry {
         time: Option<u64>,
     },
     /// The line of this number is no entry.
-    Nonsense(u64),
+    Malformed(u64),
     /// Entries may have been lost here, for this reason.
     Damage(&'static str),
 }
@@ -28,7 +28,7 @@ pub(crate) trait Format {
     fn feed(&mut self, bytes: &[u8], emit: &mut dyn FnMut(Entry));
 
     /// The next bytes do not follow those before.
-    fn lose_track(&mut self);
+    fn skip_gap(&mut self);
 
     /// The next bytes are the file's first.
     fn rewind(&mut self);
@@ -38,7 +38,7 @@ pub(crate) trait Format {
 }
 
 /// The addresses of a body of code, unless they make no sense.
-pub(crate) fn span(start: u64, size: u64) -> Option<AddrRange> {
+pub(crate) fn range(start: u64, size: u64) -> Option<AddrRange> {
     Some(start..start.checked_add(u32::try_from(size).ok()?.into())?)
 }
 
@@ -59,9 +59,9 @@ pub(crate) fn fuzz<F: Format>(new: impl Fn() -> F, bytes: &[u8]) {
     let entries = parse_all(&mut new(), bytes, bytes.len().max(1));
     assert_eq!(entries, parse_all(&mut new(), bytes, 1 + bytes.len() % 61));
     for entry in entries {
-        if let Entry::Code { span, label, lines, .. } = entry {
-            let (code, _) = super::names::describe(&label, 0, &span, lines);
-            assert!(span.start < span.end && !code.name.contains(char::is_control));
+        if let Entry::Code { range, label, lines, .. } = entry {
+            let (code, _) = super::names::describe(&label, 0, &range, lines);
+            assert!(range.start < range.end && !code.name.contains(char::is_control));
         }
     }
 }

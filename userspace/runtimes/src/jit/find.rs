@@ -19,7 +19,7 @@ const FIRST_DESCRIPTORS: usize = 128;
 const MAX_DESCRIPTORS: usize = 1 << 17;
 const MAX_ANCESTORS: usize = 3;
 /// How many files of one process are read at once.
-pub(super) const MAX_SOURCES: usize = 8;
+pub(super) const MAX_FILES: usize = 8;
 
 pub(super) struct Found {
     pub file: File,
@@ -116,7 +116,7 @@ pub(super) fn jitdumps(process: &Process, mappings: &[Mapping]) -> Vec<Result<Fo
     let open = |mapping: &Mapping| {
         check_owner(process.open_mapped(mapping).map_err(|_| Refusal::Stale)?, &mapping.name, &status)
     };
-    dumps.filter(is_own).take(MAX_SOURCES / 2).map(open).collect()
+    dumps.filter(is_own).take(MAX_FILES / 2).map(open).collect()
 }
 
 /// A time namespace shifts `CLOCK_MONOTONIC`.
@@ -126,13 +126,13 @@ pub(super) fn has_our_clock(process: &Process) -> bool {
 
 /// The maps of the processes that this one was forked from, oldest first. They name what was running at the fork.
 pub(super) fn inherited_maps(process: &Process) -> Vec<Found> {
-    let ancestors = std::iter::successors(forker(process), forker).take(MAX_ANCESTORS);
+    let ancestors = std::iter::successors(fork_parent(process), fork_parent).take(MAX_ANCESTORS);
     let mut maps: Vec<Found> = ancestors.filter_map(|ancestor| perf_map(&ancestor, 0, true).ok()).collect();
     maps.reverse();
     maps
 }
 
-fn forker(process: &Process) -> Option<Process> {
+fn fork_parent(process: &Process) -> Option<Process> {
     const FORKED_WITHOUT_EXEC: u64 = 0x40;
     // Where the code, the stack and the heap begin. An exec moves them.
     let layout = |process: &Process| [26, 28, 47].map(|field| process.stat_field(field).ok());

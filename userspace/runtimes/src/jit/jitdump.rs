@@ -31,7 +31,7 @@ const MAX_LINES_RECORD: usize = 1 << 20;
 #[derive(Clone, Copy, PartialEq)]
 enum State {
     AtStart,
-    InStep,
+    InSync,
     /// Looking for a load record.
     Lost,
     /// The file is of no use.
@@ -53,7 +53,7 @@ pub(crate) struct Jitdump {
 
 struct Load {
     pid: u32,
-    span: AddrRange,
+    range: AddrRange,
     /// Room for the name, its NUL and any padding.
     label_bytes: usize,
 }
@@ -65,9 +65,9 @@ impl Load {
         let pid = cursor.skip(8)?.u32()?;
         let start = cursor.skip(12)?.u64()?;
         let code_size = cursor.u64()?;
-        let span = entry::span(start, code_size).filter(|_| size <= MAX_RECORD)?;
+        let range = entry::range(start, code_size).filter(|_| size <= MAX_RECORD)?;
         let label_bytes = size.checked_sub(LOAD_HEADER + code_size as usize).filter(|&bytes| bytes > 0)?;
-        Some(Self { pid, span, label_bytes })
+        Some(Self { pid, range, label_bytes })
     }
 }
 
@@ -89,15 +89,15 @@ impl Jitdump {
     fn step(&mut self, bytes: &[u8], emit: &mut dyn FnMut(Entry)) -> Option<usize> {
         match self.state {
             State::AtStart => self.read_header(bytes.get(..FILE_HEADER)?, emit),
-            State::InStep => self.read_record(bytes, emit),
+            State::InSync => self.read_record(bytes, emit),
             State::Lost => {
                 let is_load = |head: &[u8]| {
                     head[24..32] == head[32..40]
                         && head[16..20] == self.pid.to_le_bytes()
-                        && Load::parse(head).is_some_and(|load| load.label_bytes <= MAX_LABEL && !load.span.is_empty())
+                        && Load::parse(head).is_some_and(|load| load.label_bytes <= MAX_LABEL && !load.range.is_empty())
                 };
                 let found = bytes.windows(LOAD_HEADER).position(is_load);
-                self.state = if found.is_some() { State::InStep } else { State::Lost };
+                self.state = if found.is_some() { State::InSync } else { State::Lost };
                 found.or(bytes.len().checked_sub(LOAD_HEADER).map(|last| last + 1))
             }
             State::Refused => Some(bytes.len()).filter(|&all| all > 0),
@@ -111,14 +111,16 @@ impl Jitdump {
         let size = cursor.u32()? as usize;
         self.pid = cursor.skip(8)?.u32()?;
         self.has_times = cursor.skip(8)?.u64()? & HAS_OWN_CLOCK == 0 && self.has_our_clock;
-        let flaw = match (magic, version, size) {
+        let damage = match (magic, version, size) {
             (MAGIC, 1 | 2, FILE_HEADER..=MAX_RECORD) => None,
             (MAGIC, 3.., _) => Some("it is of a newer version than memsampler knows"),
             _ => Some("it does not begin as a jitdump does"),
         };
-        self.state = flaw.map_or(State::InStep, |_| State::Refused);
-        flaw.into_iter().for_each(|flaw| emit(Entry::Damage(flaw)));
-        Some(if flaw.is_some() { FILE_HEADER } else { size })
+        self.state = damage.map_or(State::InSync, |_| State::Refused);
+        if let Some(damage) = damage {
+            emit(Entry::Damage(damage));
+        }
+        Some(if damage.is_some() { FILE_HEADER } else { size })
     }
 
     fn read_record(&mut self, bytes: &[u8], emit: &mut dyn FnMut(Entry)) -> Option<usize> {
@@ -142,9 +144,10 @@ impl Jitdump {
                 let from = cursor.skip(12)?.u64()?;
                 let to = cursor.u64()?;
                 let code_size = cursor.u64()?;
-                let from = entry::span(to, code_size).and(entry::span(from, code_size)).filter(|_| size >= 56);
-                let moved = from.clone().filter(|from| pid == self.pid && !from.is_empty());
-                moved.into_iter().for_each(|from| emit(Entry::Moved { from, to, time }));
+                let from = entry::range(to, code_size).and(entry::range(from, code_size)).filter(|_| size >= 56);
+                if let Some(from) = from.clone().filter(|from| pid == self.pid && !from.is_empty()) {
+                    emit(Entry::Moved { from, to, time });
+                }
                 from.is_some()
             }
             LINES => {
@@ -162,11 +165,11 @@ impl Jitdump {
     }
 
     fn load(&mut self, load: Load, label: &[u8], time: Option<u64>, emit: &mut dyn FnMut(Entry)) {
-        let lines = self.lines.take().filter(|(start, _)| *start == load.span.start).unwrap_or_default().1;
+        let lines = self.lines.take().filter(|(start, _)| *start == load.range.start).unwrap_or_default().1;
         // A forked child may write to its parent's file.
-        if load.pid == self.pid && !load.span.is_empty() {
+        if load.pid == self.pid && !load.range.is_empty() {
             let label = String::from_utf8_lossy(label.split(|&byte| byte == 0).next().unwrap_or(label)).into_owned();
-            emit(Entry::Code { span: load.span, label, time, lines });
+            emit(Entry::Code { range: load.range, label, time, lines });
         }
     }
 }
@@ -205,9 +208,11 @@ impl Format for Jitdump {
         self.held = held.get(at..).unwrap_or_default().to_vec();
     }
 
-    fn lose_track(&mut self) {
-        (self.held, self.to_skip, self.lines) = Default::default();
-        self.state = if matches!(self.state, State::InStep | State::Lost) { State::Lost } else { State::Refused };
+    fn skip_gap(&mut self) {
+        self.held = Vec::new();
+        self.to_skip = 0;
+        self.lines = None;
+        self.state = if matches!(self.state, State::InSync | State::Lost) { State::Lost } else { State::Refused };
     }
 
     fn rewind(&mut self) {
@@ -216,8 +221,8 @@ impl Format for Jitdump {
 
     fn unfinished(&self) -> Option<Option<AddrRange>> {
         let is_within =
-            matches!(self.state, State::AtStart | State::InStep) && (self.to_skip > 0 || !self.held.is_empty());
-        is_within.then(|| Load::parse(&self.held).filter(|load| load.pid == self.pid).map(|load| load.span))
+            matches!(self.state, State::AtStart | State::InSync) && (self.to_skip > 0 || !self.held.is_empty());
+        is_within.then(|| Load::parse(&self.held).filter(|load| load.pid == self.pid).map(|load| load.range))
     }
 }
 

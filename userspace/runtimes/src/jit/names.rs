@@ -8,7 +8,7 @@ use crate::RUNTIMES;
 use crate::api::names::{Coverage, CoverageCheck, Name};
 
 /// The code that `label` names, with the file's own `lines` unless the label knows better.
-pub(super) fn describe(label: &str, time: u64, span: &AddrRange, lines: Vec<CodePart>) -> (Code, Box<[CodePart]>) {
+pub(super) fn describe(label: &str, time: u64, range: &AddrRange, lines: Vec<CodePart>) -> (Code, Box<[CodePart]>) {
     let parsed = RUNTIMES.iter().find_map(|runtime| (runtime.names.parse_label)(label));
     let parsed = parsed.unwrap_or_else(|| Name::function(label).into());
     let lines = match parsed.source {
@@ -16,7 +16,7 @@ pub(super) fn describe(label: &str, time: u64, span: &AddrRange, lines: Vec<Code
         Some(("", _)) => Vec::new(),
         Some((file, line)) => vec![CodePart { offset: 0, source: Some((printable(file.to_owned()).into(), line)) }],
     };
-    (parsed.name.into_code(time, span.start, Some((span.end - span.start) as u32)), lines.into())
+    (parsed.name.into_code(time, range.start, Some((range.end - range.start) as u32)), lines.into())
 }
 
 /// What the labels of one file say about its writer.

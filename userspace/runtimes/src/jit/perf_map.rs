@@ -16,7 +16,7 @@ pub(crate) struct PerfMap {
     line: Vec<u8>,
     lines_before: u64,
     /// The line's start was not seen, and its rest could pass for an entry.
-    is_headless: bool,
+    lacks_start: bool,
 }
 
 impl Format for PerfMap {
@@ -30,17 +30,19 @@ impl Format for PerfMap {
             self.line.extend_from_slice(&piece[..piece.len().min(MAX_LINE - self.line.len())]);
             if ends_line {
                 self.lines_before += 1;
-                if !std::mem::take(&mut self.is_headless) {
-                    parse(&String::from_utf8_lossy(&self.line), self.lines_before).into_iter().for_each(&mut *emit);
+                if !std::mem::take(&mut self.lacks_start)
+                    && let Some(entry) = parse(&String::from_utf8_lossy(&self.line), self.lines_before)
+                {
+                    emit(entry);
                 }
                 self.line.clear();
             }
         }
     }
 
-    fn lose_track(&mut self) {
+    fn skip_gap(&mut self) {
         self.line.clear();
-        self.is_headless = true;
+        self.lacks_start = true;
     }
 
     fn rewind(&mut self) {
@@ -49,7 +51,8 @@ impl Format for PerfMap {
 
     fn unfinished(&self) -> Option<Option<AddrRange>> {
         let line = String::from_utf8_lossy(&self.line);
-        (!trimmed(&line).is_empty()).then(|| split(trimmed(&line)).filter(|_| !self.is_headless).map(|(span, _)| span))
+        (!trimmed(&line).is_empty())
+            .then(|| split(trimmed(&line)).filter(|_| !self.lacks_start).map(|(range, _)| range))
     }
 }
 
@@ -62,16 +65,16 @@ fn split(line: &str) -> Option<(AddrRange, &str)> {
         |text: &str| u64::from_str_radix(text.strip_prefix("0x").or(text.strip_prefix("0X")).unwrap_or(text), 16).ok();
     let (start, rest) = line.split_once([' ', '\t'])?;
     let (size, label) = rest.trim_start().split_once(char::is_whitespace)?;
-    Some((entry::span(hex(start)?, hex(size)?)?, label.trim()))
+    Some((entry::range(hex(start)?, hex(size)?)?, label.trim()))
 }
 
 fn parse(line: &str, number: u64) -> Option<Entry> {
     let line = Some(trimmed(line)).filter(|line| !line.is_empty())?;
     // A carriage return within a line means that those are what ends the lines.
-    let Some((span, label)) = split(line).filter(|(_, label)| !label.contains('\r')) else {
-        return Some(Entry::Nonsense(number));
+    let Some((range, label)) = split(line).filter(|(_, label)| !label.contains('\r')) else {
+        return Some(Entry::Malformed(number));
     };
-    (!span.is_empty()).then(|| Entry::Code { span, label: label.to_owned(), time: None, lines: Vec::new() })
+    (!range.is_empty()).then(|| Entry::Code { range, label: label.to_owned(), time: None, lines: Vec::new() })
 }
 
 /// Parses any bytes as a perf map.

@@ -1,6 +1,7 @@
 //! What the target has written to a file through glibc's stdio, but not flushed.
 //!
-//! V8 and CPython flush a jitdump only when their buffer is full. Its newest functions would have no name, or a dead one's.
+//! V8 and CPython flush a jitdump only when their buffer is full. Its newest functions would have no name, or
+//! the name of a function that had their address before.
 
 use std::os::unix::fs::MetadataExt;
 

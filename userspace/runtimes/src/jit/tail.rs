@@ -8,7 +8,7 @@ use rustix::fs::SeekFrom;
 const PIECE_BYTES: u64 = 64 << 10;
 /// Later entries replace earlier ones, so the end of a larger file gives fewer names but no wrong ones.
 pub(super) const MAX_BACKLOG: u64 = if cfg!(test) { 1 << 20 } else { 256 << 20 };
-/// Enough to hold an address, so that other content will differ.
+/// How much of what was read last is compared to notice a rewrite. It holds an address, so other content will differ.
 const MARK_BYTES: usize = 256;
 
 #[derive(Debug, PartialEq)]
@@ -84,7 +84,7 @@ impl Tail {
     pub fn unflushed(&mut self, buffer: &[u8]) -> Option<Vec<u8>> {
         let new = buffer.strip_prefix(&self.ahead[..]).filter(|_| self.length() == self.offset)?;
         if self.ahead.is_empty() && !new.is_empty() && self.ends_with(buffer) {
-            // It has been written, and is about to be emptied.
+            // The buffer has been written to the file, and the writer is about to empty it.
             return None;
         }
         self.ahead.extend_from_slice(new);

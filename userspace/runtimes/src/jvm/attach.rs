@@ -23,10 +23,10 @@ const MAX_REPLY: u64 = 4096;
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Error {
     #[error("{0}; raise the limit, or use --rundown on")]
-    NoRoom(String),
+    NoHeadroom(String),
     /// It is starting, stopped or busy.
     #[error("the JVM is not ready to be asked")]
-    Later,
+    NotReady,
     #[error("the JVM's attach mechanism is off; start it without -XX:+DisableAttachMechanism")]
     Disabled,
     #[error("the JVM's attach socket has been deleted, or belongs to another process; only a restart brings it back")]
@@ -36,7 +36,7 @@ pub(super) enum Error {
     )]
     NoHandler,
     #[error("{0} exists already; if nothing uses it, delete it")]
-    InTheWay(String),
+    FileExists(String),
     #[error("cannot create a file in the JVM's /tmp: {0}; give it a /tmp that can be written to")]
     Folder(io::Error),
     #[error("the JVM refused: {0}")]
@@ -46,13 +46,13 @@ pub(super) enum Error {
 }
 
 /// A new file in the JVM's `/tmp` that belongs to its user. Dropping it deletes it.
-pub(super) struct Temporary {
+pub(super) struct TempFile {
     folder: OwnedFd,
     name: String,
     pub file: File,
 }
 
-impl Temporary {
+impl TempFile {
     pub fn create(process: &Process, status: &Status, name: String) -> Result<Self, Error> {
         Self::create_in(process.resolve("/tmp".as_ref()).map_err(Error::Folder)?, status, name)
     }
@@ -65,7 +65,7 @@ impl Temporary {
         }
         let flags = OFlags::CREATE | OFlags::EXCL | OFlags::RDONLY | OFlags::CLOEXEC;
         let file = match rustix::fs::openat(&folder, &name, flags, Mode::RUSR | Mode::WUSR) {
-            Err(rustix::io::Errno::EXIST) => return Err(Error::InTheWay(format!("/tmp/{name}"))),
+            Err(rustix::io::Errno::EXIST) => return Err(Error::FileExists(format!("/tmp/{name}"))),
             created => created.map_err(|error| Error::Folder(error.into()))?.into(),
         };
         let new = Self { folder, name, file };
@@ -83,7 +83,7 @@ impl Temporary {
     }
 }
 
-impl Drop for Temporary {
+impl Drop for TempFile {
     fn drop(&mut self) {
         let found = rustix::fs::statat(&self.folder, &self.name, AtFlags::SYMLINK_NOFOLLOW);
         if found.is_ok_and(|found| self.file.metadata().is_ok_and(|own| own.ino() == found.st_ino)) {
@@ -99,14 +99,14 @@ pub(super) fn has_listener(process: &Process) -> bool {
 }
 
 /// Has the JVM open its socket. The file must stay until [`has_listener`].
-pub(super) fn summon(process: &Process, status: &Status, vm: &Vm) -> Result<Temporary, Error> {
+pub(super) fn start_listener(process: &Process, status: &Status, vm: &Vm) -> Result<TempFile, Error> {
     if vm.switch("DisableAttachMechanism") != Some(false) {
         return Err(Error::Disabled);
     }
     // The JVM starts this thread after it has set up its signals, and its listener if that needs no signal.
-    process.find_thread("Service Thread").ok_or(Error::Later)?;
+    process.find_thread("Service Thread").ok_or(Error::NotReady)?;
     if has_listener(process) {
-        return Err(Error::Later);
+        return Err(Error::NotReady);
     }
     let caught = process
         .read_proc("status")?
@@ -123,9 +123,9 @@ pub(super) fn summon(process: &Process, status: &Status, vm: &Vm) -> Result<Temp
     // The JVM looks there first, and does not look further if the file has the wrong owner.
     let name = format!(".attach_pid{}", status.own_pid);
     if process.proc_path("cwd").join(&name).symlink_metadata().is_ok() {
-        return Err(Error::InTheWay(format!("{name} in the JVM's working directory")));
+        return Err(Error::FileExists(format!("{name} in the JVM's working directory")));
     }
-    let trigger = Temporary::create(process, status, name)?;
+    let trigger = TempFile::create(process, status, name)?;
     process.signal(Signal::QUIT)?;
     Ok(trigger)
 }
@@ -143,7 +143,7 @@ impl Request {
             socket::open(process, format!("/tmp/.java_pid{}", status.own_pid).as_ref()).ok_or(Error::NoSocket)?;
         match as_its_user(process, status, || socket::connect(&path, process.pid()))? {
             Ok(Some(socket)) => Ok(Self { socket, reply: Vec::new() }),
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Err(Error::Later),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Err(Error::NotReady),
             _ => Err(Error::NoSocket),
         }
     }
@@ -194,13 +194,13 @@ mod tests {
             rustix::fs::chmod(folder.path(), Mode::from_raw_mode(mode)).unwrap();
             let mut status = Process::open(std::process::id()).unwrap().status().unwrap();
             status.uid += other_user;
-            Temporary::create_in(File::open(&folder).unwrap().into(), &status, "trigger".into())
+            TempFile::create_in(File::open(&folder).unwrap().into(), &status, "trigger".into())
         };
         assert!(matches!(create(0o755, 1), Err(Error::Folder(_))));
         // Only root can give a file away.
         assert_eq!(create(0o1777, 1).is_ok(), rustix::process::geteuid().is_root());
         let own = create(0o755, 0).unwrap();
-        assert!(matches!(create(0o755, 0), Err(Error::InTheWay(_))));
+        assert!(matches!(create(0o755, 0), Err(Error::FileExists(_))));
         drop(own);
         assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 0);
     }

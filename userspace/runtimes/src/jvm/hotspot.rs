@@ -10,15 +10,15 @@ mod frames;
 mod memory;
 mod metaspace;
 mod methods;
-pub mod names;
+pub(super) mod names;
 mod numbers;
+mod pending;
 mod read_ahead;
 mod regions;
 mod sites;
 mod tables;
 mod unloads;
 mod vm;
-mod waiting;
 mod walk;
 
 pub use frames::JavaFrames;
@@ -29,7 +29,8 @@ pub use vm::{Error, LIBRARY, Unnamed, Vm, is_libjvm};
 #[cfg(any(test, fuzzing))]
 pub fn fuzz(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
-    let _ = (names::of_method(&text, &text, &text), names::of_perf_map(&text));
+    names::of_method(&text, &text, &text);
+    names::of_perf_map(&text);
     for is_biased in [false, true] {
         compressed::line_of(compressed::Numbers::new(bytes, is_biased), 40);
     }
@@ -40,7 +41,8 @@ pub fn fuzz(bytes: &[u8]) {
         blob.safepoints(&bytes);
     }
     if let Some(layout) = methods::Methods::new(&tables, 25) {
-        let _ = (layout.read(&bytes, 8), layout.scopes(&bytes, 0, 16, 1));
+        layout.read(&bytes, 8);
+        layout.scopes(&bytes, 0, 16, 1);
     }
     unloads::find_counter(&tables, &bytes);
     metaspace::Metaspace::default().gather(&tables, &bytes);

@@ -5,7 +5,7 @@
 
 mod advice;
 mod attach;
-pub mod hotspot;
+pub(crate) mod hotspot;
 mod own_frames;
 mod perf_map;
 mod poller;

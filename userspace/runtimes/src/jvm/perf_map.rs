@@ -13,7 +13,7 @@ use memsampler_facts::units::size;
 use memsampler_process::{Headroom, Mapping, Process};
 use rustc_hash::FxHashMap;
 
-use super::attach::{self, Error, Request, Temporary};
+use super::attach::{self, Error, Request, TempFile};
 use crate::api::options::RundownPolicy;
 use crate::api::poller::{LONGEST_SLEEP, SHORT_TICK, TICK, Target};
 
@@ -21,7 +21,7 @@ use crate::api::poller::{LONGEST_SLEEP, SHORT_TICK, TICK, Target};
 const SHARE: u32 = 100;
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const PAUSE_AMONG_MANY: Duration = Duration::from_secs(30);
-/// The watcher allows three for everything.
+/// The watcher allows three seconds for all pollers to finish.
 const LAST_WAIT: Duration = Duration::from_millis(2500);
 /// A full code cache of the default size makes about 20 MB.
 const MAX_BYTES: u64 = 256 << 20;
@@ -29,12 +29,12 @@ const MAX_LINE: u64 = 16 << 10;
 
 enum Stage {
     Idle,
-    Summoned(Temporary),
-    Asked { request: Request, map: Temporary, wanted: Vec<Unnamed> },
+    StartingListener(TempFile),
+    Asked { request: Request, map: TempFile, wanted: Vec<Unnamed> },
     Ended,
 }
 
-pub(super) struct Dumps {
+pub(super) struct PerfMapRequests {
     target: Target,
     vm: Arc<Vm>,
     stage: Stage,
@@ -46,7 +46,7 @@ pub(super) struct Dumps {
 }
 
 /// The map may go to a tmpfs, where it counts as the process's memory, and the JVM starts a thread to write it.
-fn check_room(process: &Process) -> Result<(), String> {
+fn check_headroom(process: &Process) -> Result<(), String> {
     const LISTENER_BYTES: u64 = 2 << 20;
     const CODE_PER_MAP_BYTE: u64 = 5;
     let mappings = process.maps().unwrap_or_default();
@@ -59,7 +59,7 @@ fn check_room(process: &Process) -> Result<(), String> {
     Ok(())
 }
 
-impl Dumps {
+impl PerfMapRequests {
     pub fn new(target: Target, vm: Arc<Vm>) -> Self {
         let since = Instant::now();
         if vm.release() < 17 {
@@ -76,7 +76,7 @@ impl Dumps {
         let stage = std::mem::replace(&mut self.stage, Stage::Ended);
         match self.advance(stage) {
             Ok(stage) => self.stage = stage,
-            Err(Error::Later) => self.stage = Stage::Idle,
+            Err(Error::NotReady) => self.stage = Stage::Idle,
             Err(_) if self.target.process.has_exited() => {}
             Err(error) => self.warn(&error.to_string()),
         }
@@ -97,7 +97,7 @@ impl Dumps {
             || self.vm.has_unnamed() && Instant::now() >= self.next && self.target.connections.generation().is_some();
         match stage {
             Stage::Idle if is_due() => self.ask(),
-            Stage::Summoned(_) if attach::has_listener(&self.target.process) => Ok(Stage::Idle),
+            Stage::StartingListener(_) if attach::has_listener(&self.target.process) => Ok(Stage::Idle),
             Stage::Asked { mut request, map, wanted } => {
                 if !request.is_done()? {
                     return Ok(Stage::Asked { request, map, wanted });
@@ -106,7 +106,7 @@ impl Dumps {
                 self.name(&map.file, wanted);
                 Ok(Stage::Idle)
             }
-            waiting => Ok(waiting),
+            pending => Ok(pending),
         }
     }
 
@@ -114,14 +114,14 @@ impl Dumps {
         let process = &self.target.process;
         let status = self.target.process.status()?;
         if status.stopped {
-            return Err(Error::Later);
+            return Err(Error::NotReady);
         }
         if self.target.options.rundown != RundownPolicy::On {
-            check_room(process).map_err(Error::NoRoom)?;
+            check_headroom(process).map_err(Error::NoHeadroom)?;
         }
         self.since = Instant::now();
         if !attach::has_listener(process) {
-            return attach::summon(process, &status, &self.vm).map(Stage::Summoned);
+            return attach::start_listener(process, &status, &self.vm).map(Stage::StartingListener);
         }
         // Before JDK 23 the name is fixed. Making the file first keeps the JVM from overwriting another's.
         let takes_path = self.vm.release() >= 23;
@@ -129,11 +129,11 @@ impl Dumps {
             true => format!(".memsampler-{}-{}.map", status.own_pid, memsampler_process::now()),
             false => format!("perf-{}.map", status.own_pid),
         };
-        let map = Temporary::create(process, &status, name)?;
+        let map = TempFile::create(process, &status, name)?;
         let command = format!("Compiler.perfmap {}", if takes_path { map.path() } else { String::new() });
         let request = match Request::connect(process, &status) {
             Err(Error::NoSocket) if self.lacks_socket_since.get_or_insert(self.since).elapsed() < SHORTEST_PAUSE => {
-                return Err(Error::Later);
+                return Err(Error::NotReady);
             }
             connected => connected?,
         };
@@ -153,8 +153,8 @@ impl Dumps {
                 return;
             };
             for start in numbers {
-                let (name, is_stub) = (name.text.clone(), name.is_glue);
-                let code = Code { time: 0, start, size: Some(1), name, is_stub, is_dynamic: false };
+                let is_stub = name.is_stub;
+                let code = Code { time: 0, start, size: Some(1), name: name.text.clone(), is_stub, is_dynamic: false };
                 self.target.queue.push(RuntimeFact::CodeLoaded(code));
             }
         });
@@ -183,20 +183,22 @@ impl Dumps {
         match std::mem::replace(&mut self.stage, Stage::Ended) {
             _ if process.has_exited() => {}
             // Without the file, the signal that is still on its way would print a thread dump.
-            Stage::Summoned(trigger) if !attach::has_listener(process) => {
+            Stage::StartingListener(trigger) if !attach::has_listener(process) => {
                 self.warn(&format!("the JVM has not answered; delete its {} once it runs again", trigger.path()));
                 trigger.keep();
             }
             Stage::Asked { map, .. } => {
                 self.warn(&format!("the JVM has not answered; if it writes its {} later, delete that", map.path()));
             }
-            Stage::Idle | Stage::Summoned(_) if self.vm.has_unnamed() => self.warn("the JVM was not ready to be asked"),
+            Stage::Idle | Stage::StartingListener(_) if self.vm.has_unnamed() => {
+                self.warn("the JVM was not ready to be asked")
+            }
             _ => {}
         }
     }
 }
 
-impl Drop for Dumps {
+impl Drop for PerfMapRequests {
     fn drop(&mut self) {
         self.give_up();
     }
@@ -211,7 +213,9 @@ fn each_entry(map: impl Read, mut take: impl FnMut(u64, &str)) {
             let (start, rest) = str::from_utf8(line.strip_suffix(b"\n")?).ok()?.split_once(' ')?;
             Some((u64::from_str_radix(start.strip_prefix("0x")?, 16).ok()?, rest.split_once(' ')?.1))
         };
-        entry().into_iter().for_each(|(start, name)| take(start, name));
+        if let Some((start, name)) = entry() {
+            take(start, name);
+        }
         if !line.ends_with(b"\n") && map.skip_until(b'\n').is_err() {
             return;
         }

@@ -5,23 +5,23 @@ use std::sync::Arc;
 use crate::jvm::hotspot::{Error, Vm, is_libjvm};
 use memsampler_facts::runtime::RuntimeFact;
 
-use super::perf_map::Dumps;
+use super::perf_map::PerfMapRequests;
 use crate::api::options::RundownPolicy;
 use crate::api::poller::{Poller, Progress, SearchSchedule, TICK, Target};
 
 const COLLECTORS: [&str; 6] = ["G1", "Parallel", "Serial", "Z", "Shenandoah", "Epsilon"];
 
 enum State {
-    Sought {
+    Searching {
         search: SearchSchedule,
         has_library: bool,
         was_in_swap: bool,
     },
-    /// It is held so that its tables are read only once.
+    /// The JVM is kept so that the census and the unwinder need not read its tables again.
     Read {
         _vm: Arc<Vm>,
     },
-    Asked(Box<Dumps>),
+    Asked(Box<PerfMapRequests>),
     Unsupported,
 }
 
@@ -33,17 +33,14 @@ pub(super) struct Jvm {
 impl Jvm {
     pub fn new(target: Target) -> Self {
         Self {
-            state: State::Sought { search: SearchSchedule::new(&target), has_library: false, was_in_swap: false },
+            state: State::Searching { search: SearchSchedule::new(&target), has_library: false, was_in_swap: false },
             target,
         }
     }
 
     fn look(&mut self) {
-        let (Target { process, options, queue, .. }, State::Sought { has_library, was_in_swap, .. }) =
-            (&self.target, &mut self.state)
-        else {
-            return;
-        };
+        let Target { process, options, queue, .. } = &self.target;
+        let State::Searching { has_library, was_in_swap, .. } = &mut self.state else { return };
         let mappings = process.maps().unwrap_or_default();
         *has_library = mappings.iter().any(is_libjvm);
         let warn = |text: &str| queue.push(RuntimeFact::Warning(text.to_owned()));
@@ -71,14 +68,16 @@ impl Jvm {
         };
         queue.push(RuntimeFact::Identified(vm.name().to_owned()));
         settings(&vm).for_each(|(key, value)| queue.push(RuntimeFact::Setting(key.to_owned(), value)));
-        limit_of_stacks(&vm).filter(|_| options.names).into_iter().for_each(warn);
+        if let Some(limit) = limit_of_stacks(&vm).filter(|_| options.names) {
+            warn(limit);
+        }
         if options.allocations.is_some() || !options.events.is_empty() {
             warn(
                 "--gc-alloc and --event record nothing from a JVM; for its heap's allocations, use `jcmd PID JFR.start`",
             );
         }
         self.state = match options.names && options.rundown != RundownPolicy::Off && !vm.knows_names() {
-            true => State::Asked(Box::new(Dumps::new(self.target.clone(), vm))),
+            true => State::Asked(Box::new(PerfMapRequests::new(self.target.clone(), vm))),
             false => State::Read { _vm: vm },
         };
     }
@@ -86,7 +85,7 @@ impl Jvm {
 
 fn settings(vm: &Vm) -> impl Iterator<Item = (&'static str, String)> {
     let collector = COLLECTORS.into_iter().find(|name| vm.switch(&format!("Use{name}GC")) == Some(true));
-    // Those that are not set are zero, or as large as can be.
+    // A limit that is not set is zero, or the largest possible value.
     let limit = |flag| Some((flag, vm.size(flag).filter(|&bytes| (1..1 << 48).contains(&bytes))?.to_string()));
     let limits = ["MaxHeapSize", "MaxDirectMemorySize", "MaxMetaspaceSize"].map(limit);
     let explicit =
@@ -111,32 +110,32 @@ fn limit_of_stacks(vm: &Vm) -> Option<&'static str> {
 
 impl Poller for Jvm {
     fn poll(&mut self, _is_named: bool) -> Progress {
-        if let State::Sought { search, .. } = &mut self.state
-            && search.take_turn()
+        if let State::Searching { search, .. } = &mut self.state
+            && search.start_if_due()
         {
             self.look();
         }
         // A JVM's perf map is a snapshot, so one that is lying about must not be read as if it were a log.
         let named = Progress { gives_names: true, ..Progress::IDLE };
         match &mut self.state {
-            State::Sought { search, has_library, .. } => {
+            State::Searching { search, has_library, .. } => {
                 Progress { gives_names: *has_library, pause: search.pause().max(TICK), ..named }
             }
             State::Read { .. } => named,
-            State::Asked(dumps) => Progress { pause: dumps.poll(), ..named },
+            State::Asked(requests) => Progress { pause: requests.poll(), ..named },
             State::Unsupported => Progress::IDLE,
         }
     }
 
     fn look_again(&mut self) {
-        if let State::Sought { search, .. } = &mut self.state {
+        if let State::Searching { search, .. } = &mut self.state {
             *search = SearchSchedule::anew(&self.target);
         }
     }
 
     fn finish(&mut self, _is_named: bool) {
-        if let State::Asked(dumps) = &mut self.state {
-            dumps.finish();
+        if let State::Asked(requests) = &mut self.state {
+            requests.finish();
         }
     }
 }

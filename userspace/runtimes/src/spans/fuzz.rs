@@ -31,9 +31,9 @@ pub fn fuzz(bytes: &[u8]) {
         let word = match action % 16 {
             0..=1 => {
                 reader.renew_lease(&ring, &clock);
-                let news = reader.look(&ring, &clock);
-                assert!(news.complete_until > std::mem::replace(&mut latest, news.complete_until));
-                for step in news.steps {
+                let update = reader.look(&ring, &clock);
+                assert!(update.complete_until > std::mem::replace(&mut latest, update.complete_until));
+                for step in update.steps {
                     if let Action::Inside(Some(span)) | Action::Ended(span) = step.action {
                         assert!(span.outwards().count() <= MAX_DEPTH && span.began <= step.time);
                     }

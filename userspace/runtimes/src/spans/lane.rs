@@ -17,7 +17,7 @@ const MAX_STALENESS: u32 = 1 << 26;
 const TRIES_FOR_STATE: usize = 8;
 
 /// What all lanes share during one look at a ring.
-pub(super) struct Look<'a> {
+pub(super) struct ReadPass<'a> {
     pub ring: &'a Ring,
     pub clock: &'a dyn Fn() -> u64,
     pub lead: u64,
@@ -64,21 +64,21 @@ impl LaneReader {
         Self { is_known: true, sure_until: time, ..Self::default() }
     }
 
-    pub fn catch_up(&mut self, lane: &Lane, look: &mut Look<'_>) {
+    pub fn catch_up(&mut self, lane: &Lane, pass: &mut ReadPass<'_>) {
         let count = count_of(lane.state.load(Acquire));
         if self.is_new {
-            self.read_state(lane, look);
+            self.read_state(lane, pass);
         }
         if self.ahead(count).is_some_and(|changes| changes > 0) {
-            self.read_blocks(lane, look);
+            self.read_blocks(lane, pass);
         }
         // One change may be on its way. Its thread is inside the library until then, or has died there.
         let allowed = u32::from(!std::mem::take(&mut self.has_lapsed));
         if !self.is_known || self.ahead(count).is_some_and(|missing| missing > allowed) {
-            self.lose(look);
-            self.read_state(lane, look);
+            self.lose(pass);
+            self.read_state(lane, pass);
         } else {
-            self.sure_until = look.started;
+            self.sure_until = pass.started;
         }
     }
 
@@ -87,30 +87,30 @@ impl LaneReader {
         Some(count.wrapping_sub(self.count)).filter(|&ahead| ahead <= u32::MAX - MAX_STALENESS)
     }
 
-    fn read_blocks(&mut self, lane: &Lane, look: &mut Look<'_>) {
+    fn read_blocks(&mut self, lane: &Lane, pass: &mut ReadPass<'_>) {
         let mut claims = Vec::new();
         let mut claim = lane.block.load(Acquire);
-        while claim > self.block && claims.len() < look.blocks_left {
-            let block = look.ring.block(claim);
+        while claim > self.block && claims.len() < pass.blocks_left {
+            let block = pass.ring.block(claim);
             let previous = block.previous.load(Relaxed);
             if !is_still(block, claim) {
                 break;
             }
             claims.push(claim);
-            look.is_damaged |= previous >= claim;
+            pass.is_damaged |= previous >= claim;
             claim = if previous < claim { previous } else { 0 };
         }
-        look.blocks_left -= claims.len();
-        self.read_rest_of_block(look);
+        pass.blocks_left -= claims.len();
+        self.read_rest_of_block(pass);
         for claim in claims.into_iter().rev() {
             self.block = claim;
             self.words_read = 0;
-            self.read_rest_of_block(look);
+            self.read_rest_of_block(pass);
         }
     }
 
-    fn read_rest_of_block(&mut self, look: &mut Look<'_>) {
-        let block = look.ring.block(self.block);
+    fn read_rest_of_block(&mut self, pass: &mut ReadPass<'_>) {
+        let block = pass.ring.block(self.block);
         let mut copy = [0; BLOCK_ROOM];
         let used = block.used.load(Acquire) as usize;
         let fresh = block.words.get(self.words_read..used);
@@ -119,27 +119,27 @@ impl LaneReader {
             return;
         }
         let mut words = &copy[..fresh.map_or(0, <[_]>::len)];
-        let now = (look.clock)();
-        look.is_damaged |= fresh.is_none();
+        let now = (pass.clock)();
+        pass.is_damaged |= fresh.is_none();
         self.words_read += words.len();
         while !words.is_empty() {
-            if Record::take(&mut words).and_then(|record| self.apply(&record, now, look)).is_none() {
-                look.is_damaged = true;
-                return self.lose(look);
+            if Record::take(&mut words).and_then(|record| self.apply(&record, now, pass)).is_none() {
+                pass.is_damaged = true;
+                return self.lose(pass);
             }
         }
     }
 
-    fn apply(&mut self, record: &Record<'_>, now: u64, look: &mut Look<'_>) -> Option<()> {
-        let time = record.time.wrapping_sub(look.lead).min(now);
+    fn apply(&mut self, record: &Record<'_>, now: u64, pass: &mut ReadPass<'_>) -> Option<()> {
+        let time = record.time.wrapping_sub(pass.lead).min(now);
         match (record.kind, self.ahead(record.count).filter(|_| time >= self.state_read)) {
             (SYNC, Some(_)) => {
                 let (&thread, entries) = record.rest.split_first()?;
-                return self.adopt(record.count, thread as u32, &entries[..entries.len().min(MAX_DEPTH)], time, look);
+                return self.adopt(record.count, thread as u32, &entries[..entries.len().min(MAX_DEPTH)], time, pass);
             }
             (BEGIN | END | EVENT, Some(1)) if self.is_known => {}
             (BEGIN | END | EVENT, Some(1..)) => {
-                self.lose(look);
+                self.lose(pass);
                 return Some(());
             }
             // The lane's state was read after these.
@@ -149,18 +149,18 @@ impl LaneReader {
         if record.kind == END {
             self.open.get(usize::from(record.argument))?;
             while let Some((_, span)) = (self.open.len() > record.argument.into()).then(|| self.open.pop()).flatten() {
-                self.step(time, Action::Ended(span), look);
+                self.step(time, Action::Ended(span), pass);
             }
         } else {
-            let kind = look.types.get(look.ring, record.argument)?;
+            let kind = pass.types.get(pass.ring, record.argument)?;
             let values = record.values(&kind)?;
             if record.kind == EVENT {
-                self.step(time, Action::Raised(kind, values), look);
+                self.step(time, Action::Raised(kind, values), pass);
             } else {
                 (self.open.len() < MAX_DEPTH).then_some(())?;
                 let span = OpenSpan { kind, began: self.after(time), values: Some(values), outer: self.innermost() };
                 self.open.push((entry(record.count, self.open.len(), record.argument), Arc::new(span)));
-                self.step(time, Action::Inside(self.innermost()), look);
+                self.step(time, Action::Inside(self.innermost()), pass);
             }
         }
         self.count = record.count;
@@ -168,37 +168,37 @@ impl LaneReader {
     }
 
     /// Takes the state from the lane itself, if its writer keeps still for a moment.
-    fn read_state(&mut self, lane: &Lane, look: &mut Look<'_>) {
+    fn read_state(&mut self, lane: &Lane, pass: &mut ReadPass<'_>) {
         for _ in 0..TRIES_FOR_STATE {
             let state = lane.state.load(Acquire);
             let thread = lane.thread.load(Acquire);
             let entries = lane.open.each_ref().map(|entry| entry.load(Acquire));
-            let time = (look.clock)();
+            let time = (pass.clock)();
             if lane.state.load(Acquire) == state {
                 self.state_read = time;
-                let adopted = self.adopt(count_of(state), thread as u32, &entries[..depth_of(state)], time, look);
-                look.is_damaged |= adopted.is_none();
+                let adopted = self.adopt(count_of(state), thread as u32, &entries[..depth_of(state)], time, pass);
+                pass.is_damaged |= adopted.is_none();
                 return;
             }
         }
     }
 
     /// Takes this as the state after the change `count`. Spans that were open before a gap keep their labels.
-    fn adopt(&mut self, count: u32, thread: u32, entries: &[u64], time: u64, look: &mut Look<'_>) -> Option<()> {
+    fn adopt(&mut self, count: u32, thread: u32, entries: &[u64], time: u64, pass: &mut ReadPass<'_>) -> Option<()> {
         let lost = if self.is_new { 0 } else { self.ahead(count).unwrap_or(0) };
-        look.lost += u64::from(lost);
+        pass.lost += u64::from(lost);
         if count != self.count {
-            self.lose(look);
+            self.lose(pass);
         }
         self.count = count;
         self.is_new = false;
         if thread != self.thread {
             if lost > 0 && thread != 0 {
                 // What was lost may have been the new thread's.
-                look.steps.push(Step { time: self.sure_until, thread, action: Action::Unknown });
+                pass.steps.push(Step { time: self.sure_until, thread, action: Action::Unknown });
             }
             if !self.is_known || !self.open.is_empty() {
-                self.step(time, Action::Inside(None), look);
+                self.step(time, Action::Inside(None), pass);
             }
             self.thread = thread;
             self.is_known = self.is_known && entries.is_empty();
@@ -207,19 +207,19 @@ impl LaneReader {
         if !self.is_known {
             self.open.truncate(self.open.iter().zip(entries).take_while(|((old, _), new)| old == *new).count());
             for &entry in &entries[self.open.len()..] {
-                let kind = look.types.get(look.ring, entry as u16)?;
+                let kind = pass.types.get(pass.ring, entry as u16)?;
                 let span = OpenSpan { kind, began: self.after(time), values: None, outer: self.innermost() };
                 self.open.push((entry, Arc::new(span)));
             }
             self.is_known = true;
-            self.step(time, Action::Inside(self.innermost()), look);
+            self.step(time, Action::Inside(self.innermost()), pass);
         }
         Some(())
     }
 
-    fn lose(&mut self, look: &mut Look<'_>) {
+    fn lose(&mut self, pass: &mut ReadPass<'_>) {
         if std::mem::take(&mut self.is_known) {
-            self.step(self.sure_until, Action::Unknown, look);
+            self.step(self.sure_until, Action::Unknown, pass);
         }
     }
 
@@ -232,10 +232,10 @@ impl LaneReader {
         time.max(self.latest + 1)
     }
 
-    fn step(&mut self, time: u64, action: Action, look: &mut Look<'_>) {
+    fn step(&mut self, time: u64, action: Action, pass: &mut ReadPass<'_>) {
         if self.thread != 0 {
             self.latest = self.after(time);
-            look.steps.push(Step { time: self.latest, thread: self.thread, action });
+            pass.steps.push(Step { time: self.latest, thread: self.thread, action });
         }
     }
 }

@@ -8,12 +8,12 @@ use memsampler_facts::SECOND;
 use memsampler_facts::spans::RingNews;
 use memsampler_spans::format::{BLOCKS, LANES, MAX_DEPTH, Ring, TYPES};
 
-use super::lane::{LaneReader, Look};
+use super::lane::{LaneReader, ReadPass};
 use super::records::Types;
 
 /// How long the program goes on recording after its last reader has gone.
 pub(super) const LEASE: u64 = 5 * SECOND;
-/// Far longer than a processor keeps a store to itself.
+/// This is far longer than a store takes to become visible to other processors.
 const SETTLING: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
@@ -39,7 +39,7 @@ impl Reader {
         self.last_look.is_some()
     }
 
-    /// It must come before each look.
+    /// Keeps the program recording. It must be called before each read of the ring.
     pub fn renew_lease(&mut self, ring: &Ring, clock: &dyn Fn() -> u64) {
         let lead = self.lead;
         let their_time = || clock().wrapping_add(lead);
@@ -50,7 +50,7 @@ impl Reader {
             self.lanes = lanes.iter().map(|lane| LaneReader::from_now_on(lane, clock())).collect();
         }
         let lease = their_time().wrapping_add(LEASE);
-        // Our own counts too, since another reader may have renewed one that had run out.
+        // The expiry of our own lease counts too, since another reader may have renewed a lease that had run out.
         let earlier = ring.header.listen_until.swap(lease, SeqCst).min(std::mem::replace(&mut self.lease, lease));
         if earlier <= their_time() {
             self.lanes.iter_mut().for_each(|lane| lane.has_lapsed = true);
@@ -67,7 +67,7 @@ impl Reader {
     pub fn look(&mut self, ring: &Ring, clock: &dyn Fn() -> u64) -> RingNews {
         let started = clock();
         self.add_lanes(ring);
-        let mut look = Look {
+        let mut look = ReadPass {
             ring,
             clock,
             lead: self.lead,
@@ -79,18 +79,18 @@ impl Reader {
             is_damaged: false,
         };
         self.lanes.iter_mut().zip(&ring.lanes).for_each(|(reader, lane)| reader.catch_up(lane, &mut look));
-        let Look { mut steps, lost, is_damaged, .. } = look;
+        let ReadPass { mut steps, lost, is_damaged, .. } = look;
         steps.sort_by_key(|step| step.time);
         self.is_damaged |= is_damaged;
         self.last_look = Some(started);
         RingNews { steps, complete_until: started, lost, ..RingNews::default() }
     }
 
-    /// Each comes once.
+    /// The warnings that are due. Each is given only once.
     pub fn take_warnings(&mut self, ring: &Ring) -> impl Iterator<Item = String> {
         let header = &ring.header;
         let any = |count: &AtomicU64| count.load(Relaxed) > 0;
-        let troubles: [(bool, fn() -> String); 5] = [
+        let problems: [(bool, fn() -> String); 5] = [
             (self.is_damaged, || {
                 "a ring of spans is damaged, so spans and events are missing; look for a stray write in the program"
                     .into()
@@ -108,8 +108,8 @@ impl Reader {
                     .into()
             }),
         ];
-        let news = troubles.into_iter().zip(&mut self.has_warned);
-        news.filter_map(|((is_so, text), has_warned)| (is_so && !std::mem::replace(has_warned, true)).then(text))
+        let update = problems.into_iter().zip(&mut self.has_warned);
+        update.filter_map(|((is_so, text), has_warned)| (is_so && !std::mem::replace(has_warned, true)).then(text))
     }
 }
 

@@ -34,9 +34,9 @@ struct Listener {
 impl Listener {
     fn look(&mut self, ring: &MappedRing, clock: &Clock) {
         self.reader.renew_lease(ring, &|| clock.read());
-        let news = self.reader.look(ring, &|| clock.read());
-        self.steps.extend(news.steps);
-        self.lost += news.lost;
+        let update = self.reader.look(ring, &|| clock.read());
+        self.steps.extend(update.steps);
+        self.lost += update.lost;
     }
 
     /// The first value of each span that a thread was in, from the outside in, or `None` where that is not known.

@@ -12,7 +12,7 @@ use gimli::{
 pub(super) type Section = (Range<u64>, Arc<[u8]>);
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 
-/// The entry of one function, which is read again for each address in it.
+/// This bounds the entry of one function, which is read again for each address in it.
 const MAX_ENTRY_BYTES: usize = 1 << 20;
 /// Entries share their common parts, and an index can list one many times.
 const MAX_READINGS: usize = 16;
@@ -25,7 +25,7 @@ pub(super) fn is_safe_to_run(frames: &Section, index: Option<&Section>) -> bool 
     table.set_vendor(Vendor::AArch64);
     let bases = BaseAddresses::default().set_eh_frame(frames.0.start).set_text(0).set_got(0);
     let bases = bases.set_eh_frame_hdr(index.map_or(0, |index| index.0.start));
-    let mut validator = Validator { table, bases: &bases, room: MAX_READINGS * frames.1.len() };
+    let mut validator = Validator { table, bases: &bases, budget: MAX_READINGS * frames.1.len() };
     match index {
         Some(index) => validator.listed(&index.1).is_some(),
         None => validator.all().is_some(),
@@ -35,7 +35,7 @@ pub(super) fn is_safe_to_run(frames: &Section, index: Option<&Section>) -> bool 
 struct Validator<'a> {
     table: EhFrame<Bytes<'a>>,
     bases: &'a BaseAddresses,
-    room: usize,
+    budget: usize,
 }
 
 impl<'a> Validator<'a> {
@@ -65,12 +65,12 @@ impl<'a> Validator<'a> {
     fn check(&mut self, entry: &FrameDescriptionEntry<Bytes<'a>>) -> Option<()> {
         let common = entry.cie();
         let bytes = entry.entry_len() + entry.cie().entry_len();
-        self.room = self.room.checked_sub(bytes).filter(|_| bytes <= MAX_ENTRY_BYTES)?;
+        self.budget = self.budget.checked_sub(bytes).filter(|_| bytes <= MAX_ENTRY_BYTES)?;
         let parts = [common.instructions(&self.table, self.bases), entry.instructions(&self.table, self.bases)];
         parts.into_iter().all(|part| !self.has_jump(part, common.encoding())).then_some(())
     }
 
-    /// Compilers write none. Even a jump forwards could land on another, hidden in an operand.
+    /// Whether an expression has a jump, which compilers never write. Even a jump forwards could land on another, hidden in an operand.
     fn has_jump(&self, mut instructions: CallFrameInstructionIter<'_, Bytes<'a>>, encoding: Encoding) -> bool {
         use CallFrameInstruction::{DefCfaExpression, Expression, ValExpression};
         std::iter::from_fn(|| instructions.next().ok()?).any(|instruction| {

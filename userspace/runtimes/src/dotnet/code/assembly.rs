@@ -8,6 +8,7 @@ use memsampler_symbolize::pdb::{Id, Pdb};
 
 use crate::api::cursor::Cursor;
 use crate::api::environment::linked_path;
+use crate::dotnet::locate;
 
 const MAX_PATH: usize = 4096;
 /// A large service has about a thousand.
@@ -67,9 +68,7 @@ fn program(process: &Process) -> Option<PathBuf> {
 
 /// Whether any assembly that is loaded now seems to have a PDB. The runtime maps each one's file.
 pub(crate) fn any_has_pdb(process: &Process) -> bool {
-    let mut mappings = process.maps().unwrap_or_default();
-    let mut seen = BTreeSet::new();
-    mappings.retain(|mapping| mapping.file_name().ends_with(".dll") && seen.insert(mapping.name.clone()));
+    let mappings = locate::mapped_assemblies(process);
     let assemblies: Vec<PathBuf> = mappings.iter().take(MAX_SEARCHED).map(|mapping| process.path_of(mapping)).collect();
     let single_file = program(process).map(|program| PathBuf::from(format!("{}.pdb", program.display())));
     let mut beside = single_file.into_iter().chain(assemblies.iter().map(|path| path.with_extension("pdb")));

@@ -18,7 +18,7 @@ use super::assembly::Assembly;
 use super::map::{IlMap, Statement, Version, block_starts};
 use crate::api::queue::Queue;
 
-/// The maps of about 300,000 methods.
+/// This holds the maps of about 300,000 methods.
 const MAX_HELD_BYTES: usize = 64 << 20;
 const MAX_MODULE_BYTES: usize = 128 << 20;
 /// A method's map follows it at once on the same thread, so only those whose map never comes add up.
@@ -87,7 +87,10 @@ impl State {
         match (module, &mut self.rundown) {
             (Some(module), _) if matches!(module.pdb.get(), Some(None)) => return,
             (None, None) => return,
-            _ if bytes > MAX_HELD_BYTES => return self.has_overflowed = true,
+            _ if bytes > MAX_HELD_BYTES => {
+                self.has_overflowed = true;
+                return;
+            }
             (Some(module), _) => self.ready.push((Arc::clone(module), body, map)),
             (None, Some(rundown)) => rundown.by_module.entry(body.module).or_default().push((body, map)),
         }
@@ -102,21 +105,21 @@ impl State {
 
     fn set_module(&mut self, id: u64, assembly: Option<Assembly>) {
         self.module_bytes -= self.modules.remove(&id).map_or(0, |old| old.weight());
-        if let Some(assembly) = assembly.filter(|assembly| self.make_room(assembly.weight())) {
+        if let Some(assembly) = assembly.filter(|assembly| self.try_reserve(assembly.weight())) {
             self.modules.insert(id, Arc::new(Module { assembly, pdb: OnceLock::new() }));
         }
     }
 
-    fn make_room(&mut self, bytes: usize) -> bool {
+    fn try_reserve(&mut self, bytes: usize) -> bool {
         let fits = self.module_bytes + bytes <= MAX_MODULE_BYTES;
         self.module_bytes += if fits { bytes } else { 0 };
         self.has_overflowed |= !fits;
         fits
     }
 
-    fn is_listed_truly(&self, module: u64) -> bool {
-        let is_true = |changed: &HashSet<u64>| changed.len() < MAX_CHANGED_MODULES && !changed.contains(&module);
-        self.rundown.as_ref().is_some_and(|rundown| is_true(&rundown.changed))
+    fn is_listing_current(&self, module: u64) -> bool {
+        let is_current = |changed: &HashSet<u64>| changed.len() < MAX_CHANGED_MODULES && !changed.contains(&module);
+        self.rundown.as_ref().is_some_and(|rundown| is_current(&rundown.changed))
     }
 }
 
@@ -128,7 +131,7 @@ impl Lines {
         }
     }
 
-    /// A module was loaded, or with no assembly perhaps unloaded.
+    /// Takes note that a module was loaded or unloaded. One that was unloaded, or has no PDB, comes without an assembly.
     pub fn module_changed(&self, id: u64, assembly: Option<Assembly>) {
         let mut state = lock(&self.state);
         state.release(id);
@@ -162,14 +165,14 @@ impl Lines {
     pub fn method_listed(&self, body: Body) {
         let mut state = lock(&self.state);
         let map = state.rundown.as_mut().and_then(|rundown| rundown.last_map.take());
-        if let Some(map) = map.filter(|map| map.version == body.version && state.is_listed_truly(body.module)) {
+        if let Some(map) = map.filter(|map| map.version == body.version && state.is_listing_current(body.module)) {
             state.hold(body, map);
         }
     }
 
     pub fn module_listed(&self, id: u64, assembly: Option<Assembly>) {
         let mut state = lock(&self.state);
-        if state.is_listed_truly(id) {
+        if state.is_listing_current(id) {
             state.set_module(id, assembly);
             let waiting = state.release(id);
             if state.modules.contains_key(&id) {
@@ -184,9 +187,9 @@ impl Lines {
         state.held_bytes = state.ready.iter().map(|(.., map)| weight(map)).sum();
     }
 
-    /// Gives the queue the lines that are due, as far as it has room. Names matter more.
+    /// Gives the queue the lines that are due, until it is crowded, since its room is needed for names.
     pub fn report(&self, queue: &Queue) {
-        while !queue.is_crowded() {
+        while !queue.is_backlogged() {
             let Some((module, body, map)) = self.next_ready() else { break };
             if module.pdb.get().is_none() {
                 self.open(&module, body.module, queue);
@@ -222,7 +225,7 @@ impl Lines {
         let pdb = found.and_then(|pdb| pdb.map_err(|cause| self.warn(queue, &format!("{cause}; {remedy}"))).ok());
         let mut state = lock(&self.state);
         let is_loaded = state.modules.get(&id).is_some_and(|current| Arc::ptr_eq(current, module));
-        module.pdb.get_or_init(|| pdb.filter(|pdb| !is_loaded || state.make_room(pdb.weight())));
+        module.pdb.get_or_init(|| pdb.filter(|pdb| !is_loaded || state.try_reserve(pdb.weight())));
     }
 
     fn warn(&self, queue: &Queue, cause: &str) {

@@ -62,13 +62,13 @@ impl IlMap {
 
     /// `statements` are in order. `block_starts` is asked only if the map has lost one, and without it there are no lines.
     pub fn parts(&self, statements: &[Statement], block_starts: impl FnOnce() -> Option<Vec<u32>>) -> Box<[CodePart]> {
-        let doubtful = self.doubtful(statements);
-        let Some(block_starts) = doubtful.as_ref().map_or(Some(Vec::new()), |_| block_starts()) else {
+        let unreliable = self.unreliable(statements);
+        let Some(block_starts) = unreliable.as_ref().map_or(Some(Vec::new()), |_| block_starts()) else {
             return [].into();
         };
         let source_at = |il| {
             let index = statements.partition_point(|statement| statement.offset <= il).checked_sub(1)?;
-            statements[index].source.filter(|_| doubtful.as_ref().is_none_or(|doubtful| !doubtful[index]))
+            statements[index].source.filter(|_| unreliable.as_ref().is_none_or(|unreliable| !unreliable[index]))
         };
         let mut starts: BTreeMap<u32, _> = block_starts.into_iter().map(|offset| (offset, None)).collect();
         for entries in self.entries.chunk_by(|one, next| one.0 == next.0) {
@@ -87,22 +87,22 @@ impl IlMap {
     }
 
     /// `Some` if a statement that may hold a call is lost. It marks the neighbours that may have taken in its code.
-    fn doubtful(&self, statements: &[Statement]) -> Option<Vec<bool>> {
+    fn unreliable(&self, statements: &[Statement]) -> Option<Vec<bool>> {
         let offsets: HashSet<u32> = self.entries.iter().map(|&(_, il)| il).collect();
         let (mapped, lost): (Vec<usize>, Vec<usize>) =
             (0..statements.len()).partition(|&index| offsets.contains(&statements[index].offset));
         let may_call = |&index: &usize| {
             statements.get(index + 1).is_none_or(|next| next.offset - statements[index].offset >= CALL_BYTES)
         };
-        let mut doubtful = None;
+        let mut unreliable = None;
         for index in lost.into_iter().filter(may_call) {
-            let marks = doubtful.get_or_insert_with(|| vec![false; statements.len()]);
+            let marks = unreliable.get_or_insert_with(|| vec![false; statements.len()]);
             let (before, after) = mapped.split_at(mapped.partition_point(|&other| other < index));
             for &neighbour in before.last().into_iter().chain(after.first()) {
                 marks[neighbour] |= statements[neighbour].source != statements[index].source;
             }
         }
-        doubtful
+        unreliable
     }
 }
 

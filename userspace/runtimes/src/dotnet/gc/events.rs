@@ -87,7 +87,7 @@ pub(super) struct Heap {
     pub fragmentation: Generations,
 }
 
-/// One that is too short to tell is taken to be.
+/// Whether the timeline needs this event. One that is too short to tell counts as needed, and is then reported as damaged.
 pub(super) fn is_of_use(event: &Event) -> bool {
     let mut fields = Cursor::new(event.payload);
     match event.metadata.event_id {
@@ -97,7 +97,7 @@ pub(super) fn is_of_use(event: &Event) -> bool {
     }
 }
 
-/// For an event that [`is_of_use`]. `None` if it is damaged.
+/// Decodes an event that [`is_of_use`], or gives `None` if it is damaged.
 pub(super) fn decode(event: &Event, pointer_size: usize) -> Option<GcEvent> {
     const BACKGROUND: u32 = 1;
     let mut fields = Cursor::new(event.payload);

@@ -14,12 +14,12 @@ use crate::dotnet::names::UNKNOWN_TYPE;
 use crate::dotnet::nettrace::Event;
 use crate::dotnet::providers::RUNTIME_PROVIDER;
 
-/// Up to twice as many can arise, which a recording still holds with ease.
+/// The analysis can exceed this limit on retention paths by a factor of two, which a recording still holds with ease.
 const MAX_PATHS: usize = 1 << 18;
 const MAX_FIELDS: usize = 1 << 18;
 const MAX_WALKS: usize = 64;
 /// The collections around the walk get one part in this many of the room.
-const HISTORY_SHARE: u64 = 8;
+const HISTORY_DIVISOR: u64 = 8;
 
 /// Takes a trace's events one by one, and keeps its first heap walk. Any other event costs next to nothing.
 #[derive(Default)]
@@ -41,9 +41,9 @@ pub struct Collector {
 }
 
 impl Collector {
-    /// One that takes no more than about `bytes` for the graph and the collections around it.
+    /// Makes a collector that takes no more than about `bytes` for the graph and the collections around it.
     pub fn within(bytes: u64) -> Self {
-        let history = bytes / HISTORY_SHARE;
+        let history = bytes / HISTORY_DIVISOR;
         Self { graph: Graph::within(bytes - history), history: History::within(history), ..Self::default() }
     }
 
@@ -128,7 +128,7 @@ impl Collector {
         if id == OBJECTS && number == 0 && self.walk_times.len() < MAX_WALKS {
             self.walk_times.push(time);
         }
-        let walk = self.walk_of(event, time).and_then(|walk| walk.admit(id, number, time).then_some(*walk));
+        let walk = self.walk_of(event, time).and_then(|walk| walk.accept(id, number, time).then_some(*walk));
         let Some(Walk { has_object_gap, has_reference_gap, .. }) = walk else { return Some(()) };
         for _ in 0..count {
             let address = fields.pointer(pointer_size)?;
@@ -149,7 +149,9 @@ impl Collector {
                     let kind = fields.u8()?;
                     let flags = fields.u32()?;
                     let _id = fields.pointer(pointer_size)?;
-                    strong_root(kind, flags).into_iter().for_each(|root| self.graph.add_root(root, address));
+                    if let Some(root) = strong_root(kind, flags) {
+                        self.graph.add_root(root, address);
+                    }
                 }
                 _ => {
                     let value = fields.pointer(pointer_size)?;
@@ -161,7 +163,7 @@ impl Collector {
         Some(())
     }
 
-    /// 0 stands for those that do not fit.
+    /// Numbers the types from 1. The number 0 stands for all types beyond the limit.
     fn type_number(&mut self, id: u64) -> u32 {
         let next = self.type_numbers.len() + 1;
         if next > MAX_TYPES {

@@ -8,23 +8,24 @@ use memsampler_process::Process;
 use memsampler_symbolize::pdb::{DeclaredType, declared_types};
 use rustc_hash::FxHashMap;
 
+use crate::dotnet::locate;
 use crate::dotnet::names::type_name;
 
 const MAX_ASSEMBLIES: usize = 2000;
 /// A large application's names take a tenth of this.
 const MAX_NAME_BYTES: usize = 256 << 20;
-/// More than this are left only of names that the compiler makes, such as `<>9`.
+/// Only a name that the compiler makes, such as `<>9`, can belong to more fields than this.
 const MAX_CANDIDATES: usize = 64;
 
 /// A static field, in the order in which the runtime lists those of one assembly.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-struct Place {
+struct FieldPosition {
     assembly: usize,
     declarer: usize,
     field: usize,
 }
 
-impl Place {
+impl FieldPosition {
     fn may_precede(self, other: Self) -> bool {
         self.assembly != other.assembly || self < other
     }
@@ -35,11 +36,9 @@ impl Place {
 pub(super) struct Declarations(pub Vec<Vec<DeclaredType>>);
 
 impl Declarations {
-    /// Of the assemblies that the process has mapped from files of their own.
+    /// Reads the assemblies that the process has mapped from files of their own.
     pub fn read(process: &Process) -> Self {
-        let mut mappings = process.maps().unwrap_or_default();
-        let mut seen = HashSet::new();
-        mappings.retain(|mapping| mapping.file_name().ends_with(".dll") && seen.insert(mapping.name.clone()));
+        let mappings = locate::mapped_assemblies(process);
         let files = mappings.iter().take(MAX_ASSEMBLIES).filter_map(|mapping| process.open_mapped(mapping).ok());
         let mut bytes = 0;
         let fits = |types: &Vec<DeclaredType>| {
@@ -66,7 +65,7 @@ impl Declarations {
 
     /// Names the static fields, which must be in the runtime's order. Each gets its type where only one is possible.
     pub fn name_fields(&self, fields: &[String]) -> Vec<String> {
-        let name = |(field, place): (&String, Option<Place>)| {
+        let name = |(field, place): (&String, Option<FieldPosition>)| {
             // An automatic property keeps its value in `<Name>k__BackingField`.
             let field = field.strip_prefix('<').and_then(|name| name.strip_suffix(">k__BackingField")).unwrap_or(field);
             // Cached lambdas hold nothing, and are so alike that their type would come and go between snapshots.
@@ -79,60 +78,61 @@ impl Declarations {
 
     /// The runtime goes through one assembly after another, and through each in the order of its tables. So a name that
     /// only one field has is an anchor, and the others lie between the anchors.
-    fn locate(&self, fields: &[String]) -> Vec<Option<Place>> {
+    fn locate(&self, fields: &[String]) -> Vec<Option<FieldPosition>> {
         let by_name = self.places_by_name();
-        let all: Vec<&[Place]> =
+        let all: Vec<&[FieldPosition]> =
             fields.iter().map(|name| by_name.get(name.as_str()).map_or(&[][..], Vec::as_slice)).collect();
-        let mut anchors: Vec<(usize, Place)> = all
+        let mut anchors: Vec<(usize, FieldPosition)> = all
             .iter()
             .enumerate()
             .filter_map(|(at, places)| Some((at, *places.first().filter(|_| places.len() == 1)?)))
             .collect();
         // Beside a field of an assembly that could not be read, a lone match may be chance.
-        let is_beside_stranger =
+        let is_beside_unmatched =
             |at: usize| all[at.saturating_sub(1)..all.len().min(at + 2)].iter().any(|one| one.is_empty());
         anchors = (anchors.chunk_by(|one, next| one.1.assembly == next.1.assembly))
-            .filter(|run| run.len() > 1 || !is_beside_stranger(run[0].0))
+            .filter(|run| run.len() > 1 || !is_beside_unmatched(run[0].0))
             .flatten()
             .copied()
             .collect();
         let anchored: HashSet<usize> = anchors.iter().map(|(_, place)| place.assembly).collect();
 
-        let narrow = |(at, places): (usize, &&[Place])| {
+        let narrow = |(at, places): (usize, &&[FieldPosition])| {
             let next = anchors.partition_point(|&(anchor, _)| anchor < at);
             let before = anchors[..next].last().map(|anchor| anchor.1);
             let after = anchors.get(next).map(|anchor| anchor.1);
             let is_within = before.zip(after).is_some_and(|(before, after)| before.assembly == after.assembly);
-            let fits = |&&place: &&Place| {
+            let fits = |&&place: &&FieldPosition| {
                 let is_near = [before, after].iter().flatten().any(|anchor| anchor.assembly == place.assembly);
-                let is_elsewhere = !is_within && !anchored.contains(&place.assembly) && !is_beside_stranger(at);
+                let is_elsewhere = !is_within && !anchored.contains(&place.assembly) && !is_beside_unmatched(at);
                 let is_in_order = before.is_none_or(|before| before.may_precede(place))
                     && after.is_none_or(|after| place.may_precede(after) || place == after);
                 (is_near || is_elsewhere) && is_in_order
             };
-            let left: Vec<Place> = places.iter().filter(fits).take(MAX_CANDIDATES + 1).copied().collect();
+            let left: Vec<FieldPosition> = places.iter().filter(fits).take(MAX_CANDIDATES + 1).copied().collect();
             if left.len() > MAX_CANDIDATES { Vec::new() } else { left }
         };
-        let mut left: Vec<Vec<Place>> = all.iter().enumerate().map(narrow).collect();
+        let mut left: Vec<Vec<FieldPosition>> = all.iter().enumerate().map(narrow).collect();
         // Neighbours are in order too, which tells two fields of one name apart.
         let forwards = (1..left.len()).map(|at| (at, at - 1));
         let backwards = (1..left.len()).rev().map(|at| (at - 1, at));
         for (at, beside) in forwards.chain(backwards) {
             let neighbours = left[beside].clone();
-            let in_order =
-                |own: Place, other: Place| if beside < at { other.may_precede(own) } else { own.may_precede(other) };
+            let in_order = |own: FieldPosition, other: FieldPosition| {
+                if beside < at { other.may_precede(own) } else { own.may_precede(other) }
+            };
             left[at].retain(|&own| neighbours.is_empty() || neighbours.iter().any(|&other| in_order(own, other)));
         }
         left.into_iter().map(|places| places.first().copied().filter(|_| places.len() == 1)).collect()
     }
 
-    fn places_by_name(&self) -> FxHashMap<&str, Vec<Place>> {
+    fn places_by_name(&self) -> FxHashMap<&str, Vec<FieldPosition>> {
         let mut by_name = FxHashMap::<_, Vec<_>>::default();
         for (assembly, types) in self.0.iter().enumerate() {
             // The runtime lists no field of a generic type.
             for (declarer, declared) in types.iter().enumerate().filter(|(_, one)| !one.name.contains('`')) {
                 for (field, name) in declared.static_fields.iter().enumerate() {
-                    by_name.entry(name.as_str()).or_default().push(Place { assembly, declarer, field });
+                    by_name.entry(name.as_str()).or_default().push(FieldPosition { assembly, declarer, field });
                 }
             }
         }

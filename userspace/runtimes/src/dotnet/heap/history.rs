@@ -30,28 +30,28 @@ impl Blocking {
 
 /// Some addresses, and what is known of them.
 #[derive(Clone, Copy)]
-struct Stretch<T> {
+struct TimedRange<T> {
     time: u64,
     start: u64,
     size: u64,
     value: T,
 }
 
-fn find<T>(sorted: &[Stretch<T>], address: u64) -> Option<&Stretch<T>> {
-    let before = &sorted[..sorted.partition_point(|stretch| stretch.start <= address)];
-    before.last().filter(|stretch| address - stretch.start < stretch.size)
+fn find<T>(sorted: &[TimedRange<T>], address: u64) -> Option<&TimedRange<T>> {
+    let before = &sorted[..sorted.partition_point(|range| range.start <= address)];
+    before.last().filter(|range| address - range.start < range.size)
 }
 
-fn keep_sorted<T>(stretches: &mut Vec<Stretch<T>>, times: &std::ops::Range<u64>) {
-    stretches.retain(|stretch| times.contains(&stretch.time));
-    stretches.sort_unstable_by_key(|stretch| (stretch.start, stretch.size, stretch.time));
+fn keep_sorted<T>(ranges: &mut Vec<TimedRange<T>>, times: &std::ops::Range<u64>) {
+    ranges.retain(|range| times.contains(&range.time));
+    ranges.sort_unstable_by_key(|range| (range.start, range.size, range.time));
 }
 
 pub(super) struct History {
     collections: Vec<Blocking>,
-    ranges: Vec<Stretch<Generation>>,
+    ranges: Vec<TimedRange<Generation>>,
     /// Each is where some objects are now, with the address that the first had before.
-    moves: Vec<Stretch<u64>>,
+    moves: Vec<TimedRange<u64>>,
     max_ranges: usize,
     max_moves: usize,
 }
@@ -65,9 +65,14 @@ impl Default for History {
 impl History {
     /// One that holds no more than about `bytes`. Past that, objects have no generation.
     pub fn within(bytes: u64) -> Self {
-        let eighth = (bytes / 8) as usize / size_of::<Stretch<u64>>();
-        let (collections, ranges, moves) = Default::default();
-        Self { collections, ranges, moves, max_ranges: eighth.min(MAX_RANGES), max_moves: (7 * eighth).min(MAX_MOVES) }
+        let eighth = (bytes / 8) as usize / size_of::<TimedRange<u64>>();
+        Self {
+            collections: Vec::new(),
+            ranges: Vec::new(),
+            moves: Vec::new(),
+            max_ranges: eighth.min(MAX_RANGES),
+            max_moves: (7 * eighth).min(MAX_MOVES),
+        }
     }
 
     /// Unless `keeps_all`, this forgets what is too old to matter to a walk that is yet to come.
@@ -101,7 +106,7 @@ impl History {
         if let Some(&value) =
             Generation::ALL.get(usize::from(generation)).filter(|_| self.ranges.len() < self.max_ranges)
         {
-            self.ranges.push(Stretch { time, start, size: used.max(reserved), value });
+            self.ranges.push(TimedRange { time, start, size: used.max(reserved), value });
         }
         Some(())
     }
@@ -111,7 +116,7 @@ impl History {
         let start = fields.pointer(pointer_size)?;
         let size = fields.u64()?;
         if old != start && self.moves.len() < self.max_moves {
-            self.moves.push(Stretch { time, start, size, value: old });
+            self.moves.push(TimedRange { time, start, size, value: old });
         }
         Some(())
     }

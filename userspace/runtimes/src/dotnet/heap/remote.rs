@@ -23,23 +23,23 @@ use crate::dotnet::nettrace::Event;
 use crate::dotnet::providers::{GC_KEYWORD, RUNTIME_PROVIDER};
 use crate::dotnet::session::{Handler, Session};
 
-/// Types, the walk, generations and moves, and the names of types.
+/// The keywords for collections, types, the walk, generations and moves, and the names of types.
 const WALK: u64 = GC_KEYWORD | 0x8_0000 | 0x10_0000 | 0x40_0000 | 0x100_0000;
 /// While any session has this, each session that starts or stops forces a collection.
 const FORCE: u64 = 0x80_0000;
 const INFORMATIONAL: u32 = 4;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 /// For a command that is answered only after a collection or a dump, of a heap of any size.
-const LONG_PATIENCE: Duration = Duration::from_secs(1800);
+const COLLECTION_TIMEOUT: Duration = Duration::from_secs(1800);
 /// How long the forcing session may stay, so that the first walk is out of the buffer before a second one comes.
 const DRAIN: Duration = Duration::from_secs(2);
 /// Longer than for other sessions, since the pause is wasted if this one ends while the graph's tables are being moved.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
 
-struct Feed(Arc<Mutex<Collector>>);
+struct CollectorHandler(Arc<Mutex<Collector>>);
 
-impl Handler for Feed {
+impl Handler for CollectorHandler {
     fn event(&mut self, event: &Event, time: u64, pointer_size: usize) {
         lock(&self.0).add(event, time, pointer_size);
     }
@@ -75,9 +75,9 @@ pub(crate) fn open(process: &Arc<Process>, control: &Control) -> Result<Option<B
     // This only waits out a suspension, since asking for the version starts no session.
     drop(control.enter().ok_or(Error::Cancelled)?);
     let client = locate::listening(process, &control.connections, true).ok_or_else(|| explain(Error::NoSocket))?;
-    let client = client.with_timeout(PATIENCE);
+    let client = client.with_timeout(REPLY_TIMEOUT);
     let version = printable(commands::runtime_version(&client).map_err(|error| explain(error.into()))?);
-    let client = client.with_timeout(LONG_PATIENCE);
+    let client = client.with_timeout(COLLECTION_TIMEOUT);
     Ok(Some(Box::new(Remote { process: Arc::clone(process), control: control.clone(), client, version })))
 }
 
@@ -126,7 +126,7 @@ impl Remote {
     fn walk(&self, buffer: u64, collector: &Arc<Mutex<Collector>>) -> Result<(), ipc::Error> {
         self.reset()?;
         let megabytes = u32::try_from(buffer >> 20).unwrap_or(u32::MAX).max(1);
-        let listening = self.start(WALK, EVENTS, megabytes, Feed(Arc::clone(collector)))?;
+        let listening = self.start(WALK, EVENTS, megabytes, CollectorHandler(Arc::clone(collector)))?;
         // With events to send, the runtime notices by itself if memsampler is killed before it has stopped this one.
         let forcing = self.start(FORCE | GC_KEYWORD, &[GC_START], 1, Discard).map(|forcing| {
             if self.forced_collections() > 1 {
@@ -159,7 +159,7 @@ impl Remote {
 
     fn finish(&self, mut session: Session) {
         session.stop();
-        self.wait(LONG_PATIENCE, || session.outcome().is_some());
+        self.wait(COLLECTION_TIMEOUT, || session.outcome().is_some());
     }
 
     /// A forked child of a dead target may hold a stream open, so its end is not enough to wait for.
@@ -168,8 +168,8 @@ impl Remote {
         while !is_done() && start.elapsed() < timeout && !self.process.wait_for_exit(Duration::from_millis(2)) {}
     }
 
-    fn failure(&self, opening: Option<u64>, error: Error) -> heap::Error {
-        if self.control.connections.generation() == opening {
+    fn failure(&self, generation: Option<u64>, error: Error) -> heap::Error {
+        if self.control.connections.generation() == generation {
             explain(&self.process, error)
         } else {
             Error::Cancelled.into()

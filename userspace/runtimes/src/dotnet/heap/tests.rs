@@ -136,23 +136,24 @@ fn collections_alone_are_no_snapshot() {
     );
 }
 
-fn replay_within(room: u64, events: Vec<TestEvent>) -> Snapshot {
+fn replay_within(max_bytes: u64, events: Vec<TestEvent>) -> Snapshot {
     let bytes = trace(events);
-    let mut replay = crate::dotnet::replay::Replay::within(&bytes[..], room).unwrap();
+    let mut replay = crate::dotnet::replay::Replay::within(&bytes[..], max_bytes).unwrap();
     while replay.advance().unwrap() {}
     Box::new(replay).finish().1.unwrap()
 }
 
 #[test]
 fn a_file_with_a_graph_beyond_the_room_is_incomplete() {
-    assert_eq!([100, 1 << 20].map(|room| replay_within(room, walk(7, 2)).gap), [Some(Gap::TooLarge), None]);
+    assert_eq!([100, 1 << 20].map(|max_bytes| replay_within(max_bytes, walk(7, 2)).gap), [Some(Gap::TooLarge), None]);
 }
 
 #[test]
 fn moves_beyond_the_room_cost_the_generations() {
     let mut events = walk(7, 1);
     events.insert(3, batch(MOVES, 0, &vec![longs(&[0x5000, 0x6000, 32]); 100]));
-    let known = |room| rows(&replay_within(room, events.clone())).iter().filter(|row| row.1.is_some()).count();
+    let known =
+        |max_bytes| rows(&replay_within(max_bytes, events.clone())).iter().filter(|row| row.1.is_some()).count();
     assert_eq!([1 << 14, 1 << 20].map(known), [0, 2]);
 }
 

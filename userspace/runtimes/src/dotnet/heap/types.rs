@@ -9,13 +9,13 @@ use crate::dotnet::names::type_name;
 
 /// A large application has a few tens of thousands.
 pub(super) const MAX_TYPES: usize = if cfg!(test) { 1 << 8 } else { 1 << 18 };
-/// Of arrays of arrays.
+/// The deepest nesting of arrays that is followed.
 const MAX_DEPTH: usize = 16;
 const FINALIZABLE: u32 = 0x2;
 const ARRAY: u32 = 0x8;
 const ROW_OF_TOKEN: u32 = 0xff_ffff;
 
-struct Known {
+struct TypeInfo {
     name: String,
     /// As the runtime spells it: the definition's name, and then any arguments and ranks in brackets.
     spelling: String,
@@ -26,7 +26,7 @@ struct Known {
     element: Option<u64>,
 }
 
-impl Known {
+impl TypeInfo {
     fn split(&self) -> (&str, &str) {
         self.spelling.split_at(self.spelling.find('[').unwrap_or(self.spelling.len()))
     }
@@ -34,7 +34,7 @@ impl Known {
 
 /// Types by the runtime's id for them.
 #[derive(Default)]
-pub(crate) struct Types(FxHashMap<u64, Known>);
+pub(crate) struct Types(FxHashMap<u64, TypeInfo>);
 
 impl Types {
     /// The id of the event.
@@ -58,13 +58,13 @@ impl Types {
             if !spelling.is_empty() && self.0.len() < MAX_TYPES {
                 let name = type_name(&spelling);
                 let spelling = printable(spelling);
-                self.0.insert(id, Known { name, spelling, flags, module, row, element });
+                self.0.insert(id, TypeInfo { name, spelling, flags, module, row, element });
             }
         }
         Some(())
     }
 
-    /// As in source.
+    /// The type's name as its source would spell it.
     pub fn name(&self, id: u64) -> Option<&str> {
         self.0.get(&id).map(|known| known.name.as_str())
     }
@@ -78,7 +78,7 @@ impl Types {
         let mut modules = FxHashMap::<u64, (Vec<u64>, Vec<(u32, &str)>)>::default();
         // Pointers and the like have no definition of their own.
         let is_defined =
-            |known: &Known| known.row != 0 && known.element.is_none() && !known.split().0.ends_with(['*', '&']);
+            |known: &TypeInfo| known.row != 0 && known.element.is_none() && !known.split().0.ends_with(['*', '&']);
         for (&id, known) in self.0.iter().filter(|(_, known)| is_defined(known)) {
             let (ids, definitions) = modules.entry(known.module).or_default();
             ids.push(id);
@@ -89,7 +89,7 @@ impl Types {
                 ids.into_iter().zip(declarations.full_names(&definitions).unwrap_or_default())
             })
             .collect();
-        let complete = |(&id, known): (&u64, &Known)| {
+        let complete = |(&id, known): (&u64, &TypeInfo)| {
             let innermost = std::iter::successors(Some(id), |id| self.0.get(id)?.element).take(MAX_DEPTH).last()?;
             let full = full_names.get(&innermost).filter(|_| known.spelling.len() < MAX_NAME)?;
             full.contains('+').then(|| (id, type_name(&[full, known.split().1].concat())))

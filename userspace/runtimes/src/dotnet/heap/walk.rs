@@ -40,12 +40,12 @@ impl Walk {
     }
 
     /// Whether the event of kind `id` with this number still belongs to the walk.
-    pub fn admit(&mut self, id: u32, number: u32, time: u64) -> bool {
+    pub fn accept(&mut self, id: u32, number: u32, time: u64) -> bool {
         let expected = std::mem::replace(&mut self.next_numbers[(id - ROOTS) as usize], number.saturating_add(1));
         let Some(missing) = number.checked_sub(expected) else {
             // Another walk has begun, and the end of this one was lost.
             self.end = Some(time);
-            self.missing = self.missing + 1;
+            self.missing += 1;
             return false;
         };
         self.missing += u64::from(missing);

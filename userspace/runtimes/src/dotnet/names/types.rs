@@ -88,8 +88,8 @@ fn with_arguments(name: &str, arguments: &[String]) -> String {
 pub(super) fn parameters(list: &str, generics: Generics) -> String {
     let written = split_outside_groups(list, b',').into_iter().filter(|text| !text.contains("<>c__DisplayClass"));
     // A short signature can refer to a long argument many times.
-    let mut room = MAX_NAME;
-    let fits = |name: &String| room.checked_sub(name.len()).map(|left| room = left).is_some();
+    let mut bytes_left = MAX_NAME;
+    let fits = |name: &String| bytes_left.checked_sub(name.len()).map(|left| bytes_left = left).is_some();
     written.map(|text| short_name(text, generics)).take_while(fits).collect::<Vec<_>>().join(", ")
 }
 

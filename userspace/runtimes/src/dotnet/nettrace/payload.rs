@@ -14,8 +14,8 @@ const MAX_SHOWN_ITEMS: usize = 64;
 /// A description can make much of nothing, with long names and objects that have no fields. So each field and value costs
 /// this much beside its name, and a payload has this much to spend, and this much more for each of its bytes.
 const COST: usize = 8;
-const ROOM: usize = 2048;
-const ROOM_PER_BYTE: usize = 64;
+const BUDGET: usize = 2048;
+const BUDGET_PER_BYTE: usize = 64;
 /// The runtime sends no larger event.
 const MAX_PAYLOAD: usize = 64 << 10;
 
@@ -57,7 +57,7 @@ impl Layout {
             let mut decoder = Decoder {
                 rest: Cursor::new(payload),
                 dialect,
-                room: ROOM + ROOM_PER_BYTE * payload.len().min(MAX_PAYLOAD),
+                budget: BUDGET + BUDGET_PER_BYTE * payload.len().min(MAX_PAYLOAD),
             };
             let mut values = Vec::new();
             decoder.fields("", &self.0, &mut values)?;
@@ -70,14 +70,14 @@ impl Layout {
 struct Decoder<'a> {
     rest: Cursor<'a>,
     dialect: Dialect,
-    room: usize,
+    budget: usize,
 }
 
 impl Decoder<'_> {
     fn fields(&mut self, outer: &str, fields: &[Field], values: &mut Vec<(String, Value)>) -> Option<()> {
         for Field { name, kind } in fields {
             let name = if outer.is_empty() { name.clone() } else { format!("{outer}.{name}") };
-            self.room = self.room.checked_sub(COST + name.len())?;
+            self.budget = self.budget.checked_sub(COST + name.len())?;
             match kind {
                 Kind::Object(inner) => self.fields(&name, inner, values)?,
                 _ => values.push((name, self.value(kind)?)),
@@ -91,7 +91,7 @@ impl Decoder<'_> {
     }
 
     fn value(&mut self, kind: &Kind) -> Option<Value> {
-        self.room = self.room.checked_sub(COST)?;
+        self.budget = self.budget.checked_sub(COST)?;
         let text = match *kind {
             Kind::Signed(bytes) => {
                 let unused = 64 - 8 * bytes;

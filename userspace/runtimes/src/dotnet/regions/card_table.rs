@@ -18,7 +18,7 @@ const MAX_SEARCHED_PAGES: usize = 1 << 15;
 
 pub(super) struct CardTable {
     /// The tables themselves.
-    pub(super) span: AddrRange,
+    pub(super) range: AddrRange,
     /// The addresses that they describe.
     pub(super) covered: AddrRange,
 }
@@ -49,6 +49,6 @@ impl CardTable {
             return None;
         }
         let end = if small_tables.contains(&mark_array) { mark_array.checked_add(marks)? } else { card_bundles };
-        Some(Self { span: start..end.checked_next_multiple_of(page_size())?, covered: lowest..highest })
+        Some(Self { range: start..end.checked_next_multiple_of(page_size())?, covered: lowest..highest })
     }
 }

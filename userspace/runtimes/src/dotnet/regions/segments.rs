@@ -17,7 +17,7 @@ const MAX_SEGMENTS: usize = 1 << 16;
 const MAX_SEARCHED_UNITS: usize = 1 << 16;
 
 struct Segment {
-    span: AddrRange,
+    range: AddrRange,
     /// The next segment of its generation, or 0.
     next: u64,
 }
@@ -29,7 +29,7 @@ impl Segment {
             && (first_object..=reserved).contains(&allocated)
             && (first_object..=reserved).contains(&committed)
             && (reserved - start).is_multiple_of(SIZE_UNIT);
-        is_sound.then_some(Self { span: start..reserved, next })
+        is_sound.then_some(Self { range: start..reserved, next })
     }
 }
 
@@ -52,7 +52,7 @@ pub(super) fn find(pieces: &[AddrRange], steps: &[Step], memory: &ResidentMemory
             search_below(memory, gap.clone(), gap.end, &mut found);
         }
     }
-    found.within(&(0..u64::MAX)).map(|(span, ())| span).collect()
+    found.within(&(0..u64::MAX)).map(|(range, ())| range).collect()
 }
 
 /// Adds the segment at `start`, those that adjoin it above, and those that it links to.
@@ -63,20 +63,20 @@ fn follow(memory: &ResidentMemory<'_>, start: u64, found: &mut RangeMap<()>) {
         if found.get(start).is_none()
             && let Some(segment) = Segment::read(memory, start)
         {
-            pending.extend([segment.span.end, segment.next]);
-            found.insert(segment.span, ());
+            pending.extend([segment.range.end, segment.next]);
+            found.insert(segment.range, ());
         }
     }
 }
 
-/// Looks for a segment that ends with `span`, and whose header lies below `committed_end`.
-fn search_below(memory: &ResidentMemory<'_>, span: AddrRange, committed_end: u64, found: &mut RangeMap<()>) {
-    if committed_end == span.start || found.get(committed_end - 1).is_some() {
+/// Looks for a segment that ends with `range`, and whose header lies below `committed_end`.
+fn search_below(memory: &ResidentMemory<'_>, range: AddrRange, committed_end: u64, found: &mut RangeMap<()>) {
+    if committed_end == range.start || found.get(committed_end - 1).is_some() {
         return;
     }
     for padding in (0..=MAX_PADDING).step_by(page_size() as usize) {
-        let Some(room) = (span.end - span.start).checked_sub(padding) else { return };
-        let lowest = span.start + room % SIZE_UNIT;
+        let Some(size) = (range.end - range.start).checked_sub(padding) else { return };
+        let lowest = range.start + size % SIZE_UNIT;
         let units = committed_end.saturating_sub(lowest).div_ceil(SIZE_UNIT);
         for unit in (0..units).rev().take(MAX_SEARCHED_UNITS) {
             follow(memory, lowest + unit * SIZE_UNIT, found);

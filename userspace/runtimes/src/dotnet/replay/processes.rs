@@ -20,8 +20,8 @@ pub(super) fn traced_processes(input: &mut dyn Read) -> Result<Vec<TracedProcess
             if let Some(name) = system::process_name(&event).filter(|_| names.len() < MAX_PROCESSES) {
                 names.insert(event.pid, name);
             }
-            let has_room = counts.len() < MAX_PROCESSES || counts.contains_key(&event.pid);
-            if has_room && ![system::PROVIDER, system::SAMPLE_PROVIDER].contains(&&*event.metadata.provider) {
+            let fits = counts.len() < MAX_PROCESSES || counts.contains_key(&event.pid);
+            if fits && ![system::PROVIDER, system::SAMPLE_PROVIDER].contains(&&*event.metadata.provider) {
                 *counts.entry(event.pid).or_default() += 1;
             }
         }

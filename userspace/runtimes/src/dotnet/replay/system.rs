@@ -60,7 +60,7 @@ impl SystemEvents {
 
     fn add_mapping(&mut self, fields: &mut Cursor, queue: &Queue) -> Option<()> {
         let _id = fields.varint()?;
-        let span = Some(fields.varint()?..fields.varint()?).filter(|span| span.start <= span.end)?;
+        let range = Some(fields.varint()?..fields.varint()?).filter(|range| range.start <= range.end)?;
         let _offset = fields.varint()?;
         let path = fields.short_utf8()?;
         if self.native_code.is_empty() {
@@ -68,10 +68,10 @@ impl SystemEvents {
             // The tracer gives an event without a stack the one address 0.
             self.native_code.insert(0..1, ());
         }
-        if may_be_managed(&path) && span.start < KERNEL_START {
-            self.native_code.take(&span);
+        if may_be_managed(&path) && range.start < KERNEL_START {
+            self.native_code.take(&range);
         } else {
-            self.native_code.insert(span, ());
+            self.native_code.insert(range, ());
         }
         if let Some(version) = locate::version_in_path(&path).filter(|_| path.ends_with("/libcoreclr.so")) {
             queue.push(RuntimeFact::Identified(printable(format!(".NET {version}"))));

@@ -62,12 +62,12 @@ impl Estimate {
         let cores = process.cpu_quota().map_or(1.0, |cores| cores.clamp(0.001, 1.0));
         let estimate = |wants_maps| Self::new(methods, major_version, wants_maps, cores);
         let whole = estimate(wants_maps);
-        if policy == RundownPolicy::On || whole.objection(plan).is_none() {
+        if policy == RundownPolicy::On || whole.why_unsafe(plan).is_none() {
             return Ok(whole);
         }
         // Lines are worth less than names.
         let names_only = estimate(false);
-        names_only.objection(plan).map_or(Ok(names_only), Err)
+        names_only.why_unsafe(plan).map_or(Ok(names_only), Err)
     }
 
     /// The most that the process holds for it at once.
@@ -76,7 +76,7 @@ impl Estimate {
     }
 
     /// Why it is not safe, if it is not.
-    pub fn objection(&self, plan: &MemoryPlan) -> Option<String> {
+    pub fn why_unsafe(&self, plan: &MemoryPlan) -> Option<String> {
         let listing = format!("listing about {} methods", count(self.methods.compiled + self.methods.precompiled));
         if self.memory() > plan.spare() {
             Some(format!("{listing} could take {} in the process, but {}", size(self.memory()), plan.headroom))

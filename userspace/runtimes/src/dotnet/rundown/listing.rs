@@ -19,7 +19,7 @@ pub(crate) const COMPLETE: u32 = 146;
 const IL_MAP: u32 = 150;
 const MODULE: u32 = 154;
 
-/// GC settings, modules, compiled methods, precompiled methods, and "at the end".
+/// These list the GC's settings, modules, compiled methods and precompiled methods, and do so when the session ends.
 const KEYWORDS: u64 = GC_KEYWORD | 0x8 | 0x10 | 0x20 | 0x100;
 
 /// The runtime holds EventPipe's lock while it sends the list, and one write can wait for this twice.

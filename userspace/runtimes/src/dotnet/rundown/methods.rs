@@ -10,7 +10,7 @@ use rustc_hash::FxHashSet;
 
 use crate::dotnet::locate::JIT_FILE;
 
-/// Enough to know that a rundown is out of the question. The rest of the code is taken to be like that.
+/// This many methods rule out a rundown, so the search stops there and its count is scaled to the rest of the code.
 const MAX_COUNTED: usize = 1 << 19;
 const MAX_SEARCHED_BYTES: u64 = 64 << 20;
 /// A dynamic method has its header behind its code, and hardly ever more code than this.
@@ -24,7 +24,7 @@ pub(super) struct MethodCount {
     pub precompiled: u64,
 }
 
-fn is_the_runtimes(mapping: &Mapping) -> bool {
+fn is_runtime_memory(mapping: &Mapping) -> bool {
     (mapping.is_anonymous() && mapping.name.is_empty()) || mapping.file_name() == JIT_FILE
 }
 
@@ -47,10 +47,10 @@ impl MethodCount {
 
 fn count_compiled(mappings: &[Mapping], memory: &impl TargetMemory) -> u64 {
     let mut writable = RangeMap::default();
-    for mapping in mappings.iter().filter(|mapping| mapping.writable && is_the_runtimes(mapping)) {
+    for mapping in mappings.iter().filter(|mapping| mapping.writable && is_runtime_memory(mapping)) {
         writable.insert(mapping.start..mapping.end, ());
     }
-    let code = || mappings.iter().filter(|mapping| mapping.executable && is_the_runtimes(mapping));
+    let code = || mappings.iter().filter(|mapping| mapping.executable && is_runtime_memory(mapping));
     let mut headers = FxHashSet::default();
     let mut searched = 0;
     let mut page = vec![0; page_size() as usize];

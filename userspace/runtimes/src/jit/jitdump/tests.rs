@@ -19,9 +19,9 @@ fn record(kind: u32, time: u64, body: &[u8]) -> Vec<u8> {
     [&words(&[u64::from(kind) | (16 + body.len() as u64) << 32, time]), body].concat()
 }
 
-fn load_by(pid: u64, time: u64, span: AddrRange, label: &str) -> Vec<u8> {
-    let start = span.start;
-    let size = span.end - span.start;
+fn load_by(pid: u64, time: u64, range: AddrRange, label: &str) -> Vec<u8> {
+    let start = range.start;
+    let size = range.end - range.start;
     record(
         LOAD,
         time,
@@ -34,8 +34,8 @@ fn lines(start: u64, count: u64, entries: &[(u64, u64, &[u8])]) -> Vec<u8> {
     record(LINES, 0, &words(&[start, count]).into_iter().chain(entries).collect::<Vec<u8>>())
 }
 
-fn code(time: u64, span: AddrRange, label: &str) -> Entry {
-    Entry::Code { span, label: label.into(), time: Some(time), lines: Vec::new() }
+fn code(time: u64, range: AddrRange, label: &str) -> Entry {
+    Entry::Code { range, label: label.into(), time: Some(time), lines: Vec::new() }
 }
 
 fn parse(parts: &[Vec<u8>]) -> Vec<Entry> {
@@ -55,7 +55,7 @@ fn reads_loads_lines_and_moves() {
     ]);
     let part = |(offset, line): (u32, Option<u32>)| CodePart { offset, source: line.map(|line| ("a.x".into(), line)) };
     let lines = [(0, Some(7)), (8, Some(9)), (12, None)].map(part).into();
-    let loaded = Entry::Code { span: 0x100..0x110, label: "f".into(), time: Some(5), lines };
+    let loaded = Entry::Code { range: 0x100..0x110, label: "f".into(), time: Some(5), lines };
     assert_eq!(entries, [loaded, Entry::Moved { from: 0x100..0x110, to: 0x200, time: Some(7) }]);
 }
 
@@ -104,23 +104,23 @@ proptest! {
     fn a_file_cut_anywhere_gives_the_loads_whose_names_are_whole(loads in loads(), cut: prop::sample::Index, step in 1..99usize) {
         let mut bytes = header(1, 0);
         let mut named_at = Vec::new();
-        for (time, span, name) in &loads {
+        for (time, range, name) in &loads {
             named_at.push(bytes.len() + LOAD_HEADER + name.len() + 1);
-            bytes.extend(load_by(PID, *time, span.clone(), name));
+            bytes.extend(load_by(PID, *time, range.clone(), name));
         }
         bytes.truncate(cut.index(bytes.len() + 1));
         let whole = loads.into_iter().zip(named_at).filter(|(_, end)| *end <= bytes.len());
-        let expected: Vec<Entry> = whole.map(|((time, span, name), _)| code(time, span, &name)).collect();
+        let expected: Vec<Entry> = whole.map(|((time, range, name), _)| code(time, range, &name)).collect();
         prop_assert_eq!(parse_all(&mut Jitdump::new(true), &bytes, step), expected);
     }
 
     #[test]
     fn any_damage_is_survived(loads in loads(), damage in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 0..9)) {
         let mut bytes = header(1, 0);
-        for (time, span, name) in loads {
-            bytes.extend(lines(span.start, 1, &[(span.start, 1, b"a.x")]));
-            bytes.extend(load_by(PID, time, span.clone(), &name));
-            bytes.extend(record(MOVE, time, &words(&[PID, 8, span.start, 8, 1, 1])));
+        for (time, range, name) in loads {
+            bytes.extend(lines(range.start, 1, &[(range.start, 1, b"a.x")]));
+            bytes.extend(load_by(PID, time, range.clone(), &name));
+            bytes.extend(record(MOVE, time, &words(&[PID, 8, range.start, 8, 1, 1])));
         }
         damage.into_iter().for_each(|(at, byte)| *at.get_mut(&mut bytes) = byte);
         fuzz(&bytes);

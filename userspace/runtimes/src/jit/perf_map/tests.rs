@@ -5,8 +5,8 @@ use proptest::prelude::*;
 use super::*;
 use crate::jit::entry::parse_all;
 
-fn code(span: AddrRange, label: &str) -> Entry {
-    Entry::Code { span, label: label.into(), time: None, lines: Vec::new() }
+fn code(range: AddrRange, label: &str) -> Entry {
+    Entry::Code { range, label: label.into(), time: None, lines: Vec::new() }
 }
 
 #[test]
@@ -26,7 +26,7 @@ fn line_ends_marks_and_blank_lines_change_nothing() {
 #[test]
 fn a_bad_line_is_reported_by_its_number() {
     let text = b"title\n\nffffffffffffffff 8 wraps\n10 100000000 huge\n10 8 a\r20 8 b\n10 8 fine\n";
-    let expected = [1, 3, 4, 5].map(Entry::Nonsense).into_iter().chain([code(0x10..0x18, "fine")]);
+    let expected = [1, 3, 4, 5].map(Entry::Malformed).into_iter().chain([code(0x10..0x18, "fine")]);
     assert_eq!(parse_all(&mut PerfMap::default(), text, 5), expected.collect::<Vec<_>>());
 }
 
@@ -41,7 +41,7 @@ fn half_a_line_gives_its_addresses_only_once_they_are_whole() {
     assert_eq!((parse_all(&mut map, b"10 2", 9), map.unfinished()), (vec![], Some(None)));
     assert_eq!((parse_all(&mut map, b"0 ha", 9), map.unfinished()), (vec![], Some(Some(0x10..0x30))));
     assert_eq!(parse_all(&mut map, b"lf\n", 9), [code(0x10..0x30, "half")]);
-    map.lose_track();
+    map.skip_gap();
     assert_eq!(parse_all(&mut map, b"00 8 rest of a line\n40 8 next\n", 9), [code(0x40..0x48, "next")]);
 }
 

@@ -5,7 +5,7 @@ use memsampler_facts::AddrRange;
 use crate::jvm::hotspot::memory::Memory;
 use crate::jvm::hotspot::tables::Tables;
 
-/// There are three.
+/// A JVM has at most three code heaps.
 const MAX_HEAPS: u64 = 8;
 /// The map has a byte for each segment, which says how many to go back towards the start of its block.
 const FREE_SEGMENT: u8 = 0xff;
@@ -90,9 +90,9 @@ pub(crate) struct Blob {
     pub identity: Identity,
     pub kind: Kind,
     pub name: String,
-    /// With the data that follows it.
+    /// This includes the data that follows the code.
     pub code: AddrRange,
-    /// With the return address.
+    /// This includes the return address.
     pub frame_bytes: Option<u64>,
     pub method: u64,
     safepoints: Option<(AddrRange, SafepointLayout)>,
@@ -240,8 +240,8 @@ impl Heap {
 impl Blob {
     /// The addresses for which the compiler has noted the methods that are running, each with the offset of that note.
     pub fn safepoints(&self, memory: &impl Memory) -> Vec<(u64, u64)> {
-        let Some((span, layout)) = &self.safepoints else { return Vec::new() };
-        let bytes = memory.bytes(span.start, span.end.wrapping_sub(span.start)).unwrap_or_default();
+        let Some((range, layout)) = &self.safepoints else { return Vec::new() };
+        let bytes = memory.bytes(range.start, range.end.wrapping_sub(range.start)).unwrap_or_default();
         let read = |entry: &[u8]| {
             let scope = entry.count(0, layout.scope).filter(|&scope| scope > 0)?;
             Some((self.code.start.wrapping_add(entry.count(0, layout.pc)?), scope))

@@ -2,7 +2,7 @@
 
 use memsampler_process::TargetMemory;
 
-/// Above any table of one method.
+/// This is larger than any table of one method.
 const MAX_READ: u64 = 4 << 20;
 const MAX_TEXT: usize = 256;
 

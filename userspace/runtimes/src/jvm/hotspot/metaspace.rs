@@ -13,7 +13,7 @@ use crate::jvm::hotspot::tables::Tables;
 
 const CHUNK: u64 = 4 << 20;
 const RESERVATION: u64 = 64 << 20;
-/// For one census. A very large service has 50,000 classes.
+/// This bounds the work of one census. A very large service has 50,000 classes.
 const MAX_READS: usize = 1 << 18;
 
 #[derive(Default)]
@@ -97,7 +97,7 @@ mod tests {
     fn each_reservation_starts_at_its_first_chunk() {
         let chunks = |numbers: &[u64]| numbers.iter().map(|number| number * CHUNK).collect();
         let found = Metaspace { pools: chunks(&[10, 12, 26, 500]), classes: chunks(&[42, 60]), ..Metaspace::default() };
-        let in_chunks = |span: AddrRange| (span.start / CHUNK, span.end / CHUNK);
+        let in_chunks = |range: AddrRange| (range.start / CHUNK, range.end / CHUNK);
         let spans: Vec<_> = found.reservations(Some(256 * CHUNK)).into_iter().map(in_chunks).collect();
         assert_eq!(spans, [(10, 26), (26, 42), (42, 298), (500, 516)]);
     }

@@ -8,7 +8,7 @@ pub struct Name {
     /// With its package, its class and the types of its parameters.
     pub text: String,
     /// Whether the JVM made it to link a lambda or a method handle. Java's own stack traces leave these out.
-    pub is_glue: bool,
+    pub is_stub: bool,
 }
 
 /// From `shop/Cart`, `checkout` and `(ILjava/lang/String;)V`.
@@ -48,12 +48,12 @@ fn join<'a>(class: &str, method: &str, parameters: impl Iterator<Item = &'a str>
     let is_handle = class.strip_prefix("java.lang.invoke.").is_some_and(|name| {
         name.starts_with("LambdaForm$") || name.ends_with("$Holder") || method.starts_with("linkTo")
     });
-    let is_glue = is_handle || class.contains("$$Lambda");
+    let is_stub = is_handle || class.contains("$$Lambda");
     // javac calls the body of a lambda `lambda$checkout$0`, and the number changes with every edit.
     let lambda = method.strip_prefix("lambda$").and_then(|rest| rest.split_once('$'));
     let method = lambda.map_or(method.to_owned(), |(within, _)| format!("{within}.{{lambda}}"));
     let parameters: Vec<String> = parameters.map(|name| nested(name.rsplit('.').next().unwrap_or(name))).collect();
-    Name { text: printable(format!("{}.{method}({})", nested(class), parameters.join(", "))), is_glue }
+    Name { text: printable(format!("{}.{method}({})", nested(class), parameters.join(", "))), is_stub }
 }
 
 /// `Map$Entry` is `Map.Entry` in source. Anonymous and generated classes have no name there, and keep theirs.
@@ -69,7 +69,7 @@ mod tests {
 
     #[test]
     fn the_tables_and_a_perf_map_give_the_same_names() {
-        for (class, method, signature, entry, name, is_glue) in [
+        for (class, method, signature, entry, name, is_stub) in [
             (
                 "shop/Cart",
                 "add",
@@ -83,7 +83,7 @@ mod tests {
             ("a/B$$Lambda+0x7f", "run", "()V", "void a.B$$Lambda/0x7f.run()", "a.B$$Lambda.run()", true),
             ("jdk/$Proxy3", "m\x1b", "()V", "void jdk.$Proxy3.m\x1b()", "jdk.$Proxy3.m?()", false),
         ] {
-            let expected = Some(Name { text: name.to_owned(), is_glue });
+            let expected = Some(Name { text: name.to_owned(), is_stub });
             assert_eq!((of_method(class, method, signature), of_perf_map(entry)), (expected.clone(), expected));
         }
         assert_eq!(

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use memsampler_facts::runtime::{Code, CodeLines, CodePart, RuntimeFact};
 use rustc_hash::FxHashMap;
 
-/// Above every address of a process.
+/// The made-up addresses start above every real address of a process.
 const FIRST: u64 = 1 << 62;
 /// A large service has some tens of thousands of lines on its stacks.
 const MAX_FRAMES: u64 = 1 << 18;
@@ -33,7 +33,7 @@ impl FrameNumbers {
         self.number(name, None, true)
     }
 
-    /// For a frame whose name may come later, if there is room.
+    /// A new address for a frame whose name may come later, unless the limit has been reached.
     pub fn unnamed(&mut self) -> Result<u64, u64> {
         if self.is_full() { Err(self.of_stub(OVERFLOW)) } else { Ok(self.next()) }
     }

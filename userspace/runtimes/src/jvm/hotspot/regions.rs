@@ -42,7 +42,7 @@ impl RegionFinder for JavaRegions {
         let code_cache = vm.code.heaps.iter().flat_map(|heap| [heap.code.clone(), heap.segment_map.clone()]);
         let gc_tables = gc_tables.collect();
         let heap = heap.into_iter().chain(views.map(|view| view.start..view.end)).collect();
-        let code_cache = code_cache.filter(|span| !span.is_empty()).collect();
+        let code_cache = code_cache.filter(|range| !range.is_empty()).collect();
         let metaspace = self.metaspace.reservations(vm.size("CompressedClassSpaceSize").filter(|_| has_class_space));
         vec![
             // Parts of the Java heap may be mapped from a file, and still belong to the heap.
@@ -57,7 +57,7 @@ impl RegionFinder for JavaRegions {
 fn region(vm: &Vm, base: u64, field: &str) -> Option<AddrRange> {
     let part = |name: &str| vm.memory.word(base.wrapping_add(vm.tables.at(field)?), vm.tables.at(name)?);
     let start = part("MemRegion::_start")?;
-    Some(start..start.checked_add(part("MemRegion::_word_size")?.checked_mul(8)?)?).filter(|span| !span.is_empty())
+    Some(start..start.checked_add(part("MemRegion::_word_size")?.checked_mul(8)?)?).filter(|range| !range.is_empty())
 }
 
 fn heap(vm: &Vm) -> Option<AddrRange> {
@@ -85,13 +85,13 @@ fn g1_tables(vm: &Vm, heap: &AddrRange) -> Vec<AddrRange> {
         let size = vm.tables.size("G1HeapRegionManager").or_else(|| vm.tables.size("HeapRegionManager"))?;
         vm.switch("UseG1GC")?.then_some(words(start.wrapping_add(vm.tables.at("G1CollectedHeap::_hrm")?), size))
     };
-    let is_table = |span: &AddrRange| {
+    let is_table = |range: &AddrRange| {
         let fits = |share: u64| {
             let size = (heap.end - heap.start) / share;
-            span.end.checked_sub(span.start).is_some_and(|found| (size.max(1)..=size + ROUNDING).contains(&found))
+            range.end.checked_sub(range.start).is_some_and(|found| (size.max(1)..=size + ROUNDING).contains(&found))
         };
-        (span.start | span.end).is_multiple_of(memsampler_process::page_size())
-            && span.start > 0
+        (range.start | range.end).is_multiple_of(memsampler_process::page_size())
+            && range.start > 0
             && (fits(64) || fits(512))
     };
     let bounds = |object: u64| words(object, 48).windows(2).map(|pair| pair[0]..pair[1]).find(is_table);

@@ -36,9 +36,9 @@ pub(crate) struct Site {
     pub rule: Option<Rule>,
 }
 
-struct Known {
+struct CachedBlob {
     blob: Rc<Blob>,
-    /// It was there from then until `checked`.
+    /// The blob is known to have had its address from this time until `checked`.
     since: u64,
     checked: u64,
 }
@@ -48,7 +48,7 @@ pub(crate) struct Sites {
     pub numbers: FrameNumbers,
     unloads: Unloads,
     /// By the start of their code.
-    blobs: BTreeMap<u64, Known>,
+    blobs: BTreeMap<u64, CachedBlob>,
     sites: FxHashMap<(Identity, u64, bool), Option<Rc<Site>>>,
     unnamed: FxHashMap<Identity, u64>,
     methods: FxHashMap<u64, Rc<Method>>,
@@ -60,9 +60,18 @@ pub(crate) struct Sites {
 
 impl Sites {
     pub fn new(vm: Arc<Vm>) -> Self {
-        let (numbers, blobs, sites, unnamed, methods, interpreted) = Default::default();
-        let unloads = vm.unloads;
-        Self { vm, numbers, unloads, blobs, sites, unnamed, methods, interpreted, method_bytes: 0, methods_expire: 0 }
+        Self {
+            unloads: vm.unloads,
+            vm,
+            numbers: FrameNumbers::default(),
+            blobs: BTreeMap::new(),
+            sites: FxHashMap::default(),
+            unnamed: FxHashMap::default(),
+            methods: FxHashMap::default(),
+            interpreted: FxHashMap::default(),
+            method_bytes: 0,
+            methods_expire: 0,
+        }
     }
 
     /// The more often this is called, the fewer stacks are in doubt after classes have been unloaded.
@@ -70,7 +79,9 @@ impl Sites {
         let has_unloaded = self.unloads.check(&self.vm.tables, &self.vm.memory);
         let is_full = self.method_bytes > MAX_METHOD_BYTES || self.interpreted.len() > MAX_SITES;
         if has_unloaded || is_full || now() > self.methods_expire {
-            (self.methods, self.interpreted, self.method_bytes) = Default::default();
+            self.methods = FxHashMap::default();
+            self.interpreted = FxHashMap::default();
+            self.method_bytes = 0;
             self.methods_expire = now() + METHOD_LIFETIME;
         }
     }
@@ -97,12 +108,16 @@ impl Sites {
         let checked = Some(now()).filter(|_| is_recent(time))?;
         let blob = Rc::new(self.vm.code.find(&self.vm.memory, address)?);
         if self.blobs.len().max(self.sites.len()) >= MAX_SITES {
-            (self.blobs, self.sites, self.unnamed) = Default::default();
+            self.blobs = BTreeMap::new();
+            self.sites = FxHashMap::default();
+            self.unnamed = FxHashMap::default();
         }
         let gone: Vec<u64> = self.blobs.range(blob.code.clone()).map(|(&start, _)| start).collect();
-        gone.iter().for_each(|start| drop(self.blobs.remove(start)));
+        for start in &gone {
+            self.blobs.remove(start);
+        }
         let since = now();
-        self.blobs.insert(blob.code.start, Known { blob: blob.clone(), since, checked });
+        self.blobs.insert(blob.code.start, CachedBlob { blob: blob.clone(), since, checked });
         self.check_unloads();
         self.if_trusted(blob, since, time)
     }
@@ -219,11 +234,11 @@ impl Sites {
 
     fn frame(&mut self, method: &Method, bytecode: Option<u32>) -> Option<u64> {
         let source = || bytecode.and_then(|index| method.source(index));
-        (!method.name.is_glue).then(|| self.numbers.of_method(&method.name.text, source()))
+        (!method.name.is_stub).then(|| self.numbers.of_method(&method.name.text, source()))
     }
 
     /// The frame of the interpreted method that was at `address` at `time`, and at the bytecode at `bytecode`.
-    pub fn interpreted(&mut self, address: u64, bytecode: Option<u64>, time: u64) -> Result<Option<u64>, Doubt> {
+    pub fn interpreted(&mut self, address: u64, bytecode: Option<u64>, time: u64) -> Result<Option<u64>, FrameError> {
         if !self.unloads.is_checked_after(time) {
             self.check_unloads();
         }
@@ -235,7 +250,7 @@ impl Sites {
             self.check_unloads();
             frame
         });
-        if self.unloads.none_since(time) { frame.ok_or(Doubt::NoMethod) } else { Err(Doubt::Unnamed) }
+        if self.unloads.none_since(time) { frame.ok_or(FrameError::NoMethod) } else { Err(FrameError::Unnamed) }
     }
 
     fn read_interpreted(&mut self, address: u64, bytecode: Option<u64>, time: u64) -> Option<Option<u64>> {
@@ -251,10 +266,10 @@ impl Sites {
 }
 
 /// Why an interpreted frame has no name.
-pub(crate) enum Doubt {
-    /// Its class may have made way for another, or names cannot be read.
+pub(crate) enum FrameError {
+    /// The method's class may have been unloaded since the sample, or names cannot be read.
     Unnamed,
-    /// It is no interpreted frame.
+    /// The frame holds no method, so it is not an interpreted one.
     NoMethod,
 }
 

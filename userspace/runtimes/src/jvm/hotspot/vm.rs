@@ -9,9 +9,9 @@ use rustc_hash::FxHashMap;
 use crate::jvm::hotspot::code_cache::{CodeCache, Identity};
 use crate::jvm::hotspot::memory::Memory;
 use crate::jvm::hotspot::methods::Methods;
+use crate::jvm::hotspot::pending::PendingNames;
 use crate::jvm::hotspot::tables::{Exports, Tables};
 use crate::jvm::hotspot::unloads::Unloads;
-use crate::jvm::hotspot::waiting::Waiting;
 
 pub const LIBRARY: &str = "libjvm.so";
 
@@ -61,7 +61,7 @@ pub struct Vm {
     name: String,
     release: u32,
     knows_frames: bool,
-    unnamed: Mutex<Waiting<Unnamed>>,
+    unnamed: Mutex<PendingNames<Unnamed>>,
 }
 
 impl Vm {

@@ -4,7 +4,7 @@ use memsampler_unwind::{Position, RawFrame};
 
 use crate::jvm::hotspot::code_cache::{Blob, Kind};
 use crate::jvm::hotspot::read_ahead::Rule;
-use crate::jvm::hotspot::sites::{Doubt, Sites};
+use crate::jvm::hotspot::sites::{FrameError, Sites};
 
 type Stack<'a> = &'a dyn Fn(u64) -> Option<u64>;
 
@@ -68,10 +68,11 @@ fn interpreted(
     // The bytecode's address is saved only for a call.
     let bytecode = if at.after_call { Some(slot(BYTECODE)?) } else { None };
     let can_name = sites.vm.knows_frames() && sites.vm.knows_names();
-    match if can_name { sites.interpreted(slot(METHOD)?, bytecode, time) } else { Err(Doubt::Unnamed) } {
-        Ok(frame) => frame.into_iter().for_each(add),
-        Err(Doubt::Unnamed) => add(sites.numbers.of_stub(INTERPRETED)),
-        Err(Doubt::NoMethod) => return None,
+    match if can_name { sites.interpreted(slot(METHOD)?, bytecode, time) } else { Err(FrameError::Unnamed) } {
+        Ok(Some(frame)) => add(frame),
+        Ok(None) => {}
+        Err(FrameError::Unnamed) => add(sites.numbers.of_stub(INTERPRETED)),
+        Err(FrameError::NoMethod) => return None,
     }
     // The caller's stack pointer was moved to make room for the locals.
     let caller = follow(Rule::FramePointer, at, stack)?;

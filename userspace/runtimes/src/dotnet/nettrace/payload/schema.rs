@@ -41,12 +41,12 @@ pub(super) enum Kind {
 }
 
 pub(super) fn parse(schema: &[u8]) -> Option<Vec<Field>> {
-    let mut first = Parser { rest: Cursor::new(schema), is_second_form: false, room: MAX_FIELDS };
+    let mut first = Parser { rest: Cursor::new(schema), is_second_form: false, budget: MAX_FIELDS };
     let fields = first.fields(MAX_DEPTH)?;
     let mut tags = first.rest;
     while let Some((size, tag)) = tags.u32().zip(tags.u8()) {
         if tag == SECOND_FORM_TAG {
-            return Parser { rest: tags, is_second_form: true, room: MAX_FIELDS }.fields(MAX_DEPTH);
+            return Parser { rest: tags, is_second_form: true, budget: MAX_FIELDS }.fields(MAX_DEPTH);
         }
         tags.skip(size as usize)?;
     }
@@ -56,13 +56,13 @@ pub(super) fn parse(schema: &[u8]) -> Option<Vec<Field>> {
 struct Parser<'a> {
     rest: Cursor<'a>,
     is_second_form: bool,
-    room: u32,
+    budget: u32,
 }
 
 impl Parser<'_> {
     fn fields(&mut self, depth: u32) -> Option<Vec<Field>> {
         let count = self.rest.u32()?;
-        self.room = self.room.checked_sub(count)?;
+        self.budget = self.budget.checked_sub(count)?;
         (0..count).map(|_| self.field(depth)).collect()
     }
 
@@ -104,29 +104,29 @@ fn simple_kind(code: u32) -> Option<Kind> {
 }
 
 pub(super) fn parse_version_6(schema: &[u8]) -> Option<Vec<Field>> {
-    let mut room = MAX_FIELDS;
-    sized_fields(&mut Cursor::new(schema), MAX_DEPTH, &mut room)
+    let mut budget = MAX_FIELDS;
+    sized_fields(&mut Cursor::new(schema), MAX_DEPTH, &mut budget)
 }
 
-fn sized_fields(rest: &mut Cursor, depth: u32, room: &mut u32) -> Option<Vec<Field>> {
+fn sized_fields(rest: &mut Cursor, depth: u32, budget: &mut u32) -> Option<Vec<Field>> {
     let count = rest.u16()?;
-    *room = room.checked_sub(count.into())?;
+    *budget = budget.checked_sub(count.into())?;
     let mut next_field = || {
         let mut field = rest.sized()?;
         let name = printable(field.utf8()?);
-        Some(Field { name, kind: short_kind(&mut field, depth, room)? })
+        Some(Field { name, kind: short_kind(&mut field, depth, budget)? })
     };
     (0..count).map(|_| next_field()).collect()
 }
 
 /// A type of version 6, whose code is one byte.
-fn short_kind(rest: &mut Cursor, depth: u32, room: &mut u32) -> Option<Kind> {
+fn short_kind(rest: &mut Cursor, depth: u32, budget: &mut u32) -> Option<Kind> {
     Some(match rest.u8()?.into() {
-        OBJECT => Kind::Object(sized_fields(rest, depth.checked_sub(1)?, room)?),
-        ARRAY => Kind::Array(Box::new(short_kind(rest, depth.checked_sub(1)?, room)?)),
+        OBJECT => Kind::Object(sized_fields(rest, depth.checked_sub(1)?, budget)?),
+        ARRAY => Kind::Array(Box::new(short_kind(rest, depth.checked_sub(1)?, budget)?)),
         20 => Kind::VariableSigned,
         21 => Kind::VariableUnsigned,
-        22 => match short_kind(rest, depth.checked_sub(1)?, room)? {
+        22 => match short_kind(rest, depth.checked_sub(1)?, budget)? {
             Kind::Utf8 => Kind::FixedUtf8(rest.u16()?.into()),
             item => Kind::FixedArray(Box::new(item), rest.u16()?.into()),
         },

@@ -10,13 +10,13 @@ use rustc_hash::FxHashMap;
 use crate::file::CodeFile;
 use crate::image::Image;
 
-/// Each holds a descriptor. Code in further files is unwound as if it were generated.
+/// Each image holds a file descriptor. Code in further files is unwound as if it were generated.
 const MAX_IMAGES: usize = 16_384;
 
 pub(crate) struct CodeMap {
     process: Arc<Process>,
     memory: Option<LiveMemory>,
-    /// `None` is code without a file.
+    /// The number of each range's image, or `None` for code without a file.
     regions: RangeMap<Option<u32>>,
     pub(crate) images: Vec<Arc<Image>>,
     files: FxHashMap<FileId, Arc<CodeFile>>,
@@ -29,23 +29,30 @@ pub(crate) struct CodeMap {
 
 impl CodeMap {
     pub(crate) fn new(process: Arc<Process>) -> Self {
-        let memory = process.memory().ok();
-        let (regions, images, files, numbers) = Default::default();
-        let mut map =
-            Self { process, memory, regions, images, files, numbers, jit_file: None, next_refresh: 0, next_recheck: 0 };
+        let mut map = Self {
+            memory: process.memory().ok(),
+            process,
+            regions: RangeMap::default(),
+            images: Vec::new(),
+            files: FxHashMap::default(),
+            numbers: FxHashMap::default(),
+            jit_file: None,
+            next_refresh: 0,
+            next_recheck: 0,
+        };
         map.refresh();
         // Code that is mapped between now and the first event is found at the first miss.
         map.next_refresh = 0;
         map
     }
 
-    /// Says whether any code went away.
+    /// Applies a change to the address space, and says whether any code went away.
     pub(crate) fn apply(&mut self, change: &Change) -> bool {
         let removed = match change {
-            Change::Mapped { span, executable: true, .. } => self.regions.insert(span.clone(), None),
-            Change::Mapped { span, .. } | Change::Unmapped(span) => self.regions.take(span),
-            Change::Protected { span, executable: true, .. } => {
-                self.regions.gaps(span).into_iter().flat_map(|gap| self.regions.insert(gap, None)).collect()
+            Change::Mapped { span: range, executable: true, .. } => self.regions.insert(range.clone(), None),
+            Change::Mapped { span: range, .. } | Change::Unmapped(range) => self.regions.take(range),
+            Change::Protected { span: range, executable: true, .. } => {
+                self.regions.gaps(range).into_iter().flat_map(|gap| self.regions.insert(gap, None)).collect()
             }
             Change::Executed => {
                 self.memory = self.process.memory().ok();
@@ -58,9 +65,9 @@ impl CodeMap {
     }
 
     pub(crate) fn add(&mut self, mapping: Mapping) {
-        let span = mapping.start..mapping.end;
+        let range = mapping.start..mapping.end;
         let image = self.image_for(mapping);
-        self.regions.insert(span, image);
+        self.regions.insert(range, image);
     }
 
     fn image_for(&mut self, mapping: Mapping) -> Option<u32> {
@@ -109,11 +116,11 @@ impl CodeMap {
         self.next_recheck = now() + (1000 * (now() - started)).max(SECOND / 4);
         let mut was_stale = false;
         for mapping in mappings.into_iter().filter(|mapping| mapping.executable) {
-            let span = mapping.start..mapping.end;
-            let known: Vec<Option<u32>> = self.regions.within(&span).map(|(_, image)| *image).collect();
+            let range = mapping.start..mapping.end;
+            let known: Vec<Option<u32>> = self.regions.within(&range).map(|(_, image)| *image).collect();
             let is_right = |image: &Option<u32>| match image.map(|number| &self.images[number as usize]) {
                 Some(image) => {
-                    image.mapping.file.inode == mapping.file.inode && image.file_offset(span.start) == mapping.offset
+                    image.mapping.file.inode == mapping.file.inode && image.file_offset(range.start) == mapping.offset
                 }
                 None => mapping.is_anonymous() || self.jit_file == Some(mapping.file),
             };

@@ -12,21 +12,23 @@ use super::stdio::Stream;
 use super::tail::{Piece, Tail};
 use crate::api::queue::Queue;
 
-pub(super) struct Source {
+/// One perf map or jitdump that is being read.
+pub(super) struct CodeList {
     identity: (u64, u64),
     tail: Tail,
     format: Box<dyn Format>,
     stream: Stream,
     reporter: Reporter,
-    /// The look that is being caught up with.
+    /// The round that is under way.
     round: Option<Round>,
-    /// When the look before that began.
+    /// When the previous round began.
     looked_at: u64,
     grew: Instant,
     is_read_once: bool,
-    is_spent: bool,
+    is_done: bool,
 }
 
+/// One reading of the file, up to the length that it had when the round began.
 #[derive(Clone, Copy)]
 struct Round {
     /// What lies beyond `length` was written after this.
@@ -44,10 +46,10 @@ struct Reporter {
     /// Facts are applied in order of time, which must be the file's order.
     latest: u64,
     evidence: Evidence,
-    has_complained: bool,
+    has_warned: bool,
 }
 
-impl Source {
+impl CodeList {
     /// The file did not exist at the time `absent_at`.
     pub fn new(found: Found, format: impl Format + 'static, absent_at: u64) -> Self {
         let path = found.path;
@@ -57,16 +59,16 @@ impl Source {
             tail: Tail::new(found.file),
             format: Box::new(format),
             stream: Stream::default(),
-            reporter: Reporter { path, settled: absent_at, latest: 0, evidence, has_complained: false },
+            reporter: Reporter { path, settled: absent_at, latest: 0, evidence, has_warned: false },
             round: None,
             looked_at: absent_at,
             grew: Instant::now(),
             is_read_once: false,
-            is_spent: false,
+            is_done: false,
         }
     }
 
-    /// For a file whose later entries are about another process.
+    /// Reads the file only up to its present end, because its later entries are about another process.
     pub fn once(self) -> Self {
         Self { is_read_once: true, ..self }
     }
@@ -75,8 +77,8 @@ impl Source {
         self.identity == found.identity
     }
 
-    pub fn is_spent(&self) -> bool {
-        self.is_spent
+    pub fn is_done(&self) -> bool {
+        self.is_done
     }
 
     pub fn quiet_for(&self) -> Duration {
@@ -98,13 +100,13 @@ impl Source {
         match self.tail.next(round.length) {
             Some(Piece::Bytes(bytes)) => self.feed(&bytes, round.after, queue),
             Some(Piece::Gap(why)) => {
-                self.format.lose_track();
+                self.format.skip_gap();
                 self.reporter.report(Entry::Damage(why), round.after, queue);
             }
             Some(Piece::Rewritten) => {
                 self.format.rewind();
                 self.reporter.report(Entry::Damage("it was truncated or written anew"), now(), queue);
-                // The length is another now.
+                // The file's length has changed.
                 self.round = Some(Round { length: self.tail.length(), after: now(), ..round });
                 return true;
             }
@@ -123,12 +125,12 @@ impl Source {
     }
 
     fn end_round(&mut self, round: Round, queue: &Queue) {
-        self.is_spent = self.is_read_once;
+        self.is_done = self.is_read_once;
         let unflushed = match self.stream.unflushed() {
             Some(buffer) => buffer.and_then(|buffer| self.tail.unflushed(&buffer)),
             None => Some(Vec::new()),
         };
-        // If the writer was just then at work, the next round takes in this one's time.
+        // The writer changed its buffer while it was read, so the next round has to cover this round's time too.
         let Some(unflushed) = unflushed else { return };
         if !unflushed.is_empty() {
             self.feed(&unflushed, now(), queue);
@@ -136,8 +138,10 @@ impl Source {
         match self.format.unfinished() {
             None => self.reporter.settled = round.before,
             // A writer that stops within an entry has a buffer, which it last emptied during this round.
-            Some(span) if round.has_grown || !unflushed.is_empty() => {
-                span.into_iter().for_each(|span| self.reporter.send(None, now(), CodeChange::Gone(span), queue));
+            Some(range) if round.has_grown || !unflushed.is_empty() => {
+                if let Some(range) = range {
+                    self.reporter.send(None, now(), CodeChange::Gone(range), queue);
+                }
                 self.reporter.settled = self.looked_at;
             }
             Some(_) => {}
@@ -152,7 +156,7 @@ impl Source {
 
     pub fn finish(mut self, queue: &Queue) {
         if self.format.unfinished().is_some() {
-            self.reporter.complain("its last entry is unfinished, or has no line end", queue);
+            self.reporter.warn_once("its last entry is unfinished, or has no line end", queue);
         }
     }
 }
@@ -160,20 +164,20 @@ impl Source {
 impl Reporter {
     fn report(&mut self, entry: Entry, until: u64, queue: &Queue) {
         match entry {
-            Entry::Code { span, label, time, lines } => {
+            Entry::Code { range, label, time, lines } => {
                 self.evidence.add(&label, time.is_some());
                 let loaded = self.window(time, until).0;
-                let (code, lines) = names::describe(&label, loaded, &span, lines);
+                let (code, lines) = names::describe(&label, loaded, &range, lines);
                 self.send(time, until, CodeChange::Listed(code, lines), queue);
             }
             Entry::Moved { from, to, time } => self.send(time, until, CodeChange::Moved { from, to }, queue),
-            Entry::Nonsense(line) => {
+            Entry::Malformed(line) => {
                 queue.count_lost(1);
-                self.complain(&format!("line {line} is not `START SIZE NAME`, with hexadecimal numbers"), queue);
+                self.warn_once(&format!("line {line} is not `START SIZE NAME`, with hexadecimal numbers"), queue);
             }
             Entry::Damage(why) => {
                 queue.count_lost(1);
-                self.complain(why, queue);
+                self.warn_once(why, queue);
                 if self.evidence.may_reuse_addresses {
                     self.send(None, until, CodeChange::Gone(0..u64::MAX), queue);
                 }
@@ -195,8 +199,8 @@ impl Reporter {
     }
 
     /// Never quotes the file, which the target could have made a link to a secret.
-    fn complain(&mut self, why: &str, queue: &Queue) {
-        if !std::mem::replace(&mut self.has_complained, true) {
+    fn warn_once(&mut self, why: &str, queue: &Queue) {
+        if !std::mem::replace(&mut self.has_warned, true) {
             queue.push(RuntimeFact::Warning(format!("some names from {} are missing: {why}", self.path)));
         }
     }

@@ -1,4 +1,4 @@
-//! The first word with a runtime, and what to tell the user when there is none.
+//! Connects to the diagnostics socket, and tells the user why when that fails.
 
 use std::io;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use memsampler_facts::runtime::RuntimeFact;
 
 use super::environment::Knobs;
-use super::ipc::{self, Client, PATIENCE};
+use super::ipc::{self, Client, REPLY_TIMEOUT};
 use super::{commands, locate};
 use crate::api::environment::Environment;
 use crate::api::options::Options;
@@ -16,7 +16,7 @@ const LONGEST_RETRY: Duration = Duration::from_secs(30);
 
 /// Why there is no link. Each reads as a cause and its remedy.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Obstacle {
+pub(super) enum LinkError {
     #[error("diagnostics are disabled; restart the process without DOTNET_{0}=0")]
     Disabled(&'static str),
     #[error(
@@ -25,7 +25,7 @@ pub(super) enum Obstacle {
     )]
     NoSocket,
     #[error("{0}; raise the limit, or use --rundown on to ask regardless")]
-    NoRoom(String),
+    NoHeadroom(String),
     #[error("the runtime has not finished starting; memsampler keeps trying")]
     Starting,
     #[error("the process is stopped; continue it with `kill -CONT`, and memsampler will try again")]
@@ -36,19 +36,19 @@ pub(super) enum Obstacle {
     Damaged(String),
 }
 
-impl Obstacle {
+impl LinkError {
     /// The time until the next attempt.
     pub fn delay(&self, waited: Duration) -> Duration {
         match self {
             Self::Starting => Duration::ZERO,
-            Self::NoRoom(_) => LONGEST_RETRY,
-            Self::Stopped => (waited / 4).min(PATIENCE),
+            Self::NoHeadroom(_) => LONGEST_RETRY,
+            Self::Stopped => (waited / 4).min(REPLY_TIMEOUT),
             _ => (waited / 4).clamp(SHORT_TICK, LONGEST_RETRY),
         }
     }
 
     pub fn warning(&self, options: &Options, environment: &Environment) -> Option<RuntimeFact> {
-        // A perf map, a jitdump or both. They list only what the JIT compiles.
+        // These values make the runtime write a perf map, a jitdump or both, which list only what the JIT compiles.
         let writes_names = matches!(environment.number("PerfMapEnabled"), Some(1..=3));
         let names = if writes_names { "the names of precompiled methods" } else { "method names" };
         let missing = match (options.names, options.collections) {
@@ -58,31 +58,31 @@ impl Obstacle {
             (false, false) => return None,
         };
         let lacks_map =
-            options.names && !writes_names && !matches!(self, Self::Starting | Self::Stopped | Self::NoRoom(_));
+            options.names && !writes_names && !matches!(self, Self::Starting | Self::Stopped | Self::NoHeadroom(_));
         let other_way = if lacks_map { "; a restart with DOTNET_PerfMapEnabled=3 also gives names" } else { "" };
         Some(RuntimeFact::Warning(format!("cannot get {missing} from .NET: {self}{other_way}")))
     }
 }
 
 /// The socket on which the runtime answers, and its version.
-pub(super) fn greet(target: &Target) -> Result<(Client, String), Obstacle> {
+pub(super) fn find_runtime(target: &Target) -> Result<(Client, String), LinkError> {
     let environment = Environment::read(&target.process);
     let mut switches = ["EnableDiagnostics", "EnableDiagnostics_IPC"].into_iter();
-    let mut obstacle =
-        switches.find(|name| environment.number(name) == Some(0)).map_or(Obstacle::NoSocket, Obstacle::Disabled);
+    let mut cause =
+        switches.find(|name| environment.number(name) == Some(0)).map_or(LinkError::NoSocket, LinkError::Disabled);
     for client in locate::clients(&target.process, &target.connections, true) {
         // Commands would pile up, and all run when it continues.
         if target.process.status().is_ok_and(|status| status.stopped) {
-            return Err(Obstacle::Stopped);
+            return Err(LinkError::Stopped);
         }
         match commands::runtime_version(&client) {
             Ok(version) => return Ok((client, version)),
             Err(ipc::Error::Io(error)) if error.kind() == io::ErrorKind::ConnectionRefused => {}
-            Err(ipc::Error::WrongPeer) => obstacle = Obstacle::Socket(ipc::Error::WrongPeer),
-            Err(error) => return Err(Obstacle::Socket(error)),
+            Err(ipc::Error::WrongPeer) => cause = LinkError::Socket(ipc::Error::WrongPeer),
+            Err(error) => return Err(LinkError::Socket(error)),
         }
     }
-    Err(obstacle)
+    Err(cause)
 }
 
 #[cfg(test)]
@@ -93,7 +93,7 @@ mod tests {
     fn names_that_a_file_gives_are_not_called_missing() {
         let warning = |value: &str| {
             let environment = Environment(vec![("DOTNET_PerfMapEnabled".into(), value.into())]);
-            format!("{:?}", Obstacle::NoSocket.warning(&Options { names: true, ..Options::default() }, &environment))
+            format!("{:?}", LinkError::NoSocket.warning(&Options { names: true, ..Options::default() }, &environment))
         };
         assert!(warning("0").contains("get method names") && warning("0").contains("PerfMapEnabled=3"));
         for text in ["1", "2", "3"].map(warning) {

@@ -4,19 +4,19 @@ use memsampler_facts::runtime::RuntimeFact;
 
 const MAX_WAITING: usize = 1 << 16;
 
-pub(crate) struct Waiting<T> {
+pub(crate) struct PendingNames<T> {
     pub methods: Vec<T>,
     has_warned: bool,
 }
 
-impl<T> Default for Waiting<T> {
+impl<T> Default for PendingNames<T> {
     fn default() -> Self {
         Self { methods: Vec::new(), has_warned: false }
     }
 }
 
-impl<T> Waiting<T> {
-    /// Gives a warning for the first that does not fit.
+impl<T> PendingNames<T> {
+    /// Adds a method, and gives a warning for the first one that does not fit.
     pub fn add(&mut self, method: T) -> Option<RuntimeFact> {
         if self.methods.len() < MAX_WAITING {
             self.methods.push(method);
@@ -37,8 +37,8 @@ mod tests {
 
     #[test]
     fn a_full_list_warns_once() {
-        let mut waiting = Waiting::default();
-        assert_eq!((0..MAX_WAITING + 9).filter_map(|method| waiting.add(method)).count(), 1);
-        assert_eq!(waiting.methods.len(), MAX_WAITING);
+        let mut pending = PendingNames::default();
+        assert_eq!((0..MAX_WAITING + 9).filter_map(|method| pending.add(method)).count(), 1);
+        assert_eq!(pending.methods.len(), MAX_WAITING);
     }
 }
