@@ -56,6 +56,31 @@ impl Evidence {
 mod tests {
     use super::*;
 
+    fn evidence_of(labels: &[&str]) -> Evidence {
+        let mut evidence = Evidence::new();
+        for label in labels {
+            evidence.add(label, false);
+        }
+        evidence
+    }
+
+    #[test]
+    fn advice_is_given_only_if_no_file_names_interpreted_functions() {
+        let interpreted = "JS:~pay /app/cart.js:1:1";
+        let bytecode_only = evidence_of(&[interpreted]);
+        let with_trampoline = evidence_of(&[interpreted, interpreted]);
+        let other = evidence_of(&["main"]);
+        assert!(Evidence::advice([&other, &bytecode_only].into_iter()).unwrap().contains("--interpreted-frames"));
+        assert_eq!(Evidence::advice([&bytecode_only, &with_trampoline].into_iter()), None);
+        assert_eq!(Evidence::advice([&other].into_iter()), None);
+    }
+
+    #[test]
+    fn one_label_that_is_not_permanent_makes_addresses_reusable() {
+        assert!(!evidence_of(&["py::pay:/cart.py"]).may_reuse_addresses);
+        assert!(evidence_of(&["main", "py::pay:/cart.py"]).may_reuse_addresses);
+    }
+
     #[test]
     fn labels_read_as_in_source() {
         for (label, name, place) in [

@@ -91,7 +91,7 @@ fn what_the_compiler_generates() {
 fn stubs_and_dynamic_methods() {
     let named = |name| method(NO_TYPE, name, "int32  (int32,pMT: 0x7f0b37911588)");
     assert_eq!(named("IL_STUB_PInvoke"), Name { text: "[PInvoke stub]".into(), is_stub: true, is_dynamic: false });
-    assert_eq!(named("InvokeStub_Cart.Checkout"), Name::stub("reflection"));
+    assert_eq!(named("InvokeStub_Cart.Checkout"), stub("reflection"));
     assert_eq!(named("Emitted"), Name { text: "Emitted(int, ?)".into(), is_stub: false, is_dynamic: true });
 }
 
