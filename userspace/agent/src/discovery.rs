@@ -16,7 +16,6 @@ use anyhow::Result;
 pub use listing::cgroup_folder;
 use memsampler_process::thread_cpu_time;
 pub(crate) use messages::{Command, DiscoveryEvent};
-pub use program::runtime_names;
 use tracker::ProcessTracker;
 
 use crate::settings::Selection;

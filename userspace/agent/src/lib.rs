@@ -16,9 +16,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-pub use discovery::{cgroup_folder, runtime_names};
+pub use discovery::cgroup_folder;
 use log::Logger;
-use memsampler_session::{Fleet, Hold};
+use memsampler_session::{Fleet, Attachments};
 use outputs::Outputs;
 pub use settings::{Selection, Settings};
 use supervisor::Supervisor;
@@ -54,8 +54,8 @@ impl Agent {
     }
 
     /// Returns the fleet's hold on its processes, which the signal handler needs.
-    pub fn hold(&self) -> Arc<Hold> {
-        self.fleet.hold()
+    pub fn attachments(&self) -> Arc<Attachments> {
+        self.fleet.attachments()
     }
 
     /// Runs until `request`, which is polled a few times a second, says to finish, or until a thread has failed.

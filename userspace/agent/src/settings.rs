@@ -36,7 +36,7 @@ pub struct Selection {
     pub cgroups: Vec<PathBuf>,
     /// Patterns that are matched anywhere in the process's name or its program's.
     pub names: Vec<Regex>,
-    /// Names from [`crate::runtime_names`].
+    /// Names from [`memsampler_runtimes::detect::labels`].
     pub runtimes: Vec<&'static str>,
     /// Younger processes are left alone.
     pub min_age: Duration,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use memsampler_allocators::glibc::heap::Usage;
+use memsampler_allocators::heaps::Usage;
 use memsampler_facts::ledger::{Holding, Owner};
 use memsampler_facts::{AddrRange, Area, RangeMap, Survey};
 use memsampler_process::{FileId, Mapping, MappingUsage};

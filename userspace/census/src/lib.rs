@@ -4,7 +4,6 @@ mod cgroup;
 mod holdings;
 mod lazy_free;
 mod machine;
-mod malloc_environment;
 mod owners;
 mod pagemap;
 mod parts;
@@ -15,8 +14,7 @@ mod torn;
 use std::io;
 use std::sync::Arc;
 
-use memsampler_allocators::Inventory;
-use memsampler_allocators::glibc::heap::HeapReader;
+use memsampler_allocators::heaps::{HeapReader, Inventory};
 use memsampler_facts::Survey;
 use memsampler_facts::ledger::{Ledger, MallocState};
 use memsampler_process::{Process, keyed_number, now};
@@ -25,7 +23,6 @@ use memsampler_runtimes::regions::RuntimeRegions;
 
 use holdings::PageRuns;
 pub use machine::HugePages;
-pub use malloc_environment::allocator_settings;
 pub use reading::Reading;
 
 const ATTEMPTS: u32 = 3;
@@ -116,6 +113,7 @@ impl Census {
             page_counts,
             lazy,
             malloc: heap.usage,
+ allocator: heap.allocator,
         })
     }
 }

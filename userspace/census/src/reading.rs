@@ -1,6 +1,6 @@
 //! The result of one census.
 
-use memsampler_allocators::glibc::heap::Usage;
+use memsampler_allocators::heaps::Usage;
 use memsampler_facts::ledger::{Ledger, Owner};
 use memsampler_facts::{AddrRange, Survey};
 
@@ -12,6 +12,8 @@ pub struct Reading {
     pub survey: Survey,
     /// When the survey's last part was read.
     pub finished: u64,
+    /// The allocator whose heap was read, or nothing.
+    pub allocator: &'static str,
     /// The ledger without its holdings, which [`Self::ledger`] adds.
     pub(crate) ledger: Ledger,
     pub(crate) page_counts: Vec<PageCounts>,
@@ -26,8 +28,8 @@ impl Reading {
         self.ledger.rss
     }
 
-    /// Whether `address` lay in memory of glibc's malloc.
-    pub fn is_glibc_heap(&self, address: u64) -> bool {
+    /// Whether `address` lay in the heap of [`Self::allocator`].
+    pub fn is_in_malloc_heap(&self, address: u64) -> bool {
         let area = self.survey.areas.get(self.survey.areas.partition_point(|area| area.span.end <= address));
         area.is_some_and(|area| area.span.contains(&address) && area.owner == Owner::MallocInUse)
     }

@@ -5,4 +5,4 @@ pub(crate) mod finalizer;
 pub(crate) mod inbox;
 pub(crate) mod input;
 pub(crate) mod ring_reader;
-mod stack_walker;
+pub(crate) mod stack_walker;

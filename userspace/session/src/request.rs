@@ -15,7 +15,7 @@ pub(crate) enum Request {
     /// answer is its counts of losses.
     SyncBlocks { time: u64, live: usize, forgotten: Vec<u64> },
     /// Asks the allocator's own headers which of these blocks have been freed.
-    CheckBlocks(Vec<SampledBlock>),
+    CheckBlocks { allocator: &'static str, blocks: Vec<SampledBlock> },
 }
 
 /// A block that the recording takes to be live.

@@ -1,48 +1,11 @@
 //! What a process runs.
 
-use memsampler_process::Process;
-
-const NATIVE: &str = "native";
-/// Each runtime, and how the name begins of a file that it maps. A single-file .NET host maps only the second.
-const RUNTIMES: [(&str, &[&str]); 5] = [
-    ("dotnet", &["libcoreclr.so", "memfd:doublemapper"]),
-    ("java", &["libjvm.so"]),
-    ("mono", &["mono-sgen", "mono", "libmonosgen-"]),
-    ("node", &["node", "nodejs", "libnode.so"]),
-    ("python", &["python", "libpython"]),
-];
 const PF_KTHREAD: u64 = 0x0020_0000;
 /// The kernel cuts a process's name to this many bytes.
 const COMM_LENGTH: usize = 15;
 
-/// The values of the `runtime` label.
-pub fn runtime_names() -> impl Iterator<Item = &'static str> {
-    RUNTIMES.iter().map(|runtime| runtime.0).chain([NATIVE])
-}
-
-/// Whether `file` is `start` and a version, so that node_exporter is not node.
-fn is_versioned(file: &str, start: &str) -> bool {
-    file.strip_prefix(start).is_some_and(|rest| !rest.starts_with(|c: char| !c.is_ascii_digit() && c != '.'))
-}
-
-pub(super) fn runtime(process: &Process) -> &'static str {
-    let mappings = process.maps().unwrap_or_default();
-    let has = |start: &&str| mappings.iter().any(|mapping| is_versioned(mapping.file_name(), start));
-    RUNTIMES.iter().find(|(_, files)| files.iter().any(has)).map_or(NATIVE, |runtime| runtime.0)
-}
-
 fn base_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
-}
-
-/// Returns `Shop` for `dotnet Shop.dll` and `java -jar Shop.jar`. No other argument is used, since it may be a secret.
-pub(super) fn application(comm: &str, arguments: &[String]) -> Option<String> {
-    let path = match comm {
-        "dotnet" => arguments.iter().skip(1).find_map(|argument| argument.strip_suffix(".dll")),
-        "java" => arguments.iter().skip_while(|argument| *argument != "-jar").nth(1)?.strip_suffix(".jar"),
-        _ => None,
-    };
-    path.map(|path| base_name(path).to_owned())
 }
 
 /// Restores a name that the kernel has cut. A process can put anything in its first argument, so only one word is
@@ -94,12 +57,8 @@ mod tests {
     #[test]
     fn names_the_program_and_no_other_argument() {
         let words = |line: &str| line.split('|').map(str::to_owned).collect::<Vec<_>>();
-        assert_eq!(application("dotnet", &words("dotnet|exec|/app/Shop.dll|--key|x")).unwrap(), "Shop");
-        assert_eq!(application("java", &words("java|-cp|a.jar|-jar|/b/shop.jar")).unwrap(), "shop");
-        assert_eq!(application("vim", &words("vim|Shop.dll")), None);
         assert_eq!(whole_name("Shop.Checkout.A", &words("/app/Shop.Checkout.Api --key=x")), "Shop.Checkout.Api");
         assert_eq!(whole_name("postgres", &words("postgres: ada")), "postgres");
-        assert!(is_versioned("python3.11", "python") && !is_versioned("node_exporter", "node"));
     }
 
     #[test]

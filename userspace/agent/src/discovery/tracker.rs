@@ -6,6 +6,7 @@ use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
 use memsampler_process::Process;
+use memsampler_runtimes::detect;
 use memsampler_recording::schema::Label;
 
 use super::labels;
@@ -52,11 +53,11 @@ pub(super) struct ProcessTracker {
 fn labels_if_selected(process: &Process, selection: &Selection) -> Option<Vec<Label>> {
     let comm = process.comm().ok()?;
     let arguments = process.command_line().unwrap_or_default();
-    let application = program::application(&comm, &arguments);
+    let application = detect::application(&comm, &arguments).map(str::to_owned);
     let name = program::whole_name(&comm, &arguments);
     let names = || [&comm, name].into_iter().chain(application.as_deref());
     let is_named = selection.names.iter().any(|pattern| names().any(|name| pattern.is_match(name)));
-    let runtime = (is_named || selection.names.is_empty()).then(|| program::runtime(process))?;
+    let runtime = (is_named || selection.names.is_empty()).then(|| detect::label(&process.maps().unwrap_or_default()))?;
     (selection.runtimes.is_empty() || selection.runtimes.contains(&runtime))
         .then(|| labels::of(process, application.as_deref(), name, runtime, &selection.labels))
 }

@@ -6,12 +6,13 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use memsampler_allocators::glibc::heap::{BlockProbe, BlockState};
+use memsampler_allocators::heaps::{BlockChecker, BlockState};
 use memsampler_capture::Followed;
 use memsampler_facts::Change;
 use memsampler_facts::runtime::RuntimeFact;
 use memsampler_process::{Process, lock, now};
-use memsampler_runtimes::{Watcher, heap};
+use memsampler_runtimes::heap;
+use memsampler_runtimes::watcher::Watcher;
 
 use crate::ingest::input::Input;
 use crate::request::{Request, SampledBlock};
@@ -177,7 +178,7 @@ impl Attachment {
                     vec![Input::Losses(hooks.losses())]
                 });
             }
-            Request::CheckBlocks(blocks) => return self.find_freed(blocks),
+            Request::CheckBlocks { allocator, blocks } => return self.find_freed(allocator, blocks),
         }
         Vec::new()
     }
@@ -190,9 +191,9 @@ impl Attachment {
     }
 
     /// The answers bear the present time, so that they wait their turn behind any free that was seen.
-    fn find_freed(&self, blocks: Vec<SampledBlock>) -> Vec<Input> {
-        let Ok(probe) = BlockProbe::open(&self.process) else { return Vec::new() };
-        let freed = blocks.into_iter().filter(|block| probe.state(block.address, block.size) == BlockState::Freed);
+    fn find_freed(&self, allocator: &str, blocks: Vec<SampledBlock>) -> Vec<Input> {
+        let Some(checker) = BlockChecker::open(&self.process, allocator) else { return Vec::new() };
+        let freed = blocks.into_iter().filter(|block| checker.state(block.address, block.size) == BlockState::Freed);
         let changes = freed.map(|SampledBlock { address, born, .. }| Change::Vanished { address, born });
         changes.map(|change| Input::Change { time: now(), change, caller: None }).collect()
     }

@@ -50,7 +50,7 @@ impl RecordingBuilder {
             skips_empty_intervals: false,
             written_until: None,
             stored_payload_bytes: 0,
-            origins: Origins::default(),
+            origins: Origins::new(),
             runtime_stacks,
             spans: Spans::default(),
             model: Model::new(Settings::default()),

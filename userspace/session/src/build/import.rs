@@ -1,4 +1,4 @@
-//! A recording made from a `.nettrace` file.
+//! A recording made from a runtime's own trace file.
 
 mod store;
 
@@ -9,7 +9,7 @@ use memsampler_facts::runtime::RuntimeFact;
 use memsampler_model::{Settings, TimeQueue};
 use memsampler_recording::Recording;
 use memsampler_recording::schema::{self, Header};
-use memsampler_runtimes::{Replay, nettrace};
+use memsampler_runtimes::trace::{Error, ErrorKind, TraceFormat};
 
 use super::builder::RecordingBuilder;
 use super::runtime_facts;
@@ -33,38 +33,35 @@ struct Import {
 /// Reads up to any damage, which the recording then tells of. It fails only if the trace's header cannot be read.
 ///
 /// `pid` chooses the process, which a trace of the whole system needs.
-pub fn import_trace(input: impl Read, pid: Option<u32>) -> Result<Recording, nettrace::Error> {
-    import_within(input, pid, MAX_BYTES)
+pub fn import_trace(format: &TraceFormat, input: impl Read, pid: Option<u32>) -> Result<Recording, Error> {
+    import_within(format, input, pid, MAX_BYTES)
 }
 
-fn import_within(input: impl Read, pid: Option<u32>, max_bytes: usize) -> Result<Recording, nettrace::Error> {
-    let mut replay = Replay::new(input)?;
-    if let Some(pid) = pid {
-        replay.choose_process(pid);
-    }
+fn import_within(format: &TraceFormat, input: impl Read, pid: Option<u32>, max_bytes: usize) -> Result<Recording, Error> {
+    let mut reader = (format.open)(Box::new(input), pid)?;
     let header = Header {
         writer: WRITER.into(),
         malloc_mode: "off".into(),
-        imported_from: "nettrace".into(),
+        imported_from: format.name.into(),
         ..Header::default()
     };
-    let description = schema::Process { pid: replay.process().0, runtime: ".NET".into(), ..schema::Process::default() };
+    let description = schema::Process { pid: reader.pid(), runtime: format.runtime.into(), ..schema::Process::default() };
     let builder = RecordingBuilder::new(description, RuntimeStacks::default());
     let mut import = Import { header, builder, queue: TimeQueue::default(), store: Store::new(max_bytes) };
-    import.builder.begin(Settings { start: replay.start(), ..Settings::default() });
+    import.builder.begin(Settings { start: reader.start(), ..Settings::default() });
     let damage = loop {
         if import.store.is_full() {
-            let kind = nettrace::ErrorKind::Oversized("trace, whose sums take too much memory to read on");
-            break Some(nettrace::Error { offset: replay.offset(), kind });
+            let kind = ErrorKind::Oversized("trace, whose sums take too much memory to read on");
+            break Some(Error { offset: reader.offset(), kind });
         }
-        match replay.advance() {
-            Ok(true) => import.add(replay.drain(), replay.sorted_until().saturating_sub(DELAY)),
+        match reader.advance() {
+            Ok(true) => import.add(reader.drain(), reader.sorted_until().saturating_sub(DELAY)),
             outcome => break outcome.err(),
         }
     };
-    import.builder.description.comm = program_name(replay.process().1).to_owned();
-    let end = replay.latest().max(replay.start());
-    let (facts, snapshot) = replay.finish();
+    import.builder.description.comm = reader.program_name().to_owned();
+    let end = reader.latest().max(reader.start());
+    let (facts, snapshot) = reader.finish();
     import.add(facts, end);
 
     let Import { header, mut builder, mut store, .. } = import;
@@ -107,12 +104,6 @@ impl Import {
     }
 }
 
-/// The application's name in a command line from any system.
-fn program_name(command: &str) -> &str {
-    let mut files = command.split_whitespace().filter_map(|word| word.trim_matches('"').rsplit(['/', '\\']).next());
-    files.clone().find_map(|file| file.strip_suffix(".dll")).or(files.next()).unwrap_or("unknown")
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -147,7 +138,9 @@ mod tests {
 
     #[test]
     fn single_events_give_way_first_and_then_the_rest_of_the_trace() {
-        let import = |max_bytes| import_within(&slow_trace()[..], None, max_bytes).unwrap();
+        let trace = slow_trace();
+ let format = memsampler_runtimes::trace::format_of(&trace).unwrap();
+ let import = |max_bytes| import_within(format, &trace[..], None, max_bytes).unwrap();
         assert_eq!(events_in(&import(MAX_BYTES)), [1000, 1000, 0]);
 
         let tight = import(1 << 20);

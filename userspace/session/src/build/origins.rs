@@ -4,16 +4,15 @@ use memsampler_facts::{Area, Change, FrameKind};
 use memsampler_model::{Origin, Source};
 use memsampler_recording::notes;
 use memsampler_recording::schema::Label;
+use memsampler_runtimes::detect::is_diagnostics_thread;
+use memsampler_runtimes::frames::find_function_table;
 use memsampler_symbolize::{ProcessCode, Symbolizer};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::ingest::input::UnwoundCaller;
 
-/// .NET's diagnostics threads, which work for memsampler and tools like it, and not for the program.
-const DIAGNOSTICS_THREAD: &str = ".NET EventPipe";
 const MAX_THREAD_NAMES: usize = 4096;
 
-#[derive(Default)]
 pub(crate) struct Origins {
     pub(crate) symbolizer: Symbolizer,
     pub(crate) code: ProcessCode,
@@ -21,11 +20,16 @@ pub(crate) struct Origins {
     stackless: FxHashSet<u32>,
 }
 
+/// Whether the thread works for memsampler and tools like it, and not for the program.
 pub(crate) fn is_diagnostics(caller: &UnwoundCaller) -> bool {
-    caller.comm.starts_with(DIAGNOSTICS_THREAD.as_bytes())
+    is_diagnostics_thread(&caller.comm)
 }
 
 impl Origins {
+ pub(crate) fn new() -> Self {
+ Self { symbolizer: Symbolizer::default(), code: ProcessCode::new(find_function_table), thread_labels: FxHashMap::default(), stackless: FxHashSet::default() }
+ }
+
     /// `is_ours` says that the memory is for memsampler's sake, whichever thread asks for it.
     pub(crate) fn of_caller(
         &mut self,

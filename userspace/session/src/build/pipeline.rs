@@ -7,14 +7,16 @@ mod stacks;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use memsampler_allocators::heaps::environment_settings;
 use memsampler_capture::{Coverage, FollowOptions, Hook, MallocMode, Notice};
-use memsampler_census::{HugePages, Reading, allocator_settings};
+use memsampler_census::{HugePages, Reading};
 use memsampler_facts::runtime::RuntimeFact;
 use memsampler_facts::{Change, MILLISECOND, SECOND};
 use memsampler_model::{Origin, Settings, TimeQueue};
 use memsampler_process::{OomWatch, Process};
 use memsampler_recording::Chunk;
 use memsampler_recording::schema::{self, Event, Header, Label, Ledger};
+use memsampler_runtimes::detect::is_runtime_library;
 use memsampler_unwind::Image;
 
 use super::builder::RecordingBuilder;
@@ -29,7 +31,6 @@ use crate::sink::Sink;
 const CENSUS_LAG: u64 = 20 * MILLISECOND;
 /// The user is told of an event source that has sent nothing for this long.
 const LONG_SILENCE: u64 = 10 * SECOND;
-const RUNTIME_FILES: [&str; 2] = ["libcoreclr.so", "libjvm.so"];
 
 pub(crate) struct Pipeline {
     process: Arc<Process>,
@@ -56,7 +57,7 @@ pub(crate) struct Pipeline {
 impl Pipeline {
     pub(crate) fn new(process: &Arc<Process>, options: &Options) -> Self {
         let custom = options.follow.custom.iter().map(|function| ("--alloc-fn".to_owned(), function.to_string()));
-        let settings = allocator_settings(process).into_iter().chain(custom);
+        let settings = environment_settings(process).into_iter().chain(custom);
         let description = schema::Process {
             pid: process.pid(),
             comm: process.comm().unwrap_or_default(),
@@ -193,7 +194,7 @@ impl Pipeline {
     }
 
     fn apply_images(&mut self, images: Vec<Arc<Image>>) {
-        if images.iter().any(|image| RUNTIME_FILES.contains(&image.mapping.file_name())) {
+        if images.iter().any(|image| is_runtime_library(&image.mapping)) {
             self.has_made_code = true;
             self.requests.send(Request::DetectRuntime);
         }

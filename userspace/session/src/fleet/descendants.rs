@@ -12,7 +12,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use memsampler_capture::{Birth, Births, Capacity, Capture, FollowOptions, MallocMode, Unwatched};
+use memsampler_capture::{ProcessEvent, ProcessEventReader, Capacity, Capture, FollowOptions, MallocMode, Unwatched};
 use memsampler_process::{Process, lock};
 
 use super::Fleet;
@@ -27,7 +27,7 @@ const TICK: Duration = Duration::from_millis(4);
 const LONGEST_HOLD: Duration = Duration::from_secs(30);
 /// Processes that the command has just told to end get this long to do so.
 const EXIT_GRACE: Duration = Duration::from_secs(1);
-/// Further births wait their turn.
+/// Further forks and execs wait their turn.
 const MAX_HELD: usize = 256;
 
 /// What the recordings of the descendants do not show.
@@ -52,7 +52,7 @@ enum Membership {
 /// What the threads that hold processes share.
 struct Holders {
     capture: Arc<Capture>,
-    births: Mutex<Births>,
+    events: Mutex<ProcessEventReader>,
     held: Mutex<HashSet<u32>>,
     requests: Sender<Request>,
     is_over: AtomicBool,
@@ -69,10 +69,10 @@ impl<S: FleetSink + Send + 'static> Descendants<S> {
     /// `command` must not have run yet. It has a session of its own, with `attachments` and `options`.
     pub fn start(command: Arc<Process>, attachments: Arc<Attachments>, options: &Options, sink: S) -> Result<Self> {
         let capture = Arc::new(Capture::load(Capacity::Descendants)?);
-        let births = Mutex::new(capture.track_descendants(command.pid())?);
+        let events = Mutex::new(capture.track_descendants(command.pid())?);
         let (requests, inbox) = mpsc::channel();
         let fleet = Fleet::new(capture.clone(), Pace::MANY, attachments)?;
-        let holders = Arc::new(Holders { capture, births, held: Mutex::default(), requests, is_over: false.into() });
+        let holders = Arc::new(Holders { capture, events, held: Mutex::default(), requests, is_over: false.into() });
         holders.spawn_listener().context("cannot start a thread")?;
 
         let follow = FollowOptions { malloc: MallocMode::Probe, launched: false, cpu: false, ..options.follow };
@@ -102,14 +102,14 @@ impl<S: FleetSink + Send + 'static> Descendants<S> {
 }
 
 impl Holders {
-    /// Each thread takes one birth, leaves the listening to a new thread, and ends when it has let its process go.
+    /// Each thread takes one event, leaves the listening to a new thread, and ends when it has let its process go.
     fn spawn_listener(self: &Arc<Self>) -> std::io::Result<()> {
         let holders = self.clone();
         let listen = move || {
             memsampler_process::raise_priority();
-            while let Some(birth) = holders.next_birth() {
+            while let Some(event) = holders.next_event() {
                 let has_successor = holders.spawn_listener().is_ok();
-                holders.hold(birth);
+                holders.hold(event);
                 if has_successor {
                     return;
                 }
@@ -119,29 +119,29 @@ impl Holders {
     }
 
     /// Passes over the exec of a process that is held already: it came before the stop, and so before the probes.
-    fn next_birth(&self) -> Option<Birth> {
-        let births = lock(&self.births);
+    fn next_event(&self) -> Option<ProcessEvent> {
+        let events = lock(&self.events);
         while !self.is_over.load(Ordering::Relaxed) {
             if lock(&self.held).len() >= MAX_HELD {
                 std::thread::sleep(TICK);
-            } else if let Some(birth) = births.next(50 * TICK).filter(|birth| lock(&self.held).insert(birth.pid)) {
-                return Some(birth);
+            } else if let Some(event) = events.next(50 * TICK).filter(|event| lock(&self.held).insert(event.pid)) {
+                return Some(event);
             }
         }
         None
     }
 
-    fn hold(&self, birth: Birth) {
-        let release = || _ = lock(&self.held).remove(&birth.pid);
-        let Ok(process) = Process::open(birth.pid).map(Arc::new) else { return release() };
+    fn hold(&self, event: ProcessEvent) {
+        let release = || _ = lock(&self.held).remove(&event.pid);
+        let Ok(process) = Process::open(event.pid).map(Arc::new) else { return release() };
         memsampler_shim::while_held(&process, |is_held| {
-            if is_held && memsampler_allocators::may_load_another(&process) {
+            if is_held && memsampler_allocators::probes::may_load_another(&process) {
                 // If this fails, the other allocator's probes go on as soon as it is mapped.
                 let _ = memsampler_shim::run_until_linked(&process);
             }
             if let Some(attachment) = self.follow(&process) {
                 attachment.relocate_probes(LONGEST_HOLD);
-                self.capture.mark_watched(birth.pid);
+                self.capture.mark_watched(event.pid);
             }
             release();
         });

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use memsampler_capture::ThreadReader;
-use memsampler_census::FINALIZER_THREAD;
 use memsampler_process::{Process, keyed_number, now};
+use memsampler_runtimes::detect::finalizer_thread;
 use memsampler_unwind::{RawStack, Unwinder};
 
 const MAX_PERIODS: u64 = 60;
@@ -57,8 +57,7 @@ impl FinalizerSampler {
         reader: &mut Option<ThreadReader>,
     ) -> Option<FinalizerSample> {
         let process = &*self.process;
-        let known = self.tid.filter(|&tid| process.is_thread_named(tid, FINALIZER_THREAD));
-        self.tid = known.or_else(|| process.find_thread(FINALIZER_THREAD));
+self.tid = finalizer_thread(process, self.tid);
         let time = now();
         let tid = self.tid?;
         let status = process.read_proc(&format!("task/{tid}/status")).ok()?;

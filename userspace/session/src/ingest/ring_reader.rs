@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use super::finalizer::FinalizerSampler;
 use super::inbox::Batch;
 use super::input::Input;
-use super::stack_walker::StackWalker;
+use super::stack_walker::{StackWalker, new_unwinder};
 use crate::sink::MemberId;
 
 /// A batch is sent when it is this old or this large.
@@ -53,7 +53,7 @@ impl RingReader {
     /// It must come before the process's first event. The process's code is opened here and now, since a short command
     /// can be gone before the thread next wakes.
     pub(crate) fn add(&self, id: MemberId, process: Arc<Process>, finalizer: Option<FinalizerSampler>) {
-        let unwinder = Box::new(Unwinder::new(process.clone(), memsampler_shim::is_shim));
+        let unwinder = Box::new(new_unwinder(process.clone()));
         let _ = self.0.send(Command::Add { id, process, unwinder, finalizer });
     }
 

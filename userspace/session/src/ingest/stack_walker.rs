@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use memsampler_capture::{Caller, Event, EventKind, ThreadReader};
 use memsampler_process::{Mapping, Process};
-use memsampler_runtimes::jvm::hotspot::JavaFrames;
+use memsampler_runtimes::frames::RuntimeFrames;
 use memsampler_unwind::{RawStack, Unwinder};
 use rustc_hash::FxHashSet;
 
@@ -14,10 +14,15 @@ use super::input::{Input, UnwoundCaller};
 /// A hot loop sends the same few stacks, and sharing them keeps the queue small.
 const MAX_SHARED_STACKS: usize = 1024;
 
+/// An unwinder that hides the shim's frames and knows every runtime's. It opens the process's code at once.
+pub(crate) fn new_unwinder(process: Arc<Process>) -> Unwinder {
+ Unwinder::new(process, memsampler_shim::is_shim, memsampler_runtimes::frames::is_osr_call)
+}
+
 pub(super) struct StackWalker {
     finalizer: Option<FinalizerSampler>,
     unwinder: Unwinder,
-    runtime_frames: JavaFrames,
+    runtime_frames: RuntimeFrames,
     shared_stacks: FxHashSet<Arc<RawStack>>,
     inputs: Vec<Input>,
 }
@@ -25,7 +30,7 @@ pub(super) struct StackWalker {
 impl StackWalker {
     /// `unwinder` is made by the caller, because a walker cannot leave its thread.
     pub(super) fn new(process: Arc<Process>, unwinder: Unwinder, finalizer: Option<FinalizerSampler>) -> Self {
-        let runtime_frames = JavaFrames::new(process);
+        let runtime_frames = RuntimeFrames::new(process);
         let mut walker =
             Self { finalizer, unwinder, runtime_frames, shared_stacks: FxHashSet::default(), inputs: Vec::new() };
         walker.report_new_images();
@@ -77,7 +82,7 @@ impl StackWalker {
     }
 
     fn report_if_library(&mut self, mapping: &Mapping) {
-        if memsampler_allocators::is_allocator(mapping) {
+        if memsampler_allocators::probes::may_hold_allocator(mapping) {
             self.inputs.push(Input::LibraryMapped);
         }
     }

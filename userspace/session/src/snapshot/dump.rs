@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use memsampler_facts::ledger::Ledger;
 use memsampler_facts::units::size;
 use memsampler_process::{Headroom, Process};
-use memsampler_runtimes::heap::Remote;
+use memsampler_runtimes::heap::temporary_folder;
 use rustix::fs::{AtFlags, FileType, Stat};
 
 const MEMORY_FILE_SYSTEMS: [u64; 2] = [0x0102_1994, 0x8584_58f6];
@@ -29,7 +29,7 @@ impl Destination {
     pub fn find(process: &Process, wanted: Option<&Path>) -> Result<Self> {
         let mut path = match wanted {
             Some(path) => std::path::absolute(path).context("--dump-to is empty; give it a folder or a file")?,
-            None => PathBuf::from(Remote::temporary_folder(process)),
+            None => PathBuf::from(temporary_folder(process)),
         };
         if open_folder(process, &path).is_some() || path.to_string_lossy().ends_with('/') {
             let seconds = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();

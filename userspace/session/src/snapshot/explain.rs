@@ -7,13 +7,14 @@ use anyhow::{Context, Result};
 use memsampler_census::Census;
 use memsampler_process::{Process, now};
 use memsampler_runtimes::RundownPolicy;
-use memsampler_unwind::{Format, Image, RawStack, Unwinder};
+use memsampler_unwind::{Format, Image, RawStack};
 
 use super::moment;
 use crate::attach::attachment::{Attachments, RUNDOWN_WAIT};
 use crate::build::pipeline::Pipeline;
 use crate::ingest::finalizer::{FinalizerSample, FinalizerSampler};
 use crate::ingest::input::Input;
+use crate::ingest::stack_walker::new_unwinder;
 use crate::sink::Sink;
 
 /// The time between the samples of a finalizer thread that is not idle.
@@ -59,7 +60,7 @@ pub fn explain(
 /// Gives several samples if the thread is in managed code at each of them, and otherwise none.
 fn sample_finalizer(process: &Arc<Process>) -> (Vec<FinalizerSample>, Vec<Arc<Image>>) {
     let mut sampler = FinalizerSampler::new(process.clone(), 0);
-    let mut unwinder = Unwinder::new(process.clone(), memsampler_shim::is_shim);
+    let mut unwinder = new_unwinder(process.clone());
     let mut samples = Vec::new();
     let mut images = Vec::new();
     let mut reader = None;

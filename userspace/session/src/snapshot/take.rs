@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use memsampler_census::Census;
 use memsampler_facts::runtime::RuntimeFact;
 use memsampler_process::{Process, now};
-use memsampler_runtimes::heap::{Control, Remote, Snapshot};
+use memsampler_runtimes::heap::{self, Control, Snapshot};
 
 use super::moment;
 use super::plan::Plan;
@@ -41,14 +41,14 @@ pub fn take_heap_snapshot(
     let mut pipeline = moment::begin(process)?;
     let attachment = attachments.add(process.clone());
     let mut attempt = || {
-        let remote = Remote::connect(process.clone(), attachment.snapshots.clone())?;
+        let reader = heap::open(process, &attachment.snapshots)?;
         // First, so that the ledger shows the process as the user found it.
         let reading = Census::new(process.clone()).take().context("cannot read its memory map")?;
         let plan = Plan::new(process, &reading.ledger(|_| Vec::new()), options.buffer);
         if !options.force {
             plan.check("raise the limit, risk an incomplete snapshot with a smaller --buffer, or add --force")?;
         }
-        sink.message(&plan.notice(remote.forced_collections()));
+        sink.message(&plan.notice(reader.forced_collections()));
         if plan.heap >= LARGE_HEAP && !options.force {
             sink.message(&format!("starting in {} s; press Ctrl-C to leave the process alone", NOTICE.as_secs()));
             let start = Instant::now();
@@ -56,9 +56,9 @@ pub fn take_heap_snapshot(
         }
         ensure!(!is_interrupted(), "interrupted before it began, so the process was left alone");
         let snapshot = supervise(process, &attachment.snapshots, &is_interrupted, sink, || {
-            Ok(remote.snapshot(plan.buffer, plan.graph_limit)?)
+            Ok(reader.snapshot(plan.buffer, plan.graph_limit)?)
         })?;
-        Ok((remote.name(), reading, snapshot))
+        Ok((reader.name(), reading, snapshot))
     };
     let (runtime, reading, snapshot) =
         attempt().with_context(|| format!("no snapshot of process {}", process.pid()))?;

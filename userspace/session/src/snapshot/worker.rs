@@ -8,7 +8,7 @@ use memsampler_census::Census;
 use memsampler_facts::ledger::Ledger;
 use memsampler_facts::units::{plural, size, time};
 use memsampler_process::{Process, now};
-use memsampler_runtimes::heap::{Control, Remote, Snapshot};
+use memsampler_runtimes::heap::{self, Control, HeapReader, Snapshot};
 
 use super::conditions::{Conditions, TriggerOptions};
 use super::dump::Destination;
@@ -63,37 +63,37 @@ impl Worker {
 
     pub fn run(&self, action: Action, conditions: &Conditions) {
         let attempt = || {
-            let remote = Remote::connect(self.process.clone(), self.control.clone())?;
+            let reader = heap::open(&self.process, &self.control)?;
             let reading = Census::new(self.process.clone()).take().context("cannot read its memory map")?;
             let ledger = reading.ledger(|_| Vec::new());
             match action {
-                Action::Dump => self.dump(&remote, &ledger),
-                Action::Snapshot => self.snapshot(&remote, &ledger, conditions),
+                Action::Dump => self.dump(&*reader, &ledger),
+                Action::Snapshot => self.snapshot(&*reader, &ledger, conditions),
             }
         };
         attempt().unwrap_or_else(|error| self.warn(action, &format!("{error:#}")));
     }
 
-    fn snapshot(&self, remote: &Remote, ledger: &Ledger, conditions: &Conditions) -> Result<()> {
+    fn snapshot(&self, reader: &dyn HeapReader, ledger: &Ledger, conditions: &Conditions) -> Result<()> {
         let plan = Plan::new(&self.process, ledger, None);
         if !self.force {
             plan.check("raise the limit, or add --force")?;
         }
-        self.say(plan.notice(remote.forced_collections()));
-        let snapshot = Snapshot { trigger: conditions.to_string(), ..remote.snapshot(plan.buffer, plan.graph_limit)? };
+        self.say(plan.notice(reader.forced_collections()));
+        let snapshot = Snapshot { trigger: conditions.to_string(), ..reader.snapshot(plan.buffer, plan.graph_limit)? };
         let summary = summary(&snapshot);
         self.send(TriggerEvent::Snapshot(Box::new(snapshot)));
         self.say(format!("{summary}; to see it, use --metric gc-live"));
         Ok(())
     }
 
-    fn dump(&self, remote: &Remote, ledger: &Ledger) -> Result<()> {
+    fn dump(&self, reader: &dyn HeapReader, ledger: &Ledger) -> Result<()> {
         let destination = Destination::find(&self.process, self.options.dump_to.as_deref())?;
         if !self.force {
             destination.check(&self.process, ledger)?;
         }
         let start = now();
-        remote.dump(&destination.path)?;
+        reader.dump(&destination.path)?;
         let (path, bytes) = destination.written(&self.process).with_context(|| {
             format!("its runtime says that it wrote {}, but the file is not there", destination.path)
         })?;

@@ -67,6 +67,6 @@ impl Pipeline {
     fn request_block_check(&mut self, reading: &Reading) {
         let blocks = self.builder.model.some_blocks(BLOCKS_PER_CHECK).into_iter();
         let blocks = blocks.map(|(address, size, born)| SampledBlock { address, size, born });
-        self.requests.send(Request::CheckBlocks(blocks.filter(|block| reading.is_glibc_heap(block.address)).collect()));
-    }
-}
+let blocks = blocks.filter(|block| reading.is_in_malloc_heap(block.address)).collect();
+self.requests.send(Request::CheckBlocks { allocator: reading.allocator, blocks });
+}}
