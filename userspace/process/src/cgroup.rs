@@ -4,9 +4,12 @@ use std::io::Read;
 use std::os::fd::OwnedFd;
 use std::path::{Component, Path, PathBuf};
 
+use procfs_core::{ProcessCGroup, ProcessCGroups};
 use rustix::fs::{Mode, OFlags};
 
-use crate::Process;
+use crate::handle::Process;
+use crate::host::machine_memory;
+use crate::keyed::keyed_number;
 
 /// Version 1 has a folder for each controller beneath this.
 const MOUNT: &str = "/sys/fs/cgroup";
@@ -22,12 +25,6 @@ pub struct Cgroup {
     dir: OwnedFd,
 }
 
-/// The machine's RAM in bytes.
-pub fn machine_memory() -> u64 {
-    let system = rustix::system::sysinfo();
-    (system.totalram as u64).saturating_mul(system.mem_unit.into())
-}
-
 impl Cgroup {
     /// The process's own group, and then its ancestors, as far as they have the memory controller.
     pub fn all_of(process: &Process) -> Vec<Self> {
@@ -37,7 +34,7 @@ impl Cgroup {
     }
 
     fn in_hierarchy(process: &Process, controller: &str) -> Vec<Self> {
-        let listing = process.read_proc("cgroup").unwrap_or_default();
+        let Ok(listing) = process.cgroups() else { return Vec::new() };
         let Some((version, path)) = group_with(&listing, controller) else { return Vec::new() };
         let mount = Path::new(MOUNT).join(if version == 1 { controller } else { "" });
         let group = |path: &Path, dir: OwnedFd| {
@@ -132,22 +129,16 @@ impl Process {
     }
 }
 
-/// The number after `key` in a file of lines such as `key 12` or `Key: 12 kB`, in bytes where it has that unit.
-pub fn keyed_number(text: &str, key: &str) -> Option<u64> {
-    text.lines().find_map(|line| {
-        let mut words = line.strip_prefix(key)?.strip_prefix([' ', ':'])?.split_whitespace();
-        words.next()?.parse::<u64>().ok()?.checked_mul(if words.next() == Some("kB") { 1024 } else { 1 })
-    })
-}
-
 /// A host that mounts both versions has its controllers in the first.
-fn group_with<'a>(listing: &'a str, controller: &str) -> Option<(u32, &'a Path)> {
-    let groups = listing.lines().filter_map(|line| line.split_once(':')?.1.split_once(":/"));
-    let versions = groups.filter_map(|(controllers, path)| match controllers {
-        "" => Some((2, Path::new(path))),
-        _ => controllers.split(',').any(|name| name == controller).then_some((1, Path::new(path))),
-    });
-    versions.min()
+fn group_with<'a>(listing: &'a ProcessCGroups, controller: &str) -> Option<(u32, &'a Path)> {
+    let locate = |group: &'a ProcessCGroup| {
+        let path = Path::new(group.pathname.strip_prefix('/')?);
+        match &group.controllers[..] {
+            [] => Some((2, path)),
+            names => names.iter().any(|name| name == controller).then_some((1, path)),
+        }
+    };
+    listing.0.iter().filter_map(locate).min()
 }
 
 #[cfg(test)]
@@ -163,8 +154,9 @@ mod tests {
 
     #[test]
     fn finds_the_memory_controller() {
-        assert_eq!(group_with("0::/a/b\n", "memory"), Some((2, Path::new("a/b"))));
-        assert_eq!(group_with("5:cpu:/a\n4:blkio,memory:/b\n0::/c\n", "memory"), Some((1, Path::new("b"))));
+        let parse = |text: &str| <ProcessCGroups as procfs_core::FromRead>::from_read(text.as_bytes()).unwrap();
+        assert_eq!(group_with(&parse("0::/a/b\n"), "memory"), Some((2, Path::new("a/b"))));
+        assert_eq!(group_with(&parse("5:cpu:/a\n4:blkio,memory:/b\n0::/c\n"), "memory"), Some((1, Path::new("b"))));
     }
 
     #[test]

@@ -2,18 +2,19 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
 
-use crate::{Mapping, Process};
+use crate::fd::{PROC_MAGIC, fd_path};
+use crate::handle::Process;
+use crate::maps::Mapping;
 
 const PATH_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
-pub(crate) const PROC: u32 = 0x9fa0;
 /// proc, sysfs, debugfs, tracefs and securityfs. Their files pass for regular ones, but a read may never end, or may take
 /// away what it returns, as that of `/proc/kmsg` does.
-const KERNEL_FILE_SYSTEMS: [u32; 5] = [PROC, 0x6265_6572, 0x6462_6720, 0x7472_6163, 0x7363_6673];
+const KERNEL_FILE_SYSTEMS: [u32; 5] = [PROC_MAGIC, 0x6265_6572, 0x6462_6720, 0x7472_6163, 0x7363_6673];
 
 impl Process {
     /// Resolves `path` as the process would, but never out of its root. The result is an `O_PATH` descriptor.
@@ -75,11 +76,6 @@ impl Process {
     }
 }
 
-/// A path to whatever `fd` has open, for interfaces that take no descriptor.
-pub fn fd_path(fd: &impl AsFd) -> PathBuf {
-    format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd()).into()
-}
-
 /// In the kernel's encoding.
 fn device_of(fd: &OwnedFd) -> Option<u32> {
     let device = rustix::fs::fstat(fd).ok()?.st_dev;
@@ -98,7 +94,8 @@ fn resolve_in(root: OwnedFd, path: &Path) -> io::Result<OwnedFd> {
 fn reopen_regular(path: OwnedFd) -> io::Result<File> {
     let system = rustix::fs::fstatfs(&path).map_or(0, |system| system.f_type as u32);
     // A process's status is harmless, and the shim locks it.
-    let is_status = || system == PROC && std::fs::read_link(fd_path(&path)).is_ok_and(|file| file.ends_with("status"));
+    let is_status =
+        || system == PROC_MAGIC && std::fs::read_link(fd_path(&path)).is_ok_and(|file| file.ends_with("status"));
     if FileType::from_raw_mode(rustix::fs::fstat(&path)?.st_mode) != FileType::RegularFile
         || (KERNEL_FILE_SYSTEMS.contains(&system) && !is_status())
     {

@@ -2,7 +2,8 @@
 
 use std::io;
 
-use crate::Process;
+use crate::handle::Process;
+use crate::keyed::keyed_number;
 
 /// Docker shows 12 digits. Fewer than this would match by chance.
 const MIN_CONTAINER_ID: usize = 6;
@@ -74,7 +75,7 @@ pub fn find(wanted: &str, runs_application: RunsApplication) -> Result<Process, 
 
 fn process_of_thread(tid: u32) -> Option<u32> {
     let status = std::fs::read(format!("/proc/{tid}/status")).ok()?;
-    crate::keyed_number(&String::from_utf8_lossy(&status), "Tgid")?.try_into().ok()
+    keyed_number(&String::from_utf8_lossy(&status), "Tgid")?.try_into().ok()
 }
 
 fn matches(process: &Process, wanted: &str, runs_application: RunsApplication) -> bool {

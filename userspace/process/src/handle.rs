@@ -11,9 +11,9 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{Pid, PidfdFlags};
 
-use crate::fd_path;
+use crate::fd::fd_path;
+use crate::mapping_cache::MappingCache;
 use crate::maps::{self, Mapping};
-use crate::memory::MappingCache;
 
 /// Well above the kernel's limit on arguments and environment together.
 const MAX_PROC_FILE: u64 = 8 << 20;
@@ -27,23 +27,6 @@ pub struct Process {
     /// Whether it saw the same files as memsampler when it was taken hold of.
     pub(crate) had_our_root: bool,
     pub(crate) mapping_cache: Arc<Mutex<MappingCache>>,
-}
-
-/// What `/proc/PID/status` says.
-#[derive(Debug, Clone, Default)]
-pub struct Status {
-    /// The pid that the process itself sees.
-    pub own_pid: u32,
-    /// The effective user, as memsampler sees it.
-    pub uid: u32,
-    /// The effective group, as memsampler sees it.
-    pub gid: u32,
-    /// The number of threads.
-    pub threads: u32,
-    /// Whether seccomp restricts its system calls.
-    pub seccomp: bool,
-    /// Whether a signal or a debugger has stopped it.
-    pub stopped: bool,
 }
 
 impl Process {
@@ -119,57 +102,6 @@ impl Process {
         Ok(pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect())
     }
 
-    /// Reads `/proc/PID/status`.
-    pub fn status(&self) -> io::Result<Status> {
-        let mut status = Status { own_pid: self.pid, ..Status::default() };
-        for (key, value) in self.read_proc("status")?.lines().filter_map(|line| line.split_once(':')) {
-            let numbers = || value.split_whitespace().filter_map(|word| word.parse::<u32>().ok());
-            match key {
-                "NStgid" => status.own_pid = numbers().next_back().unwrap_or(self.pid),
-                "Uid" => status.uid = numbers().nth(1).unwrap_or(0),
-                "Gid" => status.gid = numbers().nth(1).unwrap_or(0),
-                "Threads" => status.threads = numbers().next().unwrap_or(0),
-                "Seccomp" => status.seccomp = numbers().next().unwrap_or(0) != 0,
-                "State" => status.stopped = value.trim_start().starts_with(['T', 't']),
-                _ => {}
-            }
-        }
-        Ok(status)
-    }
-
-    /// A numeric field of `/proc/PID/stat`, numbered from 1 as in `proc_pid_stat(5)`.
-    pub fn stat_field(&self, number: usize) -> io::Result<u64> {
-        self.field_in("stat", number)
-    }
-
-    /// The same for one of its threads.
-    pub fn thread_stat_field(&self, tid: u32, number: usize) -> io::Result<u64> {
-        self.field_in(&format!("task/{tid}/stat"), number)
-    }
-
-    fn field_in(&self, file: &str, number: usize) -> io::Result<u64> {
-        let text = self.read_proc(file)?;
-        // The name in field 2 may hold spaces and parentheses.
-        let field = text.rsplit_once(')').and_then(|(_, rest)| rest.split_whitespace().nth(number.checked_sub(3)?));
-        field.and_then(|field| field.parse().ok()).ok_or_else(|| io::ErrorKind::InvalidData.into())
-    }
-
-    /// When the process started, in clock ticks since boot.
-    pub fn start_ticks(&self) -> io::Result<u64> {
-        self.stat_field(22)
-    }
-
-    /// How long the process has run.
-    pub fn age(&self) -> io::Result<Duration> {
-        let boot = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
-        Ok(Duration::new(boot.tv_sec as u64, boot.tv_nsec as u32).saturating_sub(from_ticks(self.start_ticks()?)))
-    }
-
-    /// User and system time of all threads.
-    pub fn cpu_time(&self) -> io::Result<Duration> {
-        Ok(from_ticks(self.stat_field(14)? + self.stat_field(15)?))
-    }
-
     /// The ids of its threads, in memsampler's namespace.
     pub fn threads(&self) -> io::Result<Vec<u32>> {
         self.each_thread().map(Iterator::collect)
@@ -207,22 +139,9 @@ impl Process {
     }
 }
 
-fn from_ticks(ticks: u64) -> Duration {
-    Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    fn myself() -> Process {
-        Process::open(std::process::id()).unwrap()
-    }
-
-    #[test]
-    fn reads_status() {
-        assert_eq!(myself().status().unwrap().uid, rustix::process::geteuid().as_raw());
-    }
 
     #[test]
     fn notices_an_exit() {

@@ -3,8 +3,11 @@
 use std::fmt;
 
 use memsampler_facts::units::size;
+use procfs_core::process::LimitValue;
 
-use crate::{Cgroup, Process, keyed_number};
+use crate::cgroup::Cgroup;
+use crate::handle::Process;
+use crate::host::meminfo;
 
 /// memsampler uses at most one in this many of the bytes that are left. The rest is the margin for a wrong estimate,
 /// and for a process that goes on growing.
@@ -71,25 +74,26 @@ impl Headroom {
     }
 
     fn nearest(others: impl Iterator<Item = Self>) -> Self {
-        let memory = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
-        let number = |key| keyed_number(&memory, key);
-        let machine = Self { left: number("MemAvailable").unwrap_or(u64::MAX), limit: Limit::Machine };
+        let memory = meminfo().ok();
+        let available = memory.as_ref().and_then(|memory| memory.mem_available);
+        let machine = Self { left: available.unwrap_or(u64::MAX), limit: Limit::Machine };
         let is_strict = std::fs::read_to_string("/proc/sys/vm/overcommit_memory").is_ok_and(|mode| mode.trim() == "2");
-        let commit = number("CommitLimit").zip(number("Committed_AS")).filter(|_| is_strict);
+        let commit = memory.filter(|_| is_strict).and_then(|memory| Some((memory.commit_limit?, memory.committed_as)));
         let commit = commit.map(|(limit, used)| Self { left: limit.saturating_sub(used), limit: Limit::Commit });
         others.chain(commit).fold(machine, |nearest, other| if other.left < nearest.left { other } else { nearest })
     }
 }
 
 fn resource_limits(process: &Process) -> Vec<Headroom> {
-    let limits = process.read_proc("limits").unwrap_or_default();
-    let status = process.read_proc("status").unwrap_or_default();
-    let below = |(limit_key, usage_key, name)| {
-        let limit = keyed_number(&limits, limit_key)?;
-        let left = limit.saturating_sub(keyed_number(&status, usage_key)?);
-        Some(Headroom { left, limit: Limit::Resource(limit, name) })
+    let (Ok(limits), Ok(status)) = (process.limits(), process.status()) else { return Vec::new() };
+    let below = |(limit, usage, name): (LimitValue, Option<u64>, _)| {
+        let LimitValue::Value(limit) = limit else { return None };
+        Some(Headroom { left: limit.saturating_sub(usage?), limit: Limit::Resource(limit, name) })
     };
-    let kinds = [("Max address space", "VmSize", "RLIMIT_AS"), ("Max data size", "VmData", "RLIMIT_DATA")];
+    let kinds = [
+        (limits.max_address_space.soft_limit, status.virtual_size, "RLIMIT_AS"),
+        (limits.max_data_size.soft_limit, status.data_size, "RLIMIT_DATA"),
+    ];
     kinds.into_iter().filter_map(below).collect()
 }
 

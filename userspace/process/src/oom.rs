@@ -1,6 +1,8 @@
 //! Tells whether the OOM killer took a process, without any hook.
 
-use crate::{Cgroup, Process, keyed_number};
+use crate::cgroup::Cgroup;
+use crate::handle::Process;
+use crate::keyed::keyed_number;
 
 /// The kernel's counts of OOM kills at one moment.
 #[derive(Debug)]
@@ -28,10 +30,9 @@ impl OomWatch {
 
     /// Whether the process has ended, and there has been an OOM kill where it ran.
     pub fn was_killed(&self, process: &Process) -> bool {
-        const EXIT_CODE_FIELD: usize = 52;
-        const SIGKILL: u64 = 9;
         // The way in which it ended can be read only until its parent has waited for it.
-        let has_other_cause = process.stat_field(EXIT_CODE_FIELD).is_ok_and(|code| code != 0 && code != SIGKILL);
+        let exit_code = process.stat().ok().and_then(|stat| stat.exit_code);
+        let has_other_cause = exit_code.is_some_and(|code| code != 0 && code != libc::SIGKILL);
         if !process.is_ending() || has_other_cause {
             return false;
         }

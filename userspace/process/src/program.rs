@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 
 use rustix::io::Errno;
 
-use crate::Process;
+use crate::handle::Process;
 
 /// The entries of `/proc/PID` that are empty or missing once the main thread has exited.
 const OF_A_LIVE_THREAD: [&str; 13] = [
@@ -50,10 +50,7 @@ impl Process {
     /// Whether it has been killed or has let go of its memory, which can be seconds before [`Self::has_exited`].
     pub fn is_ending(&self) -> bool {
         const SIGKILL: u64 = 1 << 8;
-        let status = self.read_proc("status").unwrap_or_default();
-        let pending =
-            status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("ShdPnd:")?.trim(), 16).ok());
-        pending.is_some_and(|signals| signals & SIGKILL != 0) || self.lacks(&self.entry("exe"))
+        self.status().is_ok_and(|status| status.pending_signals & SIGKILL != 0) || self.lacks(&self.entry("exe"))
     }
 
     /// Whether its program is a 64-bit ELF file.
@@ -64,8 +61,7 @@ impl Process {
 
     /// Whether the kernel is still mapping a new program and its loader.
     pub fn is_in_exec(&self) -> bool {
-        const START_OF_CODE: usize = 26;
-        self.stat_field(START_OF_CODE).is_ok_and(|start| start == 0) && !self.has_lost_main_thread()
+        self.stat().is_ok_and(|stat| stat.startcode == 0) && !self.has_lost_main_thread()
     }
 
     /// A value that the kernel gave its program at the start, by its `AT_` number. Zero counts as none.

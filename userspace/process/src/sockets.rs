@@ -7,7 +7,7 @@ use rustix::io::Errno;
 use rustix::net::SocketAddrAny;
 use rustix::process::PidfdGetfdFlags;
 
-use crate::Process;
+use crate::handle::Process;
 
 impl Process {
     /// A copy of its socket whose peer is bound to `peer`, and that socket's number in the process. It is `None` until

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::{Page, TargetMemory};
+use super::reader::{Page, TargetMemory};
 
 /// The smallest page size of any supported machine, so that larger pages can be made of these.
 const PAGE: u64 = 4096;

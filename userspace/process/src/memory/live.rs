@@ -8,8 +8,9 @@ use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::mapped_files::MappedFiles;
-use super::{Page, TargetMemory};
-use crate::{Process, page_size};
+use super::reader::{Page, TargetMemory};
+use crate::handle::Process;
+use crate::host::page_size;
 
 const PRESENT: u64 = 1 << 63;
 const SWAPPED: u64 = 1 << 62;

@@ -6,7 +6,9 @@ use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex};
 
 use super::tmpfs;
-use crate::{FileId, Mapping, Process, lock};
+use crate::handle::Process;
+use crate::lock::lock;
+use crate::maps::{FileId, Mapping};
 
 /// A reader works on few files at a time, such as a JVM's library and its class archives.
 const MAX_OPEN_FILES: usize = 4;
@@ -36,7 +38,11 @@ impl MappedFiles {
     }
 
     fn try_read(&self, address: u64, buffer: &mut [u8]) -> Option<usize> {
-        let mapping = lock(&self.process.mapping_cache).file_mapping_at(&self.process, address)?;
+        let mapping = lock(&self.process.mapping_cache).file_mapping_at(
+            address,
+            |mapping| is_still_mapped(&self.process, mapping),
+            || self.process.maps().unwrap_or_default(),
+        )?;
         let open = self.open(&mapping)?;
         let offset = mapping.offset.checked_add(address - mapping.start)?;
         let mut length = buffer.len().min((mapping.end - address) as usize);
@@ -58,5 +64,15 @@ impl MappedFiles {
         }
         open.push_back(new.clone());
         Some(new)
+    }
+}
+
+/// Whether a file of the same name still has exactly these addresses.
+fn is_still_mapped(process: &Process, mapping: &Mapping) -> bool {
+    let link = format!("map_files/{:x}-{:x}", mapping.start, mapping.end);
+    match rustix::fs::readlinkat(&process.dir, link, Vec::new()) {
+        Ok(path) => path.to_string_lossy() == mapping.name,
+        // Only the main thread has these links, so without it the age of the list has to do.
+        Err(_) => process.has_lost_main_thread(),
     }
 }

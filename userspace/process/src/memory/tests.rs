@@ -15,7 +15,7 @@ fn idle_process() -> (Child, Process) {
     child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
     let process = Process::open(child.id()).unwrap();
     let start = Instant::now();
-    while !process.read_proc("stat").unwrap().contains(") S ") {
+    while process.stat().unwrap().state != 'S' {
         assert!(start.elapsed() < Duration::from_secs(90));
         std::thread::yield_now();
     }

@@ -7,7 +7,7 @@
 use std::fs::File;
 use std::os::fd::AsRawFd;
 
-use crate::page_size;
+use crate::host::page_size;
 
 const TMPFS_MAGIC: u32 = 0x0102_1994;
 

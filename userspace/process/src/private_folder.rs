@@ -7,7 +7,8 @@ use std::path::Path;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
-use crate::{Destination, fd_path, give_to_invoker};
+use crate::destination::{Destination, give_to_invoker};
+use crate::fd::fd_path;
 
 /// Reaches it by no link that another user has planted. New folders, also those above it, are private to sudo's caller.
 pub fn open_or_create_folder(path: &Path) -> io::Result<File> {

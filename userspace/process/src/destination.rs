@@ -9,7 +9,7 @@ use std::path::Path;
 use rustix::fs::{CWD, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 
-use crate::files::PROC;
+use crate::fd::PROC_MAGIC;
 
 const MAX_LINKS: u32 = 40;
 
@@ -27,7 +27,7 @@ fn is_ours(file: &Stat) -> bool {
 }
 
 fn is_proc(folder: &OwnedFd) -> bool {
-    rustix::fs::fstatfs(folder).is_ok_and(|system| system.f_type as u32 == PROC)
+    rustix::fs::fstatfs(folder).is_ok_and(|system| system.f_type as u32 == PROC_MAGIC)
 }
 
 fn refusal(name: &OsStr, what: &str) -> io::Error {

@@ -1,6 +1,7 @@
 //! Finds the file mapping at an address without reading `/proc/PID/maps` for each one.
 
-use crate::{Mapping, Process, now};
+use crate::clock::{now, thread_cpu_time};
+use crate::maps::Mapping;
 
 /// A process with more keeps those around the address that was asked for.
 const MAX_MAPPINGS: usize = 8192;
@@ -22,13 +23,19 @@ pub(crate) struct MappingCache {
 }
 
 impl MappingCache {
-    pub(super) fn file_mapping_at(&mut self, process: &Process, address: u64) -> Option<Mapping> {
+    /// Returns the file mapping at `address`. It calls `read_maps` only if the cached list is stale and time allows.
+    pub(crate) fn file_mapping_at(
+        &mut self,
+        address: u64,
+        is_still_mapped: impl Fn(&Mapping) -> bool,
+        read_maps: impl FnOnce() -> Vec<Mapping>,
+    ) -> Option<Mapping> {
         let is_recent = now() - self.listed_at < MAX_AGE;
-        let known = self.find(address).filter(|mapping| mapping.is_anonymous() || is_still_mapped(process, mapping));
+        let known = self.find(address).filter(|mapping| mapping.is_anonymous() || is_still_mapped(mapping));
         let found = if (known.is_some() && is_recent) || now() < self.paid_until {
             known
         } else {
-            self.list(process, address);
+            self.refresh(address, read_maps);
             self.find(address)
         };
         found.filter(|mapping| !mapping.is_anonymous()).cloned()
@@ -39,26 +46,16 @@ impl MappingCache {
         self.mappings.get(index).filter(|mapping| mapping.contains(address))
     }
 
-    fn list(&mut self, process: &Process, address: u64) {
+    fn refresh(&mut self, address: u64, read_maps: impl FnOnce() -> Vec<Mapping>) {
         self.listed_at = now();
         // Processor time leaves out the waits of a busy machine, which are no reason to go without a file.
-        let started = crate::thread_cpu_time();
-        let mut mappings = process.maps().unwrap_or_default();
+        let started = thread_cpu_time();
+        let mut mappings = read_maps();
         mappings.retain(|mapping| mapping.accessible() || !mapping.is_anonymous());
         let middle = mappings.partition_point(|mapping| mapping.end <= address);
         let first = middle.saturating_sub(MAX_MAPPINGS / 2);
         self.mappings = mappings.drain(first..).take(MAX_MAPPINGS).collect();
-        let cost = crate::thread_cpu_time() - started;
+        let cost = thread_cpu_time() - started;
         self.paid_until = self.paid_until.max(self.listed_at.saturating_sub(MAX_SAVED)) + TIME_SHARE * cost;
-    }
-}
-
-/// Whether a file of the same name still has exactly these addresses.
-fn is_still_mapped(process: &Process, mapping: &Mapping) -> bool {
-    let link = format!("map_files/{:x}-{:x}", mapping.start, mapping.end);
-    match rustix::fs::readlinkat(&process.dir, link, Vec::new()) {
-        Ok(path) => path.to_string_lossy() == mapping.name,
-        // Only the main thread has these links, so without it the age of the list has to do.
-        Err(_) => process.has_lost_main_thread(),
     }
 }
