@@ -5,23 +5,10 @@ use std::process::ExitCode;
 use clap::error::ErrorKind;
 use clap::{Parser, Subcommand};
 
-use crate::view_args::ReportArgs;
-use crate::{agent, console, diff, doctor, explain, heap, live, manual, record, top};
-
-/// The exit status for a wrong command line.
-pub const USAGE: u8 = 2;
-
-/// A mistake in the command line that the parser cannot see.
-#[derive(Debug)]
-pub struct UsageError(pub String);
-
-impl std::fmt::Display for UsageError {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for UsageError {}
+use crate::commands::{agent, diff, doctor, explain, heap, manual, record, report, top};
+use crate::console;
+use crate::options::live::LiveArgs;
+use crate::usage::USAGE;
 
 /// Shows the memory that a running process's garbage collector does not own, and the stacks that cause it.
 ///
@@ -48,7 +35,7 @@ pub enum Command {
     /// Say where the memory is and what is wrong, now, hooking nothing
     Explain(explain::ExplainArgs),
     /// Print each call that acquires memory, with its stack, as it happens
-    Trace(live::LiveArgs),
+    Trace(LiveArgs),
     /// Take a snapshot of a .NET process's managed heap, which pauses it
     Heap(heap::HeapArgs),
     /// Watch the memory live in the terminal
@@ -56,7 +43,7 @@ pub enum Command {
     /// Follow many processes, continuously
     Agent(Box<agent::AgentArgs>),
     /// Show any view of a recording; needs no root
-    Report(ReportArgs),
+    Report(report::ReportArgs),
     /// Show what changed between two recordings; needs no root
     Diff(diff::DiffArgs),
     /// Say what works on this host, and how to fix the rest
@@ -65,17 +52,6 @@ pub enum Command {
     Completions(manual::CompletionArgs),
     /// Print the manual page
     Man,
-}
-
-pub fn parse_percent(text: &str) -> Result<f64, String> {
-    let percent = text.trim().trim_end_matches('%').trim_end().parse::<f64>().ok();
-    let valid = percent.filter(|percent| *percent > 0.0 && *percent <= 100.0);
-    valid.ok_or_else(|| "write a percentage above 0 and up to 100, such as 2 or 0.5%".to_owned())
-}
-
-pub fn parse_label(text: &str) -> Result<(String, String), String> {
-    let pair = text.split_once('=').filter(|(key, _)| !key.trim().is_empty());
-    pair.map(|(key, value)| (key.trim().to_owned(), value.to_owned())).ok_or_else(|| "write KEY=VALUE".to_owned())
 }
 
 impl Cli {

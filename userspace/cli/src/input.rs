@@ -2,6 +2,7 @@
 
 mod joined;
 mod nettrace;
+mod process_list;
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
@@ -9,11 +10,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use memsampler_recording::Recording;
-use memsampler_recording::schema::Process;
 
 use joined::{Rest, Scanner};
-
-const MAX_LISTED: usize = 8;
+use process_list::list_processes;
 
 /// `pid` chooses among the processes in the file.
 pub fn open(path: &Path, pid: Option<u32>) -> Result<Recording> {
@@ -62,11 +61,4 @@ fn keep_only(recording: &mut Recording, pid: u32) -> Result<()> {
     recording.processes.retain(|_, record| record.process.pid == pid);
     ensure!(!recording.processes.is_empty(), "it has nothing of pid {pid}, only of {present}; change --pid");
     Ok(())
-}
-
-/// Such as `pid 12 (Shop), pid 34 (dotnet)`.
-fn list_processes<'a>(processes: impl ExactSizeIterator<Item = &'a Process>) -> String {
-    let more = (processes.len() > MAX_LISTED).then(|| format!("{} more", processes.len() - MAX_LISTED));
-    let listed = processes.take(MAX_LISTED).map(|process| format!("pid {} ({})", process.pid, process.comm));
-    Vec::from_iter(listed.chain(more)).join(", ")
 }

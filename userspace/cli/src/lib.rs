@@ -1,30 +1,24 @@
 //! The `memsampler` command.
 
-mod agent;
 mod args;
+mod commands;
 mod console;
-mod delivery;
-mod diff;
-mod doctor;
-mod explain;
-mod heap;
 mod input;
 mod launch;
-mod live;
-mod manual;
 mod oom;
+mod options;
 mod output;
-mod record;
-mod report;
+mod reporting;
 mod signals;
-mod symbols;
-mod top;
-mod trace;
-mod view_args;
+mod target;
+mod usage;
 
 use std::process::ExitCode;
 
+use clap::CommandFactory;
+
 use args::{Cli, Command};
+use commands::{agent, diff, doctor, explain, heap, manual, record, report, top, trace};
 
 /// Runs the command that the program's arguments name.
 pub fn main() -> ExitCode {
@@ -41,14 +35,14 @@ pub fn main() -> ExitCode {
         Some(Command::Top(args)) => top::run(&args),
         Some(Command::Agent(args)) => agent::run(&args),
         Some(Command::Diff(args)) => diff::run(&args),
-        Some(Command::Completions(args)) => manual::completions(&args),
-        Some(Command::Man) => manual::man(),
+        Some(Command::Completions(args)) => manual::completions(&args, Cli::command()),
+        Some(Command::Man) => manual::man(Cli::command()),
         Some(Command::Doctor(args)) => doctor::run(&args),
     };
     outcome.unwrap_or_else(|error| {
         console::say(&format!("error: {error:#}"));
-        if error.is::<args::UsageError>() {
-            ExitCode::from(args::USAGE)
+        if error.is::<usage::UsageError>() {
+            ExitCode::from(usage::USAGE)
         } else if error.is::<oom::OomKilled>() {
             ExitCode::from(oom::OOM_KILLED)
         } else {

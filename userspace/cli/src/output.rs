@@ -1,13 +1,14 @@
 //! What `-o` names: a regular file, a pipe, a device or standard output.
 
 mod earlier;
+mod lock;
 mod pipe;
 mod regular;
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::FileTypeExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
@@ -15,8 +16,8 @@ use memsampler_process::{Destination, fd_path};
 use memsampler_views::Format;
 use rustix::fs::FileType;
 
-use crate::args::UsageError;
-use crate::delivery::is_same_file;
+use crate::usage::UsageError;
+use lock::lock;
 use regular::RegularFile;
 
 /// An output that is known to be writable. What was there stays until there are new contents.
@@ -56,22 +57,15 @@ pub fn check_recording_name(path: Option<&Path>, advice: &str) -> Result<(), Usa
     Err(UsageError(format!("-o names the recording, which ends in .msrec; for {}, {advice}", path.display())))
 }
 
+pub fn is_same_file(one: &Path, other: &Path) -> bool {
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    identity(one).is_some() && identity(one) == identity(other)
+}
+
 /// Whether `path` is `-`, or leads to the file or pipe that stdout is. Nothing can be mixed up in a device.
 fn is_stdout(path: &Path) -> bool {
     let is_device = path.metadata().is_ok_and(|file| file.file_type().is_char_device());
     path == Path::new("-") || (!is_device && is_same_file(path, &fd_path(&io::stdout())))
-}
-
-/// Keeps other memsamplers from writing to the file for as long as it is open. Some file systems have no locks.
-fn lock(file: &File) -> io::Result<()> {
-    match file.try_lock() {
-        Err(std::fs::TryLockError::WouldBlock) => Err(second_writer()),
-        _ => Ok(()),
-    }
-}
-
-fn second_writer() -> io::Error {
-    io::Error::new(io::ErrorKind::WouldBlock, "another memsampler is writing it")
 }
 
 impl Kind {

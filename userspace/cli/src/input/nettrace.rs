@@ -10,7 +10,7 @@ use memsampler_recording::{ProcessRecord, Recording};
 use memsampler_runtimes::nettrace::{Error, ErrorKind};
 use memsampler_runtimes::{TracedProcess, traced_processes};
 
-use super::list_processes;
+use super::process_list::list_processes;
 
 /// From version 6 on, a trace begins so, and may hold many processes.
 const VERSION_6_SIGNATURE: &[u8] = b"Nettrace\0\0\0\0";

@@ -11,6 +11,7 @@ use memsampler_process::fd_path;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
+use super::lock::lock;
 use crate::console;
 
 /// The writing end of a pipe or a FIFO.
@@ -35,7 +36,7 @@ impl Pipe {
             opened => {
                 let file = File::from(opened?);
                 rustix::fs::fcntl_setfl(&file, OFlags::empty())?;
-                super::lock(&file)?;
+                lock(&file)?;
                 Ok(Self { file, relay: None })
             }
         }
@@ -64,7 +65,7 @@ impl Relay {
             let mut fifo = File::options().write(true).open(fd_path(&fifo))?;
             is_open.store(true, Ordering::Relaxed);
             // It is too late to refuse this writer, but not a later one.
-            let _ = super::lock(&fifo);
+            let _ = lock(&fifo);
             io::copy(&mut from, &mut fifo)
         })?;
         Ok((OwnedFd::from(to).into(), Self { thread: Some(thread), has_reader, is_used: false }))

@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use memsampler_process::{Destination, fd_path, give_to_invoker};
 use rustix::fs::{Access, AtFlags, Mode, OFlags};
 
-use super::{earlier, lock, second_writer};
+use super::earlier;
+use super::lock::{lock, second_writer};
 use crate::console;
 
 pub struct RegularFile {

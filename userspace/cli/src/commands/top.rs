@@ -11,11 +11,12 @@ use memsampler_session::Sink;
 use memsampler_top::{Look, Terminal, Top};
 use memsampler_views::Format;
 
-use crate::args::UsageError;
-use crate::live::{LiveArgs, Target};
+use crate::options::live::LiveArgs;
+use crate::options::view::FilterArgs;
 use crate::output::{self, OutputFile};
-use crate::view_args::FilterArgs;
-use crate::{console, delivery};
+use crate::target::Target;
+use crate::usage::UsageError;
+use crate::{console, reporting};
 
 #[derive(Args)]
 #[command(mut_arg("program", |program| program.hide(true)), override_usage = "sudo memsampler top --pid PID [OPTIONS]")]
@@ -124,7 +125,7 @@ pub fn run(args: &TopArgs) -> Result<ExitCode> {
     let outcome = outcome.context("the live view has failed; `memsampler --pid PID` records without it")?;
     // After a hang-up there is nobody to read it.
     if io::stdout().is_terminal() {
-        delivery::write(&outcome.recording, &query, Format::Text)?;
+        reporting::write(&outcome.recording, &query, Format::Text)?;
     }
     let kept = watcher.output.as_ref().and_then(OutputFile::saved_path).filter(|_| watcher.failure.is_none());
     for path in outcome.saved.into_iter().chain(kept.map(|path| path.display().to_string())) {

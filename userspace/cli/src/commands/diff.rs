@@ -7,9 +7,9 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use memsampler_views::{Diff, is_count};
 
-use crate::args::UsageError;
-use crate::view_args::ReportOptions;
-use crate::{delivery, report};
+use crate::options::view::ReportOptions;
+use crate::reporting;
+use crate::usage::UsageError;
 
 #[derive(Args)]
 pub struct DiffArgs {
@@ -25,16 +25,16 @@ pub struct DiffArgs {
 
 pub fn run(args: &DiffArgs) -> Result<ExitCode> {
     let options = &args.options;
-    let (format, output) = delivery::destination(options, &[&args.before, &args.after])?;
+    let (format, output) = reporting::destination(options, &[&args.before, &args.after])?;
     format.lack_of_diff().map_or(Ok(()), |reason| Err(UsageError(reason.into())))?;
     ensure!(
         options.leak.fail_on_leak.is_none() || !options.view.metric.is_some_and(is_count),
         UsageError("--fail-on-leak takes a size, and this metric is a count; choose another --metric".into())
     );
     let query = options.query()?;
-    let before = report::open(&args.before, options)?;
-    let after = report::open(&args.after, options)?;
+    let before = options.load(&args.before)?;
+    let after = options.load(&args.after)?;
     let diff = Diff::new(&before, &after, &query)?;
-    delivery::deliver(&diff.warnings(format), output, |style, output| format.write_diff(&diff, style, output))?;
+    reporting::deliver(&diff.warnings(format), output, |style, output| format.write_diff(&diff, style, output))?;
     Ok(options.leak.status(|limit| diff.verdict(limit)))
 }

@@ -8,15 +8,15 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
-use clap::builder::{NonEmptyStringValueParser, PossibleValue, PossibleValuesParser, TypedValueParser};
+use clap::builder::NonEmptyStringValueParser;
 use memsampler_recording::Recording;
 use memsampler_recording::schema::Metric;
 use memsampler_views::units::{parse_size, parse_time, size};
-use memsampler_views::{Format, METRICS, Pattern, Query, Suppressions, Verdict, View};
+use memsampler_views::{Format, Pattern, Query, Suppressions, Verdict, View};
 
-use crate::args::parse_label;
-use crate::console;
-use crate::symbols::SymbolArgs;
+use super::parsers::{format_parser, metric_parser, parse_label};
+use super::symbols::SymbolArgs;
+use crate::{console, input};
 
 const LEAKED: u8 = 3;
 const CANNOT_TELL: u8 = 4;
@@ -89,15 +89,6 @@ pub struct ReportOptions {
     pub symbols: SymbolArgs,
 }
 
-#[derive(Args)]
-pub struct ReportArgs {
-    /// The recording, or a .nettrace or pprof file
-    #[arg(value_name = "FILE.msrec")]
-    pub recording: PathBuf,
-    #[command(flatten)]
-    pub options: ReportOptions,
-}
-
 impl FilterArgs {
     /// Reads the suppressions, so call it before a recording begins.
     pub fn query(&self, metric: Option<Metric>) -> Result<Query> {
@@ -143,6 +134,13 @@ impl ReportOptions {
         filters || chooses || group_by.is_some() || adds
     }
 
+    /// Reads a recording, and names its frames as the symbol options ask.
+    pub fn load(&self, path: &Path) -> Result<Recording> {
+        let mut recording = input::open(path, self.pid)?;
+        self.symbols.apply(&mut recording)?;
+        Ok(recording)
+    }
+
     pub fn query(&self) -> Result<Query> {
         let Self { from, to, infrastructure_labels, .. } = *self;
         Ok(Query { from, to, infrastructure_labels, ..self.filter.query(self.view.metric)? })
@@ -160,14 +158,4 @@ fn read_suppressions(path: &Path) -> Result<Suppressions> {
         "{name} is too large to be a list of suppressions; check the path"
     );
     Suppressions::parse(&bytes).map_err(|problem| anyhow!("cannot use the suppressions in {name}: {problem}"))
-}
-
-fn metric_parser() -> impl TypedValueParser<Value = Metric> {
-    let names = PossibleValuesParser::new(METRICS.map(|(_, name, meaning)| PossibleValue::new(name).help(meaning)));
-    names.try_map(|name| METRICS.iter().find(|row| row.1 == name).map(|row| row.0).ok_or("no such metric"))
-}
-
-pub fn format_parser() -> impl TypedValueParser<Value = Format> {
-    let names = PossibleValuesParser::new(Format::ALL.map(|(_, name, _)| name));
-    names.try_map(|name| Format::ALL.iter().find(|row| row.1 == name).map(|row| row.0).ok_or("no such format"))
 }

@@ -11,8 +11,8 @@ use memsampler_session::MallocMode;
 use serde::Deserialize;
 
 use super::values::*;
-use crate::args::parse_label;
-use crate::live::{GcAlloc, LiveArgs, Malloc, Rundown};
+use crate::options::live::{GcAlloc, LiveArgs, Malloc, Rundown};
+use crate::options::parsers::parse_label;
 
 const WHICH: &str = "Which processes (the whole host, unless narrowed)";
 const WHAT: &str = "What is recorded";

@@ -1,16 +1,26 @@
 //! `memsampler report`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use memsampler_recording::Recording;
+use clap::Args;
 use memsampler_views::View;
 
-use crate::args::UsageError;
-use crate::delivery::{deliver, destination, is_same_file};
 use crate::input;
-use crate::view_args::{ReportArgs, ReportOptions};
+use crate::options::view::ReportOptions;
+use crate::output::is_same_file;
+use crate::reporting::{deliver, destination};
+use crate::usage::UsageError;
+
+#[derive(Args)]
+pub struct ReportArgs {
+    /// The recording, or a .nettrace or pprof file
+    #[arg(value_name = "FILE.msrec")]
+    pub recording: PathBuf,
+    #[command(flatten)]
+    pub options: ReportOptions,
+}
 
 pub fn run(args: &ReportArgs) -> Result<ExitCode> {
     let options = &args.options;
@@ -19,7 +29,7 @@ pub fn run(args: &ReportArgs) -> Result<ExitCode> {
     }
     let (format, output) = destination(options, &[&args.recording])?;
     let query = options.query()?;
-    let recording = open(&args.recording, options)?;
+    let recording = options.load(&args.recording)?;
     let view = View::new(&recording, &query)?;
     deliver(&view.warnings(format), output, |style, output| format.write(&view, style, output))?;
     Ok(options.leak.status(|limit| view.verdict(limit)))
@@ -36,11 +46,4 @@ fn save(args: &ReportArgs, path: &Path) -> Result<()> {
     let recording = input::open(&args.recording, args.options.pid)?;
     let damage = recording.damage.iter().map(|damage| format!("the recording is read only in part: {damage}"));
     deliver(&damage.collect::<Vec<_>>(), Some(path), |_, output| recording.write_whole(output))
-}
-
-/// Reads a recording, and names its frames as the options ask.
-pub fn open(path: &Path, options: &ReportOptions) -> Result<Recording> {
-    let mut recording = input::open(path, options.pid)?;
-    options.symbols.apply(&mut recording)?;
-    Ok(recording)
 }

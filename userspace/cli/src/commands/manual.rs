@@ -4,12 +4,10 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::{Args, Command, CommandFactory};
+use clap::{Args, Command};
 use clap_complete::Shell;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, bold, roman};
-
-use crate::args::Cli;
 
 const NAME: &str = "memsampler";
 
@@ -60,9 +58,9 @@ fn print(text: &[u8]) -> Result<ExitCode> {
     }
 }
 
-pub fn completions(args: &CompletionArgs) -> Result<ExitCode> {
+pub fn completions(args: &CompletionArgs, mut command: Command) -> Result<ExitCode> {
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut Cli::command(), NAME, &mut script);
+    clap_complete::generate(args.shell, &mut command, NAME, &mut script);
     print(&script)
 }
 
@@ -94,8 +92,8 @@ fn subcommand(page: &mut Vec<u8>, command: &mut Command) -> io::Result<()> {
     options.lines().filter(|line| !line.starts_with(".SH")).try_for_each(|line| writeln!(page, "{line}"))
 }
 
-pub fn man() -> Result<ExitCode> {
-    let command = Cli::command().disable_help_subcommand(true);
+pub fn man(command: Command) -> Result<ExitCode> {
+    let command = command.disable_help_subcommand(true);
     let mut command = command.mut_subcommands(|subcommand| subcommand.disable_help_flag(true));
     command.build();
     let man = Man::new(command.clone()).title("MEMSAMPLER").date("\"\"");

@@ -7,8 +7,8 @@ use clap::{Args, ValueHint};
 use memsampler_recording::Recording;
 use memsampler_symbolize::fetch::{Cache, MICROSOFT_SERVER, Protocol, Server, Sources};
 
-use crate::args::UsageError;
 use crate::console;
+use crate::usage::UsageError;
 
 const HEADING: &str = "Names for stripped libraries";
 

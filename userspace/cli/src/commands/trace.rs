@@ -11,9 +11,10 @@ use memsampler_recording::{Chunk, Tables};
 use memsampler_session::{MallocMode, Sink, TracedCall};
 use memsampler_views::{Style, outline, printable, units};
 
-use crate::args::UsageError;
 use crate::console;
-use crate::live::{LiveArgs, Target};
+use crate::options::live::LiveArgs;
+use crate::target::Target;
+use crate::usage::UsageError;
 
 /// Calls that may wait for a slow reader, such as a pager. Further ones are dropped and counted.
 const BACKLOG: usize = 4096;

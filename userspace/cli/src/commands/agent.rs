@@ -17,9 +17,9 @@ use memsampler_export::{Destination, Headers, Protocol};
 use memsampler_session::RundownPolicy;
 use memsampler_views::{printable, units};
 
-use crate::args::UsageError;
 use crate::console;
 use crate::signals::Interruption;
+use crate::usage::UsageError;
 
 #[derive(Args)]
 pub struct AgentArgs {

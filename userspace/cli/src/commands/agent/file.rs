@@ -75,7 +75,7 @@ mod tests {
     use memsampler_session::MallocMode;
 
     use super::*;
-    use crate::agent::values::Span;
+    use crate::commands::agent::values::Span;
 
     #[test]
     fn a_flag_overrides_the_file_and_the_file_the_default() {

@@ -1,7 +1,6 @@
 //! Where a report goes, and in which format.
 
 use std::io::{self, BufWriter, IsTerminal, Write};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -9,10 +8,10 @@ use memsampler_process::fd_path;
 use memsampler_recording::Recording;
 use memsampler_views::{Format, Query, Style, View};
 
-use crate::args::UsageError;
 use crate::console;
-use crate::output::{self, OutputFile};
-use crate::view_args::ReportOptions;
+use crate::options::view::ReportOptions;
+use crate::output::{self, OutputFile, is_same_file};
+use crate::usage::UsageError;
 
 /// The format, and the file unless it is stdout.
 pub fn destination<'a>(options: &'a ReportOptions, inputs: &[&Path]) -> Result<(Format, Option<&'a Path>)> {
@@ -35,11 +34,6 @@ fn format_of(path: &Path) -> Result<Format, UsageError> {
         let names = Format::ALL.map(|(_, name, _)| name).join(", ");
         UsageError(format!("no format goes with the ending of {}; add --format with one of {names}", path.display()))
     })
-}
-
-pub fn is_same_file(one: &Path, other: &Path) -> bool {
-    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-    identity(one).is_some() && identity(one) == identity(other)
 }
 
 /// Fails if `format` cannot go to stdout.

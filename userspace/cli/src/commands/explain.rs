@@ -9,10 +9,10 @@ use memsampler_recording::{Chunk, Recording};
 use memsampler_session::{Hold, Sink};
 use memsampler_views::{Format, Query};
 
-use crate::live::Rundown;
+use crate::options::live::Rundown;
+use crate::options::parsers::format_parser;
 use crate::signals::Interruption;
-use crate::view_args::format_parser;
-use crate::{console, delivery, oom};
+use crate::{console, oom, reporting};
 
 #[derive(Args)]
 pub struct ExplainArgs {
@@ -41,7 +41,7 @@ impl Sink for Snapshot {
 
 pub fn run(args: &ExplainArgs) -> Result<ExitCode> {
     let format = args.format.unwrap_or(Format::Text);
-    delivery::check_stdout(format)?;
+    reporting::check_stdout(format)?;
     let process = Arc::new(memsampler_process::find(&args.pid)?);
     let hold = Arc::new(Hold::default());
     let interruption = Interruption::watch(hold.clone())?;
@@ -50,6 +50,6 @@ pub fn run(args: &ExplainArgs) -> Result<ExitCode> {
     oom::blame_kill(&process, || {
         memsampler_session::explain(&process, args.rundown.into(), hold, is_interrupted, &mut snapshot)
     })?;
-    delivery::write(&snapshot.0, &Query::default(), format)?;
+    reporting::write(&snapshot.0, &Query::default(), format)?;
     Ok(oom::status(snapshot.0.was_oom_killed()))
 }

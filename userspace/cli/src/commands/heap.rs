@@ -13,10 +13,10 @@ use memsampler_session::{Hold, Sink};
 use memsampler_views::units::{parse_size, size};
 use memsampler_views::{Format, Query};
 
+use crate::options::parsers::format_parser;
 use crate::output::{self, OutputFile};
 use crate::signals::Interruption;
-use crate::view_args::format_parser;
-use crate::{console, delivery, oom};
+use crate::{console, oom, reporting};
 
 #[derive(Args)]
 pub struct HeapArgs {
@@ -65,7 +65,7 @@ impl Sink for Recorder {
 pub fn run(args: &HeapArgs) -> Result<ExitCode> {
     output::check_recording_name(args.output.as_deref(), "add --format and redirect stdout")?;
     let format = args.format.unwrap_or(Format::Text);
-    delivery::check_stdout(format)?;
+    reporting::check_stdout(format)?;
     let process = Arc::new(memsampler_process::find(&args.pid)?);
     // Before the process pays for a snapshot that could not be kept.
     let mut output = OutputFile::for_recording(args.output.as_deref(), args.format)?;
@@ -84,7 +84,7 @@ pub fn run(args: &HeapArgs) -> Result<ExitCode> {
     });
     let query = Query { metric: Some(Metric::GcLive), ..Query::default() };
     let recording = Recording::read(bytes)?;
-    delivery::write(&recording, &query, format)?;
+    reporting::write(&recording, &query, format)?;
     if let Some(path) = saved.transpose()?.flatten() {
         let path = path.display();
         console::say(&format!(

@@ -14,12 +14,14 @@ use memsampler_session::heap::{Conditions, TriggerOptions};
 use memsampler_session::{Descendants, MallocMode, Options};
 use memsampler_views::{Format, Query, metric_name};
 
-use crate::args::{UsageError, parse_label};
 use crate::console::{self, ProgressLine};
-use crate::delivery;
-use crate::live::{GcAlloc, LiveArgs, Malloc, Target};
+use crate::options::live::{GcAlloc, LiveArgs, Malloc};
+use crate::options::parsers::parse_label;
+use crate::options::view::{FilterArgs, LeakArgs, ViewArgs};
 use crate::output::{self, OutputFile};
-use crate::view_args::{FilterArgs, LeakArgs, ViewArgs};
+use crate::reporting;
+use crate::target::Target;
+use crate::usage::UsageError;
 use descendants::Judge;
 use recorder::Recorder;
 
@@ -97,7 +99,7 @@ pub fn run(args: &RecordArgs) -> Result<ExitCode> {
     args.check()?;
     let query = args.filter.query(args.view.metric)?;
     let format = args.view.format.unwrap_or(Format::Text);
-    delivery::check_stdout(format)?;
+    reporting::check_stdout(format)?;
     let output = OutputFile::for_recording(args.output.as_deref(), args.view.format)?;
     let saved_path = output.as_ref().and_then(OutputFile::saved_path);
     let mut target = Target::open(&args.live)?;
@@ -125,7 +127,7 @@ pub fn run(args: &RecordArgs) -> Result<ExitCode> {
         is_a_descendants = decisive.is_descendant;
     }
     let query = Query { metric: query.metric.filter(|_| !is_a_descendants || is_always_recorded(&query)), ..query };
-    delivery::write(&recording, &query, format)?;
+    reporting::write(&recording, &query, format)?;
     if let Some(failure) = store.failure.take() {
         return Err(failure);
     }

@@ -14,8 +14,8 @@ use serde::de::value::SeqAccessDeserializer;
 use serde::de::{Error, IntoDeserializer, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use crate::args::parse_percent;
-use crate::live::{Malloc, Rundown};
+use crate::options::live::{Malloc, Rundown};
+use crate::options::parsers::parse_percent;
 
 /// Takes any plain value as the text that it would be after a flag.
 struct Plain<T>(PhantomData<T>);

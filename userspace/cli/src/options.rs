@@ -1,0 +1,6 @@
+//! The groups of options that several commands share.
+
+pub mod live;
+pub mod parsers;
+pub mod symbols;
+pub mod view;

@@ -1,0 +1,90 @@
+//! Finds or starts the target of a live command, attaches to it, and decides when to stop.
+
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use memsampler_process::Process;
+use memsampler_runtimes::startup;
+use memsampler_session::{Hold, Options, Progress, Session, Sink};
+
+use crate::launch::Launched;
+use crate::options::live::{GcAlloc, LiveArgs, Malloc};
+use crate::signals::Interruption;
+use crate::usage::UsageError;
+use crate::{console, oom};
+
+/// The process to follow.
+pub struct Target {
+    pub process: Arc<Process>,
+    launched: Option<Launched>,
+    pub hold: Arc<Hold>,
+    was_oom_killed: bool,
+    pub interruption: Interruption,
+}
+
+impl Target {
+    /// Finds the process, or starts the command and holds it.
+    pub fn open(args: &LiveArgs) -> Result<Self> {
+        let has_probes = matches!(args.malloc, Malloc::Auto | Malloc::Probe);
+        let advice = "--alloc-fn needs probes; use --malloc auto or --malloc probe";
+        ensure!(has_probes || args.alloc_fns.is_empty(), UsageError(advice.into()));
+        let needs_start = args.gc_alloc == Some(GcAlloc::Every);
+        let advice = "--gc-alloc=every works only from the runtime's start; give -- COMMAND, or use --gc-alloc";
+        ensure!(!needs_start || args.pid.is_none(), UsageError(advice.into()));
+        let (process, launched) = match (&args.pid, args.program.split_first()) {
+            (Some(wanted), _) => (Arc::new(memsampler_process::find(wanted)?), None),
+            (None, Some((program, arguments))) => {
+                memsampler_capture::check_privileges()?;
+                let launched = Launched::start(program, arguments, needs_start.then_some(startup::WAIT_FOR_US))?;
+                let advice = "--gc-alloc=every needs COMMAND to be the .NET program itself, such as `dotnet App.dll`, and not a script";
+                ensure!(!needs_start || startup::is_host(&launched.process), UsageError(advice.into()));
+                (launched.process.clone(), Some(launched))
+            }
+            (None, None) => bail!(UsageError("say what to follow: --pid PID, or -- COMMAND".into())),
+        };
+        memsampler_capture::check_privileges()?;
+        let hold = Arc::new(Hold::default());
+        Ok(Self { process, launched, interruption: Interruption::watch(hold.clone())?, hold, was_oom_killed: false })
+    }
+
+    /// Runs a session to its end. `on_progress` is called several times a second, and says whether to go on.
+    pub fn follow<S: Sink>(
+        &mut self,
+        options: &Options,
+        duration: Option<Duration>,
+        sink: &mut S,
+        mut on_progress: impl FnMut(&mut S, Duration, Progress) -> bool,
+    ) -> Result<()> {
+        let is_interrupted = || self.interruption.is_requested();
+        let mut session = oom::blame_kill(&self.process, || {
+            Session::attach(self.process.clone(), options, self.hold.clone(), is_interrupted, sink)
+        })?;
+        let until = duration.map_or("Ctrl-C".to_owned(), |time| {
+            format!("Ctrl-C or {} from now", memsampler_views::units::time(time.as_nanos() as u64))
+        });
+        console::say(&format!(
+            "attached to {} (pid {}) until {until}",
+            self.process.comm().unwrap_or_default(),
+            self.process.pid()
+        ));
+        let start = Instant::now();
+        self.launched.as_mut().map(Launched::release).transpose()?;
+        while !is_interrupted() && duration.is_none_or(|duration| start.elapsed() < duration) {
+            if !session.poll(sink) || !on_progress(sink, start.elapsed(), session.progress()) {
+                break;
+            }
+        }
+        self.was_oom_killed = session.finish(sink);
+        if self.was_oom_killed {
+            sink.warning(&format!("the OOM killer killed process {}", self.process.pid()));
+        }
+        Ok(())
+    }
+
+    /// The status to exit with, which is the command's if there is one.
+    pub fn exit_status(self) -> Result<ExitCode> {
+        self.launched.map_or(Ok(oom::status(self.was_oom_killed)), |launched| launched.wait(&self.interruption))
+    }
+}
