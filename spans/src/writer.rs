@@ -3,8 +3,8 @@
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU64, compiler_fence, fence};
 
-use crate::Value;
 use crate::format::*;
+use crate::value::Value;
 
 const HELD: u64 = u64::MAX;
 /// As a lane's `recorded`, it makes the next record begin with the lane's state.

@@ -3,31 +3,13 @@
 mod archives;
 mod binary;
 mod check;
-
-use std::path::{Path, PathBuf};
+mod folder;
 
 use anyhow::Result;
 
-use crate::shell::{command, root, run};
+use crate::shell::{command, run};
+use archives::Release;
 pub use check::check;
-
-const VERSION: &str = env!("CARGO_PKG_VERSION");
-
-pub struct Release {
-    tarball: PathBuf,
-    deb: PathBuf,
-}
-
-fn folder() -> PathBuf {
-    root().join("target/dist")
-}
-
-fn make_empty(folder: &Path) -> Result<()> {
-    if folder.exists() {
-        std::fs::remove_dir_all(folder)?;
-    }
-    Ok(std::fs::create_dir_all(folder)?)
-}
 
 pub fn make() -> Result<Release> {
     run(command("bash").arg("scripts/setup"))?;

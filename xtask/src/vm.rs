@@ -2,17 +2,19 @@
 
 mod boot;
 mod debian;
+mod guest;
 mod initramfs;
 mod kernel;
 mod kernel_log;
 mod machine;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use self::guest::Guest;
 use self::kernel::Kernel;
 use self::machine::{Machine, X86_64};
 use crate::cross;
@@ -36,17 +38,6 @@ const FURTHER: &str =
 /// Emulation is too slow for their budgets and rates, for .NET to answer in time, or for anyone to wait.
 const NEEDS_SPEED: &str = "malloc::auto_ malloc::bursts_ ::estimates_ shim::dotnet_ shim::a_small_leak shim::frees_that \
     shim::a_leak_that faults::sweep ::a_census_reads_again containers::a_target_with harmless::a_pager";
-
-/// One boot.
-pub struct Guest<'a> {
-    pub machine: &'a Machine,
-    pub kernel: &'a Kernel,
-    /// The folder that it sees, read-only, as its root. It also sees the checkout, at the same path as here.
-    pub root: PathBuf,
-    /// What it runs, at the top of the checkout.
-    pub command: Vec<String>,
-    pub time_limit: Duration,
-}
 
 #[derive(Default)]
 struct Options<'a> {

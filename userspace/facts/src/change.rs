@@ -1,6 +1,6 @@
 //! What happens to a process's memory.
 
-use crate::AddrRange;
+use crate::addr_range::AddrRange;
 use crate::ledger::Owner;
 
 /// One thing that a process did. A release bears the time at which its call began, and an acquisition the time at

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::AddrRange;
+use crate::addr_range::AddrRange;
 
 /// A body of compiled code.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -1,5 +1,6 @@
 //! The plain data that flows between the stages. Times are nanoseconds on `CLOCK_MONOTONIC`.
 
+mod addr_range;
 mod change;
 mod code;
 pub mod ledger;
@@ -12,14 +13,8 @@ mod stack;
 pub mod text;
 pub mod units;
 
+pub use addr_range::AddrRange;
 pub use change::{Area, Change, Survey};
 pub use range_map::RangeMap;
 pub use stack::{FrameKind, FrameLink, StackCopy, Symbol};
-
-/// A range of addresses.
-pub type AddrRange = std::ops::Range<u64>;
-
-/// Nanoseconds in a millisecond.
-pub const MILLISECOND: u64 = 1_000_000;
-/// Nanoseconds in a second.
-pub const SECOND: u64 = 1000 * MILLISECOND;
+pub use units::{MILLISECOND, SECOND};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::AddrRange;
+use crate::addr_range::AddrRange;
 
 /// Disjoint spans with a value each. Neighbours with equal values merge.
 #[derive(Debug, Clone)]

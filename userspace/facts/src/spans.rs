@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::runtime::Value;
-use crate::{AddrRange, Change};
+use crate::addr_range::AddrRange;
+use crate::change::Change;
+use crate::managed::Value;
 
 /// The size of a ring's mapping.
 pub const RING_BYTES: u64 = 4864 << 10;

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use crate::SECOND;
+/// Nanoseconds in a millisecond.
+pub const MILLISECOND: u64 = 1_000_000;
+/// Nanoseconds in a second.
+pub const SECOND: u64 = 1000 * MILLISECOND;
 
 /// Such as `512 B`, `4.0 MiB` or `256 GiB`.
 pub fn size(bytes: impl TryInto<i128>) -> String {

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::Root;
+use crate::graph::Root;
 
 /// Longer paths are cut, since nobody reads them.
 const MAX_DEPTH: usize = 48;

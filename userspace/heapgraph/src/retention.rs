@@ -5,9 +5,9 @@ use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
+use crate::graph::{Graph, Root};
 use crate::index::Index;
-use crate::paths::{EMPTY, Paths};
-use crate::{Graph, Path, Root, Step};
+use crate::paths::{EMPTY, Path, Paths, Step};
 
 const HOLDERS_AT_ONCE: usize = 64;
 const MAX_REACHED: usize = 512;

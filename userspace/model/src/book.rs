@@ -7,7 +7,7 @@ use memsampler_facts::AddrRange;
 use memsampler_recording::schema::{Changes, Metric};
 use rustc_hash::FxHashMap;
 
-use crate::Origin;
+use crate::origin::Origin;
 
 /// Who acquired some memory, and in which second.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -3,9 +3,9 @@
 use memsampler_recording::schema::Metric;
 use rustc_hash::FxHashMap;
 
-use crate::Origin;
 use crate::book::{Amount, Book, Charge};
 use crate::candidates::Candidates;
+use crate::origin::Origin;
 
 const MAX_THREADS: usize = 1 << 14;
 

@@ -3,9 +3,9 @@
 use memsampler_facts::{AddrRange, Area, RangeMap, Survey};
 use memsampler_recording::schema::Metric;
 
-use crate::Source;
 use crate::book::{Book, Charge};
 use crate::layer::Layer;
+use crate::origin::Source;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct Backing {

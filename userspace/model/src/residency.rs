@@ -4,6 +4,7 @@
 //! resident, and fault samples say only who touched them. Each new page goes to the nearest sample in its mapping.
 
 mod copies;
+mod touch;
 
 use std::collections::BTreeMap;
 
@@ -14,24 +15,17 @@ use rustc_hash::FxHashMap;
 use crate::book::{Book, Charge};
 use crate::layer::Layer;
 use crate::mappings::{Mappings, holes};
-use crate::{Origin, Settings, Source};
+use crate::origin::{Origin, Source};
+use crate::settings::Settings;
 use copies::Copies;
+use touch::{MAX_RANGES, MAX_TOUCHES, Touch};
 
-const MAX_TOUCHES: usize = 1 << 18;
 /// A request for a span with more touched pages than this is left to those touches.
 const MAX_SPARED_PAGES: usize = 8;
-const MAX_RANGES: usize = 1 << 20;
 /// A fault is sampled before it is served, so a survey that began this much later may still miss its page.
 const FAULT_DURATION: u64 = 5 * MILLISECOND;
 /// The largest page that is cleared within that time.
 const QUICK_PAGE: u64 = 2 << 20;
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-struct Touch {
-    charge: Charge,
-    weight: u64,
-    time: u64,
-}
 
 pub(crate) struct Residency {
     settings: Settings,

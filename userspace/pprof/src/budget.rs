@@ -1,7 +1,7 @@
 //! A limit on what a file can make memsampler allocate and do. A profile refers to its strings and locations by number,
 //! so a small one can stand for terabytes.
 
-use crate::Error;
+use crate::error::Error;
 
 const MAX_BYTES: usize = 1 << 30;
 

@@ -6,8 +6,9 @@ use flate2::read::MultiGzDecoder;
 use prost::Message;
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 
-use crate::Error;
 use crate::budget::Budget;
+use crate::error::Error;
+use crate::marks;
 use crate::proto::{Label, Profile, Sample};
 
 const GZIP: &[u8] = b"\x1f\x8b";
@@ -47,6 +48,14 @@ pub fn decode(input: impl Read) -> Result<Profile, Error> {
         return Err(Error::NotAProfile("it has no string table, or no sample type".into()));
     }
     Ok(profile)
+}
+
+/// Whether the file is a profile that memsampler did not make from a recording of its own.
+pub fn is_from_another_tool(input: impl Read) -> bool {
+    match decode(input) {
+        Ok(profile) => !profile.strings.iter().any(|text| marks::value(text, marks::METRIC).is_some()),
+        Err(error) => !matches!(error, Error::NotAProfile(_)),
+    }
 }
 
 fn read_bounded(input: impl Read) -> Result<Vec<u8>, Error> {

@@ -9,9 +9,13 @@ use memsampler_recording::schema::{
 use memsampler_recording::{Chunk, Recording, limits};
 
 use crate::budget::{Budget, Strings};
+use crate::decode::decode;
+use crate::error::Error;
 use crate::stacks::Stacks;
-use crate::{Error, FORMAT, decode, marks, metrics, proto};
+use crate::{marks, metrics, proto};
 
+/// In `Header.imported_from`.
+pub const FORMAT: &str = "pprof";
 const PROCESS: u32 = 1;
 
 /// Reads a pprof file, compressed or not, as the recording of one process with this name.

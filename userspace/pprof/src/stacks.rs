@@ -6,7 +6,8 @@ use std::ops::Range;
 use memsampler_recording::schema::{Definitions, Frame, FrameKind, Metric, Module};
 
 use crate::budget::{Budget, Strings};
-use crate::{Error, proto};
+use crate::error::Error;
+use crate::proto;
 
 /// A node in `Definitions`, in the table that finds it again, and in `Tables`.
 const STACK_BYTES: usize = 64;

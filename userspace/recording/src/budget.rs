@@ -1,6 +1,6 @@
 //! A limit on what a file can make its reader allocate. A few compressed kilobytes can stand for gigabytes.
 
-use crate::ReadError;
+use crate::error::ReadError;
 
 /// For each byte of the file, whatever the machine. Real recordings take a small part of it.
 const USUAL_RATIO: u64 = 256;

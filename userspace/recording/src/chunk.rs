@@ -5,6 +5,11 @@ use prost::Message;
 use crate::schema::{Definitions, End, Header, HeapSnapshot, Interval, Ledger, Process, Profile, Quality, Timeline};
 use crate::shape::{self, Shape};
 
+/// Goes up only for a change that an older reader would misread. New chunks and fields are not such a change.
+pub const FORMAT_VERSION: u32 = 1;
+/// So many events or definitions are far from filling a chunk.
+pub(crate) const BATCH: usize = 4096;
+
 type Decode = fn(&[u8]) -> Result<Chunk, prost::DecodeError>;
 
 macro_rules! chunks {

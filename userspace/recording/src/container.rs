@@ -3,35 +3,15 @@
 use std::io::{self, Read, Seek, Write};
 
 use crate::budget::Budget;
-use crate::{Chunk, shape};
+use crate::chunk::{Chunk, FORMAT_VERSION};
+use crate::error::{ReadError, damage};
+use crate::shape;
 
 /// The first bytes of every recording.
 pub const SIGNATURE: &[u8; 8] = b"MSREC\r\n\x1a";
-/// Goes up only for a change that an older reader would misread. New chunks and fields are not such a change.
-pub const FORMAT_VERSION: u32 = 1;
 /// Far above any real chunk, and small enough to allocate on a stranger's word.
 const MAX_CHUNK_BYTES: usize = 64 << 20;
 const COMPRESSION_LEVEL: i32 = 3;
-
-/// Why a recording cannot be opened at all.
-#[derive(Debug, thiserror::Error)]
-pub enum ReadError {
-    /// It is some other file.
-    #[error("it is not a memsampler recording; make one with `sudo memsampler --pid PID -o FILE.msrec`")]
-    NotARecording,
-    /// It is from a later memsampler.
-    #[error("it has format version {0}, and this memsampler reads up to version {FORMAT_VERSION}; upgrade memsampler")]
-    TooNew(u32),
-    /// Not even its first chunk is whole.
-    #[error("it is damaged from the start ({0}); copy it again, in binary mode")]
-    Damaged(String),
-    /// It would take too much memory or time.
-    #[error("it holds far more than a recording of its size can: {0}; record it again")]
-    TooLarge(String),
-    /// The system refused.
-    #[error("{0}")]
-    Io(#[from] io::Error),
-}
 
 /// Appends chunks to a recording.
 pub struct Writer<W> {
@@ -65,11 +45,6 @@ impl<W: Write> Writer<W> {
     pub fn output(&mut self) -> &mut W {
         &mut self.output
     }
-}
-
-/// Why the rest of a file cannot be read.
-pub(crate) fn damage(cause: impl ToString) -> ReadError {
-    io::Error::other(cause.to_string()).into()
 }
 
 fn checksum(fields: &[u8], body: &[u8]) -> u32 {

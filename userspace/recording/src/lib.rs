@@ -5,6 +5,7 @@
 mod budget;
 mod chunk;
 mod container;
+mod error;
 pub mod limits;
 pub mod notes;
 mod read;
@@ -14,7 +15,8 @@ mod tables;
 pub mod window;
 mod write;
 
-pub use chunk::Chunk;
-pub use container::{FORMAT_VERSION, ReadError, SIGNATURE, Writer};
+pub use chunk::{Chunk, FORMAT_VERSION};
+pub use container::{SIGNATURE, Writer};
+pub use error::ReadError;
 pub use read::{ProcessRecord, Recording};
 pub use tables::Tables;

@@ -1,7 +1,7 @@
 //! Bounds on the stacks of a file. A report walks a stack for each of its rows, and spells out each name each time.
 
-use crate::Tables;
 use crate::schema::Frame;
+use crate::tables::Tables;
 
 /// Eight times the deepest stack that is walked, which leaves room for inlined calls.
 pub const MAX_DEPTH: usize = u16::MAX as usize;

@@ -3,9 +3,12 @@
 use std::collections::BTreeMap;
 use std::io::{Read, Seek};
 
-use crate::container::{ChunkReader, ReadError, damage};
+use crate::chunk::Chunk;
+use crate::container::ChunkReader;
+use crate::error::{ReadError, damage};
+use crate::limits;
 use crate::schema::{Header, HeapSnapshot, Interval, Ledger, Process, Profile, Quality, Timeline};
-use crate::{Chunk, Tables, limits};
+use crate::tables::Tables;
 
 /// Everything that a recording holds.
 #[derive(Debug, Clone, Default)]

@@ -6,15 +6,15 @@
 mod definitions;
 mod heap;
 mod interval;
+mod label;
 mod profile;
 mod quality;
 mod timeline;
 
-use std::borrow::Cow;
-
 pub use definitions::*;
 pub use heap::*;
 pub use interval::*;
+pub use label::*;
 pub use memsampler_facts::FrameKind;
 pub use memsampler_facts::ledger::{CgroupState, Holding, Ledger, MallocState, Owner};
 pub use memsampler_facts::runtime::{Collection, FinalizerRun};
@@ -65,35 +65,6 @@ pub struct Header {
     /// The format that it was converted from, such as `nettrace`, or nothing. Such a recording may have no ledger.
     #[prost(string, tag = "13")]
     pub imported_from: String,
-}
-
-/// A key with a text or a number. A key may repeat.
-#[derive(Clone, PartialEq, Eq, Hash, Message)]
-pub struct Label {
-    /// The key.
-    #[prost(string, tag = "1")]
-    pub key: String,
-    /// The value, or the unit of `number`.
-    #[prost(string, tag = "2")]
-    pub text: String,
-    /// The value, if it is a number.
-    #[prost(sint64, optional, tag = "3")]
-    pub number: Option<i64>,
-}
-
-impl Label {
-    /// The key of each span that a sample was taken in. The innermost comes first.
-    pub const SPAN: &str = "span";
-
-    /// A label whose value is text.
-    pub fn new(key: impl Into<String>, text: impl Into<String>) -> Self {
-        Self { key: key.into(), text: text.into(), number: None }
-    }
-
-    /// The number or the text, as `--where` takes it.
-    pub fn value(&self) -> Cow<'_, str> {
-        self.number.map_or(self.text.as_str().into(), |number| number.to_string().into())
-    }
 }
 
 /// What is known about a process. A later one with the same id replaces it.

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
+use crate::chunk::BATCH;
 use crate::schema::{Definitions, Frame, Label, LabelSet, Module};
-use crate::write::BATCH;
 
 /// Everything defined so far.
 #[derive(Debug, Clone, Default)]

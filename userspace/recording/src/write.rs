@@ -2,11 +2,10 @@
 
 use std::io::{self, Write};
 
+use crate::chunk::{BATCH, Chunk};
+use crate::container::Writer;
+use crate::read::{ProcessRecord, Recording};
 use crate::schema::{End, Process, Quality, Timeline};
-use crate::{Chunk, ProcessRecord, Recording, Writer};
-
-/// So many events or definitions are far from filling a chunk.
-pub(crate) const BATCH: usize = 4096;
 
 impl Recording {
     /// Writes all of it, with its numbers unchanged. One that was read only in part gets no `End`, and so stays marked.

@@ -2,40 +2,35 @@
 //!
 //! Addresses get reused, so a process's stacks and its runtime's news must come in order of time.
 
+mod build_id;
 mod catalog;
 pub mod fetch;
+mod file_key;
 mod function_table;
-mod listed;
-mod methods;
+mod jit;
 mod native;
 pub mod pdb;
-mod precompiled;
-mod process_code;
 #[cfg(test)]
 mod tests;
 
 use memsampler_facts::FrameKind;
 use memsampler_recording::schema::Frame;
-use memsampler_unwind::{Format, Image, RawFrame, RawStack};
+use memsampler_unwind::{Format, RawFrame, RawStack};
 use rustc_hash::FxHashMap;
 
 pub use catalog::Catalog;
+use file_key::file_key;
 pub use function_table::{FindFunctionTable, FunctionTable};
+use jit::process_code::ManagedFrame;
+pub use jit::process_code::ProcessCode;
 pub use native::FileNames;
 use native::NativeNames;
-use process_code::ManagedFrame;
-pub use process_code::ProcessCode;
 
 const UNREPORTED_STUB: &str = "[runtime stub]";
 
 thread_local! {
     /// One copy of each file's symbols serves all recordings.
     static NATIVE: std::cell::RefCell<NativeNames> = Default::default();
-}
-
-/// Tells the versions of a file apart, as its inode does not. It holds while the image lives.
-fn file_key(image: &Image) -> usize {
-    std::sync::Arc::as_ptr(&image.file).addr()
 }
 
 /// What all processes of a recording share.

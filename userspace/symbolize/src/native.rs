@@ -18,13 +18,14 @@ use memsampler_process::{Binary, Process, fd_path};
 use memsampler_unwind::{Format, Image};
 use rustc_hash::FxHashMap;
 
+use copy::MAX_FILE_BYTES;
+
 /// glibc gives each of these several names, and which one a symbol table yields is chance.
 const SYSTEM_CALLS: [&str; 10] =
     ["mmap", "munmap", "mprotect", "mremap", "madvise", "brk", "sbrk", "shmat", "mlock", "pkey_mprotect"];
 
 const MAX_UNUSED_FILES: usize = 32;
-/// Of the symbols and DWARF of one file, and of all files together.
-const MAX_FILE_BYTES: u64 = 256 << 20;
+/// The limit on the copies of all files together.
 const MAX_TOTAL_BYTES: u64 = 1 << 30;
 
 /// A file's device, inode and size, and when it was written.

@@ -5,6 +5,7 @@
 
 mod assembly;
 mod bytes;
+mod error;
 mod fields;
 mod metadata;
 mod points;
@@ -12,41 +13,19 @@ mod points;
 mod tests;
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::Read;
 use std::sync::Arc;
 
 pub use assembly::has_embedded;
+use bytes::MAX_BYTES;
+pub use error::Error;
 pub use fields::{DeclaredType, declared_types};
+pub use metadata::Id;
 use metadata::Metadata;
 pub use points::Point;
 
-/// Ten times the PDB of the C# compiler.
-const MAX_BYTES: u64 = 128 << 20;
 /// The table of method definitions, which is the top byte of a method's token.
 const METHOD_TABLE: u32 = 0x06;
-
-/// The GUID that the compiler gives to both an assembly and its PDB.
-pub type Id = [u8; 16];
-
-/// Why a PDB gives no lines. Each reads after the PDB's name.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// Its id is not the assembly's.
-    #[error("is from another build")]
-    OtherBuild,
-    /// It is in the Windows format, or no PDB at all.
-    #[error("is not a portable PDB")]
-    NotPortable,
-    /// It contradicts the format.
-    #[error("is damaged")]
-    Damaged,
-    /// It passes one of the reader's bounds.
-    #[error("is too large")]
-    TooLarge,
-    /// Reading failed.
-    #[error("cannot be read ({0})")]
-    Io(#[from] io::Error),
-}
 
 /// The lines of one assembly's methods. All else in its PDB, such as embedded sources, is left behind.
 #[derive(Debug)]

@@ -4,7 +4,7 @@ use memsampler_facts::runtime::{Code, CodeLines, CodePart};
 use memsampler_recording::Tables;
 
 use super::*;
-use crate::process_code::EARLY_START;
+use crate::jit::process_code::EARLY_START;
 
 pub(crate) fn seeded(cases: u32) -> proptest::test_runner::Config {
     use proptest::test_runner::{Config, RngSeed};

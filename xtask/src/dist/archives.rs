@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::binary::check_anonymous;
-use super::{VERSION, folder, make_empty};
+use super::folder::{folder, make_empty};
 use crate::shell::{command, output, root, run};
 
+const VERSION: &str = env!("CARGO_PKG_VERSION");
 const UNIT: &str = "packaging/memsampler-agent.service";
 const SETTINGS: &str = "packaging/agent.toml";
 const SPAN_LIBRARY: [&str; 3] = ["spans/c/memsampler.h", "spans/c/memsampler.c", "spans/dotnet/Memsampler.cs"];
@@ -26,6 +27,12 @@ const MANUAL_FOLDERS: [(&str, &str); 3] =
     [("docs", ".md"), ("docs/images", ".png"), ("userspace/recording/src/schema", ".rs")];
 const PROGRAM: u32 = 0o755;
 const DATA: u32 = 0o644;
+
+/// The paths of the finished archives.
+pub struct Release {
+    pub tarball: PathBuf,
+    pub deb: PathBuf,
+}
 
 /// The files of an archive, laid out in a folder.
 struct Stage(PathBuf);

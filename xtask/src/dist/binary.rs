@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{folder, make_empty};
+use super::folder::{folder, make_empty};
 use crate::shell::{command, output, root, run};
 
 /// What libbpf needs from the system. From elfutils 0.189 on, libelf needs zstd too, which the zstd crate brings.

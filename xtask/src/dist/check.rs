@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use super::Release;
+use super::archives::Release;
 use crate::shell::{command, is_root, output, root, run};
 
 /// What the workload `family` leaves unfreed in one of its functions.

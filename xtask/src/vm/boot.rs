@@ -7,8 +7,9 @@ use std::process::Stdio;
 
 use anyhow::{Context, Result};
 
+use super::guest::Guest;
+use super::initramfs;
 use super::kernel_log::KernelLog;
-use super::{Guest, initramfs};
 use crate::shell::{self, command, root};
 
 const SCRATCH_BYTES: u64 = 8 << 30;

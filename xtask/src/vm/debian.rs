@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use super::Machine;
+use super::machine::Machine;
 use crate::shell::{cache, command, output, root, run};
 
 /// Debian 12 has the C library that its cross compiler links against, and Debian 13 the later kernels.

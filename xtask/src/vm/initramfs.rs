@@ -6,7 +6,8 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::{Guest, debian};
+use super::debian;
+use super::guest::Guest;
 use crate::shell::{command, output, root, run};
 
 /// Roughly in the order of loading. A kernel may have some built in.

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::{Machine, debian};
+use super::debian;
+use super::machine::Machine;
 
 pub struct Kernel {
     /// Its release or its path, for messages.

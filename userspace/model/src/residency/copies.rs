@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use memsampler_facts::{AddrRange, Area, RangeMap};
 
-use super::{MAX_RANGES, MAX_TOUCHES, Touch};
+use super::touch::{MAX_RANGES, MAX_TOUCHES, Touch};
 
 /// A writer faults on every page, so its samples lie about their weight apart. One gap in 400 is wider than twice this.
 const REACH_IN_WEIGHTS: u64 = 3;

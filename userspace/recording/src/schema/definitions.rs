@@ -1,8 +1,9 @@
 //! What other chunks refer to by number.
 
+use memsampler_facts::FrameKind;
 use prost::Message;
 
-use super::{FrameKind, Label};
+use super::label::Label;
 
 /// Additions to the tables, which all processes share.
 #[derive(Clone, PartialEq, Message)]

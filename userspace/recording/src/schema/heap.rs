@@ -2,7 +2,7 @@
 
 use prost::Message;
 
-use super::Changes;
+use super::interval::Changes;
 
 /// A managed heap at one moment, summed by path from a root.
 #[derive(Clone, PartialEq, Message)]

@@ -1,8 +1,9 @@
 //! What happened, one thing at a time.
 
+use memsampler_facts::runtime::{Collection, FinalizerRun};
 use prost::Message;
 
-use super::{Collection, FinalizerRun, Label};
+use super::label::Label;
 
 /// Things that happened at a point in time or lasted a while.
 #[derive(Clone, PartialEq, Message)]

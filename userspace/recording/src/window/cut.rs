@@ -2,26 +2,11 @@
 
 use memsampler_facts::SECOND;
 
+use super::history::{History, Mark, append, has_level};
 use super::prune::Pruner;
-use super::{History, Mark, has_level};
-use crate::schema::{Collection, Event, FinalizerRun, Header, Interval, Ledger, Process, Quality, Timeline};
-use crate::{ProcessRecord, Recording, Tables};
-
-/// Adds `more`, with its times counted from `start`.
-pub(super) fn append(timeline: &mut Timeline, more: &Timeline, start: u64) {
-    let shift = |time: u64| time.saturating_sub(start);
-    let collection = |gc: &Collection| Collection { start: shift(gc.start), end: shift(gc.end), ..gc.clone() };
-    let run = |run: &FinalizerRun| FinalizerRun { time: shift(run.time), ..Clone::clone(run) };
-    let event = |event: &Event| {
-        // A span may have begun in an earlier window.
-        let duration = event.duration.map(|length| length.saturating_sub(start.saturating_sub(event.time)));
-        let is_partial = event.is_partial || duration != event.duration;
-        Event { time: shift(event.time), duration, is_partial, ..event.clone() }
-    };
-    timeline.events.extend(more.events.iter().map(event));
-    timeline.collections.extend(more.collections.iter().map(collection));
-    timeline.finalizer_runs.extend(more.finalizer_runs.iter().map(run));
-}
+use crate::read::{ProcessRecord, Recording};
+use crate::schema::{Event, Header, Interval, Ledger, Process, Quality};
+use crate::tables::Tables;
 
 fn shifted(interval: &Interval, process: u32, start: u64) -> Interval {
     let mut changes = interval.changes.clone();

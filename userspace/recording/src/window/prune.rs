@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 
+use crate::read::ProcessRecord;
 use crate::schema::{Definitions, Frame, LabelSet};
-use crate::{ProcessRecord, Tables};
+use crate::tables::Tables;
 
 /// Copies what is referred to, under new numbers.
 pub(super) struct Pruner<'a> {

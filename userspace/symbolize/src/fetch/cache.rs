@@ -6,8 +6,8 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use crate::build_id::hex;
 use crate::fetch::elf::{Contents, DebugFile};
-use crate::fetch::hex;
 use crate::fetch::server::{Download, Failure};
 
 const MAX_FILE_BYTES: u64 = 2 << 30;

@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use crate::build_id::debug_file_path;
 use crate::fetch::elf::{Contents, DebugFile};
-use crate::fetch::hex;
 use crate::fetch::library::Library;
 
 /// For each folder that the user gives.
@@ -27,8 +27,8 @@ impl<'a> Search<'a> {
         let mut search = Self { libraries, has_folders: !folders.is_empty(), found, other_builds: HashMap::new() };
         for folder in folders {
             // These are found even in a folder that is too large to search.
-            for id in ids.clone() {
-                search.consider(&folder.join(format!(".build-id/{}/{}.debug", hex(&id[..1]), hex(&id[1..]))));
+            for path in ids.clone().filter_map(debug_file_path) {
+                search.consider(&folder.join(path));
             }
             if let Err(trouble) = search.walk(folder) {
                 say(format!("warning: not all of {} was searched for symbols: {trouble}", folder.display()));

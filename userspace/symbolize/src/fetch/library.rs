@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::path::PathBuf;
 
-use crate::FileNames;
+use crate::native::FileNames;
 use memsampler_facts::{FrameKind, Symbol};
 use memsampler_recording::Tables;
 use memsampler_recording::schema::Frame;
 
+use crate::build_id::hex;
 use crate::fetch::elf::DebugFile;
-use crate::fetch::hex;
 
 /// Linkers write 8 to 32 bytes. An id that is much shorter proves nothing.
 const BUILD_ID_BYTES: std::ops::RangeInclusive<usize> = 4..=64;

@@ -9,7 +9,7 @@ use base64::Engine;
 use ureq::Agent;
 use ureq::http::Uri;
 
-use crate::fetch::hex;
+use crate::build_id::hex;
 
 /// Where Microsoft publishes the symbols of .NET's native libraries.
 pub const MICROSOFT_SERVER: &str = "https://msdl.microsoft.com/download/symbols";

@@ -10,6 +10,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
+use crate::build_id::hex;
 use crate::fetch::elf::{Contents, Segment};
 use crate::fetch::server::Download;
 

@@ -20,6 +20,9 @@ use super::vet::is_affordable;
 
 pub(super) type Elf<'a> = ElfFile64<'a, Endianness, &'a Binary<'a>>;
 
+/// The limit on one file's symbols and DWARF.
+pub(super) const MAX_FILE_BYTES: u64 = 256 << 20;
+
 const NAMES: [(&str, elf::SectionType); 5] = [
     (".note.gnu.build-id", elf::SHT_NOTE),
     (".dynsym", elf::SHT_DYNSYM),

@@ -11,8 +11,8 @@ use std::path::{Path, PathBuf};
 use memsampler_process::{Binary, Process};
 use object::Object;
 
-use super::MAX_FILE_BYTES;
-use super::copy::{Elf, ReadAt};
+use super::copy::{Elf, MAX_FILE_BYTES, ReadAt};
+use crate::build_id::debug_file_path;
 
 pub(super) const STORE: &str = "/usr/lib/debug";
 
@@ -40,8 +40,7 @@ fn search(
     paths: &[PathBuf],
     is_right: impl Fn(&File) -> bool,
 ) -> Option<Found> {
-    let hex: String = build_id.iter().take(64).map(|byte| format!("{byte:02x}")).collect();
-    let stored = hex.split_at_checked(2).map(|(first, rest)| store.join(format!(".build-id/{first}/{rest}.debug")));
+    let stored = debug_file_path(&build_id[..build_id.len().min(64)]).map(|path| store.join(path));
     let in_host = stored.iter().filter_map(|path: &PathBuf| Some((File::open(path).ok()?, path.clone())));
     let in_target =
         stored.iter().chain(paths).filter_map(|path| Some((process.open_left_file(path).ok()?, path.clone())));

@@ -9,8 +9,8 @@ use object::pe::IMAGE_DIRECTORY_ENTRY_DEBUG;
 use object::read::pe::{ImageNtHeaders, PeFile};
 use object::{ReadRef, pe};
 
-use crate::pdb::bytes::Bytes;
-use crate::pdb::{Error, MAX_BYTES};
+use crate::pdb::bytes::{Bytes, MAX_BYTES};
+use crate::pdb::error::Error;
 
 const ENTRY_BYTES: u32 = 28;
 const MAX_ENTRIES: u32 = 64;

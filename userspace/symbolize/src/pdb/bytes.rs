@@ -1,5 +1,8 @@
 //! The numbers of ECMA-335 metadata. Every read gives `None` past the end.
 
+/// Ten times the PDB of the C# compiler.
+pub(crate) const MAX_BYTES: u64 = 128 << 20;
+
 #[derive(Clone, Copy)]
 pub(crate) struct Bytes<'a>(pub &'a [u8]);
 

@@ -6,8 +6,7 @@ use memsampler_process::Binary;
 use object::read::pe::{ImageNtHeaders, PeFile};
 use object::{ReadRef, pe};
 
-use crate::pdb::MAX_BYTES;
-use crate::pdb::bytes::Bytes;
+use crate::pdb::bytes::{Bytes, MAX_BYTES};
 use crate::pdb::metadata::{stream, table_rows};
 use Column::{Blob, Fixed, Guid, Row, Text};
 

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use crate::pdb::bytes::Bytes;
-use crate::pdb::{Error, Id};
+use crate::pdb::error::Error;
+
+/// The GUID that the compiler gives to both an assembly and its PDB.
+pub type Id = [u8; 16];
 
 const DOCUMENT_TABLE: usize = 0x30;
 const METHOD_TABLE: usize = 0x31;

@@ -9,10 +9,10 @@ use memsampler_recording::schema::{Frame, Module};
 use memsampler_unwind::{Format, Image, RawFrame, RawStack};
 use rustc_hash::FxHashMap;
 
-use crate::Catalog;
+use crate::catalog::Catalog;
 use crate::function_table::{FindFunctionTable, FunctionTable};
-use crate::listed::Doubts;
-use crate::methods::Methods;
+use crate::jit::methods::Methods;
+use crate::jit::reused::Doubts;
 
 /// Another thread can run a method before the thread that compiled it gets to report it.
 pub(crate) const EARLY_START: u64 = 100 * memsampler_facts::MILLISECOND;

@@ -7,37 +7,11 @@
 mod tests;
 
 use memsampler_facts::runtime::{CodeChange, CodeNews};
-use memsampler_facts::{AddrRange, Change, RangeMap};
+use memsampler_facts::{AddrRange, Change};
 
-use crate::methods::Method;
-use crate::{Catalog, ProcessCode};
-
-const MAX_DOUBTS: usize = 1 << 16;
-
-/// For each address that has changed hands, the time by which it had.
-#[derive(Default)]
-pub(crate) struct Doubts {
-    by_address: RangeMap<u64>,
-    /// What the table has had no room for holds for all addresses.
-    everywhere: u64,
-}
-
-impl Doubts {
-    fn add(&mut self, span: AddrRange, until: u64) {
-        if self.by_address.len() >= MAX_DOUBTS {
-            let all = std::mem::take(&mut self.by_address);
-            self.everywhere = all.within(&(0..u64::MAX)).map(|(_, until)| *until).fold(self.everywhere, u64::max);
-        }
-        for (piece, later) in self.by_address.insert(span, until).into_iter().filter(|(_, old)| *old > until) {
-            self.by_address.insert(piece, later);
-        }
-    }
-
-    pub(crate) fn until(&self, address: u64) -> Option<u64> {
-        let own = self.by_address.get(address).map(|(_, until)| *until);
-        own.max((self.everywhere > 0).then_some(self.everywhere))
-    }
-}
+use crate::catalog::Catalog;
+use crate::jit::methods::Method;
+use crate::jit::process_code::ProcessCode;
 
 impl ProcessCode {
     /// Applies an entry of a perf map or a jitdump, also to the frames that have been seen since it was written.

@@ -7,7 +7,8 @@ use memsampler_facts::runtime::{Code, CodeLines, CodePart};
 use memsampler_unwind::Image;
 use rustc_hash::FxHashMap;
 
-use crate::precompiled::FunctionTable;
+use crate::file_key::file_key;
+use crate::jit::precompiled::FunctionTable;
 
 const MAX_NAME_BYTES: usize = 128 << 20;
 const MAX_LINE_BYTES: usize = 64 << 20;
@@ -152,8 +153,7 @@ impl Methods {
             return None;
         }
         let in_one_function = image.is_some_and(|image| {
-            let table =
-                self.function_tables.entry(crate::file_key(image)).or_insert_with(|| FunctionTable::read(&image.file));
+            let table = self.function_tables.entry(file_key(image)).or_insert_with(|| FunctionTable::read(&image.file));
             table
                 .as_ref()
                 .is_some_and(|table| table.same_function(image.file_offset(start), image.file_offset(address)))

@@ -1,0 +1,21 @@
+//! The model's parameters.
+
+/// What the model needs to know of the machine and the recording.
+#[derive(Debug, Clone, Copy)]
+pub struct Settings {
+    /// When the recording began.
+    pub start: u64,
+    /// The size of a page.
+    pub page: u64,
+    /// The size of a transparent huge page.
+    pub huge_page: u64,
+    /// Whether anonymous memory gets huge pages without asking.
+    pub huge_by_default: bool,
+}
+
+impl Default for Settings {
+    /// Enough for a model that is told of no pages.
+    fn default() -> Self {
+        Self { start: 0, page: 4096, huge_page: 2 << 20, huge_by_default: false }
+    }
+}
