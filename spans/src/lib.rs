@@ -38,7 +38,7 @@ pub struct Type<'a, const N: usize = 0> {
     provider: &'a str,
     name: &'a str,
     keys: [&'a str; N],
-    /// In the ring, or 0 if it was refused.
+    /// The type's number in the ring, or 0 if it was refused.
     number: AtomicU32,
 }
 
@@ -102,7 +102,8 @@ pub struct Span {
 impl Drop for Span {
     #[inline]
     fn drop(&mut self) {
-        // The thread may have given up its lane. Its own copy of the writer spares the end a wait for that load.
+        // The thread may have given up its lane, so that is checked. The span's own copy of the writer is used, so that
+        // ending it does not wait for the thread-local load.
         if let Some((writer, entry)) = self.open.filter(|_| WRITER.get().is_some()) {
             writer.end(entry, system::now);
         }

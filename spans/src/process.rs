@@ -11,51 +11,55 @@ use crate::system;
 use crate::writer::{NEVER, Writer};
 
 static RING: OnceLock<Option<&'static Ring>> = OnceLock::new();
-/// The process that began to make it.
-static MAKER: AtomicU32 = AtomicU32::new(0);
-/// In a child that could not make a ring of its own.
-static IS_PARENTS: AtomicBool = AtomicBool::new(false);
+/// The pid of the process that began to create the ring.
+static CREATOR_PID: AtomicU32 = AtomicU32::new(0);
+/// Whether this is a forked child that could not create a ring of its own, and so still maps its parent's.
+static IS_INHERITED: AtomicBool = AtomicBool::new(false);
 
 struct LeaveAtExit;
 
 impl Drop for LeaveAtExit {
     fn drop(&mut self) {
-        WRITER.take().into_iter().for_each(|writer| writer.leave(system::now));
+        if let Some(writer) = WRITER.take() {
+            writer.leave(system::now);
+        }
     }
 }
 
 thread_local! {
     // It has no destructor, so that reaching it takes no check.
     pub(crate) static WRITER: Cell<Option<Writer<'static>>> = const { Cell::new(None) };
-    static HAS_ASKED: Cell<bool> = const { Cell::new(false) };
+    static HAS_REQUESTED_LANE: Cell<bool> = const { Cell::new(false) };
     static AT_EXIT: LeaveAtExit = const { LeaveAtExit };
-    /// The lane's state and open spans, which the parent goes on to change.
+    /// A copy of the lane's state and open spans from just before a fork, since the parent goes on to change the
+    /// originals.
     static AT_FORK: Cell<(u64, [u64; MAX_DEPTH])> = const { Cell::new((0, [0; MAX_DEPTH])) };
 }
 
 pub(crate) fn ring() -> Option<&'static Ring> {
     let make = || {
         let ring = system::map_ring().filter(|_| system::on_fork(before_fork, in_child))?;
-        open_to_readers(ring);
+        publish(ring);
         wait_for_launcher(ring);
         Some(ring)
     };
-    let is_forked =
-        || MAKER.compare_exchange(0, std::process::id(), SeqCst, SeqCst).is_err_and(|pid| pid != std::process::id());
+    let is_forked = || {
+        CREATOR_PID.compare_exchange(0, std::process::id(), SeqCst, SeqCst).is_err_and(|pid| pid != std::process::id())
+    };
     // A child that was forked while another thread made the ring would wait for that thread for ever.
     let ring = RING.get().or_else(|| (!is_forked()).then(|| RING.get_or_init(make)))?;
-    ring.filter(|_| !IS_PARENTS.load(Relaxed))
+    ring.filter(|_| !IS_INHERITED.load(Relaxed))
 }
 
 #[cold]
 pub(crate) fn take_lane() -> Option<Writer<'static>> {
-    if !HAS_ASKED.replace(true) && AT_EXIT.try_with(|_| ()).is_ok() {
+    if !HAS_REQUESTED_LANE.replace(true) && AT_EXIT.try_with(|_| ()).is_ok() {
         WRITER.set(ring()?.take_lane(system::thread_id()));
     }
     WRITER.get()
 }
 
-fn open_to_readers(ring: &Ring) {
+fn publish(ring: &Ring) {
     ring.header.pid.store(std::process::id().into(), Relaxed);
     ring.header.magic.store(MAGIC, Release);
 }
@@ -64,8 +68,9 @@ fn open_to_readers(ring: &Ring) {
 fn wait_for_launcher(ring: &Ring) {
     let launcher = std::env::var("MEMSAMPLER_LAUNCHER").ok().and_then(|pid| pid.parse().ok());
     if launcher == Some(std::os::unix::process::parent_id()) {
-        let waits = (0..2000).take_while(|_| ring.header.listen_until.load(Relaxed) == 0);
-        waits.for_each(|_| std::thread::sleep(Duration::from_millis(1)));
+        (0..2000)
+            .take_while(|_| ring.header.listen_until.load(Relaxed) == 0)
+            .for_each(|_| std::thread::sleep(Duration::from_millis(1)));
     }
 }
 
@@ -77,7 +82,7 @@ extern "C" fn before_fork() {
 
 /// The child gets a ring of its own at the same address, with its types and this thread's open spans.
 extern "C" fn in_child() {
-    let Some(&Some(ring)) = RING.get().filter(|_| !IS_PARENTS.load(Relaxed)) else { return };
+    let Some(&Some(ring)) = RING.get().filter(|_| !IS_INHERITED.load(Relaxed)) else { return };
     let copy = |(to, from): (&AtomicU64, &AtomicU64)| to.store(from.load(Acquire), Relaxed);
     let copy_types = |fresh: &Ring| {
         copy((&fresh.header.types, &ring.header.types));
@@ -87,19 +92,22 @@ extern "C" fn in_child() {
         }
     };
     if !system::replace_ring(ring, copy_types) {
-        IS_PARENTS.store(true, Relaxed);
-        return WRITER.set(None);
+        IS_INHERITED.store(true, Relaxed);
+        WRITER.set(None);
+        return;
     }
     if let Some(Writer { lane, .. }) = WRITER.get() {
         let (state, open) = AT_FORK.get();
-        lane.open.iter().zip(open).for_each(|(place, entry)| place.store(entry, Relaxed));
+        for (slot, entry) in lane.open.iter().zip(open) {
+            slot.store(entry, Relaxed);
+        }
         lane.state.store(state, Relaxed);
         lane.recorded.store(NEVER, Relaxed);
         lane.thread.store(std::process::id().into(), Relaxed);
         let index = ring.lanes.iter().take_while(|other| !std::ptr::eq(*other, lane)).count();
         ring.header.lanes.store(index as u64 + 1, Relaxed);
     }
-    open_to_readers(ring);
+    publish(ring);
 }
 
 #[cfg(test)]
@@ -109,9 +117,9 @@ mod tests {
     /// No other test of this crate may make the ring.
     #[test]
     fn a_child_does_not_wait_for_a_ring_that_its_parent_was_making() {
-        MAKER.store(std::os::unix::process::parent_id().max(1), SeqCst);
+        CREATOR_PID.store(std::os::unix::process::parent_id().max(1), SeqCst);
         assert!(ring().is_none() && RING.get().is_none());
-        MAKER.store(0, SeqCst);
+        CREATOR_PID.store(0, SeqCst);
         assert!(ring().is_some());
     }
 }

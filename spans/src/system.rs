@@ -54,12 +54,16 @@ pub(crate) fn map_ring() -> Option<&'static Ring> {
     // SAFETY: `limits` has the layout of an `rlimit`, the descriptor is new and owned by `file` alone, and the mapping
     // is a new one of a ring's size, for which zeroes are a valid value.
     unsafe {
-        // A file past the limit would bring SIGXFSZ.
-        (getrlimit(RLIMIT_FSIZE, &mut limits) == 0 && limits[0] >= SIZE as u64).then_some(())?;
+        // Growing a file past `RLIMIT_FSIZE` would raise SIGXFSZ.
+        if getrlimit(RLIMIT_FSIZE, &mut limits) != 0 || limits[0] < SIZE as u64 {
+            return None;
+        }
         let descriptor = memfd_create(FILE_NAME.as_ptr(), CLOEXEC_AND_SEALING);
         let file = (descriptor >= 0).then(|| File::from_raw_fd(descriptor))?;
         file.set_len(SIZE as u64).ok()?;
-        (fcntl(file.as_raw_fd(), F_ADD_SEALS, SEAL_SHRINK_AND_GROW) == 0).then_some(())?;
+        if fcntl(file.as_raw_fd(), F_ADD_SEALS, SEAL_SHRINK_AND_GROW) != 0 {
+            return None;
+        }
         let memory = mmap(std::ptr::null_mut(), SIZE, READ_AND_WRITE, MAP_SHARED, file.as_raw_fd(), 0);
         (memory as isize != -1).then(|| &*memory.cast())
     }

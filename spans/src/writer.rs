@@ -7,10 +7,10 @@ use crate::format::*;
 use crate::value::Value;
 
 const HELD: u64 = u64::MAX;
-/// As a lane's `recorded`, it makes the next record begin with the lane's state.
+/// Stored in a lane's `recorded` to make the next record begin with the lane's state.
 pub(crate) const NEVER: u64 = u64::MAX;
 
-fn replace(word: &AtomicU64, old: u64, new: u64) -> bool {
+fn compare_exchange(word: &AtomicU64, old: u64, new: u64) -> bool {
     word.compare_exchange(old, new, AcqRel, Relaxed).is_ok()
 }
 
@@ -26,13 +26,13 @@ impl Ring {
         let text = format!("{provider}\0{name}\0{}\0", keys.join(","));
         let length = text.len() as u64;
         let words = || words_of(text.as_bytes());
-        let room = if text.len() <= 8 * TYPE_WORDS { &self.types[..] } else { &[] };
-        for (index, entry) in (0..).zip(room) {
-            if self.header.types.load(Relaxed) == index && replace(&self.header.types, index, index + 1) {
-                entry.text.iter().zip(words()).for_each(|(place, word)| place.store(word, Relaxed));
+        let entries = if text.len() <= 8 * TYPE_WORDS { &self.types[..] } else { &[] };
+        for (index, entry) in (0..).zip(entries) {
+            if self.header.types.load(Relaxed) == index && compare_exchange(&self.header.types, index, index + 1) {
+                entry.text.iter().zip(words()).for_each(|(slot, word)| slot.store(word, Relaxed));
                 entry.length.store(length, Release);
             }
-            let is_same = |(place, word): (&AtomicU64, u64)| place.load(Relaxed) == word;
+            let is_same = |(slot, word): (&AtomicU64, u64)| slot.load(Relaxed) == word;
             if entry.length.load(Acquire) == length && entry.text.iter().zip(words()).all(is_same) {
                 return index as u16 + 1;
             }
@@ -43,7 +43,7 @@ impl Ring {
 
     /// Gives `thread` a lane of its own, if one is free.
     pub fn take_lane(&self, thread: u32) -> Option<Writer<'_>> {
-        let take = |lane: &Lane| lane.thread.load(Relaxed) == 0 && replace(&lane.thread, 0, thread.into());
+        let take = |lane: &Lane| lane.thread.load(Relaxed) == 0 && compare_exchange(&lane.thread, 0, thread.into());
         let Some(index) = self.lanes.iter().position(take) else {
             self.header.refused_threads.fetch_add(1, Relaxed);
             return None;
@@ -54,7 +54,7 @@ impl Ring {
     }
 }
 
-/// One thread's way into a ring.
+/// Writes one thread's spans and events to its lane of a ring.
 #[derive(Clone, Copy)]
 pub struct Writer<'a> {
     pub(crate) ring: &'a Ring,
@@ -66,7 +66,7 @@ impl<'a> Writer<'a> {
     #[inline]
     pub fn emit(self, kind: u16, values: &[Value<'_>], clock: impl FnOnce() -> u64) {
         let before = self.lane.state.load(Relaxed);
-        if self.change(before.wrapping_add(STEP)) {
+        if self.set_state(before.wrapping_add(STEP)) {
             self.record(before, EVENT, kind, values, clock);
         }
     }
@@ -75,15 +75,15 @@ impl<'a> Writer<'a> {
     #[inline]
     pub fn begin(self, kind: u16, values: &[Value<'_>], clock: impl FnOnce() -> u64) -> Option<u64> {
         let before = self.lane.state.load(Relaxed);
-        let Some(place) = self.lane.open.get(depth_of(before)) else {
-            if self.is_heard() {
+        let Some(slot) = self.lane.open.get(depth_of(before)) else {
+            if self.has_reader() {
                 self.ring.header.too_deep.fetch_add(1, Relaxed);
             }
             return None;
         };
         let entry = before.wrapping_add(STEP + u64::from(kind));
-        place.store(entry, Release);
-        if self.change(before.wrapping_add(STEP + LEVEL)) {
+        slot.store(entry, Release);
+        if self.set_state(before.wrapping_add(STEP + LEVEL)) {
             self.record(before, BEGIN, kind, values, clock);
         }
         Some(entry)
@@ -94,10 +94,11 @@ impl<'a> Writer<'a> {
     pub fn end(self, entry: u64, clock: impl FnOnce() -> u64) {
         let before = self.lane.state.load(Relaxed);
         let begun = entry & !(LEVEL - 1);
-        // With nothing inside the span, its end follows from its beginning, and need not wait for that load.
+        // If nothing happened inside the span, the new state follows from `entry`, so the store need not wait for the
+        // load above.
         if before != begun.wrapping_add(LEVEL) {
             self.end_after_others(before, entry, clock);
-        } else if self.change(begun.wrapping_add(STEP)) {
+        } else if self.set_state(begun.wrapping_add(STEP)) {
             self.record(before, END, depth_of(entry) as u16, &[], clock);
         }
     }
@@ -107,7 +108,7 @@ impl<'a> Writer<'a> {
         let depth = depth_of(entry);
         if depth >= depth_of(before) || self.lane.open[depth].load(Relaxed) != entry {
             self.ring.header.unmatched_ends.fetch_add(1, Relaxed);
-        } else if self.change((before.wrapping_add(STEP) & !(STEP - 1)) | (depth as u64 * LEVEL)) {
+        } else if self.set_state((before.wrapping_add(STEP) & !(STEP - 1)) | (depth as u64 * LEVEL)) {
             self.record(before, END, depth as u16, &[], clock);
         }
     }
@@ -121,17 +122,17 @@ impl<'a> Writer<'a> {
     }
 
     #[inline]
-    fn is_heard(self) -> bool {
+    fn has_reader(self) -> bool {
         self.ring.header.listen_until.load(Relaxed) != 0
     }
 
     /// Counts a change, and says whether to record it. The state comes first, so that a reader which has just come gets
     /// either the state or the record.
     #[inline]
-    fn change(self, state: u64) -> bool {
+    fn set_state(self, state: u64) -> bool {
         self.lane.state.store(state, Release);
         compiler_fence(SeqCst);
-        self.is_heard()
+        self.has_reader()
     }
 
     /// Takes the next block that is free. One that was just left stays as it is for half a lap, so that it can be read.
@@ -140,7 +141,7 @@ impl<'a> Writer<'a> {
         let Self { ring, lane } = self;
         let is_taken = |&claim: &u64| {
             let free_from = ring.block(claim).free_from.load(Relaxed);
-            free_from <= claim && replace(&ring.block(claim).free_from, free_from, HELD)
+            free_from <= claim && compare_exchange(&ring.block(claim).free_from, free_from, HELD)
         };
         let claim = (0..2 * BLOCKS).map(|_| ring.header.claims.fetch_add(1, Relaxed).wrapping_add(1)).find(is_taken)?;
         let block = ring.block(claim);
@@ -164,13 +165,13 @@ impl<'a> Writer<'a> {
         let time = clock();
         let until = ring.header.listen_until.load(Relaxed);
         // A reader that has gone no longer renews its lease.
-        if time > until && replace(&ring.header.listen_until, until, 0) {
+        if time > until && compare_exchange(&ring.header.listen_until, until, 0) {
             return;
         }
         let count = count_of(before);
         let depth = depth_of(before);
         let claim = lane.block.load(Relaxed);
-        let length = 2 + fitted(values).map(|(_, bytes)| 1 + bytes.div_ceil(8)).sum::<usize>();
+        let length = 2 + truncated_values(values).map(|(_, bytes)| 1 + bytes.div_ceil(8)).sum::<usize>();
         let mut needs_sync = lane.recorded.load(Relaxed) != u64::from(count);
         let mut block = ring.block(claim);
         let mut used = if claim == 0 { BLOCK_ROOM } else { block.used.load(Relaxed) as usize };
@@ -190,7 +191,7 @@ impl<'a> Writer<'a> {
         }
         put(first_word(kind, length, argument, count.wrapping_add(1)));
         put(time);
-        for (value, bytes) in fitted(values) {
+        for (value, bytes) in truncated_values(values) {
             let first = |kind: u8| u64::from(kind) | (bytes as u64) << 16;
             match *value {
                 Value::Number(number) => [first(NUMBER), number as u64].into_iter().for_each(&mut put),
@@ -208,11 +209,11 @@ impl<'a> Writer<'a> {
 
 /// Each value that a record holds, with the bytes that it gets there.
 #[inline]
-fn fitted<'a>(values: &'a [Value<'a>]) -> impl Iterator<Item = (&'a Value<'a>, usize)> {
-    values.iter().take(MAX_VALUES).scan(MAX_TEXT_BYTES, |room, value| {
+fn truncated_values<'a>(values: &'a [Value<'a>]) -> impl Iterator<Item = (&'a Value<'a>, usize)> {
+    values.iter().take(MAX_VALUES).scan(MAX_TEXT_BYTES, |bytes_left, value| {
         let Value::Text(text) = value else { return Some((value, 8)) };
-        let bytes = text.len().min(*room);
-        *room -= bytes;
+        let bytes = text.len().min(*bytes_left);
+        *bytes_left -= bytes;
         Some((value, bytes))
     })
 }

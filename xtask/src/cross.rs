@@ -32,7 +32,8 @@ fn toolchain() -> Result<PathBuf> {
     Ok(folder.join("bin"))
 }
 
-/// They are copied apart, so that the compiler does not come across a second C library beside them.
+/// Copies libbpf's dependencies to a folder of their own, so that the compiler does not find a second C library beside
+/// them.
 fn copy_system_files(system: &Path) -> Result<PathBuf> {
     let folder = cache()?.join("aarch64/link");
     for (from, to, names) in SYSTEM_FILES {

@@ -22,21 +22,23 @@ use crate::shell::{command, output, root, run};
 
 pub const USAGE: &str =
     "cargo xtask vm [--arch arm64|arm64-16k] [--kernel 6.1|6.12|PATH]... [--short] [-- TEST-ARGUMENTS...]";
-/// One known answer for each hook and fallback, and what only a machine of our own can show.
-const SHORT_PASS: &[&str] = &[
+/// The tests of `--short`: one known answer for each hook and fallback, and those that need a whole machine to
+/// themselves.
+const SHORT_TESTS: &[&str] = &[
     "whole_host::",
     "untouched::pages_in_swap_stay_there",
     "mappings::reserved_and_committed_are_exact",
     "malloc::every_entry_point_is_exact",
     "shim::every_entry_point_is_exact",
 ];
-/// What a kernel can change, and needs no runtime and no other program.
-const NATIVE_PASS: &str = "whole_host:: mappings:: malloc:: shim:: processes:: harmless:: untouched::";
-/// The same with programs that only this machine's own root has.
-const FURTHER: &str =
+/// The tests whose results depend on the kernel, and that need no runtime and no other program.
+const NATIVE_TESTS: &str = "whole_host:: mappings:: malloc:: shim:: processes:: harmless:: untouched::";
+/// More such tests, which need programs that only this machine's own root has.
+const HOST_ONLY_TESTS: &str =
     "faults:: containers:: agent::follows allocators::a_preloaded_jemalloc allocators::musl allocators::custom";
-/// Emulation is too slow for their budgets and rates, for .NET to answer in time, or for anyone to wait.
-const NEEDS_SPEED: &str = "malloc::auto_ malloc::bursts_ ::estimates_ shim::dotnet_ shim::a_small_leak shim::frees_that \
+/// The tests that are skipped. Emulation is too slow for their budgets and rates, or for .NET to answer in time, or
+/// they would take too long.
+const SLOW_TESTS: &str = "malloc::auto_ malloc::bursts_ ::estimates_ shim::dotnet_ shim::a_small_leak shim::frees_that \
     shim::a_leak_that faults::sweep ::a_census_reads_again containers::a_target_with harmless::a_pager";
 
 #[derive(Default)]
@@ -54,8 +56,14 @@ impl<'a> Options<'a> {
             match rest {
                 [] => return Ok(options),
                 ["--", test_arguments @ ..] => return Ok(Self { test_arguments, ..options }),
-                ["--short", later @ ..] => (options.is_short, rest) = (true, later),
-                ["--arch", flavour, later @ ..] => (options.flavour, rest) = (Some(*flavour), later),
+                ["--short", later @ ..] => {
+                    options.is_short = true;
+                    rest = later;
+                }
+                ["--arch", flavour, later @ ..] => {
+                    options.flavour = Some(*flavour);
+                    rest = later;
+                }
                 ["--kernel", kernel, later @ ..] => {
                     options.kernels.push(kernel);
                     rest = later;
@@ -72,12 +80,12 @@ fn build_tests(mut cargo: Command) -> Result<Vec<(String, bool)>> {
     let messages = output(cargo.arg("--message-format=json-render-diagnostics"))?;
     let messages = messages.lines().filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
     let program = |message: serde_json::Value| {
-        let is_own = root().join("tests/live/main.rs") == Path::new(message["target"]["src_path"].as_str()?);
-        Some((message["executable"].as_str()?.to_owned(), is_own))
+        let is_live = root().join("tests/live/main.rs") == Path::new(message["target"]["src_path"].as_str()?);
+        Some((message["executable"].as_str()?.to_owned(), is_live))
     };
     let mut programs: Vec<_> =
         messages.filter(|message| message["profile"]["test"] == true).filter_map(program).collect();
-    ensure!(programs.iter().any(|&(_, is_own)| is_own), "cargo built no live tests");
+    ensure!(programs.iter().any(|&(_, is_live)| is_live), "cargo built no live tests");
     programs.sort_unstable();
     Ok(programs)
 }
@@ -95,16 +103,19 @@ fn script(machine: &Machine, options: &Options<'_>, programs: &[(String, bool)])
         );
     }
     let has_filter = options.test_arguments.first().is_some_and(|first| !first.starts_with('-'));
-    let left_out: String = NEEDS_SPEED.split_whitespace().map(|name| format!(" --skip {name}")).collect();
-    let chosen = match () {
-        () if options.is_short => SHORT_PASS.join(" "),
-        () if has_filter => String::new(),
-        () if machine.is_foreign() => format!("{NATIVE_PASS}{left_out}"),
-        () => format!("{NATIVE_PASS} {FURTHER}{left_out}"),
+    let left_out: String = SLOW_TESTS.split_whitespace().map(|name| format!(" --skip {name}")).collect();
+    let chosen = if options.is_short {
+        SHORT_TESTS.join(" ")
+    } else if has_filter {
+        String::new()
+    } else if machine.is_foreign() {
+        format!("{NATIVE_TESTS}{left_out}")
+    } else {
+        format!("{NATIVE_TESTS} {HOST_ONLY_TESTS}{left_out}")
     };
-    for (program, is_own) in programs.iter().filter(|&&(_, is_own)| is_own || !options.is_short) {
+    for (program, is_live) in programs.iter().filter(|&&(_, is_live)| is_live || !options.is_short) {
         let program = program.replace('\'', r"'\''");
-        let chosen = if *is_own { &chosen } else { "" };
+        let chosen = if *is_live { &chosen } else { "" };
         lines.push(format!(r#"'{program}' --include-ignored --test-threads 2 {chosen} "$@" || failed=1"#));
     }
     Ok(format!("{}\nexit ${{failed:-0}}", lines.join("\n")))

@@ -7,16 +7,17 @@ use indicatif::{ProgressBar, ProgressStyle};
 use memsampler_views::{Style, printable};
 use rustix::fs::FileType;
 
-/// Sentences are hard to read when longer.
+/// The limit on a report's width, since longer lines are hard to read.
 const MAX_WIDTH: usize = 120;
 
-/// One line on stderr. If nobody reads stderr any more, that is no reason to stop.
+/// Prints one line on stderr. A failure is ignored, since a closed stderr is no reason to stop recording.
 pub fn say(line: &str) {
     let words: Vec<Cow<'_, str>> = line.split(' ').map(without_secrets).collect();
     let _ = std::io::stderr().write_all(format!("{}\n", printable(&words.join(" "))).as_bytes());
 }
 
-/// A URL in the wrong place on the command line gets quoted in an error, and may hold a password or a token.
+/// Cuts a URL down to its host if it may hold a password or a token. A misplaced URL on the command line gets quoted in
+/// an error.
 fn without_secrets(word: &str) -> Cow<'_, str> {
     let Some((scheme, rest)) = word.split_once("://").filter(|(_, rest)| rest.contains(['@', '?', '#'])) else {
         return word.into();
@@ -37,16 +38,16 @@ fn variable(name: &str) -> Option<String> {
 }
 
 /// Whether the terminal, if there is one, can move its cursor.
-pub fn knows_escapes() -> bool {
+pub fn supports_escapes() -> bool {
     variable("TERM").is_some_and(|term| term != "dumb")
 }
 
 /// Whether text on a terminal may be coloured, bold or faint.
 pub fn wants_color() -> bool {
-    knows_escapes() && variable("NO_COLOR").is_none()
+    supports_escapes() && variable("NO_COLOR").is_none()
 }
 
-pub fn knows_unicode() -> bool {
+pub fn supports_unicode() -> bool {
     let locale = ["LC_ALL", "LC_CTYPE", "LANG"].into_iter().find_map(variable);
     locale.is_some_and(|locale| locale.to_ascii_lowercase().replace('-', "").contains("utf8"))
 }
@@ -58,13 +59,13 @@ pub fn stdout_style() -> Style {
     Style { color: wants_color(), width }
 }
 
-/// The reader may be a pager, which has the terminal.
+/// Whether stdout is a pipe. Its reader may be a pager, which is using the terminal.
 fn is_piped() -> bool {
     let kind = rustix::fs::fstat(std::io::stdout()).map(|file| FileType::from_raw_mode(file.st_mode));
     matches!(kind, Ok(FileType::Fifo | FileType::Socket))
 }
 
-/// The user is then typing at a shell.
+/// Whether memsampler is a background job, in which case the user is typing at a shell.
 fn is_in_background() -> bool {
     rustix::termios::tcgetpgrp(std::io::stderr()).is_ok_and(|group| group != rustix::process::getpgrp())
 }
@@ -74,7 +75,7 @@ pub struct ProgressLine(ProgressBar);
 
 impl ProgressLine {
     pub fn new(visible: bool) -> Self {
-        let is_visible = visible && std::io::stderr().is_terminal() && knows_escapes() && !is_piped();
+        let is_visible = visible && std::io::stderr().is_terminal() && supports_escapes() && !is_piped();
         let bar = if is_visible { ProgressBar::new_spinner() } else { ProgressBar::hidden() };
         Self(bar.with_style(
             ProgressStyle::with_template("{wide_msg}").unwrap_or_else(|_| ProgressStyle::default_spinner()),
@@ -87,7 +88,7 @@ impl ProgressLine {
         }
     }
 
-    /// Says something above the line.
+    /// Prints a message above the progress line.
     pub fn say(&self, line: &str) {
         self.0.suspend(|| say(line));
     }

@@ -1,4 +1,4 @@
-//! Opens whatever holds a recording.
+//! Opens a recording, a `.nettrace` file or a pprof file.
 
 mod joined;
 mod nettrace;
@@ -11,10 +11,10 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use memsampler_recording::Recording;
 
-use joined::{Rest, Scanner};
+use joined::{Scanner, TrailingData};
 use process_list::list_processes;
 
-/// `pid` chooses among the processes in the file.
+/// Reads the file as a recording. `pid` chooses among the processes in it.
 pub fn open(path: &Path, pid: Option<u32>) -> Result<Recording> {
     let name = path.display();
     let file = File::open(path)
@@ -22,20 +22,22 @@ pub fn open(path: &Path, pid: Option<u32>) -> Result<Recording> {
     read_to_end(file, path, pid).with_context(|| format!("cannot read {name}"))
 }
 
-/// Each format's reader stops at its end mark or at damage. What follows must not go unnoticed.
+/// Reads the file, and then checks what follows the end mark or the damage at which its format's reader stopped.
 fn read_to_end(file: impl Read, path: &Path, pid: Option<u32>) -> Result<Recording> {
     let mut input = BufReader::with_capacity(1 << 16, Scanner::new(file));
     let mut recording = read(&mut input, path, pid)?;
-    match joined::examine_rest(input, recording.damage.is_none())? {
-        Rest::Nothing => {}
-        Rest::AnotherFile(offset) => bail!(
+    match joined::check_trailing_data(input, recording.damage.is_none())? {
+        TrailingData::Nothing => {}
+        TrailingData::AnotherFile(offset) => bail!(
             "it is several files joined together, and the second begins at byte {offset}; \
              split it with `head -c {offset}` and `tail -c +{}`",
             offset + 1
         ),
-        Rest::Unknown(offset) => {
+        TrailingData::Unknown(offset) => {
             let warning = format!("the recording ends at byte {offset}, and what follows it is no recording");
-            recording.processes.values_mut().for_each(|record| record.quality.warnings.push(warning.clone()));
+            for record in recording.processes.values_mut() {
+                record.quality.warnings.push(warning.clone());
+            }
         }
     }
     if let Some(pid) = pid {
@@ -44,7 +46,7 @@ fn read_to_end(file: impl Read, path: &Path, pid: Option<u32>) -> Result<Recordi
     Ok(recording)
 }
 
-/// Goes by the first bytes, and not by the file's name.
+/// Chooses the format by the file's first bytes, and not by its name.
 fn read(mut input: impl BufRead, path: &Path, pid: Option<u32>) -> Result<Recording> {
     if memsampler_pprof::may_be_pprof(input.fill_buf()?) {
         // A profile does not name its process.

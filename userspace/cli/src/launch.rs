@@ -1,4 +1,4 @@
-//! Starts a command, and holds it before its first instruction.
+//! Starts a command, and stops it before its first instruction.
 #![expect(unsafe_code, reason = "only ptrace can stop a child right after its exec")]
 
 use std::ffi::OsString;
@@ -20,7 +20,7 @@ use crate::signals::Interruption;
 pub struct Launched {
     child: Child,
     pub process: Arc<Process>,
-    is_held: bool,
+    is_stopped: bool,
 }
 
 fn ptrace(request: libc::c_uint, pid: libc::pid_t) -> io::Result<()> {
@@ -30,7 +30,7 @@ fn ptrace(request: libc::c_uint, pid: libc::pid_t) -> io::Result<()> {
 }
 
 impl Launched {
-    /// The same thread must call [`Self::release`].
+    /// Starts the command and leaves it stopped. The same thread must call [`Self::resume`], because it is the tracer.
     pub fn start(program: &OsString, arguments: &[OsString], variable: Option<(&str, &str)>) -> Result<Self> {
         let mut command = Command::new(program);
         // The span library then waits for its ring to be found, so that the first spans count too.
@@ -43,13 +43,13 @@ impl Launched {
         let stop = rustix::process::waitpid(Some(Pid::from_child(&child)), WaitOptions::empty())?;
         ensure!(stop.is_some_and(|(_, status)| status.stopped()), "{name} ended before its first instruction");
         let process = Arc::new(Process::open(child.id()).with_context(|| format!("cannot inspect {name}"))?);
-        Ok(Self { child, process, is_held: true })
+        Ok(Self { child, process, is_stopped: true })
     }
 
-    /// Lets the command run, traced no longer.
-    pub fn release(&mut self) -> Result<()> {
+    /// Detaches from the command, which lets it run.
+    pub fn resume(&mut self) -> Result<()> {
         ptrace(libc::PTRACE_DETACH as _, self.child.id() as libc::pid_t).context("cannot let the command run")?;
-        self.is_held = false;
+        self.is_stopped = false;
         Ok(())
     }
 
@@ -58,10 +58,10 @@ impl Launched {
         if !self.process.wait_for_exit(Duration::from_millis(200)) && !interruption.is_requested() {
             console::say("the recording has ended; waiting for the command to exit");
         }
-        let mut is_told = false;
+        let mut is_forwarded = false;
         while !self.process.wait_for_exit(Duration::from_millis(50)) {
-            if let Some(signal) = interruption.to_pass_on().filter(|_| !is_told) {
-                is_told = self.process.signal(signal).is_ok();
+            if let Some(signal) = interruption.signal_to_forward().filter(|_| !is_forwarded) {
+                is_forwarded = self.process.signal(signal).is_ok();
             }
         }
         let status = self.child.wait()?;
@@ -72,8 +72,9 @@ impl Launched {
 impl Drop for Launched {
     fn drop(&mut self) {
         // The attach failed, and the command has not run at all.
-        if self.is_held {
-            let _ = (self.child.kill(), self.child.wait());
+        if self.is_stopped {
+            let _ = self.child.kill();
+            let _ = self.child.wait();
         }
     }
 }

@@ -25,8 +25,9 @@ impl std::fmt::Display for OomKilled {
 
 impl std::error::Error for OomKilled {}
 
-/// Runs `work` on `process`. A kill makes any step fail, for a reason that would mislead, so the kill is the error then.
-pub fn blame_kill<T>(process: &Process, work: impl FnOnce() -> Result<T>) -> Result<T> {
+/// Runs `work`, and replaces its error if the OOM killer took `process`. A kill makes any step fail, with a reason that
+/// would mislead.
+pub fn with_kill_check<T>(process: &Process, work: impl FnOnce() -> Result<T>) -> Result<T> {
     let watch = OomWatch::start(process);
     work().map_err(|error| if watch.was_killed(process) { OomKilled(process.pid()).into() } else { error })
 }

@@ -1,6 +1,6 @@
 //! What `-o` names: a regular file, a pipe, a device or standard output.
 
-mod earlier;
+mod backup;
 mod lock;
 mod pipe;
 mod regular;
@@ -47,13 +47,13 @@ pub fn write_error(path: &Path, error: &io::Error) -> Error {
     anyhow!("cannot write {}: {error}; {remedy}", name.display())
 }
 
-pub fn is_a_reports_name(path: &Path) -> bool {
+pub fn is_report_name(path: &Path) -> bool {
     Format::of_file(&path.to_string_lossy()).is_some()
 }
 
 /// Fails if the `-o` of a command that records asks for a report. `advice` says how to get that.
 pub fn check_recording_name(path: Option<&Path>, advice: &str) -> Result<(), UsageError> {
-    let Some(path) = path.filter(|path| is_a_reports_name(path)) else { return Ok(()) };
+    let Some(path) = path.filter(|path| is_report_name(path)) else { return Ok(()) };
     Err(UsageError(format!("-o names the recording, which ends in .msrec; for {}, {advice}", path.display())))
 }
 
@@ -62,7 +62,8 @@ pub fn is_same_file(one: &Path, other: &Path) -> bool {
     identity(one).is_some() && identity(one) == identity(other)
 }
 
-/// Whether `path` is `-`, or leads to the file or pipe that stdout is. Nothing can be mixed up in a device.
+/// Whether `path` is `-`, or leads to the same file or pipe as stdout. A device does not count, since sharing one such
+/// as `/dev/null` does no harm.
 fn is_stdout(path: &Path) -> bool {
     let is_device = path.metadata().is_ok_and(|file| file.file_type().is_char_device());
     path == Path::new("-") || (!is_device && is_same_file(path, &fd_path(&io::stdout())))
@@ -73,13 +74,13 @@ impl Kind {
         if is_stdout(path) {
             return Ok(Self::Inherited(io::stdout().as_fd().try_clone_to_owned()?.into()));
         }
-        let place = Destination::find(path)?;
-        let Some(existing) = &place.existing else { return RegularFile::create(place).map(Self::Regular) };
+        let destination = Destination::find(path)?;
+        let Some(existing) = &destination.existing else { return RegularFile::create(destination).map(Self::Regular) };
         match FileType::from_raw_mode(rustix::fs::fstat(existing)?.st_mode) {
-            FileType::RegularFile if place.is_in_proc() => Self::inherit(existing),
+            FileType::RegularFile if destination.is_in_proc() => Self::inherit(existing),
             FileType::RegularFile => {
                 let file = File::options().read(true).write(true).open(fd_path(existing))?;
-                RegularFile::replace(path, place, file, is_recording).map(Self::Regular)
+                RegularFile::replace(path, destination, file, is_recording).map(Self::Regular)
             }
             FileType::Fifo => pipe::Pipe::open(existing).map(Self::Pipe),
             _ => File::options().write(true).open(fd_path(existing)).map(Self::Device),
@@ -94,13 +95,14 @@ impl Kind {
 }
 
 impl OutputFile {
-    /// Fails if there is anything at `path`.
+    /// Creates a new file. It fails if there is anything at `path`.
     pub fn create(path: &Path) -> io::Result<Self> {
         let file = RegularFile::create(Destination::find(path)?)?;
         Ok(Self { path: path.to_owned(), kind: Kind::Regular(file) })
     }
 
-    /// For what `report` and `diff` write. Fails if another user has put something there, or if it is being written.
+    /// Opens the output of `report` or `diff`. It fails if another user has put something there, or if it is being
+    /// written.
     pub fn open(path: &Path) -> Result<Self> {
         Self::open_as(path, path.extension().is_some_and(|ending| ending == "msrec"))
     }
@@ -108,21 +110,21 @@ impl OutputFile {
     fn open_as(path: &Path, is_recording: bool) -> Result<Self> {
         let kind = Kind::open(path, is_recording).map_err(|error| write_error(path, &error))?;
         if let Kind::Inherited(file) | Kind::Device(file) = &kind {
-            let refusal = "a recording is binary; give -o a file, or redirect stdout";
-            ensure!(!(is_recording && file.is_terminal()), UsageError(refusal.into()));
+            let message = "a recording is binary; give -o a file, or redirect stdout";
+            ensure!(!(is_recording && file.is_terminal()), UsageError(message.into()));
         }
         Ok(Self { path: path.to_owned(), kind })
     }
 
-    /// For the recording of a live run, whose report has `format` if the user chose one.
+    /// Opens the output for the recording of a live run, whose report has `format` if the user chose one.
     ///
     /// If the recording takes stdout, whatever else is written there goes to stderr from now on. That includes the
     /// output of a command, so call this before starting one.
     pub fn for_recording(path: Option<&Path>, format: Option<Format>) -> Result<Option<Self>> {
         let Some(path) = path else { return Ok(None) };
         let takes_stdout = is_stdout(path);
-        let refusal = "the recording and the report cannot both go to stdout; leave out --format, or give -o a file";
-        ensure!(!takes_stdout || format.is_none_or(|format| format == Format::Text), UsageError(refusal.into()));
+        let message = "the recording and the report cannot both go to stdout; leave out --format, or give -o a file";
+        ensure!(!takes_stdout || format.is_none_or(|format| format == Format::Text), UsageError(message.into()));
         let output = Self::open_as(path, true)?;
         if takes_stdout {
             rustix::stdio::dup2_stdout(io::stderr()).context("cannot send the report to stderr")?;
@@ -148,7 +150,8 @@ impl OutputFile {
         self.write_with(|file| file.write_all(bytes))
     }
 
-    /// The same for a part that `write` makes. A report is one part, so the old one stays if that fails.
+    /// Like [`Self::append`], for a part that `write` produces. A report is one part, so the old report stays if
+    /// `write` fails.
     pub fn write_with(&mut self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
         match &mut self.kind {
             Kind::Regular(regular) => regular.write_with(write),

@@ -13,7 +13,7 @@ use crate::options::view::ReportOptions;
 use crate::output::{self, OutputFile, is_same_file};
 use crate::usage::UsageError;
 
-/// The format, and the file unless it is stdout.
+/// Returns the report's format, and its file unless it goes to stdout. It fails if that file is one of `inputs`.
 pub fn destination<'a>(options: &'a ReportOptions, inputs: &[&Path]) -> Result<(Format, Option<&'a Path>)> {
     let output = options.output.as_deref().filter(|path| *path != Path::new("-"));
     let format = options.view.format.map_or_else(|| output.map_or(Ok(Format::Text), format_of), Ok)?;
@@ -21,7 +21,10 @@ pub fn destination<'a>(options: &'a ReportOptions, inputs: &[&Path]) -> Result<(
         format == Format::Pprof || !options.infrastructure_labels,
         UsageError("--infrastructure-labels is for pprof output; add --format pprof, or leave it out".into())
     );
-    let Some(path) = output else { return check_stdout(format).map(|()| (format, None)) };
+    let Some(path) = output else {
+        check_stdout(format)?;
+        return Ok((format, None));
+    };
     let names = |what: &str| UsageError(format!("-o names {what} itself; give another path"));
     ensure!(!inputs.iter().any(|input| is_same_file(path, input)), names("the recording"));
     ensure!(!options.filter.suppressions.iter().any(|file| is_same_file(path, file)), names("the suppressions file"));
@@ -38,35 +41,39 @@ fn format_of(path: &Path) -> Result<Format, UsageError> {
 
 /// Fails if `format` cannot go to stdout.
 pub fn check_stdout(format: Format) -> Result<()> {
-    let binary = [(Format::Pprof, "pprof"), (Format::Jfr, "JFR")].into_iter().find(|row| row.0 == format);
-    if let Some((_, name)) = binary {
-        ensure!(!io::stdout().is_terminal(), UsageError(format!("{name} is binary; send it to a file")));
-    }
+    let name = match format {
+        Format::Pprof => "pprof",
+        Format::Jfr => "JFR",
+        _ => return Ok(()),
+    };
+    ensure!(!io::stdout().is_terminal(), UsageError(format!("{name} is binary; send it to a file")));
     Ok(())
 }
 
 /// Writes the report of a live run to stdout.
-pub fn write(recording: &Recording, query: &Query, format: Format) -> Result<()> {
+pub fn print_recording(recording: &Recording, query: &Query, format: Format) -> Result<()> {
     let view = View::new(recording, query)?;
     let mut warnings = view.warnings(format);
-    // The recorder's own were given as they arose.
+    // The recorder's own warnings were printed as they arose.
     warnings.retain(|warning| recording.processes.values().all(|record| !record.quality.warnings.contains(warning)));
-    deliver(&warnings, None, |style, output| format.write(&view, style, output))
+    write_report(&warnings, None, |style, output| format.write(&view, style, output))
 }
 
-/// Gives the warnings, and has `write` write to `path`, or to stdout.
-pub fn deliver(
+/// Prints the warnings, and then calls `write` with the file at `path`, or with stdout.
+pub fn write_report(
     warnings: &[String],
     path: Option<&Path>,
     write: impl Fn(Style, &mut dyn Write) -> io::Result<()>,
 ) -> Result<()> {
-    warnings.iter().for_each(|warning| console::say(&format!("warning: {warning}")));
+    for warning in warnings {
+        console::say(&format!("warning: {warning}"));
+    }
     let write_to = |output: &mut dyn Write, style| {
         let mut buffered = BufWriter::with_capacity(1 << 16, output);
         write(style, &mut buffered).and_then(|()| buffered.flush())
     };
-    // A reader of stdout, such as `head`, may have had enough.
-    let is_enough = |error: &io::Error| {
+    // A broken pipe on stdout is no error, since a reader such as `head` may exit early.
+    let is_closed_stdout = |error: &io::Error| {
         error.kind() == io::ErrorKind::BrokenPipe && path.is_none_or(|path| is_same_file(path, &fd_path(&io::stdout())))
     };
     let written = match path {
@@ -74,7 +81,7 @@ pub fn deliver(
         None => write_to(&mut io::stdout().lock(), console::stdout_style()),
     };
     match (written, path) {
-        (Err(error), _) if is_enough(&error) => Ok(()),
+        (Err(error), _) if is_closed_stdout(&error) => Ok(()),
         (written, Some(path)) => written.map_err(|error| output::write_error(path, &error)),
         (written, None) => written.context("cannot write the report to stdout"),
     }

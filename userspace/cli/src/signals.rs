@@ -14,7 +14,7 @@ use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 use signal_hook::low_level::emulate_default_handler;
 
-/// Says whether it was ignored already.
+/// Ignores `signal` from now on, and returns whether it was ignored already.
 #[expect(unsafe_code, reason = "signal-hook cannot ignore a signal, or tell that it is")]
 fn ignore(signal: i32) -> bool {
     // SAFETY: no handler is installed, so no code of ours runs in a signal's context.
@@ -22,15 +22,20 @@ fn ignore(signal: i32) -> bool {
 }
 
 /// Lets `signal` stop or end memsampler, with the terminal as the shell expects it.
-fn give_way(signal: i32, terminal: Option<&Terminal>) {
-    let obey = || drop(emulate_default_handler(signal));
-    terminal.map_or_else(obey, |terminal| terminal.while_aside(obey));
+fn run_default_action(signal: i32, terminal: Option<&Terminal>) {
+    let run = || {
+        let _ = emulate_default_handler(signal);
+    };
+    match terminal {
+        Some(terminal) => terminal.while_aside(run),
+        None => run(),
+    }
 }
 
 /// Whether the user has asked memsampler to finish.
 #[derive(Clone, Default)]
 pub struct Interruption {
-    /// It is negative if it came from the terminal.
+    /// The signal that asked to finish, or 0. It is negated if it came from the terminal.
     signal: Arc<AtomicI32>,
     terminal: Arc<OnceLock<Terminal>>,
 }
@@ -38,12 +43,12 @@ pub struct Interruption {
 impl Interruption {
     /// Handles signals from now on.
     pub fn watch(hold: Arc<Hold>) -> Result<Self> {
-        // nohup has asked for this one to be ignored.
+        // If SIGHUP is ignored already, as it is under nohup, it stays ignored.
         Self::start(hold, (!ignore(SIGHUP)).then_some(SIGHUP))
     }
 
-    /// The same for a caller that has its own use for SIGHUP.
-    pub fn watch_but_hang_up(hold: Arc<Hold>) -> Result<Self> {
+    /// Like [`Self::watch`], for a caller that has its own use for SIGHUP.
+    pub fn watch_except_sighup(hold: Arc<Hold>) -> Result<Self> {
         Self::start(hold, None)
     }
 
@@ -60,11 +65,13 @@ impl Interruption {
             for info in &mut signals {
                 let signal = info.si_signo;
                 match signal {
-                    SIGTSTP => hold.while_released(|| give_way(signal, terminal.get())),
-                    // The write fails as well, and that is dealt with.
+                    SIGTSTP => hold.while_released(|| run_default_action(signal, terminal.get())),
+                    // The write that raised it also fails, and that error is reported.
                     SIGXFSZ => {}
                     // sudo and timeout may deliver one request twice, so only a later one means "at once".
-                    _ if *first_at.get_or_insert_with(now) + SECOND < now() => give_way(signal, terminal.get()),
+                    _ if *first_at.get_or_insert_with(now) + SECOND < now() => {
+                        run_default_action(signal, terminal.get())
+                    }
                     _ => received
                         .store(if info.si_code == libc::SI_KERNEL { -signal } else { signal }, Ordering::Relaxed),
                 }
@@ -74,8 +81,8 @@ impl Interruption {
         Ok(interruption)
     }
 
-    /// Gives `terminal` back before a signal stops or ends memsampler.
-    pub fn mind(&self, terminal: Terminal) {
+    /// Registers `terminal` to be restored before a signal stops or ends memsampler.
+    pub fn set_terminal(&self, terminal: Terminal) {
         self.terminal.get_or_init(|| terminal);
     }
 
@@ -83,8 +90,8 @@ impl Interruption {
         self.signal.load(Ordering::Relaxed) != 0
     }
 
-    /// The signal, unless the terminal has sent it to the whole job already.
-    pub fn to_pass_on(&self) -> Option<Signal> {
+    /// Returns the signal to send to a launched command, unless the terminal has sent it to the whole job already.
+    pub fn signal_to_forward(&self) -> Option<Signal> {
         Signal::from_named_raw(self.signal.load(Ordering::Relaxed))
     }
 }

@@ -58,7 +58,7 @@ impl Target {
         mut on_progress: impl FnMut(&mut S, Duration, Progress) -> bool,
     ) -> Result<()> {
         let is_interrupted = || self.interruption.is_requested();
-        let mut session = oom::blame_kill(&self.process, || {
+        let mut session = oom::with_kill_check(&self.process, || {
             Session::attach(self.process.clone(), options, self.hold.clone(), is_interrupted, sink)
         })?;
         let until = duration.map_or("Ctrl-C".to_owned(), |time| {
@@ -70,7 +70,9 @@ impl Target {
             self.process.pid()
         ));
         let start = Instant::now();
-        self.launched.as_mut().map(Launched::release).transpose()?;
+        if let Some(launched) = &mut self.launched {
+            launched.resume()?;
+        }
         while !is_interrupted() && duration.is_none_or(|duration| start.elapsed() < duration) {
             if !session.poll(sink) || !on_progress(sink, start.elapsed(), session.progress()) {
                 break;

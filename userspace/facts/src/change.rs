@@ -9,7 +9,7 @@ use crate::ledger::Owner;
 pub enum Change {
     /// A new mapping replaced whatever was there.
     Mapped {
-        /// Where.
+        /// The addresses.
         span: AddrRange,
         /// Anything but `PROT_NONE`.
         accessible: bool,
@@ -22,7 +22,7 @@ pub enum Change {
     },
     /// The protection changed.
     Protected {
-        /// Where.
+        /// The addresses.
         span: AddrRange,
         /// Anything but `PROT_NONE`.
         accessible: bool,
@@ -45,7 +45,7 @@ pub enum Change {
         /// Where it is now.
         span: AddrRange,
     },
-    /// The mapping that ends where this span starts grew over it.
+    /// The mapping that ends where this range starts grew over it.
     Extended(AddrRange),
     /// Pages were given back, and the mappings stay.
     Discarded(AddrRange),
@@ -105,7 +105,8 @@ pub enum Change {
     },
 }
 
-/// The address space as the kernel describes it. The process keeps running meanwhile, so it is no snapshot.
+/// The address space as one census found it. The process keeps running during a census, so this is not an atomic
+/// snapshot.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Survey {
     /// When the reading began.
@@ -119,7 +120,7 @@ pub struct Survey {
 /// A mapping, or the part of it that one owner has, in a [`Survey`].
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Area {
-    /// Where.
+    /// The addresses.
     pub span: AddrRange,
     /// Anything but `PROT_NONE`.
     pub accessible: bool,
@@ -129,7 +130,7 @@ pub struct Area {
     pub huge: bool,
     /// In a private file mapping, the resident pages that were written to and so are copies, in address order.
     pub copied: Option<Vec<AddrRange>>,
-    /// Whose it is.
+    /// The owner of the memory.
     pub owner: Owner,
     /// What to call it when no stack is known.
     pub name: String,

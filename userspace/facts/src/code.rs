@@ -15,7 +15,7 @@ pub struct Code {
     pub size: Option<u32>,
     /// As in source: `Shop.Cart.Checkout(int, string)`.
     pub name: String,
-    /// Whether the runtime made it for its own plumbing, as it does marshalling stubs.
+    /// Whether it is the runtime's internal code, such as a marshalling stub.
     pub is_stub: bool,
     /// Whether the program emitted it at run time.
     pub is_dynamic: bool,
@@ -54,12 +54,12 @@ impl CodeLines {
     }
 }
 
-/// What a file that lists code, such as a perf map, has come to say. Such a file is read late, and may give no times.
+/// An update from a file that lists code, such as a perf map. Such a file is read late, and may have no timestamps.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct CodeNews {
-    /// It did not happen before this.
+    /// The earliest time at which the change can have happened.
     pub since: u64,
-    /// It had happened by this time. In between, nobody knows which code was at a reused address.
+    /// The latest such time. Between the two, it is not known which code was at a reused address.
     pub until: u64,
     /// What happened.
     pub change: CodeChange,

@@ -75,13 +75,13 @@ pub struct Ledger {
     /// The process.
     #[prost(uint32, tag = "1")]
     pub process: u32,
-    /// When.
+    /// The time of the census.
     #[prost(uint64, tag = "2")]
     pub time: u64,
     /// The kernel's count of resident bytes.
     #[prost(uint64, tag = "3")]
     pub rss: u64,
-    /// The highest that this has ever been.
+    /// The highest that `rss` has ever been.
     #[prost(uint64, tag = "4")]
     pub peak_rss: u64,
     /// One for each owner that has anything.
@@ -149,22 +149,22 @@ impl Ledger {
         self.rss.saturating_sub(self.lazy_free()).saturating_sub(diagnostics)
     }
 
-    /// Gives up to `bytes` of what `from` has in RAM to `to`.
+    /// Moves at most `bytes` of resident memory from the owner `from` to the owner `to`.
     pub fn reassign(&mut self, bytes: u64, from: Owner, to: Owner) {
-        let mut giver = self.holding(from);
-        let mut taker = self.holding(to);
-        let bytes = bytes.min(giver.resident).min(giver.committed).min(giver.reserved);
+        let mut source = self.holding(from);
+        let mut destination = self.holding(to);
+        let bytes = bytes.min(source.resident).min(source.committed).min(source.reserved);
         if bytes == 0 {
             return;
         }
-        for field in [&mut giver.reserved, &mut giver.committed, &mut giver.resident] {
+        for field in [&mut source.reserved, &mut source.committed, &mut source.resident] {
             *field -= bytes;
         }
-        for field in [&mut taker.reserved, &mut taker.committed, &mut taker.resident] {
+        for field in [&mut destination.reserved, &mut destination.committed, &mut destination.resident] {
             *field += bytes;
         }
-        self.holdings.retain(|holding| holding.owner != giver.owner && holding.owner != taker.owner);
-        self.holdings.extend([giver, taker]);
+        self.holdings.retain(|holding| holding.owner != source.owner && holding.owner != destination.owner);
+        self.holdings.extend([source, destination]);
         self.holdings.sort_by_key(|holding| holding.owner);
     }
 
@@ -183,7 +183,7 @@ impl Ledger {
 /// A part of what one owner has.
 #[derive(Clone, PartialEq, Message)]
 pub struct Part {
-    /// What it is.
+    /// The part's name.
     #[prost(string, tag = "1")]
     pub name: String,
     /// Its owner, and its bytes.
@@ -201,7 +201,7 @@ impl Part {
 /// What one owner has.
 #[derive(Clone, Copy, PartialEq, Message)]
 pub struct Holding {
-    /// Who.
+    /// The owner.
     #[prost(enumeration = "Owner", tag = "1")]
     pub owner: i32,
     /// Address space.
@@ -284,7 +284,7 @@ pub struct MallocSettings {
 /// A cgroup's own view.
 #[derive(Clone, PartialEq, Message)]
 pub struct CgroupState {
-    /// 1 or 2.
+    /// The cgroup version, 1 or 2.
     #[prost(uint32, tag = "1")]
     pub version: u32,
     /// Its path.

@@ -16,17 +16,17 @@ pub struct Callsite {
 /// Objects of one type that one callsite allocated within a moment.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Allocations {
-    /// When the first of them was.
+    /// The time of the first allocation.
     pub since: u64,
-    /// When the last of them was.
+    /// The time of the last allocation.
     pub time: u64,
-    /// By whom.
+    /// The thread and its stack.
     pub callsite: Callsite,
-    /// As in source.
+    /// The type's name, spelled as in source code.
     pub type_name: Arc<str>,
     /// `small`, `large` or `pinned`.
     pub heap: &'static str,
-    /// How much.
+    /// The estimated bytes and objects.
     pub estimate: Estimate,
 }
 
@@ -55,9 +55,9 @@ impl std::ops::AddAssign for Estimate {
 /// One event of an `EventSource`.
 #[derive(Debug, Clone, PartialEq)]
 pub struct RaisedEvent {
-    /// When.
+    /// The time at which it was raised.
     pub time: u64,
-    /// By whom.
+    /// The thread and its stack.
     pub callsite: Callsite,
     /// The source's name.
     pub provider: String,

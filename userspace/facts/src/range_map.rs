@@ -1,10 +1,10 @@
-//! A map from disjoint spans to values.
+//! A map from disjoint ranges to values.
 
 use std::collections::BTreeMap;
 
 use crate::addr_range::AddrRange;
 
-/// Disjoint spans with a value each. Neighbours with equal values merge.
+/// Disjoint ranges with a value each. Neighbours with equal values merge.
 #[derive(Debug, Clone)]
 pub struct RangeMap<V> {
     by_start: BTreeMap<u64, (u64, V)>,
@@ -17,7 +17,7 @@ impl<V> Default for RangeMap<V> {
 }
 
 impl<V: Clone + PartialEq> RangeMap<V> {
-    /// The number of spans.
+    /// The number of ranges.
     pub fn len(&self) -> usize {
         self.by_start.len()
     }
@@ -27,25 +27,25 @@ impl<V: Clone + PartialEq> RangeMap<V> {
         self.by_start.is_empty()
     }
 
-    /// The span that holds `address`.
+    /// The range that holds `address`.
     pub fn get(&self, address: u64) -> Option<(AddrRange, &V)> {
         let (&start, (end, value)) = self.by_start.range(..=address).next_back()?;
         (address < *end).then_some((start..*end, value))
     }
 
-    /// The parts that lie within `span`, in order.
-    pub fn within(&self, span: &AddrRange) -> impl Iterator<Item = (AddrRange, &V)> + use<'_, V> {
-        let AddrRange { start: low, end: high } = *span;
+    /// The parts that lie within `range`, in order.
+    pub fn within(&self, range: &AddrRange) -> impl Iterator<Item = (AddrRange, &V)> + use<'_, V> {
+        let AddrRange { start: low, end: high } = *range;
         let first = self.get(low).filter(|_| low < high).map_or(low, |(found, _)| found.start);
         let pieces = self.by_start.range(first..high.max(first));
         pieces.map(move |(&start, (end, value))| (start.max(low)..high.min(*end), value))
     }
 
-    /// The parts of `span` that have no value, in order.
-    pub fn gaps(&self, span: &AddrRange) -> Vec<AddrRange> {
+    /// The parts of `range` that have no value, in order.
+    pub fn gaps(&self, range: &AddrRange) -> Vec<AddrRange> {
         let mut gaps = Vec::new();
-        let mut next = span.start;
-        for piece in self.within(span).map(|(piece, _)| piece).chain(std::iter::once(span.end..span.end)) {
+        let mut next = range.start;
+        for piece in self.within(range).map(|(piece, _)| piece).chain(std::iter::once(range.end..range.end)) {
             if next < piece.start {
                 gaps.push(next..piece.start);
             }
@@ -54,9 +54,9 @@ impl<V: Clone + PartialEq> RangeMap<V> {
         gaps
     }
 
-    /// Removes and returns the parts that lie within `span`.
-    pub fn take(&mut self, span: &AddrRange) -> Vec<(AddrRange, V)> {
-        let taken: Vec<(AddrRange, V)> = self.within(span).map(|(piece, value)| (piece, value.clone())).collect();
+    /// Removes and returns the parts that lie within `range`.
+    pub fn take(&mut self, range: &AddrRange) -> Vec<(AddrRange, V)> {
+        let taken: Vec<(AddrRange, V)> = self.within(range).map(|(piece, value)| (piece, value.clone())).collect();
         for (piece, value) in &taken {
             let Some((whole, _)) = self.get(piece.start) else { continue };
             if whole.start < piece.start {
@@ -71,20 +71,20 @@ impl<V: Clone + PartialEq> RangeMap<V> {
         taken
     }
 
-    /// Gives `span` a value, and returns what that replaced.
-    pub fn insert(&mut self, mut span: AddrRange, value: V) -> Vec<(AddrRange, V)> {
-        let replaced = self.take(&span);
-        if span.is_empty() {
+    /// Gives `range` a value, and returns what that replaced.
+    pub fn insert(&mut self, mut range: AddrRange, value: V) -> Vec<(AddrRange, V)> {
+        let replaced = self.take(&range);
+        if range.is_empty() {
             return replaced;
         }
         let equal_at = |address| self.get(address).filter(|(_, other)| **other == value).map(|(found, _)| found);
-        let before = span.start.checked_sub(1).and_then(equal_at);
-        let after = equal_at(span.end);
+        let before = range.start.checked_sub(1).and_then(equal_at);
+        let after = equal_at(range.end);
         if let Some(after) = after {
             self.by_start.remove(&after.start);
-            span.end = after.end;
+            range.end = after.end;
         }
-        self.by_start.insert(before.map_or(span.start, |before| before.start), (span.end, value));
+        self.by_start.insert(before.map_or(range.start, |before| before.start), (range.end, value));
         replaced
     }
 }

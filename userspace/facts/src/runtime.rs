@@ -16,7 +16,7 @@ pub enum RuntimeFact {
     CodeNews(CodeNews),
     /// The code that starts at this address is gone, and the address may be reused.
     CodeUnloaded {
-        /// When.
+        /// The time at which it happened.
         time: u64,
         /// Its first address.
         start: u64,
@@ -41,7 +41,7 @@ pub enum RuntimeFact {
     KeptForUs {
         /// When that was measured.
         time: u64,
-        /// How much.
+        /// The bytes taken, or given back if negative.
         bytes: i64,
     },
     /// This many events were lost.
@@ -161,7 +161,7 @@ impl Collection {
 /// The start or the end of a run of finalizers. Stored in recordings: never change or reuse a tag.
 #[derive(Clone, Copy, PartialEq, prost::Message)]
 pub struct FinalizerRun {
-    /// When.
+    /// The time at which it happened.
     #[prost(uint64, tag = "1")]
     pub time: u64,
     /// How many finalizers ran. Absent at the start of a run.

@@ -19,7 +19,7 @@ impl Change {
 /// A kind of event or span.
 #[derive(Debug, PartialEq)]
 pub struct EventType {
-    /// Whose it is. Never empty.
+    /// The provider's name, which is never empty.
     pub provider: String,
     /// Its name.
     pub name: String,
@@ -63,18 +63,18 @@ pub enum Action {
 /// One thing that one thread did.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Step {
-    /// When.
+    /// The time of the action.
     pub time: u64,
     /// The thread, as the process itself numbers it.
     pub thread: u32,
-    /// What.
+    /// What the thread did.
     pub action: Action,
 }
 
-/// What one look at one ring found. None of these may be dropped, since each builds on the one before.
+/// What one poll of one ring found. None of these may be dropped, since each builds on the one before.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct RingNews {
-    /// Tells the ring from every other.
+    /// An id that no other ring has.
     pub ring: u64,
     /// Where the process has mapped it.
     pub addresses: AddrRange,
@@ -82,10 +82,10 @@ pub struct RingNews {
     pub steps: Vec<Step>,
     /// No step that bears on a sample up to this time is still to come.
     pub complete_until: u64,
-    /// The beginnings, ends and events that were missed since the last look.
+    /// The beginnings, ends and events that were missed since the last poll.
     pub lost: u64,
-    /// Whether no look follows.
+    /// Whether this is the ring's last poll.
     pub is_last: bool,
-    /// Whether many processes are recorded, so that each has less room.
+    /// Whether many processes are recorded, so that smaller limits apply to each.
     pub is_one_of_many: bool,
 }

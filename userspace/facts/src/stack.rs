@@ -19,7 +19,8 @@ pub struct StackCopy<'a> {
     pub links: &'a [FrameLink],
     /// The address that return probes put in place of a return address.
     pub trampoline: u64,
-    /// The stack pointer at the entry of each function where one did so, and the address that it replaced.
+    /// For each function whose return address a probe replaced, the stack pointer at its entry and the original
+    /// address.
     pub hijacks: &'a [[u64; 2]],
 }
 
@@ -43,7 +44,7 @@ pub enum FrameKind {
     Native = 0,
     /// Code that a runtime compiled, ahead of time or just in time.
     Managed = 1,
-    /// Code that a runtime made for its own plumbing.
+    /// A runtime's internal code, such as a stub.
     Stub = 2,
     /// The kernel.
     Kernel = 3,

@@ -3,7 +3,7 @@
 /// Longer names are cut to this many bytes.
 pub const MAX_NAME: usize = 1024;
 
-/// At most [`MAX_NAME`] bytes of it.
+/// Cuts `text` to at most [`MAX_NAME`] bytes, at a character boundary.
 pub fn shortened(mut text: String) -> String {
     if text.len() > MAX_NAME {
         text.truncate((0..=MAX_NAME).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0));
@@ -12,7 +12,7 @@ pub fn shortened(mut text: String) -> String {
     text
 }
 
-/// Makes it safe to store and to show on a terminal.
+/// Shortens `text` and replaces its control characters, so that it is safe to store and to show on a terminal.
 pub fn printable(text: String) -> String {
     let text = shortened(text);
     if text.contains(char::is_control) { text.replace(char::is_control, "?") } else { text }

@@ -7,7 +7,7 @@ pub const MILLISECOND: u64 = 1_000_000;
 /// Nanoseconds in a second.
 pub const SECOND: u64 = 1000 * MILLISECOND;
 
-/// Such as `512 B`, `4.0 MiB` or `256 GiB`.
+/// Formats a size, such as `512 B`, `4.0 MiB` or `256 GiB`.
 pub fn size(bytes: impl TryInto<i128>) -> String {
     let bytes = bytes.try_into().unwrap_or(i128::MAX);
     let mut value = bytes as f64;
@@ -30,7 +30,7 @@ pub fn change(bytes: i64) -> String {
     }
 }
 
-/// Such as `1,204,311`.
+/// Formats a count, such as `1,204,311`.
 pub fn count(number: impl TryInto<u64>) -> String {
     let digits = number.try_into().unwrap_or(0).to_string();
     let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
@@ -48,12 +48,12 @@ pub fn plural(number: impl TryInto<u64>, noun: &str) -> String {
     format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
 }
 
-/// Nanoseconds in seconds.
+/// Converts nanoseconds to seconds.
 pub fn seconds(nanoseconds: u64) -> f64 {
     nanoseconds as f64 / SECOND as f64
 }
 
-/// Such as `40 ms`, `12.5 s`, `14 min` or `3.2 h`.
+/// Formats a duration, such as `40 ms`, `12.5 s`, `14 min` or `3.2 h`.
 pub fn time(nanoseconds: u64) -> String {
     match seconds(nanoseconds) {
         seconds @ ..0.0095 => format!("{:.1} ms", seconds * 1e3),

@@ -2,7 +2,7 @@
 
 use crate::index::Index;
 
-/// What an object costs at the height of the analysis, which adds an index, a queue and a path to its columns.
+/// The bytes that an object needs at the peak of the analysis, which adds an index, a queue and a path to its columns.
 const BYTES_PER_OBJECT: u64 = 48;
 const BYTES_PER_REFERENCE: u64 = 8;
 const BYTES_PER_ROOT: u64 = 32;
@@ -36,8 +36,8 @@ pub struct Graph {
     references: Vec<u64>,
     pub(crate) roots: Vec<(Root, u64)>,
     dependents: Vec<(u64, u64)>,
-    promised_references: u64,
-    room: u64,
+    declared_references: u64,
+    bytes_left: u64,
     is_full: bool,
 }
 
@@ -50,52 +50,48 @@ impl Default for Graph {
 impl Graph {
     /// A graph that stops growing when it and its analysis would need more than about `bytes`.
     pub fn within(bytes: u64) -> Self {
-        let (addresses, sizes, types, reference_ends, references, roots, dependents) = Default::default();
-        let promised_references = 0;
-        let room = bytes.min(MAX_BYTES);
-        let is_full = false;
         Self {
-            addresses,
-            sizes,
-            types,
-            reference_ends,
-            references,
-            roots,
-            dependents,
-            promised_references,
-            room,
-            is_full,
+            addresses: Vec::new(),
+            sizes: Vec::new(),
+            types: Vec::new(),
+            reference_ends: Vec::new(),
+            references: Vec::new(),
+            roots: Vec::new(),
+            dependents: Vec::new(),
+            declared_references: 0,
+            bytes_left: bytes.min(MAX_BYTES),
+            is_full: false,
         }
     }
 
     /// Adds an object, which owns the next `references` of those that [`Self::add_reference`] is given.
     pub fn add_object(&mut self, address: u64, size: u64, type_number: u32, references: u64) {
-        if self.make_room(BYTES_PER_OBJECT) {
-            self.promised_references = self.promised_references.saturating_add(references);
+        if self.reserve(BYTES_PER_OBJECT) {
+            self.declared_references = self.declared_references.saturating_add(references);
             self.addresses.push(address);
             self.sizes.push(size);
             self.types.push(type_number);
-            self.reference_ends.push(u32::try_from(self.promised_references).unwrap_or(u32::MAX));
+            self.reference_ends.push(u32::try_from(self.declared_references).unwrap_or(u32::MAX));
         }
     }
 
     /// Adds the next reference. One to an address that has no object leads nowhere.
     pub fn add_reference(&mut self, target: u64) {
-        if self.make_room(BYTES_PER_REFERENCE) {
+        if self.reserve(BYTES_PER_REFERENCE) {
             self.references.push(target);
         }
     }
 
     /// Adds a strong root. Weak ones do not belong here.
     pub fn add_root(&mut self, root: Root, target: u64) {
-        if self.make_room(BYTES_PER_ROOT) {
+        if self.reserve(BYTES_PER_ROOT) {
             self.roots.push((root, target));
         }
     }
 
-    /// Has `value` live for as long as `key` does.
+    /// Adds a dependent handle, which keeps `value` alive for as long as `key` is.
     pub fn add_dependent(&mut self, key: u64, value: u64) {
-        if self.make_room(BYTES_PER_ROOT) {
+        if self.reserve(BYTES_PER_ROOT) {
             self.dependents.push((key, value));
         }
     }
@@ -107,10 +103,11 @@ impl Graph {
 
     /// Whether the objects own exactly the references that were added.
     pub fn is_balanced(&self) -> bool {
-        self.promised_references == self.references.len() as u64
+        self.declared_references == self.references.len() as u64
     }
 
-    /// Turns each address in a reference or a dependent handle into the number of its object, or `u64::MAX`. In one pass their cache misses overlap.
+    /// Turns each address in a reference or a dependent handle into the number of its object, or `u64::MAX`. Doing all
+    /// of them in one pass lets their cache misses overlap.
     pub(crate) fn resolve_references(&mut self, index: &Index) {
         for targets in self.references.chunks_mut(Index::BATCH) {
             index.find_each(targets);
@@ -136,10 +133,11 @@ impl Graph {
         &self.references[object.checked_sub(1).map_or(0, end_of)..end_of(object)]
     }
 
-    /// Once one thing is refused, all are, since a gap would give references to the wrong objects.
-    fn make_room(&mut self, bytes: u64) -> bool {
-        self.is_full |= bytes > self.room;
-        self.room = self.room.saturating_sub(bytes);
+    /// Takes `bytes` from the limit, and says whether they fit. After one refusal everything is refused, since a gap
+    /// would give references to the wrong objects.
+    fn reserve(&mut self, bytes: u64) -> bool {
+        self.is_full |= bytes > self.bytes_left;
+        self.bytes_left = self.bytes_left.saturating_sub(bytes);
         !self.is_full
     }
 }

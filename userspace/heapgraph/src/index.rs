@@ -1,8 +1,8 @@
-//! From an address to its object, in a few cache misses however large the heap is.
+//! Finds the object at an address, in a few cache misses however large the heap is.
 
 use rustc_hash::FxHashMap;
 
-/// Few enough objects to search, and many enough that the table is small beside them.
+/// A page of this size has few enough objects to search quickly, and enough that the table of pages stays small.
 const PAGE_BITS: u32 = 12;
 
 pub(crate) struct Index {
@@ -10,7 +10,7 @@ pub(crate) struct Index {
     offsets: Vec<u16>,
     /// The objects in the same order.
     objects: Vec<u32>,
-    /// Each page's share of both.
+    /// For each page, the start and the end of its entries in `offsets` and `objects`.
     pages: FxHashMap<u64, (u32, u32)>,
 }
 
@@ -27,11 +27,11 @@ impl Index {
         objects.sort_by_key(|&object| addresses[object as usize]);
         let mut offsets = Vec::with_capacity(objects.len());
         let mut pages = FxHashMap::default();
-        let place = |object: &u32| split(addresses[*object as usize]);
-        for neighbours in objects.chunk_by(|one, next| place(one).0 == place(next).0) {
+        let position = |object: &u32| split(addresses[*object as usize]);
+        for neighbours in objects.chunk_by(|one, next| position(one).0 == position(next).0) {
             let start = offsets.len() as u32;
-            offsets.extend(neighbours.iter().map(|object| place(object).1));
-            pages.insert(place(&neighbours[0]).0, (start, offsets.len() as u32));
+            offsets.extend(neighbours.iter().map(|object| position(object).1));
+            pages.insert(position(&neighbours[0]).0, (start, offsets.len() as u32));
         }
         Self { offsets, objects, pages }
     }
@@ -55,13 +55,13 @@ impl Index {
             for ((start, length), &address) in ranges.iter_mut().zip(&*addresses) {
                 let half = *length / 2;
                 let is_later = self.offsets[(*start + half) as usize] <= split(address).1;
-                *start = *start + half * u32::from(is_later);
-                *length = *length - half;
+                *start += half * u32::from(is_later);
+                *length -= half;
             }
         }
-        for (&(place, length), address) in ranges.iter().zip(addresses) {
-            let is_found = length == 1 && self.offsets[place as usize] == split(*address).1;
-            *address = if is_found { self.objects[place as usize].into() } else { u64::MAX };
+        for (&(position, length), address) in ranges.iter().zip(addresses) {
+            let is_found = length == 1 && self.offsets[position as usize] == split(*address).1;
+            *address = if is_found { self.objects[position as usize].into() } else { u64::MAX };
         }
     }
 }

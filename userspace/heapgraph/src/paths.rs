@@ -35,19 +35,19 @@ pub struct Path {
 
 pub(crate) struct Paths {
     list: Vec<Path>,
-    /// The first step of each, or none if even that was left out.
+    /// For each path, the path of its first step, or `EMPTY` if even that step was elided.
     roots: Vec<u32>,
     /// Where a step from a path leads. That is a shorter path if the step closes a loop.
-    moves: FxHashMap<Path, u32>,
-    /// Siblings tend to be alike.
-    last_move: Option<(Path, u32)>,
+    transitions: FxHashMap<Path, u32>,
+    /// The last transition that was followed. Consecutive references tend to take the same one.
+    last_transition: Option<(Path, u32)>,
     limit: usize,
 }
 
 impl Paths {
     /// Past `limit` paths, new ones keep only their root and type, and past twice as many only their type.
     pub fn new(limit: usize) -> Self {
-        Self { list: Vec::new(), roots: Vec::new(), moves: FxHashMap::default(), last_move: None, limit }
+        Self { list: Vec::new(), roots: Vec::new(), transitions: FxHashMap::default(), last_transition: None, limit }
     }
 
     pub fn into_list(self) -> Vec<Path> {
@@ -64,55 +64,58 @@ impl Paths {
     /// The path of an object that one at `holder` refers to. It always ends in `type_number`.
     pub fn follow(&mut self, holder: u32, type_number: u32) -> u32 {
         let wanted = Path { parent: holder, step: Step::Type(type_number) };
-        let path = match self.last_move {
+        let path = match self.last_transition {
             Some((last, path)) if last == wanted => path,
-            _ => self.moves.get(&wanted).copied().unwrap_or_else(|| self.choose(wanted)),
+            _ => self.transitions.get(&wanted).copied().unwrap_or_else(|| self.add_transition(wanted)),
         };
-        self.last_move = Some((wanted, path));
+        self.last_transition = Some((wanted, path));
         path
     }
 
     /// The path of an object that lives as long as one at `key` does.
     pub fn follow_dependent(&mut self, key: u32, type_number: u32) -> u32 {
         let handle = Path { parent: key, step: Step::Dependent };
-        let has_room = self.list.len() < self.limit && self.ancestors(key).count() < MAX_DEPTH;
-        let holder = if has_room || self.moves.contains_key(&handle) { self.child(key, handle.step) } else { key };
+        let fits = self.list.len() < self.limit && self.ancestors(key).count() < MAX_DEPTH;
+        let holder = if fits || self.transitions.contains_key(&handle) { self.child(key, handle.step) } else { key };
         self.follow(holder, type_number)
     }
 
-    fn choose(&mut self, wanted: Path) -> u32 {
+    fn add_transition(&mut self, wanted: Path) -> u32 {
         if self.list.len() >= self.limit {
             return self.overflow(wanted);
         }
-        let line: Vec<(u32, Step)> = self.ancestors(wanted.parent).collect();
-        let before_cut = line.iter().position(|&(_, step)| step == Step::Elided).map(|place| place + 1);
-        let path = match end_of_loop(&line, wanted.step) {
+        let ancestors: Vec<(u32, Step)> = self.ancestors(wanted.parent).collect();
+        let before_cut = ancestors.iter().position(|&(_, step)| step == Step::Elided).map(|index| index + 1);
+        let path = match recursion_target(&ancestors, wanted.step) {
             Some(earlier) => earlier,
-            None if before_cut.is_none() && line.len() < MAX_DEPTH => return self.child(wanted.parent, wanted.step),
-            None => self.cut(line.get(before_cut.unwrap_or(0)).map_or(EMPTY, |&(path, _)| path), wanted.step),
+            None if before_cut.is_none() && ancestors.len() < MAX_DEPTH => {
+                return self.child(wanted.parent, wanted.step);
+            }
+            None => self.elide(ancestors.get(before_cut.unwrap_or(0)).map_or(EMPTY, |&(path, _)| path), wanted.step),
         };
-        if self.moves.len() < 8 * self.limit {
-            self.moves.insert(wanted, path);
+        if self.transitions.len() < 8 * self.limit {
+            self.transitions.insert(wanted, path);
         }
         path
     }
 
-    /// Nearly every object of a tangled heap may come this way, so it looks at no ancestors.
+    /// Extends a path once the limit is reached. Nearly every object of a tangled heap may come here, so this does not
+    /// walk the ancestors.
     fn overflow(&mut self, wanted: Path) -> u32 {
         let holder = wanted.parent as usize - 1;
         if self.list[holder].step == wanted.step {
             return wanted.parent;
         }
-        self.cut(if self.list.len() < 2 * self.limit { self.roots[holder] } else { EMPTY }, wanted.step)
+        self.elide(if self.list.len() < 2 * self.limit { self.roots[holder] } else { EMPTY }, wanted.step)
     }
 
-    fn cut(&mut self, kept: u32, last: Step) -> u32 {
+    fn elide(&mut self, kept: u32, last: Step) -> u32 {
         let elided = self.child(kept, Step::Elided);
         self.child(elided, last)
     }
 
     fn child(&mut self, parent: u32, step: Step) -> u32 {
-        *self.moves.entry(Path { parent, step }).or_insert_with_key(|&path| {
+        *self.transitions.entry(Path { parent, step }).or_insert_with_key(|&path| {
             self.list.push(path);
             let number = self.list.len() as u32;
             let own = if step == Step::Elided { EMPTY } else { number };
@@ -130,15 +133,15 @@ impl Paths {
     }
 }
 
-/// The earlier path to go back to, if `step` continues a recursion. `line` runs from the leaf to the root.
+/// The earlier path to go back to, if `step` continues a recursion. `ancestors` runs from the leaf to the root.
 ///
 /// A type that merely comes up again is no recursion: in `object[]`, `Order`, `object[]` the order is worth seeing. It is
 /// one when a whole stretch repeats itself, or when the type comes up for the third time.
-fn end_of_loop(line: &[(u32, Step)], step: Step) -> Option<u32> {
-    let mut places = (0..line.len()).filter(|&place| line[place].1 == step);
-    let nearest = places.next()?;
-    let since = &line[..nearest];
-    let before = &line[nearest + 1..];
+fn recursion_target(ancestors: &[(u32, Step)], step: Step) -> Option<u32> {
+    let mut indices = (0..ancestors.len()).filter(|&index| ancestors[index].1 == step);
+    let nearest = indices.next()?;
+    let since = &ancestors[..nearest];
+    let before = &ancestors[nearest + 1..];
     let repeats = since.len() <= before.len() && since.iter().zip(before).all(|(one, other)| one.1 == other.1);
-    (repeats || places.next().is_some()).then_some(line[nearest].0)
+    (repeats || indices.next().is_some()).then_some(ancestors[nearest].0)
 }

@@ -10,7 +10,7 @@ use crate::index::Index;
 use crate::paths::{EMPTY, Path, Paths, Step};
 
 const HOLDERS_AT_ONCE: usize = 64;
-const MAX_REACHED: usize = 512;
+const MAX_EDGES: usize = 512;
 
 /// The part of the heap that an object is in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -40,7 +40,7 @@ impl Generation {
 /// A type of object.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Type {
-    /// As in source.
+    /// The name, spelled as in source code.
     pub name: String,
     /// Whether it has a finalizer.
     pub is_finalizable: bool,
@@ -48,7 +48,7 @@ pub struct Type {
 
 /// What the numbers and addresses in a [`Graph`] stand for. It must cover every number there.
 pub struct Description<'a> {
-    /// Equal ones count as one.
+    /// The types, by number. Equal ones are merged.
     pub types: Vec<Type>,
     /// The names of static fields. Equal ones count as one.
     pub fields: Vec<String>,
@@ -60,17 +60,17 @@ pub struct Description<'a> {
     pub max_paths: usize,
 }
 
-/// Some objects.
+/// The count and the size of a set of objects.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Tally {
-    /// How many.
+    /// The number of objects.
     pub objects: u64,
     /// Their own sizes.
     pub bytes: u64,
 }
 
 impl Tally {
-    /// Both together.
+    /// Returns the sum of the two.
     #[must_use]
     pub fn plus(self, other: Self) -> Self {
         Self { objects: self.objects + other.objects, bytes: self.bytes.saturating_add(other.bytes) }
@@ -99,7 +99,7 @@ pub struct Retention {
     pub fields: Vec<String>,
     /// Path 1 and those after it. Each comes after its parent.
     pub paths: Vec<Path>,
-    /// Every live object is in exactly one.
+    /// The live objects, each of which is counted in exactly one row.
     pub rows: Vec<Row>,
     /// The objects that nothing holds.
     pub garbage: Tally,
@@ -113,7 +113,7 @@ impl Retention {
 }
 
 /// For each item, the number of the first that equals it.
-fn first_equals<T: Eq + Hash>(items: &[T]) -> Vec<u32> {
+fn canonical_indices<T: Eq + Hash>(items: &[T]) -> Vec<u32> {
     let mut firsts = FxHashMap::default();
     items.iter().zip(0..).map(|(item, number)| *firsts.entry(item).or_insert(number)).collect()
 }
@@ -122,8 +122,10 @@ impl Graph {
     /// Finds what holds each object.
     pub fn retention(mut self, description: Description) -> Retention {
         let Description { types, fields, generation, unreached, max_paths } = description;
-        let type_numbers = first_equals(&types);
-        self.types.iter_mut().for_each(|number| *number = type_numbers[*number as usize]);
+        let type_numbers = canonical_indices(&types);
+        for number in &mut self.types {
+            *number = type_numbers[*number as usize];
+        }
         let index = Index::new(&self.addresses);
         self.resolve_references(&index);
         let mut search = Search {
@@ -135,7 +137,7 @@ impl Graph {
         };
         let roots = search.ordered_roots(&types, &fields);
         for kind in roots.chunk_by(|one, next| kind_of(one.0) == kind_of(next.0)) {
-            search.spread_from(kind);
+            search.search_from(kind);
         }
 
         let Search { mut paths, path_of, .. } = search;
@@ -163,13 +165,13 @@ fn kind_of(root: Root) -> Root {
 }
 
 /// An object that the one at the end of `path` keeps alive.
-struct Reach {
+struct Edge {
     path: u32,
     object: u32,
     is_dependent: bool,
 }
 
-/// Breadth first, so that an object goes to its nearest holder.
+/// A breadth-first search, so that each object is charged to its nearest holder.
 struct Search<'a> {
     graph: &'a Graph,
     index: Index,
@@ -179,9 +181,10 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// Ties go by name, and never by address or by the order of the walk, which change between snapshots.
+    /// Returns the roots in the order in which they are searched. Ties are broken by name, and never by address or by
+    /// the order of the walk, which change between snapshots.
     fn ordered_roots(&self, types: &[Type], fields: &[String]) -> Vec<(Root, u32)> {
-        let field_numbers = first_equals(fields);
+        let field_numbers = canonical_indices(fields);
         let resolve = |&(root, target): &(Root, u64)| {
             let root = if let Root::Static(field) = root { Root::Static(field_numbers[field as usize]) } else { root };
             Some((root, self.index.find(target)?))
@@ -194,41 +197,42 @@ impl Search<'_> {
         roots
     }
 
-    fn spread_from(&mut self, roots: &[(Root, u32)]) {
+    fn search_from(&mut self, roots: &[(Root, u32)]) {
         for &(root, object) in roots {
-            self.claim(object, |paths, type_number| paths.start(Step::Root(root), type_number));
+            self.visit(object, |paths, type_number| paths.start(Step::Root(root), type_number));
         }
         let graph = self.graph;
         let mut holders = Vec::new();
-        let mut reached = Vec::new();
-        // Some holders at a time, and each step for all of them, so that their cache misses overlap.
+        let mut edges = Vec::new();
+        // Holders are taken in batches, and each step is done for a whole batch, so that their cache misses overlap.
         while !self.queue.is_empty() {
             let next = self.queue.drain(..self.queue.len().min(HOLDERS_AT_ONCE));
             holders.extend(next.map(|holder| (holder, self.path_of[holder as usize], graph.references_of(holder))));
             for (holder, path, targets) in holders.drain(..) {
                 let objects = targets.iter().filter_map(|&target| Some((u32::try_from(target).ok()?, false)));
                 for (object, is_dependent) in objects.chain(graph.dependents_of(holder).map(|value| (value, true))) {
-                    reached.push(Reach { path, object, is_dependent });
-                    if reached.len() >= MAX_REACHED {
-                        self.claim_all(&mut reached);
+                    edges.push(Edge { path, object, is_dependent });
+                    if edges.len() >= MAX_EDGES {
+                        self.visit_all(&mut edges);
                     }
                 }
             }
-            self.claim_all(&mut reached);
+            self.visit_all(&mut edges);
         }
     }
 
-    fn claim_all(&mut self, reached: &mut Vec<Reach>) {
-        // This reads all that the loop will, with nothing to wait for in between.
-        let look = |reach: &Reach| self.path_of[reach.object as usize] ^ self.graph.types[reach.object as usize];
-        std::hint::black_box(reached.iter().map(look).fold(0, u32::wrapping_add));
-        for Reach { path, object, is_dependent } in reached.drain(..) {
+    fn visit_all(&mut self, edges: &mut Vec<Edge>) {
+        // This prefetches what the loop below reads. The loads do not depend on each other, so their cache misses
+        // overlap.
+        let prefetch = |edge: &Edge| self.path_of[edge.object as usize] ^ self.graph.types[edge.object as usize];
+        std::hint::black_box(edges.iter().map(prefetch).fold(0, u32::wrapping_add));
+        for Edge { path, object, is_dependent } in edges.drain(..) {
             let follow = if is_dependent { Paths::follow_dependent } else { Paths::follow };
-            self.claim(object, |paths, type_number| follow(paths, path, type_number));
+            self.visit(object, |paths, type_number| follow(paths, path, type_number));
         }
     }
 
-    fn claim(&mut self, object: u32, path: impl FnOnce(&mut Paths, u32) -> u32) {
+    fn visit(&mut self, object: u32, path: impl FnOnce(&mut Paths, u32) -> u32) {
         if self.path_of[object as usize] == EMPTY {
             self.path_of[object as usize] = path(&mut self.paths, self.graph.types[object as usize]);
             self.queue.push_back(object);

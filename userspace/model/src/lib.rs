@@ -2,15 +2,15 @@
 //!
 //! Give a [`Model`] one process's changes in order of time, and take an interval from it now and then.
 
-mod book;
 mod candidates;
+mod change_log;
+mod deltas;
 mod heap;
-mod layer;
 mod mappings;
 mod model;
 mod origin;
 mod queue;
-mod recent;
+mod range_metric;
 mod residency;
 mod settings;
 

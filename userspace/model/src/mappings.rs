@@ -3,9 +3,9 @@
 use memsampler_facts::{AddrRange, Area, RangeMap, Survey};
 use memsampler_recording::schema::Metric;
 
-use crate::book::{Book, Charge};
-use crate::layer::Layer;
+use crate::deltas::{Charge, MetricDeltas};
 use crate::origin::Source;
+use crate::range_metric::RangeMetric;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct Backing {
@@ -14,95 +14,101 @@ pub(crate) struct Backing {
 }
 
 pub(crate) struct Mappings {
-    pub(crate) reserved: Layer,
-    pub(crate) committed: Layer,
+    pub(crate) reserved: RangeMetric,
+    pub(crate) committed: RangeMetric,
     pub(crate) backing: RangeMap<Backing>,
-    /// `mremap` works on one mapping, so one backing describes the latest move.
-    lifted: Option<Backing>,
+    /// The backing of the latest move. One is enough, because `mremap` moves a single mapping.
+    moving: Option<Backing>,
 }
 
 impl Mappings {
     pub(crate) fn new() -> Self {
-        let reserved = Layer::new(Metric::Reserved);
-        let committed = Layer::new(Metric::Committed);
-        Self { reserved, committed, backing: RangeMap::default(), lifted: None }
+        let reserved = RangeMetric::new(Metric::Reserved);
+        let committed = RangeMetric::new(Metric::Committed);
+        Self { reserved, committed, backing: RangeMap::default(), moving: None }
     }
 
     pub(crate) fn map(
         &mut self,
-        book: &mut Book,
-        span: &AddrRange,
-        by: Charge,
+        deltas: &mut MetricDeltas,
+        range: &AddrRange,
+        charge: Charge,
+        backing: Backing,
         accessible: bool,
-        anonymous: bool,
-        huge: bool,
     ) {
         // Inaccessible anonymous memory over anonymous memory is a decommit, and the reservation keeps its stack.
-        let decommits = !accessible && anonymous;
-        for (piece, old) in self.backing.insert(span.clone(), Backing { anonymous, huge }) {
+        let decommits = !accessible && backing.anonymous;
+        for (piece, old) in self.backing.insert(range.clone(), backing) {
             if !(decommits && old.anonymous) {
-                self.reserved.release(book, &piece);
+                self.reserved.release(deltas, &piece);
             }
         }
-        self.reserved.fill(book, span, by);
-        self.committed.release(book, span);
+        self.reserved.fill(deltas, range, charge);
+        self.committed.release(deltas, range);
         if accessible {
-            self.committed.fill(book, span, by);
+            self.committed.fill(deltas, range, charge);
         }
     }
 
-    /// `by` is `None` for a return to `PROT_NONE`.
-    pub(crate) fn protect(&mut self, book: &mut Book, span: &AddrRange, by: Option<Charge>) {
-        let Some(by) = by else { return drop(self.committed.release(book, span)) };
-        for (piece, _) in self.reserved.ranges.within(span) {
-            self.committed.fill(book, &piece, by);
+    /// Changes the protection of `range`. `charge` is `None` for a return to `PROT_NONE`.
+    pub(crate) fn protect(&mut self, deltas: &mut MetricDeltas, range: &AddrRange, charge: Option<Charge>) {
+        let Some(charge) = charge else {
+            self.committed.release(deltas, range);
+            return;
+        };
+        for (piece, _) in self.reserved.ranges.within(range) {
+            self.committed.fill(deltas, &piece, charge);
         }
     }
 
-    pub(crate) fn unmap(&mut self, book: &mut Book, span: &AddrRange) {
-        self.backing.take(span);
-        self.reserved.release(book, span);
-        self.committed.release(book, span);
+    pub(crate) fn unmap(&mut self, deltas: &mut MetricDeltas, range: &AddrRange) {
+        self.backing.take(range);
+        self.reserved.release(deltas, range);
+        self.committed.release(deltas, range);
     }
 
-    pub(crate) fn lift(&mut self, book: &mut Book, from: u64, parts: &[AddrRange], stays_mapped: bool) {
-        self.lifted = self.backing.get(from).map(|(_, backing)| *backing);
+    pub(crate) fn begin_move(&mut self, deltas: &mut MetricDeltas, from: u64, parts: &[AddrRange], stays_mapped: bool) {
+        self.moving = self.backing.get(from).map(|(_, backing)| *backing);
         if !stays_mapped {
-            parts.iter().for_each(|part| drop(self.backing.take(part)));
+            for part in parts {
+                self.backing.take(part);
+            }
         }
-        self.reserved.lift(book, from, parts, stays_mapped);
-        self.committed.lift(book, from, parts, stays_mapped);
+        self.reserved.begin_move(deltas, from, parts, stays_mapped);
+        self.committed.begin_move(deltas, from, parts, stays_mapped);
     }
 
-    pub(crate) fn place(&mut self, book: &mut Book, from: u64, span: &AddrRange) {
-        self.backing.insert(span.clone(), self.lifted.unwrap_or(Backing { anonymous: true, huge: false }));
-        self.reserved.place(book, from, span);
-        self.committed.place(book, from, span);
+    pub(crate) fn end_move(&mut self, deltas: &mut MetricDeltas, from: u64, range: &AddrRange) {
+        self.backing.insert(range.clone(), self.moving.unwrap_or(Backing { anonymous: true, huge: false }));
+        self.reserved.end_move(deltas, from, range);
+        self.committed.end_move(deltas, from, range);
     }
 
-    pub(crate) fn extend(&mut self, book: &mut Book, span: &AddrRange, by: Charge) {
-        let last = span.start.wrapping_sub(1);
+    pub(crate) fn extend(&mut self, deltas: &mut MetricDeltas, range: &AddrRange, charge: Charge) {
+        let last = range.start.wrapping_sub(1);
         let backing = self.backing.get(last).map_or(Backing { anonymous: true, huge: false }, |(_, backing)| *backing);
         let accessible = self.committed.ranges.get(last).is_some() || self.reserved.ranges.get(last).is_none();
-        self.unmap(book, span);
-        self.map(book, span, by, accessible, backing.anonymous, backing.huge);
+        self.unmap(deltas, range);
+        self.map(deltas, range, charge, backing, accessible);
     }
 
-    pub(crate) fn allow_huge_pages(&mut self, span: &AddrRange, huge: bool) {
-        for (piece, old) in self.backing.take(span) {
+    pub(crate) fn allow_huge_pages(&mut self, range: &AddrRange, huge: bool) {
+        for (piece, old) in self.backing.take(range) {
             self.backing.insert(piece, Backing { huge: huge && old.anonymous, ..old });
         }
     }
 
     pub(crate) fn reconcile(
         &mut self,
-        book: &mut Book,
+        deltas: &mut MetricDeltas,
         survey: &Survey,
         raced: &RangeMap<()>,
         charge: &mut impl FnMut(&Area, Source) -> Charge,
     ) {
         for hole in holes(survey.areas.iter().map(|area| &area.span)) {
-            raced.gaps(&hole).iter().for_each(|part| self.unmap(book, part));
+            for part in &raced.gaps(&hole) {
+                self.unmap(deltas, part);
+            }
         }
         for area in &survey.areas {
             let backing = Backing { anonymous: area.anonymous, huge: area.huge };
@@ -111,21 +117,21 @@ impl Mappings {
                     self.backing.insert(part.clone(), backing);
                 }
                 for gap in self.reserved.ranges.gaps(&part) {
-                    self.reserved.fill(book, &gap, charge(area, Source::Unseen));
+                    self.reserved.fill(deltas, &gap, charge(area, Source::Unseen));
                 }
                 if !area.accessible {
-                    self.committed.release(book, &part);
+                    self.committed.release(deltas, &part);
                 } else if !self.committed.ranges.gaps(&part).is_empty() {
-                    self.committed.fill(book, &part, charge(area, Source::Unseen));
+                    self.committed.fill(deltas, &part, charge(area, Source::Unseen));
                 }
             }
         }
     }
 }
 
-/// All the address space that `spans`, which are in order, leave out.
-pub(crate) fn holes<'a>(spans: impl Iterator<Item = &'a AddrRange>) -> impl Iterator<Item = AddrRange> {
+/// All the address space that `ranges`, which are in order, leave out.
+pub(crate) fn holes<'a>(ranges: impl Iterator<Item = &'a AddrRange>) -> impl Iterator<Item = AddrRange> {
     let mut next = 0;
-    let bounds = spans.cloned().chain(std::iter::once(u64::MAX..u64::MAX));
-    bounds.map(move |span| std::mem::replace(&mut next, span.end)..span.start).filter(|hole| !hole.is_empty())
+    let bounds = ranges.cloned().chain(std::iter::once(u64::MAX..u64::MAX));
+    bounds.map(move |range| std::mem::replace(&mut next, range.end)..range.start).filter(|hole| !hole.is_empty())
 }

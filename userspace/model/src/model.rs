@@ -4,24 +4,24 @@ use memsampler_facts::runtime::Estimate;
 use memsampler_facts::{AddrRange, Area, Change, SECOND, Survey};
 use memsampler_recording::schema::{Interval, Metric};
 
-use crate::book::{Amount, Book, Charge};
+use crate::change_log::{ChangeLog, Effect};
+use crate::deltas::{Amount, Charge, MetricDeltas};
 use crate::heap::Heap;
-use crate::mappings::Mappings;
+use crate::mappings::{Backing, Mappings};
 use crate::origin::{Origin, Source};
-use crate::recent::{Effect, Recent};
 use crate::residency::Residency;
 use crate::settings::Settings;
 
 /// The memory of one process.
 pub struct Model {
     settings: Settings,
-    book: Book,
+    deltas: MetricDeltas,
     mappings: Mappings,
     residency: Residency,
     heap: Heap,
-    recent: Recent,
+    change_log: ChangeLog,
     interval_start: u64,
-    /// Those during which more changed than can be remembered.
+    /// The censuses that were ignored, because more changed during them than the log holds.
     unused_surveys: u64,
     /// The thread whose frees count as `malloc-finalized`.
     pub finalizer_thread: Option<u32>,
@@ -30,10 +30,17 @@ pub struct Model {
 impl Model {
     /// An empty address space.
     pub fn new(settings: Settings) -> Self {
-        let (book, heap, recent, interval_start, unused_surveys, finalizer_thread) = Default::default();
-        let mappings = Mappings::new();
-        let residency = Residency::new(settings);
-        Self { settings, book, mappings, residency, heap, recent, interval_start, unused_surveys, finalizer_thread }
+        Self {
+            settings,
+            deltas: MetricDeltas::default(),
+            mappings: Mappings::new(),
+            residency: Residency::new(settings),
+            heap: Heap::default(),
+            change_log: ChangeLog::default(),
+            interval_start: 0,
+            unused_surveys: 0,
+            finalizer_thread: None,
+        }
     }
 
     fn charge(&self, origin: Origin, time: u64) -> Charge {
@@ -43,70 +50,73 @@ impl Model {
     /// Applies a change. One that comes late does not undo what was acquired after its time.
     pub fn apply(&mut self, time: u64, change: &Change, origin: Origin) {
         let charge = self.charge(origin, time);
-        let Self { book, mappings, residency, heap, recent, settings, .. } = self;
+        let Self { deltas, mappings, residency, heap, change_log, settings, .. } = self;
         match *change {
             Change::Mapped { ref span, accessible, anonymous, populated, .. } => {
-                residency.release(book, span);
-                mappings.map(book, span, charge, accessible, anonymous, anonymous && settings.huge_by_default);
+                residency.release(deltas, span);
+                let backing = Backing { anonymous, huge: anonymous && settings.huge_by_default };
+                mappings.map(deltas, span, charge, backing, accessible);
                 if populated {
                     residency.populate(span, charge, time);
                 }
-                recent.note(time, span, Effect::Replaced);
+                change_log.record(time, span, Effect::Replaced);
             }
             Change::Protected { ref span, accessible, .. } => {
-                mappings.protect(book, span, accessible.then_some(charge));
-                recent.note(time, span, Effect::Changed);
+                mappings.protect(deltas, span, accessible.then_some(charge));
+                change_log.record(time, span, Effect::Changed);
             }
             Change::Unmapped(ref span) => {
-                for part in recent.not_replaced_since(time, span) {
-                    residency.release(book, &part);
-                    mappings.unmap(book, &part);
+                for part in change_log.not_replaced_since(time, span) {
+                    residency.release(deltas, &part);
+                    mappings.unmap(deltas, &part);
                 }
-                recent.note(time, span, Effect::Released);
+                change_log.record(time, span, Effect::Released);
             }
             Change::Lifted { ref span, stays_mapped } => {
-                let parts = recent.not_replaced_since(time, span);
-                residency.lift(book, span.start, &parts);
-                mappings.lift(book, span.start, &parts, stays_mapped);
-                recent.note(time, span, Effect::Released);
+                let parts = change_log.not_replaced_since(time, span);
+                residency.begin_move(deltas, span.start, &parts);
+                mappings.begin_move(deltas, span.start, &parts, stays_mapped);
+                change_log.record(time, span, Effect::Released);
             }
             Change::Placed { from, ref span } => {
-                residency.place(book, from, span);
-                mappings.place(book, from, span);
-                recent.note(time, span, Effect::Replaced);
+                residency.end_move(deltas, from, span);
+                mappings.end_move(deltas, from, span);
+                change_log.record(time, span, Effect::Replaced);
             }
             Change::Extended(ref span) => {
-                residency.release(book, span);
-                mappings.extend(book, span, charge);
-                recent.note(time, span, Effect::Replaced);
+                residency.release(deltas, span);
+                mappings.extend(deltas, span, charge);
+                change_log.record(time, span, Effect::Replaced);
             }
             Change::Discarded(ref span) => {
-                recent.not_replaced_since(time, span).iter().for_each(|part| residency.release(book, part));
-                recent.note(time, span, Effect::Released);
+                for part in &change_log.not_replaced_since(time, span) {
+                    residency.release(deltas, part);
+                }
+                change_log.record(time, span, Effect::Released);
             }
             Change::Populated(ref span) => residency.populate(span, charge, time),
             Change::HugePages(ref span, huge) => mappings.allow_huge_pages(span, huge),
-            Change::Touched { address, weight } => residency.touch(address, weight, charge, time, mappings),
+            Change::Touched { address, weight } => residency.add_fault(address, weight, charge, time, mappings),
             Change::Allocated { address, size, interval, tracked } => {
                 let amount = Amount::of_sample(size, interval);
-                book.post(Metric::MallocTotal, charge, amount);
+                deltas.add(Metric::MallocTotal, charge, amount);
                 if tracked {
-                    heap.allocate(book, address, charge, (size, interval), time);
+                    heap.allocate(deltas, address, charge, (size, interval), time);
                 }
             }
-            Change::Freed { address, tid } => heap.free(book, address, time, tid, Some(tid) == self.finalizer_thread),
-            Change::Kept { address, tid } => heap.keep(book, address, tid),
-            Change::Vanished { address, born } => heap.vanish(book, address, born),
-            Change::Unwatched => heap.begin_gap(book, time),
-            Change::Ran => book.post(Metric::Cpu, charge, Amount::ONE),
+            Change::Freed { address, tid } => heap.free(deltas, address, time, tid, Some(tid) == self.finalizer_thread),
+            Change::Kept { address, tid } => heap.undo_free(deltas, address, tid),
+            Change::Vanished { address, born } => heap.remove_stale(deltas, address, born),
+            Change::Unwatched => heap.begin_gap(deltas, time),
+            Change::Ran => deltas.add(Metric::Cpu, charge, Amount::ONE),
             Change::Executed => {
                 const EVERYTHING: AddrRange = 0..u64::MAX;
-                residency.release(book, &EVERYTHING);
-                mappings.unmap(book, &EVERYTHING);
-                heap.free_all(book);
-                recent.note(time, &EVERYTHING, Effect::Released);
+                residency.release(deltas, &EVERYTHING);
+                mappings.unmap(deltas, &EVERYTHING);
+                heap.free_all(deltas);
+                change_log.record(time, &EVERYTHING, Effect::Released);
             }
-            // Nothing is released: what people want to see is the process's last moment.
+            // An exit releases nothing, because the report should show the process's last moment.
             Change::Exited { .. } => {}
         }
     }
@@ -117,33 +127,36 @@ impl Model {
         let value = bytes.round() as i64;
         let milli_objects = (objects * 1000.0).round() as i64;
         let amount = Amount { value, milli_objects, samples: samples.into(), variance };
-        self.book.post(Metric::GcAlloc, self.charge(origin, time), amount);
+        self.deltas.add(Metric::GcAlloc, self.charge(origin, time), amount);
     }
 
     /// Counts an event that the program raised.
     pub fn add_event(&mut self, time: u64, origin: Origin) {
-        self.book.post(Metric::Events, self.charge(origin, time), Amount::ONE);
+        self.deltas.add(Metric::Events, self.charge(origin, time), Amount::ONE);
     }
 
-    /// Takes a survey as the state before the first change. Changes that it already shows do no harm when applied.
+    /// Takes a census as the state before the first change. Changes that it already shows do no harm when applied.
     pub fn start_from(&mut self, survey: &Survey, mut name: impl FnMut(&Area, Source) -> Origin) {
         self.correct(survey, |area, _| Charge { origin: name(area, Source::BeforeAttach), born: 0 });
     }
 
-    /// Holds the model to what the kernel says, except where a change may have raced with the survey. All changes up to
-    /// a little after the survey's end must have been applied.
+    /// Corrects the model by a census, except where a change may have raced with that census. All changes up to a
+    /// little after its end must have been applied.
     pub fn reconcile(&mut self, survey: &Survey, mut name: impl FnMut(&Area, Source) -> Origin) {
         let born = self.charge(Origin::default(), survey.started).born;
         self.correct(survey, |area, why| Charge { origin: name(area, why), born });
     }
 
     fn correct(&mut self, survey: &Survey, mut charge: impl FnMut(&Area, Source) -> Charge) {
-        let Some(raced) = self.recent.since(survey.started) else { return self.unused_surveys += 1 };
-        self.mappings.reconcile(&mut self.book, survey, &raced.changed, &mut charge);
-        self.residency.reconcile(&mut self.book, survey, &raced.released, &self.mappings, &mut charge);
+        let Some(raced) = self.change_log.since(survey.started) else {
+            self.unused_surveys += 1;
+            return;
+        };
+        self.mappings.reconcile(&mut self.deltas, survey, &raced.changed, &mut charge);
+        self.residency.reconcile(&mut self.deltas, survey, &raced.released, &self.mappings, &mut charge);
     }
 
-    /// Some of the live samples, other ones at each call: the address, size and time of each.
+    /// Returns the address, size and time of up to `count` live samples. Successive calls go through all of them.
     pub fn some_blocks(&mut self, count: usize) -> Vec<(u64, u64, u64)> {
         self.heap.some_blocks(count)
     }
@@ -163,30 +176,30 @@ impl Model {
         self.heap.missed_frees
     }
 
-    /// Charges the faults that no survey has checked, and returns their bytes. Call it once, before the last interval.
+    /// Charges the faults that no census has checked, and returns their bytes. Call it once, before the last interval.
     pub fn settle(&mut self, time: u64) -> u64 {
-        self.heap.finish(&mut self.book, time);
-        self.residency.settle(&mut self.book, &self.mappings)
+        self.heap.finish(&mut self.deltas, time);
+        self.residency.settle(&mut self.deltas, &self.mappings)
     }
 
     /// What changed since the last interval, which ends at `time`.
     pub fn take_interval(&mut self, time: u64) -> Interval {
         let relative = |time: u64| time.saturating_sub(self.settings.start);
-        let peak_time = self.heap.post_peak(&mut self.book).map(relative);
+        let peak_time = self.heap.report_peak(&mut self.deltas).map(relative);
         let start = std::mem::replace(&mut self.interval_start, relative(time));
         let end = relative(time);
-        Interval { process: 0, start, end, changes: self.book.take_changes(), peak_time }
+        Interval { process: 0, start, end, changes: self.deltas.take_changes(), peak_time }
     }
 
-    /// The parts of `span` that were mapped during the recording, with who did so.
-    pub fn mapped_by(&self, span: &AddrRange) -> impl Iterator<Item = (AddrRange, Origin)> + use<'_> {
-        let pieces = self.mappings.committed.ranges.within(span).filter(|(_, charge)| charge.born > 0);
+    /// The parts of `range` that were mapped during the recording, with who did so.
+    pub fn mapped_by(&self, range: &AddrRange) -> impl Iterator<Item = (AddrRange, Origin)> + use<'_> {
+        let pieces = self.mappings.committed.ranges.within(range).filter(|(_, charge)| charge.born > 0);
         pieces.map(|(piece, charge)| (piece, charge.origin))
     }
 
     /// The present value of a metric, over all stacks.
     pub fn total(&self, metric: Metric) -> i64 {
-        self.book.total(metric)
+        self.deltas.total(metric)
     }
 
     /// How many entries did not fit the model's tables.

@@ -1,6 +1,6 @@
 //! The stacks to which memory is charged.
 
-/// Who is charged: a stack and its sample labels, by their numbers in the recording.
+/// The stack and the sample labels that memory is charged to, by their numbers in the recording.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Origin {
     /// The stack.
@@ -9,7 +9,7 @@ pub struct Origin {
     pub labels: u32,
 }
 
-/// What is known of who acquired some memory that a survey found.
+/// What is known of who acquired some memory that a census found.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Source {
     /// It is older than the recording.

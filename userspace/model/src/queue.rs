@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 /// Items by time. Those with equal times keep the order in which they came.
 pub struct TimeQueue<T> {
-    /// Each with the bytes that it holds.
+    /// The items by time and order of arrival, each with the bytes that it holds.
     items: BTreeMap<(u64, u64), (T, usize)>,
     bytes: usize,
     pushed: u64,
@@ -26,10 +26,11 @@ impl<T> TimeQueue<T> {
         self.push_holding(time, item, 0);
     }
 
-    /// Adds an item whose size and time the target chose.
+    /// Adds an item that holds `bytes` of memory. Use this where the target chooses the size and the time, so that such
+    /// items cannot pile up.
     pub fn push_holding(&mut self, time: u64, item: T, bytes: usize) {
-        self.pushed = self.pushed + 1;
-        self.bytes = self.bytes + bytes;
+        self.pushed += 1;
+        self.bytes += bytes;
         self.items.insert((time, self.pushed), (item, bytes));
     }
 

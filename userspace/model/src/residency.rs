@@ -1,10 +1,10 @@
 //! The `resident` metric.
 //!
-//! Faults are not pages: one may bring a huge page or nothing, and a page may fault twice. So surveys say which pages are
-//! resident, and fault samples say only who touched them. Each new page goes to the nearest sample in its mapping.
+//! Faults are not pages: one may bring a huge page or nothing, and a page may fault twice. So censuses say which pages
+//! are resident, and fault samples say only who touched them. Each new page goes to the nearest sample in its mapping.
 
 mod copies;
-mod touch;
+mod fault;
 
 use std::collections::BTreeMap;
 
@@ -12,28 +12,29 @@ use memsampler_facts::{AddrRange, Area, MILLISECOND, RangeMap, Survey};
 use memsampler_recording::schema::Metric;
 use rustc_hash::FxHashMap;
 
-use crate::book::{Book, Charge};
-use crate::layer::Layer;
+use crate::deltas::{Charge, MetricDeltas};
 use crate::mappings::{Mappings, holes};
 use crate::origin::{Origin, Source};
+use crate::range_metric::RangeMetric;
 use crate::settings::Settings;
 use copies::Copies;
-use touch::{MAX_RANGES, MAX_TOUCHES, Touch};
+use fault::{Fault, MAX_FAULTS, MAX_RANGES};
 
-/// A request for a span with more touched pages than this is left to those touches.
-const MAX_SPARED_PAGES: usize = 8;
-/// A fault is sampled before it is served, so a survey that began this much later may still miss its page.
+/// A request to populate is ignored if its range has more faulted pages than this. Those faults then decide who is
+/// charged.
+const MAX_FAULTED_PAGES: usize = 8;
+/// A fault is sampled before it is served, so a census that began this much later may still miss its page.
 const FAULT_DURATION: u64 = 5 * MILLISECOND;
-/// The largest page that is cleared within that time.
-const QUICK_PAGE: u64 = 2 << 20;
+/// The largest page that the kernel clears within `FAULT_DURATION`.
+const MAX_QUICK_PAGE: u64 = 2 << 20;
 
 pub(crate) struct Residency {
     settings: Settings,
-    pages: Layer,
-    /// Sampled faults by page, and requests to populate, that no survey has checked yet.
-    touches: BTreeMap<u64, Touch>,
-    populated: RangeMap<Touch>,
-    lifted_touches: Vec<(u64, Touch)>,
+    pages: RangeMetric,
+    /// Sampled faults by page, and requests to populate, that no census has checked yet.
+    faults: BTreeMap<u64, Fault>,
+    populated: RangeMap<Fault>,
+    moving_faults: Vec<(u64, Fault)>,
     copies: Copies,
     pub(crate) overflowed: u64,
 }
@@ -42,89 +43,105 @@ impl Residency {
     pub(crate) fn new(settings: Settings) -> Self {
         Self {
             settings,
-            pages: Layer::new(Metric::Resident),
-            touches: BTreeMap::new(),
+            pages: RangeMetric::new(Metric::Resident),
+            faults: BTreeMap::new(),
             populated: RangeMap::default(),
-            lifted_touches: Vec::new(),
+            moving_faults: Vec::new(),
             copies: Copies::default(),
             overflowed: 0,
         }
     }
 
-    pub(crate) fn touch(&mut self, address: u64, weight: u64, charge: Charge, time: u64, mappings: &Mappings) {
+    pub(crate) fn add_fault(&mut self, address: u64, weight: u64, charge: Charge, time: u64, mappings: &Mappings) {
         let page = address & !(self.settings.page - 1);
         if mappings.backing.get(page).is_some_and(|(_, backing)| !backing.anonymous) {
-            self.copies.touch(page, Touch { charge, weight, time });
+            self.copies.add_fault(page, Fault { charge, weight, time });
         }
-        if self.touches.len() >= MAX_TOUCHES {
+        if self.faults.len() >= MAX_FAULTS {
             self.overflowed += 1;
         } else if self.pages.ranges.get(page).is_none() {
-            self.touches.entry(page).or_insert(Touch { charge, weight, time });
+            self.faults.entry(page).or_insert(Fault { charge, weight, time });
         }
     }
 
-    pub(crate) fn populate(&mut self, span: &AddrRange, charge: Charge, time: u64) {
+    pub(crate) fn populate(&mut self, range: &AddrRange, charge: Charge, time: u64) {
         // Pages that were touched first keep their own stack. Thinned samples do not say which pages those are.
-        let touches = || self.touches.range(span.clone()).take(MAX_SPARED_PAGES + 1);
-        if touches().count() > MAX_SPARED_PAGES || touches().any(|(_, touch)| touch.weight > 1) {
+        let faults = || self.faults.range(range.clone()).take(MAX_FAULTED_PAGES + 1);
+        if faults().count() > MAX_FAULTED_PAGES || faults().any(|(_, fault)| fault.weight > 1) {
             return;
         }
-        if self.populated.len() >= MAX_TOUCHES {
-            return self.overflowed += 1;
+        if self.populated.len() >= MAX_FAULTS {
+            self.overflowed += 1;
+            return;
         }
-        self.populated.insert(span.clone(), Touch { charge, weight: 1, time });
-        for (&page, _) in self.touches.range(span.clone()) {
+        self.populated.insert(range.clone(), Fault { charge, weight: 1, time });
+        for (&page, _) in self.faults.range(range.clone()) {
             self.populated.take(&(page..page + self.settings.page));
         }
     }
 
-    pub(crate) fn release(&mut self, book: &mut Book, span: &AddrRange) {
-        self.pages.release(book, span);
-        self.copies.release(span);
-        self.take_touches(span);
+    pub(crate) fn release(&mut self, deltas: &mut MetricDeltas, range: &AddrRange) {
+        self.pages.release(deltas, range);
+        self.copies.release(range);
+        self.take_faults(range);
     }
 
-    fn take_touches(&mut self, span: &AddrRange) -> Vec<(u64, Touch)> {
-        self.populated.take(span);
-        let taken: Vec<(u64, Touch)> = self.touches.range(span.clone()).map(|(&page, &touch)| (page, touch)).collect();
+    fn take_faults(&mut self, range: &AddrRange) -> Vec<(u64, Fault)> {
+        self.populated.take(range);
+        let taken: Vec<(u64, Fault)> = self.faults.range(range.clone()).map(|(&page, &fault)| (page, fault)).collect();
         for (page, _) in &taken {
-            self.touches.remove(page);
+            self.faults.remove(page);
         }
         taken
     }
 
-    pub(crate) fn lift(&mut self, book: &mut Book, from: u64, parts: &[AddrRange]) {
-        self.lifted_touches = parts.iter().flat_map(|part| self.take_touches(part)).collect();
-        self.copies.lift(parts);
-        self.pages.lift(book, from, parts, false);
+    pub(crate) fn begin_move(&mut self, deltas: &mut MetricDeltas, from: u64, parts: &[AddrRange]) {
+        self.moving_faults = parts.iter().flat_map(|part| self.take_faults(part)).collect();
+        self.copies.begin_move(parts);
+        self.pages.begin_move(deltas, from, parts, false);
     }
 
-    pub(crate) fn place(&mut self, book: &mut Book, from: u64, span: &AddrRange) {
-        self.take_touches(span);
+    pub(crate) fn end_move(&mut self, deltas: &mut MetricDeltas, from: u64, range: &AddrRange) {
+        self.take_faults(range);
         let moved = self
-            .lifted_touches
+            .moving_faults
             .drain(..)
-            .map(|(page, touch)| (page.wrapping_sub(from).wrapping_add(span.start), touch));
-        self.touches.extend(moved.filter(|(page, _)| span.contains(page)));
-        self.copies.place(from, span);
-        self.pages.place(book, from, span);
+            .map(|(page, fault)| (page.wrapping_sub(from).wrapping_add(range.start), fault));
+        self.faults.extend(moved.filter(|(page, _)| range.contains(page)));
+        self.copies.end_move(from, range);
+        self.pages.end_move(deltas, from, range);
     }
 
     pub(crate) fn reconcile(
         &mut self,
-        book: &mut Book,
+        deltas: &mut MetricDeltas,
         survey: &Survey,
         raced: &RangeMap<()>,
         mappings: &Mappings,
         charge: &mut impl FnMut(&Area, Source) -> Charge,
     ) {
         for hole in holes(survey.resident.iter()) {
-            raced.gaps(&hole).iter().for_each(|part| drop(self.pages.release(book, part)));
+            for part in &raced.gaps(&hole) {
+                self.pages.release(deltas, part);
+            }
         }
         for area in &survey.areas {
-            self.charge_copies(book, area, raced, charge);
+            self.charge_copies(deltas, area, raced, charge);
         }
-        let touchers = self.touchers_by_mapper(mappings);
+        self.charge_new_pages(deltas, survey, raced, mappings, charge);
+        self.drop_checked_faults(survey, raced, mappings);
+    }
+
+    /// Charges each page that is resident and has no origin yet to the request or the sampled fault that explains it.
+    fn charge_new_pages(
+        &mut self,
+        deltas: &mut MetricDeltas,
+        survey: &Survey,
+        raced: &RangeMap<()>,
+        mappings: &Mappings,
+        charge: &mut impl FnMut(&Area, Source) -> Charge,
+    ) {
+        let faulters = self.faulters_by_mapper(mappings);
         let runs = survey.resident.iter().flat_map(|run| raced.gaps(run));
         for new in runs.flat_map(|run| self.pages.ranges.gaps(&run)).collect::<Vec<AddrRange>>() {
             for (piece, mapper) in mappings.reserved.ranges.within(&new) {
@@ -136,55 +153,63 @@ impl Residency {
                 for area in survey.areas[first_area..].iter().take_while(|area| area.span.start < piece.end) {
                     let part = overlap(&piece, &area.span);
                     let mapping = mappings.reserved.ranges.get(part.start).map_or(part.clone(), |found| found.0);
-                    let requests = self.populated.within(&part).map(|(span, request)| (span, request.charge));
+                    let requests = self.populated.within(&part).map(|(range, request)| (range, request.charge));
                     let claims: Vec<_> =
-                        requests.chain(nearest(&self.touches, &part, &overlap(&mapping, &area.span))).collect();
-                    for (span, by) in claims {
+                        requests.chain(nearest(&self.faults, &part, &overlap(&mapping, &area.span))).collect();
+                    for (range, sample) in claims {
                         self.pages.fill(
-                            book,
-                            &span,
-                            Charge { born: by.born, ..charge(area, Source::TouchedBy(by.origin)) },
+                            deltas,
+                            &range,
+                            Charge { born: sample.born, ..charge(area, Source::TouchedBy(sample.origin)) },
                         );
                     }
                     if !self.pages.ranges.gaps(&part).is_empty() {
                         let committer = mappings.committed.ranges.get(part.start).map(|found| *found.1);
                         let known = committer.filter(|committer| committer.born > 0);
-                        let likely = known.map(|known| touchers.get(&mapper.origin).unwrap_or(&known).origin);
-                        self.pages.fill(book, &part, charge(area, likely.map_or(Source::Unsampled, Source::TouchedBy)));
+                        let likely = known.map(|known| faulters.get(&mapper.origin).unwrap_or(&known).origin);
+                        self.pages.fill(
+                            deltas,
+                            &part,
+                            charge(area, likely.map_or(Source::Unsampled, Source::TouchedBy)),
+                        );
                     }
                 }
             }
         }
+    }
 
-        // A fault that the survey could have seen and did not brought no page, or one that is gone again.
-        let huge_duration = FAULT_DURATION * (self.settings.huge_page / QUICK_PAGE).max(1);
-        let is_unchecked = |at: u64, touch: &Touch| {
+    /// Keeps only the faults and requests whose pages the census may have missed.
+    fn drop_checked_faults(&mut self, survey: &Survey, raced: &RangeMap<()>, mappings: &Mappings) {
+        // If the census could have seen a fault's page and did not, the fault brought none, or the page is gone again.
+        let huge_duration = FAULT_DURATION * (self.settings.huge_page / MAX_QUICK_PAGE).max(1);
+        let is_unchecked = |at: u64, fault: &Fault| {
             let may_be_huge = || mappings.backing.get(at).is_some_and(|(_, backing)| backing.huge);
-            touch.time + FAULT_DURATION > survey.started
-                || (touch.time + huge_duration > survey.started && may_be_huge())
+            fault.time + FAULT_DURATION > survey.started
+                || (fault.time + huge_duration > survey.started && may_be_huge())
                 || raced.get(at).is_some()
         };
-        self.touches.retain(|&page, touch| is_unchecked(page, touch) && self.pages.ranges.get(page).is_none());
+        self.faults.retain(|&page, fault| is_unchecked(page, fault) && self.pages.ranges.get(page).is_none());
         self.copies.retain(is_unchecked);
-        for (span, request) in self.populated.take(&(0..u64::MAX)) {
-            if is_unchecked(span.start, &request) {
-                self.populated.insert(span, request);
+        for (range, request) in self.populated.take(&(0..u64::MAX)) {
+            if is_unchecked(range.start, &request) {
+                self.populated.insert(range, request);
             }
         }
     }
 
-    /// When faults are thinned out a small mapping may get no sample, and its siblings then tell who touched it.
-    fn touchers_by_mapper(&self, mappings: &Mappings) -> FxHashMap<Origin, Charge> {
-        let thinned = self.touches.iter().filter(|(_, touch)| touch.weight > 1);
+    /// For each origin that mapped memory, returns one that faulted in it. When faults are thinned, a small mapping may
+    /// get no sample, and is then charged like the other mappings of its origin.
+    fn faulters_by_mapper(&self, mappings: &Mappings) -> FxHashMap<Origin, Charge> {
+        let thinned = self.faults.iter().filter(|(_, fault)| fault.weight > 1);
         thinned
-            .filter_map(|(&page, touch)| Some((mappings.reserved.ranges.get(page)?.1.origin, touch.charge)))
+            .filter_map(|(&page, fault)| Some((mappings.reserved.ranges.get(page)?.1.origin, fault.charge)))
             .collect()
     }
 
     /// Charges the new private copies in `area` to those who wrote to them, whoever had read those pages before.
     fn charge_copies(
         &mut self,
-        book: &mut Book,
+        deltas: &mut MetricDeltas,
         area: &Area,
         raced: &RangeMap<()>,
         charge: &mut impl FnMut(&Area, Source) -> Charge,
@@ -192,28 +217,34 @@ impl Residency {
         let mut new = self.copies.update(area, raced);
         let writes = self.copies.writes(&new, self.settings.page);
         // A request to populate makes copies without a fault.
-        for (span, _) in self.populated.within(&area.span) {
-            if writes.range(span.clone()).next().is_none() {
-                new.take(&span);
+        for (range, _) in self.populated.within(&area.span) {
+            if writes.range(range.clone()).next().is_none() {
+                new.take(&range);
             }
         }
-        for (span, by) in new.within(&area.span).flat_map(|(run, ())| nearest(&writes, &run, &area.span)) {
+        for (range, sample) in new.within(&area.span).flat_map(|(run, ())| nearest(&writes, &run, &area.span)) {
             if self.pages.ranges.len() >= MAX_RANGES {
                 self.overflowed += 1;
                 continue;
             }
-            self.pages.charge(book, &span, Charge { born: by.born, ..charge(area, Source::TouchedBy(by.origin)) });
+            self.pages.charge(
+                deltas,
+                &range,
+                Charge { born: sample.born, ..charge(area, Source::TouchedBy(sample.origin)) },
+            );
         }
-        // A write brings in no page but its own, so the file's pages around it are some reader's.
+        // A write brings in only its own page, so it must not be charged with the file's pages around it, which a
+        // reader brought in.
         for (page, write) in &writes {
-            if self.touches.get(page) == Some(write) {
-                self.touches.remove(page);
+            if self.faults.get(page) == Some(write) {
+                self.faults.remove(page);
             }
         }
     }
 
-    /// A fault on a resident page of a private file mapping is a write, so the pages that it stands for change hands.
-    fn settle_copies(&mut self, book: &mut Book) {
+    /// Charges the writes that no census has checked. A fault on a resident page of a private file mapping is a write,
+    /// so the pages that it stands for go to the writer.
+    fn settle_copies(&mut self, deltas: &mut MetricDeltas) {
         let page_size = self.settings.page;
         let mut next = 0;
         for (page, write) in self.copies.unchecked_writes(page_size) {
@@ -223,51 +254,51 @@ impl Residency {
             let start = page.saturating_sub(write.weight / 2 * page_size).max(next);
             next = start.saturating_add(write.weight * page_size);
             for part in self.copies.uncopied(&(start..next)) {
-                for (piece, _) in self.pages.release(book, &part) {
-                    self.pages.fill(book, &piece, write.charge);
+                for (piece, _) in self.pages.release(deltas, &part) {
+                    self.pages.fill(deltas, &piece, write.charge);
                 }
             }
         }
     }
 
     /// Estimates what the unchecked faults brought in, and returns those bytes.
-    pub(crate) fn settle(&mut self, book: &mut Book, mappings: &Mappings) -> u64 {
-        self.settle_copies(book);
+    pub(crate) fn settle(&mut self, deltas: &mut MetricDeltas, mappings: &Mappings) -> u64 {
+        self.settle_copies(deltas);
         let mut claims: Vec<(AddrRange, Charge)> =
-            self.populated.take(&(0..u64::MAX)).into_iter().map(|(span, request)| (span, request.charge)).collect();
-        let touches = std::mem::take(&mut self.touches);
+            self.populated.take(&(0..u64::MAX)).into_iter().map(|(range, request)| (range, request.charge)).collect();
+        let faults = std::mem::take(&mut self.faults);
         let mut next = 0;
-        for (&page, touch) in &touches {
+        for (&page, fault) in &faults {
             let Some((mapping, _)) = mappings.committed.ranges.get(page) else { continue };
             let block_start = page & !(self.settings.huge_page - 1);
             let block = block_start..block_start + self.settings.huge_page;
             let is_huge = mappings.backing.get(page).is_some_and(|(_, backing)| backing.huge)
                 && overlap(&mapping, &block) == block
-                && touches.range(block.clone()).count() == 1
+                && faults.range(block.clone()).count() == 1
                 && self.pages.ranges.within(&block).next().is_none();
             let (unit_start, unit) =
                 if is_huge { (block.start, self.settings.huge_page) } else { (page, self.settings.page) };
             // A sample stands for the faults around it. Claims that would overlap move up instead.
-            let start = unit_start.saturating_sub(touch.weight / 2 * unit).max(mapping.start).max(next);
-            next = start.saturating_add(touch.weight * unit).min(mapping.end);
-            claims.push((start..next, touch.charge));
+            let start = unit_start.saturating_sub(fault.weight / 2 * unit).max(mapping.start).max(next);
+            next = start.saturating_add(fault.weight * unit).min(mapping.end);
+            claims.push((start..next, fault.charge));
         }
         let committed = claims
             .iter()
-            .flat_map(|(span, charge)| mappings.committed.ranges.within(span).map(|(part, _)| (part, *charge)));
-        committed.map(|(part, charge)| self.pages.fill(book, &part, charge)).sum()
+            .flat_map(|(range, charge)| mappings.committed.ranges.within(range).map(|(part, _)| (part, *charge)));
+        committed.map(|(part, charge)| self.pages.fill(deltas, &part, charge)).sum()
     }
 }
 
-/// Shares `span` among the samples in `mapping`, if there are any.
-fn nearest(touches: &BTreeMap<u64, Touch>, span: &AddrRange, mapping: &AddrRange) -> Vec<(AddrRange, Charge)> {
-    let before = touches.range(mapping.start..span.start).next_back();
-    let mut samples = before.into_iter().chain(touches.range(span.start..mapping.end)).peekable();
+/// Shares `range` among the samples in `mapping`, if there are any.
+fn nearest(faults: &BTreeMap<u64, Fault>, range: &AddrRange, mapping: &AddrRange) -> Vec<(AddrRange, Charge)> {
+    let before = faults.range(mapping.start..range.start).next_back();
+    let mut samples = before.into_iter().chain(faults.range(range.start..mapping.end)).peekable();
     let mut shares = Vec::new();
-    let mut next = span.start;
-    while let Some((&page, touch)) = samples.next().filter(|_| next < span.end) {
-        let end = samples.peek().map_or(span.end, |&(&following, _)| boundary(page, following).clamp(next, span.end));
-        shares.push((std::mem::replace(&mut next, end)..end, touch.charge));
+    let mut next = range.start;
+    while let Some((&page, fault)) = samples.next().filter(|_| next < range.end) {
+        let end = samples.peek().map_or(range.end, |&(&following, _)| boundary(page, following).clamp(next, range.end));
+        shares.push((std::mem::replace(&mut next, end)..end, fault.charge));
     }
     shares
 }

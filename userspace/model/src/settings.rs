@@ -14,7 +14,7 @@ pub struct Settings {
 }
 
 impl Default for Settings {
-    /// Enough for a model that is told of no pages.
+    /// These settings suffice for a model that gets no page faults and no census.
     fn default() -> Self {
         Self { start: 0, page: 4096, huge_page: 2 << 20, huge_by_default: false }
     }

@@ -1,4 +1,4 @@
-//! From a recording's tables to a profile's.
+//! Builds a profile from a recording's tables.
 
 use std::borrow::Cow;
 use std::io::{self, Write};
@@ -10,14 +10,14 @@ use memsampler_recording::schema::{Frame, Label, Metric, Profile};
 use prost::Message;
 use rustc_hash::FxHashMap;
 
-use crate::{marks, proto};
+use crate::{metadata, proto};
 
-/// How things read in a profile.
+/// The functions that format frames and text for a profile.
 #[derive(Clone, Copy)]
 pub struct Spelling {
-    /// A frame, also one without a name.
+    /// Formats a frame, including one that has no name.
     pub frame: for<'f> fn(&Tables, &'f Frame) -> Cow<'f, str>,
-    /// Any text. pprof prints it as it is.
+    /// Makes any text safe to show, since pprof prints it unchanged.
     pub text: fn(&str) -> Cow<'_, str>,
 }
 
@@ -36,23 +36,35 @@ pub struct Builder<'a> {
 impl<'a> Builder<'a> {
     /// A profile with a mapping for each module.
     pub fn new(tables: &'a Tables, spelling: Spelling) -> Self {
-        let (profile, strings, functions, locations, notes) = Default::default();
-        let mut builder = Self { profile, tables, spelling, strings, functions, locations, notes };
+        let mut builder = Self {
+            profile: proto::Profile::default(),
+            tables,
+            spelling,
+            strings: FxHashMap::default(),
+            functions: FxHashMap::default(),
+            locations: FxHashMap::default(),
+            notes: FxHashMap::default(),
+        };
         builder.string("");
         for (id, module) in (1..).zip(tables.modules()) {
             let build_id: String = module.build_id.iter().map(|byte| format!("{byte:02x}")).collect();
             let file = builder.string(&module.path);
             let build_id = builder.string(&build_id);
-            let start = module.start;
-            let limit = module.end;
-            let offset = module.offset;
-            let mapping = proto::Mapping { id, start, limit, offset, file, build_id, has_functions: true };
+            let mapping = proto::Mapping {
+                id,
+                start: module.start,
+                limit: module.end,
+                offset: module.offset,
+                file,
+                build_id,
+                has_functions: true,
+            };
             builder.profile.mappings.push(mapping);
         }
         builder
     }
 
-    /// Its index in the string table.
+    /// Returns the index of `text` in the string table, and adds it if it is new.
     pub fn string(&mut self, text: &str) -> i64 {
         self.strings.get(text).copied().unwrap_or_else(|| {
             let index = self.profile.strings.len() as i64;
@@ -93,7 +105,7 @@ impl<'a> Builder<'a> {
 
     /// Notes the metric that the default sample type stands for, so that [`import`](crate::import) finds it again.
     pub fn mark_metric(&mut self, metric: Metric) {
-        self.comment(&marks::comment(marks::METRIC, &(metric as i32).to_string()));
+        self.comment(&metadata::comment(metadata::METRIC, &(metric as i32).to_string()));
     }
 
     /// Gives the profile all that an imported one says beside its samples and its time.
@@ -105,33 +117,37 @@ impl<'a> Builder<'a> {
         self.profile.default_sample_type = self.string(&original.default_sample_type);
         self.profile.drop_frames = self.string(&original.drop_frames);
         self.profile.keep_frames = self.string(&original.keep_frames);
-        original.comments.iter().for_each(|comment| self.comment(comment));
+        for comment in &original.comments {
+            self.comment(comment);
+        }
     }
 
     /// Adds infrastructure labels to every sample so far, under a prefix that no sample label has.
     pub fn add_infrastructure<'l>(&mut self, labels: impl IntoIterator<Item = &'l Label>) {
         let Self { profile: proto::Profile { samples, strings, .. }, .. } = &*self;
         let keys = samples.iter().flat_map(|sample| &sample.labels).filter_map(|label| strings.get(label.key as usize));
-        let prefix = marks::free_prefix(keys.map(String::as_str));
+        let prefix = metadata::unused_prefix(keys.map(String::as_str));
         let prefixed = |label: &Label| Label { key: format!("{prefix}{}", label.key), ..label.clone() };
         let labels: Vec<proto::Label> = labels.into_iter().map(|label| self.label(&prefixed(label))).collect();
-        self.profile.samples.iter_mut().for_each(|sample| sample.labels.extend_from_slice(&labels));
-        self.comment(&marks::comment(marks::INFRASTRUCTURE, &prefix));
+        for sample in &mut self.profile.samples {
+            sample.labels.extend_from_slice(&labels);
+        }
+        self.comment(&metadata::comment(metadata::INFRASTRUCTURE, &prefix));
     }
 
     /// A stack's locations, leaf first. A location is a function together with those inlined into it.
     pub fn locations(&mut self, stack: u32) -> Vec<u64> {
         let tables = self.tables;
         let ids: Vec<u32> = tables.frame_ids(stack).collect();
-        let places = ids.split_inclusive(|&id| tables.frame(id).is_none_or(|frame| !frame.inlined));
-        let location = |place: &[u32]| {
-            self.locations.get(place).copied().unwrap_or_else(|| {
-                let id = self.add_location(place.iter().filter_map(|&id| tables.frame(id)));
-                self.locations.insert(place.to_vec(), id);
+        let groups = ids.split_inclusive(|&id| tables.frame(id).is_none_or(|frame| !frame.inlined));
+        let location = |frames: &[u32]| {
+            self.locations.get(frames).copied().unwrap_or_else(|| {
+                let id = self.add_location(frames.iter().filter_map(|&id| tables.frame(id)));
+                self.locations.insert(frames.to_vec(), id);
                 id
             })
         };
-        places.map(location).collect()
+        groups.map(location).collect()
     }
 
     /// The location of a frame that has only a name.
@@ -143,10 +159,10 @@ impl<'a> Builder<'a> {
         })
     }
 
-    fn add_location<'f>(&mut self, place: impl IntoIterator<Item = &'f Frame>) -> u64 {
+    fn add_location<'f>(&mut self, frames: impl IntoIterator<Item = &'f Frame>) -> u64 {
         let id = self.profile.locations.len() as u64 + 1;
         let mut location = proto::Location { id, ..proto::Location::default() };
-        for frame in place {
+        for frame in frames {
             let name = self.string(&(self.spelling.frame)(self.tables, frame));
             let file = self.string(&frame.file);
             let function = *self.functions.entry((name, file)).or_insert_with(|| {
@@ -155,12 +171,10 @@ impl<'a> Builder<'a> {
                 id
             });
             location.lines.push(proto::Line { function, line: frame.line.into() });
-            (location.mapping, location.address) = match self.tables.module_of(frame) {
-                Some(module) => {
-                    (frame.module.into(), frame.offset.wrapping_sub(module.offset).wrapping_add(module.start))
-                }
-                None => (0, frame.offset),
-            };
+            let module = self.tables.module_of(frame);
+            location.mapping = module.map_or(0, |_| frame.module.into());
+            location.address =
+                frame.offset.wrapping_add(module.map_or(0, |module| module.start.wrapping_sub(module.offset)));
         }
         self.profile.locations.push(location);
         id

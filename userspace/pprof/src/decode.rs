@@ -1,4 +1,4 @@
-//! From a file's bytes to a [`Profile`].
+//! Decodes a file's bytes into a [`Profile`].
 
 use std::io::Read;
 
@@ -6,19 +6,19 @@ use flate2::read::MultiGzDecoder;
 use prost::Message;
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 
-use crate::budget::Budget;
 use crate::error::Error;
-use crate::marks;
+use crate::metadata;
 use crate::proto::{Label, Profile, Sample};
+use crate::size_limit::SizeLimit;
 
 const GZIP: &[u8] = b"\x1f\x8b";
 const MAX_BYTES: u64 = 128 << 20;
 const SAMPLE_TYPE_TAG: u32 = 1;
 const STRINGS_TAG: u32 = 6;
 const LAST_TAG: u8 = 15;
-/// The most that one byte of a message grows to: two make an empty label.
+/// The most memory that one byte of a message takes once decoded. The worst case is an empty label, which is two bytes.
 const GROWTH: usize = size_of::<Label>() / 2;
-/// How each begins, whose it is, and what to do.
+/// The older text formats: how each begins, which tool writes it, and the advice for the user.
 const LEGACY: [(&[u8], &str, &str); 2] = [
     (b"heap profile:", "gperftools", "convert it with `pprof -proto PROGRAM FILE > FILE.pb.gz`"),
     (b"heap_v2/", "jemalloc", "read it with jeprof, or record the process with `--malloc shim`"),
@@ -53,7 +53,7 @@ pub fn decode(input: impl Read) -> Result<Profile, Error> {
 /// Whether the file is a profile that memsampler did not make from a recording of its own.
 pub fn is_from_another_tool(input: impl Read) -> bool {
     match decode(input) {
-        Ok(profile) => !profile.strings.iter().any(|text| marks::value(text, marks::METRIC).is_some()),
+        Ok(profile) => !profile.strings.iter().any(|text| metadata::value(text, metadata::METRIC).is_some()),
         Err(error) => !matches!(error, Error::NotAProfile(_)),
     }
 }
@@ -66,10 +66,10 @@ fn read_bounded(input: impl Read) -> Result<Vec<u8>, Error> {
     Ok(bytes)
 }
 
-/// Goes field by field, so that each is paid for before it is allocated.
+/// Decodes one field at a time, so that each counts against the size limit before it is allocated.
 fn parse(bytes: &[u8]) -> Result<Profile, Error> {
     let mut profile = Profile::default();
-    let mut budget = Budget::new();
+    let mut size_limit = SizeLimit::new();
     let mut rest = bytes;
     let mut previous_tag = 0;
     let mut lists_of_sample_types = 0;
@@ -84,11 +84,11 @@ fn parse(bytes: &[u8]) -> Result<Profile, Error> {
         value = &value[..value.len() - rest.len()];
         if (tag, wire_type) == (STRINGS_TAG, WireType::LengthDelimited) {
             decode_varint(&mut value).map_err(invalid)?;
-            budget.spend(2 * size_of::<String>() + value.len())?;
-            // Go takes any bytes for a label.
+            size_limit.reserve(2 * size_of::<String>() + value.len())?;
+            // Go allows any bytes in a label, so invalid UTF-8 is no error.
             profile.strings.push(String::from_utf8_lossy(value).into_owned());
         } else {
-            budget.spend(2 * size_of::<Sample>() + GROWTH * value.len())?;
+            size_limit.reserve(2 * size_of::<Sample>() + GROWTH * value.len())?;
             profile.merge_field(tag, wire_type, &mut value, DecodeContext::default()).map_err(invalid)?;
         }
     }

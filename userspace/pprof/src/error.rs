@@ -20,7 +20,7 @@ pub enum Error {
     /// It would take too much memory or time.
     #[error("this pprof file is too large: {0}; cut it down with `pprof -proto -focus=REGEX`")]
     TooLarge(&'static str),
-    /// The system refused.
+    /// Reading failed.
     #[error("{0}")]
     Io(#[from] std::io::Error),
 }

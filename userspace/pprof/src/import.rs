@@ -1,4 +1,4 @@
-//! From a profile to a recording.
+//! Converts a profile into a recording.
 
 use std::collections::HashMap;
 use std::io::Read;
@@ -8,29 +8,29 @@ use memsampler_recording::schema::{
 };
 use memsampler_recording::{Chunk, Recording, limits};
 
-use crate::budget::{Budget, Strings};
 use crate::decode::decode;
 use crate::error::Error;
+use crate::size_limit::{SizeLimit, StringTable};
 use crate::stacks::Stacks;
-use crate::{marks, metrics, proto};
+use crate::{metadata, metrics, proto};
 
-/// In `Header.imported_from`.
+/// The value of `Header::imported_from` in a recording that was converted from a profile.
 pub const FORMAT: &str = "pprof";
 const PROCESS: u32 = 1;
 
 /// Reads a pprof file, compressed or not, as the recording of one process with this name.
 pub fn import(input: impl Read, name: &str) -> Result<Recording, Error> {
     let file = decode(input)?;
-    let mut strings = Strings { table: &file.strings, budget: Budget::new() };
+    let mut strings = StringTable { table: &file.strings, size_limit: SizeLimit::new() };
     let mut profile = describe(&file, &mut strings)?;
-    let own_metric = marks::metric(&profile.comments);
+    let own_metric = metadata::metric(&profile.comments);
     let mut stacks = Stacks::new(&file, &mut strings, own_metric)?;
     let mut label_sets = add_samples(&mut profile, &file, &mut stacks, &mut strings)?;
-    let labels = marks::take_infrastructure(&mut profile.comments, &mut label_sets);
+    let labels = metadata::take_infrastructure(&mut profile.comments, &mut label_sets);
     let mut definitions = stacks.definitions;
     definitions.label_sets = label_sets.into_iter().map(|labels| LabelSet { labels }).collect();
 
-    let metrics::Reading { changes, cpu_period, default_metric, notes: mut warnings } =
+    let metrics::Metrics { changes, cpu_period, default_metric, notes: mut warnings } =
         metrics::read(&profile, own_metric);
     profile.default_metric = default_metric.map(i32::from);
     if file.strings.iter().any(|text| text.contains(char::REPLACEMENT_CHARACTER)) {
@@ -68,8 +68,8 @@ pub fn import(input: impl Read, name: &str) -> Result<Recording, Error> {
     Ok(recording)
 }
 
-/// All but the samples.
-fn describe(file: &proto::Profile, strings: &mut Strings<'_>) -> Result<Profile, Error> {
+/// Converts everything but the samples.
+fn describe(file: &proto::Profile, strings: &mut StringTable<'_>) -> Result<Profile, Error> {
     let mut sample_type = |kind: &proto::ValueType| {
         Ok::<_, Error>(SampleType { name: strings.copy(kind.kind)?, unit: strings.copy(kind.unit)? })
     };
@@ -91,7 +91,7 @@ fn add_samples(
     profile: &mut Profile,
     file: &proto::Profile,
     stacks: &mut Stacks,
-    strings: &mut Strings<'_>,
+    strings: &mut StringTable<'_>,
 ) -> Result<Vec<Vec<Label>>, Error> {
     let mut sets = Vec::new();
     let mut numbers = HashMap::new();
@@ -106,14 +106,14 @@ fn add_samples(
             sets.push(labels.clone());
             sets.len() as u32
         }));
-        profile.stacks.push(stacks.number(&sample.locations, &mut strings.budget)?);
+        profile.stacks.push(stacks.number(&sample.locations, &mut strings.size_limit)?);
         profile.values.extend(&sample.values);
     }
     Ok(sets)
 }
 
 /// The format cannot tell an empty text from a 0 without a unit. Either is written back as it came.
-fn label(raw: &proto::Label, strings: &mut Strings<'_>) -> Result<Label, Error> {
+fn label(raw: &proto::Label, strings: &mut StringTable<'_>) -> Result<Label, Error> {
     let number = Some(raw.number).filter(|_| raw.text == 0 && (raw.number, raw.unit) != (0, 0));
     let text = strings.copy(if number.is_some() { raw.unit } else { raw.text })?;
     Ok(Label { key: strings.copy(raw.key)?, text, number })

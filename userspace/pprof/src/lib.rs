@@ -1,15 +1,15 @@
 //! pprof's `profile.proto`, in both directions. A [`Builder`] makes a profile from a recording's tables, and [`import`]
 //! makes a recording from a profile.
 
-mod budget;
 mod builder;
 mod decode;
 mod error;
 mod import;
-mod marks;
+mod metadata;
 mod metrics;
 pub mod proto;
 mod sample_type;
+mod size_limit;
 mod stacks;
 #[cfg(test)]
 mod tests;

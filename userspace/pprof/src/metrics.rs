@@ -26,7 +26,7 @@ struct Source {
     divisor: i64,
 }
 
-pub(crate) struct Reading {
+pub(crate) struct Metrics {
     pub(crate) changes: Vec<Changes>,
     /// The nanoseconds that a CPU sample stands for, or 0 if the file does not tell.
     pub(crate) cpu_period: u64,
@@ -95,7 +95,7 @@ fn choose(profile: &Profile, has_meaning: impl Fn(&SampleType) -> bool) -> Vec<u
     vec![chosen]
 }
 
-/// One for each metric that some type has, in the order of the types.
+/// Returns a source for each metric that some sample type has, in the order of the types.
 fn sources(profile: &Profile) -> Vec<Source> {
     let samples_the_cpu = samples_the_cpu(profile);
     let mut sources: Vec<Source> = Vec::new();
@@ -181,7 +181,7 @@ fn notes(profile: &Profile, sources: &[Source]) -> Vec<String> {
 }
 
 /// `own_metric` is the one that memsampler wrote, if the file is its own.
-pub(crate) fn read(profile: &Profile, own_metric: Option<Metric>) -> Reading {
+pub(crate) fn read(profile: &Profile, own_metric: Option<Metric>) -> Metrics {
     let mut sources = sources(profile);
     for source in &mut sources {
         source.metric = match (source.metric, own_metric) {
@@ -194,7 +194,8 @@ pub(crate) fn read(profile: &Profile, own_metric: Option<Metric>) -> Reading {
     let default_metric = own_metric.or_else(|| default_metric(profile, &sources));
     let mut notes = notes(profile, &sources);
 
-    // Time alone tells the number of samples only with their period. Some files give 1 for want of one.
+    // The number of samples follows from the CPU time only if the period is known. Some files give 1 when they have no
+    // period.
     let period = stated_period(profile).filter(|&period| period > 1);
     if let (None, Some(times), Some(divisor)) = (find(&sources, Metric::Cpu), find(&sources, Metric::CpuTime), period) {
         sources.push(Source { metric: Metric::Cpu, values: times.values.clone(), objects: Vec::new(), divisor });
@@ -204,5 +205,5 @@ pub(crate) fn read(profile: &Profile, own_metric: Option<Metric>) -> Reading {
         notes.push("It has negative values, as a difference does. Only pprof output shows a stack that shrank.".into());
     }
     let period = find(&sources, Metric::Cpu).and_then(|_| period.or_else(|| measured_period(&changes)));
-    Reading { changes, cpu_period: period.unwrap_or(0).max(0) as u64, default_metric, notes }
+    Metrics { changes, cpu_period: period.unwrap_or(0).max(0) as u64, default_metric, notes }
 }

@@ -10,7 +10,7 @@ const OWN: [(&str, Metric); 4] = [
     ("resident", Metric::Resident),
 ];
 
-/// A size has its bytes, and a time its nanoseconds.
+/// The unit of a sample type. A size holds its factor to bytes, and a time its factor to nanoseconds.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Unit {
     Size(i64),

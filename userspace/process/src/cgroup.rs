@@ -11,14 +11,14 @@ use crate::handle::Process;
 use crate::host::machine_memory;
 use crate::keyed::keyed_number;
 
-/// Version 1 has a folder for each controller beneath this.
+/// Where cgroups are mounted. Version 1 has a folder for each controller beneath it.
 const MOUNT: &str = "/sys/fs/cgroup";
 const CGROUP_MAGIC: [u64; 2] = [0x0027_e0eb, 0x6367_7270];
 
-/// One group.
+/// An open cgroup folder.
 #[derive(Debug)]
 pub struct Cgroup {
-    /// 1 or 2.
+    /// The cgroup version, 1 or 2.
     pub version: u32,
     /// Its path in the hierarchy.
     pub path: PathBuf,
@@ -28,12 +28,12 @@ pub struct Cgroup {
 impl Cgroup {
     /// The process's own group, and then its ancestors, as far as they have the memory controller.
     pub fn all_of(process: &Process) -> Vec<Self> {
-        let mut groups = Self::in_hierarchy(process, "memory");
+        let mut groups = Self::with_controller(process, "memory");
         groups.retain(|group| group.usage().is_some());
         groups
     }
 
-    fn in_hierarchy(process: &Process, controller: &str) -> Vec<Self> {
+    fn with_controller(process: &Process, controller: &str) -> Vec<Self> {
         let Ok(listing) = process.cgroups() else { return Vec::new() };
         let Some((version, path)) = group_with(&listing, controller) else { return Vec::new() };
         let mount = Path::new(MOUNT).join(if version == 1 { controller } else { "" });
@@ -42,11 +42,11 @@ impl Cgroup {
             is_real.then(|| Self { version, path: Path::new("/").join(path), dir })
         };
         let open = |path: &Path| rustix::fs::open(mount.join(path), OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok();
-        // A group outside our own namespace begins with `..`.
+        // The path of a group outside memsampler's cgroup namespace begins with `..`, and cannot be opened here.
         if path.components().all(|part| matches!(part, Component::Normal(_))) && open(path).is_some() {
             return path.ancestors().filter_map(|path| group(path, open(path)?)).collect();
         }
-        // In a container the mount's top is the container's own group.
+        // Inside a container, the root of the cgroup mount is the container's own group.
         process.resolve(&mount).ok().and_then(|dir| group(path, dir)).into_iter().collect()
     }
 
@@ -83,12 +83,12 @@ impl Cgroup {
 
     /// Bytes left below its limit, counting the page cache that the kernel drops first as free.
     pub fn room(&self) -> Option<u64> {
-        self.room_below(self.limit()?, self.usage()?)
+        self.available_below(self.limit()?, self.usage()?)
     }
 
-    fn room_below(&self, limit: u64, usage: u64) -> Option<u64> {
-        let droppable = keyed_number(&self.read("memory.stat")?, self.pick(["total_inactive_file", "inactive_file"]));
-        Some(limit.saturating_sub(usage.saturating_sub(droppable.unwrap_or(0))))
+    fn available_below(&self, limit: u64, usage: u64) -> Option<u64> {
+        let reclaimable = keyed_number(&self.read("memory.stat")?, self.pick(["total_inactive_file", "inactive_file"]));
+        Some(limit.saturating_sub(usage.saturating_sub(reclaimable.unwrap_or(0))))
     }
 
     /// The nearest limit at which its processes are killed or held up, and the bytes left below it.
@@ -100,7 +100,7 @@ impl Cgroup {
         ];
         let measure = |(limit_files, usage_files)| {
             let limit = self.number(limit_files)?;
-            Some((limit, self.room_below(limit, self.number(usage_files)?)?))
+            Some((limit, self.available_below(limit, self.number(usage_files)?)?))
         };
         kinds.into_iter().filter_map(measure).min_by_key(|&(_, left)| left)
     }
@@ -118,18 +118,19 @@ impl Process {
             let mut numbers = text.split_whitespace().map(str::parse::<u64>);
             Some(numbers.next()?.ok()? as f64 / numbers.next()?.ok()?.max(1) as f64)
         };
-        Cgroup::in_hierarchy(self, "cpu").into_iter().filter_map(cores).min_by(f64::total_cmp)
+        Cgroup::with_controller(self, "cpu").into_iter().filter_map(cores).min_by(f64::total_cmp)
     }
 
     /// How many more threads the tightest `pids.max` above it allows, if there is one.
     pub fn threads_left(&self) -> Option<u64> {
         let left =
             |group: Cgroup| Some(group.number(["pids.max"; 2])?.saturating_sub(group.number(["pids.current"; 2])?));
-        Cgroup::in_hierarchy(self, "pids").into_iter().filter_map(left).min()
+        Cgroup::with_controller(self, "pids").into_iter().filter_map(left).min()
     }
 }
 
-/// A host that mounts both versions has its controllers in the first.
+/// Returns the version and the path of the group that has `controller`. Version 1 wins, because a host that mounts both
+/// versions has its controllers there.
 fn group_with<'a>(listing: &'a ProcessCGroups, controller: &str) -> Option<(u32, &'a Path)> {
     let locate = |group: &'a ProcessCGroup| {
         let path = Path::new(group.pathname.strip_prefix('/')?);

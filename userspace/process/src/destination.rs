@@ -13,28 +13,29 @@ use crate::fd::PROC_MAGIC;
 
 const MAX_LINKS: u32 = 40;
 
-fn caller_of_sudo(variable: &str) -> Option<u32> {
+fn sudo_id(variable: &str) -> Option<u32> {
     std::env::var(variable).ok()?.parse().ok()
 }
 
-/// Gives a new file or folder to whoever called sudo. Only root may, and for anyone else it is theirs already.
+/// Gives a new file or folder to the user who called sudo. A failure is ignored: only root may change the owner, and
+/// any other user owns the file already.
 pub fn give_to_invoker(file: impl AsFd) {
-    let _ = std::os::unix::fs::fchown(file, caller_of_sudo("SUDO_UID"), caller_of_sudo("SUDO_GID"));
+    let _ = std::os::unix::fs::fchown(file, sudo_id("SUDO_UID"), sudo_id("SUDO_GID"));
 }
 
 fn is_ours(file: &Stat) -> bool {
-    [Some(0), Some(rustix::process::geteuid().as_raw()), caller_of_sudo("SUDO_UID")].contains(&Some(file.st_uid))
+    [Some(0), Some(rustix::process::geteuid().as_raw()), sudo_id("SUDO_UID")].contains(&Some(file.st_uid))
 }
 
 fn is_proc(folder: &OwnedFd) -> bool {
     rustix::fs::fstatfs(folder).is_ok_and(|system| system.f_type as u32 == PROC_MAGIC)
 }
 
-fn refusal(name: &OsStr, what: &str) -> io::Error {
+fn permission_denied(name: &OsStr, what: &str) -> io::Error {
     io::Error::new(io::ErrorKind::PermissionDenied, format!("{} {what}", name.display()))
 }
 
-/// Where a path leads, by no link that another user has made.
+/// The place that a path resolves to, without following any link that another user has made.
 pub struct Destination {
     /// An `O_PATH` descriptor of the folder.
     pub folder: OwnedFd,
@@ -62,11 +63,11 @@ impl Destination {
     }
 
     fn walk(start: OwnedFd, path: &Path, links_left: &mut u32) -> io::Result<Self> {
-        let mut place = Self { folder: start.try_clone()?, name: ".".into(), existing: Some(start) };
+        let mut destination = Self { folder: start.try_clone()?, name: ".".into(), existing: Some(start) };
         for name in path {
-            place = Self::enter(place.existing.ok_or(Errno::NOENT)?, name, links_left)?;
+            destination = Self::enter(destination.existing.ok_or(Errno::NOENT)?, name, links_left)?;
         }
-        Ok(place)
+        Ok(destination)
     }
 
     fn enter(folder: OwnedFd, name: &OsStr, links_left: &mut u32) -> io::Result<Self> {
@@ -78,25 +79,28 @@ impl Destination {
             found => found?,
         };
         let file = rustix::fs::fstat(&found)?;
-        let around = rustix::fs::fstat(&folder)?;
-        let is_shared = !is_ours(&around) || around.st_mode & 0o022 != 0;
+        let parent = rustix::fs::fstat(&folder)?;
+        let is_shared = !is_ours(&parent) || parent.st_mode & 0o022 != 0;
         match FileType::from_raw_mode(file.st_mode) {
             FileType::Directory | FileType::CharacterDevice => {}
             _ if is_in_proc => {}
             _ if !is_ours(&file) => {
-                return Err(refusal(name, &format!("belongs to another user (uid {})", file.st_uid)));
+                return Err(permission_denied(name, &format!("belongs to another user (uid {})", file.st_uid)));
             }
-            _ if is_shared && file.st_nlink > 1 => return Err(refusal(name, "is a hard link in a shared folder")),
+            _ if is_shared && file.st_nlink > 1 => {
+                return Err(permission_denied(name, "is a hard link in a shared folder"));
+            }
             FileType::Symlink => {
                 *links_left = links_left.checked_sub(1).ok_or(Errno::LOOP)?;
                 let target = rustix::fs::readlinkat(&found, "", Vec::new())?;
-                let place = Self::walk(folder, Path::new(OsStr::from_bytes(target.as_bytes())), links_left)?;
-                // A target that runs as sudo's caller would be given a new file in a place of its choice.
-                let is_roots = [0, rustix::process::geteuid().as_raw()].contains(&file.st_uid);
-                return if place.existing.is_some() || is_roots {
-                    Ok(place)
+                let destination = Self::walk(folder, Path::new(OsStr::from_bytes(target.as_bytes())), links_left)?;
+                // A target that runs as sudo's caller could use a dangling link to be given a new file in a place of
+                // its choice.
+                let is_owned_by_root = [0, rustix::process::geteuid().as_raw()].contains(&file.st_uid);
+                return if destination.existing.is_some() || is_owned_by_root {
+                    Ok(destination)
                 } else {
-                    Err(refusal(name, "is a link to nothing"))
+                    Err(permission_denied(name, "is a link to nothing"))
                 };
             }
             _ => {}

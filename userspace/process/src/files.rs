@@ -1,4 +1,5 @@
-//! The way to a process's files, which never leaves its root and opens nothing that could block or act.
+//! Opens a process's files without leaving its root, and without opening anything that could block or have a side
+//! effect.
 
 use std::fs::File;
 use std::io;
@@ -12,8 +13,8 @@ use crate::handle::Process;
 use crate::maps::Mapping;
 
 const PATH_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
-/// proc, sysfs, debugfs, tracefs and securityfs. Their files pass for regular ones, but a read may never end, or may take
-/// away what it returns, as that of `/proc/kmsg` does.
+/// The magic numbers of proc, sysfs, debugfs, tracefs and securityfs. Their files look like regular ones, but a read
+/// may never end, or may consume what it returns, as a read of `/proc/kmsg` does.
 const KERNEL_FILE_SYSTEMS: [u32; 5] = [PROC_MAGIC, 0x6265_6572, 0x6462_6720, 0x7472_6163, 0x7363_6673];
 
 impl Process {
@@ -22,7 +23,8 @@ impl Process {
         resolve_in(self.open_entry("root", PATH_ONLY)?, path)
     }
 
-    /// The path in the process of a mapping's file, whose name includes the folder of a chroot.
+    /// Returns the path under which the process sees a mapping's file. The mapping's name includes the folder of a
+    /// chroot, which is removed.
     pub fn path_of(&self, mapping: &Mapping) -> PathBuf {
         let path = Path::new(mapping.name.strip_suffix(" (deleted)").unwrap_or(&mapping.name));
         let root = std::fs::read_link(self.proc_path("root")).unwrap_or_default();
@@ -34,7 +36,7 @@ impl Process {
         reopen_regular(self.resolve(path)?)
     }
 
-    /// As [`Self::open_file`], and still after the process's exit if it had memsampler's own root.
+    /// Like [`Self::open_file`], but it also works after the process has exited, if that had memsampler's own root.
     pub fn open_left_file(&self, path: &Path) -> io::Result<File> {
         let root = self.open_entry("root", PATH_ONLY).or_else(|error| match self.had_our_root {
             true => Ok(rustix::fs::open("/", PATH_ONLY, Mode::empty())?),
@@ -58,15 +60,16 @@ impl Process {
         // The mapping may have been split or replaced since it was seen, and the process may be gone.
         let by_path = || self.resolve(&self.path_of(mapping)).ok().filter(has_inode);
         // A process with a root of its own can give a file the path and the inode number of one of ours.
-        let among_ours = || {
+        let in_our_root = || {
             let found = rustix::fs::openat2(CWD, &mapping.name, PATH_ONLY, Mode::empty(), ResolveFlags::NO_SYMLINKS);
             found.ok().filter(|fd| has_inode(fd) && (self.had_our_root || device_of(fd) == Some(mapping.file.device)))
         };
-        let found = mapped.filter(|fd| has_inode(fd) || has_name(fd)).or_else(by_path).or_else(among_ours);
+        let found = mapped.filter(|fd| has_inode(fd) || has_name(fd)).or_else(by_path).or_else(in_our_root);
         reopen_regular(found.ok_or(io::ErrorKind::NotFound)?)
     }
 
-    /// The same folder on the same mount, and so the same files under every path.
+    /// Whether the process has memsampler's root and mount namespace, so that every path leads to the same file for
+    /// both.
     pub(crate) fn has_our_root(&self) -> bool {
         let identity = |path: &Path| rustix::fs::stat(path).ok().map(|file| (file.st_dev, file.st_ino));
         ["root", "ns/mnt"].into_iter().all(|name| {
@@ -76,7 +79,7 @@ impl Process {
     }
 }
 
-/// In the kernel's encoding.
+/// Returns the file's device number, encoded as in [`crate::FileId`].
 fn device_of(fd: &OwnedFd) -> Option<u32> {
     let device = rustix::fs::fstat(fd).ok()?.st_dev;
     Some(rustix::fs::major(device) << 20 | rustix::fs::minor(device))
@@ -90,10 +93,11 @@ fn resolve_in(root: OwnedFd, path: &Path) -> io::Result<OwnedFd> {
     Ok(settled.unwrap_or(Err(rustix::io::Errno::AGAIN))?)
 }
 
-/// Opening a FIFO would block and opening a device may act, so the type is checked first.
+/// Opens an `O_PATH` descriptor for reading. Opening a FIFO would block and opening a device may have a side effect, so
+/// the type is checked first.
 fn reopen_regular(path: OwnedFd) -> io::Result<File> {
     let system = rustix::fs::fstatfs(&path).map_or(0, |system| system.f_type as u32);
-    // A process's status is harmless, and the shim locks it.
+    // A `status` file is safe to read, and the shim's loader needs it to take a lock on.
     let is_status =
         || system == PROC_MAGIC && std::fs::read_link(fd_path(&path)).is_ok_and(|file| file.ends_with("status"));
     if FileType::from_raw_mode(rustix::fs::fstat(&path)?.st_mode) != FileType::RegularFile
@@ -101,7 +105,7 @@ fn reopen_regular(path: OwnedFd) -> io::Result<File> {
     {
         return Err(io::Error::new(io::ErrorKind::InvalidInput, "not a regular file"));
     }
-    // Without that flag, the open would wait for the holder of a lease.
+    // Without `O_NONBLOCK`, the open would wait for the holder of a lease on the file.
     Ok(rustix::fs::open(fd_path(&path), OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?.into())
 }
 

@@ -24,13 +24,13 @@ pub struct Process {
     pid: u32,
     pub(crate) pidfd: Arc<OwnedFd>,
     pub(crate) dir: Arc<OwnedFd>,
-    /// Whether it saw the same files as memsampler when it was taken hold of.
+    /// Whether the process saw the same files as memsampler when this handle was opened.
     pub(crate) had_our_root: bool,
     pub(crate) mapping_cache: Arc<Mutex<MappingCache>>,
 }
 
 impl Process {
-    /// Takes hold of `pid`, as numbered in memsampler's own namespace.
+    /// Opens the process that has `pid` in memsampler's own pid namespace.
     pub fn open(pid: u32) -> io::Result<Self> {
         let raw = i32::try_from(pid).ok().and_then(Pid::from_raw).ok_or(rustix::io::Errno::SRCH)?;
         let pidfd = rustix::process::pidfd_open(raw, PidfdFlags::empty())?;
@@ -38,7 +38,7 @@ impl Process {
         let mut process =
             Self { pid, pidfd: pidfd.into(), dir: dir.into(), had_our_root: false, mapping_cache: Arc::default() };
         process.had_our_root = process.has_our_root();
-        // Still alive now means that the directory is this process's, not a successor's.
+        // If the pidfd's process is still alive, its pid was not reused, so the directory belongs to it.
         if process.has_exited() { Err(rustix::io::Errno::SRCH.into()) } else { Ok(process) }
     }
 
@@ -123,7 +123,8 @@ impl Process {
         self.read_proc(&format!("task/{tid}/comm")).is_ok_and(|found| found.strip_suffix('\n') == Some(name))
     }
 
-    /// The oldest thread of this name. A runtime starts its own first, so only enough for 1,024 processors are searched.
+    /// Returns the oldest thread of this name. A runtime starts its own threads first, so the search ends after as many
+    /// as it would start on 1,024 processors.
     pub fn find_thread(&self, name: &str) -> Option<u32> {
         self.threads().ok()?.into_iter().take(1100).find(|&tid| self.is_thread_named(tid, name))
     }

@@ -35,7 +35,7 @@ pub enum Limit {
     Resource(u64, &'static str),
 }
 
-/// Such as `only 9.0 MiB is left on this machine, and memsampler uses at most a third of that`.
+/// Gives a sentence such as `only 9.0 MiB is left on this machine, and memsampler uses at most a third of that`.
 impl fmt::Display for Headroom {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let place = match &self.limit {
@@ -55,7 +55,7 @@ impl Headroom {
         Self::nearest(in_groups.chain(resource_limits(process)))
     }
 
-    /// The same for the limits that memsampler's own memory counts against too.
+    /// Like [`Self::of`], but only for the limits that memsampler's own memory also counts against.
     pub fn shared_with(process: &Process) -> Self {
         let own_groups = Process::open(std::process::id()).map(|own| Cgroup::all_of(&own)).unwrap_or_default();
         let is_shared = |group: &Cgroup| own_groups.iter().any(|own| own.path == group.path);

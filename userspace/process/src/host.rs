@@ -20,7 +20,8 @@ pub fn page_size() -> u64 {
     rustix::param::page_size() as u64
 }
 
-/// Lets the calling thread run ahead of a target that keeps every processor busy. Without the right to, it stays as it is.
+/// Raises the calling thread's priority, so that it runs ahead of a target that keeps every processor busy. Without the
+/// privilege for that, nothing changes.
 pub fn raise_priority() {
     let thread = Some(rustix::thread::gettid());
     let _ = rustix::process::getpriority_process(thread)

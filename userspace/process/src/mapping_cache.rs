@@ -3,23 +3,25 @@
 use crate::clock::{now, thread_cpu_time};
 use crate::maps::Mapping;
 
-/// A process with more keeps those around the address that was asked for.
+/// The most mappings that are cached. Of a process with more, those around the requested address are kept.
 const MAX_MAPPINGS: usize = 8192;
-/// The check of a single mapping sees no change of offset and none to anonymous memory, so the list is read again after this many ns.
+/// The nanoseconds after which the list is read again. Checking a single mapping notices neither a new offset nor a
+/// change to anonymous memory.
 const MAX_AGE: u64 = 1_000_000_000;
-/// Listing takes at most one part in this many of the time, however many addresses are asked for in vain.
+/// Reading the list takes at most one part in this many of the time, however many lookups miss.
 const TIME_SHARE: u64 = 50;
-/// That share can be saved up for this many ns, and then spent at once.
-const MAX_SAVED: u64 = 10_000_000_000;
+/// Time that was not used for reading can be saved up over this many nanoseconds, and then spent at once.
+const MAX_BURST: u64 = 10_000_000_000;
 
-/// All readers of a process share one, and with it the limit on listing.
+/// The cached mappings of one process. All its readers share one cache, and with it the limit on reading time.
 #[derive(Debug, Default)]
 pub(crate) struct MappingCache {
-    /// In address order. Anonymous reservations are left out, since a JIT compiler maps its file into those.
+    /// The mappings in address order. Anonymous reservations are left out, since a JIT compiler later maps its file
+    /// into them.
     mappings: Vec<Mapping>,
     listed_at: u64,
-    /// The listings so far have used up their share of the time until then.
-    paid_until: u64,
+    /// The list is not read again before this time, because earlier reads have used up their share.
+    throttled_until: u64,
 }
 
 impl MappingCache {
@@ -32,7 +34,7 @@ impl MappingCache {
     ) -> Option<Mapping> {
         let is_recent = now() - self.listed_at < MAX_AGE;
         let known = self.find(address).filter(|mapping| mapping.is_anonymous() || is_still_mapped(mapping));
-        let found = if (known.is_some() && is_recent) || now() < self.paid_until {
+        let found = if (known.is_some() && is_recent) || now() < self.throttled_until {
             known
         } else {
             self.refresh(address, read_maps);
@@ -48,7 +50,8 @@ impl MappingCache {
 
     fn refresh(&mut self, address: u64, read_maps: impl FnOnce() -> Vec<Mapping>) {
         self.listed_at = now();
-        // Processor time leaves out the waits of a busy machine, which are no reason to go without a file.
+        // The cost is measured in CPU time. On a busy machine, elapsed time would count waits and throttle lookups for
+        // no reason.
         let started = thread_cpu_time();
         let mut mappings = read_maps();
         mappings.retain(|mapping| mapping.accessible() || !mapping.is_anonymous());
@@ -56,6 +59,6 @@ impl MappingCache {
         let first = middle.saturating_sub(MAX_MAPPINGS / 2);
         self.mappings = mappings.drain(first..).take(MAX_MAPPINGS).collect();
         let cost = thread_cpu_time() - started;
-        self.paid_until = self.paid_until.max(self.listed_at.saturating_sub(MAX_SAVED)) + TIME_SHARE * cost;
+        self.throttled_until = self.throttled_until.max(self.listed_at.saturating_sub(MAX_BURST)) + TIME_SHARE * cost;
     }
 }

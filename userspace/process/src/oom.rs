@@ -30,7 +30,7 @@ impl OomWatch {
 
     /// Whether the process has ended, and there has been an OOM kill where it ran.
     pub fn was_killed(&self, process: &Process) -> bool {
-        // The way in which it ended can be read only until its parent has waited for it.
+        // The exit code can be read only until the parent has reaped the process.
         let exit_code = process.stat().ok().and_then(|stat| stat.exit_code);
         let has_other_cause = exit_code.is_some_and(|code| code != 0 && code != libc::SIGKILL);
         if !process.is_ending() || has_other_cause {

@@ -10,22 +10,26 @@ use rustix::io::Errno;
 use crate::destination::{Destination, give_to_invoker};
 use crate::fd::fd_path;
 
-/// Reaches it by no link that another user has planted. New folders, also those above it, are private to sudo's caller.
+/// Opens the folder without following any link that another user has made. Missing folders on the way are created,
+/// private to the user who called sudo.
 pub fn open_or_create_folder(path: &Path) -> io::Result<File> {
-    let place = Destination::find(path).or_else(|error| match path.parent() {
+    let destination = Destination::find(path).or_else(|error| match path.parent() {
         Some(parent) if error.kind() == ErrorKind::NotFound => {
             open_or_create_folder(parent).and_then(|_| Destination::find(path))
         }
         _ => Err(error),
     })?;
     let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
-    if let Some(existing) = place.existing {
+    if let Some(existing) = destination.existing {
         return Ok(rustix::fs::open(fd_path(&existing), flags, Mode::empty())?.into());
     }
-    // Another agent may have been quicker.
-    let made = rustix::fs::mkdirat(&place.folder, &place.name, Mode::RWXU);
-    let is_new = made.map(|()| true).or_else(|error| if error == Errno::EXIST { Ok(false) } else { Err(error) })?;
-    let folder = rustix::fs::openat(&place.folder, &place.name, flags | OFlags::NOFOLLOW, Mode::empty())?;
+    // Another agent may have created the folder in the meantime.
+    let is_new = match rustix::fs::mkdirat(&destination.folder, &destination.name, Mode::RWXU) {
+        Ok(()) => true,
+        Err(Errno::EXIST) => false,
+        Err(error) => return Err(error.into()),
+    };
+    let folder = rustix::fs::openat(&destination.folder, &destination.name, flags | OFlags::NOFOLLOW, Mode::empty())?;
     if is_new {
         give_to_invoker(&folder);
     }

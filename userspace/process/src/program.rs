@@ -9,7 +9,7 @@ use rustix::io::Errno;
 use crate::handle::Process;
 
 /// The entries of `/proc/PID` that are empty or missing once the main thread has exited.
-const OF_A_LIVE_THREAD: [&str; 13] = [
+const LIVE_THREAD_ENTRIES: [&str; 13] = [
     "auxv", "cgroup", "cmdline", "cwd", "environ", "exe", "maps", "mem", "ns/mnt", "pagemap", "root", "smaps", "status",
 ];
 
@@ -18,12 +18,13 @@ const OF_A_LIVE_THREAD: [&str; 13] = [
 pub struct AddressSpace(Option<File>);
 
 impl AddressSpace {
-    /// Whether the process had one that memsampler may read.
+    /// Whether the process had an address space that memsampler may read.
     pub fn was_there(&self) -> bool {
         self.0.is_some()
     }
 
-    /// If so, what was read of the process since [`Process::address_space`] may be cut short, or be about two programs.
+    /// Whether an exec or an exit has ended it. If so, what was read of the process since [`Process::address_space`]
+    /// may be cut short, or may describe two programs.
     pub fn is_gone(&self) -> bool {
         // An address that is merely unmapped gives an error, not an empty read.
         self.0.as_ref().is_some_and(|memory| matches!(memory.read_at(&mut [0], 0), Ok(0)))
@@ -31,26 +32,30 @@ impl AddressSpace {
 }
 
 impl Process {
-    /// Where to find an entry of its `/proc` directory.
+    /// Returns the path of a `/proc` entry relative to the process's directory. It leads through another thread if the
+    /// main thread has exited.
     pub(crate) fn entry(&self, name: &str) -> String {
-        let stand_in = OF_A_LIVE_THREAD.contains(&name).then(|| self.stand_in()).flatten();
-        stand_in.map_or_else(|| name.to_owned(), |tid| format!("task/{tid}/{name}"))
+        let live_thread = LIVE_THREAD_ENTRIES.contains(&name).then(|| self.live_thread()).flatten();
+        live_thread.map_or_else(|| name.to_owned(), |tid| format!("task/{tid}/{name}"))
     }
 
     /// A thread that still has the process's memory, if the main thread does not.
-    fn stand_in(&self) -> Option<u32> {
-        let mut threads = self.lacks("exe").then(|| self.each_thread().ok())??;
-        threads.find(|tid| !self.lacks(&format!("task/{tid}/exe")))
+    fn live_thread(&self) -> Option<u32> {
+        if !self.is_link_missing("exe") {
+            return None;
+        }
+        self.each_thread().ok()?.find(|tid| !self.is_link_missing(&format!("task/{tid}/exe")))
     }
 
-    fn lacks(&self, link: &str) -> bool {
+    fn is_link_missing(&self, link: &str) -> bool {
         matches!(rustix::fs::readlinkat(&self.dir, link, Vec::new()), Err(Errno::NOENT | Errno::SRCH))
     }
 
     /// Whether it has been killed or has let go of its memory, which can be seconds before [`Self::has_exited`].
     pub fn is_ending(&self) -> bool {
         const SIGKILL: u64 = 1 << 8;
-        self.status().is_ok_and(|status| status.pending_signals & SIGKILL != 0) || self.lacks(&self.entry("exe"))
+        self.status().is_ok_and(|status| status.pending_signals & SIGKILL != 0)
+            || self.is_link_missing(&self.entry("exe"))
     }
 
     /// Whether its program is a 64-bit ELF file.
@@ -74,13 +79,14 @@ impl Process {
 
     /// Whether other threads run on without the main one. That is also so for a moment in any exit or exec.
     pub fn has_lost_main_thread(&self) -> bool {
-        self.stand_in().is_some_and(|tid| tid != self.pid())
+        self.live_thread().is_some_and(|tid| tid != self.pid())
     }
 
-    /// That of the program which it runs now. One that memsampler may not read is never gone.
+    /// Returns the address space of the program that it runs now. One that memsampler may not read never counts as
+    /// gone.
     pub fn address_space(&self) -> AddressSpace {
-        // Older kernels open it for a process that has none.
-        AddressSpace(self.open_proc("mem").ok().filter(|_| !self.lacks(&self.entry("exe"))))
+        // Older kernels open `mem` even for a process that has no address space.
+        AddressSpace(self.open_proc("mem").ok().filter(|_| !self.is_link_missing(&self.entry("exe"))))
     }
 }
 

@@ -7,7 +7,7 @@ use crate::shape::{self, Shape};
 
 /// Goes up only for a change that an older reader would misread. New chunks and fields are not such a change.
 pub const FORMAT_VERSION: u32 = 1;
-/// So many events or definitions are far from filling a chunk.
+/// The number of events or definitions that are written per chunk. They stay far below a chunk's size limit.
 pub(crate) const BATCH: usize = 4096;
 
 type Decode = fn(&[u8]) -> Result<Chunk, prost::DecodeError>;

@@ -2,14 +2,14 @@
 
 use std::io::{self, Read, Seek, Write};
 
-use crate::budget::Budget;
 use crate::chunk::{Chunk, FORMAT_VERSION};
 use crate::error::{ReadError, damage};
 use crate::shape;
+use crate::size_limit::SizeLimit;
 
 /// The first bytes of every recording.
 pub const SIGNATURE: &[u8; 8] = b"MSREC\r\n\x1a";
-/// Far above any real chunk, and small enough to allocate on a stranger's word.
+/// This is far above any real chunk, and small enough to allocate when an untrusted header asks for it.
 const MAX_CHUNK_BYTES: usize = 64 << 20;
 const COMPRESSION_LEVEL: i32 = 3;
 
@@ -41,7 +41,7 @@ impl<W: Write> Writer<W> {
         self.output.write_all(&[&fields[..], &checksum(&fields, &body).to_le_bytes(), &body].concat())
     }
 
-    /// What it writes to.
+    /// Returns the underlying output.
     pub fn output(&mut self) -> &mut W {
         &mut self.output
     }
@@ -60,13 +60,13 @@ pub(crate) struct ChunkReader<R> {
     /// Where the chunk that was read last begins.
     pub(crate) offset: u64,
     next_offset: u64,
-    budget: Budget,
+    size_limit: SizeLimit,
 }
 
 impl<R: Read> ChunkReader<R> {
     pub(crate) fn new(input: R) -> Result<Self, ReadError> {
         let decompressor = zstd::bulk::Decompressor::new()?;
-        let mut reader = Self { input, decompressor, offset: 0, next_offset: 0, budget: Budget::new() };
+        let mut reader = Self { input, decompressor, offset: 0, next_offset: 0, size_limit: SizeLimit::new() };
         let start = reader.take(SIGNATURE.len() + 4)?;
         let version = start.strip_prefix(SIGNATURE).and_then(|rest| rest.try_into().ok()).map(u32::from_le_bytes);
         match version {
@@ -104,10 +104,10 @@ impl<R: Read> ChunkReader<R> {
                 return Err(damage("a chunk's checksum is wrong"));
             }
             if let Some((decode, shape)) = Chunk::decoder(u32::from_le_bytes(kind)) {
-                self.budget.spend((size_of::<Chunk>() + size) as u64, self.next_offset)?;
+                self.size_limit.reserve((size_of::<Chunk>() + size) as u64, self.next_offset)?;
                 let message = self.decompressor.decompress(&body, size)?;
-                let growth = shape::growth(&message, shape, self.budget.left(self.next_offset));
-                self.budget.spend(growth.ok_or_else(|| damage("a chunk is malformed"))?, self.next_offset)?;
+                let growth = shape::growth(&message, shape, self.size_limit.left(self.next_offset));
+                self.size_limit.reserve(growth.ok_or_else(|| damage("a chunk is malformed"))?, self.next_offset)?;
                 return decode(&message).map(Some).map_err(damage);
             }
         }

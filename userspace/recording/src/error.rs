@@ -19,12 +19,12 @@ pub enum ReadError {
     /// It would take too much memory or time.
     #[error("it holds far more than a recording of its size can: {0}; record it again")]
     TooLarge(String),
-    /// The system refused.
+    /// Reading failed.
     #[error("{0}")]
     Io(#[from] io::Error),
 }
 
-/// Why the rest of a file cannot be read.
+/// Makes the error that says why the rest of a file cannot be read.
 pub(crate) fn damage(cause: impl ToString) -> ReadError {
     io::Error::other(cause.to_string()).into()
 }

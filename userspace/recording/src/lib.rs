@@ -2,7 +2,6 @@
 //!
 //! A [`Writer`] appends chunks, and [`Recording::read`] folds them into what the views need.
 
-mod budget;
 mod chunk;
 mod container;
 mod error;
@@ -11,6 +10,7 @@ pub mod notes;
 mod read;
 pub mod schema;
 mod shape;
+mod size_limit;
 mod tables;
 pub mod window;
 mod write;

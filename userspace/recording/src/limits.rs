@@ -5,10 +5,10 @@ use crate::tables::Tables;
 
 /// Eight times the deepest stack that is walked, which leaves room for inlined calls.
 pub const MAX_DEPTH: usize = u16::MAX as usize;
-/// Of the names and paths along one stack.
+/// The limit on the bytes of all names and paths along one stack.
 const MAX_TEXT: u32 = 64 << 20;
 
-/// Says why, if a stack is beyond them. Not for use after [`Tables::replace_frames`].
+/// Fails with the reason if a stack exceeds the bounds. It must not be used after [`Tables::replace_frames`].
 pub fn check(tables: &Tables) -> Result<(), &'static str> {
     let text =
         |frame: &Frame| frame.name.len() + frame.file.len() + tables.module_of(frame).map_or(0, |m| m.path.len());

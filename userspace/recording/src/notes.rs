@@ -8,7 +8,7 @@ pub const UNSEEN: &str = "[unseen]";
 pub const UNSAMPLED: &str = "[unsampled]";
 /// The stack does not reach its thread's first frame.
 pub const TRUNCATED: &str = "[truncated]";
-/// The ring had room for the call, but not for its stack.
+/// The call fitted into the ring, but its stack did not.
 pub const STACK_LOST: &str = "[stack lost]";
 /// The call was too small to get a stack.
 pub const BELOW_MIN_SIZE: &str = "[below --min-size]";

@@ -28,13 +28,13 @@ pub struct Recording {
 /// Everything about one process.
 #[derive(Debug, Clone, Default)]
 pub struct ProcessRecord {
-    /// Who it is.
+    /// Its identity and settings.
     pub process: Process,
     /// How its metrics changed, in order.
     pub intervals: Vec<Interval>,
     /// Who owned its memory, in order.
     pub ledgers: Vec<Ledger>,
-    /// What happened.
+    /// Its events, collections and finalizer runs.
     pub timeline: Timeline,
     /// Its managed heap, in order.
     pub heap_snapshots: Vec<HeapSnapshot>,
@@ -112,7 +112,10 @@ impl Recording {
             }
             Chunk::HeapSnapshot(snapshot) => self.record(snapshot.process).heap_snapshots.push(snapshot),
             Chunk::Ledger(ledger) => self.record(ledger.process).ledgers.push(ledger),
-            Chunk::Profile(profile) => _ = self.record(profile.process).profile.insert(profile),
+            Chunk::Profile(profile) => {
+                let record = self.record(profile.process);
+                record.profile = Some(profile);
+            }
             Chunk::End(end) => self.duration = self.duration.max(end.time),
         }
         Ok(())

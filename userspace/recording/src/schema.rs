@@ -105,7 +105,7 @@ pub struct Process {
 /// The last chunk of a recording that was finished.
 #[derive(Clone, PartialEq, Message)]
 pub struct End {
-    /// When.
+    /// The time from the start of the recording.
     #[prost(uint64, tag = "1")]
     pub time: u64,
 }

@@ -1,4 +1,4 @@
-//! What a message will take in memory, told from its bytes before it is decoded.
+//! Estimates from a message's bytes, before it is decoded, how much memory it will take.
 
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 
@@ -6,8 +6,8 @@ use crate::schema::{self, Label};
 
 /// What an allocator adds to a small block.
 const OVERHEAD: u64 = 24;
-/// A list that has anything has room for this many.
-const SHORTEST_LIST: u64 = 4;
+/// A `Vec` that is not empty has at least this capacity.
+const MIN_CAPACITY: u64 = 4;
 
 /// The fields of a message that take more than their own bytes, by tag.
 pub(crate) type Shape = &'static [(u32, Field)];
@@ -70,11 +70,11 @@ pub(crate) const PROFILE: Shape = &[
     (11, Varints(8)),
 ];
 
-/// The bytes that decoding adds to those of `message` itself, counted until they pass `most`. `None` if it is malformed.
-pub(crate) fn growth(mut message: &[u8], shape: Shape, most: u64) -> Option<u64> {
+/// The bytes that decoding adds to those of `message` itself, counted until they pass `limit`. `None` if it is malformed.
+pub(crate) fn growth(mut message: &[u8], shape: Shape, limit: u64) -> Option<u64> {
     let mut total = 0;
     let mut seen = 0u32;
-    while !message.is_empty() && total <= most {
+    while !message.is_empty() && total <= limit {
         let (tag, wire_type) = decode_key(&mut message).ok()?;
         let mut contents = None;
         if wire_type == WireType::LengthDelimited {
@@ -83,20 +83,20 @@ pub(crate) fn growth(mut message: &[u8], shape: Shape, most: u64) -> Option<u64>
         } else {
             skip_field(wire_type, tag, &mut message, DecodeContext::default()).ok()?;
         }
-        let Some(place) = shape.iter().position(|field| field.0 == tag) else {
+        let Some(index) = shape.iter().position(|field| field.0 == tag) else {
             total += contents.map_or(0, |_| OVERHEAD);
             continue;
         };
-        let inner = |shape| growth(contents.unwrap_or_default(), shape, most);
-        let (size, count, within) = match shape[place].1 {
+        let inner = |shape| growth(contents.unwrap_or_default(), shape, limit);
+        let (size, count, within) = match shape[index].1 {
             Messages(size, shape) => (size, 1, inner(shape)?),
             Message(shape) => (0, 0, inner(shape)?),
             Varints(size) => (size, contents.map_or(1, |bytes| bytes.iter().filter(|&&byte| byte < 0x80).count()), 0),
             Doubles => (8, contents.map_or(1, |bytes| bytes.len() / 8), 0),
             Texts => (size_of::<String>(), 1, OVERHEAD),
         };
-        let spare = if seen & 1 << place == 0 { SHORTEST_LIST - 1 } else { 0 };
-        seen |= 1 << place;
+        let spare = if seen & 1 << index == 0 { MIN_CAPACITY - 1 } else { 0 };
+        seen |= 1 << index;
         total += size as u64 * (count as u64 + spare) + within;
     }
     Some(total)

@@ -39,7 +39,7 @@ impl Tables {
         Ok(())
     }
 
-    /// Describes frames anew, once nothing more will be added. Each becomes a function and then those inlined into it.
+    /// Replaces frames, once nothing more will be added. Each becomes a function, followed by those inlined into it.
     ///
     /// Every stack keeps its number, so from then on a caller's may be higher than its callee's.
     pub fn replace_frames(&mut self, replacements: impl IntoIterator<Item = (u32, Vec<Frame>)>) {
@@ -61,7 +61,8 @@ impl Tables {
         }
     }
 
-    /// What makes these tables again, in pieces that each fit a chunk. Not for use after `replace_frames`.
+    /// Returns the definitions that rebuild these tables, in pieces that each fit a chunk. It must not be used after
+    /// [`Self::replace_frames`].
     pub fn definitions(&self) -> impl Iterator<Item = Definitions> {
         let empty = Definitions::default;
         let modules = self.modules.chunks(BATCH).map(move |some| Definitions { modules: some.to_vec(), ..empty() });

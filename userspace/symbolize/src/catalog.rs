@@ -1,12 +1,12 @@
-//! Gives out the numbers of a recording, and collects the definitions that are not written yet.
+//! Assigns the ids of a recording, and collects the definitions that are not written yet.
 
 use memsampler_facts::FrameKind;
 use memsampler_recording::schema::{Definitions, Frame, Label, LabelSet, Module, Renamed};
 use rustc_hash::FxHashMap;
 
-/// About 40 MB. A busy ASP.NET service has a few hundred thousand.
+/// The limit on stacks, which then take about 40 MB. A busy ASP.NET service has a few hundred thousand.
 const MAX_STACKS: usize = if cfg!(test) { 1 << 10 } else { 1 << 21 };
-/// Further room for notes, types and the kernel's frames, which go on top of stacks that are known.
+/// The further stacks that are allowed for notes, types and kernel frames, which go on top of known stacks.
 const RESERVE: usize = MAX_STACKS / 2;
 /// A target chooses its own thread and file names, and may make up new ones for ever.
 const MAX_NAMES: usize = 1 << 16;
@@ -92,7 +92,7 @@ impl Catalog {
         self.stacks.len() >= MAX_STACKS
     }
 
-    /// The stack for all that comes once the table is full.
+    /// Returns the stack that stands for every new stack once the table is full.
     pub(crate) fn overflow(&mut self) -> u32 {
         self.overflowed += 1;
         let frame = self.named_frame(FrameKind::Note, OVERFLOW);

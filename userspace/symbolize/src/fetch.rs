@@ -25,7 +25,7 @@ pub use server::{BadUrl, MICROSOFT_SERVER, Protocol, Server};
 /// Where to look, in this order.
 #[derive(Default)]
 pub struct Sources {
-    /// Searched whole, whatever their layout.
+    /// The folders to search, recursively and whatever their layout.
     pub folders: Vec<PathBuf>,
     /// The cache, and the servers that fill it. Without this nothing touches the network.
     pub downloads: Option<(Cache, Vec<Server>)>,
@@ -34,7 +34,7 @@ pub struct Sources {
 impl Sources {
     /// Names what it can of the native frames, and tells `say` what it found and what it did not.
     pub fn apply(mut self, tables: &mut Tables, say: &mut dyn FnMut(String)) {
-        let libraries = Library::lacking_symbols(tables);
+        let libraries = Library::missing_symbols(tables);
         if libraries.is_empty() {
             return say("symbols: no frame in the recording needs any".to_owned());
         }
@@ -55,7 +55,8 @@ impl Sources {
         }
         tables.replace_frames(replacements);
         for (cause, libraries) in missing {
-            // A .NET process has a dozen. The build id of the one with the most nameless frames is enough to go on.
+            // A .NET process has a dozen such libraries, so only the one with the most nameless frames is shown with
+            // its build id.
             let others: String = libraries[1..].iter().map(|library| format!(", {}", library.name)).collect();
             say(format!("warning: no symbols for {}{others}: {cause}", libraries[0]));
         }
@@ -84,7 +85,7 @@ impl Sources {
                 Ok(file) => return Some(file),
                 Err(Failure::Cache(cause)) => misses.push(cause),
                 Err(failure) => {
-                    server.note(&failure);
+                    server.record_failure(&failure);
                     misses.push(format!("{server} {failure}"));
                 }
             }

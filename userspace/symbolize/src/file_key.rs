@@ -2,7 +2,8 @@
 
 use memsampler_unwind::Image;
 
-/// Tells the versions of a file apart, as its inode does not. It holds while the image lives.
+/// Returns a key that tells the versions of a file apart, which its inode does not. The key is valid while the image
+/// lives.
 pub(crate) fn file_key(image: &Image) -> usize {
     std::sync::Arc::as_ptr(&image.file).addr()
 }

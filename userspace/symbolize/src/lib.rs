@@ -1,6 +1,6 @@
 //! Names code by address and time, and numbers the frames, stacks and labels of a recording.
 //!
-//! Addresses get reused, so a process's stacks and its runtime's news must come in order of time.
+//! Addresses get reused, so a process's stacks and its runtime's code events must come in order of time.
 
 mod build_id;
 mod catalog;
@@ -24,13 +24,13 @@ pub use function_table::{FindFunctionTable, FunctionTable};
 use jit::process_code::ManagedFrame;
 pub use jit::process_code::ProcessCode;
 pub use native::FileNames;
-use native::NativeNames;
+use native::NativeSymbolizer;
 
 const UNREPORTED_STUB: &str = "[runtime stub]";
 
 thread_local! {
     /// One copy of each file's symbols serves all recordings.
-    static NATIVE: std::cell::RefCell<NativeNames> = Default::default();
+    static NATIVE: std::cell::RefCell<NativeSymbolizer> = Default::default();
 }
 
 /// What all processes of a recording share.
@@ -48,7 +48,7 @@ impl Symbolizer {
             let stack = if let Some(ids) = code.native_frames.get(&frame) {
                 self.catalog.try_calls(caller, ids)
             } else if let Some(known) =
-                code.managed_frames.get_mut(&frame.address).filter(|known| known.serves(frame, time))
+                code.managed_frames.get_mut(&frame.address).filter(|known| known.is_valid_for(frame, time))
             {
                 known.last_seen = known.last_seen.max(time);
                 self.catalog.try_calls(caller, &[known.id])
@@ -67,8 +67,8 @@ impl Symbolizer {
 
     fn define(&mut self, code: &mut ProcessCode, raw: RawFrame, callee: Option<RawFrame>, time: u64) -> Box<[u32]> {
         let Some(image) = code.image(raw).filter(|image| image.format != Format::Precompiled) else {
-            let doubted_until = code.doubts.until(raw.address).filter(|&until| time < until);
-            let (mut frame, is_certain) = match doubted_until {
+            let ambiguous_until = code.reused.until(raw.address).filter(|&until| time < until);
+            let (mut frame, is_certain) = match ambiguous_until {
                 Some(_) => (code.nameless(&mut self.catalog, raw), false),
                 None => code.describe_managed(&mut self.catalog, raw),
             };
@@ -78,7 +78,7 @@ impl Symbolizer {
             let id = self.catalog.frame(frame);
             code.managed_frames.insert(
                 raw.address,
-                ManagedFrame { id, raw, first_seen: time, last_seen: time, doubted_until, is_certain },
+                ManagedFrame { id, raw, first_seen: time, last_seen: time, ambiguous_until, is_certain },
             );
             return [id].into();
         };

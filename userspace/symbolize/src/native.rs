@@ -1,9 +1,9 @@
 //! Names from ELF files and the kernel.
 
-mod copy;
 mod demangle;
+mod dwarf_cost;
 mod links;
-mod vet;
+mod symbol_copy;
 
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
@@ -18,9 +18,9 @@ use memsampler_process::{Binary, Process, fd_path};
 use memsampler_unwind::{Format, Image};
 use rustc_hash::FxHashMap;
 
-use copy::MAX_FILE_BYTES;
+use symbol_copy::MAX_FILE_BYTES;
 
-/// glibc gives each of these several names, and which one a symbol table yields is chance.
+/// glibc has several aliases for each of these, and a lookup may return any of them.
 const SYSTEM_CALLS: [&str; 10] =
     ["mmap", "munmap", "mprotect", "mremap", "madvise", "brk", "sbrk", "shmat", "mlock", "pkey_mprotect"];
 
@@ -31,11 +31,12 @@ const MAX_TOTAL_BYTES: u64 = 1 << 30;
 /// A file's device, inode and size, and when it was written.
 type Version = (u64, u64, u64, i64, i64);
 
-pub(crate) struct NativeNames {
+pub(crate) struct NativeSymbolizer {
     symbolizer: Symbolizer,
     /// Each file of code, and the paths of the copies that may name it, the best first.
     files: Vec<(Arc<File>, Vec<PathBuf>)>,
-    /// blazesym remembers files by path, and our paths are descriptor numbers, so none may be closed and reused.
+    /// The copies of symbols. blazesym caches files by path, and these paths are descriptor numbers, so none may be
+    /// closed and reused.
     copies: FxHashMap<Version, Option<File>>,
     bytes: u64,
 }
@@ -44,7 +45,7 @@ fn symbolizer() -> blazesym::symbolize::Builder {
     Symbolizer::builder().enable_auto_reload(false).enable_demangling(false)
 }
 
-impl Default for NativeNames {
+impl Default for NativeSymbolizer {
     fn default() -> Self {
         // The one link in a copy is an absolute path, which blazesym joins to each folder.
         let symbolizer = symbolizer().set_debug_dirs(Some(["/proc/self/fd"])).build();
@@ -52,11 +53,11 @@ impl Default for NativeNames {
     }
 }
 
-impl NativeNames {
+impl NativeSymbolizer {
     /// The function at `address`, and then those inlined into it. A function without a name gets an empty one.
     pub(crate) fn in_image(&mut self, image: &Image, address: u64) -> Vec<Symbol> {
         let Format::Elf { bias } = image.format else { return vec![Symbol::default()] };
-        // Once it has been overwritten, the process runs other code than the copy describes.
+        // If the file was overwritten, the process runs other code than the copy describes.
         if !image.is_unchanged() {
             return vec![Symbol::default()];
         }
@@ -76,24 +77,24 @@ impl NativeNames {
         let process = image.process();
         let binary = Binary::new(&image.file);
         let path = &*process.path_of(&image.mapping);
-        let debug = copy::Elf::parse(&binary)
+        let debug = symbol_copy::Elf::parse(&binary)
             .ok()
-            .and_then(|elf| links::debug_file(process, links::STORE.as_ref(), &elf, path));
+            .and_then(|elf| links::debug_file(process, links::DEBUG_FOLDER.as_ref(), &elf, path));
         let files = debug.iter().map(|(file, path)| (file, &**path)).chain([(&*image.file, path)]);
         files.filter_map(|(file, path)| self.copy_of(file, Some((process, path)))).collect()
     }
 
     /// `origin` is where to look for the DWARF that the file shares with others.
     fn copy_of(&mut self, file: &File, origin: Option<(&Process, &Path)>) -> Option<PathBuf> {
-        let about = file.metadata().ok()?;
-        let version = (about.dev(), about.ino(), about.len(), about.mtime(), about.mtime_nsec());
+        let metadata = file.metadata().ok()?;
+        let version = (metadata.dev(), metadata.ino(), metadata.len(), metadata.mtime(), metadata.mtime_nsec());
         if !self.copies.contains_key(&version) {
             let binary = Binary::new(file);
-            let elf = copy::Elf::parse(&binary).ok()?;
+            let elf = symbol_copy::Elf::parse(&binary).ok()?;
             let shared = origin.and_then(|(process, path)| links::shared_dwarf(process, &elf, path));
             let shared = shared.and_then(|(file, build_id)| Some((self.copy_of(&file, None)?, build_id)));
-            let room = MAX_FILE_BYTES.min(MAX_TOTAL_BYTES.saturating_sub(self.bytes));
-            let copy = copy::make(file, &elf, room, shared.as_ref().map(|(path, id)| (&**path, *id))).ok();
+            let max_bytes = MAX_FILE_BYTES.min(MAX_TOTAL_BYTES.saturating_sub(self.bytes));
+            let copy = symbol_copy::make(file, &elf, max_bytes, shared.as_ref().map(|(path, id)| (&**path, *id))).ok();
             self.bytes += copy.as_ref().and_then(|copy| copy.metadata().ok()).map_or(0, |copy| copy.len());
             // The file that it shares may be itself, whose copy is in use by now.
             self.copies.entry(version).or_insert(copy);
@@ -126,7 +127,7 @@ pub struct FileNames {
 impl FileNames {
     /// DWARF that several files share is looked for in `folders`, and then where the system keeps it.
     pub fn new(path: &Path, folders: &[PathBuf]) -> Self {
-        let folders = folders.iter().map(PathBuf::as_path).chain([Path::new(links::STORE)]);
+        let folders = folders.iter().map(PathBuf::as_path).chain([Path::new(links::DEBUG_FOLDER)]);
         let symbolizer = symbolizer().set_debug_dirs(Some(folders)).build();
         Self { symbolizer, path: path.to_owned() }
     }
@@ -182,14 +183,14 @@ mod tests {
     }
 
     #[test]
-    fn past_the_room_for_all_files_a_copy_has_no_lines_and_then_no_names() {
+    fn past_the_total_limit_a_copy_has_no_lines_and_then_no_names() {
         use object::Object;
         let file = File::open(std::env::current_exe().unwrap()).unwrap();
-        let kept = |room: u64| {
-            let mut names = NativeNames { bytes: MAX_TOTAL_BYTES - room, ..NativeNames::default() };
+        let kept = |max_bytes: u64| {
+            let mut names = NativeSymbolizer { bytes: MAX_TOTAL_BYTES - max_bytes, ..NativeSymbolizer::default() };
             let copy = File::open(names.copy_of(&file, None).unwrap()).unwrap();
             let binary = Binary::new(&copy);
-            let elf = copy::Elf::parse(&binary).unwrap();
+            let elf = symbol_copy::Elf::parse(&binary).unwrap();
             ([".symtab", ".debug_line"].map(|name| elf.section_by_name(name).is_some()), copy.metadata().unwrap().len())
         };
         let (all, bytes) = kept(MAX_FILE_BYTES);

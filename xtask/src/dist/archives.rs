@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::binary::check_anonymous;
+use super::binary::check_no_local_paths;
 use super::folder::{folder, make_empty};
 use crate::shell::{command, output, root, run};
 
@@ -51,7 +51,7 @@ impl Stage {
         }
         std::fs::write(&path, contents)?;
         std::fs::set_permissions(&path, Permissions::from_mode(mode))?;
-        check_anonymous(&path)
+        check_no_local_paths(&path)
     }
 
     fn copy(&self, source: impl AsRef<Path>, name: &str, mode: u32) -> Result<()> {
@@ -89,7 +89,7 @@ fn manual() -> Result<Vec<String>> {
     Ok(names)
 }
 
-/// In seconds since 1970.
+/// Returns the time to give to every file, in seconds since 1970.
 fn source_date() -> Result<String> {
     let of_commit = || output(command("git").args(["log", "-1", "--format=%ct"]));
     std::env::var("SOURCE_DATE_EPOCH").or_else(|_| of_commit().context("outside git, set SOURCE_DATE_EPOCH"))

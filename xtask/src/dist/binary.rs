@@ -14,7 +14,7 @@ const SYSTEM_LIBRARIES: [&str; 2] = ["libelf.a", "libz.a"];
 const SUBFOLDERS: [&str; 7] = ["userspace", "ebpf", "vmlinux", "target", "registry", "git", "lib/rustlib"];
 
 /// The folders of this machine that a compiler may quote, and what stands in their place.
-fn private_folders() -> Result<[(PathBuf, &'static str); 3]> {
+fn local_folders() -> Result<[(PathBuf, &'static str); 3]> {
     let in_home = || Some(std::env::home_dir()?.join(".cargo"));
     let cargo = std::env::var_os("CARGO_HOME").map(PathBuf::from).or_else(in_home).context("set CARGO_HOME")?;
     let toolchain = output(command("rustc").args(["--print", "sysroot"]))?;
@@ -22,10 +22,10 @@ fn private_folders() -> Result<[(PathBuf, &'static str); 3]> {
 }
 
 /// Fails if the file names a folder of this machine.
-pub fn check_anonymous(file: &Path) -> Result<()> {
+pub fn check_no_local_paths(file: &Path) -> Result<()> {
     let text = String::from_utf8_lossy(&std::fs::read(file)?).into_owned();
     // A folder may be at the very path that stands in for it, or at one that is part of many others, such as /src.
-    let private = private_folders()?.into_iter().filter(|(folder, stand_in)| folder != Path::new(stand_in));
+    let private = local_folders()?.into_iter().filter(|(folder, replacement)| folder != Path::new(replacement));
     for folder in private.flat_map(|(folder, _)| SUBFOLDERS.map(|name| folder.join(name))) {
         if let Some(at) = text.find(&format!("{}/", folder.display())) {
             let path: String = text[at..].chars().take_while(char::is_ascii_graphic).take(200).collect();
@@ -37,7 +37,7 @@ pub fn check_anonymous(file: &Path) -> Result<()> {
 
 /// `cargo rustc`, with a folder of its own, since its flags differ from every other build's.
 fn cargo_rustc() -> Result<Command> {
-    let remaps = private_folders()?.map(|(from, to)| format!("--remap-path-prefix={}={to}", from.display()));
+    let remaps = local_folders()?.map(|(from, to)| format!("--remap-path-prefix={}={to}", from.display()));
     let mut cargo = command("cargo");
     cargo.env("CARGO_ENCODED_RUSTFLAGS", remaps.join("\x1f"));
     cargo.args(["rustc", "--locked", "--target-dir"]).arg(folder().join("build"));

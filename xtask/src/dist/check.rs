@@ -36,7 +36,8 @@ pub fn check(release: &Release) -> Result<()> {
     finds_the_leak("the .deb", "deb/usr/bin/memsampler")?;
     check_unit(&system)?;
 
-    // It builds from nothing. In a shared folder cargo would take the checkout's crates for those of the commit.
+    // This build gets an empty target folder. In a shared one, cargo would take the checkout's crates for those of the
+    // commit.
     let mut install = command("cargo");
     install.args(["install", "--locked", "--target-dir", "build"]);
     install.current_dir(outside).args([

@@ -58,12 +58,12 @@ pub fn run(guest: &Guest<'_>) -> Result<bool> {
         }
     }
     qemu.wait()?;
-    let complaint = match status {
-        Some(_) => log.complaint(),
+    let failure = match status {
+        Some(_) => log.failure(),
         None => Some(format!("crashed, or took over {} s", guest.time_limit.as_secs())),
     };
-    if let Some(complaint) = &complaint {
-        println!("Linux {} {complaint}", guest.kernel.name);
+    if let Some(failure) = &failure {
+        println!("Linux {} {failure}", guest.kernel.name);
     }
-    Ok(status == Some(true) && complaint.is_none())
+    Ok(status == Some(true) && failure.is_none())
 }

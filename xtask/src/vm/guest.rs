@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::kernel::Kernel;
 use super::machine::Machine;
 
-/// One boot.
+/// The machine, the kernel and the command of one boot.
 pub struct Guest<'a> {
     pub machine: &'a Machine,
     pub kernel: &'a Kernel,

@@ -10,7 +10,7 @@ const MAX_LINES_SHOWN: usize = 200;
 #[derive(Default)]
 pub struct KernelLog {
     taint: Option<u64>,
-    /// Those of level `warning` or worse, without their level and time.
+    /// The messages of level `warning` or worse, without their level and time.
     messages: Vec<String>,
 }
 
@@ -28,7 +28,7 @@ impl KernelLog {
     }
 
     /// Why the run must fail, with the kernel's own text.
-    pub fn complaint(&self) -> Option<String> {
+    pub fn failure(&self) -> Option<String> {
         let Some(taint) = self.taint else { return Some("did not say whether it is tainted".to_owned()) };
         let splat = self.messages.iter().position(|message| SPLATS.iter().any(|start| message.starts_with(start)));
         if splat.is_none() && taint & !MODULE_TAINTS == 0 {
@@ -46,27 +46,27 @@ mod tests {
 
     const AT_BOOT: &str = "guest log <4>[    0.100000] Spectre V2 : WARNING: Unprivileged eBPF is enabled";
 
-    fn complaint(lines: &[&str]) -> Option<String> {
+    fn failure(lines: &[&str]) -> Option<String> {
         let mut log = KernelLog::default();
         assert!(lines.iter().all(|line| log.take(line)));
         assert!(!log.take("test result: ok"));
-        log.complaint()
+        log.failure()
     }
 
     #[test]
     fn modules_and_remarks_at_boot_pass() {
-        assert_eq!(complaint(&[AT_BOOT, "guest taint 12288"]), None);
+        assert_eq!(failure(&[AT_BOOT, "guest taint 12288"]), None);
     }
 
     #[test]
     fn a_splat_fails_without_a_taint() {
-        let found = complaint(&[AT_BOOT, "guest log <1>[    9.000000] BUG: Bad rss-counter state", "guest taint 0"]);
+        let found = failure(&[AT_BOOT, "guest log <1>[    9.000000] BUG: Bad rss-counter state", "guest taint 0"]);
         assert_eq!(found.unwrap(), "warned or is tainted (taint 0):\nBUG: Bad rss-counter state");
     }
 
     #[test]
     fn a_taint_fails_without_a_splat_and_so_does_silence() {
-        assert!(complaint(&[AT_BOOT, "guest taint 512"]).unwrap().contains("Spectre"));
-        assert!(complaint(&[AT_BOOT]).is_some());
+        assert!(failure(&[AT_BOOT, "guest taint 512"]).unwrap().contains("Spectre"));
+        assert!(failure(&[AT_BOOT]).is_some());
     }
 }

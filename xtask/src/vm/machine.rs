@@ -41,7 +41,7 @@ const ARM64: Machine = Machine {
     ..X86_64
 };
 
-/// With pages of 16 KiB.
+/// An arm64 machine with pages of 16 KiB.
 const ARM64_16K: Machine = Machine { flavour: "arm64-16k", kernels: &["6.12"], ..ARM64 };
 
 impl Machine {

@@ -1,7 +1,7 @@
 //! `memsampler agent`.
 
-mod choices;
 mod file;
+mod options;
 mod values;
 
 use std::path::PathBuf;
@@ -10,12 +10,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Result, ensure};
-use choices::Choices;
 use clap::Args;
 use memsampler_agent::{Agent, Request, Settings, cgroup_folder};
 use memsampler_export::{Destination, Headers, Protocol};
 use memsampler_session::RundownPolicy;
 use memsampler_views::{printable, units};
+use options::AgentOptions;
 
 use crate::console;
 use crate::signals::Interruption;
@@ -30,16 +30,16 @@ pub struct AgentArgs {
     #[arg(long)]
     check: bool,
     #[command(flatten)]
-    choices: Choices,
+    options: AgentOptions,
     #[command(flatten)]
-    receivers: Receivers,
+    push: PushArgs,
 }
 
-/// They are plain text to the parser, whose errors would repeat a secret.
+/// The destinations to push to. They are plain text to clap, whose errors would repeat a secret.
 #[derive(Args)]
 #[command(next_help_heading = "Where profiles go")]
 #[command(group = clap::ArgGroup::new("receiver").multiple(true))]
-struct Receivers {
+struct PushArgs {
     /// Push to an OpenTelemetry Collector, such as http://localhost:4318
     #[arg(long, value_name = "URL", group = "receiver")]
     otlp: Vec<String>,
@@ -60,7 +60,7 @@ struct Receivers {
     header: Vec<String>,
 }
 
-impl Receivers {
+impl PushArgs {
     fn destinations(&self) -> Result<Vec<Destination>, String> {
         let mut headers = Headers::default();
         self.header.iter().try_for_each(|header| headers.add(header)).map_err(|why| format!("--header: {why}"))?;
@@ -86,8 +86,8 @@ impl Receivers {
 impl AgentArgs {
     fn settings(&self) -> Result<Settings> {
         let read = || {
-            let flags = Choices { push: self.receivers.destinations()?, ..self.choices.clone() };
-            flags.settle(self.config.as_deref().map(file::read).transpose()?.unwrap_or_default())
+            let flags = AgentOptions { push: self.push.destinations()?, ..self.options.clone() };
+            flags.into_settings(self.config.as_deref().map(file::read).transpose()?.unwrap_or_default())
         };
         Ok(read().map_err(UsageError)?)
     }
@@ -111,7 +111,7 @@ fn describe(settings: &Settings) -> Vec<String> {
         (options.rundown == RundownPolicy::On, "ask for a rundown whatever it costs"),
     ];
     lines.extend(extras.iter().filter(|extra| extra.0).map(|extra| extra.1.to_owned()));
-    lines.extend(choices::describe_malloc(options.follow.malloc).map(str::to_owned));
+    lines.extend(options::describe_malloc(options.follow.malloc).map(str::to_owned));
     lines.extend(selection.labels.iter().map(|label| format!("label {}={}", label.key, label.text)));
     let size = units::size(settings.output_size);
     lines.extend(settings.output_dir.iter().map(|path| format!("record to {}, up to {size}", path.display())));
@@ -123,8 +123,9 @@ fn describe(settings: &Settings) -> Vec<String> {
 }
 
 pub fn run(args: &AgentArgs) -> Result<ExitCode> {
-    // One in the file may belong to a service that starts later. One that was just typed is more likely mistyped.
-    for path in args.choices.cgroup.iter().map(|path| &path.0) {
+    // A cgroup in the file may belong to a service that starts later. A missing one on the command line is more likely
+    // mistyped.
+    for path in args.options.cgroup.iter().map(|path| &path.0) {
         let advice = "give its folder under /sys/fs/cgroup, or its path as in /proc/PID/cgroup";
         ensure!(cgroup_folder(path).is_some(), UsageError(format!("there is no cgroup {}; {advice}", path.display())));
     }
@@ -139,7 +140,7 @@ pub fn run(args: &AgentArgs) -> Result<ExitCode> {
     let reload = Arc::new(AtomicBool::new(false));
     signal_hook::flag::register(signal_hook::consts::SIGHUP, reload.clone())?;
     let agent = Agent::new(settings, console::say)?;
-    let interruption = Interruption::watch_but_hang_up(agent.hold())?;
+    let interruption = Interruption::watch_except_sighup(agent.hold())?;
     agent.run(|| match interruption.is_requested() {
         true => Some(Request::Finish),
         false => reload.swap(false, Ordering::Relaxed).then(|| Request::Reload(Box::new(args.settings()))),

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::Args;
 use memsampler_views::{Diff, is_count};
 
@@ -26,7 +26,9 @@ pub struct DiffArgs {
 pub fn run(args: &DiffArgs) -> Result<ExitCode> {
     let options = &args.options;
     let (format, output) = reporting::destination(options, &[&args.before, &args.after])?;
-    format.lack_of_diff().map_or(Ok(()), |reason| Err(UsageError(reason.into())))?;
+    if let Some(reason) = format.lack_of_diff() {
+        bail!(UsageError(reason.into()));
+    }
     ensure!(
         options.leak.fail_on_leak.is_none() || !options.view.metric.is_some_and(is_count),
         UsageError("--fail-on-leak takes a size, and this metric is a count; choose another --metric".into())
@@ -35,6 +37,6 @@ pub fn run(args: &DiffArgs) -> Result<ExitCode> {
     let before = options.load(&args.before)?;
     let after = options.load(&args.after)?;
     let diff = Diff::new(&before, &after, &query)?;
-    reporting::deliver(&diff.warnings(format), output, |style, output| format.write_diff(&diff, style, output))?;
+    reporting::write_report(&diff.warnings(format), output, |style, output| format.write_diff(&diff, style, output))?;
     Ok(options.leak.status(|limit| diff.verdict(limit)))
 }

@@ -30,7 +30,7 @@ impl Checks {
         let _ = writeln!(std::io::stdout(), "{verdict:<5} {subject:<15} {}", printable(detail));
     }
 
-    /// Something without which nothing works.
+    /// Prints the outcome of a check that must pass for anything to work.
     fn require<T>(&mut self, subject: &str, outcome: Result<T>, describe: impl FnOnce(&T) -> String) -> Option<T> {
         match &outcome {
             Ok(found) => self.print("ok", subject, &describe(found)),
@@ -40,8 +40,8 @@ impl Checks {
         outcome.ok()
     }
 
-    /// Something without which the rest still works.
-    fn prefer(&self, subject: &str, outcome: Result<String>) {
+    /// Prints the outcome of a check whose failure is only a warning.
+    fn optional(&self, subject: &str, outcome: Result<String>) {
         match outcome {
             Ok(detail) => self.print("ok", subject, &detail),
             Err(error) => self.print("warn", subject, &format!("{error:#}")),
@@ -80,7 +80,7 @@ fn check_kernel(checks: &mut Checks) -> Option<()> {
 
     let both =
         || anyhow!("not in use, so every system call on the host runs two hooks instead of one; Linux 6.14 has it");
-    checks.prefer(
+    checks.optional(
         "lock hook",
         capture.has_lock_hook.then(|| "other processes' system calls run one hook".to_owned()).ok_or_else(both),
     );
@@ -91,9 +91,9 @@ fn check_kernel(checks: &mut Checks) -> Option<()> {
         let [emulated, stepped] = [costs.emulated, costs.stepped].map(|cost| f64::from(cost) / 1000.0);
         format!("a hit costs {emulated:.1} us, or {stepped:.1} us on an instruction that must be single-stepped")
     };
-    checks.prefer("uprobes", costs.map(describe).map_err(|error| anyhow!("{error:#}; use --malloc off")));
+    checks.optional("uprobes", costs.map(describe).map_err(|error| anyhow!("{error:#}; use --malloc off")));
     let fallback = || anyhow!("not in use, so every malloc traps twice; Linux 6.13 has them");
-    checks.prefer(
+    checks.optional(
         "uprobe sessions",
         has_sessions?.then(|| "only a sampled malloc traps twice".to_owned()).ok_or_else(fallback),
     );
@@ -107,8 +107,8 @@ fn check_process(checks: &mut Checks, process: &Arc<Process>) -> Option<()> {
     let describe = |places| {
         Ok(format!("{}, with {places} places to probe", memsampler_capture::allocators_of(process)?.join(", ")))
     };
-    checks.prefer("malloc", malloc.and_then(describe));
-    checks.prefer("runtime", check_runtime(process));
+    checks.optional("malloc", malloc.and_then(describe));
+    checks.optional("runtime", check_runtime(process));
     Some(())
 }
 

@@ -27,9 +27,9 @@ pub struct ExplainArgs {
     pub rundown: Rundown,
 }
 
-struct Snapshot(Recording);
+struct SnapshotSink(Recording);
 
-impl Sink for Snapshot {
+impl Sink for SnapshotSink {
     fn chunk(&mut self, chunk: Chunk) {
         self.0.add(chunk).unwrap_or_else(|error| self.warning(error));
     }
@@ -45,11 +45,11 @@ pub fn run(args: &ExplainArgs) -> Result<ExitCode> {
     let process = Arc::new(memsampler_process::find(&args.pid)?);
     let hold = Arc::new(Hold::default());
     let interruption = Interruption::watch(hold.clone())?;
-    let mut snapshot = Snapshot(Recording::default());
+    let mut snapshot = SnapshotSink(Recording::default());
     let is_interrupted = || interruption.is_requested();
-    oom::blame_kill(&process, || {
+    oom::with_kill_check(&process, || {
         memsampler_session::explain(&process, args.rundown.into(), hold, is_interrupted, &mut snapshot)
     })?;
-    reporting::write(&snapshot.0, &Query::default(), format)?;
+    reporting::print_recording(&snapshot.0, &Query::default(), format)?;
     Ok(oom::status(snapshot.0.was_oom_killed()))
 }

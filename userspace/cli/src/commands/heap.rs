@@ -37,7 +37,7 @@ pub struct HeapArgs {
     format: Option<Format>,
 }
 
-/// The runtime counts in whole megabytes.
+/// Parses the buffer's size, which is at least 1 MiB because the runtime counts in whole megabytes.
 fn parse_buffer(text: &str) -> Result<u64, String> {
     let bytes = Some(parse_size(text)?).filter(|bytes| (1 << 20..=MAX_BUFFER).contains(bytes));
     bytes.ok_or_else(|| format!("write a size from 1 MiB to {}", size(MAX_BUFFER)))
@@ -67,14 +67,14 @@ pub fn run(args: &HeapArgs) -> Result<ExitCode> {
     let format = args.format.unwrap_or(Format::Text);
     reporting::check_stdout(format)?;
     let process = Arc::new(memsampler_process::find(&args.pid)?);
-    // Before the process pays for a snapshot that could not be kept.
+    // The output is opened first, so that the process is not paused for a snapshot that could not be saved.
     let mut output = OutputFile::for_recording(args.output.as_deref(), args.format)?;
     let hold = Arc::new(Hold::default());
     let interruption = Interruption::watch(hold.clone())?;
 
     let mut recorder = Recorder(Writer::new(Vec::new()).context("cannot compress the snapshot")?);
     let request = Request { buffer: args.buffer, force: args.force };
-    oom::blame_kill(&process, || {
+    oom::with_kill_check(&process, || {
         memsampler_session::heap::take(&process, request, &hold, || interruption.is_requested(), &mut recorder)
     })?;
     let bytes = &recorder.0.output()[..];
@@ -84,7 +84,7 @@ pub fn run(args: &HeapArgs) -> Result<ExitCode> {
     });
     let query = Query { metric: Some(Metric::GcLive), ..Query::default() };
     let recording = Recording::read(bytes)?;
-    reporting::write(&recording, &query, format)?;
+    reporting::print_recording(&recording, &query, format)?;
     if let Some(path) = saved.transpose()?.flatten() {
         let path = path.display();
         console::say(&format!(

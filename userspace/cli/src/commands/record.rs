@@ -22,7 +22,7 @@ use crate::output::{self, OutputFile};
 use crate::reporting;
 use crate::target::Target;
 use crate::usage::UsageError;
-use descendants::Judge;
+use descendants::LeakChecker;
 use recorder::Recorder;
 
 #[derive(Args)]
@@ -56,7 +56,7 @@ pub struct RecordArgs {
 }
 
 impl RecordArgs {
-    /// Finds now what would otherwise fail once the recording is over.
+    /// Rejects the options that would otherwise fail only once the recording is over.
     fn check(&self) -> Result<()> {
         output::check_recording_name(self.output.as_deref(), "add --format and redirect stdout")?;
         let sees_all = self.live.malloc != Malloc::Off && self.live.min_size.is_none();
@@ -79,7 +79,8 @@ impl RecordArgs {
         options.follow.cpu = self.cpu;
         options.labels = self.labels.iter().map(|(key, value)| Label::new(key, value)).collect();
         if let Some(limit) = self.leak.fail_on_leak {
-            // Bursts or few samples could only give "cannot tell". A running process keeps its budget.
+            // With bursts or few samples the verdict could only be "cannot tell", so a launched command is probed
+            // throughout. A running process keeps its overhead budget.
             if options.follow.launched && self.live.malloc == Malloc::Auto {
                 options.follow.malloc = MallocMode::Probe;
             }
@@ -105,11 +106,12 @@ pub fn run(args: &RecordArgs) -> Result<ExitCode> {
     let mut target = Target::open(&args.live)?;
 
     let options = args.options();
-    let judge =
-        args.leak.fail_on_leak.filter(|_| options.follow.probes_children).map(|limit| Judge::new(&query, limit));
-    let follow_descendants = |judge| Descendants::start(target.process.clone(), target.hold.clone(), &options, judge);
-    let descendants = judge.map(follow_descendants).transpose()?;
-    // A command shares the terminal, and the line would overwrite its output.
+    let checker =
+        args.leak.fail_on_leak.filter(|_| options.follow.probes_children).map(|limit| LeakChecker::new(&query, limit));
+    let follow_descendants =
+        |checker| Descendants::start(target.process.clone(), target.hold.clone(), &options, checker);
+    let descendants = checker.map(follow_descendants).transpose()?;
+    // A launched command shares the terminal, and the progress line would overwrite its output.
     let mut recorder = Recorder::new(output, ProgressLine::new(!options.follow.launched));
     let outcome = target.follow(&options, args.live.duration, &mut recorder, Recorder::show_progress);
     recorder.progress.clear();
@@ -118,22 +120,22 @@ pub fn run(args: &RecordArgs) -> Result<ExitCode> {
     let store = recorder.writer.as_mut().context("cannot compress the recording")?.output();
     let mut recording = store.read_back().context("cannot read the recording back")?;
     let mut verdict = None;
-    let mut is_a_descendants = false;
+    let mut is_descendant = false;
     if let Some(descendants) = descendants {
-        let (judge, unseen) = descendants.finish()?;
-        let decisive = judge.conclude(recording, &unseen)?;
+        let (checker, unseen) = descendants.finish()?;
+        let decisive = checker.conclude(recording, &unseen)?;
         recording = decisive.recording;
         verdict = Some(decisive.verdict);
-        is_a_descendants = decisive.is_descendant;
+        is_descendant = decisive.is_descendant;
     }
-    let query = Query { metric: query.metric.filter(|_| !is_a_descendants || is_always_recorded(&query)), ..query };
-    reporting::write(&recording, &query, format)?;
+    let query = Query { metric: query.metric.filter(|_| !is_descendant || is_always_recorded(&query)), ..query };
+    reporting::print_recording(&recording, &query, format)?;
     if let Some(failure) = store.failure.take() {
         return Err(failure);
     }
     if let Some(path) = saved_path {
         console::say(&format!("saved {0}; for other views: memsampler report {0} --help", path.display()));
-        if is_a_descendants && path.is_file() {
+        if is_descendant && path.is_file() {
             save_beside(&path, &recording)?;
         }
     }
@@ -144,7 +146,7 @@ pub fn run(args: &RecordArgs) -> Result<ExitCode> {
     target.exit_status().map(|status| if status == ExitCode::SUCCESS { leak_status } else { status })
 }
 
-/// The other metrics are recorded for the command alone.
+/// Whether the query's metric is also recorded for descendants, and not only for the command itself.
 fn is_always_recorded(query: &Query) -> bool {
     !matches!(query.metric, Some(Metric::Cpu | Metric::GcAlloc | Metric::GcLive | Metric::Events))
 }

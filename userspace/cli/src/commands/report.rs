@@ -10,7 +10,7 @@ use memsampler_views::View;
 use crate::input;
 use crate::options::view::ReportOptions;
 use crate::output::is_same_file;
-use crate::reporting::{deliver, destination};
+use crate::reporting::{destination, write_report};
 use crate::usage::UsageError;
 
 #[derive(Args)]
@@ -31,7 +31,7 @@ pub fn run(args: &ReportArgs) -> Result<ExitCode> {
     let query = options.query()?;
     let recording = options.load(&args.recording)?;
     let view = View::new(&recording, &query)?;
-    deliver(&view.warnings(format), output, |style, output| format.write(&view, style, output))?;
+    write_report(&view.warnings(format), output, |style, output| format.write(&view, style, output))?;
     Ok(options.leak.status(|limit| view.verdict(limit)))
 }
 
@@ -40,10 +40,10 @@ fn save(args: &ReportArgs, path: &Path) -> Result<()> {
     let usage = |message: &str| UsageError(message.into());
     ensure!(!is_same_file(path, &args.recording), usage("-o names the recording itself; give another path"));
     ensure!(
-        !args.options.shapes_a_report(),
+        !args.options.has_report_options(),
         usage("-o FILE.msrec saves the whole recording, and takes no option of a report; leave those out")
     );
     let recording = input::open(&args.recording, args.options.pid)?;
     let damage = recording.damage.iter().map(|damage| format!("the recording is read only in part: {damage}"));
-    deliver(&damage.collect::<Vec<_>>(), Some(path), |_, output| recording.write_whole(output))
+    write_report(&damage.collect::<Vec<_>>(), Some(path), |_, output| recording.write_whole(output))
 }

@@ -33,7 +33,7 @@ pub struct TopArgs {
     filter: FilterArgs,
 }
 
-struct Watcher {
+struct TopSink {
     top: Top,
     /// Until the attach is done the terminal is left as it is, with its lines of warnings and errors.
     is_on_screen: bool,
@@ -43,17 +43,17 @@ struct Watcher {
     failure: Option<Error>,
 }
 
-impl Watcher {
-    fn keep(&mut self, chunk: &Chunk) -> Result<()> {
+impl TopSink {
+    fn store(&mut self, chunk: &Chunk) -> Result<()> {
         let Some(output) = self.output.as_mut().filter(|_| self.failure.is_none()) else { return Ok(()) };
         let written = self.writer.write(chunk).and_then(|()| output.append(&std::mem::take(self.writer.output())));
         written.map_err(|error| output::write_error(&output.path, &error))
     }
 }
 
-impl Sink for Watcher {
+impl Sink for TopSink {
     fn chunk(&mut self, chunk: Chunk) {
-        if let Err(failure) = self.keep(&chunk) {
+        if let Err(failure) = self.store(&chunk) {
             self.warning(&format!("{failure}, or press s to save it elsewhere"));
             self.failure = Some(failure);
         }
@@ -69,7 +69,7 @@ impl Sink for Watcher {
 }
 
 fn save(path: &Path, recording: &[u8]) -> Result<(), String> {
-    if output::is_a_reports_name(path) {
+    if output::is_report_name(path) {
         return Err("this saves a recording, which ends in .msrec; `memsampler report` makes the other formats".into());
     }
     let written = OutputFile::create(path).and_then(|mut output| output.append(recording));
@@ -79,8 +79,9 @@ fn save(path: &Path, recording: &[u8]) -> Result<(), String> {
     })
 }
 
-/// Gives the file for the recording. That comes before the test for a terminal, since it may move the view to stderr.
-fn prepare(args: &TopArgs) -> Result<Option<OutputFile>> {
+/// Checks the arguments and opens the recording's file. The file is opened before the test for a terminal, since `-o -`
+/// moves the view to stderr.
+fn open_output(args: &TopArgs) -> Result<Option<OutputFile>> {
     let usage = |message: &str| UsageError(message.to_owned());
     ensure!(
         args.live.program.is_empty(),
@@ -90,7 +91,7 @@ fn prepare(args: &TopArgs) -> Result<Option<OutputFile>> {
     output::check_recording_name(args.output.as_deref(), "run `memsampler report` on the recording")?;
     let output = OutputFile::for_recording(args.output.as_deref(), None)?;
     ensure!(
-        io::stdin().is_terminal() && io::stdout().is_terminal() && console::knows_escapes(),
+        io::stdin().is_terminal() && io::stdout().is_terminal() && console::supports_escapes(),
         UsageError(format!(
             "top needs a terminal on stdin and stdout, and a TERM that is not dumb (over ssh, add -t); \
              for the same as a report: sudo memsampler --pid {pid} --duration 30s"
@@ -100,7 +101,7 @@ fn prepare(args: &TopArgs) -> Result<Option<OutputFile>> {
 }
 
 pub fn run(args: &TopArgs) -> Result<ExitCode> {
-    let output = prepare(args)?;
+    let output = open_output(args)?;
     let query = args.filter.query(None)?;
     let mut target = Target::open(&args.live)?;
     let writer = Writer::new(Vec::new()).context("cannot compress the recording")?;
@@ -108,28 +109,28 @@ pub fn run(args: &TopArgs) -> Result<ExitCode> {
     options.follow.cpu = args.cpu;
 
     let terminal = Terminal::guarded();
-    target.interruption.mind(terminal.clone());
-    let look = Look { color: console::wants_color(), unicode: console::knows_unicode() };
+    target.interruption.set_terminal(terminal.clone());
+    let look = Look { color: console::wants_color(), unicode: console::supports_unicode() };
     let top = Top::start(terminal.clone(), look, query.clone(), save).context("cannot start the live view")?;
-    let mut watcher = Watcher { top, is_on_screen: false, output, writer, failure: None };
+    let mut sink = TopSink { top, is_on_screen: false, output, writer, failure: None };
     console::say(&format!("attaching to pid {}...", target.process.pid()));
-    let followed = target.follow(&options, args.live.duration, &mut watcher, |watcher, _, _| {
-        if !std::mem::replace(&mut watcher.is_on_screen, true) {
+    let followed = target.follow(&options, args.live.duration, &mut sink, |sink, _, _| {
+        if !std::mem::replace(&mut sink.is_on_screen, true) {
             terminal.open();
         }
-        watcher.top.is_wanted()
+        sink.top.is_wanted()
     });
-    let outcome = watcher.top.finish();
+    let outcome = sink.top.finish();
     followed?;
 
     let outcome = outcome.context("the live view has failed; `memsampler --pid PID` records without it")?;
-    // After a hang-up there is nobody to read it.
+    // After a hang-up there is no terminal to show the report on.
     if io::stdout().is_terminal() {
-        reporting::write(&outcome.recording, &query, Format::Text)?;
+        reporting::print_recording(&outcome.recording, &query, Format::Text)?;
     }
-    let kept = watcher.output.as_ref().and_then(OutputFile::saved_path).filter(|_| watcher.failure.is_none());
+    let kept = sink.output.as_ref().and_then(OutputFile::saved_path).filter(|_| sink.failure.is_none());
     for path in outcome.saved.into_iter().chain(kept.map(|path| path.display().to_string())) {
         console::say(&format!("saved {path}; for other views: memsampler report {path} --help"));
     }
-    watcher.failure.map_or_else(|| target.exit_status(), Err)
+    sink.failure.map_or_else(|| target.exit_status(), Err)
 }

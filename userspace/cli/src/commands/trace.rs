@@ -105,7 +105,7 @@ pub fn run(args: &LiveArgs) -> Result<ExitCode> {
     while !printing.is_finished() && (!target.interruption.is_requested() || ended.elapsed() < LAST_WAIT) {
         std::thread::sleep(Duration::from_millis(10));
     }
-    // A reader such as `head` may have had enough.
+    // A broken pipe is no error, since a reader such as `head` may exit early.
     if let Some(Ok(Err(error))) = printing.is_finished().then(|| printing.join())
         && error.kind() != ErrorKind::BrokenPipe
     {

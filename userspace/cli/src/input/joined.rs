@@ -7,7 +7,7 @@ use memchr::memmem;
 const GZIP: &[u8] = b"\x1f\x8b\x08";
 /// How a recording begins, and a `.nettrace` file before version 6 and from then on.
 const SIGNATURES: [&[u8]; 3] = [memsampler_recording::SIGNATURE, b"Nettrace\x14\0\0\0!Fast", b"Nettrace\0\0\0\0"];
-/// No signature is longer.
+/// The bytes that are kept between reads. No signature is longer than this.
 const OVERLAP: usize = 32;
 /// How far past the end of the first file to look for another.
 const MAX_SEARCHED: u64 = 64 << 20;
@@ -22,7 +22,7 @@ pub struct Scanner<R> {
 }
 
 /// What follows the place at which a reader has stopped.
-pub enum Rest {
+pub enum TrailingData {
     Nothing,
     /// Another file begins at this offset.
     AnotherFile(u64),
@@ -44,30 +44,31 @@ impl<R: Read> Read for Scanner<R> {
             self.window.drain(..self.window.len().saturating_sub(OVERLAP));
             self.window.extend_from_slice(&buffer[..count]);
             let start = self.offset - self.window.len() as u64;
-            let places = SIGNATURES.iter().flat_map(|signature| memmem::find_iter(&self.window, signature));
-            self.first_signature = places.map(|place| start + place as u64).filter(|&offset| offset > 0).min();
+            let positions = SIGNATURES.iter().flat_map(|signature| memmem::find_iter(&self.window, signature));
+            self.first_signature = positions.map(|position| start + position as u64).filter(|&offset| offset > 0).min();
         }
         Ok(count)
     }
 }
 
-/// A file that was cut short takes the start of the next for its own. So unless it `is_whole`, the next may begin
-/// among the bytes that were read. In a whole file, a signature is just a part of some name or payload.
-pub fn examine_rest(mut input: BufReader<Scanner<impl Read>>, is_whole: bool) -> io::Result<Rest> {
+/// Looks at what follows the place where a reader stopped. The reader of a truncated file takes the start of the next
+/// file for its own data, so unless the first `is_whole`, the next may begin among the bytes that were read. Inside a
+/// whole file, a signature is only a part of some name or payload.
+pub fn check_trailing_data(mut input: BufReader<Scanner<impl Read>>, is_whole: bool) -> io::Result<TrailingData> {
     let unread = input.fill_buf()?.len();
     let end = input.get_ref().offset - unread as u64;
     if !is_whole {
         io::copy(&mut input.by_ref().take(MAX_SEARCHED), &mut io::sink())?;
-        return Ok(input.get_ref().first_signature.map_or(Rest::Nothing, Rest::AnotherFile));
+        return Ok(input.get_ref().first_signature.map_or(TrailingData::Nothing, TrailingData::AnotherFile));
     }
     let mut rest = Vec::new();
     input.take(MAX_SEARCHED).read_to_end(&mut rest)?;
     let next = SIGNATURES.iter().filter_map(|signature| memmem::find(&rest, signature)).min();
     Ok(match next {
-        _ if rest.is_empty() => Rest::Nothing,
-        _ if rest.starts_with(GZIP) => Rest::AnotherFile(end),
-        Some(place) => Rest::AnotherFile(end + place as u64),
-        None => Rest::Unknown(end),
+        _ if rest.is_empty() => TrailingData::Nothing,
+        _ if rest.starts_with(GZIP) => TrailingData::AnotherFile(end),
+        Some(position) => TrailingData::AnotherFile(end + position as u64),
+        None => TrailingData::Unknown(end),
     })
 }
 
@@ -80,8 +81,9 @@ mod tests {
         for signature in SIGNATURES {
             let bytes = [signature, &[7; 100], signature, &[7; 100]].concat();
             for size in 1..=bytes.len() {
-                let rest = examine_rest(BufReader::with_capacity(size, Scanner::new(&bytes[..])), false).unwrap();
-                assert!(matches!(rest, Rest::AnotherFile(offset) if offset as usize == signature.len() + 100));
+                let rest =
+                    check_trailing_data(BufReader::with_capacity(size, Scanner::new(&bytes[..])), false).unwrap();
+                assert!(matches!(rest, TrailingData::AnotherFile(offset) if offset as usize == signature.len() + 100));
             }
         }
     }

@@ -12,10 +12,10 @@ use memsampler_runtimes::{TracedProcess, traced_processes};
 
 use super::process_list::list_processes;
 
-/// From version 6 on, a trace begins so, and may hold many processes.
+/// How a trace begins from version 6 on. Such a trace may hold many processes.
 const VERSION_6_SIGNATURE: &[u8] = b"Nettrace\0\0\0\0";
 
-fn with_remedy(error: Error) -> anyhow::Error {
+fn with_advice(error: Error) -> anyhow::Error {
     match error.kind {
         ErrorKind::UnsupportedVersion(..) => {
             anyhow!("{error}; memsampler reads versions 4 to 6, which dotnet-trace writes")
@@ -26,7 +26,7 @@ fn with_remedy(error: Error) -> anyhow::Error {
 
 pub fn read(mut input: impl BufRead, path: &Path, pid: Option<u32>) -> Result<Recording> {
     if !input.fill_buf()?.starts_with(VERSION_6_SIGNATURE) {
-        return memsampler_session::import_nettrace(input, None).map_err(with_remedy);
+        return memsampler_session::import_nettrace(input, None).map_err(with_advice);
     }
     let processes = processes_in(path)?;
     let listed = list_processes(processes.iter());
@@ -36,11 +36,13 @@ pub fn read(mut input: impl BufRead, path: &Path, pid: Option<u32>) -> Result<Re
             None => bail!("it has no events of a .NET process; record it again with `--profile gc-verbose`"),
         }
     };
-    let mut recording = memsampler_session::import_nettrace(input, Some(chosen.pid)).map_err(with_remedy)?;
+    let mut recording = memsampler_session::import_nettrace(input, Some(chosen.pid)).map_err(with_advice)?;
     if pid.is_none() && processes.len() > 1 {
         let warning = format!("the trace has events of {listed}; --pid chooses one");
-        recording.processes.values_mut().for_each(|record| record.quality.warnings.push(warning.clone()));
-        // With these in it, no verdict takes the first process for the whole trace.
+        for record in recording.processes.values_mut() {
+            record.quality.warnings.push(warning.clone());
+        }
+        // The other processes are listed too, so that no verdict takes the first one for the whole trace.
         for (id, process) in (2..).zip(processes.into_iter().skip(1)) {
             recording.processes.insert(id, ProcessRecord { process: Process { id, ..process }, ..Default::default() });
         }
@@ -51,7 +53,7 @@ pub fn read(mut input: impl BufRead, path: &Path, pid: Option<u32>) -> Result<Re
 /// Reads the file once before the import, to find the processes that have events. The busiest comes first.
 fn processes_in(path: &Path) -> Result<Vec<Process>> {
     ensure!(path.is_file(), "a trace of version 6 is read twice, so it cannot come from a pipe; save it to a file");
-    let processes = traced_processes(BufReader::new(File::open(path)?)).map_err(with_remedy)?;
+    let processes = traced_processes(BufReader::new(File::open(path)?)).map_err(with_advice)?;
     let describe = |TracedProcess { pid, name, .. }| Process { pid, comm: name, ..Process::default() };
     Ok(processes.into_iter().map(describe).collect())
 }

@@ -126,7 +126,7 @@ impl LeakArgs {
 
 impl ReportOptions {
     /// Whether any option but `-o` and `--pid` is given.
-    pub fn shapes_a_report(&self) -> bool {
+    pub fn has_report_options(&self) -> bool {
         let FilterArgs { wanted_labels, focus, ignore, group_by, suppressions } = &self.filter;
         let filters = !(wanted_labels.is_empty() && focus.is_empty() && ignore.is_empty()) || suppressions.is_some();
         let chooses = self.view.metric.is_some() || self.view.format.is_some() || self.from.or(self.to).is_some();

@@ -17,7 +17,7 @@ use crate::console;
 /// The writing end of a pipe or a FIFO.
 pub struct Pipe {
     file: File,
-    /// After `file`, since the relay ends only once that is closed.
+    /// This must be dropped after `file`, since the relay ends only once that is closed.
     relay: Option<Relay>,
 }
 
@@ -64,7 +64,7 @@ impl Relay {
         let thread = std::thread::Builder::new().name("relay".into()).spawn(move || {
             let mut fifo = File::options().write(true).open(fd_path(&fifo))?;
             is_open.store(true, Ordering::Relaxed);
-            // It is too late to refuse this writer, but not a later one.
+            // It is too late to refuse this writer if the lock is taken, but holding the lock refuses a later one.
             let _ = lock(&fifo);
             io::copy(&mut from, &mut fifo)
         })?;

@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 use memsampler_process::{Destination, fd_path, give_to_invoker};
 use rustix::fs::{Access, AtFlags, Mode, OFlags};
 
-use super::earlier;
-use super::lock::{lock, second_writer};
+use super::backup;
+use super::lock::{already_locked, lock};
 use crate::console;
 
 pub struct RegularFile {
-    place: Destination,
+    destination: Destination,
     /// The file that has the name now. It is locked.
     file: File,
     state: State,
@@ -26,31 +26,32 @@ enum State {
     Empty,
     /// The file has old contents. If they must be kept, this is their folder as the user knows it.
     Occupied {
-        keep_in: Option<PathBuf>,
+        backup_folder: Option<PathBuf>,
     },
     Written,
 }
 
 impl RegularFile {
     /// The file is private, since it tells much about the target, and belongs to whoever called sudo.
-    pub fn create(place: Destination) -> io::Result<Self> {
+    pub fn create(destination: Destination) -> io::Result<Self> {
         let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let file = File::from(rustix::fs::openat(&place.folder, &place.name, flags, Mode::RUSR | Mode::WUSR)?);
+        let file =
+            File::from(rustix::fs::openat(&destination.folder, &destination.name, flags, Mode::RUSR | Mode::WUSR)?);
         lock(&file)?;
         give_to_invoker(&file);
-        Ok(Self { place, file, state: State::Created })
+        Ok(Self { destination, file, state: State::Created })
     }
 
     /// Prepares to replace `file`, which `path` led to. A recording never destroys what was there.
-    pub fn replace(path: &Path, place: Destination, file: File, is_recording: bool) -> io::Result<Self> {
+    pub fn replace(path: &Path, destination: Destination, file: File, is_recording: bool) -> io::Result<Self> {
         lock(&file)?;
-        let mut output = Self { place, file, state: State::Empty };
+        let mut output = Self { destination, file, state: State::Empty };
         // The last holder of the lock may have given the name to another file.
-        if !output.has_its_name() {
-            return Err(second_writer());
+        if !output.is_at_path() {
+            return Err(already_locked());
         }
         if output.file.metadata()?.len() > 0 {
-            let folder = &output.place.folder;
+            let folder = &output.destination.folder;
             rustix::fs::accessat(folder, ".", Access::WRITE_OK, AtFlags::EACCESS).map_err(|error| {
                 io::Error::other(format!("it is replaced by way of a new file, and its folder takes none ({error})"))
             })?;
@@ -58,8 +59,8 @@ impl RegularFile {
                 Some(parent) if !path.is_symlink() => parent.to_owned(),
                 _ => std::fs::read_link(fd_path(folder))?,
             };
-            let must_keep = is_recording || earlier::is_irreplaceable(&output.file)?;
-            output.state = State::Occupied { keep_in: must_keep.then_some(known_folder) };
+            let must_keep = is_recording || backup::is_irreplaceable(&output.file)?;
+            output.state = State::Occupied { backup_folder: must_keep.then_some(known_folder) };
         }
         Ok(output)
     }
@@ -68,12 +69,12 @@ impl RegularFile {
         &self.file
     }
 
-    /// By the open folder, since the user's path could lead elsewhere by now.
+    /// Returns the file's path through the open folder, since the user's path could lead elsewhere by now.
     fn path(&self) -> PathBuf {
-        fd_path(&self.place.folder).join(&self.place.name)
+        fd_path(&self.destination.folder).join(&self.destination.name)
     }
 
-    fn has_its_name(&self) -> bool {
+    fn is_at_path(&self) -> bool {
         let identity = |file: std::fs::Metadata| (file.dev(), file.ino());
         let named = self.path().symlink_metadata().map(identity);
         named.is_ok_and(|named| self.file.metadata().map(identity).is_ok_and(|open| open == named))
@@ -87,36 +88,37 @@ impl RegularFile {
                 let _ = self.file.set_permissions(Permissions::from_mode(0o600));
                 write(&mut self.file).inspect_err(|_| _ = self.file.set_len(0))?;
             }
-            State::Occupied { keep_in } => self.file = self.write_successor(keep_in.as_deref(), write)?,
+            State::Occupied { backup_folder } => self.file = self.write_replacement(backup_folder.as_deref(), write)?,
         }
         self.state = State::Written;
         Ok(())
     }
 
     /// Writes a new file, which takes the name only once that has succeeded.
-    fn write_successor(
+    fn write_replacement(
         &self,
-        keep_in: Option<&Path>,
+        backup_folder: Option<&Path>,
         write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
     ) -> io::Result<File> {
-        let mut successor = tempfile::Builder::new().prefix(".memsampler-").tempfile_in(fd_path(&self.place.folder))?;
-        lock(successor.as_file())?;
-        give_to_invoker(&successor);
-        write(successor.as_file_mut())?;
+        let mut replacement =
+            tempfile::Builder::new().prefix(".memsampler-").tempfile_in(fd_path(&self.destination.folder))?;
+        lock(replacement.as_file())?;
+        give_to_invoker(&replacement);
+        write(replacement.as_file_mut())?;
         // A network file system may tell of a full disk only now.
-        successor.as_file().sync_data()?;
-        let Some(folder) = keep_in else { return Ok(successor.persist(self.path())?) };
-        if let Some(kept) = earlier::set_aside(&self.path())? {
-            let old = folder.join(&self.place.name);
+        replacement.as_file().sync_data()?;
+        let Some(folder) = backup_folder else { return Ok(replacement.persist(self.path())?) };
+        if let Some(kept) = backup::rename_to_backup(&self.path())? {
+            let old = folder.join(&self.destination.name);
             console::say(&format!("kept the earlier {} as {}", old.display(), folder.join(kept).display()));
         }
-        Ok(successor.persist_noclobber(self.path())?)
+        Ok(replacement.persist_noclobber(self.path())?)
     }
 }
 
 impl Drop for RegularFile {
     fn drop(&mut self) {
-        if matches!(self.state, State::Created) && self.has_its_name() {
+        if matches!(self.state, State::Created) && self.is_at_path() {
             let _ = std::fs::remove_file(self.path());
         }
     }

@@ -1,4 +1,4 @@
-//! Made-up memory, for tests of what no real process can be relied on to have.
+//! Fake memory, for tests of states that a real process cannot be put in reliably.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -20,9 +20,9 @@ impl FakeMemory {
     pub fn write(&mut self, mut address: u64, mut bytes: &[u8]) {
         while !bytes.is_empty() {
             let page = self.pages.entry(address / PAGE).or_default().get_or_insert_with(|| vec![0; PAGE as usize]);
-            let room = &mut page[(address % PAGE) as usize..];
-            let count = room.len().min(bytes.len());
-            room[..count].copy_from_slice(&bytes[..count]);
+            let rest = &mut page[(address % PAGE) as usize..];
+            let count = rest.len().min(bytes.len());
+            rest[..count].copy_from_slice(&bytes[..count]);
             address += count as u64;
             bytes = &bytes[count..];
         }

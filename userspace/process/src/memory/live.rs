@@ -51,8 +51,8 @@ impl LiveMemory {
         self.reads_out_of_reach.load(Ordering::Relaxed)
     }
 
-    /// As [`TargetMemory::read`], but a page that cannot be read becomes zeros. A stack has such holes wherever a large
-    /// local array is unused. It returns the length up to the last byte that could be read.
+    /// Like [`TargetMemory::read`], but a page that cannot be read becomes zeros. A stack has such holes wherever a
+    /// large local array is unused. Returns the length up to the last byte that could be read.
     pub fn read_across_holes(&self, address: u64, buffer: &mut [u8]) -> usize {
         buffer.fill(0);
         let mut done = 0;
@@ -77,7 +77,7 @@ impl LiveMemory {
         let bytes_read = self.pagemap.read_at(wanted.as_flattened_mut(), address / page_size as u64 * 8).unwrap_or(0);
         let mut states = wanted[..bytes_read / 8].iter().map(|entry| decode(u64::from_ne_bytes(*entry)));
         let Some(first) = states.next() else {
-            // The file also ends where user space does.
+            // `pagemap` also gives an empty read for an address beyond user space.
             return (if self.is_gone() { Page::OutOfReach } else { Page::Absent }, length);
         };
         let pages = 1 + states.take_while(|&state| state == first).count();

@@ -16,7 +16,7 @@ const MAX_OPEN_FILES: usize = 4;
 #[derive(Debug)]
 pub(super) struct MappedFiles {
     process: Process,
-    /// The oldest comes first.
+    /// The open files, with the oldest first.
     open: Mutex<VecDeque<Arc<OpenFile>>>,
 }
 
@@ -57,7 +57,7 @@ impl MappedFiles {
             return Some(known.clone());
         }
         let file = self.process.open_mapped(mapping).ok()?;
-        let new = Arc::new(OpenFile { id: mapping.file, is_tmpfs: tmpfs::holds(&file), file });
+        let new = Arc::new(OpenFile { id: mapping.file, is_tmpfs: tmpfs::contains(&file), file });
         let mut open = lock(&self.open);
         if open.len() >= MAX_OPEN_FILES {
             open.pop_front();
@@ -72,7 +72,8 @@ fn is_still_mapped(process: &Process, mapping: &Mapping) -> bool {
     let link = format!("map_files/{:x}-{:x}", mapping.start, mapping.end);
     match rustix::fs::readlinkat(&process.dir, link, Vec::new()) {
         Ok(path) => path.to_string_lossy() == mapping.name,
-        // Only the main thread has these links, so without it the age of the list has to do.
+        // Only the main thread has these links. Once it has exited, the cached mapping is trusted until the list
+        // expires.
         Err(_) => process.has_lost_main_thread(),
     }
 }

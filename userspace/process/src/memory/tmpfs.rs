@@ -12,7 +12,7 @@ use crate::host::page_size;
 const TMPFS_MAGIC: u32 = 0x0102_1994;
 
 /// Whether `file` is on a tmpfs.
-pub(super) fn holds(file: &File) -> bool {
+pub(super) fn contains(file: &File) -> bool {
     rustix::fs::fstatfs(file).is_ok_and(|system| system.f_type as u32 == TMPFS_MAGIC)
 }
 

@@ -10,7 +10,7 @@ pub struct HeapSnapshot {
     /// The process.
     #[prost(uint32, tag = "1")]
     pub process: u32,
-    /// When.
+    /// The time from the start of the recording.
     #[prost(uint64, tag = "2")]
     pub time: u64,
     /// Whole values of `gc-live`, not changes.

@@ -38,7 +38,7 @@ pub struct Profile {
     /// For each sample in turn, one value of each type.
     #[prost(sint64, repeated, tag = "11")]
     pub values: Vec<i64>,
-    /// The metric to show unasked.
+    /// The metric to show by default.
     #[prost(enumeration = "super::Metric", optional, tag = "12")]
     pub default_metric: Option<i32>,
 }

@@ -11,7 +11,7 @@ pub struct Quality {
     /// Stacks taken.
     #[prost(uint64, tag = "2")]
     pub samples: u64,
-    /// Events that the kernel side had no room for.
+    /// Events that did not fit into the kernel side's ring.
     #[prost(uint64, tag = "3")]
     pub lost_events: u64,
     /// Events that kept their bytes, but lost their stack.
@@ -77,7 +77,7 @@ pub struct Quality {
 }
 
 impl Quality {
-    /// One of the `warnings` of an agent's window. Readers go by these very words, so they never change.
+    /// One of the `warnings` of an agent's window. Readers match this exact text, so it must never change.
     pub(crate) const EARLIER_GAPS: &str =
         "malloc was watched with gaps before this recording began, so older blocks are candidates, not proven leaks";
 

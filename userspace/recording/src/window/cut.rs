@@ -12,7 +12,9 @@ fn shifted(interval: &Interval, process: u32, start: u64) -> Interval {
     let mut changes = interval.changes.clone();
     for changes in &mut changes {
         let earliest = u32::from(!has_level(changes.metric));
-        changes.born.iter_mut().for_each(|born| *born = born.saturating_sub((start / SECOND) as u32).max(earliest));
+        for born in &mut changes.born {
+            *born = born.saturating_sub((start / SECOND) as u32).max(earliest);
+        }
     }
     let [from, end] = [interval.start, interval.end].map(|time| time.saturating_sub(start));
     let peak_time = interval.peak_time.map(|time| time.saturating_sub(start));
@@ -25,7 +27,9 @@ impl History {
         let start = from.time.max(self.start.time).min(to.time) / SECOND * SECOND;
         let process = self.process.id;
         let mut base = self.base.clone();
-        self.steps_between(Mark::default(), from).for_each(|step| base.fold(step));
+        for step in self.steps_between(Mark::default(), from) {
+            base.fold(step);
+        }
 
         let mut record = ProcessRecord {
             process: Process {

@@ -12,13 +12,14 @@ use crate::chunk::Chunk;
 use crate::schema::{Collection, Event, FinalizerRun, Header, Interval, Ledger, Metric, Process, Quality, Timeline};
 use crate::tables::Tables;
 
-/// About 3 MB. A process that changes more than this in the time that is kept has a shorter history.
-const ROOM: usize = 1 << 16;
+/// The limit on the rows that are kept, which take about 3 MB. A process that makes more within the kept time has a
+/// shorter history.
+const MAX_ROWS: usize = 1 << 16;
 /// An entry of the timeline, a ledger or an interval takes about as much memory as this many rows.
 const ROWS_PER_RECORD: usize = 8;
 /// Ledgers older than this are thinned.
 const RECENT: u64 = 60 * SECOND;
-/// The old part has about this many ledgers, and where room is short this many intervals.
+/// The old part of a history is thinned to about this many ledgers, and past `MAX_ROWS` also to this many intervals.
 const STEPS: u64 = 60;
 
 /// Whether a metric's sum is a level, as opposed to a count of what happened.
@@ -53,19 +54,20 @@ impl Step {
     }
 }
 
-/// All that is left of the steps before some mark.
+/// The sum of the steps before some mark, which themselves are no longer kept.
 #[derive(Clone, Default)]
 pub(super) struct Base {
     pub(super) levels: Sums,
-    /// The latest word on how malloc is watched.
+    /// The name of the latest event that says how malloc is watched.
     pub(super) coverage: Option<String>,
     pub(super) has_gaps: bool,
 }
 
 impl Base {
     pub(super) fn fold(&mut self, step: &Step) {
-        let levels = step.interval.changes.iter().filter(|changes| has_level(changes.metric));
-        levels.for_each(|changes| self.levels.add(changes, |_| 0));
+        for changes in step.interval.changes.iter().filter(|changes| has_level(changes.metric)) {
+            self.levels.add(changes, |_| 0);
+        }
         for event in step.timeline.events.iter().filter(|event| event.is_coverage()) {
             self.has_gaps |= self.coverage.is_some() && event.name == Event::MALLOC_UNWATCHED;
             self.coverage = Some(event.name.clone());
@@ -136,7 +138,7 @@ impl History {
         self.steps.push_back(Step { number, ..step });
     }
 
-    /// Who it is about.
+    /// Returns the process that it describes.
     pub fn process(&self) -> &Process {
         &self.process
     }
@@ -168,21 +170,21 @@ impl History {
         amounts.fold(0, u64::saturating_add)
     }
 
-    /// Whether it has outgrown its room, so that a window should be cut early.
+    /// Whether it is far over its size limit, so that a window should be cut early.
     pub fn is_full(&self) -> bool {
-        self.weight + self.ledgers.len() * ROWS_PER_RECORD > 2 * ROOM
+        self.weight + self.ledgers.len() * ROWS_PER_RECORD > 2 * MAX_ROWS
     }
 
-    /// Lets go of what is more than `keep` nanoseconds old, or has no room, but of nothing after `needed`.
+    /// Drops what is more than `keep` nanoseconds old or exceeds the size limit, but nothing after `needed`.
     pub fn trim(&mut self, keep: u64, needed: Mark) {
         let stride = (keep / STEPS).max(1);
-        if self.weight > ROOM {
+        if self.weight > MAX_ROWS {
             self.coarsen(stride, needed);
         }
         let oldest = self.end.time.saturating_sub(keep).min(needed.time) / SECOND * SECOND;
-        let is_spare =
-            |step: &Step, weight| step.number < needed.steps && (step.interval.end <= oldest || weight > ROOM);
-        while self.steps.front().is_some_and(|step| is_spare(step, self.weight)) {
+        let can_drop =
+            |step: &Step, weight| step.number < needed.steps && (step.interval.end <= oldest || weight > MAX_ROWS);
+        while self.steps.front().is_some_and(|step| can_drop(step, self.weight)) {
             let Some(step) = self.steps.pop_front() else { break };
             self.weight -= step.weight();
             self.base.fold(&step);
@@ -206,12 +208,16 @@ impl History {
         };
         let join = |run: &mut [Step]| {
             let mut intervals: Vec<_> = run.iter_mut().map(|step| std::mem::take(&mut step.interval)).collect();
-            // What is only counted is never released, so its births can be merged too.
+            // A metric that only counts is never released, so its birth times can be merged too.
             let born = (intervals.first()?.start / SECOND) as u32 + 1;
             let counts = intervals.iter_mut().flat_map(|interval| &mut interval.changes);
-            counts.filter(|changes| !has_level(changes.metric)).for_each(|changes| changes.born.fill(born));
+            for changes in counts.filter(|changes| !has_level(changes.metric)) {
+                changes.born.fill(born);
+            }
             let mut timeline = Timeline::default();
-            run.iter().for_each(|step| append(&mut timeline, &step.timeline, 0));
+            for step in run.iter() {
+                append(&mut timeline, &step.timeline, 0);
+            }
             Some(Step { number: run.last()?.number, interval: merge(&mut intervals)?, timeline })
         };
         let old = self.steps.partition_point(|step| step.number < until.steps);

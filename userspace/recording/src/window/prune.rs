@@ -25,28 +25,47 @@ fn push<T>(table: &mut Vec<T>, entry: T) -> u32 {
 
 impl<'a> Pruner<'a> {
     pub(super) fn new(old: &'a Tables) -> Self {
-        let (definitions, modules, frames, stacks, nodes, label_sets) = Default::default();
-        Self { old, definitions, modules, frames, stacks, nodes, label_sets }
+        Self {
+            old,
+            definitions: Definitions::default(),
+            modules: HashMap::new(),
+            frames: HashMap::new(),
+            stacks: HashMap::new(),
+            nodes: HashMap::new(),
+            label_sets: HashMap::new(),
+        }
     }
 
-    fn stack(&mut self, stack: u32) -> u32 {
-        let Self { old, definitions: new, modules, frames, nodes, .. } = self;
-        *self.stacks.entry(stack).or_insert_with(|| {
-            let ids: Vec<u32> = old.frame_ids(stack).collect();
-            ids.into_iter().rev().fold(0, |caller, id| {
-                *nodes.entry((caller, id)).or_insert_with(|| {
-                    let frame = *frames.entry(id).or_insert_with(|| {
-                        let frame = old.frame(id).cloned().unwrap_or_default();
-                        let module = old.module_of(&frame).map_or(0, |module| {
-                            *modules.entry(frame.module).or_insert_with(|| push(&mut new.modules, module.clone()))
-                        });
-                        push(&mut new.frames, Frame { module, ..frame })
-                    });
-                    new.stack_callers.push(caller);
-                    push(&mut new.stack_frames, frame)
-                })
-            })
+    fn frame(&mut self, id: u32) -> u32 {
+        let Self { old, definitions: new, modules, .. } = self;
+        *self.frames.entry(id).or_insert_with(|| {
+            let frame = old.frame(id).cloned().unwrap_or_default();
+            let module = old.module_of(&frame).map_or(0, |module| {
+                *modules.entry(frame.module).or_insert_with(|| push(&mut new.modules, module.clone()))
+            });
+            push(&mut new.frames, Frame { module, ..frame })
         })
+    }
+
+    fn node(&mut self, caller: u32, old_frame: u32) -> u32 {
+        if let Some(&known) = self.nodes.get(&(caller, old_frame)) {
+            return known;
+        }
+        let frame = self.frame(old_frame);
+        self.definitions.stack_callers.push(caller);
+        let node = push(&mut self.definitions.stack_frames, frame);
+        self.nodes.insert((caller, old_frame), node);
+        node
+    }
+
+    fn stack(&mut self, old_stack: u32) -> u32 {
+        if let Some(&known) = self.stacks.get(&old_stack) {
+            return known;
+        }
+        let ids: Vec<u32> = self.old.frame_ids(old_stack).collect();
+        let stack = ids.into_iter().rev().fold(0, |caller, id| self.node(caller, id));
+        self.stacks.insert(old_stack, stack);
+        stack
     }
 
     fn label_set(&mut self, set: u32) -> u32 {
@@ -58,8 +77,12 @@ impl<'a> Pruner<'a> {
 
     pub(super) fn renumber(&mut self, record: &mut ProcessRecord) {
         for changes in record.intervals.iter_mut().flat_map(|interval| &mut interval.changes) {
-            changes.stacks.iter_mut().for_each(|stack| *stack = self.stack(*stack));
-            changes.label_sets.iter_mut().for_each(|set| *set = self.label_set(*set));
+            for stack in &mut changes.stacks {
+                *stack = self.stack(*stack);
+            }
+            for set in &mut changes.label_sets {
+                *set = self.label_set(*set);
+            }
         }
         for event in &mut record.timeline.events {
             event.stack = self.stack(event.stack);

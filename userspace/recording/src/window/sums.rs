@@ -13,7 +13,7 @@ pub(super) fn rows(changes: &Changes) -> usize {
     changes.values.len().max(changes.samples.len())
 }
 
-/// The sum of any number of changes. A row that comes to nothing takes no room.
+/// The sum of any number of changes. A row that sums to zero is removed.
 #[derive(Debug, Clone, Default)]
 pub struct Sums(BTreeMap<Charge, Amount>);
 
@@ -55,13 +55,15 @@ impl Sums {
     }
 }
 
-/// One interval in the place of several in a row, which may be left empty.
+/// Merges consecutive intervals into one. The originals may be left empty.
 pub fn merge(run: &mut [Interval]) -> Option<Interval> {
     if let [only] = run {
         return Some(std::mem::take(only));
     }
     let mut sums = Sums::default();
-    run.iter().flat_map(|interval| &interval.changes).for_each(|changes| sums.add(changes, |born| born));
+    for changes in run.iter().flat_map(|interval| &interval.changes) {
+        sums.add(changes, |born| born);
+    }
     let first = run.first()?;
     let last = run.last()?;
     let peak_time = run.iter().rev().find_map(|interval| interval.peak_time);

@@ -14,7 +14,7 @@ const MAX_FILE_BYTES: u64 = 2 << 30;
 const MAX_TOTAL_BYTES: u64 = 4 << 30;
 const PARTIAL: &str = "partial";
 const WHOLE: &str = "debug";
-/// No download lasts this long, so its process was killed.
+/// A partial file of this age was left by a killed process, since no download lasts so long.
 const ABANDONED: Duration = Duration::from_secs(3600);
 
 /// The folder that keeps downloads.
@@ -25,7 +25,7 @@ pub struct Cache {
 }
 
 impl Cache {
-    /// The user's, if the environment says where that is. It is created with the first download.
+    /// Returns the user's cache, if the environment says where that is. The folder is created with the first download.
     pub fn of_user() -> Option<Self> {
         let variable = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
         let base = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")))?;
@@ -42,7 +42,7 @@ impl Cache {
 
     pub(crate) fn get(&self, build_id: &[u8]) -> Option<DebugFile> {
         let file = check(&self.path(build_id), build_id).ok()?;
-        // The time says what was used last. A read-only cache works without it.
+        // The modification time records the last use, for eviction. A read-only cache works without it.
         let _ = File::open(&file.path).and_then(|file| file.set_modified(SystemTime::now()));
         Some(file)
     }
@@ -74,13 +74,13 @@ impl Cache {
         }
         let file = DebugFile { path: self.path(build_id), ..check(partial.path(), build_id)? };
         partial.as_file().sync_all().map_err(unwritable)?;
-        self.make_room(size);
+        self.evict(size);
         partial.persist(&file.path).map_err(|error| unwritable(error.error))?;
         Ok(file)
     }
 
     /// Removes the files that were used longest ago.
-    fn make_room(&self, mut total: u64) {
+    fn evict(&self, mut total: u64) {
         let entries = self.folder.read_dir().into_iter().flatten().flatten();
         let describe = |entry: std::fs::DirEntry| {
             let file = entry.metadata().ok()?;

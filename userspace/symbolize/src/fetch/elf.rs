@@ -11,7 +11,7 @@ use object::{Endianness, Object, ObjectSection, ReadCache};
 
 const PAGE: u64 = 4096;
 
-/// From the least useful to the most.
+/// What a file can contribute, from the least useful to the most.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Contents {
     Stripped,
@@ -72,7 +72,9 @@ impl DebugFile {
             let address = match (module.address, segment.offset) {
                 (Some(mapped_at), _) => mapped_at.checked_add(in_mapping)?,
                 (None, Some(segment_offset)) => start.checked_add(offset.checked_sub(segment_offset)?)?,
-                // An older recording leaves only this: a mapping of the segment's size is the whole segment.
+                // Early recordings of format version 1 and imported pprof files have no `Module::address`, and a
+                // debug-only file has no offsets. A mapping of exactly the segment's size is then taken to be the whole
+                // segment.
                 (None, None) => {
                     let first_page = start - start % PAGE;
                     let is_whole =

@@ -8,7 +8,7 @@ use crate::build_id::debug_file_path;
 use crate::fetch::elf::{Contents, DebugFile};
 use crate::fetch::library::Library;
 
-/// For each folder that the user gives.
+/// The limit on the entries that are searched in each folder that the user gives.
 const MAX_ENTRIES: usize = 200_000;
 
 pub(crate) struct Search<'a> {
@@ -26,12 +26,12 @@ impl<'a> Search<'a> {
         let found = ids.clone().map(|id| (id, None)).collect();
         let mut search = Self { libraries, has_folders: !folders.is_empty(), found, other_builds: HashMap::new() };
         for folder in folders {
-            // These are found even in a folder that is too large to search.
+            // The standard paths are tried first, so that they are found even in a folder that is too large to search.
             for path in ids.clone().filter_map(debug_file_path) {
                 search.consider(&folder.join(path));
             }
-            if let Err(trouble) = search.walk(folder) {
-                say(format!("warning: not all of {} was searched for symbols: {trouble}", folder.display()));
+            if let Err(error) = search.walk(folder) {
+                say(format!("warning: not all of {} was searched for symbols: {error}", folder.display()));
             }
         }
         search

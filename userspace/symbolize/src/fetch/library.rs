@@ -19,17 +19,17 @@ const BUILD_ID_BYTES: std::ops::RangeInclusive<usize> = 4..=64;
 #[derive(Default)]
 pub(crate) struct Library {
     pub name: String,
-    /// Empty if it has none that can be used.
+    /// The build id, or nothing if it has no usable one.
     pub build_id: Vec<u8>,
-    /// Those without a line.
+    /// The ids of its frames that have no line.
     frames: Vec<u32>,
     /// How many of them have no name either.
     pub nameless: usize,
 }
 
 impl Library {
-    /// Those with the most nameless frames come first.
-    pub fn lacking_symbols(tables: &Tables) -> Vec<Self> {
+    /// Returns the libraries that lack names or lines, those with the most nameless frames first.
+    pub fn missing_symbols(tables: &Tables) -> Vec<Self> {
         let place = |frame: &Frame| (frame.module, frame.offset);
         let has_dwarf: HashSet<_> = tables.frames().iter().filter(|frame| frame.inlined).map(place).collect();
         let mut libraries = BTreeMap::<_, Self>::new();
@@ -52,7 +52,7 @@ impl Library {
         libraries
     }
 
-    /// What replaces its frames, and a line for the user.
+    /// Returns the replacements for its frames, and a summary for the user.
     pub fn describe(&self, tables: &Tables, file: &DebugFile, folders: &[PathBuf]) -> (Vec<(u32, Vec<Frame>)>, String) {
         let names = FileNames::new(&file.path, folders);
         let mut replacements = Vec::new();

@@ -28,12 +28,12 @@ pub enum Protocol {
     Ssqp,
 }
 
-/// It does not repeat the URL, in which it cannot tell what is secret.
+/// A URL that cannot be used. The message leaves the URL out, because any part of it may be a secret.
 #[derive(Debug, thiserror::Error)]
 #[error("it must read http[s]://[USER:PASSWORD@]HOST[:PORT][/PATH], with any of @/?# in the password percent-encoded")]
 pub struct BadUrl;
 
-/// Why a server gave no file. Each but the last reads after the server's name.
+/// Why a server gave no file. Each message but the last continues a sentence that begins with the server's name.
 #[derive(Debug, Clone, thiserror::Error)]
 pub(crate) enum Failure {
     #[error("does not have them")]
@@ -92,8 +92,8 @@ pub struct Server {
     query: String,
     authorization: Option<String>,
     agent: Agent,
-    /// Why it is not asked again: each library would wait for the same timeout.
-    outage: Option<Failure>,
+    /// A failure after which the server is not asked again, since each library would wait for the same timeout.
+    fatal_failure: Option<Failure>,
 }
 
 impl Server {
@@ -129,12 +129,14 @@ impl Server {
             query: uri.query().map(|query| format!("?{query}")).unwrap_or_default(),
             authorization: user.map(basic_authorization),
             agent: config.build().new_agent(),
-            outage: None,
+            fatal_failure: None,
         })
     }
 
     pub(crate) fn request(&self, build_id: &[u8]) -> Result<Download, Failure> {
-        self.outage.clone().map_or(Ok(()), Err)?;
+        if let Some(failure) = &self.fatal_failure {
+            return Err(failure.clone());
+        }
         let key = match self.protocol {
             Protocol::Debuginfod => format!("buildid/{}/debuginfo", hex(build_id)),
             Protocol::Ssqp => format!("_.debug/elf-buildid-sym-{:0<40}/_.debug", hex(build_id)),
@@ -148,16 +150,18 @@ impl Server {
         Ok(Download { size: body.content_length(), body: Box::new(body.into_reader()) })
     }
 
-    pub(crate) fn note(&mut self, failure: &Failure) {
+    pub(crate) fn record_failure(&mut self, failure: &Failure) {
         if matches!(failure, Failure::Unreachable(_) | Failure::Slow) {
-            self.outage = Some(failure.clone());
+            self.fatal_failure = Some(failure.clone());
         }
     }
 }
 
 fn basic_authorization(user: &str) -> String {
     let mut credentials: Vec<u8> = percent_encoding::percent_decode_str(user).collect();
-    credentials.extend((!user.contains(':')).then_some(b':'));
+    if !user.contains(':') {
+        credentials.push(b':');
+    }
     format!("Basic {}", base64::engine::general_purpose::STANDARD.encode(credentials))
 }
 

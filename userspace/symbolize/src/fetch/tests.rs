@@ -68,7 +68,7 @@ fn a_silent_server_is_given_up_and_not_asked_again() {
     let mut server = Server::with_timeout(Protocol::Ssqp, &url, Duration::from_millis(50)).unwrap();
     let failure = server.request(&ID).err().unwrap();
     assert!(matches!(failure, Failure::Slow), "{failure}");
-    server.note(&failure);
+    server.record_failure(&failure);
     drop(listener);
     assert!(matches!(server.request(&ID), Err(Failure::Slow)));
 }

@@ -1,4 +1,5 @@
-//! Names from files that list code. An entry comes late, and its time is known only to lie between two looks at the file.
+//! Names from files that list code, such as perf maps. An entry comes late, and its time is known only to lie between
+//! two reads of the file.
 //!
 //! So a frame gets a name only if that code was at its address whenever the frame was seen, and a frame that a late entry
 //! shows to be misnamed gets the right name or none.
@@ -15,53 +16,58 @@ use crate::jit::process_code::ProcessCode;
 
 impl ProcessCode {
     /// Applies an entry of a perf map or a jitdump, also to the frames that have been seen since it was written.
-    pub fn learn(&mut self, catalog: &mut Catalog, news: CodeNews) {
-        let weight = news.change.weight();
-        let CodeNews { since, until, change } = news;
-        let (mut vacated, arrival) = match change {
+    pub fn learn(&mut self, catalog: &mut Catalog, update: CodeNews) {
+        let weight = update.change.weight();
+        let CodeNews { since, until, change } = update;
+        let (mut removed, added) = match change {
             CodeChange::Listed(code, parts) => {
                 (Vec::new(), Some((code.start, Method::listed(code, parts, until, weight))))
             }
             CodeChange::Moved { from, to } => {
                 let method = self.methods.take(from.start);
-                let old = method.as_ref().map(|method| method.known_span(from.start));
-                let mut vacated = self.methods.unlist(&from, u64::MAX);
+                let old = method.as_ref().map(|method| method.known_range(from.start));
+                let mut removed = self.methods.remove_listed(&from, u64::MAX);
                 let is_known = old.as_ref() == Some(&from);
-                vacated.extend(old);
+                removed.extend(old);
                 if !is_known {
-                    vacated.extend(self.methods.unlist(&(to..to.saturating_add(from.end - from.start)), u64::MAX));
+                    removed
+                        .extend(self.methods.remove_listed(&(to..to.saturating_add(from.end - from.start)), u64::MAX));
                 }
-                (vacated, method.filter(|_| is_known).map(|method| (to, method.moved(to, until))))
+                (removed, method.filter(|_| is_known).map(|method| (to, method.moved(to, until))))
             }
-            CodeChange::Gone(span) => (self.methods.unlist(&span, u64::MAX), None),
+            CodeChange::Gone(range) => (self.methods.remove_listed(&range, u64::MAX), None),
         };
-        let arrival = arrival.filter(|(start, method)| !self.methods.has(*start, method));
-        let taken = arrival.map(|(start, method)| {
-            let span = method.known_span(start);
-            vacated.extend(self.methods.put(start, method));
-            span
+        let added = added.filter(|(start, method)| !self.methods.has(*start, method));
+        let added_range = added.map(|(start, method)| {
+            let range = method.known_range(start);
+            removed.extend(self.methods.put(start, method));
+            range
         });
-        vacated.iter().for_each(|span| self.doubts.add(span.clone(), until));
-        vacated.into_iter().chain(taken).for_each(|span| self.revise(catalog, span, since));
+        for range in &removed {
+            self.reused.add(range.clone(), until);
+        }
+        for range in removed.into_iter().chain(added_range) {
+            self.update_frames(catalog, range, since);
+        }
     }
 
     /// Forgets listed code whose memory is gone, since no file says so.
     pub fn follow(&mut self, time: u64, change: &Change) {
-        if let Change::Unmapped(span) = change {
-            for old in self.methods.unlist(span, time) {
+        if let Change::Unmapped(range) = change {
+            for old in self.methods.remove_listed(range, time) {
                 self.forget_frames(old, |frame| frame.is_certain);
             }
         }
     }
 
-    /// The code in `span` has changed, no earlier than `since`.
-    fn revise(&mut self, catalog: &mut Catalog, span: AddrRange, since: u64) {
-        let addresses: Vec<u64> = self.managed_frames.range(span).map(|(&address, _)| address).collect();
+    /// Corrects the frames in `range`, whose code changed no earlier than `since`.
+    fn update_frames(&mut self, catalog: &mut Catalog, range: AddrRange, since: u64) {
+        let addresses: Vec<u64> = self.managed_frames.range(range).map(|(&address, _)| address).collect();
         for address in addresses {
             let Some(mut known) = self.managed_frames.remove(&address).filter(|known| known.last_seen >= since) else {
                 continue;
             };
-            if known.first_seen >= since.max(self.doubts.until(address).unwrap_or(0)) {
+            if known.first_seen >= since.max(self.reused.until(address).unwrap_or(0)) {
                 let (frame, is_certain) = self.describe_managed(catalog, known.raw);
                 if std::mem::replace(&mut known.is_certain, is_certain) || is_certain {
                     catalog.rename(known.id, frame);

@@ -28,7 +28,7 @@ pub(crate) struct Method {
 /// What is known of a method that comes from a file.
 #[derive(Clone, Copy)]
 struct Listing {
-    /// It was there by this time.
+    /// The latest time at which the method can have been loaded.
     until: u64,
     weight: u32,
 }
@@ -46,12 +46,16 @@ impl Method {
     }
 
     pub(crate) fn moved(mut self, start: u64, until: u64) -> Self {
-        self.lines.iter_mut().for_each(|lines| lines.start = start);
-        self.listing.iter_mut().for_each(|listing| listing.until = until);
+        if let Some(lines) = &mut self.lines {
+            lines.start = start;
+        }
+        if let Some(listing) = &mut self.listing {
+            listing.until = until;
+        }
         self
     }
 
-    pub(crate) fn known_span(&self, start: u64) -> AddrRange {
+    pub(crate) fn known_range(&self, start: u64) -> AddrRange {
         start..start.saturating_add(self.size.unwrap_or(1).max(1).into())
     }
 
@@ -72,45 +76,53 @@ pub(crate) struct Methods {
 }
 
 impl Methods {
+    /// Forgets everything except the count of what did not fit.
+    pub(crate) fn clear(&mut self) {
+        *self = Self { overflowed: self.overflowed, ..Self::default() };
+    }
+
     /// Returns the addresses that the method may cover, and those of the methods that it replaced.
     pub(crate) fn insert(&mut self, code: Code) -> (AddrRange, Vec<AddrRange>) {
         let known_size = self.by_start.get(&code.start).filter(|old| *old.name == code.name).and_then(|old| old.size);
         let start = code.start;
         let method = Method::new(Code { size: code.size.or(known_size), ..code });
-        let span = method.known_span(start);
-        let reach = if method.size.is_some() { span } else { start..start.saturating_add(MAX_GUESSED_SIZE) };
+        let range = method.known_range(start);
+        let reach = if method.size.is_some() { range } else { start..start.saturating_add(MAX_GUESSED_SIZE) };
         (reach, self.put(start, method))
     }
 
     /// Returns the addresses of the methods that it replaced.
     pub(crate) fn put(&mut self, start: u64, method: Method) -> Vec<AddrRange> {
-        let replaced = self.remove_within(&method.known_span(start), |_| true);
+        let replaced = self.remove_within(&method.known_range(start), |_| true);
         if self.name_bytes < MAX_NAME_BYTES {
             self.name_bytes += method.weight();
             self.emitted += u32::from(method.is_emitted);
             self.by_start.insert(start, method);
         } else {
-            self.overflowed = self.overflowed + 1;
+            self.overflowed += 1;
             self.complete = false;
         }
         replaced
     }
 
-    /// Whether the same is there already. A runtime may list its code twice, or in two files.
+    /// Whether an equal method is there already. A runtime may list its code twice, or in two files.
     pub(crate) fn has(&self, start: u64, method: &Method) -> bool {
         let source = |method: &Method| method.lines.as_ref().map(|lines| lines.parts.clone());
         let known = self.by_start.get(&start);
         known.is_some_and(|old| old.size == method.size && old.name == method.name && source(old) == source(method))
     }
 
-    /// Removes what files had listed in `span` by `time`, and returns its addresses.
-    pub(crate) fn unlist(&mut self, span: &AddrRange, time: u64) -> Vec<AddrRange> {
-        self.remove_within(span, |method| method.listing.is_some_and(|listing| listing.until <= time))
+    /// Removes what files had listed in `range` by `time`, and returns its addresses.
+    pub(crate) fn remove_listed(&mut self, range: &AddrRange, time: u64) -> Vec<AddrRange> {
+        self.remove_within(range, |method| method.listing.is_some_and(|listing| listing.until <= time))
     }
 
-    fn remove_within(&mut self, span: &AddrRange, test: impl Fn(&Method) -> bool) -> Vec<AddrRange> {
-        let overlapping =
-            self.by_start.range(..span.end).rev().take_while(|(start, old)| old.known_span(**start).end > span.start);
+    fn remove_within(&mut self, range: &AddrRange, test: impl Fn(&Method) -> bool) -> Vec<AddrRange> {
+        let overlapping = self
+            .by_start
+            .range(..range.end)
+            .rev()
+            .take_while(|(start, old)| old.known_range(**start).end > range.start);
         let starts: Vec<u64> = overlapping.filter(|(_, old)| test(old)).map(|(&start, _)| start).collect();
         starts.into_iter().filter_map(|start| self.remove(start)).collect()
     }
@@ -125,13 +137,13 @@ impl Methods {
             return None;
         }
         self.line_bytes += lines.weight();
-        let span = method.known_span(lines.start);
+        let range = method.known_range(lines.start);
         method.lines = Some(Box::new(lines));
-        Some(span)
+        Some(range)
     }
 
     pub(crate) fn remove(&mut self, start: u64) -> Option<AddrRange> {
-        Some(self.take(start)?.known_span(start))
+        Some(self.take(start)?.known_range(start))
     }
 
     pub(crate) fn take(&mut self, start: u64) -> Option<Method> {
@@ -147,7 +159,7 @@ impl Methods {
     pub(crate) fn find(&mut self, address: u64, image: Option<&Image>) -> Option<(&Method, bool)> {
         let (&start, method) = self.by_start.range(..=address).next_back()?;
         if method.size.is_some() {
-            return method.known_span(start).contains(&address).then_some((method, true));
+            return method.known_range(start).contains(&address).then_some((method, true));
         }
         if address - start >= MAX_GUESSED_SIZE || image.is_some_and(|image| !image.mapping.contains(start)) {
             return None;
@@ -169,7 +181,7 @@ mod tests {
     use crate::{Catalog, ProcessCode};
 
     #[test]
-    fn names_and_lines_past_their_room_are_counted_also_after_an_exec() {
+    fn names_and_lines_past_the_limit_are_counted_also_after_an_exec() {
         let mut code = ProcessCode::default();
         let catalog = &mut Catalog::default();
         let method =

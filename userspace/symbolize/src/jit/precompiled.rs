@@ -9,7 +9,8 @@ use object::read::pe::PeFile64;
 
 /// The largest framework library has about 60,000.
 const MAX_FUNCTIONS: u32 = 4 << 20;
-/// The begin, on x86-64 the end, and the unwind data, as 32-bit addresses. The target runs on our own processor.
+/// An entry has 32-bit addresses for the function's start, on x86-64 its end, and its unwind data. The target has
+/// memsampler's own architecture.
 const ENTRY_BYTES: usize = if cfg!(target_arch = "x86_64") { 12 } else { 8 };
 
 pub(crate) struct FunctionTable {

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use crate::catalog::Catalog;
 use crate::function_table::{FindFunctionTable, FunctionTable};
 use crate::jit::methods::Methods;
-use crate::jit::reused::Doubts;
+use crate::jit::reused::ReusedRanges;
 
 /// Another thread can run a method before the thread that compiled it gets to report it.
 pub(crate) const EARLY_START: u64 = 100 * memsampler_facts::MILLISECOND;
@@ -22,7 +22,7 @@ pub struct ProcessCode {
     /// Each image, and its number as a module once a frame has needed one.
     pub(crate) images: Vec<(Arc<Image>, u32)>,
     pub(crate) methods: Methods,
-    pub(crate) doubts: Doubts,
+    pub(crate) reused: ReusedRanges,
     find_function_table: FindFunctionTable,
     function_tables: FxHashMap<usize, Option<Box<dyn FunctionTable>>>,
     /// A native address is several frames where calls were inlined. Outermost first.
@@ -35,15 +35,16 @@ pub(crate) struct ManagedFrame {
     pub(crate) raw: RawFrame,
     pub(crate) first_seen: u64,
     pub(crate) last_seen: u64,
-    /// It stands for a time in which its address had no certain owner, and that time ends here.
-    pub(crate) doubted_until: Option<u64>,
-    /// Otherwise it has no name or a likely one, and a name that comes late replaces that.
+    /// If set, the frame was seen while it was not known which code had its address, and is valid only until this time.
+    pub(crate) ambiguous_until: Option<u64>,
+    /// Whether the name is certain. If not, the frame has no name or a likely one, and a name that comes late replaces
+    /// that.
     pub(crate) is_certain: bool,
 }
 
 impl ManagedFrame {
-    pub(crate) fn serves(&self, raw: RawFrame, time: u64) -> bool {
-        self.raw == raw && self.doubted_until.is_none_or(|until| time < until)
+    pub(crate) fn is_valid_for(&self, raw: RawFrame, time: u64) -> bool {
+        self.raw == raw && self.ambiguous_until.is_none_or(|until| time < until)
     }
 }
 
@@ -60,7 +61,7 @@ impl ProcessCode {
         Self {
             images: Vec::new(),
             methods: Methods::default(),
-            doubts: Doubts::default(),
+            reused: ReusedRanges::default(),
             find_function_table,
             function_tables: FxHashMap::default(),
             native_frames: FxHashMap::default(),
@@ -80,16 +81,16 @@ impl ProcessCode {
 
     /// Forgets the method that starts at `start`.
     pub fn unload(&mut self, start: u64) {
-        if let Some(span) = self.methods.remove(start) {
-            self.forget_frames(span, |_| true);
+        if let Some(range) = self.methods.remove(start) {
+            self.forget_frames(range, |_| true);
         }
     }
 
     /// Forgets all methods, because the process has become another program.
     pub fn unload_all(&mut self) {
-        let overflowed = self.methods.overflowed;
-        (self.methods, self.doubts, self.managed_frames) = Default::default();
-        self.methods.overflowed = overflowed;
+        self.methods.clear();
+        self.reused = ReusedRanges::default();
+        self.managed_frames.clear();
     }
 
     /// How many of the loaded methods the program has emitted since the attach.
@@ -111,14 +112,14 @@ impl ProcessCode {
         self.methods.overflowed
     }
 
-    pub(crate) fn forget_frames(&mut self, span: AddrRange, is_stale: impl Fn(&ManagedFrame) -> bool) {
-        let stale = self.managed_frames.range(span).filter(|(_, frame)| is_stale(frame));
+    pub(crate) fn forget_frames(&mut self, range: AddrRange, is_stale: impl Fn(&ManagedFrame) -> bool) {
+        let stale = self.managed_frames.range(range).filter(|(_, frame)| is_stale(frame));
         for address in stale.map(|(&address, _)| address).collect::<Vec<u64>>() {
             self.managed_frames.remove(&address);
         }
     }
 
-    /// A frame that says where `raw` is, but not what.
+    /// Returns a frame that has the module and the offset of `raw`, but no name.
     pub(crate) fn locate(&mut self, catalog: &mut Catalog, raw: RawFrame) -> Frame {
         let Some((image, module)) = raw.image.and_then(|number| self.images.get_mut(number as usize)) else {
             return Frame { offset: raw.address, ..Frame::default() };
@@ -148,7 +149,7 @@ impl ProcessCode {
 
     pub(crate) fn name_from_table(&mut self, image: &Image, address: u64) -> Option<String> {
         let Format::Elf { bias } = image.format else { return None };
-        let table = self.function_tables.entry(crate::file_key(image));
+        let table = self.function_tables.entry(crate::file_key::file_key(image));
         let table = table.or_insert_with(|| (self.find_function_table)(&image.file));
         table.as_ref().filter(|_| image.is_unchanged())?.name(&image.file, address.wrapping_sub(bias))
     }
@@ -177,27 +178,29 @@ impl ProcessCode {
     /// Adds a method, and names the frames that were waiting for it.
     pub fn load(&mut self, catalog: &mut Catalog, code: Code) {
         let loaded = code.time;
-        let (span, replaced) = self.methods.insert(code);
-        replaced.into_iter().for_each(|old| self.forget_frames(old, |frame| frame.is_certain));
+        let (range, replaced) = self.methods.insert(code);
+        for old in replaced {
+            self.forget_frames(old, |frame| frame.is_certain);
+        }
         // What ran there before this method was loaded was something else.
-        self.forget_frames(span.clone(), |frame| !frame.is_certain && frame.first_seen + EARLY_START < loaded);
-        self.describe_again(catalog, span, |frame| !frame.is_certain);
+        self.forget_frames(range.clone(), |frame| !frame.is_certain && frame.first_seen + EARLY_START < loaded);
+        self.rename_frames(catalog, range, |frame| !frame.is_certain);
     }
 
     /// Gives lines to a method, and to the frames that it has already.
     pub fn add_lines(&mut self, catalog: &mut Catalog, lines: CodeLines) {
-        if let Some(span) = self.methods.add_lines(lines) {
-            self.describe_again(catalog, span, |frame| frame.is_certain);
+        if let Some(range) = self.methods.add_lines(lines) {
+            self.rename_frames(catalog, range, |frame| frame.is_certain);
         }
     }
 
-    pub(crate) fn describe_again(
+    pub(crate) fn rename_frames(
         &mut self,
         catalog: &mut Catalog,
-        span: AddrRange,
+        range: AddrRange,
         is_waiting: impl Fn(&ManagedFrame) -> bool,
     ) {
-        let waiting = self.managed_frames.range(span).map(|(_, frame)| frame).filter(|frame| is_waiting(frame));
+        let waiting = self.managed_frames.range(range).map(|(_, frame)| frame).filter(|frame| is_waiting(frame));
         for (id, raw) in waiting.map(|frame| (frame.id, frame.raw)).collect::<Vec<_>>() {
             let (frame, is_certain) = self.describe_managed(catalog, raw);
             if is_certain {

@@ -2,23 +2,23 @@
 
 use memsampler_facts::{AddrRange, RangeMap};
 
-const MAX_DOUBTS: usize = 1 << 16;
+const MAX_RANGES: usize = 1 << 16;
 
-/// For each address that has changed hands, the time by which it had.
+/// For each reused address, the time by which the new code was certainly there.
 #[derive(Default)]
-pub(crate) struct Doubts {
+pub(crate) struct ReusedRanges {
     by_address: RangeMap<u64>,
-    /// What the table has had no room for holds for all addresses.
+    /// When the table overflows it is emptied, and its latest time then applies to all addresses.
     everywhere: u64,
 }
 
-impl Doubts {
-    pub(crate) fn add(&mut self, span: AddrRange, until: u64) {
-        if self.by_address.len() >= MAX_DOUBTS {
+impl ReusedRanges {
+    pub(crate) fn add(&mut self, range: AddrRange, until: u64) {
+        if self.by_address.len() >= MAX_RANGES {
             let all = std::mem::take(&mut self.by_address);
             self.everywhere = all.within(&(0..u64::MAX)).map(|(_, until)| *until).fold(self.everywhere, u64::max);
         }
-        for (piece, later) in self.by_address.insert(span, until).into_iter().filter(|(_, old)| *old > until) {
+        for (piece, later) in self.by_address.insert(range, until).into_iter().filter(|(_, old)| *old > until) {
             self.by_address.insert(piece, later);
         }
     }

@@ -29,7 +29,7 @@ pub(crate) fn embedded<'a>(assembly: impl ReadRef<'a>) -> Option<Result<Vec<u8>,
     Some(assembly.read_bytes_at(offset, size).map_err(|()| Error::Damaged).and_then(inflate))
 }
 
-/// `MPDB`, the size, and a deflate stream.
+/// Decompresses an embedded PDB, which consists of `MPDB`, the size, and a deflate stream.
 pub(crate) fn inflate(entry: &[u8]) -> Result<Vec<u8>, Error> {
     let mut entry = Bytes(entry.strip_prefix(b"MPDB").ok_or(Error::Damaged)?);
     let size = u64::from(entry.number(4).ok_or(Error::Damaged)?);

@@ -1,6 +1,6 @@
 //! The numbers of ECMA-335 metadata. Every read gives `None` past the end.
 
-/// Ten times the PDB of the C# compiler.
+/// The limit on a PDB or on an assembly's metadata. It is ten times the PDB of the C# compiler.
 pub(crate) const MAX_BYTES: u64 = 128 << 20;
 
 #[derive(Clone, Copy)]

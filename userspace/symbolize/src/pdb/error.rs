@@ -2,7 +2,7 @@
 
 use std::io;
 
-/// Why a PDB gives no lines. Each reads after the PDB's name.
+/// Why a PDB gives no lines. Each message continues a sentence that begins with the PDB's name.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// Its id is not the assembly's.

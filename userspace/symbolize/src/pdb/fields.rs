@@ -17,7 +17,7 @@ const NESTING: usize = 0x29;
 const MAX_ROWS: u32 = 1 << 19;
 const MAX_NAME: usize = 256;
 const MAX_NESTING: usize = 8;
-/// Of all names together. Rows share their texts, so the file's size does not bound them.
+/// The limit on all names together. Rows share their strings, so the file's size does not bound them.
 const MAX_NAME_BYTES: usize = 32 << 20;
 
 #[derive(Clone, Copy)]
@@ -133,7 +133,7 @@ fn table<const N: usize>(metadata: &[u8], wanted: usize) -> Option<Vec<[u32; N]>
     Some(bytes.chunks_exact(row_size(wanted)).map(Bytes).map(columns).collect())
 }
 
-fn read(metadata: &[u8], mut room: usize) -> Option<Vec<DeclaredType>> {
+fn read(metadata: &[u8], mut bytes_left: usize) -> Option<Vec<DeclaredType>> {
     const STATIC: u32 = 0x10;
     const CONSTANT_OR_DATA: u32 = 0x40 | 0x100;
     let strings = stream(metadata, b"#Strings")?;
@@ -143,18 +143,18 @@ fn read(metadata: &[u8], mut room: usize) -> Option<Vec<DeclaredType>> {
     };
     let types = table::<5>(metadata, TYPES)?;
     let fields = table::<2>(metadata, FIELDS)?;
-    let place = |row: u32| (row as usize).checked_sub(1).filter(|&place| place < types.len());
+    let position = |row: u32| (row as usize).checked_sub(1).filter(|&position| position < types.len());
     let mut outers = vec![None; types.len()];
     for [inner, outer] in table(metadata, NESTING)? {
-        outers[place(inner)?] = Some(place(outer)?);
+        outers[position(inner)?] = Some(position(outer)?);
     }
     let mut keep = |name: String| {
-        room = room.checked_sub(size_of::<String>() + name.len())?;
+        bytes_left = bytes_left.checked_sub(size_of::<String>() + name.len())?;
         Some(name)
     };
     let declare = |(number, &[.., first_field]): (usize, &[u32; 5])| {
-        let line = std::iter::successors(Some(number), |&inner| outers[inner]).take(MAX_NESTING);
-        let mut names: Vec<String> = line
+        let nesting = std::iter::successors(Some(number), |&inner| outers[inner]).take(MAX_NESTING);
+        let mut names: Vec<String> = nesting
             .map(|number| match types[number] {
                 [_, name, namespace, ..] if text(namespace).is_empty() => text(name).into_owned(),
                 [_, name, namespace, ..] => format!("{}.{}", text(namespace), text(name)),
@@ -205,7 +205,7 @@ mod tests {
     }
 
     #[test]
-    fn names_past_the_room_give_no_types() {
+    fn names_past_the_limit_give_no_types() {
         let bytes = 4 * size_of::<String>() + ["Shop.Cart", "All", "Shop.Cart+Line", "None"].concat().len();
         assert!(read(&sample(), bytes).is_some() && read(&sample(), bytes - 1).is_none());
     }
@@ -216,7 +216,7 @@ mod tests {
         #[test]
         fn damage_gives_no_more_than_the_bytes_hold(changes in prop::collection::vec((0..sample().len(), any::<u8>()), 1..4)) {
             let mut bytes = sample();
-            changes.into_iter().for_each(|(place, byte)| bytes[place] = byte);
+            changes.into_iter().for_each(|(position, byte)| bytes[position] = byte);
             prop_assert!(read(&bytes, MAX_NAME_BYTES).unwrap_or_default().len() <= bytes.len() / 14);
         }
     }

@@ -1,4 +1,5 @@
-//! Values that read the same after a flag and in the file, where a mistake then has its line.
+//! Values that are parsed in the same way after a flag and in the file. Parsing them during deserialization gives each
+//! mistake its line number.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -18,9 +19,9 @@ use crate::options::live::{Malloc, Rundown};
 use crate::options::parsers::parse_percent;
 
 /// Takes any plain value as the text that it would be after a flag.
-struct Plain<T>(PhantomData<T>);
+struct ScalarVisitor<T>(PhantomData<T>);
 
-impl<T: FromStr<Err = String>> Visitor<'_> for Plain<T> {
+impl<T: FromStr<Err = String>> Visitor<'_> for ScalarVisitor<T> {
     type Value = T;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -60,7 +61,7 @@ macro_rules! values {
 
         impl<'de> Deserialize<'de> for $name {
             fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-                from.deserialize_any(Plain(PhantomData))
+                from.deserialize_any(ScalarVisitor(PhantomData))
             }
         }
     )*};
@@ -81,7 +82,8 @@ fn runtime(text: &str) -> Result<&'static str, String> {
     runtime_names().find(|name| *name == text).ok_or_else(advice)
 }
 
-/// An empty one, such as from an unset variable, would match every process.
+/// Parses a regular expression. An empty one is refused, since it may come from an unset variable and would match every
+/// process.
 fn pattern(text: &str) -> Result<Regex, String> {
     let text = require(text, |text| !text.trim().is_empty(), "write a regular expression, such as ^nginx$")?;
     Regex::new(text).map_err(|error| {
@@ -92,16 +94,16 @@ fn pattern(text: &str) -> Result<Regex, String> {
 
 values! {
     Text(String) = |text| Ok(text.to_owned());
-    Place(PathBuf) = |text| require(text.trim(), |text| !text.is_empty(), "write a path").map(PathBuf::from);
+    PathValue(PathBuf) = |text| require(text.trim(), |text| !text.is_empty(), "write a path").map(PathBuf::from);
     Pattern(Regex) = pattern;
     Runtime(&'static str) = runtime;
     Time(Duration) = parse_time;
-    Span(Duration) = |text| {
+    Period(Duration) = |text| {
         let is_valid = |time: &Duration| time.subsec_nanos() == 0 && (1..=86_400).contains(&time.as_secs());
         require(parse_time(text)?, is_valid, "write whole seconds from 1s to 24h, such as 30s or 5m")
     };
     Size(u64) = parse_size;
-    Room(u64) = |text| require(parse_size(text)?, |&size| size >= 16 << 10, "write at least 16KiB, such as 500MB");
+    SizeLimit(u64) = |text| require(parse_size(text)?, |&size| size >= 16 << 10, "write at least 16KiB, such as 500MB");
     Count(usize) = |text| {
         require(text.trim().parse().unwrap_or(0), |&count| count > 0, "write a whole number above 0")
     };
@@ -110,9 +112,9 @@ values! {
     RundownChoice(Rundown) = one_of;
 }
 
-struct List<T>(PhantomData<T>);
+struct ListVisitor<T>(PhantomData<T>);
 
-impl<'de, T: Deserialize<'de>> Visitor<'de> for List<T> {
+impl<'de, T: Deserialize<'de>> Visitor<'de> for ListVisitor<T> {
     type Value = Vec<T>;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -129,5 +131,5 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for List<T> {
 }
 
 pub fn one_or_more<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Vec<T>, D::Error> {
-    from.deserialize_any(List(PhantomData))
+    from.deserialize_any(ListVisitor(PhantomData))
 }

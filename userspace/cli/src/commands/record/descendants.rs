@@ -1,4 +1,4 @@
-//! `--fail-on-leak` with `-- COMMAND`: judges each process that the command starts.
+//! `--fail-on-leak` with `-- COMMAND`: checks each process that the command starts for leaks.
 
 use std::collections::HashMap;
 
@@ -11,20 +11,20 @@ use memsampler_views::{Query, Verdict, View};
 use super::recorder::MAX_IN_MEMORY;
 
 /// A process with its verdict.
-pub(super) struct Judged {
+pub(super) struct CheckedProcess {
     pub(super) recording: Recording,
     pub(super) verdict: Verdict,
-    /// Otherwise it is the command itself.
+    /// Whether it is a descendant, as opposed to the command itself.
     pub(super) is_descendant: bool,
 }
 
 /// Takes the descendants' recordings, and keeps only the one with the worst verdict.
-pub(super) struct Judge {
+pub(super) struct LeakChecker {
     query: Query,
     limit: u64,
     unfinished: HashMap<MemberId, Writer<Vec<u8>>>,
     count: u64,
-    worst: Option<Judged>,
+    worst: Option<CheckedProcess>,
     /// Why a recording could not be judged at all.
     failure: Option<String>,
 }
@@ -37,21 +37,22 @@ fn severity(verdict: &Verdict) -> u8 {
     }
 }
 
-impl Judge {
+impl LeakChecker {
     pub(super) fn new(query: &Query, limit: u64) -> Self {
-        // A metric that one of them lacks must not keep it from being judged.
+        // The metric is cleared, so that a descendant which lacks it still gets a verdict.
         let query = Query { metric: None, ..query.clone() };
         Self { query, limit, unfinished: HashMap::new(), count: 0, worst: None, failure: None }
     }
 
-    /// Its children are judged by themselves, so they are no gap in it.
-    fn judge(&self, mut recording: Recording) -> Result<Judged> {
+    /// Gives one process its verdict. Its children get verdicts of their own, so they do not count as a gap in its
+    /// recording.
+    fn check(&self, mut recording: Recording) -> Result<CheckedProcess> {
         for record in recording.processes.values_mut() {
             record.quality.forks = 0;
             record.quality.children = 0;
         }
         let verdict = View::new(&recording, &self.query)?.verdict(self.limit);
-        Ok(Judged { recording, verdict, is_descendant: true })
+        Ok(CheckedProcess { recording, verdict, is_descendant: true })
     }
 
     fn add(&mut self, id: MemberId, chunk: &Chunk) -> Result<()> {
@@ -64,34 +65,34 @@ impl Judge {
             self.unfinished.insert(id, writer);
             return Ok(());
         }
-        let judged = self.judge(Recording::read(&writer.output()[..])?)?;
+        let checked = self.check(Recording::read(&writer.output()[..])?)?;
         self.count += 1;
-        if severity(&judged.verdict) > self.worst.as_ref().map_or(0, |worst| severity(&worst.verdict)) {
-            self.worst = Some(judged);
+        if severity(&checked.verdict) > self.worst.as_ref().map_or(0, |worst| severity(&worst.verdict)) {
+            self.worst = Some(checked);
         }
         Ok(())
     }
 
     /// The process that decides the run's verdict. `command` is the command's own recording.
-    pub(super) fn conclude(mut self, command: Recording, unseen: &Unseen) -> Result<Judged> {
-        let command = self.judge(command)?;
+    pub(super) fn conclude(mut self, command: Recording, unseen: &Unseen) -> Result<CheckedProcess> {
+        let command = self.check(command)?;
         if let Some(worst) = self.worst.take().filter(|worst| severity(&worst.verdict) > severity(&command.verdict)) {
             let name = worst.recording.processes.values().next().map(|record| &record.process);
             let name = name.map(|process| format!("{} (pid {})", process.comm, process.pid)).unwrap_or_default();
             let verdict = worst.verdict.reworded(|reason| format!("in {name}, which the command started, {reason}"));
-            return Ok(Judged { verdict, ..worst });
+            return Ok(CheckedProcess { verdict, ..worst });
         }
-        let verdict = match command.verdict.unless_missed(self.gap(unseen)) {
+        let verdict = match command.verdict.unless_missed(self.coverage_gap(unseen)) {
             Verdict::Passed(reason) if self.count > 0 => {
                 Verdict::Passed(format!("{reason}; the command's {} passed too", plural(self.count, "descendant")))
             }
             verdict => verdict,
         };
-        Ok(Judged { verdict, is_descendant: false, ..command })
+        Ok(CheckedProcess { verdict, is_descendant: false, ..command })
     }
 
     /// Why a descendant's leak could have been missed.
-    fn gap(&self, unseen: &Unseen) -> Option<String> {
+    fn coverage_gap(&self, unseen: &Unseen) -> Option<String> {
         let Unseen { unwatched, still_running } = unseen;
         if let Some(pid) = still_running.first() {
             Some(format!("pid {pid}, which the command started, still runs; have the command wait for it"))
@@ -106,7 +107,7 @@ impl Judge {
     }
 }
 
-impl FleetSink for Judge {
+impl FleetSink for LeakChecker {
     fn chunk(&mut self, id: MemberId, chunk: Chunk) {
         if let Err(error) = self.add(id, &chunk) {
             self.failure = Some(format!("a process that the command started could not be judged: {error:#}"));
@@ -116,6 +117,6 @@ impl FleetSink for Judge {
     /// A recording keeps its own warnings, and they are shown if it decides the verdict.
     fn warning(&mut self, _id: MemberId, _message: &str) {}
 
-    /// The kernel side goes on measuring a process that is not followed, and [`Self::gap`] goes by that.
+    /// The kernel side goes on measuring a process that is not followed, and [`Self::coverage_gap`] goes by that.
     fn failed(&mut self, _id: MemberId, _error: anyhow::Error) {}
 }

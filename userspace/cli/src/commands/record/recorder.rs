@@ -11,7 +11,7 @@ use memsampler_views::units;
 use crate::console::ProgressLine;
 use crate::output::{self, OutputFile};
 
-/// Days of a busy service. Past it, a recording that has no file ends.
+/// The size at which a recording without a file ends. It holds days of a busy service.
 pub(super) const MAX_IN_MEMORY: usize = 256 << 20;
 
 /// A recording's bytes: in the file for as long as it takes them, and from there on in memory.
@@ -53,7 +53,7 @@ impl Store {
 }
 
 pub(super) struct Recorder {
-    /// Made with the first chunk, so that a failed attach leaves an older recording alone.
+    /// The writer is created with the first chunk, so that a failed attach leaves an older recording alone.
     pub(super) writer: Option<Writer<Store>>,
     unopened: Option<Store>,
     pub(super) progress: ProgressLine,
@@ -109,7 +109,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_recording_without_a_file_ends_when_its_room_is_full() {
+    fn a_recording_without_a_file_ends_at_the_memory_limit() {
         let mut recorder = Recorder::new(None, ProgressLine::new(false));
         recorder.chunk(Chunk::Header(Default::default()));
         let progress = Progress { resident: 0, malloc_live: 0, samples: 0, lost: 0, bursting: false };

@@ -119,7 +119,7 @@ proptest! {
             prop_assert!(window.processes[&1].intervals.iter().all(|interval| interval.end <= window.duration));
             add_totals(&mut counted, &window, |metric| !has_level(metric));
             from = to;
-            length = length + window.duration;
+            length += window.duration;
             stride.into_iter().for_each(|stride| history.coarsen(stride * SECOND, to));
             history.trim(keep * SECOND, to);
         }
@@ -162,7 +162,7 @@ fn a_busy_process_keeps_its_last_minutes_in_bounded_room() {
         if second % 60 == 0 {
             let mark = history.mark(0);
             history.trim(keep, mark);
-            assert!(history.weight <= ROOM && history.ledgers.len() <= 125, "{second}");
+            assert!(history.weight <= MAX_ROWS && history.ledgers.len() <= 125, "{second}");
         }
     }
     let end = history.mark(0);

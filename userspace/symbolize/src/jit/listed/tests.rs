@@ -32,9 +32,9 @@ impl Recorder {
     }
 }
 
-fn listed(span: AddrRange, name: &str) -> CodeChange {
-    let size = Some((span.end - span.start) as u32);
-    let code = Code { time: 0, start: span.start, size, name: name.into(), is_stub: false, is_dynamic: false };
+fn listed(range: AddrRange, name: &str) -> CodeChange {
+    let size = Some((range.end - range.start) as u32);
+    let code = Code { time: 0, start: range.start, size, name: name.into(), is_stub: false, is_dynamic: false };
     CodeChange::Listed(code, [].into())
 }
 
@@ -106,7 +106,7 @@ fn play(steps: Vec<Step>, has_times: bool, lateness: u64) -> Vec<(String, String
     let mut samples = Vec::new();
     let mut last_look = 0;
     for (time, step) in (1..).zip(steps.into_iter().chain([Step::Look])) {
-        let (span, name, change) = match step {
+        let (range, name, change) = match step {
             Step::Compile { start, size, name } => {
                 (start..start + size, name.to_string(), listed(start..start + size, &name.to_string()))
             }
@@ -115,8 +115,8 @@ fn play(steps: Vec<Step>, has_times: bool, lateness: u64) -> Vec<(String, String
                 (to..to + from.end - from.start, name, CodeChange::Moved { from, to })
             }
             Step::Run { which, offset } if !live.is_empty() => {
-                let (span, name) = &live[which % live.len()];
-                samples.push((time, span.start + offset % (span.end - span.start), name.clone()));
+                let (range, name) = &live[which % live.len()];
+                samples.push((time, range.start + offset % (range.end - range.start), name.clone()));
                 continue;
             }
             _ => {
@@ -126,8 +126,8 @@ fn play(steps: Vec<Step>, has_times: bool, lateness: u64) -> Vec<(String, String
                 continue;
             }
         };
-        live.retain(|(old, _)| old.end <= span.start || span.end <= old.start);
-        live.push((span, name));
+        live.retain(|(old, _)| old.end <= range.start || range.end <= old.start);
+        live.push((range, name));
         unread.push((time, change));
     }
     let mut recorder = Recorder::default();

@@ -14,83 +14,83 @@ use super::values::*;
 use crate::options::live::{GcAlloc, LiveArgs, Malloc, Rundown};
 use crate::options::parsers::parse_label;
 
-const WHICH: &str = "Which processes (the whole host, unless narrowed)";
-const WHAT: &str = "What is recorded";
-const WHERE: &str = "Where profiles go";
+const SELECTION_HEADING: &str = "Which processes (the whole host, unless narrowed)";
+const RECORDING_HEADING: &str = "What is recorded";
+const OUTPUT_HEADING: &str = "Where profiles go";
 
 #[derive(Args, Deserialize, Clone, Default)]
 #[serde(default, deny_unknown_fields)]
-pub struct Choices {
+pub struct AgentOptions {
     /// Only those in this cgroup or beneath it; repeatable
-    #[arg(long, value_name = "PATH", help_heading = WHICH)]
+    #[arg(long, value_name = "PATH", help_heading = SELECTION_HEADING)]
     #[serde(deserialize_with = "one_or_more")]
-    pub cgroup: Vec<Place>,
+    pub cgroup: Vec<PathValue>,
     /// Only those whose name matches, such as ^Shop$ for `dotnet Shop.dll`; repeatable
-    #[arg(long, value_name = "REGEX", help_heading = WHICH)]
+    #[arg(long, value_name = "REGEX", help_heading = SELECTION_HEADING)]
     #[serde(deserialize_with = "one_or_more")]
     pub comm: Vec<Pattern>,
     /// Only those that run dotnet, java, mono, node, python or native code; repeatable
-    #[arg(long, value_name = "NAME", help_heading = WHICH)]
+    #[arg(long, value_name = "NAME", help_heading = SELECTION_HEADING)]
     #[serde(deserialize_with = "one_or_more")]
     pub runtime: Vec<Runtime>,
     /// Leave younger ones alone [default: 5s]
-    #[arg(long, value_name = "TIME", help_heading = WHICH)]
+    #[arg(long, value_name = "TIME", help_heading = SELECTION_HEADING)]
     pub min_age: Option<Time>,
     /// Follow no more at once [default: 256]
-    #[arg(long, value_name = "COUNT", help_heading = WHICH)]
+    #[arg(long, value_name = "COUNT", help_heading = SELECTION_HEADING)]
     pub max_processes: Option<Count>,
 
     /// The length of each recording and pushed profile [default: 1m]
-    #[arg(long, value_name = "TIME", help_heading = WHAT)]
-    pub interval: Option<Span>,
+    #[arg(long, value_name = "TIME", help_heading = RECORDING_HEADING)]
+    pub interval: Option<Period>,
     /// How much is kept in memory, for findings and for an OOM kill [default: 10m]
-    #[arg(long, value_name = "TIME", help_heading = WHAT)]
-    pub history: Option<Span>,
+    #[arg(long, value_name = "TIME", help_heading = RECORDING_HEADING)]
+    pub history: Option<Period>,
     /// How malloc is watched: auto, probe, shim or off [default: auto]
-    #[arg(long, value_name = "MODE", help_heading = WHAT)]
+    #[arg(long, value_name = "MODE", help_heading = RECORDING_HEADING)]
     pub malloc: Option<MallocChoice>,
     /// The budget of --malloc auto, for all processes together [default: 2]
-    #[arg(long, value_name = "PERCENT", help_heading = WHAT)]
+    #[arg(long, value_name = "PERCENT", help_heading = RECORDING_HEADING)]
     pub max_overhead: Option<Percent>,
     /// Mean bytes between malloc samples; 0 takes every one [default: adapts to the rate]
-    #[arg(long, value_name = "SIZE", help_heading = WHAT)]
+    #[arg(long, value_name = "SIZE", help_heading = RECORDING_HEADING)]
     pub sample_interval: Option<Size>,
     /// Whether to ask .NET, or a JVM if need be, for the names of code that is already compiled: auto or off [default: auto]
-    #[arg(long, value_name = "WHEN", help_heading = WHAT)]
+    #[arg(long, value_name = "WHEN", help_heading = RECORDING_HEADING)]
     pub rundown: Option<RundownChoice>,
     /// Also sample CPU stacks
-    #[arg(long, help_heading = WHAT)]
+    #[arg(long, help_heading = RECORDING_HEADING)]
     pub cpu: bool,
     /// Also sample .NET's managed allocations
-    #[arg(long, help_heading = WHAT)]
+    #[arg(long, help_heading = RECORDING_HEADING)]
     pub gc_alloc: bool,
     /// A label for every process; repeatable
-    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_label, help_heading = WHAT)]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_label, help_heading = RECORDING_HEADING)]
     #[serde(skip)]
     pub label: Vec<(String, String)>,
     #[arg(skip)]
     pub labels: BTreeMap<String, Text>,
 
     /// Keep rotating recordings here, and the last minutes before each OOM kill
-    #[arg(long, value_name = "DIR", help_heading = WHERE)]
-    pub output_dir: Option<Place>,
+    #[arg(long, value_name = "DIR", help_heading = OUTPUT_HEADING)]
+    pub output_dir: Option<PathValue>,
     /// The most that they may take [default: 1GiB]
-    #[arg(long, value_name = "SIZE", help_heading = WHERE)]
-    pub output_size: Option<Room>,
+    #[arg(long, value_name = "SIZE", help_heading = OUTPUT_HEADING)]
+    pub output_size: Option<SizeLimit>,
     /// Serve metrics, a health check and pprof; a bare port means loopback
-    #[arg(long, value_name = "ADDR", help_heading = WHERE)]
+    #[arg(long, value_name = "ADDR", help_heading = OUTPUT_HEADING)]
     pub listen: Option<Listen>,
     /// Where profiles wait while a receiver is down [default: /var/lib/memsampler/spool]
-    #[arg(long, value_name = "DIR", help_heading = WHERE)]
-    pub spool_dir: Option<Place>,
+    #[arg(long, value_name = "DIR", help_heading = OUTPUT_HEADING)]
+    pub spool_dir: Option<PathValue>,
     /// The most that they may take [default: 256MiB]
-    #[arg(long, value_name = "SIZE", help_heading = WHERE)]
-    pub spool_size: Option<Room>,
+    #[arg(long, value_name = "SIZE", help_heading = OUTPUT_HEADING)]
+    pub spool_size: Option<SizeLimit>,
     #[arg(skip)]
     pub push: Vec<Destination>,
 }
 
-fn either<T>(flags: Vec<T>, file: Vec<T>) -> impl Iterator<Item = T> {
+fn flags_or_file<T>(flags: Vec<T>, file: Vec<T>) -> impl Iterator<Item = T> {
     if flags.is_empty() { file } else { flags }.into_iter()
 }
 
@@ -103,15 +103,16 @@ pub fn describe_malloc(mode: MallocMode) -> Option<&'static str> {
     }
 }
 
-impl Choices {
-    /// These, then the file's, then the defaults. The labels and receivers of both count.
-    pub fn settle(self, file: Self) -> Result<Settings, String> {
+impl AgentOptions {
+    /// Merges the flags with the file. A flag overrides the file, and the file overrides the default. Labels and push
+    /// destinations are taken from both.
+    pub fn into_settings(self, file: Self) -> Result<Settings, String> {
         let given = file.labels.into_iter().map(|(key, text)| (key, text.0)).chain(self.label);
         let given: BTreeMap<_, _> = given.collect();
         let selection = Selection {
-            cgroups: either(self.cgroup, file.cgroup).map(|path| path.0).collect(),
-            names: either(self.comm, file.comm).map(|pattern| pattern.0).collect(),
-            runtimes: either(self.runtime, file.runtime).map(|name| name.0).collect(),
+            cgroups: flags_or_file(self.cgroup, file.cgroup).map(|path| path.0).collect(),
+            names: flags_or_file(self.comm, file.comm).map(|pattern| pattern.0).collect(),
+            runtimes: flags_or_file(self.runtime, file.runtime).map(|name| name.0).collect(),
             min_age: self.min_age.or(file.min_age).map_or(Duration::from_secs(5), |time| time.0),
             max_processes: self.max_processes.or(file.max_processes).map_or(256, |count| count.0),
             labels: given.into_iter().map(|(key, text)| Label::new(key, text)).collect(),

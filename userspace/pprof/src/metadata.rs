@@ -1,4 +1,5 @@
-//! What memsampler says to itself in a profile's comments. pprof shows no comment that begins with `#`.
+//! The metadata that memsampler stores in a profile's comments for its own import. pprof shows no comment that begins
+//! with `#`.
 
 use memsampler_recording::schema::{Label, Metric};
 
@@ -21,8 +22,8 @@ pub(crate) fn metric(comments: &[String]) -> Option<Metric> {
     Metric::try_from(number.parse::<i32>().ok()?).ok()
 }
 
-/// `infra.`, or else `infra2.` and so on: the first that no key begins with.
-pub(crate) fn free_prefix<'a>(keys: impl Iterator<Item = &'a str>) -> String {
+/// Returns the first of `infra.`, `infra2.` and so on that no key begins with.
+pub(crate) fn unused_prefix<'a>(keys: impl Iterator<Item = &'a str>) -> String {
     let taken: rustc_hash::FxHashSet<&str> = keys.filter_map(|key| key.split_inclusive('.').next()).collect();
     let mut choices = std::iter::once("infra.".to_owned()).chain((2..).map(|number: u64| format!("infra{number}.")));
     choices.find(|choice| !taken.contains(choice.as_str())).unwrap_or_default()
@@ -39,7 +40,9 @@ pub(crate) fn take_infrastructure(comments: &mut Vec<String>, sets: &mut [Vec<La
     for set in &*sets {
         shared = set.iter().filter_map(|label| shared.take(label)).collect();
     }
-    sets.iter_mut().for_each(|set| set.retain(|label| !shared.contains(label)));
+    for set in sets.iter_mut() {
+        set.retain(|label| !shared.contains(label));
+    }
     marked.retain(|label| shared.contains(label));
     marked.into_iter().map(|label| Label { key: label.key[prefix.len()..].to_owned(), ..label }).collect()
 }

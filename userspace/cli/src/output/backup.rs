@@ -1,4 +1,4 @@
-//! Keeps an earlier file that is in an output's way.
+//! Keeps an existing file under another name when an output would replace it.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -7,7 +7,7 @@ use std::path::Path;
 
 /// How a recording, a `.nettrace` file and a dump begin.
 const SIGNATURES: [&[u8]; 3] = [memsampler_recording::SIGNATURE, b"Nettrace", b"\x7fELF"];
-const MAX_KEPT: u32 = 100_000;
+const MAX_BACKUPS: u32 = 100_000;
 
 /// Whether the file was taken from a running process, and so cannot be made again as a report can.
 pub fn is_irreplaceable(file: &File) -> io::Result<bool> {
@@ -21,9 +21,9 @@ pub fn is_irreplaceable(file: &File) -> io::Result<bool> {
 
 /// Renames `shop.msrec` to the first of `shop.old-1.msrec`, `shop.old-2.msrec` and so on that is free, and gives
 /// that name. Gives `None` if the file is gone.
-pub fn set_aside(path: &Path) -> io::Result<Option<OsString>> {
-    for number in 1..=MAX_KEPT {
-        let name = kept_name(path, number);
+pub fn rename_to_backup(path: &Path) -> io::Result<Option<OsString>> {
+    for number in 1..=MAX_BACKUPS {
+        let name = backup_name(path, number);
         let kept = path.with_file_name(&name);
         // A rename replaces whatever has the name, so the name is claimed first.
         match File::create_new(&kept) {
@@ -35,10 +35,10 @@ pub fn set_aside(path: &Path) -> io::Result<Option<OsString>> {
             renamed => renamed.map(|()| Some(name)),
         };
     }
-    Err(io::Error::other(format!("{MAX_KEPT} earlier files of that name are kept already")))
+    Err(io::Error::other(format!("{MAX_BACKUPS} earlier files of that name are kept already")))
 }
 
-fn kept_name(path: &Path, number: u32) -> OsString {
+fn backup_name(path: &Path, number: u32) -> OsString {
     let mut name = path.file_stem().unwrap_or_default().to_owned();
     name.push(format!(".old-{number}"));
     if let Some(ending) = path.extension() {

@@ -35,8 +35,8 @@ fn long_text() -> Vec<u8> {
 }
 
 #[track_caller]
-fn assert_limit(passes: usize, fails: usize, is_affordable: impl Fn(usize) -> bool) {
-    assert_eq!([passes, fails].map(is_affordable), [true, false]);
+fn assert_limit(passes: usize, fails: usize, is_within_limits: impl Fn(usize) -> bool) {
+    assert_eq!([passes, fails].map(is_within_limits), [true, false]);
 }
 
 #[test]
@@ -44,7 +44,7 @@ fn units_that_share_a_line_table() {
     for table in [line_table(1, LARGE), line_table(LARGE / 5, 0)] {
         assert_limit(2, 10_000, |count| {
             let statements = abbreviations(&[0x10, 0x17], FUNCTION, &[]);
-            is_affordable(&[statements, units(count, &[1, 0, 0, 0, 0]), table.clone()], &[])
+            is_within_limits(&[statements, units(count, &[1, 0, 0, 0, 0]), table.clone()], &[])
         });
     }
 }
@@ -53,7 +53,10 @@ fn units_that_share_a_line_table() {
 fn files_that_share_a_long_folder() {
     assert_limit(2, 10_000, |files| {
         let with_folder = abbreviations(&[0x10, 0x17, 0x1b, 0x08], FUNCTION, &[]);
-        is_affordable(&[with_folder, units(1, &[vec![1, 0, 0, 0, 0], long_text()].concat()), line_table(files, 0)], &[])
+        is_within_limits(
+            &[with_folder, units(1, &[vec![1, 0, 0, 0, 0], long_text()].concat()), line_table(files, 0)],
+            &[],
+        )
     });
 }
 
@@ -61,7 +64,7 @@ fn files_that_share_a_long_folder() {
 fn functions_that_share_a_range_list() {
     assert_limit(2, 10_000, |count| {
         let ranges = (".debug_ranges", vec![1; LARGE]);
-        is_affordable(&[abbreviations(&[], FUNCTION, &[0x55, 0x17]), functions(count, 0), ranges], &[])
+        is_within_limits(&[abbreviations(&[], FUNCTION, &[0x55, 0x17]), functions(count, 0), ranges], &[])
     });
 }
 
@@ -69,19 +72,19 @@ fn functions_that_share_a_range_list() {
 fn functions_that_share_a_name_here_or_in_another_file() {
     assert_limit(2, 10_000, |count| {
         let strings = (".debug_str", long_text());
-        is_affordable(&[abbreviations(&[], FUNCTION, &[0x03, 0x0e]), functions(count, 0), strings], &[])
+        is_within_limits(&[abbreviations(&[], FUNCTION, &[0x03, 0x0e]), functions(count, 0), strings], &[])
     });
     assert_limit(2, 10_000, |count| {
-        is_affordable(&[abbreviations(&[], FUNCTION, &[0x03, 0xa1, 0x3e]), functions(count, 0)], &long_text())
+        is_within_limits(&[abbreviations(&[], FUNCTION, &[0x03, 0xa1, 0x3e]), functions(count, 0)], &long_text())
     });
-    assert!(!is_affordable(&[(".debug_str", b"endless".into())], &[]));
+    assert!(!is_within_limits(&[(".debug_str", b"endless".into())], &[]));
 }
 
 #[test]
 fn entries_that_share_an_abbreviation_of_empty_attributes() {
     assert_limit(2, 10_000, |count| {
         let flags = abbreviations(&[], 0x34, &[0x3f, 0x19].repeat(LARGE));
-        is_affordable(&[flags, units(1, &[vec![1], [2, 0].repeat(count)].concat())], &[])
+        is_within_limits(&[flags, units(1, &[vec![1], [2, 0].repeat(count)].concat())], &[])
     });
 }
 
@@ -90,13 +93,15 @@ fn functions_that_share_a_large_origin() {
     const ROOT: u8 = 11;
     assert_limit(2, 10_000, |count| {
         let entries = [vec![1], long_text(), [2, ROOT, 0].repeat(count)].concat();
-        is_affordable(&[abbreviations(&[0x25, 0x08], INLINED, &[0x31, 0x11]), units(1, &entries)], &[])
+        is_within_limits(&[abbreviations(&[0x25, 0x08], INLINED, &[0x31, 0x11]), units(1, &entries)], &[])
     });
 }
 
 #[test]
 fn levels_and_units_have_a_limit() {
     let plain = || abbreviations(&[], INLINED, &[]);
-    assert_limit(1000, 1001, |levels| is_affordable(&[plain(), units(1, &[vec![1], vec![2; levels]].concat())], &[]));
-    assert_limit(MAX_UNITS, MAX_UNITS + 1, |count| is_affordable(&[plain(), units(count, &[])], &[]));
+    assert_limit(1000, 1001, |levels| {
+        is_within_limits(&[plain(), units(1, &[vec![1], vec![2; levels]].concat())], &[])
+    });
+    assert_limit(MAX_UNITS, MAX_UNITS + 1, |count| is_within_limits(&[plain(), units(count, &[])], &[]));
 }

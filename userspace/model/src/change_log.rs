@@ -1,10 +1,10 @@
-//! The latest changes to the address space, which say where a survey or a late release cannot be believed.
+//! A log of recent changes to the address space. It shows where a census or a late release is out of date.
 
 use std::collections::VecDeque;
 
 use memsampler_facts::{AddrRange, MILLISECOND, RangeMap, SECOND};
 
-const MEMORY: u64 = 30 * SECOND;
+const MAX_AGE: u64 = 30 * SECOND;
 const MAX_ENTRIES: usize = 1 << 16;
 /// A release bears the time at which its call began, and may take effect this much later.
 const CALL_DURATION: u64 = 5 * MILLISECOND;
@@ -20,58 +20,58 @@ pub(crate) enum Effect {
 }
 
 struct Entry {
-    /// Never earlier than the entry before, even for a change that came late.
+    /// The time of the change, raised if necessary to that of the entry before, so that the log stays sorted.
     time: u64,
-    span: AddrRange,
+    range: AddrRange,
     effect: Effect,
 }
 
 #[derive(Default)]
-pub(crate) struct Recent {
+pub(crate) struct ChangeLog {
     entries: VecDeque<Entry>,
     forgotten_until: u64,
 }
 
-/// Where changes may have raced with a survey.
+/// Where changes may have raced with a census.
 #[derive(Default)]
-pub(crate) struct Raced {
+pub(crate) struct Races {
     pub(crate) changed: RangeMap<()>,
     pub(crate) released: RangeMap<()>,
 }
 
-impl Recent {
-    pub(crate) fn note(&mut self, time: u64, span: &AddrRange, effect: Effect) {
+impl ChangeLog {
+    pub(crate) fn record(&mut self, time: u64, range: &AddrRange, effect: Effect) {
         let time = self.entries.back().map_or(time, |last| last.time.max(time));
         while let Some(old) =
-            self.entries.front().filter(|old| old.time + MEMORY < time || self.entries.len() >= MAX_ENTRIES)
+            self.entries.front().filter(|old| old.time + MAX_AGE < time || self.entries.len() >= MAX_ENTRIES)
         {
             self.forgotten_until = old.time;
             self.entries.pop_front();
         }
-        self.entries.push_back(Entry { time, span: span.clone(), effect });
+        self.entries.push_back(Entry { time, range: range.clone(), effect });
     }
 
     fn after(&self, time: u64) -> impl Iterator<Item = &Entry> {
         self.entries.iter().rev().take_while(move |entry| entry.time > time)
     }
 
-    /// The parts of `span` that have not been mapped anew since `time`.
-    pub(crate) fn not_replaced_since(&self, time: u64, span: &AddrRange) -> Vec<AddrRange> {
+    /// The parts of `range` that have not been mapped anew since `time`.
+    pub(crate) fn not_replaced_since(&self, time: u64, range: &AddrRange) -> Vec<AddrRange> {
         let mut replaced = RangeMap::default();
         for entry in self.after(time).filter(|entry| entry.effect == Effect::Replaced) {
-            replaced.insert(entry.span.clone(), ());
+            replaced.insert(entry.range.clone(), ());
         }
-        replaced.gaps(span)
+        replaced.gaps(range)
     }
 
-    /// `None` if too much has happened since to remember it all.
-    pub(crate) fn since(&self, survey_started: u64) -> Option<Raced> {
+    /// Returns the ranges that changed since a census began, or `None` if the log no longer reaches back that far.
+    pub(crate) fn since(&self, survey_started: u64) -> Option<Races> {
         let time = survey_started.saturating_sub(CALL_DURATION);
-        let mut raced = Raced::default();
+        let mut raced = Races::default();
         for entry in self.after(time) {
-            raced.changed.insert(entry.span.clone(), ());
+            raced.changed.insert(entry.range.clone(), ());
             if entry.effect != Effect::Changed {
-                raced.released.insert(entry.span.clone(), ());
+                raced.released.insert(entry.range.clone(), ());
             }
         }
         (self.forgotten_until <= time).then_some(raced)

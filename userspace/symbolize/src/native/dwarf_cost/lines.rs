@@ -2,17 +2,18 @@
 
 use gimli::{AttributeValue, FileEntry, LineInstruction, Reader, Section};
 
-use super::budget::FIELD;
-use super::{Bytes, Unit, Vet};
+use super::limits::FIELD;
+use super::{Bytes, CostChecker, Unit};
 
-/// Room for tens of thousands of files. One byte of a header can take a hundred once it is parsed.
+/// The limit on a header, which is enough for tens of thousands of files. One byte of it can take a hundred once it is
+/// parsed.
 const MAX_HEADER: usize = 2 << 20;
 const ROW: usize = 24;
-/// With the addresses that it adds to its unit's.
+/// The bytes of one sequence, including the address range that it adds to its unit.
 const SEQUENCE: usize = 64;
 const PATH: usize = 40;
 
-impl<'a> Vet<'a> {
+impl<'a> CostChecker<'a> {
     pub(super) fn check_line_header(&self, offset: usize) -> Option<()> {
         let length = |mut table: Bytes| {
             table.skip(offset)?;
@@ -22,12 +23,12 @@ impl<'a> Vet<'a> {
             table.read_length(format)
         };
         let length = length(*self.dwarf.debug_line.reader()).unwrap_or(0);
-        self.budget.read(FIELD * (1 + (length <= MAX_HEADER).then_some(length)?))
+        self.limits.read(FIELD * (1 + (length <= MAX_HEADER).then_some(length)?))
     }
 
     pub(super) fn check_lines(&self, unit: &Unit<'a>) -> Option<()> {
         let Some(header) = unit.line_program.as_ref().map(|program| program.header()) else { return Some(()) };
-        self.budget.keep(size_of_val(header.file_names()) + size_of_val(header.include_directories()))?;
+        self.limits.keep(size_of_val(header.file_names()) + size_of_val(header.include_directories()))?;
         // `dwz` makes many of these for one table. They have no code, so only its header is read.
         if unit.header.type_() == gimli::UnitType::Partial {
             return Some(());
@@ -37,16 +38,16 @@ impl<'a> Vet<'a> {
                 |text: Option<AttributeValue<_>>| text.map_or(Some(None), |text| self.check_string(unit, text));
             length(Some(file.path_name()))?;
             let folder = length(file.directory(header))?.unwrap_or(0);
-            self.budget.keep(PATH + unit.comp_dir.map_or(0, |text| text.len()) + folder)
+            self.limits.keep(PATH + unit.comp_dir.map_or(0, |text| text.len()) + folder)
         };
         header.file_names().iter().try_for_each(check_file)?;
-        self.budget.read(FIELD * header.raw_program_buf().len())?;
+        self.limits.read(FIELD * header.raw_program_buf().len())?;
         let mut instructions = header.instructions();
         while let Ok(Some(instruction)) = instructions.next_instruction(header) {
             match instruction {
-                LineInstruction::Special(_) | LineInstruction::Copy => self.budget.keep(ROW)?,
-                LineInstruction::EndSequence => self.budget.keep(SEQUENCE)?,
-                LineInstruction::DefineFile(file) => self.budget.keep(size_of_val(&file)).and(check_file(&file))?,
+                LineInstruction::Special(_) | LineInstruction::Copy => self.limits.keep(ROW)?,
+                LineInstruction::EndSequence => self.limits.keep(SEQUENCE)?,
+                LineInstruction::DefineFile(file) => self.limits.keep(size_of_val(&file)).and(check_file(&file))?,
                 _ => {}
             }
         }

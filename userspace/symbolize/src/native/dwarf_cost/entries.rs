@@ -2,8 +2,8 @@
 
 use gimli::{AttributeValue, DW_TAG_inlined_subroutine, DW_TAG_subprogram, UnitOffset};
 
-use super::budget::FIELD;
-use super::{Bytes, Unit, Vet};
+use super::limits::FIELD;
+use super::{Bytes, CostChecker, Unit};
 
 /// blazesym's stack takes a frame for each level of inlined calls. Compilers stay below a hundred.
 const MAX_NESTING: isize = 1000;
@@ -22,8 +22,9 @@ fn is_origin(name: gimli::DwAt) -> bool {
     matches!(name, gimli::DW_AT_abstract_origin | gimli::DW_AT_specification)
 }
 
-impl<'a> Vet<'a> {
-    /// An entry that cannot be read refuses the DWARF, since blazesym may get past it.
+impl<'a> CostChecker<'a> {
+    /// Counts a unit's entries. If one cannot be read the DWARF is refused, since blazesym may get past it to entries
+    /// that were never counted.
     pub(super) fn check_entries(&self, unit: &Unit<'a>) -> Option<()> {
         let Ok(mut entries) = unit.entries_raw(None) else { return Some(()) };
         // The depths of the functions around this entry. It is read once more for each.
@@ -32,7 +33,9 @@ impl<'a> Vet<'a> {
         while !entries.is_empty() {
             let start = entries.next_offset();
             let depth = entries.next_depth();
-            (depth.abs() <= MAX_NESTING).then_some(())?;
+            if depth.abs() > MAX_NESTING {
+                return None;
+            }
             while functions.pop_if(|outer| *outer >= depth).is_some() {}
             let mut fields = 0;
             if let Some(entry) = entries.read_abbreviation().ok()? {
@@ -41,14 +44,14 @@ impl<'a> Vet<'a> {
                         let attribute = entries.read_attribute(field).ok()?;
                         self.check_attribute(unit, attribute.name(), || attribute.value())?;
                     }
-                    self.budget.keep(FUNCTION)?;
+                    self.limits.keep(FUNCTION)?;
                 } else {
                     entries.skip_attributes(entry.attributes()).ok()?;
                 }
                 functions.extend((entry.tag() == DW_TAG_subprogram).then_some(depth));
                 fields = entry.attributes().len();
             }
-            self.budget.read((1 + functions.len()) * (FIELD * fields + entries.next_offset().0 - start.0))?;
+            self.limits.read((1 + functions.len()) * (FIELD * fields + entries.next_offset().0 - start.0))?;
         }
         Some(())
     }
@@ -66,7 +69,7 @@ impl<'a> Vet<'a> {
         let Ok(Some(offset)) = self.dwarf.attr_ranges_offset(unit, value) else { return Some(()) };
         let Ok(mut ranges) = self.dwarf.raw_ranges(unit, offset) else { return Some(()) };
         while let Ok(Some(_)) = ranges.next() {
-            self.budget.keep(RANGE)?;
+            self.limits.keep(RANGE)?;
         }
         Some(())
     }
@@ -87,12 +90,12 @@ impl<'a> Vet<'a> {
         let Some((unit, start)) = self.resolve(unit, reference).filter(|_| steps > 0) else { return Some(()) };
         let Ok(mut entries) = unit.entries_raw(Some(start)) else { return Some(()) };
         let Ok(Some(entry)) = entries.read_abbreviation() else { return Some(()) };
-        self.budget.read(FIELD * (1 + entry.attributes().len()))?;
+        self.limits.read(FIELD * (1 + entry.attributes().len()))?;
         let mut has_name = false;
         let mut next = None;
         for &field in entry.attributes() {
             let Ok(attribute) = entries.read_attribute(field) else {
-                return self.budget.read(unit.header.unit_length());
+                return self.limits.read(unit.header.unit_length());
             };
             if is_name(attribute.name()) {
                 has_name |= self.check_string(unit, attribute.value())?.is_some();
@@ -100,7 +103,7 @@ impl<'a> Vet<'a> {
                 next = Some(attribute.value());
             }
         }
-        self.budget.read(entries.next_offset().0 - start.0)?;
+        self.limits.read(entries.next_offset().0 - start.0)?;
         next.filter(|_| !has_name).map_or(Some(()), |next| self.check_origin(unit, next, steps - 1))
     }
 }

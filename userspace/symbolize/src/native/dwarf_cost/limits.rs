@@ -11,13 +11,13 @@ const KEPT_AT_LEAST: usize = 128 << 20;
 const KEPT_PER_BYTE: usize = 16;
 const KEPT_AT_MOST: usize = 2 << 30;
 
-/// The bytes that are left of each.
-pub(super) struct Budget {
+/// The bytes that may still be read, and those that may still be kept in memory.
+pub(super) struct WorkLimits {
     to_read: Cell<usize>,
     to_keep: Cell<usize>,
 }
 
-impl Budget {
+impl WorkLimits {
     pub fn for_size(bytes: usize) -> Self {
         let to_keep = (KEPT_AT_LEAST + KEPT_PER_BYTE * bytes).min(KEPT_AT_MOST);
         Self { to_read: (READ_AT_LEAST + READ_PER_BYTE * bytes).into(), to_keep: to_keep.into() }

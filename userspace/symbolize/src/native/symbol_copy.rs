@@ -16,7 +16,7 @@ use object::read::elf::ElfFile64;
 use object::{CompressedFileRange, CompressionFormat, Endianness, Object, ObjectSection, U16, U32, U64, bytes_of};
 use rustix::fs::MemfdFlags;
 
-use super::vet::is_affordable;
+use super::dwarf_cost::is_within_limits;
 
 pub(super) type Elf<'a> = ElfFile64<'a, Endianness, &'a Binary<'a>>;
 
@@ -32,7 +32,8 @@ const NAMES: [(&str, elf::SectionType); 5] = [
 ];
 const ABBREVIATIONS: &str = ".debug_abbrev";
 const ENTRIES: &str = ".debug_info";
-/// What gives lines and inlined calls. The places of variables, which are often the most of it, stay behind.
+/// The DWARF sections that give lines and inlined calls. The locations of variables are often the largest part, and are
+/// not copied.
 const DWARF: [&str; 10] = [
     ABBREVIATIONS,
     ENTRIES,
@@ -46,25 +47,31 @@ const DWARF: [&str; 10] = [
     ".debug_str_offsets",
 ];
 
-/// Copies at most `room` bytes: the names if they fit, and then the DWARF if it does too. `shared` is the path of the copy
+/// Copies at most `bytes_left` bytes: the names if they fit, and then the DWARF if it does too. `shared` is the path of the copy
 /// of the DWARF that `dwz` moved out, and its build id.
-pub(super) fn make(file: &File, elf: &Elf<'_>, mut room: u64, shared: Option<(&Path, &[u8])>) -> io::Result<File> {
+pub(super) fn make(
+    file: &File,
+    elf: &Elf<'_>,
+    mut bytes_left: u64,
+    shared: Option<(&Path, &[u8])>,
+) -> io::Result<File> {
     let find = |name: &'static str| Some((name, elf.section_by_name(name)?.compressed_file_range().ok()?));
     let names: Vec<_> = NAMES.iter().filter_map(|(name, _)| find(name)).collect();
     let dwarf: Vec<_> = DWARF.into_iter().filter_map(find).collect();
     let mut fits = |sections: &[(&str, CompressedFileRange)]| {
         let bytes = sections.iter().map(|(_, range)| range.uncompressed_size).fold(0, u64::saturating_add);
-        room.checked_sub(bytes).map(|left| room = left).is_some()
+        bytes_left.checked_sub(bytes).map(|left| bytes_left = left).is_some()
     };
     let mut copy = Builder::new()?;
     for (name, range) in if fits(&names) { &names[..] } else { &[] } {
         copy.add(name, contents(file, range))?;
     }
     if matches!(dwarf[..], [(ABBREVIATIONS, _), (ENTRIES, _), ..]) && fits(&dwarf) {
-        // What is checked must be what is kept, though the file may change in between.
+        // The sections are read once, so that the bytes which are checked are the bytes which are kept even if the file
+        // changes.
         let sections: Vec<_> = dwarf.iter().map(|(name, range)| (*name, read(file, range))).collect();
         let shared_strings = shared.and_then(|(path, _)| strings_of(path)).unwrap_or_default();
-        if is_affordable(&sections, &shared_strings) {
+        if is_within_limits(&sections, &shared_strings) {
             sections.iter().try_for_each(|(name, bytes)| copy.add(name, &bytes[..]))?;
         }
         if let Some((path, build_id)) = shared {
@@ -86,12 +93,12 @@ fn read(file: &File, range: &CompressedFileRange) -> Vec<u8> {
     contents(file, range).read_to_end(&mut bytes).map(|_| bytes).unwrap_or_default()
 }
 
-/// No longer than its header says. It is empty if compressed by anything but zlib.
+/// Reads a section, up to the size in its header. It is empty if compressed by anything but zlib.
 fn contents<'a>(file: &'a File, range: &CompressedFileRange) -> impl Read + use<'a> {
     let stored = ReadAt { file, offset: range.offset }.take(range.compressed_size);
     let plain: Box<dyn Read> = match range.format {
         CompressionFormat::None => Box::new(stored),
-        // A stream can also go on for ever and give nothing.
+        // The input is bounded too, because a zlib stream can go on for ever without producing a byte.
         CompressionFormat::Zlib => {
             Box::new(ZlibDecoder::new(stored.take(range.uncompressed_size.saturating_add(4096))))
         }
@@ -100,7 +107,7 @@ fn contents<'a>(file: &'a File, range: &CompressedFileRange) -> impl Read + use<
     plain.take(range.uncompressed_size)
 }
 
-/// Other threads read the same descriptor, so its position is not ours.
+/// Reads at an offset of its own, because other threads share the descriptor and its position.
 pub(super) struct ReadAt<'a> {
     pub(super) file: &'a File,
     pub(super) offset: u64,

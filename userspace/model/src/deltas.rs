@@ -1,4 +1,4 @@
-//! The changes of the current interval, by metric and by who is charged.
+//! The total of each metric, and its changes in the current interval by the origin that is charged.
 
 use std::collections::BTreeMap;
 use std::ops::{AddAssign, Neg};
@@ -26,14 +26,14 @@ pub(crate) struct Amount {
 }
 
 impl Amount {
-    /// For a metric that counts.
+    /// One occurrence, for a metric that counts samples or events.
     pub(crate) const ONE: Self = Self { value: 1, milli_objects: 0, samples: 1, variance: 0.0 };
 
-    pub(crate) fn of_span(span: &AddrRange) -> Self {
-        Self { value: (span.end - span.start) as i64, ..Self::default() }
+    pub(crate) fn of_range(range: &AddrRange) -> Self {
+        Self { value: (range.end - range.start) as i64, ..Self::default() }
     }
 
-    /// A block divided by its chance of being sampled, which makes every sum unbiased.
+    /// Estimates what a sampled block stands for. Dividing by its chance of being sampled makes every sum unbiased.
     pub(crate) fn of_sample(size: u64, interval: u64) -> Self {
         let bytes = if size == 0 { 0 } else { size.max(interval) };
         let milli_objects = (bytes.max(1) as f64 * 1000.0 / size.max(1) as f64).round() as i64;
@@ -65,30 +65,30 @@ impl Neg for Amount {
 }
 
 #[derive(Default)]
-struct Account {
+struct MetricState {
     total: i64,
     changes: FxHashMap<Charge, Amount>,
 }
 
 #[derive(Default)]
-pub(crate) struct Book {
-    accounts: BTreeMap<Metric, Account>,
+pub(crate) struct MetricDeltas {
+    metrics: BTreeMap<Metric, MetricState>,
 }
 
-impl Book {
-    pub(crate) fn post(&mut self, metric: Metric, charge: Charge, amount: Amount) {
-        let account = self.accounts.entry(metric).or_default();
-        account.total = account.total.wrapping_add(amount.value);
-        *account.changes.entry(charge).or_default() += amount;
+impl MetricDeltas {
+    pub(crate) fn add(&mut self, metric: Metric, charge: Charge, amount: Amount) {
+        let state = self.metrics.entry(metric).or_default();
+        state.total = state.total.wrapping_add(amount.value);
+        *state.changes.entry(charge).or_default() += amount;
     }
 
     pub(crate) fn total(&self, metric: Metric) -> i64 {
-        self.accounts.get(&metric).map_or(0, |account| account.total)
+        self.metrics.get(&metric).map_or(0, |state| state.total)
     }
 
     pub(crate) fn take_changes(&mut self) -> Vec<Changes> {
-        let columns = |(&metric, account): (&Metric, &mut Account)| {
-            let mut rows: Vec<(Charge, Amount)> = account.changes.drain().filter(|row| !row.1.is_zero()).collect();
+        let columns = |(&metric, state): (&Metric, &mut MetricState)| {
+            let mut rows: Vec<(Charge, Amount)> = state.changes.drain().filter(|row| !row.1.is_zero()).collect();
             rows.sort_unstable_by_key(|row| row.0);
             (!rows.is_empty()).then(|| Changes {
                 metric: metric.into(),
@@ -101,7 +101,7 @@ impl Book {
                 variances: column(&rows, |_, amount| amount.variance),
             })
         };
-        self.accounts.iter_mut().filter_map(columns).collect()
+        self.metrics.iter_mut().filter_map(columns).collect()
     }
 }
 

@@ -5,30 +5,30 @@ use crate::error::Error;
 
 const MAX_BYTES: usize = 1 << 30;
 
-pub(crate) struct Budget(usize);
+pub(crate) struct SizeLimit(usize);
 
-impl Budget {
+impl SizeLimit {
     pub(crate) fn new() -> Self {
         Self(MAX_BYTES)
     }
 
-    pub(crate) fn spend(&mut self, bytes: usize) -> Result<(), Error> {
+    pub(crate) fn reserve(&mut self, bytes: usize) -> Result<(), Error> {
         self.0 = self.0.checked_sub(bytes).ok_or(Error::TooLarge("its contents take more than 1 GiB"))?;
         Ok(())
     }
 }
 
-/// The string table, from which every copy is paid for.
-pub(crate) struct Strings<'a> {
+/// A profile's string table, which counts every copy of a string against the size limit.
+pub(crate) struct StringTable<'a> {
     pub(crate) table: &'a [String],
-    pub(crate) budget: Budget,
+    pub(crate) size_limit: SizeLimit,
 }
 
-impl Strings<'_> {
+impl StringTable<'_> {
     pub(crate) fn copy(&mut self, index: i64) -> Result<String, Error> {
         let text = usize::try_from(index).ok().and_then(|index| self.table.get(index));
         let text = text.ok_or_else(|| Error::Damaged(format!("it has no string {index}")))?;
-        self.budget.spend(size_of::<String>() + text.len())?;
+        self.size_limit.reserve(size_of::<String>() + text.len())?;
         Ok(text.clone())
     }
 }
