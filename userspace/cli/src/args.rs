@@ -15,6 +15,7 @@ use crate::usage::USAGE;
 /// Records until Ctrl-C, --duration or the process's exit, and then prints the report.
 #[derive(Parser)]
 #[command(
+    name = "memsampler",
     version,
     args_conflicts_with_subcommands = true,
     arg_required_else_help = true,
@@ -73,5 +74,18 @@ impl Cli {
             console::say(&format!("{}; see --help", lines.collect::<Vec<_>>().join(" ").replace(" tip: ", "; ")));
             ExitCode::from(USAGE)
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    /// clap's default is the name of this crate, which is not the program's.
+    #[test]
+    fn the_version_names_the_program() {
+        assert_eq!(Cli::command().render_version(), concat!("memsampler ", env!("CARGO_PKG_VERSION"), "\n"));
     }
 }

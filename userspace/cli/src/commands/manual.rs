@@ -9,8 +9,6 @@ use clap_complete::Shell;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, bold, roman};
 
-const NAME: &str = "memsampler";
-
 const EXIT_STATUSES: &[(&str, &str)] = &[
     ("0", "Success, also after SIGINT or SIGTERM."),
     ("1", "Any failure but a wrong command line."),
@@ -60,7 +58,8 @@ fn print(text: &[u8]) -> Result<ExitCode> {
 
 pub fn completions(args: &CompletionArgs, mut command: Command) -> Result<ExitCode> {
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut command, NAME, &mut script);
+    let name = command.get_name().to_owned();
+    clap_complete::generate(args.shell, &mut command, name, &mut script);
     print(&script)
 }
 
