@@ -6,7 +6,7 @@ import { join } from "node:path";
 import { buildSync } from "esbuild";
 
 const folder = import.meta.dirname;
-const template = join(folder, "../userspace/views/src/html/page.html");
+const template = join(folder, "../userspace/render/src/html/page.html");
 const read = (path) => readFileSync(join(folder, path), "utf8");
 
 function bundle(entry) {
@@ -51,6 +51,6 @@ ${read("node_modules/uplot/LICENSE").replaceAll("\r", "").trim()}
 if (!process.argv.includes("--check")) {
   writeFileSync(template, page);
 } else if (readFileSync(template, "utf8") !== page) {
-  console.error("error: userspace/views/src/html/page.html is out of date; run `npm run build` in web/");
+  console.error("error: userspace/render/src/html/page.html is out of date; run `npm run build` in web/");
   process.exitCode = 1;
 }

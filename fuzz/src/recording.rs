@@ -1,7 +1,8 @@
 //! Changes a recording beneath its compression and checksums, and reports on it. A seeded test includes this file too.
 
+use memsampler_analysis::{Diff, METRICS, Query, View};
 use memsampler_recording::Recording;
-use memsampler_views::{Diff, Format, METRICS, Query, Style, View};
+use memsampler_render::{Format, Style};
 
 const FILE_HEAD: usize = 12;
 const CHUNK_HEAD: usize = 16;
@@ -11,8 +12,8 @@ fn chunks(mut rest: &[u8]) -> Vec<(u32, Vec<u8>)> {
     let next = || {
         let (head, tail) = rest.split_first_chunk::<CHUNK_HEAD>()?;
         let [kind, stored, size] = [0, 1, 2].map(|index| u32::from_le_bytes(head.as_chunks().0[index]));
-        let body;
-        (body, rest) = tail.split_at_checked(stored as usize)?;
+        let (body, after) = tail.split_at_checked(stored as usize)?;
+        rest = after;
         Some((kind, zstd::bulk::decompress(body, size.min(1 << 22) as usize).ok()?))
     };
     std::iter::from_fn(next).collect()
@@ -26,7 +27,9 @@ pub fn mutated(file: &[u8], choice: u32, change: impl FnOnce(&mut Vec<u8>)) -> O
     let index = (choice as usize >> 4).checked_rem(chunks.len())?;
     change(&mut chunks[index].1);
     match choice % 16 {
-        0 => drop(chunks.remove(index)),
+        0 => {
+            chunks.remove(index);
+        }
         1 => chunks.insert(index, chunks[index].clone()),
         _ => {}
     }
@@ -49,7 +52,8 @@ pub fn report(file: &[u8]) -> bool {
     let query = Query { metric: metric.map(|row| row.0), group_by, ..Query::default() };
     let style = Style { width: 100, color: false };
     if let Ok(view) = View::new(&recording, &query) {
-        let _ = (view.warnings(format), format.write(&view, style, &mut std::io::sink()));
+        format.warnings(&view);
+        let _ = format.write(&view, style, &mut std::io::sink());
     }
     if let Ok(diff) = Diff::new(&recording, &recording, &query) {
         let _ = format.write_diff(&diff, style, &mut std::io::sink());

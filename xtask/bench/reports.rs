@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use memsampler_views::Format;
+use memsampler_render::Format;
 
 use crate::measure::{interleave, ratios, spread};
 use crate::support::MEMSAMPLER;

@@ -1,6 +1,6 @@
 //! Advice does what it says when it is followed.
 
-use memsampler_views::units::size;
+use memsampler_facts::units::size;
 use serde_json::{Value, json};
 
 use crate::ledger::programs::GcHeap;

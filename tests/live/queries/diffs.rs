@@ -2,7 +2,8 @@
 
 use memsampler_recording::Chunk;
 use memsampler_recording::schema::{Frame, FrameKind, Metric, Profile};
-use memsampler_views::{Diff, Format, Query, Style};
+use memsampler_analysis::{Diff, Query};
+use memsampler_render::{Format, Style};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use memsampler_export::{AgentCounters, Listen, Pusher, Server, ServerState};
-use memsampler_views::units::plural;
+use memsampler_facts::units::plural;
 use tracing::{error, info};
 
 use crate::log;

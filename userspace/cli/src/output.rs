@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use memsampler_process::{Destination, fd_path};
-use memsampler_views::Format;
+use memsampler_render::Format;
 use rustix::fs::FileType;
 
 use crate::usage::UsageError;

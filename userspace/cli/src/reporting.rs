@@ -6,7 +6,8 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use memsampler_process::fd_path;
 use memsampler_recording::Recording;
-use memsampler_views::{Format, Query, Style, View};
+use memsampler_render::{Format, Style};
+use memsampler_analysis::{Query, View};
 
 use crate::console;
 use crate::options::view::ReportOptions;
@@ -53,7 +54,7 @@ pub fn check_stdout(format: Format) -> Result<()> {
 /// Writes the report of a live run to stdout.
 pub fn print_recording(recording: &Recording, query: &Query, format: Format) -> Result<()> {
     let view = View::new(recording, query)?;
-    let mut warnings = view.warnings(format);
+    let mut warnings = format.warnings(&view);
     // The recorder's own warnings were printed as they arose.
     warnings.retain(|warning| recording.processes.values().all(|record| !record.quality.warnings.contains(warning)));
     write_report(&warnings, None, |style, output| format.write(&view, style, output))

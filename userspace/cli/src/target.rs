@@ -62,7 +62,7 @@ impl Target {
             Session::attach(self.process.clone(), options, self.hold.clone(), is_interrupted, sink)
         })?;
         let until = duration.map_or("Ctrl-C".to_owned(), |time| {
-            format!("Ctrl-C or {} from now", memsampler_views::units::time(time.as_nanos() as u64))
+            format!("Ctrl-C or {} from now", memsampler_facts::units::time(time.as_nanos() as u64))
         });
         console::say(&format!(
             "attached to {} (pid {}) until {until}",

@@ -7,7 +7,7 @@ mod pyroscope;
 mod request;
 
 use memsampler_recording::Recording;
-use memsampler_views::{Query, View};
+use memsampler_analysis::{Query, View};
 
 use crate::labels::{Dialect, LabelNames};
 use crate::settings::Protocol;

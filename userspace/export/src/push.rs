@@ -17,7 +17,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 use memsampler_process::lock;
 use memsampler_recording::Recording;
-use memsampler_views::{printable, units};
+use memsampler_analysis::printable;
+use memsampler_facts::units;
 use rustc_hash::FxHashMap;
 
 use crate::encode::encode;

@@ -1,7 +1,7 @@
 //! What is shown, and what each key does to that.
 
-use memsampler_views::printable;
-use memsampler_views::summary::{Culprit, Order, Summary};
+use memsampler_analysis::printable;
+use memsampler_analysis::summary::{Culprit, Order, Summary};
 
 use crate::keys::Key;
 use crate::look::Look;

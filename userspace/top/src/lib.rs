@@ -22,7 +22,7 @@ use std::thread::JoinHandle;
 
 use memsampler_process::lock;
 use memsampler_recording::Chunk;
-use memsampler_views::Query;
+use memsampler_analysis::Query;
 
 pub use look::Look;
 pub use summarizer::{Outcome, Save};

@@ -8,8 +8,9 @@ mod overview;
 mod text;
 
 use memsampler_facts::SECOND;
-use memsampler_views::summary::Summary;
-use memsampler_views::{printable, units};
+use memsampler_analysis::summary::Summary;
+use memsampler_analysis::printable;
+use memsampler_facts::units;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::style::{Style, Stylize};

@@ -9,8 +9,9 @@ use std::time::{Duration, Instant};
 use memsampler_process::{lock, thread_cpu_time};
 use memsampler_recording::schema::Metric;
 use memsampler_recording::{Chunk, Recording};
-use memsampler_views::summary::{Order, Summary};
-use memsampler_views::{Query, View, printable, units};
+use memsampler_analysis::summary::{Order, Summary};
+use memsampler_analysis::{Query, View, printable};
+use memsampler_facts::units;
 
 use crate::history::History;
 use crate::save_buffer::SaveBuffer;

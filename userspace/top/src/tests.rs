@@ -3,7 +3,8 @@
 use memsampler_facts::{MILLISECOND, SECOND};
 use memsampler_recording::schema::*;
 use memsampler_recording::{Chunk, Recording};
-use memsampler_views::{Format, Query, Style, View};
+use memsampler_render::{Format, Style};
+use memsampler_analysis::{Query, View};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use ratatui::layout::Rect;
@@ -147,7 +148,7 @@ app.press(key);
             app.apply_updates(&mut updates);
             for area in [Rect::new(0, 0, width, height), Rect::new(0, 0, 1 + width / 16, 1 + height / 4)] {
                 for cell in pages::render(&mut app, area).content {
-                    prop_assert_eq!(memsampler_views::printable(cell.symbol()), cell.symbol());
+                    prop_assert_eq!(memsampler_analysis::printable(cell.symbol()), cell.symbol());
                     prop_assert!(color || (cell.modifier.is_empty() && cell.fg == ratatui::style::Color::Reset));
                 }
             }

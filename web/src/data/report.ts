@@ -1,4 +1,4 @@
-// The data that userspace/views/src/html.rs writes into the page. It is no promise: both sides change together.
+// The data that userspace/render/src/html.rs writes into the page. It is no promise: both sides change together.
 
 /** Where some numbers are in the buffer of columns. */
 export interface Column {

@@ -1,4 +1,4 @@
-// A metric's samples within a range. This follows `View::rows` in userspace/views, and tests compare the two.
+// A metric's samples within a range. This follows `View::rows` in userspace/analysis, and tests compare the two.
 
 import type { ReadColumn } from "../data/load";
 import type { Column, ComparedMetric, DiffReport, MetricInfo, RecordedMetric, RecordingReport } from "../data/report";

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use memsampler_process::Process;
 use memsampler_recording::schema::Label;
-use memsampler_views::printable;
+use memsampler_analysis::printable;
 
 /// The kubelet keeps a folder `NAMESPACE_POD_UID` here for each pod.
 const POD_LOGS: &str = "/var/log/pods";

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use memsampler_process::{fd_path, give_to_invoker, open_or_create_folder};
 use memsampler_recording::Recording;
-use memsampler_views::units;
+use memsampler_facts::units;
 use rustix::fs::{Mode, OFlags};
 
 use super::file_name;

@@ -2,4 +2,5 @@
 
 use memsampler_facts::own_frames::OwnFrames;
 
-pub(super) static OWN_FRAMES: OwnFrames = OwnFrames {};
+pub(super) static OWN_FRAMES: OwnFrames =
+    OwnFrames { allocator_files: &["libjemalloc"], allocator_functions: &["je_", "_rjem_"], ..OwnFrames::NONE };

@@ -2,4 +2,4 @@
 
 use memsampler_facts::own_frames::OwnFrames;
 
-pub(super) static OWN_FRAMES: OwnFrames = OwnFrames {};
+pub(super) static OWN_FRAMES: OwnFrames = OwnFrames { allocator_files: &["ld-musl"], ..OwnFrames::NONE };

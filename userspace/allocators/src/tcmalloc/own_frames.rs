@@ -2,4 +2,8 @@
 
 use memsampler_facts::own_frames::OwnFrames;
 
-pub(super) static OWN_FRAMES: OwnFrames = OwnFrames {};
+pub(super) static OWN_FRAMES: OwnFrames = OwnFrames {
+    allocator_files: &["libtcmalloc"],
+    allocator_functions: &["tcmalloc::", "TCMalloc_"],
+    ..OwnFrames::NONE
+};

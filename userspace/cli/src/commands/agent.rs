@@ -14,7 +14,8 @@ use clap::Args;
 use memsampler_agent::{Agent, Request, Settings, cgroup_folder};
 use memsampler_export::{Destination, Headers, Protocol};
 use memsampler_session::RundownPolicy;
-use memsampler_views::{printable, units};
+use memsampler_analysis::printable;
+use memsampler_facts::units;
 use options::AgentOptions;
 
 use crate::console;

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
-use memsampler_views::{Diff, is_count};
+use memsampler_analysis::{Diff, is_count};
 
 use crate::options::view::ReportOptions;
 use crate::reporting;
@@ -37,6 +37,6 @@ pub fn run(args: &DiffArgs) -> Result<ExitCode> {
     let before = options.load(&args.before)?;
     let after = options.load(&args.after)?;
     let diff = Diff::new(&before, &after, &query)?;
-    reporting::write_report(&diff.warnings(format), output, |style, output| format.write_diff(&diff, style, output))?;
+    reporting::write_report(&format.diff_warnings(&diff), output, |style, output| format.write_diff(&diff, style, output))?;
     Ok(options.leak.status(|limit| diff.verdict(limit)))
 }

@@ -11,7 +11,7 @@ use memsampler_capture::{Capacity, Capture, FollowOptions};
 use memsampler_facts::runtime::RuntimeFact;
 use memsampler_process::Process;
 use memsampler_runtimes::{Options, Watcher};
-use memsampler_views::printable;
+use memsampler_analysis::printable;
 
 #[derive(Args)]
 pub struct DoctorArgs {

@@ -7,7 +7,8 @@ use anyhow::Result;
 use clap::Args;
 use memsampler_recording::{Chunk, Recording};
 use memsampler_session::{Hold, Sink};
-use memsampler_views::{Format, Query};
+use memsampler_render::Format;
+use memsampler_analysis::Query;
 
 use crate::options::live::Rundown;
 use crate::options::parsers::format_parser;

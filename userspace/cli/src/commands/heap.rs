@@ -10,8 +10,9 @@ use memsampler_recording::schema::Metric;
 use memsampler_recording::{Chunk, Recording, Writer};
 use memsampler_session::heap::{MAX_BUFFER, Request};
 use memsampler_session::{Hold, Sink};
-use memsampler_views::units::{parse_size, size};
-use memsampler_views::{Format, Query};
+use memsampler_facts::units::{parse_size, size};
+use memsampler_render::Format;
+use memsampler_analysis::Query;
 
 use crate::options::parsers::format_parser;
 use crate::output::{self, OutputFile};

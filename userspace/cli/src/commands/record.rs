@@ -12,7 +12,8 @@ use memsampler_recording::Recording;
 use memsampler_recording::schema::{Label, Metric};
 use memsampler_session::heap::{Conditions, TriggerOptions};
 use memsampler_session::{Descendants, MallocMode, Options};
-use memsampler_views::{Format, Query, metric_name};
+use memsampler_render::Format;
+use memsampler_analysis::{Query, metric_name};
 
 use crate::console::{self, ProgressLine};
 use crate::options::live::{GcAlloc, LiveArgs, Malloc};
@@ -68,7 +69,7 @@ impl RecordArgs {
             Some(metric @ Metric::Cpu) if !self.cpu => (metric, "--cpu"),
             Some(metric @ Metric::GcAlloc) if self.live.gc_alloc.is_none() => (metric, "--gc-alloc"),
             Some(metric @ Metric::GcLive) if self.snapshot_when.is_none() => (metric, "--snapshot-when"),
-            Some(metric) if memsampler_views::is_from_pprof(metric) => (metric, "`memsampler report` and a pprof file"),
+            Some(metric) if memsampler_analysis::is_from_pprof(metric) => (metric, "`memsampler report` and a pprof file"),
             _ => return Ok(()),
         };
         bail!(UsageError(format!("--metric {} needs {missing}", metric_name(metric))))

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use memsampler_views::View;
+use memsampler_analysis::View;
 
 use crate::input;
 use crate::options::view::ReportOptions;
@@ -31,7 +31,7 @@ pub fn run(args: &ReportArgs) -> Result<ExitCode> {
     let query = options.query()?;
     let recording = options.load(&args.recording)?;
     let view = View::new(&recording, &query)?;
-    write_report(&view.warnings(format), output, |style, output| format.write(&view, style, output))?;
+    write_report(&format.warnings(&view), output, |style, output| format.write(&view, style, output))?;
     Ok(options.leak.status(|limit| view.verdict(limit)))
 }
 

@@ -9,7 +9,9 @@ use anyhow::{Result, bail, ensure};
 use memsampler_recording::schema::{Event, Label};
 use memsampler_recording::{Chunk, Tables};
 use memsampler_session::{MallocMode, Sink, TracedCall};
-use memsampler_views::{Style, outline, printable, units};
+use memsampler_render::{Style, outline};
+use memsampler_analysis::printable;
+use memsampler_facts::units;
 
 use crate::console;
 use crate::options::live::LiveArgs;

@@ -7,7 +7,7 @@ use clap::{Args, ValueEnum};
 use memsampler_capture::CustomFunction;
 use memsampler_runtimes::{AllocationDetail, EventSource};
 use memsampler_session::{FollowOptions, MallocMode, Options, RundownPolicy};
-use memsampler_views::units::{parse_size, parse_time};
+use memsampler_facts::units::{parse_size, parse_time};
 
 use super::parsers::parse_percent;
 

@@ -11,8 +11,9 @@ use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 use memsampler_recording::Recording;
 use memsampler_recording::schema::Metric;
-use memsampler_views::units::{parse_size, parse_time, size};
-use memsampler_views::{Format, Pattern, Query, Suppressions, Verdict, View};
+use memsampler_facts::units::{parse_size, parse_time, size};
+use memsampler_render::Format;
+use memsampler_analysis::{Pattern, Query, Suppressions, Verdict, View};
 
 use super::parsers::{format_parser, metric_parser, parse_label};
 use super::symbols::SymbolArgs;

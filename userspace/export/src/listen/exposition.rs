@@ -2,7 +2,7 @@
 
 use std::fmt::{Display, Write};
 
-use memsampler_views::printable;
+use memsampler_analysis::printable;
 
 /// Formats each pair as `name="value"`, with commas between them.
 pub(super) fn labels<'a>(pairs: impl IntoIterator<Item = (&'a str, impl AsRef<str>)>) -> String {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use memsampler_process::{own_cpu_time, page_size};
 use memsampler_recording::ProcessRecord;
 use memsampler_recording::schema::{Holding, Label, Ledger};
-use memsampler_views::units::seconds;
+use memsampler_facts::units::seconds;
 
 use super::exposition::{Exposition, labels};
 use super::state::{AgentCounters, PublishedProcess, ServerState};

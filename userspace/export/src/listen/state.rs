@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use memsampler_process::lock;
 use memsampler_recording::{ProcessRecord, Recording};
-use memsampler_views::summary::{Diagnosis, Order, Summary};
-use memsampler_views::{Query, View};
+use memsampler_analysis::summary::{Diagnosis, Order, Summary};
+use memsampler_analysis::{Query, View};
 
 use crate::push::{Counters, Pusher};
 

@@ -11,7 +11,7 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue, RETRY_AFTER, USER_AGENT};
 use hyper::http::response::Parts;
-use memsampler_views::printable;
+use memsampler_analysis::printable;
 use tokio::time::{Instant, timeout_at};
 
 use super::transport::{PRODUCT, Proxy, Transport};

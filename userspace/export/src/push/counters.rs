@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use memsampler_views::units;
+use memsampler_facts::units;
 
 use crate::settings::Protocol;
 

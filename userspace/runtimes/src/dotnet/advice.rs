@@ -1,5 +1,105 @@
 //! What to do about each kind of finding.
 
-use crate::api::advice::Advice;
+use super::own_frames::OWN_FRAMES;
+use crate::api::advice::{Advice, Condition, GcAdvice, SettingStyles, Tip, TraceFormat};
 
-pub(super) const ADVICE: Advice = Advice {};
+/// Framework types that keep their native memory in a SafeHandle, which has a finalizer.
+const HANDLE_OWNERS: &[&str] = &[
+    "System.IO.Compression.",
+    "System.Security.Cryptography.",
+    "System.Net.Security.",
+    "System.Net.Quic.",
+    "System.Globalization.CompareInfo.",
+    "Microsoft.Win32.SafeHandles.",
+    "Microsoft.Data.Sqlite.",
+    "Interop.Crypto.",
+    "Interop.Ssl.",
+    "Interop.ZLib.",
+    "Interop.Brotli.",
+    "SkiaSharp.",
+];
+
+const UNMAP: &str = "This memory does not come from malloc. Unmap it, or dispose the MemoryMappedFile and its views; \
+                     `--metric reserved` shows who mapped it.";
+
+pub(super) const ADVICE: Advice = Advice {
+    is_fallback: true,
+    free: &[
+        Tip {
+            when: Condition::Calls(&[
+                "System.Runtime.InteropServices.Marshal.",
+                "System.Runtime.InteropServices.NativeMemory.",
+            ]),
+            text: "Pair each allocation with its FreeHGlobal or NativeMemory.Free, in a finally block or a SafeHandle.",
+        },
+        Tip {
+            when: Condition::Calls(HANDLE_OWNERS),
+            text: "Dispose the object that this method creates, with `using`. Something still refers to it, so no \
+                   finalizer frees it.",
+        },
+        Tip {
+            when: Condition::Managed,
+            text: "Find the call that releases what this native call returns, and make it on every path, in a finally \
+                   block or a SafeHandle.",
+        },
+    ],
+    code: &[
+        Tip {
+            when: Condition::Calls(&["System.Xml.Serialization."]),
+            text: "An XmlSerializer with overrides, a root or extra types emits an assembly that is never unloaded. \
+                   Create it once, and keep it in a static field.",
+        },
+        Tip {
+            when: Condition::Always,
+            text: "Create each XmlSerializer, compiled Regex, compiled expression and DynamicMethod once, and reuse \
+                   it. Load short-lived assemblies into a collectible AssemblyLoadContext.",
+        },
+    ],
+    threads: &[Tip {
+        when: Condition::Calls(OWN_FRAMES.thread_pool_methods),
+        text: "The thread pool adds threads because its workers are blocked. Replace .Result, .Wait() and Thread.Sleep \
+               with await.",
+    }],
+    trim: Some("Call malloc_trim(0) after a peak, by P/Invoke from .NET."),
+    anonymous_mappings: Some(UNMAP),
+    shared_memory: Some(UNMAP),
+    early_binding: Some("a DllImport of libc"),
+    gc: Some(&GC),
+    trace_format: Some(TraceFormat { name: "nettrace", gc_command: "dotnet-trace collect --profile gc-verbose" }),
+    settings: SettingStyles {
+        defaults: &[("retain VM", "off"), ("concurrent GC", "on")],
+        sizes: &["heap hard limit"],
+        phrases: &["DATAS"],
+    },
+    ..Advice::NONE
+};
+
+const GC: GcAdvice = GcAdvice {
+    collect_sooner: "DOTNET_GCConserveMemory=5",
+    // The same digits mean different sizes in the two places.
+    hard_limit: "For {size}, set DOTNET_GCHeapHardLimit={hex}, which is hexadecimal, or \
+                 System.GC.HeapHardLimit={bytes} in runtimeconfig.json.",
+    large_gaps: "Rent large arrays from ArrayPool, or set DOTNET_GCConserveMemory=5. \
+                 GCSettings.LargeObjectHeapCompactionMode compacts it once.",
+    pinned_gaps: "Pin for less long, or keep a pool of pinned buffers of one size from GC.AllocateArray(pinned: true).",
+    swept_gaps: "Set DOTNET_GCConserveMemory=5, which makes the GC compact when gaps pass half of the heap.",
+    large_pages: "The GC never gives large pages back. Lower its hard limit, or turn off GCLargePages.",
+    retain_setting: "retain VM",
+    stop_retaining: "Turn off System.GC.RetainVM, which tells the GC to keep freed memory.",
+    release_call: "GC.Collect(2, GCCollectionMode.Aggressive, true, true)",
+    high_load_setting: "high memory percent",
+    default_high_load,
+    raise_high_load: "If this load is intended, raise System.GC.HighMemoryPercent in runtimeconfig.json, or \
+                      DOTNET_GCHighMemPercent, which is hexadecimal: 0x61 is 97%.",
+    finalized_types: HANDLE_OWNERS,
+    release_method: "Dispose",
+    finalizer_backlog: "Dispose the object that this method creates, with `using`. The GC does not see native memory, \
+                        so it is in no hurry to run the finalizer.",
+    finalizer_blocked: "A finalizer must never lock, wait or do I/O. Move that work to Dispose, and dispose the \
+                        object. Until the thread goes on, only a restart frees the memory.",
+};
+
+/// On 80 GB and more, the GC leaves less memory free the more processors there are.
+fn default_high_load(memory: u64, processors: u32) -> u64 {
+    if memory >= 80 << 30 { 100 - (3 + 47 / u64::from(processors.max(1))).min(10) } else { 90 }
+}

@@ -2,4 +2,28 @@
 
 use memsampler_facts::own_frames::OwnFrames;
 
-pub(super) const OWN_FRAMES: OwnFrames = OwnFrames {};
+pub(super) const OWN_FRAMES: OwnFrames = OwnFrames {
+    namespaces: &["java.", "javax.", "jdk.", "sun.", "com.sun."],
+    files: &[
+        "libjvm.so",
+        "libjava.so",
+        "libjli.so",
+        "libjimage.so",
+        "libzip.so",
+        "libnio.so",
+        "libnet.so",
+        "libverify.so",
+        "libmanagement",
+    ],
+    hosts: &["java"],
+    engine_files: &["libjvm.so"],
+    // Direct buffers and `Unsafe.allocateMemory` are allocated and filled by way of the JVM.
+    raw_memory_methods: &[
+        "jdk.internal.misc.Unsafe.allocateMemory",
+        "jdk.internal.misc.Unsafe.reallocateMemory",
+        "jdk.internal.misc.Unsafe.setMemory",
+        "jdk.internal.misc.Unsafe.copyMemory",
+        "jdk.internal.misc.Unsafe.copySwapMemory",
+    ],
+    ..OwnFrames::NONE
+};

@@ -2,4 +2,5 @@
 
 use crate::api::advice::Advice;
 
-pub(super) const ADVICE: Advice = Advice {};
+/// The words of the fallback runtime suit Mono, which runs the same languages.
+pub(super) const ADVICE: Advice = Advice::NONE;

@@ -2,4 +2,5 @@
 
 use memsampler_facts::own_frames::OwnFrames;
 
-pub(super) const OWN_FRAMES: OwnFrames = OwnFrames {};
+pub(super) const OWN_FRAMES: OwnFrames =
+    OwnFrames { namespaces: &["Mono."], hosts: &["mono", "mono-sgen", "libmonosgen-"], ..OwnFrames::NONE };

@@ -1,5 +1,27 @@
 //! The frames that are the runtime's own.
 
-use memsampler_facts::own_frames::OwnFrames;
+use memsampler_facts::own_frames::{Launcher, OwnFrames};
 
-pub(super) const OWN_FRAMES: OwnFrames = OwnFrames {};
+pub(super) const OWN_FRAMES: OwnFrames = OwnFrames {
+    folders: &["/lib-dynload/"],
+    hosts: &["python", "libpython"],
+    dispatch_functions: &[
+        "_PyEval_",
+        "PyEval_",
+        "_PyFunction_Vector",
+        "PyObject_Vectorcall",
+        "_PyObject_Vectorcall",
+        "PyObject_Call",
+        "_PyObject_Call",
+        "_PyObject_MakeTpCall",
+        "cfunction_",
+        "method_vectorcall",
+        "py_trampoline_",
+    ],
+    script_paths: &["<frozen "],
+    script_folders: &["/lib/python3", "/lib64/python3"],
+    // pip writes such a script for each program that it installs.
+    launchers: &[Launcher { function: "<module>", folder: "bin", source_extension: ".py" }],
+    package_folders: &["/site-packages/", "/dist-packages/"],
+    ..OwnFrames::NONE
+};

@@ -2,4 +2,11 @@
 
 use memsampler_facts::own_frames::OwnFrames;
 
-pub(super) const OWN_FRAMES: OwnFrames = OwnFrames {};
+pub(super) const OWN_FRAMES: OwnFrames = OwnFrames {
+    hosts: &["node", "nodejs", "libnode"],
+    dispatch_functions: &["Builtins_"],
+    engine_functions: &["v8::internal::"],
+    script_paths: &["node:"],
+    package_folders: &["/node_modules/"],
+    ..OwnFrames::NONE
+};

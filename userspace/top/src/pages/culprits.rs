@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use memsampler_views::summary::{Culprit, Order, Stack, Summary};
-use memsampler_views::{metric_name, units};
+use memsampler_analysis::summary::{Culprit, Order, Stack, Summary};
+use memsampler_analysis::metric_name;
+use memsampler_facts::units;
 use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
 

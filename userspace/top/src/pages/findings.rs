@@ -1,7 +1,7 @@
 //! The findings and the warnings.
 
-use memsampler_views::summary::{Diagnosis, Summary};
-use memsampler_views::units;
+use memsampler_analysis::summary::{Diagnosis, Summary};
+use memsampler_facts::units;
 use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
 

@@ -1,7 +1,7 @@
 //! The keys and the marks.
 
-use memsampler_views::summary::RATE_WINDOW;
-use memsampler_views::units;
+use memsampler_analysis::summary::RATE_WINDOW;
+use memsampler_facts::units;
 use ratatui::style::{Style, Stylize};
 use ratatui::text::Line;
 

@@ -1,7 +1,7 @@
 //! Where the memory is, and how that moves.
 
-use memsampler_views::summary::{Holder, Summary};
-use memsampler_views::units::{change, size};
+use memsampler_analysis::summary::{Holder, Summary};
+use memsampler_facts::units::{change, size};
 use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
 

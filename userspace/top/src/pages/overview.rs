@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use memsampler_views::summary::Summary;
+use memsampler_analysis::summary::Summary;
 use ratatui::text::Line;
 
 use super::text::{Layout, Lines};

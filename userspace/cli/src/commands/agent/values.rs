@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 use memsampler_agent::runtime_names;
-use memsampler_views::units::{parse_size, parse_time};
+use memsampler_facts::units::{parse_size, parse_time};
 use regex::Regex;
 use serde::de::value::SeqAccessDeserializer;
 use serde::de::{Error, IntoDeserializer, SeqAccess, Visitor};

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use memsampler_recording::{Chunk, Recording, Writer};
 use memsampler_session::{Progress, Sink};
-use memsampler_views::units;
+use memsampler_facts::units;
 
 use crate::console::ProgressLine;
 use crate::output::{self, OutputFile};

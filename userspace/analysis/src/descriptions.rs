@@ -1,0 +1,99 @@
+//! Short descriptions of the process and its settings, which several outputs share.
+
+use memsampler_facts::units::{self, size};
+use memsampler_recording::schema::{Label, Ledger, MallocState};
+
+use crate::escape::printable;
+use crate::view::View;
+use crate::{descriptors, malloc_tuning};
+
+/// The process and the period.
+pub fn subject(view: &View<'_>) -> String {
+    format!("{} {}", view.record.process.comm, circumstances(view))
+}
+
+/// The pid, the runtime and the period.
+pub fn circumstances(view: &View<'_>) -> String {
+    if view.is_pprof() {
+        return if view.to == 0 { "(pprof)".to_owned() } else { format!("(pprof) over {}", units::time(view.to)) };
+    }
+    let process = &view.record.process;
+    let runtime = if process.runtime.is_empty() { String::new() } else { format!(", {}", process.runtime) };
+    let period = match (view.query.from, view.query.to) {
+        _ if view.is_heap_snapshot() => "heap snapshot".to_owned(),
+        _ if view.recording.header.is_snapshot => "now".to_owned(),
+        (None, None) => format!("recorded for {}", units::time(view.to)),
+        _ => format!("from {} to {}", units::time(view.from), units::time(view.to)),
+    };
+    let ending = match view.has_exited() {
+        true if view.was_oom_killed() => " until the OOM killer killed it",
+        true => " until it exited",
+        false => "",
+    };
+    format!("(pid {}{runtime}) {period}{ending}", process.pid)
+}
+
+/// Says where the heaps of the allocators that cannot be read are counted.
+pub fn other_allocators(ledger: &Ledger) -> Option<String> {
+    let names = printable(&ledger.other_allocators.join(" and ")).to_string();
+    (!names.is_empty()).then(|| format!("the heap of {names}, used or free, is within other-mmap and unknown"))
+}
+
+/// The cgroup's usage and limit, and what the usage consists of.
+pub fn cgroup(ledger: &Ledger) -> Option<String> {
+    let group = ledger.cgroup.as_ref()?;
+    let limit = match group.limit {
+        Some(limit) => format!(" of {} ({:.0}%)", size(limit), 100.0 * group.usage as f64 / limit.max(1) as f64),
+        None => ", no limit".to_owned(),
+    };
+    let parts = [
+        ("anonymous", group.anonymous),
+        ("page cache", group.page_cache),
+        ("tmpfs", group.tmpfs),
+        ("kernel", group.kernel),
+        ("swap", group.swap),
+    ];
+    let parts: Vec<String> =
+        parts.iter().filter(|(_, bytes)| *bytes > 0).map(|(name, bytes)| format!("{name} {}", size(*bytes))).collect();
+    let others =
+        if group.processes > 1 { format!(", for {} processes", units::count(group.processes)) } else { String::new() };
+    Some(format!("{}{limit}{others}: {}", size(group.usage), parts.join(", ")))
+}
+
+/// The settings of the runtime and of malloc.
+pub fn settings(view: &View<'_>) -> Option<String> {
+    let malloc = view.ledgers().last()?.malloc.and_then(|malloc| malloc_settings(view, malloc));
+    let described: Vec<String> = view.record.process.settings.iter().filter_map(setting).chain(malloc).collect();
+    Some(described.join(", ")).filter(|text| !text.is_empty())
+}
+
+fn setting(setting: &Label) -> Option<String> {
+    let key = setting.key.as_str();
+    let value = setting.text.as_str();
+    let styles = || descriptors::runtimes().map(|(_, advice)| advice.settings);
+    if key == "--alloc-fn" || styles().any(|style| style.defaults.contains(&(key, value))) {
+        None
+    } else if styles().any(|style| style.sizes.contains(&key)) {
+        Some(format!("{key} {}", size(value.parse::<u64>().ok()?)))
+    } else if key.contains(' ') || styles().any(|style| style.phrases.contains(&key)) {
+        Some(format!("{key} {value}"))
+    } else {
+        Some(format!("{key}={value}"))
+    }
+}
+
+fn malloc_settings(view: &View<'_>, malloc: MallocState) -> Option<String> {
+    let (_, allocator) = descriptors::inspected_allocator()?;
+    let mut text = units::plural(malloc.arenas, "malloc arena");
+    if !malloc_tuning::limits_arenas(view, malloc, allocator) {
+        text += &format!(" ({} unset)", allocator.arena_limit.variable);
+    } else if let Some(settings) = malloc.settings {
+        text += &format!(" (at most {})", units::count(settings.arena_max));
+    }
+    if let Some(settings) = malloc.settings.filter(|settings| settings.has_fixed_thresholds) {
+        let trim = size(settings.trim_threshold);
+        let mmap = size(settings.mmap_threshold);
+        text += &format!(", trim threshold {trim}, mmap threshold {mmap}");
+    }
+    Some(text)
+}

@@ -1,0 +1,21 @@
+//! Interns paths through a tree.
+
+use rustc_hash::FxHashMap;
+
+/// Numbers each distinct path of numbers, from 1. A path comes after its parent, and the empty one is 0.
+#[derive(Default)]
+pub struct Paths {
+    /// The parent and the last step of each.
+    pub nodes: Vec<(u32, u32)>,
+    ids: FxHashMap<(u32, u32), u32>,
+}
+
+impl Paths {
+    /// The number of the path that goes one step further than `parent`.
+    pub fn child(&mut self, parent: u32, step: u32) -> u32 {
+        *self.ids.entry((parent, step)).or_insert_with(|| {
+            self.nodes.push((parent, step));
+            self.nodes.len() as u32
+        })
+    }
+}

@@ -1,0 +1,109 @@
+//! A [`View`] as plain data, for a screen that lays it out by itself. All text in it is printable.
+
+mod culprits;
+mod owners;
+mod text;
+
+use memsampler_recording::schema::Metric;
+
+use crate::descriptions;
+use crate::findings::{self, Finding};
+use crate::metrics::METRICS;
+use crate::view::View;
+pub use culprits::{Culprit, Culprits, Order, Stack};
+pub use owners::{Holder, RATE_WINDOW, TREND_POINTS};
+use text::{clean, lines_of};
+
+/// All that a view says, with the stacks of one metric.
+#[derive(Debug, Clone)]
+pub struct Summary {
+    /// The process's name.
+    pub comm: String,
+    /// Its pid.
+    pub pid: u32,
+    /// Its runtime, or nothing.
+    pub runtime: String,
+    /// Nanoseconds in the view.
+    pub length: u64,
+    /// The owners that matter, largest first.
+    pub owners: Vec<Holder>,
+    /// The sum of all owners.
+    pub rss: Option<Holder>,
+    /// The cgroup's usage and limit, in words.
+    pub cgroup: Option<String>,
+    /// Most important first.
+    pub findings: Vec<Diagnosis>,
+    /// What was lost or estimated.
+    pub caveats: Vec<String>,
+    /// Events and stacks that did not fit the ring.
+    pub lost: u64,
+    /// Resident bytes of malloc's that the last census could not read, and counts as `unknown`.
+    pub unread: u64,
+    /// The metrics that were recorded, the most telling first.
+    pub metrics: Vec<Metric>,
+    /// Who is charged with the query's metric.
+    pub culprits: Culprits,
+}
+
+/// A finding.
+#[derive(Debug, Clone)]
+pub struct Diagnosis {
+    /// Such as `native-leak`.
+    pub kind: &'static str,
+    /// The bytes that it explains.
+    pub bytes: i64,
+    /// `low`, `medium` or `high`.
+    pub confidence: &'static str,
+    /// What was seen.
+    pub summary: String,
+    /// What to do.
+    pub advice: String,
+    /// The frame to look at, if it has a stack.
+    pub culprit: Option<String>,
+    /// The lines of its stack, as [`crate::outline::lines`] gives them.
+    pub stack: Vec<String>,
+}
+
+fn diagnosis(view: &View<'_>, finding: &Finding) -> Diagnosis {
+    Diagnosis {
+        kind: finding.kind.name(),
+        bytes: finding.bytes,
+        confidence: finding.confidence.name(),
+        summary: clean(&finding.summary),
+        advice: clean(&finding.advice),
+        culprit: finding.culprit.as_ref().map(|group| clean(group.culprit(view.tables))),
+        stack: finding.culprit.as_ref().map(|group| lines_of(view, group.stack())).unwrap_or_default(),
+    }
+}
+
+fn metrics(view: &View<'_>) -> Vec<Metric> {
+    let first = [Metric::MallocLive, Metric::Resident, Metric::GcAlloc, Metric::Events, Metric::Cpu];
+    let others = METRICS.iter().map(|row| row.0).filter(|metric| !first.contains(metric));
+    let follows_finalizers = view.runtime().gc.is_some_and(|gc| !gc.finalized_types.is_empty());
+    let applies = |metric| metric != Metric::MallocFinalized || follows_finalizers;
+    first.into_iter().chain(others).filter(|&metric| view.has(metric) && applies(metric)).collect()
+}
+
+impl Summary {
+    /// Lists at most `limit` culprits, the first in `order`.
+    pub fn of(view: &View<'_>, order: Order, limit: usize) -> Self {
+        let process = &view.record.process;
+        let quality = &view.record.quality;
+        let (owners, rss) = owners::of(view);
+        Self {
+            comm: clean(&process.comm),
+            pid: process.pid,
+            runtime: clean(&process.runtime),
+            length: view.length(),
+            owners,
+            rss,
+            cgroup: view.ledgers().last().and_then(descriptions::cgroup),
+            findings: findings::findings(view).iter().map(|finding| diagnosis(view, finding)).collect(),
+            caveats: view.caveats().iter().map(|caveat| clean(caveat)).collect(),
+            lost: quality.lost_events.saturating_add(quality.lost_stacks),
+            unread: view.ledgers().last().and_then(|ledger| ledger.malloc).map_or(0, |malloc| malloc.unread),
+            metrics: metrics(view),
+            culprits: Culprits::of(view, order, limit),
+        }
+    }
+}

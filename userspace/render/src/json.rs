@@ -1,0 +1,42 @@
+//! The report for scripts. Fields may be added, and never change their name or meaning.
+
+pub(crate) mod diff;
+mod ledger;
+mod recording;
+mod spans;
+mod stacks;
+mod values;
+
+use std::io::{self, Write};
+
+use memsampler_analysis::{METRICS, View, findings, metric_name};
+use serde_json::{Map, Value, json};
+
+use recording::{identity, quality};
+use values::{joined, labels, print};
+
+pub(crate) fn write(view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
+    let totals: Map<String, Value> =
+        METRICS.iter().map(|&(metric, name, _)| (name.into(), view.total(metric).value.into())).collect();
+    let found = findings::findings(view);
+    let report = json!({
+        "ledger": ledger::ledger(view),
+        "findings": found.iter().map(|finding| ledger::finding(view, finding)).collect::<Vec<_>>(),
+        "next_steps": findings::next_steps(view, &found),
+        "settings": labels(&view.record.process.settings),
+        "gc": view.collections().map(ledger::collection).collect::<Vec<_>>(),
+        "totals": totals,
+        "metric": metric_name(view.metric()),
+        "recorded": view.recorded_names(),
+        "stacks": stacks::culprits(view),
+        "groups": stacks::groups(view),
+        "hidden": stacks::hidden(view, view.metric()),
+        "heap": stacks::heap(view),
+        "events": stacks::events(view),
+        "events_omitted": view.provider_events().skip(stacks::MAX_EVENTS).count(),
+        "spans": spans::spans(view),
+        "spans_omitted": view.spans().skip(stacks::MAX_EVENTS).count(),
+        "quality": quality(view),
+    });
+    print(&[identity(view), report].into_iter().fold(json!({"version": 1}), joined), output)
+}

@@ -1,0 +1,134 @@
+//! The ledger, the GC timeline and the findings.
+
+use memsampler_analysis::context::{GENERATIONS, delta};
+use memsampler_analysis::findings::Finding;
+use memsampler_analysis::{View, frames};
+use memsampler_facts::units;
+use memsampler_recording::schema::{Collection, Holding, Ledger, Owner};
+use serde_json::{Map, Value, json};
+
+/// A long recording is thinned out to about this many.
+const MAX_POINTS: usize = 1000;
+
+pub(super) fn ledger(view: &View<'_>) -> Value {
+    let empty = Ledger::default();
+    let first = view.ledgers().first().unwrap_or(&empty);
+    let last = view.ledgers().last().unwrap_or(&empty);
+    let holding = |before: Holding, now: Holding| {
+        json!({
+            "owner": now.owner().name(),
+            "reserved": now.reserved,
+            "committed": now.committed,
+            "resident": now.resident,
+            "resident_change": delta(before.resident, now.resident),
+            "committed_change": delta(before.committed, now.committed),
+            "reserved_change": delta(before.reserved, now.reserved),
+            "swap": now.swap,
+            "huge_pages": now.huge,
+            "lazy_free": now.lazy_free,
+            "hugetlb": now.hugetlb,
+        })
+    };
+    let owners = Owner::ALL.map(|owner| holding(first.holding(owner), last.holding(owner)));
+    let parts = last.parts.iter().map(|part| {
+        let mut value = holding(first.part(&part.name).unwrap_or_default(), part.holding.unwrap_or_default());
+        value["part"] = part.name.as_str().into();
+        value
+    });
+    let cgroup = last.cgroup.as_ref().map(|group| {
+        json!({
+            "version": group.version,
+            "path": group.path,
+            "usage": group.usage,
+            "limit": group.limit,
+            "anonymous": group.anonymous,
+            "page_cache": group.page_cache,
+            "tmpfs": group.tmpfs,
+            "kernel": group.kernel,
+            "swap": group.swap,
+            "processes": group.processes,
+        })
+    });
+    let malloc = last.malloc.map(|malloc| {
+        let settings = malloc.settings.map(|settings| {
+            json!({
+                "arena_max": (settings.arena_max > 0).then_some(settings.arena_max),
+                "trim_threshold": settings.trim_threshold,
+                "mmap_threshold": settings.mmap_threshold,
+                "fixed_thresholds": settings.has_fixed_thresholds,
+            })
+        });
+        json!({
+            "arenas": malloc.arenas,
+            "mapped_blocks": malloc.mapped_blocks,
+            "trimmable": malloc.trimmable,
+            "unread": malloc.unread,
+            "settings": settings,
+        })
+    });
+    let points = view.ledgers().iter().step_by(view.ledgers().len() / MAX_POINTS + 1).map(|ledger| {
+        let resident: Map<String, Value> =
+            Owner::ALL.iter().map(|&owner| (owner.name().into(), ledger.holding(owner).resident.into())).collect();
+        json!({"seconds": units::seconds(ledger.time), "rss": ledger.rss, "resident": resident})
+    });
+    json!({
+        "rss": last.rss,
+        "rss_change": delta(first.rss, last.rss),
+        "lazy_free": last.lazy_free(),
+        "peak_rss": last.peak_rss,
+        "other_allocators": last.other_allocators,
+        "hugetlb": last.hugetlb,
+        "threads": last.threads,
+        "mappings": last.mappings,
+        "owners": owners,
+        "parts": parts.collect::<Vec<_>>(),
+        "malloc": malloc,
+        "cgroup": cgroup,
+        "timeline": points.collect::<Vec<_>>(),
+    })
+}
+
+pub(super) fn collection(gc: &Collection) -> Value {
+    let by_generation = |values: &[u64]| -> Map<String, Value> {
+        GENERATIONS.iter().zip(values).map(|(name, &bytes)| (name.to_string(), bytes.into())).collect()
+    };
+    let if_known = |value: u64| (value > 0).then_some(value);
+    json!({
+        "index": gc.index,
+        "seconds": units::seconds(gc.start),
+        "generation": gc.generation,
+        "reason": gc.reason,
+        "background": gc.background,
+        "compacting": gc.compacting,
+        "pause_seconds": units::seconds(gc.pause),
+        "size_before": gc.size_before,
+        "sizes": by_generation(&gc.sizes),
+        "fragmentation": by_generation(&gc.fragmentation),
+        "promoted": gc.promoted,
+        "committed": if_known(gc.committed.saturating_sub(gc.bookkeeping)),
+        "pinned_objects": gc.pinned_objects,
+        "finalizable_objects": gc.finalizable_objects,
+        "finalizable_bytes": gc.finalizable_bytes,
+        "memory_load_percent": if_known(gc.memory_load.into()),
+        "heaps": gc.heaps,
+        "handles": gc.handles,
+    })
+}
+
+pub(super) fn finding(view: &View<'_>, finding: &Finding) -> Value {
+    let evidence: Map<String, Value> =
+        finding.evidence.iter().map(|&(name, value)| (name.into(), (value as i64).into())).collect();
+    json!({
+        "kind": finding.kind.name(),
+        "bytes": finding.bytes,
+        "confidence": finding.confidence.name(),
+        "observed_seconds": units::seconds(finding.observed),
+        "summary": finding.summary,
+        "advice": finding.advice,
+        "stack": finding.culprit.as_ref().map(|group| frames::names(view.tables, group.stack())).unwrap_or_default(),
+        "source": finding.culprit.as_ref().and_then(|group| group.sources(view.tables).into_iter().next()).map(|(source, _)| source),
+        "bytes_per_second": finding.rate.map(|rate| rate as i64),
+        "seconds_to_limit": finding.rate.and_then(|rate| view.time_to_limit(rate)).map(units::seconds),
+        "evidence": evidence,
+    })
+}

@@ -1,0 +1,114 @@
+//! The report for people: one screen, with the biggest growth first.
+
+pub(crate) mod diff;
+mod findings;
+mod heap;
+mod ledger;
+mod page;
+mod stacks;
+
+use memsampler_analysis::descriptions::circumstances;
+use memsampler_analysis::rows::{Row, total};
+use memsampler_analysis::{View, groups, metric_name, metrics, printable, relevance};
+use memsampler_facts::{SECOND, units};
+use memsampler_recording::notes;
+use memsampler_recording::schema::Metric;
+
+use crate::style::Style;
+use page::Page;
+use stacks::Detail;
+
+pub(crate) fn report(view: &View<'_>, style: Style) -> String {
+    let mut page = Page { style, text: String::new() };
+    if view.was_oom_killed() {
+        page.line(&page.style.bold(&printable(&oom_kill(view))));
+    }
+    title(&mut page, view);
+    match view.query.metric {
+        Some(metric) => one_metric(&mut page, view, metric),
+        None if view.is_pprof() => one_metric(&mut page, view, view.metric()),
+        None => overview(&mut page, view),
+    }
+    let mut caveats = view.caveats();
+    let is_said_above = view.incomplete_note().filter(|_| matches!(view.query.metric, None | Some(Metric::GcLive)));
+    caveats.retain(|caveat| Some(caveat) != is_said_above.as_ref());
+    if !caveats.is_empty() {
+        page.line("");
+    }
+    for caveat in &caveats {
+        page.paragraph("", caveat);
+    }
+    page.text
+}
+
+fn oom_kill(view: &View<'_>) -> String {
+    let process = &view.record.process;
+    let limit = view.ledgers().last().and_then(|ledger| ledger.cgroup.as_ref()?.limit);
+    let limit = limit.map(|limit| format!(" Its cgroup's limit was {}.", units::size(limit))).unwrap_or_default();
+    format!("OOM-killed: the kernel killed {} (pid {}) for lack of memory.{limit}", process.comm, process.pid)
+}
+
+fn title(page: &mut Page, view: &View<'_>) {
+    let name = page.style.bold(&printable(&view.record.process.comm));
+    page.line(&format!("{name} {}", printable(&circumstances(view))));
+}
+
+fn section(page: &mut Page, view: &View<'_>, metric: Metric, rows: Vec<Row>, limit: usize, detail: Detail<'_>) {
+    if metric == Metric::GcLive {
+        return heap::heap(page, view, &rows, limit);
+    }
+    let meaning = view.meaning(metric);
+    let (new, older): (Vec<Row>, Vec<Row>) = rows.into_iter().partition(|row| groups::is_new(view.tables, row));
+    let when = match (metric, view.peak_time().filter(|&peak| peak >= view.from)) {
+        (Metric::MallocPeak, Some(peak)) => format!(", {} in", units::time(peak)),
+        (Metric::Reserved | Metric::Committed | Metric::Resident, _) => {
+            ", during the recording and still there".to_owned()
+        }
+        (Metric::GcAlloc, _) if view.length() >= SECOND => {
+            format!(", {}/s", units::size((total(&new).value as f64 / units::seconds(view.length())) as i64))
+        }
+        _ => String::new(),
+    };
+    page.heading(metric_name(metric), &format!("{} {meaning}{when}", metrics::amount(metric, total(&new))));
+    stacks::table(page, view, metric, new, limit, detail);
+    let older = total(&older).value;
+    if older > 0 && matches!(detail, Detail::Whole) && !metrics::is_count(metric) {
+        let size = units::size(older);
+        let notes = [notes::BEFORE_ATTACH, notes::DIAGNOSTICS];
+        page.line(&format!("{size:>11}        more from {}", notes.join(" or ")));
+    }
+}
+
+fn one_metric(page: &mut Page, view: &View<'_>, metric: Metric) {
+    let limit = if matches!(metric, Metric::GcLive | Metric::Events) { 8 } else { 4 };
+    section(page, view, metric, view.rows(metric), limit, Detail::Whole);
+}
+
+fn overview(page: &mut Page, view: &View<'_>) {
+    let found = memsampler_analysis::findings::findings(view);
+    if view.is_heap_snapshot() {
+        one_metric(page, view, Metric::GcLive);
+    }
+    findings::findings(page, view, &found);
+    ledger::ledger(page, view);
+    if view.recording.header.is_snapshot {
+        return;
+    }
+    let culprits = found.iter().take(findings::IN_FULL).filter_map(|finding| finding.culprit.as_ref());
+    let shown: Vec<&str> = culprits.map(|group| group.culprit(view.tables)).collect();
+    let brief = Detail::Brief(&shown);
+    if view.has(Metric::MallocLive) {
+        let limit = if found.len() > 1 { 2 } else { 3 };
+        section(page, view, Metric::MallocLive, view.rows(Metric::MallocLive), limit, brief);
+    }
+    if let Some(pages) = relevance::attributable_pages(view) {
+        let amount = metrics::amount(Metric::Resident, total(&pages));
+        page.heading("resident", &format!("{amount} of new pages outside malloc and the GC heap, by first touch"));
+        stacks::table(page, view, Metric::Resident, pages, 2, brief);
+    }
+    for (metric, limit) in [(Metric::GcAlloc, 3), (Metric::GcLive, 3), (Metric::Events, 4), (Metric::Cpu, 2)] {
+        if view.has(metric) {
+            section(page, view, metric, view.rows(metric), limit, Detail::Brief(&[]));
+        }
+    }
+}

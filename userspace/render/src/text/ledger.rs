@@ -1,0 +1,103 @@
+//! Where the memory is.
+
+use memsampler_analysis::context::{GENERATIONS, delta, total_holding};
+use memsampler_analysis::{View, descriptions, printable, relevance};
+use memsampler_facts::units::{self, change, size};
+use memsampler_recording::schema::Holding;
+
+use super::page::Page;
+
+const MAX_PARTS: usize = 4;
+
+pub(super) fn ledger(page: &mut Page, view: &View<'_>) {
+    let (Some(first), Some(last)) = (view.ledgers().first(), view.ledgers().last()) else {
+        return generations(page, view);
+    };
+    let total = total_holding(last);
+    let has_change = view.ledgers().len() > 1;
+    let titles = ["resident", "change", "committed", "reserved", "swap", "huge pages", "lazy free", "hugetlb"];
+    let shown = [true, has_change, true, true, total.swap > 0, total.huge > 0, total.lazy_free > 0, total.hugetlb > 0];
+    let row = |name: &str, cells: [String; 8]| {
+        let cells = cells.iter().zip(shown).filter(|(_, is_shown)| *is_shown).map(|(cell, _)| format!("{cell:>11}"));
+        format!("{name:<16}{}", cells.collect::<String>())
+    };
+    let cells = |now: Holding, before: u64| {
+        [
+            size(now.resident),
+            change(delta(before, now.resident)),
+            size(now.committed),
+            size(now.reserved),
+            size(now.swap),
+            size(now.huge),
+            size(now.lazy_free),
+            size(now.hugetlb),
+        ]
+    };
+
+    page.line("");
+    page.line(&page.style.bold(&row("where it is", titles.map(str::to_owned))));
+    for now in relevance::notable_holdings(first, last) {
+        let before = first.holding(now.owner()).resident;
+        page.line(&row(&format!("  {}", now.owner().name()), cells(now, before)));
+        for (name, part) in last.parts_of(now.owner()).take(MAX_PARTS) {
+            page.line(&row(
+                &format!("    {:.12}", printable(name)),
+                cells(part, first.part(name).map_or(0, |part| part.resident)),
+            ));
+        }
+    }
+    page.line(&page.style.bold(&row("  RSS", cells(total, first.rss))));
+
+    if total.lazy_free > 0 {
+        page.paragraph(
+            "  lazy free ",
+            &format!("{} of RSS, which the kernel may take at any time", size(total.lazy_free)),
+        );
+    }
+    if last.hugetlb > 0 {
+        page.paragraph("  hugetlb   ", &format!("{}, which RSS leaves out", size(last.hugetlb)));
+    }
+    for (lead, text) in [
+        ("  malloc    ", descriptions::other_allocators(last)),
+        ("  cgroup    ", descriptions::cgroup(last)),
+        ("  GC        ", collections(view)),
+        ("  settings  ", descriptions::settings(view)),
+    ] {
+        if let Some(text) = text {
+            page.paragraph(lead, &text);
+        }
+    }
+}
+
+/// What collections alone say, for a recording without a ledger.
+fn generations(page: &mut Page, view: &View<'_>) {
+    if let Some((first, last)) = view.collections().next().zip(view.collections().last()) {
+        let row = |name: &str, [size, change, gaps]: [String; 3]| format!("{name:<18}{size:>11}{change:>11}{gaps:>11}");
+        let cells = |now: u64, before: u64, gaps: u64| [size(now), change(delta(before, now)), size(gaps)];
+        page.line("");
+        page.line(&page.style.bold(&row("after the last GC", ["size", "change", "gaps"].map(str::to_owned))));
+        for (index, (name, &now)) in GENERATIONS.iter().zip(&last.sizes).enumerate() {
+            let at = |sizes: &[u64]| sizes.get(index).copied().unwrap_or(0);
+            page.line(&row(&format!("  {name}"), cells(now, at(&first.sizes), at(&last.fragmentation))));
+        }
+        page.line(&page.style.bold(&row("  GC heap", cells(last.size(), first.size(), last.gaps()))));
+    }
+    if let Some(text) = collections(view) {
+        page.paragraph("  GC        ", &text);
+    }
+}
+
+fn collections(view: &View<'_>) -> Option<String> {
+    if !view.record.process.has_gc_events || view.recording.header.is_snapshot {
+        return None;
+    }
+    let Some(last) = view.collections().last() else { return Some("none ran".to_owned()) };
+    let counts = [0, 1, 2].map(|generation| view.collections().filter(|gc| gc.generation == generation).count());
+    let longest = units::time(view.collections().map(|gc| gc.pause).max()?);
+    let heap = size(last.size());
+    let gaps = size(last.gaps());
+    Some(format!(
+        "{} gen0, {} gen1, {} gen2; longest pause {longest}; heap {heap} after the last, with {gaps} of gaps",
+        counts[0], counts[1], counts[2]
+    ))
+}
