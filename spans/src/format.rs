@@ -1,5 +1,5 @@
-//! The layout of the ring, which `docs/spans.md` describes and `c/memsampler.c` repeats. memsampler reads it by this.
-#![allow(missing_docs, reason = "docs/spans.md explains each field")]
+//! The layout of the ring, which `docs/reference/span-ring.md` describes and `c/memsampler.c` repeats. memsampler reads it by this.
+#![allow(missing_docs, reason = "docs/reference/span-ring.md explains each field")]
 
 use std::sync::atomic::AtomicU64;
 

@@ -10,7 +10,7 @@ use crate::support::*;
 const UNIT: &str = include_str!("../../packaging/memsampler-agent.service");
 const DAEMON_SET: &str = include_str!("../../packaging/daemonset.yaml");
 const SETTINGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/packaging/agent.toml");
-const MANUAL: &str = include_str!("../../docs/install.md");
+const MANUAL: &str = include_str!("../../docs/guide/install.md");
 
 /// Without `CAP_`.
 fn capabilities() -> Vec<&'static str> {

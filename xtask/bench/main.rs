@@ -1,4 +1,4 @@
-//! The benchmarks behind `docs/performance.md`. Run them with `cargo xtask bench [NAME...]`.
+//! The benchmarks behind `docs/internals/performance.md`. Run them with `cargo xtask bench [NAME...]`.
 #![allow(clippy::unwrap_used, reason = "a benchmark that cannot run should stop")]
 
 mod agent;

@@ -70,7 +70,7 @@ fn a_census_reads_again_when_a_large_block_moves_under_it() {
     let process = memsampler_process::Process::open(target.process.pid()).unwrap();
     let mut census = memsampler_census::Census::new(process.into());
     let is_whole = |reading: &memsampler_census::Reading| {
-        let found: u64 = reading.survey.resident.iter().map(|run| run.end - run.start).sum();
+        let found: u64 = reading.scan.resident.iter().map(|run| run.end - run.start).sum();
         [found, reading.rss()].iter().all(|&bytes| (32 * MIB..48 * MIB).contains(&(bytes as i64)))
     };
     let torn = (0..1000).filter(|_| !is_whole(&census.take().unwrap())).count();

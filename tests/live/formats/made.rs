@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use memsampler_analysis::printable;
 use memsampler_recording::schema::{Event, Label, Metric};
 use memsampler_render::Format;
-use memsampler_analysis::printable;
 use serde_json::{Value, json};
 
 use super::{pprof, stdout_of};

@@ -1,8 +1,8 @@
 //! `memsampler diff`.
 
+use memsampler_analysis::{Diff, Query};
 use memsampler_recording::Chunk;
 use memsampler_recording::schema::{Frame, FrameKind, Metric, Profile};
-use memsampler_analysis::{Diff, Query};
 use memsampler_render::{Format, Style};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;

@@ -29,8 +29,8 @@ impl Turn {
         let mut machine = lock(&MACHINE);
         machine.waiting_to_share += 1;
         let mut machine = CHANGED.wait_while(machine, |machine| machine.free == 0).unwrap();
-        machine.waiting_to_share = machine.waiting_to_share - 1;
-        machine.free = machine.free - 1;
+        machine.waiting_to_share -= 1;
+        machine.free -= 1;
         Self { places: 1, began: Instant::now() }
     }
 

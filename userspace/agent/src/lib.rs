@@ -18,7 +18,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 pub use discovery::cgroup_folder;
 use log::Logger;
-use memsampler_session::{Fleet, Attachments};
+use memsampler_session::{Attachments, Fleet};
 use outputs::Outputs;
 pub use settings::{Selection, Settings};
 use supervisor::Supervisor;

@@ -1,4 +1,4 @@
-//! What is wrong, with the evidence and what to do. `docs/findings.md` gives each rule and its thresholds.
+//! What is wrong, with the evidence and what to do. `docs/reference/findings.md` gives each rule and its thresholds.
 //!
 //! To add a rule, write a function in the file of its [`Kind`], test it there, and add it to `RULES`.
 

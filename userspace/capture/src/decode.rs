@@ -65,8 +65,11 @@ impl Decoder {
         match kind {
             kind::FREE | kind::KEPT => {
                 let tid = wire::split::<wire::Release>(record)?.0.tid as u32;
-                let change =
-                    if kind == kind::FREE { Change::Freed { address, tid } } else { Change::Kept { address, tid } };
+                let change = if kind == kind::FREE {
+                    Change::Freed { address, tid }
+                } else {
+                    Change::ReallocFailed { address, tid }
+                };
                 emit(time, change, None);
             }
             kind::EXEC => emit(time, Change::Executed, Some(caller(record)?.1)),
@@ -149,19 +152,24 @@ impl Decoder {
         let given = self.page_range(first, second);
         let accessible = third & 7 != 0;
         let executable = third as i32 & libc::PROT_EXEC != 0;
-        let read_write =
-            |span, anonymous| Change::Mapped { span, accessible: true, executable: false, anonymous, populated: false };
+        let read_write = |range, anonymous| Change::Mapped {
+            range,
+            accessible: true,
+            executable: false,
+            anonymous,
+            populated: false,
+        };
         match i64::from(call.function) {
             libc::SYS_mmap => {
                 let has = |flags: i32| fourth as i32 & flags != 0;
                 let anonymous = has(libc::MAP_ANONYMOUS) && !has(libc::MAP_SHARED);
                 let populated = accessible && has(libc::MAP_POPULATE | libc::MAP_LOCKED);
-                let span = self.page_range(result, second);
-                let change = Change::Mapped { span, accessible, executable, anonymous, populated };
+                let range = self.page_range(result, second);
+                let change = Change::Mapped { range, accessible, executable, anonymous, populated };
                 step(Step::Charge(change, "mmap", second));
             }
             libc::SYS_mprotect | libc::SYS_pkey_mprotect => {
-                let change = Change::Protected { span: given, accessible, executable };
+                let change = Change::Protected { range: given, accessible, executable };
                 step(if accessible { Step::Charge(change, "mprotect", second) } else { Step::Effect(change) });
             }
             libc::SYS_munmap => step(Step::Release(Change::Unmapped(given))),
@@ -170,8 +178,8 @@ impl Decoder {
             }
             libc::SYS_mremap => remap(given, self.page_range(result, third), fourth as i32, step),
             libc::SYS_brk if result > second => {
-                let span = self.round_up(second)..self.round_up(result);
-                step(Step::Charge(read_write(span, true), "brk", result - second));
+                let range = self.round_up(second)..self.round_up(result);
+                step(Step::Charge(read_write(range, true), "brk", result - second));
             }
             libc::SYS_brk => step(Step::Release(Change::Unmapped(self.round_up(result)..self.round_up(second)))),
             // For these two the program puts the segment's end in the second argument, or 0 if it could not tell.
@@ -218,8 +226,8 @@ fn remap(old: AddrRange, new: AddrRange, flags: i32, step: &mut impl FnMut(Step)
     }
     if new.start != old.start {
         let stays_mapped = flags & libc::MREMAP_DONTUNMAP != 0;
-        step(Step::Release(Change::Lifted { span: old.start..old.start + kept, stays_mapped }));
-        step(Step::Effect(Change::Placed { from: old.start, span: new.start..new.start + kept }));
+        step(Step::Release(Change::MoveStarted { range: old.start..old.start + kept, stays_mapped }));
+        step(Step::Effect(Change::MoveFinished { from: old.start, range: new.start..new.start + kept }));
     }
     if kept < new_size {
         step(Step::Charge(Change::Extended(new.start + kept..new.end), "mremap", new_size));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use memsampler_allocators::heaps::Usage;
 use memsampler_facts::ledger::{Holding, Owner};
-use memsampler_facts::{AddrRange, Area, RangeMap, Survey};
+use memsampler_facts::{AddrRange, Area, MemoryScan, RangeMap};
 use memsampler_process::{FileId, Mapping, MappingUsage};
 use memsampler_runtimes::api::resident_memory::{bytes_within, runs_within};
 use memsampler_runtimes::regions::is_code_file;
@@ -122,7 +122,7 @@ pub(crate) fn divide(mappings: &[Mapping], owned: &RangeMap<Owner>, pages: &Page
                 anonymous: mapping.is_anonymous(),
                 huge: mapping.usage.huge_eligible && mapping.is_anonymous(),
                 copied: mapping.is_private_file().then(|| runs_within(pages.copied, piece.clone()).collect()),
-                span: piece,
+                range: piece,
                 owner,
                 name,
             };
@@ -133,7 +133,7 @@ pub(crate) fn divide(mappings: &[Mapping], owned: &RangeMap<Owner>, pages: &Page
 }
 
 pub(crate) fn sum(
-    survey: &Survey,
+    scan: &MemoryScan,
     page_counts: &[PageCounts],
     lazy: &[AddrRange],
     malloc: Option<Usage>,
@@ -147,14 +147,14 @@ pub(crate) fn sum(
         sums.entry(to).or_default().combine(counts, u64::saturating_add);
     };
     let mut allocator = PageCounts::default();
-    for (area, counts) in survey.areas.iter().zip(page_counts) {
+    for (area, counts) in scan.areas.iter().zip(page_counts) {
         match area.owner {
             Owner::MallocInUse => allocator.combine(counts, u64::saturating_add),
             owner => transfer(None, owner, counts),
         }
         if area.owner == Owner::Unknown {
-            for known in with_stack(&area.span) {
-                transfer(Some(Owner::Unknown), Owner::OtherMmap, &counts.within(&known, &survey.resident, lazy));
+            for known in with_stack(&area.range) {
+                transfer(Some(Owner::Unknown), Owner::OtherMmap, &counts.within(&known, &scan.resident, lazy));
             }
         }
     }
@@ -194,7 +194,7 @@ mod tests {
         let (areas, page_counts): (Vec<_>, Vec<_>) =
             divide(mappings, &map, &PageRuns { resident: &resident, ..PageRuns::default() }).into_iter().unzip();
         let known = |range: &AddrRange| std::iter::once(range.end - 100..range.end).collect();
-        let found = sum(&Survey { started: 0, areas, resident }, &page_counts, &[], malloc, known);
+        let found = sum(&MemoryScan { started: 0, areas, resident }, &page_counts, &[], malloc, known);
         found.iter().map(|one| (one.owner().name(), [one.committed, one.resident, one.swap, one.huge])).collect()
     }
 

@@ -15,9 +15,9 @@ use std::io;
 use std::sync::Arc;
 
 use memsampler_allocators::heaps::{HeapReader, Inventory};
-use memsampler_facts::Survey;
+use memsampler_facts::MemoryScan;
 use memsampler_facts::ledger::{Ledger, MallocState};
-use memsampler_process::{Process, keyed_number, now};
+use memsampler_process::{Process, now};
 use memsampler_runtimes::api::resident_memory::ResidentMemory;
 use memsampler_runtimes::regions::RuntimeRegions;
 
@@ -78,18 +78,16 @@ impl Census {
             holdings::divide(&mappings, &owned, &pages).into_iter().unzip();
 
         self.allocators.update(process, &mappings);
-        let status = process.read_proc("status")?;
-        let io = process.read_proc("io").unwrap_or_default();
-        let transferred = |key| keyed_number(&io, key).unwrap_or(0);
+        let status = process.status()?;
         let ledger = Ledger {
             time: started,
             rss: mappings.iter().map(|mapping| mapping.usage.resident).sum(),
             // The kernel gives no memory figures for a process that has let go of its memory.
-            peak_rss: keyed_number(&status, "VmHWM").ok_or_else(|| io::Error::other("the process is exiting"))?,
+            peak_rss: status.peak_rss.ok_or_else(|| io::Error::other("the process is exiting"))?,
             hugetlb: mappings.iter().map(|mapping| mapping.usage.hugetlb).sum(),
-            threads: keyed_number(&status, "Threads").unwrap_or(0) as u32,
+            threads: status.threads,
             mappings: mappings.len() as u32,
-            transferred: transferred("read_bytes") + transferred("write_bytes"),
+            transferred: process.io().map_or(0, |io| io.read_bytes + io.write_bytes),
             parts: regions.iter().filter_map(|region| parts::of_region(region, &mut areas, &page_counts)).collect(),
             other_allocators: self.allocators.others.iter().map(|&name| name.to_owned()).collect(),
             has_linked_in_allocator: self.allocators.has_linked_in,
@@ -107,13 +105,13 @@ impl Census {
             return Err(io::Error::other("the process has just exited or started another program; try again"));
         }
         Ok(Reading {
-            survey: Survey { started, areas, resident },
+            scan: MemoryScan { started, areas, resident },
             finished,
             ledger,
             page_counts,
             lazy,
             malloc: heap.usage,
- allocator: heap.allocator,
+            allocator: heap.allocator,
         })
     }
 }

@@ -1,7 +1,7 @@
 //! The machine's own settings.
 
 use memsampler_facts::ledger::Ledger;
-use memsampler_process::{Process, keyed_number};
+use memsampler_process::{Process, meminfo};
 
 /// How transparent huge pages are set up.
 #[derive(Debug, Clone, Copy)]
@@ -31,7 +31,7 @@ pub(crate) fn ledger(process: &Process) -> Ledger {
     Ledger {
         max_mappings: read("/proc/sys/vm/max_map_count").trim().parse().unwrap_or(0),
         machine_memory: memsampler_process::machine_memory(),
-        machine_available: keyed_number(&read("/proc/meminfo"), "MemAvailable").unwrap_or(0),
+        machine_available: meminfo().ok().and_then(|memory| memory.mem_available).unwrap_or(0),
         processors: rustix::thread::sched_getaffinity(pid).map_or(1, |set| set.count()),
         ..Ledger::default()
     }

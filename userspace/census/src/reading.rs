@@ -2,15 +2,15 @@
 
 use memsampler_allocators::heaps::Usage;
 use memsampler_facts::ledger::{Ledger, Owner};
-use memsampler_facts::{AddrRange, Survey};
+use memsampler_facts::{AddrRange, MemoryScan};
 
 use crate::holdings::{self, PageCounts};
 
 /// One measurement.
 pub struct Reading {
     /// The mappings and resident pages.
-    pub survey: Survey,
-    /// When the survey's last part was read.
+    pub scan: MemoryScan,
+    /// When the scan's last part was read.
     pub finished: u64,
     /// The allocator whose heap was read, or nothing.
     pub allocator: &'static str,
@@ -30,14 +30,14 @@ impl Reading {
 
     /// Whether `address` lay in the heap of [`Self::allocator`].
     pub fn is_in_malloc_heap(&self, address: u64) -> bool {
-        let area = self.survey.areas.get(self.survey.areas.partition_point(|area| area.span.end <= address));
-        area.is_some_and(|area| area.span.contains(&address) && area.owner == Owner::MallocInUse)
+        let area = self.scan.areas.get(self.scan.areas.partition_point(|area| area.range.end <= address));
+        area.is_some_and(|area| area.range.contains(&address) && area.owner == Owner::MallocInUse)
     }
 
     /// `with_stack` gives the parts of a range whose stack is known, which makes them `other-mmap` and not `unknown`.
     pub fn ledger(&self, with_stack: impl Fn(&AddrRange) -> Vec<AddrRange>) -> Ledger {
         Ledger {
-            holdings: holdings::sum(&self.survey, &self.page_counts, &self.lazy, self.malloc, with_stack),
+            holdings: holdings::sum(&self.scan, &self.page_counts, &self.lazy, self.malloc, with_stack),
             ..self.ledger.clone()
         }
     }

@@ -2,7 +2,7 @@
 //!
 //! The kernel lists a few mappings at a time, so such a block can be missed, counted twice, or gone before its header is read.
 
-use memsampler_process::{Process, keyed_number, page_size};
+use memsampler_process::{Process, page_size};
 
 use crate::pagemap;
 use crate::reading::Reading;
@@ -14,9 +14,9 @@ const MIN_CHANGE: u64 = 2 << 20;
 
 pub(crate) fn is_torn(process: &Process, reading: &Reading) -> bool {
     let listed = reading.rss();
-    let runs = &reading.survey.resident;
+    let runs = &reading.scan.resident;
     let threshold = MIN_CHANGE.max(listed / CHANGE_DIVISOR);
-    let counted = keyed_number(&process.read_proc("status").unwrap_or_default(), "VmRSS").unwrap_or(listed);
+    let counted = process.status().ok().and_then(|status| status.rss).unwrap_or(listed);
     let found: u64 = runs.iter().map(|run| run.end - run.start).sum();
     let large = runs.iter().filter(|run| run.end - run.start >= threshold);
     let mut middles = large.map(|run| run.start.midpoint(run.end) & !(page_size() - 1));

@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::io::{IsTerminal, Write};
 
 use indicatif::{ProgressBar, ProgressStyle};
-use memsampler_render::Style;
 use memsampler_analysis::printable;
+use memsampler_render::Style;
 use rustix::fs::FileType;
 
 /// The limit on a report's width, since longer lines are hard to read.

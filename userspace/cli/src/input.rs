@@ -1,8 +1,8 @@
-//! Opens a recording, a `.nettrace` file or a pprof file.
+//! Opens a recording, a runtime's trace file or a pprof file.
 
 mod joined;
-mod nettrace;
 mod process_list;
+mod trace;
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
@@ -52,8 +52,8 @@ fn read(mut input: impl BufRead, path: &Path, pid: Option<u32>) -> Result<Record
         // A profile does not name its process.
         return Ok(memsampler_pprof::import(input, &path.file_name().unwrap_or_default().to_string_lossy())?);
     }
-    if input.fill_buf()?.starts_with(b"Nettrace") {
-        return nettrace::read(input, path, pid);
+    if let Some(format) = memsampler_runtimes::trace::format_of(input.fill_buf()?) {
+        return trace::read(format, input, path, pid);
     }
     Ok(Recording::read(input)?)
 }

@@ -31,10 +31,14 @@ fn ptrace(request: libc::c_uint, pid: libc::pid_t) -> io::Result<()> {
 
 impl Launched {
     /// Starts the command and leaves it stopped. The same thread must call [`Self::resume`], because it is the tracer.
-    pub fn start(program: &OsString, arguments: &[OsString], variable: Option<(&str, &str)>) -> Result<Self> {
+    pub fn start(
+        program: &OsString,
+        arguments: &[OsString],
+        variables: impl Iterator<Item = (&'static str, &'static str)>,
+    ) -> Result<Self> {
         let mut command = Command::new(program);
         // The span library then waits for its ring to be found, so that the first spans count too.
-        command.envs(variable).env("MEMSAMPLER_LAUNCHER", std::process::id().to_string());
+        command.envs(variables).env("MEMSAMPLER_LAUNCHER", std::process::id().to_string());
         // SAFETY: the closure makes one system call, and so is async-signal-safe.
         unsafe { command.args(arguments).pre_exec(|| ptrace(libc::PTRACE_TRACEME as _, 0)) };
         let name = program.display();

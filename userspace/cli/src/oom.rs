@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use memsampler_process::{OomWatch, Process};
+use memsampler_process::{OomCounter, Process};
 
 /// The exit status, whether there is a report or only an error.
 pub const OOM_KILLED: u8 = 5;
@@ -28,7 +28,7 @@ impl std::error::Error for OomKilled {}
 /// Runs `work`, and replaces its error if the OOM killer took `process`. A kill makes any step fail, with a reason that
 /// would mislead.
 pub fn with_kill_check<T>(process: &Process, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let watch = OomWatch::start(process);
+    let watch = OomCounter::start(process);
     work().map_err(|error| if watch.was_killed(process) { OomKilled(process.pid()).into() } else { error })
 }
 

@@ -4,10 +4,10 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use memsampler_analysis::{Query, View};
 use memsampler_process::fd_path;
 use memsampler_recording::Recording;
 use memsampler_render::{Format, Style};
-use memsampler_analysis::{Query, View};
 
 use crate::console;
 use crate::options::view::ReportOptions;

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use anyhow::{Context, Result};
 use memsampler_facts::SECOND;
 use memsampler_process::now;
-use memsampler_session::Hold;
+use memsampler_session::Attachments;
 use memsampler_top::Terminal;
 use rustix::process::Signal;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGXFSZ};
@@ -42,17 +42,17 @@ pub struct Interruption {
 
 impl Interruption {
     /// Handles signals from now on.
-    pub fn watch(hold: Arc<Hold>) -> Result<Self> {
+    pub fn watch(attachments: Arc<Attachments>) -> Result<Self> {
         // If SIGHUP is ignored already, as it is under nohup, it stays ignored.
-        Self::start(hold, (!ignore(SIGHUP)).then_some(SIGHUP))
+        Self::start(attachments, (!ignore(SIGHUP)).then_some(SIGHUP))
     }
 
     /// Like [`Self::watch`], for a caller that has its own use for SIGHUP.
-    pub fn watch_except_sighup(hold: Arc<Hold>) -> Result<Self> {
-        Self::start(hold, None)
+    pub fn watch_except_sighup(attachments: Arc<Attachments>) -> Result<Self> {
+        Self::start(attachments, None)
     }
 
-    fn start(hold: Arc<Hold>, hang_up: Option<i32>) -> Result<Self> {
+    fn start(attachments: Arc<Attachments>, hang_up: Option<i32>) -> Result<Self> {
         let interruption = Self::default();
         let Self { signal: received, terminal } = interruption.clone();
         // A background job that uses its terminal would otherwise be stopped, with its streams open.
@@ -65,7 +65,7 @@ impl Interruption {
             for info in &mut signals {
                 let signal = info.si_signo;
                 match signal {
-                    SIGTSTP => hold.while_released(|| run_default_action(signal, terminal.get())),
+                    SIGTSTP => attachments.while_suspended(|| run_default_action(signal, terminal.get())),
                     // The write that raised it also fails, and that error is reported.
                     SIGXFSZ => {}
                     // sudo and timeout may deliver one request twice, so only a later one means "at once".

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use memsampler_process::Process;
-use memsampler_runtimes::startup;
-use memsampler_session::{Hold, Options, Progress, Session, Sink};
+use memsampler_runtimes::control;
+use memsampler_session::{Attachments, Options, Progress, Session, Sink};
 
 use crate::launch::Launched;
 use crate::options::live::{GcAlloc, LiveArgs, Malloc};
@@ -19,7 +19,7 @@ use crate::{console, oom};
 pub struct Target {
     pub process: Arc<Process>,
     launched: Option<Launched>,
-    pub hold: Arc<Hold>,
+    pub attachments: Arc<Attachments>,
     was_oom_killed: bool,
     pub interruption: Interruption,
 }
@@ -34,19 +34,26 @@ impl Target {
         let advice = "--gc-alloc=every works only from the runtime's start; give -- COMMAND, or use --gc-alloc";
         ensure!(!needs_start || args.pid.is_none(), UsageError(advice.into()));
         let (process, launched) = match (&args.pid, args.program.split_first()) {
-            (Some(wanted), _) => (Arc::new(memsampler_process::find(wanted)?), None),
+            (Some(wanted), _) => (Arc::new(memsampler_runtimes::detect::find_process(wanted)?), None),
             (None, Some((program, arguments))) => {
                 memsampler_capture::check_privileges()?;
-                let launched = Launched::start(program, arguments, needs_start.then_some(startup::WAIT_FOR_US))?;
+                let variables = control::wait_variables().filter(|_| needs_start);
+                let launched = Launched::start(program, arguments, variables)?;
                 let advice = "--gc-alloc=every needs COMMAND to be the .NET program itself, such as `dotnet App.dll`, and not a script";
-                ensure!(!needs_start || startup::is_host(&launched.process), UsageError(advice.into()));
+                ensure!(!needs_start || control::will_wait(&launched.process), UsageError(advice.into()));
                 (launched.process.clone(), Some(launched))
             }
             (None, None) => bail!(UsageError("say what to follow: --pid PID, or -- COMMAND".into())),
         };
         memsampler_capture::check_privileges()?;
-        let hold = Arc::new(Hold::default());
-        Ok(Self { process, launched, interruption: Interruption::watch(hold.clone())?, hold, was_oom_killed: false })
+        let attachments = Arc::new(Attachments::default());
+        Ok(Self {
+            process,
+            launched,
+            interruption: Interruption::watch(attachments.clone())?,
+            attachments,
+            was_oom_killed: false,
+        })
     }
 
     /// Runs a session to its end. `on_progress` is called several times a second, and says whether to go on.
@@ -59,7 +66,7 @@ impl Target {
     ) -> Result<()> {
         let is_interrupted = || self.interruption.is_requested();
         let mut session = oom::with_kill_check(&self.process, || {
-            Session::attach(self.process.clone(), options, self.hold.clone(), is_interrupted, sink)
+            Session::attach(self.process.clone(), options, self.attachments.clone(), is_interrupted, sink)
         })?;
         let until = duration.map_or("Ctrl-C".to_owned(), |time| {
             format!("Ctrl-C or {} from now", memsampler_facts::units::time(time.as_nanos() as u64))

@@ -6,8 +6,8 @@ mod profile;
 mod pyroscope;
 mod request;
 
-use memsampler_recording::Recording;
 use memsampler_analysis::{Query, View};
+use memsampler_recording::Recording;
 
 use crate::labels::{Dialect, LabelNames};
 use crate::settings::Protocol;

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use memsampler_analysis::printable;
 use memsampler_recording::Recording;
 use memsampler_recording::schema::Label;
-use memsampler_analysis::printable;
 
 /// What Prometheus and Parca put before a name that is taken.
 const PREFIX: &str = "exported_";

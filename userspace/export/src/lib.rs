@@ -1,4 +1,4 @@
-//! Sends profiles to the systems that store them, and serves metrics. `docs/export.md` describes both.
+//! Sends profiles to the systems that store them, and serves metrics. `docs/guide/export.md` describes both.
 //!
 //! Both work on *windows*. A window is a recording of one process over one interval, whose live metrics sum to a
 //! snapshot at its end.

@@ -15,10 +15,10 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use memsampler_process::lock;
-use memsampler_recording::Recording;
 use memsampler_analysis::printable;
 use memsampler_facts::units;
+use memsampler_process::lock;
+use memsampler_recording::Recording;
 use rustc_hash::FxHashMap;
 
 use crate::encode::encode;

@@ -10,7 +10,7 @@ pub enum Change {
     /// A new mapping replaced whatever was there.
     Mapped {
         /// The addresses.
-        span: AddrRange,
+        range: AddrRange,
         /// Anything but `PROT_NONE`.
         accessible: bool,
         /// `PROT_EXEC`.
@@ -23,7 +23,7 @@ pub enum Change {
     /// The protection changed.
     Protected {
         /// The addresses.
-        span: AddrRange,
+        range: AddrRange,
         /// Anything but `PROT_NONE`.
         accessible: bool,
         /// `PROT_EXEC`.
@@ -32,18 +32,18 @@ pub enum Change {
     /// Mappings were removed.
     Unmapped(AddrRange),
     /// The first half of a move: these mappings left their address, with their pages.
-    Lifted {
+    MoveStarted {
         /// Where they were.
-        span: AddrRange,
+        range: AddrRange,
         /// `MREMAP_DONTUNMAP`: only the pages left.
         stays_mapped: bool,
     },
     /// The second half of a move.
-    Placed {
+    MoveFinished {
         /// The address that was lifted.
         from: u64,
         /// Where it is now.
-        span: AddrRange,
+        range: AddrRange,
     },
     /// The mapping that ends where this range starts grew over it.
     Extended(AddrRange),
@@ -79,14 +79,14 @@ pub enum Change {
         tid: u32,
     },
     /// The block that this thread last reported as freed lives on, because its realloc failed.
-    Kept {
+    ReallocFailed {
         /// The block.
         address: u64,
         /// The thread.
         tid: u32,
     },
     /// The allocator's own headers show that a sampled block is gone.
-    Vanished {
+    FoundFreed {
         /// The block.
         address: u64,
         /// When it was allocated, in case the address has been handed out again.
@@ -108,7 +108,7 @@ pub enum Change {
 /// The address space as one census found it. The process keeps running during a census, so this is not an atomic
 /// snapshot.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Survey {
+pub struct MemoryScan {
     /// When the reading began.
     pub started: u64,
     /// The mappings, in address order.
@@ -117,11 +117,11 @@ pub struct Survey {
     pub resident: Vec<AddrRange>,
 }
 
-/// A mapping, or the part of it that one owner has, in a [`Survey`].
+/// A mapping, or the part of it that one owner has, in a [`MemoryScan`].
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Area {
     /// The addresses.
-    pub span: AddrRange,
+    pub range: AddrRange,
     /// Anything but `PROT_NONE`.
     pub accessible: bool,
     /// Backed by no file.

@@ -56,7 +56,7 @@ impl CodeLines {
 
 /// An update from a file that lists code, such as a perf map. Such a file is read late, and may have no timestamps.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct CodeNews {
+pub struct CodeUpdate {
     /// The earliest time at which the change can have happened.
     pub since: u64,
     /// The latest such time. Between the two, it is not known which code was at a reused address.

@@ -14,7 +14,7 @@ pub mod text;
 pub mod units;
 
 pub use addr_range::AddrRange;
-pub use change::{Area, Change, Survey};
+pub use change::{Area, Change, MemoryScan};
 pub use range_map::RangeMap;
 pub use stack::{FrameKind, FrameLink, StackCopy, Symbol};
 pub use units::{MILLISECOND, SECOND};

@@ -13,7 +13,7 @@ pub enum RuntimeFact {
     /// Code that has a name also has lines.
     CodeLines(CodeLines),
     /// A perf map or a jitdump has an entry.
-    CodeNews(CodeNews),
+    CodeUpdate(CodeUpdate),
     /// The code that starts at this address is gone, and the address may be reused.
     CodeUnloaded {
         /// The time at which it happened.
@@ -34,11 +34,11 @@ pub enum RuntimeFact {
     /// The program raised an event.
     Raised(Box<RaisedEvent>),
     /// The program wrote to its ring of spans and events, or is known not to have.
-    Spans(Box<crate::spans::RingNews>),
+    Spans(Box<crate::spans::RingUpdate>),
     /// A setting in force, such as `server GC` = `on`. An empty value takes an earlier one back.
     Setting(String, String),
     /// The runtime has taken this much more from malloc because of memsampler, or has given this much back.
-    KeptForUs {
+    DiagnosticsOverhead {
         /// When that was measured.
         time: u64,
         /// The bytes taken, or given back if negative.
@@ -58,7 +58,7 @@ impl RuntimeFact {
         };
         match self {
             Self::CodeLoaded(code) => code.name.capacity(),
-            Self::CodeNews(news) => news.change.weight(),
+            Self::CodeUpdate(update) => update.change.weight(),
             Self::CodeLines(lines) => lines.weight(),
             Self::Collected(gc) => gc.reason.len() + 8 * (gc.sizes.len() + gc.fragmentation.len()),
             Self::Allocated(objects) => {
@@ -70,7 +70,7 @@ impl RuntimeFact {
                 size_of_val(&**event) + names + 8 * event.callsite.stack.len() + fields.sum::<usize>()
             }
             // A step with its share of a span and of a few short values.
-            Self::Spans(news) => size_of_val(&**news) + 128 * news.steps.len(),
+            Self::Spans(update) => size_of_val(&**update) + 128 * update.steps.len(),
             Self::Identified(text) | Self::Warning(text) => text.len(),
             Self::Setting(key, value) => key.len() + value.len(),
             _ => 0,

@@ -12,7 +12,7 @@ pub const RING_BYTES: u64 = 4864 << 10;
 impl Change {
     /// Whether a new mapping looks like a ring.
     pub fn may_map_span_ring(&self) -> bool {
-        matches!(self, Self::Mapped { span, anonymous: false, .. } if span.end.wrapping_sub(span.start) == RING_BYTES)
+        matches!(self, Self::Mapped { range, anonymous: false, .. } if range.end.wrapping_sub(range.start) == RING_BYTES)
     }
 }
 
@@ -73,7 +73,7 @@ pub struct Step {
 
 /// What one poll of one ring found. None of these may be dropped, since each builds on the one before.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct RingNews {
+pub struct RingUpdate {
     /// An id that no other ring has.
     pub ring: u64,
     /// Where the process has mapped it.

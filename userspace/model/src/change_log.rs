@@ -65,8 +65,8 @@ impl ChangeLog {
     }
 
     /// Returns the ranges that changed since a census began, or `None` if the log no longer reaches back that far.
-    pub(crate) fn since(&self, survey_started: u64) -> Option<Races> {
-        let time = survey_started.saturating_sub(CALL_DURATION);
+    pub(crate) fn since(&self, scan_started: u64) -> Option<Races> {
+        let time = scan_started.saturating_sub(CALL_DURATION);
         let mut raced = Races::default();
         for entry in self.after(time) {
             raced.changed.insert(entry.range.clone(), ());

@@ -146,7 +146,7 @@ impl Heap {
         }
     }
 
-    pub(crate) fn some_blocks(&mut self, count: usize) -> Vec<(u64, u64, u64)> {
+    pub(crate) fn next_blocks_to_check(&mut self, count: usize) -> Vec<(u64, u64, u64)> {
         let start = if self.next_to_check < self.blocks.len() { self.next_to_check } else { 0 };
         self.next_to_check = start + count;
         self.blocks.iter().skip(start).take(count).map(|(&address, block)| (address, block.size, block.time)).collect()

@@ -1,6 +1,6 @@
 //! The `reserved` and `committed` metrics.
 
-use memsampler_facts::{AddrRange, Area, RangeMap, Survey};
+use memsampler_facts::{AddrRange, Area, MemoryScan, RangeMap};
 use memsampler_recording::schema::Metric;
 
 use crate::deltas::{Charge, MetricDeltas};
@@ -101,18 +101,18 @@ impl Mappings {
     pub(crate) fn reconcile(
         &mut self,
         deltas: &mut MetricDeltas,
-        survey: &Survey,
+        scan: &MemoryScan,
         raced: &RangeMap<()>,
         charge: &mut impl FnMut(&Area, Source) -> Charge,
     ) {
-        for hole in holes(survey.areas.iter().map(|area| &area.span)) {
+        for hole in holes(scan.areas.iter().map(|area| &area.range)) {
             for part in &raced.gaps(&hole) {
                 self.unmap(deltas, part);
             }
         }
-        for area in &survey.areas {
+        for area in &scan.areas {
             let backing = Backing { anonymous: area.anonymous, huge: area.huge };
-            for part in raced.gaps(&area.span) {
+            for part in raced.gaps(&area.range) {
                 if self.backing.get(part.start).is_none_or(|(known, old)| known.end < part.end || *old != backing) {
                     self.backing.insert(part.clone(), backing);
                 }

@@ -1,7 +1,7 @@
 //! Applies each change and each census to the metrics that it affects.
 
 use memsampler_facts::runtime::Estimate;
-use memsampler_facts::{AddrRange, Area, Change, SECOND, Survey};
+use memsampler_facts::{AddrRange, Area, Change, MemoryScan, SECOND};
 use memsampler_recording::schema::{Interval, Metric};
 
 use crate::change_log::{ChangeLog, Effect};
@@ -22,7 +22,7 @@ pub struct Model {
     change_log: ChangeLog,
     interval_start: u64,
     /// The censuses that were ignored, because more changed during them than the log holds.
-    unused_surveys: u64,
+    unused_scans: u64,
     /// The thread whose frees count as `malloc-finalized`.
     pub finalizer_thread: Option<u32>,
 }
@@ -38,7 +38,7 @@ impl Model {
             heap: Heap::default(),
             change_log: ChangeLog::default(),
             interval_start: 0,
-            unused_surveys: 0,
+            unused_scans: 0,
             finalizer_thread: None,
         }
     }
@@ -52,50 +52,50 @@ impl Model {
         let charge = self.charge(origin, time);
         let Self { deltas, mappings, residency, heap, change_log, settings, .. } = self;
         match *change {
-            Change::Mapped { ref span, accessible, anonymous, populated, .. } => {
-                residency.release(deltas, span);
+            Change::Mapped { ref range, accessible, anonymous, populated, .. } => {
+                residency.release(deltas, range);
                 let backing = Backing { anonymous, huge: anonymous && settings.huge_by_default };
-                mappings.map(deltas, span, charge, backing, accessible);
+                mappings.map(deltas, range, charge, backing, accessible);
                 if populated {
-                    residency.populate(span, charge, time);
+                    residency.populate(range, charge, time);
                 }
-                change_log.record(time, span, Effect::Replaced);
+                change_log.record(time, range, Effect::Replaced);
             }
-            Change::Protected { ref span, accessible, .. } => {
-                mappings.protect(deltas, span, accessible.then_some(charge));
-                change_log.record(time, span, Effect::Changed);
+            Change::Protected { ref range, accessible, .. } => {
+                mappings.protect(deltas, range, accessible.then_some(charge));
+                change_log.record(time, range, Effect::Changed);
             }
-            Change::Unmapped(ref span) => {
-                for part in change_log.not_replaced_since(time, span) {
+            Change::Unmapped(ref range) => {
+                for part in change_log.not_replaced_since(time, range) {
                     residency.release(deltas, &part);
                     mappings.unmap(deltas, &part);
                 }
-                change_log.record(time, span, Effect::Released);
+                change_log.record(time, range, Effect::Released);
             }
-            Change::Lifted { ref span, stays_mapped } => {
-                let parts = change_log.not_replaced_since(time, span);
-                residency.begin_move(deltas, span.start, &parts);
-                mappings.begin_move(deltas, span.start, &parts, stays_mapped);
-                change_log.record(time, span, Effect::Released);
+            Change::MoveStarted { ref range, stays_mapped } => {
+                let parts = change_log.not_replaced_since(time, range);
+                residency.begin_move(deltas, range.start, &parts);
+                mappings.begin_move(deltas, range.start, &parts, stays_mapped);
+                change_log.record(time, range, Effect::Released);
             }
-            Change::Placed { from, ref span } => {
-                residency.end_move(deltas, from, span);
-                mappings.end_move(deltas, from, span);
-                change_log.record(time, span, Effect::Replaced);
+            Change::MoveFinished { from, ref range } => {
+                residency.end_move(deltas, from, range);
+                mappings.end_move(deltas, from, range);
+                change_log.record(time, range, Effect::Replaced);
             }
-            Change::Extended(ref span) => {
-                residency.release(deltas, span);
-                mappings.extend(deltas, span, charge);
-                change_log.record(time, span, Effect::Replaced);
+            Change::Extended(ref range) => {
+                residency.release(deltas, range);
+                mappings.extend(deltas, range, charge);
+                change_log.record(time, range, Effect::Replaced);
             }
-            Change::Discarded(ref span) => {
-                for part in &change_log.not_replaced_since(time, span) {
+            Change::Discarded(ref range) => {
+                for part in &change_log.not_replaced_since(time, range) {
                     residency.release(deltas, part);
                 }
-                change_log.record(time, span, Effect::Released);
+                change_log.record(time, range, Effect::Released);
             }
-            Change::Populated(ref span) => residency.populate(span, charge, time),
-            Change::HugePages(ref span, huge) => mappings.allow_huge_pages(span, huge),
+            Change::Populated(ref range) => residency.populate(range, charge, time),
+            Change::HugePages(ref range, huge) => mappings.allow_huge_pages(range, huge),
             Change::Touched { address, weight } => residency.add_fault(address, weight, charge, time, mappings),
             Change::Allocated { address, size, interval, tracked } => {
                 let amount = Amount::of_sample(size, interval);
@@ -105,8 +105,8 @@ impl Model {
                 }
             }
             Change::Freed { address, tid } => heap.free(deltas, address, time, tid, Some(tid) == self.finalizer_thread),
-            Change::Kept { address, tid } => heap.undo_free(deltas, address, tid),
-            Change::Vanished { address, born } => heap.remove_stale(deltas, address, born),
+            Change::ReallocFailed { address, tid } => heap.undo_free(deltas, address, tid),
+            Change::FoundFreed { address, born } => heap.remove_stale(deltas, address, born),
             Change::Unwatched => heap.begin_gap(deltas, time),
             Change::Ran => deltas.add(Metric::Cpu, charge, Amount::ONE),
             Change::Executed => {
@@ -136,33 +136,33 @@ impl Model {
     }
 
     /// Takes a census as the state before the first change. Changes that it already shows do no harm when applied.
-    pub fn start_from(&mut self, survey: &Survey, mut name: impl FnMut(&Area, Source) -> Origin) {
-        self.correct(survey, |area, _| Charge { origin: name(area, Source::BeforeAttach), born: 0 });
+    pub fn start_from(&mut self, scan: &MemoryScan, mut name: impl FnMut(&Area, Source) -> Origin) {
+        self.correct(scan, |area, _| Charge { origin: name(area, Source::BeforeAttach), born: 0 });
     }
 
     /// Corrects the model by a census, except where a change may have raced with that census. All changes up to a
     /// little after its end must have been applied.
-    pub fn reconcile(&mut self, survey: &Survey, mut name: impl FnMut(&Area, Source) -> Origin) {
-        let born = self.charge(Origin::default(), survey.started).born;
-        self.correct(survey, |area, why| Charge { origin: name(area, why), born });
+    pub fn reconcile(&mut self, scan: &MemoryScan, mut name: impl FnMut(&Area, Source) -> Origin) {
+        let born = self.charge(Origin::default(), scan.started).born;
+        self.correct(scan, |area, why| Charge { origin: name(area, why), born });
     }
 
-    fn correct(&mut self, survey: &Survey, mut charge: impl FnMut(&Area, Source) -> Charge) {
-        let Some(raced) = self.change_log.since(survey.started) else {
-            self.unused_surveys += 1;
+    fn correct(&mut self, scan: &MemoryScan, mut charge: impl FnMut(&Area, Source) -> Charge) {
+        let Some(raced) = self.change_log.since(scan.started) else {
+            self.unused_scans += 1;
             return;
         };
-        self.mappings.reconcile(&mut self.deltas, survey, &raced.changed, &mut charge);
-        self.residency.reconcile(&mut self.deltas, survey, &raced.released, &self.mappings, &mut charge);
+        self.mappings.reconcile(&mut self.deltas, scan, &raced.changed, &mut charge);
+        self.residency.reconcile(&mut self.deltas, scan, &raced.released, &self.mappings, &mut charge);
     }
 
     /// Returns the address, size and time of up to `count` live samples. Successive calls go through all of them.
-    pub fn some_blocks(&mut self, count: usize) -> Vec<(u64, u64, u64)> {
-        self.heap.some_blocks(count)
+    pub fn next_blocks_to_check(&mut self, count: usize) -> Vec<(u64, u64, u64)> {
+        self.heap.next_blocks_to_check(count)
     }
 
     /// How many samples are live, and the addresses of those that were dropped since the last call with no free seen.
-    pub fn take_block_news(&mut self) -> (usize, Vec<u64>) {
+    pub fn take_dropped_blocks(&mut self) -> (usize, Vec<u64>) {
         (self.heap.len(), self.heap.take_forgotten())
     }
 
@@ -204,6 +204,6 @@ impl Model {
 
     /// How many entries did not fit the model's tables.
     pub fn overflowed(&self) -> u64 {
-        self.residency.overflowed + self.unused_surveys
+        self.residency.overflowed + self.unused_scans
     }
 }

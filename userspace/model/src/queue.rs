@@ -23,12 +23,12 @@ impl<T> TimeQueue<T> {
 
     /// Adds an item.
     pub fn push(&mut self, time: u64, item: T) {
-        self.push_holding(time, item, 0);
+        self.push_sized(time, item, 0);
     }
 
     /// Adds an item that holds `bytes` of memory. Use this where the target chooses the size and the time, so that such
     /// items cannot pile up.
-    pub fn push_holding(&mut self, time: u64, item: T, bytes: usize) {
+    pub fn push_sized(&mut self, time: u64, item: T, bytes: usize) {
         self.pushed += 1;
         self.bytes += bytes;
         self.items.insert((time, self.pushed), (item, bytes));
@@ -52,7 +52,7 @@ mod tests {
     #[test]
     fn large_items_of_the_future_do_not_pile_up() {
         let mut queue = TimeQueue::default();
-        (1..=10).for_each(|time| queue.push_holding(time, (), 16 << 20));
+        (1..=10).for_each(|time| queue.push_sized(time, (), 16 << 20));
         assert_eq!(std::iter::from_fn(|| queue.pop_until(0)).count(), 6);
     }
 }

@@ -8,7 +8,7 @@ mod fault;
 
 use std::collections::BTreeMap;
 
-use memsampler_facts::{AddrRange, Area, MILLISECOND, RangeMap, Survey};
+use memsampler_facts::{AddrRange, Area, MILLISECOND, MemoryScan, RangeMap};
 use memsampler_recording::schema::Metric;
 use rustc_hash::FxHashMap;
 
@@ -115,47 +115,47 @@ impl Residency {
     pub(crate) fn reconcile(
         &mut self,
         deltas: &mut MetricDeltas,
-        survey: &Survey,
+        scan: &MemoryScan,
         raced: &RangeMap<()>,
         mappings: &Mappings,
         charge: &mut impl FnMut(&Area, Source) -> Charge,
     ) {
-        for hole in holes(survey.resident.iter()) {
+        for hole in holes(scan.resident.iter()) {
             for part in &raced.gaps(&hole) {
                 self.pages.release(deltas, part);
             }
         }
-        for area in &survey.areas {
+        for area in &scan.areas {
             self.charge_copies(deltas, area, raced, charge);
         }
-        self.charge_new_pages(deltas, survey, raced, mappings, charge);
-        self.drop_checked_faults(survey, raced, mappings);
+        self.charge_new_pages(deltas, scan, raced, mappings, charge);
+        self.drop_checked_faults(scan, raced, mappings);
     }
 
     /// Charges each page that is resident and has no origin yet to the request or the sampled fault that explains it.
     fn charge_new_pages(
         &mut self,
         deltas: &mut MetricDeltas,
-        survey: &Survey,
+        scan: &MemoryScan,
         raced: &RangeMap<()>,
         mappings: &Mappings,
         charge: &mut impl FnMut(&Area, Source) -> Charge,
     ) {
         let faulters = self.faulters_by_mapper(mappings);
-        let runs = survey.resident.iter().flat_map(|run| raced.gaps(run));
+        let runs = scan.resident.iter().flat_map(|run| raced.gaps(run));
         for new in runs.flat_map(|run| self.pages.ranges.gaps(&run)).collect::<Vec<AddrRange>>() {
             for (piece, mapper) in mappings.reserved.ranges.within(&new) {
                 if self.pages.ranges.len() >= MAX_RANGES {
                     self.overflowed += 1;
                     continue;
                 }
-                let first_area = survey.areas.partition_point(|area| area.span.end <= piece.start);
-                for area in survey.areas[first_area..].iter().take_while(|area| area.span.start < piece.end) {
-                    let part = overlap(&piece, &area.span);
+                let first_area = scan.areas.partition_point(|area| area.range.end <= piece.start);
+                for area in scan.areas[first_area..].iter().take_while(|area| area.range.start < piece.end) {
+                    let part = overlap(&piece, &area.range);
                     let mapping = mappings.reserved.ranges.get(part.start).map_or(part.clone(), |found| found.0);
                     let requests = self.populated.within(&part).map(|(range, request)| (range, request.charge));
                     let claims: Vec<_> =
-                        requests.chain(nearest(&self.faults, &part, &overlap(&mapping, &area.span))).collect();
+                        requests.chain(nearest(&self.faults, &part, &overlap(&mapping, &area.range))).collect();
                     for (range, sample) in claims {
                         self.pages.fill(
                             deltas,
@@ -179,13 +179,13 @@ impl Residency {
     }
 
     /// Keeps only the faults and requests whose pages the census may have missed.
-    fn drop_checked_faults(&mut self, survey: &Survey, raced: &RangeMap<()>, mappings: &Mappings) {
+    fn drop_checked_faults(&mut self, scan: &MemoryScan, raced: &RangeMap<()>, mappings: &Mappings) {
         // If the census could have seen a fault's page and did not, the fault brought none, or the page is gone again.
         let huge_duration = FAULT_DURATION * (self.settings.huge_page / MAX_QUICK_PAGE).max(1);
         let is_unchecked = |at: u64, fault: &Fault| {
             let may_be_huge = || mappings.backing.get(at).is_some_and(|(_, backing)| backing.huge);
-            fault.time + FAULT_DURATION > survey.started
-                || (fault.time + huge_duration > survey.started && may_be_huge())
+            fault.time + FAULT_DURATION > scan.started
+                || (fault.time + huge_duration > scan.started && may_be_huge())
                 || raced.get(at).is_some()
         };
         self.faults.retain(|&page, fault| is_unchecked(page, fault) && self.pages.ranges.get(page).is_none());
@@ -217,12 +217,12 @@ impl Residency {
         let mut new = self.copies.update(area, raced);
         let writes = self.copies.writes(&new, self.settings.page);
         // A request to populate makes copies without a fault.
-        for (range, _) in self.populated.within(&area.span) {
+        for (range, _) in self.populated.within(&area.range) {
             if writes.range(range.clone()).next().is_none() {
                 new.take(&range);
             }
         }
-        for (range, sample) in new.within(&area.span).flat_map(|(run, ())| nearest(&writes, &run, &area.span)) {
+        for (range, sample) in new.within(&area.range).flat_map(|(run, ())| nearest(&writes, &run, &area.range)) {
             if self.pages.ranges.len() >= MAX_RANGES {
                 self.overflowed += 1;
                 continue;

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use memsampler_facts::{AddrRange, Area, Change, MILLISECOND, SECOND, Survey};
+use memsampler_facts::{AddrRange, Area, Change, MILLISECOND, MemoryScan, SECOND};
 use memsampler_model::{Model, Origin, Settings, Source};
 use memsampler_recording::schema::Metric;
 use proptest::prelude::*;
@@ -43,24 +43,24 @@ impl Fold {
         &self.totals
     }
 
-    fn survey(&mut self, started: u64, areas: Vec<Area>, resident: Vec<AddrRange>) {
-        self.model.reconcile(&Survey { started, areas, resident }, |_, source| match source {
+    fn scan(&mut self, started: u64, areas: Vec<Area>, resident: Vec<AddrRange>) {
+        self.model.reconcile(&MemoryScan { started, areas, resident }, |_, source| match source {
             Source::TouchedBy(origin) => origin,
             _ => Origin { stack: 99, labels: 0 },
         });
     }
 }
 
-fn span(first: u64, pages: u64) -> AddrRange {
+fn range(first: u64, pages: u64) -> AddrRange {
     first * PAGE..(first + pages) * PAGE
 }
 
-fn mapped(span: AddrRange, accessible: bool, anonymous: bool) -> Change {
-    Change::Mapped { span, accessible, executable: false, anonymous, populated: false }
+fn mapped(range: AddrRange, accessible: bool, anonymous: bool) -> Change {
+    Change::Mapped { range, accessible, executable: false, anonymous, populated: false }
 }
 
-fn area(span: AddrRange, accessible: bool, anonymous: bool) -> Area {
-    Area { span, accessible, anonymous, ..Area::default() }
+fn area(range: AddrRange, accessible: bool, anonymous: bool) -> Area {
+    Area { range, accessible, anonymous, ..Area::default() }
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -81,8 +81,8 @@ fn call(
     (kind, first, count, accessible, anonymous, other): Call,
     by: u32,
 ) {
-    let range = first..first + count;
-    let is_mapped = range.clone().all(|page| pages.contains_key(&page));
+    let numbers = first..first + count;
+    let is_mapped = numbers.clone().all(|page| pages.contains_key(&page));
     let fresh = |anonymous, accessible: bool| Page {
         anonymous,
         reserved: by,
@@ -91,45 +91,45 @@ fn call(
     };
     match kind {
         0 | 1 => {
-            for page in range {
+            for page in numbers {
                 let kept =
                     pages.get(&page).filter(|old| old.anonymous && anonymous && !accessible).map(|old| old.reserved);
                 pages.insert(page, Page { reserved: kept.unwrap_or(by), ..fresh(anonymous, accessible) });
             }
-            fold.apply(mapped(span(first, count), accessible, anonymous), by);
+            fold.apply(mapped(range(first, count), accessible, anonymous), by);
         }
         2 => {
-            pages.retain(|page, _| !range.contains(page));
-            fold.apply(Change::Unmapped(span(first, count)), by);
+            pages.retain(|page, _| !numbers.contains(page));
+            fold.apply(Change::Unmapped(range(first, count)), by);
         }
         3 if is_mapped => {
             pages
-                .range_mut(range)
+                .range_mut(numbers)
                 .for_each(|(_, page)| page.committed = accessible.then(|| page.committed.unwrap_or(by)));
-            fold.apply(Change::Protected { span: span(first, count), accessible, executable: false }, by);
+            fold.apply(Change::Protected { range: range(first, count), accessible, executable: false }, by);
         }
         4 if is_mapped => {
-            pages.range_mut(range).for_each(|(_, page)| page.resident = None);
-            fold.apply(Change::Discarded(span(first, count)), by);
+            pages.range_mut(numbers).for_each(|(_, page)| page.resident = None);
+            fold.apply(Change::Discarded(range(first, count)), by);
         }
         5 if is_mapped
             && other.abs_diff(first) >= count
-            && range.clone().all(|page| pages[&page].anonymous == anonymous) =>
+            && numbers.clone().all(|page| pages[&page].anonymous == anonymous) =>
         {
-            for page in range {
+            for page in numbers {
                 let moved = pages.remove(&page).unwrap();
                 pages.insert(page - first + other, moved);
             }
-            fold.apply(Change::Lifted { span: span(first, count), stays_mapped: false }, 0);
-            fold.apply(Change::Placed { from: first * PAGE, span: span(other, count) }, 0);
+            fold.apply(Change::MoveStarted { range: range(first, count), stays_mapped: false }, 0);
+            fold.apply(Change::MoveFinished { from: first * PAGE, range: range(other, count) }, 0);
         }
-        6 if pages.range(range.clone()).next().is_none() => {
+        6 if pages.range(numbers.clone()).next().is_none() => {
             let Some(&last) = pages.get(&first.wrapping_sub(1)) else { return };
-            pages.extend(range.map(|page| (page, fresh(last.anonymous, last.committed.is_some()))));
-            fold.apply(Change::Extended(span(first, count)), by);
+            pages.extend(numbers.map(|page| (page, fresh(last.anonymous, last.committed.is_some()))));
+            fold.apply(Change::Extended(range(first, count)), by);
         }
         7 | 8 => {
-            for (number, page) in pages.range_mut(range).filter(|(_, page)| page.committed.is_some()) {
+            for (number, page) in pages.range_mut(numbers).filter(|(_, page)| page.committed.is_some()) {
                 page.resident.get_or_insert(by);
                 fold.apply(Change::Touched { address: number * PAGE + 5, weight: 1 }, by);
             }
@@ -160,16 +160,16 @@ proptest! {
         let mut pages = BTreeMap::new();
         for (index, &one) in calls.iter().enumerate() {
             call(&mut fold, &mut pages, one, index as u32 % 5 + 1);
-            // Only a survey makes pages resident, and the ranges must be right without one.
-            let is_surveyed = one.0 == 9 || index == calls.len() - 1;
+            // Only a scan makes pages resident, and the ranges must be right without one.
+            let is_scanned = one.0 == 9 || index == calls.len() - 1;
             let mut found = fold.totals().clone();
             found.retain(|(metric, _), _| *metric != Metric::Resident);
             prop_assert_eq!(found, page_totals(&pages, false));
-            if is_surveyed {
-                let areas = pages.iter().map(|(&number, page)| area(span(number, 1), page.committed.is_some(), page.anonymous));
-                let resident = pages.iter().filter(|(_, page)| page.resident.is_some()).map(|(&number, _)| span(number, 1));
+            if is_scanned {
+                let areas = pages.iter().map(|(&number, page)| area(range(number, 1), page.committed.is_some(), page.anonymous));
+                let resident = pages.iter().filter(|(_, page)| page.resident.is_some()).map(|(&number, _)| range(number, 1));
                 fold.time += SECOND;
-                fold.survey(fold.time, areas.collect(), resident.collect());
+                fold.scan(fold.time, areas.collect(), resident.collect());
                 prop_assert_eq!(fold.totals(), &page_totals(&pages, true));
             }
         }
@@ -207,12 +207,12 @@ proptest! {
 #[test]
 fn a_release_that_comes_late_spares_what_was_acquired_after_it() {
     let mut fold = Fold::new();
-    fold.apply(mapped(span(0, 10), false, false), 1);
+    fold.apply(mapped(range(0, 10), false, false), 1);
     fold.apply(Change::Allocated { address: 8, size: 100, interval: 1, tracked: true }, 1);
     let released = fold.time + 1;
-    fold.apply(mapped(span(2, 3), false, false), 2);
+    fold.apply(mapped(range(2, 3), false, false), 2);
     fold.apply(Change::Allocated { address: 8, size: 50, interval: 1, tracked: true }, 2);
-    fold.model.apply(released, &Change::Unmapped(span(0, 10)), Origin::default());
+    fold.model.apply(released, &Change::Unmapped(range(0, 10)), Origin::default());
     fold.model.apply(released, &Change::Freed { address: 8, tid: 1 }, Origin::default());
     let left = fold.totals().iter().filter(|((metric, _), _)| matches!(metric, Metric::Reserved | Metric::MallocLive));
     assert_eq!(
@@ -222,14 +222,14 @@ fn a_release_that_comes_late_spares_what_was_acquired_after_it() {
 }
 
 #[test]
-fn a_survey_mends_lost_events_and_leaves_alone_what_raced_with_it() {
+fn a_scan_mends_lost_events_and_leaves_alone_what_raced_with_it() {
     let mut fold = Fold::new();
-    fold.apply(mapped(span(0, 1), false, true), 1);
-    fold.apply(mapped(span(10, 2), false, true), 2);
+    fold.apply(mapped(range(0, 1), false, true), 1);
+    fold.apply(mapped(range(10, 2), false, true), 2);
     let started = fold.time + 100 * MILLISECOND;
-    fold.apply(Change::Unmapped(span(10, 2)), 0);
-    fold.apply(mapped(span(20, 4), false, true), 3);
-    fold.survey(started, vec![area(span(10, 2), false, true), area(span(30, 8), false, true)], Vec::new());
+    fold.apply(Change::Unmapped(range(10, 2)), 0);
+    fold.apply(mapped(range(20, 4), false, true), 3);
+    fold.scan(started, vec![area(range(10, 2), false, true), area(range(30, 8), false, true)], Vec::new());
     assert_eq!(
         fold.totals(),
         &[((Metric::Reserved, 3), 4 * PAGE as i64), ((Metric::Reserved, 99), 8 * PAGE as i64)].into()
@@ -239,9 +239,9 @@ fn a_survey_mends_lost_events_and_leaves_alone_what_raced_with_it() {
 #[test]
 fn a_huge_page_goes_whole_to_the_fault_inside_it() {
     let mut fold = Fold::new();
-    fold.apply(mapped(span(0, 16), true, true), 1);
+    fold.apply(mapped(range(0, 16), true, true), 1);
     fold.apply(Change::Touched { address: 0, weight: 1 }, 2);
     fold.apply(Change::Touched { address: 8 * PAGE, weight: 1 }, 3);
-    fold.survey(fold.time + SECOND, vec![area(span(0, 16), true, true)], vec![span(0, 16)]);
+    fold.scan(fold.time + SECOND, vec![area(range(0, 16), true, true)], vec![range(0, 16)]);
     assert_eq!([2, 3].map(|stack| fold.totals()[&(Metric::Resident, stack)]), [8 * PAGE as i64; 2]);
 }

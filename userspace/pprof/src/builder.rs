@@ -14,7 +14,7 @@ use crate::{metadata, proto};
 
 /// The functions that format frames and text for a profile.
 #[derive(Clone, Copy)]
-pub struct Spelling {
+pub struct TextFormat {
     /// Formats a frame, including one that has no name.
     pub frame: for<'f> fn(&Tables, &'f Frame) -> Cow<'f, str>,
     /// Makes any text safe to show, since pprof prints it unchanged.
@@ -26,7 +26,7 @@ pub struct Builder<'a> {
     /// What is built so far.
     pub profile: proto::Profile,
     tables: &'a Tables,
-    spelling: Spelling,
+    spelling: TextFormat,
     strings: FxHashMap<String, i64>,
     functions: FxHashMap<(i64, i64), u64>,
     locations: FxHashMap<Vec<u32>, u64>,
@@ -35,7 +35,7 @@ pub struct Builder<'a> {
 
 impl<'a> Builder<'a> {
     /// A profile with a mapping for each module.
-    pub fn new(tables: &'a Tables, spelling: Spelling) -> Self {
+    pub fn new(tables: &'a Tables, spelling: TextFormat) -> Self {
         let mut builder = Self {
             profile: proto::Profile::default(),
             tables,

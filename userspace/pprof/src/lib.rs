@@ -14,7 +14,7 @@ mod stacks;
 #[cfg(test)]
 mod tests;
 
-pub use builder::{Builder, Spelling};
+pub use builder::{Builder, TextFormat};
 pub use decode::{decode, is_from_another_tool, may_be_pprof};
 pub use error::Error;
 pub use import::{FORMAT, import};

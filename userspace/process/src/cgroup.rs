@@ -52,7 +52,7 @@ impl Cgroup {
 
     /// The group whose limit the process would meet first, or else its own.
     pub fn tightest_of(process: &Process) -> Option<Self> {
-        Self::all_of(process).into_iter().min_by_key(|group| group.room().unwrap_or(u64::MAX))
+        Self::all_of(process).into_iter().min_by_key(|group| group.available().unwrap_or(u64::MAX))
     }
 
     /// Reads one of its files.
@@ -82,7 +82,7 @@ impl Cgroup {
     }
 
     /// Bytes left below its limit, counting the page cache that the kernel drops first as free.
-    pub fn room(&self) -> Option<u64> {
+    pub fn available(&self) -> Option<u64> {
         self.available_below(self.limit()?, self.usage()?)
     }
 
@@ -167,9 +167,9 @@ mod tests {
         write("memory.current", "900\n");
         write("memory.stat", "anon 500\ninactive_file_x 1\ninactive_file 300\n");
         write("memory.max", "max\n");
-        assert_eq!(Cgroup::in_folder(2, folder.path()).room(), None);
+        assert_eq!(Cgroup::in_folder(2, folder.path()).available(), None);
         write("memory.max", "1000\n");
-        assert_eq!(Cgroup::in_folder(2, folder.path()).room(), Some(400));
+        assert_eq!(Cgroup::in_folder(2, folder.path()).available(), Some(400));
         write("memory.high", "max\n");
         assert_eq!(Cgroup::in_folder(2, folder.path()).nearest_limit(), Some((1000, 400)));
         write("memory.high", "700\n");

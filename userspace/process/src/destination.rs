@@ -19,7 +19,7 @@ fn sudo_id(variable: &str) -> Option<u32> {
 
 /// Gives a new file or folder to the user who called sudo. A failure is ignored: only root may change the owner, and
 /// any other user owns the file already.
-pub fn give_to_invoker(file: impl AsFd) {
+pub fn chown_to_sudo_user(file: impl AsFd) {
     let _ = std::os::unix::fs::fchown(file, sudo_id("SUDO_UID"), sudo_id("SUDO_GID"));
 }
 

@@ -37,7 +37,7 @@ impl Process {
     }
 
     /// Like [`Self::open_file`], but it also works after the process has exited, if that had memsampler's own root.
-    pub fn open_left_file(&self, path: &Path) -> io::Result<File> {
+    pub fn open_file_after_exit(&self, path: &Path) -> io::Result<File> {
         let root = self.open_entry("root", PATH_ONLY).or_else(|error| match self.had_our_root {
             true => Ok(rustix::fs::open("/", PATH_ONLY, Mode::empty())?),
             false => Err(error),
@@ -145,9 +145,9 @@ mod tests {
         let name = file.path().to_str().unwrap().to_owned();
         let inode = file.path().metadata().unwrap().ino();
         let on = |device| Mapping { name: name.clone(), file: FileId { device, inode }, ..Mapping::default() };
-        assert!(process.open_mapped(&on(0)).is_ok() && process.open_left_file(file.path()).is_ok());
+        assert!(process.open_mapped(&on(0)).is_ok() && process.open_file_after_exit(file.path()).is_ok());
         process.had_our_root = false;
-        assert!(process.open_mapped(&on(0)).is_err() && process.open_left_file(file.path()).is_err());
+        assert!(process.open_mapped(&on(0)).is_err() && process.open_file_after_exit(file.path()).is_err());
         let device = device_of(&file.reopen().unwrap().into()).unwrap();
         assert!(process.open_mapped(&on(device)).is_ok());
     }

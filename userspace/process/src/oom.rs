@@ -6,7 +6,7 @@ use crate::keyed::keyed_number;
 
 /// The kernel's counts of OOM kills at one moment.
 #[derive(Debug)]
-pub struct OomWatch {
+pub struct OomCounter {
     /// The process's own group, and its count.
     group: Option<(Cgroup, u64)>,
     on_machine: Option<u64>,
@@ -20,7 +20,7 @@ fn kills_on_machine() -> Option<u64> {
     keyed_number(&std::fs::read_to_string("/proc/vmstat").ok()?, "oom_kill")
 }
 
-impl OomWatch {
+impl OomCounter {
     /// Starts to watch `process`.
     pub fn start(process: &Process) -> Self {
         let own_group = Cgroup::all_of(process).into_iter().next();

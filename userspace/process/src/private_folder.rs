@@ -7,7 +7,7 @@ use std::path::Path;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
-use crate::destination::{Destination, give_to_invoker};
+use crate::destination::{Destination, chown_to_sudo_user};
 use crate::fd::fd_path;
 
 /// Opens the folder without following any link that another user has made. Missing folders on the way are created,
@@ -31,7 +31,7 @@ pub fn open_or_create_folder(path: &Path) -> io::Result<File> {
     };
     let folder = rustix::fs::openat(&destination.folder, &destination.name, flags | OFlags::NOFOLLOW, Mode::empty())?;
     if is_new {
-        give_to_invoker(&folder);
+        chown_to_sudo_user(&folder);
     }
     Ok(folder.into())
 }

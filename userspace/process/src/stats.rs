@@ -18,6 +18,8 @@ use crate::handle::Process;
 pub struct Status {
     /// The pid that the process itself sees.
     pub own_pid: u32,
+    /// The same for the id of the thread that the file describes.
+    pub own_tid: u32,
     /// The effective user, as memsampler sees it.
     pub uid: u32,
     /// The effective group, as memsampler sees it.
@@ -28,6 +30,8 @@ pub struct Status {
     pub seccomp: bool,
     /// Whether a signal or a debugger has stopped it.
     pub stopped: bool,
+    /// Whether the thread that the file describes is running or ready to.
+    pub running: bool,
     /// The signals that are pending for the whole process (`ShdPnd`). Bit 0 is signal 1.
     pub pending_signals: u64,
     /// The signals that have a handler (`SigCgt`). Bit 0 is signal 1.
@@ -55,11 +59,13 @@ impl From<procfs::Status> for Status {
         let switches = status.voluntary_ctxt_switches.zip(status.nonvoluntary_ctxt_switches);
         Self {
             own_pid: innermost_pid.unwrap_or(status.tgid) as u32,
+            own_tid: status.nspid.and_then(|tids| tids.last().copied()).unwrap_or(status.pid) as u32,
             uid: status.euid,
             gid: status.egid,
             threads: status.threads as u32,
             seccomp: status.seccomp.is_some_and(|mode| mode != 0),
             stopped: status.state.starts_with(['T', 't']),
+            running: status.state.starts_with('R'),
             pending_signals: status.shdpnd,
             caught_signals: status.sigcgt,
             context_switches: switches.map(|(voluntary, involuntary)| voluntary + involuntary),
@@ -111,23 +117,6 @@ impl Process {
         self.parse_proc("cgroup")
     }
 
-    /// A numeric field of `/proc/PID/stat`, numbered from 1 as in `proc_pid_stat(5)`.
-    pub fn stat_field(&self, number: usize) -> io::Result<u64> {
-        self.field_in("stat", number)
-    }
-
-    /// The same for one of its threads.
-    pub fn thread_stat_field(&self, tid: u32, number: usize) -> io::Result<u64> {
-        self.field_in(&format!("task/{tid}/stat"), number)
-    }
-
-    fn field_in(&self, file: &str, number: usize) -> io::Result<u64> {
-        let text = self.read_proc(file)?;
-        // The name in field 2 may hold spaces and parentheses.
-        let field = text.rsplit_once(')').and_then(|(_, rest)| rest.split_whitespace().nth(number.checked_sub(3)?));
-        field.and_then(|field| field.parse().ok()).ok_or_else(|| io::ErrorKind::InvalidData.into())
-    }
-
     /// When the process started, in clock ticks since boot.
     pub fn start_ticks(&self) -> io::Result<u64> {
         Ok(self.stat()?.starttime)
@@ -171,9 +160,9 @@ mod tests {
                 let tid = rustix::thread::gettid().as_raw_nonzero().get() as u32;
                 let stat = myself().thread_stat(tid).unwrap();
                 assert_eq!((stat.comm.as_str(), stat.state), (&*name.to_string_lossy(), 'R'));
-                assert_eq!(stat.starttime, myself().thread_stat_field(tid, 22).unwrap());
                 let status = myself().thread_status(tid).unwrap();
                 assert_eq!((status.own_pid, status.uid), (std::process::id(), rustix::process::geteuid().as_raw()));
+                assert!(status.running && status.own_tid == tid);
                 assert!(status.rss.unwrap() > 100 << 10);
             };
             std::thread::spawn(check).join().unwrap();

@@ -1,4 +1,4 @@
-//! The `.msrec` file format, which `docs/recording-format.md` describes.
+//! The `.msrec` file format, which `docs/reference/recording-format.md` describes.
 //!
 //! A [`Writer`] appends chunks, and [`Recording::read`] folds them into what the views need.
 

@@ -7,12 +7,12 @@ use std::io::{self, Write};
 use memsampler_analysis::frames::{self, NO_STACK};
 use memsampler_analysis::rows::{Row, Sum};
 use memsampler_analysis::{Diff, View, metric_name, metrics, printable};
-use memsampler_pprof::{Builder, Spelling};
+use memsampler_pprof::{Builder, TextFormat};
 use memsampler_recording::Tables;
 use memsampler_recording::schema::{Metric, Profile};
 
 /// Names frames and escapes text as every other report does.
-pub const SPELLING: Spelling = Spelling { frame: frames::name, text: printable };
+pub const SPELLING: TextFormat = TextFormat { frame: frames::name, text: printable };
 
 /// A sample type, its unit, the metric that it comes from and how.
 type Column = (&'static str, &'static str, Metric, Box<dyn Fn(Sum) -> i64>);
@@ -101,7 +101,7 @@ fn with_samples<'a>(tables: &'a Tables, samples: Samples, comments: &[String]) -
 
 /// What came from a pprof file goes back as it was: every sample type, every sample, and text without escapes.
 fn write_original(view: &View<'_>, original: &Profile, output: &mut dyn Write) -> io::Result<()> {
-    let mut builder = Builder::new(view.tables, Spelling { text: |text| Cow::Borrowed(text), ..SPELLING });
+    let mut builder = Builder::new(view.tables, TextFormat { text: |text| Cow::Borrowed(text), ..SPELLING });
     builder.describe_as(original);
     for (stack, labels, values) in original.samples() {
         if view.has_labels(labels) && view.shows(stack) {

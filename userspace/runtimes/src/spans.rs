@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 
 use memsampler_facts::AddrRange;
 use memsampler_facts::runtime::RuntimeFact;
-use memsampler_facts::spans::RingNews;
+use memsampler_facts::spans::RingUpdate;
 use memsampler_process::{Mapping, now, thread_cpu_time};
 
 use crate::api::clock::Clock;
@@ -143,7 +143,7 @@ impl OpenRing {
         let is_busy = !update.steps.is_empty();
         let is_one_of_many = target.options.is_one_of_many;
         let update =
-            RingNews { ring: self.number, addresses: self.addresses.clone(), is_last, is_one_of_many, ..update };
+            RingUpdate { ring: self.number, addresses: self.addresses.clone(), is_last, is_one_of_many, ..update };
         target.queue.push(RuntimeFact::Spans(Box::new(update)));
         is_busy
     }

@@ -3,10 +3,14 @@
 use crate::RUNTIMES;
 pub use crate::api::trace::{Error, ErrorKind, TraceFormat, TraceReader, TracedProcess};
 
+/// Every format that can be read.
+pub fn formats() -> impl Iterator<Item = &'static TraceFormat> {
+    RUNTIMES.iter().filter_map(|runtime| runtime.trace_format.as_ref())
+}
+
 /// The format of a file that begins with these bytes.
 pub fn format_of(start: &[u8]) -> Option<&'static TraceFormat> {
-    let mut formats = RUNTIMES.iter().filter_map(|runtime| runtime.trace_format.as_ref());
-    formats.find(|format| start.starts_with(format.signature))
+    formats().find(|format| start.starts_with(format.signature))
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Names for stripped libraries, found after the recording. `docs/symbols.md` is the manual.
+//! Names for stripped libraries, found after the recording. `docs/guide/symbols.md` is the manual.
 //!
 //! A file is used only if its build id is the recorded one, wherever it comes from.
 

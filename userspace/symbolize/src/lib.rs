@@ -19,11 +19,10 @@ use memsampler_unwind::{Format, RawFrame, RawStack};
 use rustc_hash::FxHashMap;
 
 pub use catalog::Catalog;
-use file_key::file_key;
 pub use function_table::{FindFunctionTable, FunctionTable};
 use jit::process_code::ManagedFrame;
 pub use jit::process_code::ProcessCode;
-pub use native::FileNames;
+pub use native::FileSymbolizer;
 use native::NativeSymbolizer;
 
 const UNREPORTED_STUB: &str = "[runtime stub]";

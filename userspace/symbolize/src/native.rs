@@ -119,12 +119,12 @@ impl NativeSymbolizer {
 }
 
 /// The names in one ELF file of the user's, which may hold no code.
-pub struct FileNames {
+pub struct FileSymbolizer {
     symbolizer: Symbolizer,
     path: PathBuf,
 }
 
-impl FileNames {
+impl FileSymbolizer {
     /// DWARF that several files share is looked for in `folders`, and then where the system keeps it.
     pub fn new(path: &Path, folders: &[PathBuf]) -> Self {
         let folders = folders.iter().map(PathBuf::as_path).chain([Path::new(links::DEBUG_FOLDER)]);

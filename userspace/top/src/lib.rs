@@ -20,9 +20,9 @@ use std::sync::mpsc::{self, SyncSender};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
+use memsampler_analysis::Query;
 use memsampler_process::lock;
 use memsampler_recording::Chunk;
-use memsampler_analysis::Query;
 
 pub use look::Look;
 pub use summarizer::{Outcome, Save};

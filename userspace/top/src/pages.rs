@@ -7,9 +7,9 @@ mod ledger;
 mod overview;
 mod text;
 
-use memsampler_facts::SECOND;
-use memsampler_analysis::summary::Summary;
 use memsampler_analysis::printable;
+use memsampler_analysis::summary::Summary;
+use memsampler_facts::SECOND;
 use memsampler_facts::units;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;

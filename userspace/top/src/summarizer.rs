@@ -6,12 +6,12 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use memsampler_process::{lock, thread_cpu_time};
-use memsampler_recording::schema::Metric;
-use memsampler_recording::{Chunk, Recording};
 use memsampler_analysis::summary::{Order, Summary};
 use memsampler_analysis::{Query, View, printable};
 use memsampler_facts::units;
+use memsampler_process::{lock, thread_cpu_time};
+use memsampler_recording::schema::Metric;
+use memsampler_recording::{Chunk, Recording};
 
 use crate::history::History;
 use crate::save_buffer::SaveBuffer;

@@ -1,10 +1,10 @@
 //! A made-up session, long or short, through the history, the save buffer, the keys and the pages.
 
+use memsampler_analysis::{Query, View};
 use memsampler_facts::{MILLISECOND, SECOND};
 use memsampler_recording::schema::*;
 use memsampler_recording::{Chunk, Recording};
 use memsampler_render::{Format, Style};
-use memsampler_analysis::{Query, View};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use ratatui::layout::Rect;

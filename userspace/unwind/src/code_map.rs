@@ -49,9 +49,9 @@ impl CodeMap {
     /// Applies a change to the address space, and says whether any code went away.
     pub(crate) fn apply(&mut self, change: &Change) -> bool {
         let removed = match change {
-            Change::Mapped { span: range, executable: true, .. } => self.regions.insert(range.clone(), None),
-            Change::Mapped { span: range, .. } | Change::Unmapped(range) => self.regions.take(range),
-            Change::Protected { span: range, executable: true, .. } => {
+            Change::Mapped { range, executable: true, .. } => self.regions.insert(range.clone(), None),
+            Change::Mapped { range, .. } | Change::Unmapped(range) => self.regions.take(range),
+            Change::Protected { range, executable: true, .. } => {
                 self.regions.gaps(range).into_iter().flat_map(|gap| self.regions.insert(gap, None)).collect()
             }
             Change::Executed => {

@@ -14,8 +14,10 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 const UNIT: &str = "packaging/memsampler-agent.service";
 const SETTINGS: &str = "packaging/agent.toml";
 const SPAN_LIBRARY: [&str; 3] = ["spans/c/memsampler.h", "spans/c/memsampler.c", "spans/dotnet/Memsampler.cs"];
-const MANUAL_FILES: [&str; 7] = [
+const MANUAL_FILES: [&str; 9] = [
     "README.md",
+    "CHANGELOG.md",
+    "CONTRIBUTING.md",
     UNIT,
     SETTINGS,
     "packaging/sys-admin.conf",
@@ -23,8 +25,15 @@ const MANUAL_FILES: [&str; 7] = [
     "packaging/daemonset.yaml",
     "userspace/recording/src/schema.rs",
 ];
-const MANUAL_FOLDERS: [(&str, &str); 3] =
-    [("docs", ".md"), ("docs/images", ".png"), ("userspace/recording/src/schema", ".rs")];
+const MANUAL_FOLDERS: [(&str, &str); 7] = [
+    ("docs", ".md"),
+    ("docs/guide", ".md"),
+    ("docs/internals", ".md"),
+    ("docs/reference", ".md"),
+    ("docs/runtimes", ".md"),
+    ("docs/images", ".png"),
+    ("userspace/recording/src/schema", ".rs"),
+];
 const PROGRAM: u32 = 0o755;
 const DATA: u32 = 0o644;
 

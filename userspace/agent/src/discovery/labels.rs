@@ -3,9 +3,9 @@
 use std::io::Read;
 use std::path::Path;
 
+use memsampler_analysis::printable;
 use memsampler_process::Process;
 use memsampler_recording::schema::Label;
-use memsampler_analysis::printable;
 
 /// The kubelet keeps a folder `NAMESPACE_POD_UID` here for each pod.
 const POD_LOGS: &str = "/var/log/pods";

@@ -1,6 +1,11 @@
 //! What a process runs.
 
-const PF_KTHREAD: u64 = 0x0020_0000;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use procfs_core::FromRead;
+use procfs_core::process::Stat;
+
+const PF_KTHREAD: u32 = 0x0020_0000;
 /// The kernel cuts a process's name to this many bytes.
 const COMM_LENGTH: usize = 15;
 
@@ -29,23 +34,16 @@ pub(super) struct ProcStat {
 
 impl ProcStat {
     pub(super) fn read(pid: u32) -> Option<Self> {
-        Self::parse(&String::from_utf8_lossy(&std::fs::read(format!("/proc/{pid}/stat")).ok()?))
-    }
-
-    fn parse(stat: &str) -> Option<Self> {
-        use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-        let (name, rest) = stat.rsplit_once(')')?;
-        let fields: Vec<&str> = rest.split_whitespace().collect();
-        // The fields are numbered as in proc_pid_stat(5).
-        let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
+        let text = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+        let stat = Stat::from_read(String::from_utf8_lossy(&text).as_bytes()).ok()?;
         // An exec moves the code and the stack.
-        let program = (name, field(22)?, field(26)?, field(27)?, field(28)?);
+        let program = (&stat.comm, stat.starttime, stat.startcode, stat.endcode, stat.startstack);
         Some(Self {
             identity: BuildHasherDefault::<DefaultHasher>::default().hash_one(program),
-            start_ticks: field(22)?,
-            threads: field(20)?,
-            resident_pages: field(24)?,
-            is_kernel_thread: field(9)? & PF_KTHREAD != 0,
+            start_ticks: stat.starttime,
+            threads: stat.num_threads as u64,
+            resident_pages: stat.rss,
+            is_kernel_thread: stat.flags & PF_KTHREAD != 0,
         })
     }
 }
@@ -62,13 +60,11 @@ mod tests {
     }
 
     #[test]
-    fn tells_a_kernel_thread_and_a_reused_pid() {
-        let stat = |flags: u64, start: u64| {
-            ProcStat::parse(&format!("7 (a) b) S 0 0 0 0 -1 {flags} 0 0 0 0 0 0 0 0 20 0 3 0 {start} 0 9 0 1 2 3 0"))
-                .unwrap()
-        };
-        assert!(stat(2_129_984, 5).is_kernel_thread && !stat(4_194_560, 5).is_kernel_thread);
-        assert_ne!(stat(0, 5).identity, stat(0, 6).identity);
-        assert_eq!((stat(0, 5).threads, stat(0, 5).resident_pages), (3, 9));
+    fn tells_processes_apart() {
+        let own = ProcStat::read(std::process::id()).unwrap();
+        let parent = ProcStat::read(std::os::unix::process::parent_id()).unwrap();
+        assert!(!own.is_kernel_thread && own.threads > 0 && own.resident_pages > 0, "{own:?}");
+        assert_ne!(own.identity, parent.identity);
+        assert_eq!(own.identity, ProcStat::read(std::process::id()).unwrap().identity);
     }
 }

@@ -6,8 +6,8 @@ use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
 use memsampler_process::Process;
-use memsampler_runtimes::detect;
 use memsampler_recording::schema::Label;
+use memsampler_runtimes::detect;
 
 use super::labels;
 use super::messages::{Command, DiscoveryEvent};
@@ -57,7 +57,8 @@ fn labels_if_selected(process: &Process, selection: &Selection) -> Option<Vec<La
     let name = program::whole_name(&comm, &arguments);
     let names = || [&comm, name].into_iter().chain(application.as_deref());
     let is_named = selection.names.iter().any(|pattern| names().any(|name| pattern.is_match(name)));
-    let runtime = (is_named || selection.names.is_empty()).then(|| detect::label(&process.maps().unwrap_or_default()))?;
+    let runtime =
+        (is_named || selection.names.is_empty()).then(|| detect::label(&process.maps().unwrap_or_default()))?;
     (selection.runtimes.is_empty() || selection.runtimes.contains(&runtime))
         .then(|| labels::of(process, application.as_deref(), name, runtime, &selection.labels))
 }
@@ -93,9 +94,9 @@ impl Entry {
             return None;
         }
         let matched = if is_absent { None } else { labels_if_selected(process, selection) };
-        // Field 23 is the size of its memory. A dying process has given that up, and with it the mappings and arguments
+        // A dying process has given up its memory, and with it the mappings and arguments
         // that it was matched by, so its result is ignored.
-        process.stat_field(23).ok().filter(|&size| size > 0)?;
+        process.stat().ok().filter(|stat| stat.vsize > 0)?;
         match matched {
             Some(new) => {
                 (std::mem::replace(labels, new.clone()) != new).then_some(DiscoveryEvent::Relabelled(pid, new))

@@ -6,9 +6,9 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use memsampler_process::{fd_path, give_to_invoker, open_or_create_folder};
-use memsampler_recording::Recording;
 use memsampler_facts::units;
+use memsampler_process::{chown_to_sudo_user, fd_path, open_or_create_folder};
+use memsampler_recording::Recording;
 use rustix::fs::{Mode, OFlags};
 
 use super::file_name;
@@ -90,7 +90,7 @@ impl Folder {
     fn create(&self) -> io::Result<File> {
         self.remove_unfinished();
         let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(self.path_of(UNFINISHED));
-        file.inspect(|file| give_to_invoker(file))
+        file.inspect(|file| chown_to_sudo_user(file))
     }
 
     fn remove(&mut self, name: &str) -> io::Result<()> {

@@ -94,7 +94,8 @@ impl Target {
 
     /// The pages that are mapped, even if only to the zero page, and the faults so far.
     pub fn footprint(&self) -> (Vec<Range<u64>>, u64) {
-        let faults = [10, 12].map(|field| self.process.stat_field(field).expect("the target is alive"));
+        let stat = self.process.stat().expect("the target is alive");
+        let faults = [stat.minflt, stat.majflt];
         (resident_runs(&self.process, &self.process.smaps().expect("the target is alive")), faults.iter().sum())
     }
 }

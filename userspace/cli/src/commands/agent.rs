@@ -12,10 +12,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Result, ensure};
 use clap::Args;
 use memsampler_agent::{Agent, Request, Settings, cgroup_folder};
-use memsampler_export::{Destination, Headers, Protocol};
-use memsampler_session::RundownPolicy;
 use memsampler_analysis::printable;
+use memsampler_export::{Destination, Headers, Protocol};
 use memsampler_facts::units;
+use memsampler_session::RundownPolicy;
 use options::AgentOptions;
 
 use crate::console;
@@ -141,7 +141,7 @@ pub fn run(args: &AgentArgs) -> Result<ExitCode> {
     let reload = Arc::new(AtomicBool::new(false));
     signal_hook::flag::register(signal_hook::consts::SIGHUP, reload.clone())?;
     let agent = Agent::new(settings, console::say)?;
-    let interruption = Interruption::watch_except_sighup(agent.hold())?;
+    let interruption = Interruption::watch_except_sighup(agent.attachments())?;
     agent.run(|| match interruption.is_requested() {
         true => Some(Request::Finish),
         false => reload.swap(false, Ordering::Relaxed).then(|| Request::Reload(Box::new(args.settings()))),

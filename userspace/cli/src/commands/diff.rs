@@ -37,6 +37,8 @@ pub fn run(args: &DiffArgs) -> Result<ExitCode> {
     let before = options.load(&args.before)?;
     let after = options.load(&args.after)?;
     let diff = Diff::new(&before, &after, &query)?;
-    reporting::write_report(&format.diff_warnings(&diff), output, |style, output| format.write_diff(&diff, style, output))?;
+    reporting::write_report(&format.diff_warnings(&diff), output, |style, output| {
+        format.write_diff(&diff, style, output)
+    })?;
     Ok(options.leak.status(|limit| diff.verdict(limit)))
 }

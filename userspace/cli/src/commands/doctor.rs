@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use clap::Args;
+use memsampler_analysis::printable;
 use memsampler_capture::{Capacity, Capture, FollowOptions};
 use memsampler_facts::runtime::RuntimeFact;
 use memsampler_process::Process;
-use memsampler_runtimes::{Options, Watcher};
-use memsampler_analysis::printable;
+use memsampler_runtimes::watcher::Watcher;
+use memsampler_runtimes::{Options, control};
 
 #[derive(Args)]
 pub struct DoctorArgs {
@@ -50,7 +51,7 @@ impl Checks {
 }
 
 pub fn run(args: &DoctorArgs) -> Result<ExitCode> {
-    let process = args.pid.as_deref().map(memsampler_process::find).transpose()?;
+    let process = args.pid.as_deref().map(memsampler_runtimes::detect::find_process).transpose()?;
     let mut checks = Checks::default();
     let system = rustix::system::uname();
     checks.print(
@@ -82,7 +83,7 @@ fn check_kernel(checks: &mut Checks) -> Option<()> {
         || anyhow!("not in use, so every system call on the host runs two hooks instead of one; Linux 6.14 has it");
     checks.optional(
         "lock hook",
-        capture.has_lock_hook.then(|| "other processes' system calls run one hook".to_owned()).ok_or_else(both),
+        capture.has_lock_hook().then(|| "other processes' system calls run one hook".to_owned()).ok_or_else(both),
     );
 
     let costs = capture.trap_costs();
@@ -120,10 +121,12 @@ fn check_runtime(process: &Arc<Process>) -> Result<String> {
     let mut found = "no managed runtime; a perf map or a jitdump is read if the process writes one".to_owned();
     for fact in watcher.drain() {
         match fact {
-            RuntimeFact::Identified(name) if name.starts_with(".NET") && !name.contains("AOT") => {
-                found = format!("{name} answers on its diagnostics socket");
+            RuntimeFact::Identified(name) => {
+                found = match control::channel(&name) {
+                    Some(channel) => format!("{name} answers on its {channel}"),
+                    None => name,
+                };
             }
-            RuntimeFact::Identified(name) => found = name,
             RuntimeFact::Warning(message) => return Err(anyhow!(message)),
             _ => {}
         }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use clap::Args;
-use memsampler_recording::{Chunk, Recording};
-use memsampler_session::{Hold, Sink};
-use memsampler_render::Format;
 use memsampler_analysis::Query;
+use memsampler_recording::{Chunk, Recording};
+use memsampler_render::Format;
+use memsampler_session::{Attachments, Sink};
 
 use crate::options::live::Rundown;
 use crate::options::parsers::format_parser;
@@ -43,13 +43,19 @@ impl Sink for SnapshotSink {
 pub fn run(args: &ExplainArgs) -> Result<ExitCode> {
     let format = args.format.unwrap_or(Format::Text);
     reporting::check_stdout(format)?;
-    let process = Arc::new(memsampler_process::find(&args.pid)?);
-    let hold = Arc::new(Hold::default());
-    let interruption = Interruption::watch(hold.clone())?;
+    let process = Arc::new(memsampler_runtimes::detect::find_process(&args.pid)?);
+    let attachments = Arc::new(Attachments::default());
+    let interruption = Interruption::watch(attachments.clone())?;
     let mut snapshot = SnapshotSink(Recording::default());
     let is_interrupted = || interruption.is_requested();
     oom::with_kill_check(&process, || {
-        memsampler_session::explain(&process, args.rundown.into(), hold, is_interrupted, &mut snapshot)
+        memsampler_session::snapshot::explain(
+            &process,
+            args.rundown.into(),
+            &attachments,
+            is_interrupted,
+            &mut snapshot,
+        )
     })?;
     reporting::print_recording(&snapshot.0, &Query::default(), format)?;
     Ok(oom::status(snapshot.0.was_oom_killed()))

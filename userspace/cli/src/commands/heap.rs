@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use clap::Args;
+use memsampler_analysis::Query;
+use memsampler_facts::units::{parse_size, size};
 use memsampler_recording::schema::Metric;
 use memsampler_recording::{Chunk, Recording, Writer};
-use memsampler_session::heap::{MAX_BUFFER, Request};
-use memsampler_session::{Hold, Sink};
-use memsampler_facts::units::{parse_size, size};
 use memsampler_render::Format;
-use memsampler_analysis::Query;
+use memsampler_session::snapshot::{HeapOptions, MAX_BUFFER};
+use memsampler_session::{Attachments, Sink};
 
 use crate::options::parsers::format_parser;
 use crate::output::{self, OutputFile};
@@ -67,16 +67,22 @@ pub fn run(args: &HeapArgs) -> Result<ExitCode> {
     output::check_recording_name(args.output.as_deref(), "add --format and redirect stdout")?;
     let format = args.format.unwrap_or(Format::Text);
     reporting::check_stdout(format)?;
-    let process = Arc::new(memsampler_process::find(&args.pid)?);
+    let process = Arc::new(memsampler_runtimes::detect::find_process(&args.pid)?);
     // The output is opened first, so that the process is not paused for a snapshot that could not be saved.
     let mut output = OutputFile::for_recording(args.output.as_deref(), args.format)?;
-    let hold = Arc::new(Hold::default());
-    let interruption = Interruption::watch(hold.clone())?;
+    let attachments = Arc::new(Attachments::default());
+    let interruption = Interruption::watch(attachments.clone())?;
 
     let mut recorder = Recorder(Writer::new(Vec::new()).context("cannot compress the snapshot")?);
-    let request = Request { buffer: args.buffer, force: args.force };
+    let options = HeapOptions { buffer: args.buffer, force: args.force };
     oom::with_kill_check(&process, || {
-        memsampler_session::heap::take(&process, request, &hold, || interruption.is_requested(), &mut recorder)
+        memsampler_session::snapshot::take_heap_snapshot(
+            &process,
+            options,
+            &attachments,
+            || interruption.is_requested(),
+            &mut recorder,
+        )
     })?;
     let bytes = &recorder.0.output()[..];
     let saved = output.as_mut().map(|output| {

@@ -8,12 +8,12 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
+use memsampler_analysis::{Query, metric_name};
 use memsampler_recording::Recording;
 use memsampler_recording::schema::{Label, Metric};
-use memsampler_session::heap::{Conditions, TriggerOptions};
-use memsampler_session::{Descendants, MallocMode, Options};
 use memsampler_render::Format;
-use memsampler_analysis::{Query, metric_name};
+use memsampler_session::snapshot::{Conditions, TriggerOptions};
+use memsampler_session::{Descendants, MallocMode, Options};
 
 use crate::console::{self, ProgressLine};
 use crate::options::live::{GcAlloc, LiveArgs, Malloc};
@@ -69,7 +69,9 @@ impl RecordArgs {
             Some(metric @ Metric::Cpu) if !self.cpu => (metric, "--cpu"),
             Some(metric @ Metric::GcAlloc) if self.live.gc_alloc.is_none() => (metric, "--gc-alloc"),
             Some(metric @ Metric::GcLive) if self.snapshot_when.is_none() => (metric, "--snapshot-when"),
-            Some(metric) if memsampler_analysis::is_from_pprof(metric) => (metric, "`memsampler report` and a pprof file"),
+            Some(metric) if memsampler_analysis::is_from_pprof(metric) => {
+                (metric, "`memsampler report` and a pprof file")
+            }
             _ => return Ok(()),
         };
         bail!(UsageError(format!("--metric {} needs {missing}", metric_name(metric))))
@@ -110,7 +112,7 @@ pub fn run(args: &RecordArgs) -> Result<ExitCode> {
     let checker =
         args.leak.fail_on_leak.filter(|_| options.follow.probes_children).map(|limit| LeakChecker::new(&query, limit));
     let follow_descendants =
-        |checker| Descendants::start(target.process.clone(), target.hold.clone(), &options, checker);
+        |checker| Descendants::start(target.process.clone(), target.attachments.clone(), &options, checker);
     let descendants = checker.map(follow_descendants).transpose()?;
     // A launched command shares the terminal, and the progress line would overwrite its output.
     let mut recorder = Recorder::new(output, ProgressLine::new(!options.follow.launched));

@@ -7,9 +7,9 @@ use std::process::ExitCode;
 use anyhow::{Context, Error, Result, ensure};
 use clap::Args;
 use memsampler_recording::{Chunk, Writer};
+use memsampler_render::Format;
 use memsampler_session::Sink;
 use memsampler_top::{Look, Terminal, Top};
-use memsampler_render::Format;
 
 use crate::options::live::LiveArgs;
 use crate::options::view::FilterArgs;

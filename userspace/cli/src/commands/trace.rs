@@ -6,12 +6,12 @@ use std::sync::mpsc::{self, SyncSender, TrySendError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use memsampler_recording::schema::{Event, Label};
-use memsampler_recording::{Chunk, Tables};
-use memsampler_session::{MallocMode, Sink, TracedCall};
-use memsampler_render::{Style, outline};
 use memsampler_analysis::printable;
 use memsampler_facts::units;
+use memsampler_recording::schema::{Event, Label};
+use memsampler_recording::{Chunk, Tables};
+use memsampler_render::{Style, outline};
+use memsampler_session::{MallocMode, Sink, TracedCall};
 
 use crate::console;
 use crate::options::live::LiveArgs;

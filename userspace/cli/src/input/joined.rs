@@ -5,12 +5,16 @@ use std::io::{self, BufRead, BufReader, Read};
 use memchr::memmem;
 
 const GZIP: &[u8] = b"\x1f\x8b\x08";
-/// How a recording begins, and a `.nettrace` file before version 6 and from then on.
-const SIGNATURES: [&[u8]; 3] = [memsampler_recording::SIGNATURE, b"Nettrace\x14\0\0\0!Fast", b"Nettrace\0\0\0\0"];
 /// The bytes that are kept between reads. No signature is longer than this.
 const OVERLAP: usize = 32;
 /// How far past the end of the first file to look for another.
 const MAX_SEARCHED: u64 = 64 << 20;
+
+/// How a recording begins, and each version of a runtime's trace.
+fn signatures() -> impl Iterator<Item = &'static [u8]> {
+    let traces = memsampler_runtimes::trace::formats().flat_map(|format| format.long_signatures.iter().copied());
+    traces.chain([memsampler_recording::SIGNATURE.as_slice()])
+}
 
 /// Passes bytes on, and notes the signatures among them.
 pub struct Scanner<R> {
@@ -44,7 +48,7 @@ impl<R: Read> Read for Scanner<R> {
             self.window.drain(..self.window.len().saturating_sub(OVERLAP));
             self.window.extend_from_slice(&buffer[..count]);
             let start = self.offset - self.window.len() as u64;
-            let positions = SIGNATURES.iter().flat_map(|signature| memmem::find_iter(&self.window, signature));
+            let positions = signatures().flat_map(|signature| memmem::find_iter(&self.window, signature));
             self.first_signature = positions.map(|position| start + position as u64).filter(|&offset| offset > 0).min();
         }
         Ok(count)
@@ -63,7 +67,7 @@ pub fn check_trailing_data(mut input: BufReader<Scanner<impl Read>>, is_whole: b
     }
     let mut rest = Vec::new();
     input.take(MAX_SEARCHED).read_to_end(&mut rest)?;
-    let next = SIGNATURES.iter().filter_map(|signature| memmem::find(&rest, signature)).min();
+    let next = signatures().filter_map(|signature| memmem::find(&rest, signature)).min();
     Ok(match next {
         _ if rest.is_empty() => TrailingData::Nothing,
         _ if rest.starts_with(GZIP) => TrailingData::AnotherFile(end),
@@ -78,7 +82,7 @@ mod tests {
 
     #[test]
     fn a_signature_is_found_across_reads_of_any_size() {
-        for signature in SIGNATURES {
+        for signature in signatures() {
             let bytes = [signature, &[7; 100], signature, &[7; 100]].concat();
             for size in 1..=bytes.len() {
                 let rest =

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum};
 use memsampler_capture::CustomFunction;
+use memsampler_facts::units::{parse_size, parse_time};
 use memsampler_runtimes::{AllocationDetail, EventSource};
 use memsampler_session::{FollowOptions, MallocMode, Options, RundownPolicy};
-use memsampler_facts::units::{parse_size, parse_time};
 
 use super::parsers::parse_percent;
 

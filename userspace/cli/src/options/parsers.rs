@@ -1,9 +1,9 @@
 //! Parsers for the values of options.
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use memsampler_analysis::METRICS;
 use memsampler_recording::schema::Metric;
 use memsampler_render::Format;
-use memsampler_analysis::METRICS;
 
 pub fn parse_percent(text: &str) -> Result<f64, String> {
     let percent = text.trim().trim_end_matches('%').trim_end().parse::<f64>().ok();

@@ -9,11 +9,11 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
+use memsampler_analysis::{Pattern, Query, Suppressions, Verdict, View};
+use memsampler_facts::units::{parse_size, parse_time, size};
 use memsampler_recording::Recording;
 use memsampler_recording::schema::Metric;
-use memsampler_facts::units::{parse_size, parse_time, size};
 use memsampler_render::Format;
-use memsampler_analysis::{Pattern, Query, Suppressions, Verdict, View};
 
 use super::parsers::{format_parser, metric_parser, parse_label};
 use super::symbols::SymbolArgs;

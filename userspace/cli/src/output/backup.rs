@@ -5,15 +5,16 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind};
 use std::path::Path;
 
-/// How a recording, a `.nettrace` file and a dump begin.
-const SIGNATURES: [&[u8]; 3] = [memsampler_recording::SIGNATURE, b"Nettrace", b"\x7fELF"];
+/// How a recording and a dump begin.
+const SIGNATURES: [&[u8]; 2] = [memsampler_recording::SIGNATURE, b"\x7fELF"];
 const MAX_BACKUPS: u32 = 100_000;
 
 /// Whether the file was taken from a running process, and so cannot be made again as a report can.
 pub fn is_irreplaceable(file: &File) -> io::Result<bool> {
     let mut input = BufReader::new(file);
     let start = input.fill_buf()?;
-    if SIGNATURES.iter().any(|signature| start.starts_with(signature)) {
+    let is_trace = memsampler_runtimes::trace::format_of(start).is_some();
+    if is_trace || SIGNATURES.iter().any(|signature| start.starts_with(signature)) {
         return Ok(true);
     }
     Ok(memsampler_pprof::may_be_pprof(start) && memsampler_pprof::is_from_another_tool(input))

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use memsampler_process::{Destination, fd_path, give_to_invoker};
+use memsampler_process::{Destination, chown_to_sudo_user, fd_path};
 use rustix::fs::{Access, AtFlags, Mode, OFlags};
 
 use super::backup;
@@ -38,7 +38,7 @@ impl RegularFile {
         let file =
             File::from(rustix::fs::openat(&destination.folder, &destination.name, flags, Mode::RUSR | Mode::WUSR)?);
         lock(&file)?;
-        give_to_invoker(&file);
+        chown_to_sudo_user(&file);
         Ok(Self { destination, file, state: State::Created })
     }
 
@@ -103,7 +103,7 @@ impl RegularFile {
         let mut replacement =
             tempfile::Builder::new().prefix(".memsampler-").tempfile_in(fd_path(&self.destination.folder))?;
         lock(replacement.as_file())?;
-        give_to_invoker(&replacement);
+        chown_to_sudo_user(&replacement);
         write(replacement.as_file_mut())?;
         // A network file system may tell of a full disk only now.
         replacement.as_file().sync_data()?;

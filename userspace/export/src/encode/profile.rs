@@ -3,11 +3,11 @@
 
 use std::collections::BTreeMap;
 
+use memsampler_analysis::View;
 use memsampler_pprof::{Builder, proto};
 use memsampler_recording::Recording;
 use memsampler_recording::schema::{Label, Metric};
 use memsampler_render::PPROF_SPELLING;
-use memsampler_analysis::View;
 
 /// A sample type, its unit and the metric that it comes from.
 type Column = (&'static str, Unit, Metric);

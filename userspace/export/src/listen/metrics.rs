@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use memsampler_facts::units::seconds;
 use memsampler_process::{own_cpu_time, page_size};
 use memsampler_recording::ProcessRecord;
 use memsampler_recording::schema::{Holding, Label, Ledger};
-use memsampler_facts::units::seconds;
 
 use super::exposition::{Exposition, labels};
 use super::state::{AgentCounters, PublishedProcess, ServerState};
@@ -131,14 +131,13 @@ fn of_processes(page: &mut Exposition, all: &[Process<'_>]) {
 }
 
 fn of_agent(page: &mut Exposition, counts: &AgentCounters) {
-    const RSS_FIELD: usize = 24;
     page.family("memsampler_build_info", "The version.", [(labels([("version", env!("CARGO_PKG_VERSION"))]), 1)]);
     for (name, help, value) in OF_AGENT {
         page.single(&format!("memsampler_agent_{name}"), help, value(counts));
     }
     page.single("process_cpu_seconds_total", "The agent's own CPU time.", seconds(own_cpu_time()));
-    if let Ok(pages) = memsampler_process::Process::open(std::process::id()).and_then(|own| own.stat_field(RSS_FIELD)) {
-        page.single("process_resident_memory_bytes", "The agent's own RSS.", pages * page_size());
+    if let Ok(stat) = memsampler_process::Process::open(std::process::id()).and_then(|own| own.stat()) {
+        page.single("process_resident_memory_bytes", "The agent's own RSS.", stat.rss * page_size());
     }
 }
 

@@ -4,9 +4,9 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use hyper::StatusCode;
-use memsampler_render::{Format, Style};
 use memsampler_analysis::{METRICS, Query, View, printable};
 use memsampler_facts::units;
+use memsampler_render::{Format, Style};
 
 use super::metrics;
 use super::state::ServerState;

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use memsampler_process::lock;
-use memsampler_recording::{ProcessRecord, Recording};
 use memsampler_analysis::summary::{Diagnosis, Order, Summary};
 use memsampler_analysis::{Query, View};
+use memsampler_process::lock;
+use memsampler_recording::{ProcessRecord, Recording};
 
 use crate::push::{Counters, Pusher};
 

@@ -8,7 +8,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use memsampler_process::{fd_path, give_to_invoker, open_or_create_folder};
+use memsampler_process::{chown_to_sudo_user, fd_path, open_or_create_folder};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
@@ -106,7 +106,7 @@ impl Spool {
             }
             file => file?,
         };
-        give_to_invoker(&file);
+        chown_to_sudo_user(&file);
         let written = file.write_all(&[&crc32fast::hash(body).to_le_bytes(), body].concat());
         written.inspect_err(|_| _ = fs::remove_file(self.path(number)))
     }

@@ -61,7 +61,7 @@ impl Copies {
         for run in &copied {
             new.insert(run.clone(), ());
         }
-        for part in raced.gaps(&area.span) {
+        for part in raced.gaps(&area.range) {
             let before = self.known.insert(part, false);
             for (old, _) in before.iter().filter(|(_, is_copy)| *is_copy) {
                 new.take(old);

@@ -42,7 +42,7 @@ impl Queue {
                 state.span_bytes += size_of::<RuntimeFact>() + fact.weight();
                 return state.facts.push(fact);
             }
-            CodeLoaded(_) | CodeNews(_) | CodeLines(_) | Collected(_) | CodeUnloaded { .. } | Finalizers(_) => {
+            CodeLoaded(_) | CodeUpdate(_) | CodeLines(_) | Collected(_) | CodeUnloaded { .. } | Finalizers(_) => {
                 self.capacity
             }
             // These may flood, and must leave room for the names that they need.
@@ -53,7 +53,7 @@ impl Queue {
             | NamesComplete(_)
             | CollectionsFollowed
             | Lost(_)
-            | KeptForUs { .. } => self.capacity + RESERVE,
+            | DiagnosticsOverhead { .. } => self.capacity + RESERVE,
         };
         let mut state = lock(&self.state);
         let bytes = state.bytes + size_of::<RuntimeFact>() + fact.weight();

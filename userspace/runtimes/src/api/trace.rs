@@ -16,6 +16,8 @@ pub struct TraceFormat {
     pub runtime: &'static str,
     /// The bytes with which every such file begins.
     pub signature: &'static [u8],
+    /// How each version begins, in up to 32 bytes. These are long enough to find a file in the middle of another.
+    pub long_signatures: &'static [&'static [u8]],
     /// Whether a file that begins with these bytes may hold many processes, of which one must be chosen.
     pub has_many_processes: fn(&[u8]) -> bool,
     /// Lists the processes of such a file, the busiest first.

@@ -87,7 +87,7 @@ impl Link {
     }
 
     fn report_kept(&self, bytes: i64) {
-        self.target.queue.push(RuntimeFact::KeptForUs { time: memsampler_process::now(), bytes });
+        self.target.queue.push(RuntimeFact::DiagnosticsOverhead { time: memsampler_process::now(), bytes });
     }
 
     fn end_live_sessions(&mut self) {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use memsampler_facts::runtime::RuntimeFact;
 use memsampler_facts::text::printable;
-use memsampler_process::{Cgroup, Process, keyed_number, machine_memory};
+use memsampler_process::{Cgroup, Process, machine_memory, meminfo};
 
 use super::allocations::LiveAllocations;
 use super::code::{CodeReporter, LiveCode};
@@ -39,6 +39,7 @@ pub(super) const FORMAT: TraceFormat = TraceFormat {
     runtime: ".NET",
     signature: b"Nettrace",
     // From version 6 on, four zeros follow the signature.
+    long_signatures: &[b"Nettrace\x14\0\0\0!Fast", b"Nettrace\0\0\0\0"],
     has_many_processes: |start| start.starts_with(b"Nettrace\0\0\0\0"),
     list_processes: processes::traced_processes,
     open,
@@ -228,8 +229,8 @@ impl Handlers {
 
 /// What is left to memsampler, on the machine and in its cgroup.
 fn free_memory() -> u64 {
-    let machine = std::fs::read_to_string("/proc/meminfo").ok().and_then(|text| keyed_number(&text, "MemAvailable"));
-    let group = Process::open(std::process::id()).ok().and_then(|own| Cgroup::tightest_of(&own)?.room());
+    let machine = meminfo().ok().and_then(|memory| memory.mem_available);
+    let group = Process::open(std::process::id()).ok().and_then(|own| Cgroup::tightest_of(&own)?.available());
     machine.unwrap_or_else(machine_memory).min(group.unwrap_or(u64::MAX))
 }
 

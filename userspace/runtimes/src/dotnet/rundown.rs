@@ -163,7 +163,7 @@ impl Rundown {
         if let Some((before, after)) = before.zip(Footprint::of(&self.target.process)) {
             let bytes = after.kept_since(before, summary.buffered) as i64;
             if bytes > 0 {
-                self.target.queue.push(RuntimeFact::KeptForUs { time: memsampler_process::now(), bytes });
+                self.target.queue.push(RuntimeFact::DiagnosticsOverhead { time: memsampler_process::now(), bytes });
             }
         }
         match outcome {

@@ -17,8 +17,6 @@ pub(super) const WAIT_VARIABLE: (&str, &str) = ("DOTNET_DefaultDiagnosticPortSus
 
 const RESUME: Command = Command(4, 1);
 const SET_VARIABLE: Command = Command(4, 3);
-/// In `/proc/PID/stat`.
-const ENVIRONMENT_START: usize = 50;
 /// A single-file host has its runtime before the application's files.
 const MAX_HOST_BYTES: u64 = 32 << 20;
 
@@ -35,7 +33,8 @@ pub(super) fn clear_wait_variable(process: &Process) -> io::Result<()> {
     process.open_proc("environ")?.read_to_end(&mut environment)?;
     let entry = format!("{}={}\0", WAIT_VARIABLE.0, WAIT_VARIABLE.1);
     let Some(start) = environment.windows(entry.len()).position(|text| text == entry.as_bytes()) else { return Ok(()) };
-    let value = process.stat_field(ENVIRONMENT_START)? + (start + WAIT_VARIABLE.0.len() + 1) as u64;
+    let environment_start = process.stat()?.env_start.ok_or(std::io::ErrorKind::InvalidData)?;
+    let value = environment_start + (start + WAIT_VARIABLE.0.len() + 1) as u64;
     OpenOptions::new().write(true).open(process.proc_path("mem"))?.write_all_at(b"0", value)
 }
 

@@ -42,7 +42,7 @@ fn attach(mock: &Mock, options: Options) -> Watcher {
 
 /// All but the measurements of the mock's own memory.
 fn facts_of(watcher: &Watcher) -> Vec<RuntimeFact> {
-    watcher.drain().into_iter().filter(|fact| !matches!(fact, KeptForUs { .. })).collect()
+    watcher.drain().into_iter().filter(|fact| !matches!(fact, DiagnosticsOverhead { .. })).collect()
 }
 
 fn drain_until(watcher: &Watcher, is_wanted: impl Fn(&RuntimeFact) -> bool) -> Vec<RuntimeFact> {
@@ -112,7 +112,7 @@ fn a_silent_runtime_gives_one_warning_and_the_perf_map() {
     assert!(only_warning(&facts).contains("does not answer"));
     let is_mapped =
         |change: &CodeChange| matches!(change, CodeChange::Listed(code, _) if code.name == "Shop.Cart.Mapped()");
-    assert!(facts.iter().any(|fact| matches!(fact, CodeNews(news) if is_mapped(&news.change))));
+    assert!(facts.iter().any(|fact| matches!(fact, CodeUpdate(news) if is_mapped(&news.change))));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use memsampler_facts::runtime::{CodeChange, CodeNews, RuntimeFact};
+use memsampler_facts::runtime::{CodeChange, CodeUpdate, RuntimeFact};
 use memsampler_process::{Mapping, Process, now};
 
 use super::entry::{Entry, Format};
@@ -195,7 +195,7 @@ impl Reporter {
     fn send(&mut self, time: Option<u64>, until: u64, change: CodeChange, queue: &Queue) {
         let (since, until) = self.window(time, until);
         self.latest = since;
-        queue.push(RuntimeFact::CodeNews(CodeNews { since, until, change }));
+        queue.push(RuntimeFact::CodeUpdate(CodeUpdate { since, until, change }));
     }
 
     /// Never quotes the file, which the target could have made a link to a secret.

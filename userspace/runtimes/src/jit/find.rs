@@ -133,10 +133,10 @@ pub(super) fn inherited_maps(process: &Process) -> Vec<Found> {
 }
 
 fn fork_parent(process: &Process) -> Option<Process> {
-    const FORKED_WITHOUT_EXEC: u64 = 0x40;
+    const FORKED_WITHOUT_EXEC: u32 = 0x40;
     // Where the code, the stack and the heap begin. An exec moves them.
-    let layout = |process: &Process| [26, 28, 47].map(|field| process.stat_field(field).ok());
-    process.stat_field(9).ok().filter(|flags| flags & FORKED_WITHOUT_EXEC != 0)?;
-    let parent = Process::open(process.stat_field(4).ok()?.try_into().ok()?).ok()?;
-    (layout(&parent) == layout(process)).then_some(parent)
+    let layout = |stat: &memsampler_process::Stat| (stat.startcode, stat.startstack, stat.start_brk);
+    let stat = process.stat().ok().filter(|stat| stat.flags & FORKED_WITHOUT_EXEC != 0)?;
+    let parent = Process::open(stat.ppid.try_into().ok()?).ok()?;
+    (layout(&parent.stat().ok()?) == layout(&stat)).then_some(parent)
 }

@@ -8,9 +8,6 @@ use crate::api::detection::Identity;
 use crate::api::elf::Elf;
 
 const MAX_FILES: usize = 16;
-/// The field of `/proc/PID/stat` with the address of the program's code.
-const START_OF_CODE: usize = 26;
-
 #[derive(Default)]
 pub(super) struct Identifier {
     examined: Vec<FileId>,
@@ -47,7 +44,7 @@ impl Identifier {
     }
 
     fn examine_new_files(&mut self, process: &Process, mappings: &[Mapping]) -> Option<(&'static Runtime, Identity)> {
-        let start_of_code = process.stat_field(START_OF_CODE).ok()?;
+        let start_of_code = process.stat().ok()?.startcode;
         let code = || mappings.iter().filter(|mapping| mapping.executable && !mapping.is_anonymous());
         for candidate in code().filter(|mapping| mapping.contains(start_of_code) || may_hold_runtime(mapping)) {
             if self.examined.len() >= MAX_FILES || self.examined.contains(&candidate.file) {

@@ -108,12 +108,9 @@ pub(super) fn start_listener(process: &Process, status: &Status, vm: &Vm) -> Res
     if has_listener(process) {
         return Err(Error::NotReady);
     }
-    let caught = process
-        .read_proc("status")?
-        .lines()
-        .find_map(|line| u64::from_str_radix(line.strip_prefix("SigCgt:")?.trim(), 16).ok());
+    let caught = process.status()?.caught_signals;
     // A program that embeds a JVM may have a handler of its own.
-    let is_understood = caught.is_some_and(|caught| caught >> (Signal::QUIT.as_raw() - 1) & 1 == 1)
+    let is_understood = caught >> (Signal::QUIT.as_raw() - 1) & 1 == 1
         && vm.switch("ReduceSignalUsage") == Some(false)
         && process.find_thread("Signal Dispatch").is_some()
         && process.maps()?.iter().any(|mapping| mapping.file_name() == "libjli.so");

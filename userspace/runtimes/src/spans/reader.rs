@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::time::Duration;
 
 use memsampler_facts::SECOND;
-use memsampler_facts::spans::RingNews;
+use memsampler_facts::spans::RingUpdate;
 use memsampler_spans::format::{BLOCKS, LANES, MAX_DEPTH, Ring, TYPES};
 
 use super::lane::{LaneReader, ReadPass};
@@ -64,7 +64,7 @@ impl Reader {
         self.lanes.resize_with(lanes_in_use(ring).max(self.lanes.len()), unused);
     }
 
-    pub fn look(&mut self, ring: &Ring, clock: &dyn Fn() -> u64) -> RingNews {
+    pub fn look(&mut self, ring: &Ring, clock: &dyn Fn() -> u64) -> RingUpdate {
         let started = clock();
         self.add_lanes(ring);
         let mut look = ReadPass {
@@ -83,7 +83,7 @@ impl Reader {
         steps.sort_by_key(|step| step.time);
         self.is_damaged |= is_damaged;
         self.last_look = Some(started);
-        RingNews { steps, complete_until: started, lost, ..RingNews::default() }
+        RingUpdate { steps, complete_until: started, lost, ..RingUpdate::default() }
     }
 
     /// The warnings that are due. Each is given only once.

@@ -194,7 +194,7 @@ impl Attachment {
     fn find_freed(&self, allocator: &str, blocks: Vec<SampledBlock>) -> Vec<Input> {
         let Some(checker) = BlockChecker::open(&self.process, allocator) else { return Vec::new() };
         let freed = blocks.into_iter().filter(|block| checker.state(block.address, block.size) == BlockState::Freed);
-        let changes = freed.map(|SampledBlock { address, born, .. }| Change::Vanished { address, born });
+        let changes = freed.map(|SampledBlock { address, born, .. }| Change::FoundFreed { address, born });
         changes.map(|change| Input::Change { time: now(), change, caller: None }).collect()
     }
 

@@ -93,7 +93,8 @@ impl AttachJob {
         report(AttachStep::Began { time: now(), lacks_main_thread: self.lacks_main_thread });
         let finalizer = follow.lifetimes.then(|| FinalizerSampler::new(process.clone(), self.pace.check_period));
         hooks.ring_reader.add(self.id, process.clone(), finalizer);
-        let install = || hooks.capture.follow(process.clone(), follow, memsampler_runtimes::control::load_library, notify);
+        let install =
+            || hooks.capture.follow(process.clone(), follow, memsampler_runtimes::control::load_library, notify);
         self.attachment.install_hooks(install)?;
         if follow.lifetimes { first_census(process) } else { Ok(None) }
     }

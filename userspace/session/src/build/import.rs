@@ -37,7 +37,12 @@ pub fn import_trace(format: &TraceFormat, input: impl Read, pid: Option<u32>) ->
     import_within(format, input, pid, MAX_BYTES)
 }
 
-fn import_within(format: &TraceFormat, input: impl Read, pid: Option<u32>, max_bytes: usize) -> Result<Recording, Error> {
+fn import_within(
+    format: &TraceFormat,
+    input: impl Read,
+    pid: Option<u32>,
+    max_bytes: usize,
+) -> Result<Recording, Error> {
     let mut reader = (format.open)(Box::new(input), pid)?;
     let header = Header {
         writer: WRITER.into(),
@@ -45,7 +50,8 @@ fn import_within(format: &TraceFormat, input: impl Read, pid: Option<u32>, max_b
         imported_from: format.name.into(),
         ..Header::default()
     };
-    let description = schema::Process { pid: reader.pid(), runtime: format.runtime.into(), ..schema::Process::default() };
+    let description =
+        schema::Process { pid: reader.pid(), runtime: format.runtime.into(), ..schema::Process::default() };
     let builder = RecordingBuilder::new(description, RuntimeStacks::default());
     let mut import = Import { header, builder, queue: TimeQueue::default(), store: Store::new(max_bytes) };
     import.builder.begin(Settings { start: reader.start(), ..Settings::default() });
@@ -92,7 +98,7 @@ impl Import {
                 0 => builder.apply_runtime_fact(fact, store),
                 time => {
                     let bytes = fact.weight();
-                    queue.push_holding(time, fact, bytes);
+                    queue.push_sized(time, fact, bytes);
                 }
             }
         }
@@ -139,8 +145,8 @@ mod tests {
     #[test]
     fn single_events_give_way_first_and_then_the_rest_of_the_trace() {
         let trace = slow_trace();
- let format = memsampler_runtimes::trace::format_of(&trace).unwrap();
- let import = |max_bytes| import_within(format, &trace[..], None, max_bytes).unwrap();
+        let format = memsampler_runtimes::trace::format_of(&trace).unwrap();
+        let import = |max_bytes| import_within(format, &trace[..], None, max_bytes).unwrap();
         assert_eq!(events_in(&import(MAX_BYTES)), [1000, 1000, 0]);
 
         let tight = import(1 << 20);

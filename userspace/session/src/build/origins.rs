@@ -26,9 +26,14 @@ pub(crate) fn is_diagnostics(caller: &UnwoundCaller) -> bool {
 }
 
 impl Origins {
- pub(crate) fn new() -> Self {
- Self { symbolizer: Symbolizer::default(), code: ProcessCode::new(find_function_table), thread_labels: FxHashMap::default(), stackless: FxHashSet::default() }
- }
+    pub(crate) fn new() -> Self {
+        Self {
+            symbolizer: Symbolizer::default(),
+            code: ProcessCode::new(find_function_table),
+            thread_labels: FxHashMap::default(),
+            stackless: FxHashSet::default(),
+        }
+    }
 
     /// `is_ours` says that the memory is for memsampler's sake, whichever thread asks for it.
     pub(crate) fn of_caller(

@@ -13,7 +13,7 @@ use memsampler_census::{HugePages, Reading};
 use memsampler_facts::runtime::RuntimeFact;
 use memsampler_facts::{Change, MILLISECOND, SECOND};
 use memsampler_model::{Origin, Settings, TimeQueue};
-use memsampler_process::{OomWatch, Process};
+use memsampler_process::{OomCounter, Process};
 use memsampler_recording::Chunk;
 use memsampler_recording::schema::{self, Event, Header, Label, Ledger};
 use memsampler_runtimes::detect::is_runtime_library;
@@ -34,7 +34,7 @@ const LONG_SILENCE: u64 = 10 * SECOND;
 
 pub(crate) struct Pipeline {
     process: Arc<Process>,
-    oom_watch: OomWatch,
+    oom_counter: OomCounter,
     follow: FollowOptions,
     pub(crate) header: Header,
     pub(crate) builder: RecordingBuilder,
@@ -71,7 +71,7 @@ impl Pipeline {
         builder.quality.children = process.count_children() as u64;
         Self {
             process: process.clone(),
-            oom_watch: OomWatch::start(process),
+            oom_counter: OomCounter::start(process),
             follow: options.follow,
             header,
             builder,
@@ -106,7 +106,7 @@ impl Pipeline {
     pub(crate) fn start_from(&mut self, first: Option<Reading>, sink: &mut dyn Sink) {
         sink.chunk(Chunk::Header(self.header.clone()));
         if let Some(first) = first {
-            self.builder.model.start_from(&first.survey, |area, source| self.builder.origins.of_area(area, source));
+            self.builder.model.start_from(&first.scan, |area, source| self.builder.origins.of_area(area, source));
             sink.chunk(Chunk::Ledger(Ledger { time: 0, ..self.ledger(&first) }));
         }
         self.builder.write_interval(self.builder.start, sink);
@@ -128,7 +128,7 @@ impl Pipeline {
                     RuntimeFact::Spans(_) => self.apply(input, sink),
                     _ if is_during_recording => {
                         let bytes = fact.weight();
-                        self.queue.push_holding(time, input, bytes);
+                        self.queue.push_sized(time, input, bytes);
                     }
                     // The runtime's streams are open a moment before the recording begins.
                     RuntimeFact::Allocated(_) | RuntimeFact::Raised(_) => {}
@@ -263,7 +263,7 @@ impl Pipeline {
     }
 
     pub(crate) fn request_block_sync(&mut self) {
-        let (live, forgotten) = self.builder.model.take_block_news();
+        let (live, forgotten) = self.builder.model.take_dropped_blocks();
         self.requests.send(Request::SyncBlocks { time: self.applied_until, live, forgotten });
     }
 
@@ -299,7 +299,7 @@ impl Pipeline {
 
     /// An exit during the attach sends no event, and a full ring drops one.
     fn check_for_silent_exit(&mut self, end: u64) {
-        let was_oom_killed = self.oom_watch.was_killed(&self.process);
+        let was_oom_killed = self.oom_counter.was_killed(&self.process);
         if was_oom_killed || (self.builder.quality.samples == 0 && self.process.has_exited()) {
             self.mark_exited(end, was_oom_killed);
         }

@@ -12,9 +12,9 @@ const MAX_TIMELINE_ENTRIES: usize = 1 << 14;
 pub(crate) fn time_of(fact: &RuntimeFact) -> u64 {
     match fact {
         RuntimeFact::CodeLoaded(code) => code.time,
-        RuntimeFact::CodeNews(news) => news.since,
+        RuntimeFact::CodeUpdate(update) => update.since,
         RuntimeFact::CodeLines(lines) => lines.time,
-        RuntimeFact::CodeUnloaded { time, .. } | RuntimeFact::KeptForUs { time, .. } => *time,
+        RuntimeFact::CodeUnloaded { time, .. } | RuntimeFact::DiagnosticsOverhead { time, .. } => *time,
         RuntimeFact::Allocated(objects) => objects.time,
         RuntimeFact::Raised(event) => event.time,
         _ => 0,
@@ -29,7 +29,7 @@ impl RecordingBuilder {
             RuntimeFact::Identified(name) => self.description.runtime = name,
             RuntimeFact::CodeLoaded(code) => self.origins.code.load(&mut self.origins.symbolizer.catalog, code),
             RuntimeFact::CodeLines(lines) => self.origins.code.add_lines(&mut self.origins.symbolizer.catalog, lines),
-            RuntimeFact::CodeNews(news) => self.origins.code.learn(&mut self.origins.symbolizer.catalog, news),
+            RuntimeFact::CodeUpdate(update) => self.origins.code.learn(&mut self.origins.symbolizer.catalog, update),
             RuntimeFact::CodeUnloaded { start, .. } => self.origins.code.unload(start),
             RuntimeFact::NamesComplete(complete) => self.origins.code.set_names_complete(complete),
             RuntimeFact::Collected(mut collection) if has_room => {
@@ -44,7 +44,7 @@ impl RecordingBuilder {
             RuntimeFact::Collected(_) | RuntimeFact::Finalizers(_) => self.quality.lost_runtime_events += 1,
             RuntimeFact::Allocated(objects) => self.add_objects(&objects),
             RuntimeFact::Raised(event) => self.add_event(*event, sink),
-            RuntimeFact::Spans(news) => self.add_ring_news(*news),
+            RuntimeFact::Spans(update) => self.add_ring_update(*update),
             RuntimeFact::Setting(key, value) => {
                 self.description.settings.retain(|setting| setting.key != key);
                 self.description.settings.extend((!value.is_empty()).then(|| Label::new(key, value)));
@@ -52,7 +52,7 @@ impl RecordingBuilder {
             RuntimeFact::Lost(events) => {
                 self.quality.lost_runtime_events = self.quality.lost_runtime_events.saturating_add(events)
             }
-            RuntimeFact::KeptForUs { bytes, .. } => {
+            RuntimeFact::DiagnosticsOverhead { bytes, .. } => {
                 self.diagnostics_bytes = self.diagnostics_bytes.saturating_add_signed(bytes)
             }
             RuntimeFact::Warning(message) => self.warn(message, sink),

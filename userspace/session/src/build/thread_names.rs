@@ -47,10 +47,8 @@ impl ThreadNames {
     }
 
     fn read(&self, tid: u32) -> Option<(u32, Thread)> {
-        let read = |file| self.process.read_proc(&format!("task/{tid}/{file}")).ok();
-        let status = read("status")?;
-        let ids = status.lines().find_map(|line| line.strip_prefix("NSpid:"));
-        let own_tid = ids.and_then(|ids| ids.split_whitespace().last()?.parse().ok()).unwrap_or(tid);
-        Some((own_tid, Thread { tid, name: read("comm")?.trim_end_matches('\n').to_owned() }))
+        let own_tid = self.process.thread_status(tid).ok()?.own_tid;
+        let name = self.process.read_proc(&format!("task/{tid}/comm")).ok()?;
+        Some((own_tid, Thread { tid, name: name.trim_end_matches('\n').to_owned() }))
     }
 }

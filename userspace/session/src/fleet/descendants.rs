@@ -12,7 +12,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use memsampler_capture::{ProcessEvent, ProcessEventReader, Capacity, Capture, FollowOptions, MallocMode, Unwatched};
+use memsampler_capture::{Capacity, Capture, FollowOptions, MallocMode, ProcessEvent, ProcessEventReader, Unwatched};
 use memsampler_process::{Process, lock};
 
 use super::Fleet;

@@ -135,7 +135,7 @@ impl CensusScheduler {
     }
 
     pub(crate) fn add(&self, id: MemberId, taker: Arc<CensusTaker>, first: &Reading) {
-        let cost = Duration::from_nanos(first.finished - first.survey.started).min(MAX_FIRST_COST);
+        let cost = Duration::from_nanos(first.finished - first.scan.started).min(MAX_FIRST_COST);
         let _ = self.0.send(Command::Add(id, Schedule { taker, taken_at: Instant::now(), cost, busy_since: None }));
     }
 

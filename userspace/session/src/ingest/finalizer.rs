@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use memsampler_capture::ThreadReader;
-use memsampler_process::{Process, keyed_number, now};
+use memsampler_process::{Process, now};
 use memsampler_runtimes::detect::finalizer_thread;
 use memsampler_unwind::{RawStack, Unwinder};
 
@@ -57,13 +57,12 @@ impl FinalizerSampler {
         reader: &mut Option<ThreadReader>,
     ) -> Option<FinalizerSample> {
         let process = &*self.process;
-self.tid = finalizer_thread(process, self.tid);
+        self.tid = finalizer_thread(process, self.tid);
         let time = now();
         let tid = self.tid?;
-        let status = process.read_proc(&format!("task/{tid}/status")).ok()?;
-        let runs =
-            keyed_number(&status, "voluntary_ctxt_switches")? + keyed_number(&status, "nonvoluntary_ctxt_switches")?;
-        let is_asleep = !status.contains("State:\tR");
+        let status = process.thread_status(tid).ok()?;
+        let runs = status.context_switches?;
+        let is_asleep = !status.running;
         let stack = match self.last.take().filter(|(before, _)| is_asleep && *before == runs) {
             Some((_, unchanged)) => unchanged,
             None => {

@@ -16,7 +16,7 @@ const MAX_SHARED_STACKS: usize = 1024;
 
 /// An unwinder that hides the shim's frames and knows every runtime's. It opens the process's code at once.
 pub(crate) fn new_unwinder(process: Arc<Process>) -> Unwinder {
- Unwinder::new(process, memsampler_shim::is_shim, memsampler_runtimes::frames::is_osr_call)
+    Unwinder::new(process, memsampler_shim::is_shim, memsampler_runtimes::frames::is_osr_call)
 }
 
 pub(super) struct StackWalker {

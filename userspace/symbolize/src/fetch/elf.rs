@@ -72,9 +72,8 @@ impl DebugFile {
             let address = match (module.address, segment.offset) {
                 (Some(mapped_at), _) => mapped_at.checked_add(in_mapping)?,
                 (None, Some(segment_offset)) => start.checked_add(offset.checked_sub(segment_offset)?)?,
-                // Early recordings of format version 1 and imported pprof files have no `Module::address`, and a
-                // debug-only file has no offsets. A mapping of exactly the segment's size is then taken to be the whole
-                // segment.
+                // An imported pprof file has no `Module::address`, and a debug-only file has no offsets. A mapping of
+                // exactly the segment's size is then taken to be the whole segment.
                 (None, None) => {
                     let first_page = start - start % PAGE;
                     let is_whole =

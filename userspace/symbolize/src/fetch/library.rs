@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::path::PathBuf;
 
-use crate::native::FileNames;
+use crate::native::FileSymbolizer;
 use memsampler_facts::{FrameKind, Symbol};
 use memsampler_recording::Tables;
 use memsampler_recording::schema::Frame;
@@ -54,7 +54,7 @@ impl Library {
 
     /// Returns the replacements for its frames, and a summary for the user.
     pub fn describe(&self, tables: &Tables, file: &DebugFile, folders: &[PathBuf]) -> (Vec<(u32, Vec<Frame>)>, String) {
-        let names = FileNames::new(&file.path, folders);
+        let names = FileSymbolizer::new(&file.path, folders);
         let mut replacements = Vec::new();
         let mut named = 0;
         let mut with_lines = 0;

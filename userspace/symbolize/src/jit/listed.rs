@@ -7,7 +7,7 @@
 #[cfg(test)]
 mod tests;
 
-use memsampler_facts::runtime::{CodeChange, CodeNews};
+use memsampler_facts::runtime::{CodeChange, CodeUpdate};
 use memsampler_facts::{AddrRange, Change};
 
 use crate::catalog::Catalog;
@@ -16,9 +16,9 @@ use crate::jit::process_code::ProcessCode;
 
 impl ProcessCode {
     /// Applies an entry of a perf map or a jitdump, also to the frames that have been seen since it was written.
-    pub fn learn(&mut self, catalog: &mut Catalog, update: CodeNews) {
+    pub fn learn(&mut self, catalog: &mut Catalog, update: CodeUpdate) {
         let weight = update.change.weight();
-        let CodeNews { since, until, change } = update;
+        let CodeUpdate { since, until, change } = update;
         let (mut removed, added) = match change {
             CodeChange::Listed(code, parts) => {
                 (Vec::new(), Some((code.start, Method::listed(code, parts, until, weight))))

@@ -43,7 +43,7 @@ fn search(
     let stored = debug_file_path(&build_id[..build_id.len().min(64)]).map(|path| debug_folder.join(path));
     let in_host = stored.iter().filter_map(|path: &PathBuf| Some((File::open(path).ok()?, path.clone())));
     let in_target =
-        stored.iter().chain(paths).filter_map(|path| Some((process.open_left_file(path).ok()?, path.clone())));
+        stored.iter().chain(paths).filter_map(|path| Some((process.open_file_after_exit(path).ok()?, path.clone())));
     in_host.chain(in_target).find(|(file, _)| matches(file))
 }
 

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use memsampler_analysis::summary::{Culprit, Order, Stack, Summary};
 use memsampler_analysis::metric_name;
+use memsampler_analysis::summary::{Culprit, Order, Stack, Summary};
 use memsampler_facts::units;
 use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};

@@ -34,8 +34,8 @@ impl<'target> Backoff<'target> {
 
     /// Whether the target could be inside malloc although no arena is locked.
     pub(super) fn may_be_mid_call(&self) -> bool {
-        let stat = self.lockless.and_then(|process| process.read_proc("stat").ok());
-        stat.is_some_and(|stat| stat.rsplit_once(") ").is_some_and(|(_, state)| state.starts_with(['R', 'D'])))
+        let stat = self.lockless.and_then(|process| process.stat().ok());
+        stat.is_some_and(|stat| matches!(stat.state, 'R' | 'D'))
     }
 
     /// Waits until a target that may be inside malloc has run, so that it can finish its call.

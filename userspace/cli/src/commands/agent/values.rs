@@ -8,8 +8,8 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use clap::ValueEnum;
-use memsampler_agent::runtime_names;
 use memsampler_facts::units::{parse_size, parse_time};
+use memsampler_runtimes::detect;
 use regex::Regex;
 use serde::de::value::SeqAccessDeserializer;
 use serde::de::{Error, IntoDeserializer, SeqAccess, Visitor};
@@ -78,8 +78,8 @@ fn one_of<T: ValueEnum>(text: &str) -> Result<T, String> {
 
 fn runtime(text: &str) -> Result<&'static str, String> {
     let text = text.trim().to_lowercase().replace(".net", "dotnet");
-    let advice = || format!("write one of {}", runtime_names().collect::<Vec<_>>().join(", "));
-    runtime_names().find(|name| *name == text).ok_or_else(advice)
+    let advice = || format!("write one of {}", detect::labels().collect::<Vec<_>>().join(", "));
+    detect::labels().find(|name| *name == text).ok_or_else(advice)
 }
 
 /// Parses a regular expression. An empty one is refused, since it may come from an unset variable and would match every

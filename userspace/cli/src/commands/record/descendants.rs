@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
+use memsampler_analysis::{Query, Verdict, View};
 use memsampler_facts::units::{plural, size};
 use memsampler_recording::{Chunk, Recording, Writer};
 use memsampler_session::{FleetSink, MemberId, Unseen};
-use memsampler_analysis::{Query, Verdict, View};
 
 use super::recorder::MAX_IN_MEMORY;
 

@@ -4,9 +4,9 @@ use std::io::{self, BufReader, Read, Seek, Write};
 use std::time::Duration;
 
 use anyhow::Result;
+use memsampler_facts::units;
 use memsampler_recording::{Chunk, Recording, Writer};
 use memsampler_session::{Progress, Sink};
-use memsampler_facts::units;
 
 use crate::console::ProgressLine;
 use crate::output::{self, OutputFile};

@@ -1,6 +1,6 @@
 //! Measures what a rundown leaves behind in the target.
 
-use memsampler_process::{Process, keyed_number, page_size};
+use memsampler_process::{Process, page_size};
 
 use crate::dotnet::locate::DIAGNOSTICS_THREAD;
 
@@ -14,10 +14,9 @@ pub(super) struct Footprint {
 
 impl Footprint {
     pub fn of(process: &Process) -> Option<Self> {
-        const MINOR_FAULTS_FIELD: usize = 10;
-        let status = process.read_proc("status").ok()?;
-        let anonymous = keyed_number(&status, "RssAnon")? + keyed_number(&status, "VmSwap").unwrap_or(0);
-        let faults = process.thread_stat_field(process.find_thread(DIAGNOSTICS_THREAD)?, MINOR_FAULTS_FIELD).ok()?;
+        let status = process.status().ok()?;
+        let anonymous = status.anonymous_rss? + status.swap.unwrap_or(0);
+        let faults = process.thread_stat(process.find_thread(DIAGNOSTICS_THREAD)?).ok()?.minflt;
         Some(Self { anonymous, touched_by_server: faults * page_size() })
     }
 

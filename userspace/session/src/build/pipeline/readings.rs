@@ -22,15 +22,15 @@ impl Pipeline {
     }
 
     pub(super) fn ledger(&self, reading: &Reading) -> Ledger {
-        let with_stack = |span: &AddrRange| {
+        let with_stack = |range: &AddrRange| {
             self.builder
                 .model
-                .mapped_by(span)
+                .mapped_by(range)
                 .filter(|(_, by)| self.is_mapped_by_program(*by))
                 .map(|(part, _)| part)
                 .collect()
         };
-        let time = self.builder.relative(reading.survey.started);
+        let time = self.builder.relative(reading.scan.started);
         let emitted_methods = self.builder.origins.code.emitted_methods();
         let mut ledger = Ledger { process: PROCESS_ID, time, emitted_methods, ..reading.ledger(with_stack) };
         // Another allocator's heap cannot be read, and counts as unknown.
@@ -41,13 +41,13 @@ impl Pipeline {
 
     pub(super) fn apply_reading(&mut self, mut reading: Reading, sink: &mut dyn Sink) {
         let mut ledger = Some(self.ledger(&reading));
-        for area in reading.survey.areas.iter_mut().filter(|area| area.owner == Owner::Unknown) {
-            if self.builder.model.mapped_by(&area.span).any(|(_, by)| self.is_mapped_by_program(by)) {
+        for area in reading.scan.areas.iter_mut().filter(|area| area.owner == Owner::Unknown) {
+            if self.builder.model.mapped_by(&area.range).any(|(_, by)| self.is_mapped_by_program(by)) {
                 area.owner = Owner::OtherMmap;
             }
         }
         let are_calls_sampled = self.builder.quality.mappings_unwatched > 0;
-        self.builder.model.reconcile(&reading.survey, |area, source| {
+        self.builder.model.reconcile(&reading.scan, |area, source| {
             let source = if source == Source::Unseen && are_calls_sampled { Source::Unsampled } else { source };
             self.builder.origins.of_area(area, source)
         });
@@ -65,8 +65,9 @@ impl Pipeline {
 
     /// Where frees may go unseen, the allocator's own headers tell of some.
     fn request_block_check(&mut self, reading: &Reading) {
-        let blocks = self.builder.model.some_blocks(BLOCKS_PER_CHECK).into_iter();
+        let blocks = self.builder.model.next_blocks_to_check(BLOCKS_PER_CHECK).into_iter();
         let blocks = blocks.map(|(address, size, born)| SampledBlock { address, size, born });
-let blocks = blocks.filter(|block| reading.is_in_malloc_heap(block.address)).collect();
-self.requests.send(Request::CheckBlocks { allocator: reading.allocator, blocks });
-}}
+        let blocks = blocks.filter(|block| reading.is_in_malloc_heap(block.address)).collect();
+        self.requests.send(Request::CheckBlocks { allocator: reading.allocator, blocks });
+    }
+}

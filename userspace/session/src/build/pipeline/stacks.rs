@@ -32,8 +32,8 @@ impl Pipeline {
     pub(super) fn origin(&mut self, time: u64, change: &Change, caller: &UnwoundCaller, sink: &mut dyn Sink) -> Origin {
         let is_ring = match change {
             Change::Touched { address, .. } => self.builder.spans.history.is_in_ring(*address),
-            Change::Mapped { span, .. } => {
-                change.may_map_span_ring() && self.builder.spans.history.is_in_ring(span.start)
+            Change::Mapped { range, .. } => {
+                change.may_map_span_ring() && self.builder.spans.history.is_in_ring(range.start)
             }
             _ => false,
         };

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use memsampler_facts::spans::{Action, OpenSpan, RingNews};
+use memsampler_facts::spans::{Action, OpenSpan, RingUpdate};
 use memsampler_facts::{AddrRange, SECOND};
 use rustc_hash::FxHashMap;
 
@@ -72,12 +72,12 @@ impl Ring {
 pub(crate) struct History(Vec<Ring>);
 
 impl History {
-    pub(super) fn add(&mut self, news: &RingNews) {
-        if self.0.iter().all(|ring| ring.number != news.ring) {
-            self.0.push(Ring { number: news.ring, addresses: news.addresses.clone(), ..Ring::default() });
+    pub(super) fn add(&mut self, update: &RingUpdate) {
+        if self.0.iter().all(|ring| ring.number != update.ring) {
+            self.0.push(Ring { number: update.ring, addresses: update.addresses.clone(), ..Ring::default() });
         }
-        let Some(ring) = self.0.iter_mut().find(|ring| ring.number == news.ring) else { return };
-        for step in &news.steps {
+        let Some(ring) = self.0.iter_mut().find(|ring| ring.number == update.ring) else { return };
+        for step in &update.steps {
             let place = match &step.action {
                 Action::Inside(span) => span.clone().map_or(Place::Outside, Place::Inside),
                 Action::Ended(span) => span.outer.clone().map_or(Place::Outside, Place::Inside),
@@ -88,14 +88,14 @@ impl History {
             places.push_back((places.back().map_or(step.time, |last| last.0.max(step.time)), place));
             ring.places += 1;
         }
-        ring.complete_until = news.complete_until;
-        ring.is_over = news.is_last;
+        ring.complete_until = update.complete_until;
+        ring.is_over = update.is_last;
         if ring.places > MAX_PLACES {
             let oldest = ring.threads.values().filter_map(|places| Some(places.get(1)?.0)).min();
-            ring.forget_before(oldest.unwrap_or(0).midpoint(news.complete_until));
+            ring.forget_before(oldest.unwrap_or(0).midpoint(update.complete_until));
         }
         if ring.places > MAX_PLACES {
-            ring.forget_before(news.complete_until);
+            ring.forget_before(update.complete_until);
         }
     }
 
@@ -169,7 +169,7 @@ mod tests {
             [(10, inside()), (20, Action::Unknown), (30, inside()), (40, Action::Ended(span.clone())), (50, inside())];
         let steps = actions.map(|(time, action)| Step { time, thread: 1, action }).into();
         let mut history = History::default();
-        history.add(&RingNews { steps, complete_until: 60, ..RingNews::default() });
+        history.add(&RingUpdate { steps, complete_until: 60, ..RingUpdate::default() });
         let count = |history: &History, since, time| history.spans_of(1, since, time, None).map(|spans| spans.len());
         let counts = [5, 15, 25, 35, 45, 55, 65].map(|time| count(&history, time, time));
         assert_eq!(counts, [Some(0), Some(1), None, Some(1), Some(0), Some(1), None]);

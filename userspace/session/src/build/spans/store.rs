@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use memsampler_facts::FrameKind;
 use memsampler_facts::runtime::Value;
-use memsampler_facts::spans::{Action, EventType, OpenSpan, RingNews, Step};
+use memsampler_facts::spans::{Action, EventType, OpenSpan, RingUpdate, Step};
 use memsampler_model::Origin;
 use memsampler_recording::schema::{Event, Label};
 use rustc_hash::FxHashMap;
@@ -22,25 +22,25 @@ fn fields(kind: &EventType, values: &[Value]) -> Vec<Label> {
 }
 
 impl RecordingBuilder {
-    pub(crate) fn add_ring_news(&mut self, news: RingNews) {
-        self.spans.history.add(&news);
+    pub(crate) fn add_ring_update(&mut self, update: RingUpdate) {
+        self.spans.history.add(&update);
         if self.start == 0 {
             return;
         }
-        if news.is_one_of_many {
+        if update.is_one_of_many {
             self.spans.spans.make_small();
             self.spans.events.make_small();
         }
-        let mut lost = news.lost;
+        let mut lost = update.lost;
         let mut thread = 0;
         let is_wanted = |step: &Step| matches!(step.action, Action::Ended(_) | Action::Raised(..));
-        for step in news.steps.into_iter().filter(|step| is_wanted(step) && step.time > self.start) {
+        for step in update.steps.into_iter().filter(|step| is_wanted(step) && step.time > self.start) {
             // The thread may be gone by the time of its turn.
             if std::mem::replace(&mut thread, step.thread) != step.thread {
                 self.runtime_stacks.thread(thread);
             }
             if self.spans.waiting.len() < MAX_WAITING {
-                self.spans.waiting.push_back((news.ring, step));
+                self.spans.waiting.push_back((update.ring, step));
             } else {
                 lost += 1;
             }

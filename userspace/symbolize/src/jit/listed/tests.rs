@@ -17,7 +17,7 @@ struct Recorder {
 
 impl Recorder {
     fn learn(&mut self, since: u64, until: u64, change: CodeChange) {
-        self.code.learn(&mut self.symbolizer.catalog, CodeNews { since, until, change });
+        self.code.learn(&mut self.symbolizer.catalog, CodeUpdate { since, until, change });
     }
 
     fn see(&mut self, time: u64, address: u64) {
@@ -102,7 +102,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
 fn play(steps: Vec<Step>, has_times: bool, lateness: u64) -> Vec<(String, String)> {
     let mut live: Vec<(AddrRange, String)> = Vec::new();
     let mut unread = Vec::new();
-    let mut news = Vec::new();
+    let mut update = Vec::new();
     let mut samples = Vec::new();
     let mut last_look = 0;
     for (time, step) in (1..).zip(steps.into_iter().chain([Step::Look])) {
@@ -121,7 +121,7 @@ fn play(steps: Vec<Step>, has_times: bool, lateness: u64) -> Vec<(String, String
             }
             _ => {
                 let window = |exact| if has_times { (exact, exact) } else { (last_look, time) };
-                news.extend(unread.drain(..).map(|(exact, change)| (window(exact), change)));
+                update.extend(unread.drain(..).map(|(exact, change)| (window(exact), change)));
                 last_look = time;
                 continue;
             }
@@ -131,14 +131,14 @@ fn play(steps: Vec<Step>, has_times: bool, lateness: u64) -> Vec<(String, String
         unread.push((time, change));
     }
     let mut recorder = Recorder::default();
-    let mut news = news.into_iter().peekable();
+    let mut update = update.into_iter().peekable();
     for (time, address, _) in &samples {
-        while let Some(((since, until), change)) = news.next_if(|((since, _), _)| since + lateness <= *time) {
+        while let Some(((since, until), change)) = update.next_if(|((since, _), _)| since + lateness <= *time) {
             recorder.learn(since, until, change);
         }
         recorder.see(*time, *address);
     }
-    news.for_each(|((since, until), change)| recorder.learn(since, until, change));
+    update.for_each(|((since, until), change)| recorder.learn(since, until, change));
     recorder.names().into_iter().zip(samples.into_iter().map(|(_, _, truth)| truth)).collect()
 }
 

@@ -1,4 +1,4 @@
-//! Opens a `.nettrace` file, and chooses the process in one that may have many.
+//! Opens a runtime's own trace file, and chooses the process in one that may have many.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
@@ -7,36 +7,31 @@ use std::path::Path;
 use anyhow::{Result, anyhow, bail, ensure};
 use memsampler_recording::schema::Process;
 use memsampler_recording::{ProcessRecord, Recording};
-use memsampler_runtimes::nettrace::{Error, ErrorKind};
-use memsampler_runtimes::{TracedProcess, traced_processes};
+use memsampler_runtimes::trace::{Error, ErrorKind, TraceFormat, TracedProcess};
 
 use super::process_list::list_processes;
 
-/// How a trace begins from version 6 on. Such a trace may hold many processes.
-const VERSION_6_SIGNATURE: &[u8] = b"Nettrace\0\0\0\0";
-
-fn with_advice(error: Error) -> anyhow::Error {
+fn with_advice(format: &TraceFormat, error: Error) -> anyhow::Error {
     match error.kind {
-        ErrorKind::UnsupportedVersion(..) => {
-            anyhow!("{error}; memsampler reads versions 4 to 6, which dotnet-trace writes")
-        }
+        ErrorKind::UnsupportedVersion(..) => anyhow!("{error}; {}", format.supported_versions),
         _ => anyhow!("{error}; record it again"),
     }
 }
 
-pub fn read(mut input: impl BufRead, path: &Path, pid: Option<u32>) -> Result<Recording> {
-    if !input.fill_buf()?.starts_with(VERSION_6_SIGNATURE) {
-        return memsampler_session::import_nettrace(input, None).map_err(with_advice);
+pub fn read(format: &TraceFormat, mut input: impl BufRead, path: &Path, pid: Option<u32>) -> Result<Recording> {
+    if !(format.has_many_processes)(input.fill_buf()?) {
+        return memsampler_session::import_trace(format, input, None).map_err(|error| with_advice(format, error));
     }
-    let processes = processes_in(path)?;
+    let processes = processes_in(format, path)?;
     let listed = list_processes(processes.iter());
     let Some(chosen) = processes.iter().find(|process| pid.is_none_or(|pid| pid == process.pid)) else {
         match pid.filter(|_| !processes.is_empty()) {
             Some(pid) => bail!("it has no events of pid {pid}, only of {listed}; change --pid"),
-            None => bail!("it has no events of a .NET process; record it again with `--profile gc-verbose`"),
+            None => bail!(format.no_processes),
         }
     };
-    let mut recording = memsampler_session::import_nettrace(input, Some(chosen.pid)).map_err(with_advice)?;
+    let mut recording = memsampler_session::import_trace(format, input, Some(chosen.pid))
+        .map_err(|error| with_advice(format, error))?;
     if pid.is_none() && processes.len() > 1 {
         let warning = format!("the trace has events of {listed}; --pid chooses one");
         for record in recording.processes.values_mut() {
@@ -51,9 +46,10 @@ pub fn read(mut input: impl BufRead, path: &Path, pid: Option<u32>) -> Result<Re
 }
 
 /// Reads the file once before the import, to find the processes that have events. The busiest comes first.
-fn processes_in(path: &Path) -> Result<Vec<Process>> {
-    ensure!(path.is_file(), "a trace of version 6 is read twice, so it cannot come from a pipe; save it to a file");
-    let processes = traced_processes(BufReader::new(File::open(path)?)).map_err(with_advice)?;
+fn processes_in(format: &TraceFormat, path: &Path) -> Result<Vec<Process>> {
+    ensure!(path.is_file(), format.needs_a_file);
+    let processes =
+        (format.list_processes)(&mut BufReader::new(File::open(path)?)).map_err(|error| with_advice(format, error))?;
     let describe = |TracedProcess { pid, name, .. }| Process { pid, comm: name, ..Process::default() };
     Ok(processes.into_iter().map(describe).collect())
 }
