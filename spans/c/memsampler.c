@@ -1,4 +1,5 @@
-// The writer's side of the ring that docs/reference/span-ring.md describes. It is one file, to be copied into any build.
+// The writer's side of the ring that docs/reference/span-ring.md describes. It is one file, to be copied into any
+// build.
 #ifndef _GNU_SOURCE
 #define _GNU_SOURCE
 #endif

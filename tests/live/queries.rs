@@ -1,7 +1,7 @@
 //! Questions to a recording: metrics, filters, diffs and the verdict for CI.
 
+mod caveats;
 mod diffs;
-mod doubts;
 mod filters;
 pub mod made;
 mod managed;
