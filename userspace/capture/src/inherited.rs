@@ -9,7 +9,7 @@ use std::fs::File;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::Mutex;
 
-use memsampler_process::{Mapping, Process, lock};
+use memsampler_process::{Mapping, MemoryWriter, Process, lock};
 
 use crate::sites::Site;
 
@@ -50,11 +50,11 @@ impl Breakpoint {
     }
 
     /// One aligned write replaces the whole breakpoint, so a thread that runs there sees it or the original.
-    fn clear(&self, memory: &File) -> std::io::Result<()> {
+    fn clear(&self, memory: &MemoryWriter) -> std::io::Result<()> {
         let mut code = [0; COMPARED_BYTES];
-        memory.read_exact_at(&mut code, self.address)?;
+        memory.read_faulting(self.address, &mut code)?;
         if self.is_in(&code) {
-            memory.write_all_at(&self.original[..BREAKPOINT.len()], self.address)?;
+            memory.write(self.address, &self.original[..BREAKPOINT.len()])?;
         }
         Ok(())
     }
@@ -80,8 +80,7 @@ impl InheritedBreakpoints {
         // The lock keeps the child from being followed meanwhile, after which the breakpoints would be its own.
         let by_pid = lock(&self.by_pid);
         let breakpoints = by_pid.get(&parent).filter(|_| !by_pid.contains_key(&child))?;
-        let child = Process::open(child).ok()?;
-        let memory = File::options().read(true).write(true).open(child.proc_path("mem")).ok()?;
+        let memory = Process::open(child).ok()?.memory_writer().ok()?;
         for breakpoint in breakpoints {
             // A library may be missing from the child, which leaves the others to be cleared.
             let _ = breakpoint.clear(&memory);

@@ -7,14 +7,10 @@ use std::os::unix::fs::FileExt;
 use std::sync::LazyLock;
 
 use memsampler_facts::AddrRange;
-use memsampler_process::{Mapping, Process, page_size};
+use memsampler_process::{Mapping, PagemapEntry, Process, page_size};
 
 /// This many runs take 64 MB. A process has more only if it touches every other page of over 32 GB.
 const MAX_RUNS: usize = 4 << 20;
-
-const PRESENT: u64 = 1 << 63;
-const FILE_BACKED: u64 = 1 << 61;
-const FRAME_NUMBER: u64 = (1 << 55) - 1;
 
 /// What to look for.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -79,16 +75,12 @@ fn expected_bytes(mapping: &Mapping, pages: Pages) -> u64 {
 
 /// The frame that holds `page`. Only `CAP_SYS_ADMIN` may see it.
 pub(crate) fn frame_of(pagemap: &File, page: u64) -> Option<u64> {
-    let mut bytes = [0; 8];
-    pagemap.read_exact_at(&mut bytes, page / page_size() * 8).ok()?;
-    let entry = u64::from_ne_bytes(bytes);
-    Some(entry & FRAME_NUMBER).filter(|&frame| frame != 0 && entry & PRESENT != 0)
+    PagemapEntry::read(pagemap, page)?.frame()
 }
 
 pub(crate) fn is_absent(process: &Process, page: u64) -> bool {
-    let mut entry = [0; 8];
-    let read = process.open_proc("pagemap").and_then(|file| file.read_exact_at(&mut entry, page / page_size() * 8));
-    read.is_ok() && u64::from_ne_bytes(entry) & PRESENT == 0
+    let entry = process.open_proc("pagemap").ok().and_then(|pagemap| PagemapEntry::read(&pagemap, page));
+    entry.is_some_and(|entry| !entry.is_present())
 }
 
 fn append(runs: &mut Vec<AddrRange>, run: AddrRange) -> io::Result<()> {
@@ -175,13 +167,13 @@ fn read_entries(pagemap: &File, mapping: &Mapping, pages: Pages, runs: &mut Vec<
             break;
         }
         let length = pagemap.read_at(&mut buffer, start / page * 8)?;
-        let entries = buffer[..length].as_chunks().0.iter().map(|bytes| u64::from_ne_bytes(*bytes));
+        let entries = buffer[..length].as_chunks().0.iter().copied().map(PagemapEntry::from_bytes);
         for (address, entry) in (start..mapping.end).step_by(page as usize).zip(entries) {
             // The huge zero page is the only "file" page in anonymous memory.
-            let is_zero =
-                Some(entry & FRAME_NUMBER) == *ZERO_PAGE || (mapping.name.is_empty() && entry & FILE_BACKED != 0);
-            let is_wanted = pages != Pages::Anonymous || entry & FILE_BACKED == 0;
-            if entry & PRESENT != 0 && !is_zero && is_wanted {
+            let is_zero = (ZERO_PAGE.is_some() && entry.frame() == *ZERO_PAGE)
+                || (mapping.name.is_empty() && entry.is_file_backed());
+            let is_wanted = pages != Pages::Anonymous || !entry.is_file_backed();
+            if entry.is_present() && !is_zero && is_wanted {
                 found += page;
                 append(runs, address..address + page)?;
             }

@@ -38,7 +38,7 @@ pub use host::{machine_memory, meminfo, page_size, raise_priority};
 pub use keyed::keyed_number;
 pub use lock::lock;
 pub use maps::{FileId, Mapping, MappingUsage};
-pub use memory::{FakeMemory, LiveMemory, Page, TargetMemory};
+pub use memory::{FakeMemory, LiveMemory, MemoryWriter, Page, PagemapEntry, TargetMemory};
 pub use oom::OomCounter;
 pub use private_folder::open_or_create_folder;
 pub use procfs_core::Meminfo;

@@ -6,11 +6,15 @@
 mod fake;
 mod live;
 mod mapped_files;
+mod pagemap;
 mod reader;
 #[cfg(test)]
 mod tests;
 mod tmpfs;
+mod writer;
 
 pub use fake::FakeMemory;
 pub use live::LiveMemory;
+pub use pagemap::PagemapEntry;
 pub use reader::{Page, TargetMemory};
+pub use writer::MemoryWriter;

@@ -1,35 +1,29 @@
 //! The target's memory.
 
-use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 
 use bytemuck::Pod;
-use memsampler_process::{LiveMemory, Page, Process, TargetMemory, page_size};
+use memsampler_process::{LiveMemory, MemoryWriter, Page, Process, TargetMemory, page_size};
 
 /// What a failed access to memory that was there before means.
 pub(crate) const GONE: &str = "the process has ended or runs another program now";
 
-/// One address space. After an exec or an exit every access fails, so a write can never reach another program.
-///
-/// Writes pass over page protections, as a debugger's do. They are not atomic.
+/// Typed reads and writes in one address space.
 pub(crate) struct Memory {
     reader: LiveMemory,
-    /// `/proc/PID/mem`, through which an access faults its page in.
-    writer: File,
+    writer: MemoryWriter,
 }
 
 impl Memory {
     pub fn open(process: &Process) -> io::Result<Self> {
-        let writer = File::options().read(true).write(true).open(process.proc_path("mem"))?;
+        let writer = process.memory_writer()?;
         Ok(Self { reader: process.memory()?, writer })
     }
 
     /// Whether the process has exited or run another program. This asks the writer, which was opened first, and so also
     /// notices an exec between the two opens.
     pub fn is_gone(&self) -> bool {
-        // An address that is merely unmapped gives an error, not an empty read.
-        matches!(self.writer.read_at(&mut [0], 0), Ok(0))
+        self.writer.is_gone()
     }
 
     /// Whether the process has no copy of the page at `address`, and so has never written to it.
@@ -59,7 +53,7 @@ impl Memory {
         while done < buffer.len() {
             let at = address.wrapping_add(done as u64);
             let page_end = buffer.len().min(done + (page_size() - at % page_size()) as usize);
-            self.writer.read_exact_at(&mut buffer[done..page_end], at)?;
+            self.writer.read_faulting(at, &mut buffer[done..page_end])?;
             done = page_end + self.reader.read(address.wrapping_add(page_end as u64), &mut buffer[page_end..]);
         }
         Ok(())
@@ -71,6 +65,6 @@ impl Memory {
     }
 
     pub fn write<T: Pod>(&self, address: u64, values: &[T]) -> io::Result<()> {
-        self.writer.write_all_at(bytemuck::cast_slice(values), address)
+        self.writer.write(address, bytemuck::cast_slice(values))
     }
 }

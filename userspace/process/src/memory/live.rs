@@ -1,6 +1,4 @@
 //! The memory of a running process, read only where `/proc/PID/pagemap` shows that no fault will follow.
-//!
-//! The entries are described in the kernel's `Documentation/admin-guide/mm/pagemap.rst`.
 
 use std::fs::File;
 use std::io;
@@ -8,14 +6,11 @@ use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::mapped_files::MappedFiles;
+use super::pagemap::PagemapEntry;
 use super::reader::{Page, TargetMemory};
 use crate::handle::Process;
 use crate::host::page_size;
 
-const PRESENT: u64 = 1 << 63;
-const SWAPPED: u64 = 1 << 62;
-/// A guard page also has the bit of a page in swap.
-const GUARD: u64 = 1 << 58;
 /// How many pages are looked up at once. They are copied straight afterwards, so that few can leave RAM in between.
 const BATCH: usize = 64;
 
@@ -75,23 +70,13 @@ impl LiveMemory {
         let mut entries = [[0; 8]; BATCH];
         let wanted = &mut entries[..(offset + length).div_ceil(page_size).min(BATCH)];
         let bytes_read = self.pagemap.read_at(wanted.as_flattened_mut(), address / page_size as u64 * 8).unwrap_or(0);
-        let mut states = wanted[..bytes_read / 8].iter().map(|entry| decode(u64::from_ne_bytes(*entry)));
+        let mut states = wanted[..bytes_read / 8].iter().map(|entry| PagemapEntry::from_bytes(*entry).page());
         let Some(first) = states.next() else {
             // `pagemap` also gives an empty read for an address beyond user space.
             return (if self.is_gone() { Page::OutOfReach } else { Page::Absent }, length);
         };
         let pages = 1 + states.take_while(|&state| state == first).count();
         (first, length.min(pages * page_size - offset))
-    }
-}
-
-fn decode(entry: u64) -> Page {
-    if entry & PRESENT != 0 {
-        Page::Present
-    } else if entry & (SWAPPED | GUARD) == SWAPPED {
-        Page::OutOfReach
-    } else {
-        Page::Absent
     }
 }
 

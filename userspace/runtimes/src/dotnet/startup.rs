@@ -3,9 +3,7 @@
 //! The runtime chooses its allocation routines once, by whether anyone listens for every object by then. A variable
 //! makes it wait for a tool. Its children would inherit that and wait for ever, so it is overwritten once it is read.
 
-use std::fs::OpenOptions;
 use std::io::{self, Read};
-use std::os::unix::fs::FileExt;
 
 use memsampler_process::Process;
 
@@ -35,7 +33,7 @@ pub(super) fn clear_wait_variable(process: &Process) -> io::Result<()> {
     let Some(start) = environment.windows(entry.len()).position(|text| text == entry.as_bytes()) else { return Ok(()) };
     let environment_start = process.stat()?.env_start.ok_or(std::io::ErrorKind::InvalidData)?;
     let value = environment_start + (start + WAIT_VARIABLE.0.len() + 1) as u64;
-    OpenOptions::new().write(true).open(process.proc_path("mem"))?.write_all_at(b"0", value)
+    process.memory_writer()?.write(value, b"0")
 }
 
 /// Lets the runtime go on. It does nothing to one that is not waiting.
