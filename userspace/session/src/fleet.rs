@@ -175,7 +175,6 @@ impl Fleet {
                 if has_reader_failed {
                     member.pipeline.end_early(READER_FAILED, sink);
                 }
-                self.census_scheduler.remove(id);
                 self.workers.detach(id, Box::new(member.begin_detach()));
             }
         }
@@ -193,7 +192,10 @@ impl Fleet {
                     Ok(first) => self.start_recording(id, first, sinks),
                     Err(error) => failures.push((id, Departure::AttachFailed(error))),
                 },
-                Report::Detached(detached) => member.end_detach(*detached, sinks.sink_for(id)),
+                Report::Detached(detached) => {
+                    self.census_scheduler.remove(id);
+                    member.end_detach(*detached, sinks.sink_for(id));
+                }
             }
         }
         failures

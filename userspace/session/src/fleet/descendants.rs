@@ -168,7 +168,7 @@ impl<S: FleetSink> Follower<S> {
     fn run(mut self, requests: &Receiver<Request>, is_over: &AtomicBool) -> S {
         while !is_over.load(Ordering::Relaxed) {
             for (process, reply) in requests.try_iter() {
-                if matches!(self.membership(&process), Membership::None) {
+                if !self.is_command(&process) && matches!(self.membership(&process), Membership::None) {
                     self.fleet.add(process.clone(), self.options.clone());
                 }
                 self.waiting.push((process, reply));
@@ -181,8 +181,13 @@ impl<S: FleetSink> Follower<S> {
         self.sink
     }
 
+    /// The command has a session of its own, and is never a member of this fleet.
+    fn is_command(&self, process: &Process) -> bool {
+        self.command.pid() == process.pid() && !self.command.has_exited()
+    }
+
     fn membership(&self, process: &Process) -> Membership {
-        if self.command.pid() == process.pid() && !self.command.has_exited() {
+        if self.is_command(process) {
             return self.fleet.attachments.of(&self.command).map_or(Membership::None, Membership::Attached);
         }
         let is_it = |member: &&Member| member.process().pid() == process.pid() && !member.process().has_exited();

@@ -1,5 +1,6 @@
 //! One process of a fleet, on its way from the queue of attaches to its last chunk.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -49,6 +50,11 @@ pub(super) struct Detached {
     trigger_events: Vec<TriggerEvent>,
 }
 
+/// One step of a detach must not keep the hooks from coming off, or the recording from ending.
+fn despite_panic<T: Default>(step: impl FnOnce() -> T) -> T {
+    catch_unwind(AssertUnwindSafe(step)).unwrap_or_default()
+}
+
 pub(super) struct Member {
     /// It is dropped before the attachment, since a snapshot must end before the other streams do.
     pub(super) triggers: Option<Triggers>,
@@ -58,6 +64,8 @@ pub(super) struct Member {
     /// Whether its recording is to end. The thread that attaches reads it too.
     is_leaving: Arc<AtomicBool>,
     pub(super) census: Option<Arc<CensusTaker>>,
+    /// The changes that came during the attach, before there was a `census` to count them.
+    uncounted_changes: usize,
     monitor: TargetMonitor,
     pace: Pace,
     /// The times of the last [`Request::SyncBlocks`], and of the last change to its memory.
@@ -83,6 +91,7 @@ impl Member {
             stage: Stage::Attaching,
             is_leaving: Arc::default(),
             census: None,
+            uncounted_changes: 0,
             monitor: TargetMonitor::new(options.follow.malloc != MallocMode::Off, pace.check_period),
             pace,
             synced_at: 0,
@@ -129,15 +138,16 @@ impl Member {
     }
 
     pub(super) fn add_inputs(&mut self, inputs: Vec<Input>, time: u64, sink: &mut dyn Sink) {
-        let mut changes = 0;
         for input in inputs {
-            changes += usize::from(input.change().is_some());
+            if input.change().is_some() {
+                self.uncounted_changes += 1;
+                self.changed_at = time;
+            }
             self.observe(&input);
             self.pipeline.add(input, sink);
         }
-        if let Some(census) = self.census.as_ref().filter(|_| changes > 0) {
-            census.count_changes(changes);
-            self.changed_at = time;
+        if let Some(census) = &self.census {
+            census.count_changes(std::mem::take(&mut self.uncounted_changes));
         }
         self.serve_requests(sink);
     }
@@ -233,12 +243,12 @@ impl Member {
         let attachment = self.attachment.0.clone();
         let census = self.census.take();
         move || {
-            let trigger_events = triggers.map(Triggers::finish).unwrap_or_default();
+            let trigger_events = despite_panic(|| triggers.map(Triggers::finish).unwrap_or_default());
             // The runtime goes first, so that the census does not count the buffers of our own streams.
-            attachment.finish_watcher();
+            despite_panic(|| attachment.finish_watcher());
             let last_census = census.and_then(|census| census.take());
             let end = now();
-            Detached { end, last_census, losses: attachment.remove_hooks(), trigger_events }
+            Detached { end, last_census, losses: despite_panic(|| attachment.remove_hooks()), trigger_events }
         }
     }
 

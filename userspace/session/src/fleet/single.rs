@@ -67,6 +67,7 @@ impl Session {
         sink: &mut dyn Sink,
     ) -> Result<(Self, Option<FirstCensus>)> {
         let process = member.process().clone();
+        memsampler_capture::check_target(&process)?;
         let Options { follow, force, max_overhead, .. } = job.options;
         let has_fixed_interval = follow.sample_interval.is_some() && follow.lifetimes;
         let capacity = if has_fixed_interval { Capacity::Large } else { Capacity::Usual };
@@ -84,6 +85,8 @@ impl Session {
         capture.set_budget(max_overhead)?;
         let mut fleet = Fleet::new(capture, Pace::ONE, attachments)?;
         let first = job.finish(&fleet.hooks, fleet.inbox.notifier(ID), |step| {
+            // The ring's reader sends empty batches meanwhile, which must not fill the inbox before the first event.
+            fleet.inbox.receive(Duration::ZERO);
             member.take_step(step, sink);
             !is_interrupted()
         })?;

@@ -92,8 +92,8 @@ impl Schedule {
     }
 
     /// For a member that counts as busy. The busy members together get the time that one alone would.
-    fn due_when_busy(&mut self, busy_members: usize) -> Instant {
-        let age = self.taken_at.saturating_duration_since(*self.busy_since.get_or_insert_with(Instant::now));
+    fn due_when_busy(&mut self, busy_members: usize, as_of: Instant) -> Instant {
+        let age = as_of.saturating_duration_since(*self.busy_since.get_or_insert_with(Instant::now));
         self.taken_at + busy_pause(self.cost * busy_members.max(1) as u32, age).min(QUIET_PAUSE)
     }
 
@@ -102,7 +102,7 @@ impl Schedule {
         let pause = match self.changes() {
             0 => QUIET_PAUSE,
             1..BUSY_CHANGES => CALM_PAUSE,
-            _ => return self.due_when_busy(busy_members),
+            _ => return self.due_when_busy(busy_members, Instant::now()),
         };
         if self.taken_at.elapsed() >= CALM_PAUSE {
             self.busy_since = None;
@@ -149,6 +149,10 @@ fn run(pace: Pace, commands: &Receiver<Command>, output: &SyncSender<Batch>) {
     let mut wait = TICK;
     loop {
         match commands.recv_timeout(wait) {
+            // Among many, a member that is busy from its start is measured again at the next tick.
+            Ok(Command::Add(id, schedule)) if pace.skips_quiet_members => {
+                schedules.insert(id, Schedule { cost: Duration::ZERO, ..schedule });
+            }
             Ok(Command::Add(id, schedule)) => _ = schedules.insert(id, schedule),
             Ok(Command::Remove(id)) => _ = schedules.remove(&id),
             Err(RecvTimeoutError::Timeout) => {}
@@ -160,7 +164,7 @@ fn run(pace: Pace, commands: &Receiver<Command>, output: &SyncSender<Batch>) {
             let due = if pace.skips_quiet_members {
                 schedule.due_by_changes(busy_members)
             } else {
-                schedule.due_when_busy(1)
+                schedule.due_when_busy(1, schedule.taken_at)
             };
             let time_left = due.saturating_duration_since(Instant::now());
             if !pace.skips_quiet_members {

@@ -149,7 +149,8 @@ fn stats(mut fields: Cursor) -> Option<Stats> {
         *size = fields.u64()?;
         stats.promoted = stats.promoted.saturating_add(fields.u64()?);
     }
-    (stats.finalizable_bytes, stats.finalizable_objects) = (fields.u64()?, fields.u64()?);
+    stats.finalizable_bytes = fields.u64()?;
+    stats.finalizable_objects = fields.u64()?;
     let pinned_objects = fields.u32()?;
     let _sync_blocks = fields.u32()?;
     let handles = fields.u32()?;

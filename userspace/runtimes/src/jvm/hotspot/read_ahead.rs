@@ -60,7 +60,10 @@ impl Effects {
             (_, Some(Register::RSP)) if !matches!(instruction.mnemonic(), Mnemonic::Cmp | Mnemonic::Test) => {
                 self.is_sp_lost = true;
             }
-            (Code::Pop_r64, Some(Register::RBP)) => (self.restores_bp, self.sp) = (Some(self.sp), self.sp + 8),
+            (Code::Pop_r64, Some(Register::RBP)) => {
+                self.restores_bp = Some(self.sp);
+                self.sp += 8;
+            }
             _ => self.sp += i64::from(instruction.stack_pointer_increment()),
         }
     }

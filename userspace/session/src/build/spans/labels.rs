@@ -142,7 +142,8 @@ mod tests {
 
     #[test]
     fn endless_values_and_combinations_cost_values_and_never_the_name() {
-        let (mut labeller, mut catalog) = Default::default();
+        let mut labeller = Labeller::default();
+        let mut catalog = Catalog::default();
         let mut of = |a, b| spelled(&mut labeller, &mut catalog, &span("work", &["a", "b"], Some(&[a, b]), None));
         let last = (0..=MAX_VALUES_OF_A_KEY as i64).map(|id| of(id, 0)).collect::<Vec<_>>().pop();
         assert_eq!(last.unwrap(), ("span=work a=[other] b=0".into(), false));
