@@ -1,4 +1,4 @@
-//! The cgroup's own view, which is what the OOM killer goes by.
+//! Reads the cgroup's memory accounting, which is what the OOM killer acts on.
 
 use memsampler_facts::ledger::CgroupState;
 use memsampler_process::{Cgroup, Process, keyed_number};

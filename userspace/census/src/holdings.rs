@@ -18,7 +18,8 @@ pub(crate) struct PageCounts {
     swap: u64,
     huge: u64,
     lazy_free: u64,
-    /// The bytes that [`crate::lazy_free::locate`] found here. The parts of an area share `lazy_free` as they share these.
+    /// The bytes that [`crate::lazy_free::locate`] found here. When an area is split, `lazy_free` is divided in
+    /// proportion to these.
     looks_lazy: u64,
     hugetlb: u64,
 }
@@ -36,7 +37,8 @@ impl PageCounts {
         Self { reserved, committed, resident, swap, huge, lazy_free, looks_lazy, hugetlb }
     }
 
-    /// The kernel counts swap, huge and lazily freed pages by mapping, so a part of one gets its proportion.
+    /// Makes the counts for a part of this area. The kernel counts swap, huge and lazily freed pages only per mapping,
+    /// so the part gets a proportional share.
     fn part(&self, reserved: u64, committed: u64, resident: u64) -> Self {
         Self {
             reserved,
@@ -85,7 +87,7 @@ impl PageCounts {
 #[derive(Default)]
 pub(crate) struct PageRuns<'a> {
     pub(crate) resident: &'a [AddrRange],
-    /// Those that look lazily freed.
+    /// The resident pages that look lazily freed.
     pub(crate) lazy: &'a [AddrRange],
     /// The private copies in file mappings.
     pub(crate) copied: &'a [AddrRange],
@@ -97,7 +99,7 @@ pub(crate) fn divide(mappings: &[Mapping], owned: &RangeMap<Owner>, pages: &Page
     for view in mappings.iter().filter(|mapping| is_code_file(mapping) && mapping.executable) {
         executable.entry(view.file).or_default().insert(view.offset..view.offset + view.size(), ());
     }
-    // Code is never writable where it runs. To write it, a runtime maps the same pages once more.
+    // Under W^X, a runtime writes its code through a second mapping of the same pages, which must not count twice.
     let is_second_view = |view: &Mapping| {
         view.writable && executable.get(&view.file).is_some_and(|code| code.get(view.offset).is_some())
     };
@@ -161,7 +163,7 @@ pub(crate) fn sum(
     match malloc {
         None => transfer(None, Owner::Unknown, &allocator),
         Some(usage) => {
-            // The allocator was read a moment after the mappings, so its numbers are fitted to theirs.
+            // The allocator was read a moment after the mappings, so its numbers are scaled to match their totals.
             let counted = usage.in_use_resident + usage.free_resident + usage.unread;
             let part = |size: u64, resident| {
                 let resident = scaled(allocator.resident, resident, counted);

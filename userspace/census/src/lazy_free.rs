@@ -1,7 +1,7 @@
 //! Where within a mapping its lazily freed pages (`MADV_FREE`) lie.
 //!
-//! `smaps` gives only each mapping's total, and the kernel merges mappings of different owners. The flags of some of the
-//! pages show whose they are.
+//! `smaps` gives only each mapping's total, and the kernel merges mappings of different owners. The flags of some of
+//! the pages show whose they are.
 
 use std::fs::File;
 use std::io;
@@ -16,9 +16,10 @@ use crate::pagemap;
 /// This many pages are sampled in the whole process. Each costs two system calls.
 const MAX_SAMPLES: u64 = 4096;
 
-/// The resident runs that look lazily freed, in order. Where flags cannot be read, that is all of such a mapping.
+/// Finds the resident runs that look lazily freed, in order. If page flags cannot be read, all resident pages of a
+/// mapping with any lazily freed ones are returned.
 ///
-/// A page that was written to again keeps its flags for a while, so these can add up to more than the total.
+/// A page that was written to again keeps its flags for a while, so the runs can exceed the total in `smaps`.
 pub(crate) fn locate(process: &Process, mappings: &[Mapping], resident: &[AddrRange]) -> io::Result<Vec<AddrRange>> {
     let affected = || mappings.iter().filter(|mapping| mapping.usage.lazy_free > 0);
     let bytes: u64 = affected().map(|mapping| mapping.usage.resident).sum();

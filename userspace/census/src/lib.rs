@@ -46,7 +46,7 @@ impl Census {
         }
     }
 
-    /// Fails if the process is exiting, since its mappings are then going away unread.
+    /// Takes one measurement. Fails if the process is exiting, since its mappings are then disappearing.
     pub fn take(&mut self) -> io::Result<Reading> {
         // If the memory moves during every attempt, the last reading is used as it is.
         for _ in 1..ATTEMPTS {

@@ -13,7 +13,7 @@ pub struct HugePages {
 }
 
 impl HugePages {
-    /// A kernel without them has no such settings.
+    /// Reads the settings. A kernel without transparent huge pages has none, and then `size` is the normal page size.
     pub fn read() -> Self {
         let setting = |name| std::fs::read_to_string(format!("/sys/kernel/mm/transparent_hugepage/{name}")).ok();
         let size = setting("hpage_pmd_size").and_then(|text| text.trim().parse().ok());
@@ -24,7 +24,7 @@ impl HugePages {
     }
 }
 
-/// A ledger that holds only the machine's figures, and how much of it `process` may run on.
+/// A ledger that holds only the machine's figures, and the number of processors that `process` may run on.
 pub(crate) fn ledger(process: &Process) -> Ledger {
     let pid = rustix::process::Pid::from_raw(process.pid() as i32);
     let read = |path| std::fs::read_to_string(path).unwrap_or_default();

@@ -8,7 +8,8 @@ use memsampler_runtimes::regions::{self, Region};
 
 use crate::stacks;
 
-/// Stronger evidence comes first, and later claims get only what is left. What nobody claims is not in the result.
+/// Assigns the owners. Claims with stronger evidence are applied first, and later ones get only what is left. Unclaimed
+/// ranges are not in the result.
 pub(crate) fn find(
     process: &Process,
     mappings: &[Mapping],
@@ -46,7 +47,8 @@ fn claims_of(region: &Region) -> impl Iterator<Item = (AddrRange, Owner)> {
     region.ranges.iter().map(|range| (range.clone(), region.owner))
 }
 
-/// The shim, the ring of the span library, and the page in which the kernel steps over a probed instruction.
+/// Whether the mapping exists because of memsampler: the shim, the ring of the span library, or the page in which the
+/// kernel steps over a probed instruction.
 fn is_ours(mapping: &Mapping) -> bool {
     let name = mapping.file_name().trim_start_matches("memfd:");
     ["memsampler-shim", "memsampler-spans", "[uprobes"].iter().any(|start| name.starts_with(start))

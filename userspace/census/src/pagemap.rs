@@ -1,4 +1,5 @@
-//! Which pages are in RAM, are private copies, or are guards. The shared zero page is left out, as it is from the kernel's own count.
+//! Finds the pages that are in RAM, are private copies, or are guards. The shared zero page is left out, as it is from
+//! the kernel's own count.
 
 use std::fs::File;
 use std::io;
@@ -18,7 +19,7 @@ enum Pages {
     Resident,
     /// Resident, and backed by no file.
     Anonymous,
-    /// Made with `MADV_GUARD_INSTALL`. The kernel tells them from swapped pages from 6.15 on.
+    /// Guard pages made with `MADV_GUARD_INSTALL`. The kernel distinguishes them from swapped pages from 6.15 on.
     Guards,
 }
 

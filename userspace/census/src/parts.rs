@@ -6,7 +6,8 @@ use memsampler_runtimes::regions::Region;
 
 use crate::holdings::{self, PageCounts};
 
-/// Sums a region that has a name and holds anything, and gives its areas that name.
+/// Sums the areas of a named region into a part, and renames those areas after it. Returns `None` if the region has no
+/// name or is empty.
 pub(crate) fn of_region(region: &Region, areas: &mut [Area], page_counts: &[PageCounts]) -> Option<Part> {
     let name = region.part?;
     let mut scan = MemoryScan { started: 0, areas: Vec::new(), resident: Vec::new() };

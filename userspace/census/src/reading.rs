@@ -34,7 +34,8 @@ impl Reading {
         area.is_some_and(|area| area.range.contains(&address) && area.owner == Owner::MallocInUse)
     }
 
-    /// `with_stack` gives the parts of a range whose stack is known, which makes them `other-mmap` and not `unknown`.
+    /// Builds the full ledger. `with_stack` gives the parts of a range whose stack is known, which then count as
+    /// `other-mmap` and not as `unknown`.
     pub fn ledger(&self, with_stack: impl Fn(&AddrRange) -> Vec<AddrRange>) -> Ledger {
         Ledger {
             holdings: holdings::sum(&self.scan, &self.page_counts, &self.lazy, self.malloc, with_stack),

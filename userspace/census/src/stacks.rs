@@ -16,7 +16,7 @@ const USUAL_SIZES: [u64; 6] = [8 << 20, 1536 << 10, 1 << 20, 2 << 20, 512 << 10,
 const BLOCK: u64 = 4096;
 const MAX_THREAD_VARIABLES: u64 = 64 << 10;
 
-/// Each stack whose guard is a mapping, with that guard, and then those that are `known` already.
+/// Finds each stack whose guard is a separate mapping, guard included, and then appends the `known` stacks.
 pub(crate) fn find<'a>(
     mappings: &'a [Mapping],
     known: &'a RangeMap<()>,
@@ -37,8 +37,9 @@ pub(crate) fn find<'a>(
     guarded.chain(known.within(&(0..u64::MAX)).map(|(stack, ())| stack))
 }
 
-/// A control block holds its own address: on x86-64 by the ABI, and on arm64 in musl's first field and in the head of
-/// glibc's list of robust mutexes. On arm64 the thread's own variables lie above it.
+/// Whether a thread control block lies just below `top`. Such a block holds its own address: on x86-64 by the ABI, and
+/// on arm64 in musl's first field and in the head of glibc's list of robust mutexes. On arm64 the thread-local
+/// variables lie above the block.
 fn has_control_block(memory: &ResidentMemory<'_>, top: u64) -> bool {
     let holds = |depth: u64, is_mark: fn(&[u64], u64) -> bool| {
         let Some(start) = top.checked_sub(depth) else { return false };
@@ -50,7 +51,8 @@ fn has_control_block(memory: &ResidentMemory<'_>, top: u64) -> bool {
         || (cfg!(target_arch = "aarch64") && deeper.any(|depth| holds(depth, is_empty_robust_list)))
 }
 
-/// The head is followed by the distance from a mutex's link to its lock.
+/// Whether `words` begin with glibc's head of an empty robust list: its own address, and then the offset from a mutex's
+/// link to its lock.
 fn is_empty_robust_list(words: &[u64], address: u64) -> bool {
     words.starts_with(&[address, -32i64 as u64])
 }

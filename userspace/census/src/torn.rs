@@ -1,15 +1,16 @@
 //! Whether much of a process's memory moved while a census read it, as a large block does under realloc.
 //!
-//! The kernel lists a few mappings at a time, so such a block can be missed, counted twice, or gone before its header is read.
+//! The kernel lists a few mappings at a time, so such a block can be missed, counted twice, or gone before its header
+//! is read.
 
 use memsampler_process::{Process, page_size};
 
 use crate::pagemap;
 use crate::reading::Reading;
 
-/// A change is worth another census only if it is at least one part in this many of the resident memory.
+/// A change is worth another census only if it is at least the resident size divided by this.
 const CHANGE_DIVISOR: u64 = 8;
-/// A change below this size never is.
+/// A change below this size is never worth another census.
 const MIN_CHANGE: u64 = 2 << 20;
 
 pub(crate) fn is_torn(process: &Process, reading: &Reading) -> bool {

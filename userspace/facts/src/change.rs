@@ -40,7 +40,7 @@ pub enum Change {
     },
     /// The second half of a move.
     MoveFinished {
-        /// The address that was lifted.
+        /// The address at which the matching `MoveStarted` range began.
         from: u64,
         /// Where it is now.
         range: AddrRange,

@@ -11,9 +11,9 @@ pub struct Code {
     pub time: u64,
     /// Its first address.
     pub start: u64,
-    /// Unknown for a ReadyToRun method that is first used after the attach.
+    /// The size in bytes. It is unknown for a ReadyToRun method that is first used after the attach.
     pub size: Option<u32>,
-    /// As in source: `Shop.Cart.Checkout(int, string)`.
+    /// The name as in source code, such as `Shop.Cart.Checkout(int, string)`.
     pub name: String,
     /// Whether it is the runtime's internal code, such as a marshalling stub.
     pub is_stub: bool,
@@ -28,14 +28,14 @@ pub struct CodeLines {
     pub time: u64,
     /// The `start` of its code.
     pub start: u64,
-    /// In order of offset. Each lasts until the next.
+    /// The parts, in order of offset. Each extends to the start of the next.
     pub parts: Box<[CodePart]>,
 }
 
 /// A run of instructions that come from one line.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct CodePart {
-    /// From the start of the code.
+    /// The offset from the start of the code.
     pub offset: u32,
     /// The file and the line, if they are known.
     pub source: Option<(Arc<str>, u32)>,
@@ -48,7 +48,7 @@ impl CodeLines {
         self.parts[..self.parts.partition_point(|part| u64::from(part.offset) <= offset)].last()?.source.as_ref()
     }
 
-    /// The memory that it holds. The files' names are shared.
+    /// The bytes that it holds on the heap. File names are shared, and so are not counted.
     pub fn weight(&self) -> usize {
         size_of_val(&*self.parts)
     }
@@ -65,7 +65,7 @@ pub struct CodeUpdate {
     pub change: CodeChange,
 }
 
-/// One entry of such a file.
+/// One entry of a file that lists code.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum CodeChange {
     /// This code, with these lines, has replaced whatever it overlaps.

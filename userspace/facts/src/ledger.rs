@@ -12,7 +12,7 @@ pub enum Owner {
     GcHeap = 1,
     /// Compiled code, and the runtime's descriptions of types and methods.
     RuntimeCode = 2,
-    /// Blocks from malloc. In an [`crate::Area`], all that the allocator has.
+    /// Blocks from malloc. In an [`crate::Area`], this stands for all of the allocator's memory, used or free.
     MallocInUse = 3,
     /// Freed, but kept by the allocator.
     MallocFree = 4,
@@ -31,7 +31,7 @@ pub enum Owner {
 }
 
 impl Owner {
-    /// In the order in which they are listed.
+    /// All owners, in the order in which they are listed.
     pub const ALL: [Self; 11] = [
         Self::GcHeap,
         Self::GcBookkeeping,
@@ -46,7 +46,7 @@ impl Owner {
         Self::Unknown,
     ];
 
-    /// As reports name it.
+    /// The owner's name in reports.
     pub fn name(self) -> &'static str {
         match self {
             Self::Unknown => "unknown",
@@ -63,7 +63,7 @@ impl Owner {
         }
     }
 
-    /// The value of a page's `owner` label. One page of the allocator's holds both used and free blocks.
+    /// The value of a page's `owner` label. Both malloc owners share one, since a page can hold used and free blocks.
     pub fn label(self) -> &'static str {
         if matches!(self, Self::MallocInUse | Self::MallocFree) { "malloc" } else { self.name() }
     }

@@ -13,7 +13,7 @@ pub struct Callsite {
     pub is_whole: bool,
 }
 
-/// Objects of one type that one callsite allocated within a moment.
+/// Objects of one type that one callsite allocated within a short time.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Allocations {
     /// The time of the first allocation.
@@ -30,14 +30,14 @@ pub struct Allocations {
     pub estimate: Estimate,
 }
 
-/// What some samples stand for.
+/// The allocations that a group of samples is estimated to represent.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Estimate {
     /// Bytes.
     pub bytes: f64,
     /// Objects, or 0 if the runtime does not give their size.
     pub objects: f64,
-    /// The samples.
+    /// The number of samples.
     pub samples: u32,
     /// The sampling variance of `bytes`.
     pub variance: f64,

@@ -8,9 +8,9 @@ pub use crate::managed::*;
 pub enum RuntimeFact {
     /// The runtime's name and version, such as `.NET 8.0.15`. A later one replaces an earlier one.
     Identified(String),
-    /// Code has a name.
+    /// Reports the name of a body of code.
     CodeLoaded(Code),
-    /// Code that has a name also has lines.
+    /// Reports the source lines of code that already has a name.
     CodeLines(CodeLines),
     /// A perf map or a jitdump has an entry.
     CodeUpdate(CodeUpdate),
@@ -23,7 +23,7 @@ pub enum RuntimeFact {
     },
     /// Whether every method that can run has been reported: true after a whole rundown, false after a gap.
     NamesComplete(bool),
-    /// From now on collections are reported, so that silence means that there are none.
+    /// Collections are reported from now on, so if none is reported, none has happened.
     CollectionsFollowed,
     /// A garbage collection ended.
     Collected(Collection),
@@ -33,7 +33,7 @@ pub enum RuntimeFact {
     Allocated(Box<Allocations>),
     /// The program raised an event.
     Raised(Box<RaisedEvent>),
-    /// The program wrote to its ring of spans and events, or is known not to have.
+    /// The result of reading the program's ring of spans and events, even if nothing was new.
     Spans(Box<crate::spans::RingUpdate>),
     /// A setting in force, such as `server GC` = `on`. An empty value takes an earlier one back.
     Setting(String, String),
@@ -51,7 +51,7 @@ pub enum RuntimeFact {
 }
 
 impl RuntimeFact {
-    /// About how many bytes it holds beside itself.
+    /// Estimates the bytes that it holds on the heap, in addition to its own size.
     pub fn weight(&self) -> usize {
         let field = |(key, value): &(String, Value)| {
             size_of::<(String, Value)>() + key.len() + if let Value::Text(text) = value { text.len() } else { 0 }
@@ -69,7 +69,7 @@ impl RuntimeFact {
                 let fields = event.fields.iter().map(field);
                 size_of_val(&**event) + names + 8 * event.callsite.stack.len() + fields.sum::<usize>()
             }
-            // A step with its share of a span and of a few short values.
+            // 128 bytes covers a step, with its share of a span and of a few short values.
             Self::Spans(update) => size_of_val(&**update) + 128 * update.steps.len(),
             Self::Identified(text) | Self::Warning(text) => text.len(),
             Self::Setting(key, value) => key.len() + value.len(),
@@ -152,7 +152,7 @@ impl Collection {
         self.sizes.iter().copied().fold(0, u64::saturating_add)
     }
 
-    /// The gaps within that.
+    /// The gaps that are included in [`Self::size`].
     pub fn gaps(&self) -> u64 {
         self.fragmentation.iter().copied().fold(0, u64::saturating_add)
     }

@@ -80,7 +80,7 @@ pub struct RingUpdate {
     pub addresses: AddrRange,
     /// In order of time.
     pub steps: Vec<Step>,
-    /// No step that bears on a sample up to this time is still to come.
+    /// All steps that affect samples up to this time have been delivered.
     pub complete_until: u64,
     /// The beginnings, ends and events that were missed since the last poll.
     pub lost: u64,

@@ -15,7 +15,7 @@ pub struct StackCopy<'a> {
     pub after_call: bool,
     /// The words that were copied, each run with its address. Unreadable pages are zero.
     pub runs: [(u64, &'a [u64]); 2],
-    /// What may be frame records between the two runs.
+    /// Possible frame records from the part of the stack between the two runs.
     pub links: &'a [FrameLink],
     /// The address that return probes put in place of a return address.
     pub trampoline: u64,

@@ -1,4 +1,4 @@
-//! Text that a managed runtime gives, and that the target therefore chooses.
+//! Limits and cleans text from a managed runtime, which the target controls and so cannot be trusted.
 
 /// Longer names are cut to this many bytes.
 pub const MAX_NAME: usize = 1024;

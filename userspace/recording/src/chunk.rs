@@ -5,7 +5,8 @@ use prost::Message;
 use crate::schema::{Definitions, End, Header, HeapSnapshot, Interval, Ledger, Process, Profile, Quality, Timeline};
 use crate::shape::{self, Shape};
 
-/// Goes up only for a change that an older reader would misread. New chunks and fields are not such a change.
+/// The format's version. It goes up only for a change that an older reader would misread, which new chunks and fields
+/// are not.
 pub const FORMAT_VERSION: u32 = 1;
 /// The number of events or definitions that are written per chunk. They stay far below a chunk's size limit.
 pub(crate) const BATCH: usize = 4096;

@@ -1,4 +1,5 @@
-//! Bounds on the stacks of a file. A report walks a stack for each of its rows, and spells out each name each time.
+//! Limits on the stacks in a file. They are needed because a report walks a whole stack, and writes out each of its
+//! names, for every row.
 
 use crate::schema::Frame;
 use crate::tables::Tables;

@@ -50,7 +50,8 @@ impl Recording {
         self.processes.values().any(|record| record.process.oom_killed)
     }
 
-    /// Reads up to the last whole chunk. Fails if the contents are out of all proportion.
+    /// Reads up to the last whole chunk. Fails if the contents would take far more memory than the file's size
+    /// justifies.
     pub fn read(input: impl Read) -> Result<Self, ReadError> {
         let mut reader = ChunkReader::new(input)?;
         let mut recording = match reader.next() {

@@ -1,4 +1,4 @@
-//! The messages in a recording. This is a promise: add fields, but never change or reuse a tag or a number.
+//! The messages in a recording. To keep files compatible, only add fields, and never change or reuse a tag or a number.
 //!
 //! Times are nanoseconds from the start of the recording. Modules, frames, stacks and label sets are numbered from 1 in
 //! the order of their definition, and 0 is none.
@@ -79,7 +79,7 @@ pub struct Process {
     /// Its name.
     #[prost(string, tag = "3")]
     pub comm: String,
-    /// Such as `.NET 8.0.15`, or nothing for a native program.
+    /// Its runtime, such as `.NET 8.0.15`, or nothing for a native program.
     #[prost(string, tag = "4")]
     pub runtime: String,
     /// Infrastructure labels of this process.

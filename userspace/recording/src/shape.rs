@@ -70,7 +70,8 @@ pub(crate) const PROFILE: Shape = &[
     (11, Varints(8)),
 ];
 
-/// The bytes that decoding adds to those of `message` itself, counted until they pass `limit`. `None` if it is malformed.
+/// Estimates how many bytes decoding takes beyond the size of `message`, and stops counting past `limit`. Returns
+/// `None` if the message is malformed.
 pub(crate) fn growth(mut message: &[u8], shape: Shape, limit: u64) -> Option<u64> {
     let mut total = 0;
     let mut seen = 0u32;
@@ -145,7 +146,7 @@ mod tests {
                             lists += 1;
                         }
                     }
-                    // Only a message refuses this byte, and takes a field.
+                    // The field is a nested message if it rejects the invalid byte 7 but accepts an unknown field.
                     let inner = [&path[..], &[tag]].concat();
                     if decode(&nested(&inner, &[7])).is_err() && decode(&nested(&inner, &nested(&[99], &[]))).is_ok() {
                         paths.push(inner);

@@ -2,9 +2,9 @@
 
 use crate::error::ReadError;
 
-/// The memory that each byte of the file may take on any machine. Real recordings need a small part of it.
+/// On any machine, the reader may allocate this many bytes for each byte of the file. Real recordings need far less.
 const USUAL_RATIO: u64 = 256;
-/// A file may take `EXTRA` more, and `EXTRA_RATIO` more for each of its bytes, up to half of the machine's memory. A
+/// On top of that it may allocate `EXTRA`, plus `EXTRA_RATIO` for each byte, up to half of the machine's memory. A
 /// flood of equal events really compresses that well.
 const EXTRA: u64 = 1 << 30;
 const EXTRA_RATIO: u64 = 16384;

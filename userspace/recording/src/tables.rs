@@ -39,9 +39,10 @@ impl Tables {
         Ok(())
     }
 
-    /// Replaces frames, once nothing more will be added. Each becomes a function, followed by those inlined into it.
+    /// Replaces each given frame with a list: a function, followed by those inlined into it. Call this only once
+    /// nothing more will be added.
     ///
-    /// Every stack keeps its number, so from then on a caller's may be higher than its callee's.
+    /// Every stack keeps its number, so afterwards a caller's number may be higher than its callee's.
     pub fn replace_frames(&mut self, replacements: impl IntoIterator<Item = (u32, Vec<Frame>)>) {
         let mut outer_ids = HashMap::new();
         for (id, mut frames) in replacements {

@@ -8,7 +8,8 @@ use crate::read::{ProcessRecord, Recording};
 use crate::schema::{End, Process, Quality, Timeline};
 
 impl Recording {
-    /// Writes all of it, with its numbers unchanged. One that was read only in part gets no `End`, and so stays marked.
+    /// Writes the whole recording, with its numbering unchanged. A recording that was read only in part gets no `End`
+    /// chunk, so that it still reads as incomplete.
     pub fn write_whole(&self, output: impl Write) -> io::Result<()> {
         let mut writer = Writer::new(output)?;
         let start = [Chunk::Header(self.header.clone())].into_iter();
@@ -21,7 +22,7 @@ impl Recording {
 }
 
 impl ProcessRecord {
-    /// All of it, under this id, in pieces that each fit a chunk.
+    /// Splits the record into chunks that are each within the size limit, with `process` as its id.
     pub fn chunks(&self, process: u32) -> impl Iterator<Item = Chunk> {
         let Timeline { events, collections, finalizer_runs, .. } = &self.timeline;
         let empty = move || Timeline { process, ..Timeline::default() };

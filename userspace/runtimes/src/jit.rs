@@ -1,6 +1,6 @@
 //! Reads the perf maps and jitdumps in which any runtime may list its code, and identifies runtimes by their files.
 //!
-//! Nothing is asked of the target. The module `find` decides when a file is believed.
+//! No request is sent to the target. The module `find` decides whether a file can be trusted.
 
 mod code_list;
 mod entry;
@@ -24,14 +24,15 @@ use identity::Identifier;
 use jitdump::Jitdump;
 use perf_map::PerfMap;
 
-/// How long a long file may hold up the attach, and the finish.
+/// How long reading a large file may delay the attach (`FIRST_READ`) and the finish (`LAST_READ`).
 const FIRST_READ: Duration = Duration::from_secs(2);
 const LAST_READ: Duration = Duration::from_millis(500);
-/// The other runtimes get their turn after this.
+/// The longest that one poll reads before the other runtimes' pollers get their turn.
 const SLICE: Duration = Duration::from_millis(20);
-/// After the first read, a file that grows without end gets one part in this many of a core.
+/// After the first read, reading takes at most 1/`REST_FACTOR` of a core, even if a file grows without end.
 const REST_FACTOR: u64 = 10;
-/// Samples at a reused address get no name between two reads of the file, so a file that has just grown is read often.
+/// The pause between reads of a file that has just grown. It is short because samples at a reused address get no name
+/// if they fall between two reads.
 const BUSY_TICK: Duration = Duration::from_millis(10);
 const QUIET_FLEET_TICK: Duration = Duration::from_secs(5);
 
@@ -108,7 +109,7 @@ impl JitPoller {
         if self.lists.iter().any(|list| list.is(found)) {
             return false;
         }
-        // The old file may still be written to, and then what it had said would go stale unseen.
+        // The oldest file is dropped, and its names are withdrawn, since later writes to it could replace them unseen.
         if self.lists.len() >= MAX_FILES {
             self.lists.remove(0).abandon(&self.target.queue);
         }
@@ -121,7 +122,7 @@ impl JitPoller {
         }
     }
 
-    /// Whether there is more to read.
+    /// Reads the files for at most `timeout`, and returns whether there is more to read.
     fn read(&mut self, timeout: Duration) -> bool {
         let queue = &self.target.queue;
         let deadline = Instant::now() + timeout;
@@ -153,7 +154,8 @@ impl JitPoller {
         }
     }
 
-    /// A runtime whose own poller gives names knows best, unless it is embedded in one that writes a perf map.
+    /// Whether this poller can stay idle because a runtime's own poller gives better names. That does not apply if the
+    /// runtime is embedded in another that writes a perf map.
     fn is_superseded(&self, is_named: bool) -> bool {
         is_named && !self.identifier.keeps_perf_map_open()
     }

@@ -26,24 +26,28 @@ pub use fuzz::fuzz;
 use mapped::{MappedRing, Refusal};
 use reader::Reader;
 
-/// Each copy of the library has one.
+/// The most rings that are read in one process. Each copy of the span library has its own ring.
 const MAX_RINGS: usize = 8;
 const BUSY_PAUSE: Duration = Duration::from_millis(20);
-/// For one of many processes. At 50,000 spans a second, a ring holds five times this.
+/// The pause between reads of an idle ring when many processes are recorded. At 50,000 spans a second, a ring takes
+/// five times this long to fill.
 const QUIET_PAUSE: Duration = Duration::from_millis(200);
-/// A flood of spans gets one part in this many of a processor.
+/// The reading thread pauses for this many times the CPU time that it has just used, so that a flood of spans takes
+/// only a small share of a processor.
 const PAUSE_PER_WORK: u64 = 8;
 
 pub(crate) struct SpanPoller {
     target: Target,
     /// The inodes of the rings that are read, or were refused.
     known: Vec<u64>,
-    /// A ring that is found later was made during the recording, so what it has missed is a loss.
+    /// Whether the next search is the first in a process that was already running. A ring that is found later was made
+    /// during the recording, so the changes that it has missed count as lost.
     is_first_look: bool,
     next_look: Instant,
-    /// The kernel side tells of a new ring, so the search is only for when that event is lost.
+    /// The time between searches for new rings. The kernel side reports each new ring, so searching matters only when
+    /// that event is lost.
     pause: Duration,
-    /// Dropping the sender ends the thread, after a last look.
+    /// The reading thread. Dropping the sender ends it, after one last read of each ring.
     thread: Option<(Sender<OpenRing>, JoinHandle<()>)>,
 }
 
@@ -92,7 +96,8 @@ impl SpanPoller {
         let reader = Reader::new(Clock::of(&self.target.process).lead(), !self.is_first_look);
         let number = NEXT_NUMBER.fetch_add(1, Ordering::Relaxed);
         let mut ring_reader = OpenRing { ring, reader, number, addresses: mapping.start..mapping.end };
-        // The first read is on this thread, so that the process is listened to by the time that memsampler says it is attached.
+        // The first read is on this thread, so that the process is already recording spans by the time that memsampler
+        // says it is attached.
         ring_reader.read(&self.target, false);
         if let Some((sender, _)) = &self.thread {
             let _ = sender.send(ring_reader);
@@ -131,10 +136,11 @@ struct OpenRing {
 }
 
 impl OpenRing {
-    /// Says whether anything has happened.
+    /// Reads the ring into the queue. Returns true if the ring had new steps, or was skipped because the queue had no
+    /// room.
     fn read(&mut self, target: &Target, is_last: bool) -> bool {
         self.reader.renew_lease(&self.ring, &now);
-        // Meanwhile the ring drops what it cannot hold, and the next look counts that.
+        // While the queue has no room, the ring drops what it cannot hold, and the next read counts that as lost.
         if !target.queue.can_take_spans() && !is_last && self.reader.has_looked() {
             return true;
         }
@@ -149,7 +155,8 @@ impl OpenRing {
     }
 }
 
-/// It has a thread of its own, since samples wait for it, and the other runtimes can wait long for the target.
+/// Reads the rings until the sender is dropped. This runs on its own thread, because samples wait for their spans, and
+/// the pollers of other runtimes can block on the target for a long time.
 fn run(target: &Target, new_rings: &Receiver<OpenRing>) {
     let quiet_pause = if target.options.is_one_of_many { QUIET_PAUSE } else { TICK };
     let mut rings = Vec::new();

@@ -14,10 +14,12 @@ use crate::machine::HugePages;
 
 /// How far below the top of its stack a `struct pthread` may begin. On arm64 the thread's own variables lie above it.
 const MAX_DEPTH: u64 = if cfg!(target_arch = "aarch64") { MAX_THREAD_VARIABLES } else { BLOCK };
-/// This bounds the search above all guards together. A program may have many guards that are no thread's.
+/// The most blocks that are searched above all guards together, since a program may have many guards that belong to no
+/// thread.
 const MAX_SEARCHED_BLOCKS: usize = 1 << 14;
 
-/// Every kernel that has such guards turns huge pages off for `MAP_STACK`, unless it has no huge pages at all.
+/// Whether the mapping may contain stacks with such guards. Every kernel that has these guards turns huge pages off for
+/// `MAP_STACK`, unless it has no huge pages at all.
 pub(crate) fn may_hold_stacks(mapping: &Mapping) -> bool {
     static HAS_HUGE_PAGES: LazyLock<bool> = LazyLock::new(|| HugePages::read().size > page_size());
     mapping.is_anonymous() && mapping.writable && (mapping.usage.no_huge_pages || !*HAS_HUGE_PAGES)
@@ -34,7 +36,7 @@ pub(crate) fn find(
     let mut budget = MAX_SEARCHED_BLOCKS;
     for mapping in mappings.iter().filter(|mapping| may_hold_stacks(mapping)) {
         add_row(memory, mapping.start..mapping.end, &mut stacks);
-        // Other memory ends a row of stacks, and only a guard shows that there is another row below.
+        // `add_row` stops at memory that is not a stack. Further rows of stacks below that are found by their guards.
         let first = guards.partition_point(|guard| guard.start < mapping.start);
         let last = guards.partition_point(|guard| guard.start < mapping.end);
         let mut limit = mapping.end;
@@ -78,7 +80,8 @@ fn above_guard(
     blocks.take(*budget).inspect(|_| *budget -= 1).find_map(|block| described_in(memory, block, fits))
 }
 
-/// The stack whose start and size are in this block. A runtime may keep its own copy without the guard, so the largest wins.
+/// Finds the stack whose start and size are stored in this block. A runtime may store its own bounds without the guard,
+/// so the largest range wins.
 fn described_in(memory: &ResidentMemory<'_>, block: u64, fits: impl Fn(&AddrRange) -> bool) -> Option<AddrRange> {
     let words = memory.words::<{ BLOCK as usize / 8 }>(block)?;
     let described = words.windows(2).filter_map(|pair| Some(pair[0]..pair[0].checked_add(pair[1])?));

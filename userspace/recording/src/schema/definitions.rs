@@ -14,10 +14,10 @@ pub struct Definitions {
     /// The next frames.
     #[prost(message, repeated, tag = "2")]
     pub frames: Vec<Frame>,
-    /// The next stacks: each is an earlier stack...
+    /// The next stacks, each as the number of an earlier stack that it extends by one frame.
     #[prost(uint32, repeated, tag = "3")]
     pub stack_callers: Vec<u32>,
-    /// ...with one more frame at its leaf.
+    /// The leaf frame that each of those stacks adds, in the order of `stack_callers`.
     #[prost(uint32, repeated, tag = "4")]
     pub stack_frames: Vec<u32>,
     /// The next sets of sample labels.
@@ -91,7 +91,7 @@ pub struct Renamed {
 /// The labels of a sample, which never mix with infrastructure labels.
 #[derive(Clone, PartialEq, Eq, Hash, Message)]
 pub struct LabelSet {
-    /// In their original order.
+    /// The labels, in their original order.
     #[prost(message, repeated, tag = "1")]
     pub labels: Vec<Label>,
 }

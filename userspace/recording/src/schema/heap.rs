@@ -19,7 +19,7 @@ pub struct HeapSnapshot {
     /// Whether any of it was lost.
     #[prost(bool, tag = "4")]
     pub incomplete: bool,
-    /// How long the collections took in which the heap was walked, or 0 if that is not known.
+    /// The total duration of the collections in which the heap was walked, or 0 if that is not known.
     #[prost(uint64, tag = "5")]
     pub pause: u64,
     /// The numbers of those collections, as in [`super::Collection::index`].

@@ -2,7 +2,7 @@
 
 use prost::Message;
 
-/// A pprof file's samples as they came, since the metrics hold neither every sample type nor every value.
+/// A pprof file's original samples. They are kept because the metrics cannot represent every sample type or value.
 #[derive(Clone, PartialEq, Message)]
 pub struct Profile {
     /// The process.
@@ -11,13 +11,13 @@ pub struct Profile {
     /// What each sample's values mean.
     #[prost(message, repeated, tag = "2")]
     pub sample_types: Vec<SampleType>,
-    /// The name of the one to show first, or nothing for the last.
+    /// The name of the sample type to show first. If it is empty, the last type is shown.
     #[prost(string, tag = "3")]
     pub default_sample_type: String,
     /// What was counted between samples.
     #[prost(message, optional, tag = "4")]
     pub period_type: Option<SampleType>,
-    /// How much of it.
+    /// How much of `period_type` lies between two samples.
     #[prost(int64, tag = "5")]
     pub period: i64,
     /// The file's comments.
@@ -26,7 +26,7 @@ pub struct Profile {
     /// The frames that pprof should hide, as a regular expression.
     #[prost(string, tag = "7")]
     pub drop_frames: String,
-    /// The exceptions to that.
+    /// The frames that pprof should keep even if they match `drop_frames`.
     #[prost(string, tag = "8")]
     pub keep_frames: String,
     /// Each sample's stack.
@@ -43,7 +43,7 @@ pub struct Profile {
     pub default_metric: Option<i32>,
 }
 
-/// Such as `inuse_space` in `bytes`.
+/// The meaning of a sample value, such as `inuse_space` in `bytes`.
 #[derive(Clone, PartialEq, Message)]
 pub struct SampleType {
     /// What is measured.

@@ -2,7 +2,7 @@
 
 use prost::Message;
 
-/// How far one process's numbers can be trusted. The counts are totals, so a later one replaces it.
+/// How far one process's numbers can be trusted. The counts are totals, so a later message replaces an earlier one.
 #[derive(Clone, PartialEq, Message)]
 pub struct Quality {
     /// The process.
@@ -53,7 +53,7 @@ pub struct Quality {
     /// The program's spans that were seen.
     #[prost(uint64, tag = "16")]
     pub spans: u64,
-    /// Those that gave samples their labels, but came too fast to be kept in the timeline.
+    /// The spans that gave samples their labels, but came too fast to be kept in the timeline.
     #[prost(uint64, tag = "17")]
     pub unstored_spans: u64,
     /// Beginnings, ends and events that the program's ring dropped.
@@ -68,7 +68,7 @@ pub struct Quality {
     /// Nanoseconds for which the budget kept the hooks on mapping calls off.
     #[prost(uint64, tag = "21")]
     pub mappings_unwatched: u64,
-    /// The same for page faults.
+    /// Nanoseconds for which the budget kept the hooks on page faults off.
     #[prost(uint64, tag = "22")]
     pub faults_unwatched: u64,
     /// The children that it had at the attach, which were not followed.

@@ -30,7 +30,7 @@ pub(super) fn has_level(metric: i32) -> bool {
 
 /// Where one window ends and the next begins. The default is the start.
 ///
-/// It counts chunks as well as time, so that one which comes late is still in exactly one window.
+/// A mark counts chunks as well as time, so that a chunk which arrives late is still in exactly one window.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Mark {
     /// Nanoseconds from the start of the whole recording.
@@ -143,7 +143,7 @@ impl History {
         &self.process
     }
 
-    /// The end of all that has come so far, or the whole second before `time` if that is later.
+    /// Returns a mark after everything that has been added. Its time is at least `time`, rounded down to a second.
     pub fn mark(&mut self, time: u64) -> Mark {
         self.end.time = self.end.time.max(time / SECOND * SECOND);
         self.sealed = self.end.steps;
@@ -192,7 +192,7 @@ impl History {
         }
         self.start.time = self.start.time.max(oldest);
 
-        // A window opens with the last ledger before it.
+        // Keep the last ledger before the start, because a window begins with it.
         let before = self.ledgers.partition_point(|ledger| ledger.time <= self.start.time);
         self.ledgers.drain(..before.saturating_sub(1));
         let recent = self.ledgers.partition_point(|ledger| ledger.time + RECENT <= needed.time);

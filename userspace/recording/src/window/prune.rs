@@ -6,14 +6,14 @@ use crate::read::ProcessRecord;
 use crate::schema::{Definitions, Frame, LabelSet};
 use crate::tables::Tables;
 
-/// Copies what is referred to, under new numbers.
+/// Copies the table entries that a recording refers to, and renumbers them.
 pub(super) struct Pruner<'a> {
     old: &'a Tables,
     pub(super) definitions: Definitions,
     modules: HashMap<u32, u32>,
     frames: HashMap<u32, u32>,
     stacks: HashMap<u32, u32>,
-    /// By the new caller and the old frame.
+    /// The new stacks, by the new number of their caller and the old number of their leaf frame.
     nodes: HashMap<(u32, u32), u32>,
     label_sets: HashMap<u32, u32>,
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::schema::{Changes, Interval};
 
-/// A metric, a stack, its labels and a birth.
+/// The key of a row: its metric, stack, label set and birth time (see `Changes::born`).
 type Charge = (i32, u32, u32, u32);
 /// The value, thousandths of objects and samples, and the variance.
 type Amount = ([i64; 3], f64);
@@ -18,7 +18,7 @@ pub(super) fn rows(changes: &Changes) -> usize {
 pub struct Sums(BTreeMap<Charge, Amount>);
 
 impl Sums {
-    /// Adds each row, under the birth that `birth` makes of its own.
+    /// Adds each row, after mapping its birth time with `birth`.
     pub fn add(&mut self, changes: &Changes, birth: impl Fn(u32) -> u32) {
         for row in 0..rows(changes) {
             let key = |column: &[u32]| column.get(row).copied().unwrap_or(0);
@@ -28,7 +28,7 @@ impl Sums {
                 *sum = sum.saturating_add(column.get(row).copied().unwrap_or(0));
             }
             *variance += changes.variances.get(row).unwrap_or(&0.0);
-            // Without samples, what is left of a variance is rounding.
+            // Once all counts are zero, any remaining variance is rounding error.
             if *counts == [0; 3] {
                 self.0.remove(&charge);
             }

@@ -76,7 +76,7 @@ pub(super) const ADVICE: Advice = Advice {
 
 const GC: GcAdvice = GcAdvice {
     collect_sooner: "DOTNET_GCConserveMemory=5",
-    // The same digits mean different sizes in the two places.
+    // The environment variable is hexadecimal and the JSON setting is decimal, so the advice gives both values.
     hard_limit: "For {size}, set DOTNET_GCHeapHardLimit={hex}, which is hexadecimal, or \
                  System.GC.HeapHardLimit={bytes} in runtimeconfig.json.",
     large_gaps: "Rent large arrays from ArrayPool, or set DOTNET_GCConserveMemory=5. \
@@ -99,7 +99,8 @@ const GC: GcAdvice = GcAdvice {
                         object. Until the thread goes on, only a restart frees the memory.",
 };
 
-/// On 80 GB and more, the GC leaves less memory free the more processors there are.
+/// The memory load, in percent, that the GC considers high by default. With 80 GB or more, it rises with the number of
+/// processors.
 fn default_high_load(memory: u64, processors: u32) -> u64 {
     if memory >= 80 << 30 { 100 - (3 + 47 / u64::from(processors.max(1))).min(10) } else { 90 }
 }

@@ -30,10 +30,10 @@ const EVERY_KEYWORDS: u64 = 0x20_0000 | 0x200_0000 | 0x8_0000 | 0x100_0000;
 /// The mean distance between samples, in bytes.
 const SAMPLE_DISTANCE: f64 = 102_400.0;
 const LARGE_OBJECT: u64 = 85_000;
-/// Equal callsites are summed for this long, or until there are this many.
+/// Allocations with the same callsite, type and heap are summed for this long, or until there are `MAX_HELD` sums.
 const MAX_HELD_TIME: u64 = 100 * MILLISECOND;
-/// A sum gets a span's labels only if all of it lies in that span. So in a process with spans, samples are not summed at
-/// all, and the far denser stream of every object is summed only for this long.
+/// A sum gets a span's labels only if all of it lies in that span. So in a process with spans, samples are not summed
+/// at all, and the far denser stream of every object is summed only for this long.
 const MAX_HELD_AMID_SPANS: u64 = MILLISECOND / 5;
 const MAX_HELD: usize = 4096;
 const MAX_TYPE_NAMES: usize = 1 << 14;
@@ -53,7 +53,8 @@ impl AllocationDetail {
     }
 }
 
-/// A stream may hold several kinds of event, each of which accounts for all allocations. Later ones are better.
+/// A stream may hold several kinds of allocation event, each of which accounts for all allocations, so only one kind is
+/// used. Later variants are more accurate, and take precedence.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum EventKind {
     Ticks,
@@ -69,12 +70,13 @@ pub(super) struct LiveAllocations {
     event_kind: EventKind,
     types: Types,
     type_names: FxHashMap<String, Arc<str>>,
-    /// The sums that are not yet reported, each after the times of its earliest and its latest event.
+    /// The sums that are not yet reported, each with the times of its earliest and its latest event.
     held: FxHashMap<Key, (u64, u64, Estimate)>,
     held_until: u64,
 }
 
-/// A tick comes with the object that passes the next 100 KB, and stands for all bytes since the last one.
+/// Estimates allocations from a tick. The runtime sends one for the object that crosses each 100 KB of allocation, and
+/// it stands for all bytes since the previous tick.
 fn of_tick(bytes: u64, size: Option<u64>) -> Estimate {
     let bytes = bytes as f64;
     let size = size.filter(|&size| size > 0).map(|size| size as f64);
@@ -82,7 +84,8 @@ fn of_tick(bytes: u64, size: Option<u64>) -> Estimate {
     Estimate { bytes, objects: size.map_or(0.0, |size| bytes / size), samples: 1, variance }
 }
 
-/// Each byte has the same chance, so an object is divided by the chance that one of its bytes is chosen.
+/// Estimates allocations from a sampled object. Each byte is equally likely to be sampled, so the object's size is
+/// divided by the probability that at least one of its bytes is chosen.
 fn of_sample(size: u64) -> Estimate {
     let size = size.max(1) as f64;
     let chance = -(size * (-1.0 / SAMPLE_DISTANCE).ln_1p()).exp_m1();

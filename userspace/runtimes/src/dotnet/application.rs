@@ -1,4 +1,4 @@
-//! Every `dotnet Shop.dll` is called dotnet, and people know it as Shop.
+//! Names a process after its assembly. `dotnet Shop.dll` runs under the name `dotnet`, but users know it as Shop.
 
 const HOST: &str = "dotnet";
 

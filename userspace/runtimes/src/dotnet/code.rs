@@ -1,4 +1,4 @@
-//! The live session that names code as it comes and goes.
+//! The live session that reports the names of methods as they are loaded and unloaded.
 
 mod assembly;
 pub(super) mod change;
@@ -28,7 +28,8 @@ const JIT_KEYWORD: u64 = 0x10;
 const READY_TO_RUN_KEYWORD: u64 = 0x20_0000_0000;
 pub(super) const IL_MAP_KEYWORD: u64 = 0x2_0000;
 
-/// Events that wait to be put in order are bounded in number, which is not enough for the largest IL maps.
+/// `TimeOrder` limits only the number of waiting events, which does not bound their memory when IL maps are large. So
+/// events over this size are also limited to `MAX_LARGE_BYTES` in total.
 const LARGE_EVENT: usize = 4096;
 const MAX_LARGE_BYTES: usize = 32 << 20;
 const MAX_CHANGES_DURING_RUNDOWN: usize = 1 << 19;
@@ -57,7 +58,7 @@ pub(super) struct CodeReporter {
 }
 
 struct State {
-    /// Until the rundown is over, the addresses about which the live session has newer knowledge.
+    /// The addresses at which the live session has newer information than the rundown. `None` once the rundown is over.
     changed: Option<HashSet<u64>>,
     dynamic_modules: HashSet<u64>,
 }
@@ -78,13 +79,14 @@ impl CodeReporter {
         Self { queue, state: Mutex::new(state), lines: None }
     }
 
-    /// Also finds lines, if there is a process in whose files to look for PDBs.
+    /// Enables source lines if `process` is given. The PDBs are looked for in that process's file system.
     pub fn with_lines(self, process: Option<Arc<Process>>) -> Self {
         let expects_rundown = lock(&self.state).changed.is_some();
         Self { lines: process.map(|process| Lines::new(process, expects_rundown)), ..self }
     }
 
-    /// Reads the target's files, so no stream's thread may call it.
+    /// Reports the source lines that are ready. This reads the target's files and may block, so a thread that drains a
+    /// stream must not call it.
     pub fn report_lines(&self) {
         self.update_lines(|lines| lines.report(&self.queue));
     }
@@ -131,7 +133,7 @@ impl CodeReporter {
             Change::Unloaded(Method { code, .. }) => {
                 let time = code.time;
                 let start = code.start;
-                // The rundown will not name it now, and earlier samples may need the name.
+                // The rundown will no longer name this method, so report its name here for the sake of earlier samples.
                 if self.note(&mut state, start) {
                     self.queue.push(RuntimeFact::CodeLoaded(Code { time: 0, ..code }));
                 }
@@ -152,7 +154,8 @@ impl CodeReporter {
         self.queue.add_gap();
     }
 
-    /// Whether a rundown is under way and this is the first change at the address.
+    /// Records a change at `start`. Returns whether a rundown is under way and this is the first change at that
+    /// address.
     fn note(&self, state: &mut State, start: u64) -> bool {
         let Some(changed) = &mut state.changed else { return false };
         if changed.len() == MAX_CHANGES_DURING_RUNDOWN {

@@ -17,14 +17,15 @@ pub(super) const PROCESS_INFO_3: Command = Command(4, 8);
 const NETTRACE_FORMAT: u32 = 1;
 const STREAMING_SESSION: u32 = 0;
 
-/// For a session whose thread holds no lock while it waits, so that only the process's exit can be delayed.
+/// The write timeout of live sessions. Their threads in the target hold no lock while they wait to write, so the wait
+/// can delay only the process's exit.
 pub(super) const LIVE_WRITE_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub(super) struct Provider<'a> {
     pub name: &'a str,
     pub keywords: u64,
     pub level: u32,
-    /// The only events wanted, or none for all. Runtimes before .NET 10 send the others too.
+    /// The ids of the wanted events, or empty for all. Runtimes before .NET 10 ignore this filter.
     pub events: &'static [u32],
 }
 
@@ -40,7 +41,7 @@ pub(super) struct Tracing<'a> {
     pub write_timeout: Duration,
 }
 
-/// Such as `8.0.15`. Empty before .NET 6.
+/// Asks for the runtime's version, such as `8.0.15`. It is empty before .NET 6.
 pub(super) fn runtime_version(client: &Client) -> Result<String, Error> {
     match first_known([PROCESS_INFO_3, PROCESS_INFO_2], |command| version_in(command, &client.request(command, &[])?)) {
         Err(Error::Refused(UNKNOWN_COMMAND)) => Ok(String::new()),

@@ -14,7 +14,7 @@ use crate::api::poller::{SHORT_TICK, Target};
 
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
 
-/// Why there is no link. Each reads as a cause and its remedy.
+/// Why memsampler has no link to the runtime. Each message gives a cause and its remedy.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum LinkError {
     #[error("diagnostics are disabled; restart the process without DOTNET_{0}=0")]
@@ -71,7 +71,7 @@ pub(super) fn find_runtime(target: &Target) -> Result<(Client, String), LinkErro
     let mut cause =
         switches.find(|name| environment.number(name) == Some(0)).map_or(LinkError::NoSocket, LinkError::Disabled);
     for client in locate::clients(&target.process, &target.connections, true) {
-        // Commands would pile up, and all run when it continues.
+        // Commands sent to a stopped process would pile up, and all run when it continues.
         if target.process.status().is_ok_and(|status| status.stopped) {
             return Err(LinkError::Stopped);
         }

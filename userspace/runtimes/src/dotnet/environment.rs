@@ -4,7 +4,7 @@ use crate::api::environment::Environment;
 
 /// The runtime's settings, which its documentation calls knobs.
 pub(super) trait Knobs {
-    /// A setting under either of its prefixes.
+    /// Looks up a setting under the prefix `DOTNET_`, and then under `COMPlus_`.
     fn knob(&self, name: &str) -> Option<&str>;
 
     /// Numbers in the environment are hexadecimal, with or without `0x`.

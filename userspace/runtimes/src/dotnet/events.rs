@@ -16,7 +16,7 @@ use crate::api::queue::Queue;
 use crate::dotnet::nettrace::{Event, Layout, Metadata};
 
 pub(super) const BUFFER_MEGABYTES: u32 = 32;
-/// Every session has this one's events, unasked.
+/// The runtime adds this provider's events to every session, without being asked.
 pub(super) const SESSION_PROVIDER: &str = "Microsoft-DotNETCore-EventPipe";
 /// These make the runtime collect and walk its heap, at the start and end of every session of any tool.
 const HEAP_WALK_KEYWORDS: u64 = 0x10_0000 | 0x80_0000;
@@ -34,7 +34,7 @@ impl FromStr for EventSource {
         let name = name.ok_or("write PROVIDER[:KEYWORDS[:LEVEL]], such as Shop-Orders:0x4:verbose")?;
         let keywords = match keywords {
             None | Some("*") => u64::MAX,
-            // As in dotnet-trace, they are hexadecimal with or without a prefix.
+            // As in dotnet-trace, keywords are hexadecimal with or without a prefix.
             Some(digits) => u64::from_str_radix(digits.trim_start_matches("0x").trim_start_matches("0X"), 16)
                 .map_err(|_| "write the keywords in hexadecimal, such as 0x4, or * for all")?,
         };
@@ -71,14 +71,16 @@ impl LiveEvents {
         Self { queue, layouts: FxHashMap::default() }
     }
 
-    /// The reader bounds the descriptions, in number and in bytes, and so their layouts.
+    /// Decodes the payload with a cached layout. The cache needs no limit of its own, because the reader limits the
+    /// number and size of the schemas.
     fn decode(&mut self, event: &Event) -> Vec<(String, Value)> {
         let layout = self.layouts.entry(event.type_number).or_insert_with(|| Layout::of(event.metadata));
         layout.decode(event.payload)
     }
 }
 
-/// Most of the runtime's own events have neither a name nor a description. This is the one that people ask for.
+/// Decodes the runtime's event for a thrown exception. Most of the runtime's own events carry neither a name nor a
+/// schema, so this one, which users ask for, has its own decoder.
 fn exception(event: &Event) -> Option<(String, Vec<(String, Value)>)> {
     if event.metadata.event_id != EXCEPTION_THROWN || event.metadata.provider != RUNTIME_PROVIDER {
         return None;

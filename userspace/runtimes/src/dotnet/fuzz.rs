@@ -1,4 +1,4 @@
-//! Entries for the fuzzer. Each runs on memory alone.
+//! Entry points for the fuzzer. Each works on bytes in memory, and needs no process.
 
 use super::commands::{PROCESS_INFO_2, PROCESS_INFO_3, version_in};
 use super::heap::Collector;

@@ -14,7 +14,8 @@ use crate::dotnet::nettrace::Event;
 use events::GcEvent;
 use timeline::Timeline;
 
-/// This cannot share the session for names, at whose level the GC would send an event for every 100 KB allocated.
+/// The GC has its own session. At the verbose level that the session for names needs, the GC would send an event for
+/// every 100 KB allocated.
 pub(super) const TRACING: Tracing = Tracing {
     providers: &[Provider { name: RUNTIME_PROVIDER, keywords: GC_KEYWORD, level: 4, events: events::IDS }],
     stacks: false,

@@ -1,7 +1,7 @@
 //! Snapshots and dumps of the managed heap. The manual says what they do to the target.
 //!
-//! A [`Collector`] makes a snapshot of the events of a heap walk, wherever they come from. The module `remote` has a
-//! live runtime send them.
+//! A [`Collector`] builds a snapshot from the events of a heap walk, whether they come from a trace or a live process.
+//! The module `remote` makes a live runtime send them.
 
 mod collector;
 mod declarations;

@@ -12,7 +12,7 @@ pub(super) struct Identity {
     version: Option<String>,
     /// Read once, and kept in case the rundown ends after the process has.
     settings: Option<Settings>,
-    /// What the consumer has been told.
+    /// The settings that have been reported so far.
     listed: Vec<(&'static str, String)>,
 }
 
@@ -29,7 +29,7 @@ impl Identity {
         }
     }
 
-    /// 0 if unknown.
+    /// The runtime's major version, or 0 if it is unknown.
     pub fn major_version(&self) -> u32 {
         self.version.as_deref().map_or(0, major_version)
     }
@@ -51,12 +51,12 @@ impl Identity {
     }
 }
 
-/// Such as `.NET 8.0.15`.
+/// Formats the runtime's name, such as `.NET 8.0.15`.
 pub(super) fn name(version: &str) -> String {
     format!(".NET {version}").trim_end().to_owned()
 }
 
-/// 0 if unknown.
+/// Parses the major version, or returns 0 if there is none.
 pub(super) fn major_version(version: &str) -> u32 {
     version.split('.').next().and_then(|major| major.parse().ok()).unwrap_or(0)
 }

@@ -32,7 +32,7 @@ pub(super) const UNKNOWN_COMMAND: u32 = 0x8013_1385;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Command(pub u8, pub u8);
 
-/// Each reads as the end of "the diagnostics socket ...".
+/// Why a command failed. Each message completes the sentence "the diagnostics socket ...".
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
     #[error("does not answer")]
@@ -75,7 +75,8 @@ pub(crate) struct Client {
     process: Process,
     connections: Arc<Connections>,
     timeout: Duration,
-    /// The number that the runtime's end of the last connection had. The next one usually gets the same.
+    /// The target's descriptor number for its end of the last connection. The next connection usually gets the same
+    /// one.
     last_descriptor: Arc<AtomicI32>,
 }
 
@@ -130,16 +131,16 @@ impl Client {
         read_reply(|size| connection.read_by(size, deadline))
     }
 
-    /// Waits until the runtime has accepted `connection`, and gives a copy of its descriptor for that.
+    /// Waits until the runtime has accepted `connection`, and returns a duplicate of the runtime's end of it.
     fn peer_socket_of(&self, connection: &Connection) -> Result<OwnedFd, Error> {
         const SHORTEST_PAUSE: Duration = Duration::from_micros(200);
         const LONGEST_PAUSE: Duration = Duration::from_millis(100);
-        // The kernel makes up a unique name, by which the other end can be told from all others.
+        // Autobind gives our end a unique name. The runtime's end is then the only socket whose peer has that name.
         rustix::net::bind(&connection.socket, &SocketAddrUnix::new_unnamed()).map_err(io::Error::from)?;
         let name = rustix::net::getsockname(&connection.socket).map_err(io::Error::from)?;
         let start = Instant::now();
         loop {
-            // Nothing comes before a command, so only the end of the connection cuts this wait short.
+            // The runtime sends nothing before it gets a command, so the socket is readable only if it was closed.
             if connection.wait_for_data((start.elapsed() / 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)) {
                 return Err(Error::Io(io::ErrorKind::UnexpectedEof.into()));
             }
@@ -169,7 +170,7 @@ impl Client {
     }
 }
 
-/// Any message fits the empty buffer of a new socket.
+/// Writes a message without blocking, since any message fits into the empty buffer of a new socket.
 fn write(socket: &UnixStream, message: &[u8]) -> io::Result<()> {
     let sent = rustix::net::send(socket, message, SendFlags::DONTWAIT | SendFlags::NOSIGNAL)?;
     if sent == message.len() { Ok(()) } else { Err(io::ErrorKind::WriteZero.into()) }
@@ -181,7 +182,8 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    /// What follows the reply. It may rightly be silent for ever, so only closing the connection ends a read.
+    /// The stream that follows the reply. It may be idle indefinitely, so reads have no timeout, and only closing the
+    /// connection interrupts one.
     pub fn stream(&self) -> &UnixStream {
         &self.socket
     }
@@ -219,7 +221,7 @@ impl Connection {
     }
 }
 
-/// The payload of a reply. `read` gives the next so many bytes.
+/// Reads a reply and returns its payload. `read(n)` must return the next `n` bytes.
 pub(super) fn read_reply(mut read: impl FnMut(usize) -> Result<Vec<u8>, Error>) -> Result<Vec<u8>, Error> {
     match parse_header(&read(HEADER_SIZE)?).ok_or(Error::Garbled)? {
         (REPLY_OK, size) => read(size),

@@ -32,7 +32,7 @@ pub(super) struct Link {
 }
 
 impl Link {
-    /// What the live sessions may take in the target, or why they must not start.
+    /// Plans how much memory the live sessions may take in the target, or says why they must not start.
     pub fn plan_memory(target: &Target) -> Result<MemoryPlan, String> {
         let options = &target.options;
         let sessions = [options.names, options.collections, options.allocations.is_some(), !options.events.is_empty()];
@@ -48,7 +48,8 @@ impl Link {
         mut memory_plan: MemoryPlan,
     ) -> Result<Self, ipc::Error> {
         let Target { process, options, queue, .. } = target;
-        // IL maps cost the target. A program that was launched has not loaded its assemblies yet.
+        // IL maps are costly for the target, so they are requested only if it has PDBs. A program that was just
+        // launched has not loaded its assemblies yet, so it is assumed to have some.
         let has_lines = options.names && (options.launched || code::any_has_pdb(process));
         let estimate = options.names.then(|| choose_rundown(target, major_version, has_lines, &memory_plan)).flatten();
         memory_plan.reserve(estimate.map_or(0, |estimate| estimate.memory()));
@@ -64,7 +65,8 @@ impl Link {
         if options.collections {
             link.start(gc::TRACING, LiveCollections::new(Arc::clone(queue)))?;
         }
-        // Each has a session of its own, so that its flood loses no names and no collections.
+        // Allocations and user events each get their own session, so that a flood of them loses no names or
+        // collections.
         if let Some(detail) = options.allocations {
             let providers = [detail.provider(major_version)];
             link.start(with_stacks(&providers, detail.buffer_megabytes()), LiveAllocations::new(Arc::clone(queue)))?;
@@ -112,7 +114,7 @@ impl Link {
         errors.find(|error| !is_hang_up(error)).map(ToString::to_string)
     }
 
-    /// Moves the rundown on, and gives the GC's settings once it has brought them.
+    /// Advances the rundown, and returns the GC's settings once the rundown has delivered them.
     pub fn advance(&mut self) -> Option<Reported> {
         self.reporter.report_lines();
         self.rundown.advance(&|| is_broken(&self.live))
@@ -138,7 +140,8 @@ impl Drop for Link {
     }
 }
 
-/// The rundown to ask for, if any. A warning says what the user goes without, or what `--rundown on` is about to cost.
+/// Chooses the rundown to ask for, if any. Warns about the names or lines that will be missing, or about what
+/// `--rundown on` is going to cost.
 fn choose_rundown(target: &Target, major_version: u32, wants_lines: bool, plan: &MemoryPlan) -> Option<Estimate> {
     const MISSING: &str = ".NET methods compiled before the attach have no";
     let policy = target.options.rundown;

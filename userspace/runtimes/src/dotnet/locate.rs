@@ -26,10 +26,12 @@ pub(super) const DIAGNOSTICS_THREAD: &str = ".NET EventPipe";
 const MAX_SOCKET_PATH: usize = 107;
 const MAX_DIRECTORY_ENTRIES: usize = 100_000;
 const MAX_OTHER_KEYS: usize = 8;
-/// The threads of interest are the oldest: the finalizer's, after one for each of up to 1,024 heaps.
+/// The most threads whose names are read. Only the oldest matter: the finalizer thread is started after one GC thread
+/// for each of up to 1,024 heaps.
 const MAX_THREADS: usize = 1100;
 
-/// A client for each socket that may be the target's. A socket file alone proves nothing: it outlives a kill, and an exec.
+/// Makes a client for each socket that may be the target's. A socket file alone proves nothing, because it outlives a
+/// kill and an exec.
 pub(super) fn clients(
     process: &Process,
     connections: &Arc<Connections>,
@@ -46,8 +48,8 @@ pub(super) fn listening(process: &Process, connections: &Arc<Connections>, is_th
 
 /// `O_PATH` descriptors of the sockets that may be the target's, the likeliest first. Only a connection can tell.
 ///
-/// The name holds the start time as the target saw it, which differs in a time namespace or without `/proc`.
-/// Finding those takes a listing of the directory, hence `is_thorough`.
+/// A socket's name contains the process's start time as the target saw it, which differs from ours in a time namespace
+/// or without `/proc`. Finding such sockets means listing the directory, which is done only if `is_thorough` is set.
 fn sockets(process: &Process, environment: &Environment, is_thorough: bool) -> Vec<OwnedFd> {
     let (Ok(status), Ok(key)) = (process.status(), process.start_ticks()) else { return Vec::new() };
     let directory = Path::new(environment.variable("TMPDIR").unwrap_or("/tmp"));
@@ -68,8 +70,8 @@ fn cut_to_fit(path: &Path) -> PathBuf {
     OsStr::from_bytes(&bytes[..bytes.len().min(MAX_SOCKET_PATH)]).into()
 }
 
-/// The start times in the names of the sockets, newest first, since a container that keeps restarting leaves many sockets
-/// of pid 1 behind.
+/// Lists the start times in the names of the sockets. The newest come first, since a container that keeps restarting
+/// leaves many sockets of pid 1 behind.
 fn listed_keys(process: &Process, directory: &Path, prefix: &str) -> Vec<u64> {
     let Ok(directory) = process.resolve(directory) else { return Vec::new() };
     let Ok(entries) = std::fs::read_dir(fd_path(&directory)) else { return Vec::new() };

@@ -1,4 +1,5 @@
-//! How much of the target's memory the sessions may take. Missing names are better than a target that is killed for them.
+//! Limits how much of the target's memory the sessions may take. It is better to miss names than to get the target
+//! killed.
 
 use memsampler_facts::units::{plural, size};
 use memsampler_process::{Headroom, Process};
@@ -21,7 +22,7 @@ pub(super) struct MemoryPlan {
 }
 
 impl MemoryPlan {
-    /// Gives the reason if not even the smallest buffers fit, unless the user has insisted.
+    /// Fails with the reason if the sessions' threads or even their smallest buffers do not fit, unless `is_forced`.
     pub fn new(process: &Process, live_sessions: u64, is_forced: bool) -> Result<Self, String> {
         // The rundown's session has a thread too.
         let threads = live_sessions + 1;

@@ -1,6 +1,7 @@
 //! A stand-in for a .NET 8 runtime, for tests.
 //!
-//! The peer of its socket must be the target, so it is a process: the test binary, run again with [`ROLE`] set.
+//! The peer of the socket must be the target, so the mock is a separate process: the test binary, run again with
+//! [`ROLE`] set.
 
 use std::io::{BufRead, BufReader, Lines, Read, Write};
 use std::os::fd::AsRawFd;
@@ -19,7 +20,7 @@ use super::rundown::listing;
 use crate::dotnet::nettrace::writer::{TestEvent, Writer, longs, utf16, words};
 
 const ROLE: &str = "MEMSAMPLER_MOCK_RUNTIME";
-/// More than the queue holds.
+/// The number of events that the role "flood" sends, which is more than the queue holds.
 pub(super) const FLOOD: u64 = 40_000;
 
 pub(super) struct Mock {
@@ -30,7 +31,8 @@ pub(super) struct Mock {
 }
 
 impl Mock {
-    /// The child runs the calling test, and takes over at this call.
+    /// Starts the mock as a child process. The child runs the calling test again, and becomes the mock when it reaches
+    /// this call.
     pub fn start(role: &str, temporary_directory: &str) -> Self {
         if let Ok(role) = std::env::var(ROLE) {
             let runtime = std::thread::Builder::new().name(".NET Finalizer".into());

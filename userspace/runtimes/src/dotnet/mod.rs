@@ -50,7 +50,7 @@ const NATIVE_AOT: &str = ".NET NativeAOT";
 pub(crate) static RUNTIME: Runtime = Runtime {
     detection: Detection {
         label: Some("dotnet"),
-        // A single-file host maps only the second.
+        // A single-file host has the runtime linked in, so it maps only the JIT's file.
         label_files: &[locate::LIBRARY, locate::JIT_FILE],
         libraries: &[locate::LIBRARY],
         identify: |binary, _| binary.section("__managedcode", 0).map(|_| Identity::new(NATIVE_AOT, None)),

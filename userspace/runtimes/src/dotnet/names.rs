@@ -1,4 +1,4 @@
-//! From the runtime's spelling of a method to the one in its source.
+//! Converts the runtime's spelling of a method's name to the spelling in its source.
 
 mod generated;
 mod syntax;

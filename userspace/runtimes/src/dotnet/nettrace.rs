@@ -60,7 +60,7 @@ pub struct Event<'a> {
     pub is_sorted: bool,
     /// Its packed fields.
     pub payload: &'a [u8],
-    /// The same for all events with this very metadata, and for no other of the stream.
+    /// Identifies the event's metadata. Unlike a metadata id, it is never reused within the stream.
     pub(crate) type_number: usize,
     stack_id: u32,
     stacks: &'a StackTable,
@@ -70,7 +70,8 @@ pub struct Event<'a> {
 }
 
 impl<'a> Event<'a> {
-    /// For a stack that the kernel took, and not the runtime. Its frames in `native_code` are left out.
+    /// Leaves the frames in `native_code` out of the stack. This is for stacks that the kernel took, since those of the
+    /// runtime have only managed frames.
     pub(crate) fn without_frames_in(self, native_code: &'a RangeMap<()>) -> Self {
         Self { native_code: Some(native_code), ..self }
     }
@@ -89,7 +90,7 @@ impl<'a> Event<'a> {
 
     /// Its thread and its stack.
     pub fn callsite(&self) -> Callsite {
-        /// The runtime keeps no more.
+        /// The runtime records at most this many frames.
         const MAX_FRAMES: usize = 100;
         let stack: Vec<u64> = self.stack().take(MAX_FRAMES).collect();
         // Every thread starts in native code, so a stack with such frames that ends elsewhere was cut off.
@@ -205,7 +206,7 @@ impl<R: Read> Reader<R> {
         }))
     }
 
-    /// In version 6, a sequence point can also end the life of all threads' and types' numbers.
+    /// Reads a sequence point of version 6, which can also invalidate all thread indices and metadata ids.
     fn read_sequence_point(&mut self) -> Option<()> {
         const CLEARS_THREADS: u32 = 1;
         const CLEARS_METADATA: u32 = 2;

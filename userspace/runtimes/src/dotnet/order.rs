@@ -1,6 +1,6 @@
 //! Puts a session's events in order of time. Within each batch, the runtime sends them thread by thread.
 
-/// Beyond this, order is given up to keep memory bounded.
+/// When more items than this are waiting, the oldest are released even if out of order, to keep memory bounded.
 const MAX_HELD: usize = 8192;
 
 pub(super) struct TimeOrder<T>(Vec<(u64, T)>);
@@ -12,7 +12,7 @@ impl<T> Default for TimeOrder<T> {
 }
 
 impl<T> TimeOrder<T> {
-    /// Takes an item, and gives back those that nothing can precede any more.
+    /// Adds an item, and returns the waiting items that no later event can precede.
     pub fn add(&mut self, time: u64, is_sorted: bool, item: Option<T>) -> impl Iterator<Item = (u64, T)> {
         if let Some(item) = item {
             self.0.insert(self.count_up_to(time), (time, item));

@@ -16,7 +16,8 @@ use crate::api::poller::{Poller, Progress, SHORT_TICK, SearchSchedule, TICK, Tar
 
 /// A runtime that has not named its finalizer thread after this long never will.
 const START_UP: Duration = Duration::from_secs(1);
-/// A runtime ends its sessions when it exits, so a broken link is reported only if the process outlives it by this long.
+/// A runtime ends its sessions when it exits, so a broken link is reported only if the process outlives it by this
+/// long.
 const EXIT_GRACE: Duration = Duration::from_secs(1);
 /// The streams have threads of their own, so a poll only notices that one has ended, and reads source lines.
 const LINKED_TICK: Duration = Duration::from_millis(500);
@@ -41,10 +42,10 @@ pub(super) struct Dotnet {
     target: Target,
     search: SearchSchedule,
     state: State,
-    /// The generation of the target's connections to which `state` belongs.
+    /// The generation of the target's connections at the time when `state` was entered.
     generation: Option<u64>,
     identity: Identity,
-    /// Each new link costs a rundown, so each break doubles the wait before the next.
+    /// How often the link has broken. Each new link costs a rundown, so each break doubles the wait before the next.
     breaks: u32,
     has_given_up: bool,
     has_linked: bool,
@@ -162,7 +163,7 @@ impl Dotnet {
         }
     }
 
-    /// Stops the attach from waiting, and says why once.
+    /// Stops the attach from waiting for the link, and warns about the cause the first time.
     fn give_up(&mut self, cause: &LinkError) {
         if !std::mem::replace(&mut self.has_given_up, true) {
             self.identity.identify(locate::mapped_runtime(&self.target.process).unwrap_or_default());
@@ -216,7 +217,7 @@ impl Poller for Dotnet {
     fn finish(&mut self, _is_named: bool) {
         let process = &self.target.process;
         if self.is_awaited() && startup::clear_wait_variable(process).is_ok() {
-            // It may have read the variable just before, and be about to open its socket.
+            // The runtime may have read the variable just before it was cleared, and be about to open its socket.
             process.wait_for_exit(START_UP / 4);
             locate::clients(process, &self.target.connections, true)
                 .for_each(|client| startup::resume(process, &client));

@@ -1,7 +1,8 @@
-//! Has the runtime load a library, by offering it as a profiler.
+//! Makes the runtime load a library, by offering it as a profiler.
 //!
-//! The runtime opens the library, finds no profiler in it, closes it and answers with an error. One linked with
-//! `-z nodelete` stays. This comes before the runtime looks for a profiler that it already has, and leaves that alone.
+//! The runtime opens the library, finds no profiler in it, closes it and answers with an error. A library that was
+//! linked with `-z nodelete` stays loaded. All this happens before the runtime checks whether it already has a
+//! profiler, so an existing profiler is not disturbed.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,10 +1,11 @@
 //! Finds .NET's GC heap by the marks that the GC leaves, and not by its size, which depends on the settings.
 //!
 //! The runtime marks all that it reserves `MADV_DONTDUMP`, and unmarks what it commits. A GC with regions reserves one
-//! range and commits each region from its start, which is a multiple of 1 MB. The runtime's other reservations are committed
-//! page by page. The GC's tables are one of those, and take a fixed share of the heap's range.
+//! range and commits each region from its start, which is a multiple of 1 MB. The runtime's other reservations are
+//! committed page by page. The GC's tables are one of those, and their size is a fixed share of the heap's range.
 //!
-//! Segments lie anywhere, and a heap of large pages is committed whole, so those two are found by the GC's own headers.
+//! That does not work for a heap of segments, which can lie anywhere, or for a heap of large pages, which is committed
+//! whole. Those two are found by the GC's own headers.
 
 mod card_table;
 mod segments;
@@ -29,7 +30,8 @@ fn size(range: &AddrRange) -> u64 {
     range.end - range.start
 }
 
-/// The last of the tables has a bit for every 16 bytes of heap. It lies just below the heap, and may be aligned by chance.
+/// Drops the first step if it is the mark array. That is the last of the GC's tables, with a bit for every 16 bytes of
+/// heap. It lies just below the heap, and may by chance be aligned like a region.
 fn without_mark_array(steps: &[Step]) -> &[Step] {
     let (first, rest) = steps.split_at(1);
     let expected = size(&range_of(rest)) / 128;
@@ -41,7 +43,7 @@ pub(super) fn is_jit_file(mapping: &Mapping) -> bool {
     mapping.name.strip_prefix('/').is_some_and(|name| name.starts_with(JIT_FILE))
 }
 
-/// The runtime's memory apart from what is `taken`, with the strongest claim first.
+/// Finds the runtime's memory outside `taken`. Where ranges overlap, the one that comes first takes precedence.
 pub(super) fn find(
     process: &Process,
     mappings: &[Mapping],
@@ -64,7 +66,7 @@ fn has_runtime(process: &Process, mappings: &[Mapping]) -> bool {
         && process.find_thread(FINALIZER_THREAD).is_some()
 }
 
-/// With W^X off, .NET's loader heaps are small anonymous mappings that lie shoulder to shoulder with its code.
+/// With W^X off, .NET's loader heaps are small anonymous mappings that are adjacent to its code.
 fn loader_heaps(mappings: &[Mapping]) -> impl Iterator<Item = AddrRange> {
     const LARGEST: u64 = 4 << 20;
     let is_small = |mapping: &Mapping| mapping.is_anonymous() && mapping.name.is_empty() && mapping.size() <= LARGEST;
@@ -74,7 +76,7 @@ fn loader_heaps(mappings: &[Mapping]) -> impl Iterator<Item = AddrRange> {
         .map(|mapping| mapping.start..mapping.end)
 }
 
-/// The runtime's reservations and their owners, with the strongest claim last.
+/// The runtime's reservations and their owners. Where ranges overlap, the one that comes last takes precedence.
 fn reservations(mappings: &[Mapping], taken: &RangeMap<Owner>, memory: &ResidentMemory<'_>) -> Vec<(AddrRange, Owner)> {
     let mut found = by_headers(mappings, taken, memory);
     if found.is_empty() {
@@ -122,7 +124,8 @@ fn by_headers(mappings: &[Mapping], taken: &RangeMap<Owner>, memory: &ResidentMe
     tables.into_iter().chain(heap.into_iter().map(|range| (range, Owner::GcHeap))).collect()
 }
 
-/// More than `plausible` bytes at the bottom of a reservation are a neighbour that the kernel merged with it.
+/// The range of `run`, with at most `plausible` committed bytes at its bottom. Any more belong to a neighbouring
+/// mapping that the kernel merged with it.
 fn without_neighbour(run: &[Step], plausible: u64) -> AddrRange {
     run[0].committed.start.max(run[0].committed.end.saturating_sub(plausible))..range_of(run).end
 }

@@ -27,11 +27,14 @@ use crate::dotnet::nettrace::{Error, Event, Reader};
 use system::SystemEvents;
 
 const RUNTIME_INFORMATION: u32 = 187;
-/// The start and the end of a collection, and an allocation tick. `dotnet-trace collect-linux` gives no keywords.
+/// The ids of a collection's start and end, and of an allocation tick. They are matched by id because `dotnet-trace
+/// collect-linux` gives no keywords.
 const GC_EVENTS: [u32; 3] = [1, 2, 10];
-/// Reading pauses when a quarter of this waits. The rest is for what the handlers have held back and give at once.
+/// Reading pauses when the queue is a quarter full. The rest is room for facts that the handlers have held back and
+/// then release all at once.
 const QUEUE_BYTES: usize = 64 << 20;
-/// These have no payloads that can be decoded. The second samples threads whether they run or not.
+/// Providers that are skipped, because their payloads cannot be decoded. The sample profiler also samples threads that
+/// are not running.
 const UNREAD_PROVIDERS: [&str; 2] = ["Microsoft-Windows-DotNETRuntimePrivate", "Microsoft-DotNETCore-SampleProfiler"];
 
 pub(super) const FORMAT: TraceFormat = TraceFormat {
@@ -84,7 +87,7 @@ impl<R: Read> Replay<R> {
         Self::within(input, free_memory() / 2)
     }
 
-    /// `heap_bytes` is for a walk of the heap.
+    /// Like `new`, with `heap_bytes` as the memory budget for a heap walk in the trace.
     pub(super) fn within(input: R, heap_bytes: u64) -> Result<Self, Error> {
         let queue = Arc::new(Queue::new(QUEUE_BYTES));
         let reporter = Arc::new(CodeReporter::new(Arc::clone(&queue), false));
@@ -107,7 +110,8 @@ impl<R: Read> Replay<R> {
         Ok(Self { reader, pid, lost: 0, is_inside_block: false, system: SystemEvents::default(), handlers })
     }
 
-    /// Says whether it has paused before the end of the block. A file can wait, so nothing need be dropped.
+    /// Handles the events of the current block. Returns true if it paused early because the queue is backlogged: unlike
+    /// a live stream, a file can wait, so nothing needs to be dropped.
     fn read_events(&mut self) -> Result<bool, Error> {
         let trace = self.reader.trace();
         while let Some(mut event) = self.reader.next_event()? {
@@ -227,14 +231,15 @@ impl Handlers {
     }
 }
 
-/// What is left to memsampler, on the machine and in its cgroup.
+/// The memory that is available to memsampler, both on the machine and in its cgroup.
 fn free_memory() -> u64 {
     let machine = meminfo().ok().and_then(|memory| memory.mem_available);
     let group = Process::open(std::process::id()).ok().and_then(|own| Cgroup::tightest_of(&own)?.available());
     machine.unwrap_or_else(machine_memory).min(group.unwrap_or(u64::MAX))
 }
 
-/// The version numbers in the event are those of the files, so the runtime's path is asked first.
+/// Names the runtime from its information event. The event's version numbers are file versions, so the version in the
+/// runtime's path is preferred.
 fn runtime_name(payload: &[u8]) -> Option<String> {
     let mut fields = Cursor::new(payload);
     let major = fields.skip(4)?.u16()?;

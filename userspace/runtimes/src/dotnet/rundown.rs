@@ -21,17 +21,20 @@ pub(super) use cost::Estimate;
 use kept::Footprint;
 use listing::{Listing, Summary, tracing};
 
-/// Room beyond the estimate is for very long names. This much holds more than 400,000 usual methods.
+/// The buffer is raised to this size if the process has room, in case names are very long. It holds more than 400,000
+/// typical methods.
 const AMPLE_BUFFER: u64 = 256 << 20;
-/// A runtime lists nothing until it has finished starting. Requests that it does not answer all run once it does.
+/// A rundown is retried, because a runtime lists nothing until it has finished starting. Attempts are limited, because
+/// unanswered requests all run once the runtime responds again.
 const MAX_ATTEMPTS: u32 = 4;
 const SPACING: Duration = Duration::from_millis(100);
 const RETRY: Duration = Duration::from_millis(20);
-/// The attach waits for this many times the estimate, and the rundown is given up only long after that.
+/// The attach waits for this many times the estimated stall. The rundown itself is abandoned only much later, at
+/// `TIMEOUT`.
 const ESTIMATE_MARGIN: u32 = 5;
 const TIMEOUT: Duration = Duration::from_secs(300);
 
-/// Whether a live session has ended. That can happen at any moment, so it is asked when it matters.
+/// Tells whether a live session has ended. It is a callback because that can happen at any moment.
 type IsBroken<'a> = &'a dyn Fn() -> bool;
 
 enum Stage {
@@ -42,7 +45,7 @@ enum Stage {
 
 pub(crate) struct Rundown {
     target: Target,
-    /// The generation of the target's connections to which it belongs.
+    /// The generation of the target's connections when the rundown was created.
     generation: Option<u64>,
     client: Client,
     reporter: Arc<CodeReporter>,
@@ -56,7 +59,8 @@ pub(crate) struct Rundown {
 }
 
 impl Rundown {
-    /// Made before the live sessions start, so that their losses count. It does nothing until [`Self::plan`].
+    /// Call this before the live sessions start, so that their losses are counted. The rundown does nothing until
+    /// [`Self::plan`].
     pub fn new(target: &Target, client: Client, reporter: Arc<CodeReporter>) -> Self {
         Self {
             target: target.clone(),
@@ -88,12 +92,12 @@ impl Rundown {
         if let Stage::Running { session, .. } = &mut self.stage { Some(session) } else { None }
     }
 
-    /// Gives the GC's settings once it has brought them.
+    /// Moves the rundown to its next stage when that is due. Returns the GC's settings once it has delivered them.
     pub fn advance(&mut self, is_broken: IsBroken) -> Option<Reported> {
         let is_stopped = || self.target.process.status().is_ok_and(|status| status.stopped);
         match &self.stage {
             Stage::Due(time) if Instant::now() < *time || is_broken() => {}
-            // Requests would pile up, and all run when it continues.
+            // Requests sent to a stopped process would pile up, and all run when it continues.
             Stage::Due(time) if is_stopped() => self.stop_waiting_if(time.elapsed() > REPLY_TIMEOUT),
             Stage::Due(_) if self.claim_start_slot() => self.start(is_broken),
             Stage::Running { session, .. } if session.outcome().is_some() => return self.conclude(is_broken),
@@ -115,7 +119,8 @@ impl Rundown {
         }
     }
 
-    /// Keeps many runtimes from stalling at once, as they would when all their links are made anew.
+    /// Returns whether this rundown may start now. Rundowns are spaced out so that many runtimes do not stall at once,
+    /// as they would when all their links are reopened.
     fn claim_start_slot(&self) -> bool {
         static NEXT_TURN: Mutex<Option<Instant>> = Mutex::new(None);
         let mut next = lock(&NEXT_TURN);
@@ -179,7 +184,7 @@ impl Rundown {
             // NativeAOT has no methods to list.
             Ok(()) if summary.methods == 0 => {}
             Ok(()) => self.warn_incomplete(is_broken, "their list ended early", "attach again"),
-            // The runtime breaks off if memsampler is held up for a moment.
+            // The runtime ends the stream if memsampler stops reading for a moment.
             Err(error) if is_hang_up(error) && self.attempts < MAX_ATTEMPTS && !is_broken() => {
                 self.retry();
                 return None;
@@ -221,7 +226,7 @@ mod tests {
     use crate::dotnet::locate;
     use crate::dotnet::mock::Mock;
 
-    /// How many requests a rundown makes that is due again and again, and whether it is over then.
+    /// Keeps making a rundown due, and returns how many requests it made and whether it is over.
     fn attempts_on(mock: &Mock) -> (u32, bool) {
         let target = Target::new(Arc::clone(&mock.process), crate::Options::default());
         let client = locate::listening(&target.process, &target.connections, false).unwrap().with_timeout(RETRY);

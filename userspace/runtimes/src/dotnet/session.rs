@@ -19,7 +19,7 @@ pub(super) trait Handler: Send + 'static {
     /// `time` is on our clock.
     fn event(&mut self, event: &Event, time: u64, pointer_size: usize);
 
-    /// Everything older than the events so far has arrived.
+    /// Called when everything older than the events so far has arrived.
     fn caught_up(&mut self) {}
 
     fn lost(&mut self, events: u64);
@@ -29,7 +29,7 @@ pub(super) struct Session {
     client: Client,
     id: u64,
     connection: Arc<Connection>,
-    /// Kept so that the runtime can write its reply.
+    /// The connection of the stop command, which is kept open so that the runtime can write its reply.
     stop_request: Option<Arc<Connection>>,
     outcome: Arc<OnceLock<Result<(), nettrace::Error>>>,
     thread: Option<JoinHandle<()>>,
@@ -38,7 +38,7 @@ pub(super) struct Session {
 impl Session {
     pub fn start(client: &Client, tracing: &Tracing, clock: Clock, mut handler: impl Handler) -> Result<Self, Error> {
         let (id, connection) = commands::collect_tracing(client, tracing)?;
-        // Otherwise the runtime would keep a closed session until its next event, which may never come.
+        // Without a stop command, the runtime would keep a closed session until its next event, which may never come.
         connection.set_closing_command(client, STOP_TRACING, &id.to_le_bytes())?;
         let mut session =
             Self { client: client.clone(), id, connection, stop_request: None, outcome: Arc::default(), thread: None };
@@ -49,7 +49,8 @@ impl Session {
             memsampler_process::raise_priority();
             let result = catch_panic(|| drain(&connection, clock, &mut handler)).and_then(|result| result);
             if result.as_ref().err().is_none_or(is_hang_up) {
-                // The id is an address, which the runtime may give to someone else's session next.
+                // The session is over, so it must not be stopped again: its id is an address, which the runtime may
+                // reuse for another tool's session.
                 connection.cancel_closing_command();
             }
             connection.close();
@@ -99,7 +100,7 @@ pub(super) fn is_hang_up(error: &nettrace::Error) -> bool {
     matches!(error.kind, nettrace::ErrorKind::Truncated | nettrace::ErrorKind::Io(_))
 }
 
-/// A panic must end the session as damage does, and not leave its stream open.
+/// Turns a panic into a stream error, so that it ends the session and does not leave the stream open.
 fn catch_panic<T>(work: impl FnOnce() -> T) -> Result<T, nettrace::Error> {
     let kind = nettrace::ErrorKind::Damaged("stream, or a bug in memsampler,");
     catch_unwind(AssertUnwindSafe(work)).map_err(|_| nettrace::Error { offset: 0, kind })

@@ -1,4 +1,4 @@
-//! The GC's settings: from the runtime where it has reported them, otherwise worked out as it works them out.
+//! The GC's settings. They come from the runtime where it has reported them, and are otherwise derived by its rules.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -40,7 +40,7 @@ pub(super) struct Settings {
     /// `None` if runtimeconfig.json was not found. A single-file host keeps it inside the executable.
     properties: Option<Value>,
     threads: Threads,
-    /// 0 if unknown.
+    /// The runtime's major version, or 0 if it is unknown.
     major_version: u32,
     container_limit: Option<u64>,
     machine_memory: u64,
@@ -59,7 +59,7 @@ impl Settings {
         }
     }
 
-    /// Leaves out what is not set or cannot be known.
+    /// Lists the settings by name, leaving out those that are not set or cannot be known.
     pub fn list(&self, reported: Option<Reported>) -> Vec<(&'static str, String)> {
         let switch = |is_on: Option<bool>| is_on.map(|is_on| if is_on { "on" } else { "off" }.to_owned());
         let amount = |value: Option<u64>| value.filter(|&value| value != 0).map(|value| value.to_string());
@@ -81,7 +81,8 @@ impl Settings {
         all.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
     }
 
-    /// The threads tell the truth: on one processor the runtime ignores a request for server GC.
+    /// Whether server GC is in use. The threads are better evidence than the setting, because on one processor the
+    /// runtime ignores a request for server GC.
     fn is_server(&self) -> Option<bool> {
         if self.threads.has_finalizer {
             Some(self.threads.has_server_gc)
@@ -106,7 +107,7 @@ impl Settings {
             let part = |suffix| self.number(&format!("GCHeapHardLimit{suffix}"), &format!("HeapHardLimit{suffix}"));
             Some(suffixes.iter().filter_map(part).fold(0, u64::saturating_add)).filter(|&total| total != 0)
         };
-        // This one has no name in the file.
+        // `GCTotalPhysicalMemory` has no counterpart in runtimeconfig.json.
         let assumed = self.environment.number("GCTotalPhysicalMemory").filter(|&bytes| bytes != 0);
         let restricted = assumed.or(self.container_limit);
         let share = |percent: u64| restricted.unwrap_or(self.machine_memory).saturating_mul(percent) / 100;
@@ -120,12 +121,12 @@ impl Settings {
             .or_else(implied)
     }
 
-    /// The default counts only if the file that could override it was read.
+    /// Reads a switch. The default applies only if runtimeconfig.json was read, since that file could override it.
     fn flag(&self, knob: &str, property: &str, default: bool) -> Option<bool> {
         self.number(knob, property).map(|value| value != 0).or(self.properties.as_ref().map(|_| default))
     }
 
-    /// A variable hides the file's setting, even if it holds no number.
+    /// Reads a numeric setting. An environment variable overrides runtimeconfig.json, even if it holds no number.
     fn number(&self, knob: &str, property: &str) -> Option<u64> {
         if self.environment.knob(knob).is_some() {
             return self.environment.number(knob);

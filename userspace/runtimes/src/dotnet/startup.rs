@@ -1,7 +1,8 @@
-//! Holds a runtime that memsampler starts until its sessions are open.
+//! Pauses a runtime that memsampler launches until memsampler's sessions are open.
 //!
-//! The runtime chooses its allocation routines once, by whether anyone listens for every object by then. A variable
-//! makes it wait for a tool. Its children would inherit that and wait for ever, so it is overwritten once it is read.
+//! The runtime chooses its allocation routines once at start-up, depending on whether a session is already listening
+//! for every object. An environment variable makes it wait for a tool first. Child processes would inherit the variable
+//! and wait for ever, so it is overwritten once the runtime has read it.
 
 use std::io::{self, Read};
 
@@ -15,17 +16,18 @@ pub(super) const WAIT_VARIABLE: (&str, &str) = ("DOTNET_DefaultDiagnosticPortSus
 
 const RESUME: Command = Command(4, 1);
 const SET_VARIABLE: Command = Command(4, 3);
-/// A single-file host has its runtime before the application's files.
+/// How much of the executable is searched. In a single-file host, the runtime comes before the application's files.
 const MAX_HOST_BYTES: u64 = 32 << 20;
 
-/// Whether the program hosts .NET itself, as opposed to a script that may start it in a child, which nobody would resume.
+/// Whether the program hosts .NET itself. A script could start .NET in a child process, which nobody would resume.
 pub(super) fn is_host(process: &Process) -> bool {
     let mut program = Vec::new();
     let _ = process.open_proc("exe").and_then(|file| file.take(MAX_HOST_BYTES).read_to_end(&mut program));
     program.windows(12).any(|text| text == b"hostfxr_main")
 }
 
-/// Keeps the process's children from waiting, and its own runtime too if that has not begun to.
+/// Overwrites the wait variable in the process's memory. This keeps its children from waiting, and its own runtime too
+/// if that is not waiting yet.
 pub(super) fn clear_wait_variable(process: &Process) -> io::Result<()> {
     let mut environment = Vec::new();
     process.open_proc("environ")?.read_to_end(&mut environment)?;
@@ -36,7 +38,7 @@ pub(super) fn clear_wait_variable(process: &Process) -> io::Result<()> {
     process.memory_writer()?.write(value, b"0")
 }
 
-/// Lets the runtime go on. It does nothing to one that is not waiting.
+/// Resumes a runtime that is waiting for a tool. This has no effect on one that is not.
 pub(super) fn resume(process: &Process, client: &Client) {
     // The runtime has its own copy of the environment, which is the one that `Process.Start` passes on.
     let cleared = [counted_string(WAIT_VARIABLE.0), counted_string("0")].concat();

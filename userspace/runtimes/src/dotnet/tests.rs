@@ -40,7 +40,7 @@ fn attach(mock: &Mock, options: Options) -> Watcher {
     watcher
 }
 
-/// All but the measurements of the mock's own memory.
+/// The watcher's facts, except for the measurements of the mock's own memory.
 fn facts_of(watcher: &Watcher) -> Vec<RuntimeFact> {
     watcher.drain().into_iter().filter(|fact| !matches!(fact, DiagnosticsOverhead { .. })).collect()
 }

@@ -31,19 +31,19 @@ pub(super) struct CodeList {
 /// One reading of the file, up to the length that it had when the round began.
 #[derive(Clone, Copy)]
 struct Round {
-    /// What lies beyond `length` was written after this.
+    /// The time just before `length` was measured. Bytes beyond `length` were written later.
     before: u64,
     length: u64,
-    /// The rest had been written by this time.
+    /// The time just after `length` was measured. All bytes up to `length` had been written by then.
     after: u64,
     has_grown: bool,
 }
 
 struct Reporter {
     path: String,
-    /// What has not been read yet happened after this.
+    /// Every entry that has not been read yet describes a change after this time.
     settled: u64,
-    /// Facts are applied in order of time, which must be the file's order.
+    /// The time of the last fact. Facts are applied in order of time, so times must not go back within a file.
     latest: u64,
     evidence: Evidence,
     has_warned: bool,
@@ -149,7 +149,7 @@ impl CodeList {
         self.looked_at = round.before;
     }
 
-    /// Takes back its names, since the file will not be read any more.
+    /// Withdraws the file's names, since it will not be read any more and they could become stale.
     pub fn abandon(mut self, queue: &Queue) {
         self.reporter.report(Entry::Damage("it could not be read to its end"), now(), queue);
     }
@@ -185,7 +185,8 @@ impl Reporter {
         }
     }
 
-    /// A time that cannot be true is from another clock.
+    /// The earliest and latest time at which an entry can have happened. Its own `time` is ignored if it is 0 or after
+    /// `until`, since it must then be from another clock.
     fn window(&self, time: Option<u64>, until: u64) -> (u64, u64) {
         let (since, until) =
             time.filter(|time| (1..=until).contains(time)).map_or((self.settled, until), |time| (time, time));
@@ -198,7 +199,7 @@ impl Reporter {
         queue.push(RuntimeFact::CodeUpdate(CodeUpdate { since, until, change }));
     }
 
-    /// Never quotes the file, which the target could have made a link to a secret.
+    /// Warns once per file. The warning never quotes the file, since the target could have made it a link to a secret.
     fn warn_once(&mut self, why: &str, queue: &Queue) {
         if !std::mem::replace(&mut self.has_warned, true) {
             queue.push(RuntimeFact::Warning(format!("some names from {} are missing: {why}", self.path)));

@@ -3,7 +3,7 @@
 use memsampler_facts::AddrRange;
 use memsampler_facts::runtime::CodePart;
 
-/// One thing that such a file says. A time is on `CLOCK_MONOTONIC`, if the file is honest.
+/// One entry of a perf map or a jitdump. Its time should be on `CLOCK_MONOTONIC`, but the file may be wrong.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Entry {
     Code {
@@ -17,7 +17,7 @@ pub(crate) enum Entry {
         to: u64,
         time: Option<u64>,
     },
-    /// The line of this number is no entry.
+    /// The line with this number is not a valid entry.
     Malformed(u64),
     /// Entries may have been lost here, for this reason.
     Damage(&'static str),

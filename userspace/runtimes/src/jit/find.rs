@@ -14,7 +14,7 @@ use crate::api::environment::Environment;
 
 /// Start times and modification times are both rounded to clock ticks.
 const CLOCK_SLACK: Duration = Duration::from_millis(30);
-/// A runtime opens its map while it starts, so that one in an unusual place is among its first descriptors.
+/// A runtime opens its perf map at start-up, so a map in an unusual folder is among this many first descriptors.
 const FIRST_DESCRIPTORS: usize = 128;
 const MAX_DESCRIPTORS: usize = 1 << 17;
 const MAX_ANCESTORS: usize = 3;
@@ -25,7 +25,7 @@ pub(super) struct Found {
     pub file: File,
     /// The device and the inode.
     pub identity: (u64, u64),
-    /// Fit to show.
+    /// The path, made safe to print.
     pub path: String,
 }
 
@@ -33,11 +33,12 @@ pub(super) enum Refusal {
     Absent,
     /// It was left by an earlier process with the same pid, or by an earlier program of this process.
     Stale,
-    /// A line for the user.
+    /// The file is not trusted. The text is a warning for the user.
     Untrusted(String),
 }
 
-/// `executed_at` is the time of an exec, or 0. With `must_hold`, only a file that the process has open will do.
+/// Opens the process's perf map. `executed_at` is the time of an exec, or 0. With `must_hold`, only a file that the
+/// process has open is accepted.
 pub(super) fn perf_map(process: &Process, executed_at: u64, must_hold: bool) -> Result<Found, Refusal> {
     let (status, age) = process.status().ok().zip(process.age().ok()).ok_or(Refusal::Stale)?;
     let age = if executed_at > 0 { Duration::from_nanos(now().saturating_sub(executed_at)) } else { age + CLOCK_SLACK };
@@ -71,7 +72,8 @@ fn by_path(process: &Process, name: &str) -> Result<(File, String), Refusal> {
     Err(Refusal::Absent)
 }
 
-/// Also finds a map in another folder, and one that a cleaner of `/tmp` has deleted.
+/// Looks for the map among the process's first `limit` descriptors. This also finds a map in another folder, and one
+/// that a cleaner of `/tmp` has deleted.
 fn held_open(process: &Process, name: &str, limit: usize) -> Option<(File, String)> {
     std::fs::read_dir(process.proc_path("fd")).ok()?.take(limit).flatten().find_map(|entry| {
         link_to(&entry.path(), name)?;
@@ -88,7 +90,7 @@ fn link_to(link: &Path, name: &str) -> Option<String> {
     (path.trim_end_matches(" (deleted)").rsplit('/').next() == Some(name)).then_some(path)
 }
 
-/// Anyone can write to `/tmp`.
+/// Accepts only a file that belongs to the process's user or to root, because anyone can write to `/tmp`.
 fn check_owner(file: File, path: &str, status: &Status) -> Result<Found, Refusal> {
     let metadata = file.metadata().map_err(|_| Refusal::Stale)?;
     match metadata.uid() {
@@ -104,7 +106,8 @@ fn untrusted(path: &str, why: &str) -> Refusal {
     Refusal::Untrusted(format!("no names are taken from {path}, which {why}; remove it before the process starts"))
 }
 
-/// A runtime maps its jitdump as code, so that profilers find it. A forked child has its parent's, under the parent's pid.
+/// Opens the process's jitdumps. A runtime maps its jitdump as executable, so that profilers can find it. A forked
+/// child inherits its parent's mapping, which is skipped because its name has the parent's pid.
 pub(super) fn jitdumps(process: &Process, mappings: &[Mapping]) -> Vec<Result<Found, Refusal>> {
     let is_dump =
         |mapping: &&Mapping| mapping.executable && mapping.offset == 0 && mapping.file_name().ends_with(".dump");
@@ -119,7 +122,7 @@ pub(super) fn jitdumps(process: &Process, mappings: &[Mapping]) -> Vec<Result<Fo
     dumps.filter(is_own).take(MAX_FILES / 2).map(open).collect()
 }
 
-/// A time namespace shifts `CLOCK_MONOTONIC`.
+/// Whether the process is in our time namespace. Another namespace may shift `CLOCK_MONOTONIC`.
 pub(super) fn has_our_clock(process: &Process) -> bool {
     std::fs::read_link(process.proc_path("ns/time")).ok() == std::fs::read_link("/proc/self/ns/time").ok()
 }

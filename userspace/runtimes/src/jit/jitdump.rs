@@ -21,7 +21,7 @@ const LOAD_HEADER: usize = 56;
 const LOAD: u32 = 0;
 const MOVE: u32 = 1;
 const LINES: u32 = 2;
-/// Five kinds are defined. Some more are passed over, and anything beyond is not a record.
+/// The format defines five kinds of record. Unknown kinds up to this are skipped, and a higher one means damage.
 const MAX_KIND: u32 = 31;
 const MAX_RECORD: usize = 256 << 20;
 const MAX_LABEL: usize = 16 << 10;
@@ -32,7 +32,7 @@ const MAX_LINES_RECORD: usize = 1 << 20;
 enum State {
     AtStart,
     InSync,
-    /// Looking for a load record.
+    /// The parser has lost its place, and is searching for the next load record.
     Lost,
     /// The file is of no use.
     Refused,
@@ -47,7 +47,7 @@ pub(crate) struct Jitdump {
     held: Vec<u8>,
     /// How much of what comes next is of no interest, such as machine code.
     to_skip: usize,
-    /// They come before their code, whose address this is.
+    /// The last table of lines, with the address of its code. Such a table comes before the code's load record.
     lines: Option<(u64, Vec<CodePart>)>,
 }
 
@@ -72,7 +72,7 @@ impl Load {
 }
 
 impl Jitdump {
-    /// Times count only if the process `has_our_clock`.
+    /// Creates a parser. The file's timestamps are used only if the process `has_our_clock`.
     pub fn new(has_our_clock: bool) -> Self {
         Self {
             has_our_clock,
@@ -85,7 +85,8 @@ impl Jitdump {
         }
     }
 
-    /// How many bytes it is done with, which may be more than there are. `None` asks for more.
+    /// Parses the next item, and returns how many bytes to skip, which may be more than `bytes` holds. Returns `None`
+    /// if it needs more input.
     fn step(&mut self, bytes: &[u8], emit: &mut dyn FnMut(Entry)) -> Option<usize> {
         match self.state {
             State::AtStart => self.read_header(bytes.get(..FILE_HEADER)?, emit),
@@ -186,7 +187,7 @@ fn parse_lines(record: &[u8]) -> Option<(u64, Vec<CodePart>)> {
         let line = cursor.u32()?;
         let length = cursor.skip(4)?.rest().iter().position(|&byte| byte == 0)?;
         let path = &cursor.bytes(length + 1)?[..length];
-        // One byte of 0xff stands for the file before.
+        // A path of the single byte 0xff means the same file as in the previous entry.
         let known = last.take().filter(|(known, _)| path == *known || path == [0xff]);
         let new = || Some((path, printable(str::from_utf8(path).ok()?.to_owned()).into()));
         let (_, file) = last.insert(known.or_else(new)?);

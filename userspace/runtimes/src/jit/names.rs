@@ -7,7 +7,7 @@ use memsampler_facts::text::printable;
 use crate::RUNTIMES;
 use crate::api::names::{Coverage, CoverageCheck, Name};
 
-/// The code that `label` names, with the file's own `lines` unless the label knows better.
+/// Parses `label` into the code that it names. A source location in the label takes precedence over `lines`.
 pub(super) fn describe(label: &str, time: u64, range: &AddrRange, lines: Vec<CodePart>) -> (Code, Box<[CodePart]>) {
     let parsed = RUNTIMES.iter().find_map(|runtime| (runtime.names.parse_label)(label));
     let parsed = parsed.unwrap_or_else(|| Name::function(label).into());

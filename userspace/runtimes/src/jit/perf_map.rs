@@ -15,7 +15,7 @@ pub(crate) struct PerfMap {
     /// A line is held back until its end has been written.
     line: Vec<u8>,
     lines_before: u64,
-    /// The line's start was not seen, and its rest could pass for an entry.
+    /// Whether the line's start fell into a gap. Such a line is skipped, since its rest could be mistaken for an entry.
     lacks_start: bool,
 }
 
@@ -70,7 +70,8 @@ fn split(line: &str) -> Option<(AddrRange, &str)> {
 
 fn parse(line: &str, number: u64) -> Option<Entry> {
     let line = Some(trimmed(line)).filter(|line| !line.is_empty())?;
-    // A carriage return within a line means that those are what ends the lines.
+    // A carriage return within a line means that the file uses it as its line end, so the label would hold further
+    // entries.
     let Some((range, label)) = split(line).filter(|(_, label)| !label.contains('\r')) else {
         return Some(Entry::Malformed(number));
     };

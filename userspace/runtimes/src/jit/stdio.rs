@@ -1,7 +1,7 @@
 //! What the target has written to a file through glibc's stdio, but not flushed.
 //!
-//! V8 and CPython flush a jitdump only when their buffer is full. Its newest functions would have no name, or
-//! the name of a function that had their address before.
+//! V8 and CPython flush a jitdump only when their buffer is full. Without reading that buffer, the newest functions
+//! would have no name, or the name of a function that had their address before.
 
 use std::os::unix::fs::MetadataExt;
 
@@ -55,7 +55,7 @@ impl Stream {
         }
     }
 
-    /// `None` without a stream, and `Some(None)` if it changed while it was read.
+    /// Reads the stream's buffer. Returns `None` without a stream, and `Some(None)` if it changed while it was read.
     pub fn unflushed(&mut self) -> Option<Option<Vec<u8>>> {
         let (memory, address, descriptor) = self.found.as_ref()?;
         let fields = Fields::read(memory, *address).filter(|fields| fields.descriptor == *descriptor);
@@ -80,7 +80,7 @@ fn find(process: &Process, list: u64, identity: (u64, u64)) -> Option<(LiveMemor
     for _ in 0..MAX_STREAMS {
         let Fields { next, descriptor, .. } = Fields::read(&memory, address)?;
         let file = std::fs::metadata(process.proc_path(&format!("fd/{descriptor}")));
-        // Its standard streams may be other programs' too.
+        // Skip the standard streams, which the process may share with other programs.
         if descriptor > 2 && file.is_ok_and(|file| (file.dev(), file.ino()) == identity) {
             return Some((memory, address, descriptor));
         }

@@ -1,4 +1,4 @@
-//! Follows a file that grows, and notices when it does anything else.
+//! Follows a file that grows, and notices when it is truncated, rewritten or has holes.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -6,9 +6,11 @@ use std::os::unix::fs::FileExt;
 use rustix::fs::SeekFrom;
 
 const PIECE_BYTES: u64 = 64 << 10;
-/// Later entries replace earlier ones, so the end of a larger file gives fewer names but no wrong ones.
+/// If more than this is unread, only the end is read. Later entries replace earlier ones, so that gives fewer names but
+/// no wrong ones.
 pub(super) const MAX_BACKLOG: u64 = if cfg!(test) { 1 << 20 } else { 256 << 20 };
-/// How much of what was read last is compared to notice a rewrite. It holds an address, so other content will differ.
+/// How many of the last bytes are read again to detect a rewrite. That many include a code address, so different
+/// content will not match.
 const MARK_BYTES: usize = 256;
 
 #[derive(Debug, PartialEq)]
@@ -25,7 +27,7 @@ pub(super) struct Tail {
     offset: u64,
     /// The bytes before `offset`.
     mark: Vec<u8>,
-    /// What has been given out from the writer's buffer, and should appear at `offset`.
+    /// Bytes that were already returned from the writer's stdio buffer, and should appear in the file at `offset`.
     ahead: Vec<u8>,
 }
 
@@ -38,7 +40,7 @@ impl Tail {
         self.file.metadata().map_or(self.offset, |metadata| metadata.len())
     }
 
-    /// `None` once all up to `length` has been given out.
+    /// Reads the next piece, or returns `None` once everything up to `length` has been returned.
     pub fn next(&mut self, length: u64) -> Option<Piece> {
         let behind = length.saturating_sub(self.offset);
         // The first piece is always read, since it may hold a header.
@@ -79,8 +81,8 @@ impl Tail {
         piece
     }
 
-    /// The new part of `buffer`, which was read from the writer after the file's end was reached.
-    /// `None` if a write has come between.
+    /// Returns the new part of `buffer`, the writer's stdio buffer as read after the file's end was reached. Returns
+    /// `None` if the writer has written to the file in between.
     pub fn unflushed(&mut self, buffer: &[u8]) -> Option<Vec<u8>> {
         let new = buffer.strip_prefix(&self.ahead[..]).filter(|_| self.length() == self.offset)?;
         if self.ahead.is_empty() && !new.is_empty() && self.ends_with(buffer) {

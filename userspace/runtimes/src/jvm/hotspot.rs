@@ -1,8 +1,8 @@
 //! Reads a HotSpot JVM's own tables from outside.
 //!
-//! Every `libjvm.so`, stripped or not, exports the offsets of its own structures for debuggers. They lead to the size of
-//! each compiled frame, to the names and lines of methods, and to the ranges of the heap, metaspace and the code cache.
-//! All of it is the target's memory, so any value may be garbage: sums wrap, and every loop is bounded.
+//! Every `libjvm.so`, stripped or not, exports the offsets of its own structures for debuggers. They lead to the size
+//! of each compiled frame, to the names and lines of methods, and to the ranges of the heap, metaspace and the code
+//! cache. All of it is the target's memory, so any value may be garbage: sums wrap, and every loop is bounded.
 
 mod code_cache;
 mod compressed;
@@ -53,7 +53,8 @@ mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::{Config, RngSeed};
 
-    /// Small numbers are addresses within the bytes, so that the readers get far, and go in circles.
+    /// Generates memory whose words are mostly addresses within it, so that the readers follow many pointers and meet
+    /// cycles.
     fn memory() -> impl Strategy<Value = Vec<u8>> {
         let word = prop_oneof![8 => (0..64u64).prop_map(|slot| 8 * slot), 1 => any::<u64>(), 1 => Just(u64::MAX)];
         prop::collection::vec(word, 0..200).prop_map(|words| words.into_iter().flat_map(u64::to_ne_bytes).collect())

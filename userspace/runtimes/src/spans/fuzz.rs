@@ -1,4 +1,4 @@
-//! The reader against a writer, and against any damage.
+//! Fuzzes the ring reader with a writer that runs alongside it, and with arbitrary damage to the ring.
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,7 +10,7 @@ use memsampler_spans::format::{BLOCK_ROOM, MAX_DEPTH, TYPE_WORDS};
 use super::mapped::MappedRing;
 use super::reader::{LEASE, Reader};
 
-/// Takes each 4 bytes as something that a program does, a stray write, or a look at the ring.
+/// Takes each 4 bytes as something that a program does, a stray write, or a read of the ring.
 pub fn fuzz(bytes: &[u8]) {
     let Ok(ring) = MappedRing::private() else { return };
     let time = Cell::new(LEASE);

@@ -1,4 +1,4 @@
-//! Follows one lane: the spans and events of one thread after another.
+//! Follows one lane of a ring. A lane holds the spans and events of one thread at a time, and is then reused.
 //!
 //! The writer counts every change, recorded or not. Where the count has a gap, the thread's spans are unknown until its
 //! state is seen again, either at the start of a block or in the lane itself.
@@ -12,18 +12,19 @@ use memsampler_spans::format::*;
 
 use super::records::{Record, Types};
 
-/// More than a writer does during one look. A count that seems further behind is ahead, and has wrapped around.
+/// More changes than a writer makes during one read. A count that seems further behind than this is really ahead, and
+/// has wrapped around.
 const MAX_STALENESS: u32 = 1 << 26;
 const TRIES_FOR_STATE: usize = 8;
 
-/// What all lanes share during one look at a ring.
+/// The state that all lanes share during one read of a ring.
 pub(super) struct ReadPass<'a> {
     pub ring: &'a Ring,
     pub clock: &'a dyn Fn() -> u64,
     pub lead: u64,
     pub started: u64,
     pub types: &'a mut Types,
-    /// Bounds the work, whatever the ring says.
+    /// How many more blocks may be read. This bounds the work even if the ring is corrupt.
     pub blocks_left: usize,
     pub steps: Vec<Step>,
     pub lost: u64,
@@ -38,18 +39,18 @@ pub(super) struct LaneReader {
     count: u32,
     /// Whether `open` is the thread's state after that change.
     is_known: bool,
-    /// Whether its state has yet to be seen for the first time, until when nothing counts as lost.
+    /// Whether the lane's state has not been seen yet. Until it has, no change counts as lost.
     is_new: bool,
-    /// Each with its entry in the lane, from the outside in.
+    /// The open spans, outermost first, each with its entry in the lane.
     open: Vec<(u64, Arc<OpenSpan>)>,
-    /// The time of the last step, and the last at which no change was missing.
+    /// `latest` is the time of the last step. `sure_until` is the last time at which no change was missing.
     latest: u64,
     sure_until: u64,
-    /// Earlier records tell nothing new.
+    /// When the state was last read from the lane itself. Records from before then add nothing.
     state_read: u64,
     /// Whether a change may have gone unrecorded since the last look.
     pub has_lapsed: bool,
-    /// The claim of the block that was read last, and how many of its words.
+    /// The claim number of the block that was read last, and how many of its words have been read.
     block: u64,
     words_read: usize,
 }
@@ -72,7 +73,8 @@ impl LaneReader {
         if self.ahead(count).is_some_and(|changes| changes > 0) {
             self.read_blocks(lane, pass);
         }
-        // One change may be on its way. Its thread is inside the library until then, or has died there.
+        // One change may be counted but not yet recorded, because its thread is still inside the library or has died
+        // there.
         let allowed = u32::from(!std::mem::take(&mut self.has_lapsed));
         if !self.is_known || self.ahead(count).is_some_and(|missing| missing > allowed) {
             self.lose(pass);
@@ -142,7 +144,7 @@ impl LaneReader {
                 self.lose(pass);
                 return Some(());
             }
-            // The lane's state was read after these.
+            // This record is already reflected in the state that was read from the lane.
             (SYNC | BEGIN | END | EVENT, _) => return Some(()),
             _ => return None,
         }
@@ -167,7 +169,7 @@ impl LaneReader {
         Some(())
     }
 
-    /// Takes the state from the lane itself, if its writer keeps still for a moment.
+    /// Reads the open spans from the lane itself. Gives up if the writer changes the lane during every try.
     fn read_state(&mut self, lane: &Lane, pass: &mut ReadPass<'_>) {
         for _ in 0..TRIES_FOR_STATE {
             let state = lane.state.load(Acquire);
@@ -183,7 +185,8 @@ impl LaneReader {
         }
     }
 
-    /// Takes this as the state after the change `count`. Spans that were open before a gap keep their labels.
+    /// Takes `thread` and `entries` as the lane's state after change number `count`. Spans that were already open
+    /// before a gap keep their labels.
     fn adopt(&mut self, count: u32, thread: u32, entries: &[u64], time: u64, pass: &mut ReadPass<'_>) -> Option<()> {
         let lost = if self.is_new { 0 } else { self.ahead(count).unwrap_or(0) };
         pass.lost += u64::from(lost);
@@ -227,7 +230,7 @@ impl LaneReader {
         self.open.last().map(|(_, span)| span.clone())
     }
 
-    /// No two steps of a thread have the same time, however coarse the clock.
+    /// Moves `time` past the last step, so that no two steps of a thread have the same time, however coarse the clock.
     fn after(&self, time: u64) -> u64 {
         time.max(self.latest + 1)
     }

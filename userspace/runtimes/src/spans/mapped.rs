@@ -20,11 +20,12 @@ pub(super) fn has_ring_name(mapping: &Mapping) -> bool {
 }
 
 pub(super) enum Refusal {
-    /// The library is still making it.
+    /// The span library is still setting the ring up.
     NotYet,
-    /// The process has inherited it, from a fork that ran no handlers or has yet to.
+    /// The ring belongs to the parent. The process inherited it from a fork whose handlers did not run, or have not run
+    /// yet.
     Parents,
-    /// A cause and its remedy.
+    /// The ring cannot be used. The text gives the cause and its remedy.
     Because(String),
 }
 
@@ -41,8 +42,8 @@ impl MappedRing {
             Err(_) if !process.maps().is_ok_and(|now| now.contains(mapping)) => return Err(Refusal::NotYet),
             Err(_) => return Err(refuse("it cannot be opened; give memsampler CAP_CHECKPOINT_RESTORE")),
         };
-        // Only a memfd can have this seal, so no file of the host's is written to. With it, and without huge pages,
-        // which can run out, no access brings SIGBUS.
+        // Only a memfd can have this seal, so memsampler never writes to a file of the host's. The seal also rules out
+        // SIGBUS on access, provided that the file does not use huge pages, which can run out.
         let is_sealed = rustix::fs::fcntl_get_seals(&file).is_ok_and(|seals| seals.contains(SealFlags::SHRINK))
             && rustix::fs::fstatfs(&file).is_ok_and(|system| system.f_type as u32 == TMPFS_MAGIC);
         if !is_sealed || !file.metadata().is_ok_and(|about| about.len() == RING_BYTES) {

@@ -1,4 +1,5 @@
-//! Reads one ring, and writes nothing to it but the lease. Any number of readers can therefore share one.
+//! Reads one ring. A reader writes only the lease, which is the time until which the program keeps recording, so any
+//! number of readers can share a ring.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
@@ -13,14 +14,14 @@ use super::records::Types;
 
 /// How long the program goes on recording after its last reader has gone.
 pub(super) const LEASE: u64 = 5 * SECOND;
-/// This is far longer than a store takes to become visible to other processors.
+/// How long to wait for a writer's store to become visible to other processors. This is far longer than it takes.
 const SETTLING: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 pub(super) struct Reader {
     /// How far the target's clock is ahead of ours, modulo 2^64.
     lead: u64,
-    /// Whether what came before the first look is a loss.
+    /// Whether changes from before the first read count as lost.
     is_late: bool,
     lease: u64,
     last_look: Option<u64>,

@@ -1,4 +1,4 @@
-//! The words of a ring as types, records and values. Whatever is malformed is `None`.
+//! Decodes the words of a ring into types, records and values. Malformed input gives `None`.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
@@ -9,7 +9,7 @@ use memsampler_facts::text::printable;
 use memsampler_spans::format::*;
 use rustc_hash::FxHashMap;
 
-/// Only memsampler's own events have no provider.
+/// The provider of a type that names none. An empty provider is reserved for memsampler's own events.
 const DEFAULT_PROVIDER: &str = "app";
 
 fn bytes_of(words: impl Iterator<Item = u64>, length: usize) -> Vec<u8> {
@@ -53,14 +53,14 @@ pub(super) struct Record<'a> {
 }
 
 impl<'a> Record<'a> {
-    /// Takes the first one off `words`.
+    /// Removes the first record from `words` and returns it.
     pub fn take(words: &mut &'a [u64]) -> Option<Self> {
         let length = usize::from((*words.first()? >> 8) as u8);
         let &[first, time, ref rest @ ..] = words.split_off(..length)? else { return None };
         Some(Self { kind: first as u8, argument: (first >> 16) as u16, count: count_of(first), time, rest })
     }
 
-    /// No more than `kind` has keys for.
+    /// Decodes the record's values, up to the number of keys that `kind` has.
     pub fn values(&self, kind: &EventType) -> Option<Vec<Value>> {
         let mut words = self.rest;
         let mut values = Vec::with_capacity(kind.keys.len());

@@ -1,4 +1,4 @@
-//! The reader against the real writer, on a clock that the tests move.
+//! Tests the reader against the real writer, on a clock that the tests move.
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
@@ -174,7 +174,7 @@ proptest! {
                     *open = Vec::new();
                 }
                 15 => clock.0.set(clock.read() + LEASE),
-                // As if the ring had come round to a block that is no longer held.
+                // Simulate the ring wrapping around and reusing a block that no lane holds any more.
                 16 if ring.block(extra).free_from.load(Relaxed) != u64::MAX => ring.block(extra).claim.store(0, Relaxed),
                 _ => listeners[which].look(&ring, &clock),
             }

@@ -23,7 +23,8 @@ pub struct TriggerOptions {
 /// Conditions that must all hold at once, such as `gen=2,survived=1GiB,index=1000`.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Conditions {
-    /// The generation must be exactly this, since an older collection's survivors include the whole of the older generation.
+    /// Unlike the other conditions, this must match exactly, since the survivors of an older generation's collection
+    /// include that whole generation.
     generation: Option<u64>,
     survived: Option<u64>,
     index: Option<u64>,

@@ -14,7 +14,7 @@ use rustix::fs::{AtFlags, FileType, Stat};
 const MEMORY_FILE_SYSTEMS: [u64; 2] = [0x0102_1994, 0x8584_58f6];
 
 pub(super) struct Destination {
-    /// As the target sees it.
+    /// The dump's path, as the target sees it.
     pub path: String,
     folder: OwnedFd,
 }
@@ -86,7 +86,7 @@ impl Destination {
     }
 }
 
-/// A dump holds all that is writable, touched or not, and some code and metadata.
+/// Estimates a dump's size. A dump holds all writable memory, touched or not, plus some code and metadata.
 fn estimate(process: &Process) -> u64 {
     process.maps().unwrap_or_default().iter().filter(|mapping| mapping.writable).map(|mapping| mapping.size()).sum()
 }

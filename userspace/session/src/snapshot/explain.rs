@@ -19,10 +19,11 @@ use crate::sink::Sink;
 
 /// The time between the samples of a finalizer thread that is not idle.
 const SAMPLE_PAUSE: Duration = Duration::from_millis(150);
-/// For the runtime's version and settings, which are not worth a long wait.
+/// How long to wait for the runtime's version and settings, which are not worth a long wait.
 const RUNTIME_WAIT: Duration = Duration::from_millis(400);
 
-/// Measures `process` now. Its runtime is asked for names only if its finalizer thread seems stuck, and `rundown` allows.
+/// Measures `process` now. Its runtime is asked for names only if its finalizer thread seems stuck, and `rundown`
+/// allows it.
 pub fn explain(
     process: &Arc<Process>,
     rundown: RundownPolicy,
@@ -32,7 +33,7 @@ pub fn explain(
 ) -> Result<()> {
     let before = process.address_space();
     let mut pipeline = moment::begin(process)?;
-    // First, so that it measures the process before the runtime has done anything for us.
+    // The census comes first, so that it measures the process before the runtime has done any work for memsampler.
     let reading = Census::new(process.clone()).take();
     let reading = reading.with_context(|| format!("cannot read the memory map of process {}", process.pid()))?;
     anyhow::ensure!(!before.is_gone(), "the process has just exited or started another program; try again");

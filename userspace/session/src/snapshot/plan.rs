@@ -6,7 +6,7 @@ use memsampler_facts::units::size;
 use memsampler_process::{Headroom, Process};
 
 const MIB: u64 = 1 << 20;
-/// The runtime takes no more.
+/// The largest buffer that the runtime accepts.
 pub const MAX_BUFFER: u64 = 4 << 30;
 
 pub(super) struct Plan {
@@ -23,8 +23,9 @@ fn collection_bytes(heap: u64) -> u64 {
     heap / 8
 }
 
-/// The walk of a heap of the smallest objects is twice its size. Where the target cannot spare that much, a large heap
-/// gets what the backlog usually needs, since memsampler reads during the walk.
+/// Sizes the runtime's buffer. The events of a walk take up to twice the heap's size, if all objects are of the
+/// smallest size. If the target cannot spare that much, a large heap gets only what the unread backlog usually needs,
+/// since memsampler reads during the walk.
 fn buffer_for(heap: u64, spare: u64) -> u64 {
     let whole = (16 * MIB + 2 * heap).min(MAX_BUFFER).next_multiple_of(MIB);
     let backlog = whole.min(256 * MIB + heap / 4).next_multiple_of(MIB);
@@ -43,7 +44,7 @@ impl Plan {
         Self { heap, buffer, graph_limit, headroom }
     }
 
-    /// `remedy` says how to go on in spite of a refusal.
+    /// Fails if the target cannot spare the memory. `remedy` tells the user how to go on anyway.
     pub fn check(&self, remedy: &str) -> Result<()> {
         let collection = collection_bytes(self.heap);
         ensure!(
@@ -56,7 +57,7 @@ impl Plan {
         Ok(())
     }
 
-    /// What to say beforehand.
+    /// The message that tells the user beforehand what the snapshot will cost.
     pub fn notice(&self, collections: u32) -> String {
         format!(
             "the snapshot forces {}, and every managed thread waits while the {} heap is walked; it needs up to {} of \

@@ -30,7 +30,7 @@ pub struct HeapOptions {
     pub force: bool,
 }
 
-/// Takes a snapshot of `process` now. `sink` gets no chunk unless there is one.
+/// Takes a snapshot of `process` now. If that fails, no chunk is written to `sink`.
 pub fn take_heap_snapshot(
     process: &Arc<Process>,
     options: HeapOptions,
@@ -42,7 +42,7 @@ pub fn take_heap_snapshot(
     let attachment = attachments.add(process.clone());
     let mut attempt = || {
         let reader = heap::open(process, &attachment.snapshots)?;
-        // First, so that the ledger shows the process as the user found it.
+        // The census comes before the snapshot, so that the ledger shows the process as the user found it.
         let reading = Census::new(process.clone()).take().context("cannot read its memory map")?;
         let plan = Plan::new(process, &reading.ledger(|_| Vec::new()), options.buffer);
         if !options.force {
@@ -70,7 +70,8 @@ pub fn take_heap_snapshot(
     Ok(())
 }
 
-/// Ctrl-C cannot call a collection off, and leaving early would force another. So it only ends the wait for a stopped process.
+/// Runs `work` on a thread, and handles Ctrl-C meanwhile. A collection cannot be cancelled, and leaving early would
+/// force another. So Ctrl-C ends the wait only if the process is stopped.
 fn supervise(
     process: &Process,
     control: &Control,

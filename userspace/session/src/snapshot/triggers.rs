@@ -24,13 +24,13 @@ pub(crate) struct Triggers {
     running: Option<(Action, JoinHandle<()>)>,
     outcomes: Receiver<TriggerEvent>,
     rss: u64,
-    /// The collections that the snapshot forced, which must not call for a dump.
+    /// The collections that the snapshot forced, which must not trigger a dump.
     forced: Vec<u32>,
 }
 
 impl Triggers {
-    /// Fails now if a dump would have nowhere to go. `force` skips the checks of memory, and `control` is how the signal
-    /// handler suspends them.
+    /// Arms the triggers, and fails at once if a dump would have nowhere to go. `force` skips the checks of memory, and
+    /// `control` lets the signal handler suspend the triggers.
     pub fn new(process: Arc<Process>, options: &TriggerOptions, force: bool, control: Control) -> Result<Self> {
         let (events, outcomes) = mpsc::channel();
         let worker = Worker { process, options: options.clone(), force, control, events };
@@ -58,7 +58,7 @@ impl Triggers {
 
     /// Takes a reading of the resident bytes.
     pub fn add_rss(&mut self, bytes: u64) {
-        // A snapshot's buffer is not the program's growth.
+        // During a snapshot the RSS includes its buffer, which must not count as the program's growth.
         if !self.is_taking_snapshot() {
             self.rss = bytes;
             self.test(None);
@@ -82,7 +82,7 @@ impl Triggers {
         self.start_next();
     }
 
-    /// One at a time, since the runtime serves its commands that way.
+    /// Starts the next action that is due. Only one runs at a time, since the runtime serves one command at a time.
     fn start_next(&mut self) {
         if let Some((action, conditions)) = self.running.is_none().then(|| self.due.pop_front()).flatten() {
             let worker = self.worker.clone();
@@ -109,14 +109,16 @@ impl Triggers {
         outcomes
     }
 
-    /// Waits for what has been triggered, and says what never was. Other sessions with the runtime should end after this.
+    /// Waits for the actions that were triggered, and warns about those that never were. Other sessions with the
+    /// runtime should end after this.
     pub fn finish(mut self) -> Vec<TriggerEvent> {
         for (action, conditions) in std::mem::take(&mut self.armed) {
             self.worker.warn(action, &format!("{conditions} was never met; record for longer, or ask for less"));
         }
         let mut outcomes = self.poll();
         while self.running.is_some() || !self.due.is_empty() {
-            // A stopped process would keep the recording from ending. For a dump it is meant to be stopped.
+            // A snapshot of a stopped process would keep the recording from ending, so it is cancelled. A dump is not,
+            // because dumping stops the process on purpose.
             if self.is_taking_snapshot() && self.worker.process.status().is_ok_and(|status| status.stopped) {
                 self.worker.control.cancel();
             }

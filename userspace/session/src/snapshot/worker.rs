@@ -25,7 +25,7 @@ pub(crate) enum TriggerEvent {
     Snapshot(Box<Snapshot>),
 }
 
-/// A dump goes first, since a snapshot's collections change the heap.
+/// What a trigger does. If both are due, the dump goes first, since a snapshot's collections change the heap.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Action {
     Dump,

@@ -1,4 +1,4 @@
-//! Windows against the uncut recording.
+//! Checks windows against the uncut recording.
 
 use std::collections::BTreeMap;
 

@@ -11,19 +11,20 @@ use crate::api::environment::linked_path;
 use crate::dotnet::locate;
 
 const MAX_PATH: usize = 4096;
-/// A large service has about a thousand.
+/// The most assemblies that are checked for a PDB. A large service has about a thousand.
 const MAX_SEARCHED: usize = 4096;
 
 /// An assembly that was compiled with a PDB.
 pub(crate) struct Assembly {
     path: PathBuf,
-    /// The runtime reads these from the image that it runs, so they hold even if the file has been replaced since.
+    /// The runtime reads the PDB's name and id from the loaded image, so they are right even if the file has been
+    /// replaced since.
     pdb_name: String,
     pdb_id: Id,
 }
 
 impl Assembly {
-    /// From the rest of a module event.
+    /// Decodes the fields of a module event from the path onwards.
     pub fn decode(fields: &mut Cursor) -> Option<Self> {
         let path = fields.string()?;
         let _native_path = fields.string()?;
@@ -39,7 +40,8 @@ impl Assembly {
         self.path.as_os_str().len() + self.pdb_name.len() + 2 * size_of::<Self>()
     }
 
-    /// `None` if there is no PDB, and a sentence if there is one that cannot be used.
+    /// Looks for the PDB inside the assembly and beside it. Returns `None` if there is none, and an explanation if
+    /// there is one that cannot be used.
     pub fn find_pdb(&self, process: &Process) -> Option<Result<Pdb, String>> {
         // An assembly inside a single-file program has only a name.
         let path =

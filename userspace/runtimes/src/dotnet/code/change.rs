@@ -41,7 +41,7 @@ impl Method {
 
 pub(crate) struct Module {
     pub(super) id: u64,
-    /// Whether the program emitted it.
+    /// Whether the program generated the module at run time.
     pub(super) is_dynamic: bool,
     pub(super) assembly: Option<Assembly>,
 }
@@ -67,7 +67,7 @@ pub(crate) enum Change {
     Mapped(IlMap),
     /// Precompiled code was used for the first time.
     Entered(Code),
-    /// What its id stands for from now on.
+    /// A module was loaded or unloaded. This replaces whatever its id referred to before.
     Module(Module),
 }
 

@@ -1,7 +1,7 @@
 //! Joins methods, their IL maps and their assemblies' PDBs into lines.
 //!
-//! The streams' threads only pair events here. The files are read by [`Lines::report`] on the worker thread, because the
-//! target's file system may hang, and a stream that is not read would hang the target.
+//! The streams' threads only pair events here. The files are read by [`Lines::report`] on the worker thread, because
+//! the target's file system may hang, and a stream that is not read would hang the target.
 
 #[cfg(test)]
 mod tests;
@@ -21,7 +21,8 @@ use crate::api::queue::Queue;
 /// This holds the maps of about 300,000 methods.
 const MAX_HELD_BYTES: usize = 64 << 20;
 const MAX_MODULE_BYTES: usize = 128 << 20;
-/// A method's map follows it at once on the same thread, so only those whose map never comes add up.
+/// The most methods that may wait for their IL map. A map follows its method at once on the same thread, so only
+/// methods whose map never comes accumulate.
 const MAX_UNPAIRED: usize = 4096;
 const MAX_CHANGED_MODULES: usize = 1 << 18;
 const MAX_CODE_BYTES: u32 = 1 << 20;
@@ -40,7 +41,7 @@ pub(super) struct Body {
 
 struct Module {
     assembly: Assembly,
-    /// Looked for when the first of its methods has a map.
+    /// The PDB, which is looked for when the first of the module's methods has a map.
     pdb: OnceLock<Option<Pdb>>,
 }
 
@@ -72,7 +73,7 @@ struct State {
 struct Rundown {
     last_map: Option<IlMap>,
     by_module: HashMap<u64, Vec<(Body, IlMap)>>,
-    /// Modules that came or went meanwhile. What the rundown says of their ids may be about others.
+    /// Modules that were loaded or unloaded during the rundown. The rundown may use their ids for different modules.
     changed: HashSet<u64>,
 }
 
@@ -131,7 +132,8 @@ impl Lines {
         }
     }
 
-    /// Takes note that a module was loaded or unloaded. One that was unloaded, or has no PDB, comes without an assembly.
+    /// Takes note that a module was loaded or unloaded. One that was unloaded, or has no PDB, comes without an
+    /// assembly.
     pub fn module_changed(&self, id: u64, assembly: Option<Assembly>) {
         let mut state = lock(&self.state);
         state.release(id);
@@ -187,7 +189,8 @@ impl Lines {
         state.held_bytes = state.ready.iter().map(|(.., map)| weight(map)).sum();
     }
 
-    /// Gives the queue the lines that are due, until it is crowded, since its room is needed for names.
+    /// Pushes the lines that are ready to the queue. Stops when the queue is backlogged, to leave room for method
+    /// names.
     pub fn report(&self, queue: &Queue) {
         while !queue.is_backlogged() {
             let Some((module, body, map)) = self.next_ready() else { break };

@@ -1,8 +1,9 @@
 //! The JIT's map from IL to machine code, and the lines that it gives together with a PDB.
 //!
 //! An entry says only where a statement's code begins. The optimizer drops the entries of some statements and keeps
-//! their code, which then seems to belong to whatever lies before it. That is why exceptions' stack traces can be many
-//! lines off. In such a method an entry is believed only until the next jump, and not at all beside the lost statement.
+//! their code, which then seems to belong to the preceding statement. That is why exceptions' stack traces can be many
+//! lines off. In such a method an entry is trusted only up to the next jump, and the entries next to the dropped
+//! statement are not trusted at all.
 
 #[cfg(test)]
 pub(super) mod tests;
@@ -16,7 +17,8 @@ use memsampler_facts::runtime::CodePart;
 
 use crate::api::cursor::Cursor;
 
-/// The runtime cuts a map at this length, and what is left would stretch over what is missing.
+/// The runtime truncates a map at this many entries. Such a map is ignored, since its entries would also cover the code
+/// of the missing ones.
 const CUT_LENGTH: usize = 7000;
 /// From here up, IL offsets stand for the epilogue, the prologue, and code of no statement.
 const NOT_IL: u32 = -3i32 as u32;
@@ -40,7 +42,7 @@ pub(crate) struct IlMap {
 }
 
 impl IlMap {
-    /// The live session and the rundown share the layout.
+    /// Decodes an IL map event, whose layout is the same in the live session and the rundown.
     pub fn decode(payload: &[u8]) -> Option<Self> {
         let mut fields = Cursor::new(payload);
         let version = (fields.u64()?, fields.u64()?);
@@ -48,7 +50,7 @@ impl IlMap {
         let count = usize::from(fields.u16()?);
         let mut il = Cursor::new(fields.bytes(4 * count)?);
         let mut native = Cursor::new(fields.bytes(4 * count)?);
-        // A profiler has replaced the IL, and the PDB describes the old.
+        // A nonzero IL version means that a profiler has replaced the IL, while the PDB still describes the original.
         let is_rewritten = fields.skip(2).and_then(Cursor::u64).is_some_and(|il_version| il_version != 0);
         let count = if is_rewritten || count >= CUT_LENGTH { 0 } else { count };
         let mut entries = (0..count).map(|_| native.u32().zip(il.u32())).collect::<Option<Box<[_]>>>()?;
@@ -60,7 +62,8 @@ impl IlMap {
         size_of_val(&*self.entries)
     }
 
-    /// `statements` are in order. `block_starts` is asked only if the map has lost one, and without it there are no lines.
+    /// Splits the method's code into parts by source line. `statements` must be sorted by offset. `block_starts` is
+    /// called only if the map lacks a statement, and if it then returns `None` there are no lines.
     pub fn parts(&self, statements: &[Statement], block_starts: impl FnOnce() -> Option<Vec<u32>>) -> Box<[CodePart]> {
         let unreliable = self.unreliable(statements);
         let Some(block_starts) = unreliable.as_ref().map_or(Some(Vec::new()), |_| block_starts()) else {
@@ -73,7 +76,7 @@ impl IlMap {
         let mut starts: BTreeMap<u32, _> = block_starts.into_iter().map(|offset| (offset, None)).collect();
         for entries in self.entries.chunk_by(|one, next| one.0 == next.0) {
             let mut sources = entries.iter().filter(|&&(_, il)| il < NOT_IL).map(|&(_, il)| source_at(il));
-            // Of several statements that begin at one address, nothing says which has the code.
+            // If statements of different lines begin at one address, the code could belong to any, so it gets no line.
             starts.insert(
                 entries[0].0,
                 sources.next().flatten().filter(|&first| sources.all(|other| other == Some(first))),
@@ -86,7 +89,8 @@ impl IlMap {
             .collect()
     }
 
-    /// `Some` if a statement that may hold a call is lost. It marks the neighbours that may have taken in its code.
+    /// Returns `Some` if the map lacks a statement that may contain a call. The flags mark the neighbouring statements
+    /// that may have absorbed its code.
     fn unreliable(&self, statements: &[Statement]) -> Option<Vec<bool>> {
         let offsets: HashSet<u32> = self.entries.iter().map(|&(_, il)| il).collect();
         let (mapped, lost): (Vec<usize>, Vec<usize>) =

@@ -14,7 +14,7 @@ const DYNAMIC: u32 = 39;
 const PER_HEAP_HISTORY: u32 = 204;
 const GLOBAL_HISTORY: u32 = 205;
 
-/// Why the program is suspended.
+/// Two reasons for which the runtime suspends the program.
 const FOR_GC: u32 = 1;
 const FOR_GC_PREPARATION: u32 = 6;
 
@@ -87,7 +87,8 @@ pub(super) struct Heap {
     pub fragmentation: Generations,
 }
 
-/// Whether the timeline needs this event. One that is too short to tell counts as needed, and is then reported as damaged.
+/// Whether the timeline needs this event. An event that is too short to tell counts as needed, and is then reported as
+/// damaged.
 pub(super) fn is_of_use(event: &Event) -> bool {
     let mut fields = Cursor::new(event.payload);
     match event.metadata.event_id {
@@ -180,7 +181,7 @@ fn global(mut fields: Cursor) -> Option<Global> {
 }
 
 fn heap(mut fields: Cursor, pointer_size: usize) -> Option<Heap> {
-    // An instance id, six allocation counters, six numbers about the GC's decisions and one more size.
+    // Skip an instance id, six allocation counters, six numbers about the GC's decisions and one more size.
     let generations = fields.skip(2 + 6 * pointer_size + 6 * 4 + pointer_size)?.u32()?;
     let mut heap = Heap::default();
     for (size, gaps) in heap.sizes.iter_mut().zip(&mut heap.fragmentation).take(generations as usize) {
@@ -200,7 +201,7 @@ fn committed(mut fields: Cursor) -> Option<GcEvent> {
     let _name = fields.string()?;
     let _size = fields.u32()?;
     let _version = fields.u16()?;
-    // In use, awaiting decommit, free within a heap, free globally.
+    // The heap's committed bytes: in use, awaiting decommit, free within a heap, and free globally.
     let heap = [fields.u64()?, fields.u64()?, fields.u64()?, fields.u64()?];
     let bookkeeping = fields.u64()?;
     Some(GcEvent::Committed { total: heap.into_iter().fold(bookkeeping, u64::saturating_add), bookkeeping })

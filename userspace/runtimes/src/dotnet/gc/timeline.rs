@@ -32,7 +32,8 @@ pub(super) struct Timeline {
     pause_owner: Option<Kind>,
     /// The thread and the start of a background collection's later pause.
     later_pause: Option<(u64, u64)>,
-    /// Statistics follow an end, and each heap's history follows the global one. Neither says whose it is.
+    /// The collection that the next statistics or heap history belongs to. Those events do not name their collection,
+    /// but statistics follow its end, and each heap's history follows its global history.
     subject: Option<Kind>,
 }
 
@@ -107,7 +108,8 @@ impl Timeline {
                 add(&mut total.sizes, heap.sizes);
                 add(&mut total.fragmentation, heap.fragmentation);
             }
-            // This also comes right after each start, when there is no subject. A background collection has only that.
+            // The runtime also sends this event right after each start, where it is ignored because there is no subject
+            // yet. A background collection gets only that early event.
             GcEvent::Committed { total, bookkeeping } if !gc.background => {
                 gc.committed = total;
                 gc.bookkeeping = bookkeeping;
@@ -122,7 +124,8 @@ impl Timeline {
             self.charge(owner, since, time);
         }
         if self.blocking.as_ref().is_some_and(|gc| gc.collection.end == 0) && owner == Kind::Blocking {
-            // The restart closed someone else's suspension, and was stamped late.
+            // The collection has not ended, so this restart was a late-stamped end of an earlier suspension. The
+            // current pause goes on.
             self.pause_owner = Some(owner);
             self.paused_since = Some(time);
         } else {
@@ -136,7 +139,7 @@ impl Timeline {
         }
     }
 
-    /// Empties the slot. A collection whose end was lost is left out.
+    /// Emits the pending collection of this kind and empties its slot. A collection whose end was lost is dropped.
     fn report(&mut self, kind: Kind, emit: &mut impl FnMut(RuntimeFact)) {
         let Some(pending) = self.slot(kind).take().filter(|gc| gc.collection.end != 0) else { return };
         let has_histories = pending.has_histories();
@@ -185,7 +188,7 @@ mod tests {
         GcEvent::Start { index, generation: 0, reason: "induced", is_background }
     }
 
-    /// For two heaps, with `size` bytes in each generation of each.
+    /// The history events of two heaps, with `size` bytes in each generation of each.
     fn histories(is_background: bool, size: u64) -> Vec<GcEvent> {
         let heap = || GcEvent::Heap(Heap { size_before: 10 * size, sizes: [size; 5], fragmentation: [1; 5] });
         vec![
@@ -199,7 +202,7 @@ mod tests {
         vec![End { index, generation }, GcEvent::Stats(Stats { promoted: index.into(), ..Stats::default() })]
     }
 
-    /// From its start to its statistics: eight events.
+    /// The eight events of a blocking collection, from its start to its statistics.
     fn blocking(index: u32) -> Vec<GcEvent> {
         let committed = |total| Committed { total, bookkeeping: 1 };
         let parts = [vec![start(index, false), committed(99)], histories(false, 3), vec![committed(50)], end(index, 0)];

@@ -1,4 +1,5 @@
-//! From the events of a heap walk to a snapshot. Their layouts are in `eventtrace_gcheap.cpp` of dotnet/runtime.
+//! Builds a snapshot from the events of a heap walk. The events' layouts are in `eventtrace_gcheap.cpp` of
+//! dotnet/runtime.
 
 use memsampler_facts::text::printable;
 use memsampler_heapgraph::{Description, Graph, Root, Step, Type};
@@ -18,7 +19,7 @@ use crate::dotnet::providers::RUNTIME_PROVIDER;
 const MAX_PATHS: usize = 1 << 18;
 const MAX_FIELDS: usize = 1 << 18;
 const MAX_WALKS: usize = 64;
-/// The collections around the walk get one part in this many of the room.
+/// The history of the collections around the walk gets the memory budget divided by this.
 const HISTORY_DIVISOR: u64 = 8;
 
 /// Takes a trace's events one by one, and keeps its first heap walk. Any other event costs next to nothing.
@@ -34,7 +35,7 @@ pub struct Collector {
     history: History,
     /// Whether the trace is of a kind that marks the end of a walk.
     marks_end: bool,
-    /// Whether a later collection has begun, whose losses are not the walk's.
+    /// Whether a collection has begun after the walk. Events that are lost from then on do not affect the walk.
     is_past: bool,
     is_damaged: bool,
     lost: u64,
@@ -112,7 +113,7 @@ impl Collector {
             let _type = fields.u64()?;
             let _flags = fields.u32()?;
             let name = fields.string()?;
-            // Any more show under the handle that holds the runtime's array of statics.
+            // Static fields beyond the limit appear under the handle that holds the runtime's array of statics.
             if self.fields.len() < MAX_FIELDS {
                 self.graph.add_root(Root::Static(self.fields.len() as u32), object);
                 self.fields.push(printable(name));
@@ -172,7 +173,7 @@ impl Collector {
         *self.type_numbers.entry(id).or_insert(next as u32)
     }
 
-    /// Analyses the walk, which takes seconds for a large heap. `None` if there was none.
+    /// Analyses the walk, which takes seconds for a large heap. Returns `None` if the trace had no walk.
     pub fn finish(self) -> Option<Snapshot> {
         self.finish_with(&Declarations::default())
     }
@@ -197,7 +198,7 @@ impl Collector {
             types[number as usize] = Type { name: name.to_owned(), is_finalizable: self.types.is_finalizable(id) };
         }
         let collections: Vec<_> = self.walk_times.iter().filter_map(|&time| self.history.collection_at(time)).collect();
-        // A full collection leaves no garbage. What has no root then is frozen, such as a string literal.
+        // A full collection leaves no garbage, so an object without a root is a frozen one, such as a string literal.
         let is_swept = self.history.collection_at(walk.start).is_some_and(|collection| collection.is_full);
         let unreached = if gap.is_some() { Some(Step::Unrooted) } else { is_swept.then_some(Step::Root(Root::Other)) };
         let generation = &self.history.into_generations(walk.start, walk.end.unwrap_or(u64::MAX));

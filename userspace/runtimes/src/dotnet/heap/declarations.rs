@@ -17,7 +17,7 @@ const MAX_NAME_BYTES: usize = 256 << 20;
 /// Only a name that the compiler makes, such as `<>9`, can belong to more fields than this.
 const MAX_CANDIDATES: usize = 64;
 
-/// A static field, in the order in which the runtime lists those of one assembly.
+/// The position of a static field. Within one assembly, positions sort in the order in which the runtime lists fields.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 struct FieldPosition {
     assembly: usize,
@@ -49,8 +49,8 @@ impl Declarations {
         Self(files.filter_map(|file| declared_types(&file)).take_while(fits).collect())
     }
 
-    /// The full names of some types of one module, given the row and the short name of each. `None` unless every assembly
-    /// that has them all agrees.
+    /// Finds the full names of some types of one module, given the row and the short name of each. Returns `None`
+    /// unless all assemblies that contain these types agree on the names.
     pub fn full_names(&self, types: &[(u32, &str)]) -> Option<Vec<&str>> {
         let mut matches = self.0.iter().filter_map(|declared| {
             let full_name = |&(row, short): &(u32, &str)| {
@@ -63,12 +63,14 @@ impl Declarations {
         matches.all(|other| other == first).then_some(first)
     }
 
-    /// Names the static fields, which must be in the runtime's order. Each gets its type where only one is possible.
+    /// Names the static fields, which must be in the runtime's order. A field is prefixed with its declaring type if
+    /// only one type is possible.
     pub fn name_fields(&self, fields: &[String]) -> Vec<String> {
         let name = |(field, place): (&String, Option<FieldPosition>)| {
             // An automatic property keeps its value in `<Name>k__BackingField`.
             let field = field.strip_prefix('<').and_then(|name| name.strip_suffix(">k__BackingField")).unwrap_or(field);
-            // Cached lambdas hold nothing, and are so alike that their type would come and go between snapshots.
+            // Fields that cache lambdas retain nothing, and are so alike that their declaring type would be found in
+            // one snapshot and not in the next. So they never get one.
             let place = place.filter(|_| !field.starts_with("<>9"));
             let declarer = place.map(|place| type_name(&self.0[place.assembly][place.declarer].name));
             declarer.map_or_else(|| field.to_owned(), |declarer| printable(format!("{declarer}.{field}")))
@@ -76,8 +78,8 @@ impl Declarations {
         fields.iter().zip(self.locate(fields)).map(name).collect()
     }
 
-    /// The runtime goes through one assembly after another, and through each in the order of its tables. So a name that
-    /// only one field has is an anchor, and the others lie between the anchors.
+    /// Finds each field's declaration. The runtime lists one assembly after another, each in the order of its tables.
+    /// So a name that only one field has is an anchor, and the other fields must lie between the anchors around them.
     fn locate(&self, fields: &[String]) -> Vec<Option<FieldPosition>> {
         let by_name = self.places_by_name();
         let all: Vec<&[FieldPosition]> =
@@ -87,7 +89,7 @@ impl Declarations {
             .enumerate()
             .filter_map(|(at, places)| Some((at, *places.first().filter(|_| places.len() == 1)?)))
             .collect();
-        // Beside a field of an assembly that could not be read, a lone match may be chance.
+        // Next to a field of an assembly that could not be read, a single match may be a coincidence.
         let is_beside_unmatched =
             |at: usize| all[at.saturating_sub(1)..all.len().min(at + 2)].iter().any(|one| one.is_empty());
         anchors = (anchors.chunk_by(|one, next| one.1.assembly == next.1.assembly))

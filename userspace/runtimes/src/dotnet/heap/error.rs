@@ -8,7 +8,7 @@ use memsampler_process::Process;
 use crate::api::heap;
 use crate::dotnet::ipc;
 
-/// Why there is no snapshot or dump. Each reads as a cause and its remedy.
+/// Why there is no snapshot or dump. Each message gives a cause and its remedy.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Error {
     /// The runtime cannot safely be asked yet.
@@ -17,7 +17,7 @@ pub(super) enum Error {
     /// The runtime cannot be reached.
     #[error("its runtime has no diagnostics socket; restart it with diagnostics enabled and a short, writable TMPDIR")]
     NoSocket,
-    /// Commands would pile up, and all run when it continues.
+    /// The process is stopped. Commands sent to it would pile up, and all run when it continues.
     #[error("it is stopped; continue it with `kill -CONT`, and try again")]
     Stopped,
     /// [`heap::Control`] closed the connections.
@@ -53,7 +53,8 @@ impl From<ipc::Error> for Error {
     }
 }
 
-/// Blames the error on the exit of the process, if it exits. It closes its sockets a moment before that is seen.
+/// Reports the process's exit in place of `error` if the process exits shortly. An exiting process closes its sockets a
+/// moment before its exit can be seen.
 pub(super) fn explain(process: &Process, error: Error) -> heap::Error {
     let grace = Duration::from_millis(if matches!(error, Error::Socket(_) | Error::NoWalk) { 1000 } else { 0 });
     if process.wait_for_exit(grace) { heap::Error::Exited } else { error.into() }

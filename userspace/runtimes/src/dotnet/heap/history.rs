@@ -1,8 +1,8 @@
 //! The collections around a walk: how long they took, and which generation each object was in before.
 //!
 //! The walk comes at the end of a collection, which has promoted every survivor and may have moved it. So an address is
-//! first taken back to where the object was. With server GC these events come from many threads in no order, so they are
-//! kept with their times and sorted out at the end.
+//! first mapped back to where the object was before. With server GC these events come from many threads in no order, so
+//! they are kept with their times and sorted at the end.
 
 use memsampler_heapgraph::Generation;
 
@@ -28,7 +28,7 @@ impl Blocking {
     }
 }
 
-/// Some addresses, and what is known of them.
+/// A range of addresses, with a value and the time of the event that reported it.
 #[derive(Clone, Copy)]
 struct TimedRange<T> {
     time: u64,
@@ -50,7 +50,7 @@ fn keep_sorted<T>(ranges: &mut Vec<TimedRange<T>>, times: &std::ops::Range<u64>)
 pub(super) struct History {
     collections: Vec<Blocking>,
     ranges: Vec<TimedRange<Generation>>,
-    /// Each is where some objects are now, with the address that the first had before.
+    /// The ranges that objects were moved to, each with the address that its first object had before.
     moves: Vec<TimedRange<u64>>,
     max_ranges: usize,
     max_moves: usize,
@@ -63,7 +63,7 @@ impl Default for History {
 }
 
 impl History {
-    /// One that holds no more than about `bytes`. Past that, objects have no generation.
+    /// Creates a history that holds no more than about `bytes`. Past that, objects have no generation.
     pub fn within(bytes: u64) -> Self {
         let eighth = (bytes / 8) as usize / size_of::<TimedRange<u64>>();
         Self {
@@ -75,7 +75,8 @@ impl History {
         }
     }
 
-    /// Unless `keeps_all`, this forgets what is too old to matter to a walk that is yet to come.
+    /// Records the start of a collection. Unless `keeps_all` is set, this drops everything from before the previous
+    /// collection, which cannot matter to a later walk.
     pub fn start(&mut self, time: u64, mut fields: Cursor, keeps_all: bool) -> Option<()> {
         let index = fields.u32()?;
         let generation = fields.u32()?;

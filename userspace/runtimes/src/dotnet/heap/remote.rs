@@ -1,7 +1,8 @@
-//! Has a live runtime walk its heap.
+//! Makes a live runtime walk its heap.
 //!
-//! A session that forces a collection starts to stream only after it, so the whole walk would pile up in the target.
-//! Hence one session listens, and is drained during the walk, while a second one does nothing but force.
+//! A session that forces a collection starts to stream only after that collection, so the whole walk would pile up in
+//! the target. So there are two sessions: one receives the events and is drained during the walk, and the other only
+//! forces the collection.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -25,16 +26,18 @@ use crate::dotnet::session::{Handler, Session};
 
 /// The keywords for collections, types, the walk, generations and moves, and the names of types.
 const WALK: u64 = GC_KEYWORD | 0x8_0000 | 0x10_0000 | 0x40_0000 | 0x100_0000;
-/// While any session has this, each session that starts or stops forces a collection.
+/// While any session has this keyword, each session that starts or stops forces a collection.
 const FORCE: u64 = 0x80_0000;
 const INFORMATIONAL: u32 = 4;
 
 const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
-/// For a command that is answered only after a collection or a dump, of a heap of any size.
+/// The timeout for commands that are answered only after a collection or a dump. It must suffice for any size of heap.
 const COLLECTION_TIMEOUT: Duration = Duration::from_secs(1800);
-/// How long the forcing session may stay, so that the first walk is out of the buffer before a second one comes.
+/// The longest wait before the forcing session is stopped. Stopping it causes a second walk, and the first should be
+/// out of the buffer by then.
 const DRAIN: Duration = Duration::from_secs(2);
-/// Longer than for other sessions, since the pause is wasted if this one ends while the graph's tables are being moved.
+/// This is longer than for other sessions. Reading stalls while the graph's tables are being reallocated, and if the
+/// runtime gave up then, the target would have been paused for nothing.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
 
 struct CollectorHandler(Arc<Mutex<Collector>>);
@@ -110,7 +113,7 @@ impl HeapReader for Remote {
         const DUMP_WITH_HEAP: u32 = 2;
         ensure_running(&self.process)?;
         let generation = self.control.enter().map(|_| self.control.connections.generation()).ok_or(Error::Cancelled)?;
-        // createdump takes the name for a template.
+        // createdump treats the name as a template, so `%` must be escaped.
         let name = commands::counted_string(&path.replace('%', "%%"));
         let is_verbose = 0u32;
         let payload = [&name[..], &DUMP_WITH_HEAP.to_le_bytes(), &is_verbose.to_le_bytes()].concat();
@@ -127,7 +130,8 @@ impl Remote {
         self.reset()?;
         let megabytes = u32::try_from(buffer >> 20).unwrap_or(u32::MAX).max(1);
         let listening = self.start(WALK, EVENTS, megabytes, CollectorHandler(Arc::clone(collector)))?;
-        // With events to send, the runtime notices by itself if memsampler is killed before it has stopped this one.
+        // The forcing session gets events too, so that the runtime's write fails and ends it if memsampler is killed
+        // before stopping it.
         let forcing = self.start(FORCE | GC_KEYWORD, &[GC_START], 1, Discard).map(|forcing| {
             if self.forced_collections() > 1 {
                 self.wait(DRAIN, || lock(collector).is_over() || listening.outcome().is_some());
@@ -138,8 +142,9 @@ impl Remote {
         forcing.and_then(|()| self.reset())
     }
 
-    /// Has the runtime look at its keywords again. Before .NET 10 it acts on those of a stopped session until then: it
-    /// keeps tracking survivors, and keeps its list of the types that it has named and so will not name again.
+    /// Starts and stops an empty session, which makes the runtime reevaluate its keywords. Before .NET 10, the keywords
+    /// of a stopped session stay in effect until then: the runtime keeps tracking survivors, and remembers which types
+    /// it has named, so it would not name them again.
     fn reset(&self) -> Result<(), ipc::Error> {
         self.start(0, &[GC_START], 1, Discard).map(|session| self.finish(session))
     }
@@ -162,7 +167,8 @@ impl Remote {
         self.wait(COLLECTION_TIMEOUT, || session.outcome().is_some());
     }
 
-    /// A forked child of a dead target may hold a stream open, so its end is not enough to wait for.
+    /// Waits until `is_done`, the timeout or the target's exit. Waiting for the end of a stream is not enough, because
+    /// a forked child of a dead target may hold it open.
     fn wait(&self, timeout: Duration, is_done: impl Fn() -> bool) {
         let start = Instant::now();
         while !is_done() && start.elapsed() < timeout && !self.process.wait_for_exit(Duration::from_millis(2)) {}

@@ -1,4 +1,4 @@
-//! Walks that no real runtime gives on demand.
+//! Tests with synthetic heap walks, for cases that a real runtime cannot be made to produce.
 
 use memsampler_heapgraph::{Generation, Root, Step};
 use proptest::prelude::*;
@@ -41,7 +41,8 @@ fn range(generation: u8, start: u64) -> TestEvent {
     event(RANGE, [vec![generation], longs(&[start, 0x100, 0x100]), vec![0; 2]].concat())
 }
 
-/// A handle holds a chain of three, the last of which has just moved out of generation 0. A weak one points to a fourth.
+/// A walk in which a handle holds a chain of three objects, the last of which has just moved out of generation 0.
+/// A weak handle points to a fourth object.
 fn walk(index: u32, generation: u32) -> Vec<TestEvent> {
     let name = [longs(&[TYPE, 1]), words(&[0, 2]), vec![0x12], utf16("Shop.Order"), words(&[0])].concat();
     vec![

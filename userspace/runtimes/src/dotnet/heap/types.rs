@@ -7,7 +7,7 @@ use super::declarations::Declarations;
 use crate::api::cursor::Cursor;
 use crate::dotnet::names::type_name;
 
-/// A large application has a few tens of thousands.
+/// The most types that are kept. A large application has a few tens of thousands.
 pub(super) const MAX_TYPES: usize = if cfg!(test) { 1 << 8 } else { 1 << 18 };
 /// The deepest nesting of arrays that is followed.
 const MAX_DEPTH: usize = 16;
@@ -17,11 +17,11 @@ const ROW_OF_TOKEN: u32 = 0xff_ffff;
 
 struct TypeInfo {
     name: String,
-    /// As the runtime spells it: the definition's name, and then any arguments and ranks in brackets.
+    /// The name as the runtime spells it: the definition's name, and then any arguments and ranks in brackets.
     spelling: String,
     flags: u32,
     module: u64,
-    /// Its definition in the module's table of types, or 0.
+    /// The row of its definition in the module's table of types, or 0.
     row: u32,
     element: Option<u64>,
 }
@@ -40,7 +40,7 @@ impl Types {
     /// The id of the event.
     pub const EVENT: u32 = 15;
 
-    /// Takes an event's payload. `None` if it is damaged, though the types before the damage count.
+    /// Adds the types in an event's payload. Returns `None` if it is damaged, but keeps the types before the damage.
     pub fn add(&mut self, payload: &[u8]) -> Option<()> {
         let mut fields = Cursor::new(payload);
         let count = fields.u32()?;
@@ -73,7 +73,7 @@ impl Types {
         self.0.get(&id).is_some_and(|known| known.flags & FINALIZABLE != 0)
     }
 
-    /// Gives nested types, and arrays of them, the types around them.
+    /// Adds the enclosing types to the names of nested types, and of arrays of them.
     pub(super) fn complete_names(&mut self, declarations: &Declarations) {
         let mut modules = FxHashMap::<u64, (Vec<u64>, Vec<(u32, &str)>)>::default();
         // Pointers and the like have no definition of their own.

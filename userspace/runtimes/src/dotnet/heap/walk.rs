@@ -29,7 +29,8 @@ pub(super) struct Walk {
     /// Roots, dependents, objects and references each number their events from 0.
     next_numbers: [u32; 4],
     pub missing: u64,
-    /// After a gap among the objects or the references, nothing says whose the later references are.
+    /// References are matched to objects by their order, so after a gap in either list the later ones cannot be
+    /// matched.
     pub has_object_gap: bool,
     pub has_reference_gap: bool,
 }
@@ -55,7 +56,7 @@ impl Walk {
     }
 }
 
-/// The event's number among its kind, and how many entries follow.
+/// Reads the header of a batch: the event's number among those of its kind, and how many entries follow.
 pub(super) fn batch(fields: &mut Cursor) -> Option<(u32, u32)> {
     let number = fields.u32()?;
     let count = fields.u32()?;

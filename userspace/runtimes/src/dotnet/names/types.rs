@@ -8,16 +8,17 @@ use memsampler_facts::text::{MAX_NAME, printable};
 
 /// Deeper types read as `...`, which bounds the recursion.
 const MAX_DEPTH: usize = 16;
-/// A local function in a lambda in top-level statements has three levels.
+/// Limits how deeply generated member names are unwrapped. A local function in a lambda in top-level statements has
+/// three levels.
 const MAX_NESTING: usize = 8;
-/// Stands for every reference type in code that instantiations share.
+/// The runtime's placeholder for any reference type, in code that several instantiations of a generic share.
 const SHARED: &str = "System.__Canon";
 
 /// The declaring type's arguments, to which a signature refers as `!0`, `!1` and so on.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Generics<'a>(&'a [String]);
 
-/// Such as ``Shop.Box`1+Lid[System.Int32]``.
+/// The type that declares a method, such as ``Shop.Box`1+Lid[System.Int32]``.
 pub(super) struct DeclaringType<'a> {
     pub namespace: &'a str,
     nested: &'a str,
@@ -60,7 +61,8 @@ fn segments<'a, 'b>(nested: &'a str, mut arguments: &'b [String]) -> impl Iterat
     split_outside_groups(nested, b'+').into_iter().take(MAX_DEPTH).map(with_share)
 }
 
-/// The type of an object, with its namespace. One that the compiler made keeps its name, to tell it from its owner.
+/// Names the type of an object, with its namespace. A compiler-generated type keeps its generated name, to distinguish
+/// it from the type that contains it.
 pub(super) fn object_type(text: &str) -> String {
     let is_array = |(_, rank): &(&str, &str)| rank.bytes().all(|byte| matches!(byte, b',' | b'*'));
     let without_rank = |text| split_group(text, b'[', b']').filter(is_array).map(|(element, _)| element);
@@ -87,7 +89,7 @@ fn with_arguments(name: &str, arguments: &[String]) -> String {
 /// A parameter list, less the hidden parameters through which a local function gets its captured variables.
 pub(super) fn parameters(list: &str, generics: Generics) -> String {
     let written = split_outside_groups(list, b',').into_iter().filter(|text| !text.contains("<>c__DisplayClass"));
-    // A short signature can refer to a long argument many times.
+    // Limit the total length, since a short signature can refer to a long generic argument many times.
     let mut bytes_left = MAX_NAME;
     let fits = |name: &String| bytes_left.checked_sub(name.len()).map(|left| bytes_left = left).is_some();
     written.map(|text| short_name(text, generics)).take_while(fits).collect::<Vec<_>>().join(", ")
@@ -138,7 +140,8 @@ impl Generics<'_> {
         with_arguments("delegate*", &types)
     }
 
-    /// The runtime does not say what a generic method's own arguments are.
+    /// Names a type variable: `!0` is the type's and `!!0` the method's. The runtime does not give a generic method's
+    /// own arguments, so those get placeholder letters.
     fn variable(self, text: &str) -> Option<String> {
         let number = text.strip_prefix('!')?;
         let index = number.trim_start_matches('!').parse::<u16>().ok().map(usize::from)?;
@@ -245,7 +248,8 @@ fn nested_member(name: &str, class: &str, levels: usize) -> String {
 /// `System.IDisposable.Dispose` reads as `IDisposable.Dispose`.
 fn explicit_implementation(name: &str) -> String {
     match split_outside_groups(name, b'.')[..] {
-        // Nobody implements a generated type. Leaving those alone keeps members and types from recursing into each other.
+        // A generated type is never an implemented interface. Skipping those also prevents endless recursion between
+        // the naming of members and of types.
         [.., interface, member] if !interface.is_empty() && !has_generated_type(interface) => {
             format!("{}.{member}", short_name(interface, Generics::default()))
         }

@@ -88,7 +88,7 @@ impl<R: Read> Framing<R> {
         Ok(kind.map(|kind| (kind, self.offset - content.len() as u64)))
     }
 
-    /// The same for versions 4 and 5.
+    /// Does what `read_block` does, for versions 4 and 5.
     pub fn read_object(&mut self, content: &mut Vec<u8>) -> Result<Option<(BlockKind, u64)>, Error> {
         let offset = self.offset;
         let Some(object) = self.read_type()? else { return Ok(None) };
@@ -149,7 +149,7 @@ impl<R: Read> Framing<R> {
         Ok(bytes)
     }
 
-    /// Unlike `read_exact`, this knows how far it got.
+    /// Fills `buffer` from the input. Unlike `read_exact`, this reports the offset at which it failed.
     fn fill(&mut self, mut buffer: &mut [u8]) -> Result<(), Error> {
         while !buffer.is_empty() {
             match self.input.read(buffer) {

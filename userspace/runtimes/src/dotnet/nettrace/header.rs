@@ -10,13 +10,13 @@ pub(super) const HAS_METADATA_ID: u8 = 1;
 pub(super) const HAS_SEQUENCE: u8 = 2;
 pub(super) const HAS_THREAD: u8 = 4;
 pub(super) const HAS_STACK_ID: u8 = 8;
-/// In version 6 this stands for a list of labels, and the next is unused.
+/// In version 6 this flag stands for a list of labels, and `HAS_RELATED_ACTIVITY` is unused.
 pub(super) const HAS_ACTIVITY: u8 = 16;
 pub(super) const HAS_RELATED_ACTIVITY: u8 = 32;
 pub(super) const IS_SORTED: u8 = 64;
 pub(super) const HAS_PAYLOAD_SIZE: u8 = 128;
 
-/// In a plain header's metadata id.
+/// A flag in the metadata id of an uncompressed header.
 pub(super) const IS_UNSORTED: u32 = 1 << 31;
 pub(super) const GUID_SIZE: usize = 16;
 const LABEL_LIST_SIZE: usize = 4;

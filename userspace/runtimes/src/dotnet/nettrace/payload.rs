@@ -9,10 +9,11 @@ use super::tables::Metadata;
 use crate::api::cursor::Cursor;
 use schema::{Field, Kind};
 
-/// Beyond these, an array or an unreadable payload ends in `...`.
+/// An array or an unreadable payload is cut off after this many items, and ends in `...`.
 const MAX_SHOWN_ITEMS: usize = 64;
-/// A description can make much of nothing, with long names and objects that have no fields. So each field and value costs
-/// this much beside its name, and a payload has this much to spend, and this much more for each of its bytes.
+/// With long names and objects that have no fields, a schema could expand a tiny payload into a huge output. So each
+/// field and value costs `COST`, plus the length of its name. A payload may spend `BUDGET`, plus `BUDGET_PER_BYTE` for
+/// each of its bytes.
 const COST: usize = 8;
 const BUDGET: usize = 2048;
 const BUDGET_PER_BYTE: usize = 64;
@@ -37,7 +38,7 @@ const DIALECTS: [Dialect; 3] = [
 ];
 
 impl Layout {
-    /// A description that makes no sense has no fields.
+    /// Parses the schema in `metadata`. A malformed schema gives a layout without fields.
     pub fn of(metadata: &Metadata) -> Self {
         if metadata.is_version_6 {
             return Self(schema::parse_version_6(&metadata.schema).unwrap_or_default());
@@ -45,7 +46,7 @@ impl Layout {
         Self::parse(&metadata.schema)
     }
 
-    /// From a [`Metadata::schema`] of version 4 or 5.
+    /// Parses a [`Metadata::schema`] of version 4 or 5.
     pub fn parse(schema: &[u8]) -> Self {
         Self(schema::parse(schema).unwrap_or_default())
     }
@@ -172,7 +173,7 @@ fn hex(bytes: &[u8]) -> String {
     if bytes.len() > MAX_SHOWN_ITEMS { shown + "..." } else { shown }
 }
 
-/// From tenths of a microsecond since 1601.
+/// Formats a time that is given in tenths of a microsecond since 1601.
 fn time(ticks: u64) -> String {
     const SECONDS_UNTIL_1970: i64 = 11_644_473_600;
     let seconds = (ticks / 10_000_000) as i64 - SECONDS_UNTIL_1970;
@@ -238,7 +239,7 @@ mod tests {
     proptest! {
         #![proptest_config(crate::seeded())]
 
-        /// Small numbers make type codes and counts that mean something.
+        /// The schema is built from small numbers, because those are likely to be valid type codes and counts.
         #[test]
         fn any_payload_gives_something(schema in prop::collection::vec(0..20u32, 0..24), payload: Vec<u8>) {
             let schema: Vec<u8> = schema.into_iter().flat_map(u32::to_le_bytes).collect();

@@ -36,12 +36,12 @@ impl Sequences {
         Some(())
     }
 
-    /// For when the threads' indices may come to stand for other threads.
+    /// Forgets each thread's last number. Call this when thread indices may be reused for other threads.
     pub fn forget_threads(&mut self) {
         *self = Self { has_forgotten: true, lost: self.lost, ..Self::default() };
     }
 
-    /// Takes a lower bound on the thread's number.
+    /// Notes that the thread's numbering has reached at least `number`, and counts the events in between as lost.
     pub fn count_up_to(&mut self, thread: u64, number: u32) {
         let last = self.switch_to(thread).unwrap_or(if self.has_forgotten { number } else { 0 });
         // Numbers wrap. A step back is a new thread with an old id.

@@ -38,7 +38,7 @@ pub struct Metadata {
 
 #[derive(Default)]
 pub(super) struct MetadataTable {
-    /// Each with a number that no other type has had, as an id may.
+    /// The types by id, each with a number that is unique in the stream. The id is not unique, since it may be reused.
     by_id: Vec<Option<(Metadata, usize)>>,
     bytes: usize,
 }
@@ -53,7 +53,7 @@ impl MetadataTable {
         self.insert(id, metadata, payload.len())
     }
 
-    /// `size` is that of its encoding, which is never 0.
+    /// Adds a type. `size` is the size of its encoding and is never 0, so the running total is a unique number for it.
     pub fn insert(&mut self, id: usize, metadata: Metadata, size: usize) -> Result<(), ErrorKind> {
         self.bytes += size;
         if id > MAX_METADATA_ID || self.bytes > MAX_METADATA_BYTES {

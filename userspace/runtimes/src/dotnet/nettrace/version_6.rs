@@ -9,7 +9,8 @@ use memsampler_facts::text::shortened;
 
 pub(super) const TRACE_BLOCK: u8 = 1;
 
-/// `None` for the end mark. Label lists are skipped as unknown, since no metric needs them.
+/// Maps a block's number to its kind, or to `None` for the end mark. Label lists are skipped as unknown, since no
+/// metric needs them.
 pub(super) fn block_kind(number: u8) -> Option<BlockKind> {
     Some(match number {
         0 => return None,
@@ -108,14 +109,14 @@ mod tests {
         [&[bytes.len() as u8, 0], bytes].concat()
     }
 
-    /// Of type 1, with stack 1 and one byte of payload, in the encoding without compression.
+    /// An uncompressed event of type 1, with stack 1 and one byte of payload.
     fn plain_event(sequence: u32, thread: u64, time: u64) -> Vec<u8> {
         let header =
             [words(&[49, 1, sequence]), longs(&[thread, thread]), words(&[0, 1]), longs(&[time]), words(&[0, 1])];
         [header.concat(), vec![0xab]].concat()
     }
 
-    /// It has what the specification allows, and `dotnet-trace collect-linux` does not use.
+    /// A stream with features that the specification allows but `dotnet-trace collect-linux` does not use.
     fn stream() -> Vec<u8> {
         let trace = [longs(&[0, 0, 7, 1000]), words(&[4, 1]), b"\x09ProcessId\x0242".to_vec()].concat();
         let options = [b"\x01\x05\x04\x01m\x06\x01k\x01v\x08\x04\x09\x02\x03", &longs(&[0x10])[..], b"\x63?"].concat();

@@ -42,8 +42,8 @@ pub(super) fn find(pieces: &[AddrRange], steps: &[Step], memory: &ResidentMemory
     if found.is_empty() {
         return Vec::new();
     }
-    // A segment that the kernel merged with the mapping below starts no piece. Its end is then that of a reservation,
-    // or the start of the segment above.
+    // A segment that the kernel merged with the mapping below is not at the start of a piece. So search down from its
+    // end, which is either the end of a reservation or the start of the segment above.
     for step in steps {
         search_below(memory, step.committed.start..step.end, step.committed.end, &mut found);
     }

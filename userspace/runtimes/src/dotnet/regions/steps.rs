@@ -1,4 +1,5 @@
-//! Reads the runtime's reservations from the mappings, as pieces that are committed and marked `MADV_DONTDUMP` in turn.
+//! Reads the runtime's reservations from the mappings, in which committed pieces alternate with reserved pieces that
+//! are marked `MADV_DONTDUMP`.
 
 use memsampler_facts::ledger::Owner;
 use memsampler_facts::{AddrRange, RangeMap};
@@ -6,7 +7,7 @@ use memsampler_process::Mapping;
 
 pub(super) const SMALLEST_REGION: u64 = 1 << 20;
 
-/// Something committed, and the marked reservation that follows it.
+/// A committed range, which may be empty, and the reserved `MADV_DONTDUMP` range that follows it up to `end`.
 #[derive(Debug, Clone)]
 pub(super) struct Step {
     pub committed: AddrRange,

@@ -10,7 +10,7 @@ use crate::dotnet::nettrace::{Error, Reader};
 /// Past this many, further processes get no name, or are not listed.
 const MAX_PROCESSES: usize = 1 << 16;
 
-/// The one with the most events comes first. A damaged trace is read up to the damage.
+/// Lists the processes, the one with the most events first. A damaged trace is read up to the damage.
 pub(super) fn traced_processes(input: &mut dyn Read) -> Result<Vec<TracedProcess>, Error> {
     let mut reader = Reader::new(input)?;
     let mut names = BTreeMap::new();

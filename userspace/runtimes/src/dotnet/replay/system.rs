@@ -21,14 +21,15 @@ pub(super) const SAMPLE_PROVIDER: &str = "Universal.Events";
 const KERNEL_START: u64 = 1 << 63;
 const MAX_RANGES: usize = 1 << 18;
 
-/// Such a trace has the kernel's stacks, with every frame. Those of the runtime's own traces have only managed ones.
+/// Tracks where the process has native code. The stacks in a trace of the whole system come from the kernel and have
+/// every frame, while those in the runtime's own traces have only managed frames.
 #[derive(Default)]
 pub(super) struct SystemEvents {
-    /// Empty in a trace of the runtime's.
+    /// The ranges of native code. Empty in a trace that the runtime wrote itself.
     pub native_code: RangeMap<()>,
 }
 
-/// The name that the event gives to its process, if it is about one's start.
+/// The name of the event's process, if the event announces a new or existing process.
 pub(super) fn process_name(event: &Event) -> Option<String> {
     if event.metadata.provider != PROVIDER || !matches!(&*event.metadata.name, "ExistingProcess" | "ProcessCreate") {
         return None;

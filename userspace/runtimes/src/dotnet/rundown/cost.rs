@@ -11,7 +11,7 @@ use super::methods::MethodCount;
 use crate::api::options::RundownPolicy;
 use crate::dotnet::memory_plan::MemoryPlan;
 
-/// No method can be compiled while the runtime lists them.
+/// The longest acceptable stall of the JIT, which cannot compile any method while the runtime lists them.
 const LONGEST_STALL: Duration = Duration::from_millis(250);
 /// Nothing is sent until the whole list is in the buffer.
 const BUFFER_BYTES_PER_METHOD: u64 = 1000;
@@ -70,12 +70,12 @@ impl Estimate {
         names_only.why_unsafe(plan).map_or(Ok(names_only), Err)
     }
 
-    /// The most that the process holds for it at once.
+    /// The most memory that the process holds for the rundown at one time.
     pub fn memory(&self) -> u64 {
         self.buffer.saturating_add(self.kept)
     }
 
-    /// Why it is not safe, if it is not.
+    /// Explains why the rundown would cost the target too much, or returns `None` if it would not.
     pub fn why_unsafe(&self, plan: &MemoryPlan) -> Option<String> {
         let listing = format!("listing about {} methods", count(self.methods.compiled + self.methods.precompiled));
         if self.memory() > plan.spare() {

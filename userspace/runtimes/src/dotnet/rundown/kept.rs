@@ -8,7 +8,7 @@ use crate::dotnet::locate::DIAGNOSTICS_THREAD;
 #[derive(Clone, Copy)]
 pub(super) struct Footprint {
     anonymous: u64,
-    /// All that the server's thread has ever touched first.
+    /// The memory that the diagnostics thread has faulted in so far, going by its minor page faults.
     touched_by_server: u64,
 }
 
@@ -20,7 +20,8 @@ impl Footprint {
         Some(Self { anonymous, touched_by_server: faults * page_size() })
     }
 
-    /// The program may have grown by itself meanwhile, so this is at most what the server touched beside its buffer.
+    /// Estimates the memory that the rundown left behind. The program may have grown by itself meanwhile, so the growth
+    /// is capped at what the diagnostics thread faulted in, less its buffer.
     pub fn kept_since(self, before: Self, buffered: u64) -> u64 {
         let touched = self.touched_by_server.saturating_sub(before.touched_by_server);
         self.anonymous.saturating_sub(before.anonymous).min(touched.saturating_sub(buffered))

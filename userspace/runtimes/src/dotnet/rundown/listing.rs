@@ -22,7 +22,8 @@ const MODULE: u32 = 154;
 /// These list the GC's settings, modules, compiled methods and precompiled methods, and do so when the session ends.
 const KEYWORDS: u64 = GC_KEYWORD | 0x8 | 0x10 | 0x20 | 0x100;
 
-/// The runtime holds EventPipe's lock while it sends the list, and one write can wait for this twice.
+/// This is short because the runtime holds EventPipe's lock while it sends the list, and one write can wait for twice
+/// this long.
 const WRITE_TIMEOUT: Duration = Duration::from_millis(120);
 
 pub(super) fn tracing(buffer_megabytes: u32, with_maps: bool) -> Tracing<'static> {
@@ -41,7 +42,7 @@ pub(super) fn tracing(buffer_megabytes: u32, with_maps: bool) -> Tracing<'static
 pub(crate) struct Summary {
     pub methods: u64,
     pub lost: u64,
-    /// About what its events took in the runtime's buffer.
+    /// Roughly how many bytes its events took in the runtime's buffer.
     pub buffered: u64,
     pub is_complete: bool,
     pub settings: Option<Reported>,

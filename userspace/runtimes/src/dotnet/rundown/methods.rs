@@ -1,8 +1,8 @@
 //! Counts, from outside, the methods that a rundown would list.
 //!
-//! The size of the compiled code does not tell: a method may take 16 bytes or 16 KB. But the word before each method points
-//! to a header of its own, in the runtime's writable memory. So the different pointers of that kind are counted. A few of
-//! them are constants in the code, which makes the count about a tenth too high.
+//! The size of the compiled code says little, since a method may take 16 bytes or 16 KB. But the word before each
+//! method points to the method's own header, in the runtime's writable memory. So this counts the distinct pointers of
+//! that kind. A few of them are constants in the code, which makes the count about a tenth too high.
 
 use memsampler_facts::RangeMap;
 use memsampler_process::{Mapping, Page, Process, TargetMemory, page_size};
@@ -13,7 +13,7 @@ use crate::dotnet::locate::JIT_FILE;
 /// This many methods rule out a rundown, so the search stops there and its count is scaled to the rest of the code.
 const MAX_COUNTED: usize = 1 << 19;
 const MAX_SEARCHED_BYTES: u64 = 64 << 20;
-/// A dynamic method has its header behind its code, and hardly ever more code than this.
+/// A dynamic method's header follows its code, which is hardly ever larger than this.
 const LARGEST_DYNAMIC_METHOD: u64 = 64 << 10;
 /// A rundown lists the precompiled methods that have run. Real programs have one for each 4 KB of such code in RAM.
 const RESIDENT_BYTES_PER_PRECOMPILED: u64 = 2 << 10;
@@ -58,7 +58,7 @@ fn count_compiled(mappings: &[Mapping], memory: &impl TargetMemory) -> u64 {
         if headers.len() >= MAX_COUNTED || searched >= MAX_SEARCHED_BYTES {
             break;
         }
-        // A page in swap is taken to be like the others. One that was never touched has no methods.
+        // A page in swap is assumed to hold as many methods as the average. A page that was never touched has none.
         if memory.read_exact(start, &mut page).is_none() {
             searched += if memory.page(start) == Page::Absent { page_size() } else { 0 };
             continue;

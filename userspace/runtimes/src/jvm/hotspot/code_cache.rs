@@ -7,7 +7,8 @@ use crate::jvm::hotspot::tables::Tables;
 
 /// A JVM has at most three code heaps.
 const MAX_HEAPS: u64 = 8;
-/// The map has a byte for each segment, which says how many to go back towards the start of its block.
+/// A heap's segment map has a byte for each segment, which says how many segments to go back towards the start of its
+/// block. This value marks a free segment.
 const FREE_SEGMENT: u8 = 0xff;
 const MAX_HOPS: usize = 1 << 14;
 const MAX_FRAME_WORDS: u64 = 1 << 16;
@@ -22,11 +23,11 @@ pub(crate) struct Heap {
 #[derive(Clone, Copy)]
 enum Place {
     Pointer(u64),
-    /// An `int` that counts from the blob.
+    /// The field is an `int` offset from the start of the blob.
     Offset(u64),
-    /// A pointer, and an `int` that counts from there.
+    /// The first field is a pointer, and the second an `int` offset from it.
     Beyond(u64, u64),
-    /// An `int` that counts from the blob to its data, and a `u2` that counts from there.
+    /// The first field is the `int` offset of the blob's data, and the second a `u2` offset within the data.
     InData(u64, u64),
 }
 
@@ -68,7 +69,8 @@ struct SafepointLayout {
     scope: u64,
 }
 
-/// Tells a blob from any other that has its address earlier or later. No two compilations have the same number.
+/// Distinguishes a blob from any other that has the same address earlier or later. No two compilations have the same
+/// `compile_id`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Identity {
     pub start: u64,
@@ -90,14 +92,15 @@ pub(crate) struct Blob {
     pub identity: Identity,
     pub kind: Kind,
     pub name: String,
-    /// This includes the data that follows the code.
+    /// The range of the code, including the data that follows it.
     pub code: AddrRange,
-    /// This includes the return address.
+    /// The size of the frame, including the return address.
     pub frame_bytes: Option<u64>,
     pub method: u64,
     safepoints: Option<(AddrRange, SafepointLayout)>,
     pub scopes: Option<(u64, u64)>,
-    /// A frame whose code was thrown away returns to one of these, and keeps its own address at `original_pc`.
+    /// A deoptimized frame returns to one of these handlers. Its real address is saved in the frame, at the offset
+    /// `original_pc`.
     pub deopt_handlers: [Option<u64>; 2],
     pub original_pc: Option<u64>,
 }
@@ -238,7 +241,8 @@ impl Heap {
 }
 
 impl Blob {
-    /// The addresses for which the compiler has noted the methods that are running, each with the offset of that note.
+    /// Lists the addresses at which the compiler recorded which methods are running, each with the offset of that scope
+    /// record.
     pub fn safepoints(&self, memory: &impl Memory) -> Vec<(u64, u64)> {
         let Some((range, layout)) = &self.safepoints else { return Vec::new() };
         let bytes = memory.bytes(range.start, range.end.wrapping_sub(range.start)).unwrap_or_default();

@@ -1,4 +1,4 @@
-//! The unwinder's way through Java frames, in a process that has a JVM or gets one.
+//! Lets the unwinder step through Java frames, in a process that has a JVM or loads one later.
 
 use std::sync::Arc;
 
@@ -12,11 +12,12 @@ use crate::jvm::hotspot::sites::Sites;
 use crate::jvm::hotspot::vm::{Error, Vm, is_libjvm};
 use crate::jvm::hotspot::walk;
 
-/// A JVM takes longer than this from setting up its code cache to running Java code.
+/// The shortest pause between tries to read a starting JVM. A JVM takes longer than this from setting up its code cache
+/// to running Java code.
 const SHORTEST_PAUSE: u64 = 2 * MILLISECOND;
-/// As the pauses grow, these last for years, unless the process keeps mapping code.
+/// The pauses between tries grow, so this many tries last for years, unless the process keeps mapping code.
 const MAX_TRIES: u32 = 1000;
-/// One step may add many, where methods were inlined.
+/// Limits the frames of a stack, since one step adds many frames where methods were inlined.
 const MAX_FRAMES: usize = 8192;
 
 enum State {

@@ -1,7 +1,7 @@
-//! Finds metaspace, whose ranges are in no table, by where the classes lie.
+//! Finds metaspace from the addresses of the loaded classes, because the JVM exports no table of its ranges.
 //!
-//! Since JDK 16 it is a row of reservations of 64 MB, each aligned to 4 MB and filled from its start, and one larger
-//! reservation for the classes themselves. Their constant pools lie in the former.
+//! Since JDK 16, metaspace is a series of 64 MB reservations, each aligned to 4 MB and filled from its start, plus one
+//! larger reservation for the classes themselves. The classes' constant pools are in the 64 MB reservations.
 
 use std::collections::BTreeSet;
 
@@ -51,7 +51,7 @@ impl Metaspace {
                 let header = memory.some_bytes(class, next_class.max(pool).saturating_add(8));
                 let header = header.as_slice();
                 let is_new = |set: &BTreeSet<u64>, at| chunk(at).is_some_and(|at| !set.contains(&at));
-                // An array's class has no pool, and nothing leads back to it.
+                // An array class has no constant pool, so it fails the check that the pool points back to the class.
                 let pool = header.word(0, pool).unwrap_or(0);
                 if (is_new(&self.pools, pool) || is_new(&self.classes, class))
                     && memory.word(pool, holder) == Some(class)

@@ -11,7 +11,7 @@ use crate::jvm::hotspot::names::{self, Name};
 use crate::jvm::hotspot::tables::Tables;
 
 const HAS_LINES: u64 = 1;
-/// Four bytes or so for each line of a method of the greatest size.
+/// This allows about four bytes for each line of the largest possible method.
 const MAX_LINE_TABLE: u64 = 64 << 10;
 const MAX_SYMBOL: u64 = 2048;
 /// The compilers inline some tens of levels.
@@ -60,7 +60,7 @@ impl Method {
         self.file.clone().zip(compressed::line_of(Numbers::new(&self.lines, self.is_biased), bytecode))
     }
 
-    /// The memory that it holds.
+    /// Estimates how many bytes this value occupies.
     pub fn weight(&self) -> usize {
         size_of::<Self>() + self.name.text.len() + self.lines.len()
     }
@@ -97,7 +97,8 @@ impl Methods {
         Some(String::from_utf8_lossy(&memory.bytes(symbol.wrapping_add(self.symbol_text), length)?).into_owned())
     }
 
-    /// `None` unless `address` leads to a class that leads back, and to a well-formed signature.
+    /// Reads the method at `address`. Returns `None` unless its constant pool and its class point to each other and its
+    /// signature is well formed, since the address may hold something else.
     pub fn read(&self, memory: &impl Memory, address: u64) -> Option<Method> {
         let body = memory.pointer(address, self.body)?;
         let header = memory.bytes(body, self.body_size)?;
@@ -129,7 +130,8 @@ impl Methods {
         Some(Method { name, bytecodes, file, lines, is_biased: self.is_biased })
     }
 
-    /// Each method's address and its bytecode's index, innermost first, from the note at `offset` among `scopes`.
+    /// Decodes the chain of inlined calls that starts at `offset` in `scopes`. Returns each method's address and
+    /// bytecode index, innermost first.
     pub fn scopes(&self, memory: &impl Memory, scopes: u64, methods: u64, mut offset: u64) -> Option<Vec<(u64, u32)>> {
         let mut found = Vec::new();
         while offset != 0 {
@@ -139,7 +141,7 @@ impl Methods {
             let caller = numbers.unsigned()?;
             let method = numbers.unsigned()?;
             let bytecode = numbers.unsigned()?;
-            // Both count from one.
+            // The method's index and the bytecode's index are both stored counting from one.
             found.push((memory.pointer(methods, 8 * u64::from(method.checked_sub(1)?))?, bytecode.saturating_sub(1)));
             offset = caller.into();
         }
@@ -153,7 +155,7 @@ mod tests {
 
     #[test]
     fn calls_that_are_inlined_too_deeply_are_left_out() {
-        // The address of one method, and then notes of four bytes, each with the one before as its caller.
+        // The address of one method, and then scopes of four bytes, each with the one before as its caller.
         let note = |level: usize| {
             let caller = if level == 0 { 0 } else { 4 + 4 * level };
             if caller < 192 {

@@ -11,11 +11,11 @@ pub struct Name {
     pub is_stub: bool,
 }
 
-/// From `shop/Cart`, `checkout` and `(ILjava/lang/String;)V`.
+/// Builds a name from the JVM's internal forms, such as `shop/Cart`, `checkout` and `(ILjava/lang/String;)V`.
 pub(crate) fn of_method(class: &str, method: &str, signature: &str) -> Option<Name> {
     let mut rest = signature.strip_prefix('(')?;
     let mut parameters = Vec::new();
-    // The end of a very long signature has been cut.
+    // A very long signature was truncated when it was read, so the `)` may be missing.
     while !rest.is_empty() && !rest.starts_with(')') {
         let element = rest.trim_start_matches('[');
         let brackets = "[]".repeat(rest.len() - element.len());
@@ -31,7 +31,7 @@ pub(crate) fn of_method(class: &str, method: &str, signature: &str) -> Option<Na
     Some(join(&class.replace('/', "."), method, parameters.iter().map(String::as_str)))
 }
 
-/// From `void shop.Cart.checkout(int, java.lang.String)`, which is how the JVM writes a perf map.
+/// Parses an entry of the JVM's perf map, such as `void shop.Cart.checkout(int, java.lang.String)`.
 pub fn of_perf_map(entry: &str) -> Option<Name> {
     let (path, parameters) = entry.split_once(' ')?.1.rsplit_once(')')?.0.split_once('(')?;
     let (class, method) = path.rsplit_once('.')?;

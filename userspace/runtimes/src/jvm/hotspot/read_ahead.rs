@@ -1,6 +1,8 @@
-//! Finds the caller of x86-64 code that is not at a safepoint, where its frame may be half built or have more on top.
+//! Finds the caller of x86-64 code that is not at a safepoint. There the frame may be half built, or have extra words
+//! pushed on top.
 //!
-//! It follows the instructions to the next place where the frame is known, and adds up what they do to the stack.
+//! The search decodes forward to the next place where the frame's layout is known, and adds up what the instructions on
+//! the way do to the stack.
 
 use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
 use memsampler_facts::AddrRange;
@@ -14,9 +16,10 @@ const LONGEST_INSTRUCTION: u64 = 15;
 /// How to get from a frame to its caller.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Rule {
-    /// The frame pointer leads to the caller's, and to the return address.
+    /// The frame pointer points to the caller's saved frame pointer, which is followed by the return address.
     FramePointer,
-    /// Both lie this far above the stack pointer, unless the caller's frame pointer is still in its register.
+    /// The return address and the caller's frame pointer are at these offsets from the stack pointer. `saved_bp` is
+    /// `None` if the caller's frame pointer is still in its register.
     Stack { return_address: u64, saved_bp: Option<u64> },
 }
 
@@ -104,7 +107,7 @@ pub(crate) fn find_rule(
             FlowControl::Call | FlowControl::IndirectCall if is_safepoint(ip) => return whole_frame(&effects),
             FlowControl::Call | FlowControl::IndirectCall | FlowControl::ConditionalBranch => {}
             FlowControl::UnconditionalBranch => ip = instruction.near_branch_target(),
-            // A switch.
+            // An indirect jump, as in a `switch`, cannot be followed.
             FlowControl::IndirectBranch => break,
             FlowControl::Next if is_move(&instruction, Register::RBP, Register::RSP) => {
                 return effects.rule(effects.sp + 8, Some(effects.sp));
@@ -119,7 +122,7 @@ pub(crate) fn find_rule(
         }
         has_moved |= effects.sp != 0;
     }
-    // A long way through a method's body, with no prologue and no epilogue.
+    // The search ended without passing a prologue or an epilogue, so this is a method's body and the frame is whole.
     whole_frame(&effects).filter(|_| !has_moved)
 }
 

@@ -14,7 +14,7 @@ use crate::jvm::hotspot::vm::Vm;
 /// A table may be rounded up to a huge page.
 const ROUNDING: u64 = 2 << 20;
 
-/// Finds the regions of one process, again and again.
+/// Finds the JVM's regions in one process, and keeps what it has learned about metaspace between calls.
 #[derive(Default)]
 pub struct JavaRegions {
     vm: Option<Arc<Vm>>,
@@ -67,15 +67,16 @@ fn heap(vm: &Vm) -> Option<AddrRange> {
 fn card_table(vm: &Vm, heap: &AddrRange) -> Option<AddrRange> {
     let field = |base: u64, name: &str| vm.memory.pointer(base, vm.tables.at(name)?);
     let table = field(vm.tables.global(&vm.memory, "BarrierSet::_barrier_set")?, "CardTableBarrierSet::_card_table")?;
-    // Not every collector has one.
+    // Not every collector has a card table, so check that this object describes the heap.
     (region(vm, table, "CardTable::_whole_heap")? == *heap).then_some(())?;
     let start = field(table, "CardTable::_byte_map")?;
     let size = field(table, "CardTable::_byte_map_size")?.checked_next_multiple_of(memsampler_process::page_size())?;
     Some(start..start.checked_add(size)?)
 }
 
-/// G1's region manager points to an object for each table, and each of those holds the bounds of its reservation.
-/// Their offsets are not exported, but a bitmap has a bit for each word of the heap, and the others a byte for each card.
+/// Finds G1's side tables. Its region manager points to an object for each table, which holds the bounds of the table's
+/// reservation. The offsets are not exported, so the bounds are recognized by their size: a bitmap has a bit for each
+/// word of the heap, and the other tables have a byte for each card.
 fn g1_tables(vm: &Vm, heap: &AddrRange) -> Vec<AddrRange> {
     let words = |address: u64, bytes: u64| -> Vec<u64> {
         vm.memory.some_bytes(address, bytes).as_chunks().0.iter().copied().map(u64::from_ne_bytes).collect()

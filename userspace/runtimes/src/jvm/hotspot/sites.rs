@@ -1,4 +1,4 @@
-//! What is at each address in the code cache, remembered for as long as it is sure to be there.
+//! Caches what is at each address in the code cache, for as long as it is certain to stay there.
 //!
 //! The JVM is read some milliseconds after a stack was copied. What was read both before and after that moment is
 //! certain. What is read only afterwards is trusted if no class has been unloaded in between.
@@ -20,16 +20,18 @@ use crate::jvm::hotspot::read_ahead::{self, Rule};
 use crate::jvm::hotspot::unloads::Unloads;
 use crate::jvm::hotspot::vm::{Unnamed, Vm};
 
-/// Code is also replaced while its class stays, though only after collections that do not find it on any stack.
-/// Nothing new is read for an older sample, which also keeps a JVM that is slow to read from holding up the ring.
+/// Nothing new is read from the JVM for a sample older than this. Code can be replaced while its class stays loaded,
+/// though only after collections that do not find it on any stack. The limit also keeps a JVM that is slow to read from
+/// holding up the ring buffer.
 const MAX_DELAY: u64 = 5 * SECOND;
-/// The old methods of a class that an agent has redefined are freed without being counted as unloaded.
+/// Cached methods expire after this long, because the old methods of a class that an agent has redefined are freed
+/// without being counted as unloaded.
 const METHOD_LIFETIME: u64 = 2 * SECOND;
 const MAX_SITES: usize = 1 << 17;
 const MAX_METHOD_BYTES: usize = 16 << 20;
 const IN_SWAP: &str = "[Java method in swap]";
 
-/// An address in a blob.
+/// The frames at one address in a blob, and the rule for finding their caller.
 pub(crate) struct Site {
     /// Innermost first.
     pub frames: Vec<u64>,
@@ -47,12 +49,13 @@ pub(crate) struct Sites {
     pub vm: Arc<Vm>,
     pub numbers: FrameNumbers,
     unloads: Unloads,
-    /// By the start of their code.
+    /// The known blobs, by the start of their code.
     blobs: BTreeMap<u64, CachedBlob>,
     sites: FxHashMap<(Identity, u64, bool), Option<Rc<Site>>>,
     unnamed: FxHashMap<Identity, u64>,
     methods: FxHashMap<u64, Rc<Method>>,
-    /// By the addresses of a method and of its bytecode. Glue has no frame.
+    /// Interpreted frames, by the addresses of the method and of its bytecode. A method that only links a lambda or a
+    /// method handle has no frame.
     interpreted: FxHashMap<(u64, Option<u64>), Option<u64>>,
     method_bytes: usize,
     methods_expire: u64,
@@ -74,7 +77,8 @@ impl Sites {
         }
     }
 
-    /// The more often this is called, the fewer stacks are in doubt after classes have been unloaded.
+    /// Drops the cached methods if classes have been unloaded, or if the cache is full or has expired. The more often
+    /// this is called, the fewer stacks are in doubt after an unloading.
     pub fn check_unloads(&mut self) {
         let has_unloaded = self.unloads.check(&self.vm.tables, &self.vm.memory);
         let is_full = self.method_bytes > MAX_METHOD_BYTES || self.interpreted.len() > MAX_SITES;
@@ -127,7 +131,7 @@ impl Sites {
         (is_lasting || since <= time || self.unloads.none_since(time)).then_some(blob)
     }
 
-    /// `None` if no thread can have been there.
+    /// Describes `ip` in `blob`. Returns `None` if no thread can have been at that address.
     pub fn site(&mut self, blob: &Blob, ip: u64, after_call: bool, time: u64) -> Option<Rc<Site>> {
         let key = (blob.identity, ip, after_call);
         if let Some(known) = self.sites.get(&key) {
@@ -224,7 +228,8 @@ impl Sites {
             return Some(known.clone());
         }
         let method = Rc::new(self.vm.methods.as_ref()?.read(&self.vm.memory, address)?);
-        // An unloaded method can still be read, and no further unloading would tell when another has its address.
+        // Cache the method only if no class has been unloaded since the sample. An unloaded method can still be read,
+        // and no later unloading would signal that another method has taken its address.
         if self.unloads.none_since(time) {
             self.method_bytes += method.weight();
             self.methods.insert(address, method.clone());
@@ -277,7 +282,8 @@ fn is_recent(time: u64) -> bool {
     now().saturating_sub(time) <= MAX_DELAY
 }
 
-/// A call of a routine that cannot stop for the GC has no safepoint. It is `call rel32`, or `call r10` or another.
+/// Whether `address` follows a `call rel32` or an indirect call such as `call r10`. This recognizes calls of routines
+/// that cannot stop for the GC, which have no safepoint.
 fn follows_a_call(memory: &impl Memory, address: u64) -> bool {
     matches!(memory.array::<5>(address.wrapping_sub(5), 0), Some([0xe8, ..] | [_, _, _, 0xff, 0xd0..=0xd7]))
 }

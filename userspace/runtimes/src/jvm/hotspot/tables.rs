@@ -15,7 +15,7 @@ const MAX_SYMBOLS: usize = 1 << 18;
 pub(crate) struct Exports(FxHashMap<String, u64>);
 
 impl Exports {
-    /// `first` maps the start of the library.
+    /// Reads the library's dynamic symbols. `first` is the mapping of the start of the library.
     pub fn read(process: &Process, first: &Mapping) -> Option<Self> {
         let file = process.open_mapped(first).ok()?;
         let cache = Binary::new(&file);
@@ -31,7 +31,7 @@ impl Exports {
         memory.word(*self.0.get(name)?, 0)
     }
 
-    /// The given columns of each row, up to the row whose first is null.
+    /// Reads the given columns of each row of `table`, stopping at the row whose first column is null.
     fn rows<const N: usize>(&self, memory: &impl Memory, table: &str, columns: [&str; N]) -> Option<Vec<[u64; N]>> {
         let start = self.value(memory, &format!("{table}s"))?;
         let stride = self.value(memory, &format!("{table}EntryArrayStride")).filter(|&stride| stride <= 256)?;
@@ -57,7 +57,7 @@ pub(crate) struct Tables {
     /// By `Type::field`: its offset, or its address if it is static.
     fields: FxHashMap<String, u64>,
     sizes: FxHashMap<String, u64>,
-    /// Stands in for both, when the readers are fuzzed.
+    /// When the readers are fuzzed, offsets and sizes are derived from this seed in place of the two maps.
     #[cfg(any(test, fuzzing))]
     seed: Option<u64>,
 }
@@ -83,7 +83,7 @@ impl Tables {
         self.fields.get(field).copied().or_else(|| self.make_up(field))
     }
 
-    /// The same for a field that has moved from one type to another.
+    /// Like `at`, for a field that older JDKs have under the name `older`.
     pub fn at_either(&self, field: &str, older: &str) -> Option<u64> {
         self.at(field).or_else(|| self.at(older))
     }

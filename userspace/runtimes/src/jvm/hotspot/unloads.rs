@@ -5,7 +5,7 @@ use memsampler_process::now;
 use crate::jvm::hotspot::memory::Memory;
 use crate::jvm::hotspot::tables::Tables;
 
-/// The JVM has about 250.
+/// A JVM has about 250 performance counters.
 const MAX_COUNTERS: u64 = 4096;
 
 #[derive(Clone, Copy)]
@@ -13,7 +13,7 @@ pub(crate) struct Unloads {
     /// The address of the JVM's count of unloaded classes.
     counter: Option<u64>,
     count: Option<u32>,
-    /// The count was the same from then until `checked`.
+    /// The count did not change between this time and `checked`.
     since: u64,
     checked: u64,
 }
@@ -53,7 +53,7 @@ impl Unloads {
     }
 }
 
-/// It is one of the counters that `jstat` shows.
+/// Finds the address of the count of unloaded classes, among the performance counters that `jstat` shows.
 pub(crate) fn find_counter(tables: &Tables, memory: &impl Memory) -> Option<u64> {
     let prologue = tables.global(memory, "PerfMemory::_prologue")?;
     let field = |base: u64, name: &str| memory.count(base, tables.at(name)?);

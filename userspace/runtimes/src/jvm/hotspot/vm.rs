@@ -18,7 +18,8 @@ pub const LIBRARY: &str = "libjvm.so";
 /// JDK 17 has about 1,300.
 const MAX_FLAGS: u64 = 8192;
 
-/// The census, the unwinder and the runtime's watcher each need a process's tables, and one reading serves all three.
+/// The JVMs that are open. The census, the unwinder and the runtime's watcher each need a process's tables, and this
+/// lets all three share one reading.
 static OPEN: Mutex<Vec<Weak<Vm>>> = Mutex::new(Vec::new());
 
 /// Whether this is a part of a JVM's library.
@@ -33,7 +34,7 @@ pub enum Error {
     NotStarted,
     /// It is not HotSpot, or its tables are of an unknown kind.
     Unsupported,
-    /// A part of its tables is in swap, from where memsampler brings nothing back.
+    /// Part of its tables is in swap, and memsampler never causes a page to be swapped in.
     InSwap,
 }
 
@@ -55,7 +56,7 @@ pub struct Vm {
     pub(crate) tables: Tables,
     pub(crate) code: CodeCache,
     pub(crate) methods: Option<Methods>,
-    /// As they were when the tables were read.
+    /// The state of class unloading at the time when the tables were read.
     pub(crate) unloads: Unloads,
     flags: FxHashMap<String, u64>,
     name: String,
@@ -76,7 +77,7 @@ impl Vm {
             Some(vm) if vm.is_running() => return Ok(vm),
             stale => stale.as_ref().map(Arc::downgrade).unwrap_or_default(),
         };
-        // The target's file system may hold this up, so other processes must not wait for it.
+        // Reading can block on the target's file system, so it is done without the lock that other processes need.
         let new = Arc::new(Self::read(process, library)?);
         let mut open = lock(&OPEN);
         open.retain(|vm| vm.strong_count() > 0 && !vm.ptr_eq(&stale));
@@ -98,11 +99,11 @@ impl Vm {
         if early.at("CodeCache::_heap").is_some() {
             return Err(Error::Unsupported);
         }
-        // This is made soon after the code cache, and long before any Java code runs.
+        // The call stub is generated soon after the code cache, and long before any Java code runs.
         early
             .global(&memory, "StubRoutines::_call_stub_return_address")
             .ok_or_else(|| unless_swapped(Error::NotStarted))?;
-        // The library's constructors fill the tables in, and may have been at it during the first reading.
+        // Read the tables again: the library's constructors fill them in, and may have been running the first time.
         let tables = Tables::read(&exports, &memory).ok_or_else(|| unless_swapped(Error::NotStarted))?;
         let code = CodeCache::new(&tables, &memory).ok_or_else(|| unless_swapped(Error::Unsupported))?;
         let banner = tables.global(&memory, "Abstract_VM_Version::_s_internal_vm_info_string");
@@ -135,7 +136,7 @@ impl Vm {
         &self.name
     }
 
-    /// Such as 17, or 0 if it does not say.
+    /// The major version, such as 17, or 0 if the JVM does not give it.
     pub fn release(&self) -> u32 {
         self.release
     }
@@ -160,7 +161,7 @@ impl Vm {
         self.methods.is_some()
     }
 
-    /// Gives a warning if there is one.
+    /// Queues a method for the JVM to name. Returns a warning the first time that the queue is full.
     pub(crate) fn add_unnamed(&self, method: Unnamed) -> Option<RuntimeFact> {
         lock(&self.unnamed).add(method)
     }
@@ -175,7 +176,8 @@ impl Vm {
         std::mem::take(&mut lock(&self.unnamed).methods)
     }
 
-    /// Whether the same compilation still has its address. If so, it has had it ever since it was seen.
+    /// Whether the same compiled code is still at the method's address. If so, it has been there ever since it was
+    /// seen.
     pub fn still_has(&self, method: &Unnamed) -> bool {
         self.code.still_has(&self.memory, &method.identity)
     }

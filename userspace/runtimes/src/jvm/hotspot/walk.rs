@@ -52,8 +52,9 @@ fn interpreted(
 ) -> Option<Position> {
     let slot = |number: u64| stack(at.bp.wrapping_sub(8 * number));
     let operands = at.sp..at.bp.saturating_sub(8 * FIXED_WORDS);
-    // A method that is being entered or left has no frame, and the frame pointer may then be that of any caller.
-    // If that is not the nearest, there is a return address in between, other than that of a call just begun.
+    // A method that is being entered or left has no frame, so the frame pointer may belong to any caller. If it belongs
+    // to an outer frame, a return address lies between it and the stack pointer. The return address of a call that has
+    // only just begun does not count.
     let is_operand =
         |address: u64, word| !sites.vm.code.contains(word) || (address == at.sp && interpreter.code.contains(&word));
     let has_no_return_address = || {

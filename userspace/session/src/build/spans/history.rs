@@ -7,9 +7,10 @@ use memsampler_facts::spans::{Action, OpenSpan, RingUpdate};
 use memsampler_facts::{AddrRange, SECOND};
 use rustc_hash::FxHashMap;
 
-/// A runtime's samples can come this long after their turn.
+/// A runtime's samples can arrive this late, so the history is kept for this long.
 const LATENESS: u64 = 2 * SECOND;
-/// The places that one ring keeps, which last some seconds at 50,000 spans a second. Past it, the older half is forgotten.
+/// The most changes of place that are kept for one ring, which is some seconds' worth at 50,000 spans a second. Past
+/// this, the older half is forgotten.
 const MAX_PLACES: usize = 1 << 19;
 /// Only a damaged ring leaves so many threads inside a span.
 const MAX_THREADS: usize = 1 << 14;
@@ -27,11 +28,11 @@ enum Place {
 struct Ring {
     number: u64,
     addresses: AddrRange,
-    /// It can answer for the times from `kept_from` to `complete_until`.
+    /// The threads' spans are known for the times from `kept_from` to `complete_until`.
     kept_from: u64,
     complete_until: u64,
     is_over: bool,
-    /// Whether the spans that were open at its end have been given out.
+    /// Whether `History::pass` has returned the spans that were still open when the ring ended.
     is_closed: bool,
     /// Each place with the time from which the thread was there.
     threads: FxHashMap<u32, VecDeque<(u64, Place)>>,
@@ -120,7 +121,8 @@ impl History {
         self.0.iter().any(|ring| ring.addresses.contains(&address))
     }
 
-    /// `None` if they are not known, or changed between the two times.
+    /// The innermost spans of `thread` from `since` until `time`, ignoring the ring `without_ring`. Returns `None` if
+    /// they are not known, or changed between the two times.
     pub(super) fn spans_of(&self, thread: u32, since: u64, time: u64, without_ring: Option<u64>) -> Option<Innermost> {
         let rings = self.0.iter().filter(|ring| Some(ring.number) != without_ring);
         let spans = rings.filter_map(|ring| match ring.place(thread, since, time) {

@@ -1,4 +1,5 @@
-//! From a thread's spans to a set of sample labels, however many values a program makes up.
+//! Turns a thread's spans into a set of sample labels, within fixed limits however many different values a program
+//! uses.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -11,14 +12,15 @@ use rustc_hash::FxHashMap;
 
 use crate::build::runtime_stacks::label;
 
-/// It stands for a key's values past the limit.
+/// Replaces a key's new values once it has reached the limit.
 const OTHER: &str = "[other]";
 const MAX_VALUES_OF_A_KEY: usize = 1024;
 const MAX_LABELS: usize = 1 << 14;
-/// The catalog has room for four times as many, and `owner` multiplies some. Further sets have only the names.
+/// The most sets that have values. Further sets have only the spans' names. The catalog has room for four times as
+/// many, but the `owner` label multiplies some of them.
 const MAX_WHOLE_SETS: usize = 1 << 14;
 const MAX_SETS: usize = MAX_WHOLE_SETS + (1 << 12);
-/// memsampler's own keys.
+/// The keys of memsampler's own labels. A span's key of the same name gets the prefix `span.`.
 const RESERVED: [&str; 7] = [Label::SPAN, "thread", "owner", "type", "heap", "event", "provider"];
 
 #[derive(Default)]
@@ -27,13 +29,14 @@ pub(super) struct Labeller {
     labels: Vec<Label>,
     names: FxHashMap<String, u32>,
     values: FxHashMap<String, FxHashMap<Value, u32>>,
-    /// The catalog's set for each key, which is the labels that were added followed by the set they were added to.
+    /// The catalog's number for each set. The key is the indexes of the added labels, followed by the base set's
+    /// number.
     sets: FxHashMap<Vec<u32>, u32>,
 }
 
 impl Labeller {
-    /// `base` with the name of each span, innermost first, and the innermost value of each key. Also says whether all of
-    /// that fitted within the limits.
+    /// Extends the set `base` with the name of each span, innermost first, and the innermost value of each key. Also
+    /// returns whether all of that fitted within the limits.
     pub(super) fn extend<'a>(
         &mut self,
         catalog: &mut Catalog,

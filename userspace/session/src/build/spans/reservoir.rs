@@ -1,16 +1,17 @@
-//! Chooses which spans or events of an interval are stored, so that a flood neither fills a recording nor hides a rare one.
+//! Chooses which spans or events of an interval are stored, so that a flood neither fills a recording nor crowds out a
+//! rare one.
 
 use std::cmp::Reverse;
 
 #[derive(Clone, Copy)]
 struct Quota {
-    /// What can be saved up for a burst.
+    /// The most unused allowance that can accumulate for a burst.
     burst: usize,
     per_interval: usize,
 }
 
 const USUAL: Quota = Quota { burst: 20_000, per_interval: 100 };
-/// The agent keeps the last minutes of each process in little memory.
+/// The quota for one of many processes, since the agent must keep the last minutes of each in little memory.
 const SMALL: Quota = Quota { burst: 500, per_interval: 4 };
 
 struct Offer<T> {
@@ -45,7 +46,8 @@ impl<T> Reservoir<T> {
         self.allowance = self.allowance.min(SMALL.burst);
     }
 
-    /// The groups get equal shares. Within one, those of highest priority are kept, and of equal ones the first.
+    /// Offers an item for storing. Each group gets an equal share of the allowance. Within a group, the items of
+    /// highest priority are kept, and of equal ones the earliest.
     pub(super) fn offer(&mut self, group: usize, priority: u64, item: T) {
         self.offers.push(Offer { group, priority, rank: 0, item });
         if self.offers.len() > 2 * self.allowance + 256 {
@@ -64,7 +66,7 @@ impl<T> Reservoir<T> {
         }
     }
 
-    /// Ends an interval.
+    /// Ends an interval: returns the chosen items, and adds the next interval's allowance.
     pub(super) fn take(&mut self) -> Choice<T> {
         self.thin();
         self.allowance = (self.allowance - self.offers.len() + self.quota.per_interval).min(self.quota.burst);

@@ -28,12 +28,13 @@ pub(super) struct PastSpan {
 #[derive(Default)]
 pub(crate) struct Spans {
     pub(crate) history: History,
-    /// The ends and events whose turn has not come, each with its ring, in order of time.
+    /// The span ends and events that the recording's time has not reached yet, each with its ring, in order of time.
     pub(super) waiting: VecDeque<(u64, Step)>,
     pub(super) labeller: Labeller,
     pub(super) spans: Reservoir<PastSpan>,
     pub(super) events: Reservoir<(Step, u32)>,
-    /// For this interval, by thread and by the address of a type, which the entry keeps from being reused.
+    /// The origins of this interval's events, by thread and by the address of the event's type. Each entry holds its
+    /// type, so that the address cannot be reused.
     pub(super) event_origins: FxHashMap<(u32, usize), (Origin, Arc<EventType>)>,
 }
 

@@ -1,4 +1,4 @@
-//! Enters the program's own spans and events in the recording.
+//! Adds the program's own spans and events to the recording.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use crate::build::builder::RecordingBuilder;
 use crate::build::runtime_stacks::label;
 use crate::sink::Sink;
 
-/// Ends of spans, and events, that may wait for their turn. Further ones are counted as lost.
+/// The most span ends and events that may wait to be processed. Further ones are counted as lost.
 const MAX_WAITING: usize = 1 << 19;
 
 fn fields(kind: &EventType, values: &[Value]) -> Vec<Label> {
@@ -35,7 +35,7 @@ impl RecordingBuilder {
         let mut thread = 0;
         let is_wanted = |step: &Step| matches!(step.action, Action::Ended(_) | Action::Raised(..));
         for step in update.steps.into_iter().filter(|step| is_wanted(step) && step.time > self.start) {
-            // The thread may be gone by the time of its turn.
+            // Look the thread up now, since it may have exited by the time that the step is processed.
             if std::mem::replace(&mut thread, step.thread) != step.thread {
                 self.runtime_stacks.thread(thread);
             }
@@ -51,7 +51,7 @@ impl RecordingBuilder {
         self.quality.lost_span_records = self.quality.lost_span_records.saturating_add(lost);
     }
 
-    /// `labels` with those of the spans that `thread` was in from `since` until `time`.
+    /// Extends the set `labels` with the labels of the spans that `thread` was in from `since` until `time`.
     pub(crate) fn with_spans(&mut self, labels: u32, thread: u32, since: u64, time: u64) -> u32 {
         let Some(innermost) = self.spans.history.spans_of(thread, since, time, None) else {
             self.quality.unlabelled_samples += 1;

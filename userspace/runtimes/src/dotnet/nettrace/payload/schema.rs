@@ -1,4 +1,5 @@
-//! The description of an event's fields. The second form, which a tag carries, adds arrays. Version 6 has a third.
+//! Parses the schema that describes an event's fields. Versions 4 and 5 have a basic form, and an optional tag carries
+//! a second form that adds arrays. Version 6 has a third form.
 
 use crate::api::cursor::Cursor;
 
@@ -16,7 +17,7 @@ pub(super) struct Field {
     pub kind: Kind,
 }
 
-/// Numbers have their size in bytes.
+/// The type of a field. `Signed` and `Unsigned` hold their size in bytes.
 #[derive(Debug, Clone)]
 pub(super) enum Kind {
     Signed(usize),
@@ -34,7 +35,8 @@ pub(super) enum Kind {
     VariableSigned,
     VariableUnsigned,
     ByteBoolean,
-    /// Text after its length. The specification has one code unit here, but its only writer uses it so.
+    /// Text with a length prefix. The specification defines this type as a single code unit, but its only writer uses
+    /// it for whole strings.
     Utf8,
     FixedUtf8(usize),
     FixedArray(Box<Kind>, usize),
@@ -86,7 +88,7 @@ impl Parser<'_> {
     }
 }
 
-/// The codes are `System.TypeCode`'s, with one more.
+/// Maps a type code to its kind. The codes are those of `System.TypeCode`, plus 17 for a GUID.
 fn simple_kind(code: u32) -> Option<Kind> {
     Some(match code {
         3 => Kind::Boolean,
