@@ -79,7 +79,10 @@ impl Target {
 
     /// Returns once the program is ready.
     pub fn start(command: &mut Command) -> Self {
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        // A Node.js that is killed leaves its stderr non-blocking, which would fail the harness if it shared that.
+        let errors = lines_of(child.stderr.take().unwrap());
+        std::thread::spawn(move || errors.iter().for_each(|line| eprintln!("{line}")));
         let lines = lines_of(child.stdout.take().unwrap());
         let process = Process::open(child.id()).unwrap();
         let mut target = Self { child, lines, process, greeting: Vec::new() };
