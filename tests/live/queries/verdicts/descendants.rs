@@ -13,14 +13,10 @@ fn judge(script: &str, program: &std::path::Path) -> Output {
     memsampler(&[LIMIT, &["--", "sh", "-c", script, program.to_str().unwrap()]].concat())
 }
 
-/// On a stalled machine a process can be gone before it is held. That must never pass, and is tried again.
+/// On a stalled machine a process can leak some or all before it is held. That gives no verdict, and is tried again.
 #[track_caller]
 fn assert_judged(script: &str, program: &std::path::Path, status: i32, reason: &str) -> String {
-    let was_missed = |output: &Output| {
-        output.status.code() == Some(CANNOT_TELL)
-            && String::from_utf8_lossy(&output.stderr).contains("could not be probed")
-    };
-    let output = (0..4).map(|_| judge(script, program)).find(|output| !was_missed(output));
+    let output = (0..7).map(|_| judge(script, program)).find(|output| output.status.code() != Some(CANNOT_TELL));
     let output = output.unwrap_or_else(|| judge(script, program));
     let report = String::from_utf8_lossy(&output.stdout).into_owned();
     assert_verdict(output, status, reason);

@@ -102,16 +102,21 @@ impl<S: FleetSink + Send + 'static> Descendants<S> {
 }
 
 impl Holders {
-    /// Each thread takes one event, leaves the listening to a new thread, and ends when it has let its process go.
+    /// Each thread takes one event, and ends when it has let that process go. It starts its successor beforehand, since
+    /// the process runs on until it is held.
     fn spawn_listener(self: &Arc<Self>) -> std::io::Result<()> {
         let holders = self.clone();
         let listen = move || {
             memsampler_process::raise_priority();
-            while let Some(event) = holders.next_event() {
-                let has_successor = holders.spawn_listener().is_ok();
-                holders.hold(event);
-                if has_successor {
-                    return;
+            let mut has_successor = false;
+            while !has_successor && !holders.is_over.load(Ordering::Relaxed) {
+                // The successor waits for this lock.
+                let events = lock(&holders.events);
+                has_successor = holders.spawn_listener().is_ok();
+                let event = holders.next_event(&events);
+                drop(events);
+                if let Some(event) = event {
+                    holders.hold(event);
                 }
             }
         };
@@ -119,8 +124,7 @@ impl Holders {
     }
 
     /// Passes over the exec of a process that is held already: it came before the stop, and so before the probes.
-    fn next_event(&self) -> Option<ProcessEvent> {
-        let events = lock(&self.events);
+    fn next_event(&self, events: &ProcessEventReader) -> Option<ProcessEvent> {
         while !self.is_over.load(Ordering::Relaxed) {
             if lock(&self.held).len() >= MAX_HELD {
                 std::thread::sleep(TICK);
