@@ -36,7 +36,7 @@ fn assert_layers_are_exact(without: &str) {
     ];
     for (function, is_reserved, is_committed) in expected {
         let found = [&reserved, &committed].map(|folded| folded.through(&["main", "layers", function]).total());
-        assert_eq!(found, [is_reserved * MIB, is_committed * MIB], "{function}");
+        assert_eq!(found, [is_reserved * MIB, is_committed * MIB], "{function} in {reserved:?}\n{}", run.stderr);
     }
     assert_eq!(reserved.total(), target.process.maps().unwrap().iter().map(Mapping::size).sum::<u64>() as i64);
     assert!(reserved.through(&["[before attach]", "libc.so.6"]).total() > MIB);

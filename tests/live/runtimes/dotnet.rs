@@ -1,7 +1,9 @@
 //! .NET without its diagnostics socket, as one more writer of jitdumps.
 
 use super::*;
-use crate::support::{dotnet_command, installed, on_each_runtime, shared};
+use crate::support::{dotnet_command, on_each_runtime};
+#[cfg(target_arch = "x86_64")]
+use crate::support::{installed, shared};
 
 #[test]
 fn a_jitdump_alone_gives_the_names() {
