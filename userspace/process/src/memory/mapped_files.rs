@@ -49,6 +49,10 @@ impl MappedFiles {
         if open.is_tmpfs {
             length = tmpfs::bytes_in_ram(&open.file, offset, length);
         }
+        // tmpfs fetches the page at `offset` even for a read of no bytes.
+        if length == 0 {
+            return None;
+        }
         open.file.read_at(&mut buffer[..length], offset).ok()
     }
 
