@@ -10,6 +10,6 @@ pub(crate) mod ranges;
 mod reader;
 pub(crate) mod window;
 
-pub use inspector::{BlockState, Heap, HeapInspector, HeapTarget, Usage};
+pub use inspector::{BlockListing, BlockState, Heap, HeapInspector, Usage};
 pub use inventory::Inventory;
 pub use reader::{BlockChecker, HeapReader, environment_settings};

@@ -19,10 +19,11 @@ use memsampler_facts::MemoryScan;
 use memsampler_facts::ledger::{Ledger, MallocState};
 use memsampler_process::{Process, now};
 use memsampler_runtimes::api::resident_memory::ResidentMemory;
-use memsampler_runtimes::regions::RuntimeRegions;
+use memsampler_runtimes::regions::RuntimeHeaps;
 
 use holdings::PageRuns;
 pub use machine::HugePages;
+pub use pagemap::resident_runs;
 pub use reading::Reading;
 
 const ATTEMPTS: u32 = 3;
@@ -32,7 +33,7 @@ pub struct Census {
     process: Arc<Process>,
     heap: HeapReader,
     allocators: Inventory,
-    runtimes: RuntimeRegions,
+    runtimes: RuntimeHeaps,
 }
 
 impl Census {
@@ -42,7 +43,7 @@ impl Census {
             process,
             heap: HeapReader::default(),
             allocators: Inventory::default(),
-            runtimes: RuntimeRegions::default(),
+            runtimes: RuntimeHeaps::default(),
         }
     }
 
@@ -67,8 +68,11 @@ impl Census {
         let copied = pagemap::copied_runs(process, &mappings)?;
         let finished = now();
         let lazy = lazy_free::locate(process, &mappings, &resident)?;
-        let heap = self.heap.read(process, &mappings, &resident).unwrap_or_default();
-        let regions = self.runtimes.find(process, &mappings);
+        let live_memory = process.memory()?;
+        let target = process.view(&live_memory, &mappings, &resident);
+        let heap = self.heap.read(&target).unwrap_or_default();
+        let runtimes = self.runtimes.measure(&target);
+        let regions: Vec<_> = runtimes.iter().flat_map(|runtime| runtime.regions.iter().cloned()).collect();
         let memory = ResidentMemory::new(process, &resident)?;
         let guards = pagemap::guard_runs(process, mappings.iter().filter(|one| stacks::glibc::may_hold_stacks(one)))?;
         let glibc_stacks = stacks::glibc::find(&mappings, &guards, &resident, &memory);
@@ -91,6 +95,8 @@ impl Census {
             parts: regions.iter().filter_map(|region| parts::of_region(region, &mut areas, &page_counts)).collect(),
             other_allocators: self.allocators.others.iter().map(|&name| name.to_owned()).collect(),
             has_linked_in_allocator: self.allocators.has_linked_in,
+            gc_heaps: runtimes.iter().filter_map(|runtime| runtime.state.clone()).collect(),
+            unread_heaps: runtimes.iter().filter_map(|runtime| runtime.unread.clone()).collect(),
             cgroup: cgroup::state(process),
             malloc: heap.usage.map(|usage| MallocState {
                 arenas: heap.arenas,

@@ -24,7 +24,7 @@ enum Pages {
 }
 
 /// The resident pages of `mappings`, which were read from `smaps`, in order.
-pub(crate) fn resident_runs(process: &Process, mappings: &[Mapping]) -> io::Result<Vec<AddrRange>> {
+pub fn resident_runs(process: &Process, mappings: &[Mapping]) -> io::Result<Vec<AddrRange>> {
     runs_of(process, mappings.iter(), Pages::Resident)
 }
 

@@ -2,6 +2,8 @@
 
 use prost::{Enumeration, Message};
 
+use crate::heaps::{AllocatorState, GcState};
+
 /// Whose memory a page is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Enumeration)]
 #[repr(i32)]
@@ -129,6 +131,15 @@ pub struct Ledger {
     /// Whether an allocator is linked into the code that calls it, where the shim cannot wrap it.
     #[prost(bool, tag = "19")]
     pub has_linked_in_allocator: bool,
+    /// The heap of each runtime whose own numbers could be read.
+    #[prost(message, repeated, tag = "20")]
+    pub gc_heaps: Vec<GcState>,
+    /// The heap of each allocator whose own numbers could be read.
+    #[prost(message, repeated, tag = "21")]
+    pub allocators: Vec<AllocatorState>,
+    /// A sentence for each heap that is there but could not be read, such as one of an unknown version.
+    #[prost(string, repeated, tag = "22")]
+    pub unread_heaps: Vec<String>,
 }
 
 impl Ledger {
@@ -196,6 +207,10 @@ impl Part {
     pub const CODE_CACHE: &str = "code-cache";
     /// A JVM's classes and methods.
     pub const METASPACE: &str = "metaspace";
+    /// The objects in a runtime's heap, live and dead.
+    pub const USED: &str = "used";
+    /// The rest of that heap.
+    pub const FREE: &str = "free";
 }
 
 /// What one owner has.

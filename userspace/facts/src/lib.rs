@@ -3,6 +3,8 @@
 mod addr_range;
 mod change;
 mod code;
+pub mod contents;
+pub mod heaps;
 pub mod ledger;
 mod managed;
 pub mod own_frames;

@@ -7,6 +7,7 @@ mod graph;
 mod index;
 mod paths;
 mod retention;
+pub mod sink;
 
 pub use graph::{Graph, Root};
 pub use paths::{Path, Step};

@@ -2,7 +2,9 @@
 
 use prost::Message;
 
-use crate::schema::{Definitions, End, Header, HeapSnapshot, Interval, Ledger, Process, Profile, Quality, Timeline};
+use crate::schema::{
+    Contents, Definitions, End, Header, HeapSnapshot, Interval, Ledger, Process, Profile, Quality, Timeline,
+};
 use crate::shape::{self, Shape};
 
 /// The format's version. It goes up only for a change that an older reader would misread, which new chunks and fields
@@ -51,4 +53,5 @@ chunks! {
     8 => End: END,
     9 => Ledger: LEDGER,
     10 => Profile: PROFILE,
+    11 => Contents: CONTENTS,
 }

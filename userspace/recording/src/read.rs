@@ -7,7 +7,7 @@ use crate::chunk::Chunk;
 use crate::container::ChunkReader;
 use crate::error::{ReadError, damage};
 use crate::limits;
-use crate::schema::{Header, HeapSnapshot, Interval, Ledger, Process, Profile, Quality, Timeline};
+use crate::schema::{Contents, Header, HeapSnapshot, Interval, Ledger, Process, Profile, Quality, Timeline};
 use crate::tables::Tables;
 
 /// Everything that a recording holds.
@@ -38,6 +38,8 @@ pub struct ProcessRecord {
     pub timeline: Timeline,
     /// Its managed heap, in order.
     pub heap_snapshots: Vec<HeapSnapshot>,
+    /// What its heaps held at each look, in order.
+    pub contents: Vec<Contents>,
     /// The samples of the pprof file that it was converted from.
     pub profile: Option<Profile>,
     /// How far all this can be trusted.
@@ -112,6 +114,7 @@ impl Recording {
                 timeline.finalizer_runs.extend(more.finalizer_runs);
             }
             Chunk::HeapSnapshot(snapshot) => self.record(snapshot.process).heap_snapshots.push(snapshot),
+            Chunk::Contents(contents) => self.record(contents.process).contents.push(contents),
             Chunk::Ledger(ledger) => self.record(ledger.process).ledgers.push(ledger),
             Chunk::Profile(profile) => {
                 let record = self.record(profile.process);

@@ -16,6 +16,8 @@ pub use heap::*;
 pub use interval::*;
 pub use label::*;
 pub use memsampler_facts::FrameKind;
+pub use memsampler_facts::contents::{Birth, Content, Contents, Root};
+pub use memsampler_facts::heaps::{AllocatorState, GcState};
 pub use memsampler_facts::ledger::{CgroupState, Holding, Ledger, MallocState, Owner};
 pub use memsampler_facts::runtime::{Collection, FinalizerRun};
 pub use profile::*;

@@ -1,5 +1,6 @@
 //! Estimates from a message's bytes, before it is decoded, how much memory it will take.
 
+use memsampler_facts::heaps;
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 
 use crate::schema::{self, Label};
@@ -30,6 +31,7 @@ const fn list<T>(shape: Shape) -> Field {
 }
 
 const LABELS: Field = list::<Label>(&[]);
+const SETTINGS: Field = list::<heaps::Setting>(&[]);
 const CHANGES: Shape = &[
     (2, Varints(4)),
     (3, Varints(4)),
@@ -59,8 +61,16 @@ pub(crate) const TIMELINE: Shape = &[
 pub(crate) const HEAP_SNAPSHOT: Shape = &[(3, Message(CHANGES)), (6, Varints(4))];
 pub(crate) const QUALITY: Shape = &[(12, Texts)];
 pub(crate) const END: Shape = &[];
-pub(crate) const LEDGER: Shape =
-    &[(5, list::<schema::Holding>(&[])), (17, list::<memsampler_facts::ledger::Part>(&[])), (18, Texts)];
+pub(crate) const LEDGER: Shape = &[
+    (5, list::<schema::Holding>(&[])),
+    (17, list::<memsampler_facts::ledger::Part>(&[])),
+    (18, Texts),
+    (20, list::<schema::GcState>(&[(18, list::<heaps::Space>(&[])), (19, SETTINGS)])),
+    (21, list::<schema::AllocatorState>(&[(8, SETTINGS)])),
+    (22, Texts),
+];
+pub(crate) const CONTENTS: Shape =
+    &[(4, list::<schema::Content>(&[(6, Texts), (8, list::<schema::Birth>(&[]))])), (5, Texts)];
 pub(crate) const PROFILE: Shape = &[
     (2, list::<schema::SampleType>(&[])),
     (4, Message(&[])),

@@ -34,6 +34,7 @@ impl ProcessRecord {
             .chain(self.ledgers.iter().cloned().map(Chunk::Ledger))
             .chain(timelines.map(Chunk::Timeline))
             .chain(self.heap_snapshots.iter().cloned().map(Chunk::HeapSnapshot))
+            .chain(self.contents.iter().cloned().map(Chunk::Contents))
             .chain(self.profile.clone().map(Chunk::Profile))
             .chain([Chunk::Quality(Quality { process, ..self.quality.clone() })])
     }

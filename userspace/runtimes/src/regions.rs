@@ -2,26 +2,40 @@
 
 use memsampler_facts::ledger::Owner;
 use memsampler_facts::{AddrRange, RangeMap};
-use memsampler_process::{Mapping, Process};
+use memsampler_process::{Mapping, Process, TargetView};
 
 use crate::RUNTIMES;
-pub use crate::api::heap::Region;
-use crate::api::heap::RegionFinder;
+pub use crate::api::heap::{HeapInspector, Measurement, Region};
 use crate::api::resident_memory::ResidentMemory;
 
-/// Finds the regions that the runtimes of one process describe, once for each census.
-pub struct RuntimeRegions(Vec<Box<dyn RegionFinder>>);
+/// The inspectors of all runtimes, for one target.
+pub struct RuntimeHeaps {
+    /// Each inspector, and whether it found its runtime at the last measurement.
+    inspectors: Vec<(Box<dyn HeapInspector>, bool)>,
+}
 
-impl Default for RuntimeRegions {
+impl Default for RuntimeHeaps {
     fn default() -> Self {
-        Self(RUNTIMES.iter().filter_map(|runtime| runtime.heap.region_finder).map(|new| new()).collect())
+        let constructors = RUNTIMES.iter().filter_map(|runtime| runtime.heap.inspector);
+        Self { inspectors: constructors.map(|new| (new(), false)).collect() }
     }
 }
 
-impl RuntimeRegions {
-    /// Where two regions that are equally certain overlap, the earlier one wins.
-    pub fn find(&mut self, process: &Process, mappings: &[Mapping]) -> Vec<Region> {
-        self.0.iter_mut().flat_map(|finder| finder.find(process, mappings)).collect()
+impl RuntimeHeaps {
+    /// Measures each runtime that the target has.
+    pub fn measure(&mut self, target: &TargetView<'_>) -> Vec<Measurement> {
+        let mut measurements = Vec::new();
+        for (inspector, is_present) in &mut self.inspectors {
+            let measurement = inspector.measure(target);
+            *is_present = measurement.is_some();
+            measurements.extend(measurement);
+        }
+        measurements
+    }
+
+    /// The inspectors of the runtimes that the last measurement found.
+    pub fn present(&mut self) -> impl Iterator<Item = &mut Box<dyn HeapInspector>> {
+        self.inspectors.iter_mut().filter(|(_, is_present)| *is_present).map(|(inspector, _)| inspector)
     }
 }
 

@@ -21,10 +21,10 @@ mod segments;
 mod synthetic;
 mod walk;
 
-use memsampler_process::{Mapping, TargetMemory};
+use memsampler_process::{Mapping, TargetMemory, TargetView};
 
 use super::environment;
-use crate::heaps::inspector::{BlockState, Heap, HeapInspector, HeapTarget, Usage};
+use crate::heaps::inspector::{BlockState, Heap, HeapInspector, Usage};
 use crate::heaps::memory::Memory;
 use crate::heaps::ranges;
 use backoff::Backoff;
@@ -39,7 +39,7 @@ pub(super) struct Inspector {
 }
 
 impl HeapInspector for Inspector {
-    fn read(&mut self, target: &HeapTarget<'_>) -> Option<Heap> {
+    fn read(&mut self, target: &TargetView<'_>) -> Option<Heap> {
         let data_mappings = locate::data_mappings(target.mappings, target.program_inode);
         let backoff = target.running.map(Backoff::of).unwrap_or_default();
         self.read_memory(&Memory::new(target), &backoff, &data_mappings)

@@ -2,12 +2,18 @@
 
 use memsampler_facts::AddrRange;
 use memsampler_facts::ledger::MallocSettings;
-use memsampler_process::{Mapping, Process, TargetMemory};
+use memsampler_process::{TargetMemory, TargetView};
 
 /// Reads one allocator's data structures in one process. It may remember where they were between readings.
 pub trait HeapInspector: Send + Sync {
     /// Reads the whole heap. Returns `None` if the process does not use this allocator.
-    fn read(&mut self, target: &HeapTarget<'_>) -> Option<Heap>;
+    fn read(&mut self, target: &TargetView<'_>) -> Option<Heap>;
+
+    /// Calls `visit` with the usable bytes of each block that the program holds, in any order, until it returns false.
+    /// Blocks in the allocator's caches and its own structures are left out. It follows a [`Self::read`] that found a heap.
+    fn blocks(&mut self, _target: &TargetView<'_>, _visit: &mut dyn FnMut(AddrRange) -> bool) -> BlockListing {
+        BlockListing::default()
+    }
 
     /// The state of the block at `address`, which this allocator once returned for `size` bytes.
     ///
@@ -16,22 +22,6 @@ pub trait HeapInspector: Send + Sync {
 
     /// The variables of `environment` that tune this allocator.
     fn environment_settings(&self, environment: &[(String, String)]) -> Vec<(String, String)>;
-}
-
-/// A process as a [`HeapInspector`] sees it during one reading.
-pub struct HeapTarget<'a> {
-    /// Its memory.
-    pub memory: &'a dyn TargetMemory,
-    /// Its mappings, with their usage.
-    pub mappings: &'a [Mapping],
-    /// The sorted, disjoint runs of its pages that are in RAM.
-    pub resident: &'a [AddrRange],
-    /// The size of its pages.
-    pub page_size: u64,
-    /// The inode of its program, which holds the allocator's variables if it is linked statically.
-    pub program_inode: Option<u64>,
-    /// The process itself if it is running, so that a reader can wait for it to finish a call.
-    pub running: Option<&'a Process>,
 }
 
 /// What an allocator holds in one process.
@@ -90,6 +80,17 @@ impl Usage {
         self.unread = self.unread.min(resident - self.free_resident);
         self.in_use_resident = resident - self.free_resident - self.unread;
     }
+}
+
+/// How well a heap's blocks could be listed.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct BlockListing {
+    /// Whether every cache was read, so that no block which the program has freed was listed, except by a race.
+    pub knows_caches: bool,
+    /// The parts of the heap whose blocks are missing. They may hold pointers to other blocks.
+    pub unread: Vec<AddrRange>,
+    /// The allocator's own structures outside its heap. Their pointers to blocks do not hold those blocks.
+    pub metadata: Vec<AddrRange>,
 }
 
 /// What has become of a block.

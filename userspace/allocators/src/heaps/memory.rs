@@ -3,9 +3,8 @@
 use std::cell::Cell;
 
 use memsampler_facts::AddrRange;
-use memsampler_process::{Mapping, Page, TargetMemory};
+use memsampler_process::{Mapping, Page, TargetMemory, TargetView};
 
-use super::inspector::HeapTarget;
 use super::ranges;
 
 /// This is above every user address, and low enough that an address plus a size never overflows.
@@ -27,8 +26,8 @@ pub(crate) struct Memory<'target> {
 }
 
 impl<'target> Memory<'target> {
-    pub(crate) fn new(target: &HeapTarget<'target>) -> Self {
-        let HeapTarget { memory: target, mappings, resident, page_size, .. } = *target;
+    pub(crate) fn new(target: &TargetView<'target>) -> Self {
+        let TargetView { memory: target, mappings, resident, page_size, .. } = *target;
         let allowance = BASE_ALLOWANCE + MAX_PASSES * (ranges::total(resident) / BYTES_PER_CALL);
         Self { target, mappings, resident, page_size, spent: Cell::new(0), allowance }
     }

@@ -1,11 +1,9 @@
 //! The ways into a running process's heap, whichever allocator it has.
 
-use std::os::unix::fs::MetadataExt;
-
 use memsampler_facts::AddrRange;
-use memsampler_process::{LiveMemory, Mapping, Process, page_size};
+use memsampler_process::{LiveMemory, Process, TargetView};
 
-use super::inspector::{BlockState, Heap, HeapInspector, HeapTarget};
+use super::inspector::{BlockListing, BlockState, Heap, HeapInspector};
 use crate::registry::{self, ALLOCATORS};
 
 fn inspectors() -> impl Iterator<Item = (&'static str, Box<dyn HeapInspector>)> {
@@ -24,20 +22,19 @@ impl Default for HeapReader {
 }
 
 impl HeapReader {
-    /// Reads the heap of the first allocator that is in use and has an inspector. Returns `None` if there is no such
-    /// allocator, or if the process's memory cannot be opened.
+    /// Reads the heap of the first allocator that is in use and has an inspector. Returns `None` if there is none.
     ///
-    /// `mappings` come from [`Process::smaps`]. `resident` holds the sorted, disjoint runs of pages that are in RAM.
-    /// A page outside them is read only once `pagemap` shows that it has since arrived, so nothing is faulted in.
-    pub fn read(&mut self, process: &Process, mappings: &[Mapping], resident: &[AddrRange]) -> Option<Heap> {
-        let program_inode = std::fs::metadata(process.proc_path("exe")).map(|file| file.ino()).ok();
-        let memory = process.memory().ok()?;
-        let page_size = page_size();
-        let running = Some(process);
-        let target = HeapTarget { memory: &memory, mappings, resident, page_size, program_inode, running };
+    /// A page outside the resident runs is read only once `pagemap` shows that it has since arrived, so nothing is
+    /// faulted in.
+    pub fn read(&mut self, target: &TargetView<'_>) -> Option<Heap> {
         self.inspectors
             .iter_mut()
-            .find_map(|(allocator, inspector)| Some(Heap { allocator, ..inspector.read(&target)? }))
+            .find_map(|(allocator, inspector)| Some(Heap { allocator, ..inspector.read(target)? }))
+    }
+
+    /// Lists the blocks of every heap that the last [`Self::read`] found. See [`HeapInspector::blocks`].
+    pub fn blocks(&mut self, target: &TargetView<'_>, visit: &mut dyn FnMut(AddrRange) -> bool) -> Vec<BlockListing> {
+        self.inspectors.iter_mut().map(|(_, inspector)| inspector.blocks(target, visit)).collect()
     }
 }
 

@@ -81,7 +81,9 @@ impl Target {
 
     pub fn read(&mut self) -> Option<Heap> {
         let mappings = self.process.smaps().expect("the target is alive");
-        self.reader.read(&self.process, &mappings, &resident_runs(&self.process, &mappings))
+        let resident = resident_runs(&self.process, &mappings);
+        let memory = self.process.memory().expect("the target is alive");
+        self.reader.read(&self.process.view(&memory, &mappings, &resident))
     }
 
     pub fn resident_in(&self, ranges: &[Range<u64>]) -> u64 {

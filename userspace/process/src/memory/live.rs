@@ -103,6 +103,27 @@ impl TargetMemory for LiveMemory {
         done
     }
 
+    fn read_sparse(&self, address: u64, buffer: &mut [u8]) -> usize {
+        let mut done = 0;
+        let mut unknown = 0;
+        while done < buffer.len() {
+            let at = address.wrapping_add(done as u64);
+            let (state, length) = self.run_at(at, buffer.len() - done);
+            let run = &mut buffer[done..done + length];
+            let count = match state {
+                Page::Present => self.read_present(at, run),
+                Page::Absent => self.files.read(at, run),
+                Page::OutOfReach => 0,
+            };
+            run[count..].fill(0);
+            if state != Page::Absent {
+                unknown += length - count;
+            }
+            done += length;
+        }
+        unknown
+    }
+
     fn page(&self, address: u64) -> Page {
         self.run_at(address, 1).0
     }

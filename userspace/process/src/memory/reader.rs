@@ -1,5 +1,8 @@
 //! The trait that every reader of a target's memory implements.
 
+/// The smallest page size of any supported machine.
+const SMALLEST_PAGE: u64 = 4096;
+
 /// Where the contents of a page are.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Page {
@@ -30,6 +33,63 @@ pub trait TargetMemory {
     fn read_exact(&self, address: u64, buffer: &mut [u8]) -> Option<()> {
         (self.read(address, buffer) == buffer.len()).then_some(())
     }
+
+    /// Fills all of `buffer`, with zeros for the pages that cannot be read. That is right for untouched memory.
+    /// Returns how many of the zeros stand for bytes that are [`Page::OutOfReach`], and so unknown.
+    fn read_sparse(&self, address: u64, buffer: &mut [u8]) -> usize {
+        let mut done = 0;
+        let mut unknown = 0;
+        while done < buffer.len() {
+            done += self.read(address.wrapping_add(done as u64), &mut buffer[done..]);
+            let at = address.wrapping_add(done as u64);
+            let length = (buffer.len() - done).min((SMALLEST_PAGE - at % SMALLEST_PAGE) as usize);
+            buffer[done..done + length].fill(0);
+            if length > 0 && self.page(at) != Page::Absent {
+                unknown += length;
+            }
+            done += length;
+        }
+        unknown
+    }
+
+    /// The byte at `address`.
+    fn u8_at(&self, address: u64) -> Option<u8> {
+        array(self, address).map(u8::from_ne_bytes)
+    }
+
+    /// The 16-bit number at `address`.
+    fn u16_at(&self, address: u64) -> Option<u16> {
+        array(self, address).map(u16::from_ne_bytes)
+    }
+
+    /// The 32-bit number at `address`.
+    fn u32_at(&self, address: u64) -> Option<u32> {
+        array(self, address).map(u32::from_ne_bytes)
+    }
+
+    /// The 64-bit number at `address`.
+    fn u64_at(&self, address: u64) -> Option<u64> {
+        array(self, address).map(u64::from_ne_bytes)
+    }
+
+    /// The pointer at `offset` in the structure at `base`, unless it is null.
+    fn pointer_at(&self, base: u64, offset: u64) -> Option<u64> {
+        self.u64_at(base.checked_add(offset)?).filter(|&pointer| pointer != 0)
+    }
+
+    /// The bytes at `address` up to a zero, if there is one within `limit` bytes.
+    fn c_string_at(&self, address: u64, limit: usize) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; limit];
+        let count = self.read(address, &mut bytes);
+        let length = bytes[..count].iter().position(|&byte| byte == 0)?;
+        bytes.truncate(length);
+        Some(bytes)
+    }
+}
+
+fn array<const N: usize>(memory: &(impl TargetMemory + ?Sized), address: u64) -> Option<[u8; N]> {
+    let mut bytes = [0; N];
+    memory.read_exact(address, &mut bytes).map(|()| bytes)
 }
 
 /// A copy of a structure, in which addresses are offsets.

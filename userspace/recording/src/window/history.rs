@@ -126,7 +126,7 @@ impl History {
                     }
                 }
             }
-            Chunk::HeapSnapshot(_) | Chunk::Profile(_) => {}
+            Chunk::HeapSnapshot(_) | Chunk::Contents(_) | Chunk::Profile(_) => {}
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use memsampler_process::{Mapping, Process};
+use memsampler_process::{FileSource, Mapping};
 use object::LittleEndian as Little;
 use object::elf::{FileHeader64, SHF_EXECINSTR, SHT_NOBITS};
 use object::read::elf::{FileHeader, SectionHeader};
@@ -33,8 +33,8 @@ pub(crate) struct Elf {
 
 impl Elf {
     /// `code` is an executable mapping of it.
-    pub fn open(process: &Process, code: &Mapping) -> Option<Self> {
-        let file = process.open_mapped(code).ok()?;
+    pub fn open(files: &dyn FileSource, code: &Mapping) -> Option<Self> {
+        let file = files.open_mapped(code).ok()?;
         let cache = memsampler_process::Binary::new(&file);
         let header = FileHeader64::<Little>::parse(&cache).ok()?;
         let table = header.sections(Little, &cache).ok()?;

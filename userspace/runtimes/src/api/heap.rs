@@ -5,9 +5,11 @@ mod snapshot;
 
 use std::sync::Arc;
 
+use memsampler_facts::heaps::GcState;
 use memsampler_facts::ledger::Owner;
 use memsampler_facts::{AddrRange, RangeMap};
-use memsampler_process::{Mapping, Process};
+use memsampler_heapgraph::sink::{HeapSink, Walk};
+use memsampler_process::{Mapping, Process, TargetView};
 
 use super::resident_memory::ResidentMemory;
 pub use control::Control;
@@ -19,8 +21,8 @@ type SearchUnowned = fn(&Process, &[Mapping], &RangeMap<Owner>, &ResidentMemory<
 pub(crate) struct Heap {
     /// Opens the heap of a process, or gives `None` if the process does not have this runtime.
     pub open: OpenReader,
-    /// Makes the finder of one process's regions, for a runtime that describes them itself.
-    pub region_finder: Option<fn() -> Box<dyn RegionFinder>>,
+    /// Makes the inspector of one target's heap.
+    pub inspector: Option<fn() -> Box<dyn HeapInspector>>,
     /// Searches the memory that has no owner at the end of a census. Where its claims overlap, the earlier one wins.
     pub search_unowned: SearchUnowned,
     /// Whether this is a view of a memory file in which the runtime keeps compiled code, and which it may map twice.
@@ -30,7 +32,7 @@ pub(crate) struct Heap {
 impl Heap {
     pub const NONE: Self = Self {
         open: |_, _| Ok(None),
-        region_finder: None,
+        inspector: None,
         search_unowned: |_, _, _, _| Vec::new(),
         is_code_file: |_| false,
     };
@@ -69,10 +71,33 @@ pub enum Error {
     Runtime(Box<dyn std::error::Error + Send + Sync>),
 }
 
-/// Reads the ranges that a runtime describes in its own tables, once for each census.
-pub(crate) trait RegionFinder: Send {
-    /// Gives nothing for a process without this runtime.
-    fn find(&mut self, process: &Process, mappings: &[Mapping]) -> Vec<Region>;
+/// Reads one runtime's heap in one target from outside, and may remember between calls where things are.
+///
+/// It never stops the target or runs code in it, and gives no number that it has not checked.
+pub trait HeapInspector: Send {
+    /// Finds the runtime's regions and its own totals. Each census calls this, so it must be quick, and cost next to
+    /// nothing for a target without this runtime, for which it gives `None`.
+    fn measure(&mut self, target: &TargetView<'_>) -> Option<Measurement>;
+
+    /// Reports every object and root. It follows a [`Self::measure`] that found the runtime.
+    fn walk(&mut self, _target: &TargetView<'_>, _sink: &mut dyn HeapSink) -> Walk {
+        Walk::default()
+    }
+
+    /// Sees each block from malloc after the walk, for a runtime that keeps objects there. If `bytes` are an object,
+    /// it calls [`HeapSink::object_in_malloc`]. Of a very large block, `bytes` are only the start.
+    fn inspect_block(&mut self, _target: &TargetView<'_>, _block: AddrRange, _bytes: &[u8], _sink: &mut dyn HeapSink) {}
+}
+
+/// What a runtime has at one census.
+#[derive(Debug, Clone, Default)]
+pub struct Measurement {
+    /// Where its memory lies. Where two regions that are equally certain overlap, the earlier one wins.
+    pub regions: Vec<Region>,
+    /// Its heap's own numbers, if they could be read.
+    pub state: Option<GcState>,
+    /// Why they could not, as a sentence, if that will last.
+    pub unread: Option<String>,
 }
 
 /// The ranges that a runtime uses for one purpose.

@@ -27,7 +27,7 @@ pub(crate) static RUNTIME: Runtime = Runtime {
     },
     frames: Frames { reader: Some(|process| Box::new(JavaFrames::new(process))), ..Frames::NONE },
     names: Names { poller: Some(|target| Box::new(poller::Jvm::new(target))), ..Names::NONE },
-    heap: Heap { region_finder: Some(|| Box::new(JavaRegions::default())), ..Heap::NONE },
+    heap: Heap { inspector: Some(|| Box::new(JavaRegions::default())), ..Heap::NONE },
     ..Runtime::new(&["OpenJDK", "Java"], own_frames::OWN_FRAMES, advice::ADVICE)
 };
 

@@ -8,7 +8,7 @@ use proptest::test_runner::RngSeed;
 
 use super::Inspector;
 use super::arena::{Arena, LAST_BIN, Layout, UNSORTED_BIN};
-use crate::heaps::inspector::{Heap, HeapInspector, HeapTarget};
+use crate::heaps::inspector::{Heap, HeapInspector};
 use crate::heaps::ranges;
 
 const DATA: AddrRange = 0x10_0000..0x11_0000;
@@ -128,7 +128,8 @@ impl Image {
                     ..Mapping::default()
                 }
             });
-        Inspector::default().read(&HeapTarget {
+        Inspector::default().read(&memsampler_process::TargetView {
+            files: &memsampler_process::NoFiles,
             memory: &self.memory,
             mappings: &mappings,
             resident: &self.resident,

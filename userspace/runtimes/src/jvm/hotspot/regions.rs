@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use memsampler_facts::AddrRange;
 use memsampler_facts::ledger::{Owner, Part};
-use memsampler_process::{Mapping, Process};
+use memsampler_process::{Mapping, Process, TargetView};
 
-use crate::api::heap::{Region, RegionFinder};
+use crate::api::heap::{HeapInspector, Measurement, Region};
 use crate::jvm::hotspot::memory::Memory;
 use crate::jvm::hotspot::metaspace::Metaspace;
 use crate::jvm::hotspot::vm::Vm;
@@ -21,7 +21,14 @@ pub struct JavaRegions {
     metaspace: Metaspace,
 }
 
-impl RegionFinder for JavaRegions {
+impl HeapInspector for JavaRegions {
+    fn measure(&mut self, target: &TargetView<'_>) -> Option<Measurement> {
+        let regions = self.find(target.running?, target.mappings);
+        (!regions.is_empty()).then(|| Measurement { regions, ..Measurement::default() })
+    }
+}
+
+impl JavaRegions {
     fn find(&mut self, process: &Process, mappings: &[Mapping]) -> Vec<Region> {
         let Ok(vm) = Vm::find(process, mappings) else { return Vec::new() };
         if !self.vm.replace(vm.clone()).is_some_and(|before| Arc::ptr_eq(&before, &vm)) {

@@ -1,0 +1,1 @@
+//! glibc's malloc and jemalloc.

@@ -1,0 +1,1 @@
+//! Types, holders and lost blocks of native programs.

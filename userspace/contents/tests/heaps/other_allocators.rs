@@ -1,0 +1,1 @@
+//! mimalloc, tcmalloc and musl.
