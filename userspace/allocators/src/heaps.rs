@@ -6,10 +6,12 @@
 pub(crate) mod inspector;
 mod inventory;
 pub(crate) mod memory;
+mod overlap;
 pub(crate) mod ranges;
 mod reader;
 pub(crate) mod window;
 
 pub use inspector::{BlockListing, BlockState, Heap, HeapInspector, Usage};
 pub use inventory::Inventory;
-pub use reader::{BlockChecker, HeapReader, environment_settings};
+pub use overlap::remove_overlaps;
+pub use reader::{BlockChecker, HeapId, HeapReader, environment_settings};

@@ -24,7 +24,7 @@ pub(crate) struct PageCounts {
     hugetlb: u64,
 }
 
-fn scaled(value: u64, part: u64, whole: u64) -> u64 {
+pub(crate) fn scaled(value: u64, part: u64, whole: u64) -> u64 {
     (u128::from(value) * u128::from(part.min(whole)) / u128::from(whole.max(1))) as u64
 }
 
@@ -168,7 +168,9 @@ pub(crate) fn sum(
             let part = |size: u64, resident| {
                 let resident = scaled(allocator.resident, resident, counted);
                 let size = size.min(allocator.committed.saturating_sub(allocator.resident - resident));
-                allocator.part(size, size, resident)
+                // An allocator gives up only free pages.
+                let lazy_free = allocator.lazy_free.saturating_sub(allocator.resident - resident);
+                PageCounts { lazy_free, ..allocator.part(size, size, resident) }
             };
             transfer(None, Owner::MallocFree, &allocator);
             transfer(Some(Owner::MallocFree), Owner::MallocInUse, &part(usage.in_use, usage.in_use_resident));

@@ -4,6 +4,7 @@ mod cgroup;
 mod holdings;
 mod lazy_free;
 mod machine;
+mod malloc;
 mod owners;
 mod pagemap;
 mod parts;
@@ -16,13 +17,14 @@ use std::sync::Arc;
 
 use memsampler_allocators::heaps::{HeapReader, Inventory};
 use memsampler_facts::MemoryScan;
-use memsampler_facts::ledger::{Ledger, MallocState};
+use memsampler_facts::ledger::Ledger;
 use memsampler_process::{Process, now};
 use memsampler_runtimes::api::resident_memory::ResidentMemory;
 use memsampler_runtimes::regions::RuntimeHeaps;
 
 use holdings::PageRuns;
 pub use machine::HugePages;
+use malloc::MallocHeaps;
 pub use pagemap::resident_runs;
 pub use reading::Reading;
 
@@ -70,19 +72,21 @@ impl Census {
         let lazy = lazy_free::locate(process, &mappings, &resident)?;
         let live_memory = process.memory()?;
         let target = process.view(&live_memory, &mappings, &resident);
-        let heap = self.heap.read(&target).unwrap_or_default();
+        let heaps = self.heap.read(&target);
         let runtimes = self.runtimes.measure(&target);
         let regions: Vec<_> = runtimes.iter().flat_map(|runtime| runtime.regions.iter().cloned()).collect();
+        let malloc = MallocHeaps::new(heaps, &regions, &resident);
         let memory = ResidentMemory::new(process, &resident)?;
         let guards = pagemap::guard_runs(process, mappings.iter().filter(|one| stacks::glibc::may_hold_stacks(one)))?;
         let glibc_stacks = stacks::glibc::find(&mappings, &guards, &resident, &memory);
-        let owned = owners::find(process, &mappings, &heap.ranges, &regions, &glibc_stacks, &memory);
+        let owned = owners::find(process, &mappings, &malloc.ranges(), &regions, &glibc_stacks, &memory);
         let pages = PageRuns { resident: &resident, lazy: &lazy, copied: &copied };
         let (mut areas, page_counts): (Vec<_>, Vec<_>) =
             holdings::divide(&mappings, &owned, &pages).into_iter().unzip();
 
         self.allocators.update(process, &mappings);
         let status = process.status()?;
+        let unread_runtimes = runtimes.iter().filter_map(|runtime| runtime.unread.clone());
         let ledger = Ledger {
             time: started,
             rss: mappings.iter().map(|mapping| mapping.usage.resident).sum(),
@@ -93,18 +97,13 @@ impl Census {
             mappings: mappings.len() as u32,
             transferred: process.io().map_or(0, |io| io.read_bytes + io.write_bytes),
             parts: regions.iter().filter_map(|region| parts::of_region(region, &mut areas, &page_counts)).collect(),
-            other_allocators: self.allocators.others.iter().map(|&name| name.to_owned()).collect(),
+            other_allocators: malloc.other_allocators(&self.allocators),
             has_linked_in_allocator: self.allocators.has_linked_in,
             gc_heaps: runtimes.iter().filter_map(|runtime| runtime.state.clone()).collect(),
-            unread_heaps: runtimes.iter().filter_map(|runtime| runtime.unread.clone()).collect(),
+            allocators: malloc.states(),
+            unread_heaps: unread_runtimes.chain(malloc.unread(&self.allocators)).collect(),
             cgroup: cgroup::state(process),
-            malloc: heap.usage.map(|usage| MallocState {
-                arenas: heap.arenas,
-                mapped_blocks: heap.mapped_blocks,
-                trimmable: usage.trimmable,
-                unread: usage.unread,
-                settings: heap.settings,
-            }),
+            malloc: malloc.malloc_state(),
             ..machine::ledger(process)
         };
         if address_space.is_gone() {
@@ -116,8 +115,8 @@ impl Census {
             ledger,
             page_counts,
             lazy,
-            malloc: heap.usage,
-            allocator: heap.allocator,
+            malloc,
+            gc_used: parts::gc_used(&runtimes),
         })
     }
 }

@@ -113,6 +113,9 @@ pub struct AllocatorState {
     /// The name of the file that holds it.
     #[prost(string, tag = "9")]
     pub file: String,
+    /// The part of `free_resident` that its own structures take, where they lie apart from the blocks.
+    #[prost(uint64, optional, tag = "10")]
+    pub metadata: Option<u64>,
 }
 
 /// A setting of a runtime or an allocator.

@@ -89,7 +89,7 @@ pub struct Ledger {
     /// One for each owner that has anything.
     #[prost(message, repeated, tag = "5")]
     pub holdings: Vec<Holding>,
-    /// The allocator's own numbers, if they could be read.
+    /// glibc's own numbers, if the heap of any allocator could be read. `unread` is that of all of them.
     #[prost(message, optional, tag = "6")]
     pub malloc: Option<MallocState>,
     /// The cgroup whose limit is nearest, or else the process's own.
@@ -125,7 +125,7 @@ pub struct Ledger {
     /// What some of the holdings consist of.
     #[prost(message, repeated, tag = "17")]
     pub parts: Vec<Part>,
-    /// The allocators other than glibc's. Their heaps cannot be read, and count as `other-mmap` or `unknown`.
+    /// The allocators outside the C library whose heaps could not be read, and so count as `other-mmap` or `unknown`.
     #[prost(string, repeated, tag = "18")]
     pub other_allocators: Vec<String>,
     /// Whether an allocator is linked into the code that calls it, where the shim cannot wrap it.

@@ -1,6 +1,7 @@
 //! The report for scripts. Fields may be added, and never change their name or meaning.
 
 pub(crate) mod diff;
+mod heaps;
 mod ledger;
 mod recording;
 mod spans;

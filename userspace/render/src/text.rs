@@ -3,6 +3,7 @@
 pub(crate) mod diff;
 mod findings;
 mod heap;
+mod heaps;
 mod ledger;
 mod page;
 mod stacks;

@@ -1,5 +1,6 @@
 //! All that flows back from a recording to its target. An answer comes as an ordinary input.
 
+use memsampler_allocators::heaps::HeapId;
 /// Something for a process's attachment to do.
 #[derive(PartialEq)]
 pub(crate) enum Request {
@@ -15,7 +16,7 @@ pub(crate) enum Request {
     /// answer is its counts of losses.
     SyncBlocks { time: u64, live: usize, forgotten: Vec<u64> },
     /// Asks the allocator's own headers which of these blocks have been freed.
-    CheckBlocks { allocator: &'static str, blocks: Vec<SampledBlock> },
+    CheckBlocks { heap: HeapId, blocks: Vec<SampledBlock> },
 }
 
 /// A block that the recording takes to be live.

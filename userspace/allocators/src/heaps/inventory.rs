@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use memsampler_process::{FileId, Mapping, Process};
 
+use super::inspector::Heap;
 use crate::probes::Returns;
 use crate::probes::files::{AllocatorFile, code_files, find_files};
 use crate::registry;
@@ -12,8 +13,8 @@ use crate::registry;
 #[derive(Debug, Default)]
 pub struct Inventory {
     files: Vec<FileId>,
-    /// The names of those whose heap cannot be read.
-    pub others: Vec<&'static str>,
+    /// The names of those whose heap must be missing if no inspector finds it.
+    expected: BTreeSet<&'static str>,
     /// Whether one is linked into the code that calls it, where the shim cannot wrap it.
     pub has_linked_in: bool,
 }
@@ -27,11 +28,23 @@ impl Inventory {
         }
         let found = find_files(process, mappings, &[], Returns::default()).unwrap_or_default();
         let names = found.iter().flat_map(|file| file.contents.allocators.iter().copied());
-        let others = names.filter(|name| !has_inspector(name)).collect::<BTreeSet<_>>().into_iter().collect();
-        *self = Self { files, others, has_linked_in: found.iter().any(AllocatorFile::has_linked_in) };
+        let expected = names.filter(|name| !is_readable_c_library(name)).collect();
+        *self = Self { files, expected, has_linked_in: found.iter().any(AllocatorFile::has_linked_in) };
+    }
+
+    /// The names of the allocators that have a heap which could not be read.
+    pub fn unread(&self, heaps: &[Heap]) -> BTreeSet<&'static str> {
+        let missing = self.expected.iter().copied().filter(|&name| heaps.iter().all(|heap| heap.allocator != name));
+        missing.chain(heaps.iter().filter(|heap| heap.usage.is_none()).map(|heap| heap.allocator)).collect()
+    }
+
+    /// Those of [`Self::unread`] that are no C library with an inspector.
+    pub fn others(&self, heaps: &[Heap]) -> Vec<String> {
+        self.unread(heaps).into_iter().filter(|name| !is_readable_c_library(name)).map(str::to_owned).collect()
     }
 }
 
-fn has_inspector(name: &str) -> bool {
-    registry::by_name(name).is_some_and(|allocator| allocator.heap_inspector().is_some())
+/// A C library is there even if its malloc is never called, and its inspector can tell.
+fn is_readable_c_library(name: &str) -> bool {
+    registry::by_name(name).is_some_and(|allocator| allocator.is_in_c_library() && allocator.heap_inspector().is_some())
 }

@@ -10,45 +10,86 @@ fn inspectors() -> impl Iterator<Item = (&'static str, Box<dyn HeapInspector>)> 
     ALLOCATORS.iter().filter_map(|allocator| Some((allocator.name(), allocator.heap_inspector()?)))
 }
 
-/// Reads one process's heap again and again.
+/// Reads one process's heaps again and again.
 pub struct HeapReader {
-    inspectors: Vec<(&'static str, Box<dyn HeapInspector>)>,
+    inspectors: Vec<NamedInspector>,
+}
+
+struct NamedInspector {
+    allocator: &'static str,
+    inspector: Box<dyn HeapInspector>,
+    /// Whether its last reading found a heap.
+    has_heap: bool,
 }
 
 impl Default for HeapReader {
     fn default() -> Self {
-        Self { inspectors: inspectors().collect() }
+        let named = inspectors().map(|(allocator, inspector)| NamedInspector { allocator, inspector, has_heap: false });
+        Self { inspectors: named.collect() }
     }
 }
 
 impl HeapReader {
-    /// Reads the heap of the first allocator that is in use and has an inspector. Returns `None` if there is none.
+    /// Reads every heap of every allocator that has an inspector, the C library's last.
     ///
     /// A page outside the resident runs is read only once `pagemap` shows that it has since arrived, so nothing is
     /// faulted in.
-    pub fn read(&mut self, target: &TargetView<'_>) -> Option<Heap> {
-        self.inspectors
-            .iter_mut()
-            .find_map(|(allocator, inspector)| Some(Heap { allocator, ..inspector.read(target)? }))
+    pub fn read(&mut self, target: &TargetView<'_>) -> Vec<Heap> {
+        let mut heaps = Vec::new();
+        for NamedInspector { allocator, inspector, has_heap } in &mut self.inspectors {
+            let found = inspector.read(target);
+            *has_heap = !found.is_empty();
+            heaps.extend(found.into_iter().map(|heap| Heap { allocator, ..heap }));
+        }
+        heaps
     }
 
-    /// Lists the blocks of every heap that the last [`Self::read`] found. See [`HeapInspector::blocks`].
+    /// Lists the blocks of every heap that the last [`Self::read`] found, with one result for each allocator. See
+    /// [`HeapInspector::blocks`].
     pub fn blocks(&mut self, target: &TargetView<'_>, visit: &mut dyn FnMut(AddrRange) -> bool) -> Vec<BlockListing> {
-        self.inspectors.iter_mut().map(|(_, inspector)| inspector.blocks(target, visit)).collect()
+        let mut wants_more = true;
+        let mut listings = Vec::new();
+        for named in self.inspectors.iter_mut().filter(|named| named.has_heap) {
+            if !wants_more {
+                listings.push(BlockListing::default());
+                continue;
+            }
+            listings.push(named.inspector.blocks(target, &mut |block| {
+                wants_more = visit(block);
+                wants_more
+            }));
+        }
+        listings
     }
 }
 
-/// Checks whether blocks of one process are still allocated, without faulting anything in. Open a new one after an exec.
+/// Tells one heap of a process from its others.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct HeapId {
+    allocator: &'static str,
+    root: u64,
+}
+
+impl HeapId {
+    /// That of a heap which a [`HeapReader`] gave.
+    pub fn of(heap: &Heap) -> Self {
+        Self { allocator: heap.allocator, root: heap.root }
+    }
+}
+
+/// Checks whether blocks of one heap are still allocated, without faulting anything in. Open a new one after an exec.
 pub struct BlockChecker {
     memory: LiveMemory,
     inspector: Box<dyn HeapInspector>,
 }
 
 impl BlockChecker {
-    /// `allocator` is a [`Heap::allocator`]. Returns `None` if it has no inspector, or the memory cannot be opened.
-    pub fn open(process: &Process, allocator: &str) -> Option<Self> {
-        let inspector = registry::by_name(allocator)?.heap_inspector()?;
-        Some(Self { memory: process.memory().ok()?, inspector })
+    /// Returns `None` if the memory cannot be opened.
+    pub fn open(process: &Process, heap: HeapId) -> Option<Self> {
+        let memory = process.memory().ok()?;
+        let mut inspector = registry::by_name(heap.allocator)?.heap_inspector()?;
+        inspector.select(&memory, heap.root);
+        Some(Self { memory, inspector })
     }
 
     /// The state of the block at `address`, which the allocator once returned for `size` bytes.

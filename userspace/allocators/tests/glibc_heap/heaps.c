@@ -167,6 +167,18 @@ static void fates(void) {
     filled(7000);
 }
 
+// Keeps 1000 blocks of each of three sizes. As many are freed, into the thread's cache, the fastbins and the bins.
+static void cached(void) {
+    static __thread void *freed[3000];
+    for (int i = 0; i < 3000; i++) {
+        size_t size = (size_t[]){56, 648, 3000}[i % 3];
+        freed[i] = filled(size);
+        memset(malloc(size), 0, size);
+    }
+    for (int i = 0; i < 3000; i++)
+        free(freed[i]);
+}
+
 static void *churned[THREADS + 1][256];
 
 // Keeps under 1 MB alive, and never rests.
@@ -191,6 +203,7 @@ static const struct {
     HEAP(foreign_sbrk), HEAP(blocked_brk),
     HEAP(mapped),       HEAP(aligned_and_remapped),
     HEAP(imitations),   HEAP(fates),
+    HEAP(cached),
 };
 
 static void (*build)(void);

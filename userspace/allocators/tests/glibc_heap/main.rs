@@ -4,7 +4,7 @@ mod target;
 
 use std::process::Command;
 
-use memsampler_allocators::heaps::{BlockChecker, BlockState, Heap, Usage};
+use memsampler_allocators::heaps::{BlockChecker, BlockState, Heap, HeapId, Usage};
 use memsampler_process::page_size;
 use target::{DYNAMIC, Target, compile};
 
@@ -123,8 +123,8 @@ fn reading_faults_nothing_in() {
     // By its second answer the target has touched every page of its own loop.
     target.command(b'?');
     let before = target.footprint();
-    let (_, usage) = read_exactly(&mut target);
-    let probe = BlockChecker::open(&target.process, "glibc").unwrap();
+    let (heap, usage) = read_exactly(&mut target);
+    let probe = BlockChecker::open(&target.process, HeapId::of(&heap)).unwrap();
     assert_eq!(probe.state(target.answer.notes[0] + 32 * MB, 16), BlockState::Freed);
     assert!(usage.in_use_resident < usage.in_use / 2);
     assert_eq!(target.footprint(), before);
@@ -171,8 +171,9 @@ fn the_reader_follows_an_exec() {
 
 #[test]
 fn headers_prove_only_freed_blocks_freed() {
-    let target = Target::start("fates", 0, "");
-    let probe = BlockChecker::open(&target.process, "glibc").unwrap();
+    let mut target = Target::start("fates", 0, "");
+    let heap = target.read().unwrap();
+    let probe = BlockChecker::open(&target.process, HeapId::of(&heap)).unwrap();
     let sizes = [24, 5000, 5000, 8 * MB, 8 * MB, 5000, 9000, 8 * MB];
     let states: Vec<_> = target.answer.notes.iter().zip(sizes).map(|(&block, size)| probe.state(block, size)).collect();
     assert_eq!(states, [[BlockState::MaybeLive; 5].as_slice(), &[BlockState::Freed; 3]].concat());
@@ -180,4 +181,34 @@ fn headers_prove_only_freed_blocks_freed() {
     let live = target.answer.notes[0];
     drop(target);
     assert_eq!(probe.state(live, 24), BlockState::Unknown);
+}
+
+#[test]
+fn blocks_in_caches_are_not_listed() {
+    for (mode, threads) in [("", 1), ("threads", 4)] {
+        let (blocks, listing) = Target::start("cached", 0, mode).blocks();
+        assert!(listing.knows_caches && listing.unread.is_empty(), "{listing:?}");
+        for size in [56, 648, 3000] {
+            let count = blocks.iter().filter(|block| block.end - block.start == size).count();
+            // The main thread's cache is listed if it is empty.
+            assert!((1000 * threads..=1000 * threads + usize::from(threads > 1)).contains(&count), "{count} of {size}");
+        }
+    }
+}
+
+#[test]
+fn listed_blocks_start_where_malloc_said() {
+    let mut target = Target::start("fates", 0, "");
+    let (blocks, _) = target.blocks();
+    let is_listed = |address: &u64| blocks.iter().any(|block| block.start == *address);
+    assert!(target.answer.notes[..5].iter().all(is_listed) && !is_listed(&target.answer.notes[5]));
+}
+
+#[test]
+fn the_blocks_of_a_busy_heap_are_listed_within_what_it_churns() {
+    let mut target = Target::start("many_holes", 32, "busy threads");
+    let (blocks, listing) = target.blocks();
+    let listed: u64 = blocks.iter().map(|block| block.end - block.start + 8).sum();
+    let unread: u64 = listing.unread.iter().map(|range| range.end - range.start).sum();
+    assert!(listed < target.answer.in_use + 2 * MB && listed + unread > target.answer.in_use - 2 * MB, "{listed}");
 }

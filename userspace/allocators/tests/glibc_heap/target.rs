@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::sync::LazyLock;
 
-use memsampler_allocators::heaps::{Heap, HeapReader};
+use memsampler_allocators::heaps::{BlockListing, Heap, HeapReader};
 use memsampler_process::{Mapping, Process, page_size};
 
 const PRESENT: u64 = 1 << 63;
@@ -83,7 +83,23 @@ impl Target {
         let mappings = self.process.smaps().expect("the target is alive");
         let resident = resident_runs(&self.process, &mappings);
         let memory = self.process.memory().expect("the target is alive");
-        self.reader.read(&self.process.view(&memory, &mappings, &resident))
+        self.reader.read(&self.process.view(&memory, &mappings, &resident)).pop()
+    }
+
+    pub fn blocks(&mut self) -> (Vec<Range<u64>>, BlockListing) {
+        let mappings = self.process.smaps().expect("the target is alive");
+        let resident = resident_runs(&self.process, &mappings);
+        let memory = self.process.memory().expect("the target is alive");
+        let view = self.process.view(&memory, &mappings, &resident);
+        self.reader.read(&view);
+        let mut blocks = Vec::new();
+        let mut listings = self.reader.blocks(&view, &mut |block| {
+            blocks.push(block);
+            true
+        });
+        blocks.sort_by_key(|block| block.start);
+        assert!(blocks.windows(2).all(|pair| pair[0].end <= pair[1].start));
+        (blocks, listings.pop().expect("it uses glibc"))
     }
 
     pub fn resident_in(&self, ranges: &[Range<u64>]) -> u64 {

@@ -7,6 +7,8 @@ use memsampler_facts::units;
 use memsampler_recording::schema::{Collection, Holding, Ledger, Owner};
 use serde_json::{Map, Value, json};
 
+use super::heaps;
+
 /// A long recording is thinned out to about this many.
 const MAX_POINTS: usize = 1000;
 
@@ -69,7 +71,13 @@ pub(super) fn ledger(view: &View<'_>) -> Value {
     let points = view.ledgers().iter().step_by(view.ledgers().len() / MAX_POINTS + 1).map(|ledger| {
         let resident: Map<String, Value> =
             Owner::ALL.iter().map(|&owner| (owner.name().into(), ledger.holding(owner).resident.into())).collect();
-        json!({"seconds": units::seconds(ledger.time), "rss": ledger.rss, "resident": resident})
+        json!({
+            "seconds": units::seconds(ledger.time),
+            "rss": ledger.rss,
+            "resident": resident,
+            "gc_heaps": ledger.gc_heaps.iter().map(heaps::gc_heap_point).collect::<Vec<_>>(),
+            "allocators": ledger.allocators.iter().map(heaps::allocator_point).collect::<Vec<_>>(),
+        })
     });
     json!({
         "rss": last.rss,
@@ -83,6 +91,9 @@ pub(super) fn ledger(view: &View<'_>) -> Value {
         "owners": owners,
         "parts": parts.collect::<Vec<_>>(),
         "malloc": malloc,
+        "gc_heaps": last.gc_heaps.iter().map(heaps::gc_heap).collect::<Vec<_>>(),
+        "allocators": last.allocators.iter().map(heaps::allocator).collect::<Vec<_>>(),
+        "unread_heaps": last.unread_heaps,
         "cgroup": cgroup,
         "timeline": points.collect::<Vec<_>>(),
     })

@@ -5,6 +5,7 @@ use memsampler_analysis::{View, descriptions, printable, relevance};
 use memsampler_facts::units::{self, change, size};
 use memsampler_recording::schema::Holding;
 
+use super::heaps::heaps;
 use super::page::Page;
 
 const MAX_PARTS: usize = 4;
@@ -57,8 +58,8 @@ pub(super) fn ledger(page: &mut Page, view: &View<'_>) {
     if last.hugetlb > 0 {
         page.paragraph("  hugetlb   ", &format!("{}, which RSS leaves out", size(last.hugetlb)));
     }
+    heaps(page, last);
     for (lead, text) in [
-        ("  malloc    ", descriptions::other_allocators(last)),
         ("  cgroup    ", descriptions::cgroup(last)),
         ("  GC        ", collections(view)),
         ("  settings  ", descriptions::settings(view)),

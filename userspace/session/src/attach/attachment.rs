@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use memsampler_allocators::heaps::{BlockChecker, BlockState};
+use memsampler_allocators::heaps::{BlockChecker, BlockState, HeapId};
 use memsampler_capture::Followed;
 use memsampler_facts::Change;
 use memsampler_facts::runtime::RuntimeFact;
@@ -178,7 +178,7 @@ impl Attachment {
                     vec![Input::Losses(hooks.losses())]
                 });
             }
-            Request::CheckBlocks { allocator, blocks } => return self.find_freed(allocator, blocks),
+            Request::CheckBlocks { heap, blocks } => return self.find_freed(heap, blocks),
         }
         Vec::new()
     }
@@ -191,8 +191,8 @@ impl Attachment {
     }
 
     /// The answers bear the present time, so that they wait their turn behind any free that was seen.
-    fn find_freed(&self, allocator: &str, blocks: Vec<SampledBlock>) -> Vec<Input> {
-        let Some(checker) = BlockChecker::open(&self.process, allocator) else { return Vec::new() };
+    fn find_freed(&self, heap: HeapId, blocks: Vec<SampledBlock>) -> Vec<Input> {
+        let Some(checker) = BlockChecker::open(&self.process, heap) else { return Vec::new() };
         let freed = blocks.into_iter().filter(|block| checker.state(block.address, block.size) == BlockState::Freed);
         let changes = freed.map(|SampledBlock { address, born, .. }| Change::FoundFreed { address, born });
         changes.map(|change| Input::Change { time: now(), change, caller: None }).collect()

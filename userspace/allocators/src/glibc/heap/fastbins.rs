@@ -2,7 +2,7 @@
 
 use super::arena::Arena;
 use super::chunk::{ALIGNMENT, HEADER, Header};
-use super::free_space::FreeSpace;
+use super::chunk_sink::ChunkSink;
 use super::segments::ArenaExtent;
 use crate::heaps::memory::{BYTES_PER_CALL, Memory};
 use crate::heaps::ranges;
@@ -60,19 +60,19 @@ impl<'memory> Fastbins<'memory> {
         Self { memory, extent, window: Window::new(memory), long_bins: Vec::new() }
     }
 
-    pub(super) fn count(&mut self, arena: Arena, free_space: &mut FreeSpace) -> Result<(), Failure> {
+    pub(super) fn count(&mut self, arena: Arena, sink: &mut impl ChunkSink) -> Result<(), Failure> {
         let mut rests = Vec::new();
         for (bin, size) in arena.fastbins() {
             let (front, rest) = self.front(bin, size).ok_or(Failure::Torn)?;
             for at in front {
-                self.add(free_space, at, size);
+                self.add(sink, at, size);
             }
             if rest.at != 0 {
                 self.long_bins.push((bin, size));
                 rests.push(rest);
             }
         }
-        self.follow_together(rests, free_space)
+        self.follow_together(rests, sink)
     }
 
     /// Whether a long list has been emptied into the other bins since it was counted, and so would count twice.
@@ -81,10 +81,10 @@ impl<'memory> Fastbins<'memory> {
         long_bins.into_iter().any(|(bin, size)| self.front(bin, size).is_none_or(|(front, _)| front.len() < FRONT / 2))
     }
 
-    fn add(&self, free_space: &mut FreeSpace, at: u64, size: u64) {
+    fn add(&self, sink: &mut impl ChunkSink, at: u64, size: u64) {
         // A chunk outside the known segments lies in memory that the arena has gained since its extent was read.
         if !self.extent.top.contains(&at) && ranges::containing(&self.extent.segments, at).is_some() {
-            free_space.add_free(at..at + size);
+            sink.add_free(at..at + size);
         }
     }
 
@@ -118,7 +118,7 @@ impl<'memory> Fastbins<'memory> {
     }
 
     /// Blocks are often freed in order of address, and then one pass over the memory serves every list.
-    fn follow_together(&mut self, mut cursors: Vec<Cursor>, free_space: &mut FreeSpace) -> Result<(), Failure> {
+    fn follow_together(&mut self, mut cursors: Vec<Cursor>, sink: &mut impl ChunkSink) -> Result<(), Failure> {
         let resident = self.memory.resident_bytes(&self.extent.owned);
         let deadline = self.memory.spent() + BASE_ALLOWANCE + 2 * (resident / BYTES_PER_CALL);
         // Every chunk has a resident header, so only a cycle adds up to more.
@@ -130,7 +130,7 @@ impl<'memory> Fastbins<'memory> {
                 let at = cursor.at;
                 bytes_left = bytes_left.checked_sub(cursor.size).ok_or(Failure::TooCostly)?;
                 cursor.advance(&mut self.window).ok_or(Failure::Torn)?;
-                self.add(free_space, at, cursor.size);
+                self.add(sink, at, cursor.size);
                 if !self.window.holds(cursor.at) {
                     break;
                 }

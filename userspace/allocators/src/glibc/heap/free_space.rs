@@ -3,6 +3,7 @@
 use memsampler_facts::AddrRange;
 
 use super::chunk::ALIGNMENT;
+use super::chunk_sink::ChunkSink;
 use super::segments::ArenaExtent;
 use crate::heaps::inspector::Usage;
 use crate::heaps::memory::Memory;
@@ -41,16 +42,6 @@ impl FreeSpace {
             runs.push(Run { addresses, first_page });
         }
         Self { runs, recent_run: 0, pages: vec![0; pages], page_shift, free: 0, unread: 0, unread_size: 0 }
-    }
-
-    pub(super) fn add_free(&mut self, chunk: AddrRange) {
-        self.free += ranges::length(&chunk);
-        self.mark(chunk);
-    }
-
-    pub(super) fn add_unread(&mut self, memory: &Memory, range: AddrRange) {
-        self.unread_size += ranges::length(&range);
-        self.unread += memory.resident_bytes(&[range]);
     }
 
     fn page_units(&self) -> u16 {
@@ -110,7 +101,31 @@ impl FreeSpace {
         let unread_size = self.unread_size.min(extent.size);
         let free = self.free.min(extent.size - unread_size);
         let in_use = extent.size - unread_size - free;
-        Usage { in_use, free, in_use_resident: 0, free_resident, trimmable, unread: self.unread, unread_size }
+        let top_pages = (extent.top.start + SPARED).next_multiple_of(memory.page_size)..extent.top.end;
+        let at_top = memory.resident_bytes(&[top_pages]);
+        Usage {
+            in_use,
+            free,
+            free_resident,
+            trimmable,
+            trimmable_at_top: Some(at_top),
+            kept_at_top: if extent.top_is_trimmable { 0 } else { at_top },
+            unread: self.unread,
+            unread_size,
+            ..Usage::default()
+        }
+    }
+}
+
+impl ChunkSink for FreeSpace {
+    fn add_free(&mut self, chunk: AddrRange) {
+        self.free += ranges::length(&chunk);
+        self.mark(chunk);
+    }
+
+    fn add_unread(&mut self, memory: &Memory, range: AddrRange) {
+        self.unread_size += ranges::length(&range);
+        self.unread += memory.resident_bytes(&[range]);
     }
 }
 

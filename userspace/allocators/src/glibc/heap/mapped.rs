@@ -23,6 +23,8 @@ const HUGE_PAGE_FLAG: u64 = 1;
 #[derive(Debug, Default)]
 pub(super) struct Blocks {
     pub(super) ranges: Vec<AddrRange>,
+    /// For each of `ranges`, the address that malloc returned.
+    pub(super) pointers: Vec<u64>,
     pub(super) totals: Totals,
     /// False if some of `ranges` only look like blocks, and there is no telling which.
     pub(super) certain: bool,
@@ -50,6 +52,7 @@ impl Finder {
             areas: &areas,
             largest: wanted.bytes + memory.page_size,
             blocks: BTreeMap::new(),
+            aligned_headers: BTreeMap::new(),
             bytes: 0,
         };
         let mapping_starts = memory.mappings.iter().filter(|mapping| mapping.writable).map(|mapping| mapping.start);
@@ -61,7 +64,8 @@ impl Finder {
 
         let (totals, certain) = search.reconcile(wanted, totals);
         self.known = search.blocks.keys().copied().collect();
-        Blocks { ranges: search.ranges(), totals, certain }
+        let pointers = search.blocks.keys().map(|start| search.aligned_headers.get(start).unwrap_or(start) + HEADER);
+        Blocks { ranges: search.ranges(), pointers: pointers.collect(), totals, certain }
     }
 
     fn search_every_page(&mut self, search: &mut Search, wanted: Totals) {
@@ -100,6 +104,8 @@ struct Search<'memory> {
     largest: u64,
     /// The end of each block, by its start.
     blocks: BTreeMap<u64, u64>,
+    /// The real header of each block from `memalign`, by its start.
+    aligned_headers: BTreeMap<u64, u64>,
     bytes: u64,
 }
 
@@ -121,13 +127,14 @@ impl Search<'_> {
     fn follow(&mut self, mut start: u64) {
         while self.blocks.len() < MAX_BLOCKS
             && self.blocks.range(..=start).next_back().is_none_or(|(_, &end)| end <= start)
-            && let Some(end) = self.block_end(start)
+            && let Some((header, end)) = self.header_and_end(start)
         {
             // What looked like a block inside this one is its data.
             while let Some((&inner, _)) = self.blocks.range(start..end).next() {
                 self.remove(inner);
             }
             self.blocks.insert(start, end);
+            self.aligned_headers.extend((header != start).then_some((start, header)));
             self.bytes += end - start;
             start = end;
         }
@@ -137,18 +144,18 @@ impl Search<'_> {
         self.bytes -= self.blocks.remove(&start).map_or(0, |end| end - start);
     }
 
-    fn block_end(&self, start: u64) -> Option<u64> {
+    fn header_and_end(&self, start: u64) -> Option<(u64, u64)> {
         let area = ranges::containing(self.areas, start).filter(|_| self.memory.was_resident(start))?;
         let [offset, size, data @ ..] = self.memory.words::<6>(start)?;
         let end = self.end_by(start, start, Header::new([offset, size]))?;
         // `memalign` leaves this header behind, unused bytes after it and the real one further in. Only the real one
         // follows an `mremap`.
         let may_be_aligned = data == [0; 4] || data[0] & !HUGE_PAGE_FLAG == HEADER;
-        let real_end = if may_be_aligned { self.aligned_block_end(start, end.min(area.end)) } else { None };
-        Some(real_end.unwrap_or(end)).filter(|&end| end <= area.end && end - start <= self.largest)
+        let real = if may_be_aligned { self.aligned_header_and_end(start, end.min(area.end)) } else { None };
+        Some(real.unwrap_or((start, end))).filter(|&(_, end)| end <= area.end && end - start <= self.largest)
     }
 
-    fn aligned_block_end(&self, start: u64, limit: u64) -> Option<u64> {
+    fn aligned_header_and_end(&self, start: u64, limit: u64) -> Option<(u64, u64)> {
         let pointers = (5..u64::BITS - 8).map(|shift| (start + MIN_SIZE).next_multiple_of(1 << shift));
         let mut headers: Vec<u64> = pointers.take_while(|&at| at < limit).map(|pointer| pointer - HEADER).collect();
         // Moving a block keeps its offset but not its alignment. Its header is then on the first page that was touched.
@@ -162,7 +169,7 @@ impl Search<'_> {
         headers.into_iter().filter(|&at| self.memory.was_resident(at)).find_map(|at| {
             let near = front.get((at - start) as usize / 8..).and_then(<[_]>::first_chunk);
             let words = near.map(|words| words.map(u64::from_ne_bytes)).or_else(|| self.memory.words(at))?;
-            self.end_by(start, at, Header::new(words))
+            Some((at, self.end_by(start, at, Header::new(words))?))
         })
     }
 
@@ -186,7 +193,7 @@ impl Search<'_> {
             // Some may have been freed during the search.
             latest = totals().unwrap_or(latest);
             for block in self.ranges() {
-                if self.block_end(block.start) != Some(block.end) {
+                if self.header_and_end(block.start).is_none_or(|(_, end)| end != block.end) {
                     self.remove(block.start);
                 }
             }

@@ -4,6 +4,7 @@ use memsampler_facts::AddrRange;
 
 use super::arena::Arena;
 use super::backoff::Backoff;
+use super::chunk_sink::ChunkSink;
 use super::fastbins::{Failure, Fastbins};
 use super::free_space::FreeSpace;
 use super::segments::ArenaExtent;
@@ -48,7 +49,10 @@ pub(super) fn arena(
     best
 }
 
-fn consistent_extent(backoff: &Backoff, mut read_extent: impl FnMut() -> Option<ArenaExtent>) -> Option<ArenaExtent> {
+pub(super) fn consistent_extent(
+    backoff: &Backoff,
+    mut read_extent: impl FnMut() -> Option<ArenaExtent>,
+) -> Option<ArenaExtent> {
     let mut latest = read_extent()?;
     for attempt in 1..MAX_EXTENT_READS {
         if latest.is_consistent {

@@ -128,15 +128,17 @@ impl Image {
                     ..Mapping::default()
                 }
             });
-        Inspector::default().read(&memsampler_process::TargetView {
-            files: &memsampler_process::NoFiles,
-            memory: &self.memory,
-            mappings: &mappings,
-            resident: &self.resident,
-            page_size: self.page_size,
-            program_inode: None,
-            running: None,
-        })
+        Inspector::default()
+            .read(&memsampler_process::TargetView {
+                files: &memsampler_process::NoFiles,
+                memory: &self.memory,
+                mappings: &mappings,
+                resident: &self.resident,
+                page_size: self.page_size,
+                program_inode: None,
+                running: None,
+            })
+            .pop()
     }
 
     fn in_use(&self) -> u64 {

@@ -1,4 +1,4 @@
-//! Finds an arena's free chunks by stepping from header to header, which costs a read for each page with one.
+//! Finds an arena's chunks by stepping from header to header, which costs a read for each page with one.
 //!
 //! The walk goes by address, so however busy the arena is, it counts each byte once, as what it was when passed.
 
@@ -9,7 +9,7 @@ use memsampler_facts::AddrRange;
 use super::arena::Arena;
 use super::backoff::Backoff;
 use super::chunk::{self, ALIGNMENT, HEADER, Header, MIN_SIZE};
-use super::free_space::FreeSpace;
+use super::chunk_sink::ChunkSink;
 use super::segments::ArenaExtent;
 use crate::heaps::memory::Memory;
 use crate::heaps::ranges;
@@ -25,25 +25,15 @@ const TRIES_WITHOUT_PAUSE: usize = 6;
 /// This many valid headers in a row are taken for real chunks, and not for data that looks like them.
 const MIN_ROW_HEADERS: usize = 32;
 
-/// Adds every free chunk outside the fastbins, top included, and whatever could not be read.
-pub(super) fn walk(memory: &Memory, backoff: &Backoff, arena: Arena, extent: &ArenaExtent, free_space: &mut FreeSpace) {
+/// Reports every chunk, those in fastbins as used and the top as free, and whatever could not be read.
+pub(super) fn walk(memory: &Memory, backoff: &Backoff, arena: Arena, extent: &ArenaExtent, sink: &mut impl ChunkSink) {
     let mut window = Window::new(memory);
     for segment in &extent.segments {
         let top = if segment.contains(&extent.top.start) { extent.top.start } else { segment.end };
         let anchors = VecDeque::new();
         let counted = segment.start;
-        Walk {
-            memory,
-            backoff,
-            arena,
-            free_space,
-            window: &mut window,
-            segment: segment.clone(),
-            top,
-            anchors,
-            counted,
-        }
-        .run();
+        Walk { memory, backoff, arena, sink, window: &mut window, segment: segment.clone(), top, anchors, counted }
+            .run();
     }
 }
 
@@ -54,11 +44,11 @@ enum Stop {
     Break(u64),
 }
 
-struct Walk<'walk, 'memory> {
+struct Walk<'walk, 'memory, Sink> {
     memory: &'memory Memory<'memory>,
     backoff: &'walk Backoff<'walk>,
     arena: Arena,
-    free_space: &'walk mut FreeSpace,
+    sink: &'walk mut Sink,
     window: &'walk mut Window<'memory>,
     segment: AddrRange,
     /// Where the top chunk starts, or the segment's end if it has none.
@@ -68,19 +58,25 @@ struct Walk<'walk, 'memory> {
     counted: u64,
 }
 
-impl Walk<'_, '_> {
+impl<Sink: ChunkSink> Walk<'_, '_, Sink> {
     fn run(mut self) {
         let mut start = self.segment.start;
         while start < self.top {
             start = match self.row_with_retries(start) {
                 Stop::End => break,
                 // What lies between fenceposts and the next row came from the program's own `sbrk`.
-                Stop::Fencepost(at) => self.next_row(at + MIN_SIZE),
+                Stop::Fencepost(at) => {
+                    let next = self.next_row(at + MIN_SIZE);
+                    if next > at + 2 * MIN_SIZE {
+                        self.sink.add_foreign(at + MIN_SIZE..next);
+                    }
+                    next
+                }
                 Stop::Break(at) => {
                     let next = self.next_row(at + ALIGNMENT);
                     // The chunk before the break is in doubt too, since only the next header shows that it is free.
                     let uncertain = self.anchors.back().map_or(at, |&anchor| anchor.min(at)).max(self.counted);
-                    self.free_space.add_unread(self.memory, uncertain..next);
+                    self.sink.add_unread(self.memory, uncertain..next);
                     self.counted = self.counted.max(next);
                     next
                 }
@@ -90,7 +86,7 @@ impl Walk<'_, '_> {
     }
 
     fn add_free(&mut self, chunk: AddrRange) {
-        self.free_space.add_free(chunk.start.max(self.counted)..chunk.end);
+        self.sink.add_free(chunk.start.max(self.counted)..chunk.end);
         self.counted = self.counted.max(chunk.end);
     }
 
@@ -143,6 +139,8 @@ impl Walk<'_, '_> {
                     Some(start) => self.add_free(start..at),
                     None => return Stop::Break(at),
                 }
+            } else if previous < at {
+                self.sink.add_used(previous..at);
             }
             if !is_chunk {
                 return Stop::Fencepost(at);
@@ -156,6 +154,10 @@ impl Walk<'_, '_> {
             }
             previous = at;
             at = end;
+        }
+        // A free chunk would have been merged into the top.
+        if previous < at {
+            self.sink.add_used(previous..at);
         }
         Stop::End
     }

@@ -1,6 +1,8 @@
 //! What a census does to the model, and the ledgers that come of it.
 
 use memsampler_capture::MallocMode;
+use std::collections::BTreeMap;
+
 use memsampler_census::Reading;
 use memsampler_facts::{AddrRange, MILLISECOND};
 use memsampler_model::{Origin, Source};
@@ -33,7 +35,7 @@ impl Pipeline {
         let time = self.builder.relative(reading.scan.started);
         let emitted_methods = self.builder.origins.code.emitted_methods();
         let mut ledger = Ledger { process: PROCESS_ID, time, emitted_methods, ..reading.ledger(with_stack) };
-        // Another allocator's heap cannot be read, and counts as unknown.
+        // A heap that cannot be read counts as unknown.
         let holder = if ledger.other_allocators.is_empty() { Owner::MallocInUse } else { Owner::Unknown };
         ledger.reassign(self.builder.diagnostics_bytes, holder, Owner::Diagnostics);
         ledger
@@ -65,9 +67,14 @@ impl Pipeline {
 
     /// Where frees may go unseen, the allocator's own headers tell of some.
     fn request_block_check(&mut self, reading: &Reading) {
-        let blocks = self.builder.model.next_blocks_to_check(BLOCKS_PER_CHECK).into_iter();
-        let blocks = blocks.map(|(address, size, born)| SampledBlock { address, size, born });
-        let blocks = blocks.filter(|block| reading.is_in_malloc_heap(block.address)).collect();
-        self.requests.send(Request::CheckBlocks { allocator: reading.allocator, blocks });
+        let mut by_heap: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (address, size, born) in self.builder.model.next_blocks_to_check(BLOCKS_PER_CHECK) {
+            if let Some(heap) = reading.heap_at(address) {
+                by_heap.entry(heap).or_default().push(SampledBlock { address, size, born });
+            }
+        }
+        for (heap, blocks) in by_heap {
+            self.requests.send(Request::CheckBlocks { heap, blocks });
+        }
     }
 }
