@@ -91,7 +91,10 @@ fn find_params(memory: &Memory, data_mapping: &Mapping, main: Arena) -> Option<L
     let near = main.address.saturating_sub(MAX_PARAMS_DISTANCE).max(data_mapping.start)
         ..(main.address + MAX_PARAMS_DISTANCE).min(data_mapping.end);
     let mut found = Vec::new();
-    for run in ranges::within(memory.resident, near) {
+    // The arena's flags and a fastbin can look like the counters and `sbrk_base`.
+    let arena = main.address..main.address + main.layout.size();
+    let near = ranges::without(std::slice::from_ref(&near), std::slice::from_ref(&arena));
+    for run in ranges::intersection(memory.resident, &near) {
         let mut bytes = vec![[0; 8]; ranges::length(&run) as usize / 8];
         memory.read(run.start, bytes.as_flattened_mut())?;
         for (words, address) in bytes.windows(params::WORDS).zip(run.step_by(8)) {
