@@ -3,11 +3,13 @@
 //! - `cargo xtask bench [NAME...]` installs what the benchmarks need, and runs them on a release build.
 //! - `cargo xtask dist [--check]` makes a tarball and a .deb, and with `--check` tries each way to install.
 //! - `cargo xtask imports` fails if files of one crate import each other.
+//! - `cargo xtask score [NAME...]` runs the corpus, and judges memsampler's verdicts.
 //! - `cargo xtask vm` runs the live tests on other kernels, and on arm64.
 
 mod cross;
 mod dist;
 mod imports;
+mod score;
 mod shell;
 mod vm;
 
@@ -32,9 +34,11 @@ fn main() -> Result<()> {
         ["dist"] => dist::make().map(drop),
         ["dist", "--check"] => dist::check(&dist::make()?),
         ["imports"] => imports::check(),
+        ["score", arguments @ ..] => score::score(arguments),
         ["vm", arguments @ ..] => vm::test(arguments),
         _ => bail!(
-            "usage: cargo xtask bench [NAME...]\n       cargo xtask dist [--check]\n       cargo xtask imports\n       {}",
+            "usage: cargo xtask bench [NAME...]\n       cargo xtask dist [--check]\n       cargo xtask imports\n       {}\n       {}",
+            score::USAGE,
             vm::USAGE
         ),
     }
