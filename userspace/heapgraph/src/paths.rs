@@ -37,6 +37,10 @@ pub(crate) struct Paths {
     list: Vec<Path>,
     /// For each path, the path of its first step, or `EMPTY` if even that step was elided.
     roots: Vec<u32>,
+    /// For each path, the longest start of it that ends in one of the application's types, or else its root.
+    anchors: Vec<u32>,
+    /// By type.
+    is_own: Vec<bool>,
     /// Where a step from a path leads. That is a shorter path if the step closes a loop.
     transitions: FxHashMap<Path, u32>,
     /// The last transition that was followed. Consecutive references tend to take the same one.
@@ -45,9 +49,26 @@ pub(crate) struct Paths {
 }
 
 impl Paths {
-    /// Past `limit` paths, new ones keep only their root and type, and past twice as many only their type.
-    pub fn new(limit: usize) -> Self {
-        Self { list: Vec::new(), roots: Vec::new(), transitions: FxHashMap::default(), last_transition: None, limit }
+    /// Past `limit` paths, new ones keep only the application's steps, and past twice as many only their root and type.
+    pub fn new(limit: usize, is_own: Vec<bool>) -> Self {
+        Self {
+            list: Vec::new(),
+            roots: Vec::new(),
+            anchors: Vec::new(),
+            is_own,
+            transitions: FxHashMap::default(),
+            last_transition: None,
+            limit,
+        }
+    }
+
+    #[inline]
+    pub fn get(&self, path: u32) -> Path {
+        self.list[path as usize - 1]
+    }
+
+    fn is_own(&self, step: Step) -> bool {
+        matches!(step, Step::Type(number) if self.is_own.get(number as usize) == Some(&true))
     }
 
     pub fn into_list(self) -> Vec<Path> {
@@ -56,7 +77,7 @@ impl Paths {
 
     /// The path of a root's object.
     pub fn start(&mut self, first: Step, type_number: u32) -> u32 {
-        let first = if self.list.len() < 2 * self.limit { first } else { Step::Elided };
+        // A root is never dropped, since it says whether the object is alive. The caller bounds their number.
         let first = self.child(EMPTY, first);
         self.child(first, Step::Type(type_number))
     }
@@ -81,32 +102,44 @@ impl Paths {
     }
 
     fn add_transition(&mut self, wanted: Path) -> u32 {
-        if self.list.len() >= self.limit {
-            return self.overflow(wanted);
-        }
-        let ancestors: Vec<(u32, Step)> = self.ancestors(wanted.parent).collect();
-        let before_cut = ancestors.iter().position(|&(_, step)| step == Step::Elided).map(|index| index + 1);
-        let path = match recursion_target(&ancestors, wanted.step) {
-            Some(earlier) => earlier,
-            None if before_cut.is_none() && ancestors.len() < MAX_DEPTH => {
-                return self.child(wanted.parent, wanted.step);
-            }
-            None => self.elide(ancestors.get(before_cut.unwrap_or(0)).map_or(EMPTY, |&(path, _)| path), wanted.step),
-        };
+        let path = if self.list.len() < self.limit { self.extend(wanted) } else { self.overflow(wanted) };
         if self.transitions.len() < 8 * self.limit {
             self.transitions.insert(wanted, path);
         }
         path
     }
 
-    /// Extends a path once the limit is reached. Nearly every object of a tangled heap may come here, so this does not
-    /// walk the ancestors.
+    fn extend(&mut self, wanted: Path) -> u32 {
+        let ancestors: Vec<(u32, Step)> = self.ancestors(wanted.parent).collect();
+        if let Some(earlier) = recursion_target(&ancestors, wanted.step, |step| self.is_own(step)) {
+            return earlier;
+        }
+        let has_room_for_own = ancestors.len() < 2 * MAX_DEPTH;
+        let open = ancestors.iter().take_while(|&&(_, step)| !(has_room_for_own && self.is_own(step)));
+        let before_cut = { open }.position(|&(_, step)| step == Step::Elided).map(|index| index + 1);
+        if (has_room_for_own && self.is_own(wanted.step)) || (before_cut.is_none() && ancestors.len() < MAX_DEPTH) {
+            return self.child(wanted.parent, wanted.step);
+        }
+        self.elide(ancestors.get(before_cut.unwrap_or(0)).map_or(EMPTY, |&(path, _)| path), wanted.step)
+    }
+
+    /// Extends a path once the limit is reached. Nearly every object of a tangled heap may come here, so this walks
+    /// the ancestors only for the application's types.
     fn overflow(&mut self, wanted: Path) -> u32 {
         let holder = wanted.parent as usize - 1;
         if self.list[holder].step == wanted.step {
             return wanted.parent;
         }
-        self.elide(if self.list.len() < 2 * self.limit { self.roots[holder] } else { EMPTY }, wanted.step)
+        let mut kept = if self.list.len() < 2 * self.limit { self.anchors[holder] } else { self.roots[holder] };
+        if self.is_own(wanted.step) {
+            if let Some((earlier, _)) = self.ancestors(kept).find(|&(_, step)| step == wanted.step) {
+                return earlier;
+            }
+            if self.ancestors(kept).count() >= 2 * MAX_DEPTH {
+                kept = self.roots[holder];
+            }
+        }
+        self.elide(kept, wanted.step)
     }
 
     fn elide(&mut self, kept: u32, last: Step) -> u32 {
@@ -120,6 +153,10 @@ impl Paths {
             let number = self.list.len() as u32;
             let own = if step == Step::Elided { EMPTY } else { number };
             self.roots.push(parent.checked_sub(1).map_or(own, |parent| self.roots[parent as usize]));
+            let is_own =
+                matches!(step, Step::Type(type_number) if self.is_own.get(type_number as usize) == Some(&true));
+            let inherited = parent.checked_sub(1).map_or(own, |parent| self.anchors[parent as usize]);
+            self.anchors.push(if is_own { number } else { inherited });
             number
         })
     }
@@ -137,11 +174,14 @@ impl Paths {
 ///
 /// A type that merely comes up again is no recursion: in `object[]`, `Order`, `object[]` the order is worth seeing. It is
 /// one when a whole stretch repeats itself, or when the type comes up for the third time.
-fn recursion_target(ancestors: &[(u32, Step)], step: Step) -> Option<u32> {
+/// Going back must not drop the only step of one of the application's types.
+fn recursion_target(ancestors: &[(u32, Step)], step: Step, is_own: impl Fn(Step) -> bool) -> Option<u32> {
     let mut indices = (0..ancestors.len()).filter(|&index| ancestors[index].1 == step);
     let nearest = indices.next()?;
     let since = &ancestors[..nearest];
     let before = &ancestors[nearest + 1..];
     let repeats = since.len() <= before.len() && since.iter().zip(before).all(|(one, other)| one.1 == other.1);
-    (repeats || indices.next().is_some()).then_some(ancestors[nearest].0)
+    let is_new = |step: Step| is_own(step) && before.iter().all(|earlier| earlier.1 != step);
+    let is_third = indices.next().is_some() && !since.iter().any(|&(_, step)| is_new(step));
+    (repeats || is_third).then_some(ancestors[nearest].0)
 }

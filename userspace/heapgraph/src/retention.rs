@@ -131,7 +131,7 @@ impl Graph {
         let mut search = Search {
             graph: &self,
             index,
-            paths: Paths::new(max_paths.max(1)),
+            paths: Paths::new(max_paths.max(1), Vec::new()),
             path_of: vec![EMPTY; self.addresses.len()],
             queue: VecDeque::new(),
         };

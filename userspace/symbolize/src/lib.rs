@@ -12,6 +12,7 @@ mod native;
 pub mod pdb;
 #[cfg(test)]
 mod tests;
+pub mod variables;
 
 use memsampler_facts::FrameKind;
 use memsampler_recording::schema::Frame;

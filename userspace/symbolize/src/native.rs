@@ -1,6 +1,6 @@
 //! Names from ELF files and the kernel.
 
-mod demangle;
+pub(crate) mod demangle;
 mod dwarf_cost;
 mod links;
 mod symbol_copy;

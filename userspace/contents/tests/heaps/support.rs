@@ -9,6 +9,8 @@ use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 use memsampler_census::{Census, resident_runs};
+use memsampler_contents::{Look, Request, look_at_process};
+use memsampler_facts::contents::{Content, Contents};
 use memsampler_facts::ledger::Ledger;
 use memsampler_process::{Process, TargetView};
 
@@ -88,6 +90,22 @@ impl Program {
         Census::new(self.process.clone()).take().unwrap().ledger(|_| Vec::new())
     }
 
+    /// What its heaps hold. The largest rows are printed, to be seen if the test fails.
+    pub fn look(&self) -> Contents {
+        self.look_with(&Request::default()).contents
+    }
+
+    pub fn look_with(&self, request: &Request<'_>) -> Look {
+        let found = look_at_process(&self.process, request).unwrap();
+        let Contents { rows, notes, unread, .. } = &found.contents;
+        for row in rows.iter().take(25) {
+            let Content { bytes, blocks, type_name, holder, .. } = row;
+            println!("{bytes:>11} {blocks:>8} {type_name}: {:?} {}", row.root(), holder.join(" > "));
+        }
+        println!("{unread} bytes unread; {notes:?}");
+        found
+    }
+
     /// Calls `read` with the program as the readers of heaps see it.
     pub fn with_view<T>(&self, read: impl FnOnce(&TargetView<'_>) -> T) -> T {
         let mappings = self.process.smaps().unwrap();
@@ -111,4 +129,29 @@ impl Drop for Program {
 pub fn assert_near(found: u64, expected: u64, percent: u64, what: &str) {
     let is_near = found.abs_diff(expected) * 100 <= expected * percent;
     assert!(is_near, "{what}: {found} is not within {percent}% of {expected}");
+}
+
+/// The sum of some rows.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Sum {
+    pub bytes: u64,
+    pub blocks: u64,
+}
+
+pub fn sum(contents: &Contents, is_wanted: impl Fn(&Content) -> bool) -> Sum {
+    let rows = contents.rows.iter().filter(|row| is_wanted(row));
+    rows.fold(Sum::default(), |sum, row| Sum { bytes: sum.bytes + row.bytes, blocks: sum.blocks + row.blocks })
+}
+
+/// The rows of the type with exactly this name, live or dead.
+pub fn of_type(contents: &Contents, name: &str) -> Sum {
+    sum(contents, |row| row.type_name == name)
+}
+
+/// The rows whose path has a step that contains each of `steps`, in that order.
+pub fn held_by(contents: &Contents, steps: &[&str]) -> Sum {
+    sum(contents, |row| {
+        let mut path = row.holder.iter();
+        steps.iter().all(|wanted| path.any(|step| step.contains(wanted)))
+    })
 }

@@ -24,7 +24,7 @@ pub(super) fn cut(text: &str) -> String {
 }
 
 /// As in source, if it is a name of Rust or C++.
-pub(super) fn readable(name: &str) -> String {
+pub(crate) fn readable(name: &str) -> String {
     let mut output = Bounded::default();
     let outcome = match rustc_demangle::try_demangle(name) {
         _ if name.len() > 4 * MAX_NAME => Err(fmt::Error),

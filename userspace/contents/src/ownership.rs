@@ -1,0 +1,62 @@
+//! Whether a name or a file is the application's, a library's or a runtime's.
+
+use memsampler_allocators::ALLOCATORS;
+use memsampler_facts::own_frames::OwnFrames;
+use memsampler_process::Mapping;
+use memsampler_runtimes::RUNTIMES;
+
+const SYSTEM_FOLDERS: &[&str] = &["/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/"];
+/// The standard libraries of C++ and Rust, and what is no name at all.
+const NATIVE_NAMESPACES: &[&str] = &["std::", "__gnu_cxx::", "__cxxabiv1::", "core::", "alloc::", "(", "["];
+
+/// Whose code a file is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Author {
+    Application,
+    Library,
+    /// The C or C++ library or an allocator. That a block points into one says nothing about the block.
+    Support,
+    Runtime,
+}
+
+fn runtimes() -> impl Iterator<Item = &'static OwnFrames> {
+    RUNTIMES.iter().map(|runtime| &runtime.own_frames)
+}
+
+fn starts_with(text: &str, prefixes: &[&str]) -> bool {
+    prefixes.iter().any(|prefix| text.starts_with(prefix))
+}
+
+/// Whether a variable or a type lies outside the namespaces of every standard library.
+pub(crate) fn is_own_name(name: &str) -> bool {
+    !name.is_empty()
+        && !starts_with(name, NATIVE_NAMESPACES)
+        && !runtimes().any(|own| starts_with(name, own.namespaces))
+}
+
+/// A runtime's built-in types, such as `dict` and `byte[]`, have no namespace and are in lower case.
+pub(crate) fn is_own_managed_type(name: &str) -> bool {
+    is_own_name(name) && (name.contains('.') || name.starts_with(char::is_uppercase))
+}
+
+pub(crate) fn author_of(mapping: &Mapping, is_program: bool) -> Author {
+    let file = mapping.file_name();
+    let is_host = |host: &&str| file.strip_prefix(host).is_some_and(|rest| !rest.starts_with(char::is_alphabetic));
+    let is_of = |own: &OwnFrames| {
+        own.hosts.iter().any(is_host)
+            || starts_with(file, own.files)
+            || own.folders.iter().any(|folder| mapping.name.contains(folder))
+    };
+    let is_allocator = ALLOCATORS.iter().any(|allocator| starts_with(file, allocator.own_frames().allocator_files));
+    if runtimes().any(is_of) {
+        Author::Runtime
+    } else if is_program {
+        Author::Application
+    } else if is_allocator || starts_with(file, &["libstdc++", "libc++", "libgcc_s"]) {
+        Author::Support
+    } else if starts_with(&mapping.name, SYSTEM_FOLDERS) {
+        Author::Library
+    } else {
+        Author::Application
+    }
+}
