@@ -3,12 +3,16 @@
 //! A census uses [`HeapReader`], and a session uses [`BlockChecker`] and [`environment_settings`]. Each of them goes
 //! through the [`HeapInspector`] of an allocator's descriptor.
 
+pub(crate) mod copy;
 pub(crate) mod inspector;
 mod inventory;
 pub(crate) mod memory;
 mod overlap;
 pub(crate) mod ranges;
 mod reader;
+pub(crate) mod slab;
+pub(crate) mod tally;
+pub(crate) mod variables;
 pub(crate) mod window;
 
 pub use inspector::{BlockListing, BlockState, Heap, HeapInspector, Usage};

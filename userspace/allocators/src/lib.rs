@@ -19,5 +19,6 @@ mod musl;
 mod tcmalloc;
 
 pub use allocator::Allocator;
+pub use mimalloc::{MimallocPage, MimallocPages};
 pub use registry::ALLOCATORS;
 pub use wrapping::{OwnNew, Wrapping};

@@ -32,6 +32,24 @@ impl<'target> Memory<'target> {
         Self { target, mappings, resident, page_size, spent: Cell::new(0), allowance }
     }
 
+    /// Memory of which nothing is known beforehand, so that each read first asks whether its page is present.
+    pub(crate) fn without_mappings(target: &'target dyn TargetMemory) -> Self {
+        Self { target, mappings: &[], resident: &[], page_size: 4096, spent: Cell::new(0), allowance: BASE_ALLOWANCE }
+    }
+
+    pub(crate) fn is_swapped_out(&self, address: u64) -> bool {
+        self.target.page(address) == Page::OutOfReach
+    }
+
+    /// The name of the file whose data, or whose zero-filled data after that, holds `address`.
+    pub(crate) fn file_with_variable(&self, address: u64) -> Option<String> {
+        let mut mapping = self.mapping_at(address)?;
+        if mapping.is_anonymous() {
+            mapping = self.mapping_at(mapping.start.checked_sub(1)?)?;
+        }
+        (mapping.is_private_file() && mapping.writable).then(|| mapping.file_name().to_owned())
+    }
+
     /// The cost of all reads so far.
     pub(crate) fn spent(&self) -> u64 {
         self.spent.get()
@@ -108,6 +126,17 @@ impl<'target> Memory<'target> {
             checked = self.readable_around(checked)?.end;
         }
         self.copy(address, buffer)
+    }
+
+    /// As [`Self::read`], with zeros for the pages that were never touched.
+    pub(crate) fn read_sparse(&self, address: u64, buffer: &mut [u8]) -> Option<()> {
+        let end = address.checked_add(buffer.len() as u64).filter(|&end| end < ADDRESS_LIMIT)?;
+        let later = &self.mappings[self.mappings.partition_point(|mapping| mapping.end <= address)..];
+        if later.iter().take_while(|mapping| mapping.start < end).any(|mapping| mapping.shared) {
+            return None;
+        }
+        self.charge(buffer.len() as u64)?;
+        (self.target.read_sparse(address, buffer) == 0).then_some(())
     }
 
     pub(crate) fn words<const COUNT: usize>(&self, address: u64) -> Option<[u64; COUNT]> {

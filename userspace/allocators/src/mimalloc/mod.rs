@@ -1,12 +1,15 @@
 //! mimalloc.
 
+mod heap;
 mod own_frames;
 
 use crate::allocator::Allocator;
+use crate::heaps::inspector::HeapInspector;
 use crate::probes::binary::Functions;
 use crate::probes::signature::{EntryPoint, Kind, Signature, entry};
 use crate::probes::standard::NEW;
 use crate::wrapping::{OwnNew, Wrapping};
+pub use heap::{Page as MimallocPage, Pages as MimallocPages};
 
 const SIZE: Signature = Signature::allocate(1);
 const COUNTED: Signature = Signature::allocate(2).times(1);
@@ -89,6 +92,10 @@ impl Allocator for Mimalloc {
 
     fn identifying_text(&self, exported: &Functions<'_>) -> Option<&'static str> {
         (!is_python(exported)).then_some("mimalloc: warning: ")
+    }
+
+    fn heap_inspector(&self) -> Option<Box<dyn HeapInspector>> {
+        Some(Box::<heap::Inspector>::default())
     }
 
     fn wrapping(&self) -> Option<&'static Wrapping> {

@@ -1,8 +1,10 @@
 //! musl's malloc.
 
+mod heap;
 mod own_frames;
 
 use crate::allocator::Allocator;
+use crate::heaps::inspector::HeapInspector;
 use crate::probes::binary::Functions;
 use crate::probes::signature::{EntryPoint, Signature, entry};
 
@@ -28,6 +30,10 @@ impl Allocator for Musl {
     /// exports.
     fn prefixes<'data>(&self, functions: &Functions<'data>) -> Vec<&'data str> {
         ["__libc_malloc_impl", "__dls3"].iter().flat_map(|marker| functions.unprefixed_if(&[marker])).take(1).collect()
+    }
+
+    fn heap_inspector(&self) -> Option<Box<dyn HeapInspector>> {
+        Some(Box::<heap::Inspector>::default())
     }
 
     fn is_in_c_library(&self) -> bool {

@@ -1,8 +1,10 @@
 //! The tcmalloc of gperftools.
 
+mod heap;
 mod own_frames;
 
 use crate::allocator::Allocator;
+use crate::heaps::inspector::HeapInspector;
 use crate::probes::binary::Functions;
 use crate::probes::signature::{EntryPoint, Signature, entry};
 use crate::probes::standard::NEW;
@@ -73,6 +75,10 @@ impl Allocator for Tcmalloc {
     fn identifying_text(&self, _exported: &Functions<'_>) -> Option<&'static str> {
         // The name of a property would not do, since a program that only calls tcmalloc has that too.
         Some("Bytes in page heap freelist")
+    }
+
+    fn heap_inspector(&self) -> Option<Box<dyn HeapInspector>> {
+        Some(Box::<heap::Inspector>::default())
     }
 
     fn wrapping(&self) -> Option<&'static Wrapping> {
