@@ -171,11 +171,31 @@ pub(crate) fn decode_import_stub(code: &[u8], address: u64) -> Option<Instructio
     if !is_stub || !address.is_multiple_of(INSTRUCTION_BYTES) {
         return None;
     }
-    let pages = signed_field(adrp, 5, 19) << 2 | i64::from(field(adrp, 29, 2));
-    let page = (address & !0xfff).wrapping_add_signed(pages << 12);
-    let pointer = page.wrapping_add(u64::from(field(load, 10, 12)) * 8);
+    let pointer = page_of(adrp, address).wrapping_add(u64::from(field(load, 10, 12)) * 8);
     let flow = ControlFlow::Jump(Target::Pointer(pointer));
     Some(Instruction { address, size: 4 * INSTRUCTION_BYTES, flow, class: Class::Other })
+}
+
+/// The addresses formed by each `adrp` with an `add`, or with a 64-bit `ldr` or `str`, straight after it.
+pub(crate) fn global_addresses(code: &[u8], address: u64) -> Vec<u64> {
+    let pairs = instructions(code).zip(instructions(code).skip(1)).zip(0u64..);
+    let formed = pairs.filter_map(|((adrp, next), index)| {
+        (adrp & 0x9f00_0000 == 0x9000_0000 && field(adrp, 0, 5) == field(next, 5, 5)).then_some(())?;
+        let scale = match next & 0xffc0_0000 {
+            0x9100_0000 => 1,
+            0xf900_0000 | 0xf940_0000 => 8,
+            _ => return None,
+        };
+        let page = page_of(adrp, address.wrapping_add(index * INSTRUCTION_BYTES));
+        Some(page.wrapping_add(u64::from(field(next, 10, 12)) * scale))
+    });
+    formed.collect()
+}
+
+/// The result of the `adrp` at `address`.
+fn page_of(adrp: u32, address: u64) -> u64 {
+    let pages = signed_field(adrp, 5, 19) << 2 | i64::from(field(adrp, 29, 2));
+    (address & !0xfff).wrapping_add_signed(pages << 12)
 }
 
 fn field(instruction: u32, lowest: u32, bits: u32) -> u32 {
@@ -218,6 +238,13 @@ mod tests {
             let instruction = decoded(&[word]);
             assert_eq!((instruction.flow, instruction.class), (flow, class), "{text}");
         }
+    }
+
+    #[test]
+    fn finds_the_addresses_of_globals() {
+        // adrp x16, .+4096; ldr x17, [x16, #8]; adrp x16, .+4096; add x16, x16, #24
+        let code = [0xb000_0010u32, 0xf940_0611, 0xb000_0010, 0x9100_6210].map(u32::to_le_bytes);
+        assert_eq!(Arch::Aarch64.global_addresses(code.as_flattened(), 0x10_0100), [0x10_1008, 0x10_1018]);
     }
 
     #[test]

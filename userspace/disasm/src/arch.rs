@@ -32,6 +32,15 @@ impl Arch {
         }
     }
 
+    /// The addresses that `code`, which is at `address`, forms relative to itself, in order. That is how a function
+    /// reaches global variables.
+    pub fn global_addresses(self, code: &[u8], address: u64) -> Vec<u64> {
+        match self {
+            Self::X86_64 => x86_64::global_addresses(code, address),
+            Self::Aarch64 => aarch64::global_addresses(code, address),
+        }
+    }
+
     /// Decodes all of `code`, with offsets for addresses. An invalid instruction yields `None` and ends the iterator.
     pub fn instructions(self, code: &[u8]) -> impl Iterator<Item = Option<Instruction>> + Clone {
         let shortest = if self == Self::Aarch64 { aarch64::INSTRUCTION_BYTES as usize } else { 1 };

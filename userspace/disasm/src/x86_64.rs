@@ -69,6 +69,14 @@ pub(crate) fn decode(code: &[u8], address: u64) -> Option<Instruction> {
     decode_raw(code, address).as_ref().map(describe)
 }
 
+pub(crate) fn global_addresses(code: &[u8], address: u64) -> Vec<u64> {
+    let instructions = Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter();
+    instructions
+        .filter(iced_x86::Instruction::is_ip_rel_memory_operand)
+        .map(|raw| raw.ip_rel_memory_address())
+        .collect()
+}
+
 fn decode_raw(code: &[u8], address: u64) -> Option<iced_x86::Instruction> {
     let raw = Decoder::with_ip(64, code, address, DecoderOptions::NONE).decode();
     (!raw.is_invalid()).then_some(raw)

@@ -18,5 +18,7 @@ pub mod options;
 pub(crate) mod poller;
 pub(crate) mod queue;
 pub mod resident_memory;
+pub(crate) mod search;
 pub(crate) mod socket;
 pub mod trace;
+pub(crate) mod words;

@@ -2,22 +2,29 @@
 
 use std::fs::File;
 
+use memsampler_facts::AddrRange;
 use memsampler_process::Binary;
 use memsampler_symbolize::FunctionTable;
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSection};
 
 /// Go 1.18, and 1.20 and later.
-const MAGICS: [u32; 2] = [0xffff_fff0, 0xffff_fff1];
+pub(super) const MAGICS: [u32; 2] = [0xffff_fff0, 0xffff_fff1];
 /// Where the description of a module has the start of its code.
 const MODULE_TEXT: u64 = 176;
 const MAX_NAME: usize = 512;
+/// The runtime's functions come early in a program, after a few small packages.
+const MAX_SEARCHED: u64 = 20_000;
+/// Which of a function's extra data names the function that it wraps.
+const WRAP_INFO: u64 = 7;
 
-/// Fills a buffer from an offset in the file, and says how far it got.
-type Read<'a> = &'a dyn Fn(&mut [u8], u64) -> usize;
+/// Fills a buffer from an offset in the file, or from an address in the process, and says how far it got.
+pub(super) type Read<'a> = &'a dyn Fn(&mut [u8], u64) -> usize;
 
-/// All but `text` and `count` are offsets in the file.
-struct GoTable {
+/// All but `text` and `count` are offsets in the file, or addresses if the table is read from the process.
+pub(super) struct GoTable {
+    /// Whether it is of Go 1.20 or later, where a function's description also has its first line.
+    has_start_lines: bool,
     text: u64,
     count: u64,
     names: u64,
@@ -48,14 +55,15 @@ impl FunctionTable for GoTable {
 }
 
 impl GoTable {
-    fn parse(read: Read<'_>, header: u64, module: Option<u64>) -> Option<Self> {
-        number::<4>(read, header, 0).filter(|&magic| MAGICS.contains(&(magic as u32)))?;
+    pub fn parse(read: Read<'_>, header: u64, module: Option<u64>) -> Option<Self> {
+        let magic = number::<4>(read, header, 0).filter(|&magic| MAGICS.contains(&(magic as u32)))?;
         let field = |index: u64| number::<8>(read, header, 8 * index);
         // Since Go 1.26 the header leaves it out.
         let text = field(3).filter(|&text| text != 0).or_else(|| number::<8>(read, module?, MODULE_TEXT));
         let names = header.checked_add(field(4)?)?;
         let functions = header.checked_add(field(8)?)?;
         Some(Self {
+            has_start_lines: magic as u32 != MAGICS[0],
             text: text.filter(|&text| text != 0)?,
             count: u32::try_from(field(1)?).ok()?.into(),
             names,
@@ -63,7 +71,32 @@ impl GoTable {
         })
     }
 
-    fn look_up(&self, read: Read<'_>, address: u64) -> Option<String> {
+    /// The name of the function that holds `address`.
+    pub fn look_up(&self, read: Read<'_>, address: u64) -> Option<String> {
+        self.name_of(read, self.index_of(read, address)?)
+    }
+
+    /// The code of one of the runtime's own functions.
+    pub fn runtime_function(&self, read: Read<'_>, name: &str) -> Option<AddrRange> {
+        let is_named = |&index: &u64| self.name_of(read, index).is_some_and(|found| found == name);
+        let index = (0..self.count.min(MAX_SEARCHED)).find(is_named)?;
+        let start = |index: u64| self.text.checked_add(number::<4>(read, self.functions, 8 * index)?);
+        Some(start(index)?..start(index + 1)?)
+    }
+
+    /// The function that the compiler's wrapper at `address` calls. `extra_data` is the module's `gofunc`.
+    pub fn wrapped(&self, read: Read<'_>, address: u64, extra_data: u64) -> Option<u64> {
+        let description = self.description(read, self.index_of(read, address)?)?;
+        // The offsets of the tables by address follow the fixed part, and then those of the extra data.
+        let fixed_size = if self.has_start_lines { 44 } else { 40 };
+        let tables = number::<4>(read, description, 28)?;
+        number::<1>(read, description, fixed_size - 1).filter(|&count| count > WRAP_INFO)?;
+        let offset = number::<4>(read, description, fixed_size + 4 * (tables + WRAP_INFO))?;
+        (offset != u64::from(u32::MAX)).then_some(())?;
+        self.text.checked_add(number::<4>(read, extra_data, offset)?)
+    }
+
+    fn index_of(&self, read: Read<'_>, address: u64) -> Option<u64> {
         // Pairs of where a function starts and where it is described. One more pair gives the end of the last.
         let offset = address.checked_sub(self.text)?;
         let start = |index: u64| number::<4>(read, self.functions, 8 * index);
@@ -78,9 +111,17 @@ impl GoTable {
                 high = middle;
             }
         }
-        let description = number::<4>(read, self.functions, 8 * low + 4)?;
+        Some(low)
+    }
+
+    fn description(&self, read: Read<'_>, index: u64) -> Option<u64> {
+        self.functions.checked_add(number::<4>(read, self.functions, 8 * index + 4)?)
+    }
+
+    fn name_of(&self, read: Read<'_>, index: u64) -> Option<String> {
+        let description = self.description(read, index)?;
         let mut name = [0; MAX_NAME];
-        let length = read(&mut name, self.names.checked_add(number::<4>(read, self.functions, description + 4)?)?);
+        let length = read(&mut name, self.names.checked_add(number::<4>(read, description, 4)?)?);
         Some(String::from_utf8_lossy(name[..length].split(|&byte| byte == 0).next()?).into_owned())
     }
 }
@@ -94,6 +135,7 @@ pub fn fuzz(bytes: &[u8]) {
     if let Some(table) = GoTable::parse(&read, 0, Some(0)) {
         for offset in 0..64 {
             table.look_up(&read, table.text.wrapping_add(offset));
+            table.wrapped(&read, table.text.wrapping_add(offset), 0);
         }
     }
 }

@@ -1,16 +1,23 @@
-//! CPython. Its names come from the perf map or the jitdump of its stack trampolines.
+//! CPython. Its names come from the perf map or the jitdump of its stack trampolines. Its heap is read from outside.
 
 mod advice;
+mod arenas;
+mod image;
+mod inspector;
+mod interpreter;
 mod own_frames;
+mod pool;
 
 use memsampler_process::Mapping;
 
 use crate::api::descriptor::Runtime;
 use crate::api::detection::{Detection, Identity, parse_version};
 use crate::api::elf::Elf;
+use crate::api::heap::Heap;
 use crate::api::names::{Label, Name, Names};
+use image::{LIBRARY_PREFIX, TITLE};
+use inspector::PythonInspector;
 
-const TITLE: &str = "Python";
 const LABEL_PREFIX: &str = "py::";
 
 pub(crate) static RUNTIME: Runtime = Runtime {
@@ -18,7 +25,7 @@ pub(crate) static RUNTIME: Runtime = Runtime {
         label: Some("python"),
         label_files: &["python", "libpython"],
         identify,
-        library_prefixes: &["libpython"],
+        library_prefixes: &[LIBRARY_PREFIX],
         ..Detection::NONE
     },
     names: Names {
@@ -30,6 +37,7 @@ pub(crate) static RUNTIME: Runtime = Runtime {
         how_to_enable,
         ..Names::NONE
     },
+    heap: Heap { inspector: Some(|| Box::new(PythonInspector::default())), ..Heap::NONE },
     ..Runtime::new(&[TITLE], own_frames::OWN_FRAMES, advice::ADVICE)
 };
 

@@ -1,0 +1,81 @@
+//! Measures CPython's heap for the census.
+
+use memsampler_facts::heaps::GcState;
+use memsampler_facts::ledger::Owner;
+use memsampler_process::{FileId, Mapping, TargetView};
+
+use super::arenas::{self, Arena, ArenaTables};
+use super::image::{Image, LIBRARY_PREFIX, TITLE};
+use super::interpreter::Interpreter;
+use crate::api::heap::{HeapInspector, Measurement, Region};
+use crate::api::search::Search;
+use crate::api::words::merged;
+
+#[derive(Default)]
+pub(super) struct PythonInspector {
+    /// The file and the address of each mapping of code that could have been the interpreter's.
+    candidates: Vec<(FileId, u64)>,
+    python: Option<Python>,
+}
+
+impl HeapInspector for PythonInspector {
+    fn measure(&mut self, target: &TargetView<'_>) -> Option<Measurement> {
+        let may_be_python = |mapping: &&Mapping| {
+            mapping.executable && (target.is_program(mapping) || mapping.file_name().starts_with(LIBRARY_PREFIX))
+        };
+        let code = target.mappings.iter().filter(may_be_python);
+        let candidates: Vec<_> = code.clone().map(|mapping| (mapping.file, mapping.start)).collect();
+        if candidates != self.candidates {
+            let python = code.into_iter().find_map(|mapping| Image::open(target, mapping)).map(Python::new);
+            *self = Self { candidates, python };
+        }
+        Some(self.python.as_mut()?.measure(target))
+    }
+}
+
+/// One CPython, and what has been found in it.
+pub(super) struct Python {
+    image: Image,
+    /// There are none with `PYTHONMALLOC=malloc` or in a free-threaded build. The objects then count as malloc's.
+    tables: Search<ArenaTables>,
+    interpreter: Search<Interpreter>,
+}
+
+impl Python {
+    pub fn new(image: Image) -> Self {
+        Self { image, tables: Search::default(), interpreter: Search::default() }
+    }
+
+    pub fn measure(&mut self, target: &TargetView<'_>) -> Measurement {
+        self.interpreter.get_or_try(|| Interpreter::find(target.memory, self.image.runtime));
+        self.tables.get_or_try(|| ArenaTables::find(target.memory, &self.image.data));
+        let arenas = self.arenas(target);
+        let ranges = merged(arenas.iter().map(|arena| arena.range.clone()).collect());
+        let region = Region { ranges, owner: Owner::GcHeap, part: None, is_certain: true };
+        Measurement { regions: vec![region], state: self.state(target, &arenas), ..Measurement::default() }
+    }
+
+    fn arenas(&self, target: &TargetView<'_>) -> Vec<Arena> {
+        let Some(tables) = self.tables.get() else { return Vec::new() };
+        let arenas = tables.read(target.memory);
+        if arenas.is_empty() { tables.read(target.memory) } else { arenas }
+    }
+
+    fn state(&self, target: &TargetView<'_>, arenas: &[Arena]) -> Option<GcState> {
+        let committed = arenas.iter().map(|arena| arena.range.end - arena.range.start).sum();
+        let used = arenas::used_bytes(target.memory, arenas)?.min(committed);
+        let touched: u64 = arenas.iter().map(|arena| arena.pools.end - arena.pools.start).sum();
+        let collections = self.interpreter.get().and_then(|interpreter| interpreter.collections(target.memory));
+        Some(GcState {
+            runtime: TITLE.to_owned(),
+            collector: "reference counts, pymalloc".to_owned(),
+            used,
+            committed,
+            live: Some(used),
+            gaps: Some(touched.saturating_sub(used)),
+            collections: collections.as_ref().map(|collections| collections.all),
+            full_collections: collections.map(|collections| collections.full),
+            ..GcState::default()
+        })
+    }
+}
