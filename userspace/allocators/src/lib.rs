@@ -20,5 +20,7 @@ mod tcmalloc;
 
 pub use allocator::Allocator;
 pub use mimalloc::{MimallocPage, MimallocPages};
+#[cfg(fuzzing)]
+pub use jemalloc::heap::synthetic::fuzz as fuzz_jemalloc;
 pub use registry::ALLOCATORS;
 pub use wrapping::{OwnNew, Wrapping};

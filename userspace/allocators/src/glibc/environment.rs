@@ -8,8 +8,9 @@ const MAX_LENGTH: usize = 1024;
 pub(super) fn settings(environment: &[(String, String)]) -> Vec<(String, String)> {
     let mut variables = environment.to_vec();
     rejoin_tunables(&mut variables);
-    variables
-        .retain(|(key, value)| (key.starts_with("MALLOC_") || key == TUNABLES) && key.len() + value.len() < MAX_LENGTH);
+    // `MALLOC_CONF` belongs to other allocators.
+    let is_glibcs = |key: &str| (key.starts_with("MALLOC_") && key != "MALLOC_CONF") || key == TUNABLES;
+    variables.retain(|(key, value)| is_glibcs(key) && key.len() + value.len() < MAX_LENGTH);
     variables.truncate(MAX_VARIABLES);
     variables
 }

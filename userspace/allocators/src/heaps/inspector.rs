@@ -34,7 +34,7 @@ pub trait HeapInspector: Send + Sync {
 pub struct Heap {
     /// The allocator's name. An inspector leaves it empty, for the [`HeapReader`](super::HeapReader) to fill in.
     pub allocator: &'static str,
-    /// The address of a structure from which [`HeapInspector::select`] can find this heap again, or 0.
+    /// What [`HeapInspector::select`] needs to find this heap again, such as the address of a structure, or 0.
     pub root: u64,
     /// The name of the file that holds the allocator, if that is known.
     pub file: String,

@@ -1,8 +1,10 @@
 //! jemalloc.
 
+pub(crate) mod heap;
 mod own_frames;
 
 use crate::allocator::Allocator;
+use crate::heaps::inspector::HeapInspector;
 use crate::probes::binary::Functions;
 use crate::probes::signature::{EntryPoint, Signature, entry};
 use crate::wrapping::Wrapping;
@@ -66,5 +68,9 @@ impl Allocator for Jemalloc {
 
     fn wrapping(&self) -> Option<&'static Wrapping> {
         Some(&WRAPPING)
+    }
+
+    fn heap_inspector(&self) -> Option<Box<dyn HeapInspector>> {
+        Some(Box::<heap::Inspector>::default())
     }
 }
