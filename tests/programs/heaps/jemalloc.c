@@ -1,6 +1,7 @@
 // Builds a heap with jemalloc, and answers each line on stdin with jemalloc's own figures.
 //
-// Commands: `purge` gives back the unused pages, `churn` starts threads that
+// Commands: `purge` gives back the unused pages, `lose` forgets a quarter of the marked blocks,
+// `churn` starts threads that
 // allocate without changing the total, and anything else only asks again.
 #define _GNU_SOURCE
 #include <pthread.h>
@@ -111,6 +112,8 @@ int main(void) {
     do {
         if (strcmp(line, "purge\n") == 0)
             command("arena.4096.purge");
+        if (strcmp(line, "lose\n") == 0)
+            memset(marked[1], 0, sizeof marked[1]);
         if (strcmp(line, "churn\n") == 0)
             for (int i = 0; i < 2; i++)
                 pthread_create(&(pthread_t){0}, NULL, churn, NULL);

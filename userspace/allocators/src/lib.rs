@@ -19,8 +19,8 @@ mod musl;
 mod tcmalloc;
 
 pub use allocator::Allocator;
-pub use mimalloc::{MimallocPage, MimallocPages};
 #[cfg(fuzzing)]
 pub use jemalloc::heap::synthetic::fuzz as fuzz_jemalloc;
+pub use mimalloc::{MimallocPage, MimallocPages};
 pub use registry::ALLOCATORS;
 pub use wrapping::{OwnNew, Wrapping};
