@@ -1,1 +1,121 @@
-//! .NET.
+//! .NET's heap, read from outside, against the runtime's own figures.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use memsampler_facts::heaps::{GcState, setting};
+use memsampler_facts::ledger::{Ledger, Owner};
+
+use crate::support::{MIB, Program, assert_near, build, built, in_repository, installed, source};
+
+/// How many objects of each kind the program makes, and how many assemblies it loads.
+const COUNT: u64 = 200;
+const CONFIGURATION: &str = r#"{"runtimeOptions": {"rollForward": "LatestMajor",
+    "framework": {"name": "Microsoft.NETCore.App", "version": "6.0.0"},
+    "configProperties": {"System.Globalization.Invariant": true, "System.GC.HeapHardLimit": 600000000}}}"#;
+
+fn only_entry(folder: &Path) -> PathBuf {
+    let entries = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    entries.filter(|path| path.file_name().unwrap().to_str().unwrap().starts_with(char::is_numeric)).max().unwrap()
+}
+
+fn sdk(version: u32) -> PathBuf {
+    in_repository(&format!("target/samples/{version}/root"))
+}
+
+/// The program, compiled against the oldest runtime.
+static DEPOT: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
+    let libraries = only_entry(&installed("dotnet-runtime6")?.join("shared/Microsoft.NETCore.App"));
+    let names = ["Private.CoreLib", "Runtime", "Console", "Collections", "Threading"];
+    let program = built("Depot.dll");
+    build(
+        Command::new(sdk(8).join("dotnet"))
+            .arg(only_entry(&sdk(8).join("sdk")).join("Roslyn/bincore/csc.dll"))
+            .args(["-nologo", "-optimize", "-nowarn:649", &format!("-out:{}", program.display())])
+            .args(names.map(|name| format!("-reference:{}/System.{name}.dll", libraries.display())))
+            .arg(source("Depot.cs")),
+    );
+    std::fs::write(program.with_extension("runtimeconfig.json"), CONFIGURATION).unwrap();
+    Some(program)
+});
+
+/// Starts the program without a diagnostics socket. `DOTNET_UNDER_TEST` names another installation to use.
+fn start(version: u32, settings: &[(&str, &str)]) -> Option<Program> {
+    let program = DEPOT.as_ref()?;
+    let root = if version == 6 { installed("dotnet-runtime6")? } else { sdk(version) };
+    let root = std::env::var_os("DOTNET_UNDER_TEST").map_or(root, PathBuf::from);
+    let mut command = Command::new(root.join("dotnet"));
+    command.arg(program).env("DEPOT_ASSEMBLY", program).env("DOTNET_EnableDiagnostics", "0");
+    // Server GC needs two processors unless it is told how many there are.
+    command.env("DOTNET_PROCESSOR_COUNT", "2");
+    command.envs(settings.iter().map(|(name, value)| (format!("DOTNET_{name}"), value)));
+    Some(Program::start(&mut command))
+}
+
+fn state(ledger: &Ledger) -> &GcState {
+    assert_eq!((ledger.gc_heaps.len(), &ledger.unread_heaps[..]), (1, &[][..]));
+    &ledger.gc_heaps[0]
+}
+
+fn check_figures(version: u32, settings: &[(&str, &str)], collector: &str) {
+    let Some(mut program) = start(version, settings) else { return };
+    program.ask("pin");
+    let ledger = program.ledger();
+    let state = state(&ledger);
+    let figures = &program.figures;
+    println!("{state:?}\n{figures:?}");
+    assert_near(state.used, figures["live"], 2, "used");
+    assert_near(state.live.unwrap(), figures["live"], 1, "live");
+    assert_near(state.gaps.unwrap(), figures["gaps"], 2, "gaps");
+    assert_near(state.spaces[3].used, figures["large"], 1, "large objects");
+    assert_eq!(state.collections, Some(figures["collections"]));
+    assert_eq!(state.full_collections, Some(figures["full"]));
+    assert_eq!(state.code_units, Some(figures["assemblies"]));
+    assert_eq!(state.limit, Some(600_000_000));
+    assert_near(state.pinned_objects.unwrap(), 100, 5, "pinned objects");
+    assert_near(state.spaces[..3].iter().map(|space| space.pinned.unwrap()).sum(), 100 * 928, 5, "pinned bytes");
+    assert_near(state.awaiting_finalizer.unwrap(), COUNT, 10, "the finalizer queue");
+    assert!(state.handles.unwrap() > COUNT + 100 && state.budget.unwrap() > 0);
+    assert_eq!(state.committed, ledger.holding(Owner::GcHeap).committed);
+    // The runtime's figure includes the GC's tables in some versions.
+    let with_tables = state.committed + ledger.holding(Owner::GcBookkeeping).committed;
+    assert!((state.committed * 95 / 100..=with_tables * 105 / 100).contains(&figures["committed"]));
+    assert!(ledger.holding(Owner::GcBookkeeping).resident > 0);
+    assert!(ledger.holding(Owner::Unknown).resident * 20 < ledger.rss);
+    assert_eq!(setting(&state.settings, "server GC"), Some(if collector.starts_with("server") { "on" } else { "off" }));
+    assert_eq!(state.collector, collector);
+}
+
+#[test]
+fn the_figures_of_segments_are_the_runtimes_own() {
+    check_figures(6, &[], "workstation, segments");
+    check_figures(6, &[("gcServer", "1")], "server, segments");
+}
+
+#[test]
+fn the_figures_of_regions_are_the_runtimes_own() {
+    check_figures(8, &[], "workstation, regions");
+    check_figures(10, &[("gcServer", "1")], "server, regions");
+}
+
+#[test]
+fn the_figures_of_the_standalone_collector_are_the_runtimes_own() {
+    check_figures(10, &[("GCName", "libclrgc.so")], "workstation, segments");
+}
+
+#[test]
+fn assemblies_that_are_loaded_from_bytes_are_counted_as_code() {
+    for version in [6, 10] {
+        let Some(mut program) = start(version, &[]) else { return };
+        let before = program.ledger();
+        program.ask("load");
+        let after = program.ledger();
+        assert_eq!(state(&after).code_units, Some(program.figures["assemblies"]));
+        let size = std::fs::metadata(DEPOT.as_ref().unwrap()).unwrap().len();
+        assert!(after.part("assemblies-in-memory").unwrap().resident >= COUNT * size);
+        for owner in [Owner::SharedMemory, Owner::Unknown] {
+            assert!(after.holding(owner).resident < before.holding(owner).resident + MIB / 2, "{owner:?}");
+        }
+    }
+}

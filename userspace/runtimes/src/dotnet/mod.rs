@@ -1,9 +1,11 @@
-//! .NET, through its diagnostics socket. The manual's page on .NET says what this does to the target.
+//! .NET, from its memory and its diagnostics socket. The manual's page on .NET says what this does to the target.
 
 mod advice;
 mod allocations;
 mod application;
+mod clr;
 mod code;
+mod collector;
 mod commands;
 mod connect;
 mod environment;
@@ -13,6 +15,7 @@ pub mod fuzz;
 mod gc;
 mod heap;
 mod identity;
+mod inspector;
 mod ipc;
 mod link;
 mod locate;
@@ -67,7 +70,12 @@ pub(crate) static RUNTIME: Runtime = Runtime {
         perf_map_folder: |environment| environment.knob("PerfMapJitDumpPath"),
         ..Names::NONE
     },
-    heap: Heap { open: heap::open, search_unowned: regions::find, is_code_file: regions::is_jit_file, ..Heap::NONE },
+    heap: Heap {
+        open: heap::open,
+        inspector: Some(|| Box::<inspector::Inspector>::default()),
+        search_unowned: regions::find,
+        is_code_file: regions::is_jit_file,
+    },
     control: Control {
         load_library: profiler::load_library,
         wait_variable: Some(startup::WAIT_VARIABLE),

@@ -1,4 +1,5 @@
-//! Finds .NET's GC heap by the marks that the GC leaves, and not by its size, which depends on the settings.
+//! Finds what the runtime's own tables did not give: its smaller reservations, and the whole GC heap of NativeAOT or of
+//! an unknown version. It goes by the marks that the GC leaves, and not by sizes, which depend on the settings.
 //!
 //! The runtime marks all that it reserves `MADV_DONTDUMP`, and unmarks what it commits. A GC with regions reserves one
 //! range and commits each region from its start, which is a multiple of 1 MB. The runtime's other reservations are
@@ -7,7 +8,7 @@
 //! That does not work for a heap of segments, which can lie anywhere, or for a heap of large pages, which is committed
 //! whole. Those two are found by the GC's own headers.
 
-mod card_table;
+pub(super) mod card_table;
 mod segments;
 mod steps;
 
@@ -79,7 +80,8 @@ fn loader_heaps(mappings: &[Mapping]) -> impl Iterator<Item = AddrRange> {
 /// The runtime's reservations and their owners. Where ranges overlap, the one that comes last takes precedence.
 fn reservations(mappings: &[Mapping], taken: &RangeMap<Owner>, memory: &ResidentMemory<'_>) -> Vec<(AddrRange, Owner)> {
     let mut found = by_headers(mappings, taken, memory);
-    if found.is_empty() {
+    let has_heap = taken.within(&(0..u64::MAX)).any(|(_, owner)| *owner == Owner::GcHeap);
+    if found.is_empty() && !has_heap {
         return by_marks(mappings, taken);
     }
     let mut taken = taken.clone();

@@ -10,17 +10,17 @@ use crate::api::resident_memory::ResidentMemory;
 
 pub(super) const SMALLEST_HEAP: u64 = 16 << 20;
 /// The card table comes first, with a bit for every 256 bytes of heap.
-const HEAP_PER_CARD_BYTE: u64 = 2048;
+pub(crate) const HEAP_PER_CARD_BYTE: u64 = 2048;
 /// The mark array comes last, with a bit for every 16 bytes of heap. Only the concurrent GC has one.
 const HEAP_PER_MARK_BYTE: u64 = 128;
 const MAX_HEADER: u64 = 256;
 const MAX_SEARCHED_PAGES: usize = 1 << 15;
 
-pub(super) struct CardTable {
+pub(crate) struct CardTable {
     /// The tables themselves.
-    pub(super) range: AddrRange,
+    pub range: AddrRange,
     /// The addresses that they describe.
-    pub(super) covered: AddrRange,
+    pub covered: AddrRange,
 }
 
 impl CardTable {
@@ -32,10 +32,12 @@ impl CardTable {
         let page = page_size();
         let from_the_top = pieces.iter().flat_map(|piece| (piece.start / page..piece.end / page).rev());
         let inner_pages = from_the_top.map(|number| number * page).take(MAX_SEARCHED_PAGES);
-        starts.chain(inner_pages).find_map(|start| {
-            let words = memory.words::<8>(start)?;
-            words.windows(5).find_map(|fields| Self::decode(start, fields))
-        })
+        starts.chain(inner_pages).find_map(|start| Self::from_header(start, &memory.words(start)?))
+    }
+
+    /// `words` are those at `start`.
+    pub fn from_header(start: u64, words: &[u64; 8]) -> Option<Self> {
+        words.windows(5).find_map(|fields| Self::decode(start, fields))
     }
 
     fn decode(start: u64, fields: &[u64]) -> Option<Self> {

@@ -1,0 +1,13 @@
+//! Reads the runtime's descriptions of assemblies, types and code from its memory.
+//!
+//! The structures are declared in `src/coreclr/vm` of dotnet/runtime. Those that hold locks have other offsets in each
+//! version, on each processor and with each C library. So their fields are found by what they point to, in the one
+//! module whose contents are known: `System.Private.CoreLib`.
+
+pub(super) mod assemblies;
+pub(super) mod binary;
+pub(super) mod globals;
+pub(super) mod loader_heaps;
+pub(super) mod method_table;
+pub(super) mod modules;
+pub(super) mod words;

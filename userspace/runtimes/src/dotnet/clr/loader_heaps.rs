@@ -1,0 +1,35 @@
+//! The loader heaps, in which the runtime keeps its descriptions of types and methods.
+
+use memsampler_facts::AddrRange;
+use memsampler_process::TargetMemory;
+
+use super::words::{Words, is_address};
+
+/// The heaps lie within this many words from the start of their `LoaderAllocator`.
+const ALLOCATOR_WORDS: usize = 256;
+const MAX_BLOCKS: usize = 1 << 18;
+const LARGEST_BLOCK: u64 = 1 << 30;
+const PAGE: u64 = 4096;
+
+/// The reservations of all heaps of a `LoaderAllocator`.
+pub(crate) fn reservations(memory: &dyn TargetMemory, allocator: u64) -> Vec<AddrRange> {
+    let mut ranges = Vec::new();
+    for first in memory.sparse_words(allocator, ALLOCATOR_WORDS) {
+        let blocks = std::iter::successors(read_block(memory, first), |(_, next)| read_block(memory, *next));
+        ranges.extend(blocks.map(|(range, _)| range).take(MAX_BLOCKS - ranges.len()));
+    }
+    ranges
+}
+
+/// Reads a `LoaderHeapBlock`, and gives its range and the next block.
+fn read_block(memory: &dyn TargetMemory, address: u64) -> Option<(AddrRange, u64)> {
+    is_address(address).then_some(())?;
+    let [next, start, size, must_release] = memory.words(address)?;
+    let is_block = (next == 0 || is_address(next))
+        && is_address(start)
+        && start.is_multiple_of(PAGE)
+        && (PAGE..=LARGEST_BLOCK).contains(&size)
+        && size.is_multiple_of(PAGE)
+        && must_release as u32 <= 1;
+    is_block.then(|| (start..start + size, next))
+}
