@@ -1,27 +1,30 @@
 //! What to do about memory that an allocator keeps, in that allocator's words.
 
-/// The advice of an allocator whose heap the census can read.
+use memsampler_facts::heaps::AllocatorState;
+
+/// The remedy for free memory that shares its pages with live blocks, which no allocator can give back.
+pub(crate) const FRAGMENTED: &str = "The free memory shares its pages with live blocks, so no trim returns it. Copy the \
+                                     long-lived blocks together after a peak, or lower the peak itself.";
+
+/// What the choice of a remedy depends on.
 #[derive(Debug, Clone, Copy)]
-pub struct Advice {
-    /// With no more arenas than this, a limit would not help.
-    pub few_arenas: u32,
-    /// The setting that limits the number of arenas.
-    pub arena_limit: Setting,
-    /// The setting that makes the allocator return free memory sooner.
-    pub trim_threshold: Setting,
-    /// The environment variable that holds `name=value` pairs, with colons between them.
-    pub tunables_variable: &'static str,
-    /// The allocator to try in place of this one.
-    pub alternative: &'static str,
+pub struct Situation<'a> {
+    /// The allocator's own numbers and settings.
+    pub heap: &'a AllocatorState,
+    /// How the program's runtime calls `malloc_trim`, if it has a way of its own.
+    pub trim: Option<&'static str>,
+    /// The program's name.
+    pub program: &'a str,
 }
 
-/// A setting that can be given in the environment.
-#[derive(Debug, Clone, Copy)]
-pub struct Setting {
-    /// Its own environment variable.
-    pub variable: &'static str,
-    /// Its name in [`Advice::tunables_variable`].
-    pub tunable: &'static str,
-    /// The sentence that recommends it.
-    pub advice: &'static str,
+impl Situation<'_> {
+    /// Whether `bytes` are enough of the free memory for their remedy to be worth trying.
+    pub(crate) fn is_much(&self, bytes: u64) -> bool {
+        bytes >= self.heap.free_resident / 3
+    }
+
+    /// `remedy` if giving back whole free pages would help, and else the words on fragments.
+    pub(crate) fn if_trimmable(&self, remedy: &'static str) -> Vec<&'static str> {
+        vec![if self.is_much(self.heap.trimmable) { remedy } else { FRAGMENTED }]
+    }
 }

@@ -5,7 +5,7 @@ use std::fs::File;
 use memsampler_facts::own_frames::OwnFrames;
 use memsampler_process::{Mapping, Process};
 
-use crate::advice::Advice;
+use crate::advice::Situation;
 use crate::heaps::inspector::HeapInspector;
 use crate::probes::binary::Functions;
 use crate::probes::signature::EntryPoint;
@@ -19,9 +19,9 @@ pub trait Allocator: Sync {
     /// The frames that are its own, and not the program's.
     fn own_frames(&self) -> &'static OwnFrames;
 
-    /// What to do about memory that it keeps.
-    fn advice(&self) -> Option<&'static Advice> {
-        None
+    /// What to do about free memory that it keeps, as sentences. The one that helps most comes first.
+    fn remedies(&self, situation: &Situation<'_>) -> Vec<&'static str> {
+        situation.if_trimmable("Lower the peak itself, by working in smaller batches.")
     }
 
     /// The functions to probe. Where two are aliases, stacks show the name of the first.

@@ -3,35 +3,46 @@
 use memsampler_facts::units;
 
 use crate::culprit::Attribution;
-use crate::descriptors::{self, Advice, Condition, GcAdvice, Tip};
+use crate::descriptors::{self, Advice, Condition, Tip};
 use crate::frames;
 use crate::view::View;
 
+/// What a finding is about, as far as the choice of advice goes.
+#[derive(Default)]
+pub(crate) struct Clues<'a> {
+    pub(crate) stacks: Vec<u32>,
+    /// The steps of the holder, and the type.
+    pub(crate) names: Vec<&'a str>,
+}
+
 impl View<'_> {
-    /// The descriptor of the recording's own runtime, without any fallback.
+    /// The descriptor of the recording's runtime, which is empty for a native program.
     pub(crate) fn runtime(&self) -> &'static Advice {
+        let by_heap = || descriptors::advice_of(&self.ledgers().last()?.gc_heaps.first()?.runtime);
+        let by_format = || {
+            let is_its = |advice: &&Advice| {
+                advice.trace_format.is_some_and(|format| format.name == self.recording.header.imported_from)
+            };
+            descriptors::runtimes().map(|(_, advice)| advice).find(is_its)
+        };
         descriptors::advice_of(&self.record.process.runtime)
+            .or_else(by_heap)
+            .or_else(by_format)
+            .unwrap_or(&Advice::NONE)
     }
 
-    /// One text of the runtime's advice, or else of the fallback's.
-    pub(crate) fn advice(&self, text: fn(&Advice) -> Option<&'static str>) -> &'static str {
-        text(self.runtime()).or_else(|| text(descriptors::fallback_advice())).unwrap_or_default()
-    }
-
-    /// The runtime's advice on its garbage collector, or else the fallback's.
-    pub(crate) fn gc_advice(&self) -> Option<&'static GcAdvice> {
-        self.runtime().gc.or(descriptors::fallback_advice().gc)
-    }
-
-    /// The first of the runtime's tips, or else of the fallback's, that applies to any of `stacks`.
-    pub(crate) fn tip(&self, tips: fn(&Advice) -> &'static [Tip], stacks: &[u32]) -> Option<&'static str> {
-        let attributions = || stacks.iter().map(|&stack| Attribution::of(self.tables, stack));
+    /// The first of `tips` that applies.
+    pub(crate) fn tip(&self, tips: &[Tip], clues: &Clues<'_>) -> Option<&'static str> {
+        let attributions = || clues.stacks.iter().map(|&stack| Attribution::of(self.tables, stack));
         let applies = |tip: &&Tip| match tip.when {
             Condition::Always => true,
-            Condition::Calls(prefixes) => attributions().any(|attribution| attribution.passes_through(prefixes)),
+            Condition::Involves(parts) => {
+                clues.names.iter().any(|name| parts.iter().any(|part| name.contains(part)))
+                    || attributions().any(|attribution| attribution.involves(parts))
+            }
             Condition::Managed => attributions().any(|attribution| attribution.is_managed()),
         };
-        tips(self.runtime()).iter().chain(tips(descriptors::fallback_advice())).find(applies).map(|tip| tip.text)
+        tips.iter().find(applies).map(|tip| tip.text)
     }
 
     /// The advice of the runtime that allocated at `stack` for its own work, if one did.
@@ -59,23 +70,17 @@ impl View<'_> {
         format!("sudo memsampler --pid {} --malloc {mode} --duration {time}", self.record.process.pid)
     }
 
-    /// The commands that name the type that grows, and what holds it.
-    pub(crate) fn snapshot_commands(&self) -> String {
-        format!(
-            "`sudo memsampler heap --pid {} -o a.msrec`, later the same with b.msrec, then `memsampler diff a.msrec b.msrec`",
-            self.record.process.pid
-        )
+    pub(crate) fn heap_command(&self) -> String {
+        format!("sudo memsampler heap --pid {}", self.record.process.pid)
     }
 
-    /// The cheapest command that sees every free, after a word on its cost.
+    /// The cheapest command that sees every free.
     pub(crate) fn proof_command(&self) -> String {
-        let is_linked_in = self.ledgers().last().is_some_and(|ledger| ledger.has_linked_in_allocator);
-        let is_custom = self.setting("--alloc-fn").is_some();
-        if !is_linked_in && !is_custom {
-            return format!("at little cost: {}", self.malloc_command("shim", "5m"));
+        if self.setting("--alloc-fn").is_some() {
+            return format!("{} and the same --alloc-fn", self.malloc_command("probe", "15s"));
         }
-        let command = self.malloc_command("probe", "15s");
-        let same = if is_custom { ", with the same --alloc-fn" } else { "" };
-        format!("at a high cost, since the shim cannot wrap this allocator: {command}{same}")
+        // The shim cannot wrap an allocator that is linked into its callers.
+        let is_linked_in = self.ledgers().last().is_some_and(|ledger| ledger.has_linked_in_allocator);
+        if is_linked_in { self.malloc_command("probe", "15s") } else { self.malloc_command("shim", "5m") }
     }
 }

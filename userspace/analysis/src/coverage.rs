@@ -44,9 +44,14 @@ impl Coverage {
         self.last_gap.is_some() || self.has_earlier_gaps
     }
 
-    /// Whether gaps leave less than half of a range of this length, at its end, in which every free was seen.
+    /// Whether the gaps are too short to matter. A free that is missed in one leaves a single step, and no trend.
+    pub(crate) fn has_only_brief_gaps(&self) -> bool {
+        self.share() >= 0.85
+    }
+
+    /// Whether long gaps leave less than half of a range of this length, at its end, in which every free was seen.
     pub(crate) fn is_partial(&self, length: u64) -> bool {
-        self.last_gap.is_some_and(|_| self.watched_since_gap < length / 2)
+        self.last_gap.is_some() && !self.has_only_brief_gaps() && self.watched_since_gap < length / 2
     }
 
     /// The fraction of the time in which allocations were sampled.
@@ -62,8 +67,8 @@ impl Coverage {
             let watched = units::time(self.watched);
             let elapsed = units::time(self.elapsed);
             format!(
-                "malloc was watched with gaps, for {watched} of {elapsed}: its metrics hold only what was seen then, \
-                 and blocks from before a gap are candidates, not proven leaks"
+                "to keep the overhead low, malloc was watched for only {watched} of {elapsed}. The malloc metrics hold \
+                 just the calls made then, and a block that they list may have been freed unseen"
             )
         })
     }

@@ -25,6 +25,14 @@ impl<'a> Attribution<'a> {
         Self::from_frames(tables, tables.stack(stack).map(|frame| (frame, frames::role(tables, frame))).collect())
     }
 
+    /// The same stack, with the blame passed on to the next of the user's functions above the culprit, if there is one.
+    pub(crate) fn caller(&self) -> Option<Self> {
+        let name = self.culprit();
+        let is_next = |(frame, role): &(&Frame, Role)| role.is_own() && !frame.name.is_empty() && frame.name != name;
+        let distance = self.frames.get(self.culprit + 1..)?.iter().position(is_next)?;
+        Some(Self { tables: self.tables, frames: self.frames.clone(), culprit: self.culprit + 1 + distance })
+    }
+
     /// The same for a caller that already knows the roles. `frames` begin at the leaf.
     pub fn from_frames(tables: &'a Tables, frames: Vec<(&'a Frame, Role)>) -> Self {
         let culprit = heap_holder(&frames)
@@ -32,6 +40,7 @@ impl<'a> Attribution<'a> {
             .or_else(|| own_native_function(&frames))
             // A program that was installed as a package has no code of its own.
             .or_else(|| frames.iter().position(|(frame, _)| frames::package(frame).is_some()))
+            .or_else(|| frames.iter().position(|(frame, _)| frames::is_from_library(frame)))
             .or_else(|| frames.iter().position(|(frame, role)| *role == Role::Framework && !frame.name.is_empty()))
             .or_else(|| frames.iter().position(|(frame, _)| frame.module != 0 && !frames::is_allocator(tables, frame)))
             .unwrap_or(0);
@@ -103,9 +112,22 @@ impl<'a> Attribution<'a> {
         self.frames.iter().any(|(frame, _)| frame.kind() == FrameKind::Managed)
     }
 
-    /// Whether the culprit, or anything that it called, has a name that begins with one of these.
-    pub(crate) fn passes_through(&self, prefixes: &[&str]) -> bool {
-        self.frames.iter().take(self.culprit + 1).any(|(frame, _)| frames::starts_with(&frame.name, prefixes))
+    /// Whether one of `parts` is in the name of the culprit, or of anything that it called.
+    pub(crate) fn involves(&self, parts: &[&str]) -> bool {
+        let mut names = self.frames.iter().take(self.culprit + 1).map(|(frame, _)| &frame.name);
+        names.any(|name| parts.iter().any(|part| name.contains(part)))
+    }
+
+    /// Whether a finding may name the culprit. A runtime or an allocator only acts for code that the stack does not show,
+    /// and a pool grows for whoever finds it empty.
+    pub(crate) fn deserves_blame(&self) -> bool {
+        let is_machinery = self.frame().is_none_or(|frame| frames::is_machinery(self.tables, frame));
+        (self.is_own() || !is_machinery) && !self.involves(OWN_FRAMES.pool_methods)
+    }
+
+    /// Whether the function with this name is one of the culprit's callers.
+    pub(crate) fn is_called_by(&self, name: &str) -> bool {
+        self.frames.iter().skip(self.culprit + 1).any(|(frame, _)| frame.name == name)
     }
 
     /// The note at the root, if there is one.

@@ -3,9 +3,9 @@
 use memsampler_facts::units::{self, size};
 use memsampler_recording::schema::{Label, Ledger, MallocState};
 
+use crate::descriptors;
 use crate::escape::printable;
 use crate::view::View;
-use crate::{descriptors, malloc_tuning};
 
 /// The process and the period.
 pub fn subject(view: &View<'_>) -> String {
@@ -62,7 +62,7 @@ pub fn cgroup(ledger: &Ledger) -> Option<String> {
 
 /// The settings of the runtime and of malloc.
 pub fn settings(view: &View<'_>) -> Option<String> {
-    let malloc = view.ledgers().last()?.malloc.and_then(|malloc| malloc_settings(view, malloc));
+    let malloc = view.ledgers().last()?.malloc.and_then(malloc_settings);
     let described: Vec<String> = view.record.process.settings.iter().filter_map(setting).chain(malloc).collect();
     Some(described.join(", ")).filter(|text| !text.is_empty())
 }
@@ -82,18 +82,16 @@ fn setting(setting: &Label) -> Option<String> {
     }
 }
 
-fn malloc_settings(view: &View<'_>, malloc: MallocState) -> Option<String> {
-    let (_, allocator) = descriptors::inspected_allocator()?;
+fn malloc_settings(malloc: MallocState) -> Option<String> {
     let mut text = units::plural(malloc.arenas, "malloc arena");
-    if !malloc_tuning::limits_arenas(view, malloc, allocator) {
-        text += &format!(" ({} unset)", allocator.arena_limit.variable);
-    } else if let Some(settings) = malloc.settings {
+    let settings = malloc.settings.unwrap_or_default();
+    if settings.arena_max > 0 {
         text += &format!(" (at most {})", units::count(settings.arena_max));
     }
-    if let Some(settings) = malloc.settings.filter(|settings| settings.has_fixed_thresholds) {
+    if settings.has_fixed_thresholds {
         let trim = size(settings.trim_threshold);
         let mmap = size(settings.mmap_threshold);
         text += &format!(", trim threshold {trim}, mmap threshold {mmap}");
     }
-    Some(text)
+    (malloc.arenas > 0).then_some(text)
 }

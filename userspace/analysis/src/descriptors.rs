@@ -6,12 +6,15 @@ use memsampler_allocators::ALLOCATORS;
 use memsampler_facts::own_frames::OwnFrames;
 use memsampler_runtimes::{RUNTIMES, runtime_titled};
 
-pub(crate) use memsampler_allocators::advice::{Advice as AllocatorAdvice, Setting as AllocatorSetting};
-pub(crate) use memsampler_runtimes::api::advice::{Advice, Condition, GcAdvice, Tip};
+pub(crate) use memsampler_allocators::advice::Situation;
+pub(crate) use memsampler_runtimes::api::advice::{Advice, Condition, Countable, GcAdvice, Tip};
 
 /// The frame lists of all runtimes and allocators, joined once because each frame is compared with them.
 pub(crate) static OWN_FRAMES: LazyLock<OwnFrames> = LazyLock::new(|| OwnFrames {
     namespaces: joined(|frames| frames.namespaces),
+    library_namespaces: joined(|frames| frames.library_namespaces),
+    pool_methods: joined(|frames| frames.pool_methods),
+    builtin_types: joined(|frames| frames.builtin_types),
     files: joined(|frames| frames.files),
     folders: joined(|frames| frames.folders),
     hosts: joined(|frames| frames.hosts),
@@ -40,38 +43,13 @@ pub(crate) fn runtimes() -> impl Iterator<Item = (&'static OwnFrames, &'static A
     RUNTIMES.iter().map(|runtime| (&runtime.own_frames, &runtime.advice))
 }
 
-/// The advice of the runtime that a recording names, which is empty for a native program or an unknown runtime.
-pub(crate) fn advice_of(runtime: &str) -> &'static Advice {
-    runtime_titled(runtime).map_or(&Advice::NONE, |runtime| &runtime.advice)
+/// The advice of the runtime with this name, if there is such a runtime.
+pub(crate) fn advice_of(runtime: &str) -> Option<&'static Advice> {
+    runtime_titled(runtime).map(|runtime| &runtime.advice)
 }
 
-/// The advice to give where the recording's runtime has none.
-pub(crate) fn fallback_advice() -> &'static Advice {
-    runtimes().map(|(_, advice)| advice).find(|advice| advice.is_fallback).unwrap_or(&Advice::NONE)
-}
-
-/// The name and the advice of the allocator that a ledger's `malloc` describes.
-pub(crate) fn inspected_allocator() -> Option<(&'static str, &'static AllocatorAdvice)> {
-    ALLOCATORS.iter().find_map(|allocator| Some((allocator.name(), allocator.advice()?)))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn one_runtime_is_the_fallback_and_it_has_words_for_every_finding() {
-        assert_eq!(runtimes().filter(|(_, advice)| advice.is_fallback).count(), 1);
-        let advice = fallback_advice();
-        let texts = [advice.trim, advice.anonymous_mappings, advice.shared_memory, advice.early_binding];
-        assert!(texts.iter().all(Option::is_some));
-        assert!(advice.gc.is_some());
-        assert!(advice.code.iter().any(|tip| matches!(tip.when, Condition::Always)));
-    }
-
-    /// A ledger does not say which allocator it describes, so a second one would need a field there.
-    #[test]
-    fn one_allocator_has_advice() {
-        assert_eq!(ALLOCATORS.iter().filter_map(|allocator| allocator.advice()).count(), 1);
-    }
+/// What the allocator that `situation` is about advises.
+pub(crate) fn remedies(situation: &Situation<'_>) -> Vec<&'static str> {
+    let allocator = ALLOCATORS.iter().find(|allocator| allocator.name() == situation.heap.name);
+    allocator.map(|allocator| allocator.remedies(situation)).unwrap_or_default()
 }

@@ -1,9 +1,13 @@
 //! What is wrong, with the evidence and what to do. `docs/reference/findings.md` gives each rule and its thresholds.
 //!
+//! Every rule reads the same [`Evidence`], and claims the bytes that it explains, so that later rules leave them alone.
 //! To add a rule, write a function in the file of its [`Kind`], test it there, and add it to `RULES`.
 
 mod allocator_retention;
+mod by_products;
+mod causes;
 mod code_growth;
+mod evidence;
 mod finalizer_backlog;
 mod finalizer_blocked;
 mod finding;
@@ -12,62 +16,84 @@ mod gc_heap;
 mod gc_not_run;
 mod gc_retention;
 mod growth;
+mod held;
 mod high_memory_load;
 mod managed_leak;
 mod map_count;
 mod native_leak;
 mod next_steps;
 mod page_cache;
+mod piles;
 mod ranking;
-mod runtime_growth;
+mod series;
 mod suspects;
 mod thread_growth;
+mod unexplained;
+mod verdict;
 
 use crate::groups::Group;
 use crate::rows::Sum;
 use crate::view::View;
-pub use finding::{Confidence, Finding, Kind};
-pub use next_steps::next_steps;
+use evidence::Evidence;
+pub use finding::{Confidence, Finding, Kind, Subject, claimed};
+pub use unexplained::Unexplained;
+pub use verdict::Verdict;
 
-enum Rule {
-    /// Looks only at the recording.
-    Independent(fn(&View<'_>) -> Option<Finding>),
-    /// Also looks at what the rules above it found, so as not to report the same memory twice.
-    Dependent(fn(&View<'_>, &[Finding]) -> Vec<Finding>),
-}
+/// Takes the evidence and what the rules above have found.
+type Rule = fn(&Evidence<'_>, &[Finding]) -> Vec<Finding>;
 
-/// Every rule, in the order in which they run. That order also decides between findings of equal rank.
+/// Every rule. The more specific a cause is, the earlier its rule comes.
 const RULES: &[Rule] = &[
-    Rule::Independent(code_growth::find),
-    Rule::Independent(thread_growth::find),
-    Rule::Independent(finalizer_blocked::find),
-    // This one also reports `finalizer-backlog`, which looks like a leak until a GC has run.
-    Rule::Dependent(native_leak::malloc::find),
-    Rule::Dependent(native_leak::mappings::find_anonymous),
-    Rule::Independent(native_leak::mappings::find_shared),
-    Rule::Independent(managed_leak::find),
-    Rule::Dependent(gc_not_run::find),
-    Rule::Independent(gc_fragmentation::find),
-    Rule::Independent(gc_retention::find),
-    Rule::Independent(allocator_retention::find),
-    Rule::Independent(page_cache::find),
-    Rule::Independent(map_count::find),
-    Rule::Independent(high_memory_load::find),
+    finalizer_blocked::find,
+    code_growth::find,
+    thread_growth::find,
+    finalizer_backlog::find,
+    managed_leak::find,
+    native_leak::sampled::find,
+    native_leak::looked::find,
+    native_leak::counted::find,
+    native_leak::mappings::find,
+    gc_not_run::find,
+    gc_fragmentation::find,
+    gc_retention::find,
+    allocator_retention::find,
+    page_cache::find,
+    map_count::find,
+    high_memory_load::find,
 ];
 
-/// Runs every rule. The most important finding comes first, and a cause before its symptom.
-pub fn findings(view: &View<'_>) -> Vec<Finding> {
+/// All that the rules make of a view.
+pub struct Assessment {
+    /// What it comes to.
+    pub verdict: Verdict,
+    /// The verdict in words.
+    pub headline: String,
+    /// What else a reader of the findings should know: growth that they leave out, or a large holder.
+    pub remark: Option<String>,
+    /// The most important comes first, and a cause before its symptom.
+    pub findings: Vec<Finding>,
+    /// The largest growth that no finding claims.
+    pub unexplained: Option<Unexplained>,
+    /// What would tell more, as sentences that end in a command.
+    pub next_steps: Vec<String>,
+}
+
+/// Runs every rule.
+pub fn assess(view: &View<'_>) -> Assessment {
+    let evidence = Evidence::of(view);
     let mut found = Vec::new();
     for rule in RULES {
-        match rule {
-            Rule::Independent(find) => found.extend(find(view)),
-            Rule::Dependent(find) => found.extend(find(view, &found)),
-        }
+        found.extend(rule(&evidence, &found));
     }
+    let unexplained = unexplained::find(&evidence, &found);
     // A rule that starts from the ledger picks its culprit among all stacks, so that hiding the culprit does not put
     // the blame on another. If the query hides that culprit, the finding is dropped here.
     found.retain(|finding| finding.culprit.as_ref().is_none_or(|group| is_mostly_shown(view, group)));
-    ranking::ranked(found)
+    let findings = ranking::ranked(causes::merged(view, found));
+    let (verdict, headline) = verdict::of(&evidence, &findings, unexplained.as_ref());
+    let next_steps = next_steps::of(&evidence, verdict, &findings, unexplained.as_ref());
+    let remark = verdict::remark(&evidence, &findings, unexplained.as_ref());
+    Assessment { verdict, headline, remark, findings, unexplained, next_steps }
 }
 
 fn is_mostly_shown(view: &View<'_>, group: &Group) -> bool {

@@ -12,23 +12,25 @@ use crate::frames::{self, Role};
 use crate::rows::{Row, Sum};
 
 /// The stacks that share a culprit and what it called.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Group {
     /// The sum of its rows.
     pub sum: Sum,
     /// Largest first.
     pub rows: Vec<Row>,
+    /// How many of the user's functions only wrap the allocator, so that the culprit is the one above them.
+    pub(crate) wrappers: usize,
 }
 
 impl Group {
     /// A group of one stack, with no bytes.
     pub fn of_stack(stack: u32) -> Self {
-        Self { sum: Sum::default(), rows: vec![Row { stack, labels: 0, born: 0, sum: Sum::default() }] }
+        Self { rows: vec![Row { stack, labels: 0, born: 0, sum: Sum::default() }], ..Self::default() }
     }
 
     /// The culprit's lines, such as `Cart.cs:12`, each with its value, largest first.
     pub fn sources(&self, tables: &Tables) -> Vec<(String, i64)> {
-        let parts = split(self.rows.iter().copied(), |row| Attribution::of(tables, row.stack).source());
+        let parts = split(self.rows.iter().copied(), |row| self.attribution_of(tables, row.stack).source());
         parts.into_iter().filter_map(|(source, part)| Some((source?, part.sum.value))).collect()
     }
 
@@ -47,7 +49,17 @@ impl Group {
 
     /// The name of the group's culprit.
     pub fn culprit<'a>(&self, tables: &'a Tables) -> &'a str {
-        Attribution::of(tables, self.stack()).culprit()
+        self.attribution(tables).culprit()
+    }
+
+    /// The stack that stands for the group, with its culprit.
+    pub fn attribution<'a>(&self, tables: &'a Tables) -> Attribution<'a> {
+        self.attribution_of(tables, self.stack())
+    }
+
+    /// One of the group's stacks, with its culprit.
+    pub(crate) fn attribution_of<'a>(&self, tables: &'a Tables, stack: u32) -> Attribution<'a> {
+        (0..self.wrappers).fold(Attribution::of(tables, stack), |inner, _| inner.caller().unwrap_or(inner))
     }
 
     /// The stack that stands for the group.

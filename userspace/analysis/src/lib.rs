@@ -18,7 +18,7 @@ pub mod frames;
 mod grouping;
 pub mod groups;
 mod hidden;
-mod malloc_tuning;
+mod leak_check;
 pub mod metrics;
 pub mod notes;
 pub mod outline;
@@ -33,15 +33,15 @@ pub mod summary;
 mod suppressions;
 #[cfg(test)]
 mod synthetic;
-mod verdict;
 mod view;
+mod wrappers;
 
 pub use coverage::Coverage;
 pub use diff::Diff;
 pub use escape::printable;
 pub use hidden::Hidden;
+pub use leak_check::LeakCheck;
 pub use metrics::{METRICS, is_count, is_from_pprof, metric_name};
 pub use query::{Pattern, Query, QueryError};
 pub use suppressions::Suppressions;
-pub use verdict::Verdict;
 pub use view::View;

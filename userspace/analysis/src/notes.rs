@@ -110,20 +110,6 @@ impl View<'_> {
         (!has_heap).then(|| format!("the trace has no GC events; record one with `{}`", format.gc_command))
     }
 
-    /// Whether an empty list of findings is good news.
-    pub fn is_reassuring(&self) -> bool {
-        !self.was_oom_killed() && self.no_gc_events_note().is_none()
-    }
-
-    /// What stands in place of an empty list of findings. It must not reassure where nothing could have been found.
-    pub fn instead_of_findings(&self) -> String {
-        match self.no_gc_events_note() {
-            Some(note) => format!("Cannot tell: {note}."),
-            None if self.was_oom_killed() => "No finding explains the kill.".to_owned(),
-            None => "No findings.".to_owned(),
-        }
-    }
-
     fn unstored_events_note(&self) -> Option<String> {
         let count = self.record.quality.unstored_events;
         (count > 0).then(|| format!("{} came too fast to be kept one by one", units::plural(count, "event")))
@@ -213,9 +199,9 @@ impl View<'_> {
         }
         let bypass = self.frees_bypass_shim().then(|| {
             format!(
-                "some frees bypass the shim, through a pointer that was bound before the attach such as {}, so \
-                 malloc-live is too high and no leak is claimed; probes see every call: {}",
-                self.advice(|advice| advice.early_binding),
+                "some frees bypass the shim, through a pointer that was bound before the attach{}, so malloc-live is \
+                 too high and no leak is claimed from it; probes see every call: {}",
+                self.runtime().early_binding.map(|example| format!(" such as {example}")).unwrap_or_default(),
                 self.malloc_command("probe", "15s")
             )
         });

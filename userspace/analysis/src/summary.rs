@@ -7,7 +7,7 @@ mod text;
 use memsampler_recording::schema::Metric;
 
 use crate::descriptions;
-use crate::findings::{self, Finding};
+use crate::findings::{self, Finding, Verdict};
 use crate::metrics::METRICS;
 use crate::view::View;
 pub use culprits::{Culprit, Culprits, Order, Stack};
@@ -31,6 +31,10 @@ pub struct Summary {
     pub rss: Option<Holder>,
     /// The cgroup's usage and limit, in words.
     pub cgroup: Option<String>,
+    /// What it all comes to.
+    pub verdict: Verdict,
+    /// The verdict in words.
+    pub headline: String,
     /// Most important first.
     pub findings: Vec<Diagnosis>,
     /// What was lost or estimated.
@@ -71,7 +75,7 @@ fn diagnosis(view: &View<'_>, finding: &Finding) -> Diagnosis {
         confidence: finding.confidence.name(),
         summary: clean(&finding.summary),
         advice: clean(&finding.advice),
-        culprit: finding.culprit.as_ref().map(|group| clean(group.culprit(view.tables))),
+        culprit: finding.blamed(view.tables).map(clean),
         stack: finding.culprit.as_ref().map(|group| lines_of(view, group.stack())).unwrap_or_default(),
     }
 }
@@ -79,7 +83,7 @@ fn diagnosis(view: &View<'_>, finding: &Finding) -> Diagnosis {
 fn metrics(view: &View<'_>) -> Vec<Metric> {
     let first = [Metric::MallocLive, Metric::Resident, Metric::GcAlloc, Metric::Events, Metric::Cpu];
     let others = METRICS.iter().map(|row| row.0).filter(|metric| !first.contains(metric));
-    let follows_finalizers = view.runtime().gc.is_some_and(|gc| !gc.finalized_types.is_empty());
+    let follows_finalizers = view.runtime().finalizers.is_some_and(|advice| !advice.finalized_types.is_empty());
     let applies = |metric| metric != Metric::MallocFinalized || follows_finalizers;
     first.into_iter().chain(others).filter(|&metric| view.has(metric) && applies(metric)).collect()
 }
@@ -89,6 +93,7 @@ impl Summary {
     pub fn of(view: &View<'_>, order: Order, limit: usize) -> Self {
         let process = &view.record.process;
         let quality = &view.record.quality;
+        let assessment = findings::assess(view);
         let (owners, rss) = owners::of(view);
         Self {
             comm: clean(&process.comm),
@@ -98,7 +103,9 @@ impl Summary {
             owners,
             rss,
             cgroup: view.ledgers().last().and_then(descriptions::cgroup),
-            findings: findings::findings(view).iter().map(|finding| diagnosis(view, finding)).collect(),
+            verdict: assessment.verdict,
+            headline: clean(&assessment.headline),
+            findings: assessment.findings.iter().map(|finding| diagnosis(view, finding)).collect(),
             caveats: view.caveats().iter().map(|caveat| clean(caveat)).collect(),
             lost: quality.lost_events.saturating_add(quality.lost_stacks),
             unread: view.ledgers().last().and_then(|ledger| ledger.malloc).map_or(0, |malloc| malloc.unread),

@@ -2,12 +2,13 @@
 
 use memsampler_facts::{FrameKind, SECOND};
 use memsampler_recording::schema::{
-    Changes, Collection, Definitions, Event, Frame, Interval, Label, LabelSet, Ledger, MallocState, Module,
+    Birth, Changes, Collection, Content, Contents, Definitions, Event, Frame, GcState, Interval, Label, LabelSet,
+    Ledger, MallocState, Module, Root,
 };
 use memsampler_recording::{ProcessRecord, Recording};
 use rustc_hash::FxHashMap;
 
-use crate::findings::{self, Finding, Kind};
+use crate::findings::{self, Assessment, Finding, Kind, Verdict};
 use crate::query::Query;
 use crate::view::View;
 
@@ -19,6 +20,7 @@ const SECONDS: i64 = 80;
 /// A recording of one process, with a ledger and an interval for each second. It starts out idle and healthy.
 ///
 /// A stack is written leaf first. `file!function` is a native frame, and any other name is a managed one.
+#[derive(Clone)]
 pub(crate) struct Synthetic {
     recording: Recording,
     /// The number of each stack, by its caller and the name of its leaf.
@@ -33,6 +35,16 @@ pub(crate) fn hold(ledger: &mut Ledger, owner: Owner, bytes: i64) {
     }
     ledger.holdings.retain(|other| other.owner != holding.owner);
     ledger.holdings.push(holding);
+}
+
+fn content(owner: Owner, holder: &[&str]) -> Content {
+    Content {
+        owner: owner.into(),
+        type_name: holder.last().unwrap_or(&"binary").to_string(),
+        root: if holder.is_empty() { Root::Garbage } else { Root::Global }.into(),
+        holder: holder.iter().map(|step| step.to_string()).collect(),
+        ..Content::default()
+    }
 }
 
 fn time(second: i64) -> u64 {
@@ -117,7 +129,80 @@ impl Synthetic {
 
     /// Makes `stack` leak `rate` bytes a second from malloc, in both the samples and the ledger.
     pub(crate) fn leaks(self, stack: &[&str], rate: i64) -> Self {
-        self.samples(Metric::MallocLive, stack, |_| rate).grows(Owner::MallocInUse, rate)
+        let sampled = self.samples(Metric::MallocLive, stack, |_| rate).samples(Metric::MallocTotal, stack, |_| rate);
+        sampled.grows(Owner::MallocInUse, rate)
+    }
+
+    /// Makes `stack` allocate 1 MiB a second, and free each batch of `length` seconds but for its first `lost` seconds.
+    pub(crate) fn batches(mut self, stack: &[&str], length: i64, lost: i64) -> Self {
+        const MIB: i64 = 1 << 20;
+        let id = self.stack(stack);
+        for end in (length + 1..=SECONDS).step_by(length as usize) {
+            let born: Vec<u32> = (end - length + lost..end).map(|second| second as u32).collect();
+            let stacks = vec![id; born.len()];
+            let values = vec![-MIB; born.len()];
+            let freed = Changes { metric: Metric::MallocLive.into(), stacks, born, values, ..Changes::default() };
+            self.record().intervals[end as usize - 1].changes.push(freed);
+        }
+        let live = |second: i64| second - (second - 1).max(0) / length * (length - lost);
+        self.samples(Metric::MallocLive, stack, |_| MIB)
+            .census(|ledger, second| hold(ledger, Owner::MallocInUse, live(second) * MIB))
+    }
+
+    /// Gives each ledger a runtime's heap, whose resident size is its committed or else its used bytes.
+    pub(crate) fn gc_heap(self, change: impl Fn(&mut GcState, i64)) -> Self {
+        self.census(|ledger, second| {
+            let mut heap = GcState::default();
+            change(&mut heap, second);
+            heap.used = heap.used.max(heap.live.unwrap_or(0));
+            hold(ledger, Owner::GcHeap, heap.committed.max(heap.used) as i64);
+            ledger.gc_heaps = vec![heap];
+        })
+    }
+
+    /// Adds a row to a look every ten seconds.
+    fn looks(mut self, row: Content, stack: Option<&[&str]>, bytes: impl Fn(i64) -> i64) -> Self {
+        let stack = stack.map(|stack| self.stack(stack));
+        let looks = &mut self.record().contents;
+        looks.resize(
+            SECONDS as usize / 10 + 1,
+            Contents { knows_garbage: true, knows_lost: true, ..Contents::default() },
+        );
+        for (second, look) in (0..).step_by(10).zip(looks) {
+            let bytes = bytes(second) as u64;
+            let births = Vec::from_iter(stack.map(|stack| Birth { stack, bytes, samples: 100 }));
+            look.time = time(second);
+            look.rows.push(Content { bytes, blocks: bytes / 100, births, ..row.clone() });
+        }
+        self
+    }
+
+    /// Has the looks find native blocks along `holder`, which starts at a global, or behind dead objects if it is empty.
+    pub(crate) fn held(self, holder: &[&str], stack: Option<&[&str]>, bytes: impl Fn(i64) -> i64) -> Self {
+        self.looks(content(Owner::MallocInUse, holder), stack, bytes)
+    }
+
+    /// The same for a runtime's objects.
+    pub(crate) fn objects(self, holder: &[&str], bytes: impl Fn(i64) -> i64) -> Self {
+        self.looks(Content { is_managed: true, ..content(Owner::GcHeap, holder) }, None, bytes)
+    }
+
+    /// Has the looks find native blocks that nothing points to.
+    pub(crate) fn lost(self, stack: Option<&[&str]>, bytes: impl Fn(i64) -> i64) -> Self {
+        self.looks(Content { root: Root::Lost.into(), ..content(Owner::MallocInUse, &[]) }, stack, bytes)
+    }
+
+    /// The same process as `explain` sees it at the end.
+    pub(crate) fn one_look(&self) -> Self {
+        let mut copy = self.clone();
+        copy.recording.header.is_snapshot = true;
+        copy.recording.duration = 0;
+        let record = copy.record();
+        record.intervals.clear();
+        record.timeline = Default::default();
+        record.ledgers = Vec::from_iter(record.ledgers.pop().map(|last| Ledger { time: 0, ..last }));
+        record.contents = Vec::from_iter(record.contents.pop().map(|last| Contents { time: 0, ..last }));
+        copy
     }
 
     /// Makes `stack` the first to touch `rate` bytes of `owner`'s pages a second.
@@ -131,6 +216,13 @@ impl Synthetic {
     /// Stops watching malloc at that second.
     pub(crate) fn unwatched_from(mut self, second: i64) -> Self {
         let event = Event { time: time(second), name: Event::MALLOC_UNWATCHED.into(), ..Event::default() };
+        self.record().timeline.events.push(event);
+        self
+    }
+
+    /// Watches malloc again from that second.
+    pub(crate) fn watched_from(mut self, second: i64) -> Self {
+        let event = Event { time: time(second), name: Event::MALLOC_WATCHED.into(), ..Event::default() };
         self.record().timeline.events.push(event);
         self
     }
@@ -165,8 +257,20 @@ impl Synthetic {
         self
     }
 
+    pub(crate) fn assess(&self) -> Assessment {
+        findings::assess(&View::new(&self.recording, &Query::default()).unwrap())
+    }
+
     pub(crate) fn findings(&self) -> Vec<Finding> {
-        findings::findings(&View::new(&self.recording, &Query::default()).unwrap())
+        self.assess().findings
+    }
+
+    /// Checks that the verdict is `healthy`, with nothing more to do.
+    #[track_caller]
+    pub(crate) fn expect_healthy(&self) {
+        let assessment = self.assess();
+        assert_eq!(assessment.verdict, Verdict::Healthy, "{} {:?}", assessment.headline, self.kinds());
+        assert!(assessment.next_steps.is_empty());
     }
 
     pub(crate) fn kinds(&self) -> Vec<Kind> {
@@ -179,7 +283,7 @@ impl Synthetic {
         assert_eq!(self.kinds(), [kind]);
         let finding = self.findings().remove(0);
         assert_eq!(finding.bytes, bytes);
-        assert_eq!(finding.culprit.as_ref().map(|group| group.culprit(&self.recording.tables)), culprit);
+        assert_eq!(finding.blamed(&self.recording.tables), culprit);
         finding
     }
 }

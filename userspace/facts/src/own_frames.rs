@@ -8,6 +8,14 @@
 pub struct OwnFrames {
     /// The namespaces of the standard library's methods and types.
     pub namespaces: &'static [&'static str],
+    /// The namespaces of widely used libraries, which are to blame only in a stack without the program's own code.
+    pub library_namespaces: &'static [&'static str],
+    /// The methods of pools that grow for whoever finds them empty, who need not be the one that leaks from them.
+    pub pool_methods: &'static [&'static str],
+    /// Tells the functions of its standard library that are linked into the program, by their name.
+    pub is_standard_function: fn(&str) -> bool,
+    /// The whole names of its built-in types that have no namespace and begin with a capital.
+    pub builtin_types: &'static [&'static str],
     /// The file names of its native libraries.
     pub files: &'static [&'static str],
     /// Text anywhere in the path of one of its native libraries.
@@ -48,6 +56,10 @@ impl OwnFrames {
     /// No frames at all. A descriptor takes the fields that it does not need from here.
     pub const NONE: Self = Self {
         namespaces: &[],
+        library_namespaces: &[],
+        pool_methods: &[],
+        builtin_types: &[],
+        is_standard_function: |_| false,
         files: &[],
         folders: &[],
         hosts: &[],

@@ -31,13 +31,14 @@ pub(crate) fn write(view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
     let mut source = Source::new(view.tables, &mut stacks);
     let (grid, changes) = cells::collect(view, cells::BUDGET);
     let metrics = metrics::over_time(view, grid, changes, &mut source, &mut columns);
-    let found = findings::findings(view);
+    let assessment = findings::assess(view);
     let report = json!({
         "subject": overview::subject(view),
-        "findings": found.iter().map(|finding| overview::finding(finding, &mut source)).collect::<Vec<_>>(),
-        "insteadOfFindings": view.instead_of_findings(),
-        "isReassuring": view.is_reassuring(),
-        "nextSteps": findings::next_steps(view, &found),
+        "findings": assessment.findings.iter().map(|finding| overview::finding(finding, &mut source)).collect::<Vec<_>>(),
+        "verdict": assessment.verdict.name(),
+        "headline": assessment.headline,
+        "remark": assessment.remark,
+        "nextSteps": assessment.next_steps,
         "grid": grid.describe(view),
         "history": history::history(view, grid, &mut columns),
         "lanes": lanes::lanes(view, &mut columns),

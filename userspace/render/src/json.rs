@@ -19,11 +19,14 @@ use values::{joined, labels, print};
 pub(crate) fn write(view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
     let totals: Map<String, Value> =
         METRICS.iter().map(|&(metric, name, _)| (name.into(), view.total(metric).value.into())).collect();
-    let found = findings::findings(view);
+    let assessment = findings::assess(view);
     let report = json!({
+        "verdict": assessment.verdict.name(),
+        "headline": assessment.headline,
         "ledger": ledger::ledger(view),
-        "findings": found.iter().map(|finding| ledger::finding(view, finding)).collect::<Vec<_>>(),
-        "next_steps": findings::next_steps(view, &found),
+        "findings": assessment.findings.iter().map(|finding| ledger::finding(view, finding)).collect::<Vec<_>>(),
+        "unexplained": assessment.unexplained.as_ref().map(ledger::unexplained),
+        "next_steps": assessment.next_steps,
         "settings": labels(&view.record.process.settings),
         "gc": view.collections().map(ledger::collection).collect::<Vec<_>>(),
         "totals": totals,

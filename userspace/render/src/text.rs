@@ -86,11 +86,12 @@ fn one_metric(page: &mut Page, view: &View<'_>, metric: Metric) {
 }
 
 fn overview(page: &mut Page, view: &View<'_>) {
-    let found = memsampler_analysis::findings::findings(view);
+    let assessment = memsampler_analysis::findings::assess(view);
+    let found = &assessment.findings;
     if view.is_heap_snapshot() {
         one_metric(page, view, Metric::GcLive);
     }
-    findings::findings(page, view, &found);
+    findings::findings(page, view, &assessment);
     ledger::ledger(page, view);
     if view.recording.header.is_snapshot {
         return;

@@ -33,6 +33,7 @@ export interface Finding {
   confidence: string;
   summary: string;
   advice: string;
+  holder: string[];
   stack: number;
 }
 
@@ -117,8 +118,9 @@ export interface Side {
 
 export interface RecordingReport extends Side {
   findings: Finding[];
-  insteadOfFindings: string;
-  isReassuring: boolean;
+  verdict: "problem" | "healthy" | "unexplained" | "too-short";
+  headline: string;
+  remark: string | null;
   nextSteps: string[];
   grid: Grid;
   lanes: LanesData;

@@ -70,6 +70,7 @@ function one(stacks: Stacks, explorer: Explorer | null, finding: Finding, index:
       h("span", { class: `pill ${finding.confidence}` }, `${finding.confidence} confidence`),
       h("span", { class: "gist" }, ...prose(finding.summary)),
     ),
+    finding.holder.length > 0 && h("p", { class: "advice" }, h("strong", {}, "Held by "), finding.holder.join(" \u203a ")),
     finding.stack > 0 && stack(stacks, finding),
     h("p", { class: "advice" }, h("strong", {}, "Fix "), ...prose(finding.advice)),
     show && h("button", { class: "link", click: show }, "Show in the flame graph"),
@@ -86,13 +87,14 @@ export function findings(
     const [words = "", command] = text.split(/(?=sudo memsampler )/, 2);
     return h("p", { class: "next" }, h("strong", {}, "Next "), ...prose(words), command && h("code", {}, command));
   };
-  const isHealthy = report.isReassuring && report.nextSteps.length === 0;
+  const isHealthy = report.verdict === "healthy";
   return card(
     "findings",
     report.findings.length > 0
       ? "Findings"
-      : h("h2", { class: isHealthy ? "healthy" : "undecided" }, ...prose(report.insteadOfFindings)),
+      : h("h2", { class: isHealthy ? "healthy" : "undecided" }, ...prose(report.headline)),
     ...report.findings.map((finding, index) => one(stacks, explorer, finding, index)),
+    report.remark !== null && h("p", { class: "next" }, h("strong", {}, "Also "), ...prose(report.remark)),
     ...report.nextSteps.map(nextStep),
     notes,
   );

@@ -10,6 +10,7 @@ use std::fs::File;
 
 use memsampler_process::{Mapping, Process};
 
+use crate::advice::Situation;
 use crate::allocator::Allocator;
 use crate::heaps::inspector::HeapInspector;
 use crate::probes::binary::Functions;
@@ -42,8 +43,8 @@ impl Allocator for Glibc {
         &own_frames::OWN_FRAMES
     }
 
-    fn advice(&self) -> Option<&'static crate::advice::Advice> {
-        Some(&advice::ADVICE)
+    fn remedies(&self, situation: &Situation<'_>) -> Vec<&'static str> {
+        advice::remedies(situation)
     }
 
     fn entry_points(&self) -> &'static [EntryPoint] {

@@ -1,8 +1,11 @@
 //! jemalloc.
 
 pub(crate) mod heap;
+mod advice;
+mod heap;
 mod own_frames;
 
+use crate::advice::Situation;
 use crate::allocator::Allocator;
 use crate::heaps::inspector::HeapInspector;
 use crate::probes::binary::Functions;
@@ -43,6 +46,10 @@ impl Allocator for Jemalloc {
 
     fn own_frames(&self) -> &'static memsampler_facts::own_frames::OwnFrames {
         &own_frames::OWN_FRAMES
+    }
+
+    fn remedies(&self, situation: &Situation<'_>) -> Vec<&'static str> {
+        advice::remedies(situation)
     }
 
     fn entry_points(&self) -> &'static [EntryPoint] {

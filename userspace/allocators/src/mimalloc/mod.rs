@@ -3,6 +3,7 @@
 mod heap;
 mod own_frames;
 
+use crate::advice::Situation;
 use crate::allocator::Allocator;
 use crate::heaps::inspector::HeapInspector;
 use crate::probes::binary::Functions;
@@ -80,6 +81,14 @@ impl Allocator for Mimalloc {
 
     fn own_frames(&self) -> &'static memsampler_facts::own_frames::OwnFrames {
         &own_frames::OWN_FRAMES
+    }
+
+    fn remedies(&self, situation: &Situation<'_>) -> Vec<&'static str> {
+        situation.if_trimmable(if situation.heap.file.starts_with("libarrow") {
+            "Call pyarrow.default_memory_pool().release_unused() after a peak, or set ARROW_DEFAULT_MEMORY_POOL=system."
+        } else {
+            "Call mi_collect(true) after a peak, or set MIMALLOC_PURGE_DELAY=0."
+        })
     }
 
     fn entry_points(&self) -> &'static [EntryPoint] {

@@ -3,6 +3,7 @@
 mod heap;
 mod own_frames;
 
+use crate::advice::Situation;
 use crate::allocator::Allocator;
 use crate::heaps::inspector::HeapInspector;
 use crate::probes::binary::Functions;
@@ -62,6 +63,12 @@ impl Allocator for Tcmalloc {
 
     fn own_frames(&self) -> &'static memsampler_facts::own_frames::OwnFrames {
         &own_frames::OWN_FRAMES
+    }
+
+    fn remedies(&self, situation: &Situation<'_>) -> Vec<&'static str> {
+        situation.if_trimmable(
+            "Call MallocExtension::instance()->ReleaseFreeMemory() after a peak, or set TCMALLOC_RELEASE_RATE=10.",
+        )
     }
 
     fn entry_points(&self) -> &'static [EntryPoint] {

@@ -213,10 +213,27 @@ impl Comparison {
         }
     }
 
+    fn headline_of_fall(&self, total: Change) -> String {
+        let amount = |change: Change| metrics::quantity(self.metric, change.delta().saturating_abs());
+        let name = |culprit: &Culprit| Attribution::of(&self.tables, culprit.example.stack).culprit();
+        let mut text = format!("{} fell by {}", metric_name(self.metric), amount(total));
+        if let Some(shrunk) = self.culprits().last().filter(|culprit| culprit.change.delta() < 0) {
+            text += &format!(", most in {}", name(shrunk));
+        }
+        // A leak can hide behind a larger fall.
+        match self.culprits().first().filter(|culprit| culprit.change.delta() > total.delta() / -10) {
+            Some(grown) => format!("{text}, though {} grew by {}.", name(grown), amount(grown.change)),
+            None => format!("{text}."),
+        }
+    }
+
     /// The answer in one sentence.
     pub fn headline(&self) -> String {
         let name = metric_name(self.metric);
         let total = self.total();
+        if total.delta() < 0 && self.is_real(total) {
+            return self.headline_of_fall(total);
+        }
         let Some(first) = self.culprits().first().filter(|culprit| culprit.change.delta() > 0) else {
             return match (total.delta() > 0 && self.is_real(total), total.variance >= 1.0) {
                 (true, _) => format!("{name} grew, but in no one place by more than sampling noise."),
@@ -224,6 +241,11 @@ impl Comparison {
                 (false, false) => format!("Nothing in {name} grew."),
             };
         };
+        if total.delta() <= 0 && self.metric != Metric::Events {
+            let culprit = Attribution::of(&self.tables, first.example.stack).culprit();
+            let amount = metrics::quantity(self.metric, first.change.delta());
+            return format!("{name} did not grow in all, though {culprit} grew by {amount}.");
+        }
         let attribution = Attribution::of(&self.tables, first.example.stack);
         let amount = metrics::quantity(self.metric, first.change.delta());
         match (self.metric, attribution.subject(), attribution.note()) {

@@ -1,44 +1,72 @@
 //! `allocator-retention`: the allocator keeps freed memory in RAM.
 
+use memsampler_facts::heaps::Setting;
 use memsampler_facts::{SECOND, units};
-use memsampler_recording::schema::{Ledger, MallocState, Metric, Owner};
+use memsampler_recording::schema::{AllocatorState, Ledger, Metric, Owner};
 use rustc_hash::FxHashSet;
 
+use super::evidence::Evidence;
 use super::finding::{Confidence, Finding, Kind, MIB};
-use crate::descriptors::{self, AllocatorAdvice};
+use super::series::{self, signed};
+use crate::descriptors::{self, Situation};
 use crate::groups::{self, Group};
-use crate::malloc_tuning;
 use crate::view::View;
 
 const SMALLEST: i64 = 20 * MIB;
 /// Memory that is reused within this time is not being kept from anyone.
 const LASTING: u64 = 3 * SECOND;
 
-pub(super) fn find(view: &View<'_>) -> Option<Finding> {
+pub(super) fn find(evidence: &Evidence<'_>, _: &[Finding]) -> Vec<Finding> {
+    Vec::from_iter(kept_free(evidence))
+}
+
+fn kept_free(evidence: &Evidence<'_>) -> Option<Finding> {
+    let view = evidence.view;
     let read: Vec<&Ledger> = view.ledgers().iter().filter(|ledger| ledger.malloc.is_some()).collect();
     let last = *read.last()?;
-    let old_enough = read.iter().rposition(|ledger| ledger.time.saturating_add(LASTING) <= last.time);
-    let kept = read[old_enough.unwrap_or(0)..].iter().map(|ledger| free_bytes(ledger)).min()? as i64;
-    if kept < SMALLEST.max(last.needed_rss() as i64 / 5) {
+    let present = series::start_of_present(&evidence.malloc_total, LASTING).min(last.time.saturating_sub(LASTING));
+    let old_enough = read.iter().rposition(|ledger| ledger.time <= present && ledger.time < last.time);
+    let kept = signed(read[old_enough.unwrap_or(0)..].iter().map(|ledger| free_bytes(ledger)).min()?);
+    if kept < SMALLEST.max(signed(last.needed_rss()) / 5) {
         return None;
     }
-    let malloc = last.malloc?;
-    let (name, allocator) = descriptors::inspected_allocator()?;
+    let heap = main_heap(view, last)?;
     let cause = cause_of_peak(view, kept);
+    let bytes = signed(free_bytes(last));
+    let arenas = if heap.arenas > 1 { format!(", in {}", units::plural(heap.arenas, "arena")) } else { String::new() };
     let summary = format!(
-        "This is no leak: {} is free, but {name} keeps it in RAM, in {}. A trim would return {}. {}",
-        units::size(free_bytes(last)),
-        units::plural(malloc.arenas, "arena"),
-        units::size(malloc.trimmable),
+        "This is no leak: {} is in use, and {} is free but {} keeps it in RAM{arenas}. Of that, {} is whole pages. {}",
+        units::size(last.holding(Owner::MallocInUse).resident),
+        units::size(bytes),
+        heap.name,
+        units::size(heap.trimmable),
         origin(view, last, cause.as_ref())
     );
-    let advice = advice(view, last, malloc, allocator);
+    let situation = Situation { heap: &heap, trim: view.runtime().trim, program: &view.record.process.comm };
     Some(Finding {
         confidence: if old_enough.is_some() { Confidence::of_level(view) } else { Confidence::Medium },
-        evidence: vec![("trimmable_bytes", malloc.trimmable as f64), ("arenas", f64::from(malloc.arenas))],
+        evidence: vec![("trimmable_bytes", heap.trimmable as f64), ("arenas", f64::from(heap.arenas))],
         culprit: cause,
-        ..Finding::new(Kind::AllocatorRetention, view, free_bytes(last) as i64, summary, advice)
+        claims: vec![(Owner::MallocFree, bytes)],
+        ..Finding::new(Kind::AllocatorRetention, view, bytes, summary, descriptors::remedies(&situation).join(" "))
     })
+}
+
+/// The allocator that keeps the most. A recording of format 1 may have glibc's numbers only in [`Ledger::malloc`].
+fn main_heap(view: &View<'_>, ledger: &Ledger) -> Option<AllocatorState> {
+    let only_glibc = || {
+        let malloc = ledger.malloc?;
+        let settings = view.record.process.settings.iter();
+        Some(AllocatorState {
+            name: "glibc".into(),
+            free_resident: free_bytes(ledger),
+            trimmable: malloc.trimmable,
+            arenas: malloc.arenas,
+            settings: settings.map(|label| Setting { key: label.key.clone(), value: label.text.clone() }).collect(),
+            ..AllocatorState::default()
+        })
+    };
+    ledger.allocators.iter().max_by_key(|heap| heap.free_resident).cloned().or_else(only_glibc)
 }
 
 fn free_bytes(ledger: &Ledger) -> u64 {
@@ -55,25 +83,6 @@ fn origin(view: &View<'_>, last: &Ledger, cause: Option<&Group>) -> String {
             let peak = units::size(last.peak_rss);
             format!("It is left from a peak that was not recorded; RSS has been {peak} at most.")
         }
-    }
-}
-
-fn advice(view: &View<'_>, last: &Ledger, malloc: MallocState, allocator: &AllocatorAdvice) -> String {
-    let mut steps = Vec::new();
-    if malloc.arenas > allocator.few_arenas && !malloc_tuning::limits_arenas(view, malloc, allocator) {
-        steps.push(allocator.arena_limit.advice);
-    }
-    if !malloc_tuning::fixes_thresholds(view, malloc, allocator) {
-        steps.push(allocator.trim_threshold.advice);
-    }
-    if malloc.trimmable >= free_bytes(last) / 3 {
-        steps.push(view.advice(|advice| advice.trim));
-    }
-    steps.push("Or lower the peak itself");
-    if last.other_allocators.is_empty() {
-        format!("{}, or preload {}.", steps.join(" "), allocator.alternative)
-    } else {
-        format!("{}.", steps.join(" "))
     }
 }
 
@@ -101,7 +110,17 @@ mod tests {
             .census(|ledger, second| hold(ledger, Owner::MallocFree, if second > 10 { 100 * MIB } else { 0 }))
             .samples(Metric::MallocPeak, &["shop!load_catalog"], |second| if second == 10 { 100 * MIB } else { 0 });
         let found = recording.expect(Kind::AllocatorRetention, 100 * MIB, Some("load_catalog"));
-        assert!(found.advice.ends_with("arenas. Or lower the peak itself, or preload jemalloc."));
+        assert!(found.advice.contains("no trim returns it"));
+    }
+
+    #[test]
+    fn memory_that_each_batch_needs_again_is_healthy() {
+        let in_use = |second: i64| if second % 20 < 10 { 0 } else { 100 * MIB };
+        let recording = Synthetic::new("").census(|ledger, second| {
+            hold(ledger, Owner::MallocInUse, in_use(second + 8));
+            hold(ledger, Owner::MallocFree, 100 * MIB - in_use(second + 8));
+        });
+        recording.expect_healthy();
     }
 
     #[test]

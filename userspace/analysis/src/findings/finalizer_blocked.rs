@@ -1,13 +1,17 @@
 //! `finalizer-blocked`: the finalizer thread makes no progress.
 
 use memsampler_facts::{MILLISECOND, SECOND, units};
-use memsampler_recording::schema::{Event, Owner};
+use memsampler_recording::schema::{Content, Event, Owner, Root};
 
-use super::finding::{Confidence, Finding, Kind};
-use super::growth;
+use super::evidence::Evidence;
+use super::finding::{Confidence, Finding, Kind, bytes_of};
+use super::growth::Growth;
+use super::series;
 use crate::culprit::Attribution;
 use crate::groups::Group;
 use crate::view::View;
+
+const FEWEST_QUEUED: i64 = 100;
 
 /// For how many nanoseconds, up to its latest sample, the finalizer thread has made no progress.
 struct Stall {
@@ -17,20 +21,50 @@ struct Stall {
     in_finalizer: u64,
 }
 
-pub(super) fn find(view: &View<'_>) -> Option<Finding> {
+pub(super) fn find(evidence: &Evidence<'_>, earlier: &[Finding]) -> Vec<Finding> {
+    Vec::from_iter(by_stack(evidence, earlier).or_else(|| by_queue(evidence, earlier)))
+}
+
+fn by_stack(evidence: &Evidence<'_>, earlier: &[Finding]) -> Option<Finding> {
+    let view = evidence.view;
     let samples = samples_of_current_run(view);
     let latest = *samples.first()?;
     let culprit = Group::of_stack(latest.stack);
     let (confidence, observed, what) = judge(view, &stall(view, &samples)?, culprit.culprit(view.tables))?;
-    let rise = |owner| growth::rise(&growth::footprint(view, owner), view.from, view.to);
-    let bytes = rise(Owner::GcHeap) + rise(Owner::MallocInUse);
+    let finding = report(evidence, earlier, &what)?;
     let waiting = view.collections().map(|gc| gc.finalizable_objects).fold(0, u64::saturating_add);
+    let evidence = vec![("thread", f64::from(latest.tid)), ("objects_queued", waiting as f64)];
+    Some(Finding { confidence, observed, evidence, culprit: Some(culprit), ..finding })
+}
+
+/// Where the thread's stack is not sampled, its queue shows that it does not keep up.
+fn by_queue(evidence: &Evidence<'_>, earlier: &[Finding]) -> Option<Finding> {
+    let queued = series::of_gc_heaps(evidence.view, |heap| heap.awaiting_finalizer);
+    let growth = Growth::lasting(&queued).filter(|growth| growth.amount >= FEWEST_QUEUED)?;
+    let what = format!("is blocked or too slow: its queue grew by {}", units::plural(growth.amount, "object"));
+    let finding = report(evidence, earlier, &what)?;
+    Some(Finding { evidence: vec![("objects_queued", queued.last()?.1 as f64)], ..finding })
+}
+
+/// All growth of the heaps may be waiting for the thread, except what a look shows to be alive.
+fn report(evidence: &Evidence<'_>, earlier: &[Finding], what: &str) -> Option<Finding> {
+    let view = evidence.view;
+    let claim = |owner| {
+        let is_alive =
+            |row: &Content| row.owner() == owner && !matches!(row.root(), Root::Garbage | Root::FinalizerQueue);
+        let alive =
+            if evidence.piles.knows_garbage() { series::change_since(&evidence.piles.sizes(is_alive), 0) } else { 0 };
+        (owner, (evidence.unclaimed(owner, view.from, earlier) - alive.max(0)).max(0))
+    };
+    let claims = vec![claim(Owner::GcHeap), claim(Owner::MallocInUse)];
+    let queue = evidence.piles.with_root(Root::FinalizerQueue);
+    let bytes =
+        if view.recording.header.is_snapshot { queue.map_or(0, |pile| pile.bytes()) } else { bytes_of(&claims) };
     let summary = format!(
         "The finalizer thread {what}. There is only one, so no object with a finalizer is freed, nor its native memory."
     );
-    let evidence = vec![("thread", f64::from(latest.tid)), ("objects_queued", waiting as f64)];
-    let finding = Finding::new(Kind::FinalizerBlocked, view, bytes, summary, view.gc_advice()?.finalizer_blocked);
-    Some(Finding { confidence, observed, evidence, culprit: Some(culprit), ..finding })
+    let finding = Finding::new(Kind::FinalizerBlocked, view, bytes, summary, view.runtime().finalizers?.blocked);
+    Some(Finding { claims, subject: queue.and_then(|pile| pile.subject()), ..finding })
 }
 
 /// The samples of the finalizer thread since it was last idle or finished a run, latest first.
@@ -98,12 +132,19 @@ mod tests {
     }
 
     #[test]
-    fn it_comes_before_the_leaks_that_it_may_explain() {
+    fn what_waits_for_it_is_no_second_finding() {
         let recording =
             Synthetic::new(".NET 8.0.15").leaks(&["Shop.Feed.Zip()"], MIB).finalizer_seen(&STACK, &[70, 80]);
-        let found = recording.findings();
-        assert_eq!(recording.kinds(), [Kind::FinalizerBlocked, Kind::NativeLeak]);
-        assert!(found[1].advice.contains("blocked finalizer"));
+        recording.expect(Kind::FinalizerBlocked, 80 * MIB, Some("Shop.Session.Finalize()"));
+    }
+
+    #[test]
+    fn a_queue_that_keeps_growing_shows_it_too() {
+        let recording = Synthetic::new("OpenJDK 21").gc_heap(|heap, second| {
+            heap.awaiting_finalizer = Some(100 * second as u64);
+            heap.used = second as u64 * (1 << 20);
+        });
+        recording.expect(Kind::FinalizerBlocked, 80 * MIB, None);
     }
 
     #[test]

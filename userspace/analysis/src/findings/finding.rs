@@ -1,19 +1,24 @@
 //! What a rule returns.
 
 use memsampler_facts::SECOND;
+use memsampler_recording::Tables;
+use memsampler_recording::schema::{Content, Owner, Root};
 
 use super::growth::Growth;
+use crate::advice::Clues;
+use crate::descriptors::Tip;
 use crate::groups::Group;
 use crate::view::View;
 
 pub(super) const MIB: i64 = 1 << 20;
-/// A trend that is seen for less time than this may be a warm-up, or a cache that fills.
-pub(super) const CONVINCING: u64 = 60 * SECOND;
+/// A trend that is seen for less time than this may be a warm-up, or a cache that fills. It is a little under a
+/// minute, so that a recording of one minute is enough.
+pub(super) const CONVINCING: u64 = 54 * SECOND;
 
 /// What is wrong. Each kind has a file or folder of the same name, with its rules.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
-    /// Blocks from malloc, or mappings, keep growing.
+    /// Blocks from malloc are lost, or they or mappings keep growing.
     NativeLeak,
     /// The allocator keeps freed memory in RAM.
     AllocatorRetention,
@@ -25,7 +30,7 @@ pub enum Kind {
     CodeGrowth,
     /// The number of threads keeps growing.
     ThreadGrowth,
-    /// More objects survive each full GC.
+    /// A runtime's live objects keep growing.
     ManagedLeak,
     /// The GC heap grows, and no full GC has run.
     GcNotRun,
@@ -116,9 +121,67 @@ pub struct Finding {
     pub rate: Option<f64>,
     /// The numbers behind the summary, for scripts.
     pub evidence: Vec<(&'static str, f64)>,
+    /// What the memory is and what holds it, if a look has found that.
+    pub subject: Option<Subject>,
+    /// The bytes of each owner that it explains, and that no other finding may count.
+    pub claims: Vec<(Owner, i64)>,
+}
+
+/// The blocks or objects that a finding is about.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Subject {
+    /// Their type.
+    pub type_name: String,
+    /// The kind of root that holds them.
+    pub root: Root,
+    /// The path from that root.
+    pub holder: Vec<String>,
+}
+
+impl Subject {
+    pub(super) fn of(row: &Content) -> Self {
+        Self { type_name: row.type_name.clone(), root: row.root(), holder: row.holder.clone() }
+    }
+
+    /// Whether something alive holds them, by a path that is known.
+    pub fn is_held(&self) -> bool {
+        !self.holder.is_empty() && !matches!(self.root, Root::FinalizerQueue | Root::Garbage | Root::Lost)
+    }
+
+    /// The variable that holds them, or else the kind of root.
+    pub(super) fn root_name(&self) -> &str {
+        match self.root {
+            Root::Global => self.holder.first().map_or("a global variable", String::as_str),
+            Root::Thread => "a thread",
+            Root::Handle | Root::PinnedHandle => "a handle",
+            Root::Runtime => "the runtime",
+            _ => "something",
+        }
+    }
 }
 
 impl Finding {
+    /// The function to blame, if its stack has one.
+    pub fn blamed<'a>(&self, tables: &'a Tables) -> Option<&'a str> {
+        let attribution = self.culprit.as_ref()?.attribution(tables);
+        attribution.deserves_blame().then(|| attribution.culprit())
+    }
+
+    pub(super) fn clues(&self) -> Clues<'_> {
+        let stacks = self.culprit.iter().flat_map(|group| group.rows.iter().take(8)).map(|row| row.stack).collect();
+        let names = self.subject.iter().flat_map(|subject| subject.holder.iter().chain([&subject.type_name]));
+        Clues { stacks, names: names.map(String::as_str).collect() }
+    }
+
+    /// The same finding with the first tip that applies, among the runtime's usual causes and then `tips`.
+    pub(super) fn with_tip(mut self, view: &View<'_>, tips: &[Tip]) -> Self {
+        let clues = self.clues();
+        if let Some(tip) = view.tip(view.runtime().causes, &clues).or_else(|| view.tip(tips, &clues)) {
+            self.advice = tip.to_owned();
+        }
+        self
+    }
+
     /// A finding of medium confidence that was seen over the whole range.
     pub(super) fn new(kind: Kind, view: &View<'_>, bytes: i64, summary: String, advice: impl Into<String>) -> Self {
         Self {
@@ -131,6 +194,8 @@ impl Finding {
             culprit: None,
             rate: None,
             evidence: Vec::new(),
+            subject: None,
+            claims: Vec::new(),
         }
     }
 
@@ -149,6 +214,26 @@ impl Finding {
             ..Self::new(kind, view, growth.amount, summary, advice)
         }
     }
+}
+
+/// The sentences on where `growth` leads and how far to trust it, each with a space before it.
+pub(super) fn outlook(view: &View<'_>, growth: Growth, may_be_cache: bool) -> String {
+    const CAVEAT: &str = " So short a recording cannot tell a leak from a cache that is filling.";
+    if view.was_oom_killed() {
+        return " It was still growing when the OOM killer took the process.".into();
+    }
+    view.limit_ahead(growth.rate()) + if may_be_cache && growth.observed < CONVINCING { CAVEAT } else { "" }
+}
+
+/// The bytes of `owner` that `findings` explain.
+pub fn claimed(findings: &[Finding], owner: Owner) -> i64 {
+    let claims = findings.iter().flat_map(|finding| &finding.claims);
+    claims.filter(|claim| claim.0 == owner).map(|claim| claim.1).fold(0, i64::saturating_add)
+}
+
+/// The sum of `claims`.
+pub(super) fn bytes_of(claims: &[(Owner, i64)]) -> i64 {
+    claims.iter().map(|claim| claim.1).fold(0, i64::saturating_add)
 }
 
 /// Whether any of `findings` is of one of these kinds.

@@ -1,10 +1,10 @@
 //! What the rules about the GC heap share.
 
 use memsampler_facts::{SECOND, units};
-use memsampler_recording::schema::{Collection, Owner};
+use memsampler_recording::schema::{Collection, GcState, Owner};
 
 use super::finding::MIB;
-use super::growth::{self, Point, signed};
+use super::series::{self, Point, signed};
 use crate::descriptors::GcAdvice;
 use crate::view::View;
 
@@ -28,7 +28,25 @@ pub(super) fn heap_sizes(view: &View<'_>) -> Vec<Point> {
     if view.ledgers().is_empty() {
         return view.collections().map(|gc| (gc.end, signed(gc.size()))).collect();
     }
-    growth::footprint(view, Owner::GcHeap)
+    series::footprint(view, Owner::GcHeap)
+}
+
+/// The live objects by the runtimes' own count, at each census that brought a new figure.
+pub(super) fn live_sizes(view: &View<'_>) -> Vec<Point> {
+    let mut sizes = series::of_gc_heaps(view, |heap| heap.live);
+    let is_continuous =
+        view.ledgers().iter().flat_map(|ledger| &ledger.gc_heaps).all(|heap| heap.live == Some(heap.used));
+    if !is_continuous {
+        sizes.dedup_by_key(|point| point.1);
+        // The first figure is from a collection at an unknown time before the range.
+        sizes.drain(..sizes.len().min(1));
+    }
+    sizes
+}
+
+/// The largest of the runtimes' heaps at the last census.
+pub(super) fn last_state<'a>(view: &View<'a>) -> Option<&'a GcState> {
+    view.ledgers().last()?.gc_heaps.iter().max_by_key(|heap| heap.committed)
 }
 
 /// How to keep the heap from growing far beyond `bytes`.

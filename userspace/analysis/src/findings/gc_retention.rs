@@ -1,39 +1,80 @@
 //! `gc-retention`: the GC keeps memory that its heap does not need.
 
 use memsampler_facts::units::size;
-use memsampler_recording::schema::{Collection, Owner};
+use memsampler_recording::schema::{Collection, GcState, Owner};
 
+use super::evidence::Evidence;
 use super::finding::{Confidence, Finding, Kind, MIB};
-use super::gc_heap::{RECENT, how_to_limit};
-use super::growth::signed;
+use super::gc_heap::{RECENT, how_to_limit, last_state};
+use super::series::{self, signed};
 use crate::descriptors::GcAdvice;
 use crate::view::View;
 
 const SMALLEST: i64 = 48 * MIB;
 
-pub(super) fn find(view: &View<'_>) -> Option<Finding> {
-    let last = view.collections().last()?;
-    let recent = view.collections().filter(|gc| gc.end.saturating_add(RECENT) >= view.to);
-    let needed = recent.map(|gc| gc.size_before).fold(last.size().saturating_add(last.young_budget), u64::max);
-    let in_ram = least_in_ram_since(view, last);
-    let held = signed(in_ram.unwrap_or(last.committed.saturating_sub(last.bookkeeping)));
-    let unused = held - signed(needed);
+/// What a heap has, and what it has use for.
+struct Sizes {
+    held: i64,
+    objects: i64,
+    /// The most that the objects have lately been, or will be before the next collection.
+    needed: i64,
+}
+
+pub(super) fn find(evidence: &Evidence<'_>, earlier: &[Finding]) -> Vec<Finding> {
+    Vec::from_iter(unused(evidence, earlier))
+}
+
+fn unused(evidence: &Evidence<'_>, earlier: &[Finding]) -> Option<Finding> {
+    let view = evidence.view;
+    let state = last_state(view);
+    let Sizes { held, objects, needed } = match state {
+        Some(heap) => by_census(evidence, heap)?,
+        None => by_events(view)?,
+    };
+    let gaps = earlier.iter().find(|finding| finding.kind == Kind::GcFragmentation).map_or(0, |finding| finding.bytes);
+    let unused = held - needed - gaps;
     if unused < SMALLEST.max(held / 2) {
         return None;
     }
+    let advice = match view.runtime().gc {
+        Some(gc) => advice(view, gc, held),
+        None => (view.runtime().release)(state?)?.to_owned(),
+    };
     let summary = format!(
-        "This is no leak: the GC holds {} {}, and its heap was only {} after the last GC. It keeps the rest for reuse.",
+        "This is no leak: the GC holds {}, and the objects take only {}. It keeps the rest from an earlier peak, for reuse.",
         size(held),
-        if in_ram.is_some() { "in RAM" } else { "committed" },
-        size(last.size())
+        size(objects)
     );
-    let advice = advice(view, view.gc_advice()?, held);
-    let evidence = vec![("held_bytes", held as f64), ("heap_bytes", last.size() as f64)];
     Some(Finding {
         confidence: Confidence::of_level(view),
-        evidence,
+        evidence: vec![("held_bytes", held as f64), ("heap_bytes", objects as f64)],
+        claims: vec![(Owner::GcHeap, unused)],
         ..Finding::new(Kind::GcRetention, view, unused, summary, advice)
     })
+}
+
+fn by_census(evidence: &Evidence<'_>, heap: &GcState) -> Option<Sizes> {
+    let view = evidence.view;
+    let held = signed(view.ledgers().last()?.holding(Owner::GcHeap).needed());
+    let used = series::of_gc_heaps(view, |heap| Some(heap.used));
+    let recent = series::start_of_present(&used, RECENT);
+    let most_used = used.iter().filter(|point| point.0 >= recent).map(|point| point.1).max()?;
+    let before_collections = view.collections().filter(|gc| gc.end >= recent).map(|gc| signed(gc.size_before));
+    let most_used = before_collections.fold(most_used, i64::max);
+    let old = signed(heap.old.unwrap_or(heap.used));
+    // A heap that has not been collected for a while is not about to fill its budget.
+    let counts = series::of_gc_heaps(view, |heap| heap.collections);
+    let is_idle = view.length() >= 2 * RECENT && series::change_since(&counts, recent) == 0;
+    let budget = if is_idle { 0 } else { signed(heap.budget.unwrap_or(0)) };
+    Some(Sizes { held, objects: signed(heap.used), needed: most_used.max(old + budget) })
+}
+
+fn by_events(view: &View<'_>) -> Option<Sizes> {
+    let last = view.collections().last()?;
+    let recent = view.collections().filter(|gc| gc.end.saturating_add(RECENT) >= view.to);
+    let needed = recent.map(|gc| gc.size_before).fold(last.size().saturating_add(last.young_budget), u64::max);
+    let held = least_in_ram_since(view, last).unwrap_or(last.committed.saturating_sub(last.bookkeeping));
+    Some(Sizes { held: signed(held), objects: signed(last.size()), needed: signed(needed) })
 }
 
 /// The least that the heap has had in RAM since `gc`. What has been allocated since then is in use.
@@ -76,6 +117,22 @@ mod tests {
     #[test]
     fn memory_that_the_heap_has_not_needed_is_reported() {
         after_a_gc_of(20 << 20).expect(Kind::GcRetention, 180 * MIB, None);
+    }
+
+    #[test]
+    fn each_runtime_has_its_own_remedy_and_a_heap_that_refills_is_healthy() {
+        for (runtime, words) in
+            [("Go 1.22", "FreeOSMemory"), ("OpenJDK 21", "GC.run"), ("Python 3.13", "child process")]
+        {
+            let with_usage = |used: fn(i64) -> i64| {
+                Synthetic::new(runtime).gc_heap(|heap, second| {
+                    heap.committed = 200 << 20;
+                    heap.used = (used(second) * MIB) as u64;
+                })
+            };
+            assert!(with_usage(|_| 20).expect(Kind::GcRetention, 180 * MIB, None).advice.contains(words));
+            with_usage(|second| if second % 20 == 5 { 190 } else { 20 }).expect_healthy();
+        }
     }
 
     #[test]

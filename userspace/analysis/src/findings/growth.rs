@@ -1,15 +1,13 @@
-//! Tells steady growth from a step, a spike, and growth that has levelled off.
+//! Tells growth that goes on from a single step, a spike, a cycle and growth that levels off.
 
 use memsampler_facts::{SECOND, units};
-use memsampler_recording::schema::{Ledger, Owner};
 
-use crate::view::View;
+use super::series::{Point, change_since, floor, level, troughs};
 
 /// No trend can be seen in less time than this.
 pub(super) const SHORTEST: u64 = 4 * SECOND;
-
-/// A value at a time.
-pub(super) type Point = (u64, i64);
+/// Growth has slowed if its second half adds less than this share of what the first did.
+const EVEN: f64 = 0.7;
 
 /// A rise by `amount`, which began at `since` and was seen for `observed` nanoseconds.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -20,31 +18,147 @@ pub(super) struct Growth {
 }
 
 impl Growth {
-    /// The growth over all of `points`, or over their latest part if it began late.
-    pub(super) fn steady(points: &[Point]) -> Option<Self> {
-        let start = points.first()?.0;
-        let end = points.last()?.0;
-        let length = end.checked_sub(start)?;
-        let windows = [length, length / 4 * 3, length / 2, length / 4]
-            .into_iter()
-            .filter(|&window| window == length || window >= 2 * SHORTEST);
-        windows.filter(|&window| window >= SHORTEST).find_map(|window| Self::steady_between(points, end - window, end))
+    /// The growth of the value's floor, if it goes on to the end: as a slope, in steps, or from one cycle to the next.
+    pub(super) fn lasting(points: &[Point]) -> Option<Self> {
+        let troughs = troughs(points);
+        if troughs.len() >= 2 {
+            return Self::between_cycles(points, &troughs);
+        }
+        let floor = floor(points);
+        Self::slope(&floor, 0.0).or_else(|| Self::steps(&floor, 3))
     }
 
-    /// Each quarter of the time must have its share of the rise. A jump in one quarter proves nothing, and a flat last
-    /// quarter means that the growth has ended.
-    fn steady_between(points: &[Point], start: u64, end: u64) -> Option<Self> {
+    /// Like [`Self::lasting`], but it is enough that the growth may go on.
+    pub(super) fn possible(points: &[Point]) -> Option<Self> {
+        let lasting = Self::lasting(points);
+        if lasting.is_some() || troughs(points).len() >= 2 {
+            return lasting;
+        }
+        let floor = floor(points);
+        let whole = Self::overall(&floor)?;
+        let last_quarter = change_since(&floor, whole.end() - whole.observed / 4);
+        // What follows the only fall may be the next batch in flight.
+        let is_rising = last_quarter >= whole.amount / 10 && troughs(points).is_empty();
+        Self::steps(&floor, 2).or(is_rising.then_some(whole))
+    }
+
+    /// The rise from the first point to the last, if there is one.
+    pub(super) fn overall(points: &[Point]) -> Option<Self> {
+        let since = points.first()?.0;
+        let observed = points.last()?.0.checked_sub(since)?;
+        let amount = change_since(points, since);
+        (amount > 0 && observed > 0).then_some(Self { amount, since, observed })
+    }
+
+    /// An even rise of a value that never falls, over all of its time or over the latest part. A sampled value may be
+    /// off by `margin`.
+    pub(super) fn slope(floor: &[Point], margin: f64) -> Option<Self> {
+        let whole = Self::overall(floor)?;
+        let length = whole.observed;
+        let later = [length / 4 * 3, length / 2, length / 4].into_iter().filter(|&window| window >= 2 * SHORTEST);
+        let mut windows = (length >= SHORTEST).then_some(length).into_iter().chain(later);
+        let even = windows.find_map(|window| Self::even_between(floor, whole.end() - window, whole.end(), margin))?;
+        Some(even.within(whole))
+    }
+
+    /// Each quarter of the time must have its share of the rise, and the second half must keep up with the first.
+    fn even_between(floor: &[Point], start: u64, end: u64, margin: f64) -> Option<Self> {
         let times = [0, 1, 2, 3, 4].map(|quarter| end - (end - start) / 4 * (4 - quarter));
         // Between two distant points, a single step would pass for a slope.
-        let is_measured = |bounds: &[u64]| points.iter().any(|point| bounds[0] < point.0 && point.0 <= bounds[1]);
-        if !times.windows(2).all(is_measured) {
-            return None;
-        }
-        let levels = times.map(|time| level(points, time));
+        let is_measured = |bounds: &[u64]| floor.iter().any(|point| bounds[0] < point.0 && point.0 <= bounds[1]);
+        let levels = times.map(|time| level(floor, time));
         let amount = levels[4] - levels[0];
-        let rises =
-            levels.windows(2).zip([0.05, 0.05, 0.05, 0.12]).all(|(pair, share)| pair[1] - pair[0] >= share * amount);
-        (amount > 0.0 && rises).then_some(Self { amount: amount as i64, since: start, observed: end - start })
+        let rises = levels.windows(2).map(|pair| pair[1] - pair[0]);
+        let has_shares = rises.zip([0.08, 0.05, 0.05, 0.12]).all(|(rise, share)| rise >= share * amount);
+        let keeps_up = levels[4] - levels[2] + margin / 2.0 >= EVEN * (levels[2] - levels[0]);
+        let is_even = amount > 0.0 && has_shares && keeps_up && times.windows(2).all(is_measured);
+        is_even.then_some(Self { amount: amount as i64, since: start, observed: end - start })
+    }
+
+    /// At least `fewest` separate rises of a value that never falls, if the next is not yet overdue.
+    pub(super) fn steps(floor: &[Point], fewest: usize) -> Option<Self> {
+        let whole = Self::overall(floor)?;
+        let rises = |pair: &[Point]| pair[1].1.saturating_sub(pair[0].1) > whole.amount / 50;
+        let pairs: Vec<&[Point]> = floor.windows(2).collect();
+        let runs = pairs.chunk_by(|one, next| rises(one) == rises(next)).filter(|run| rises(run[0]));
+        // Each step has the time at which it ends, and its height.
+        let steps: Vec<Point> =
+            runs.filter_map(|run| Some((run.last()?[1].0, run.last()?[1].1 - run[0][0].1))).collect();
+        let [first, before, last] = [steps.first()?, steps.iter().rev().nth(1)?, steps.last()?];
+        let longest_wait = steps.windows(2).map(|pair| pair[1].0.saturating_sub(pair[0].0)).max()?;
+        // A buffer that doubles also doubles its wait.
+        let patience = longest_wait as f64 * 1.3 * (last.1 as f64 / before.1.max(1) as f64).clamp(1.0, 2.0);
+        let is_due = whole.end().saturating_sub(last.0) as f64 <= patience;
+        let keeps_up = last.1 >= before.1 / 3;
+        let added = level(floor, last.0) - level(floor, first.0);
+        let later = Self { amount: added as i64, since: first.0, observed: last.0.checked_sub(first.0)? };
+        let is_long = later.observed >= whole.observed / 4 && whole.observed >= SHORTEST;
+        // The first step counts unless it is far larger than the others, as a warm-up is.
+        let growth = if first.1 <= added as i64 { whole } else { later.within(whole) };
+        (steps.len() >= fewest && is_due && keeps_up && is_long).then_some(growth)
+    }
+
+    /// The rise from each trough to the next. What came after the last is a cycle in flight.
+    fn between_cycles(points: &[Point], troughs: &[Point]) -> Option<Self> {
+        let floor = floor(troughs);
+        let rise = Self::overall(&floor)?;
+        let end = points.last()?.0;
+        let period = rise.observed / (troughs.len() as u64 - 1);
+        let highest = points.iter().map(|point| point.1).max()?;
+        // A census seldom meets the very bottom of a cycle, so troughs differ by chance.
+        let stands_out = rise.amount >= highest.saturating_sub(floor.last()?.1) / if troughs.len() > 2 { 8 } else { 3 };
+        let middle = rise.since + rise.observed / 2;
+        let second_half = change_since(&floor, middle);
+        let is_even = (rise.amount / 3..=rise.amount / 4 * 3).contains(&second_half);
+        let is_current = end.saturating_sub(rise.end()) <= period.saturating_mul(2).max(rise.observed / 3);
+        let since = points.first()?.0;
+        (stands_out && is_even && is_current && rise.observed >= SHORTEST).then(|| rise.over(since, end))
+    }
+
+    /// The growth over a few looks, which are too far apart to show its shape.
+    pub(super) fn of_looks(points: &[Point]) -> Option<Self> {
+        let floor = floor(points);
+        let whole = Self::overall(&floor).filter(|whole| whole.observed >= SHORTEST)?;
+        let rises = floor.windows(2).filter(|pair| pair[1].1.saturating_sub(pair[0].1) > whole.amount / 50).count();
+        let third = whole.observed / 3;
+        let last_third = change_since(&floor, whole.end() - third);
+        let amount = change_since(&floor, whole.since + third);
+        let middle_third = amount - last_third;
+        let keeps_up = last_third as f64 >= EVEN * middle_third as f64 && middle_third >= last_third / 4;
+        let has_fallen = troughs(points).last().is_some_and(|trough| trough.0 > whole.since + third);
+        let later = Self { amount, since: whole.since + third, observed: whole.observed - third };
+        let began_with_warm_up = whole.amount - amount > amount;
+        let growth = if began_with_warm_up || whole.amount - amount < amount / 4 { later.within(whole) } else { whole };
+        (rises >= 3 && keeps_up && amount > 0 && !has_fallen).then_some(growth)
+    }
+
+    /// The same rate from `since` to `end`.
+    pub(super) fn over(self, since: u64, end: u64) -> Self {
+        let observed = end.saturating_sub(since);
+        Self {
+            amount: (self.amount as f64 * observed as f64 / self.observed.max(1) as f64).round() as i64,
+            since,
+            observed,
+        }
+    }
+
+    /// Extends this rate back over as much of `whole` as rose enough for it. That leaves out a warm-up beside it.
+    fn within(self, whole: Self) -> Self {
+        let extended = self.over(whole.since, whole.end());
+        if extended.amount <= whole.amount {
+            return extended;
+        }
+        let observed = (whole.amount as f64 / self.amount as f64 * self.observed as f64) as u64;
+        Self { amount: whole.amount, since: whole.end().saturating_sub(observed), observed }
+    }
+
+    /// The same time, with at most `bytes`.
+    pub(super) fn at_most(self, bytes: i64) -> Self {
+        Self { amount: self.amount.min(bytes), ..self }
+    }
+
+    pub(super) fn end(&self) -> u64 {
+        self.since.saturating_add(self.observed)
     }
 
     /// The growth in one second.
@@ -63,85 +177,76 @@ impl Growth {
     }
 }
 
-/// The value at `time`, on the line between its neighbours.
-pub(super) fn level(points: &[Point], time: u64) -> f64 {
-    let after = points.partition_point(|point| point.0 < time);
-    match (after.checked_sub(1).map(|before| points[before]), points.get(after).copied()) {
-        (Some((from, low)), Some((to, high))) if to > from => {
-            low as f64 + (high as f64 - low as f64) * time.saturating_sub(from) as f64 / (to - from) as f64
-        }
-        (one, other) => other.or(one).map_or(0.0, |point| point.1 as f64),
-    }
-}
-
-/// By how much the value rose between two times, or 0 if it fell.
-pub(super) fn rise(points: &[Point], from: u64, to: u64) -> i64 {
-    (level(points, to) - level(points, from)).max(0.0) as i64
-}
-
-/// A size, capped so that sums of sizes from a damaged recording cannot overflow.
-pub(super) fn signed(bytes: u64) -> i64 {
-    bytes.min(1 << 56) as i64
-}
-
-/// Leaves out brief dips to under half. A census can miss a block while realloc moves it.
-pub(super) fn without_dips(points: &[Point]) -> Vec<Point> {
-    const LONGEST: usize = 4;
-    let is_dip = |&index: &usize| {
-        let has_twice_as_much = |others: &[Point]| others.iter().any(|other| other.1 / 2 > points[index].1);
-        has_twice_as_much(&points[index.saturating_sub(LONGEST)..index])
-            && has_twice_as_much(&points[index..points.len().min(index + LONGEST + 1)])
-    };
-    (0..points.len()).filter(|index| !is_dip(index)).map(|index| points[index]).collect()
-}
-
-/// Whether `whole` rose by at least half as much as `part`, over the time from `since` on for which it is known.
-pub(super) fn keeps_up(whole: &[Point], part: &[Point], since: u64) -> bool {
-    let [(first, _), .., (last, _)] = *whole else { return true };
-    let rise = |points| level(points, last) - level(points, since.clamp(first.min(last), last));
-    rise(whole) >= rise(part) / 2.0
-}
-
-/// One value of each ledger in the range.
-pub(super) fn series(view: &View<'_>, value: impl Fn(&Ledger) -> Option<u64>) -> Vec<Point> {
-    view.ledgers().iter().filter_map(|ledger| Some((ledger.time, signed(value(ledger)?)))).collect()
-}
-
-/// What `owner` has in RAM and swap, apart from what it has lazily freed.
-pub(super) fn footprint(view: &View<'_>, owner: Owner) -> Vec<Point> {
-    series(view, |ledger| Some(ledger.holding(owner).needed()))
-}
-
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
 
-    fn growth(seconds: u64, value: impl Fn(i64) -> i64) -> Option<(i64, u64)> {
-        let points: Vec<Point> = (0..=seconds).map(|second| (second * SECOND, value(second as i64))).collect();
-        Growth::steady(&points).map(|growth| (growth.amount, growth.observed / SECOND))
+    fn points(seconds: u64, value: impl Fn(i64) -> i64) -> Vec<Point> {
+        (0..=seconds).map(|second| (second * SECOND, value(second as i64))).collect()
+    }
+
+    fn lasting(seconds: u64, value: impl Fn(i64) -> i64) -> Option<i64> {
+        Growth::lasting(&points(seconds, value)).map(|growth| growth.amount)
     }
 
     #[test]
-    fn a_slope_is_steady_also_if_it_is_rough_or_begins_late() {
-        assert_eq!(growth(12, |t| 500 + 10 * t), Some((120, 12)));
-        assert_eq!(growth(12, |t| 10 * t + [0, 9, -6][t as usize % 3]), Some((120, 12)));
-        assert_eq!(growth(100, |t| 10 * (t - 40).max(0)), Some((600, 75)));
+    fn a_slope_lasts_also_if_it_is_rough_or_begins_late() {
+        assert_eq!(lasting(12, |t| 500 + 10 * t), Some(120));
+        assert_eq!(lasting(12, |t| 10 * t + [0, 9, -6][t as usize % 3]), Some(120));
+        assert_eq!(lasting(100, |t| 10 * (t - 40).max(0)), Some(600));
     }
 
     #[test]
-    fn a_dip_is_left_out_but_a_start_and_an_end_are_not() {
-        let points: Vec<Point> = (0..).zip([0, 10, 2, 30, 0, 0, 60, 1]).collect();
-        assert_eq!(without_dips(&points), [(0, 0), (1, 10), (3, 30), (6, 60), (7, 1)]);
+    fn steps_a_rising_sawtooth_and_a_leak_beside_a_warm_up_have_the_right_size() {
+        assert_eq!(lasting(30, |t| 800 * ((t + 3) / 9)), Some(2400));
+        assert_eq!(lasting(30, |t| 1000 * (t % 7) + 700 * (t / 7)), Some(3000));
+        assert_eq!(lasting(30, |t| 5000 * t.min(10) + 100 * t), Some(3000));
     }
 
     #[test]
-    fn a_step_a_plateau_a_sawtooth_and_a_glimpse_are_not() {
-        assert_eq!(growth(12, |t| if t > 10 { 1000 } else { t }), None);
-        assert_eq!(growth(12, |t| 10 * t.min(9)), None);
-        assert_eq!(growth(100, |t| 10 * t.min(60)), None);
-        assert_eq!(growth(12, |t| 10 * (t % 5)), None);
-        assert_eq!(growth(3, |t| 10 * t), None);
-        assert_eq!(Growth::steady(&[(0, 0), (60 * SECOND, 1000)]), None);
-        assert_eq!(Growth::steady(&[]), None);
+    fn a_step_a_plateau_a_sawtooth_and_a_glimpse_do_not_last() {
+        assert_eq!(lasting(12, |t| if t > 10 { 1000 } else { t }), None);
+        assert_eq!(lasting(12, |t| 10 * t.min(9)), None);
+        assert_eq!(lasting(100, |t| 10 * t.min(60)), None);
+        assert_eq!(lasting(30, |t| 100 * (t.min(20) / 2)), None);
+        assert_eq!(lasting(30, |t| (1e6 * (1.0 - (t as f64 / -15.0).exp())) as i64), None);
+        assert_eq!(lasting(12, |t| 10 * (t % 5)), None);
+        assert_eq!(lasting(3, |t| 10 * t), None);
+        assert_eq!(Growth::lasting(&[(0, 0), (60 * SECOND, 1000)]), None);
+        assert_eq!(Growth::lasting(&[]), None);
+    }
+
+    #[test]
+    fn two_steps_may_go_on_and_a_plateau_does_not() {
+        assert!(Growth::possible(&points(30, |t| 100 * ((t + 4) / 13))).is_some());
+        assert_eq!(Growth::possible(&points(30, |t| 100 * t.min(20))), None);
+    }
+
+    #[test]
+    fn looks_show_growth_only_if_it_goes_on_between_them() {
+        let looks = |values: [i64; 5]| {
+            let points: Vec<Point> = [0, 5, 10, 20, 30].map(|second| second * SECOND).into_iter().zip(values).collect();
+            Growth::of_looks(&points).map(|growth| growth.amount)
+        };
+        assert_eq!(looks([0, 50, 100, 200, 300]), Some(300));
+        assert_eq!(looks([0, 900, 1000, 1100, 1200]), Some(300));
+        assert_eq!(looks([0, 50, 100, 200, 210]), None);
+        assert_eq!(looks([0, 100, 300, 20, 400]), None);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn batches_last_only_by_what_each_leaves(period in 3..9i64, phase in 0..9i64, height in 100..2000i64) {
+            let in_flight = move |t: i64| height * ((t + phase) % period);
+            prop_assert_eq!(lasting(30, in_flight), None);
+            let rate = height / 10;
+            let found = lasting(30, |t| in_flight(t) + rate * t).unwrap_or(0);
+            prop_assert!((found - 30 * rate).abs() <= 30 * rate / 4, "{found}");
+        }
     }
 }

@@ -3,9 +3,13 @@
 use memsampler_facts::SECOND;
 use memsampler_recording::schema::Ledger;
 
+use super::evidence::Evidence;
 use super::finding::{Confidence, Finding, Kind};
 use crate::descriptors::GcAdvice;
 use crate::view::View;
+
+/// The load from which a process is in danger.
+const HIGH_PERCENT: u64 = 90;
 
 /// The bytes in use and in all, with a name for the latter.
 struct Load {
@@ -14,14 +18,18 @@ struct Load {
     of_what: &'static str,
 }
 
-pub(super) fn find(view: &View<'_>) -> Option<Finding> {
+pub(super) fn find(evidence: &Evidence<'_>, _: &[Finding]) -> Vec<Finding> {
+    Vec::from_iter(nearly_full(evidence.view))
+}
+
+fn nearly_full(view: &View<'_>) -> Option<Finding> {
     // Without a ledger, the GC's own figure is all there is.
     let empty = Ledger::default();
     let last = view.ledgers().last().unwrap_or(&empty);
-    let gc = view.gc_advice()?;
+    let gc = view.runtime().gc;
     let load = load(view, last);
-    let configured = view.setting(gc.high_load_setting).and_then(|percent| percent.parse().ok());
-    let threshold = high_percent(gc, configured, load.total, last.processors);
+    let configured = gc.and_then(|gc| view.setting(gc.high_load_setting)?.parse().ok());
+    let threshold = gc.map_or(HIGH_PERCENT, |gc| high_percent(gc, configured, load.total, last.processors));
     let (percent, of_what) = percent_in_use(view, &load);
     if percent < threshold {
         return None;
@@ -29,7 +37,7 @@ pub(super) fn find(view: &View<'_>) -> Option<Finding> {
     let mut advice = "Shrink the largest owner in the ledger, or raise the limit.".to_owned();
     let effect = if view.was_oom_killed() {
         "The OOM killer took the process.".to_owned()
-    } else if has_gc(view) {
+    } else if let Some(gc) = gc {
         advice += &format!(" {}", gc.raise_high_load);
         format!("From {threshold}% on, the GC makes full blocking collections, which cost pauses and CPU.")
     } else {
@@ -49,7 +57,7 @@ fn has_gc(view: &View<'_>) -> bool {
     view.runtime().gc.is_some() || view.record.process.has_gc_events
 }
 
-/// The load from which the GC compacts at every chance. A process without a GC is held to the same number.
+/// The load from which the GC compacts at every chance.
 fn high_percent(gc: &GcAdvice, configured: Option<u64>, total: u64, processors: u32) -> u64 {
     configured.unwrap_or_else(|| (gc.default_high_load)(total, processors))
 }
@@ -85,7 +93,7 @@ mod tests {
     use crate::findings::finding::MIB;
     use crate::synthetic::*;
 
-    fn nearly_full(page_cache: u64) -> Synthetic {
+    fn with_cache(page_cache: u64) -> Synthetic {
         let group = CgroupState { usage: 95 << 20, limit: Some(100 << 20), page_cache, ..CgroupState::default() };
         Synthetic::new("").census(|ledger, _| {
             hold(ledger, Owner::MallocInUse, 50 * MIB);
@@ -95,18 +103,18 @@ mod tests {
 
     #[test]
     fn a_cgroup_near_its_limit_is_reported() {
-        let found = nearly_full(0).expect(Kind::HighMemoryLoad, 50 * MIB, None);
+        let found = with_cache(0).expect(Kind::HighMemoryLoad, 50 * MIB, None);
         assert_eq!(found.summary, "95% of the cgroup's limit is in use. The OOM killer is near.");
     }
 
     #[test]
     fn a_cgroup_that_is_full_of_cached_files_is_healthy() {
-        assert_eq!(nearly_full(40 << 20).kinds(), []);
+        assert_eq!(with_cache(40 << 20).kinds(), []);
     }
 
     #[test]
     fn the_threshold_rises_on_very_large_machines() {
-        let gc = crate::descriptors::fallback_advice().gc.unwrap();
+        let gc = crate::descriptors::advice_of(".NET").unwrap().gc.unwrap();
         let machines = [(None, 64, 64), (None, 80, 4), (None, 256, 16), (None, 256, 64), (Some(70), 256, 64)];
         assert_eq!(
             machines.map(|(set, gib, processors)| high_percent(gc, set, gib << 30, processors)),

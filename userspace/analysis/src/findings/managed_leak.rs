@@ -1,81 +1,166 @@
-//! `managed-leak`: more objects survive each full GC.
+//! `managed-leak`: a runtime's live objects keep growing.
 
 use memsampler_facts::units::{self, size};
-use memsampler_recording::schema::{Collection, Metric, Owner};
+use memsampler_recording::schema::{Collection, Owner, Root};
 
-use super::finding::{Confidence, Finding, Kind, MIB};
-use super::gc_heap::{SMALLEST_UNCOLLECTED, full_collections, heap_sizes, object_bytes};
-use super::growth::{self, Growth, Point};
+use super::evidence::Evidence;
+use super::finding::{Confidence, Finding, Kind, MIB, claimed, outlook};
+use super::gc_heap::{self, SMALLEST_UNCOLLECTED, full_collections, heap_sizes, object_bytes};
+use super::growth::Growth;
+use super::held;
+use super::piles::Pile;
+use super::series::{self, Point};
 use crate::view::View;
 
 const SMALLEST: i64 = 4 * MIB;
 /// With fewer collections than this, no trend can be told from their sizes alone.
 const FEWEST_FOR_A_TREND: usize = 3;
+const ADVICE: &str =
+    "Look at global and static collections, caches without a bound, and listeners that are never removed.";
 
-pub(super) fn find(view: &View<'_>) -> Option<Finding> {
+/// The growth of what the collections leave.
+struct Survivors {
+    growth: Growth,
+    live: i64,
+    /// The number of full collections, if they were followed one by one.
+    collections: Option<usize>,
+    ceiling: Confidence,
+}
+
+pub(super) fn find(evidence: &Evidence<'_>, earlier: &[Finding]) -> Vec<Finding> {
+    let piles = || evidence.piles.held().filter(|pile| is_candidate(evidence, pile, earlier));
+    let growing = piles().filter_map(|pile| {
+        let growth =
+            held::growth(evidence, pile).filter(|growth| growth.amount >= held::smallest_leak(evidence, pile))?;
+        Some(held::report(evidence, Kind::ManagedLeak, pile, growth))
+    });
+    let found: Vec<Finding> = growing.collect();
+    if !found.is_empty() {
+        return found;
+    }
+    // The looks are too few, or fell on different phases of a cycle, so the collections must show the trend.
+    let Some(survivors) = survivors(evidence, earlier) else { return Vec::new() };
+    let main = piles().next().filter(|pile| evidence.piles.new_bytes(pile) >= survivors.growth.amount / 3);
+    vec![match main {
+        Some(pile) => held::report(evidence, Kind::ManagedLeak, pile, with_native_part(pile, survivors.growth)),
+        None => report(evidence.view, &survivors),
+    }]
+}
+
+fn is_candidate(evidence: &Evidence<'_>, pile: &Pile<'_>, earlier: &[Finding]) -> bool {
+    // What no known root holds may be garbage.
+    let is_live = pile.key.0 != Root::Unknown || evidence.piles.knows_garbage();
+    is_live && pile.is_managed() && !held::is_explained(pile, earlier)
+}
+
+/// Adds what the objects have in malloc's heap to their growth in the runtime's own.
+fn with_native_part(pile: &Pile<'_>, growth: Growth) -> Growth {
+    let in_heap = pile.share(|row| row.owner() == Owner::GcHeap).max(0.1);
+    Growth { amount: ((growth.amount as f64 / in_heap) as i64).min(pile.bytes()), ..growth }
+}
+
+fn survivors(evidence: &Evidence<'_>, earlier: &[Finding]) -> Option<Survivors> {
+    let mut survivors =
+        by_events(evidence.view).or_else(|| by_census(evidence.view)).or_else(|| by_two_looks(evidence))?;
+    survivors.growth.amount = survivors.growth.amount.saturating_sub(claimed(earlier, Owner::GcHeap));
+    let amount = survivors.growth.amount;
+    // Old garbage survives some collections too.
+    let looked = evidence.piles.live_objects();
+    let is_refuted = evidence.piles.knows_garbage()
+        && looked.len() >= 2
+        && series::change_since(&series::floor(&looked), 0) < amount / 3;
+    (amount >= SMALLEST.max(survivors.live / 50) && !is_refuted).then_some(survivors)
+}
+
+fn by_census(view: &View<'_>) -> Option<Survivors> {
+    let live = gc_heap::live_sizes(view);
+    let growth = Growth::lasting(&live)
+        .or_else(|| Growth::of_looks(&live).filter(|_| live.len() < 8 && is_current(view, &live)))?;
+    Some(Survivors { growth, live: live.last()?.1, collections: None, ceiling: Confidence::High })
+}
+
+/// A heap that is too large for more looks must itself show that the growth between two of them was steady.
+fn by_two_looks(evidence: &Evidence<'_>) -> Option<Survivors> {
+    let live = evidence.piles.live_objects();
+    let growth = Growth::overall(&live).filter(|_| evidence.piles.knows_garbage() && live.len() < 4)?;
+    let old = series::of_gc_heaps(evidence.view, |heap| heap.old);
+    let used = series::of_gc_heaps(evidence.view, |heap| Some(heap.used));
+    Growth::lasting(&old).or_else(|| Growth::lasting(&used))?;
+    let goes_on = series::change_since(&live, growth.since + growth.observed / 2) >= growth.amount / 3;
+    goes_on.then_some(Survivors { growth, live: live.last()?.1, collections: None, ceiling: Confidence::Medium })
+}
+
+fn by_events(view: &View<'_>) -> Option<Survivors> {
     // Only a blocking, compacting GC measures the live objects exactly.
     let exact: Vec<&Collection> = full_collections(view).filter(|gc| gc.compacting && !gc.background).collect();
     let is_exact = exact.len() >= FEWEST_FOR_A_TREND;
     let collections = if is_exact { exact } else { full_collections(view).collect() };
-    let survivors: Vec<Point> = collections.iter().map(|gc| (gc.end, object_bytes(gc))).collect();
-    let &(_, live) = survivors.last()?;
-    let growth = survivor_growth(view, &survivors).filter(|growth| growth.amount >= SMALLEST.max(live / 50))?;
-    let what = if survivors.len() == 1 {
-        let growth = growth.describe();
-        format!("After the only full GC, {} of objects were left, so they grew by at least {growth}", size(live))
-    } else {
-        let count = units::plural(survivors.len(), if is_exact { "full compacting GC" } else { "full GC" });
-        format!("Over {count}, the objects that survived grew by {}, to {}", growth.describe(), size(live))
-    };
-    let summary = format!("{what}. Something keeps referring to them.{}", view.limit_ahead(growth.rate()));
-    let finding = Finding::growing(Kind::ManagedLeak, view, growth, summary, how_to_find(view));
-    let ceiling = match survivors.len() {
+    let sizes: Vec<Point> = collections.iter().map(|gc| (gc.end, object_bytes(gc))).collect();
+    let ceiling = match sizes.len() {
         _ if is_exact => Confidence::High,
         FEWEST_FOR_A_TREND.. => Confidence::Medium,
         _ => Confidence::Low,
     };
-    let evidence = vec![("full_collections", survivors.len() as f64), ("live_bytes", live as f64)];
-    Some(Finding { confidence: finding.confidence.min(ceiling), evidence, ..finding })
+    Some(Survivors {
+        growth: growth_over_collections(view, &sizes)?,
+        live: sizes.last()?.1,
+        collections: Some(sizes.len()),
+        ceiling,
+    })
 }
 
-/// The growth of the bytes that survived each full GC.
-fn survivor_growth(view: &View<'_>, survivors: &[Point]) -> Option<Growth> {
-    let &(since, first) = survivors.first()?;
-    let &(until, last) = survivors.last()?;
-    // Full collections grow rare as a heap grows, so the heap's own size must show that it has not stopped since.
-    let heap_growth = Growth::steady(&heap_sizes(view));
-    let is_current = view.to.saturating_sub(until) <= view.length() / 4 || heap_growth.is_some();
-    if let Some(steady) = Growth::steady(survivors).filter(|_| survivors.len() >= FEWEST_FOR_A_TREND && is_current) {
-        return Some(steady);
+/// Full collections grow rare as a heap grows, so the heap's own size may have to show that it has not stopped since.
+fn is_current(view: &View<'_>, sizes: &[Point]) -> bool {
+    let is_recent = sizes.last().is_some_and(|last| view.to.saturating_sub(last.0) <= view.length() / 4);
+    is_recent || Growth::lasting(&heap_sizes(view)).is_some()
+}
+
+fn growth_over_collections(view: &View<'_>, sizes: &[Point]) -> Option<Growth> {
+    if let Some(lasting) =
+        Growth::lasting(sizes).filter(|_| sizes.len() >= FEWEST_FOR_A_TREND && is_current(view, sizes))
+    {
+        return Some(lasting);
     }
-    let heap_growth = heap_growth?;
-    if let [only] = survivors {
+    let heap_growth = Growth::lasting(&heap_sizes(view))?;
+    if let [only] = sizes {
         return growth_up_to(view, *only, heap_growth.since);
     }
-    let always_larger = survivors.windows(2).all(|pair| pair[1].1 > pair[0].1);
-    always_larger.then(|| Growth { amount: last - first, since, observed: until.saturating_sub(since) })
+    Growth::overall(sizes).filter(|_| sizes.windows(2).all(|pair| pair[1].1 > pair[0].1))
 }
 
 /// One full GC has no other to compare with, but the objects cannot have been more than the whole heap was.
 fn growth_up_to(view: &View<'_>, (end, live): Point, since: u64) -> Option<Growth> {
-    let committed = growth::series(view, |ledger| Some(ledger.holding(Owner::GcHeap).committed));
-    let amount = live - growth::level(&committed, since) as i64;
+    let committed = series::of_ledgers(view, |ledger| Some(ledger.holding(Owner::GcHeap).committed));
+    let amount = live - series::level(&committed, since) as i64;
     let observed = end.checked_sub(since)?;
     (!committed.is_empty() && amount >= SMALLEST_UNCOLLECTED).then_some(Growth { amount, since, observed })
 }
 
-/// How to find the objects, with what this recording already has.
-fn how_to_find(view: &View<'_>) -> String {
-    let allocations = match view.has(Metric::GcAlloc) {
-        true => "`--metric gc-alloc --group-by type` shows who allocates that type.",
-        false => "Recording with --gc-alloc shows who allocates that type.",
+fn report(view: &View<'_>, survivors: &Survivors) -> Finding {
+    let &Survivors { growth, live, collections, ceiling } = survivors;
+    let amount = growth.describe();
+    let what = match collections {
+        Some(1) => {
+            format!("After the only full GC, {} of objects were left, so they grew by at least {amount}", size(live))
+        }
+        Some(count) => {
+            format!(
+                "Over {}, the objects that survived grew by {amount}, to {}",
+                units::plural(count, "full GC"),
+                size(live)
+            )
+        }
+        None => format!("The live objects grew by {amount}, to {}", size(live)),
     };
-    let now = if view.has(Metric::GcLive) { "`--metric gc-live` shows what holds the most. " } else { "" };
-    format!(
-        "{now}Two heap snapshots name the type that grows and the field that holds it: {}. {allocations} Look at \
-         static collections, caches without a bound, and event handlers that are never removed.",
-        view.snapshot_commands()
-    )
+    let summary = format!("{what}. Something keeps referring to them.{}", outlook(view, growth, true));
+    let finding = Finding::growing(Kind::ManagedLeak, view, growth, summary, ADVICE);
+    let count = collections.map(|count| ("full_collections", count as f64));
+    Finding {
+        confidence: finding.confidence.min(ceiling),
+        evidence: count.into_iter().chain([("live_bytes", live as f64)]).collect(),
+        claims: vec![(Owner::GcHeap, growth.amount)],
+        ..finding
+    }
 }
 
 #[cfg(test)]
@@ -98,6 +183,32 @@ mod tests {
         let recording =
             Synthetic::new(".NET 8.0.15").grows(Owner::GcHeap, MIB).collections(&[70], |gc, _| gc.sizes[2] = 70 << 20);
         assert_eq!(recording.expect(Kind::ManagedLeak, 70 * MIB, None).confidence, Confidence::Low);
+    }
+
+    #[test]
+    fn the_looks_name_the_users_type_and_its_holder_in_any_runtime() {
+        let recording = Synthetic::new("Node.js 20")
+            .objects(&["broker", "Array", "Line"], |second| second * MIB / 4)
+            .objects(&["broker", "Array", "Line", "string"], |second| second * MIB * 3 / 4);
+        let subject = recording.expect(Kind::ManagedLeak, 80 * MIB, None).subject.unwrap();
+        assert_eq!((subject.type_name.as_str(), subject.holder[0].as_str()), ("Line", "broker"));
+        assert!(recording.assess().next_steps.iter().all(|step| !step.contains("shim")));
+    }
+
+    #[test]
+    fn objects_that_a_look_finds_by_another_path_are_no_growth() {
+        Synthetic::new("Node.js 20")
+            .objects(&["sessions", "Session"], |second| second * MIB)
+            .objects(&["users", "Session"], |second| (80 - second) * MIB)
+            .expect_healthy();
+    }
+
+    #[test]
+    fn without_looks_the_census_shows_the_live_objects_and_the_next_step_is_heap() {
+        let recording =
+            Synthetic::new("Python 3.13").gc_heap(|heap, second| heap.live = Some(second as u64 * (1 << 20)));
+        recording.expect(Kind::ManagedLeak, 80 * MIB, None);
+        assert!(recording.assess().next_steps[0].contains("memsampler heap --pid"));
     }
 
     #[test]

@@ -4,8 +4,10 @@ use memsampler_facts::SECOND;
 use memsampler_facts::units::{self, count};
 use memsampler_recording::schema::Metric;
 
+use super::evidence::Evidence;
 use super::finding::{Confidence, Finding, Kind};
-use super::growth::{self, Growth};
+use super::growth::Growth;
+use super::series;
 use crate::groups::{self, Group};
 use crate::view::View;
 
@@ -13,7 +15,11 @@ const FEWEST_NEW_MAPPINGS: i64 = 2000;
 /// Growth that takes longer than this to reach the limit is not reported.
 const HORIZON: u64 = 6 * 3600 * SECOND;
 
-pub(super) fn find(view: &View<'_>) -> Option<Finding> {
+pub(super) fn find(evidence: &Evidence<'_>, _: &[Finding]) -> Vec<Finding> {
+    Vec::from_iter(near_limit(evidence.view))
+}
+
+fn near_limit(view: &View<'_>) -> Option<Finding> {
     let last = view.ledgers().last().filter(|ledger| ledger.max_mappings > 0)?;
     let mappings = u64::from(last.mappings);
     let limit = last.max_mappings;
@@ -45,8 +51,8 @@ pub(super) fn find(view: &View<'_>) -> Option<Finding> {
 
 /// Nanoseconds until the process has this many more mappings, if their number grows steadily.
 fn time_to_add(view: &View<'_>, mappings: u64) -> Option<u64> {
-    let counts = growth::series(view, |ledger| Some(ledger.mappings.into()));
-    let growth = Growth::steady(&counts).filter(|growth| growth.amount >= FEWEST_NEW_MAPPINGS)?;
+    let counts = series::of_ledgers(view, |ledger| Some(ledger.mappings.into()));
+    let growth = Growth::lasting(&counts).filter(|growth| growth.amount >= FEWEST_NEW_MAPPINGS)?;
     Some((mappings as f64 / growth.rate() * SECOND as f64) as u64)
 }
 

@@ -1,6 +1,9 @@
-//! `native-leak`: blocks from malloc, or mappings, keep growing.
+//! `native-leak`: blocks from malloc are lost, or they or mappings keep growing.
+//!
+//! Each rule for blocks goes by one source, and the one that says most comes first: the samples, then the looks at the
+//! heap, then the allocator's own count.
 
-pub(super) mod malloc;
+pub(super) mod counted;
+pub(super) mod looked;
 pub(super) mod mappings;
-mod trend;
-mod unsampled;
+pub(super) mod sampled;

@@ -1,97 +1,71 @@
-//! What to run, or how long to wait, when the evidence is too thin for a finding.
+//! The step that would tell more than the report does.
 
-use memsampler_facts::units;
-use memsampler_recording::schema::{Ledger, Owner};
+use memsampler_recording::schema::{Metric, Owner, Root};
 
-use super::finding::{Finding, Kind, MIB, has_any};
-use super::growth::{self, Growth, SHORTEST};
-use crate::context::delta;
+use super::evidence::Evidence;
+use super::finding::{CONVINCING, Finding, Kind, claimed};
+use super::unexplained::Unexplained;
+use super::verdict::Verdict;
 use crate::view::View;
 
-/// Less growth than this calls for no further recording.
-const SMALLEST_GROWTH: i64 = 8 * MIB;
-
-/// The steps that would tell more than `findings` do, as sentences.
-pub fn next_steps(view: &View<'_>, findings: &[Finding]) -> Vec<String> {
-    if view.is_heap_snapshot() {
-        return vec![
-            "One snapshot cannot show what grows. Take another later, and run `memsampler diff` on the two.".into(),
-        ];
-    }
-    if view.is_imported() && !view.is_pprof() && findings.is_empty() {
-        let command = view.record_command("60s");
-        return vec![format!("If RSS grows all the same, the cause may be outside the GC heap: {command}")];
-    }
-    let Some((first, last)) = view.ledgers().first().zip(view.ledgers().last()) else { return Vec::new() };
-    if view.record.process.exited.is_some() && !view.recording.header.is_snapshot {
-        return Vec::new();
-    }
-    let step = too_short(view).or_else(|| {
-        if !findings.is_empty() {
-            return no_gc_ran(view, last, findings);
-        }
-        heap_grew(view, first, last)
-            .or_else(|| rss_grew(view, first, last))
-            .or_else(|| no_gc_ran(view, last, findings))
-            .or_else(|| malloc_is_old(last))
-    });
-    step.into_iter().chain(prove_candidates(view, findings)).collect()
-}
-
-fn too_short(view: &View<'_>) -> Option<String> {
-    let command = view.record_command("60s");
-    if view.recording.header.is_snapshot {
-        return Some(format!("One look cannot show what grows, or who allocates it. For that: {command}"));
-    }
-    (view.length() < SHORTEST).then(|| format!("This is too short to show a trend. Wait at least 15 s: {command}"))
-}
-
-fn heap_grew(view: &View<'_>, first: &Ledger, last: &Ledger) -> Option<String> {
-    let text = view.runtime().heap_growth?;
-    let rss = delta(first.needed_rss(), last.needed_rss());
-    let heap = delta(first.holding(Owner::GcHeap).needed_resident(), last.holding(Owner::GcHeap).needed_resident());
-    let pid = view.record.process.pid.to_string();
-    (heap >= SMALLEST_GROWTH.max(rss / 2)).then(|| text.replace("{size}", &units::size(heap)).replace("{pid}", &pid))
-}
-
-fn rss_grew(view: &View<'_>, first: &Ledger, last: &Ledger) -> Option<String> {
-    let grew = delta(first.needed_rss(), last.needed_rss());
-    if grew < SMALLEST_GROWTH.max(first.needed_rss() as i64 / 20) {
-        return None;
-    }
-    let why = if let Some(warm_up) = view.runtime().warm_up.filter(|_| view.is_cold_start()) {
-        &format!("but {}", warm_up.explanation)
-    } else if Growth::steady(&growth::series(view, |ledger| Some(ledger.needed_rss()))).is_some() {
-        "steadily, but nothing yet shows that to be a leak"
+/// At most one step, as a sentence. A healthy process gets none.
+pub(super) fn of(
+    evidence: &Evidence<'_>,
+    verdict: Verdict,
+    findings: &[Finding],
+    unexplained: Option<&Unexplained>,
+) -> Vec<String> {
+    let view = evidence.view;
+    let record = view.record_command("60s");
+    let step = if view.is_heap_snapshot() {
+        Some("One snapshot cannot show what grows. Take another later, and run `memsampler diff` on the two.".into())
+    } else if view.is_imported() {
+        let is_open = findings.is_empty() && !view.is_pprof();
+        is_open.then(|| format!("If RSS grows all the same, the cause may be outside the GC heap: {record}"))
+    } else if view.recording.header.is_snapshot {
+        Some(format!("One look cannot show what grows, or who allocates it. For that: {record}"))
+    } else if view.record.process.exited.is_some() {
+        None
+    } else if verdict == Verdict::TooShort {
+        Some(format!("Watch for longer: {record}"))
     } else {
-        "but not steadily, as in a warm-up"
+        let to_settle = || unexplained.map(|rest| format!("To settle it: {}", rest.command));
+        findings.first().and_then(|finding| after(view, finding)).or_else(to_settle)
     };
-    Some(format!("RSS grew by {}, {why}. To be sure: {}", units::size(grew), view.record_command("5m")))
+    Vec::from_iter(step)
 }
 
-fn is_large(ledger: &Ledger, owner: Owner) -> bool {
-    ledger.holding(owner).needed_resident() >= (64 * MIB as u64).max(ledger.needed_rss() / 3)
-}
-
-fn no_gc_ran(view: &View<'_>, last: &Ledger, findings: &[Finding]) -> Option<String> {
-    let none_ran = view.record.process.has_gc_events && view.collections().next().is_none();
-    (none_ran && is_large(last, Owner::GcHeap) && !has_any(findings, &[Kind::GcNotRun])).then(|| {
-        let command = view.record_command("10m");
-        format!(
-            "No GC ran, so how much of the GC heap is garbage is unknown. Record under load, or for longer: {command}"
-        )
-    })
-}
-
-fn malloc_is_old(last: &Ledger) -> Option<String> {
-    const STEP: &str = "Most of malloc's memory is older than the recording, and did not grow. Record while RSS grows, \
-                        or from the start with `-- COMMAND`.";
-    is_large(last, Owner::MallocInUse).then(|| STEP.to_owned())
-}
-
-fn prove_candidates(view: &View<'_>, findings: &[Finding]) -> Option<String> {
-    let proof = view.proof_command();
-    let is_advised = findings.iter().any(|finding| finding.advice.contains(&proof));
-    (view.has_partial_coverage() && !view.is_shim() && !is_advised)
-        .then(|| format!("To prove or clear the candidates, {proof}"))
+/// What is still missing from the first finding.
+fn after(view: &View<'_>, finding: &Finding) -> Option<String> {
+    let is_lost = finding.subject.as_ref().is_some_and(|subject| subject.root == Root::Lost);
+    let is_in_malloc = claimed(std::slice::from_ref(finding), Owner::MallocInUse) > 0;
+    let lacks_proof = finding.culprit.is_none() || (view.has_partial_coverage() && finding.subject.is_none());
+    let may_be_cache = finding.rate.is_some() && finding.observed < CONVINCING && !is_lost;
+    match finding.kind {
+        Kind::NativeLeak | Kind::FinalizerBacklog if finding.rate.is_some() && is_in_malloc && lacks_proof => {
+            Some(if view.is_shim() {
+                format!("Probes see every call, at a higher cost: {}", view.malloc_command("probe", "15s"))
+            } else {
+                format!("To see who allocates it: {}", view.proof_command())
+            })
+        }
+        Kind::NativeLeak if finding.rate.is_none() && finding.culprit.is_none() => Some(format!(
+            "Nothing was lost while this watched. To get the line, record under load: {}",
+            view.record_command("5m")
+        )),
+        Kind::ManagedLeak | Kind::GcNotRun if finding.subject.is_none() && view.record.contents.is_empty() => {
+            Some(format!("To see which objects are alive and what holds them, with no pause: {}", view.heap_command()))
+        }
+        Kind::ManagedLeak
+            if finding.culprit.is_none() && !view.has(Metric::GcAlloc) && view.runtime().find_allocator.is_some() =>
+        {
+            let command = view.runtime().find_allocator?.replace("{pid}", &view.record.process.pid.to_string());
+            Some(format!("To see who allocates them: {command}"))
+        }
+        Kind::NativeLeak | Kind::ManagedLeak if may_be_cache => Some(format!(
+            "If that may be a cache with a bound, see whether it levels off: {}",
+            view.record_command("5m")
+        )),
+        _ => None,
+    }
 }

@@ -3,6 +3,7 @@
 use memsampler_facts::units::size;
 use memsampler_recording::schema::{CgroupState, Ledger};
 
+use super::evidence::Evidence;
 use super::finding::{Confidence, Finding, Kind, MIB};
 use crate::view::View;
 
@@ -12,7 +13,11 @@ const TMPFS_ADVICE: &str = "Delete what the program leaves in /dev/shm, in /tmp 
 const CACHE_ADVICE: &str = "Alert on anonymous memory or RSS, and not on the cgroup's usage. To keep the cache small, \
                             rotate logs, or call posix_fadvise(DONTNEED) on files that are read or written once.";
 
-pub(super) fn find(view: &View<'_>) -> Option<Finding> {
+pub(super) fn find(evidence: &Evidence<'_>, _: &[Finding]) -> Vec<Finding> {
+    Vec::from_iter(charged_files(evidence.view))
+}
+
+fn charged_files(view: &View<'_>) -> Option<Finding> {
     let last = view.ledgers().last()?;
     let group = last.cgroup.as_ref()?;
     let bytes = own_cache(view.ledgers().first()?, last, group)?;

@@ -28,6 +28,10 @@ fn explains(cause: &Finding, symptom: &Finding) -> bool {
         (CodeGrowth | ThreadGrowth, ManagedLeak | GcNotRun) => symptom.bytes <= cause.bytes.saturating_mul(10),
         (FinalizerBacklog, GcNotRun | AllocatorRetention) | (ManagedLeak, GcFragmentation | GcRetention) => true,
         (NativeLeak | AllocatorRetention, MapCount) | (GcFragmentation, GcRetention) => true,
+        // What grows is more pressing than what is merely kept, unless it is tiny beside that.
+        (NativeLeak | ManagedLeak, AllocatorRetention | GcRetention | PageCache) => {
+            cause.rate.is_some() && symptom.bytes <= cause.bytes.saturating_mul(20)
+        }
         _ => false,
     }
 }

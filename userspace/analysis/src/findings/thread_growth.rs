@@ -1,41 +1,114 @@
-//! `thread-growth`: the number of threads keeps growing.
+//! `thread-growth`: the number of threads, or of a runtime's own tasks, keeps growing.
 
 use memsampler_facts::units;
-use memsampler_recording::schema::{Metric, Owner};
+use memsampler_recording::schema::{Metric, Owner, Root};
 
-use super::finding::{Finding, Kind};
-use super::growth::{self, Growth};
-use super::runtime_growth::{cost, first_own, mostly_from};
-use crate::culprit::Attribution;
-use crate::descriptors::OWN_FRAMES;
+use super::by_products::{self, first_own, mostly_from};
+use super::evidence::Evidence;
+use super::finding::{Finding, Kind, MIB, Subject, bytes_of};
+use super::growth::Growth;
+use super::series::{self, Point, signed};
+use crate::advice::Clues;
+use crate::descriptors::{Countable, OWN_FRAMES};
 use crate::groups::{self, Group};
 use crate::view::View;
 
-const FEWEST_THREADS: i64 = 16;
+const THREADS: Countable = Countable { plural: "threads", fewest_new: 16, too_many: 1000 };
+/// Fewer threads are too many as well, if their stacks are a large part of RSS.
+const MANY_THREADS: u64 = 256;
 const ADVICE: &str = "Let each thread end, or run the work on a pool. Clients that own a thread, such as for a queue \
-                      or a file watcher, must be shared or disposed.";
+                      or a file watcher, must be shared or closed.";
+const JOIN_ADVICE: &str = "A thread that has ended keeps its stack until it is joined. Join each thread, or detach it.";
 
-pub(super) fn find(view: &View<'_>) -> Option<Finding> {
-    let counts = growth::series(view, |ledger| Some(ledger.threads.into()));
-    let threads = Growth::steady(&counts).filter(|growth| growth.amount >= FEWEST_THREADS)?;
-    let growth = cost(view, threads, Owner::ThreadStacks);
-    let starters = thread_starters(view);
-    let largest = starters.first().map(Group::stack);
-    // Whoever happens to make a pool add a worker is not the reason why its workers are busy.
-    let is_pool =
-        largest.is_some_and(|stack| Attribution::of(view.tables, stack).passes_through(OWN_FRAMES.thread_pool_methods));
-    let culprit = if is_pool { None } else { first_own(view, starters) };
-    let now = view.ledgers().last()?.threads;
+pub(super) fn find(evidence: &Evidence<'_>, earlier: &[Finding]) -> Vec<Finding> {
+    let view = evidence.view;
+    let threads = series::of_ledgers(view, |ledger| Some(ledger.threads.into()));
+    let of_tasks = || {
+        let (kind, advice) = view.runtime().tasks?;
+        let counts = series::of_gc_heaps(view, |heap| heap.tasks);
+        let finding = growing(evidence, earlier, kind, &counts, None).or_else(|| piled_up(evidence, kind, &counts))?;
+        Some(Finding { advice: advice.to_owned(), subject: main_task(evidence), ..finding })
+    };
+    let of_threads = || {
+        let starters = thread_starters(view);
+        let clues = Clues { stacks: starters.iter().take(1).map(Group::stack).collect(), names: Vec::new() };
+        // Whoever happens to make a pool add a worker is not the reason why its workers are busy.
+        let is_pool = starters
+            .first()
+            .is_some_and(|group| group.attribution(view.tables).involves(OWN_FRAMES.thread_pool_methods));
+        let culprit = if is_pool { None } else { first_own(view, starters) };
+        let finding =
+            growing(evidence, earlier, THREADS, &threads, culprit).or_else(|| piled_up(evidence, THREADS, &threads))?;
+        Some(Finding { advice: view.tip(view.runtime().threads, &clues).unwrap_or(ADVICE).to_owned(), ..finding })
+    };
+    Vec::from_iter(of_tasks().or_else(of_threads).or_else(|| unjoined(evidence, earlier, &threads)))
+}
+
+fn growing(
+    evidence: &Evidence<'_>,
+    earlier: &[Finding],
+    kind: Countable,
+    counts: &[Point],
+    culprit: Option<Group>,
+) -> Option<Finding> {
+    let view = evidence.view;
+    let started = Growth::lasting(counts).filter(|growth| growth.amount >= kind.fewest_new)?;
+    let claims = by_products::claims(evidence, earlier, started, &[Owner::ThreadStacks], culprit.as_ref());
+    let growth = Growth { amount: bytes_of(&claims), ..started };
+    let now = counts.last()?.1;
     let summary = format!(
-        "Threads grew steadily by {} to {}{}. They cost {}.",
-        units::count(threads.amount),
+        "The number of {} grew steadily by {} to {}{}. They cost {}.",
+        kind.plural,
+        units::count(started.amount),
         units::count(now),
         mostly_from(view, culprit.as_ref()),
         growth.describe()
     );
-    let advice = view.tip(|advice| advice.threads, largest.as_slice()).unwrap_or(ADVICE);
-    let evidence = vec![("threads", f64::from(now)), ("new_threads", threads.amount as f64)];
-    Some(Finding { culprit, evidence, ..Finding::growing(Kind::ThreadGrowth, view, growth, summary, advice) })
+    let evidence = vec![("threads", now as f64), ("new_threads", started.amount as f64)];
+    Some(Finding { culprit, evidence, claims, ..Finding::growing(Kind::ThreadGrowth, view, growth, summary, ADVICE) })
+}
+
+/// Far more than a program has use for, whenever they were started.
+fn piled_up(evidence: &Evidence<'_>, kind: Countable, counts: &[Point]) -> Option<Finding> {
+    let view = evidence.view;
+    let count = counts.last()?.1;
+    let stacks = by_products::size_of(view, &[Owner::ThreadStacks]);
+    let rss = signed(view.ledgers().last()?.needed_rss());
+    let is_costly = count >= signed(MANY_THREADS.max(kind.too_many / 4)) && stacks >= (16 * MIB).max(rss / 4);
+    if count < signed(kind.too_many) && !is_costly {
+        return None;
+    }
+    let summary =
+        format!("There are {} {}, and their stacks take {}.", units::count(count), kind.plural, units::size(stacks));
+    Some(Finding {
+        evidence: vec![("threads", count as f64)],
+        claims: vec![(Owner::ThreadStacks, stacks)],
+        ..Finding::new(Kind::ThreadGrowth, view, stacks, summary, ADVICE)
+    })
+}
+
+/// Stacks that pile up while the number of threads does not.
+fn unjoined(evidence: &Evidence<'_>, earlier: &[Finding], threads: &[Point]) -> Option<Finding> {
+    let view = evidence.view;
+    let reserved = series::of_ledgers(view, |ledger| Some(ledger.holding(Owner::ThreadStacks).reserved));
+    let trend = Growth::lasting(&reserved).filter(|_| Growth::lasting(threads).is_none())?;
+    let culprit = first_own(view, thread_starters(view));
+    let claims = by_products::claims(evidence, earlier, trend, &[Owner::ThreadStacks], culprit.as_ref());
+    let growth = Growth { amount: bytes_of(&claims), ..trend };
+    // glibc keeps 40 MB of stacks for later threads.
+    if trend.amount < 64 * MIB || growth.amount < MIB / 2 || view.runtime().tasks.is_some() {
+        return None;
+    }
+    let from = mostly_from(view, culprit.as_ref());
+    let summary = format!("The stacks of threads that have ended pile up{from}. They cost {}.", growth.describe());
+    Some(Finding { culprit, claims, ..Finding::growing(Kind::ThreadGrowth, view, growth, summary, JOIN_ADVICE) })
+}
+
+/// The kind of task that has the most stack. Its type names its function, and the one that started it.
+fn main_task(evidence: &Evidence<'_>) -> Option<Subject> {
+    let rows = evidence.piles.piles.iter().filter(|pile| pile.key.0 == Root::Thread).flat_map(|pile| &pile.rows);
+    let stacks = rows.filter(|(row, _)| row.holder.len() <= 2);
+    stacks.max_by_key(|(row, change)| (*change, row.blocks)).map(|(row, _)| Subject::of(row))
 }
 
 /// The culprits that mapped the stacks of new threads, largest first.
@@ -48,7 +121,6 @@ fn thread_starters(view: &View<'_>) -> Vec<Group> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::findings::finding::MIB;
     use crate::synthetic::*;
 
     fn threads_started_by(stack: &[&str]) -> Synthetic {
@@ -69,6 +141,21 @@ mod tests {
         let stack = ["libc.so.6!pthread_create", "System.Threading.PortableThreadPool.Add()", "Shop.Cart.Pay()"];
         let found = threads_started_by(&stack).expect(Kind::ThreadGrowth, 80 * MIB, None);
         assert!(found.advice.starts_with("The thread pool"));
+    }
+
+    #[test]
+    fn goroutines_count_too_also_at_one_look() {
+        let recording = Synthetic::new("Go 1.22")
+            .gc_heap(|heap, second| heap.tasks = Some(200 * second as u64))
+            .grows(Owner::ThreadStacks, MIB);
+        assert!(recording.expect(Kind::ThreadGrowth, 80 * MIB, None).advice.contains("goroutine"));
+        recording.one_look().expect(Kind::ThreadGrowth, 80 * MIB, None);
+    }
+
+    #[test]
+    fn stacks_that_outlive_their_threads_ask_for_a_join() {
+        let found = Synthetic::new("").grows(Owner::ThreadStacks, MIB).expect(Kind::ThreadGrowth, 80 * MIB, None);
+        assert_eq!(found.advice, JOIN_ADVICE);
     }
 
     #[test]

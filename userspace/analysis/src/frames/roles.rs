@@ -14,6 +14,36 @@ const BUNDLED_FILES: &[&str] = &["libssl", "libcrypto", "libicu", "libz.so"];
 /// The compiler's support libraries allocate only on behalf of their callers.
 const SUPPORT_FILES: &[&str] = &["libstdc++", "libgcc_s"];
 
+/// The standard libraries of C++ and Rust, whose generic code is compiled into the program.
+const STANDARD_NAMESPACES: &[&str] =
+    &["std::", "__gnu_cxx::", "alloc::", "core::", "hashbrown::", "__rust_", "__rdl_", "__rustc::"];
+/// Well-known wrappers of malloc. Others are found by how they are used, which takes more than one caller.
+const WRAPPERS: &[&str] = &[
+    "xmalloc",
+    "xcalloc",
+    "xrealloc",
+    "xstrdup",
+    "zmalloc",
+    "zcalloc",
+    "zrealloc",
+    "ztrymalloc",
+    "ztrycalloc",
+    "ztryrealloc",
+    "CRYPTO_malloc",
+    "CRYPTO_zalloc",
+    "CRYPTO_realloc",
+    "g_malloc",
+    "g_realloc",
+    "PyMem_",
+    "_PyMem_",
+    "PyObject_Malloc",
+    "_PyObject_Malloc",
+    "sqlite3Malloc",
+    "sqlite3MemMalloc",
+    "ngx_alloc",
+    "ngx_calloc",
+];
+
 /// Whose code a frame is, as a reader cares.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -47,6 +77,7 @@ pub(crate) fn is_allocator(tables: &Tables, frame: &Frame) -> bool {
     frame.kind() == FrameKind::Native
         && (frame.name.starts_with("operator new")
             || starts_with(&frame.name, OWN_FRAMES.allocator_functions)
+            || starts_with(&frame.name, WRAPPERS)
             || module_name(tables, frame).is_none_or(is_allocator_file))
 }
 
@@ -54,6 +85,53 @@ pub(crate) fn is_allocator(tables: &Tables, frame: &Frame) -> bool {
 pub(crate) fn is_dispatch(tables: &Tables, frame: &Frame) -> bool {
     let is_nameless_host = || frame.name.is_empty() && module_name(tables, frame).is_some_and(is_host);
     frame.kind() == FrameKind::Native && (starts_with(&frame.name, OWN_FRAMES.dispatch_functions) || is_nameless_host())
+}
+
+/// Whether the frame is an allocator's or a runtime's own, or a note that stands in for a stack.
+pub(crate) fn is_machinery(tables: &Tables, frame: &Frame) -> bool {
+    let is_runtime_file = |file| is_host(file) || starts_with(file, OWN_FRAMES.files);
+    match frame.kind() {
+        FrameKind::Native => {
+            is_allocator(tables, frame)
+                || is_standard(&frame.name)
+                || module_name(tables, frame).is_some_and(is_runtime_file)
+        }
+        FrameKind::Managed => frame.name.is_empty(),
+        _ => true,
+    }
+}
+
+/// Whether a native function belongs to a runtime or a standard library that is linked into the program.
+fn is_standard(name: &str) -> bool {
+    starts_with(name, OWN_FRAMES.linked_functions)
+        || starts_with(qualified_name(name), STANDARD_NAMESPACES)
+        || descriptors::runtimes().any(|(own, _)| (own.is_standard_function)(name))
+}
+
+/// A C++ function's name without its return type, or a Rust method's name from the type that implements it.
+fn qualified_name(name: &str) -> &str {
+    if let Some(implementation) = name.strip_prefix('<') {
+        // A blanket implementation, such as `<T as alloc::string::ToString>`, is its trait's.
+        let (own_type, of_trait) = implementation.split_once(" as ").unwrap_or((implementation, ""));
+        return if own_type.contains("::") { own_type.trim_start_matches('&') } else { of_trait };
+    }
+    let mut depth = 0;
+    let mut start = 0;
+    for (index, character) in name.char_indices() {
+        match character {
+            '<' => depth += 1,
+            '>' => depth -= 1,
+            '(' if depth == 0 => break,
+            ' ' if depth == 0 && !name[..index].ends_with("operator") => start = index + 1,
+            _ => {}
+        }
+    }
+    &name[start..]
+}
+
+/// Whether a managed frame is from a widely used library.
+pub(crate) fn is_from_library(frame: &Frame) -> bool {
+    frame.kind() == FrameKind::Managed && starts_with(&frame.name, OWN_FRAMES.library_namespaces)
 }
 
 /// Whether a native frame is in the files of a runtime that asks for a colour of its own.
@@ -124,7 +202,7 @@ fn is_system_or_runtime_file(path: &str) -> bool {
 }
 
 fn is_own_managed(frame: &Frame) -> bool {
-    if starts_with(&frame.name, OWN_FRAMES.namespaces) {
+    if starts_with(&frame.name, OWN_FRAMES.namespaces) || is_from_library(frame) {
         return false;
     }
     if is_script(frame) { !is_runtime_script(frame) && package(frame).is_none() } else { has_type(&frame.name) }
@@ -133,7 +211,7 @@ fn is_own_managed(frame: &Frame) -> bool {
 fn is_own_native(tables: &Tables, frame: &Frame) -> bool {
     tables.module_of(frame).is_some_and(|module| !is_system_or_runtime_file(&module.path))
         && !is_allocator(tables, frame)
-        && !starts_with(&frame.name, OWN_FRAMES.linked_functions)
+        && !is_standard(&frame.name)
 }
 
 /// Whose code `frame` is.
@@ -148,6 +226,23 @@ pub fn role(tables: &Tables, frame: &Frame) -> Role {
     }
 }
 
+/// Whether a variable or a type lies outside the namespaces of every standard library.
+pub(crate) fn is_own_name(name: &str) -> bool {
+    let namespaces = [STANDARD_NAMESPACES, OWN_FRAMES.namespaces, OWN_FRAMES.library_namespaces, &["(", "["]];
+    !name.is_empty() && !namespaces.iter().any(|prefixes| starts_with(name, prefixes))
+}
+
+/// Whether a type is the user's. Built-in types such as `dict` are in lower case, and descriptions have spaces.
+pub(crate) fn is_own_type(name: &str) -> bool {
+    let base = name.split('<').next().unwrap_or(name);
+    let is_class = base.rsplit(['.', ':']).next().is_some_and(|last| last.starts_with(char::is_uppercase));
+    is_own_name(name)
+        && is_class
+        && !base.contains(' ')
+        && !base.ends_with(']')
+        && !OWN_FRAMES.builtin_types.contains(&name)
+}
+
 /// Whether a type or a static field is from outside the framework.
 pub fn is_own_data(frame: &Frame) -> bool {
     frame.kind() == FrameKind::Data && has_type(&frame.name) && !starts_with(&frame.name, OWN_FRAMES.namespaces)
@@ -156,6 +251,30 @@ pub fn is_own_data(frame: &Frame) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_standard_librarys_code_is_not_the_users_though_it_is_in_the_program() {
+        for name in [
+            "void std::vector<Route, std::allocator<Route> >::_M_realloc_insert<Route>(Route&&)",
+            "std::__cxx11::basic_string<char>::_M_create",
+            "<alloc::vec::Vec<T> as core::clone::Clone>::clone",
+            "<T as alloc::string::ToString>::to_string",
+            "bytes.Repeat",
+            "net/http.(*conn).serve",
+            "main._Cfunc_CString",
+        ] {
+            assert!(is_standard(name), "{name}");
+        }
+        for name in [
+            "std::string shop::label<int>(int)",
+            "<shop::Cart as core::clone::Clone>::clone",
+            "main.keepHeader",
+            "example.com/shop/bytes.Keep",
+            "hash.part.0",
+        ] {
+            assert!(!is_standard(name), "{name}");
+        }
+    }
 
     #[test]
     fn a_script_is_the_users_unless_its_file_is_a_librarys() {

@@ -40,5 +40,5 @@ pub fn run(args: &DiffArgs) -> Result<ExitCode> {
     reporting::write_report(&format.diff_warnings(&diff), output, |style, output| {
         format.write_diff(&diff, style, output)
     })?;
-    Ok(options.leak.status(|limit| diff.verdict(limit)))
+    Ok(options.leak.status(|limit| diff.leak_check(limit)))
 }

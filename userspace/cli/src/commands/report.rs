@@ -32,7 +32,7 @@ pub fn run(args: &ReportArgs) -> Result<ExitCode> {
     let recording = options.load(&args.recording)?;
     let view = View::new(&recording, &query)?;
     write_report(&format.warnings(&view), output, |style, output| format.write(&view, style, output))?;
-    Ok(options.leak.status(|limit| view.verdict(limit)))
+    Ok(options.leak.status(|limit| view.leak_check(limit)))
 }
 
 /// Saves whatever can be opened as a recording.

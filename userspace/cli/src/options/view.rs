@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
-use memsampler_analysis::{Pattern, Query, Suppressions, Verdict, View};
+use memsampler_analysis::{LeakCheck, Pattern, Query, Suppressions, View};
 use memsampler_facts::units::{parse_size, parse_time, size};
 use memsampler_recording::Recording;
 use memsampler_recording::schema::Metric;
@@ -109,16 +109,16 @@ impl LeakArgs {
     /// The status that a finished recording earns.
     pub fn check(&self, recording: &Recording, query: &Query) -> Result<ExitCode> {
         let view = self.fail_on_leak.map(|_| View::new(recording, query)).transpose()?;
-        Ok(view.map_or(ExitCode::SUCCESS, |view| self.status(|limit| view.verdict(limit))))
+        Ok(view.map_or(ExitCode::SUCCESS, |view| self.status(|limit| view.leak_check(limit))))
     }
 
     /// Gives the verdict on stderr if one is asked for, and returns its status.
-    pub fn status(&self, judge: impl FnOnce(u64) -> Verdict) -> ExitCode {
+    pub fn status(&self, judge: impl FnOnce(u64) -> LeakCheck) -> ExitCode {
         let Some(limit) = self.fail_on_leak else { return ExitCode::SUCCESS };
         let (status, outcome, reason) = match judge(limit) {
-            Verdict::Passed(reason) => (0, "no leak", reason),
-            Verdict::Leaked(reason) => (LEAKED, "a leak", reason),
-            Verdict::Unknown(reason) => (CANNOT_TELL, "cannot tell whether there is a leak", reason),
+            LeakCheck::Passed(reason) => (0, "no leak", reason),
+            LeakCheck::Leaked(reason) => (LEAKED, "a leak", reason),
+            LeakCheck::Unknown(reason) => (CANNOT_TELL, "cannot tell whether there is a leak", reason),
         };
         console::say(&format!("{outcome} of more than {}: {reason}", size(limit)));
         ExitCode::from(status)

@@ -68,6 +68,7 @@ pub(super) fn finding(finding: &Finding, source: &mut Source<'_>) -> Value {
         "confidence": finding.confidence.name(),
         "summary": finding.summary,
         "advice": finding.advice,
+        "holder": finding.subject.as_ref().filter(|subject| subject.is_held()).map_or(&[][..], |subject| &subject.holder),
         "stack": stack.map_or(0, |stack| source.stack(stack)),
     })
 }

@@ -1,10 +1,10 @@
 //! The ledger, the GC timeline and the findings.
 
 use memsampler_analysis::context::{GENERATIONS, delta};
-use memsampler_analysis::findings::Finding;
+use memsampler_analysis::findings::{Finding, Unexplained, claimed};
 use memsampler_analysis::{View, frames};
 use memsampler_facts::units;
-use memsampler_recording::schema::{Collection, Holding, Ledger, Owner};
+use memsampler_recording::schema::{Collection, Holding, Ledger, Owner, Root};
 use serde_json::{Map, Value, json};
 
 use super::heaps;
@@ -129,9 +129,19 @@ pub(super) fn collection(gc: &Collection) -> Value {
 pub(super) fn finding(view: &View<'_>, finding: &Finding) -> Value {
     let evidence: Map<String, Value> =
         finding.evidence.iter().map(|&(name, value)| (name.into(), (value as i64).into())).collect();
+    let subject = finding.subject.as_ref();
+    let claims = Owner::ALL.into_iter().map(|owner| (owner, claimed(std::slice::from_ref(finding), owner)));
+    let claims: Map<String, Value> =
+        claims.filter(|&(_, bytes)| bytes > 0).map(|(owner, bytes)| (owner.name().into(), bytes.into())).collect();
     json!({
         "kind": finding.kind.name(),
+        "pid": view.record.process.pid,
         "bytes": finding.bytes,
+        "claims": claims,
+        "culprit": finding.blamed(view.tables),
+        "type": subject.map(|subject| &subject.type_name),
+        "holder": subject.map_or(&[][..], |subject| &subject.holder),
+        "lost": subject.map(|subject| subject.root == Root::Lost),
         "confidence": finding.confidence.name(),
         "observed_seconds": units::seconds(finding.observed),
         "summary": finding.summary,
@@ -141,5 +151,14 @@ pub(super) fn finding(view: &View<'_>, finding: &Finding) -> Value {
         "bytes_per_second": finding.rate.map(|rate| rate as i64),
         "seconds_to_limit": finding.rate.and_then(|rate| view.time_to_limit(rate)).map(units::seconds),
         "evidence": evidence,
+    })
+}
+
+pub(super) fn unexplained(growth: &Unexplained) -> Value {
+    json!({
+        "owner": growth.owner.name(),
+        "bytes": growth.bytes,
+        "candidates": growth.candidates,
+        "command": growth.command,
     })
 }

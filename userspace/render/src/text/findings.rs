@@ -1,7 +1,7 @@
 //! What is wrong, and what to do.
 
 use memsampler_analysis::View;
-use memsampler_analysis::findings::{self, Finding};
+use memsampler_analysis::findings::{Assessment, Finding};
 use memsampler_facts::units;
 
 use super::page::Page;
@@ -10,25 +10,37 @@ use super::stacks;
 /// Further findings get no advice, so that the ledger stays on the first screen.
 pub(super) const IN_FULL: usize = 2;
 
-pub(super) fn findings(page: &mut Page, view: &View<'_>, found: &[Finding]) {
+pub(super) fn findings(page: &mut Page, view: &View<'_>, assessment: &Assessment) {
     page.line("");
-    if found.is_empty() && !view.is_heap_snapshot() {
-        page.line(&page.style.bold(&view.instead_of_findings()));
+    if assessment.findings.is_empty() {
+        page.bold_paragraph(&assessment.headline);
     }
-    for (index, finding) in found.iter().enumerate() {
+    for (index, finding) in assessment.findings.iter().enumerate() {
         let bytes = if finding.bytes > 0 { format!("{}, ", units::size(finding.bytes)) } else { String::new() };
         let title = page.style.bold(&format!("{}. {}", index + 1, finding.kind.name()));
         page.line(&format!("{title}  {bytes}{} confidence", finding.confidence.name()));
         page.paragraph("   ", &finding.summary);
         if index < IN_FULL {
-            if let Some(group) = &finding.culprit {
-                page.list("   at    ", group.place(view.tables).as_slice());
-                stacks::path(page, "  ", view.tables, group);
-            }
-            page.paragraph("   fix   ", &finding.advice);
+            details(page, view, finding);
         }
     }
-    for step in findings::next_steps(view, found) {
-        page.paragraph("Next: ", &step);
+    if let Some(remark) = &assessment.remark {
+        page.paragraph("Also: ", remark);
     }
+    for step in &assessment.next_steps {
+        page.paragraph("Next: ", step);
+    }
+}
+
+fn details(page: &mut Page, view: &View<'_>, finding: &Finding) {
+    if let Some(subject) = finding.subject.as_ref().filter(|subject| subject.is_held()) {
+        let steps = subject.holder.iter().enumerate();
+        page.wrap("   held  ", steps.map(|(index, step)| if index > 0 { format!("> {step}") } else { step.clone() }));
+    }
+    if let Some(group) = &finding.culprit {
+        let place = group.place(view.tables).filter(|_| finding.blamed(view.tables).is_some());
+        page.list("   at    ", place.as_slice());
+        stacks::path(page, "  ", view.tables, group);
+    }
+    page.paragraph("   fix   ", &finding.advice);
 }

@@ -26,6 +26,15 @@ impl Page {
         self.wrap(lead, text.split(' ').map(str::to_owned));
     }
 
+    /// Wraps `text`, with its words up to the first colon in bold.
+    pub(crate) fn bold_paragraph(&mut self, text: &str) {
+        let start = self.text.len();
+        self.paragraph("", text);
+        let end = self.text[start..].find([':', '\n']).map_or(start, |length| start + length);
+        let bold = self.style.bold(&self.text[start..end]);
+        self.text.replace_range(start..end, &bold);
+    }
+
     /// Wraps items with commas between them, if there are any.
     pub(crate) fn list(&mut self, lead: &str, items: &[String]) {
         if let Some((last, others)) = items.split_last() {

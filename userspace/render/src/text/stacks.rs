@@ -36,9 +36,9 @@ pub(super) fn table(
     if by_group(page, view, metric, &rows) {
         return;
     }
-    let groups = groups::by_culprit_for(metric, view.tables, rows);
+    let groups = view.culprits(metric, rows);
     ranking(page, metric, groups.iter().map(|group| (group, group.sum)), limit, "other place", |page, lead, group| {
-        let attribution = Attribution::of(view.tables, group.stack());
+        let attribution = group.attribution(view.tables);
         // An event without a stack is its own culprit.
         let event = attribution.subject().filter(|&event| metric == Metric::Events && event != attribution.culprit());
         let event = event.map(|event| format!("  {}  in ", printable(event))).unwrap_or_default();
@@ -144,7 +144,7 @@ fn elide<'a, T: AsRef<str> + From<&'a str>>(steps: &mut Vec<T>, tail: usize, col
 
 /// Two lines: what the culprit called, and who called it.
 pub(super) fn path(page: &mut Page, indent: &str, tables: &Tables, group: &Group) {
-    let attribution = Attribution::of(tables, group.stack());
+    let attribution = group.attribution(tables);
     let columns = page.style.width.saturating_sub(indent.len() + " calls ".len());
     let mut calls = attribution.calls();
     elide(&mut calls, 1, columns);

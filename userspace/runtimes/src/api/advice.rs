@@ -1,40 +1,47 @@
 //! What to do about each kind of finding, in the words of one runtime.
 
+use memsampler_facts::heaps::GcState;
+
 /// A runtime's advice, and the numbers by which the findings judge it.
 ///
-/// Where the runtime of a recording has no words for a finding, the analysis takes those of the fallback runtime.
+/// Where a list has no tip that applies, or a text is absent, the analysis uses words that suit any program.
 #[derive(Debug, Clone, Copy)]
 pub struct Advice {
-    /// Whether this is the fallback runtime, which also stands in when a recording names none. Exactly one is.
-    pub is_fallback: bool,
-    /// How to free blocks from malloc.
+    /// The usual causes of leaks, which come before the advice on their kind.
+    pub causes: &'static [Tip],
+    /// How to free blocks from malloc that nothing holds.
     pub free: &'static [Tip],
+    /// How to stop keeping objects.
+    pub held: &'static [Tip],
     /// How to stop loading code.
     pub code: &'static [Tip],
     /// How to stop starting threads.
     pub threads: &'static [Tip],
-    /// How to make malloc return its free memory.
+    /// How to call glibc's `malloc_trim`.
     pub trim: Option<&'static str>,
-    /// What to do about anonymous mappings that grow.
-    pub anonymous_mappings: Option<&'static str>,
-    /// What to do about shared memory that grows.
-    pub shared_memory: Option<&'static str>,
+    /// What to do about mappings that grow.
+    pub mappings: Option<&'static str>,
     /// How a program comes to call `free` through a pointer that was bound early, such as `a call by X`.
     pub early_binding: Option<&'static str>,
-    /// What to do about its garbage collector, if memsampler follows the collections.
+    /// How to make its heap give back free memory. It gives `None` if the settings ask the heap to keep it.
+    pub release: fn(&GcState) -> Option<&'static str>,
+    /// What to do about its garbage collector, if memsampler follows each collection.
     pub gc: Option<&'static GcAdvice>,
+    /// What to do about native memory that dead objects own.
+    pub finalizers: Option<FinalizerAdvice>,
     /// What to do about memory that the runtime allocates for its own work. This goes by the stack, and not by the
     /// runtime that the recording names.
     pub own_work: Option<&'static str>,
-    /// The next step when its heap grows and no collections are followed. `{size}` and `{pid}` are filled in. This
-    /// field and those below never fall back.
-    pub heap_growth: Option<&'static str>,
-    /// Whether anonymous mappings that grow are its heap, even if malloc's heap could not be read.
-    pub maps_its_heap: bool,
+    /// How to find the code that allocates a type of object. `{pid}` is filled in.
+    pub find_allocator: Option<&'static str>,
     /// How much it grows after it starts, if that is more than the findings allow for anyway.
     pub warm_up: Option<WarmUp>,
     /// The only part of `runtime-code` that can grow without a bound, if the rest cannot.
     pub unbounded_code: Option<CodePart>,
+    /// What [`GcState::code_units`] counts.
+    pub code_units: Option<Countable>,
+    /// What [`GcState::tasks`] counts, and how to stop starting them.
+    pub tasks: Option<(Countable, &'static str)>,
     /// The format of its own trace files, if memsampler reads them.
     pub trace_format: Option<TraceFormat>,
     /// How to show its settings.
@@ -42,56 +49,70 @@ pub struct Advice {
 }
 
 impl Advice {
-    /// No advice at all, so that everything falls back.
+    /// No advice of its own. A new runtime takes the fields that it does not fill from here.
     pub const NONE: Self = Self {
-        is_fallback: false,
+        causes: &[],
         free: &[],
+        held: &[],
         code: &[],
         threads: &[],
         trim: None,
-        anonymous_mappings: None,
-        shared_memory: None,
+        mappings: None,
         early_binding: None,
+        release: |_| Some("Lower the peak itself, by working in smaller batches."),
         gc: None,
+        finalizers: None,
         own_work: None,
-        heap_growth: None,
-        maps_its_heap: false,
+        find_allocator: None,
         warm_up: None,
         unbounded_code: None,
+        code_units: None,
+        tasks: None,
         trace_format: None,
         settings: SettingStyles { defaults: &[], sizes: &[], phrases: &[] },
     };
-
-    /// Words that suit any runtime. A new runtime takes the fields that it does not fill from here.
-    pub const GENERIC: Self = Self {
-        code: &[Tip {
-            when: Condition::Always,
-            text: "Compile each script, function and regular expression once, and reuse it.",
-        }],
-        trim: Some("Call malloc_trim(0) after a peak."),
-        shared_memory: Some("Unmap these segments, and close them. `--metric reserved` shows who mapped them."),
-        ..Self::NONE
-    };
 }
 
-/// Advice that depends on the culprit's stack. The first of a list that applies is given.
+/// Advice that depends on what a finding is about. The first of a list that applies is given.
 #[derive(Debug, Clone, Copy)]
 pub struct Tip {
-    /// The stacks that it applies to.
+    /// The findings that it applies to.
     pub when: Condition,
     /// What to do.
     pub text: &'static str,
 }
 
-/// A test of the culprit's stack.
+/// A test of a finding's stacks, type and holder.
 #[derive(Debug, Clone, Copy)]
 pub enum Condition {
-    /// It holds even without a culprit.
+    /// It holds for every finding.
     Always,
-    /// The name of the culprit, or of something that it called, begins with one of these.
-    Calls(&'static [&'static str]),
+    /// One of these is part of the name of the culprit, of something that it called, or of a step of the holder.
+    Involves(&'static [&'static str]),
     /// The stack has a managed frame.
     Managed,
+}
+
+/// Things of which a runtime may have too many.
+#[derive(Debug, Clone, Copy)]
+pub struct Countable {
+    /// Their name in the plural.
+    pub plural: &'static str,
+    /// Steady growth by fewer than this may be a warm-up.
+    pub fewest_new: i64,
+    /// Hardly any healthy program has this many.
+    pub too_many: u64,
+}
+
+/// What to do about finalizers, or whatever frees native memory once an object is dead.
+#[derive(Debug, Clone, Copy)]
+pub struct FinalizerAdvice {
+    /// The prefixes of the methods whose native memory a finalizer frees, if the finalizer thread is followed.
+    pub finalized_types: &'static [&'static str],
+    /// For memory that waits for a finalizer.
+    pub backlog: &'static [Tip],
+    /// For a finalizer that does not return.
+    pub blocked: &'static str,
 }
 
 /// The growth of a runtime's first minute.
@@ -132,7 +153,7 @@ pub struct SettingStyles {
     pub phrases: &'static [&'static str],
 }
 
-/// What to do about the findings on a garbage collector and its finalizers.
+/// What to do about the findings on a garbage collector.
 #[derive(Debug, Clone, Copy)]
 pub struct GcAdvice {
     /// The setting that makes the GC collect sooner.
@@ -159,12 +180,4 @@ pub struct GcAdvice {
     pub default_high_load: fn(u64, u32) -> u64,
     /// How to raise that load.
     pub raise_high_load: &'static str,
-    /// The prefixes of the types whose native memory a finalizer frees. It is empty if finalizers are not followed.
-    pub finalized_types: &'static [&'static str],
-    /// The method by which a program frees such memory without waiting for the finalizer.
-    pub release_method: &'static str,
-    /// For memory that waits for a finalizer.
-    pub finalizer_backlog: &'static str,
-    /// For a finalizer that does not return.
-    pub finalizer_blocked: &'static str,
 }

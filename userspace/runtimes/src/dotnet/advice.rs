@@ -1,7 +1,7 @@
 //! What to do about each kind of finding.
 
 use super::own_frames::OWN_FRAMES;
-use crate::api::advice::{Advice, Condition, GcAdvice, SettingStyles, Tip, TraceFormat};
+use crate::api::advice::{Advice, Condition, Countable, FinalizerAdvice, GcAdvice, SettingStyles, Tip, TraceFormat};
 
 /// Framework types that keep their native memory in a SafeHandle, which has a finalizer.
 const HANDLE_OWNERS: &[&str] = &[
@@ -19,21 +19,31 @@ const HANDLE_OWNERS: &[&str] = &[
     "SkiaSharp.",
 ];
 
-const UNMAP: &str = "This memory does not come from malloc. Unmap it, or dispose the MemoryMappedFile and its views; \
-                     `--metric reserved` shows who mapped it.";
-
 pub(super) const ADVICE: Advice = Advice {
-    is_fallback: true,
+    causes: &[
+        Tip {
+            when: Condition::Involves(&["SslStreamCertificateContext", "SafeSslContextHandle", "SslCtxCreate"]),
+            text: "Each handler and certificate context has a TLS context of its own. Share one HttpClient or \
+                   SocketsHttpHandler, and one SslStreamCertificateContext, and dispose each SslStream.",
+        },
+        Tip {
+            when: Condition::Involves(&["X509Cert", "X509Chain", "SafeX509"]),
+            text: "Load each certificate once and reuse it, or dispose each X509Certificate2 and X509Chain with \
+                   `using`, and keep no reference to it.",
+        },
+        Tip {
+            when: Condition::Involves(&["System.IO.Compression."]),
+            text: "Dispose each GZipStream, DeflateStream, BrotliStream and ZipArchive with `using`, and keep no \
+                   reference to it. The GC does not see their native buffers.",
+        },
+    ],
     free: &[
         Tip {
-            when: Condition::Calls(&[
-                "System.Runtime.InteropServices.Marshal.",
-                "System.Runtime.InteropServices.NativeMemory.",
-            ]),
+            when: Condition::Involves(&["InteropServices.Marshal.", "InteropServices.NativeMemory."]),
             text: "Pair each allocation with its FreeHGlobal or NativeMemory.Free, in a finally block or a SafeHandle.",
         },
         Tip {
-            when: Condition::Calls(HANDLE_OWNERS),
+            when: Condition::Involves(HANDLE_OWNERS),
             text: "Dispose the object that this method creates, with `using`. Something still refers to it, so no \
                    finalizer frees it.",
         },
@@ -43,28 +53,76 @@ pub(super) const ADVICE: Advice = Advice {
                    block or a SafeHandle.",
         },
     ],
+    held: &[
+        Tip {
+            when: Condition::Involves(&["TimerQueue"]),
+            text: "A running Timer keeps all that its callback refers to. Dispose each Timer, and each \
+                   CancellationTokenSource that has a timeout.",
+        },
+        Tip {
+            when: Condition::Involves(&["CancellationTokenSource"]),
+            text: "A long-lived token keeps each of its callbacks. Dispose each CancellationTokenRegistration and each \
+                   linked CancellationTokenSource.",
+        },
+        Tip {
+            when: Condition::Involves(&["ServiceProviderEngineScope"]),
+            text: "The root service provider keeps each disposable transient service until it ends. Resolve those \
+                   from a scope, and dispose the scope.",
+        },
+        Tip {
+            when: Condition::Involves(&["Caching.Memory."]),
+            text: "Give the MemoryCache a SizeLimit and each entry a Size, or give the entries an expiration.",
+        },
+        Tip {
+            when: Condition::Involves(&["EventHandler"]),
+            text: "An event keeps each of its subscribers. Unsubscribe with -= when the subscriber is done.",
+        },
+        Tip {
+            when: Condition::Involves(&["Channels."]),
+            text: "The channel is filled faster than it is read. Use Channel.CreateBounded.",
+        },
+    ],
     code: &[
         Tip {
-            when: Condition::Calls(&["System.Xml.Serialization."]),
+            when: Condition::Involves(&["System.Xml.Serialization."]),
             text: "An XmlSerializer with overrides, a root or extra types emits an assembly that is never unloaded. \
                    Create it once, and keep it in a static field.",
         },
         Tip {
+            when: Condition::Involves(&["Reflection.Assembly.Load", "AssemblyLoadContext."]),
+            text: "Each load from bytes or from a stream adds an assembly that stays. Load it once, or into a \
+                   collectible AssemblyLoadContext that you Unload and keep no reference to.",
+        },
+        Tip {
             when: Condition::Always,
-            text: "Create each XmlSerializer, compiled Regex, compiled expression and DynamicMethod once, and reuse \
-                   it. Load short-lived assemblies into a collectible AssemblyLoadContext.",
+            text: "Load each assembly once, or into a collectible AssemblyLoadContext that you Unload. Create each \
+                   XmlSerializer, compiled Regex, compiled expression and DynamicMethod once, and reuse it.",
         },
     ],
     threads: &[Tip {
-        when: Condition::Calls(OWN_FRAMES.thread_pool_methods),
+        when: Condition::Involves(OWN_FRAMES.thread_pool_methods),
         text: "The thread pool adds threads because its workers are blocked. Replace .Result, .Wait() and Thread.Sleep \
                with await.",
     }],
     trim: Some("Call malloc_trim(0) after a peak, by P/Invoke from .NET."),
-    anonymous_mappings: Some(UNMAP),
-    shared_memory: Some(UNMAP),
+    mappings: Some(
+        "This memory does not come from malloc. Unmap it, or dispose the MemoryMappedFile and its views; `--metric \
+         reserved` shows who mapped it.",
+    ),
     early_binding: Some("a DllImport of libc"),
     gc: Some(&GC),
+    finalizers: Some(FinalizerAdvice {
+        finalized_types: HANDLE_OWNERS,
+        backlog: &[Tip {
+            when: Condition::Always,
+            text: "Dispose each of these objects, with `using`. The GC does not see native memory, so it is in no \
+                   hurry to run the finalizer.",
+        }],
+        blocked: "A finalizer must never lock, wait or do I/O. Move that work to Dispose, and dispose the object. Until \
+                  the thread goes on, only a restart frees the memory.",
+    }),
+    find_allocator: Some("sudo memsampler --pid {pid} --gc-alloc --metric gc-alloc --group-by type --duration 30s"),
+    code_units: Some(Countable { plural: "assemblies", fewest_new: 50, too_many: 1000 }),
     trace_format: Some(TraceFormat { name: "nettrace", gc_command: "dotnet-trace collect --profile gc-verbose" }),
     settings: SettingStyles {
         defaults: &[("retain VM", "off"), ("concurrent GC", "on")],
@@ -91,12 +149,6 @@ const GC: GcAdvice = GcAdvice {
     default_high_load,
     raise_high_load: "If this load is intended, raise System.GC.HighMemoryPercent in runtimeconfig.json, or \
                       DOTNET_GCHighMemPercent, which is hexadecimal: 0x61 is 97%.",
-    finalized_types: HANDLE_OWNERS,
-    release_method: "Dispose",
-    finalizer_backlog: "Dispose the object that this method creates, with `using`. The GC does not see native memory, \
-                        so it is in no hurry to run the finalizer.",
-    finalizer_blocked: "A finalizer must never lock, wait or do I/O. Move that work to Dispose, and dispose the \
-                        object. Until the thread goes on, only a restart frees the memory.",
 };
 
 /// The memory load, in percent, that the GC considers high by default. With 80 GB or more, it rises with the number of

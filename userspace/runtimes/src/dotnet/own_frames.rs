@@ -4,6 +4,15 @@ use memsampler_facts::own_frames::OwnFrames;
 
 pub(super) const OWN_FRAMES: OwnFrames = OwnFrames {
     namespaces: &["System.", "Microsoft.", "Internal.", "Interop.", "Interop+"],
+    library_namespaces: &[
+        "Newtonsoft.",
+        "Grpc.",
+        "Npgsql.",
+        "StackExchange.",
+        "SkiaSharp.",
+        "SixLabors.",
+        "SQLitePCL.",
+    ],
     files: &["libcoreclr", "libclr", "libhostfxr", "libhostpolicy", "libSystem."],
     hosts: &["dotnet"],
     has_runtime_colour: true,

@@ -4,6 +4,27 @@ use memsampler_facts::own_frames::OwnFrames;
 
 pub(super) const OWN_FRAMES: OwnFrames = OwnFrames {
     namespaces: &["java.", "javax.", "jdk.", "sun.", "com.sun."],
+    library_namespaces: &[
+        "io.netty.",
+        "io.grpc.",
+        "io.vertx.",
+        "reactor.",
+        "kotlin.",
+        "kotlinx.",
+        "scala.",
+        "jakarta.",
+        "okhttp3.",
+        "okio.",
+        "org.apache.",
+        "org.eclipse.",
+        "org.hibernate.",
+        "org.rocksdb.",
+        "org.springframework.",
+        "com.fasterxml.",
+        "com.google.common.",
+        "com.google.protobuf.",
+    ],
+    pool_methods: &["io.netty.buffer.PoolArena", "io.netty.buffer.AdaptivePoolingAllocator"],
     files: &[
         "libjvm.so",
         "libjava.so",

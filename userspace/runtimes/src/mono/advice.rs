@@ -1,6 +1,12 @@
 //! What to do about each kind of finding.
 
-use crate::api::advice::Advice;
+use crate::api::advice::{Advice, Condition, Tip};
 
-/// The words of the fallback runtime suit Mono, which runs the same languages.
-pub(super) const ADVICE: Advice = Advice::NONE;
+pub(super) const ADVICE: Advice = Advice {
+    free: &[Tip {
+        when: Condition::Managed,
+        text: "Pair each native allocation with its free, in a finally block or a SafeHandle, and dispose the objects \
+               that own native memory.",
+    }],
+    ..Advice::NONE
+};

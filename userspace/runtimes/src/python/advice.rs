@@ -3,14 +3,38 @@
 use crate::api::advice::{Advice, Condition, Tip};
 
 pub(super) const ADVICE: Advice = Advice {
+    causes: &[Tip {
+        when: Condition::Involves(&["SSLContext", "SSL_CTX_", "X509_STORE_load", "X509_load_cert"]),
+        text: "Each SSLContext loads its own copy of the certificates. Create one context, or one Session or Client, \
+               and share it.",
+    }],
     free: &[Tip {
         when: Condition::Always,
-        text: "Something still refers to the objects that this function creates: bound the list, dict or cache that \
-               holds them, or close them in a `with` block. What comes from ctypes or a C extension needs its own free.",
+        text: "Python does not free what ctypes, cffi or a C extension mallocs. Call the library's own release function \
+               on every path, in a finally block, or report the leak to the extension's authors.",
     }],
-    anonymous_mappings: Some(
-        "Python maps arenas for objects of up to 512 bytes, so these are probably small objects that something still \
-         refers to; tracemalloc shows which lines made them.",
-    ),
-    ..Advice::GENERIC
+    held: &[
+        Tip {
+            when: Condition::Involves(&["_lru_cache_wrapper"]),
+            text: "functools.cache and lru_cache keep their arguments, and on a method that includes self. Give the \
+                   cache a maxsize, or use functools.cached_property.",
+        },
+        Tip {
+            when: Condition::Involves(&["logging."]),
+            text: "Loggers and their handlers live for ever. Get each logger by a fixed name, and add its handlers once.",
+        },
+        Tip {
+            when: Condition::Involves(&["traceback"]),
+            text: "An exception keeps its traceback, and so every local variable of its frames. Keep its text instead.",
+        },
+    ],
+    code: &[Tip { when: Condition::Always, text: "Compile or import each module and function once, and reuse it." }],
+    trim: Some("Call ctypes.CDLL(None).malloc_trim(0) after a peak."),
+    release: |_| {
+        Some(
+            "Python gives an arena back only when all of its objects are dead, and a few survivors of the peak lie in \
+             each. Process the data in smaller pieces, or in a child process that then exits.",
+        )
+    },
+    ..Advice::NONE
 };

@@ -1,14 +1,12 @@
 //! The findings and the warnings.
 
+use memsampler_analysis::findings::Verdict;
 use memsampler_analysis::summary::{Diagnosis, Summary};
 use memsampler_facts::units;
 use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
 
 use super::text::{Layout, Lines};
-
-/// For this many seconds, a lack of findings says little about the process.
-const EARLY: f64 = 15.0;
 
 fn title(index: usize, finding: &Diagnosis) -> Vec<Span<'static>> {
     let bytes = if finding.bytes > 0 { format!("{}, ", units::size(finding.bytes)) } else { String::new() };
@@ -17,19 +15,20 @@ fn title(index: usize, finding: &Diagnosis) -> Vec<Span<'static>> {
     vec![kind, format!("  {bytes}{} confidence", finding.confidence).into()]
 }
 
-fn no_findings(summary: &Summary) -> Lines {
-    vec![if units::seconds(summary.length) < EARLY {
-        vec![" No findings yet.".bold(), " A trend needs some seconds to show.".dim()].into()
-    } else {
-        " No findings.".bold().green().into()
-    }]
+fn no_findings(summary: &Summary, layout: Layout, height: usize) -> Lines {
+    let style = match summary.verdict {
+        Verdict::Healthy => Style::new().green(),
+        Verdict::Unexplained => Style::new().yellow(),
+        _ => Style::new(),
+    };
+    layout.paragraph(" ".into(), &summary.headline, style.bold(), height.max(1))
 }
 
 /// Returns at most `height` lines. Each finding gets its title, and the first ones get their text as far as it fits.
 pub(super) fn in_brief(summary: &Summary, layout: Layout, height: usize) -> Lines {
     let found = &summary.findings;
     if found.is_empty() {
-        return no_findings(summary);
+        return no_findings(summary, layout, height);
     }
     let titles = found.len().min(height.saturating_sub(1).max(1));
     let mut lines = Lines::new();
@@ -60,7 +59,7 @@ pub(super) fn in_full(summary: &Summary, layout: Layout) -> Lines {
         lines.push(Line::default());
     }
     if summary.findings.is_empty() {
-        lines.extend(no_findings(summary));
+        lines.extend(no_findings(summary, layout, usize::MAX));
     }
     lines
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use memsampler_analysis::{Query, Verdict, View};
+use memsampler_analysis::{LeakCheck, Query, View};
 use memsampler_facts::units::{plural, size};
 use memsampler_recording::{Chunk, Recording, Writer};
 use memsampler_session::{FleetSink, MemberId, Unseen};
@@ -13,7 +13,7 @@ use super::recorder::MAX_IN_MEMORY;
 /// A process with its verdict.
 pub(super) struct CheckedProcess {
     pub(super) recording: Recording,
-    pub(super) verdict: Verdict,
+    pub(super) verdict: LeakCheck,
     /// Whether it is a descendant, as opposed to the command itself.
     pub(super) is_descendant: bool,
 }
@@ -29,11 +29,11 @@ pub(super) struct LeakChecker {
     failure: Option<String>,
 }
 
-fn severity(verdict: &Verdict) -> u8 {
+fn severity(verdict: &LeakCheck) -> u8 {
     match verdict {
-        Verdict::Passed(_) => 0,
-        Verdict::Unknown(_) => 1,
-        Verdict::Leaked(_) => 2,
+        LeakCheck::Passed(_) => 0,
+        LeakCheck::Unknown(_) => 1,
+        LeakCheck::Leaked(_) => 2,
     }
 }
 
@@ -51,7 +51,7 @@ impl LeakChecker {
             record.quality.forks = 0;
             record.quality.children = 0;
         }
-        let verdict = View::new(&recording, &self.query)?.verdict(self.limit);
+        let verdict = View::new(&recording, &self.query)?.leak_check(self.limit);
         Ok(CheckedProcess { recording, verdict, is_descendant: true })
     }
 
@@ -83,8 +83,8 @@ impl LeakChecker {
             return Ok(CheckedProcess { verdict, ..worst });
         }
         let verdict = match command.verdict.unless_missed(self.coverage_gap(unseen)) {
-            Verdict::Passed(reason) if self.count > 0 => {
-                Verdict::Passed(format!("{reason}; the command's {} passed too", plural(self.count, "descendant")))
+            LeakCheck::Passed(reason) if self.count > 0 => {
+                LeakCheck::Passed(format!("{reason}; the command's {} passed too", plural(self.count, "descendant")))
             }
             verdict => verdict,
         };

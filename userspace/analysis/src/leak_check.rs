@@ -5,7 +5,7 @@ use memsampler_recording::notes;
 use memsampler_recording::schema::Metric;
 
 use crate::diff::{Change, Diff, noise};
-use crate::findings::{self, Confidence};
+use crate::findings::{self, Confidence, Finding};
 use crate::metrics::{self, metric_name};
 use crate::rows::Sum;
 use crate::view::View;
@@ -16,7 +16,7 @@ const SAMPLES_TO_BE_SURE: f64 = 3.0;
 
 /// Whether more than a limit has leaked, with the reason in words.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Verdict {
+pub enum LeakCheck {
     /// No more than the limit has leaked.
     Passed(String),
     /// More than the limit has leaked.
@@ -25,7 +25,7 @@ pub enum Verdict {
     Unknown(String),
 }
 
-impl Verdict {
+impl LeakCheck {
     /// The same verdict, with its reason in other words.
     pub fn reworded(self, reword: impl FnOnce(String) -> String) -> Self {
         match self {
@@ -35,7 +35,7 @@ impl Verdict {
         }
     }
 
-    /// Turns a pass into [`Verdict::Unknown`] if there is a `reason` to think that a leak could have been missed.
+    /// Turns a pass into [`LeakCheck::Unknown`] if there is a `reason` to think that a leak could have been missed.
     pub fn unless_missed(self, reason: Option<String>) -> Self {
         match (self, reason) {
             (Self::Passed(_), Some(reason)) => Self::Unknown(reason),
@@ -60,17 +60,39 @@ impl Verdict {
 }
 
 impl View<'_> {
-    /// Judges the blocks that were not freed, and the findings of growth.
-    pub fn verdict(&self, limit: u64) -> Verdict {
-        let mut found = findings::findings(self).into_iter().filter(|finding| finding.confidence > Confidence::Low);
-        if let Some(leak) = found.find(|finding| finding.kind.is_leak() && finding.bytes.max(0) as u64 > limit) {
-            let by = leak.culprit.map(|group| format!(" in {}", group.culprit(self.tables)));
-            let kind = leak.kind.name();
-            let size = units::size(leak.bytes);
-            return Verdict::Leaked(format!("{kind} of {size}{}", by.unwrap_or_default()));
+    /// Judges the findings of every kind of leak, and then the blocks that were not freed.
+    pub fn leak_check(&self, limit: u64) -> LeakCheck {
+        let assessment = findings::assess(self);
+        let leaks = || assessment.findings.iter().filter(|finding| finding.kind.is_leak());
+        let proven: Vec<&Finding> = leaks().filter(|finding| finding.confidence > Confidence::Low).collect();
+        if let Some(words) = self.describe_if_over(&proven, limit) {
+            return LeakCheck::Leaked(words);
         }
+        let hint = self
+            .describe_if_over(&leaks().collect::<Vec<_>>(), limit)
+            .map(|words| format!("{words}, but with low confidence"));
+        let unexplained = assessment.unexplained.as_ref().filter(|rest| rest.bytes.max(0) as u64 > limit);
+        let unexplained = unexplained
+            .map(|rest| format!("{} grew by {}, and no rule explains it", rest.owner.name(), units::size(rest.bytes)));
+        self.check_samples(limit).unless_missed(hint.or(unexplained))
+    }
+
+    /// Names the first of `leaks`, if together they are over the limit.
+    fn describe_if_over(&self, leaks: &[&Finding], limit: u64) -> Option<String> {
+        let total = leaks.iter().map(|leak| leak.bytes.max(0) as u64).fold(0, u64::saturating_add);
+        let first = leaks.first().filter(|_| total > limit)?;
+        let by = first.blamed(self.tables).map(|name| format!(" in {name}")).unwrap_or_default();
+        let others = if first.bytes.max(0) as u64 > limit {
+            String::new()
+        } else {
+            format!(", and {} with the other leaks", units::size(total))
+        };
+        Some(format!("{} of {}{by}{others}", first.kind.name(), units::size(first.bytes)))
+    }
+
+    fn check_samples(&self, limit: u64) -> LeakCheck {
         if let Some(reason) = self.inconclusive_reason(Metric::MallocLive).or_else(|| self.unknown_key_note()) {
-            return Verdict::Unknown(reason);
+            return LeakCheck::Unknown(reason);
         }
         // A runtime never frees what it needs to run. Where that keeps growing, there is a finding.
         let mut rows = self.rows(Metric::MallocLive);
@@ -80,7 +102,8 @@ impl View<'_> {
         let most = groups.first().map(|group| format!(", the most by {}", group.culprit(self.tables)));
         let words =
             format!("{} was not freed{}", metrics::amount(Metric::MallocLive, unfreed), most.unwrap_or_default());
-        Verdict::of(unfreed, noise::weight(self, Metric::MallocLive), limit, words).unless_missed(self.children_note())
+        LeakCheck::of(unfreed, noise::weight(self, Metric::MallocLive), limit, words)
+            .unless_missed(self.children_note())
     }
 
     /// Why `metric` may miss a leak, or show a false one.
@@ -108,9 +131,7 @@ impl View<'_> {
             let percent = (100.0 * coverage.share()).floor();
             Some(format!("malloc was watched for only {percent:.0}% of the time; {REMEDY}"))
         } else if !metrics::is_cumulative(metric) && coverage.has_earlier_gaps {
-            Some(
-                "malloc was watched with gaps before the recording began; --from 0s leaves the older blocks out".into(),
-            )
+            Some("some frees went unseen before the recording began; --from 0s leaves the older blocks out".into())
         } else if self.frees_bypass_shim() {
             Some("some frees bypass the shim; record with --malloc probe".into())
         } else if self.recording.header.min_size > 0 {
@@ -123,7 +144,7 @@ impl View<'_> {
 
 impl Diff<'_> {
     /// Judges the growth of the metric, in the places where it is real.
-    pub fn verdict(&self, limit: u64) -> Verdict {
+    pub fn leak_check(&self, limit: u64) -> LeakCheck {
         let metric = self.metric();
         let inconclusive_reason = |metric| {
             self.sides()
@@ -133,7 +154,7 @@ impl Diff<'_> {
         // A label that only AFTER has hides no growth.
         let selects_nothing = || self.after.unknown_key_note().map(|note| format!("in AFTER, {note}"));
         if let Some(reason) = inconclusive_reason(metric).or_else(selects_nothing) {
-            return Verdict::Unknown(reason);
+            return LeakCheck::Unknown(reason);
         }
         let comparison = self.compare(metric);
         let is_diagnostics =
@@ -149,14 +170,14 @@ impl Diff<'_> {
         let weight = if is_exact && !metrics::is_malloc(metric) { 0.0 } else { noise::weight(&self.after, metric) };
         let judge = |growth: Sum| {
             let amount = metrics::amount(metric, Sum { value: growth.value.max(0), ..growth });
-            Verdict::of(growth, weight, limit, format!("{} grew by {amount}", metric_name(metric)))
+            LeakCheck::of(growth, weight, limit, format!("{} grew by {amount}", metric_name(metric)))
         };
         // Without malloc the diff falls back on another metric. A pass by that metric counts only if the user chose it.
         let is_fallback = self.after.query.metric.is_none() && metric != Metric::GcLive;
         match (judge(in_places), judge(in_all), inconclusive_reason(Metric::MallocLive).filter(|_| is_fallback)) {
-            (leaked @ Verdict::Leaked(_), ..) | (_, leaked @ Verdict::Leaked(_), _) => leaked,
-            (.., Some(reason)) => Verdict::Unknown(format!("{reason}, or choose another --metric")),
-            (_, unknown @ Verdict::Unknown(_), _) => unknown,
+            (leaked @ LeakCheck::Leaked(_), ..) | (_, leaked @ LeakCheck::Leaked(_), _) => leaked,
+            (.., Some(reason)) => LeakCheck::Unknown(format!("{reason}, or choose another --metric")),
+            (_, unknown @ LeakCheck::Unknown(_), _) => unknown,
             (verdict, ..) => verdict.unless_missed(self.after.children_note().map(|note| format!("in AFTER, {note}"))),
         }
     }

@@ -1,0 +1,77 @@
+//! What the rules for held memory share, whether that is a runtime's objects or native blocks.
+
+use memsampler_facts::units;
+use memsampler_recording::schema::Root;
+
+use super::evidence::Evidence;
+use super::finding::{Finding, Kind, MIB, Subject, has_any, outlook};
+use super::growth::Growth;
+use super::piles::Pile;
+use crate::frames;
+
+pub(super) const ADVICE: &str = "Remove each entry from the holder when it is done with, or give the holder a bound.";
+
+/// Whether the user's own code is on the way to the pile.
+fn is_users(pile: &Pile<'_>) -> bool {
+    let is_own_variable = pile.key.0 == Root::Global && frames::is_own_name(pile.key.1);
+    is_own_variable || pile.subject().is_some_and(|subject| subject.holder.iter().any(|step| frames::is_own_type(step)))
+}
+
+/// The least growth of a pile that is a leak. A runtime and its framework fill some caches as they warm up.
+pub(super) fn smallest_leak(evidence: &Evidence<'_>, pile: &Pile<'_>) -> i64 {
+    match pile.key.0 {
+        _ if is_users(pile) => MIB,
+        Root::Runtime | Root::Unknown => evidence.smallest_anonymous_leak(),
+        _ => 4 * MIB,
+    }
+}
+
+/// Whether one of `found` is about this pile, or is the reason why it grows.
+pub(super) fn is_explained(pile: &Pile<'_>, found: &[Finding]) -> bool {
+    let is_about = |finding: &Finding| {
+        let subject = finding.subject.as_ref();
+        subject.is_some_and(|subject| pile.rows.iter().any(|(row, _)| Subject::of(row) == *subject))
+    };
+    let is_symptom = match pile.key.0 {
+        Root::Thread => has_any(found, &[Kind::ThreadGrowth]),
+        _ => has_any(found, &[Kind::ThreadGrowth, Kind::CodeGrowth]) && !is_users(pile),
+    };
+    is_symptom || found.iter().any(is_about)
+}
+
+/// The growth of a pile from look to look, if it goes on and is new memory.
+pub(super) fn growth(evidence: &Evidence<'_>, pile: &Pile<'_>) -> Option<Growth> {
+    let growth = Growth::of_looks(&pile.sizes)?;
+    let new = evidence.piles.new_bytes(pile);
+    (new >= growth.amount / 2).then(|| growth.at_most(new))
+}
+
+/// Reports a pile that grows.
+pub(super) fn report(evidence: &Evidence<'_>, kind: Kind, pile: &Pile<'_>, growth: Growth) -> Finding {
+    let view = evidence.view;
+    let subject = pile.subject();
+    // A few samples among many other blocks say nothing.
+    let culprits = pile.culprits(view);
+    let sampled: i64 = culprits.iter().map(|group| group.sum.value).fold(0, i64::saturating_add);
+    let is_main =
+        |bytes: i64| bytes >= sampled / 3 && bytes as f64 >= growth.amount as f64 * view.coverage.share() / 5.0;
+    let culprit = culprits.into_iter().next().filter(|group| is_main(group.sum.value));
+    let mut finding = Finding {
+        culprit,
+        subject,
+        claims: pile.claims(growth.amount),
+        evidence: vec![("held_bytes", pile.bytes() as f64), ("looks", pile.sizes.len() as f64)],
+        ..Finding::growing(kind, view, growth, String::new(), ADVICE)
+    };
+    let what = match &finding.subject {
+        Some(subject) if subject.is_held() => {
+            format!("{} holds more and more of {}", subject.root_name(), subject.type_name)
+        }
+        Some(subject) => format!("There is more and more of {}", subject.type_name),
+        None => "More and more is held".to_owned(),
+    };
+    let from = finding.blamed(view.tables).map(|name| format!(", from {name}")).unwrap_or_default();
+    let total = units::size(pile.bytes());
+    finding.summary = format!("{what}{from}: {}, to {total}.{}", growth.describe(), outlook(view, growth, true));
+    finding.with_tip(view, view.runtime().held)
+}

@@ -1,0 +1,126 @@
+//! Leaks that the looks at the heap show, though the samples were off, came in bursts, or began too late.
+
+use memsampler_facts::units;
+use memsampler_recording::schema::{Owner, Root};
+
+use super::sampled::{LOST_ADVICE, SMALLEST};
+use crate::findings::evidence::Evidence;
+use crate::findings::finding::{Confidence, Finding, Kind, MIB, claimed, has_any, outlook};
+use crate::findings::growth::Growth;
+use crate::findings::held;
+use crate::findings::piles::Pile;
+
+/// Many programs lose a little once, as they start.
+const SMALLEST_AT_ONE_LOOK: i64 = 4 * MIB;
+
+pub(crate) fn find(evidence: &Evidence<'_>, earlier: &[Finding]) -> Vec<Finding> {
+    let mut found = Vec::from_iter(lost(evidence, earlier));
+    for pile in evidence.piles.held().filter(|pile| !pile.is_managed() && !held::is_explained(pile, earlier)) {
+        let taken = claimed(&found, Owner::MallocInUse);
+        let growth = held_growth(evidence, pile, |since| Some(evidence.unclaimed_in_malloc(since, earlier)? - taken));
+        found.extend(growth.map(|growth| held::report(evidence, Kind::NativeLeak, pile, growth)));
+    }
+    found
+}
+
+fn held_growth(evidence: &Evidence<'_>, pile: &Pile<'_>, unclaimed: impl Fn(u64) -> Option<i64>) -> Option<Growth> {
+    if pile.change() < held::smallest_leak(evidence, pile).max(evidence.hidden_in_malloc().saturating_mul(2)) {
+        return None;
+    }
+    // The looks are too far apart to rule out batches, so the allocator's count must show lasting growth too.
+    let total = evidence.malloc_growth()?;
+    let is_most = evidence.piles.new_bytes(pile) >= total.amount / 2 && pile.sizes.len() < 4;
+    let growth = held::growth(evidence, pile).or(is_most.then(|| total.at_most(pile.change())))?;
+    let limit = unclaimed(growth.since)?;
+    let is_enough = limit >= growth.amount / 2 && growth.amount >= held::smallest_leak(evidence, pile);
+    is_enough.then(|| growth.at_most(limit))
+}
+
+fn lost(evidence: &Evidence<'_>, earlier: &[Finding]) -> Option<Finding> {
+    let view = evidence.view;
+    let pile = evidence.piles.with_root(Root::Lost)?;
+    let is_about_lost = |finding: &&Finding| finding.subject.as_ref().is_some_and(|subject| subject.root == Root::Lost);
+    // A runtime reaches some of what it allocates for code and threads only by offsets.
+    if earlier.iter().any(|finding| is_about_lost(&finding)) || has_any(earlier, &[Kind::CodeGrowth]) {
+        return None;
+    }
+    let total = units::size(pile.bytes());
+    let subject = pile.subject()?;
+    let culprit = pile.culprits(view).into_iter().next();
+    let is_sampled_work = culprit.as_ref().is_some_and(|group| evidence.is_runtime_work(group));
+    let smallest = if is_sampled_work { evidence.smallest_anonymous_leak() } else { 2 * SMALLEST };
+    let mut finding = match growth_of_lost(pile).filter(|growth| growth.amount >= smallest) {
+        Some(growth) => {
+            let mut finding =
+                Finding { culprit, ..Finding::growing(Kind::NativeLeak, view, growth, String::new(), LOST_ADVICE) };
+            let who = finding.blamed(view.tables).unwrap_or("The process");
+            let outlook = outlook(view, growth, false);
+            let size = growth.describe();
+            finding.summary =
+                format!("{who} has lost {size}: nothing points to those blocks. In all, {total} is lost.{outlook}");
+            finding
+        }
+        None => {
+            let rss = view.ledgers().last().map_or(0, |ledger| ledger.needed_rss() / 50);
+            (pile.bytes() >= SMALLEST_AT_ONE_LOOK.max(rss as i64)).then_some(())?;
+            let summary =
+                format!("{total} is lost: nothing points to those blocks. The most is {}.", subject.type_name);
+            let culprit = culprit.filter(|group| group.sum.value >= pile.bytes() / 4);
+            Finding { culprit, ..Finding::new(Kind::NativeLeak, view, pile.bytes(), summary, LOST_ADVICE) }
+        }
+    };
+    finding.confidence = Confidence::High;
+    finding.subject = Some(subject);
+    finding.claims = vec![(Owner::MallocInUse, finding.bytes.min(pile.change()).max(0))];
+    finding.evidence = vec![("lost_bytes", pile.bytes() as f64)];
+    Some(finding.with_tip(view, view.runtime().free))
+}
+
+/// Lost blocks never come back, so it is enough that more were lost in the second half of the time.
+fn growth_of_lost(pile: &Pile<'_>) -> Option<Growth> {
+    let whole = Growth::overall(&pile.sizes)?;
+    let later = crate::findings::series::change_since(&pile.sizes, whole.since + whole.observed / 2);
+    Growth::of_looks(&pile.sizes).or((later >= whole.amount / 5).then_some(whole))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::findings::Verdict;
+    use crate::synthetic::*;
+
+    const STACK: [&str; 2] = ["libc.so.6!malloc", "shop!drop_receipt"];
+
+    #[test]
+    fn lost_blocks_prove_a_candidate_from_bursts() {
+        let recording =
+            Synthetic::new("").leaks(&STACK, MIB / 16).unwatched_from(10).lost(Some(&STACK), |t| t * MIB / 16);
+        assert_eq!(recording.expect(Kind::NativeLeak, 5 * MIB, Some("drop_receipt")).confidence, Confidence::High);
+    }
+
+    #[test]
+    fn blocks_that_were_lost_before_the_attach_count_if_they_are_many() {
+        let found = Synthetic::new("").lost(None, |_| 19 * MIB).expect(Kind::NativeLeak, 19 * MIB, None);
+        assert_eq!(found.rate, None);
+        Synthetic::new("").lost(None, |_| MIB).expect_healthy();
+    }
+
+    #[test]
+    fn a_holder_that_grows_is_named_without_samples() {
+        let recording = Synthetic::new("").grows(Owner::MallocInUse, MIB).held(&["routes", "Route"], None, |t| t * MIB);
+        let found = recording.expect(Kind::NativeLeak, 80 * MIB, None);
+        assert!(found.summary.starts_with("routes holds more and more of Route"), "{}", found.summary);
+    }
+
+    #[test]
+    fn a_large_holder_is_a_fact_and_no_finding() {
+        let large = || {
+            let recording = Synthetic::new("").census(|ledger, _| hold(ledger, Owner::MallocInUse, 57 * MIB));
+            recording.held(&["routes", "Route"], None, |_| 57 * MIB)
+        };
+        large().expect_healthy();
+        let seen_once = large().one_look().assess();
+        assert_eq!((seen_once.verdict, seen_once.findings.len()), (Verdict::Unexplained, 0));
+        assert!(seen_once.headline.contains("routes holds 57.0 MiB"), "{}", seen_once.headline);
+    }
+}

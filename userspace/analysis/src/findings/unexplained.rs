@@ -1,0 +1,191 @@
+//! Growth that no finding claims.
+
+use memsampler_facts::units;
+use memsampler_recording::schema::{Metric, Owner, Root};
+
+use super::evidence::Evidence;
+use super::finding::{Finding, MIB, claimed};
+use super::gc_heap;
+use super::growth::Growth;
+use super::series::{self, Point};
+use crate::groups;
+
+/// The least growth of blocks or objects that counts, if it lasts. Their totals are exact.
+const SMALLEST_LASTING: i64 = MIB / 2;
+/// The least growth that counts if it only may go on, or if it is measured in pages.
+const SMALLEST: i64 = 6 * MIB;
+const MAX_CANDIDATES: usize = 3;
+/// Mapped files and shared memory of a fixed size grow as they are touched, and the rest grow with another owner.
+const OWNERS: [Owner; 7] = [
+    Owner::GcHeap,
+    Owner::MallocInUse,
+    Owner::MallocFree,
+    Owner::RuntimeCode,
+    Owner::ThreadStacks,
+    Owner::OtherMmap,
+    Owner::Unknown,
+];
+
+/// Growth that no rule explains.
+pub struct Unexplained {
+    /// The owner that grew.
+    pub owner: Owner,
+    /// By how much.
+    pub bytes: i64,
+    /// The functions or holders that are likeliest to be behind it.
+    pub candidates: Vec<String>,
+    /// The command that would settle it.
+    pub command: String,
+    /// The growth and the candidates, in sentences.
+    pub summary: String,
+}
+
+pub(super) fn find(evidence: &Evidence<'_>, found: &[Finding]) -> Option<Unexplained> {
+    let grown = OWNERS.into_iter().filter_map(|owner| Some((owner, unclaimed(evidence, owner, found)?)));
+    let (owner, growth) = grown.max_by_key(|(_, growth)| growth.amount)?;
+    // A leak drags other owners along, by fragments and by working space.
+    let explained = found.iter().map(|finding| finding.bytes).fold(0, i64::saturating_add);
+    if growth.amount <= explained {
+        return None;
+    }
+    let candidates = candidates(evidence, owner, growth);
+    let mut summary = format!("{} grew by {}, and no rule explains it.", owner.name(), growth.describe());
+    if !candidates.is_empty() {
+        summary += &format!(" The best candidates: {}.", candidates.join("; "));
+    }
+    let unread = evidence.view.ledgers().last().and_then(|ledger| ledger.unread_heaps.first());
+    summary.extend(unread.map(|sentence| format!(" {sentence}")));
+    Some(Unexplained { owner, bytes: growth.amount, candidates, command: command(evidence, owner), summary })
+}
+
+fn unclaimed(evidence: &Evidence<'_>, owner: Owner, found: &[Finding]) -> Option<Growth> {
+    let view = evidence.view;
+    let (sizes, is_exact) = sizes(evidence, owner);
+    let is_few = sizes.len() < 8;
+    let lasting = Growth::lasting(&sizes).or_else(|| Growth::of_looks(&sizes).filter(|_| is_few));
+    let growth = lasting.or_else(|| Growth::possible(&sizes))?;
+    let hidden = match owner {
+        Owner::MallocInUse => evidence.hidden_in_malloc().saturating_add(runtime_work(evidence)),
+        _ => {
+            crate::rows::total(&view.pages_of(owner).into_iter().filter(|row| !view.selects(row)).collect::<Vec<_>>())
+                .value
+        }
+    };
+    let growth = growth.at_most(growth.amount.saturating_sub(claimed(found, owner)).saturating_sub(hidden));
+    let smallest = match owner {
+        Owner::RuntimeCode => evidence.smallest_anonymous_leak(),
+        _ if is_exact && lasting.is_some() => SMALLEST_LASTING,
+        _ => SMALLEST,
+    };
+    (growth.amount >= smallest).then_some(growth)
+}
+
+/// The best measure of what `owner` needs over time, and whether that is a count of live bytes and not of pages.
+fn sizes(evidence: &Evidence<'_>, owner: Owner) -> (Vec<Point>, bool) {
+    let view = evidence.view;
+    let piles = &evidence.piles;
+    let live = gc_heap::live_sizes(view);
+    match owner {
+        Owner::GcHeap if piles.knows_garbage() && piles.can_compare() => {
+            let is_live = |root| !matches!(root, Root::Garbage | Root::Runtime);
+            (piles.sizes(|row| row.owner() == owner && is_live(row.root())), true)
+        }
+        Owner::GcHeap if live.len() >= 3 => (live, true),
+        Owner::MallocInUse
+            if piles.knows_garbage() && piles.looks.len() >= 4 && !view.record.process.runtime.is_empty() =>
+        {
+            (piles.sizes(|row| row.owner() == owner && row.root() != Root::Garbage), true)
+        }
+        Owner::MallocInUse if view.other_allocators().is_none() => (evidence.malloc_total.clone(), true),
+        // Memory that moves from blocks to free space is no growth.
+        Owner::MallocFree => {
+            let heap = |ledger: &memsampler_recording::schema::Ledger| {
+                Some(ledger.holding(Owner::MallocInUse).needed().saturating_add(ledger.holding(owner).needed()))
+            };
+            let has_grown = Growth::possible(&series::of_ledgers(view, heap)).is_some();
+            (if has_grown { series::footprint(view, owner) } else { Vec::new() }, false)
+        }
+        _ => (series::footprint(view, owner), false),
+    }
+}
+
+/// What a runtime has allocated for its own work, as it does for a while after it starts.
+fn runtime_work(evidence: &Evidence<'_>) -> i64 {
+    let working = evidence.suspects.iter().filter(|suspect| evidence.is_runtime_work(&suspect.group));
+    let sampled = working.map(|suspect| suspect.live()).fold(0, i64::saturating_add);
+    ((sampled as f64 / evidence.view.coverage.share()) as i64).min(evidence.smallest_anonymous_leak())
+}
+
+fn candidates(evidence: &Evidence<'_>, owner: Owner, growth: Growth) -> Vec<String> {
+    let view = evidence.view;
+    let least = growth.amount / 10;
+    let piles =
+        evidence.piles.held().filter(|pile| pile.change() >= least && pile.share(|row| row.owner() == owner) > 0.3);
+    let holders = piles.filter_map(|pile| {
+        let subject = pile.subject()?;
+        Some(format!("{}, held by {} ({})", subject.type_name, subject.root_name(), units::change(pile.change())))
+    });
+    let (groups, share) = match owner {
+        Owner::MallocInUse => {
+            (evidence.suspects.iter().map(|suspect| suspect.group.clone()).collect(), view.coverage.share())
+        }
+        // In a heap, the first touch of a page is not its owner's.
+        Owner::GcHeap | Owner::MallocFree => (Vec::new(), 1.0),
+        _ if view.other_allocators().is_some() => {
+            (view.culprits(Metric::MallocLive, view.rows(Metric::MallocLive)), view.coverage.share())
+        }
+        _ => (groups::by_culprit(view.tables, view.pages_of(owner)), 1.0),
+    };
+    let large =
+        groups.iter().filter(|group| group.sum.value as f64 >= least as f64 * share && view.shows(group.stack()));
+    let blamed = large.filter(|group| group.attribution(view.tables).deserves_blame());
+    let functions = blamed.map(|group| format!("{} ({})", group.culprit(view.tables), units::size(group.sum.value)));
+    holders.chain(functions).take(MAX_CANDIDATES).collect()
+}
+
+fn command(evidence: &Evidence<'_>, owner: Owner) -> String {
+    let view = evidence.view;
+    let is_malloc = owner == Owner::MallocInUse || view.other_allocators().is_some();
+    let lacks_samples = view.has_partial_coverage() || !view.coverage.was_watched();
+    if is_malloc && lacks_samples && !view.is_shim() {
+        view.proof_command()
+    } else if owner == Owner::GcHeap && evidence.piles.looks.is_empty() {
+        view.heap_command()
+    } else {
+        view.record_command(if view.length() < 240 * memsampler_facts::SECOND { "5m" } else { "1h" })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::findings::Verdict;
+    use crate::synthetic::*;
+
+    #[test]
+    fn growth_of_any_owner_is_never_healthy() {
+        for owner in [Owner::GcHeap, Owner::MallocInUse, Owner::MallocFree, Owner::Unknown] {
+            let assessment = Synthetic::new("").grows(owner, MIB / 8).assess();
+            let unexplained = assessment.unexplained.unwrap();
+            assert_eq!(
+                (assessment.verdict, unexplained.owner, unexplained.bytes),
+                (Verdict::Unexplained, owner, 10 * MIB)
+            );
+            assert!(assessment.next_steps[0].ends_with(&unexplained.command));
+        }
+    }
+
+    #[test]
+    fn slow_growth_names_its_candidates() {
+        let recording = Synthetic::new("Node.js 20").objects(&["cache", "Entry"], |second| second * MIB / 100);
+        assert!(recording.assess().unexplained.unwrap().candidates[0].starts_with("Entry, held by cache"));
+    }
+
+    #[test]
+    fn a_pool_that_has_levelled_off_and_files_that_are_read_are_healthy() {
+        Synthetic::new("")
+            .census(|ledger, second| hold(ledger, Owner::MallocInUse, second.min(50) * MIB))
+            .expect_healthy();
+        Synthetic::new("").grows(Owner::Files, MIB).expect_healthy();
+    }
+}

@@ -1,0 +1,123 @@
+//! What a report comes to, in a word and in a line.
+
+use memsampler_facts::SECOND;
+use memsampler_facts::units::{self, size};
+use memsampler_recording::schema::{Owner, Root};
+
+use super::evidence::Evidence;
+use super::finding::{Finding, MIB};
+use super::series::{self, signed};
+use super::unexplained::Unexplained;
+
+/// A process must be watched for this long before it is called healthy.
+pub(super) const LONG_ENOUGH: u64 = 9 * SECOND;
+/// Less than this is not worth a mention.
+const NOTABLE: i64 = 8 * MIB;
+
+/// What a report comes to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    /// There are findings.
+    Problem,
+    /// It was watched for long enough, and nothing is wrong.
+    Healthy,
+    /// Memory grew or is large, and no rule explains it.
+    Unexplained,
+    /// There is no telling yet.
+    TooShort,
+}
+
+impl Verdict {
+    /// As reports name it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Problem => "problem",
+            Self::Healthy => "healthy",
+            Self::Unexplained => "unexplained",
+            Self::TooShort => "too-short",
+        }
+    }
+}
+
+/// The verdict and its words.
+pub(super) fn of(
+    evidence: &Evidence<'_>,
+    findings: &[Finding],
+    unexplained: Option<&Unexplained>,
+) -> (Verdict, String) {
+    let view = evidence.view;
+    let is_snapshot = view.recording.header.is_snapshot;
+    if !findings.is_empty() {
+        (Verdict::Problem, format!("Problem: {}.", units::plural(findings.len(), "finding")))
+    } else if let Some(unexplained) = unexplained {
+        (Verdict::Unexplained, format!("Unexplained: {}", unexplained.summary))
+    } else if view.was_oom_killed() {
+        (Verdict::Unexplained, "Unexplained: no finding explains the kill.".to_owned())
+    } else if let Some(note) = view.no_gc_events_note() {
+        (Verdict::TooShort, format!("Cannot tell: {note}."))
+    } else if let Some(holder) = main_holder(evidence).filter(|_| is_snapshot) {
+        (Verdict::Unexplained, format!("Unexplained: {holder} One look cannot tell whether that is a leak."))
+    } else if is_snapshot || view.is_pprof() {
+        (Verdict::TooShort, "Cannot tell yet: nothing is wrong at one look, which cannot show what grows.".to_owned())
+    } else if view.length() < LONG_ENOUGH {
+        (Verdict::TooShort, format!("Cannot tell yet: {} is too short to show a trend.", units::time(view.length())))
+    } else {
+        let reason = harmless_growth(evidence).unwrap_or_default();
+        (
+            Verdict::Healthy,
+            format!("Healthy: nothing kept growing in {}. No findings.{reason}", units::time(view.length())),
+        )
+    }
+}
+
+/// What the headline would have said if there were no findings.
+pub(super) fn remark(
+    evidence: &Evidence<'_>,
+    findings: &[Finding],
+    unexplained: Option<&Unexplained>,
+) -> Option<String> {
+    let holder = || main_holder(evidence).filter(|_| evidence.view.recording.header.is_snapshot);
+    unexplained.map(|rest| rest.summary.clone()).or_else(holder).filter(|_| !findings.is_empty())
+}
+
+/// The holder that has most of the process's own memory, as a sentence.
+fn main_holder(evidence: &Evidence<'_>) -> Option<String> {
+    let ledger = evidence.view.ledgers().last()?;
+    let own = signed(ledger.needed_rss()) - signed(ledger.holding(Owner::Files).needed_resident());
+    let pile = evidence.piles.held().filter(|pile| pile.key.0 != Root::Unknown).max_by_key(|pile| pile.bytes())?;
+    let subject = pile.subject().filter(|_| pile.bytes() >= NOTABLE.max(own / 3))?;
+    Some(format!("{} holds {}, mostly in {}.", subject.root_name(), size(pile.bytes()), subject.type_name))
+}
+
+/// Why RSS rose all the same, as a sentence with a space before it.
+fn harmless_growth(evidence: &Evidence<'_>) -> Option<String> {
+    let view = evidence.view;
+    let rises = Owner::ALL.map(|owner| (series::change_since(&series::footprint(view, owner), view.from), owner));
+    let (rise, owner) = rises.into_iter().max().filter(|&(rise, _)| rise >= NOTABLE)?;
+    let is_garbage = evidence.piles.with_root(Root::Garbage).is_some_and(|pile| pile.change() >= rise / 2);
+    let why = match owner {
+        Owner::Files | Owner::SharedMemory => "as its pages were first touched",
+        _ if is_garbage => "with garbage that the GC has yet to collect",
+        _ => "and did not go on",
+    };
+    Some(format!(" {} rose by {}, {why}.", owner.name(), size(rise)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::synthetic::*;
+
+    #[test]
+    fn one_look_cannot_call_a_process_healthy() {
+        let assessment = Synthetic::new("").one_look().assess();
+        assert_eq!(assessment.verdict, Verdict::TooShort);
+        assert!(assessment.next_steps[0].contains("--duration"));
+    }
+
+    #[test]
+    fn a_healthy_process_is_told_why_it_grew() {
+        let headline = Synthetic::new("").grows(Owner::Files, MIB).assess().headline;
+        assert!(headline.ends_with("files rose by 80.0 MiB, as its pages were first touched."), "{headline}");
+    }
+}

@@ -1,0 +1,65 @@
+//! Finds the user's own wrappers of malloc by how they are used, and passes the blame on to their callers.
+//!
+//! A wrapper has many callers and allocates in one place, and so has a function that leaks for whoever calls it. They
+//! differ in what becomes of the blocks. A wrapper hands them over, so that most of its callers free theirs.
+
+use rustc_hash::FxHashSet;
+
+use memsampler_recording::schema::Metric;
+
+use crate::groups::{self, Group};
+use crate::rows::Row;
+use crate::view::View;
+
+/// Only the largest groups are examined, since each takes a pass over all stacks.
+const MAX_EXAMINED: usize = 4;
+const MAX_DEPTH: usize = 4;
+/// This many callers must free what they get.
+const FEWEST_TIDY_CALLERS: usize = 2;
+
+impl View<'_> {
+    /// Groups the rows of `metric` by culprit. For live blocks, a wrapper's group is split among its callers.
+    pub fn culprits(&self, metric: Metric, rows: Vec<Row>) -> Vec<Group> {
+        let mut groups = groups::by_culprit_for(metric, self.tables, rows);
+        if metric == Metric::MallocLive {
+            let smaller = groups.split_off(groups.len().min(MAX_EXAMINED));
+            groups = groups.into_iter().flat_map(|group| unwrapped(self, group)).chain(smaller).collect();
+            groups.sort_by_key(|group| std::cmp::Reverse(group.sum.value));
+        }
+        groups
+    }
+}
+
+fn unwrapped(view: &View<'_>, group: Group) -> Vec<Group> {
+    let attribution = group.attribution(view.tables);
+    if !attribution.is_own() || attribution.caller().is_none() || group.wrappers >= MAX_DEPTH {
+        return vec![group];
+    }
+    let outer = Group { wrappers: group.wrappers + 1, ..Group::default() };
+    let caller_of = |row: &Row| outer.attribution_of(view.tables, row.stack).culprit();
+    let live = groups::split(group.rows.iter().copied(), caller_of);
+    let calls = calls_through(view, &group);
+    let places: FxHashSet<_> =
+        calls.iter().filter_map(|row| group.attribution_of(view.tables, row.stack).source()).collect();
+    let is_tidy = |(caller, allocated): &(&str, Group)| {
+        let kept = live.iter().find(|(other, _)| other == caller).map_or(0, |(_, part)| part.sum.value);
+        kept <= allocated.sum.value / 4 && kept <= group.sum.value / 4
+    };
+    let callers = groups::split(calls, caller_of);
+    if places.len() > 1 || callers.iter().filter(|caller| is_tidy(caller)).count() < FEWEST_TIDY_CALLERS {
+        return vec![group];
+    }
+    let mut parts = live.into_iter().map(|(_, part)| Group { wrappers: outer.wrappers, ..part });
+    // The largest caller may be a wrapper too.
+    let largest = parts.next().map(|part| unwrapped(view, part)).unwrap_or_default();
+    largest.into_iter().chain(parts).collect()
+}
+
+/// All allocations that the group's culprit made, whether they were freed or not.
+fn calls_through(view: &View<'_>, group: &Group) -> Vec<Row> {
+    let name = group.culprit(view.tables);
+    let has_name: Vec<bool> = view.tables.frames().iter().map(|frame| frame.name == name).collect();
+    let passes = |row: &&Row| view.tables.frame_ids(row.stack).any(|id| has_name.get(id as usize - 1) == Some(&true));
+    let rows = view.all_rows(Metric::MallocTotal).iter().filter(passes);
+    rows.filter(|row| group.attribution_of(view.tables, row.stack).culprit() == name).copied().collect()
+}
