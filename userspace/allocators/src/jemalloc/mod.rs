@@ -2,7 +2,6 @@
 
 pub(crate) mod heap;
 mod advice;
-mod heap;
 mod own_frames;
 
 use crate::advice::Situation;
