@@ -45,7 +45,7 @@ impl Snapshot {
     fn of(target: &Target, options: &[&str]) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("heap.msrec").to_str().unwrap().to_owned();
-        let (stdout, stderr) = succeed(&[&["heap", "--pid", &target.pid(), "-o", &path], options].concat());
+        let (stdout, stderr) = succeed(&[&["heap", "--exact", "--pid", &target.pid(), "-o", &path], options].concat());
         Self { path, stdout, stderr, _folder: folder }
     }
 

@@ -77,7 +77,7 @@ fn fifos_and_endless_files_in_place_of_a_runtimes_own() {
     let socket = names.into_iter().find(|name| name.starts_with("dotnet-diagnostic-")).unwrap();
     for make in [fifo, |path: &Path| symlink("bait", path).unwrap()] {
         replace(&socket, make).unwrap();
-        assert_fails(&memsampler(&["heap", "--pid", &target.pid()]), 1, "no diagnostics socket");
+        assert_fails(&memsampler(&["heap", "--exact", "--pid", &target.pid()]), 1, "no diagnostics socket");
     }
     assert!(bait.set_nonblocking(true).and_then(|()| bait.accept()).is_err());
     target.request();

@@ -58,7 +58,7 @@ fn snapshot(version: u32) -> [f64; 4] {
     let start = Instant::now();
     let mut peak = 0;
     let mut command = Command::new(MEMSAMPLER);
-    command.args(["heap", "--force", "--pid", &target.pid(), "-o"]).arg(file.path());
+    command.args(["heap", "--exact", "--force", "--pid", &target.pid(), "-o"]).arg(file.path());
     let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
     let sampler = Process::open(child.id()).unwrap();
     while !sampler.wait_for_exit(Duration::from_millis(5)) {

@@ -20,7 +20,7 @@ pub fn forced_by(version: u32) -> i64 {
 
 #[track_caller]
 fn refusal(target: &Target, options: &[&str]) -> String {
-    let output = memsampler(&[&["heap", "--pid", &target.pid()], options].concat());
+    let output = memsampler(&[&["heap", "--exact", "--pid", &target.pid()], options].concat());
     assert_eq!((output.status.code(), output.stdout.len()), (Some(1), 0));
     String::from_utf8(output.stderr).unwrap()
 }
@@ -35,7 +35,7 @@ struct Begun {
 impl Begun {
     fn on(target: &Target) -> Self {
         let mut command = Command::new(MEMSAMPLER);
-        command.args(["heap", "--pid", &target.pid()]).stdout(Stdio::null()).stderr(Stdio::piped());
+        command.args(["heap", "--exact", "--pid", &target.pid()]).stdout(Stdio::null()).stderr(Stdio::piped());
         let mut child = command.spawn().unwrap();
         let mut stderr = BufReader::new(child.stderr.take().unwrap());
         let mut notice = String::new();

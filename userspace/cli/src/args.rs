@@ -33,11 +33,11 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Say where the memory is and what is wrong, now, hooking nothing
+    /// Say where the memory is, what it is, who holds it and what is wrong, now, hooking nothing
     Explain(explain::ExplainArgs),
     /// Print each call that acquires memory, with its stack, as it happens
     Trace(LiveArgs),
-    /// Take a snapshot of a .NET process's managed heap, which pauses it
+    /// Take a snapshot of what a process's heaps hold, with no pause
     Heap(heap::HeapArgs),
     /// Watch the memory live in the terminal
     Top(top::TopArgs),

@@ -89,6 +89,16 @@ impl ProgressLine {
         }
     }
 
+    /// Shows how far a look at the heaps has come, from 0 to 1.
+    pub fn show_look(&self, fraction: f64) {
+        const WIDTH: usize = 20;
+        let done = "#".repeat((fraction * WIDTH as f64) as usize);
+        self.set(format!(
+            "looking at the heaps [{done:-<WIDTH$}] {:>3.0}%  Ctrl-C gives what it has",
+            100.0 * fraction
+        ));
+    }
+
     /// Prints a message above the progress line.
     pub fn say(&self, line: &str) {
         self.0.suspend(|| say(line));

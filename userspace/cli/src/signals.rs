@@ -1,6 +1,6 @@
 //! Signals have a thread of their own, so they are served whatever the main thread is waiting for.
 
-use std::sync::atomic::{AtomicI32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
@@ -37,6 +37,9 @@ fn run_default_action(signal: i32, terminal: Option<&Terminal>) {
 pub struct Interruption {
     /// The signal that asked to finish, or 0. It is negated if it came from the terminal.
     signal: Arc<AtomicI32>,
+    /// Whether the next repeated request is only noted in `is_repeated`, and does not end memsampler at once.
+    takes_repeat: Arc<AtomicBool>,
+    is_repeated: Arc<AtomicBool>,
     terminal: Arc<OnceLock<Terminal>>,
 }
 
@@ -54,7 +57,7 @@ impl Interruption {
 
     fn start(attachments: Arc<Attachments>, hang_up: Option<i32>) -> Result<Self> {
         let interruption = Self::default();
-        let Self { signal: received, terminal } = interruption.clone();
+        let Self { signal: received, takes_repeat, is_repeated, terminal } = interruption.clone();
         // A background job that uses its terminal would otherwise be stopped, with its streams open.
         ignore(SIGTTIN);
         ignore(SIGTTOU);
@@ -70,7 +73,11 @@ impl Interruption {
                     SIGXFSZ => {}
                     // sudo and timeout may deliver one request twice, so only a later one means "at once".
                     _ if *first_at.get_or_insert_with(now) + SECOND < now() => {
-                        run_default_action(signal, terminal.get())
+                        if takes_repeat.load(Ordering::Relaxed) && !is_repeated.swap(true, Ordering::Relaxed) {
+                            first_at = Some(now());
+                        } else {
+                            run_default_action(signal, terminal.get());
+                        }
                     }
                     _ => received
                         .store(if info.si_code == libc::SI_KERNEL { -signal } else { signal }, Ordering::Relaxed),
@@ -88,6 +95,12 @@ impl Interruption {
 
     pub fn is_requested(&self) -> bool {
         self.signal.load(Ordering::Relaxed) != 0
+    }
+
+    /// Whether the user has asked again. From the first call on, it takes a third request to end memsampler at once.
+    pub fn is_repeated(&self) -> bool {
+        self.takes_repeat.store(true, Ordering::Relaxed);
+        self.is_repeated.load(Ordering::Relaxed)
     }
 
     /// Returns the signal to send to a launched command, unless the terminal has sent it to the whole job already.

@@ -85,7 +85,10 @@ impl Target {
                 break;
             }
         }
-        self.was_oom_killed = session.finish(sink);
+        // The request that ended the recording does not also end its last look.
+        let was_interrupted = is_interrupted();
+        let cuts_look_short = || if was_interrupted { self.interruption.is_repeated() } else { is_interrupted() };
+        self.was_oom_killed = session.finish(cuts_look_short, sink);
         if self.was_oom_killed {
             sink.warning(&format!("the OOM killer killed process {}", self.process.pid()));
         }

@@ -91,6 +91,7 @@ pub fn look(target: &TargetView<'_>, request: &Request<'_>) -> Look {
         notes: notes(&heaps, limit, traced.doubt),
         knows_garbage: knows_garbage(&heaps),
         knows_lost: heaps.has_blocks && traced.doubt.is_none(),
+        is_cut_short: heaps.is_stopped,
         duration: now() - time,
     };
     let mut stacks: Vec<_> = heaps.reported.stacks.into_iter().collect();

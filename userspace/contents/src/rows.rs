@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use memsampler_facts::contents::{Birth, Content, Root};
+use memsampler_facts::contents::{Birth, Content, ELIDED, Root};
 use memsampler_facts::ledger::Owner;
 use memsampler_heapgraph::{Kind, Node, Nodes, Path, Step, Tally};
 use memsampler_process::TargetView;
@@ -20,7 +20,6 @@ const MAX_LIBRARY_STEPS: usize = 7;
 const KEPT_AT_EACH_END: usize = 3;
 /// Of a block this large only the resident part counts, since the rest takes no memory.
 const LARGE_BLOCK: u64 = 128 << 10;
-const ELIDED: &str = "...";
 const OTHER_TYPES: &str = "[other types]";
 
 /// What the nodes of a row have in common.

@@ -7,6 +7,9 @@ use prost::{Enumeration, Message};
 
 use crate::ledger::Owner;
 
+/// Stands in a holder for the steps that were left out.
+pub const ELIDED: &str = "...";
+
 /// What keeps a block or an object. Where several do, the earliest of these that is not `Unknown` is given.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Enumeration)]
 #[repr(i32)]
@@ -58,6 +61,9 @@ pub struct Contents {
     /// Whether all memory that could hold a pointer was read, so that a block can be called lost.
     #[prost(bool, tag = "8")]
     pub knows_lost: bool,
+    /// Whether it was stopped before its end, so that it cannot be compared with another.
+    #[prost(bool, tag = "9")]
+    pub is_cut_short: bool,
 }
 
 /// The blocks or objects of one type that are held along one path.

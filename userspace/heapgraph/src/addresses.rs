@@ -24,10 +24,11 @@ pub(crate) struct Granules {
 impl Granules {
     /// The number of the granule that holds `address`, unless the numbers have run out.
     #[inline]
-    pub fn number(&mut self, address: u64) -> Option<u32> {
+    pub fn number(&mut self, address: u64, max_chunks: u64) -> Option<u32> {
         let chunk = match self.numbers.get(&(address / CHUNK)) {
             Some(&chunk) => chunk,
-            None => self.add_chunk(address)?,
+            None if self.chunk_count() < max_chunks => self.add_chunk(address)?,
+            None => return None,
         };
         Some(chunk * GRANULES_PER_CHUNK + (address % CHUNK / GRANULE) as u32)
     }

@@ -56,10 +56,15 @@ impl Builder {
     /// Adds a node, and says whether it fitted. Of two at one address, the first stays.
     #[inline]
     pub fn add(&mut self, address: u64, shape: Shape, references: &[u64]) -> bool {
-        if !self.reserve(BYTES_PER_NODE + BYTES_PER_EDGE * references.len() as u64) {
-            return false;
-        }
+        self.is_full |= BYTES_PER_NODE + BYTES_PER_EDGE * references.len() as u64 > self.spare_bytes();
+        !self.is_full && self.add_regardless(address, shape, references.iter().copied())
+    }
+
+    /// Adds a node for which the caller has reserved memory in another form.
+    #[inline]
+    pub(crate) fn add_regardless(&mut self, address: u64, shape: Shape, references: impl Iterator<Item = u64>) -> bool {
         let Some(start) = self.granule(address) else { return false };
+        self.reserved += BYTES_PER_NODE;
         let edges = self.add_list(references);
         self.starts.push(start);
         self.shape_of.push(self.shapes.number(shape));
@@ -69,10 +74,10 @@ impl Builder {
 
     /// Makes an object of the block that holds `address`, whether that block is added earlier or later.
     pub fn adopt_block(&mut self, address: u64, type_number: u32, references: &[u64]) {
-        if self.reserve(size_of::<Adoption>() as u64 + BYTES_PER_EDGE * references.len() as u64)
+        if self.reserve(size_of::<Adoption>() as u64)
             && let Some(granule) = self.granule(address)
         {
-            let edges = self.add_list(references);
+            let edges = self.add_list(references.iter().copied());
             self.adoptions.push(Adoption { granule, type_number, edges });
         }
     }
@@ -107,17 +112,17 @@ impl Builder {
 
     #[inline]
     fn granule(&mut self, address: u64) -> Option<u32> {
-        let granule = self.granules.number(address);
+        let granule = self.granules.number(address, self.limit / BYTES_PER_CHUNK);
         self.is_full |= granule.is_none();
         granule
     }
 
     #[inline]
-    fn add_list(&mut self, references: &[u64]) -> u32 {
+    fn add_list(&mut self, references: impl Iterator<Item = u64>) -> u32 {
         let start = self.edges.words.len();
-        for &target in references.iter().filter(|&&target| target != 0) {
+        for target in references.filter(|&target| target != 0) {
             // Each reference may bring a chunk of its own, so the limit is checked again.
-            if self.reserve(1)
+            if self.reserve(BYTES_PER_EDGE)
                 && let Some(granule) = self.granule(target)
             {
                 self.edges.words.push(granule);

@@ -2,12 +2,27 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::graph::Root;
-
 /// Longer paths are cut, since nobody reads them.
 const MAX_DEPTH: usize = 48;
 /// The path with no steps.
 pub(crate) const EMPTY: u32 = 0;
+
+/// What keeps an object alive from outside the heap. An earlier kind has the first claim on an object.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Root {
+    /// A root with a name, by its number in the caller's list, such as [`crate::Description::fields`].
+    Static(u32),
+    /// A handle that also stops the object from moving.
+    PinnedHandle,
+    /// A strong handle. It comes before the stacks, since those change from one moment to the next.
+    Handle,
+    /// A local variable or a register.
+    Stack,
+    /// Something of the runtime's own.
+    Other,
+    /// The object is dead, and waits for its finalizer to run.
+    FinalizerQueue,
+}
 
 /// One step on the way from a root to an object.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -146,6 +146,11 @@ impl Heap {
         }
     }
 
+    pub(crate) fn live_samples(&self) -> impl Iterator<Item = (u64, u64, Origin)> {
+        let bytes = |block: &Block| Amount::of_sample(block.size, block.interval).value as u64;
+        self.blocks.iter().map(move |(&address, block)| (address, bytes(block), block.charge.origin))
+    }
+
     pub(crate) fn next_blocks_to_check(&mut self, count: usize) -> Vec<(u64, u64, u64)> {
         let start = if self.next_to_check < self.blocks.len() { self.next_to_check } else { 0 };
         self.next_to_check = start + count;

@@ -156,6 +156,11 @@ impl Model {
         self.residency.reconcile(&mut self.deltas, scan, &raced.released, &self.mappings, &mut charge);
     }
 
+    /// The address of each live sample, the bytes that it stands for, and its origin.
+    pub fn live_samples(&self) -> impl Iterator<Item = (u64, u64, Origin)> {
+        self.heap.live_samples()
+    }
+
     /// Returns the address, size and time of up to `count` live samples. Successive calls go through all of them.
     pub fn next_blocks_to_check(&mut self, count: usize) -> Vec<(u64, u64, u64)> {
         self.heap.next_blocks_to_check(count)

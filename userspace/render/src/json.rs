@@ -1,5 +1,6 @@
 //! The report for scripts. Fields may be added, and never change their name or meaning.
 
+mod contents;
 pub(crate) mod diff;
 mod heaps;
 mod ledger;
@@ -42,5 +43,5 @@ pub(crate) fn write(view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
         "spans_omitted": view.spans().skip(stacks::MAX_EVENTS).count(),
         "quality": quality(view),
     });
-    print(&[identity(view), report].into_iter().fold(json!({"version": 1}), joined), output)
+    print(&[identity(view), report, contents::fields(view)].into_iter().fold(json!({"version": 1}), joined), output)
 }

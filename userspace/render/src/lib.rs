@@ -19,3 +19,4 @@ pub use format::Format;
 pub use outline::outline;
 pub use pprof::SPELLING as PPROF_SPELLING;
 pub use style::Style;
+pub use text::ledger_text;

@@ -1,5 +1,6 @@
 //! The report for people: one screen, with the biggest growth first.
 
+mod contents;
 pub(crate) mod diff;
 mod findings;
 mod heap;
@@ -39,6 +40,14 @@ pub(crate) fn report(view: &View<'_>, style: Style) -> String {
     for caveat in &caveats {
         page.paragraph("", caveat);
     }
+    page.text
+}
+
+/// The ledger alone, to read while the rest of a report is in the making.
+pub fn ledger_text(view: &View<'_>, style: Style) -> String {
+    let mut page = Page { style, text: String::new() };
+    title(&mut page, view);
+    ledger::ledger(&mut page, view);
     page.text
 }
 
@@ -93,6 +102,7 @@ fn overview(page: &mut Page, view: &View<'_>) {
     }
     findings::findings(page, view, &assessment);
     ledger::ledger(page, view);
+    contents::contents(page, view);
     if view.recording.header.is_snapshot {
         return;
     }

@@ -2,6 +2,7 @@
 
 pub(crate) mod builder;
 mod callsites;
+mod contents;
 mod heap_chunk;
 pub(crate) mod import;
 mod origins;

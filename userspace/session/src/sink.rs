@@ -34,6 +34,8 @@ pub trait Sink {
     fn message(&mut self, message: &str) {
         self.warning(message);
     }
+    /// How far a look at the heaps has come, from 0 to 1, while the user waits for it. `None` follows at its end.
+    fn looking(&mut self, _fraction: Option<f64>) {}
     /// Called only when lifetimes are not followed.
     fn call(&mut self, _call: TracedCall) {}
     /// Whether the program's events go to [`Self::event`] as they happen, and not into the timeline.

@@ -3,6 +3,7 @@
 pub(crate) mod conditions;
 mod dump;
 mod explain;
+pub(crate) mod looks;
 mod moment;
 mod plan;
 mod take;
@@ -10,6 +11,7 @@ pub(crate) mod triggers;
 pub(crate) mod worker;
 
 pub use conditions::{Conditions, TriggerOptions};
-pub use explain::explain;
+pub use explain::{Depth, ExplainOptions, explain};
+pub use looks::SHORTEST_WITH_LOOKS;
 pub use plan::MAX_BUFFER;
 pub use take::{HeapOptions, take_heap_snapshot};

@@ -1,15 +1,19 @@
 //! `memsampler explain`.
 
+use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::Args;
-use memsampler_analysis::Query;
+use memsampler_analysis::{Query, View};
 use memsampler_recording::{Chunk, Recording};
 use memsampler_render::Format;
+use memsampler_session::snapshot::{Depth, ExplainOptions};
 use memsampler_session::{Attachments, Sink};
 
+use crate::console::ProgressLine;
 use crate::options::live::Rundown;
 use crate::options::parsers::format_parser;
 use crate::signals::Interruption;
@@ -26,17 +30,41 @@ pub struct ExplainArgs {
     /// Whether to ask .NET for method names if its finalizer thread is stuck
     #[arg(long, value_name = "WHEN", default_value = "auto")]
     pub rundown: Rundown,
+    /// Keep to the ledger, and do not look at what the heaps hold
+    #[arg(long)]
+    pub quick: bool,
 }
 
-struct SnapshotSink(Recording);
+/// A look that takes longer than this is preceded by the ledger.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+struct SnapshotSink {
+    recording: Recording,
+    progress: ProgressLine,
+    /// When to show the ledger to a user who is waiting at a terminal.
+    ledger_due: Option<Instant>,
+}
 
 impl Sink for SnapshotSink {
     fn chunk(&mut self, chunk: Chunk) {
-        self.0.add(chunk).unwrap_or_else(|error| self.warning(error));
+        self.recording.add(chunk).unwrap_or_else(|error| self.warning(error));
     }
 
     fn warning(&mut self, message: &str) {
         console::say(&format!("warning: {message}"));
+    }
+
+    fn looking(&mut self, fraction: Option<f64>) {
+        let Some(fraction) = fraction else { return self.progress.clear() };
+        if self.ledger_due.take_if(|due| *due <= Instant::now()).is_some()
+            && let Ok(view) = View::new(&self.recording, &Query::default())
+        {
+            let ledger = memsampler_render::ledger_text(&view, console::stdout_style());
+            let _ = writeln!(std::io::stdout(), "{ledger}");
+        }
+        if self.ledger_due.is_none() {
+            self.progress.show_look(fraction);
+        }
     }
 }
 
@@ -46,17 +74,20 @@ pub fn run(args: &ExplainArgs) -> Result<ExitCode> {
     let process = Arc::new(memsampler_runtimes::detect::find_process(&args.pid)?);
     let attachments = Arc::new(Attachments::default());
     let interruption = Interruption::watch(attachments.clone())?;
-    let mut snapshot = SnapshotSink(Recording::default());
+    let is_watched = format == Format::Text && std::io::stdout().is_terminal();
+    let ledger_due = is_watched.then(|| Instant::now() + PATIENCE);
+    let mut snapshot = SnapshotSink { recording: Recording::default(), progress: ProgressLine::new(true), ledger_due };
+    let depth = if args.quick { Depth::Ledger } else { Depth::Contents };
     let is_interrupted = || interruption.is_requested();
     oom::with_kill_check(&process, || {
         memsampler_session::snapshot::explain(
             &process,
-            args.rundown.into(),
+            ExplainOptions { depth, rundown: args.rundown.into() },
             &attachments,
             is_interrupted,
             &mut snapshot,
         )
     })?;
-    reporting::print_recording(&snapshot.0, &Query::default(), format)?;
-    Ok(oom::status(snapshot.0.was_oom_killed()))
+    reporting::print_recording(&snapshot.recording, &Query::default(), format)?;
+    Ok(oom::status(snapshot.recording.was_oom_killed()))
 }

@@ -11,9 +11,10 @@ use memsampler_facts::units::{parse_size, size};
 use memsampler_recording::schema::Metric;
 use memsampler_recording::{Chunk, Recording, Writer};
 use memsampler_render::Format;
-use memsampler_session::snapshot::{HeapOptions, MAX_BUFFER};
-use memsampler_session::{Attachments, Sink};
+use memsampler_session::snapshot::{Depth, ExplainOptions, HeapOptions, MAX_BUFFER, explain, take_heap_snapshot};
+use memsampler_session::{Attachments, RundownPolicy, Sink};
 
+use crate::console::ProgressLine;
 use crate::options::parsers::format_parser;
 use crate::output::{self, OutputFile};
 use crate::signals::Interruption;
@@ -27,11 +28,14 @@ pub struct HeapArgs {
     /// Also keep the snapshot, for `memsampler diff` and `memsampler report`
     #[arg(short, long, value_name = "FILE.msrec")]
     output: Option<PathBuf>,
+    /// Have .NET walk its own heap, which pauses the process, and adds generations and finalizable types
+    #[arg(long)]
+    exact: bool,
     /// The most memory that the runtime may take for the snapshot's events [default: follows the heap's size]
-    #[arg(long, value_name = "SIZE", value_parser = parse_buffer)]
+    #[arg(long, value_name = "SIZE", value_parser = parse_buffer, requires = "exact")]
     buffer: Option<u64>,
     /// Start at once, even if the process cannot spare that buffer
-    #[arg(long)]
+    #[arg(long, requires = "exact")]
     force: bool,
     /// The report's format [default: text]
     #[arg(short, long, value_name = "FORMAT", value_parser = format_parser())]
@@ -45,11 +49,14 @@ fn parse_buffer(text: &str) -> Result<u64, String> {
 }
 
 /// The recording stays in memory until it is whole, so that a failure leaves an older file alone.
-struct Recorder(Writer<Vec<u8>>);
+struct Recorder {
+    writer: Writer<Vec<u8>>,
+    progress: ProgressLine,
+}
 
 impl Sink for Recorder {
     fn chunk(&mut self, chunk: Chunk) {
-        if let Err(error) = self.0.write(&chunk) {
+        if let Err(error) = self.writer.write(&chunk) {
             self.warning(&format!("part of the snapshot is lost: {error}"));
         }
     }
@@ -60,6 +67,10 @@ impl Sink for Recorder {
 
     fn message(&mut self, message: &str) {
         console::say(message);
+    }
+
+    fn looking(&mut self, fraction: Option<f64>) {
+        fraction.map_or_else(|| self.progress.clear(), |fraction| self.progress.show_look(fraction));
     }
 }
 
@@ -73,24 +84,26 @@ pub fn run(args: &HeapArgs) -> Result<ExitCode> {
     let attachments = Arc::new(Attachments::default());
     let interruption = Interruption::watch(attachments.clone())?;
 
-    let mut recorder = Recorder(Writer::new(Vec::new()).context("cannot compress the snapshot")?);
-    let options = HeapOptions { buffer: args.buffer, force: args.force };
+    let writer = Writer::new(Vec::new()).context("cannot compress the snapshot")?;
+    let mut recorder = Recorder { writer, progress: ProgressLine::new(true) };
+    let is_interrupted = || interruption.is_requested();
     oom::with_kill_check(&process, || {
-        memsampler_session::snapshot::take_heap_snapshot(
-            &process,
-            options,
-            &attachments,
-            || interruption.is_requested(),
-            &mut recorder,
-        )
+        if args.exact {
+            let options = HeapOptions { buffer: args.buffer, force: args.force };
+            take_heap_snapshot(&process, options, &attachments, is_interrupted, &mut recorder)
+        } else {
+            let options = ExplainOptions { depth: Depth::LiveObjects, rundown: RundownPolicy::Off };
+            explain(&process, options, &attachments, is_interrupted, &mut recorder)
+        }
     })?;
-    let bytes = &recorder.0.output()[..];
+    let bytes = &recorder.writer.output()[..];
     let saved = output.as_mut().map(|output| {
         let written = output.append(bytes).map(|()| output.saved_path());
         written.map_err(|error| output::write_error(&output.path, &error))
     });
-    let query = Query { metric: Some(Metric::GcLive), ..Query::default() };
     let recording = Recording::read(bytes)?;
+    let has_objects = recording.processes.values().any(|record| !record.heap_snapshots.is_empty());
+    let query = Query { metric: has_objects.then_some(Metric::GcLive), ..Query::default() };
     reporting::print_recording(&recording, &query, format)?;
     if let Some(path) = saved.transpose()?.flatten() {
         let path = path.display();

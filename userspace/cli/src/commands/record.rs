@@ -12,7 +12,7 @@ use memsampler_analysis::{Query, metric_name};
 use memsampler_recording::Recording;
 use memsampler_recording::schema::{Label, Metric};
 use memsampler_render::Format;
-use memsampler_session::snapshot::{Conditions, TriggerOptions};
+use memsampler_session::snapshot::{Conditions, SHORTEST_WITH_LOOKS, TriggerOptions};
 use memsampler_session::{Descendants, MallocMode, Options};
 
 use crate::console::{self, ProgressLine};
@@ -36,6 +36,9 @@ pub struct RecordArgs {
     /// Also sample CPU stacks
     #[arg(long)]
     pub cpu: bool,
+    /// Do not look at what the heaps hold at the start and the end
+    #[arg(long)]
+    pub no_contents: bool,
     /// A label for the whole recording; repeatable
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = parse_label)]
     pub labels: Vec<(String, String)>,
@@ -80,6 +83,7 @@ impl RecordArgs {
     fn options(&self) -> Options {
         let mut options = self.live.options();
         options.follow.cpu = self.cpu;
+        options.contents = !self.no_contents && self.live.duration.is_none_or(|time| time >= SHORTEST_WITH_LOOKS);
         options.labels = self.labels.iter().map(|(key, value)| Label::new(key, value)).collect();
         if let Some(limit) = self.leak.fail_on_leak {
             // With bursts or few samples the verdict could only be "cannot tell", so a launched command is probed

@@ -31,4 +31,7 @@ pub struct HeapSnapshot {
     /// Bytes of dead objects that the walk also met, which are not in `retained`.
     #[prost(uint64, tag = "8")]
     pub garbage: u64,
+    /// Whether it was read from the running process, and so has no generations and no finalizable types.
+    #[prost(bool, tag = "9")]
+    pub is_from_outside: bool,
 }

@@ -84,6 +84,9 @@ impl<'a> Pruner<'a> {
                 *set = self.label_set(*set);
             }
         }
+        for birth in record.contents.iter_mut().flat_map(|look| &mut look.rows).flat_map(|row| &mut row.births) {
+            birth.stack = self.stack(birth.stack);
+        }
         for event in &mut record.timeline.events {
             event.stack = self.stack(event.stack);
             event.label_set = self.label_set(event.label_set);

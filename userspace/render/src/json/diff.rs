@@ -41,6 +41,7 @@ pub(crate) fn write(diff: &Diff<'_>, output: &mut dyn Write) -> io::Result<()> {
         "changes": changes,
         "within_noise": comparison.unexplained(),
         "groups": comparison.groups().map(|groups| groups.iter().map(group).collect::<Vec<_>>()),
+        "contents": super::contents::diff(diff),
         "notes": diff.notes(metric),
         "before": side(&diff.before),
         "after": side(&diff.after),

@@ -88,7 +88,8 @@ pub(super) fn heap(view: &View<'_>) -> Option<Value> {
         "garbage": snapshot.garbage,
         "bytes": total.value,
         "objects": total.objects(),
-        "finalizable_objects": rows::total(&view.finalizable(&rows)).objects(),
+        "exact": !snapshot.is_from_outside,
+        "finalizable_objects": (!snapshot.is_from_outside).then(|| rows::total(&view.finalizable(&rows)).objects()),
         "generations": by_label(view, &rows, "generation", usize::MAX),
         "types": types.collect::<Vec<_>>(),
     }))

@@ -29,6 +29,7 @@ pub(crate) fn report(diff: &Diff<'_>, style: Style) -> String {
             section(&mut page, diff, &diff.compare(metric), 2);
             notes.extend(diff.notes(metric));
         }
+        super::contents::diff(&mut page, diff);
         owners(&mut page, diff);
     }
     page.line("");

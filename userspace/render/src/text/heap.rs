@@ -11,6 +11,7 @@ use super::page::Page;
 use super::stacks::{self, INDENT};
 
 const METRIC: Metric = Metric::GcLive;
+const ELIDED: &str = "> ...";
 const TYPES_OF_A_HOLDER: usize = 3;
 
 pub(super) fn heap(page: &mut Page, view: &View<'_>, rows: &[Row], limit: usize) {
@@ -35,7 +36,9 @@ pub(super) fn heap(page: &mut Page, view: &View<'_>, rows: &[Row], limit: usize)
     }
     page.line("");
     page.list("  generations  ", &generations(view, rows, units::size));
-    finalizable(page, view, rows);
+    if !snapshot.is_from_outside {
+        finalizable(page, view, rows);
+    }
     let facts = [
         (!snapshot.trigger.is_empty()).then(|| format!("taken at {}", snapshot.trigger)),
         (snapshot.pause > 0).then(|| format!("paused the process for {}", units::time(snapshot.pause))),
@@ -70,13 +73,17 @@ fn holders(page: &mut Page, view: &View<'_>, rows: &[Row], limit: usize) {
 
 /// The types between a holder and the objects at the end of `stack`.
 pub(super) fn through(page: &mut Page, tables: &Tables, stack: u32) {
-    let names = frames::names(tables, stack);
     let holder = Attribution::of(tables, stack).culprit();
-    let below = names.iter().skip_while(|name| *name != holder).skip(1);
-    let mut path: Vec<String> = below.map(|name| format!("> {name}")).collect();
-    if path.len() > 6 {
-        path.splice(3..path.len() - 2, ["> ...".to_owned()]);
-    }
+    let mut steps: Vec<_> = tables.stack(stack).collect();
+    steps.reverse();
+    let below: Vec<_> = steps.into_iter().skip_while(|frame| frame.name != holder).skip(1).collect();
+    // A long path keeps its two ends, and each of the application's own types.
+    let is_at_an_end = |place: usize| below.len() <= 6 || place < 3 || place + 2 >= below.len();
+    let shown = below.iter().enumerate().map(|(place, frame)| {
+        if is_at_an_end(place) || frames::is_own_data(frame) { format!("> {}", frame.name) } else { ELIDED.to_owned() }
+    });
+    let mut path: Vec<String> = shown.collect();
+    path.dedup_by(|next, last| next == ELIDED && last == ELIDED);
     if path.len() > 1 {
         page.wrap(&format!("{INDENT} path "), path.into_iter());
     }

@@ -60,7 +60,7 @@ pub trait HeapReader: Send + Sync {
 pub enum Error {
     /// The process has no runtime whose heap can be read.
     #[error(
-        "it does not run .NET, the only runtime whose heap can be walked; `memsampler explain` shows where its memory is"
+        "it does not run .NET, the only runtime that walks its own heap; `memsampler heap` without --exact reads any"
     )]
     Unsupported,
     /// The process is gone.

@@ -103,8 +103,8 @@ mod tests {
     fn more_types_than_the_catalog_holds_keep_the_total_and_the_holder() {
         const TYPES: u32 = 70_000;
         let mut graph = Graph::default();
-        graph.add_root(Root::Handle, 0);
-        graph.add_object(0, 8, 0, u64::from(TYPES - 1));
+        graph.add_root(Root::Handle, 8);
+        graph.add_object(8, 8, 0, u64::from(TYPES - 1));
         for number in 1..TYPES {
             graph.add_reference(u64::from(number) * 32);
             graph.add_object(u64::from(number) * 32, 32, number, 0);

@@ -10,6 +10,7 @@ use std::time::SystemTime;
 use memsampler_allocators::heaps::environment_settings;
 use memsampler_capture::{Coverage, FollowOptions, Hook, MallocMode, Notice};
 use memsampler_census::{HugePages, Reading};
+use memsampler_contents::Sample;
 use memsampler_facts::runtime::RuntimeFact;
 use memsampler_facts::{Change, MILLISECOND, SECOND};
 use memsampler_model::{Origin, Settings, TimeQueue};
@@ -273,8 +274,8 @@ impl Pipeline {
         self.has_ended_early = true;
     }
 
-    /// Ends the recording at `end`, or at the process's exit. `last` is a census that finished just before `end`.
-    pub(crate) fn finish(&mut self, end: u64, last: Option<Box<Reading>>, sink: &mut dyn Sink) {
+    /// Applies every input up to `end`. `last` is a census that finished just before it.
+    pub(crate) fn drain(&mut self, end: u64, last: Option<Box<Reading>>, sink: &mut dyn Sink) {
         if let Some(last) = last {
             self.queue.push(end, Input::Census(last));
         }
@@ -283,6 +284,22 @@ impl Pipeline {
         if self.builder.description.exited.is_none() {
             self.check_for_silent_exit(end);
         }
+    }
+
+    /// The sampled blocks that are live.
+    pub(crate) fn live_samples(&self) -> Vec<Sample> {
+        let samples = self.builder.model.live_samples();
+        samples.map(|(address, bytes, origin)| Sample { address, bytes, stack: origin.stack }).collect()
+    }
+
+    /// Ends the recording at `end`, or at the process's exit.
+    pub(crate) fn finish(&mut self, end: u64, last: Option<Box<Reading>>, sink: &mut dyn Sink) {
+        self.drain(end, last, sink);
+        self.close(end, sink);
+    }
+
+    /// Writes the last chunks, after [`Self::drain`].
+    pub(crate) fn close(&mut self, end: u64, sink: &mut dyn Sink) {
         if let Some(ledger) = self.unwritten_ledger.take() {
             sink.chunk(Chunk::Ledger(ledger));
         }

@@ -49,11 +49,16 @@ impl RuntimeStacks {
     }
 
     pub(crate) fn raw_stack(&self, callsite: &Callsite) -> RawStack {
+        self.raw_stack_of(&callsite.stack, callsite.is_whole)
+    }
+
+    /// `return_addresses` begin at the leaf.
+    pub(crate) fn raw_stack_of(&self, return_addresses: &[u64], whole: bool) -> RawStack {
         let frame = |return_address: &u64| {
             let address = return_address.wrapping_sub(1);
             RawFrame { address, image: self.images.get(address).map(|(_, &number)| number) }
         };
-        RawStack { frames: callsite.stack.iter().map(frame).collect(), whole: callsite.is_whole }
+        RawStack { frames: return_addresses.iter().map(frame).collect(), whole }
     }
 }
 

@@ -199,7 +199,7 @@ impl<S: FleetSink> Follower<S> {
         match member.stage {
             Stage::Waiting(_) | Stage::Attaching => Membership::Attaching,
             Stage::Attached => Membership::Attached(member.attachment.0.clone()),
-            Stage::Detaching | Stage::Draining { .. } => Membership::None,
+            Stage::Detaching | Stage::Draining { .. } | Stage::Looking { .. } => Membership::None,
         }
     }
 

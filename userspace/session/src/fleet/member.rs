@@ -20,6 +20,7 @@ use crate::options::Options;
 use crate::pace::Pace;
 use crate::request::Request;
 use crate::sink::{MemberId, Sink};
+use crate::snapshot::looks::Looks;
 use crate::snapshot::triggers::Triggers;
 use crate::snapshot::worker::TriggerEvent;
 
@@ -40,6 +41,10 @@ pub(super) enum Stage {
         detached_at: u64,
         last_census: Option<Box<Reading>>,
     },
+    /// The recording lacks only its last look at the heaps.
+    Looking {
+        end: u64,
+    },
 }
 
 /// What a detach has to add to the recording.
@@ -58,6 +63,7 @@ fn despite_panic<T: Default>(step: impl FnOnce() -> T) -> T {
 pub(super) struct Member {
     /// It is dropped before the attachment, since a snapshot must end before the other streams do.
     pub(super) triggers: Option<Triggers>,
+    pub(super) looks: Option<Looks>,
     pub(super) attachment: AttachmentGuard,
     pub(super) pipeline: Pipeline,
     pub(super) stage: Stage,
@@ -86,6 +92,7 @@ impl Member {
         pipeline.builder.skips_empty_intervals = pace.skips_quiet_members;
         let member = Self {
             triggers: None,
+            looks: None,
             attachment: attachments.add(process),
             pipeline,
             stage: Stage::Attaching,
@@ -190,15 +197,39 @@ impl Member {
                 self.add_trigger_events(trigger_events, sink);
                 self.pipeline.advance(complete_until.saturating_sub(DELAY), sink);
                 self.check_target(time, sink);
+                self.poll_looks(time, sink);
                 self.serve_requests(sink);
             }
             Stage::Draining { end, detached_at, last_census } if complete_until >= *detached_at => {
-                self.pipeline.finish(*end, last_census.take(), sink);
-                return true;
+                let end = *end;
+                self.pipeline.drain(end, last_census.take(), sink);
+                self.poll_looks(end, sink);
+                if let Some(looks) = &mut self.looks {
+                    looks.start_last(self.pipeline.builder.relative(end), self.pipeline.live_samples());
+                }
+                self.stage = Stage::Looking { end };
             }
             _ => {}
         }
-        false
+        let Stage::Looking { end } = self.stage else { return false };
+        self.poll_looks(end, sink);
+        let has_ended = self.last_look().is_none();
+        if has_ended {
+            self.pipeline.close(end, sink);
+        }
+        has_ended
+    }
+
+    fn poll_looks(&mut self, time: u64, sink: &mut dyn Sink) {
+        let time = self.pipeline.builder.relative(time);
+        if let Some(look) = self.looks.as_mut().and_then(|looks| looks.poll(time)) {
+            self.pipeline.builder.add_look(look, sink);
+        }
+    }
+
+    /// The progress of the last look, while that is under way.
+    pub(super) fn last_look(&self) -> Option<&memsampler_contents::Progress> {
+        self.looks.as_ref().filter(|_| matches!(self.stage, Stage::Looking { .. }))?.progress()
     }
 
     fn sync_blocks_if_due(&mut self, time: u64, sink: &mut dyn Sink) {

@@ -17,6 +17,7 @@ use crate::build::pipeline::progress::Progress;
 use crate::options::Options;
 use crate::pace::Pace;
 use crate::sink::{MemberId, OnlySink, Sink};
+use crate::snapshot::looks::Looks;
 use crate::snapshot::triggers::Triggers;
 
 const ID: MemberId = MemberId(0);
@@ -78,6 +79,7 @@ impl Session {
         }
         let snapshots = member.attachment.snapshots.clone();
         member.triggers = Some(Triggers::new(process.clone(), &job.options.triggers, force, snapshots)?);
+        member.looks = job.options.contents.then(|| Looks::new(process.clone(), follow.launched));
 
         // The runtime lists its code while the programs load.
         job.start()?;
@@ -107,13 +109,21 @@ impl Session {
     }
 
     /// Takes a last census, detaches, and writes the rest of the recording. Says whether the OOM killer ended it.
-    pub fn finish(mut self, sink: &mut impl Sink) -> bool {
+    ///
+    /// `cuts_look_short` is asked again and again during the last look at the heaps, and only then.
+    pub fn finish(mut self, cuts_look_short: impl Fn() -> bool, sink: &mut impl Sink) -> bool {
         self.fleet.remove(ID);
         while !self.fleet.members.is_empty() {
             if let [(_, Departure::Recorded { was_oom_killed })] =
                 self.fleet.advance(FINISH_TICK, &mut OnlySink(sink))[..]
             {
                 return was_oom_killed;
+            }
+            if let Some(progress) = self.fleet.members.get(&ID).and_then(Member::last_look) {
+                sink.looking(Some(progress.fraction()));
+                if cuts_look_short() {
+                    progress.stop();
+                }
             }
         }
         false

@@ -1,4 +1,4 @@
-//! `memsampler explain`: the ledger now, and the finalizer thread's stack if that seems stuck.
+//! `memsampler explain`: the ledger now, what the heaps hold, and the finalizer thread's stack if that seems stuck.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,6 +9,7 @@ use memsampler_process::{Process, now};
 use memsampler_runtimes::RundownPolicy;
 use memsampler_unwind::{Format, Image, RawStack};
 
+use super::looks::look_now;
 use super::moment;
 use crate::attach::attachment::{Attachments, RUNDOWN_WAIT};
 use crate::build::pipeline::Pipeline;
@@ -22,11 +23,31 @@ const SAMPLE_PAUSE: Duration = Duration::from_millis(150);
 /// How long to wait for the runtime's version and settings, which are not worth a long wait.
 const RUNTIME_WAIT: Duration = Duration::from_millis(400);
 
+/// How much to find out.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Depth {
+    /// The ledger.
+    Ledger,
+    /// The contents of the heaps too.
+    Contents,
+    /// Those, and the runtimes' objects as the metric `gc-live`.
+    LiveObjects,
+}
+
+/// How to measure a process.
+#[derive(Debug, Clone, Copy)]
+pub struct ExplainOptions {
+    /// How much to find out.
+    pub depth: Depth,
+    /// Whether to ask the runtime for names.
+    pub rundown: RundownPolicy,
+}
+
 /// Measures `process` now. Its runtime is asked for names only if its finalizer thread seems stuck, and `rundown`
 /// allows it.
 pub fn explain(
     process: &Arc<Process>,
-    rundown: RundownPolicy,
+    ExplainOptions { depth, rundown }: ExplainOptions,
     attachments: &Attachments,
     is_interrupted: impl Fn() -> bool,
     sink: &mut impl Sink,
@@ -38,6 +59,7 @@ pub fn explain(
     let reading = reading.with_context(|| format!("cannot read the memory map of process {}", process.pid()))?;
     anyhow::ensure!(!before.is_gone(), "the process has just exited or started another program; try again");
     pipeline.start_from(Some(reading), sink);
+    let look = (depth != Depth::Ledger).then(|| look_now(process, &is_interrupted, sink));
 
     let (samples, images) = sample_finalizer(process);
     let names = samples.len() > 1 && rundown != RundownPolicy::Off;
@@ -54,6 +76,10 @@ pub fn explain(
     read_runtime(&mut pipeline);
     pipeline.add(Input::Images(images), sink);
     samples.into_iter().for_each(|sample| pipeline.add(Input::Finalizer(sample), sink));
+    if let Some(Ok(look)) = look.as_ref().filter(|_| depth == Depth::LiveObjects) {
+        pipeline.builder.add_live_objects(&look.contents, sink);
+    }
+    look.into_iter().for_each(|look| pipeline.builder.add_look(look, sink));
     pipeline.finish(now(), None, sink);
     Ok(())
 }

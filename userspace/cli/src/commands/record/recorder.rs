@@ -76,6 +76,10 @@ impl Sink for Recorder {
     fn message(&mut self, message: &str) {
         self.progress.say(message);
     }
+
+    fn looking(&mut self, fraction: Option<f64>) {
+        fraction.into_iter().for_each(|fraction| self.progress.show_look(fraction));
+    }
 }
 
 impl Recorder {
