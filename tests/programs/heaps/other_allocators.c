@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 void mi_collect(bool force) __attribute__((weak));
@@ -19,8 +20,17 @@ void MallocExtension_ReleaseFreeMemory(void) __attribute__((weak));
 int MallocExtension_GetNumericProperty(const char *name, size_t *value) __attribute__((weak));
 
 // Every byte of a block says what has become of it.
-enum { HELD = 0x48, FREED = 0x46, LOST = 0x4c, CHURNED = 0x43 };
-enum { LOST_BLOCKS = 500, LOST_SIZE = 3000, HUGE_SIZE = 40 << 20 };
+enum {
+    HELD = 0x48,
+    FREED = 0x46,
+    LOST = 0x4c,
+    CHURNED = 0x43
+};
+enum {
+    LOST_BLOCKS = 500,
+    LOST_SIZE = 3000,
+    HUGE_SIZE = 40 << 20
+};
 
 static void **blocks;
 static size_t block_count = 60000;
@@ -38,9 +48,12 @@ static void *filled(size_t size, int byte) {
 }
 
 static size_t size_of(size_t index) {
-    if (index == 0) return HUGE_SIZE;
-    if (index % 4001 == 0) return 300000 + index % 200000;
-    if (index % 101 == 0) return 5000 + index % 30000;
+    if (index == 0)
+        return HUGE_SIZE;
+    if (index % 4001 == 0)
+        return 300000 + index % 200000;
+    if (index % 101 == 0)
+        return 5000 + index % 30000;
     return 24 + index * 7 % 600;
 }
 
@@ -50,12 +63,15 @@ static bool is_kept(size_t index) {
 }
 
 static void *own_blocks(void *unused) {
-    for (size_t index = 0; index < block_count; index++) blocks[index] = filled(size_of(index), HELD);
-    for (int index = 0; index < LOST_BLOCKS; index++) filled(LOST_SIZE, LOST);
+    for (size_t index = 0; index < block_count; index++)
+        blocks[index] = filled(size_of(index), HELD);
+    for (int index = 0; index < LOST_BLOCKS; index++)
+        filled(LOST_SIZE, LOST);
     for (;;) {
         sem_post(&done);
         sem_wait(&requested);
-        if (mi_collect) mi_collect(true);
+        if (mi_collect)
+            mi_collect(true);
     }
     return unused;
 }
@@ -66,7 +82,8 @@ static void *churn(void *unused) {
         size_t index = (size_t)rand() % 4096;
         free(ring[index]);
         ring[index] = filled(24 + (size_t)rand() % 2000, CHURNED);
-        if (step % 200 == 0) usleep(1000);
+        if (step % 200 == 0)
+            usleep(1000);
     }
     return unused;
 }
@@ -78,7 +95,9 @@ static void free_most(void) {
             held_count++;
             continue;
         }
-        if (index == 1) a_freed_block = ~(uintptr_t)blocks[index];
+        // The first few frees may wait in a cache.
+        if (index == 1001)
+            a_freed_block = ~(uintptr_t)blocks[index];
         memset(blocks[index], FREED, size_of(index));
         __asm__ volatile("" : : : "memory");
         free(blocks[index]);
@@ -88,7 +107,8 @@ static void free_most(void) {
 
 static size_t property(const char *name) {
     size_t value = 0;
-    if (MallocExtension_GetNumericProperty) MallocExtension_GetNumericProperty(name, &value);
+    if (MallocExtension_GetNumericProperty)
+        MallocExtension_GetNumericProperty(name, &value);
     return value;
 }
 
@@ -102,9 +122,12 @@ static void report(void) {
 
 int main(int argc, char **argv) {
     static char input[4096], output[4096], line[64];
+    // Without huge pages the answers are the same on every machine.
+    prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
     setvbuf(stdin, input, _IOLBF, sizeof input);
     setvbuf(stdout, output, _IOFBF, sizeof output);
-    if (argc > 1) block_count = strtoul(argv[1], NULL, 10);
+    if (argc > 1)
+        block_count = strtoul(argv[1], NULL, 10);
     blocks = calloc(block_count, sizeof *blocks);
     held_bytes = malloc_usable_size(blocks);
     pthread_t thread;
@@ -118,8 +141,10 @@ int main(int argc, char **argv) {
             sem_post(&requested);
             sem_wait(&done);
         } else if (strcmp(line, "purge\n") == 0) {
-            if (mi_collect) mi_collect(true);
-            if (MallocExtension_ReleaseFreeMemory) MallocExtension_ReleaseFreeMemory();
+            if (mi_collect)
+                mi_collect(true);
+            if (MallocExtension_ReleaseFreeMemory)
+                MallocExtension_ReleaseFreeMemory();
         } else if (strcmp(line, "churn\n") == 0) {
             pthread_create(&thread, NULL, churn, NULL);
         }

@@ -6,6 +6,8 @@
 pub(crate) mod copy;
 pub(crate) mod inspector;
 mod inventory;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod made_up;
 pub(crate) mod memory;
 mod overlap;
 pub(crate) mod ranges;

@@ -24,3 +24,5 @@ pub use jemalloc::heap::synthetic::fuzz as fuzz_jemalloc;
 pub use mimalloc::{MimallocPage, MimallocPages};
 pub use registry::ALLOCATORS;
 pub use wrapping::{OwnNew, Wrapping};
+#[cfg(any(test, fuzzing))]
+pub use {mimalloc::fuzz as fuzz_mimalloc, musl::fuzz as fuzz_musl, tcmalloc::fuzz as fuzz_tcmalloc};

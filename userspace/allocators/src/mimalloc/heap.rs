@@ -9,8 +9,11 @@ mod page;
 mod pages;
 mod search;
 mod segment;
+#[cfg(any(test, fuzzing))]
+pub(super) mod synthetic;
 
 use memsampler_facts::AddrRange;
+use memsampler_facts::heaps::Setting;
 use memsampler_process::{TargetMemory, TargetView};
 
 use crate::heaps::inspector::{BlockListing, BlockState, Heap, HeapInspector};
@@ -38,6 +41,7 @@ impl HeapInspector for Inspector {
             ranges: pages.ranges().to_vec(),
             arenas: pages.arenas.len() as u32,
             usage: Some(pages.usage(&memory)),
+            settings: pages.pages().first().map(version_setting).into_iter().collect(),
             ..Heap::default()
         };
         self.arenas = pages.arenas;
@@ -68,6 +72,11 @@ impl HeapInspector for Inspector {
     fn environment_settings(&self, environment: &[(String, String)]) -> Vec<(String, String)> {
         variables::with_prefixes(environment, &["MIMALLOC_", "ARROW_DEFAULT_MEMORY_POOL"])
     }
+}
+
+/// The versions differ in how they can be made to give memory back.
+fn version_setting(page: &Page) -> Setting {
+    Setting { key: "version".to_owned(), value: page.versions().to_owned() }
 }
 
 impl Inspector {

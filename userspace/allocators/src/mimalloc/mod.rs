@@ -10,6 +10,8 @@ use crate::probes::binary::Functions;
 use crate::probes::signature::{EntryPoint, Kind, Signature, entry};
 use crate::probes::standard::NEW;
 use crate::wrapping::{OwnNew, Wrapping};
+#[cfg(any(test, fuzzing))]
+pub use heap::synthetic::fuzz;
 pub use heap::{Page as MimallocPage, Pages as MimallocPages};
 
 const SIZE: Signature = Signature::allocate(1);

@@ -5,6 +5,8 @@
 
 mod areas;
 mod group;
+#[cfg(any(test, fuzzing))]
+pub(super) mod synthetic;
 
 use memsampler_facts::AddrRange;
 use memsampler_process::{Page, TargetMemory, TargetView};
@@ -13,10 +15,7 @@ use crate::heaps::inspector::{BlockListing, BlockState, Heap, HeapInspector, Usa
 use crate::heaps::memory::Memory;
 use crate::heaps::ranges;
 use crate::heaps::window::Window;
-use group::{Group, Slot, Source};
-
-/// What `free` writes to the third byte before a block. No live block has it there.
-const FREED_MARK: u8 = 255;
+use group::{FREED_MARK, Group, Slot, Source};
 
 /// Reads one process's heap. Finding it is so cheap that nothing is remembered.
 #[derive(Debug, Default)]
@@ -53,7 +52,9 @@ impl HeapInspector for Inspector {
             goes_on = group.slots(true).all(|slot| {
                 match Slot::read(&mut window, slot.clone()) {
                     Some(Slot::Block(block)) => return visit(block),
-                    Some(Slot::Group) => {}
+                    Some(Slot::Group | Slot::Freed) => {}
+                    // Its whole group has been unmapped since.
+                    None if target.running.is_some() && target.memory.page(slot.start - 1) == Page::Absent => {}
                     None => unread.push(slot),
                 }
                 true
@@ -103,7 +104,11 @@ struct Totals {
 
 impl Totals {
     fn add(&mut self, memory: &Memory, group: &Group) {
-        self.mappings.extend(group.mapping());
+        match (group.mapping(), self.mappings.last_mut()) {
+            // The kernel puts each mapping below the one before, so joining them here leaves few to sort.
+            (Some(mapping), Some(last)) if mapping.end == last.start => last.start = mapping.start,
+            (mapping, _) => self.mappings.extend(mapping),
+        }
         self.held = self.held.saturating_add(group.held_bytes());
         self.free = self.free.saturating_add(group.free_bytes());
         self.lone_blocks += u64::from(group.is_lone);

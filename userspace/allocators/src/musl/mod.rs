@@ -7,6 +7,8 @@ use crate::allocator::Allocator;
 use crate::heaps::inspector::HeapInspector;
 use crate::probes::binary::Functions;
 use crate::probes::signature::{EntryPoint, Signature, entry};
+#[cfg(any(test, fuzzing))]
+pub use heap::synthetic::fuzz;
 
 /// musl's other entry points call these two. Their standard names are probed in any case.
 const ENTRY_POINTS: &[EntryPoint] = &[entry("malloc", Signature::allocate(1).leaf()), entry("free", Signature::FREE)];

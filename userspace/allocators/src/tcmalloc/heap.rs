@@ -1,7 +1,7 @@
 //! Reads the heap of gperftools' tcmalloc from outside, without stopping the process or needing symbols.
 //!
 //! The structures are those of `span.h`, `pagemap.h`, `central_freelist.h` and `thread_cache.h` on 64-bit targets.
-//! `in_use` agrees with the property `generic.current_allocated_bytes`, but for the unusable ends of spans.
+//! `in_use` agrees with the property `generic.current_allocated_bytes`.
 //! `docs/internals/other-allocators.md` explains the method and its limits.
 
 mod caches;
@@ -10,6 +10,8 @@ mod locate;
 mod measure;
 mod page_map;
 mod span;
+#[cfg(any(test, fuzzing))]
+pub(super) mod synthetic;
 
 use memsampler_facts::AddrRange;
 use memsampler_process::{TargetMemory, TargetView};
@@ -57,12 +59,12 @@ impl HeapInspector for Inspector {
 
     fn block_state(&self, memory: &dyn TargetMemory, address: u64, _size: u64) -> BlockState {
         let memory = Memory::without_mappings(memory);
-        match self.state(&memory, address) {
+        let state = || self.state(&memory, address).unwrap_or(BlockState::Unknown);
+        match state() {
             // One torn copy could show a live block as free.
-            Some(BlockState::Freed) => self.state(&memory, address),
-            state => state,
+            BlockState::Freed => state(),
+            other => other,
         }
-        .unwrap_or(BlockState::Unknown)
     }
 
     fn environment_settings(&self, environment: &[(String, String)]) -> Vec<(String, String)> {

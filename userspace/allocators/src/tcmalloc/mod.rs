@@ -10,6 +10,8 @@ use crate::probes::binary::Functions;
 use crate::probes::signature::{EntryPoint, Signature, entry};
 use crate::probes::standard::NEW;
 use crate::wrapping::{OwnNew, Wrapping};
+#[cfg(any(test, fuzzing))]
+pub use heap::synthetic::fuzz;
 
 /// The standard names are aliases of these.
 const ENTRY_POINTS: &[EntryPoint] = &[

@@ -196,6 +196,16 @@ impl Page {
         heads.filter(|&&head| head != 0).all(|&head| self.slab.index_of(head).is_some())
     }
 
+    /// The versions of mimalloc that have its layout.
+    pub(super) fn versions(&self) -> &'static str {
+        match self.layout {
+            Layout::Early(Offset::Fixed(_)) => "2.0",
+            Layout::Early(Offset::Blocks) => "2.1",
+            Layout::Late => "2.1.4 or later",
+            Layout::Third => "3",
+        }
+    }
+
     /// Whether no further block would fit.
     pub(super) fn fills_extent(&self) -> bool {
         (self.extent.end - self.slab.start) / self.slab.block_size == self.reserved

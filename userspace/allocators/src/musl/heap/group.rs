@@ -19,6 +19,9 @@ const LONG_SLACK: u64 = 5;
 const NESTED_GROUP: u64 = 6;
 const MOVED: u64 = 7;
 
+/// What `free` writes to that byte. No live block has it there.
+pub(super) const FREED_MARK: u8 = 255;
+
 /// The slot size of each class, in units.
 const CLASS_UNITS: [u64; 48] = [
     1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 15, 18, 20, 25, 31, 36, 42, 50, 63, 72, 84, 102, 127, 146, 170, 204, 255, 292,
@@ -51,6 +54,8 @@ pub(super) struct Group {
 pub(super) enum Slot {
     Block(AddrRange),
     Group,
+    /// It has been freed since its record was read.
+    Freed,
 }
 
 impl Group {
@@ -118,13 +123,13 @@ impl Slot {
         let end = slot.end - BLOCK_HEADER;
         let mut start = slot.start;
         let mut header = header_of(window, start)?;
-        if kind_of(header) == MOVED {
+        if kind_of(header) == MOVED && !is_freed(header) {
             start += (header >> 16) * UNIT;
             header = header_of(window, start).filter(|_| start <= end)?;
         }
         let slack = match kind_of(header) {
             NESTED_GROUP => return Some(Self::Group),
-            MOVED => return None,
+            MOVED => return is_freed(header).then_some(Self::Freed),
             LONG_SLACK => halves(window.pair(slot.end - UNIT)?[1]).0,
             slack => slack,
         };
@@ -136,6 +141,10 @@ impl Slot {
 
 fn header_of(window: &mut Window<'_>, block: u64) -> Option<u64> {
     Some(halves(window.pair(block - UNIT)?[1]).1)
+}
+
+fn is_freed(header: u64) -> bool {
+    (header >> 8) as u8 == FREED_MARK
 }
 
 fn kind_of(header: u64) -> u64 {

@@ -66,10 +66,19 @@ struct Variables {
 }
 
 impl Variables {
-    /// The words that may be pointers, each after its own address.
-    fn pointers(&self) -> impl Iterator<Item = (u64, u64)> {
+    /// The variables within `area` that are near the table of classes.
+    fn read(memory: &Memory, classes: &Classes, area: &AddrRange) -> Option<Self> {
+        let start = classes.address.saturating_sub(MAX_DISTANCE).max(area.start).next_multiple_of(8);
+        let end = (classes.address + MAX_DISTANCE).min(area.end);
+        Some(Self { start, words: sparse_words(memory, start, end.checked_sub(start)? as usize / 8)? })
+    }
+
+    /// The words that may point to tcmalloc's structures, each after its own address. The many pointers of the central
+    /// lists are left out, and so are the heads of empty lists, which point to themselves.
+    fn pointers(&self, central: AddrRange) -> impl Iterator<Item = (u64, u64)> {
         let words = (self.start..).step_by(8).zip(self.words.iter().copied());
-        words.filter(|&(_, word)| word >= 1 << 16 && word % 8 == 0)
+        let pointers = words.filter(|&(address, word)| word >= 1 << 16 && word % 8 == 0 && word.abs_diff(address) > 64);
+        pointers.filter(move |(address, _)| !central.contains(address))
     }
 
     /// The index of the array of central lists, each of which knows its class.
@@ -91,21 +100,36 @@ impl Variables {
 impl Globals {
     /// Finds the other variables near the table of classes, within `area`.
     pub(super) fn find(memory: &Memory, classes: Classes, area: &AddrRange) -> Option<Self> {
-        let start = classes.address.saturating_sub(MAX_DISTANCE).max(area.start).next_multiple_of(8);
-        let end = (classes.address + MAX_DISTANCE).min(area.end);
-        let variables = Variables { start, words: sparse_words(memory, start, end.checked_sub(start)? as usize / 8)? };
-        let central = variables.find_central(&classes)?;
-        let span = variables.any_span(memory, &classes, central)?;
-        let mut pointers = variables.pointers();
-        let page_map = pointers.find_map(|(slot, leaf)| PageMap::with_leaf(memory, &classes, slot, leaf, &span))?;
-        let to_caches =
-            variables.pointers().filter(|&(_, word)| caches::thread_cache(memory, &classes, word).is_some());
+        let variables = Variables::read(memory, &classes, area)?;
+        let globals = Self::among(memory, classes, &variables)?;
+        let is_cache = |word: u64| caches::thread_cache(memory, &globals.classes, word).is_some();
+        let to_caches = variables.pointers(globals.central_lists()).filter(|&(_, word)| is_cache(word));
         let thread_variables = to_caches.map(|(variable, _)| variable).collect();
-        Some(Self { central: start + 8 * central as u64, page_map, thread_variables, classes })
+        Some(Self { thread_variables, ..globals })
     }
 
-    /// As [`Self::find`], without the mappings.
+    /// As [`Self::find`], from the address of the table of classes alone, and without the threads' caches.
     pub(super) fn find_near(memory: &Memory, classes_address: u64) -> Option<Self> {
-        Self::find(memory, Classes::at(memory, classes_address)?, &(0..u64::MAX))
+        let classes = Classes::at(memory, classes_address)?;
+        let variables = Variables::read(memory, &classes, &(0..u64::MAX))?;
+        Self::among(memory, classes, &variables)
     }
+
+    fn among(memory: &Memory, classes: Classes, variables: &Variables) -> Option<Self> {
+        let index = variables.find_central(&classes)?;
+        let span = variables.any_span(memory, &classes, index)?;
+        let central = variables.start + 8 * index as u64;
+        let mut pointers = variables.pointers(central_lists(central, &classes));
+        let page_map = pointers.find_map(|(slot, leaf)| PageMap::with_leaf(memory, &classes, slot, leaf, &span))?;
+        Some(Self { classes, central, page_map, thread_variables: Vec::new() })
+    }
+
+    /// The whole array of central lists.
+    pub(super) fn central_lists(&self) -> AddrRange {
+        central_lists(self.central, &self.classes)
+    }
+}
+
+fn central_lists(start: u64, classes: &Classes) -> AddrRange {
+    start..start + classes.array_length as u64 * CENTRAL_SIZE
 }

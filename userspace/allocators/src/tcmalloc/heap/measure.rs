@@ -3,7 +3,7 @@
 use memsampler_facts::AddrRange;
 use memsampler_process::TargetView;
 
-use super::caches::{CENTRAL_SIZE, Caches};
+use super::caches::Caches;
 use super::locate::Globals;
 use super::span::{SPAN_WORDS, Span};
 use crate::heaps::inspector::{BlockListing, Usage};
@@ -106,6 +106,6 @@ pub(super) fn blocks(
     }
     let mut metadata = caches.threads;
     metadata.extend(extent.metadata);
-    metadata.push(globals.central..globals.central + classes.array_length as u64 * CENTRAL_SIZE);
+    metadata.push(globals.central_lists());
     Some(BlockListing { knows_caches, unread: ranges::merged(extent.unread), metadata: ranges::merged(metadata) })
 }
