@@ -56,6 +56,8 @@ impl Location {
             settings_agree
                 && peaks_agree
                 && peak_bytes < MAX_SIZE
+                && (bytes | peak_bytes).is_multiple_of(4096)
+                && params.sbrk_base.is_multiple_of(8)
                 && match main_is_empty {
                     true => params.sbrk_base == 0 && limit == DEFAULT_MMAP_MAX,
                     false => memory.mapping_at(params.sbrk_base).is_some_and(|at| at.writable && may_be_heap(at)),
