@@ -1,20 +1,20 @@
 //! Reads a HotSpot JVM's own tables from outside.
 //!
 //! Every `libjvm.so`, stripped or not, exports the offsets of its own structures for debuggers. They lead to the size
-//! of each compiled frame, to the names and lines of methods, and to the ranges of the heap, metaspace and the code
-//! cache. All of it is the target's memory, so any value may be garbage: sums wrap, and every loop is bounded.
+//! of each compiled frame, to the names and lines of methods, and to the heap with its classes and objects.
+//! All of it is the target's memory, so any value may be garbage: sums wrap, and every loop is bounded.
 
 mod code_cache;
 mod compressed;
+mod flags;
 mod frames;
+mod heap;
 mod memory;
-mod metaspace;
 mod methods;
 pub(super) mod names;
 mod numbers;
 mod pending;
 mod read_ahead;
-mod regions;
 mod sites;
 mod tables;
 mod unloads;
@@ -22,7 +22,7 @@ mod vm;
 mod walk;
 
 pub use frames::JavaFrames;
-pub use regions::JavaRegions;
+pub use heap::JavaHeap;
 pub use vm::{Error, LIBRARY, Unnamed, Vm, is_libjvm};
 
 /// Runs every reader on `bytes`, as if they were the target's memory.
@@ -45,7 +45,7 @@ pub fn fuzz(bytes: &[u8]) {
         layout.scopes(&bytes, 0, 16, 1);
     }
     unloads::find_counter(&tables, &bytes);
-    metaspace::Metaspace::default().gather(&tables, &bytes);
+    heap::fuzz(bytes);
 }
 
 #[cfg(test)]

@@ -15,7 +15,7 @@ use crate::api::detection::Detection;
 use crate::api::frames::Frames;
 use crate::api::heap::Heap;
 use crate::api::names::Names;
-use hotspot::{JavaFrames, JavaRegions, LIBRARY};
+use hotspot::{JavaFrames, JavaHeap, LIBRARY};
 
 pub(crate) static RUNTIME: Runtime = Runtime {
     detection: Detection {
@@ -27,7 +27,7 @@ pub(crate) static RUNTIME: Runtime = Runtime {
     },
     frames: Frames { reader: Some(|process| Box::new(JavaFrames::new(process))), ..Frames::NONE },
     names: Names { poller: Some(|target| Box::new(poller::Jvm::new(target))), ..Names::NONE },
-    heap: Heap { inspector: Some(|| Box::new(JavaRegions::default())), ..Heap::NONE },
+    heap: Heap { inspector: Some(|| Box::new(JavaHeap::default())), ..Heap::NONE },
     ..Runtime::new(&["OpenJDK", "Java"], own_frames::OWN_FRAMES, advice::ADVICE)
 };
 

@@ -210,7 +210,7 @@ impl CodeCache {
     }
 }
 
-fn heaps(tables: &Tables, memory: &impl Memory) -> Option<Vec<Heap>> {
+pub(crate) fn heaps(tables: &Tables, memory: &impl Memory) -> Option<Vec<Heap>> {
     let list = tables.global(memory, "CodeCache::_heaps")?;
     let count = memory.count(list, tables.at_either("GrowableArrayBase::_len", "GenericGrowableArray::_len")?)?;
     let array = memory.pointer(list, tables.at("GrowableArray<int>::_data")?)?;

@@ -51,6 +51,11 @@ pub(crate) trait Memory: TargetMemory {
         (length <= MAX_READ).then(|| self.some_bytes(address, length)).filter(|bytes| bytes.len() as u64 == length)
     }
 
+    /// As many words as can be read from `length` bytes.
+    fn words(&self, address: u64, length: u64) -> Vec<u64> {
+        self.some_bytes(address, length).as_chunks().0.iter().copied().map(u64::from_ne_bytes).collect()
+    }
+
     /// A C string, or the start of a long one.
     fn text(&self, address: u64) -> Option<String> {
         let mut bytes = [0; MAX_TEXT];
@@ -60,4 +65,4 @@ pub(crate) trait Memory: TargetMemory {
     }
 }
 
-impl<T: TargetMemory> Memory for T {}
+impl<T: TargetMemory + ?Sized> Memory for T {}

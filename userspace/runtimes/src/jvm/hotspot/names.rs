@@ -39,6 +39,26 @@ pub fn of_perf_map(entry: &str) -> Option<Name> {
     Some(join(class, method, parameters.split(", ")))
 }
 
+/// Spells a class as Java does, from an internal form such as `java/util/HashMap$Node` or `[[B`.
+pub(crate) fn of_class(internal: &str) -> Option<String> {
+    let element = internal.trim_start_matches('[');
+    let brackets = "[]".repeat(internal.len() - element.len());
+    let name = match element.strip_prefix('L').and_then(|rest| rest.strip_suffix(';')) {
+        _ if brackets.is_empty() => element,
+        Some(class) => class,
+        None => primitive(element).filter(|_| element.len() == 1)?,
+    };
+    // The address of a hidden class and the number of a lambda differ from run to run.
+    let name = name.split_once("+0x").map_or(name, |(name, _)| name);
+    let name = name.find("$$Lambda$").map_or(name, |start| &name[..start + "$$Lambda".len()]);
+    is_identifier(name).then(|| printable(name.replace('/', ".") + &brackets))
+}
+
+/// Whether a compiler could have given this name to a class or a field.
+pub(crate) fn is_identifier(name: &str) -> bool {
+    !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "/$_-+<>!?*=#@".contains(c))
+}
+
 fn primitive(letter: &str) -> Option<&'static str> {
     const NAMES: [&str; 8] = ["boolean", "byte", "char", "short", "int", "long", "float", "double"];
     "ZBCSIJFD".find(letter).map(|index| NAMES[index])
@@ -66,6 +86,21 @@ fn nested(class: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn classes_are_spelled_as_in_java() {
+        for (internal, name) in [
+            ("[[B", Some("byte[][]")),
+            ("[Ljava/util/HashMap$Node;", Some("java.util.HashMap$Node[]")),
+            ("List", Some("List")),
+            ("a/B$$Lambda$12+0x7f00", Some("a.B$$Lambda")),
+            ("[La/B$$Lambda+0x7f00;", Some("a.B$$Lambda[]")),
+            ("[", None),
+            ("not a name", None),
+        ] {
+            assert_eq!(of_class(internal).as_deref(), name);
+        }
+    }
 
     #[test]
     fn the_tables_and_a_perf_map_give_the_same_names() {

@@ -1,6 +1,6 @@
 //! `gHotSpotVMStructs` and `gHotSpotVMTypes`: where each field of the JVM's structures is.
 
-use memsampler_process::{Binary, Mapping, Process, page_size};
+use memsampler_process::{Binary, FileSource, Mapping};
 use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSegment, ObjectSymbol};
 use rustc_hash::FxHashMap;
@@ -16,11 +16,11 @@ pub(crate) struct Exports(FxHashMap<String, u64>);
 
 impl Exports {
     /// Reads the library's dynamic symbols. `first` is the mapping of the start of the library.
-    pub fn read(process: &Process, first: &Mapping) -> Option<Self> {
-        let file = process.open_mapped(first).ok()?;
+    pub fn read(files: &dyn FileSource, first: &Mapping, page_size: u64) -> Option<Self> {
+        let file = files.open_mapped(first).ok()?;
         let cache = Binary::new(&file);
         let elf = ElfFile64::<Endianness, _>::parse(&cache).ok()?;
-        let bias = first.start.wrapping_sub(elf.segments().next()?.address() & !(page_size() - 1));
+        let bias = first.start.wrapping_sub(elf.segments().next()?.address() & !(page_size - 1));
         let exports = elf.dynamic_symbols().take(MAX_SYMBOLS).filter_map(|symbol| {
             Some((symbol.name().ok()?.strip_prefix("gHotSpotVM")?.to_owned(), symbol.address().wrapping_add(bias)))
         });
@@ -54,7 +54,7 @@ impl Exports {
 
 #[derive(Default)]
 pub(crate) struct Tables {
-    /// By `Type::field`: its offset, or its address if it is static.
+    /// By `Type::field`: its offset, or its address if it is static, or its value if it is a constant.
     fields: FxHashMap<String, u64>,
     sizes: FxHashMap<String, u64>,
     /// When the readers are fuzzed, offsets and sizes are derived from this seed in place of the two maps.
@@ -75,6 +75,9 @@ impl Tables {
         for [name, size] in exports.rows(memory, "Type", ["TypeName", "Size"])? {
             tables.sizes.insert(type_name(name)?, size);
         }
+        for [name, value] in exports.rows(memory, "LongConstant", ["Name", "Value"]).unwrap_or_default() {
+            tables.fields.extend(memory.text(name).map(|name| (name, value)));
+        }
         Some(tables)
     }
 
@@ -89,7 +92,7 @@ impl Tables {
     }
 
     /// The value of a static pointer, unless it is null.
-    pub fn global(&self, memory: &impl Memory, field: &str) -> Option<u64> {
+    pub fn global(&self, memory: &(impl Memory + ?Sized), field: &str) -> Option<u64> {
         memory.pointer(self.at(field)?, 0)
     }
 

@@ -3,10 +3,11 @@
 use std::sync::{Arc, Mutex, Weak};
 
 use memsampler_facts::runtime::RuntimeFact;
-use memsampler_process::{LiveMemory, Mapping, Process, is_disabled, lock, now};
+use memsampler_process::{LiveMemory, Mapping, Process, is_disabled, lock, now, page_size};
 use rustc_hash::FxHashMap;
 
 use crate::jvm::hotspot::code_cache::{CodeCache, Identity};
+use crate::jvm::hotspot::flags::{flags, version};
 use crate::jvm::hotspot::memory::Memory;
 use crate::jvm::hotspot::methods::Methods;
 use crate::jvm::hotspot::pending::PendingNames;
@@ -15,11 +16,8 @@ use crate::jvm::hotspot::unloads::Unloads;
 
 pub const LIBRARY: &str = "libjvm.so";
 
-/// JDK 17 has about 1,300.
-const MAX_FLAGS: u64 = 8192;
-
-/// The JVMs that are open. The census, the unwinder and the runtime's watcher each need a process's tables, and this
-/// lets all three share one reading.
+/// The JVMs that are open. The unwinder and the runtime's watcher both need a process's tables, and this
+/// lets them share one reading.
 static OPEN: Mutex<Vec<Weak<Vm>>> = Mutex::new(Vec::new());
 
 /// Whether this is a part of a JVM's library.
@@ -89,7 +87,7 @@ impl Vm {
 
     fn read(process: &Process, library: &Mapping) -> Result<Self, Error> {
         let memory = process.memory().map_err(|_| Error::NotStarted)?;
-        let exports = Exports::read(process, library);
+        let exports = Exports::read(process, library, page_size());
         let exports =
             exports.ok_or_else(|| if process.has_exited() { Error::NotStarted } else { Error::Unsupported })?;
         let unless_swapped = |error| {
@@ -106,8 +104,7 @@ impl Vm {
         // Read the tables again: the library's constructors fill them in, and may have been running the first time.
         let tables = Tables::read(&exports, &memory).ok_or_else(|| unless_swapped(Error::NotStarted))?;
         let code = CodeCache::new(&tables, &memory).ok_or_else(|| unless_swapped(Error::Unsupported))?;
-        let banner = tables.global(&memory, "Abstract_VM_Version::_s_internal_vm_info_string");
-        let (name, release) = identify(&banner.and_then(|text| memory.text(text)).unwrap_or_default());
+        let (name, release) = version(&tables, &memory);
         if release == 0 && unless_swapped(Error::Unsupported) == Error::InSwap {
             return Err(Error::InSwap);
         }
@@ -180,39 +177,5 @@ impl Vm {
     /// seen.
     pub fn still_has(&self, method: &Unnamed) -> bool {
         self.code.still_has(&self.memory, &method.identity)
-    }
-}
-
-/// The address of each flag's value.
-fn flags(tables: &Tables, memory: &impl Memory) -> Option<FxHashMap<String, u64>> {
-    let count = memory.word(tables.at("JVMFlag::numFlags")?, 0)?.min(MAX_FLAGS);
-    let size = tables.size("JVMFlag").filter(|&size| size > 0)?;
-    let name = tables.at("JVMFlag::_name")?;
-    let value = tables.at("JVMFlag::_addr")?;
-    let entries = memory.bytes(tables.global(memory, "JVMFlag::flags")?, count * size)?;
-    let flag = |entry: &[u8]| Some((memory.text(entry.pointer(0, name)?)?, entry.pointer(0, value)?));
-    Some(entries.chunks_exact(size as usize).filter_map(flag).collect())
-}
-
-/// From `OpenJDK 64-Bit Server VM (17.0.18+8) for linux-amd64 JRE (17.0.18+8), built on ...`.
-fn identify(banner: &str) -> (String, u32) {
-    let product = if banner.starts_with("Java HotSpot") { "Java HotSpot" } else { "OpenJDK" };
-    let rest = banner.split_once("JRE (").map_or("", |(_, rest)| rest);
-    let version = rest.split(|c: char| !c.is_ascii_digit() && c != '.').next().unwrap_or_default();
-    let release = version.split('.').next().and_then(|first| first.parse().ok());
-    (format!("{product} {version}").trim_end().to_owned(), release.unwrap_or(0))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_banner_gives_the_product_and_the_version() {
-        let banner =
-            "Java HotSpot(TM) 64-Bit Server VM (21.0.2+13-LTS-58) for linux-amd64 JRE (21.0.2+13-LTS-58), built";
-        assert_eq!(identify(banner), ("Java HotSpot 21.0.2".into(), 21));
-        assert_eq!(identify("OpenJDK 64-Bit Server VM (25-ea) for linux JRE (25-ea)"), ("OpenJDK 25".into(), 25));
-        assert_eq!(identify("\x1b["), ("OpenJDK".into(), 0));
     }
 }
