@@ -81,9 +81,26 @@ impl Elf {
         })
     }
 
+    /// The exported symbols whose names start with `prefix`: the rest of each name, and where it is in the process.
+    pub fn symbols_after<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a str, u64)> {
+        let [symbols, names] = &self.symbols;
+        symbols.chunks_exact(SYMBOL_BYTES).filter_map(move |symbol| {
+            let mut cursor = Cursor::new(symbol);
+            let rest = names.get(cursor.u32()? as usize..)?.strip_prefix(prefix.as_bytes())?;
+            let name = std::ffi::CStr::from_bytes_until_nul(rest).ok()?.to_str().ok()?;
+            let is_defined = cursor.skip(2)?.u16()? != 0;
+            Some((name, cursor.u64().filter(|_| is_defined)?.wrapping_add(self.bias)))
+        })
+    }
+
     /// The bytes of a constant, from the file, so that none of the target's pages is faulted in.
     pub fn constant(&self, name: &str, size: u64) -> Option<Vec<u8>> {
-        let address = self.address_of(name)?.wrapping_sub(self.bias);
+        self.constant_at(self.address_of(name)?, size)
+    }
+
+    /// The same for a constant whose address is known.
+    pub fn constant_at(&self, address: u64, size: u64) -> Option<Vec<u8>> {
+        let address = address.wrapping_sub(self.bias);
         let holds = |section: &&Section| section.address != 0 && address.wrapping_sub(section.address) < section.size;
         let section = self.sections.iter().find(holds)?;
         self.read(section.offset.checked_add(address.wrapping_sub(section.address))?, size)

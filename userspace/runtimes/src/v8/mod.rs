@@ -1,6 +1,7 @@
-//! V8, in Node.js. Its names come from a perf map or a jitdump.
+//! V8, in Node.js. Its names come from a perf map or a jitdump, and its heap is read from outside.
 
 mod advice;
+mod heap;
 mod labels;
 mod own_frames;
 
@@ -10,6 +11,7 @@ use crate::api::cursor::Cursor;
 use crate::api::descriptor::Runtime;
 use crate::api::detection::{Detection, Identity, MAX_VERSION, parse_version};
 use crate::api::elf::Elf;
+use crate::api::heap::Heap;
 use crate::api::names::Names;
 
 const TITLE: &str = "Node.js";
@@ -33,6 +35,7 @@ pub(crate) static RUNTIME: Runtime = Runtime {
         how_to_enable: |_| Some(HOW_TO_ENABLE),
         ..Names::NONE
     },
+    heap: Heap { inspector: Some(|| Box::new(heap::V8Heap::new(TITLE))), ..Heap::NONE },
     ..Runtime::new(&[TITLE], own_frames::OWN_FRAMES, advice::ADVICE)
 };
 
