@@ -32,24 +32,28 @@ impl View<'_> {
 
 fn unwrapped(view: &View<'_>, group: Group) -> Vec<Group> {
     let attribution = group.attribution(view.tables);
-    if !attribution.is_own() || attribution.caller().is_none() || group.wrappers >= MAX_DEPTH {
+    if !attribution.is_own() || attribution.caller().is_none() {
         return vec![group];
     }
-    let outer = Group { wrappers: group.wrappers + 1, ..Group::default() };
-    let caller_of = |row: &Row| outer.attribution_of(view.tables, row.stack).culprit();
-    let live = groups::split(group.rows.iter().copied(), caller_of);
     let calls = calls_through(view, &group);
     let places: FxHashSet<_> =
         calls.iter().filter_map(|row| group.attribution_of(view.tables, row.stack).source()).collect();
-    let is_tidy = |(caller, allocated): &(&str, Group)| {
+    let by_caller = |rows: &[Row], wrappers| {
+        let outer = Group { wrappers, ..Group::default() };
+        groups::split(rows.iter().copied(), |row| outer.attribution_of(view.tables, row.stack).culprit())
+    };
+    // A wrapper may itself allocate through a function that nobody else calls.
+    let depth = (group.wrappers + 1..=MAX_DEPTH).find(|&depth| by_caller(&calls, depth).len() > 1);
+    let Some(wrappers) = depth.filter(|_| places.len() <= 1) else { return vec![group] };
+    let live = by_caller(&group.rows, wrappers);
+    let is_tidy = |(caller, allocated): &&(&str, Group)| {
         let kept = live.iter().find(|(other, _)| other == caller).map_or(0, |(_, part)| part.sum.value);
         kept <= allocated.sum.value / 4 && kept <= group.sum.value / 4
     };
-    let callers = groups::split(calls, caller_of);
-    if places.len() > 1 || callers.iter().filter(|caller| is_tidy(caller)).count() < FEWEST_TIDY_CALLERS {
+    if by_caller(&calls, wrappers).iter().filter(is_tidy).count() < FEWEST_TIDY_CALLERS {
         return vec![group];
     }
-    let mut parts = live.into_iter().map(|(_, part)| Group { wrappers: outer.wrappers, ..part });
+    let mut parts = live.into_iter().map(|(_, part)| Group { wrappers, ..part });
     // The largest caller may be a wrapper too.
     let largest = parts.next().map(|part| unwrapped(view, part)).unwrap_or_default();
     largest.into_iter().chain(parts).collect()

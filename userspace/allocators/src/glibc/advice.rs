@@ -20,7 +20,7 @@ pub(super) fn remedies(situation: &Situation<'_>) -> Vec<&'static str> {
     let between = heap.trimmable.saturating_sub(at_top);
     let has_many_arenas = heap.arenas > FEW_ARENAS && setting(&heap.settings, "MALLOC_ARENA_MAX").is_none();
     let mut steps = Vec::new();
-    if situation.is_much(at_top) && !is_threshold_low {
+    if situation.is_much(heap.trimmable_at_top.unwrap_or(heap.trimmable)) && !is_threshold_low {
         steps.push((at_top, THRESHOLD));
     }
     if situation.is_much(between) {

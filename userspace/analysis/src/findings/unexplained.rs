@@ -42,6 +42,7 @@ pub struct Unexplained {
 
 pub(super) fn find(evidence: &Evidence<'_>, found: &[Finding]) -> Option<Unexplained> {
     let grown = OWNERS.into_iter().filter_map(|owner| Some((owner, unclaimed(evidence, owner, found)?)));
+    let grown = grown.chain(behind_a_fall(evidence, found).map(|growth| (Owner::MallocInUse, growth)));
     let (owner, growth) = grown.max_by_key(|(_, growth)| growth.amount)?;
     // A leak drags other owners along, by fragments and by working space.
     let explained = found.iter().map(|finding| finding.bytes).fold(0, i64::saturating_add);
@@ -56,6 +57,17 @@ pub(super) fn find(evidence: &Evidence<'_>, found: &[Finding]) -> Option<Unexpla
     let unread = evidence.view.ledgers().last().and_then(|ledger| ledger.unread_heaps.first());
     summary.extend(unread.map(|sentence| format!(" {sentence}")));
     Some(Unexplained { owner, bytes: growth.amount, candidates, command: command(evidence, owner), summary })
+}
+
+/// Blocks that pile up while malloc's total falls. Without looks at the heap, they may be a leak or a cache that shrinks.
+fn behind_a_fall(evidence: &Evidence<'_>, found: &[Finding]) -> Option<Growth> {
+    let view = evidence.view;
+    if evidence.piles.can_compare() || view.has_partial_coverage() || claimed(found, Owner::MallocInUse) > 0 {
+        return None;
+    }
+    let fall = -series::change_since(&evidence.malloc_total, view.from);
+    let never_freed = evidence.suspects.iter().filter(|suspect| suspect.freed() == 0);
+    never_freed.filter_map(|suspect| suspect.surviving()).find(|growth| growth.amount >= MIB && fall >= growth.amount / 10)
 }
 
 fn unclaimed(evidence: &Evidence<'_>, owner: Owner, found: &[Finding]) -> Option<Growth> {

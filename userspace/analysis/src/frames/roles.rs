@@ -17,6 +17,9 @@ const SUPPORT_FILES: &[&str] = &["libstdc++", "libgcc_s"];
 /// The standard libraries of C++ and Rust, whose generic code is compiled into the program.
 const STANDARD_NAMESPACES: &[&str] =
     &["std::", "__gnu_cxx::", "alloc::", "core::", "hashbrown::", "__rust_", "__rdl_", "__rustc::"];
+/// The same for the few names that the demangler does not understand.
+const MANGLED_STANDARD_NAMESPACES: &[&str] = &["_ZSt", "_ZNSt", "_ZNKSt", "_ZN9__gnu_cxx"];
+const STANDARD_SOURCES: &[&str] = &["/include/c++/", "/rustc/", "/rust/deps/", "/rustlib/src/"];
 /// Well-known wrappers of malloc. Others are found by how they are used, which takes more than one caller.
 const WRAPPERS: &[&str] = &[
     "xmalloc",
@@ -93,7 +96,7 @@ pub(crate) fn is_machinery(tables: &Tables, frame: &Frame) -> bool {
     match frame.kind() {
         FrameKind::Native => {
             is_allocator(tables, frame)
-                || is_standard(&frame.name)
+                || is_standard_frame(frame)
                 || module_name(tables, frame).is_some_and(is_runtime_file)
         }
         FrameKind::Managed => frame.name.is_empty(),
@@ -101,9 +104,15 @@ pub(crate) fn is_machinery(tables: &Tables, frame: &Frame) -> bool {
     }
 }
 
-/// Whether a native function belongs to a runtime or a standard library that is linked into the program.
+/// Whether a native frame belongs to a runtime or a standard library that is linked into the program. An inlined
+/// function may have a bare name, so its source file counts too.
+fn is_standard_frame(frame: &Frame) -> bool {
+    is_standard(&frame.name) || STANDARD_SOURCES.iter().any(|folder| frame.file.contains(folder))
+}
+
 fn is_standard(name: &str) -> bool {
     starts_with(name, OWN_FRAMES.linked_functions)
+        || starts_with(name, MANGLED_STANDARD_NAMESPACES)
         || starts_with(qualified_name(name), STANDARD_NAMESPACES)
         || descriptors::runtimes().any(|(own, _)| (own.is_standard_function)(name))
 }
@@ -211,7 +220,7 @@ fn is_own_managed(frame: &Frame) -> bool {
 fn is_own_native(tables: &Tables, frame: &Frame) -> bool {
     tables.module_of(frame).is_some_and(|module| !is_system_or_runtime_file(&module.path))
         && !is_allocator(tables, frame)
-        && !is_standard(&frame.name)
+        && !is_standard_frame(frame)
 }
 
 /// Whose code `frame` is.

@@ -1,12 +1,12 @@
 //! Growth in mappings that the program makes itself.
 
-use memsampler_recording::schema::Owner;
+use memsampler_recording::schema::{Metric, Owner};
 
 use crate::findings::evidence::Evidence;
 use crate::findings::finding::{Finding, Kind, MIB, claimed, outlook};
 use crate::findings::growth::Growth;
 use crate::findings::series;
-use crate::groups;
+use crate::groups::{self, Group};
 use crate::rows::{self, Row};
 
 const SMALLEST: i64 = 4 * MIB;
@@ -31,7 +31,18 @@ fn growth(evidence: &Evidence<'_>, owner: Owner, earlier: &[Finding]) -> Option<
     Some(growth.at_most(growth.amount.saturating_sub(claimed(earlier, owner))))
 }
 
-/// In mappings that the program makes itself, the first touch of a page tells its owner.
+/// The user's code that keeps making mappings of about this much, with no allocator or runtime in between.
+fn mapper(evidence: &Evidence<'_>, growth: Growth) -> Option<Group> {
+    let view = evidence.view;
+    let groups = groups::new_by_culprit(view.tables, view.all_rows(Metric::Committed).to_vec());
+    let mut direct = groups.into_iter().filter(|group| {
+        let attribution = group.attribution(view.tables);
+        attribution.is_own() && attribution.calls().iter().all(|call| call.contains("mmap") || call.contains("mremap"))
+    });
+    direct.next().filter(|group| (growth.amount / 2..growth.amount.saturating_mul(2)).contains(&group.sum.value))
+}
+
+/// Within one large mapping, the first touch of a page tells its owner.
 fn report(evidence: &Evidence<'_>, owner: Owner, growth: Growth) -> Option<Finding> {
     let view = evidence.view;
     let (shown, hidden): (Vec<Row>, Vec<Row>) = view.pages_of(owner).into_iter().partition(|row| view.selects(row));
@@ -39,7 +50,10 @@ fn report(evidence: &Evidence<'_>, owner: Owner, growth: Growth) -> Option<Findi
     // Stacks keep their lazily freed pages, so the largest is to blame only if those cannot be most of what it has.
     let lazy_free = view.ledgers().last()?.holding(owner).lazy_free;
     let largest = groups::by_culprit(view.tables, shown).into_iter().next();
-    let culprit = largest.filter(|group| lazy_free <= group.sum.value.max(0) as u64 / 2);
+    let toucher = largest.filter(|group| lazy_free <= group.sum.value.max(0) as u64 / 2);
+    let mapper = mapper(evidence, growth);
+    let verb = if mapper.is_some() { "mapped" } else { "first touched" };
+    let culprit = mapper.or(toucher);
     let is_users = culprit
         .as_ref()
         .is_some_and(|group| group.attribution(view.tables).is_own() && !evidence.is_runtime_work(group));
@@ -53,7 +67,7 @@ fn report(evidence: &Evidence<'_>, owner: Owner, growth: Growth) -> Option<Findi
         claims: vec![(owner, growth.amount)],
         ..Finding::growing(Kind::NativeLeak, view, growth, String::new(), advice)
     };
-    let by = finding.blamed(view.tables).map(|name| format!(", first touched by {name}")).unwrap_or_default();
+    let by = finding.blamed(view.tables).map(|name| format!(", {verb} by {name}")).unwrap_or_default();
     finding.summary =
         format!("{} grew by {}, steadily{by}.{}", owner.name(), growth.describe(), outlook(view, growth, true));
     Some(finding)
