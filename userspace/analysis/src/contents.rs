@@ -167,7 +167,7 @@ pub fn retained_by_path(contents: &Contents) -> BTreeMap<&[String], u64> {
 
 impl<'a> View<'a> {
     /// The looks at the process's present program that the range covers. The last look comes just after a recording's end.
-    fn looks(&self) -> impl DoubleEndedIterator<Item = &'a Contents> + use<'a> {
+    pub(crate) fn looks(&self) -> impl DoubleEndedIterator<Item = &'a Contents> + use<'a> {
         let end = if self.query.to.is_none() || self.to == self.recording.duration { u64::MAX } else { self.to };
         let execs = self.record.timeline.events.iter().filter(|event| event.name == Event::EXEC && event.time <= end);
         let start = execs.map(|event| event.time).fold(self.from, u64::max);

@@ -29,7 +29,7 @@ pub struct Options {
     pub events: Vec<EventSource>,
     /// Whether to go ahead even if the target may not have the memory for memsampler, a snapshot or a dump.
     pub force: bool,
-    /// Whether a [`crate::Session`] looks at the heaps at its start and its end.
+    /// Whether a [`crate::Session`] looks at the heaps from its start to its end.
     pub contents: bool,
     /// When to take a snapshot of the managed heap, or a dump.
     pub triggers: TriggerOptions,

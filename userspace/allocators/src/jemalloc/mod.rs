@@ -1,7 +1,7 @@
 //! jemalloc.
 
-pub(crate) mod heap;
 mod advice;
+pub(crate) mod heap;
 mod own_frames;
 
 use crate::advice::Situation;

@@ -49,12 +49,10 @@ fn is_dead(root: Root) -> bool {
 
 /// The looks of the range that read nearly everything.
 fn usable_looks<'a>(view: &View<'a>) -> Vec<&'a Contents> {
-    let is_open_ended = view.query.to.is_none() || view.to == view.recording.duration;
-    let in_range = |look: &&Contents| look.time >= view.from && (is_open_ended || look.time <= view.to);
     let is_whole = |look: &&Contents| {
         signed(look.unread) <= look.rows.iter().map(|row| signed(row.bytes)).fold(0, i64::saturating_add) / 5
     };
-    view.record.contents.iter().filter(in_range).filter(is_whole).collect()
+    view.looks().filter(|look| !look.is_cut_short).filter(is_whole).collect()
 }
 
 impl<'a> Piles<'a> {

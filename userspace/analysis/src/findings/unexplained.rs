@@ -67,7 +67,9 @@ fn behind_a_fall(evidence: &Evidence<'_>, found: &[Finding]) -> Option<Growth> {
     }
     let fall = -series::change_since(&evidence.malloc_total, view.from);
     let never_freed = evidence.suspects.iter().filter(|suspect| suspect.freed() == 0);
-    never_freed.filter_map(|suspect| suspect.surviving()).find(|growth| growth.amount >= MIB && fall >= growth.amount / 10)
+    never_freed
+        .filter_map(|suspect| suspect.surviving())
+        .find(|growth| growth.amount >= MIB && fall >= growth.amount / 10)
 }
 
 fn unclaimed(evidence: &Evidence<'_>, owner: Owner, found: &[Finding]) -> Option<Growth> {

@@ -222,7 +222,7 @@ impl Member {
 
     fn poll_looks(&mut self, time: u64, sink: &mut dyn Sink) {
         let time = self.pipeline.builder.relative(time);
-        if let Some(look) = self.looks.as_mut().and_then(|looks| looks.poll(time)) {
+        if let Some(look) = self.looks.as_mut().and_then(|looks| looks.poll(time, || self.pipeline.live_samples())) {
             self.pipeline.builder.add_look(look, sink);
         }
     }

@@ -1,13 +1,14 @@
-//! Looks at a target's heaps on a thread of their own: once, or at the start and the end of a recording.
+//! Looks at a target's heaps on a thread of their own: once, or from the start to the end of a recording.
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use memsampler_contents::{Look, Progress, Request, Sample, look_at_process};
 use memsampler_facts::SECOND;
-use memsampler_process::Process;
+use memsampler_process::{Process, thread_cpu_time};
 
 use crate::sink::Sink;
 
@@ -17,6 +18,10 @@ pub const SHORTEST_WITH_LOOKS: Duration = Duration::from_secs(4);
 const COMMAND_DELAY: u64 = 3 * SECOND;
 /// A recording's user did not ask for a look as such, so its cost is bounded more tightly than `explain`'s.
 const RECORDING_LIMITS: Limits = Limits { time: Some(Duration::from_secs(30)), bytes: Some(1 << 30) };
+/// Looks in between show whether growth goes on. They are at least this far apart, and grow rarer as a recording ages.
+const SHORTEST_PAUSE: u64 = 5 * SECOND;
+/// The pause after a look is at least this many times its CPU time.
+const PAUSE_PER_COST: u64 = 20;
 const TICK: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Copy, Default)]
@@ -29,19 +34,25 @@ struct Limits {
 struct Looking {
     thread: Option<JoinHandle<io::Result<Look>>>,
     progress: Arc<Progress>,
+    /// The CPU time that it took, once it has ended.
+    cost: Arc<AtomicU64>,
 }
 
 impl Looking {
     fn start(process: &Arc<Process>, samples: Vec<Sample>, limits: Limits) -> Self {
         let progress = Arc::new(Progress::default());
         let shared = progress.clone();
+        let cost = Arc::new(AtomicU64::new(0));
+        let shared_cost = cost.clone();
         let process = process.clone();
         let work = move || {
             let deadline = limits.time.map(|time| Instant::now() + time);
             let request = Request { samples: &samples, max_bytes: limits.bytes, deadline, ..Request::default() };
-            look_at_process(&process, &Request { progress: Some(&shared), ..request })
+            let look = look_at_process(&process, &Request { progress: Some(&shared), ..request });
+            shared_cost.store(thread_cpu_time(), Ordering::Relaxed);
+            look
         };
-        Self { thread: std::thread::Builder::new().name("look".into()).spawn(work).ok(), progress }
+        Self { thread: std::thread::Builder::new().name("look".into()).spawn(work).ok(), progress, cost }
     }
 
     fn is_finished(&self) -> bool {
@@ -78,31 +89,37 @@ pub(super) fn look_now(
     looking.result()
 }
 
-/// The two looks of one recording. Times count from its start.
+/// The looks of one recording. Times count from its start.
 pub(crate) struct Looks {
     process: Arc<Process>,
-    /// When the first look is due, until it has begun.
-    first_at: Option<u64>,
+    /// When the next look is due, while none is under way.
+    next_at: Option<u64>,
+    /// When the latest look began, unless that is the last.
+    began: Option<u64>,
     current: Option<Looking>,
 }
 
 impl Looks {
     pub(crate) fn new(process: Arc<Process>, is_launched: bool) -> Self {
-        Self { process, first_at: Some(if is_launched { COMMAND_DELAY } else { 0 }), current: None }
+        Self { process, next_at: Some(if is_launched { COMMAND_DELAY } else { 0 }), began: None, current: None }
     }
 
-    /// Starts the first look when it is due, and gives a look once it has ended and the recording is long enough.
-    pub(crate) fn poll(&mut self, time: u64) -> Option<io::Result<Look>> {
-        if self.first_at.take_if(|due| *due <= time).is_some() {
-            self.current = Some(Looking::start(&self.process, Vec::new(), RECORDING_LIMITS));
+    /// Starts each look when it is due, and gives a look once it has ended and the recording is long enough.
+    pub(crate) fn poll(&mut self, time: u64, samples: impl FnOnce() -> Vec<Sample>) -> Option<io::Result<Look>> {
+        if self.next_at.take_if(|due| *due <= time).is_some() {
+            self.began = Some(time);
+            self.current = Some(Looking::start(&self.process, samples(), RECORDING_LIMITS));
         }
         let ended = self.current.take_if(|looking| is_long_enough(time) && looking.is_finished())?;
+        let cost = ended.cost.load(Ordering::Relaxed);
+        self.next_at = self.began.map(|began| began + SHORTEST_PAUSE.max(began / 3).max(cost * PAUSE_PER_COST));
         Some(ended.result()).filter(|result| result.is_ok() || !self.process.has_exited())
     }
 
-    /// Calls off a first look that has not ended, and starts the last if it is worth taking.
+    /// Calls off a look that has not ended, and starts the last if it is worth taking.
     pub(crate) fn start_last(&mut self, time: u64, samples: Vec<Sample>) {
-        self.first_at = None;
+        self.next_at = None;
+        self.began = None;
         self.current = None;
         if is_long_enough(time) && !self.process.has_exited() {
             self.current = Some(Looking::start(&self.process, samples, RECORDING_LIMITS));
