@@ -24,6 +24,7 @@ mod nettrace;
 mod pprof_labels;
 mod processes;
 mod queries;
+mod remedies;
 mod runtimes;
 mod shim;
 mod shipping;

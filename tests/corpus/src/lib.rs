@@ -9,5 +9,5 @@ mod report;
 
 pub use answers::{Case, Grade, case, cases};
 pub use judge::{Judgement, judge, judge_late};
-pub use program::{Program, build, recordings};
+pub use program::{Program, build, command, recordings};
 pub use report::Report;

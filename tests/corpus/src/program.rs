@@ -32,6 +32,16 @@ pub fn build(case: &Case) -> Result<()> {
     Ok(())
 }
 
+/// What starts the case, once it is built.
+pub fn command(case: &Case) -> Result<Command> {
+    let mut words = case.command.split_whitespace();
+    let mut command = Command::new(root().join(words.next().context("the command is empty")?));
+    command.args(words).envs(&case.env).current_dir(root());
+    // Cargo's would make the programs search its folders for their libraries.
+    command.env_remove("LD_LIBRARY_PATH");
+    Ok(command)
+}
+
 /// A running case. It ends when this is dropped.
 pub struct Program {
     child: Child,
@@ -42,11 +52,8 @@ pub struct Program {
 impl Program {
     /// Returns once the program is ready.
     pub fn start(case: &Case) -> Result<Self> {
-        let mut words = case.command.split_whitespace();
-        let mut command = Command::new(root().join(words.next().context("the command is empty")?));
-        command.args(words).envs(&case.env).current_dir(root());
-        // Cargo's would make the programs search its folders for their libraries.
-        command.env_remove("LD_LIBRARY_PATH").stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut command = command(case)?;
+        command.stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut child = command.spawn().with_context(|| format!("cannot start {}", case.command))?;
 
         let output = BufReader::new(child.stdout.take().context("the program has no output")?);
