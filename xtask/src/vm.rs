@@ -39,7 +39,7 @@ const HOST_ONLY_TESTS: &str =
 /// The tests that are skipped. Emulation is too slow for their budgets and rates, or for .NET to answer in time, or
 /// they would take too long.
 const SLOW_TESTS: &str = "malloc::auto_ malloc::bursts_ ::estimates_ shim::dotnet_ shim::a_small_leak shim::frees_that \
-    shim::a_leak_that faults::sweep ::a_census_reads_again containers::a_target_with harmless::a_pager";
+    shim::a_leak_that faults::sweep ::a_census_reads_again containers::a_target_with harmless::a_pager remedies::";
 
 #[derive(Default)]
 struct Options<'a> {
