@@ -9,6 +9,7 @@ mod error;
 mod fields;
 mod metadata;
 mod points;
+pub mod tables;
 #[cfg(test)]
 mod tests;
 

@@ -4,10 +4,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
+use memsampler_facts::contents::{Contents, Root};
 use memsampler_facts::heaps::{GcState, setting};
 use memsampler_facts::ledger::{Ledger, Owner};
 
-use crate::support::{MIB, Program, assert_near, build, built, in_repository, installed, source};
+use crate::support::{
+    MIB, Program, assert_near, build, built, held_by, in_repository, installed, of_type, source, sum,
+};
 
 /// How many objects of each kind the program makes, and how many assemblies it loads.
 const COUNT: u64 = 200;
@@ -118,4 +121,62 @@ fn assemblies_that_are_loaded_from_bytes_are_counted_as_code() {
             assert!(after.holding(owner).resident < before.holding(owner).resident + MIB / 2, "{owner:?}");
         }
     }
+}
+
+/// Checks that all objects of one of the program's types hang below a root of this kind, along `path`.
+#[track_caller]
+fn assert_held(contents: &Contents, type_name: &str, root: Root, path: &[&str]) {
+    let rows: Vec<_> = contents.rows.iter().filter(|row| row.type_name == "long[]").collect();
+    let below = rows.iter().filter(|row| row.root() == root && row.holder.iter().any(|step| step.contains(type_name)));
+    assert_near(below.map(|row| row.blocks).sum(), COUNT, 1, type_name);
+    assert!(held_by(contents, &[path, &[type_name]].concat()).bytes >= COUNT * 4000, "{path:?}");
+}
+
+fn check_contents(version: u32, settings: &[(&str, &str)]) {
+    let Some(mut program) = start(version, settings) else { return };
+    program.ask("litter");
+    let contents = program.look();
+    assert!(contents.knows_garbage && contents.unread == 0);
+    let alive = sum(&contents, |row| row.owner() == Owner::GcHeap && row.root() != Root::Garbage);
+    assert_near(alive.bytes, program.figures["live"], 2, "live objects");
+    assert_eq!(of_type(&contents, "Depot.Order.Line").blocks, 50_000);
+    assert_eq!(of_type(&contents, "System.Collections.Generic.Dictionary<int, Order>.Entry[]").blocks, 1);
+    assert_eq!(held_by(&contents, &["Depot.Program.Grid", "string[,]"]).bytes, 300 * 300 * 8 + 40);
+    assert_near(held_by(&contents, &["Depot.Program.Large", "byte[]"]).bytes, 5_000_000, 1, "large arrays");
+    let pixels = held_by(&contents, &["Depot.Program.Thumbnails", "List<Bitmap>", "Depot.Bitmap"]);
+    assert_near(pixels.bytes, COUNT * 40_000, 1, "the native blocks of bitmaps");
+    assert_held(&contents, "InGeneric", Root::Global, &["Depot.Pool<InGeneric>.Items"]);
+    assert_held(&contents, "InStruct", Root::Global, &["Depot.Program.shelf"]);
+    assert_held(&contents, "InThreadStatic", Root::Global, &["Depot.Program.perThread"]);
+    assert_held(&contents, "InTable", Root::Global, &["Depot.Program.Orders"]);
+    assert_held(&contents, "InHandle", Root::Handle, &[]);
+    assert_held(&contents, "OnStack", Root::Thread, &[]);
+    let awaiting = sum(&contents, |row| row.root() == Root::FinalizerQueue && row.type_name == "long[]");
+    assert_near(awaiting.blocks, COUNT, 5, "below the finalizer queue");
+}
+
+#[test]
+fn objects_in_segments_have_their_types_and_holders() {
+    check_contents(6, &[]);
+}
+
+#[test]
+fn objects_in_regions_have_their_types_and_holders() {
+    check_contents(8, &[]);
+    check_contents(10, &[("gcServer", "1")]);
+}
+
+#[test]
+fn a_heap_that_is_being_collected_gives_the_same_holders() {
+    // A budget of 1 MB makes it collect about a hundred times a second.
+    let Some(mut program) = start(10, &[("GCgen0size", "100000")]) else { return };
+    let before = program.figures["collections"];
+    program.ask("churn");
+    while program.figures["collections"] < before + 20 {
+        std::thread::sleep(std::time::Duration::from_millis(20));
+        program.ask("");
+    }
+    let contents = program.look();
+    let lines = sum(&contents, |row| row.type_name == "Depot.Order.Line" && row.root() == Root::Global);
+    assert_near(lines.blocks, 50_000, 2, "lines");
 }

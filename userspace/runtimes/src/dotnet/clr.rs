@@ -6,8 +6,16 @@
 
 pub(super) mod assemblies;
 pub(super) mod binary;
+mod emitted;
 pub(super) mod globals;
+pub(super) mod image;
+mod loaded_types;
 pub(super) mod loader_heaps;
+pub(super) mod metadata;
 pub(super) mod method_table;
 pub(super) mod modules;
+pub(super) mod references;
+pub(super) mod statics;
+pub(super) mod threads;
+pub(super) mod type_names;
 pub(super) mod words;

@@ -1,12 +1,17 @@
 //! Reads the heap of .NET 6 to 10 from outside, with no help from the runtime.
 
 mod code_memory;
+mod copy;
 mod located;
+mod objects;
+mod roots;
 mod state;
+mod walk;
 
 use memsampler_facts::AddrRange;
 use memsampler_facts::heaps::Setting;
 use memsampler_facts::ledger::Owner;
+use memsampler_heapgraph::sink::{HeapSink, Walk};
 use memsampler_process::{CachedMemory, FileId, Mapping, TargetView};
 
 use super::clr::binary::{Binary, KNOWN_VERSIONS};
@@ -15,6 +20,7 @@ use super::collector::{handles, reservation};
 use super::locate::LIBRARY;
 use super::settings::Settings;
 use crate::api::heap::{HeapInspector, Measurement, Region};
+use crate::api::search::Search;
 use code_memory::CodeMemory;
 use located::Located;
 
@@ -29,7 +35,7 @@ pub(super) struct Inspector {
     /// The file that was last examined, and where its code is mapped.
     examined: Option<(FileId, u64)>,
     binary: Option<Binary>,
-    located: Option<Located>,
+    located: Search<Located>,
     settings: Option<Vec<Setting>>,
     code: CodeMemory,
     /// The heap and the GC's tables, as they were last read. They stand in while a long collection runs.
@@ -43,13 +49,15 @@ impl HeapInspector for Inspector {
         if !KNOWN_VERSIONS.contains(&binary.version) {
             return Some(unread("This version of .NET is not among those whose heap can be read, which are 6 to 10."));
         }
-        if self.located.is_none() {
-            self.located = Located::find(&CachedMemory::new(target.memory, MAX_READ), &binary);
-        }
-        Some(match self.located.clone() {
+        let locate = || Located::find(&CachedMemory::new(target.memory, MAX_READ), &binary);
+        Some(match self.located.get_or_try(locate).cloned() {
             Some(located) => self.measure_located(target, &located),
             None => unread("The tables of .NET's GC were not recognized, or the runtime has not started."),
         })
+    }
+
+    fn walk(&mut self, target: &TargetView<'_>, sink: &mut dyn HeapSink) -> Walk {
+        self.located.get().map(|located| walk::walk(target, located, &self.heap, sink)).unwrap_or_default()
     }
 }
 

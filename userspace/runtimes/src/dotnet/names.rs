@@ -42,6 +42,16 @@ pub(crate) fn type_name(text: &str) -> String {
     printable(types::object_type(text))
 }
 
+/// Names a static field, with its type, which is in reflection's spelling.
+pub(crate) fn static_field(declarer: &str, field: &str) -> String {
+    printable(format!("{}.{}", types::object_type(declarer), source_field(field)))
+}
+
+/// An automatic property keeps its value in `<Name>k__BackingField`.
+pub(crate) fn source_field(field: &str) -> &str {
+    field.strip_prefix('<').and_then(|name| name.strip_suffix(">k__BackingField")).unwrap_or(field)
+}
+
 /// Names a line of a perf map, if .NET wrote it: `RETURN [ASSEMBLY] TYPE::METHOD(PARAMETERS)[TIER]` or a stub.
 pub(crate) fn perf_map_entry(entry: &str) -> Option<Name> {
     if entry.starts_with("stub<") || entry.starts_with("stub ") {

@@ -1,4 +1,4 @@
-//! The types that an assembly declares, with their static fields. The tables are those of ECMA-335 II.22.
+//! The types that an assembly declares, with their static fields.
 
 use std::fs::File;
 
@@ -6,83 +6,16 @@ use memsampler_process::Binary;
 use object::read::pe::{ImageNtHeaders, PeFile};
 use object::{ReadRef, pe};
 
-use crate::pdb::bytes::{Bytes, MAX_BYTES};
-use crate::pdb::metadata::{stream, table_rows};
-use Column::{Blob, Fixed, Guid, Row, Text};
+use crate::pdb::bytes::MAX_BYTES;
+use crate::pdb::metadata::stream;
+use crate::pdb::tables::{FIELDS, NESTING, Schema, TYPES};
 
-const TYPES: usize = 0x02;
-const FIELDS: usize = 0x04;
-const NESTING: usize = 0x29;
 /// Twenty times the types or the fields of the largest framework assembly.
-const MAX_ROWS: u32 = 1 << 19;
+const MAX_ROWS: usize = 1 << 19;
 const MAX_NAME: usize = 256;
 const MAX_NESTING: usize = 8;
 /// The limit on all names together. Rows share their strings, so the file's size does not bound them.
 const MAX_NAME_BYTES: usize = 32 << 20;
-
-#[derive(Clone, Copy)]
-enum Column {
-    Fixed(usize),
-    Text,
-    Guid,
-    Blob,
-    /// A row of one of these tables, with this many bits to say which.
-    Row(u32, &'static [usize]),
-}
-
-const TYPE: Column = Row(0, &[TYPES]);
-const FIELD: Column = Row(0, &[FIELDS]);
-const METHOD: Column = Row(0, &[0x06]);
-const ANY_TYPE: Column = Row(2, &[TYPES, 0x01, 0x1b]);
-const ANY_METHOD: Column = Row(1, &[0x06, 0x0a]);
-const IMPLEMENTATION: Column = Row(2, &[0x26, 0x23, 0x27]);
-const ATTRIBUTED: Column = Row(5, &[0, 1, 2, 4, 6, 8, 9, 10, 14, 17, 20, 23, 26, 27, 32, 35, 38, 39, 40, 42, 43, 44]);
-
-/// Tables follow each other with no offsets, so finding one takes the width of every one before it.
-const LAYOUTS: [&[Column]; NESTING + 1] = [
-    &[Fixed(2), Text, Guid, Guid, Guid],
-    &[Row(2, &[0x00, 0x1a, 0x23, 0x01]), Text, Text],
-    &[Fixed(4), Text, Text, ANY_TYPE, FIELD, METHOD],
-    &[FIELD],
-    &[Fixed(2), Text, Blob],
-    &[METHOD],
-    &[Fixed(8), Text, Blob, Row(0, &[0x08])],
-    &[Row(0, &[0x08])],
-    &[Fixed(4), Text],
-    &[TYPE, ANY_TYPE],
-    &[Row(3, &[TYPES, 0x01, 0x1a, 0x06, 0x1b]), Text, Blob],
-    &[Fixed(2), Row(2, &[FIELDS, 0x08, 0x17]), Blob],
-    &[ATTRIBUTED, Row(3, &[0x06, 0x0a]), Blob],
-    &[Row(1, &[FIELDS, 0x08]), Blob],
-    &[Fixed(2), Row(2, &[TYPES, 0x06, 0x20]), Blob],
-    &[Fixed(6), TYPE],
-    &[Fixed(4), FIELD],
-    &[Blob],
-    &[TYPE, Row(0, &[0x14])],
-    &[Row(0, &[0x14])],
-    &[Fixed(2), Text, ANY_TYPE],
-    &[TYPE, Row(0, &[0x17])],
-    &[Row(0, &[0x17])],
-    &[Fixed(2), Text, Blob],
-    &[Fixed(2), METHOD, Row(1, &[0x14, 0x17])],
-    &[TYPE, ANY_METHOD, ANY_METHOD],
-    &[Text],
-    &[Blob],
-    &[Fixed(2), Row(1, &[FIELDS, 0x06]), Text, Row(0, &[0x1a])],
-    &[Fixed(4), FIELD],
-    &[Fixed(8)],
-    &[Fixed(4)],
-    &[Fixed(16), Blob, Text, Text],
-    &[Fixed(4)],
-    &[Fixed(12)],
-    &[Fixed(12), Blob, Text, Text, Blob],
-    &[Fixed(4), Row(0, &[0x23])],
-    &[Fixed(12), Row(0, &[0x23])],
-    &[Fixed(4), Text, Blob],
-    &[Fixed(8), Text, Text, IMPLEMENTATION],
-    &[Fixed(8), Text, IMPLEMENTATION],
-    &[TYPE, TYPE],
-];
 
 /// A type, as its assembly declares it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -115,22 +48,11 @@ fn metadata<'a, Headers: ImageNtHeaders>(assembly: impl ReadRef<'a>) -> Option<&
 
 /// The first `N` columns of each row of a table.
 fn table<const N: usize>(metadata: &[u8], wanted: usize) -> Option<Vec<[u32; N]>> {
-    let mut tables = Bytes(stream(metadata, b"#~")?);
-    let (heap_sizes, rows) = table_rows(&mut tables)?;
-    let index = |is_large| if is_large { 4 } else { 2 };
-    let width = |column: &Column| match *column {
-        Fixed(bytes) => bytes,
-        Text => index(heap_sizes & 1 != 0),
-        Guid => index(heap_sizes & 2 != 0),
-        Blob => index(heap_sizes & 4 != 0),
-        Row(bits, targets) => index(targets.iter().any(|&target| rows[target] >> (16 - bits) != 0)),
-    };
-    let row_size = |table: usize| LAYOUTS[table].iter().map(width).sum::<usize>();
-    tables.take((0..wanted).map(|table| rows[table] as usize * row_size(table)).sum())?;
-    let bytes = tables.take(rows[wanted] as usize * row_size(wanted)).filter(|_| rows[wanted] <= MAX_ROWS)?;
-    let columns =
-        |mut row: Bytes| std::array::from_fn(|column| row.number(width(&LAYOUTS[wanted][column])).unwrap_or(0));
-    Some(bytes.chunks_exact(row_size(wanted)).map(Bytes).map(columns).collect())
+    let tables = stream(metadata, b"#~")?;
+    let (schema, ranges) = Schema::of_stream(tables)?;
+    let rows = tables.get(ranges[wanted].clone())?.chunks_exact(schema.row_size(wanted));
+    (rows.len() <= MAX_ROWS).then_some(())?;
+    rows.map(|row| schema.columns(wanted, row)).collect()
 }
 
 fn read(metadata: &[u8], mut bytes_left: usize) -> Option<Vec<DeclaredType>> {

@@ -1,5 +1,6 @@
 //! The streams of a PDB, and its first two tables.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::pdb::bytes::Bytes;
@@ -114,7 +115,12 @@ pub(crate) fn table_rows(tables: &mut Bytes) -> Option<(u32, [u32; 64])> {
 }
 
 pub(crate) fn stream<'a>(file: &'a [u8], wanted: &[u8]) -> Option<&'a [u8]> {
-    let mut header = Bytes(file);
+    file.get(stream_range(file, wanted)?)
+}
+
+/// Where a stream lies in the metadata that begins with `root`.
+pub fn stream_range(root: &[u8], wanted: &[u8]) -> Option<Range<usize>> {
+    let mut header = Bytes(root);
     let _magic_and_version = header.take(12)?;
     let version_size = header.number(4)?;
     let _version = header.take(version_size as usize)?;
@@ -125,7 +131,7 @@ pub(crate) fn stream<'a>(file: &'a [u8], wanted: &[u8]) -> Option<&'a [u8]> {
         let size = header.number(4)? as usize;
         let length = header.0.iter().position(|&byte| byte == 0)?;
         if &header.take((length + 1).next_multiple_of(4))?[..length] == wanted {
-            return file.get(offset..)?.get(..size);
+            return Some(offset..offset + size);
         }
     }
     None

@@ -2,12 +2,13 @@
 
 use memsampler_process::TargetMemory;
 
-use super::words::{Words, is_address};
+use super::words::Words;
+use crate::api::words::{is_address, sparse_words};
 
 /// An `AppDomain` is smaller than this many words.
-const DOMAIN_WORDS: usize = 512;
+const DOMAIN_WORDS: u64 = 512;
 /// An entry has its pointer to the module within this many words.
-const ENTRY_WORDS: usize = 8;
+const ENTRY_WORDS: u64 = 8;
 /// The first block of an `ArrayList` lies in the list itself, and has room for this many entries.
 const FIRST_BLOCK_SIZE: u32 = 5;
 const MAX_ASSEMBLIES: usize = 1 << 20;
@@ -25,7 +26,7 @@ pub(crate) struct AssemblyList {
 impl AssemblyList {
     /// Finds the list that begins with the core library.
     pub fn find(memory: &dyn TargetMemory, app_domain: u64, core_library: u64) -> Option<Self> {
-        let words = memory.sparse_words(app_domain, DOMAIN_WORDS);
+        let words = sparse_words(memory, app_domain, DOMAIN_WORDS);
         words.windows(4).zip((app_domain..).step_by(8)).find_map(|(fields, address)| {
             let &[count, _next_block, block_size, first] = fields else { return None };
             if count as u32 == 0 || block_size as u32 != FIRST_BLOCK_SIZE || !is_address(first) {
@@ -46,7 +47,7 @@ impl AssemblyList {
         let mut block = self.address + 8;
         for _ in 0..MAX_BLOCKS {
             let size = memory.u32_at(block + 8)? as usize;
-            entries.extend(memory.sparse_words(block + 16, size.min(count - entries.len())));
+            entries.extend(sparse_words(memory, block + 16, size.min(count - entries.len()) as u64));
             if entries.len() == count {
                 // An assembly that was unloaded leaves a null behind.
                 entries.retain(|&entry| is_address(entry));

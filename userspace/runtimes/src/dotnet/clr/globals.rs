@@ -5,7 +5,8 @@ use memsampler_process::TargetMemory;
 
 use super::binary::Binary;
 use super::method_table::MethodTable;
-use super::words::{Words, is_address};
+use super::words::Words;
+use crate::api::words::{is_address, words_at};
 
 /// All globals that are needed come before this slot.
 const SLOTS: usize = 96;
@@ -56,7 +57,7 @@ impl Globals {
 }
 
 fn read_slots(memory: &dyn TargetMemory, binary: &Binary) -> Option<Vec<u64>> {
-    let table = memory.words::<SLOTS>(binary.globals_table)?;
+    let table = words_at::<SLOTS>(memory, binary.globals_table)?;
     if binary.version > 6 {
         return Some(table.map(|slot| if is_address(slot) { slot } else { 0 }).to_vec());
     }
@@ -68,6 +69,6 @@ fn read_slots(memory: &dyn TargetMemory, binary: &Binary) -> Option<Vec<u64>> {
 }
 
 fn is_gc_table(memory: &dyn TargetMemory, address: u64) -> bool {
-    let Some([_version, generation_size, generations]) = memory.words(address) else { return false };
+    let Some([_version, generation_size, generations]) = words_at(memory, address) else { return false };
     generations == GENERATIONS && (64..MAX_GENERATION_SIZE).contains(&generation_size)
 }

@@ -3,10 +3,10 @@
 use memsampler_facts::AddrRange;
 use memsampler_process::TargetMemory;
 
-use super::words::{Words, is_address};
+use crate::api::words::{is_address, sparse_words, words_at};
 
 /// The heaps lie within this many words from the start of their `LoaderAllocator`.
-const ALLOCATOR_WORDS: usize = 256;
+const ALLOCATOR_WORDS: u64 = 256;
 const MAX_BLOCKS: usize = 1 << 18;
 const LARGEST_BLOCK: u64 = 1 << 30;
 const PAGE: u64 = 4096;
@@ -14,7 +14,7 @@ const PAGE: u64 = 4096;
 /// The reservations of all heaps of a `LoaderAllocator`.
 pub(crate) fn reservations(memory: &dyn TargetMemory, allocator: u64) -> Vec<AddrRange> {
     let mut ranges = Vec::new();
-    for first in memory.sparse_words(allocator, ALLOCATOR_WORDS) {
+    for first in sparse_words(memory, allocator, ALLOCATOR_WORDS) {
         let blocks = std::iter::successors(read_block(memory, first), |(_, next)| read_block(memory, *next));
         ranges.extend(blocks.map(|(range, _)| range).take(MAX_BLOCKS - ranges.len()));
     }
@@ -23,8 +23,7 @@ pub(crate) fn reservations(memory: &dyn TargetMemory, allocator: u64) -> Vec<Add
 
 /// Reads a `LoaderHeapBlock`, and gives its range and the next block.
 fn read_block(memory: &dyn TargetMemory, address: u64) -> Option<(AddrRange, u64)> {
-    is_address(address).then_some(())?;
-    let [next, start, size, must_release] = memory.words(address)?;
+    let [next, start, size, must_release] = words_at(memory, address)?;
     let is_block = (next == 0 || is_address(next))
         && is_address(start)
         && start.is_multiple_of(PAGE)

@@ -1,27 +1,22 @@
 //! The runtime's `Module`, of which each assembly has one, and the image that it was loaded from.
 
-use memsampler_facts::AddrRange;
 use memsampler_process::TargetMemory;
 
 use super::binary::Binary;
+use super::emitted;
 use super::globals::Globals;
+use super::image::Image;
+use super::metadata::Metadata;
 use super::method_table::MethodTable;
-use super::words::{Words, is_address};
+use super::words::Words;
+use crate::api::words::{is_address, words_at};
 
 /// A module is smaller than this many words.
-pub(crate) const MODULE_WORDS: usize = 256;
+pub(crate) const MODULE_WORDS: u64 = 256;
 const CORE_LIBRARY: &[u8] = b"System.Private.CoreLib";
 /// The words of a `PEImage` among which are the pointers to its layouts.
 const LAYOUT_WORDS: std::ops::Range<u64> = 11..20;
 const IS_MAPPED: u64 = 1 << 32;
-
-/// An assembly's file in memory.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Image {
-    pub range: AddrRange,
-    /// Whether each section is at its own address. Otherwise the bytes are in the order of the file.
-    pub is_mapped: bool,
-}
 
 /// Where a module keeps what.
 #[derive(Debug, Clone)]
@@ -52,6 +47,18 @@ impl ModuleLayout {
         file.map(|file| images_of_file(memory, &self.binary, file)).unwrap_or_default()
     }
 
+    pub fn metadata(&self, memory: &dyn TargetMemory, module: u64) -> Option<Metadata> {
+        match &self.images(memory, module)[..] {
+            [] => emitted::metadata(memory, memory.address_at(module, self.file)?),
+            images => images.iter().find_map(|image| image.metadata(memory)),
+        }
+    }
+
+    /// The runtime's major version.
+    pub fn version(&self) -> u32 {
+        self.binary.version
+    }
+
     /// The `LoaderAllocator` from whose heaps the module's types and methods come. .NET 6 does not keep it there.
     pub fn allocator(&self, memory: &dyn TargetMemory, module: u64) -> Option<u64> {
         let before_name = match self.binary.version {
@@ -67,7 +74,7 @@ impl ModuleLayout {
 fn images_of_file(memory: &dyn TargetMemory, binary: &Binary, file: u64) -> Vec<Image> {
     let Some(owner) = memory.address_at(file, 8) else { return Vec::new() };
     let read_layout = |word: u64| {
-        let [virtual_table, base, size_and_flags] = memory.words(memory.address_at(owner, 8 * word)?)?;
+        let [virtual_table, base, size_and_flags] = words_at(memory, memory.address_at(owner, 8 * word)?)?;
         let size = size_and_flags & 0xffff_ffff;
         let is_layout = binary.is_near(virtual_table) && is_address(base) && size > 0 && size_and_flags >> 48 == 0;
         is_layout.then(|| Image { range: base..base + size, is_mapped: size_and_flags & IS_MAPPED != 0 })

@@ -6,7 +6,8 @@ use memsampler_facts::AddrRange;
 use memsampler_process::{CachedMemory, TargetMemory, TargetView};
 
 use super::tables::{GENERATIONS, Heap, OLDEST, Statistics, Tables};
-use crate::dotnet::clr::words::{Words, is_address};
+use crate::api::words::{is_address, words_at};
+use crate::dotnet::clr::words::Words;
 
 /// A heap of 256 GB has this many regions of the smallest size.
 const MAX_SEGMENTS: usize = 1 << 18;
@@ -95,7 +96,7 @@ struct Segment {
 
 impl Segment {
     fn read(memory: &dyn TargetMemory, address: u64) -> Option<Self> {
-        let [allocated, committed, reserved, _used, first, flags, next] = memory.words(address)?;
+        let [allocated, committed, reserved, _used, first, flags, next] = words_at(memory, address)?;
         let is_sound = is_address(first)
             && is_address(reserved)
             && first.is_multiple_of(8)
@@ -148,7 +149,7 @@ impl Generations {
     fn add_heap(&mut self, memory: &dyn TargetMemory, tables: &Tables, heap: &Heap) -> Option<()> {
         for number in 0..GENERATIONS {
             let generation = tables.generation(heap, number);
-            let [listed, unlisted] = memory.words(generation + tables.free_space)?;
+            let [listed, unlisted] = words_at(memory, generation + tables.free_space)?;
             // The GC lets one counter go below zero where the other makes up for it.
             let gaps = u64::try_from(listed.wrapping_add(unlisted) as i64).unwrap_or(0);
             self.totals[number].gaps = self.totals[number].gaps.saturating_add(gaps);
@@ -221,7 +222,7 @@ impl Generations {
 
 /// The queue is one array with a stretch for each generation, and then two for the dead: critical and ordinary.
 fn awaiting_finalizer(memory: &dyn TargetMemory, heap: &Heap) -> Option<AddrRange> {
-    let ends = memory.words::<{ GENERATIONS + 2 }>(memory.address_at(heap.finalizer_queue, 0)?)?;
+    let ends = words_at::<{ GENERATIONS + 2 }>(memory, memory.address_at(heap.finalizer_queue, 0)?)?;
     let dead = ends[GENERATIONS - 1]..ends[GENERATIONS + 1];
     let is_sound = ends.is_sorted() && is_address(dead.end) && dead.end - dead.start <= MAX_AWAITING_BYTES;
     is_sound.then_some(dead)

@@ -6,7 +6,8 @@ use memsampler_facts::AddrRange;
 use memsampler_process::TargetMemory;
 
 use super::tables::Tables;
-use crate::dotnet::clr::words::{Words, is_address};
+use crate::api::words::{is_address, sparse_words, words_of};
+use crate::dotnet::clr::words::Words;
 
 const SEGMENT_SIZE: u64 = 64 << 10;
 const HEADER_SIZE: usize = 4096;
@@ -20,7 +21,7 @@ const UNUSED: u8 = 0xff;
 /// The offsets that a segment's pointer to its table has, with 12 and with 13 types. The link comes just before it.
 const TABLE_POINTERS: [u64; 2] = [2000, 2006];
 /// A table has its pointer to the first segment within this many words.
-const TABLE_WORDS: usize = 32;
+const TABLE_WORDS: u64 = 32;
 /// Server GC has a table for each processor.
 const MAX_TABLES: u64 = 1024;
 /// Enough for 120 million handles.
@@ -57,7 +58,7 @@ pub(crate) fn segments(memory: &dyn TargetMemory, tables: &Tables) -> Option<Vec
 
 /// A table's first segment, and the offset at which each segment points to the next.
 fn first_segment(memory: &dyn TargetMemory, table: u64) -> Option<(u64, u64)> {
-    let words = memory.sparse_words(table, TABLE_WORDS);
+    let words = sparse_words(memory, table, TABLE_WORDS);
     words.into_iter().filter(|&word| is_address(word) && word.is_multiple_of(SEGMENT_SIZE)).find_map(|segment| {
         let offset = TABLE_POINTERS.into_iter().find(|&offset| memory.address_at(segment, offset) == Some(table))?;
         Some((segment, offset - 8))
@@ -74,8 +75,8 @@ pub(crate) fn for_each(memory: &dyn TargetMemory, segments: &[AddrRange], mut vi
             if handle_type == UNUSED || second_blocks.contains(&(block as u8)) {
                 continue;
             }
-            let mut seconds = words_of(&bytes, second_blocks[block].into());
-            for target in words_of(&bytes, block) {
+            let mut seconds = block_words(&bytes, second_blocks[block].into());
+            for target in block_words(&bytes, block) {
                 let kind = kind_of(handle_type, seconds.next().unwrap_or(0));
                 if is_address(target) {
                     visit(kind, target);
@@ -85,9 +86,9 @@ pub(crate) fn for_each(memory: &dyn TargetMemory, segments: &[AddrRange], mut vi
     }
 }
 
-fn words_of(segment: &[u8], block: usize) -> impl Iterator<Item = u64> {
+fn block_words(segment: &[u8], block: usize) -> impl Iterator<Item = u64> {
     let bytes = segment[HEADER_SIZE..].chunks_exact(BLOCK_SIZE).nth(block).unwrap_or_default();
-    bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word))
+    words_of(bytes)
 }
 
 /// The numbers are those of `HandleType` in `gcinterface.h`.

@@ -7,11 +7,11 @@ use memsampler_process::TargetMemory;
 
 use super::generations::Progress;
 use super::tables::{GENERATIONS, OLDEST, Tables};
-use crate::dotnet::clr::words::Words;
+use crate::api::words::sparse_words;
 
 const RECORD_WORDS: usize = 31;
 /// How many words on either side of the background GC's state are searched.
-const SEARCHED_WORDS: usize = 2048;
+const SEARCHED_WORDS: u64 = 2048;
 
 struct Record {
     /// The collection's number.
@@ -41,8 +41,8 @@ pub(crate) fn survived(memory: &dyn TargetMemory, tables: &Tables, progress: &Pr
     if progress.generations[OLDEST].collections == 0 {
         return None;
     }
-    let start = tables.background_state.checked_sub(8 * SEARCHED_WORDS as u64)? & !7;
-    let words = memory.sparse_words(start, 2 * SEARCHED_WORDS);
+    let start = tables.background_state.checked_sub(8 * SEARCHED_WORDS)? & !7;
+    let words = sparse_words(memory, start, 2 * SEARCHED_WORDS);
     let mut records: Vec<Record> = words.windows(RECORD_WORDS).filter_map(Record::decode).collect();
     records.retain(|record| record.index <= progress.generations[0].collections);
     records.sort_unstable_by_key(|record| record.index);

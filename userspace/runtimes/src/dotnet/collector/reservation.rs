@@ -2,8 +2,8 @@
 
 use memsampler_process::TargetMemory;
 
+use crate::api::words::words_at;
 use crate::dotnet::clr::globals::Globals;
-use crate::dotnet::clr::words::Words;
 use crate::dotnet::regions::card_table::{CardTable, HEAP_PER_CARD_BYTE};
 
 /// Finds the tables that cover the object at `address`. With regions, what they cover is the heap's one reservation,
@@ -16,6 +16,6 @@ pub(crate) fn find(memory: &dyn TargetMemory, globals: &Globals, address: u64, p
         // The pointer is biased, so that the write barrier can index it by an address alone.
         let first_card = cards.wrapping_add(lowest / HEAP_PER_CARD_BYTE);
         let start = first_card - first_card % page_size;
-        CardTable::from_header(start, &memory.words(start)?).filter(|table| table.covered.contains(&address))
+        CardTable::from_header(start, &words_at(memory, start)?).filter(|table| table.covered.contains(&address))
     })
 }

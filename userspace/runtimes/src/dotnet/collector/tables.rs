@@ -2,7 +2,8 @@
 
 use memsampler_process::TargetMemory;
 
-use crate::dotnet::clr::words::{Words, is_address};
+use crate::api::words::{is_address, sparse_words, words_at};
+use crate::dotnet::clr::words::Words;
 
 /// Generations 0 to 2, the large object heap and the pinned object heap.
 pub(crate) const GENERATIONS: usize = 5;
@@ -66,7 +67,7 @@ impl Tables {
         let generation_size = memory.u64_at(variables + 8).filter(|&size| size < MAX_OFFSET.into())?;
         let offsets = memory.address_at(variables, variable::GENERATION_OFFSETS)?;
         let generation_table = read_heaps(memory, variables, is_server)?.first()?.generation_table;
-        let oldest = memory.sparse_words(generation_table + 2 * generation_size, generation_size as usize / 8);
+        let oldest = sparse_words(memory, generation_table + 2 * generation_size, generation_size / 8);
         let allocator = oldest.iter().position(|&word| word == OLDEST_ALLOCATOR)?;
         Some(Self {
             variables,
@@ -98,7 +99,7 @@ impl Tables {
     /// Reads what the GC has learned about a generation.
     pub fn statistics(&self, memory: &dyn TargetMemory, heap: &Heap, number: usize) -> Option<Statistics> {
         let (distance, size) = self.dynamic_data;
-        let words = memory.words::<19>(heap.generation_table.checked_add_signed(distance)? + number as u64 * size)?;
+        let words = words_at::<19>(memory, heap.generation_table.checked_add_signed(distance)? + number as u64 * size)?;
         Some(Statistics { budget: words[3], collections: words[11], last_duration: words[18] })
     }
 }
@@ -112,6 +113,13 @@ pub(crate) struct Statistics {
     pub collections: u64,
     /// This changes as a collection ends.
     pub last_duration: u64,
+}
+
+impl Statistics {
+    /// Whether a collection of the generation began or ended between the two readings.
+    pub fn differs(&self, other: &Self) -> bool {
+        self.collections != other.collections || self.last_duration != other.last_duration
+    }
 }
 
 /// Reads an entry of a table of offsets, in which a field that this GC lacks has -1.
@@ -142,7 +150,7 @@ fn read_heaps(memory: &dyn TargetMemory, variables: u64, is_server: bool) -> Opt
             generation_table: heap + table?,
         })
     };
-    memory.sparse_words(heaps, count as usize).into_iter().map(locate).collect()
+    sparse_words(memory, heaps, count.into()).into_iter().map(locate).collect()
 }
 
 /// Debuggers are not told where this table is. Each of its five entries ends with a pointer to the generation's
@@ -151,7 +159,7 @@ fn find_dynamic_data(memory: &dyn TargetMemory, generation_table: u64) -> Option
     const ENTRY_WORDS: [usize; 2] = [21, 22];
     const STATIC_DATA_SIZE: u64 = 56;
     let start = generation_table.checked_sub(8 * SEARCHED_WORDS as u64)?;
-    let words = memory.sparse_words(start, 2 * SEARCHED_WORDS);
+    let words = sparse_words(memory, start, 2 * SEARCHED_WORDS as u64);
     let is_table = |first: usize, size: usize| {
         let last_word = |number: usize| words.get(first + (number + 1) * size - 1).copied().unwrap_or(0);
         let follows = |number: usize| last_word(number) == last_word(0) + number as u64 * STATIC_DATA_SIZE;

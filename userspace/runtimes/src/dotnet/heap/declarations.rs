@@ -9,7 +9,7 @@ use memsampler_symbolize::pdb::{DeclaredType, declared_types};
 use rustc_hash::FxHashMap;
 
 use crate::dotnet::locate;
-use crate::dotnet::names::type_name;
+use crate::dotnet::names::{source_field, type_name};
 
 const MAX_ASSEMBLIES: usize = 2000;
 /// A large application's names take a tenth of this.
@@ -67,8 +67,7 @@ impl Declarations {
     /// only one type is possible.
     pub fn name_fields(&self, fields: &[String]) -> Vec<String> {
         let name = |(field, place): (&String, Option<FieldPosition>)| {
-            // An automatic property keeps its value in `<Name>k__BackingField`.
-            let field = field.strip_prefix('<').and_then(|name| name.strip_suffix(">k__BackingField")).unwrap_or(field);
+            let field = source_field(field);
             // Fields that cache lambdas retain nothing, and are so alike that their declaring type would be found in
             // one snapshot and not in the next. So they never get one.
             let place = place.filter(|_| !field.starts_with("<>9"));
