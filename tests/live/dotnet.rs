@@ -128,20 +128,18 @@ fn stacks_of_a_loaded_https_service_are_whole_and_named() {
 }
 
 #[test]
-fn without_diagnostics_stacks_stay_whole_and_a_warning_says_how_to_get_names() {
+fn without_diagnostics_stacks_are_whole_and_have_names() {
     let Some(_machine) = alone() else { return };
     for version in runtimes() {
         let mut target = Target::start(dotnet_command(version, "Leaks.Known").env("DOTNET_EnableDiagnostics", "0"));
         let run = Run::of_request(&mut target, EXACT);
-        assert!(
-            run.stderr.contains("DOTNET_PerfMapEnabled") && run.stdout.contains("without a name"),
-            "{}",
-            run.stderr
-        );
+        assert!(run.stderr.contains("cannot get GC events"), "{}", run.stderr);
+        assert!(!run.stdout.contains("without a name"), "{}", run.stdout);
         let live = run.folded("malloc-live").through(&["CompressionNative_DeflateInit2_"]);
         assert!(
             live.total() > 25 * MIB
                 && live.sum("coreclr_execute_assembly") == live.total()
+                && live.sum("Shop.Program.Main(string[])") == live.total()
                 && live.sum("[truncated]") == 0
         );
         assert!(!std::path::Path::new(&format!("/tmp/perf-{}.map", target.pid())).exists());
@@ -162,7 +160,7 @@ fn a_perf_map_that_exists_gives_the_names() {
 }
 
 #[test]
-fn with_the_rundown_off_older_code_has_no_name_and_never_a_wrong_one() {
+fn with_the_rundown_off_older_code_is_named_from_outside() {
     let Some(_machine) = shared() else { return };
     for version in runtimes() {
         let run = Run::of_request(
@@ -170,8 +168,8 @@ fn with_the_rundown_off_older_code_has_no_name_and_never_a_wrong_one() {
             &[EXACT, &["--rundown", "off"]].concat(),
         );
         let live = by_the_program(run.folded("malloc-live"));
-        assert_eq!((live.sum(CHECKOUT), live.sum("Shop.Program.Main(string[])")), (MIB, 0));
-        assert!(run.stderr.contains("--rundown auto"));
+        assert_eq!((live.sum(CHECKOUT), live.sum("Shop.Program.Main(string[])")), (MIB, MIB));
+        assert!(!run.stderr.contains("no names"), "{}", run.stderr);
     }
 }
 

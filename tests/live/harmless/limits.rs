@@ -42,7 +42,7 @@ fn dotnet_is_asked_only_for_what_fits_below_every_limit() {
 
         outer.leave(10 * MIB);
         let run = Run::of_request(&mut target, &[]);
-        assert!(run.stderr.contains("cannot get method names or GC events") && run.stderr.contains("is left below"));
+        assert!(run.stderr.contains("cannot get GC events") && run.stderr.contains("is left below"));
         let folder = tempfile::tempdir().unwrap();
         let mut agent = start_agent(&outer, &["--output-dir", folder.path().to_str().unwrap()]);
         wait_for_following(&mut agent, &target);
@@ -50,20 +50,20 @@ fn dotnet_is_asked_only_for_what_fits_below_every_limit() {
         explain(&target);
         assert!(anonymous_bytes(&target) - before < MIB, "{before} to {}", anonymous_bytes(&target));
 
-        outer.leave(40 * MIB);
-        let run = Run::of_request(&mut target, &[]);
-        assert!(run.stderr.contains("have no names") && run.stderr.contains("is left below"), "{}", run.stderr);
-        assert_near(number_after(&run.stderr, "listing about"), 27_000, 15, "methods");
-
-        outer.leave(700 * MIB);
-        let run = Run::of_request(&mut target, &[]);
-        assert!(run.stderr.contains("stall the JIT") && run.stderr.contains("--rundown on"), "{}", run.stderr);
-        assert!(anonymous_bytes(&target) - before < 5 * MIB);
+        // A rundown would first not fit, and then stall the JIT for too long. The names come from outside.
+        for left in [40 * MIB, 700 * MIB] {
+            outer.leave(left);
+            let run = Run::of_request(&mut target, EXACT);
+            assert!(run.folded("malloc-total").sum(MAIN) > 0 && !run.stderr.contains("no names"), "{}", run.stderr);
+            assert!(anonymous_bytes(&target) - before < 5 * MIB);
+        }
 
         let in_use = owner(&explain(&target), "malloc-in-use", "resident");
         let before = anonymous_bytes(&target);
         let run = Run::of_request(&mut target, &[EXACT, &["--rundown", "on"]].concat());
         let report = run.json();
+        assert!(run.stderr.contains("stall the JIT"), "{}", run.stderr);
+        assert_near(number_after(&run.stderr, "listing about"), 27_000, 15, "methods");
         assert!(run.folded("malloc-total").sum(MAIN) > 0 && run.folded("malloc-total").sum("[diagnostics]") == 0);
         assert!(anonymous_bytes(&target) - before > 8 * MIB);
         assert_near(owner(&report, "diagnostics", "resident"), anonymous_bytes(&target) - before, 15, "diagnostics");

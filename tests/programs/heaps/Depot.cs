@@ -4,6 +4,7 @@ using System;
 using System.Collections.Generic;
 using System.IO;
 using System.Reflection;
+using System.Reflection.Emit;
 using System.Runtime.CompilerServices;
 using System.Runtime.InteropServices;
 using System.Threading;
@@ -104,6 +105,20 @@ static class Program
         }
     }
 
+    static void Emit()
+    {
+        var method = new DynamicMethod("Measure", typeof(void), new[] { typeof(int), typeof(Order) });
+        method.GetILGenerator().Emit(OpCodes.Ret);
+        var measure = method.CreateDelegate<Action<int, Order>>();
+        measure(1, null);
+        var assembly = AssemblyBuilder.DefineDynamicAssembly(new AssemblyName("Emitted"), AssemblyBuilderAccess.Run);
+        TypeBuilder type = assembly.DefineDynamicModule("Emitted").DefineType("Emitted.Proxy", TypeAttributes.Public);
+        var flags = MethodAttributes.Public | MethodAttributes.Static;
+        type.DefineMethod("Forward", flags, typeof(void), new[] { typeof(Version[]) }).GetILGenerator().Emit(OpCodes.Ret);
+        type.CreateType().GetMethod("Forward").Invoke(null, new object[1]);
+        sink = measure;
+    }
+
     static void Churn()
     {
         for (int round = 0; ; round++)
@@ -128,6 +143,9 @@ static class Program
                 break;
             case "litter":
                 Many<Dead>();
+                break;
+            case "emit":
+                Emit();
                 break;
             case "churn":
                 new Thread(Churn) { IsBackground = true }.Start();

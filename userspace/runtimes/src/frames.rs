@@ -6,7 +6,7 @@ use std::sync::Arc;
 use memsampler_facts::Change;
 use memsampler_facts::runtime::RuntimeFact;
 use memsampler_process::{Mapping, Process};
-use memsampler_symbolize::FunctionTable;
+use memsampler_symbolize::{CodeReader, FunctionTable};
 use memsampler_unwind::{FrameStepper, OSR_CALL_BYTES, Position, RawFrame, StepOutcome};
 
 use crate::RUNTIMES;
@@ -21,6 +21,11 @@ pub fn is_osr_call(code: &[u8; OSR_CALL_BYTES]) -> bool {
 /// Any runtime's own table of the functions in `file`. It is for [`memsampler_symbolize::ProcessCode::new`].
 pub fn find_function_table(file: &File) -> Option<Box<dyn FunctionTable>> {
     RUNTIMES.iter().find_map(|runtime| (runtime.names.function_table)(file))
+}
+
+/// Any runtime's reader of compiled code, if `mapping` is that runtime's. It is for [`memsampler_symbolize::ProcessCode::new`].
+pub fn open_code_reader(process: &Process, mapping: &Mapping) -> Option<Box<dyn CodeReader>> {
+    RUNTIMES.iter().find_map(|runtime| (runtime.names.code_reader)(process, mapping))
 }
 
 /// Steps over and names the frames that the runtimes of one process describe. It costs other processes nothing.

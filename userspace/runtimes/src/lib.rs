@@ -43,7 +43,7 @@ pub fn runtime_titled(name: &str) -> Option<&'static Runtime> {
 /// What `scripts/fuzz` calls.
 #[cfg(fuzzing)]
 pub mod fuzz {
-    pub use crate::dotnet::fuzz::{heap_walk, nettrace, reply};
+    pub use crate::dotnet::fuzz::{dotnet_memory, heap_walk, nettrace, reply};
     pub use crate::go::fuzz as go_table;
     pub use crate::jit::jitdump::fuzz as jitdump;
     pub use crate::jit::perf_map::fuzz as perf_map;

@@ -4,6 +4,7 @@
 
 mod build_id;
 mod catalog;
+mod code_reader;
 pub mod fetch;
 mod file_key;
 mod function_table;
@@ -20,9 +21,10 @@ use memsampler_unwind::{Format, RawFrame, RawStack};
 use rustc_hash::FxHashMap;
 
 pub use catalog::Catalog;
+pub use code_reader::{CodeReader, FoundCode, OpenCodeReader};
 pub use function_table::{FindFunctionTable, FunctionTable};
-use jit::process_code::ManagedFrame;
 pub use jit::process_code::ProcessCode;
+use jit::process_code::{ManagedFrame, Naming};
 pub use native::FileSymbolizer;
 use native::NativeSymbolizer;
 
@@ -67,20 +69,7 @@ impl Symbolizer {
 
     fn define(&mut self, code: &mut ProcessCode, raw: RawFrame, callee: Option<RawFrame>, time: u64) -> Box<[u32]> {
         let Some(image) = code.image(raw).filter(|image| image.format != Format::Precompiled) else {
-            let ambiguous_until = code.reused.until(raw.address).filter(|&until| time < until);
-            let (mut frame, is_certain) = match ambiguous_until {
-                Some(_) => (code.nameless(&mut self.catalog, raw), false),
-                None => code.describe_managed(&mut self.catalog, raw),
-            };
-            if !is_certain && code.is_stub(raw, callee, !frame.name.is_empty()) {
-                frame = Frame { kind: FrameKind::Stub.into(), name: UNREPORTED_STUB.to_owned(), ..frame };
-            }
-            let id = self.catalog.frame(frame);
-            code.managed_frames.insert(
-                raw.address,
-                ManagedFrame { id, raw, first_seen: time, last_seen: time, ambiguous_until, is_certain },
-            );
-            return [id].into();
+            return [self.define_managed(code, raw, callee, time)].into();
         };
         let place = code.locate(&mut self.catalog, raw);
         let mut symbols = NATIVE.with_borrow_mut(|native| native.in_image(&image, raw.address));
@@ -94,6 +83,26 @@ impl Symbolizer {
             self.catalog.frame(Frame { name, file, line, inlined: depth > 0, ..place.clone() })
         });
         code.native_frames.entry(raw).or_insert(frames.collect()).clone()
+    }
+
+    fn define_managed(&mut self, code: &mut ProcessCode, raw: RawFrame, callee: Option<RawFrame>, time: u64) -> u32 {
+        let ambiguous_until = code.reused.until(raw.address).filter(|&until| time < until);
+        let (mut frame, naming) = match ambiguous_until {
+            Some(_) => (code.nameless(&mut self.catalog, raw), Naming::Unsure),
+            None => code.describe_managed(&mut self.catalog, raw),
+        };
+        if let Some(id) = code.renew(raw, &frame.name, time) {
+            return id;
+        }
+        if naming == Naming::Unsure && code.is_stub(raw, callee, !frame.name.is_empty()) {
+            frame = Frame { kind: FrameKind::Stub.into(), name: UNREPORTED_STUB.to_owned(), ..frame };
+        }
+        let passing = (naming == Naming::Passing).then(|| (time, frame.name.as_str().into()));
+        let id = self.catalog.frame(frame);
+        let is_certain = naming == Naming::Certain;
+        let known = ManagedFrame { id, raw, first_seen: time, last_seen: time, ambiguous_until, is_certain, passing };
+        code.managed_frames.insert(raw.address, known);
+        id
     }
 
     /// The stack that kernel frames, leaf first, make on top of `caller`.

@@ -18,6 +18,7 @@ use std::io::Read;
 use std::sync::Arc;
 
 pub use assembly::has_embedded;
+pub use bytes::Bytes;
 use bytes::MAX_BYTES;
 pub use error::Error;
 pub use fields::{DeclaredType, declared_types};

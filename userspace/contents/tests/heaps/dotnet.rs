@@ -3,10 +3,15 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use memsampler_facts::contents::{Contents, Root};
 use memsampler_facts::heaps::{GcState, setting};
 use memsampler_facts::ledger::{Ledger, Owner};
+use memsampler_facts::runtime::RuntimeFact;
+use memsampler_runtimes::frames::open_code_reader;
+use memsampler_runtimes::watcher::Watcher;
+use memsampler_runtimes::{Options, RundownPolicy};
 
 use crate::support::{
     MIB, Program, assert_near, build, built, held_by, in_repository, installed, of_type, source, sum,
@@ -35,7 +40,7 @@ static DEPOT: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
     build(
         Command::new(sdk(8).join("dotnet"))
             .arg(only_entry(&sdk(8).join("sdk")).join("Roslyn/bincore/csc.dll"))
-            .args(["-nologo", "-optimize", "-nowarn:649", &format!("-out:{}", program.display())])
+            .args(["-nologo", "-optimize", "-nowarn:649", "-debug:portable", &format!("-out:{}", program.display())])
             .args(names.map(|name| format!("-reference:{}/System.{name}.dll", libraries.display())))
             .arg(source("Depot.cs")),
     );
@@ -173,10 +178,66 @@ fn a_heap_that_is_being_collected_gives_the_same_holders() {
     let before = program.figures["collections"];
     program.ask("churn");
     while program.figures["collections"] < before + 20 {
-        std::thread::sleep(std::time::Duration::from_millis(20));
+        std::thread::sleep(Duration::from_millis(20));
         program.ask("");
     }
     let contents = program.look();
     let lines = sum(&contents, |row| row.type_name == "Depot.Order.Line" && row.root() == Root::Global);
     assert_near(lines.blocks, 50_000, 2, "lines");
+}
+
+/// All that the runtime itself says of its code.
+fn rundown(program: &Program) -> Vec<RuntimeFact> {
+    let options = Options { names: true, rundown: RundownPolicy::On, ..Options::default() };
+    let mut watcher = Watcher::start(program.process.clone(), options);
+    watcher.wait_until_ready(Duration::from_secs(120));
+    watcher.finish();
+    watcher.drain()
+}
+
+fn check_code(version: u32, settings: &[(&str, &str)]) {
+    let Some(mut program) = start(version, &[settings, &[("EnableDiagnostics", "1")]].concat()) else { return };
+    program.ask("emit");
+    let facts = rundown(&program);
+    let mappings = program.process.maps().unwrap();
+    let mut reader = mappings.iter().find_map(|mapping| open_code_reader(&program.process, mapping)).unwrap();
+    let mut names = Vec::new();
+    let mut lines = 0;
+    let mut differences = Vec::new();
+    for fact in facts {
+        match fact {
+            RuntimeFact::CodeLoaded(code) if code.time == 0 => {
+                for address in [code.start, code.start + u64::from(code.size.unwrap() - 1)] {
+                    let found = reader.code_at(address).map(|found| (found.name, found.is_stub));
+                    if found != Some((code.name.clone(), code.is_stub)) {
+                        differences.push(format!("{code:x?} is {found:?} at {address:#x}"));
+                    }
+                }
+                names.push(code.name);
+            }
+            RuntimeFact::CodeLines(code) => {
+                for part in code.parts.iter().filter(|part| part.source.is_some()) {
+                    let found = reader.code_at(code.start + u64::from(part.offset)).unwrap();
+                    if found.source != part.source.as_ref().map(|(file, line)| (file.to_string(), *line)) {
+                        differences.push(format!("{part:?} is {found:?}"));
+                    }
+                    lines += 1;
+                }
+            }
+            _ => {}
+        }
+    }
+    println!("{} methods and {lines} lines", names.len());
+    assert!(differences.is_empty(), "{} differ:\n{}", differences.len(), differences.join("\n"));
+    assert!(names.len() > 300 && lines > 20);
+    for name in ["Depot.Program.Many()", "Measure(int, ?)", "Emitted.Proxy.Forward(Version[])"] {
+        assert!(names.iter().any(|listed| listed == name), "{name}");
+    }
+}
+
+#[test]
+fn methods_have_the_names_and_lines_that_the_rundown_gives() {
+    for version in [6, 8, 10] {
+        check_code(version, &[]);
+    }
 }

@@ -2,7 +2,7 @@
 
 use memsampler_facts::runtime::Code;
 use memsampler_facts::text::printable;
-use memsampler_symbolize::FindFunctionTable;
+use memsampler_symbolize::{FindFunctionTable, OpenCodeReader};
 
 use super::environment::Environment;
 use super::poller::{Poller, Target};
@@ -28,6 +28,8 @@ pub(crate) struct Names {
     pub how_to_enable: fn(Option<&str>) -> Option<&'static str>,
     /// Finds the runtime's own table of functions in a native file.
     pub function_table: FindFunctionTable,
+    /// Makes the reader that names compiled code from the runtime's memory.
+    pub code_reader: OpenCodeReader,
 }
 
 impl Names {
@@ -41,6 +43,7 @@ impl Names {
         inherits_perf_maps: false,
         how_to_enable: |_| None,
         function_table: |_| None,
+        code_reader: |_, _| None,
     };
 }
 

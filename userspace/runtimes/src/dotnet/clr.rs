@@ -6,15 +6,22 @@
 
 pub(super) mod assemblies;
 pub(super) mod binary;
+pub(super) mod code_ranges;
+pub(super) mod compiled;
+pub(super) mod debug_info;
 mod emitted;
+mod functions;
 pub(super) mod globals;
 pub(super) mod image;
 mod loaded_types;
 pub(super) mod loader_heaps;
 pub(super) mod metadata;
 pub(super) mod method_table;
+pub(super) mod methods;
 pub(super) mod modules;
+pub(super) mod precompiled;
 pub(super) mod references;
+mod signature;
 pub(super) mod statics;
 pub(super) mod threads;
 pub(super) mod type_names;

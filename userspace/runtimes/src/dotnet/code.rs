@@ -4,6 +4,8 @@ mod assembly;
 pub(super) mod change;
 mod lines;
 mod map;
+pub(super) mod outside;
+mod sources;
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};

@@ -2,6 +2,8 @@
 
 use super::commands::{PROCESS_INFO_2, PROCESS_INFO_3, version_in};
 use super::heap::Collector;
+#[cfg(fuzzing)]
+pub use super::inspector::fake::fuzz as dotnet_memory;
 use super::ipc;
 use super::replay::Replay;
 use crate::api::trace::TraceReader;

@@ -2,6 +2,8 @@
 
 mod code_memory;
 mod copy;
+#[cfg(any(test, fuzzing))]
+pub(super) mod fake;
 mod located;
 mod objects;
 mod roots;

@@ -140,21 +140,25 @@ impl Drop for Link {
     }
 }
 
-/// Chooses the rundown to ask for, if any. Warns about the names or lines that will be missing, or about what
-/// `--rundown on` is going to cost.
+/// Chooses the rundown to ask for, if any. Warns about what `--rundown on` is going to cost, or about the names or
+/// lines that will be missing if they cannot be read from outside either.
 fn choose_rundown(target: &Target, major_version: u32, wants_lines: bool, plan: &MemoryPlan) -> Option<Estimate> {
-    const MISSING: &str = ".NET methods compiled before the attach have no";
     let policy = target.options.rundown;
     let warn = |text| target.queue.push(RuntimeFact::Warning(text));
+    let warn_of_missing = |what: &str| {
+        if !code::outside::can_name(&target.process) {
+            warn(format!(".NET methods compiled before the attach have no {what}"));
+        }
+    };
     if policy == RundownPolicy::Off {
-        warn(format!("{MISSING} names, because the rundown is off; use --rundown auto to get them"));
+        warn_of_missing("names, because the rundown is off; use --rundown auto to get them");
         return None;
     }
     let chosen = Estimate::choose(&target.process, major_version, wants_lines, policy, plan);
     match &chosen {
-        Err(cause) => warn(format!("{MISSING} names, because {cause}; --rundown on asks for them regardless")),
+        Err(cause) => warn_of_missing(&format!("names, because {cause}; --rundown on asks for them regardless")),
         Ok(estimate) if wants_lines && !estimate.has_maps => {
-            warn(format!("{MISSING} line numbers, which would cost too much; --rundown on asks for them regardless"));
+            warn_of_missing("line numbers, which would cost too much; --rundown on asks for them regardless");
         }
         Ok(estimate) => {
             if let Some(cost) = estimate.why_unsafe(plan) {

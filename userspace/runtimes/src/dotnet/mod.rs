@@ -68,6 +68,7 @@ pub(crate) static RUNTIME: Runtime = Runtime {
         poller: Some(|target| Box::new(poller::Dotnet::new(target))),
         parse_label: |label| names::perf_map_entry(label).map(Label::from),
         perf_map_folder: |environment| environment.knob("PerfMapJitDumpPath"),
+        code_reader: code::outside::open,
         ..Names::NONE
     },
     heap: Heap {

@@ -13,11 +13,11 @@ use syntax::split_group;
 use types::{DeclaringType, Generics, Nesting};
 
 /// The runtime's name for the type of a method that has none.
-const NO_TYPE: &str = "dynamicClass";
+pub(super) const NO_TYPE: &str = "dynamicClass";
 /// Stands for a type that the runtime did not name.
 pub(super) const UNKNOWN_TYPE: &str = "[unknown type]";
 
-fn stub(kind: &str) -> Name {
+pub(super) fn stub(kind: &str) -> Name {
     Name::stub(format!("[{kind} stub]"))
 }
 

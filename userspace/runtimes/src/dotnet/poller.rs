@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use memsampler_facts::runtime::RuntimeFact;
 
+use super::code::outside;
 use super::connect::{self, LinkError};
 use super::identity::Identity;
 use super::ipc::REPLY_TIMEOUT;
@@ -11,7 +12,7 @@ use super::link::Link;
 use super::locate::{self, Threads};
 use super::startup;
 use crate::api::environment::Environment;
-use crate::api::options::AllocationDetail;
+use crate::api::options::{AllocationDetail, Options};
 use crate::api::poller::{Poller, Progress, SHORT_TICK, SearchSchedule, TICK, Target};
 
 /// A runtime that has not named its finalizer thread after this long never will.
@@ -168,7 +169,9 @@ impl Dotnet {
         if !std::mem::replace(&mut self.has_given_up, true) {
             self.identity.identify(locate::mapped_runtime(&self.target.process).unwrap_or_default());
             self.identity.report_settings(None);
-            let warning = cause.warning(&self.target.options, &Environment::read(&self.target.process));
+            let Target { process, options, .. } = &self.target;
+            let missing = Options { names: options.names && !outside::can_name(process), ..options.clone() };
+            let warning = cause.warning(&missing, &Environment::read(process));
             if let Some(warning) = warning {
                 self.target.queue.push(warning);
             }

@@ -13,7 +13,7 @@ use memsampler_process::lock;
 
 use crate::api::clock::Clock;
 use crate::api::poller::Target;
-use crate::dotnet::code::CodeReporter;
+use crate::dotnet::code::{CodeReporter, outside};
 use crate::dotnet::ipc::{self, Client, REPLY_TIMEOUT};
 use crate::dotnet::session::{Session, is_hang_up};
 use crate::dotnet::settings::Reported;
@@ -209,8 +209,8 @@ impl Rundown {
     fn warn_incomplete(&self, is_broken: IsBroken, cause: &str, remedy: &str) {
         self.target.queue.add_gap();
         // Neither our own closing of the streams nor the target's exit needs explaining.
-        if self.target.connections.generation() == self.generation && !is_broken() && !self.target.process.has_exited()
-        {
+        let is_explained = self.target.connections.generation() != self.generation || self.target.process.has_exited();
+        if !is_explained && !is_broken() && !outside::can_name(&self.target.process) {
             self.warn(format!("some .NET methods compiled before the attach have no names: {cause}; {remedy}"));
         }
     }

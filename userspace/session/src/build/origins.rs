@@ -5,7 +5,7 @@ use memsampler_model::{Origin, Source};
 use memsampler_recording::notes;
 use memsampler_recording::schema::Label;
 use memsampler_runtimes::detect::is_diagnostics_thread;
-use memsampler_runtimes::frames::find_function_table;
+use memsampler_runtimes::frames::{find_function_table, open_code_reader};
 use memsampler_symbolize::{ProcessCode, Symbolizer};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -29,7 +29,7 @@ impl Origins {
     pub(crate) fn new() -> Self {
         Self {
             symbolizer: Symbolizer::default(),
-            code: ProcessCode::new(find_function_table),
+            code: ProcessCode::new(find_function_table, open_code_reader),
             thread_labels: FxHashMap::default(),
             stackless: FxHashSet::default(),
         }

@@ -12,7 +12,7 @@ use memsampler_facts::{AddrRange, Change};
 
 use crate::catalog::Catalog;
 use crate::jit::methods::Method;
-use crate::jit::process_code::ProcessCode;
+use crate::jit::process_code::{Naming, ProcessCode};
 
 impl ProcessCode {
     /// Applies an entry of a perf map or a jitdump, also to the frames that have been seen since it was written.
@@ -68,7 +68,8 @@ impl ProcessCode {
                 continue;
             };
             if known.first_seen >= since.max(self.reused.until(address).unwrap_or(0)) {
-                let (frame, is_certain) = self.describe_managed(catalog, known.raw);
+                let (frame, naming) = self.describe_managed(catalog, known.raw);
+                let is_certain = naming == Naming::Certain;
                 if std::mem::replace(&mut known.is_certain, is_certain) || is_certain {
                     catalog.rename(known.id, frame);
                 }

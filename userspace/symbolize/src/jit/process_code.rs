@@ -10,12 +10,26 @@ use memsampler_unwind::{Format, Image, RawFrame, RawStack};
 use rustc_hash::FxHashMap;
 
 use crate::catalog::Catalog;
+use crate::code_reader::{FoundCode, LazyReader, OpenCodeReader};
 use crate::function_table::{FindFunctionTable, FunctionTable};
 use crate::jit::methods::Methods;
 use crate::jit::reused::ReusedRanges;
 
 /// Another thread can run a method before the thread that compiled it gets to report it.
 pub(crate) const EARLY_START: u64 = 100 * memsampler_facts::MILLISECOND;
+
+/// How long a name is trusted that was read from outside, for code that can be freed without notice.
+const PASSING_NAME_LIFETIME: u64 = 250 * memsampler_facts::MILLISECOND;
+
+/// How good a frame's name is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Naming {
+    Certain,
+    /// It is right for now, but other code may take the address without notice.
+    Passing,
+    /// The frame has no name, or a likely one.
+    Unsure,
+}
 
 /// The code of one process.
 pub struct ProcessCode {
@@ -24,6 +38,7 @@ pub struct ProcessCode {
     pub(crate) methods: Methods,
     pub(crate) reused: ReusedRanges,
     find_function_table: FindFunctionTable,
+    reader: LazyReader,
     function_tables: FxHashMap<usize, Option<Box<dyn FunctionTable>>>,
     /// A native address is several frames where calls were inlined. Outermost first.
     pub(crate) native_frames: FxHashMap<RawFrame, Box<[u32]>>,
@@ -40,29 +55,36 @@ pub(crate) struct ManagedFrame {
     /// Whether the name is certain. If not, the frame has no name or a likely one, and a name that comes late replaces
     /// that.
     pub(crate) is_certain: bool,
+    /// If the name is [`Naming::Passing`], when it was last read, and the name.
+    pub(crate) passing: Option<(u64, Box<str>)>,
 }
 
 impl ManagedFrame {
     pub(crate) fn is_valid_for(&self, raw: RawFrame, time: u64) -> bool {
-        self.raw == raw && self.ambiguous_until.is_none_or(|until| time < until)
+        let is_fresh = |(read_at, _): &(u64, _)| time.saturating_sub(*read_at) < PASSING_NAME_LIFETIME;
+        self.raw == raw
+            && self.ambiguous_until.is_none_or(|until| time < until)
+            && (self.is_certain || self.passing.as_ref().is_none_or(is_fresh))
     }
 }
 
 #[cfg(test)]
 impl Default for ProcessCode {
     fn default() -> Self {
-        Self::new(|_| None)
+        Self::new(|_| None, |_, _| None)
     }
 }
 
 impl ProcessCode {
     /// Knows no code yet. Native code without symbols is named from the tables that `find_function_table` finds.
-    pub fn new(find_function_table: FindFunctionTable) -> Self {
+    /// Compiled code that the runtime has not reported is named by the reader that `open_reader` makes.
+    pub fn new(find_function_table: FindFunctionTable, open_reader: OpenCodeReader) -> Self {
         Self {
             images: Vec::new(),
             methods: Methods::default(),
             reused: ReusedRanges::default(),
             find_function_table,
+            reader: LazyReader::new(open_reader),
             function_tables: FxHashMap::default(),
             native_frames: FxHashMap::default(),
             managed_frames: BTreeMap::new(),
@@ -158,7 +180,39 @@ impl ProcessCode {
         Frame { kind: FrameKind::Managed.into(), ..self.locate(catalog, raw) }
     }
 
-    pub(crate) fn describe_managed(&mut self, catalog: &mut Catalog, raw: RawFrame) -> (Frame, bool) {
+    /// Describes a frame by what the runtime has reported, and fills in from outside what that lacks.
+    pub(crate) fn describe_managed(&mut self, catalog: &mut Catalog, raw: RawFrame) -> (Frame, Naming) {
+        let (reported, is_certain) = self.describe_reported(catalog, raw);
+        let naming = if is_certain { Naming::Certain } else { Naming::Unsure };
+        if is_certain && reported.line > 0 {
+            return (reported, naming);
+        }
+        let found = self.reader.code_at(&self.images, raw.address);
+        // The report is of the frame's own time, so it wins if the two differ.
+        let Some(FoundCode { name, is_stub, source, is_permanent }) =
+            found.filter(|found| !is_certain || found.name == reported.name)
+        else {
+            return (reported, naming);
+        };
+        let kind = if is_stub { FrameKind::Stub } else { FrameKind::Managed };
+        let (file, line) = source.unwrap_or_default();
+        let naming = if is_certain || is_permanent { Naming::Certain } else { Naming::Passing };
+        (Frame { kind: kind.into(), name, file, line, ..reported }, naming)
+    }
+
+    /// Keeps a frame with a passing name, and gives its number, unless its address now has other code. Code that has
+    /// just been freed has no `name`.
+    pub(crate) fn renew(&mut self, raw: RawFrame, name: &str, time: u64) -> Option<u32> {
+        let known = self.managed_frames.get_mut(&raw.address).filter(|known| known.raw == raw)?;
+        let (read_at, known_name) = known.passing.as_mut()?;
+        let was_just_there = name.is_empty() && time.saturating_sub(known.last_seen) < PASSING_NAME_LIFETIME;
+        (was_just_there || **known_name == *name).then_some(())?;
+        *read_at = time;
+        known.last_seen = known.last_seen.max(time);
+        Some(known.id)
+    }
+
+    fn describe_reported(&mut self, catalog: &mut Catalog, raw: RawFrame) -> (Frame, bool) {
         let place = self.locate(catalog, raw);
         let image = self.image(raw);
         let found = self.methods.find(raw.address, image.as_deref());
@@ -202,8 +256,8 @@ impl ProcessCode {
     ) {
         let waiting = self.managed_frames.range(range).map(|(_, frame)| frame).filter(|frame| is_waiting(frame));
         for (id, raw) in waiting.map(|frame| (frame.id, frame.raw)).collect::<Vec<_>>() {
-            let (frame, is_certain) = self.describe_managed(catalog, raw);
-            if is_certain {
+            let (frame, naming) = self.describe_managed(catalog, raw);
+            if naming == Naming::Certain {
                 catalog.rename(id, frame);
                 self.managed_frames.entry(raw.address).and_modify(|known| known.is_certain = true);
             }

@@ -3,10 +3,12 @@
 /// The limit on a PDB or on an assembly's metadata. It is ten times the PDB of the C# compiler.
 pub(crate) const MAX_BYTES: u64 = 128 << 20;
 
+/// The bytes that are still to be read.
 #[derive(Clone, Copy)]
-pub(crate) struct Bytes<'a>(pub &'a [u8]);
+pub struct Bytes<'a>(pub &'a [u8]);
 
 impl<'a> Bytes<'a> {
+    /// The next `count` bytes.
     pub fn take(&mut self, count: usize) -> Option<&'a [u8]> {
         self.0.split_off(..count)
     }
@@ -28,6 +30,7 @@ impl<'a> Bytes<'a> {
         Some((value & ((1 << bits) - 1), bits))
     }
 
+    /// A compressed number.
     pub fn unsigned(&mut self) -> Option<u32> {
         self.compressed().map(|(value, _)| value)
     }

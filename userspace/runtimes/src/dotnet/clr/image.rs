@@ -2,6 +2,7 @@
 
 use memsampler_facts::AddrRange;
 use memsampler_process::TargetMemory;
+use memsampler_symbolize::pdb::Id;
 use memsampler_symbolize::pdb::tables::{MAX_HEADER, Schema, TABLES, stream_range};
 use object::read::pe::{ImageNtHeaders, PeFile};
 use object::{LittleEndian, pe};
@@ -10,6 +11,10 @@ use super::metadata::{Metadata, Pool};
 
 /// The headers of the file, and those of its metadata, are each smaller than this.
 const HEADER_BYTES: usize = 1024;
+const MAX_DEBUG_ENTRIES: usize = 16;
+/// The type and the minor version of the debug entry that names a portable PDB.
+const CODE_VIEW: u32 = 2;
+const PORTABLE_PDB: u16 = 0x504d;
 
 /// An assembly's file in memory.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -21,14 +26,14 @@ pub(crate) struct Image {
 
 impl Image {
     /// The addresses of `size` bytes that the file's headers place at `relative`.
-    pub fn locate(&self, memory: &dyn TargetMemory, relative: u32, size: u32) -> Option<AddrRange> {
+    fn locate(&self, memory: &dyn TargetMemory, relative: u32, size: u32) -> Option<AddrRange> {
         let offset = if self.is_mapped { relative } else { self.headers(memory, |file| file.offset_of(relative))? };
         let start = self.range.start + u64::from(offset);
         Some(start..start + u64::from(size)).filter(|range| range.end <= self.range.end)
     }
 
     /// The addresses of one of the file's data directories.
-    pub fn directory(&self, memory: &dyn TargetMemory, number: usize) -> Option<AddrRange> {
+    fn directory(&self, memory: &dyn TargetMemory, number: usize) -> Option<AddrRange> {
         let (relative, size) = self.headers(memory, |file| file.directory(number))?;
         self.locate(memory, relative, size)
     }
@@ -40,6 +45,19 @@ impl Image {
             Ok(file) => read(&file),
             Err(_) => read(&PeFile::<pe::ImageNtHeaders64>::parse(&bytes[..]).ok()?),
         }
+    }
+
+    /// The id of the assembly's PDB, and the path that the compiler wrote it to.
+    pub fn pdb(&self, memory: &dyn TargetMemory) -> Option<(Id, String)> {
+        let directory = self.directory(memory, pe::IMAGE_DIRECTORY_ENTRY_DEBUG)?;
+        let entries = directory.step_by(size_of::<pe::ImageDebugDirectory>()).take(MAX_DEBUG_ENTRIES);
+        // A ReadyToRun image also has an entry for the symbols of its machine code, which is of another version.
+        let mut portable = entries.filter(|entry| memory.u16_at(entry + 10) == Some(PORTABLE_PDB));
+        let entry = portable.find(|entry| memory.u32_at(entry + 12) == Some(CODE_VIEW))?;
+        let record = self.locate(memory, memory.u32_at(entry + 20)?, memory.u32_at(entry + 16)?)?.start;
+        let mut id = Id::default();
+        memory.read_exact(record + 4, &mut id)?;
+        Some((id, String::from_utf8(memory.c_string_at(record + 24, HEADER_BYTES)?).ok()?))
     }
 
     pub fn metadata(&self, memory: &dyn TargetMemory) -> Option<Metadata> {

@@ -1,6 +1,6 @@
 //! An assembly's metadata, read from the target's memory a row at a time. The tables are those of ECMA-335 II.22.
 
-use std::cell::OnceCell;
+use std::sync::OnceLock;
 
 use memsampler_facts::AddrRange;
 use memsampler_process::TargetMemory;
@@ -45,12 +45,12 @@ pub(crate) struct Metadata {
     strings: Pool,
     blobs: Pool,
     /// The row of the type around each nested type.
-    outer_types: OnceCell<FxHashMap<u32, u32>>,
+    outer_types: OnceLock<FxHashMap<u32, u32>>,
 }
 
 impl Metadata {
     pub fn new(schema: Schema, tables: Vec<Pool>, strings: Pool, blobs: Pool) -> Self {
-        Self { schema, tables, strings, blobs, outer_types: OnceCell::new() }
+        Self { schema, tables, strings, blobs, outer_types: OnceLock::new() }
     }
 
     /// The first `N` columns of a row. Rows count from 1.
@@ -73,14 +73,15 @@ impl Metadata {
     }
 
     /// The name of a type that the assembly defines, without the types around it.
-    pub fn own_type_name(&self, memory: &dyn TargetMemory, row: u32) -> Option<String> {
+    fn own_type_name(&self, memory: &dyn TargetMemory, row: u32) -> Option<String> {
         let [_flags, name, namespace] = self.row(memory, TYPES, row)?;
         self.qualified(memory, namespace, name)
     }
 
-    /// The name of a type that the assembly refers to, without the types around it.
-    pub fn referenced_type_name(&self, memory: &dyn TargetMemory, row: u32) -> Option<String> {
-        let [_scope, name, namespace] = self.row(memory, TYPE_REFERENCES, row)?;
+    /// The name of a type in a signature, without the types around it. The token's low bits give its table.
+    pub fn token_name(&self, memory: &dyn TargetMemory, token: u32) -> Option<String> {
+        let table = *[TYPES, TYPE_REFERENCES].get(token as usize & 3)?;
+        let [_flags_or_scope, name, namespace] = self.row(memory, table, token >> 2)?;
         self.qualified(memory, namespace, name)
     }
 

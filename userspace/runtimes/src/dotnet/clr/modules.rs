@@ -54,6 +54,13 @@ impl ModuleLayout {
         }
     }
 
+    /// Whether the module is known to stay as it is: it has a file, and cannot be unloaded.
+    pub fn is_fixed(&self, memory: &dyn TargetMemory, module: u64) -> bool {
+        let global = self.allocator(memory, self.core_library);
+        let is_global = module == self.core_library || (global.is_some() && self.allocator(memory, module) == global);
+        is_global && !self.images(memory, module).is_empty()
+    }
+
     /// The runtime's major version.
     pub fn version(&self) -> u32 {
         self.binary.version

@@ -1,6 +1,6 @@
 //! Names types as reflection spells them, such as ``Shop.Box`1+Lid[System.Int32][]``.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use memsampler_facts::text::MAX_NAME;
 use memsampler_process::TargetMemory;
@@ -21,22 +21,40 @@ const IS_DESCRIPTION: u64 = 2;
 const POINTER: u8 = 0x0f;
 const REFERENCE: u8 = 0x10;
 
-/// It remembers each module's metadata, and so must not outlive an assembly that may be unloaded or emitted further.
+/// Remembers where each module's metadata is.
 pub(crate) struct TypeNames {
     layout: ModuleLayout,
-    modules: FxHashMap<u64, Option<Rc<Metadata>>>,
+    modules: FxHashMap<u64, Option<Arc<Metadata>>>,
+    /// Those among them that may be unloaded, or emitted further.
+    changeable: Vec<u64>,
 }
 
 impl TypeNames {
     pub fn new(layout: ModuleLayout) -> Self {
-        Self { layout, modules: FxHashMap::default() }
+        Self { layout, modules: FxHashMap::default(), changeable: Vec::new() }
     }
 
-    pub fn metadata(&mut self, memory: &dyn TargetMemory, module: u64) -> Option<Rc<Metadata>> {
+    /// Call this whenever the target may have changed.
+    pub fn forget_changeable(&mut self) {
+        for module in self.changeable.drain(..) {
+            self.modules.remove(&module);
+        }
+    }
+
+    pub fn metadata(&mut self, memory: &dyn TargetMemory, module: u64) -> Option<Arc<Metadata>> {
+        if let Some(known) = self.modules.get(&module) {
+            return known.clone();
+        }
         if self.modules.len() >= MAX_OPEN_MODULES {
             self.modules.clear();
+            self.changeable.clear();
         }
-        self.modules.entry(module).or_insert_with(|| self.layout.metadata(memory, module).map(Rc::new)).clone()
+        let metadata = self.layout.metadata(memory, module).map(Arc::new);
+        if metadata.is_none() || !self.layout.is_fixed(memory, module) {
+            self.changeable.push(module);
+        }
+        self.modules.insert(module, metadata.clone());
+        metadata
     }
 
     pub fn name(&mut self, memory: &dyn TargetMemory, handle: u64) -> Option<String> {

@@ -30,10 +30,15 @@ impl Assembly {
         let _native_path = fields.string()?;
         let pdb_id: Id = fields.skip(2)?.bytes(16)?.try_into().ok()?;
         let _age = fields.u32()?;
-        let built_as = fields.string()?;
+        Self::new(path.into(), pdb_id, &fields.string()?)
+    }
+
+    /// `built_as` is the PDB's path as the compiler saw it.
+    pub fn new(path: PathBuf, pdb_id: Id, built_as: &str) -> Option<Self> {
         let pdb_name = built_as.rsplit(['/', '\\']).next()?.to_owned();
-        let is_usable = pdb_id != Id::default() && path.len() + pdb_name.len() < MAX_PATH && !path.is_empty();
-        is_usable.then(|| Self { path: path.into(), pdb_name, pdb_id })
+        let length = path.as_os_str().len();
+        let is_usable = pdb_id != Id::default() && length + pdb_name.len() < MAX_PATH && length > 0;
+        is_usable.then_some(Self { path, pdb_name, pdb_id })
     }
 
     pub fn weight(&self) -> usize {

@@ -15,7 +15,7 @@ use memsampler_process::{Process, TargetMemory, lock};
 use memsampler_symbolize::pdb::Pdb;
 
 use super::assembly::Assembly;
-use super::map::{IlMap, Statement, Version, block_starts};
+use super::map::{IlMap, MAX_CODE_BYTES, Version, block_starts, statements};
 use crate::api::queue::Queue;
 
 /// This holds the maps of about 300,000 methods.
@@ -25,7 +25,6 @@ const MAX_MODULE_BYTES: usize = 128 << 20;
 /// methods whose map never comes accumulate.
 const MAX_UNPAIRED: usize = 4096;
 const MAX_CHANGED_MODULES: usize = 1 << 18;
-const MAX_CODE_BYTES: u32 = 1 << 20;
 const MAX_WARNINGS: usize = 4;
 
 /// A compilation of a method from IL.
@@ -198,11 +197,7 @@ impl Lines {
                 self.open(&module, body.module, queue);
             }
             let Some(Some(pdb)) = module.pdb.get() else { continue };
-            let statements = pdb.points(body.token).iter().map(|point| Statement {
-                offset: point.offset,
-                source: pdb.file(point).filter(|file| !file.is_empty() && point.line > 0).zip(Some(point.line)),
-            });
-            let parts = map.parts(&statements.collect::<Vec<_>>(), || block_starts(&self.read_code(&body)?));
+            let parts = map.parts(&statements(pdb, body.token), || block_starts(&self.read_code(&body)?));
             if !parts.is_empty() {
                 queue.push(RuntimeFact::CodeLines(CodeLines { time: body.time, start: body.start, parts }));
             }

@@ -14,6 +14,7 @@ use std::sync::Arc;
 #[cfg(target_arch = "x86_64")]
 use iced_x86::{Decoder, DecoderOptions, FlowControl};
 use memsampler_facts::runtime::CodePart;
+use memsampler_symbolize::pdb::Pdb;
 
 use crate::api::cursor::Cursor;
 
@@ -24,12 +25,20 @@ const CUT_LENGTH: usize = 7000;
 const NOT_IL: u32 = -3i32 as u32;
 /// An IL instruction that calls or allocates has this size.
 const CALL_BYTES: u32 = 5;
+/// The largest method whose machine code is searched for jumps.
+pub(super) const MAX_CODE_BYTES: u32 = 1 << 20;
 
 /// A sequence point.
 pub(crate) struct Statement<'a> {
     pub offset: u32,
     /// Its file and line, unless the compiler added it.
     pub source: Option<(&'a Arc<str>, u32)>,
+}
+
+/// The statements of the method with this token, in order.
+pub(super) fn statements(pdb: &Pdb, token: u32) -> Vec<Statement<'_>> {
+    let source = |point| pdb.file(point).filter(|file| !file.is_empty() && point.line > 0).zip(Some(point.line));
+    pdb.points(token).iter().map(|point| Statement { offset: point.offset, source: source(point) }).collect()
 }
 
 /// A method, and which of its compilations: each tier and each on-stack replacement has its own.
@@ -42,6 +51,11 @@ pub(crate) struct IlMap {
 }
 
 impl IlMap {
+    pub fn new(version: Version, mut entries: Vec<(u32, u32)>) -> Self {
+        entries.sort_unstable();
+        Self { version, entries: entries.into() }
+    }
+
     /// Decodes an IL map event, whose layout is the same in the live session and the rundown.
     pub fn decode(payload: &[u8]) -> Option<Self> {
         let mut fields = Cursor::new(payload);
@@ -53,9 +67,7 @@ impl IlMap {
         // A nonzero IL version means that a profiler has replaced the IL, while the PDB still describes the original.
         let is_rewritten = fields.skip(2).and_then(Cursor::u64).is_some_and(|il_version| il_version != 0);
         let count = if is_rewritten || count >= CUT_LENGTH { 0 } else { count };
-        let mut entries = (0..count).map(|_| native.u32().zip(il.u32())).collect::<Option<Box<[_]>>>()?;
-        entries.sort_unstable();
-        Some(Self { version, entries })
+        Some(Self::new(version, (0..count).map(|_| native.u32().zip(il.u32())).collect::<Option<_>>()?))
     }
 
     pub fn weight(&self) -> usize {
