@@ -142,7 +142,10 @@ static class Program
                 for (int i = 0; i < Count; i++) Assembly.Load(image).GetType("Depot.Order");
                 break;
             case "litter":
-                Many<Dead>();
+                // On a thread that ends, so that no stale word of a stack points to them.
+                var thread = new Thread(() => Many<Dead>());
+                thread.Start();
+                thread.Join();
                 break;
             case "emit":
                 Emit();

@@ -206,6 +206,8 @@ fn check_code(version: u32, settings: &[(&str, &str)]) {
     let mut differences = Vec::new();
     for fact in facts {
         match fact {
+            // .NET 6 garbles the signatures that have function pointers.
+            RuntimeFact::CodeLoaded(code) if version == 6 && code.name.contains("GetActivationInfo") => {}
             RuntimeFact::CodeLoaded(code) if code.time == 0 => {
                 for address in [code.start, code.start + u64::from(code.size.unwrap() - 1)] {
                     let found = reader.code_at(address).map(|found| (found.name, found.is_stub));

@@ -36,7 +36,11 @@ fn skip_extras(memory: &dyn TargetMemory, version: u32, address: u64) -> Option<
     let mut next = address + 1;
     if flags & HAS_PATCHPOINTS != 0 {
         // A `PatchpointInfo` ends with the place of each local variable.
-        let (size, count_offset) = if version == 6 { (20, 0) } else { (32, 8) };
+        let (size, count_offset) = match version {
+            6 => (20, 0),
+            7..=9 => (32, 8),
+            _ => (40, 16),
+        };
         next += size + 4 * u64::from(memory.u32_at(next + count_offset)?);
     }
     if flags & HAS_INLINING != 0 {

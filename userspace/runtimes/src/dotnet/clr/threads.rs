@@ -1,7 +1,7 @@
-//! The runtime's threads, and the arrays in which each keeps its `[ThreadStatic]` fields.
+//! The runtime's threads: their stacks, and the arrays in which each keeps its `[ThreadStatic]` fields.
 
 use memsampler_facts::AddrRange;
-use memsampler_process::TargetMemory;
+use memsampler_process::{TargetMemory, TargetView};
 
 use super::globals::Globals;
 use super::words::Words;
@@ -11,8 +11,13 @@ const MAX_THREADS: usize = 1 << 16;
 /// The `ThreadStore` has its list within this many words.
 const STORE_WORDS: u64 = 32;
 /// A `Thread` has its link within this many bytes, and its storage within this many words after the link.
-const MAX_LINK_OFFSET: u64 = 512;
+const BYTES_BEFORE_LINK: u64 = 256;
 const THREAD_WORDS: u64 = 192;
+/// The bounds of its stack lie within this many words after the link.
+const BOUNDS_WORDS: u64 = 16;
+const STACK_SIZES: std::ops::Range<u64> = 16 << 10..4 << 30;
+/// The method that left managed code may have this much of its frame below the transition frame.
+const TRANSITION_BYTES: u64 = 1024;
 const MAX_MODULES: u64 = 1 << 20;
 /// From .NET 9 on, the indexes count from the start of the array object. Other values are for collectible types.
 const TYPE_INDEXES: std::ops::Range<u64> = 2..1 << 24;
@@ -65,28 +70,52 @@ fn module_handle(memory: &dyn TargetMemory, block: u64, index: u64) -> Option<u6
     memory.address_at(memory.address_at(table, 8 * index)?, 16)
 }
 
-/// The storage of each thread that has any. `handles` are the segments of the handle tables.
-pub(crate) fn storages(
-    memory: &dyn TargetMemory,
-    globals: &Globals,
-    handles: &[AddrRange],
-) -> Option<Vec<ThreadStorage>> {
-    let first = globals.slots.iter().find_map(|&slot| first_link(memory, memory.address_at(slot, 0)?))?;
-    let links = std::iter::successors(Some(first), |&link| memory.address_at(link, 0)).take(MAX_THREADS);
-    let storage = |link: u64| {
-        let words = sparse_words(memory, link, THREAD_WORDS);
-        if globals.version() >= 9 {
-            let is_this_thread = |thread: u64| link.wrapping_sub(thread) < MAX_LINK_OFFSET;
-            let is_data = |&data: &u64| is_address(data) && memory.address_at(data, 24).is_some_and(is_this_thread);
-            return words.into_iter().find(is_data).map(ThreadStorage::ByType);
+/// A thread of the runtime, by the address of its link in their list.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Thread(u64);
+
+impl Thread {
+    pub fn all(memory: &dyn TargetMemory, globals: &Globals) -> Option<Vec<Self>> {
+        let first = globals.slots.iter().find_map(|&slot| first_link(memory, memory.address_at(slot, 0)?))?;
+        Some(
+            std::iter::successors(Some(first), |&link| memory.address_at(link, 0))
+                .take(MAX_THREADS)
+                .map(Self)
+                .collect(),
+        )
+    }
+
+    /// Its static fields, if it has any. `handles` are the segments of the handle tables.
+    pub fn storage(self, memory: &dyn TargetMemory, version: u32, handles: &[AddrRange]) -> Option<ThreadStorage> {
+        if version >= 9 {
+            let is_this_thread = |thread: u64| self.0.wrapping_sub(thread) <= BYTES_BEFORE_LINK;
+            let is_data = |&data: &u64| memory.address_at(data, 24).is_some_and(is_this_thread);
+            return sparse_words(memory, self.0, THREAD_WORDS).into_iter().find(is_data).map(ThreadStorage::ByType);
         }
         // The core library has the index 0, and keeps the current thread's own object in such a field.
         let is_handle = |address: u64| handles.iter().any(|segment| segment.contains(&address));
-        let mut blocks = (link..).step_by(8).zip(words).filter(|&(_, table)| is_address(table));
-        let (block, _) = blocks.find(|&(block, _)| module_handle(memory, block, 0).is_some_and(is_handle))?;
-        Some(ThreadStorage::ByModule(block))
-    };
-    Some(links.filter_map(storage).collect())
+        let is_block = |&block: &u64| module_handle(memory, block, 0).is_some_and(is_handle);
+        (self.0..self.0 + 8 * THREAD_WORDS).step_by(8).find(is_block).map(ThreadStorage::ByModule)
+    }
+
+    /// The part of its stack that can hold managed frames. A thread that has not started or has ended has none.
+    pub fn stack(self, target: &TargetView<'_>) -> Option<AddrRange> {
+        let words = sparse_words(target.memory, self.0 - BYTES_BEFORE_LINK, BYTES_BEFORE_LINK / 8 + BOUNDS_WORDS);
+        let (before, after) = words.split_at(BYTES_BEFORE_LINK as usize / 8);
+        let whole = after.windows(2).find_map(|bounds| {
+            let &[top, limit] = bounds else { return None };
+            let mapping = target.mapping_at(top.checked_sub(1)?).filter(|mapping| mapping.writable)?;
+            let is_stack =
+                is_address(limit) && limit.is_multiple_of(4096) && STACK_SIZES.contains(&top.wrapping_sub(limit));
+            is_stack.then(|| limit.max(mapping.start)..top)
+        })?;
+        // The pointer to its latest transition frame follows the flag that it is running managed code. If it is not,
+        // then all below that frame is native, or left over from earlier calls.
+        let pointers = before.windows(2).filter(|pair| whole.contains(&pair[1]));
+        let lowest =
+            pointers.map(|pair| if pair[0] >> 32 == 0 { pair[1].saturating_sub(TRANSITION_BYTES) } else { 0 }).min();
+        Some(lowest.unwrap_or(0).max(whole.start) & !7..whole.end)
+    }
 }
 
 /// The list is an `SList`, whose second word points to its first. The number of threads follows it.

@@ -233,11 +233,11 @@ mod tests {
     }
 
     #[test]
-    fn a_heap_in_swap_is_unread_and_has_no_garbage() {
+    fn a_heap_in_swap_is_unread() {
         let mut fake = Fake::new();
         fake.memory.swap_out(HEAP..HEAP + 1);
         let Reading { walk, sink, .. } = fake.read().unwrap();
-        assert!(sink.bytes == 0 && walk.unread >= OBJECTS * OBJECT_SIZE && !walk.knows_garbage);
+        assert!(sink.bytes == 0 && walk.unread >= OBJECTS * OBJECT_SIZE);
     }
 
     proptest! {

@@ -120,8 +120,9 @@ impl<'a> Parser<'a> {
             (known.table.object_size(length), known)
         });
         let Some((size, known)) = found.filter(|(size, _)| address + size <= window.run_end) else {
-            // What a thread has yet to allocate is zeros. The next object's header has only its upper half in use.
-            self.unread += if first as u32 == 0 { 0 } else { 8 };
+            // What a thread has yet to allocate is zeros, up to the header of the next object.
+            let is_expected = first == 0 || self.type_at(window.word(address + 8) & !MARK_BITS, sink).is_some();
+            self.unread += if is_expected || address + 8 == window.run_end { 0 } else { 8 };
             return 8;
         };
         self.references.clear();

@@ -1,4 +1,4 @@
-//! The roots of the heap: static fields, handles and the finalizer queue. The graph scans the threads' stacks itself.
+//! The roots of the heap: static fields, handles, the finalizer queue, and every word of the threads' stacks.
 
 use memsampler_facts::AddrRange;
 use memsampler_facts::contents::Root;
@@ -10,7 +10,7 @@ use super::located::Located;
 use crate::api::words::collect_addresses;
 use crate::dotnet::clr::method_table::MARK_BITS;
 use crate::dotnet::clr::statics::{StaticField, Statics, Storage};
-use crate::dotnet::clr::threads::{self, ThreadStorage};
+use crate::dotnet::clr::threads::{Thread, ThreadStorage};
 use crate::dotnet::clr::type_names::TypeNames;
 use crate::dotnet::clr::words::Words;
 use crate::dotnet::collector::generations::Generations;
@@ -28,7 +28,8 @@ const LOADER_ALLOCATOR: &str = "System.Reflection.LoaderAllocator";
 pub(super) struct Sources {
     fields: Option<Vec<StaticField>>,
     handles: Option<Vec<AddrRange>>,
-    threads: Option<Vec<ThreadStorage>>,
+    threads: Vec<Thread>,
+    storages: Vec<ThreadStorage>,
     /// Whether an assembly may be unloaded.
     has_collectible: bool,
 }
@@ -39,7 +40,9 @@ pub(super) struct Values {
     /// The number of a field, and its value.
     fields: Vec<(usize, u64)>,
     handles: Vec<(Kind, u64)>,
-    thread_arrays: Vec<u64>,
+    /// The arrays of their static fields, and what their stacks seem to point to.
+    held_by_threads: Vec<u64>,
+    has_stacks: bool,
     awaiting_finalizer: Vec<u64>,
 }
 
@@ -49,17 +52,20 @@ impl Sources {
         let handles = handles::segments(memory, &located.tables);
         let allocator = |module| located.modules.allocator(memory, module);
         let global = allocator(located.modules.core_library);
+        let threads = Thread::all(memory, &located.globals).unwrap_or_default();
+        let storage = |thread: &Thread| thread.storage(memory, located.globals.version(), handles.as_deref()?);
         Self {
+            storages: threads.iter().filter_map(storage).collect(),
             has_collectible: global.is_none() || modules.iter().any(|&(_, module)| allocator(module) != global),
             fields: static_fields(memory, located, names, &modules),
-            threads: threads::storages(memory, &located.globals, handles.as_deref().unwrap_or_default()),
+            threads,
             handles,
         }
     }
 
     /// Whether no kind of root is missing. The fields' arrays are held by handles, so only their names can be.
-    pub fn is_complete(&self, version: u32) -> bool {
-        self.handles.is_some() && (version < 9 || self.threads.as_ref().is_some_and(|threads| !threads.is_empty()))
+    pub fn is_complete(&self, values: &Values, version: u32) -> bool {
+        self.handles.is_some() && values.has_stacks && (version < 9 || !self.storages.is_empty())
     }
 
     pub fn has_names(&self) -> bool {
@@ -68,7 +74,7 @@ impl Sources {
 
     pub fn read(&self, target: &TargetView<'_>, generations: &Generations) -> Values {
         let memory: &dyn TargetMemory = &CachedMemory::new(target.memory, MAX_READ);
-        let threads = self.threads.as_deref().unwrap_or_default();
+        let threads = &self.storages;
         let mut values = Values::default();
         let mut thread_values_left = MAX_THREAD_VALUES;
         for (number, field) in self.fields.iter().flatten().enumerate() {
@@ -81,7 +87,14 @@ impl Sources {
                 }
             }
         }
-        values.thread_arrays = threads.iter().filter_map(|thread| thread.root(memory)).collect();
+        values.held_by_threads = threads.iter().filter_map(|thread| thread.root(memory)).collect();
+        for stack in self.threads.iter().filter_map(|thread| thread.stack(&TargetView { memory, ..*target })) {
+            let mut words = Vec::new();
+            collect_addresses(target, stack, &mut words);
+            words.retain(|&word| generations.generation_of(word).is_some());
+            values.held_by_threads.extend(words);
+            values.has_stacks = true;
+        }
         handles::for_each(target.memory, self.handles.as_deref().unwrap_or_default(), |kind, object| {
             if kind != Kind::Weak || self.has_collectible {
                 values.handles.push((kind, object));
@@ -114,7 +127,7 @@ impl Sources {
                 Kind::Weak => {}
             }
         }
-        values.thread_arrays.iter().for_each(|&array| sink.root(Root::Thread, "", array));
+        values.held_by_threads.iter().for_each(|&object| sink.root(Root::Thread, "", object));
         values.awaiting_finalizer.iter().for_each(|&object| sink.root(Root::FinalizerQueue, "", object));
     }
 }

@@ -101,7 +101,7 @@ impl<'a> Walker<'a> {
         walk.knows_garbage = is_whole
             && is_coherent
             && !walk.is_torn
-            && sources.is_complete(self.located.globals.version())
+            && sources.is_complete(&moment.roots, self.located.globals.version())
             && walk.unread <= self.heap_size() / TOLERATED_UNREAD;
         walk.notes.extend((!is_coherent).then(|| YOUNG_MOVED.to_owned()));
         walk.notes.extend((!sources.has_names()).then(|| NO_FIELDS.to_owned()));
