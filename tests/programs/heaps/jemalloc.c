@@ -1,8 +1,7 @@
 // Builds a heap with jemalloc, and answers each line on stdin with jemalloc's own figures.
 //
-// Commands: `purge` gives back the unused pages, `lose` forgets a quarter of the marked blocks,
-// `churn` starts threads that
-// allocate without changing the total, and anything else only asks again.
+// Commands: `purge` gives back the unused pages, `empty` frees all blocks, `lose` forgets a quarter of the marked
+// blocks, `churn` starts threads that allocate without changing the total, and anything else only asks again.
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <stdint.h>
@@ -14,7 +13,6 @@
 int mallctl(const char *name, void *old, size_t *old_size, void *new, size_t new_size);
 void *mallocx(size_t size, int flags);
 void dallocx(void *block, int flags);
-size_t sallocx(const void *block, int flags);
 
 #define THREADS 3
 #define BLOCKS 12000
@@ -26,7 +24,6 @@ size_t sallocx(const void *block, int flags);
 #define NO_CACHE EXPLICIT_CACHE(-1)
 
 static void *kept[THREADS + 1][BLOCKS], *marked[THREADS + 1][MARKED_BLOCKS];
-static size_t held;
 static pthread_barrier_t built;
 static __thread uint64_t seed = 88172645463325252u;
 
@@ -47,9 +44,7 @@ static void build(size_t thread, int flags) {
     for (int i = 0; i < MARKED_BLOCKS; i++)
         marked[thread][i] = filled(MARKED_SIZE, flags);
     for (int i = 0; i < BLOCKS; i++) {
-        if (i % 4 == 0 && i < BLOCKS / 2) {
-            __atomic_fetch_add(&held, sallocx(blocks[i], 0), __ATOMIC_RELAXED);
-        } else {
+        if (i % 4 != 0 || i >= BLOCKS / 2) {
             dallocx(blocks[i], flags);
             blocks[i] = NULL;
         }
@@ -58,7 +53,6 @@ static void build(size_t thread, int flags) {
         dallocx(marked[thread][i], flags);
         marked[thread][i] = NULL;
     }
-    __atomic_fetch_add(&held, MARKED_BLOCKS / 2 * MARKED_SIZE, __ATOMIC_RELAXED);
 }
 
 static void *build_in_thread(void *thread) {
@@ -78,6 +72,12 @@ static void *churn(void *unused) {
             *slot = mallocx(below(64) ? 1 + below(900) : 40000, 0);
         }
     return unused;
+}
+
+static void free_all(void **blocks, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (blocks[i])
+            dallocx(blocks[i], NO_CACHE);
 }
 
 static size_t figure(const char *name) {
@@ -112,15 +112,18 @@ int main(void) {
     do {
         if (strcmp(line, "purge\n") == 0)
             command("arena.4096.purge");
+        if (strcmp(line, "empty\n") == 0) {
+            free_all(&kept[0][0], sizeof kept / sizeof(void *));
+            free_all(&marked[0][0], sizeof marked / sizeof(void *));
+        }
         if (strcmp(line, "lose\n") == 0)
             memset(marked[1], 0, sizeof marked[1]);
         if (strcmp(line, "churn\n") == 0)
             for (int i = 0; i < 2; i++)
                 pthread_create(&(pthread_t){0}, NULL, churn, NULL);
         mallctl("epoch", NULL, NULL, &(uint64_t){1}, sizeof(uint64_t));
-        printf("allocated=%zu held=%zu marked=%d ", figure("stats.allocated"), held, (THREADS + 1) * MARKED_BLOCKS / 2);
+        printf("allocated=%zu marked=%d ", figure("stats.allocated"), (THREADS + 1) * MARKED_BLOCKS / 2);
         printf("cached=%zu ", figure("stats.arenas.4096.tcache_bytes"));
-        printf("dirty=%zu ", figure("stats.arenas.4096.pdirty") * figure("arenas.page"));
         printf("live_small=%zu live_large=%zu ", (size_t)live_small, (size_t)live_large);
         printf("freed_small=%zu freed_large=%zu\n", (size_t)freed_small, (size_t)freed_large);
     } while (fgets(line, sizeof line, stdin));

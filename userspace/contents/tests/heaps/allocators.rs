@@ -105,6 +105,16 @@ fn a_stripped_jemalloc_in_the_program_is_read() {
 }
 
 #[test]
+fn a_heap_of_nothing_but_free_slabs_is_read() {
+    let mut program = Program::start(&mut command(&DYNAMIC));
+    program.ask("empty");
+    let ledger = program.ledger();
+    let heap = jemalloc(&ledger);
+    assert_near(heap.in_use + heap.cached.unwrap(), program.figures["allocated"], 1, "allocated");
+    assert!(heap.trimmable > 10 * heap.in_use);
+}
+
+#[test]
 fn two_jemallocs_and_glibc_are_told_apart() {
     let Some(libraries) = installed("jemalloc5.2") else { return };
     let preloaded = format!("libc.so.6 libjemalloc.so.2 {}", libraries.join("libjemalloc.so.2").display());

@@ -79,7 +79,7 @@ impl<'reading> Lister<'reading> {
         let mut is_complete = true;
         for (arena, extent, used) in &self.arenas {
             is_complete &= self.add_fastbins(*arena, extent, &mut cached);
-            is_complete &= thread_cache::find(self.memory, used.chunks(), &mut cached.0);
+            is_complete &= thread_cache::find(self.memory, &used.cache_sized, &mut cached.0);
         }
         cached.0.sort_unstable();
         (cached.0, is_complete && !self.memory.is_exhausted())
@@ -117,6 +117,8 @@ struct UsedChunks {
     encoded: Vec<u8>,
     /// Where the last chunk ends.
     end: u64,
+    /// Those that have the size of a thread's cache.
+    cache_sized: Vec<AddrRange>,
     unread: Vec<AddrRange>,
 }
 
@@ -165,6 +167,9 @@ impl ChunkSink for UsedChunks {
             self.push_length(chunk.start - self.end);
             self.push_length(ranges::length(&chunk));
             self.end = chunk.end;
+            if thread_cache::CHUNK_SIZES.contains(&ranges::length(&chunk)) {
+                self.cache_sized.push(chunk);
+            }
         } else if chunk.end > self.end {
             // It has replaced chunks that are already listed.
             self.add_foreign(chunk);

@@ -3,6 +3,8 @@
 //! A cache is an array of counts and an array of lists, one of each for every size. An empty one looks like any block of
 //! zeros, and is left as a block.
 
+use std::ops::Range;
+
 use memsampler_facts::AddrRange;
 
 use super::chunk::{ALIGNMENT, HEADER, Header, MIN_SIZE};
@@ -10,6 +12,8 @@ use crate::heaps::memory::{ADDRESS_LIMIT, Memory};
 use crate::heaps::ranges;
 use crate::heaps::window::Window;
 
+/// The chunk of a cache of any layout has one of these sizes.
+pub(super) const CHUNK_SIZES: Range<u64> = 0x250..0x320;
 /// Each of the first this many bins holds chunks of one size.
 const SMALL_BINS: usize = 64;
 const TRIES_PER_BIN: usize = 8;
@@ -75,11 +79,11 @@ impl Layout {
 }
 
 /// Adds each cache among `used`, and each chunk in it, to `cached`. Returns whether all their lists could be followed.
-pub(super) fn find(memory: &Memory, used: impl Iterator<Item = AddrRange>, cached: &mut Vec<u64>) -> bool {
+pub(super) fn find(memory: &Memory, used: &[AddrRange], cached: &mut Vec<u64>) -> bool {
     let mut window = Window::new(memory);
     let mut is_complete = true;
     for chunk in used {
-        let Some(&layout) = LAYOUTS.iter().find(|layout| layout.fits(&chunk)) else { continue };
+        let Some(&layout) = LAYOUTS.iter().find(|layout| layout.fits(chunk)) else { continue };
         if layout.read_nearby(&mut window, chunk.start).is_some_and(|bins| is_plausible(&bins)) {
             is_complete &= add_cache(memory, layout, chunk.start, cached);
         }

@@ -1,12 +1,16 @@
 //! The record of a run of pages (`edata_t`, which was `extent_t` before 5.3), and the size classes.
 
+use std::cmp::Reverse;
+
 use memsampler_facts::AddrRange;
 
 /// Where a slab's bitmap starts in its record. A set bit is a free region.
 pub(super) const BITMAP: u64 = 64;
 const SLAB: u64 = 1 << 12;
+const ACTIVE: u64 = 0;
+const RETAINED: u64 = 3;
 /// This many slabs are enough to tell the format.
-const SAMPLE_SIZE: usize = 512;
+pub(super) const SAMPLE_SIZE: usize = 512;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Version {
@@ -53,8 +57,18 @@ pub(super) struct Extent {
     pub(super) contents: Contents,
 }
 
+/// How well a format fits some active extents.
+#[derive(Default)]
+struct Fit {
+    /// Those whose class is the one in the tree.
+    with_class: usize,
+    slabs: usize,
+    /// The slabs that have that class, and the size that goes with it.
+    usual_slabs: usize,
+}
+
 impl Record {
-    pub(super) fn is_slab(self) -> bool {
+    fn is_slab(self) -> bool {
         self.bits & SLAB != 0
     }
 }
@@ -71,18 +85,34 @@ impl Format {
         versions.flat_map(move |version| [16, 8].map(|quantum| Self { version, quantum, page_size }))
     }
 
-    /// The format that fits these records, each with its class as the tree has it.
-    pub(super) fn detect(records: &[(Record, u32)], page_size: u64) -> Option<Self> {
-        let slabs = || records.iter().filter(|(record, _)| record.is_slab()).take(SAMPLE_SIZE);
-        let has_class =
-            |format: Self, &(record, field): &(Record, u32)| [field, field >> 5].contains(&format.class(record));
-        let fitting_slabs =
-            |format: Self| slabs().filter(|slab| has_class(format, slab) && format.has_usual_size(slab.0)).count();
-        let with_class = |format: Self| records.iter().take(SAMPLE_SIZE).filter(|one| has_class(format, one)).count();
-        let best = Self::all(page_size)
-            .min_by_key(|&format| std::cmp::Reverse((fitting_slabs(format), with_class(format))))?;
+    /// The format that fits these records, each with its class as the tree has it, and how many slabs prove it.
+    pub(super) fn detect(records: &[(Record, u32)], page_size: u64) -> Option<(Self, usize)> {
+        let fits = Self::all(page_size).map(|format| (format, format.fit(records)));
+        let (format, fit) = fits.min_by_key(|(_, fit)| Reverse((fit.usual_slabs, fit.with_class)))?;
         // A few may have changed between the two reads, and an option gives some classes slabs of another size.
-        (with_class(best) > 0 && 3 * fitting_slabs(best) >= 2 * slabs().count()).then_some(best)
+        (fit.with_class > 0 && 3 * fit.usual_slabs >= 2 * fit.slabs).then_some((format, fit.usual_slabs))
+    }
+
+    fn fit(self, records: &[(Record, u32)]) -> Fit {
+        let mut fit = Fit::default();
+        // A free extent keeps the class and the flag that it had.
+        for &(record, class_field) in records.iter().filter(|(record, _)| self.state(*record) == ACTIVE) {
+            let has_class = [class_field, class_field >> 5].contains(&self.class(record));
+            fit.with_class += usize::from(has_class);
+            fit.slabs += usize::from(record.is_slab());
+            fit.usual_slabs += usize::from(record.is_slab() && has_class && self.has_usual_size(record));
+            if fit.slabs == SAMPLE_SIZE {
+                break;
+            }
+        }
+        fit
+    }
+
+    fn state(self, record: Record) -> u64 {
+        match self.version {
+            Version::V5_3 => record.bits >> 17 & 7,
+            Version::V5_2 => record.bits >> 16 & 3,
+        }
     }
 
     /// A slab is the fewest pages that its regions fill exactly.
@@ -123,15 +153,11 @@ impl Format {
     pub(super) fn decode(self, record: Record) -> Option<Extent> {
         let start = record.address & !(self.page_size - 1);
         let size = record.size & !(self.page_size - 1);
-        let state = match self.version {
-            Version::V5_3 => record.bits >> 17 & 7,
-            Version::V5_2 => record.bits >> 16 & 3,
-        };
-        let contents = match state {
-            0 if record.is_slab() => self.slab(record, size)?,
-            0 => self.large(record, size)?,
-            3 => Contents::Retained,
-            // The last two are on their way from one of the other free states to another.
+        let contents = match self.state(record) {
+            ACTIVE if record.is_slab() => self.slab(record, size)?,
+            ACTIVE => self.large(record, size)?,
+            RETAINED => Contents::Retained,
+            // Dirty, muzzy, and two states on the way from one free state to another.
             1 | 2 | 4 | 5 => Contents::Unpurged,
             _ => return None,
         };

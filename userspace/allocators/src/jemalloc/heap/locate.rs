@@ -16,6 +16,8 @@ const MAX_DATA: u64 = 128 << 20;
 const SLOTS_TO_TRY: usize = 16;
 /// A program may hold any number of pointers to the allocator's structures.
 const MAX_CANDIDATES: usize = 1024;
+/// Nothing is mapped below this.
+const MIN_POINTER: u64 = 1 << 16;
 
 /// The zero-filled static data of one file.
 #[derive(Debug, Clone)]
@@ -68,11 +70,12 @@ fn covered_address(memory: &Memory, base: &BaseBlocks, geometry: Geometry, level
         return None;
     }
     let is_leaf = level == geometry.leaf_level();
-    let slots = words::nonzero(memory, node..node + size);
+    let slots = words::nonzero(memory, node..node + size).map(|(slot, word)| (slot, geometry.record(word)));
+    // A node holds nothing but size classes and pointers to the allocator's own structures.
+    let pointers = slots.filter(|&(_, child)| child >= MIN_POINTER);
+    let pointers = pointers.take_while(|&(_, child)| base.holds(child, RECORD_ALIGNMENT));
     let mut previous = 0;
-    let children = slots
-        .map(|(slot, word)| (slot, geometry.record(word)))
-        .filter(|&(_, child)| base.holds(child, RECORD_ALIGNMENT) && std::mem::replace(&mut previous, child) != child);
+    let children = pointers.filter(|&(_, child)| std::mem::replace(&mut previous, child) != child);
     let mut proven = children.take(SLOTS_TO_TRY).filter_map(|(slot, child)| {
         let address = match is_leaf {
             true => memory.words(child + 8).map(|[address]| address)?,

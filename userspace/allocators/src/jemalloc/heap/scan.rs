@@ -6,7 +6,7 @@ use memsampler_facts::AddrRange;
 use memsampler_process::{TargetMemory, TargetView};
 
 use super::base::BaseBlocks;
-use super::extent::{Extent, Format, Record};
+use super::extent::{Extent, Format, Record, SAMPLE_SIZE};
 use super::rtree::{Element, RECORD_ALIGNMENT, Rtree};
 use crate::heaps::memory::Memory;
 use crate::heaps::ranges;
@@ -36,8 +36,9 @@ impl<'reading> Target<'reading> {
 pub(super) struct Scan<'reading> {
     target: &'reading Target<'reading>,
     tree: Rtree,
-    /// That of the latest batch with a slab, or of the first.
+    /// That of the batch with the best proof so far.
     pub(super) format: Option<Format>,
+    proving_slabs: usize,
     /// The arenas that hold the tree's leaves or its records, as [`BaseBlocks::arena_of`] gives them.
     pub(super) arenas: BTreeSet<u64>,
     /// The arena that holds the leaves, which is number 0.
@@ -49,7 +50,16 @@ pub(super) struct Scan<'reading> {
 
 impl<'reading> Scan<'reading> {
     pub(super) fn new(target: &'reading Target<'reading>, tree: Rtree) -> Self {
-        Self { target, tree, format: None, arenas: BTreeSet::new(), first_arena: None, end: 0, second_looks: 0 }
+        Self {
+            target,
+            tree,
+            format: None,
+            proving_slabs: 0,
+            arenas: BTreeSet::new(),
+            first_arena: None,
+            end: 0,
+            second_looks: 0,
+        }
     }
 
     /// Gives `visit` disjoint extents in order of address, until it returns false. Returns `None` if their format is
@@ -97,8 +107,12 @@ impl<'reading> Scan<'reading> {
     }
 
     fn update_format(&mut self, records: &[(Record, u32)]) -> Option<Format> {
-        if self.format.is_none() || records.iter().any(|(record, _)| record.is_slab()) {
-            self.format = Format::detect(records, self.tree.geometry.page_size()).or(self.format);
+        if self.proving_slabs < SAMPLE_SIZE / 2
+            && let Some((format, slabs)) = Format::detect(records, self.tree.geometry.page_size())
+            && (self.format.is_none() || slabs > self.proving_slabs)
+        {
+            self.format = Some(format);
+            self.proving_slabs = slabs;
         }
         self.format
     }

@@ -42,6 +42,10 @@ impl Image {
         let large_class = (0..).find(|&class| format.class_size(class) == Some(LARGE_SIZE)).unwrap_or_default();
         image.blocks.push(image.end..image.end + LARGE_SIZE);
         image.add_extent(LARGE_SIZE, 0, large_class, 0);
+        // Most free extents were slabs, and still say so.
+        for _ in 0..8 {
+            image.add_extent(geometry.page_size(), 1, 232, 1);
+        }
         let dirty = image.end;
         image.add_extent(LARGE_SIZE, 1, 232, 0);
         image.memory.write(dirty, &[1]);
@@ -67,7 +71,7 @@ impl Image {
         start
     }
 
-    /// Only a slab has `free_regions`. Returns the address of the record.
+    /// Only what is or was a slab has `free_regions`. Returns the address of the record.
     fn add_extent(&mut self, size: u64, state: u64, class: u32, free_regions: u64) -> u64 {
         self.records += 1;
         let record = BASE.start + 2048 * self.records;
