@@ -88,7 +88,7 @@ fn assert_preloaded_is_exact(library: &str, name: &str) {
         assert!(!run.stderr.contains("warning"), "{}", run.stderr);
         assert_eq!(run.folded("malloc-live").through(&["after_a_catch", "operator new"]).total(), ROUNDS * 77);
         assert!(
-            run.stdout.contains(&format!("the heap of {name}")) && !run.stdout.contains("MALLOC_ARENA_MAX"),
+            !run.stdout.contains(&format!("the heap of {name}")) && !run.stdout.contains("MALLOC_ARENA_MAX"),
             "{}",
             run.stdout
         );

@@ -18,6 +18,6 @@ pub(crate) mod variables;
 pub(crate) mod window;
 
 pub use inspector::{BlockListing, BlockState, Heap, HeapInspector, Usage};
-pub use inventory::Inventory;
+pub use inventory::{Inventory, UnreadAllocators};
 pub use overlap::remove_overlaps;
 pub use reader::{BlockChecker, HeapId, HeapReader, environment_settings};

@@ -134,6 +134,12 @@ pub(crate) fn divide(mappings: &[Mapping], owned: &RangeMap<Owner>, pages: &Page
     areas
 }
 
+/// The bytes, in RAM or in swap, of the areas that have no owner.
+pub(crate) fn unowned(areas: &[Area], page_counts: &[PageCounts]) -> u64 {
+    let unowned = areas.iter().zip(page_counts).filter(|(area, _)| area.owner == Owner::Unknown);
+    unowned.map(|(_, counts)| counts.resident + counts.swap).sum()
+}
+
 pub(crate) fn sum(
     scan: &MemoryScan,
     page_counts: &[PageCounts],

@@ -86,6 +86,7 @@ impl Census {
 
         self.allocators.update(process, &mappings);
         let status = process.status()?;
+        let unread = malloc.unread(&self.allocators, holdings::unowned(&areas, &page_counts));
         let unread_runtimes = runtimes.iter().filter_map(|runtime| runtime.unread.clone());
         let ledger = Ledger {
             time: started,
@@ -97,11 +98,11 @@ impl Census {
             mappings: mappings.len() as u32,
             transferred: process.io().map_or(0, |io| io.read_bytes + io.write_bytes),
             parts: regions.iter().filter_map(|region| parts::of_region(region, &mut areas, &page_counts)).collect(),
-            other_allocators: malloc.other_allocators(&self.allocators),
+            other_allocators: unread.others,
             has_linked_in_allocator: self.allocators.has_linked_in,
             gc_heaps: runtimes.iter().filter_map(|runtime| runtime.state.clone()).collect(),
             allocators: malloc.states(),
-            unread_heaps: unread_runtimes.chain(malloc.unread(&self.allocators)).collect(),
+            unread_heaps: unread_runtimes.chain(unread.all.into_iter().map(malloc::unread_sentence)).collect(),
             cgroup: cgroup::state(process),
             malloc: malloc.malloc_state(),
             ..machine::ledger(process)

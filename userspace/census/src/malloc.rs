@@ -1,6 +1,6 @@
 //! The heaps of all allocators together.
 
-use memsampler_allocators::heaps::{Heap, HeapId, Inventory, Usage, remove_overlaps};
+use memsampler_allocators::heaps::{Heap, HeapId, Inventory, UnreadAllocators, Usage, remove_overlaps};
 use memsampler_facts::AddrRange;
 use memsampler_facts::heaps::AllocatorState;
 use memsampler_facts::ledger::MallocState;
@@ -61,13 +61,12 @@ impl MallocHeaps {
         })
     }
 
-    pub(crate) fn other_allocators(&self, inventory: &Inventory) -> Vec<String> {
-        inventory.others(&self.heaps)
+    pub(crate) fn unread(&self, inventory: &Inventory, unowned: u64) -> UnreadAllocators {
+        inventory.unread(&self.heaps, unowned)
     }
+}
 
-    /// A sentence for each allocator whose heap could not be read.
-    pub(crate) fn unread(&self, inventory: &Inventory) -> impl Iterator<Item = String> {
-        let names = inventory.unread(&self.heaps).into_iter();
-        names.map(|name| format!("the heap of {name}, used or free, is within other-mmap and unknown"))
-    }
+/// The ledger's sentence for an allocator whose heap could not be read.
+pub(crate) fn unread_sentence(name: &str) -> String {
+    format!("the heap of {name}, used or free, is within other-mmap and unknown")
 }

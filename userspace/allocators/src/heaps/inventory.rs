@@ -9,6 +9,9 @@ use crate::probes::Returns;
 use crate::probes::files::{AllocatorFile, code_files, find_files};
 use crate::registry;
 
+/// With less memory than this left without an owner, no heap that matters is missing.
+const MIN_MISSING_HEAP: u64 = 1 << 20;
+
 /// Which allocators one process has. It searches again only when the set of mapped code files has changed.
 #[derive(Debug, Default)]
 pub struct Inventory {
@@ -32,16 +35,25 @@ impl Inventory {
         *self = Self { files, expected, has_linked_in: found.iter().any(AllocatorFile::has_linked_in) };
     }
 
-    /// The names of the allocators that have a heap which could not be read.
-    pub fn unread(&self, heaps: &[Heap]) -> BTreeSet<&'static str> {
-        let missing = self.expected.iter().copied().filter(|&name| heaps.iter().all(|heap| heap.allocator != name));
-        missing.chain(heaps.iter().filter(|heap| heap.usage.is_none()).map(|heap| heap.allocator)).collect()
+    /// The allocators that have a heap which could not be read, while `unowned` bytes in RAM or swap have no owner.
+    pub fn unread(&self, heaps: &[Heap], unowned: u64) -> UnreadAllocators {
+        // A library may hold an allocator that is never called, and so has no heap to find.
+        let expected = self.expected.iter().copied().filter(|_| unowned >= MIN_MISSING_HEAP);
+        let missing = expected.filter(|&name| heaps.iter().all(|heap| heap.allocator != name));
+        let all: BTreeSet<_> =
+            missing.chain(heaps.iter().filter(|heap| heap.usage.is_none()).map(|heap| heap.allocator)).collect();
+        let others = all.iter().filter(|name| !is_readable_c_library(name)).map(|&name| name.to_owned()).collect();
+        UnreadAllocators { all, others }
     }
+}
 
-    /// Those of [`Self::unread`] that are no C library with an inspector.
-    pub fn others(&self, heaps: &[Heap]) -> Vec<String> {
-        self.unread(heaps).into_iter().filter(|name| !is_readable_c_library(name)).map(str::to_owned).collect()
-    }
+/// The names of the allocators whose heaps could not be read.
+#[derive(Debug)]
+pub struct UnreadAllocators {
+    /// Every one.
+    pub all: BTreeSet<&'static str>,
+    /// Those that are no C library with an inspector.
+    pub others: Vec<String>,
 }
 
 /// A C library is there even if its malloc is never called, and its inspector can tell.

@@ -55,7 +55,7 @@ impl HeapInspector for Inspector {
         let layout = hash_of(&data);
         if std::mem::replace(&mut self.layout, layout) != layout {
             self.search = Retry::default();
-            self.instances.retain(|instance| data.iter().any(|data| data.range.contains(&instance.tree.root)));
+            self.instances.retain(|instance| data.iter().any(|data| instance.is_in(data)));
         }
         let is_search_due = self.search.is_due();
         if data.is_empty() || !(self.is_present || is_search_due) {

@@ -9,8 +9,6 @@ pub(super) const BITMAP: u64 = 64;
 const SLAB: u64 = 1 << 12;
 const ACTIVE: u64 = 0;
 const RETAINED: u64 = 3;
-/// This many slabs are enough to tell the format.
-pub(super) const SAMPLE_SIZE: usize = 512;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Version {
@@ -95,15 +93,13 @@ impl Format {
 
     fn fit(self, records: &[(Record, u32)]) -> Fit {
         let mut fit = Fit::default();
-        // A free extent keeps the class and the flag that it had.
-        for &(record, class_field) in records.iter().filter(|(record, _)| self.state(*record) == ACTIVE) {
+        // A free extent keeps the class and the flag that it had, and the first two classes are alike in all formats.
+        let tells = |record: Record| self.state(record) == ACTIVE && self.class(record) >= 2;
+        for &(record, class_field) in records.iter().filter(|(record, _)| tells(*record)) {
             let has_class = [class_field, class_field >> 5].contains(&self.class(record));
             fit.with_class += usize::from(has_class);
             fit.slabs += usize::from(record.is_slab());
             fit.usual_slabs += usize::from(record.is_slab() && has_class && self.has_usual_size(record));
-            if fit.slabs == SAMPLE_SIZE {
-                break;
-            }
         }
         fit
     }

@@ -12,7 +12,7 @@ use super::locate::StaticData;
 use super::measure::{self, Totals};
 use super::retry::Retry;
 use super::rtree::Rtree;
-use super::scan::{Scan, Target};
+use super::scan::{self, Scan, Target};
 use super::settings::{self, setting};
 use crate::heaps::inspector::{BlockListing, Heap};
 
@@ -23,8 +23,9 @@ pub(super) struct Instance {
     data: AddrRange,
     file: String,
     variable: Option<String>,
-    /// That of the last reading, if it succeeded.
     format: Option<Format>,
+    /// A heap with few slabs may fit several formats, which then give the same numbers.
+    is_format_proven: bool,
     threads: Option<ThreadList>,
     thread_search: Retry,
 }
@@ -37,23 +38,36 @@ impl Instance {
             file: data.file.file_name().to_owned(),
             variable: settings::variable_name(target.view, data.file.file),
             format: None,
+            is_format_proven: false,
             threads: None,
             thread_search: Retry::default(),
         }
+    }
+
+    /// Whether its variables are still in `data`. After an exec, another file's may be there.
+    pub(super) fn is_in(&self, data: &StaticData) -> bool {
+        data.range.start == self.data.start && data.file.file_name() == self.file
     }
 
     /// Reads its heap, and takes its arenas out of `unclaimed`.
     pub(super) fn read(&mut self, target: &Target, unclaimed: &mut BTreeSet<u64>) -> Heap {
         let memory = &target.memory;
         let unread = Heap { file: self.file.clone(), ..Heap::default() };
+        if !self.is_format_proven {
+            let found = scan::find_format(target, self.tree);
+            self.format = found.map(|(format, _)| format);
+            self.is_format_proven = found.is_some_and(|(_, is_proven)| is_proven);
+        }
+        let Some(format) = self.format else { return unread };
         let mut totals = Totals::default();
-        let mut scan = Scan::new(target, self.tree);
-        let finished = scan.run(|_, extents| {
+        let mut scan = Scan::new(target, self.tree, format);
+        let finished = scan.run(|extents| {
             extents.iter().for_each(|extent| totals.add(memory, extent));
             true
         });
-        self.format = finished.and(scan.format);
-        let Some(format) = self.format else { return unread };
+        if finished.is_none() {
+            return unread;
+        }
         unclaimed.retain(|arena| !scan.arenas.contains(arena));
 
         let cached = self.cached_bytes(target, format);

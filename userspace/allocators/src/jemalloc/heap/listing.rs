@@ -34,7 +34,7 @@ impl<'reading> Lister<'reading> {
     pub(super) fn run(mut self, tree: Rtree, format: Format, visit: &mut dyn FnMut(AddrRange) -> bool) -> bool {
         let mut wants_more = true;
         let mut earlier = self.cached(format);
-        let finished = Scan::new(self.target, tree).run(|format, extents| {
+        let finished = Scan::new(self.target, tree, format).run(|extents| {
             let bitmaps = self.read_bitmaps(format, extents);
             // A block that entered or left a cache while the bitmaps were read is in one of these two lists.
             let later = self.cached(format);

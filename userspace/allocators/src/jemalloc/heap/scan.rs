@@ -6,13 +6,16 @@ use memsampler_facts::AddrRange;
 use memsampler_process::{TargetMemory, TargetView};
 
 use super::base::BaseBlocks;
-use super::extent::{Extent, Format, Record, SAMPLE_SIZE};
+use super::extent::{Extent, Format, Record};
 use super::rtree::{Element, RECORD_ALIGNMENT, Rtree};
 use crate::heaps::memory::Memory;
 use crate::heaps::ranges;
 use crate::heaps::window::Window;
 
 const BATCH_SIZE: usize = 1 << 16;
+/// The format is sought among this many extents at a time, until that many slabs prove it.
+const SAMPLE_SIZE: usize = 1024;
+const PROVING_SLABS: usize = 16;
 /// The most looks, in one scan, for an extent that was split or merged while its batch was read.
 const MAX_SECOND_LOOKS: usize = 1 << 14;
 
@@ -33,12 +36,24 @@ impl<'reading> Target<'reading> {
     }
 }
 
+/// The format of the records that `tree` leads to, and whether enough slabs prove it.
+pub(super) fn find_format(target: &Target, tree: Rtree) -> Option<(Format, bool)> {
+    let leaves = tree.leaves(&target.memory, &target.base);
+    let mut elements = leaves.into_iter().flat_map(|leaf| tree.elements(&target.memory, leaf)).peekable();
+    let mut best: Option<(Format, usize)> = None;
+    while elements.peek().is_some() && best.is_none_or(|(_, slabs)| slabs < PROVING_SLABS) {
+        let sample = elements.by_ref().take(SAMPLE_SIZE).collect();
+        let records = read_records(target, tree, sample, &mut BTreeSet::new());
+        let found = Format::detect(&records, tree.geometry.page_size());
+        best = found.into_iter().chain(best).max_by_key(|&(_, slabs)| slabs);
+    }
+    best.map(|(format, slabs)| (format, slabs >= PROVING_SLABS))
+}
+
 pub(super) struct Scan<'reading> {
     target: &'reading Target<'reading>,
     tree: Rtree,
-    /// That of the batch with the best proof so far.
-    pub(super) format: Option<Format>,
-    proving_slabs: usize,
+    format: Format,
     /// The arenas that hold the tree's leaves or its records, as [`BaseBlocks::arena_of`] gives them.
     pub(super) arenas: BTreeSet<u64>,
     /// The arena that holds the leaves, which is number 0.
@@ -49,99 +64,55 @@ pub(super) struct Scan<'reading> {
 }
 
 impl<'reading> Scan<'reading> {
-    pub(super) fn new(target: &'reading Target<'reading>, tree: Rtree) -> Self {
-        Self {
-            target,
-            tree,
-            format: None,
-            proving_slabs: 0,
-            arenas: BTreeSet::new(),
-            first_arena: None,
-            end: 0,
-            second_looks: 0,
-        }
+    pub(super) fn new(target: &'reading Target<'reading>, tree: Rtree, format: Format) -> Self {
+        Self { target, tree, format, arenas: BTreeSet::new(), first_arena: None, end: 0, second_looks: 0 }
     }
 
-    /// Gives `visit` disjoint extents in order of address, until it returns false. Returns `None` if their format is
-    /// unknown, or if reading them cost too much.
-    pub(super) fn run(&mut self, mut visit: impl FnMut(Format, &[Extent]) -> bool) -> Option<()> {
-        let Target { memory, base, .. } = self.target;
-        let tree = self.tree;
-        let leaves = tree.leaves(memory, base);
-        self.first_arena = base.arena_of(leaves.first()?.0);
+    /// Gives `visit` disjoint extents in order of address, until it returns false. Returns `None` if the tree is gone,
+    /// or if reading it cost too much.
+    pub(super) fn run(&mut self, mut visit: impl FnMut(&[Extent]) -> bool) -> Option<()> {
+        let Self { target, tree, format, .. } = *self;
+        let leaves = tree.leaves(&target.memory, &target.base);
+        self.first_arena = target.base.arena_of(leaves.first()?.0);
         self.arenas.extend(self.first_arena);
-        let mut elements = leaves.into_iter().flat_map(|leaf| tree.elements(memory, leaf)).peekable();
+        let mut elements = leaves.into_iter().flat_map(|leaf| tree.elements(&target.memory, leaf)).peekable();
         while elements.peek().is_some() {
-            let records = self.read_records(elements.by_ref().take(BATCH_SIZE).collect());
-            let format = self.update_format(&records)?;
+            let records = read_records(target, tree, elements.by_ref().take(BATCH_SIZE).collect(), &mut self.arenas);
             let mut extents: Vec<Extent> = records.iter().filter_map(|&(record, _)| format.decode(record)).collect();
             extents.sort_unstable_by_key(|extent| extent.range.start);
             let limit = elements.peek().map_or(u64::MAX, |next| next.page);
-            if !visit(format, &self.mend(format, extents, limit)) {
+            if !visit(&self.mend(extents, limit)) {
                 break;
             }
         }
-        (!memory.is_exhausted() && self.format.is_some()).then_some(())
-    }
-
-    /// Reads in order of the records' own addresses, so that a few large reads serve them all.
-    fn read_records(&mut self, mut elements: Vec<Element>) -> Vec<(Record, u32)> {
-        elements.sort_unstable_by_key(|element| element.record);
-        let page_size = self.tree.geometry.page_size();
-        let mut window = Window::new(&self.target.memory);
-        let mut block = 0..0;
-        let mut records = Vec::with_capacity(elements.len());
-        for Element { page, record: at, class_field } in elements {
-            if !block.contains(&at) {
-                let Some(found) = ranges::containing(&self.target.base.ranges, at) else { continue };
-                block = found.clone();
-                self.arenas.extend(self.target.base.arena_of(at));
-            }
-            if let Some(([bits, address], [size, _])) = window.pair(at).zip(window.pair(at + 16))
-                && address & !(page_size - 1) == page
-            {
-                records.push((Record { at, bits, address, size }, class_field));
-            }
-        }
-        records
-    }
-
-    fn update_format(&mut self, records: &[(Record, u32)]) -> Option<Format> {
-        if self.proving_slabs < SAMPLE_SIZE / 2
-            && let Some((format, slabs)) = Format::detect(records, self.tree.geometry.page_size())
-            && (self.format.is_none() || slabs > self.proving_slabs)
-        {
-            self.format = Some(format);
-            self.proving_slabs = slabs;
-        }
-        self.format
+        (!target.memory.is_exhausted()).then_some(())
     }
 
     /// Drops the extents that overlap, and looks again wherever one is not followed by another.
-    fn mend(&mut self, format: Format, extents: Vec<Extent>, limit: u64) -> Vec<Extent> {
+    fn mend(&mut self, extents: Vec<Extent>, limit: u64) -> Vec<Extent> {
         let mut mended = Vec::with_capacity(extents.len());
         for extent in extents {
-            self.fill_gap(format, extent.range.start, &mut mended);
+            self.fill_gap(extent.range.start, &mut mended);
             self.add(extent, &mut mended);
         }
-        self.fill_gap(format, limit, &mut mended);
+        self.fill_gap(limit, &mut mended);
         mended
     }
 
-    fn fill_gap(&mut self, format: Format, limit: u64, mended: &mut Vec<Extent>) {
+    fn fill_gap(&mut self, limit: u64, mended: &mut Vec<Extent>) {
         while self.end < limit && self.second_looks < MAX_SECOND_LOOKS {
             self.second_looks += 1;
-            let Some(extent) = self.extent_starting_at(format, self.end) else { return };
+            let Some(extent) = self.extent_starting_at(self.end) else { return };
             if !self.add(extent, mended) {
                 return;
             }
         }
     }
 
-    fn extent_starting_at(&self, format: Format, page: u64) -> Option<Extent> {
+    fn extent_starting_at(&self, page: u64) -> Option<Extent> {
         let memory = self.target.view.memory;
         let at = self.tree.record_at(memory, page).filter(|&at| self.target.base.holds(at, RECORD_ALIGNMENT))?;
-        format.decode(read_record(memory, at)?).filter(|extent| extent.range.start == page)
+        self.format.decode(read_record(memory, at)?).filter(|extent| extent.range.start == page)
     }
 
     /// Takes the extent if it lies beyond the last one, in memory that was mapped when the reading began.
@@ -167,4 +138,33 @@ pub(super) fn read_record(memory: &dyn TargetMemory, at: u64) -> Option<Record> 
     memory.read_exact(at, words.as_flattened_mut())?;
     let [bits, address, size] = words.map(u64::from_ne_bytes);
     Some(Record { at, bits, address, size })
+}
+
+/// The record of each extent that starts at one of `elements`, with its class as the tree has it. Adds the arenas that
+/// hold them to `arenas`.
+fn read_records(
+    target: &Target,
+    tree: Rtree,
+    mut elements: Vec<Element>,
+    arenas: &mut BTreeSet<u64>,
+) -> Vec<(Record, u32)> {
+    // In this order, a few large reads serve them all.
+    elements.sort_unstable_by_key(|element| element.record);
+    let page_size = tree.geometry.page_size();
+    let mut window = Window::new(&target.memory);
+    let mut block = 0..0;
+    let mut records = Vec::with_capacity(elements.len());
+    for Element { page, record: at, class_field } in elements {
+        if !block.contains(&at) {
+            let Some(found) = ranges::containing(&target.base.ranges, at) else { continue };
+            block = found.clone();
+            arenas.extend(target.base.arena_of(at));
+        }
+        if let Some(([bits, address], [size, _])) = window.pair(at).zip(window.pair(at + 16))
+            && address & !(page_size - 1) == page
+        {
+            records.push((Record { at, bits, address, size }, class_field));
+        }
+    }
+    records
 }
