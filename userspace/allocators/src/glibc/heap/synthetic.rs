@@ -2,13 +2,13 @@
 //! and corruption.
 
 use memsampler_facts::AddrRange;
-use memsampler_process::{FakeMemory, FileId, Mapping};
+use memsampler_process::{FakeMemory, FileId, Mapping, TargetMemory, TargetView};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::Inspector;
 use super::arena::{Arena, LAST_BIN, Layout, UNSORTED_BIN};
-use crate::heaps::inspector::{Heap, HeapInspector};
+use crate::heaps::inspector::{BlockListing, Heap, HeapInspector};
 use crate::heaps::ranges;
 
 const DATA: AddrRange = 0x10_0000..0x11_0000;
@@ -116,6 +116,40 @@ impl Image {
     }
 
     fn read(&self) -> Option<Heap> {
+        self.with_view(|view| Inspector::default().read(view).pop())
+    }
+
+    fn blocks(&self) -> (Vec<AddrRange>, BlockListing) {
+        let mut inspector = Inspector::default();
+        let mut blocks = Vec::new();
+        let listing = self.with_view(|view| {
+            inspector.read(view);
+            inspector.blocks(view, &mut |block| {
+                blocks.push(block);
+                true
+            })
+        });
+        (blocks, listing)
+    }
+
+    /// Cuts a thread's cache from the main arena's top, and then two chunks that are in it.
+    fn add_thread_cache(&mut self, bins: u64, count_bytes: u64, counts: &[u64]) {
+        let top_field = MAIN_ARENA + 8 * self.version.layout.top as u64;
+        let cache = self.memory.u64_at(top_field).unwrap();
+        let size = (bins * (count_bytes + 8) + 8).next_multiple_of(16);
+        let [first, second, top] = [0, 32, 64].map(|offset| cache + size + offset);
+        let link = |from: u64, to: u64| to ^ if self.version.masked_links { (from + 16) >> 12 } else { 0 };
+        let links = [link(first, second + 16), link(second, 0)];
+        self.write(cache + 8, &[size | 1]);
+        self.write(cache + 16, counts);
+        self.write(cache + 16 + bins * count_bytes, &[first + 16]);
+        self.write(first + 8, &[32 | 1, links[0]]);
+        self.write(second + 8, &[32 | 1, links[1]]);
+        self.write(top + 8, &[(BRK.end - top) | 1]);
+        self.write(top_field, &[top]);
+    }
+
+    fn with_view<T>(&self, read: impl FnOnce(&TargetView<'_>) -> T) -> T {
         let mappings =
             [(DATA, "/lib/libc.so.6"), (BRK, "[heap]"), (BLOCK, ""), (THREAD_HEAP, "")].map(|(range, name)| {
                 let file = FileId { device: 0, inode: u64::from(range == DATA) };
@@ -128,17 +162,7 @@ impl Image {
                     ..Mapping::default()
                 }
             });
-        Inspector::default()
-            .read(&memsampler_process::TargetView {
-                files: &memsampler_process::NoFiles,
-                memory: &self.memory,
-                mappings: &mappings,
-                resident: &self.resident,
-                page_size: self.page_size,
-                program_inode: None,
-                running: None,
-            })
-            .pop()
+        read(&TargetView { page_size: self.page_size, ..TargetView::of_fake(&self.memory, &mappings, &self.resident) })
     }
 
     fn in_use(&self) -> u64 {
@@ -158,6 +182,21 @@ fn every_layout_is_read_at_every_page_size() {
             assert_eq!((usage.in_use, usage.free, usage.unread), (image.in_use(), image.free, 0), "{version:?}");
             assert_eq!((usage.in_use_resident, usage.free_resident), (usage.in_use, usage.free));
         }
+    }
+}
+
+#[test]
+fn no_layout_of_a_thread_cache_is_listed_nor_what_it_holds() {
+    // From 2.42 each of 76 bins counts its room, which is 7 when it is empty.
+    let mut rooms = [0x0007_0007_0007_0007; 19];
+    rooms[0] -= 2;
+    for (version, bins, count_bytes, counts) in [(1, 64, 1, &[2][..]), (3, 64, 2, &[2]), (3, 76, 2, &rooms)] {
+        let mut image = Image::new(VERSIONS[version], 4096, 10);
+        image.add_thread_cache(bins, count_bytes, counts);
+        let (blocks, listing) = image.blocks();
+        assert!(listing.knows_caches && listing.unread.is_empty(), "{listing:?}");
+        let sizes: Vec<u64> = blocks.iter().map(ranges::length).collect();
+        assert_eq!(sizes, [&[SIZE - 16][..], &[256 - 8; 40]].concat());
     }
 }
 
@@ -210,6 +249,7 @@ proptest! {
         damages in prop::collection::vec((any::<prop::sample::Index>(), damage()), 1..24),
     ) {
         let mut image = Image::new(version, 4096, groups);
+        image.add_thread_cache(64, 2, &[2]);
         for (place, value) in damages {
             image.write(*place.get(&image.written), &[value]);
         }
@@ -219,5 +259,6 @@ proptest! {
         let resident = ranges::total(&ranges::intersection(&image.resident, &heap.ranges));
         prop_assert_eq!(usage.in_use_resident + usage.free_resident + usage.unread, resident);
         prop_assert!(usage.trimmable <= usage.free_resident);
+        prop_assert!(image.blocks().0.iter().all(|block| block.start < block.end));
     }
 }
