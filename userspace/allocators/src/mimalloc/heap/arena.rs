@@ -49,11 +49,11 @@ impl Arena {
         let counts_at = if words[4] < CHUNK_BITS { 5 } else { 4 };
         let slices = words[counts_at];
         let header_slices = words[counts_at + 1];
-        if slices % CHUNK_BITS != 0 || slices > MAX_SLICES || !(1..slices).contains(&header_slices) {
+        if !slices.is_multiple_of(CHUNK_BITS) || slices > MAX_SLICES || !(1..slices).contains(&header_slices) {
             return None;
         }
         let header = address + 1..address + header_slices * SLICE;
-        let is_bitmap = |word: &u64| header.contains(word) && word % 64 == 0;
+        let is_bitmap = |word: &u64| header.contains(word) && word.is_multiple_of(64);
         let mut rows = words[counts_at + 2..].windows(6);
         let row =
             rows.find(|row| row[..4].iter().all(is_bitmap) && row[..4].is_sorted_by(|left, right| left < right))?;
