@@ -21,7 +21,7 @@ import javax.management.ObjectName;
 
 public class Heap {
     static class Order {
-        final byte[] note = new byte[200];
+        final byte[] note = new byte[1000];
     }
 
     static class Session {
@@ -119,10 +119,10 @@ public class Heap {
     }
 
     public static void main(String[] args) throws Exception {
-        for (int i = 0; i < 80_000; i++) {
+        for (int i = 0; i < 16_000; i++) {
             ORDERS.put(i, new Order());
             // The gaps make the collectors that move only sparse pages move these.
-            litter = new byte[200];
+            litter = new byte[1000];
         }
         for (int i = 0; i < 500; i++) new SelfCleaning();
         for (int i = 0; i < 301; i++) new Stuck();
@@ -141,7 +141,7 @@ public class Heap {
             if (command.equals("litter")) leaveLitter();
             report(line);
             for (int i = 0; command.equals("churn") && !input.ready(); Thread.sleep(5)) {
-                for (int j = 0; j < 20; j++) ORDERS.put(i++ % ORDERS.size(), new Order());
+                for (int j = 0; j < 2; j++) ORDERS.put(i++ % ORDERS.size(), new Order());
                 for (int j = 0; j < 100; j++) litter = new byte[4000];
             }
         }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use memsampler_facts::contents::{Contents, Root};
+use memsampler_facts::contents::{Content, Contents, Root};
 use memsampler_facts::heaps::setting;
 use memsampler_facts::ledger::Owner;
 
@@ -64,16 +64,15 @@ fn check_look(program: &mut Program) {
     let histogram = program.figures.clone();
     program.ask("litter");
     let contents = program.look();
-    assert!(contents.knows_garbage);
+    assert!(contents.knows_garbage, "{:?}", contents.notes);
     assert!(contents.unread < MIB / 4);
     for name in ["Heap$Order", "Heap$Session", "Heap$OnStack", "Heap$SelfCleaning", "Heap$Stuck"] {
         assert_eq!(live(&contents, name), histogram[name], "{name}");
     }
-    // Before JDK 19 the JVM counts the arrays with which it fills gaps.
     let all = sum(&contents, |row| row.owner() == Owner::GcHeap && row.root() != Root::Garbage);
     assert_near(all.bytes, histogram["total"], 5, "live objects");
     let held = |root: Root, name: &str| sum(&contents, |row| row.root() == root && row.type_name == name).bytes;
-    assert_near(held_by(&contents, &["Heap.ORDERS", "Heap$Order", "byte[]"]).bytes, 80_000 * 216, 5, "static field");
+    assert_near(held_by(&contents, &["Heap.ORDERS", "Heap$Order", "byte[]"]).bytes, 16_000 * 1016, 5, "static field");
     assert_near(held(Root::Thread, "long[]"), 2000 * 816, 5, "thread-local");
     assert_near(held(Root::Thread, "int[]"), 2 * 4 * 65536, 5, "local variable");
     assert_near(held(Root::FinalizerQueue, "double[]"), 300 * 4016, 5, "finalizer");
@@ -82,12 +81,24 @@ fn check_look(program: &mut Program) {
     let cached = native_bytes(&contents, Root::Thread, &["sun.nio.ch.Util$BufferCache", "java.nio.DirectByteBuffer"]);
     assert_near(cached, 4 * MIB, 5, "cached direct buffers");
     assert_near(native_bytes(&contents, Root::Global, &["Heap.DIRECT"]), MIB, 5, "held direct buffer");
+    // The JDK's list of cleaners holds neither the dead buffer nor what would free it.
+    let freers = |row: &Content| row.owner() == Owner::GcHeap && row.type_name.ends_with("Buffer$Deallocator");
+    assert_eq!(sum(&contents, |row| freers(row) && row.root() == Root::Garbage).blocks, 1);
 }
 
 fn check(jdk: &str, flags: &str, collector: &str) {
     let Some(mut program) = start(jdk, flags) else { return };
     check_census(&mut program, collector);
     check_look(&mut program);
+}
+
+#[test]
+fn young_collections_during_a_look_lose_no_holder() {
+    let Some(mut program) = start("java25", "-XX:+UseSerialGC -Xmn4m") else { return };
+    program.ask("gc");
+    program.ask("churn");
+    let contents = program.look();
+    assert_near(held_by(&contents, &["Heap.ORDERS", "Heap$Order", "byte[]"]).bytes, 16_000 * 1016, 5, "static field");
 }
 
 #[test]

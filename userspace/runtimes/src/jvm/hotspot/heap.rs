@@ -14,6 +14,8 @@ mod settings;
 mod side_tables;
 mod state;
 mod statics;
+#[cfg(any(test, fuzzing))]
+mod synthetic;
 mod usage;
 mod walk;
 mod zgc;
@@ -60,8 +62,7 @@ impl HeapInspector for JavaHeap {
     }
 
     fn walk(&mut self, target: &TargetView<'_>, sink: &mut dyn HeapSink) -> Walk {
-        let Some(known) = &self.known else { return Walk::default() };
-        walk::walk(Jvm::new(&known.description, target.memory), &known.state, target, sink)
+        self.known.as_ref().map(|known| known.walk(target, sink)).unwrap_or_default()
     }
 }
 
@@ -102,11 +103,76 @@ impl Known {
         let state = self.state.read(jvm.with(target.memory), collector, &self.loaders, target);
         Measurement { regions, state, unread: None }
     }
+
+    fn walk(&self, target: &TargetView<'_>, sink: &mut dyn HeapSink) -> Walk {
+        walk::walk(Jvm::new(&self.description, target.memory), &self.state, target, sink)
+    }
 }
 
-/// Runs the readers of the heap on `bytes`, as if they were the target's memory.
+/// Runs the readers on `bytes` as if they were the target's memory, and then on a made-up JVM that they corrupt.
 #[cfg(any(test, fuzzing))]
 pub fn fuzz(bytes: &[u8]) {
-    let target = TargetView::of_fake(&bytes, &[], &[]);
-    Known::new(Description::made_up(bytes)).measure(&target);
+    let read = |description, target: &TargetView<'_>| {
+        let mut known = Known::new(description);
+        known.measure(target);
+        known.walk(target, &mut synthetic::Listing::default());
+    };
+    read(Description::made_up(bytes), &TargetView::of_fake(&bytes, &[], &[]));
+    let (description, mut memory) = synthetic::Builder::default().build();
+    let range = synthetic::MEMORY;
+    for &[low, high, length, ref value @ ..] in bytes.as_chunks::<11>().0 {
+        let offset = 8 * u64::from(u16::from_le_bytes([low, high])) % (range.end - range.start);
+        memory.write(range.start + offset, &value[..=usize::from(length % 8)]);
+    }
+    read(description, &TargetView::of_fake(&memory, &[], &[]));
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+
+    #[test]
+    fn reads_a_jvm_that_is_not_running() {
+        let (description, memory) = synthetic::Builder::default().build();
+        let target = TargetView::of_fake(&memory, &[], &[]);
+        let mut known = Known::new(description);
+        let state = known.measure(&target).state.unwrap();
+        assert_eq!((state.used, state.committed, state.old, state.budget), (176, 8192, Some(88), Some(2048)));
+        assert_eq!((state.collections, state.full_collections, state.code_units), (Some(3), Some(1), Some(3)));
+        let mut listing = synthetic::Listing::default();
+        let walk = known.walk(&target, &mut listing);
+        listing.lines.sort();
+        let expected = [
+            "3000 32 java.lang.Class [3020]",
+            "3020 32 Node[] [3040]",
+            "3040 24 Node [4000]",
+            "4000 24 Node []",
+            "4018 64 byte[] []",
+            "Node.all 3020",
+        ];
+        assert_eq!(listing.lines, expected);
+        // It has no threads, so some roots are missing.
+        assert_eq!((walk.unread, walk.is_torn, walk.knows_garbage), (0, false, false));
+    }
+
+    /// One change to a word of the made-up JVM's structures or objects, as the fuzzer encodes it.
+    fn change() -> impl Strategy<Value = Vec<u8>> {
+        let word = prop_oneof![4 => 0..220u16, 1 => 1024..1036u16, 1 => 1536..1542u16];
+        let value = prop_oneof![0..64u64, (0x200..0xa00u64).prop_map(|word| 8 * word), any::<u64>(), Just(u64::MAX)];
+        let length = prop_oneof![Just(7u8), any::<u8>()];
+        (word, length, value)
+            .prop_map(|(word, length, value)| [&word.to_le_bytes()[..], &[length], &value.to_le_bytes()].concat())
+    }
+
+    proptest! {
+        #![proptest_config(Config { failure_persistence: None, rng_seed: RngSeed::Fixed(1), ..Config::default() })]
+
+        #[test]
+        fn no_corruption_makes_a_reader_panic_or_hang(changes in prop::collection::vec(change(), 1..8)) {
+            fuzz(&changes.concat());
+        }
+    }
 }

@@ -111,6 +111,11 @@ impl Tables {
         Some(rustc_hash::FxBuildHasher.hash_one((self.seed?, name)) % 16 * 8)
     }
 
+    #[cfg(any(test, fuzzing))]
+    pub fn of(fields: FxHashMap<String, u64>, sizes: FxHashMap<String, u64>) -> Self {
+        Self { fields, sizes, seed: None }
+    }
+
     /// Tables in which every field exists, at a small offset that depends on the first of `bytes`.
     #[cfg(any(test, fuzzing))]
     pub fn made_up(bytes: &[u8]) -> Self {

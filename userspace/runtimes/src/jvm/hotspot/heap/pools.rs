@@ -119,7 +119,7 @@ fn usage_after_collection(jvm: Jvm<'_>, pool: u64) -> Option<[u64; 3]> {
     (initial == words[INITIAL_SIZE] && used <= committed).then_some(usage)
 }
 
-/// `CollectedHeap::_used_at_last_gc`, which the generational concurrent collectors set after a major collection. It
+/// `CollectedHeap::_used_at_last_gc`, which the generational ZGC sets after a major collection. It
 /// follows the capacity at that time, and the two are the only sizes before `_reserved`.
 pub(super) fn used_at_last_collection(jvm: Jvm<'_>, limit: u64) -> Option<u64> {
     let words = jvm.memory.words(jvm.heap()?, jvm.tables.at("CollectedHeap::_reserved")?);

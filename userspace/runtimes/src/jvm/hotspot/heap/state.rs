@@ -77,7 +77,7 @@ impl StateReader {
             used,
             committed,
             limit: Some(limit),
-            live: self.live(jvm, limit).filter(|&live| live <= limit),
+            live: self.live(jvm, collector, limit).filter(|&live| live <= limit),
             old: eden.map(|eden| used - eden.used).or_else(|| Some(self.left_in_generations(jvm)?.min(used))),
             collections: Some(collections.all),
             full_collections: self.full_collections(jvm, collector, collections),
@@ -98,9 +98,12 @@ impl StateReader {
         Some(Collections { all: cycles.unwrap_or(collections.all), ..collections })
     }
 
-    fn live(&self, jvm: Jvm<'_>, limit: u64) -> Option<u64> {
+    fn live(&self, jvm: Jvm<'_>, collector: Collector, limit: u64) -> Option<u64> {
         if self.pools.has(Pool::Young) {
-            return pools::used_at_last_collection(jvm, limit);
+            // The JVM also sets this figure when it starts, and Shenandoah sets it after a young collection too.
+            self.pools.left_in(jvm, Pool::Young)?;
+            let is_of_whole_heap = collector != Collector::Shenandoah && Collections::read(jvm)?.full > 0;
+            return pools::used_at_last_collection(jvm, limit).filter(|_| is_of_whole_heap);
         }
         // A full collection leaves objects in eden when the old generation has no room for them.
         let in_eden = self.pools.left_in(jvm, Pool::Eden).unwrap_or(0);

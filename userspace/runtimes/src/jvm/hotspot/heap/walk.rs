@@ -6,10 +6,12 @@
 //! objects are traced.
 
 mod cleaners;
+mod epochs;
 mod extents;
 mod layouts;
 mod linear;
 mod objects;
+mod output;
 mod roots;
 mod threads;
 mod tracer;
@@ -22,18 +24,21 @@ use memsampler_process::{CachedMemory, TargetView};
 use crate::jvm::hotspot::heap::collector::Collector;
 use crate::jvm::hotspot::heap::jvm::Jvm;
 use crate::jvm::hotspot::heap::state::StateReader;
+use epochs::Epochs;
 use tracer::Tracer;
 
 pub(super) fn walk(jvm: Jvm<'_>, state: &StateReader, target: &TargetView<'_>, sink: &mut dyn HeapSink) -> Walk {
     let Some(collector) = Collector::of(jvm) else { return Walk::default() };
     let metadata = CachedMemory::new(jvm.memory, u64::MAX);
-    let Some(mut tracer) = Tracer::new(jvm, &metadata, collector, state, target.running.is_some(), sink) else {
+    let epochs = Epochs::begin(jvm, collector, state, target.running.is_some());
+    let Some(mut tracer) = epochs.and_then(|epochs| Tracer::new(jvm, jvm.with(&metadata), collector, epochs, sink))
+    else {
         let note = format!("The objects of {} cannot be read under {}.", jvm.description.name, collector.name());
         return Walk { notes: vec![note], ..Walk::default() };
     };
     let has_all_roots = roots::report(&mut tracer, target).is_some();
     let unread = linear::report_old(&mut tracer).saturating_add(linear::report_young(&mut tracer));
-    let is_torn = tracer.is_torn();
+    let is_torn = tracer.epochs.is_torn();
     let mut notes = Vec::new();
     if !has_all_roots && !tracer.is_stopped {
         notes
@@ -41,8 +46,8 @@ pub(super) fn walk(jvm: Jvm<'_>, state: &StateReader, target: &TargetView<'_>, s
     }
     if matches!(collector, Collector::Z { .. }) {
         notes.push("Under ZGC only the objects that something refers to are found, so garbage is left out.".to_owned());
-    } else if tracer.has_collected() {
+    } else if tracer.epochs.has_collected() {
         notes.push("The JVM collected during the look, so young garbage is left out.".to_owned());
     }
-    Walk { unread, is_torn, knows_garbage: has_all_roots && !is_torn, notes }
+    Walk { unread, is_torn, knows_garbage: has_all_roots, notes }
 }

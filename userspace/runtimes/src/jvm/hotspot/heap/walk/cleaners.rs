@@ -10,7 +10,8 @@ use crate::jvm::hotspot::heap::walk::layouts::{Cleanup, Form};
 use crate::jvm::hotspot::heap::walk::objects::{ObjectReader, References};
 
 /// The static fields from which the lists hang.
-pub(super) const LISTS: [&str; 2] = ["java.lang.ref.Finalizer.unfinalized", "jdk.internal.ref.Cleaner.first"];
+pub(super) const LISTS: [(&str, &str); 2] =
+    [("java/lang/ref/Finalizer", "unfinalized"), ("jdk/internal/ref/Cleaner", "first")];
 /// An action is searched for its own object through this many objects.
 const MAX_SEARCHED: usize = 16;
 

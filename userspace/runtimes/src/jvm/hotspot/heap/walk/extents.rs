@@ -89,6 +89,7 @@ impl Extents {
     }
 }
 
+/// The one of the sorted `ranges` that has the address.
 pub(super) fn containing(ranges: &[AddrRange], address: u64) -> Option<&AddrRange> {
     ranges.get(ranges.partition_point(|range| range.end <= address)).filter(|range| range.start <= address)
 }

@@ -25,15 +25,10 @@ pub(super) fn report_old(tracer: &mut Tracer<'_>) -> u64 {
     let mut unread = 0;
     for range in tracer.old.clone() {
         unread += in_steps(tracer, &range, |tracer, from| {
-            let mut reached = None;
-            tracer.step(|tracer, others, is_repeated| {
+            tracer.step(|tracer, others| {
                 let window = copy(tracer, from, &range);
-                let end = scan(tracer, &window, from, &range, |tracer, object| {
-                    tracer.report(&window, others, object, is_repeated);
-                });
-                reached.get_or_insert(end);
-            });
-            reached
+                scan(tracer, &window, from, &range, |tracer, object| tracer.report(&window, others, object))
+            })
         });
     }
     unread
@@ -48,7 +43,7 @@ pub(super) fn report_young(tracer: &mut Tracer<'_>) -> u64 {
     for range in extents::without(&young, &gaps) {
         unread += in_steps(tracer, &range, |tracer, from| {
             let window = copy(tracer, from, &range);
-            (!tracer.has_collected()).then_some(())?;
+            (!tracer.epochs.has_collected()).then_some(())?;
             Some(scan(tracer, &window, from, &range, |tracer, object| tracer.report_dead(&window, &cached, object)))
         });
     }

@@ -37,7 +37,10 @@ pub(super) struct References {
 pub(super) struct ObjectReader<'a> {
     pub oops: Oops,
     pub layouts: Layouts<'a>,
+    /// The classes from whose static fields the lists of finalizers and cleaners hang.
+    pub list_classes: Vec<u64>,
     /// Offsets in a `java.lang.Class`.
+    mirrored_class: u64,
     mirror_size: u64,
     static_count: u64,
 }
@@ -47,6 +50,8 @@ impl<'a> ObjectReader<'a> {
         Some(Self {
             layouts: Layouts::new(metadata, oops.width()),
             oops,
+            list_classes: Vec::new(),
+            mirrored_class: metadata.count(0, "java_lang_Class::_klass_offset")?,
             mirror_size: metadata.count(0, "java_lang_Class::_oop_size_offset")?,
             static_count: metadata.count(0, "java_lang_Class::_static_oop_field_count_offset")?,
         })
@@ -111,7 +116,9 @@ impl<'a> ObjectReader<'a> {
             Form::ObjectArray { is_strong } => add_all(object.length, if is_strong { strong } else { weak }),
             Form::Mirror => {
                 let count = memory.count(object.address, self.static_count).unwrap_or(0);
-                add_all(count.min(MAX_STATIC_REFERENCES).min((object.size - layout.base_size) / width), strong);
+                let count = count.min(MAX_STATIC_REFERENCES).min((object.size - layout.base_size) / width);
+                let class = memory.word(object.address, self.mirrored_class).unwrap_or(0);
+                add_all(count, if self.list_classes.contains(&class) { weak } else { strong });
             }
             Form::StackChunk(_) => for_each_piece(memory, start, 8 * object.length, bytes, |piece| {
                 self.oops.guess_in_frames(tables, piece, possible);

@@ -30,6 +30,8 @@ struct Loader {
 pub(super) fn report(tracer: &mut Tracer<'_>, target: &TargetView<'_>) -> Option<()> {
     let (loaders, classes) = list_classes(tracer);
     tracer.reader.layouts.unloadable = loaders.iter().filter(|one| !one.is_lasting).map(|one| one.data).collect();
+    let has_list = |name: &str| cleaners::LISTS.iter().any(|(class, _)| *class == name);
+    tracer.reader.list_classes = classes.iter().filter(|(_, name)| has_list(name)).map(|&(class, _)| class).collect();
     let threads = threads::all(tracer.jvm).unwrap_or_default();
     // No reference to a thread is reported, so all must be known before anything is traced.
     let jvm = tracer.jvm;
@@ -56,7 +58,7 @@ fn in_batches<T>(
     visit: impl Fn(&mut Tracer<'_>, &dyn TargetMemory, &T) -> Option<()>,
 ) {
     for batch in items.chunks(BATCH) {
-        tracer.step(|tracer, memory, _| {
+        tracer.step(|tracer, memory| {
             for item in batch {
                 visit(tracer, memory, item);
             }
@@ -118,9 +120,8 @@ fn static_fields(tracer: &mut Tracer<'_>, memory: &dyn TargetMemory, (class, nam
         let object = tracer.reader.oops.field(memory, mirror.wrapping_add(field.offset));
         let Some(object) = object.filter(|object| !tracer.threads.contains(object)) else { continue };
         let field_name = field.name(jvm, *class).filter(|name| names::is_identifier(name)).unwrap_or_default();
-        let name = printable(format!("{class_name}.{field_name}"));
-        if !cleaners::LISTS.contains(&name.as_str()) {
-            tracer.root(Root::Global, &name, object);
+        if !cleaners::LISTS.contains(&(name, &field_name)) {
+            tracer.root(Root::Global, &printable(format!("{class_name}.{field_name}")), object);
         }
     }
     Some(())

@@ -1,10 +1,7 @@
 //! Reports objects, and follows their references to the objects that may move.
 //!
 //! The work is done in short steps. One during which a collection ran is done again, since the addresses that it had
-//! read were stale. The time between two collections is an epoch. The same young address means another object in each
-//! epoch, so after the first the sink gets made-up addresses for young objects.
-
-use std::time::Duration;
+//! read were stale.
 
 use memsampler_facts::AddrRange;
 use memsampler_facts::contents::Root;
@@ -12,24 +9,22 @@ use memsampler_heapgraph::sink::HeapSink;
 use memsampler_process::{CachedMemory, TargetMemory};
 use rustc_hash::FxHashSet;
 
-use crate::jvm::hotspot::heap::collector::{Collections, Collector};
+use crate::jvm::hotspot::heap::collector::Collector;
 use crate::jvm::hotspot::heap::jvm::Jvm;
 use crate::jvm::hotspot::heap::oops::Oops;
-use crate::jvm::hotspot::heap::state::StateReader;
 use crate::jvm::hotspot::heap::walk::cleaners::{self, Record};
+use crate::jvm::hotspot::heap::walk::epochs::{Epochs, read_extents};
 use crate::jvm::hotspot::heap::walk::extents::{self, Extents};
 use crate::jvm::hotspot::heap::walk::objects::{Object, ObjectReader, References};
+use crate::jvm::hotspot::heap::walk::output::Output;
 use crate::jvm::hotspot::heap::walk::threads;
 use crate::jvm::hotspot::heap::walk::visited::Visited;
 
 const ATTEMPTS: u32 = 4;
-/// A walk waits this often for a collection to end, in all.
-const MAX_WAITS: u32 = 1000;
-const WAIT: Duration = Duration::from_millis(3);
 /// After this many traced bytes it looks for a collection.
 const BATCH: u64 = 1 << 20;
-/// No process on x86-64 has memory here, and on arm64 programs are loaded above it.
-const MADE_UP: AddrRange = 4 << 45..5 << 45;
+/// What an address without an object counts as.
+const MISS_BYTES: u64 = 64;
 
 pub(super) struct Tracer<'a> {
     pub jvm: Jvm<'a>,
@@ -38,123 +33,77 @@ pub(super) struct Tracer<'a> {
     pub reader: ObjectReader<'a>,
     pub sink: &'a mut dyn HeapSink,
     pub collector: Collector,
+    pub epochs: Epochs<'a>,
     /// The ranges whose objects are read in order, and so are not traced.
     pub old: Vec<AddrRange>,
     /// The `Thread`s that are running. Each is a root, and no other path to it tells more.
     pub threads: FxHashSet<u64>,
-    visited: Visited,
     pub is_stopped: bool,
-    state: &'a StateReader,
-    first: (Collections, Extents),
-    epoch: Collections,
-    epochs: u64,
+    visited: Visited,
+    pending: Vec<u64>,
     /// What is in use now, and whether that was read during this step.
     in_use: Extents,
     is_in_use_fresh: bool,
-    pending: Vec<u64>,
     references: References,
-    waits_left: u32,
-    has_lost_objects: bool,
+    output: Output,
 }
 
 impl<'a> Tracer<'a> {
     pub fn new(
         jvm: Jvm<'a>,
-        metadata: &'a dyn TargetMemory,
+        metadata: Jvm<'a>,
         collector: Collector,
-        state: &'a StateReader,
-        is_running: bool,
+        epochs: Epochs<'a>,
         sink: &'a mut dyn HeapSink,
     ) -> Option<Self> {
-        let mut waits_left = if is_running { MAX_WAITS } else { 0 };
-        let (epoch, extents) = loop {
-            let epoch = state.collections(jvm)?;
-            let extents = read_extents(jvm, collector);
-            let is_quiet = extents.as_ref().is_some_and(|extents| !extents.is_evacuating) && !epoch.is_paused;
-            if (is_quiet && state.collections(jvm) == Some(epoch)) || !wait(&mut waits_left) {
-                break (epoch, extents?);
-            }
-        };
-        let metadata = jvm.with(metadata);
         let reader = ObjectReader::new(metadata, Oops::new(jvm, collector)?)?;
         Some(Self {
-            old: extents::without(&extents.old, &threads::allocation_gaps(jvm, reader.oops.alignment)),
-            has_lost_objects: epoch.is_paused || extents.is_evacuating,
-            first: (epoch, extents),
+            old: extents::without(&epochs.first_extents.old, &threads::allocation_gaps(jvm, reader.oops.alignment)),
             jvm,
             metadata,
             reader,
             sink,
             collector,
+            epochs,
             threads: FxHashSet::default(),
-            visited: Visited::default(),
             is_stopped: false,
-            state,
-            epoch,
-            epochs: 0,
+            visited: Visited::default(),
+            pending: Vec::new(),
             in_use: Extents::default(),
             is_in_use_fresh: false,
-            pending: Vec::new(),
             references: References::default(),
-            waits_left,
+            output: Output::default(),
         })
     }
 
-    /// Whether a collection has begun since the walk did.
-    pub fn has_collected(&self) -> bool {
-        self.state.collections(self.jvm) != Some(self.first.0)
-    }
-
-    /// Whether old objects have moved, or young ones moved too often to be followed.
-    pub fn is_torn(&self) -> bool {
-        let (first, extents) = &self.first;
-        let Some(now) = self.state.collections(self.jvm) else { return true };
-        let has_kept = || read_extents(self.jvm, self.collector).is_some_and(|now| now.has_kept(extents));
-        let has_cycled = self.collector == Collector::Shenandoah && now.all != first.all;
-        self.has_lost_objects || now.full != first.full || has_cycled || !has_kept()
-    }
-
-    /// Calls `work` with fresh memory, and traces what it has referred to. `work` is told if it is being repeated.
-    pub fn step(&mut self, mut work: impl FnMut(&mut Self, &dyn TargetMemory, bool)) {
+    /// Calls `work` with fresh memory, and traces what it has referred to. Gives nothing once the walk must end.
+    pub fn step<T>(&mut self, mut work: impl FnMut(&mut Self, &dyn TargetMemory) -> T) -> Option<T> {
         for attempt in 1..=ATTEMPTS {
-            self.begin_step();
-            if self.is_stopped {
-                return;
-            }
-            work(self, &CachedMemory::new(self.jvm.memory, u64::MAX), attempt > 1);
-            // A concurrent collector is always at work, so that there is no better time to try again.
-            let is_last = attempt == ATTEMPTS || self.collector.is_concurrent() || self.waits_left == 0;
+            self.begin_step()?;
+            let result = work(self, &CachedMemory::new(self.jvm.memory, u64::MAX));
+            let found = std::mem::take(&mut self.output);
+            let is_last = attempt == ATTEMPTS || !self.epochs.can_retry();
             let misses = self.trace(is_last);
-            if self.is_current() {
-                return;
-            }
-            if is_last {
-                self.has_lost_objects |= misses > 0 || !self.collector.is_concurrent();
-                return;
+            let is_current = self.epochs.is_current();
+            if is_current || is_last || self.is_stopped {
+                self.epochs.has_lost_objects |= !is_current && (misses > 0 || !self.collector.is_concurrent());
+                found.send_to(self.sink);
+                return Some(result);
             }
         }
+        None
     }
 
-    fn is_current(&self) -> bool {
-        self.state.collections(self.jvm) == Some(self.epoch)
-    }
-
-    fn begin_step(&mut self) {
+    fn begin_step(&mut self) -> Option<()> {
+        (!self.is_stopped).then_some(())?;
         self.is_in_use_fresh = false;
-        let mut now = self.state.collections(self.jvm);
-        while now.is_some_and(|now| now.is_paused) && wait(&mut self.waits_left) {
-            now = self.state.collections(self.jvm);
+        if self.epochs.advance()? {
+            self.visited = Visited::default();
+            self.in_use = Extents::default();
+            self.threads.retain(|&thread| extents::containing(&self.old, thread).is_some());
         }
-        let Some(now) = now else { return self.is_stopped = true };
         self.follow_colours();
-        if std::mem::replace(&mut self.epoch, now) == now || self.collector.is_concurrent() {
-            return;
-        }
-        self.epochs += 1;
-        self.visited = Visited::default();
-        self.in_use = Extents::default();
-        self.threads.retain(|&thread| extents::containing(&self.old, thread).is_some());
-        self.has_lost_objects |= self.made_up_base().is_none();
+        Some(())
     }
 
     /// ZGC changes the meaning of its references with each phase.
@@ -166,36 +115,41 @@ impl<'a> Tracer<'a> {
         }
     }
 
-    fn made_up_base(&self) -> Option<u64> {
-        let heap = &self.reader.oops.heap;
-        let end = MADE_UP.start.checked_add(self.epochs.checked_mul(heap.end - heap.start)?)?;
-        (end <= MADE_UP.end).then(|| end - (heap.end - heap.start))
-    }
-
     /// Reports the pending objects and all that they lead to, and returns how many were not where they should be.
     fn trace(&mut self, must_finish: bool) -> u64 {
         let mut misses = 0;
+        let mut memory = CachedMemory::new(self.jvm.memory, u64::MAX);
         while !self.pending.is_empty() {
-            let memory = CachedMemory::new(self.jvm.memory, u64::MAX);
             let mut bytes = 0;
             while bytes < BATCH
                 && let Some(address) = self.pending.pop()
             {
-                // The cache may have a block from before the object was made.
-                let found = [&memory, self.jvm.memory].into_iter().find_map(|at| Some((self.find(at, address)?, at)));
-                bytes += found.as_ref().map_or(64, |(object, _)| object.size);
-                match found {
-                    Some((object, at)) => self.report(at, &memory, &object, false),
-                    None => misses += 1,
-                }
+                let size = self.trace_one(&memory, address);
+                misses += u64::from(size.is_none());
+                bytes += size.unwrap_or(MISS_BYTES);
             }
+            std::mem::take(&mut self.output).send_to(self.sink);
+            self.epochs.count_traced(bytes);
             self.is_stopped |= self.sink.should_stop(bytes);
-            if self.is_stopped || !(must_finish || self.is_current()) {
+            let is_current = self.epochs.is_current();
+            if self.is_stopped || !(must_finish || is_current) {
                 self.pending.clear();
             }
-            self.follow_colours();
+            if !is_current || self.reader.oops.barrier.is_some() {
+                memory = CachedMemory::new(self.jvm.memory, u64::MAX);
+                self.follow_colours();
+            }
         }
         misses
+    }
+
+    /// Returns the object's size.
+    fn trace_one(&mut self, cached: &dyn TargetMemory, address: u64) -> Option<u64> {
+        // The cache may have a block from before the object was made.
+        let mut sources = [cached, self.jvm.memory].into_iter();
+        let (object, memory) = sources.find_map(|memory| Some((self.find(memory, address)?, memory)))?;
+        self.report(memory, cached, &object);
+        Some(object.size)
     }
 
     /// The object that begins at `address`. Dead objects and stacks also point to where there is none any more.
@@ -211,36 +165,29 @@ impl<'a> Tracer<'a> {
         (self.in_use.contains(address) && self.in_use.contains(last)).then_some(object)
     }
 
-    /// The address under which the sink knows an object.
-    fn alias(&self, object: u64) -> u64 {
-        if self.epochs == 0 || extents::containing(&self.old, object).is_some() {
+    /// Has the object traced unless it is old, and returns the address under which the sink knows it.
+    fn refer(&mut self, object: u64) -> u64 {
+        if extents::containing(&self.old, object).is_some() {
             return object;
         }
-        self.made_up_base().map_or(object, |base| base + (object - self.reader.oops.heap.start))
-    }
-
-    /// Has the object traced unless it is old, and returns the address under which the sink knows it.
-    pub fn refer(&mut self, object: u64) -> u64 {
-        if extents::containing(&self.old, object).is_none() && self.visited.insert(object) {
+        if self.visited.insert(object) {
             self.pending.push(object);
         }
-        self.alias(object)
+        self.epochs.alias(&self.reader.oops.heap, object)
     }
 
     pub fn root(&mut self, kind: Root, name: &str, object: u64) {
         let alias = self.refer(object);
-        self.sink.root(kind, name, alias);
+        self.output.roots.push((kind, name.to_owned(), alias));
     }
 
     pub fn dependent(&mut self, key: u64, value: u64) {
-        let key = self.refer(key);
-        let value = self.refer(value);
-        self.sink.dependent(key, value);
+        let pair = (self.refer(key), self.refer(value));
+        self.output.dependents.push(pair);
     }
 
-    /// `memory` has the object, and `others` all else. Of an object that `is_known` from an earlier epoch, only the
-    /// references to the objects that have moved since are reported.
-    pub fn report(&mut self, memory: &dyn TargetMemory, others: &dyn TargetMemory, object: &Object, is_known: bool) {
+    /// `memory` has the object, and `others` all else.
+    pub fn report(&mut self, memory: &dyn TargetMemory, others: &dyn TargetMemory, object: &Object) {
         let Some(type_id) = object.layout.type_id else { return };
         let mut references = std::mem::take(&mut self.references);
         self.reader.references(memory, others, object, &mut references);
@@ -250,13 +197,8 @@ impl<'a> Tracer<'a> {
         for target in strong.iter_mut().chain(weak) {
             *target = self.refer(*target);
         }
-        if is_known {
-            for &target in strong.iter().filter(|&&target| extents::containing(&self.old, target).is_none()) {
-                self.sink.dependent(object.address, target);
-            }
-        } else {
-            self.sink.object(self.alias(object.address), object.size, type_id, strong);
-        }
+        let address = self.refer(object.address);
+        self.output.add_object(address, object.size, type_id, strong);
         self.references = references;
         self.report_cleanup(others, object);
     }
@@ -282,16 +224,4 @@ impl<'a> Tracer<'a> {
             Record::Done => {}
         }
     }
-}
-
-fn read_extents(jvm: Jvm<'_>, collector: Collector) -> Option<Extents> {
-    Extents::read(jvm.with(&CachedMemory::new(jvm.memory, u64::MAX)), collector)
-}
-
-/// Sleeps, unless the walk has waited long enough.
-fn wait(waits_left: &mut u32) -> bool {
-    let Some(left) = waits_left.checked_sub(1) else { return false };
-    *waits_left = left;
-    std::thread::sleep(WAIT);
-    true
 }
