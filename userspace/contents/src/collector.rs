@@ -22,6 +22,8 @@ pub(crate) struct Reported {
     pub labels: Labels,
     /// Each root's label and target.
     pub roots: Vec<(u32, u64)>,
+    /// The address of each global variable that is a root, and its target.
+    pub globals: Vec<(u64, u64)>,
     pub root_ranges: Vec<(u32, AddrRange)>,
     pub samples: Vec<Sample>,
     pub stacks: FxHashMap<Vec<u64>, u32>,
@@ -42,6 +44,7 @@ impl<'a> Collector<'a> {
             types: Types::new(),
             labels: Labels::default(),
             roots: Vec::new(),
+            globals: Vec::new(),
             root_ranges: Vec::new(),
             samples: Vec::new(),
             stacks: FxHashMap::default(),
@@ -91,6 +94,12 @@ impl HeapSink for Collector<'_> {
         // Roots tend to come last. Without them a graph that is full would have no holder at all.
         if target != 0 && (self.graph.reserve(BYTES_PER_ROOT) || self.reported.roots.len() < 1 << 18) {
             self.reported.roots.push((self.reported.labels.number(kind, name), target));
+        }
+    }
+
+    fn global(&mut self, variable: u64, target: u64) {
+        if self.graph.reserve(BYTES_PER_ROOT) {
+            self.reported.globals.push((variable, target));
         }
     }
 

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use crate::layout::{is_device, resident_outside};
 use crate::modules::{Module, Modules};
 use crate::names::Labels;
-use crate::ownership::{Author, is_own_name};
+use crate::ownership::{Author, is_linked_in_runtime, is_own_name};
 use crate::ranges;
 use crate::request::{Pace, Thread};
 use crate::scan::is_owning;
@@ -96,6 +96,20 @@ impl<'a> Roots<'a> {
                 }
                 true
             });
+        }
+    }
+
+    /// Adds the roots that a runtime gave by the addresses of their variables.
+    pub fn add_reported_globals(&mut self, modules: &Modules<'_>, globals: &[(u64, u64)]) {
+        for &(address, target) in globals {
+            let Some(node) = self.nodes.find(target) else { continue };
+            let name = modules.at(address).map_or_else(String::new, |module| {
+                let symbol = module.variable_at(self.target, address).map(|(name, _)| name.to_owned());
+                symbol.unwrap_or_else(|| format!("{} data", module.mapping.file_name()))
+            });
+            let kind = if is_linked_in_runtime(&name) { Root::Runtime } else { Root::Global };
+            let label = self.labels.number(kind, &name);
+            self.add(Turn::of_reported(kind, &name), label, node.number);
         }
     }
 

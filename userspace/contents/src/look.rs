@@ -144,6 +144,7 @@ fn trace(
     let Gathered { nodes, reported, .. } = heaps;
     let mut search = Search::new(nodes, &reported.types.roles, Some(Types::FOREIGN_BLOCKS), MAX_PATHS);
     let mut roots = Roots::new(target, nodes, &mut reported.labels, heaps.walk.knows_garbage);
+    roots.add_reported_globals(modules, &reported.globals);
     roots.add_reported(std::mem::take(&mut reported.roots), &reported.root_ranges);
     let mut pace = Pace::new(request);
     let inside = ranges::merged([&heaps.malloc.covered[..], &heaps.gc_ranges].concat());

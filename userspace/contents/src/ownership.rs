@@ -34,6 +34,11 @@ pub(crate) fn is_own_name(name: &str) -> bool {
         && !runtimes().any(|own| starts_with(name, own.namespaces))
 }
 
+/// Whether a symbol belongs to a runtime that is linked into the program.
+pub(crate) fn is_linked_in_runtime(symbol: &str) -> bool {
+    runtimes().any(|own| starts_with(symbol, own.linked_functions))
+}
+
 /// A runtime's built-in types, such as `dict` and `byte[]`, have no namespace and are in lower case.
 pub(crate) fn is_own_managed_type(name: &str) -> bool {
     is_own_name(name) && (name.contains('.') || name.starts_with(char::is_uppercase))

@@ -27,6 +27,11 @@ pub trait HeapSink {
     /// Adds a strong root. `name` is the variable as the source spells it, or nothing.
     fn root(&mut self, kind: Root, name: &str, target: u64);
 
+    /// Adds a strong root for the word at `variable` in a program's own data, which the sink names by its symbol.
+    fn global(&mut self, _variable: u64, target: u64) {
+        self.root(Root::Global, "", target);
+    }
+
     /// Makes a root of each word in `range` that points to something, as for a stack that the runtime manages.
     fn root_range(&mut self, kind: Root, name: &str, range: AddrRange);
 
