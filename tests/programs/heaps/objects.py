@@ -55,7 +55,7 @@ def pymalloc_figures():
 
 def report():
     figures = {}
-    for kind in (Session, Catalogue, Job, type(work)):
+    for kind in (Session, Catalogue, Job, list):
         figures[kind.__name__] = sum(type(one) is kind for one in gc.get_objects())
     figures.update(pymalloc_figures())
     figures["collections"] = sum(generation["collections"] for generation in gc.get_stats())

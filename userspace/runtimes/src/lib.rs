@@ -45,9 +45,11 @@ pub fn runtime_titled(name: &str) -> Option<&'static Runtime> {
 pub mod fuzz {
     pub use crate::dotnet::fuzz::{dotnet_memory, heap_walk, nettrace, reply};
     pub use crate::go::fuzz as go_table;
+    pub use crate::go::synthetic::fuzz as go_heap;
     pub use crate::jit::jitdump::fuzz as jitdump;
     pub use crate::jit::perf_map::fuzz as perf_map;
     pub use crate::jvm::hotspot::fuzz as hotspot;
+    pub use crate::python::synthetic::fuzz as python_heap;
     pub use crate::spans::fuzz as span_ring;
 }
 

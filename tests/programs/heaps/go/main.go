@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"sync"
+	"time"
 )
 
 type Order struct {
@@ -42,6 +43,12 @@ func serve() {
 	started.Wait()
 }
 
+func grow() {
+	for range time.Tick(time.Millisecond) {
+		orders = &Order{next: orders}
+	}
+}
+
 func report() {
 	runtime.GC()
 	var stats runtime.MemStats
@@ -66,6 +73,8 @@ func main() {
 		case "release":
 			headers = nil
 			debug.FreeOSMemory()
+		case "grow":
+			go grow()
 		case "tune":
 			debug.SetGCPercent(-1)
 			debug.SetMemoryLimit(300 << 20)

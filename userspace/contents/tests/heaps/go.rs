@@ -3,10 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use memsampler_contents::Request;
+use memsampler_facts::contents::{Content, Root};
 use memsampler_facts::heaps::{GcState, setting};
 use memsampler_facts::ledger::Owner;
 
-use crate::support::{MIB, Program, assert_near, build, built, installed, source};
+use crate::support::{MIB, Program, assert_near, build, built, held_by, installed, of_type, source, sum};
 
 /// How the program is built.
 #[derive(Clone, Copy)]
@@ -76,18 +78,60 @@ fn check_figures(program: &mut Program) {
     assert_eq!(state.limit, Some(300 * MIB));
 }
 
+const WORKERS: &str = "main.worker (started by main.serve)";
+const HEADERS_BYTES: u64 = 600 * 40_960;
+
+fn check_contents(program: &Program, how: Build) {
+    let look = program.look_with(&Request::default());
+    let contents = &look.contents;
+    assert!(contents.knows_garbage);
+    let objects = sum(contents, |row| row.owner() == Owner::GcHeap && !row.type_name.starts_with("goroutine "));
+    assert_near(objects.bytes, program.figures["used"], 2, "all objects");
+    // It has just collected.
+    assert!(sum(contents, |row| row.root() == Root::Garbage).bytes < objects.bytes / 100);
+    assert_eq!(of_type(contents, &format!("goroutine {WORKERS}")).blocks, 2000);
+    assert_eq!(held_by(contents, &[WORKERS, "3.0 KiB, no pointers"]).blocks, 2000);
+
+    let is_header = |row: &Content| row.type_name == "40.0 KiB, no pointers" && row.root() == Root::Global;
+    assert_eq!(sum(contents, is_header).bytes, HEADERS_BYTES);
+    let births: Vec<_> = contents.rows.iter().filter(|row| is_header(row)).flat_map(|row| &row.births).collect();
+    let says_off = contents.notes.iter().any(|note| note.contains("heap profile is off"));
+    match how {
+        Build::Plain => {
+            assert_eq!(held_by(contents, &["main.headers", "40.0 KiB"]).bytes, HEADERS_BYTES);
+            assert_eq!(held_by(contents, &["main.orders"]).blocks, 10_000);
+            // About 280 of the 600 are sampled, so this allows for six standard deviations.
+            assert_near(births.iter().map(|birth| birth.bytes).sum(), HEADERS_BYTES, 27, "sampled bytes");
+            assert!(births.iter().all(|birth| look.runtime_stack(birth).unwrap().len() >= 3));
+            assert!(!says_off);
+        }
+        Build::Stripped => assert!(births.is_empty() && says_off, "{births:?}"),
+    }
+}
+
 #[test]
 fn the_newest_release_is_read() {
-    check_figures(&mut start(&newest(), "newest", Build::Plain));
+    let mut program = start(&newest(), "newest", Build::Plain);
+    check_contents(&program, Build::Plain);
+    check_figures(&mut program);
+    assert_eq!(of_type(&program.look(), "main.Order").blocks, 10_000);
+
+    // The list's head is always newer than the look's list of spans.
+    program.ask("grow");
+    assert!(held_by(&program.look(), &["main.orders", "main.Order"]).blocks >= 10_000);
 }
 
 #[test]
 fn a_stripped_program_with_cgo_is_read() {
-    check_figures(&mut start(&newest(), "stripped", Build::Stripped));
+    let mut program = start(&newest(), "stripped", Build::Stripped);
+    check_contents(&program, Build::Stripped);
+    check_figures(&mut program);
 }
 
 #[test]
 fn the_oldest_release_is_read() {
     let Some(go) = oldest() else { return };
-    check_figures(&mut start(&go, "oldest", Build::Plain));
+    let mut program = start(&go, "oldest", Build::Plain);
+    check_contents(&program, Build::Plain);
+    check_figures(&mut program);
 }

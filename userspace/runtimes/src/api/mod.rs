@@ -13,6 +13,8 @@ pub(crate) mod elf;
 pub(crate) mod environment;
 pub(crate) mod frames;
 pub mod heap;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod made_up;
 pub(crate) mod names;
 pub mod options;
 pub(crate) mod poller;

@@ -1,10 +1,27 @@
 //! A target's memory as 64-bit words.
 
 use memsampler_facts::AddrRange;
-use memsampler_process::{Mapping, TargetMemory, TargetView};
+use memsampler_process::{Mapping, Page, TargetMemory, TargetView};
 
 /// Nothing is mapped below 64 KiB, or beyond 48 bits unless a program asks for that.
 const USER_ADDRESSES: AddrRange = 1 << 16..1 << 48;
+
+/// The part of a target's memory that was in RAM when the reading began.
+///
+/// A read takes half the system calls that it otherwise does, and none for a stray pointer.
+pub(crate) struct ResidentPart<'a>(pub &'a TargetView<'a>);
+
+impl TargetMemory for ResidentPart<'_> {
+    fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
+        let Some(run) = range_at(self.0.resident, address) else { return 0 };
+        let length = (run.end - address).min(buffer.len() as u64);
+        self.0.memory.read_present(address, &mut buffer[..length as usize])
+    }
+
+    fn page(&self, address: u64) -> Page {
+        if ranges_contain(self.0.resident, address) { Page::Present } else { Page::Absent }
+    }
+}
 
 /// Whether `word` could be an address. If so, adding any structure's size to it cannot overflow.
 pub(crate) fn is_address(word: u64) -> bool {
@@ -37,22 +54,31 @@ pub(crate) fn sparse_words(memory: &dyn TargetMemory, address: u64, count: u64) 
     words_of(&bytes).collect()
 }
 
-/// Adds the words of `range` that could be addresses to `found`. Returns the number of bytes that are unknown.
+/// Calls `visit` with the place and the value of each word of `range` that could be an address. Returns the number of
+/// bytes that are unknown.
 ///
 /// The range ends with the run of mappings in which it starts, so that a garbled length does no harm.
-pub(crate) fn collect_addresses(target: &TargetView<'_>, range: AddrRange, found: &mut Vec<u64>) -> u64 {
+pub(crate) fn for_each_address(target: &TargetView<'_>, range: AddrRange, mut visit: impl FnMut(u64, u64)) -> u64 {
     const PIECE: u64 = 1 << 20;
     let mut unknown = 0;
     let mut bytes = Vec::new();
     let mut at = range.start;
-    while let Some(mapping) = target.mapping_at(at).filter(|mapping| mapping.readable && at < range.end) {
+    while at < range.end
+        && let Some(mapping) = target.mapping_at(at).filter(|mapping| mapping.readable)
+    {
         let length = (range.end.min(mapping.end) - at).min(PIECE);
         bytes.resize(length as usize, 0);
         unknown += target.memory.read_sparse(at, &mut bytes) as u64;
-        found.extend(words_of(&bytes).filter(|&word| is_address(word)));
+        let words = (at..).step_by(8).zip(words_of(&bytes));
+        words.filter(|&(_, word)| is_address(word)).for_each(|(place, word)| visit(place, word));
         at += length;
     }
     unknown
+}
+
+/// As [`for_each_address`], but adds the values to `found`.
+pub(crate) fn collect_addresses(target: &TargetView<'_>, range: AddrRange, found: &mut Vec<u64>) -> u64 {
+    for_each_address(target, range, |_, word| found.push(word))
 }
 
 /// The writable data of the file whose code is `code`, with the anonymous mapping that holds the rest of its zeros.
@@ -81,4 +107,14 @@ pub(crate) fn merged(mut ranges: Vec<AddrRange>) -> Vec<AddrRange> {
         touches
     });
     ranges
+}
+
+/// Whether `address` is in one of the `ranges`, which are sorted and disjoint.
+pub(crate) fn ranges_contain(ranges: &[AddrRange], address: u64) -> bool {
+    range_at(ranges, address).is_some()
+}
+
+/// The one of the sorted, disjoint `ranges` that holds `address`.
+pub(crate) fn range_at(ranges: &[AddrRange], address: u64) -> Option<&AddrRange> {
+    ranges.get(ranges.partition_point(|range| range.end <= address)).filter(|range| range.start <= address)
 }

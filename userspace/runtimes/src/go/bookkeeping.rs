@@ -24,7 +24,8 @@ const MAX_CANDIDATES: usize = 256;
 pub(super) struct Bookkeeping {
     /// Those that lead to the oldest chunk. The head of the list is among them.
     chunk_lists: Vec<u64>,
-    arena_index: Option<u64>,
+    /// The table of the arenas' records.
+    pub arena_index: Option<u64>,
     profile_table: Option<u64>,
     /// The size of the record of one arena.
     arena_record_bytes: u64,
@@ -71,7 +72,7 @@ impl Bookkeeping {
         tables.extend(self.profile_table.and_then(|at| memory.u64_at(at)).map(|start| (start, PROFILE_TABLE_BYTES)));
         if let Some(index) = self.arena_index {
             tables.push((index, ARENA_INDEX_BYTES));
-            let records = arenas.iter().filter_map(|arena| arena_record(memory, index, arena));
+            let records = arenas.iter().filter_map(|arena| arena_record(memory, index, arena.start));
             tables.extend(records.map(|start| (start, self.arena_record_bytes)));
         }
         tables.retain(|&(start, _)| is_mapped_page(target, start));
@@ -106,10 +107,12 @@ fn chunks_of_lists(target: &TargetView<'_>, heads: impl Iterator<Item = u64>) ->
 fn find_arena_index(target: &TargetView<'_>, heap: &PageHeap) -> Option<u64> {
     let arena = heap.arenas(target.memory).into_iter().next()?;
     let fields = sparse_words(target.memory, heap.all_spans + 24, (heap.all_arenas - heap.all_spans - 24) / 8);
-    let is_index = |&start: &u64| is_mapped_page(target, start) && arena_record(target.memory, start, &arena).is_some();
+    let is_index =
+        |&start: &u64| is_mapped_page(target, start) && arena_record(target.memory, start, arena.start).is_some();
     fields.into_iter().find(is_index)
 }
 
-fn arena_record(memory: &dyn TargetMemory, index: u64, arena: &AddrRange) -> Option<u64> {
-    memory.pointer_at(index, (arena.start + arena_bias()) / ARENA_BYTES * 8)
+/// The record of the arena that holds `address`.
+pub(super) fn arena_record(memory: &dyn TargetMemory, index: u64, address: u64) -> Option<u64> {
+    memory.pointer_at(index, (address + arena_bias()) / ARENA_BYTES * 8)
 }

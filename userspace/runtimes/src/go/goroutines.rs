@@ -9,7 +9,7 @@ use crate::api::words::{is_address, words_at};
 
 const MAX_GOROUTINES: u64 = 16 << 20;
 /// The words of a record that are read. Every release's is longer, and has the fields that are needed among these.
-const RECORD_WORDS: usize = 44;
+pub(super) const RECORD_WORDS: usize = 44;
 /// The positions of the saved stack pointer, and of the record's pointer to itself.
 const SAVED_SP: usize = 7;
 const SELF: usize = 9;

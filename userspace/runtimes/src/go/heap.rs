@@ -2,11 +2,11 @@
 
 use memsampler_disasm::Arch;
 use memsampler_facts::AddrRange;
-use memsampler_process::{CachedMemory, TargetMemory};
+use memsampler_process::{CachedMemory, TargetMemory, TargetView};
 
 use super::module::Variables;
 use super::span::{Purpose, Span, SpanLayout};
-use crate::api::words::{is_address, sparse_words, words_at};
+use crate::api::words::{ResidentPart, is_address, sparse_words, words_at};
 
 pub(super) const ARENA_BYTES: u64 = 64 << 20;
 /// The page allocator starts with five slices of summaries, which have these capacities.
@@ -90,12 +90,14 @@ impl PageHeap {
     }
 
     /// Calls `visit` with each span that is in use. Returns how many records could not be read.
-    pub fn for_each_span(&self, memory: &dyn TargetMemory, mut visit: impl FnMut(Span)) -> Option<u64> {
+    pub fn for_each_span(&self, target: &TargetView<'_>, mut visit: impl FnMut(Span)) -> Option<u64> {
+        let memory = target.memory;
+        let resident = ResidentPart(target);
         let list = self.span_list(memory)?;
-        let records = CachedMemory::new(memory, (1 << 20) + 1024 * list.length);
+        let records = CachedMemory::new(&resident, (1 << 20) + 1024 * list.length);
         let mut unread = 0;
         for address in list.words(memory) {
-            match self.layout.read(&records, address).or_else(|| self.layout.read(memory, address)) {
+            match self.layout.read_whole(&records, address).or_else(|| self.layout.read(memory, address)) {
                 Some(span) if span.purpose == Purpose::None => {}
                 Some(span) => visit(span),
                 None => unread += 1,

@@ -3,6 +3,7 @@
 use memsampler_facts::AddrRange;
 use memsampler_facts::heaps::{GcState, Setting, Space};
 use memsampler_facts::ledger::Owner;
+use memsampler_heapgraph::sink::{HeapSink, Walk};
 use memsampler_process::{CachedMemory, FileId, TargetView};
 use rustc_hash::FxHashSet;
 
@@ -11,8 +12,10 @@ use super::goroutines::Goroutines;
 use super::heap::PageHeap;
 use super::module::Module;
 use super::pacer::{Pace, Pacer};
+use super::pointers::Bitmaps;
 use super::span::Purpose;
 use super::version::{TITLE, Version};
+use super::walk::Walker;
 use crate::api::elf::Elf;
 use crate::api::heap::{HeapInspector, Measurement, Region};
 use crate::api::search::Search;
@@ -47,6 +50,10 @@ impl HeapInspector for GoInspector {
         }
         Some(measurement)
     }
+
+    fn walk(&mut self, target: &TargetView<'_>, sink: &mut dyn HeapSink) -> Walk {
+        self.globals.get().map(|globals| globals.walk(target, sink)).unwrap_or_default()
+    }
 }
 
 /// Where the runtime's variables are.
@@ -56,6 +63,8 @@ pub(super) struct Globals {
     goroutines: Goroutines,
     pacer: Option<Pacer>,
     bookkeeping: Bookkeeping,
+    /// The number after `1.` in the release.
+    minor: u32,
 }
 
 /// The sums of one pass over the spans.
@@ -76,8 +85,9 @@ impl Globals {
         let heap = PageHeap::find(target.memory, &sections)?;
         let goroutines = Goroutines::find(target.memory, &module, &sections)?;
         let cached = TargetView { memory: &CachedMemory::new(target.memory, 64 << 20), ..*target };
-        let bookkeeping = Bookkeeping::find(&cached, &module, &heap, &sections, version.minor().unwrap_or(0));
-        Some(Self { pacer: Pacer::find(&module, &sections), module, heap, goroutines, bookkeeping })
+        let minor = version.minor().unwrap_or(0);
+        let bookkeeping = Bookkeeping::find(&cached, &module, &heap, &sections, minor);
+        Some(Self { pacer: Pacer::find(&module, &sections), module, heap, goroutines, bookkeeping, minor })
     }
 
     pub fn measure(&self, target: &TargetView<'_>) -> Measurement {
@@ -106,13 +116,30 @@ impl Globals {
         Measurement { regions, state, ..Measurement::default() }
     }
 
+    pub fn walk(&self, target: &TargetView<'_>, sink: &mut dyn HeapSink) -> Walk {
+        Walker::new(target, &self.module, &self.heap, self.bitmaps(target), sink).run(&self.goroutines)
+    }
+
+    /// Nothing in a bitmap shows that it is misread, so those of an unknown release are not used.
+    fn bitmaps(&self, target: &TargetView<'_>) -> Bitmaps {
+        let memory = &CachedMemory::new(target.memory, 64 << 20);
+        match (self.minor, self.heap.layout.has_types, self.bookkeeping.arena_index) {
+            (18..=19, false, Some(index)) => Bitmaps::InArenas { index, words_per_byte: 4 },
+            (20..=21, false, Some(index)) => Bitmaps::InArenas { index, words_per_byte: 8 },
+            (22..=26, true, _) => Bitmaps::InSpans {
+                has_inline_marks: self.module.has_function(memory, "runtime.(*spanInlineMarkBits).init"),
+            },
+            _ => Bitmaps::Unknown,
+        }
+    }
+
     fn pace(&self, target: &TargetView<'_>) -> Option<Pace> {
         self.pacer.as_ref()?.read(target.memory)
     }
 
     fn sum_spans(&self, target: &TargetView<'_>) -> Option<SpanTotals> {
         let mut totals = SpanTotals::default();
-        self.heap.for_each_span(target.memory, |span| match span.purpose {
+        self.heap.for_each_span(target, |span| match span.purpose {
             Purpose::Objects => {
                 totals.objects = totals.objects.saturating_add(span.used());
                 totals.object_spans = totals.object_spans.saturating_add(span.size());

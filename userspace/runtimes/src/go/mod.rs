@@ -9,8 +9,15 @@ mod inspector;
 mod module;
 mod own_frames;
 mod pacer;
+mod pointers;
+mod profile;
+mod progress;
 mod span;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod synthetic;
+mod types;
 mod version;
+mod walk;
 
 use memsampler_process::Mapping;
 

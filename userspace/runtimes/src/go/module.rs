@@ -17,8 +17,10 @@ pub(super) struct Module {
     pub plain_data: AddrRange,
     /// The variables that can hold pointers into the heap: the initialized ones, and the zeroed ones.
     pub roots: [AddrRange; 2],
+    /// The addresses of the bitmaps of their pointers, or 0.
+    pub root_bitmaps: [u64; 2],
     /// The zeroed variables without such pointers.
-    plain_zeros: AddrRange,
+    pub plain_zeros: AddrRange,
     /// The descriptions of types.
     pub types: AddrRange,
     extra_function_data: u64,
@@ -65,10 +67,12 @@ impl Module {
         };
         // Go 1.20 put the range of the coverage counters before the types.
         let types = if memory.u32_at(words[0])? == MAGICS[0] { 35 } else { 37 };
+        let roots = [range(26)?, range(28)?];
         Some(Self {
             functions,
+            root_bitmaps: find_root_bitmaps(memory, address, &roots).unwrap_or_default(),
             plain_data: range(24)?,
-            roots: [range(26)?, range(28)?],
+            roots,
             plain_zeros: range(30)?,
             types: range(types)?,
             extra_function_data: words[types + 3],
@@ -91,6 +95,10 @@ impl Module {
         self.functions.wrapped(&read, address, self.extra_function_data).unwrap_or(address)
     }
 
+    pub fn has_function(&self, memory: &dyn TargetMemory, function: &str) -> bool {
+        self.functions.runtime_function(&|buffer, at| memory.read(at, buffer), function).is_some()
+    }
+
     /// The addresses of the variables that one of the runtime's functions uses, in order.
     pub fn variables_used_by(&self, memory: &dyn TargetMemory, function: &str) -> Vec<u64> {
         let read = |buffer: &mut [u8], at| memory.read(at, buffer);
@@ -99,4 +107,12 @@ impl Module {
         let length = memory.read(range.start, &mut code);
         Arch::HOST.global_addresses(&code[..length], range.start)
     }
+}
+
+/// Each bitmap's address follows its number of bits, near the end of the module's description.
+fn find_root_bitmaps(memory: &dyn TargetMemory, module: u64, roots: &[AddrRange; 2]) -> Option<[u64; 2]> {
+    let bits = roots.clone().map(|range| ((range.end - range.start) / 8) as u32);
+    let words = sparse_words(memory, module, 96);
+    let found = words.windows(4).find(|words| [words[0] as u32, words[2] as u32] == bits)?;
+    Some([found[1], found[3]])
 }

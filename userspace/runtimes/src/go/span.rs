@@ -27,6 +27,8 @@ pub(super) enum Purpose {
 
 #[derive(Debug, Clone)]
 pub(super) struct Span {
+    /// The address of the record.
+    pub record: u64,
     pub purpose: Purpose,
     pub range: AddrRange,
     pub slot_size: u64,
@@ -64,7 +66,18 @@ impl SpanLayout {
 
     /// `None` if the record at `address` contradicts itself, as it may while the runtime fills it in.
     pub fn read(self, memory: &dyn TargetMemory, address: u64) -> Option<Span> {
-        let words = words_at(memory, address).or_else(|| partly_untouched(memory, address))?;
+        // The runtime lists records before it writes to them, so their pages may be untouched.
+        let mut bytes = [[0; 8]; RECORD_WORDS];
+        (is_address(address) && memory.read_sparse(address, bytes.as_flattened_mut()) == 0).then_some(())?;
+        self.parse(address, bytes.map(u64::from_ne_bytes))
+    }
+
+    /// As [`Self::read`], for a `memory` in which a page may be missing though it has been written to.
+    pub fn read_whole(self, memory: &dyn TargetMemory, address: u64) -> Option<Span> {
+        self.parse(address, words_at(memory, address)?)
+    }
+
+    fn parse(self, address: u64, words: [u64; RECORD_WORDS]) -> Option<Span> {
         let [_, _, class, state, ..] = words[self.state].to_le_bytes();
         let slot_size = words[self.state + 1];
         let purpose = match state {
@@ -78,6 +91,7 @@ impl SpanLayout {
             if self.has_types { (words[6] & 0xffff, words[6] >> 16 & 0xffff) } else { (words[6], words[7]) };
         let is_large = class >> 1 == 0;
         let span = Span {
+            record: address,
             purpose,
             range: words[3]..words[3].checked_add(words[4].checked_mul(PAGE)?)?,
             slot_size,
@@ -94,13 +108,6 @@ impl SpanLayout {
     }
 }
 
-/// The runtime lists records before it writes to them, so their pages may be untouched.
-fn partly_untouched(memory: &dyn TargetMemory, address: u64) -> Option<[u64; RECORD_WORDS]> {
-    let mut bytes = [[0; 8]; RECORD_WORDS];
-    let is_known = is_address(address) && memory.read_sparse(address, bytes.as_flattened_mut()) == 0;
-    is_known.then(|| bytes.map(u64::from_ne_bytes))
-}
-
 impl Span {
     pub fn size(&self) -> u64 {
         self.range.end - self.range.start
@@ -109,6 +116,17 @@ impl Span {
     /// The bytes of its objects, live and dead.
     pub fn used(&self) -> u64 {
         self.used_slots * self.slot_size
+    }
+
+    /// The numbers of the slots that hold objects. Until the span is swept, those of dead objects are among them.
+    pub fn slots_in_use(&self, memory: &dyn TargetMemory) -> Option<Vec<u64>> {
+        let mut bits = [0; MAX_SLOTS as usize / 8];
+        if self.free_index < self.slots {
+            // A bitmap that has never been written to may be on an untouched page.
+            (memory.read_sparse(self.used_bits, &mut bits[..self.slots.div_ceil(8) as usize]) == 0).then_some(())?;
+        }
+        let is_used = |&slot: &u64| slot < self.free_index || bits[slot as usize / 8] >> (slot % 8) & 1 == 1;
+        Some((0..self.slots).filter(is_used).collect())
     }
 
     fn is_consistent(&self) -> bool {

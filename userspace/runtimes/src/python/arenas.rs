@@ -1,10 +1,10 @@
 //! pymalloc's table of arenas, found by its shape. See `arena_object` in CPython's `pycore_obmalloc.h`.
 
 use memsampler_facts::AddrRange;
-use memsampler_process::{CachedMemory, TargetMemory};
+use memsampler_process::{CachedMemory, TargetMemory, TargetView};
 
 use super::pool::{HEADER_BYTES, POOL_SIZES, Pool};
-use crate::api::words::{is_address, sparse_words, words_at};
+use crate::api::words::{ResidentPart, is_address, sparse_words, words_at};
 
 const ENTRY_WORDS: usize = 6;
 const ENTRY_BYTES: u64 = 8 * ENTRY_WORDS as u64;
@@ -16,7 +16,7 @@ const POOLS_PER_ARENA: u64 = 64;
 /// The interpreter's variables take a few megabytes.
 const MAX_SEARCHED_BYTES: u64 = 16 << 20;
 /// Of a heap with more pools, about this many are read.
-const MAX_SAMPLED_POOLS: u64 = 16_384;
+const MAX_SAMPLED_POOLS: u64 = 8192;
 
 #[derive(Debug, Clone)]
 pub(super) struct Arena {
@@ -38,15 +38,18 @@ pub(super) struct ArenaTables {
 
 impl ArenaTables {
     /// Searches the variables in `data`.
-    pub fn find(memory: &dyn TargetMemory, data: &[AddrRange]) -> Option<Self> {
+    pub fn find(target: &TargetView<'_>, data: &[AddrRange]) -> Option<Self> {
+        let memory = &ResidentPart(target);
         let cached = CachedMemory::new(memory, 64 << 20);
+        // The table comes from malloc.
+        let may_be_table =
+            |word| is_address(word) && target.mapping_at(word).is_some_and(|mapping| mapping.is_anonymous());
         let mut variables = Vec::new();
         let mut pool_size = None;
         for range in data {
             let words = sparse_words(memory, range.start, (range.end - range.start).min(MAX_SEARCHED_BYTES) / 8);
             for (address, table) in (range.start..).step_by(8).zip(words) {
-                let may_be_table = is_address(table) && !data.iter().any(|range| range.contains(&table));
-                if let Some(size) = may_be_table.then(|| pool_size_of(&cached, table)).flatten() {
+                if let Some(size) = may_be_table(table).then(|| pool_size_of(&cached, table)).flatten() {
                     variables.push(address);
                     pool_size = Some(size);
                 }
@@ -121,7 +124,8 @@ impl Arena {
 ///
 /// The table has the number of pools in use. How full they are is read from all of them in a small heap. In a large one
 /// it is read from a sample that stays the same from one census to the next, so that its error does not look like growth.
-pub(super) fn used_bytes(memory: &dyn TargetMemory, arenas: &[Arena]) -> Option<u64> {
+pub(super) fn used_bytes(target: &TargetView<'_>, arenas: &[Arena]) -> Option<u64> {
+    let memory = &ResidentPart(target);
     let pools: u64 = arenas.iter().map(|arena| (arena.pools.end - arena.pools.start) / arena.pool_size).sum();
     let used_pools: u64 = arenas.iter().map(|arena| arena.used_pools).sum();
     // Empty pools tell nothing, so a heap with many of them needs a denser sample, within four times the cost.

@@ -9,6 +9,7 @@ use crate::api::words::writable_data;
 pub(super) const TITLE: &str = "Python";
 pub(super) const LIBRARY_PREFIX: &str = "libpython";
 
+#[derive(Clone)]
 pub(super) struct Image {
     /// Its variables.
     pub data: Vec<AddrRange>,
@@ -22,6 +23,7 @@ pub(super) struct Image {
     pub dict_type: u64,
     pub string_type: u64,
     pub code_type: u64,
+    pub frame_type: u64,
     pub bytearray_type: u64,
     /// Those of sets and frozen sets.
     pub set_types: Vec<u64>,
@@ -45,6 +47,7 @@ impl Image {
             dict_type: binary.address_of("PyDict_Type")?,
             string_type: binary.address_of("PyUnicode_Type")?,
             code_type: binary.address_of("PyCode_Type")?,
+            frame_type: binary.address_of("PyFrame_Type")?,
             bytearray_type: binary.address_of("PyByteArray_Type")?,
             set_types: all_of(&["PySet_Type", "PyFrozenSet_Type"]),
             weak_types: all_of(&["_PyWeakref_RefType", "_PyWeakref_ProxyType", "_PyWeakref_CallableProxyType"]),

@@ -1,15 +1,23 @@
 //! Measures CPython's heap for the census.
 
+use memsampler_facts::AddrRange;
 use memsampler_facts::heaps::GcState;
 use memsampler_facts::ledger::Owner;
+use memsampler_heapgraph::sink::{HeapSink, Walk};
 use memsampler_process::{FileId, Mapping, TargetView};
 
 use super::arenas::{self, Arena, ArenaTables};
+use super::frames;
 use super::image::{Image, LIBRARY_PREFIX, TITLE};
 use super::interpreter::Interpreter;
+use super::layout::Layout;
+use super::walk::Walker;
 use crate::api::heap::{HeapInspector, Measurement, Region};
 use crate::api::search::Search;
-use crate::api::words::merged;
+use crate::api::words::{ResidentPart, merged};
+
+const UNKNOWN_OBJECTS: &str = "The objects of this build of Python have a layout that is not known.";
+const UNKNOWN_FRAMES: &str = "The frames of this build of Python could not be read, so local variables have no names.";
 
 #[derive(Default)]
 pub(super) struct PythonInspector {
@@ -31,6 +39,16 @@ impl HeapInspector for PythonInspector {
         }
         Some(self.python.as_mut()?.measure(target))
     }
+
+    fn walk(&mut self, target: &TargetView<'_>, sink: &mut dyn HeapSink) -> Walk {
+        self.python.as_mut().map(|python| python.walk(target, sink)).unwrap_or_default()
+    }
+
+    fn inspect_block(&mut self, target: &TargetView<'_>, block: AddrRange, bytes: &[u8], sink: &mut dyn HeapSink) {
+        if let Some(python) = &mut self.python {
+            python.inspect_block(target, block, bytes, sink);
+        }
+    }
 }
 
 /// One CPython, and what has been found in it.
@@ -39,20 +57,43 @@ pub(super) struct Python {
     /// There are none with `PYTHONMALLOC=malloc` or in a free-threaded build. The objects then count as malloc's.
     tables: Search<ArenaTables>,
     interpreter: Search<Interpreter>,
+    /// That of the walk since the last measurement, if there was one.
+    walker: Option<Walker>,
 }
 
 impl Python {
     pub fn new(image: Image) -> Self {
-        Self { image, tables: Search::default(), interpreter: Search::default() }
+        Self { image, tables: Search::default(), interpreter: Search::default(), walker: None }
     }
 
     pub fn measure(&mut self, target: &TargetView<'_>) -> Measurement {
-        self.interpreter.get_or_try(|| Interpreter::find(target.memory, self.image.runtime));
-        self.tables.get_or_try(|| ArenaTables::find(target.memory, &self.image.data));
+        self.walker = None;
+        self.interpreter.get_or_try(|| Interpreter::find(&ResidentPart(target), self.image.runtime));
+        self.tables.get_or_try(|| ArenaTables::find(target, &self.image.data));
         let arenas = self.arenas(target);
         let ranges = merged(arenas.iter().map(|arena| arena.range.clone()).collect());
         let region = Region { ranges, owner: Owner::GcHeap, part: None, is_certain: true };
         Measurement { regions: vec![region], state: self.state(target, &arenas), ..Measurement::default() }
+    }
+
+    /// Code in C holds references that cannot be told from stale words, so the walk never claims to know the garbage.
+    pub fn walk(&mut self, target: &TargetView<'_>, sink: &mut dyn HeapSink) -> Walk {
+        let Some(layout) = Layout::find(target.memory, &self.image) else {
+            return Walk { notes: vec![UNKNOWN_OBJECTS.to_owned()], ..Walk::default() };
+        };
+        let threads = self.interpreter.get().map(|interpreter| interpreter.threads(target.memory));
+        let has_frames = threads.is_some_and(|threads| frames::add_roots(target.memory, &layout, &threads, sink));
+        let arenas = self.arenas(target);
+        let walker = self.walker.insert(Walker::new(layout, &arenas));
+        walker.walk_pools(target, &arenas, sink);
+        let notes = (!has_frames).then(|| UNKNOWN_FRAMES.to_owned()).into_iter().collect();
+        Walk { unread: walker.unread, notes, ..Walk::default() }
+    }
+
+    pub fn inspect_block(&mut self, target: &TargetView<'_>, block: AddrRange, bytes: &[u8], sink: &mut dyn HeapSink) {
+        if let Some(walker) = &mut self.walker {
+            walker.inspect_block(target, block, bytes, sink);
+        }
     }
 
     fn arenas(&self, target: &TargetView<'_>) -> Vec<Arena> {
@@ -63,7 +104,7 @@ impl Python {
 
     fn state(&self, target: &TargetView<'_>, arenas: &[Arena]) -> Option<GcState> {
         let committed = arenas.iter().map(|arena| arena.range.end - arena.range.start).sum();
-        let used = arenas::used_bytes(target.memory, arenas)?.min(committed);
+        let used = arenas::used_bytes(target, arenas)?.min(committed);
         let touched: u64 = arenas.iter().map(|arena| arena.pools.end - arena.pools.start).sum();
         let collections = self.interpreter.get().and_then(|interpreter| interpreter.collections(target.memory));
         Some(GcState {

@@ -2,11 +2,21 @@
 
 mod advice;
 mod arenas;
+mod buffer;
+mod dict;
+mod frames;
 mod image;
 mod inspector;
 mod interpreter;
+mod layout;
+mod object;
 mod own_frames;
 mod pool;
+mod roots;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod synthetic;
+mod types;
+mod walk;
 
 use memsampler_process::Mapping;
 
