@@ -26,7 +26,7 @@ use memsampler_process::{CachedMemory, Mapping, TargetView};
 use crate::api::heap::{HeapInspector, Measurement};
 use crate::jvm::hotspot::tables::Exports;
 use crate::jvm::hotspot::vm::is_libjvm;
-use collector::Collector;
+use collector::{Collections, Collector};
 use jvm::{Description, Jvm};
 use loaders::Loaders;
 use side_tables::SideTables;
@@ -101,7 +101,12 @@ impl Known {
             return Measurement { regions, state: None, unread: Some(unread) };
         };
         let state = self.state.read(jvm.with(target.memory), collector, &self.loaders, target);
-        Measurement { regions, state, unread: None }
+        // Totals that are missing only because of a pause will be back at the next census.
+        let is_paused = Collections::read(jvm.with(target.memory)).is_some_and(|collections| collections.is_paused);
+        let is_unknown = state.is_none() && !is_paused && usage::spaces(jvm.with(target.memory), collector).is_none();
+        let name = &self.description.name;
+        let unread = is_unknown.then(|| format!("The heap of {name} was not read, since its layout is unknown."));
+        Measurement { regions, state, unread }
     }
 
     fn walk(&self, target: &TargetView<'_>, sink: &mut dyn HeapSink) -> Walk {
