@@ -51,6 +51,7 @@ pub mod fuzz {
     pub use crate::jvm::hotspot::fuzz as hotspot;
     pub use crate::python::synthetic::fuzz as python_heap;
     pub use crate::spans::fuzz as span_ring;
+    pub use crate::v8::heap::fuzz as v8_heap;
 }
 
 /// Property tests take the same cases on every run, unless `PROPTEST_RNG_SEED` asks for others.

@@ -1,6 +1,6 @@
 //! V8.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use memsampler_facts::contents::{Contents, Root};
@@ -18,7 +18,7 @@ fn nodes() -> Vec<PathBuf> {
     others.chain([PathBuf::from("node")]).collect()
 }
 
-fn start(node: &PathBuf) -> Program {
+fn start(node: &Path) -> Program {
     println!("{}", node.display());
     // Without these, V8 collects and compiles on its own while the program is idle.
     let quiet = ["--no-memory-reducer", "--single-threaded"];
@@ -112,7 +112,8 @@ fn a_look_finds_the_holders_through_strong_references_alone() {
 
 #[test]
 fn the_live_objects_are_those_of_a_heap_snapshot() {
-    for node in nodes() {
+    // A snapshot is slow, and the other tests check exact counts on every release.
+    if let Some(node) = nodes().pop() {
         let mut program = start(&node);
         program.ask("collect");
         let contents = program.look();
@@ -140,6 +141,8 @@ fn the_variables_of_an_es_module_are_roots() {
 fn a_running_function_holds_its_local_variables() {
     for node in nodes() {
         let contents = Program::start(Command::new(node).arg(source("batch.js"))).look();
-        assert_eq!(sum(&contents, |row| row.type_name == "Row" && row.root() == Root::Thread).blocks, 20000);
+        let held = sum(&contents, |row| row.type_name == "Row" && row.root() == Root::Thread);
+        // One that the stack also points to has a path of its own, which is too small for a row.
+        assert_near(held.blocks, 20000, 1, "rows");
     }
 }

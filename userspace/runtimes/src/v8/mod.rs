@@ -1,7 +1,7 @@
 //! V8, in Node.js. Its names come from a perf map or a jitdump, and its heap is read from outside.
 
 mod advice;
-mod heap;
+pub(crate) mod heap;
 mod labels;
 mod own_frames;
 

@@ -4,6 +4,8 @@
 pub(super) struct Release {
     /// Its major and minor version.
     pub version: (u32, u32),
+    /// Whether the layout of its objects is known too.
+    pub can_be_walked: bool,
     pub header: Header,
     /// The spaces by their numbers, as `v8.getHeapSpaceStatistics` names them.
     pub spaces: &'static [&'static str],
@@ -48,6 +50,7 @@ const TRUSTED_LARGE: &str = "trusted_large_object_space";
 
 const NODE_18: Release = Release {
     version: (10, 2),
+    can_be_walked: true,
     header: Header {
         is_apart: false,
         size: 0,
@@ -129,8 +132,15 @@ const NODE_24: Release = Release {
     ..NODE_22
 };
 
+const NODE_25: Release = Release {
+    version: (14, 1),
+    can_be_walked: false,
+    header: Header { remembered_set: 12, next: 34, ..NODE_24.header },
+    ..NODE_24
+};
+
 /// Oldest first.
-pub(super) static RELEASES: &[Release] = &[NODE_18, NODE_20, NODE_22, NODE_24];
+pub(super) static RELEASES: &[Release] = &[NODE_18, NODE_20, NODE_22, NODE_24, NODE_25];
 
 impl Release {
     /// The latest release that is not after `version`, or else the oldest.
