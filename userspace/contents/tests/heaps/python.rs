@@ -97,3 +97,8 @@ fn without_pymalloc_the_objects_are_mallocs() {
     assert!(ledger.holding(Owner::MallocInUse).resident > 20 * MIB);
     check_contents(&program);
 }
+
+#[test]
+fn objects_are_found_behind_the_debugging_hooks() {
+    check_contents(&start(&system_python(), Some("debug")));
+}

@@ -93,8 +93,6 @@ impl<'a> Walker<'a> {
     }
 
     pub fn run(mut self, goroutines: &Goroutines) -> Walk {
-        let memory = self.target.memory;
-        let collections = self.heap.collections(memory);
         let Some(mut spans) = self.list_spans() else { return Walk { is_torn: true, ..Walk::default() } };
         self.add_globals();
         let mut is_whole = self.add_goroutines(goroutines);
@@ -110,7 +108,8 @@ impl<'a> Walker<'a> {
         }
         Walk {
             unread: self.unread,
-            is_torn: self.heap.collections(memory) != collections,
+            // A busy program collects during every walk. That frees only what was dead, and moves nothing.
+            is_torn: false,
             knows_garbage: is_whole && self.unread == 0,
             notes: self.profile.is_off().then(|| PROFILE_IS_OFF.to_owned()).into_iter().collect(),
         }

@@ -31,6 +31,7 @@ impl<'a> Object<'a> {
         bytes: &'a [u8],
         mut type_at: impl FnMut(u64) -> Option<Type>,
     ) -> Option<Self> {
+        let (block, bytes) = without_debug_headers(block, bytes);
         let size = block.end - block.start;
         let (prefixes, count_offset) =
             if layout.is_free_threaded() { (FREE_THREADED_PREFIXES, 16) } else { (PREFIXES, 0) };
@@ -160,4 +161,15 @@ impl<'a> Object<'a> {
             _ => None,
         }
     }
+}
+
+/// Under `-X dev` a block starts with its size, a letter and seven guard bytes. One from malloc has that twice.
+fn without_debug_headers(mut block: AddrRange, mut bytes: &[u8]) -> (AddrRange, &[u8]) {
+    for _ in 0..2 {
+        if let Some(([.., 0xfd, 0xfd, 0xfd, 0xfd, 0xfd, 0xfd, 0xfd], rest)) = bytes.split_first_chunk::<16>() {
+            block.start += 16;
+            bytes = rest;
+        }
+    }
+    (block, bytes)
 }
