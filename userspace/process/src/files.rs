@@ -85,7 +85,7 @@ fn device_of(fd: &OwnedFd) -> Option<u32> {
     Some(rustix::fs::major(device) << 20 | rustix::fs::minor(device))
 }
 
-fn resolve_in(root: OwnedFd, path: &Path) -> io::Result<OwnedFd> {
+pub(crate) fn resolve_in(root: OwnedFd, path: &Path) -> io::Result<OwnedFd> {
     let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
     // The kernel asks for a retry when a rename or a mount raced with `..`.
     let attempts = std::iter::repeat_with(|| rustix::fs::openat2(&root, path, PATH_ONLY, Mode::empty(), resolve));
@@ -95,7 +95,7 @@ fn resolve_in(root: OwnedFd, path: &Path) -> io::Result<OwnedFd> {
 
 /// Opens an `O_PATH` descriptor for reading. Opening a FIFO would block and opening a device may have a side effect, so
 /// the type is checked first.
-fn reopen_regular(path: OwnedFd) -> io::Result<File> {
+pub(crate) fn reopen_regular(path: OwnedFd) -> io::Result<File> {
     let system = rustix::fs::fstatfs(&path).map_or(0, |system| system.f_type as u32);
     // A `status` file is safe to read, and the shim's loader needs it to take a lock on.
     let is_status =

@@ -6,6 +6,7 @@
 mod binary;
 mod cgroup;
 mod clock;
+mod core_file;
 mod destination;
 mod fd;
 mod features;
@@ -29,6 +30,7 @@ mod view;
 pub use binary::Binary;
 pub use cgroup::Cgroup;
 pub use clock::{now, own_cpu_time, thread_cpu_time};
+pub use core_file::{Core, CoreError, CoreThread};
 pub use destination::{Destination, chown_to_sudo_user};
 pub use fd::fd_path;
 pub use features::is_disabled;

@@ -36,7 +36,7 @@ impl FileSource for NoFiles {
 pub struct TargetView<'a> {
     /// Its memory.
     pub memory: &'a dyn TargetMemory,
-    /// Its mappings, in order. A core file does not give their usage.
+    /// Its mappings, in order. For a core file, their usage is what it holds of them.
     pub mappings: &'a [Mapping],
     /// The sorted, disjoint runs of its pages that were in RAM when the reading began, or that a core file holds.
     pub resident: &'a [Range<u64>],

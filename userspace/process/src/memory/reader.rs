@@ -10,7 +10,7 @@ pub enum Page {
     Present,
     /// The target has no copy of its own: the page is unmapped, untouched, given back, or the same as in its file.
     Absent,
-    /// It is in swap or is being moved, or the process is gone.
+    /// It is in swap or is being moved, or the process is gone, or a core file lacks it.
     OutOfReach,
 }
 
