@@ -62,16 +62,21 @@ impl View<'_> {
         left.map(|left| format!(" At this rate the cgroup's limit is {left} away.")).unwrap_or_default()
     }
 
+    /// What to give `--pid`. A core's pid is gone, or belongs to another process by now.
+    fn pid_argument(&self) -> String {
+        if self.is_from_core() { "PID".to_owned() } else { self.record.process.pid.to_string() }
+    }
+
     pub(crate) fn record_command(&self, time: &str) -> String {
-        format!("sudo memsampler --pid {} --duration {time}", self.record.process.pid)
+        format!("sudo memsampler --pid {} --duration {time}", self.pid_argument())
     }
 
     pub(crate) fn malloc_command(&self, mode: &str, time: &str) -> String {
-        format!("sudo memsampler --pid {} --malloc {mode} --duration {time}", self.record.process.pid)
+        format!("sudo memsampler --pid {} --malloc {mode} --duration {time}", self.pid_argument())
     }
 
     pub(crate) fn heap_command(&self) -> String {
-        format!("sudo memsampler heap --pid {}", self.record.process.pid)
+        format!("sudo memsampler heap --pid {}", self.pid_argument())
     }
 
     /// The cheapest command that sees every free.

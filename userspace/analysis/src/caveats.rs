@@ -5,6 +5,10 @@ use memsampler_recording::schema::{Metric, Quality};
 
 use crate::view::View;
 
+const CORE_SIZES: &str = "A core does not say what was in RAM. Resident here means the pages that it holds, with those \
+                          that were in swap, and without untouched ones. Pages of zeros may count as untouched, and \
+                          most pages of files are not in a core.";
+
 impl View<'_> {
     /// Everything that a reader should know before trusting the numbers.
     pub fn caveats(&self) -> Vec<String> {
@@ -13,6 +17,7 @@ impl View<'_> {
         let damage = self.recording.damage.as_ref();
         let mut caveats = Vec::from_iter(damage.map(|damage| format!("The recording is read only in part: {damage}.")));
         if header.is_snapshot {
+            caveats.extend(self.is_from_core().then(|| CORE_SIZES.to_owned()));
             caveats.extend(unread_malloc(self));
             caveats.extend(query(self));
             caveats.extend(quality.warnings.iter().cloned());
@@ -98,7 +103,9 @@ fn origin(view: &View<'_>, losses: &[String]) -> String {
 fn unread_malloc(view: &View<'_>) -> Option<String> {
     let malloc = view.ledgers().last()?.malloc.filter(|malloc| malloc.unread > 0)?;
     let unread = units::size(malloc.unread);
-    Some(format!("{unread} of malloc's memory changed too fast to be read, and counts as unknown."))
+    let why =
+        if view.is_from_core() { "is damaged or cut off from its headers" } else { "changed too fast to be read" };
+    Some(format!("{unread} of malloc's memory {why}, and counts as unknown."))
 }
 
 /// Says so if more than 2% of RSS came after the last census.

@@ -62,7 +62,8 @@ impl<'a> View<'a> {
     }
 
     pub(crate) fn is_cold_start(&self) -> bool {
-        self.record.process.age.saturating_add(self.to) < WARM_UP
+        // A core does not tell the age of its process.
+        !self.is_from_core() && self.record.process.age.saturating_add(self.to) < WARM_UP
     }
 
     /// Nanoseconds until the cgroup is full, at `rate` bytes a second. The kernel drops cached files first.

@@ -21,6 +21,7 @@ pub fn circumstances(view: &View<'_>) -> String {
     let runtime = if process.runtime.is_empty() { String::new() } else { format!(", {}", process.runtime) };
     let period = match (view.query.from, view.query.to) {
         _ if view.is_heap_snapshot() => "heap snapshot".to_owned(),
+        _ if view.is_from_core() => "from a core file".to_owned(),
         _ if view.recording.header.is_snapshot => "now".to_owned(),
         (None, None) => format!("recorded for {}", units::time(view.to)),
         _ => format!("from {} to {}", units::time(view.from), units::time(view.to)),

@@ -98,6 +98,11 @@ impl<'a> View<'a> {
         self.recording.header.is_snapshot && !self.record.heap_snapshots.is_empty()
     }
 
+    /// Whether it comes from a core file, whose process may be gone.
+    pub fn is_from_core(&self) -> bool {
+        self.recording.header.is_from_core
+    }
+
     /// Whether it comes from a pprof file, which has neither a process nor times.
     pub fn is_pprof(&self) -> bool {
         self.record.profile.is_some()

@@ -2,7 +2,7 @@
 
 use memsampler_facts::ledger::Owner;
 use memsampler_facts::{AddrRange, RangeMap};
-use memsampler_process::{Mapping, Process, page_size};
+use memsampler_process::{Mapping, TargetView};
 use memsampler_runtimes::api::resident_memory::ResidentMemory;
 use memsampler_runtimes::regions::{self, Region};
 
@@ -11,13 +11,13 @@ use crate::stacks;
 /// Assigns the owners. Claims with stronger evidence are applied first, and later ones get only what is left. Unclaimed
 /// ranges are not in the result.
 pub(crate) fn find(
-    process: &Process,
-    mappings: &[Mapping],
+    target: &TargetView<'_>,
     malloc: &[AddrRange],
     runtime_regions: &[Region],
     glibc_stacks: &RangeMap<()>,
     memory: &ResidentMemory<'_>,
 ) -> RangeMap<Owner> {
+    let mappings = target.mappings;
     let mut owned = RangeMap::default();
     claim(&mut owned, runtime_regions.iter().filter(|region| region.is_certain).flat_map(claims_of));
     claim(&mut owned, mappings.iter().filter_map(|mapping| Some((mapping.start..mapping.end, by_name(mapping)?))));
@@ -26,10 +26,12 @@ pub(crate) fn find(
     let owner_of_elf = |mapping| if is_ours(mapping) { Owner::Diagnostics } else { Owner::Files };
     claim(
         &mut owned,
-        mappings.iter().filter_map(|mapping| Some((elf_extent(mapping, memory)?, owner_of_elf(mapping)))),
+        mappings
+            .iter()
+            .filter_map(|mapping| Some((elf_extent(mapping, memory, target.page_size)?, owner_of_elf(mapping)))),
     );
     claim(&mut owned, runtime_regions.iter().filter(|region| !region.is_certain).flat_map(claims_of));
-    let recognized = regions::search_unowned(process, mappings, &owned, memory);
+    let recognized = regions::search_unowned(target, &owned, memory);
     claim(&mut owned, recognized);
     owned
 }
@@ -72,7 +74,7 @@ fn by_name(mapping: &Mapping) -> Option<Owner> {
 }
 
 /// All that the loader mapped for the ELF file that begins here, its zero-filled data included.
-fn elf_extent(mapping: &Mapping, memory: &ResidentMemory<'_>) -> Option<AddrRange> {
+fn elf_extent(mapping: &Mapping, memory: &ResidentMemory<'_>, page_size: u64) -> Option<AddrRange> {
     const MAGIC_64: u64 = 0x02_464c_457f;
     const PT_LOAD: u32 = 1;
     (mapping.offset == 0 && !mapping.is_anonymous() && !mapping.shared && mapping.readable).then_some(())?;
@@ -83,6 +85,6 @@ fn elf_extent(mapping: &Mapping, memory: &ResidentMemory<'_>) -> Option<AddrRang
     let (start, end) = segments.fold((u64::MAX, 0), |(start, end), header| {
         (start.min(header[2]), header[2].saturating_add(header[5]).max(end))
     });
-    let size = end.checked_sub(start & !(page_size() - 1))?.checked_next_multiple_of(page_size())?;
+    let size = end.checked_sub(start & !(page_size - 1))?.checked_next_multiple_of(page_size)?;
     Some(mapping.start..mapping.start.checked_add(size)?)
 }

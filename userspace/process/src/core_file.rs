@@ -94,7 +94,8 @@ impl Core {
     /// The writable memory that the writer left out, and that no file can stand in for.
     fn omitted_bytes(&self) -> u64 {
         let CoreMemory { dump, mappings, omitted, .. } = &self.memory;
-        let unknown = mappings.iter().zip(omitted).filter(|(one, omitted)| one.writable && **omitted == Omitted::Unknown);
+        let unknown =
+            mappings.iter().zip(omitted).filter(|(one, omitted)| one.writable && **omitted == Omitted::Unknown);
         let missing = |mapping: &Mapping| mapping.size() - dump.declared_bytes(mapping.start..mapping.end);
         unknown.map(|(mapping, _)| missing(mapping)).sum()
     }

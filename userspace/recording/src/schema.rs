@@ -67,6 +67,9 @@ pub struct Header {
     /// The format that it was converted from, such as `nettrace`, or nothing. Such a recording may have no ledger.
     #[prost(string, tag = "13")]
     pub imported_from: String,
+    /// Whether the moment that it holds comes from a core file, so that its pid may be gone.
+    #[prost(bool, tag = "14")]
+    pub is_from_core: bool,
 }
 
 /// What is known about a process. A later one with the same id replaces it.

@@ -2,7 +2,7 @@
 
 use memsampler_facts::ledger::Owner;
 use memsampler_facts::{AddrRange, RangeMap};
-use memsampler_process::{Mapping, Process, TargetView};
+use memsampler_process::{Mapping, TargetView};
 
 use crate::RUNTIMES;
 pub use crate::api::heap::{HeapInspector, Measurement, Region};
@@ -41,12 +41,11 @@ impl RuntimeHeaps {
 
 /// What the runtimes recognize in the memory that is not yet `owned`. Where claims overlap, the earlier one wins.
 pub fn search_unowned(
-    process: &Process,
-    mappings: &[Mapping],
+    target: &TargetView<'_>,
     owned: &RangeMap<Owner>,
     memory: &ResidentMemory<'_>,
 ) -> Vec<(AddrRange, Owner)> {
-    RUNTIMES.iter().flat_map(|runtime| (runtime.heap.search_unowned)(process, mappings, owned, memory)).collect()
+    RUNTIMES.iter().flat_map(|runtime| (runtime.heap.search_unowned)(target, owned, memory)).collect()
 }
 
 /// Whether this is a view of a memory file in which a runtime keeps compiled code, and which it may map twice.

@@ -44,7 +44,7 @@ impl LazyReader {
     pub(crate) fn code_at(&mut self, images: &[(Arc<Image>, u32)], address: u64) -> Option<FoundCode> {
         let new = images[std::mem::replace(&mut self.offered, images.len())..].iter().map(|(image, _)| image);
         let mut native = new.rev().filter(|image| image.format != Format::Precompiled);
-        if let Some(reader) = native.find_map(|image| (self.open)(image.process(), &image.mapping)) {
+        if let Some(reader) = native.find_map(|image| (self.open)(image.process()?, &image.mapping)) {
             self.reader = Some(reader);
         }
         self.reader.as_mut()?.code_at(address)

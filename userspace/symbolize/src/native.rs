@@ -74,7 +74,7 @@ impl NativeSymbolizer {
     }
 
     fn sources(&mut self, image: &Image) -> Vec<PathBuf> {
-        let process = image.process();
+        let Some(process) = image.process() else { return Vec::from_iter(self.copy_of(&image.file, None)) };
         let binary = Binary::new(&image.file);
         let path = &*process.path_of(&image.mapping);
         let debug = symbol_copy::Elf::parse(&binary)

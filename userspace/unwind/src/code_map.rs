@@ -81,13 +81,13 @@ impl CodeMap {
             return None;
         }
         let known = self.files.get(&mapping.file).filter(|file| file.is_unchanged()).cloned();
-        let Some(file) = known.or_else(|| CodeFile::open(&self.process, &mapping)) else {
+        let Some(file) = known.or_else(|| CodeFile::open(&*self.process, &mapping)) else {
             self.jit_file = Some(mapping.file).filter(|_| mapping.name.starts_with("/memfd:")).or(self.jit_file);
             return None;
         };
         self.files.insert(mapping.file, file.clone());
         let number = self.images.len() as u32;
-        self.images.push(Arc::new(Image::new(mapping, file, self.process.clone())));
+        self.images.push(Arc::new(Image::new(mapping, file, Some(self.process.clone()))));
         self.numbers.insert(key, number);
         Some(number)
     }

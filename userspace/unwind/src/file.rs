@@ -9,7 +9,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
 
-use memsampler_process::{Binary, Mapping, Process, lock};
+use memsampler_process::{Binary, FileSource, Mapping, Process, lock};
 use object::elf::PT_GNU_EH_FRAME;
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{Endianness, Object, ObjectSection};
@@ -50,11 +50,11 @@ impl CodeFile {
     }
 
     /// The file behind `mapping` if it is ELF or PE. A JIT compiler's memory file is neither.
-    pub(crate) fn open(process: &Process, mapping: &Mapping) -> Option<Arc<Self>> {
+    pub(crate) fn open(files: &dyn FileSource, mapping: &Mapping) -> Option<Arc<Self>> {
         if mapping.name == "[vdso]" {
             return VDSO.clone();
         }
-        let file = process.open_mapped(mapping).ok()?;
+        let file = files.open_mapped(mapping).ok()?;
         let mut magic = [0; 4];
         file.read_exact_at(&mut magic, 0).ok().filter(|()| &magic == b"\x7fELF" || magic.starts_with(b"MZ"))?;
         let version = version_of(&file)?;

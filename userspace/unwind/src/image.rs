@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use framehop::{ExplicitModuleSectionInfo, Module};
 use gimli::{BaseAddresses, EhFrame, EhFrameHdr, LittleEndian, UnwindSection};
-use memsampler_process::{Binary, Mapping, Process};
+use memsampler_process::{Binary, FileSource, Mapping, Process};
 use object::Object;
 use object::elf::{PF_X, PT_LOAD};
 use object::read::elf::ProgramHeader;
@@ -27,7 +27,7 @@ pub struct Image {
     /// The GNU build id, or nothing.
     pub build_id: Vec<u8>,
     shared: Arc<CodeFile>,
-    process: Arc<Process>,
+    process: Option<Arc<Process>>,
 }
 
 /// What kind of code an [`Image`] holds.
@@ -43,15 +43,20 @@ pub enum Format {
 }
 
 impl Image {
-    pub(crate) fn new(mapping: Mapping, shared: Arc<CodeFile>, process: Arc<Process>) -> Self {
+    pub(crate) fn new(mapping: Mapping, shared: Arc<CodeFile>, process: Option<Arc<Process>>) -> Self {
         let file = shared.file.clone();
         let (format, build_id) = describe_elf(&mapping, &file).unwrap_or((Format::Precompiled, Vec::new()));
         Self { mapping, file, format, build_id, shared, process }
     }
 
-    /// The process that mapped it.
-    pub fn process(&self) -> &Process {
-        &self.process
+    /// The image of a target that is not running, if `mapping` is of a file of code.
+    pub fn without_process(files: &dyn FileSource, mapping: &Mapping) -> Option<Self> {
+        Some(Self::new(mapping.clone(), CodeFile::open(files, mapping)?, None))
+    }
+
+    /// The process that mapped it, unless it comes from a core file.
+    pub fn process(&self) -> Option<&Process> {
+        self.process.as_deref()
     }
 
     /// Whether the file has not been written to since it was opened.

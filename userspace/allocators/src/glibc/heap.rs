@@ -17,6 +17,7 @@ mod locate;
 mod mapped;
 mod measure;
 mod params;
+mod salvage;
 mod scattered;
 mod segments;
 #[cfg(test)]
@@ -36,6 +37,7 @@ use crate::heaps::ranges;
 use backoff::Backoff;
 use listing::Lister;
 use locate::{Globals, Missing};
+use salvage::Salvage;
 
 /// Reads one process's heap again and again, remembering where things were.
 #[derive(Debug, Default)]
@@ -44,16 +46,25 @@ pub(super) struct Inspector {
     is_layout_certain: bool,
     scattered: scattered::Finder,
     mapped: mapped::Finder,
+    salvage: Option<Salvage>,
 }
 
 impl HeapInspector for Inspector {
     fn read(&mut self, target: &TargetView<'_>) -> Vec<Heap> {
         let data_mappings = locate::data_mappings(target.mappings, target.program_inode);
         let backoff = target.running.map(Backoff::of).unwrap_or_default();
-        self.read_memory(&Memory::new(target), &backoff, &data_mappings).into_iter().collect()
+        let memory = Memory::new(target);
+        let heap = self.read_memory(&memory, &backoff, &data_mappings);
+        let is_unread = heap.as_ref().is_none_or(|heap| heap.usage.is_none());
+        let needs_salvage = is_unread && target.running.is_none() && salvage::lacks_globals(&memory, &data_mappings);
+        self.salvage = needs_salvage.then(|| Salvage::find(&memory)).flatten();
+        self.salvage.as_ref().map(|salvage| salvage.heap(&memory)).or(heap).into_iter().collect()
     }
 
     fn blocks(&mut self, target: &TargetView<'_>, visit: &mut dyn FnMut(AddrRange) -> bool) -> BlockListing {
+        if let Some(salvage) = &self.salvage {
+            return salvage.blocks(&Memory::new(target), visit);
+        }
         let backoff = target.running.map(Backoff::of).unwrap_or_default();
         self.list_blocks(&Memory::new(target), &backoff, visit).unwrap_or_default()
     }

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use memsampler_process::{FileId, Mapping, Process};
+use memsampler_process::{FileId, TargetView};
 
 use super::inspector::Heap;
-use crate::probes::Returns;
-use crate::probes::files::{AllocatorFile, code_files, find_files};
+use crate::probes::files::{AllocatorFile, code_files, files_of};
 use crate::registry;
 
 /// With less memory than this left without an owner, no heap that matters is missing.
@@ -23,13 +22,13 @@ pub struct Inventory {
 }
 
 impl Inventory {
-    /// Brings it up to date with `mappings`.
-    pub fn update(&mut self, process: &Process, mappings: &[Mapping]) {
-        let files: Vec<FileId> = code_files(mappings).map(|mapping| mapping.file).collect();
+    /// Brings it up to date with the mappings of `target`.
+    pub fn update(&mut self, target: &TargetView<'_>) {
+        let files: Vec<FileId> = code_files(target.mappings).map(|mapping| mapping.file).collect();
         if files == self.files {
             return;
         }
-        let found = find_files(process, mappings, &[], Returns::default()).unwrap_or_default();
+        let found = files_of(target);
         let names = found.iter().flat_map(|file| file.contents.allocators.iter().copied());
         let expected = names.filter(|name| !is_readable_c_library(name)).collect();
         *self = Self { files, expected, has_linked_in: found.iter().any(AllocatorFile::has_linked_in) };

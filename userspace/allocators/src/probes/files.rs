@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use memsampler_process::{Mapping, Process, lock};
+use memsampler_process::{FileSource, Mapping, Process, TargetView, lock};
 
 use super::binary::{Binary, FileCache};
 use super::contents::{Contents, Returns};
@@ -131,26 +131,25 @@ pub fn find_files(
     custom: &'static [CustomFunction],
     returns: Returns,
 ) -> Result<Vec<AllocatorFile>, String> {
-    let mut search = FileSearch {
-        program: process.open_proc("exe").ok().as_ref().and_then(Version::of),
-        returns,
-        custom: CustomSearch::new(custom),
-        files: Vec::new(),
-        essential_libraries: 0,
-        other_libraries: 0,
-        has_left_some_out: false,
-    };
-    for mapping in code_files(mappings) {
-        if let Ok(file) = process.open_mapped(mapping) {
-            search.add(mapping.file_name(), file)?;
-        }
-    }
+    let mut search = FileSearch::new(process.open_proc("exe").ok(), custom, returns);
+    search.add_mapped(process, mappings)?;
     for allocator in ALLOCATORS {
         if let Some(file) = allocator.expected_file(process, mappings) {
             search.add(allocator.name(), file)?;
         }
     }
     search.finish()
+}
+
+/// Like [`find_files`] without custom functions, for a target that need not be running.
+pub(crate) fn files_of(target: &TargetView<'_>) -> Vec<AllocatorFile> {
+    if let Some(process) = target.running {
+        return find_files(process, target.mappings, &[], Returns::default()).unwrap_or_default();
+    }
+    let program = target.mappings.iter().find(|mapping| target.is_program(mapping));
+    let program = program.and_then(|mapping| target.files.open_mapped(mapping).ok());
+    let mut search = FileSearch::new(program, &[], Returns::default());
+    search.add_mapped(target.files, target.mappings).and_then(|()| search.finish()).unwrap_or_default()
 }
 
 struct FileSearch {
@@ -165,6 +164,27 @@ struct FileSearch {
 }
 
 impl FileSearch {
+    fn new(program: Option<File>, custom: &'static [CustomFunction], returns: Returns) -> Self {
+        Self {
+            program: program.as_ref().and_then(Version::of),
+            returns,
+            custom: CustomSearch::new(custom),
+            files: Vec::new(),
+            essential_libraries: 0,
+            other_libraries: 0,
+            has_left_some_out: false,
+        }
+    }
+
+    fn add_mapped(&mut self, files: &dyn FileSource, mappings: &[Mapping]) -> Result<(), String> {
+        for mapping in code_files(mappings) {
+            if let Ok(file) = files.open_mapped(mapping) {
+                self.add(mapping.file_name(), file)?;
+            }
+        }
+        Ok(())
+    }
+
     fn add(&mut self, name: &str, file: File) -> Result<(), String> {
         let is_new = |version: &Version| self.files.iter().all(|known| !known.version.is_same_file(*version));
         let Some(version) = Version::of(&file).filter(is_new) else { return Ok(()) };

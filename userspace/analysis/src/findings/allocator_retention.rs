@@ -79,6 +79,7 @@ fn origin(view: &View<'_>, last: &Ledger, cause: Option<&Group>) -> String {
             let held = units::size(group.sum.value);
             format!("It is left from a peak in which {} held {held}.", group.culprit(view.tables))
         }
+        None if view.is_from_core() => "It is left from an earlier peak.".to_owned(),
         None => {
             let peak = units::size(last.peak_rss);
             format!("It is left from a peak that was not recorded; RSS has been {peak} at most.")

@@ -22,6 +22,8 @@ pub(super) fn of(
     } else if view.is_imported() {
         let is_open = findings.is_empty() && !view.is_pprof();
         is_open.then(|| format!("If RSS grows all the same, the cause may be outside the GC heap: {record}"))
+    } else if view.is_from_core() {
+        Some(format!("A core cannot show what grows, or who allocates it. While the program runs: {record}"))
     } else if view.recording.header.is_snapshot {
         Some(format!("One look cannot show what grows, or who allocates it. For that: {record}"))
     } else if view.record.process.exited.is_some() {

@@ -1,16 +1,18 @@
 //! `memsampler explain`.
 
 use std::io::{IsTerminal, Write};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Args;
 use memsampler_analysis::{Query, View};
+use memsampler_process::Core;
 use memsampler_recording::{Chunk, Recording};
 use memsampler_render::Format;
-use memsampler_session::snapshot::{Depth, ExplainOptions};
+use memsampler_session::snapshot::{Depth, ExplainOptions, explain_core};
 use memsampler_session::{Attachments, Sink};
 
 use crate::console::ProgressLine;
@@ -22,8 +24,14 @@ use crate::{console, oom, reporting};
 #[derive(Args)]
 pub struct ExplainArgs {
     /// The process: its pid, or a name or container id that matches exactly one
-    #[arg(short, long, value_name = "PID")]
-    pub pid: String,
+    #[arg(short, long, value_name = "PID", required_unless_present = "core")]
+    pub pid: Option<String>,
+    /// Read this core file instead, which needs no root: the kernel's, gcore's or .NET's createdump's
+    #[arg(long, value_name = "FILE", conflicts_with = "pid")]
+    pub core: Option<PathBuf>,
+    /// The folder under which the core's program and libraries are, by their paths or by their names [default: /]
+    #[arg(long, value_name = "DIR", conflicts_with = "pid")]
+    pub sysroot: Option<PathBuf>,
     /// The report's format [default: text]
     #[arg(short, long, value_name = "FORMAT", value_parser = format_parser())]
     pub format: Option<Format>,
@@ -71,23 +79,33 @@ impl Sink for SnapshotSink {
 pub fn run(args: &ExplainArgs) -> Result<ExitCode> {
     let format = args.format.unwrap_or(Format::Text);
     reporting::check_stdout(format)?;
-    let process = Arc::new(memsampler_runtimes::detect::find_process(&args.pid)?);
-    let attachments = Arc::new(Attachments::default());
-    let interruption = Interruption::watch(attachments.clone())?;
     let is_watched = format == Format::Text && std::io::stdout().is_terminal();
     let ledger_due = is_watched.then(|| Instant::now() + PATIENCE);
     let mut snapshot = SnapshotSink { recording: Recording::default(), progress: ProgressLine::new(true), ledger_due };
     let depth = if args.quick { Depth::Ledger } else { Depth::Contents };
-    let is_interrupted = || interruption.is_requested();
-    oom::with_kill_check(&process, || {
-        memsampler_session::snapshot::explain(
-            &process,
-            ExplainOptions { depth, rundown: args.rundown.into() },
-            &attachments,
-            is_interrupted,
-            &mut snapshot,
-        )
-    })?;
+    match &args.core {
+        Some(path) => read_core(path, args.sysroot.as_deref(), depth, &mut snapshot)?,
+        None => {
+            let options = ExplainOptions { depth, rundown: args.rundown.into() };
+            read_process(args.pid.as_deref().unwrap_or_default(), options, &mut snapshot)?;
+        }
+    }
     reporting::print_recording(&snapshot.recording, &Query::default(), format)?;
     Ok(oom::status(snapshot.recording.was_oom_killed()))
+}
+
+fn read_process(wanted: &str, options: ExplainOptions, snapshot: &mut SnapshotSink) -> Result<()> {
+    let process = Arc::new(memsampler_runtimes::detect::find_process(wanted)?);
+    let attachments = Arc::new(Attachments::default());
+    let interruption = Interruption::watch(attachments.clone())?;
+    oom::with_kill_check(&process, || {
+        memsampler_session::snapshot::explain(&process, options, &attachments, || interruption.is_requested(), snapshot)
+    })
+}
+
+fn read_core(path: &Path, sysroot: Option<&Path>, depth: Depth, snapshot: &mut SnapshotSink) -> Result<()> {
+    let core = Core::open(path, sysroot).with_context(|| format!("cannot read {}", path.display()))?;
+    let interruption = Interruption::watch(Arc::default())?;
+    explain_core(&core, depth, || interruption.is_requested(), snapshot);
+    Ok(())
 }

@@ -48,15 +48,15 @@ impl Dump {
         file.read_exact_at(&mut bytes, place.start)?;
         let notes = Notes::parse(&bytes, machine);
         let page_size = page_size(&notes, &segments);
-        let mut dump = Self { file, length, expected_length, machine, segments, notes, writer: Writer::Full, page_size };
+        let mut dump =
+            Self { file, length, expected_length, machine, segments, notes, writer: Writer::Full, page_size };
         dump.writer = dump.recognize_writer(place.start);
         Ok(dump)
     }
 
     fn recognize_writer(&self, notes_offset: u64) -> Writer {
-        let is_partly_stored = |range: &Range<u64>| {
-            (1..range.end - range.start).contains(&self.declared_bytes(range.clone()))
-        };
+        let is_partly_stored =
+            |range: &Range<u64>| (1..range.end - range.start).contains(&self.declared_bytes(range.clone()));
         if self.notes.begins_with_thread {
             Writer::Kernel
         } else if self.notes.has_gdb_note || self.segments.iter().all(|segment| segment.offset <= notes_offset) {

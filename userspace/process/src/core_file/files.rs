@@ -135,7 +135,8 @@ impl CoreFiles {
         let kinds = [(State::Different, "Not the build that the process ran"), (State::Missing, "Not found")];
         kinds.into_iter().filter_map(|(state, what)| {
             let mut files = self.list.iter().filter(|file| file.state == state && file.has_code());
-            let mut names: Vec<String> = files.by_ref().take(MAX_NAMED).map(|file| printable(file.name.clone())).collect();
+            let mut names: Vec<String> =
+                files.by_ref().take(MAX_NAMED).map(|file| printable(file.name.clone())).collect();
             names.extend(Some(files.count()).filter(|&more| more > 0).map(|more| format!("{more} more")));
             (!names.is_empty()).then(|| {
                 format!(

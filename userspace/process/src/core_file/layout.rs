@@ -30,7 +30,8 @@ pub(super) struct Region {
 impl Region {
     pub fn anonymous(range: Range<u64>, access: Access, omitted: Omitted) -> Self {
         let Access { readable, writable, executable } = access;
-        let mapping = Mapping { start: range.start, end: range.end, readable, writable, executable, ..Mapping::default() };
+        let mapping =
+            Mapping { start: range.start, end: range.end, readable, writable, executable, ..Mapping::default() };
         Self { mapping, omitted, was_writable: writable }
     }
 
@@ -57,9 +58,11 @@ struct Layout<'a> {
 
 /// The mappings in order, without their usage or the names that the kernel gives to anonymous ones.
 pub(super) fn regions(dump: &Dump, files: &CoreFiles) -> Vec<Region> {
-    let has_stack = dump.notes.threads.iter().any(|thread| {
-        dump.declared_bytes(thread.stack_pointer..thread.stack_pointer.saturating_add(1)) > 0
-    });
+    let has_stack = dump
+        .notes
+        .threads
+        .iter()
+        .any(|thread| dump.declared_bytes(thread.stack_pointer..thread.stack_pointer.saturating_add(1)) > 0);
     let stores_written = has_stack && matches!(dump.writer, Writer::Kernel | Writer::Gcore);
     let layout = Layout { dump, files, loaded: loaded(dump, files), stores_written };
     let mut regions: Vec<Region> = dump.notes.files.iter().map(|entry| layout.of_file(entry)).collect();
@@ -78,7 +81,8 @@ fn loaded<'a>(dump: &Dump, files: &'a CoreFiles) -> Vec<Loaded<'a>> {
         let Some(image) = &files.list[entry.file].image else { continue };
         let extent = entry.range.start..entry.range.start + image.size();
         // A program that maps an ELF file only to read it does so in one piece.
-        let has_more = entries.get(index + 1).is_some_and(|next| next.file == entry.file && next.range.end <= extent.end);
+        let has_more =
+            entries.get(index + 1).is_some_and(|next| next.file == entry.file && next.range.end <= extent.end);
         if has_more && list.last().is_none_or(|last| last.extent.end <= extent.start) {
             list.push(Loaded { extent, file: entry.file, image });
         }
@@ -130,11 +134,7 @@ impl Layout<'_> {
             // A writable mapping that was skipped may be shared, and then its file has gone on changing.
             None => !was_writable && (is_skipped || (self.dump.writer == Writer::Selective && known.is_some())),
         };
-        let omitted = if is_unchanged && file.is_found() {
-            Omitted::InFile
-        } else {
-            Omitted::Unknown
-        };
+        let omitted = if is_unchanged && file.is_found() { Omitted::InFile } else { Omitted::Unknown };
         let Region { mapping, .. } = Region::anonymous(entry.range.clone(), access, omitted);
         let mapping = Mapping {
             shared: file.is_shared_memory(),

@@ -35,7 +35,11 @@ pub(super) fn measure(dump: &Dump, regions: &mut [Region]) -> Result<Vec<Range<u
         let drops_zeros = region.mapping.shared || (is_anonymous && !(has_holes && dump.writer == Writer::Kernel));
         let range = region.range();
         for segment in dump.segments_within(range.clone()) {
-            finder.add_held(segment, segment.range.start.max(range.start)..segment.held_end.min(range.end), drops_zeros)?;
+            finder.add_held(
+                segment,
+                segment.range.start.max(range.start)..segment.held_end.min(range.end),
+                drops_zeros,
+            )?;
         }
         let mapping = &mut region.mapping;
         mapping.usage.resident = std::mem::take(&mut finder.bytes);
@@ -117,7 +121,9 @@ impl Finder<'_> {
         match self.runs.last_mut() {
             _ if run.is_empty() => {}
             Some(last) if last.end == run.start => last.end = run.end,
-            _ if is_full => return Err(io::Error::other(format!("its pages lie in more than {MAX_RUNS} separate runs"))),
+            _ if is_full => {
+                return Err(io::Error::other(format!("its pages lie in more than {MAX_RUNS} separate runs")));
+            }
             _ => self.runs.push(run),
         }
         Ok(())

@@ -24,6 +24,7 @@ pub(super) fn identity(view: &View<'_>) -> Value {
             "from_seconds": units::seconds(view.from),
             "to_seconds": units::seconds(view.to),
             "imported_from": view.is_imported().then_some(&header.imported_from),
+            "from_core": view.is_from_core(),
             "labels": labels(header.labels.iter().chain(&process.labels)),
         },
     })

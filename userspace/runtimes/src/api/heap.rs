@@ -16,7 +16,7 @@ pub use control::Control;
 pub use snapshot::{Gap, Snapshot};
 
 type OpenReader = fn(&Arc<Process>, &Control) -> Result<Option<Box<dyn HeapReader>>, Error>;
-type SearchUnowned = fn(&Process, &[Mapping], &RangeMap<Owner>, &ResidentMemory<'_>) -> Vec<(AddrRange, Owner)>;
+type SearchUnowned = fn(&TargetView<'_>, &RangeMap<Owner>, &ResidentMemory<'_>) -> Vec<(AddrRange, Owner)>;
 
 pub(crate) struct Heap {
     /// Opens the heap of a process, or gives `None` if the process does not have this runtime.
@@ -30,12 +30,8 @@ pub(crate) struct Heap {
 }
 
 impl Heap {
-    pub const NONE: Self = Self {
-        open: |_, _| Ok(None),
-        inspector: None,
-        search_unowned: |_, _, _, _| Vec::new(),
-        is_code_file: |_| false,
-    };
+    pub const NONE: Self =
+        Self { open: |_, _| Ok(None), inspector: None, search_unowned: |_, _, _| Vec::new(), is_code_file: |_| false };
 }
 
 /// The managed heap of one live process.

@@ -1,20 +1,18 @@
 //! Reading the target's memory without faulting any of it in.
 
-use std::io;
-
 use memsampler_facts::AddrRange;
-use memsampler_process::{LiveMemory, Process, TargetMemory};
+use memsampler_process::{TargetMemory, TargetView};
 
 /// The memory of a process, of which only the pages that a census found resident are read.
 pub struct ResidentMemory<'a> {
-    memory: LiveMemory,
+    memory: &'a dyn TargetMemory,
     resident: &'a [AddrRange],
 }
 
 impl<'a> ResidentMemory<'a> {
-    /// `resident` holds the runs of resident pages, in order.
-    pub fn new(process: &Process, resident: &'a [AddrRange]) -> io::Result<Self> {
-        Ok(Self { memory: process.memory()?, resident })
+    /// The resident memory of `target`.
+    pub fn new(target: &TargetView<'a>) -> Self {
+        Self { memory: target.memory, resident: target.resident }
     }
 
     /// `None` unless all of it is in RAM.

@@ -14,7 +14,7 @@ mod steps;
 
 use memsampler_facts::ledger::Owner;
 use memsampler_facts::{AddrRange, RangeMap};
-use memsampler_process::{Mapping, Process};
+use memsampler_process::{Mapping, Process, TargetView};
 
 use super::locate::{FINALIZER_THREAD, JIT_FILE, LIBRARY};
 use crate::api::resident_memory::ResidentMemory;
@@ -46,25 +46,25 @@ pub(super) fn is_jit_file(mapping: &Mapping) -> bool {
 
 /// Finds the runtime's memory outside `taken`. Where ranges overlap, the one that comes first takes precedence.
 pub(super) fn find(
-    process: &Process,
-    mappings: &[Mapping],
+    target: &TargetView<'_>,
     taken: &RangeMap<Owner>,
     memory: &ResidentMemory<'_>,
 ) -> Vec<(AddrRange, Owner)> {
-    if !has_runtime(process, mappings) {
+    let mappings = target.mappings;
+    if !has_runtime(target.running, mappings) {
         return Vec::new();
     }
     let loader_heaps = loader_heaps(mappings).map(|range| (range, Owner::RuntimeCode));
     reservations(mappings, taken, memory).into_iter().rev().chain(loader_heaps).collect()
 }
 
-fn has_runtime(process: &Process, mappings: &[Mapping]) -> bool {
+fn has_runtime(running: Option<&Process>, mappings: &[Mapping]) -> bool {
     if mappings.iter().any(|mapping| is_jit_file(mapping) || mapping.file_name() == LIBRARY) {
         return true;
     }
     // A single-file host with W^X off maps no file that gives it away.
     mappings.iter().any(|mapping| mapping.usage.dont_dump && !mapping.accessible())
-        && process.find_thread(FINALIZER_THREAD).is_some()
+        && running.is_some_and(|process| process.find_thread(FINALIZER_THREAD).is_some())
 }
 
 /// With W^X off, .NET's loader heaps are small anonymous mappings that are adjacent to its code.

@@ -78,15 +78,25 @@ pub(super) fn look_now(
     sink: &mut impl Sink,
 ) -> io::Result<Look> {
     let looking = Looking::start(process, Vec::new(), Limits::default());
-    while !looking.is_finished() {
+    follow_look(&looking.progress, || looking.is_finished(), is_interrupted, sink);
+    looking.result()
+}
+
+/// Waits for a look on another thread, tells `sink` how far it is, and passes an interruption on.
+pub(super) fn follow_look(
+    progress: &Progress,
+    is_finished: impl Fn() -> bool,
+    is_interrupted: impl Fn() -> bool,
+    sink: &mut impl Sink,
+) {
+    while !is_finished() {
         if is_interrupted() {
-            looking.progress.stop();
+            progress.stop();
         }
-        sink.looking(Some(looking.progress.fraction()));
+        sink.looking(Some(progress.fraction()));
         std::thread::sleep(TICK);
     }
     sink.looking(None);
-    looking.result()
 }
 
 /// The looks of one recording. Times count from its start.

@@ -18,7 +18,7 @@ use crate::heaps::ranges;
 
 const TRIES_FOR_FASTBINS: usize = 4;
 /// A block also has the first word of the next chunk's header.
-const BORROWED: u64 = 8;
+pub(super) const BORROWED: u64 = 8;
 
 pub(super) struct Lister<'reading> {
     memory: &'reading Memory<'reading>,

@@ -47,14 +47,7 @@ impl Finder {
             return Blocks { certain: true, ..Blocks::default() };
         }
         let areas = ranges::without(&memory.anonymous(), arenas);
-        let mut search = Search {
-            memory,
-            areas: &areas,
-            largest: wanted.bytes + memory.page_size,
-            blocks: BTreeMap::new(),
-            aligned_headers: BTreeMap::new(),
-            bytes: 0,
-        };
+        let mut search = Search::new(memory, &areas, wanted.bytes + memory.page_size);
         let mapping_starts = memory.mappings.iter().filter(|mapping| mapping.writable).map(|mapping| mapping.start);
         let area_starts = areas.iter().map(|area| area.start);
         for start in self.known.iter().copied().chain(mapping_starts).chain(area_starts) {
@@ -64,8 +57,7 @@ impl Finder {
 
         let (totals, certain) = search.reconcile(wanted, totals);
         self.known = search.blocks.keys().copied().collect();
-        let pointers = search.blocks.keys().map(|start| search.aligned_headers.get(start).unwrap_or(start) + HEADER);
-        Blocks { ranges: search.ranges(), pointers: pointers.collect(), totals, certain }
+        Blocks { ranges: search.ranges(), pointers: search.pointers(), totals, certain }
     }
 
     fn search_every_page(&mut self, search: &mut Search, wanted: Totals) {
@@ -95,6 +87,16 @@ impl Finder {
     }
 }
 
+/// Finds the blocks by their headers alone, where glibc's totals are not known.
+pub(super) fn find_uncounted(memory: &Memory, arenas: &[AddrRange]) -> Blocks {
+    let areas = ranges::without(&memory.anonymous(), arenas);
+    let mut search = Search::new(memory, &areas, u64::MAX);
+    for page in areas.iter().flat_map(|area| memory.resident_pages(area.clone())) {
+        search.follow(page);
+    }
+    Blocks { ranges: search.ranges(), pointers: search.pointers(), ..Blocks::default() }
+}
+
 struct Search<'memory> {
     memory: &'memory Memory<'memory>,
     /// Anonymous memory outside the arenas.
@@ -109,7 +111,15 @@ struct Search<'memory> {
     bytes: u64,
 }
 
-impl Search<'_> {
+impl<'memory> Search<'memory> {
+    fn new(memory: &'memory Memory<'memory>, areas: &'memory [AddrRange], largest: u64) -> Self {
+        Self { memory, areas, largest, blocks: BTreeMap::new(), aligned_headers: BTreeMap::new(), bytes: 0 }
+    }
+
+    fn pointers(&self) -> Vec<u64> {
+        self.blocks.keys().map(|start| self.aligned_headers.get(start).unwrap_or(start) + HEADER).collect()
+    }
+
     fn ranges(&self) -> Vec<AddrRange> {
         self.blocks.iter().map(|(&start, &end)| start..end).collect()
     }

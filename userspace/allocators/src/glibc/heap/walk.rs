@@ -196,7 +196,7 @@ impl<Sink: ChunkSink> Walk<'_, '_, Sink> {
     }
 }
 
-fn is_row(window: &mut Window, mut at: u64, mut header: Header, top: u64) -> bool {
+pub(super) fn is_row(window: &mut Window, mut at: u64, mut header: Header, top: u64) -> bool {
     for _ in 0..MIN_ROW_HEADERS {
         let size = header.size();
         at += size;
