@@ -200,6 +200,7 @@ struct task_struct {
     struct files_struct *files;
     struct signal_struct *signal;
     struct uprobe_task *utask;
+    unsigned long sas_ss_sp;
     struct thread_struct thread;
 };
 

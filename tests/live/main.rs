@@ -4,6 +4,7 @@
 mod agent;
 mod allocators;
 mod containers;
+mod contents;
 mod dotnet;
 mod errors;
 mod export;

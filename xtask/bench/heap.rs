@@ -13,11 +13,11 @@ use crate::support::*;
 const TYPES: u64 = 2000;
 
 /// `MEMSAMPLER_BENCH_OBJECTS` gives a quicker run.
-fn objects() -> u64 {
+pub fn objects() -> u64 {
     std::env::var("MEMSAMPLER_BENCH_OBJECTS").map_or(10_000_000, |text| text.parse().unwrap())
 }
 
-fn forget_peak(process: &Process) {
+pub fn forget_peak(process: &Process) {
     std::fs::write(process.proc_path("clear_refs"), "5").unwrap();
 }
 
@@ -33,10 +33,10 @@ fn analyse_random_graph() -> (f64, f64) {
     forget_peak(&myself);
     let start = Instant::now();
     let mut graph = Graph::default();
-    (0..100).for_each(|_| graph.add_root(Root::Static(0), random(count) * 48));
+    (0..100).for_each(|_| graph.add_root(Root::Static(0), (1 + random(count)) * 48));
     for object in 0..count {
-        graph.add_object(object * 48, 48, random(TYPES) as u32, 3);
-        (0..3).for_each(|_| graph.add_reference(random(count) * 48));
+        graph.add_object((1 + object) * 48, 48, random(TYPES) as u32, 3);
+        (0..3).for_each(|_| graph.add_reference((1 + random(count)) * 48));
     }
     let retention = graph.retention(Description {
         types: (0..TYPES).map(|number| Type { name: number.to_string(), is_finalizable: false }).collect(),
@@ -81,7 +81,7 @@ pub fn run() {
         let runs: Vec<_> = (0..3).map(|_| snapshot(version)).collect();
         let column = |(column, decimals): (usize, usize)| spread(runs.iter().map(|run| run[column]), decimals);
         println!(
-            "| `memsampler heap`, .NET {version} | {} |",
+            "| `memsampler heap --exact`, .NET {version} | {} |",
             [(0, 1), (1, 0), (2, 2), (3, 0)].map(column).join(" | ")
         );
     }

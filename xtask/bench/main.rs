@@ -3,6 +3,7 @@
 
 mod agent;
 mod bystanders;
+mod contents;
 mod heap;
 mod hooks;
 mod managed;
@@ -19,7 +20,7 @@ mod startup;
 #[allow(dead_code, unused_imports, reason = "the benchmarks need only a part of it")]
 mod support;
 
-const BENCHMARKS: [(&str, fn()); 19] = [
+const BENCHMARKS: [(&str, fn()); 20] = [
     ("pairs", pairs::run),
     ("service", service::run),
     ("profile", service::profile),
@@ -33,6 +34,7 @@ const BENCHMARKS: [(&str, fn()); 19] = [
     ("explain", startup::explain),
     ("nettrace", managed::reader),
     ("gc-alloc", managed::allocations),
+    ("contents", contents::run),
     ("heap", heap::run),
     ("reports", reports::run),
     ("page", page::run),

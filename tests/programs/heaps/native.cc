@@ -1,5 +1,5 @@
 // Holds and loses blocks in known ways. Each line on stdin adds as many Routes and Replies again, and its end makes
-// the program exit, which is when LeakSanitizer looks.
+// the program exit, which is when LeakSanitizer looks. With any argument it prints no figures, and also loses one list.
 #include <pthread.h>
 #include <sys/epoll.h>
 #include <unistd.h>
@@ -31,6 +31,11 @@ struct Watched : Filled<200> {};
 struct Ring : Filled<400> {
     Ring *next;
 };
+struct Link : Filled<400> {
+    explicit Link(void *next) : next(next) {
+    }
+    void *next;
+};
 namespace shop {
 struct Cart : Filled<100> {
     std::vector<std::unique_ptr<Session>> sessions;
@@ -53,8 +58,8 @@ struct __attribute__((packed)) Entry {
 } packed[FEW];
 void *volatile last;
 
-static void answer() {
-    printf("ready routes=%zu route_bytes=%zu\n", routes.size(), routes.size() * sizeof(Route));
+static void answer(bool has_figures) {
+    printf(has_figures ? "ready route_bytes=%zu\n" : "ready\n", routes.size() * sizeof(Route));
     fflush(stdout);
 }
 
@@ -82,6 +87,19 @@ static __attribute__((noinline)) void lose_rings() {
         last = ring;
     }
     last = nullptr;
+}
+
+static __attribute__((noinline)) void lose_list() {
+    for (int i = 0; i < COUNT; i++)
+        last = new Link(last);
+    last = nullptr;
+}
+
+// A stale copy of a pointer would hide that its block is lost.
+static __attribute__((noinline)) void scrub_stack() {
+    volatile char stale[16384];
+    for (auto &byte : stale)
+        byte = 0;
 }
 
 // LeakSanitizer would call most of these lost.
@@ -126,7 +144,7 @@ static void *hold_jobs(void *barrier) {
         pause();
 }
 
-int main() {
+int main(int argument_count, char **) {
     grow();
     lose_rings();
     for (int i = 0; i < FEW; i++) {
@@ -145,13 +163,16 @@ int main() {
     pthread_create(&thread, nullptr, hold_jobs, &barrier);
     pthread_barrier_wait(&barrier);
     // An optimised build keeps this pointer only in a register.
-    char *buffer = static_cast<char *>(malloc(100000));
-    memset(buffer, 'x', 100000);
-    answer();
+    char *buffer = static_cast<char *>(malloc(1 << 20));
+    memset(buffer, 'x', 1 << 20);
+    if (argument_count > 1)
+        lose_list();
+    scrub_stack();
+    answer(argument_count == 1);
     for (char letter; read(0, &letter, 1) == 1;) {
         if (letter == '\n') {
             grow();
-            answer();
+            answer(argument_count == 1);
         }
     }
     last = buffer;

@@ -1,4 +1,4 @@
-//! The stack of a thread that makes no call, such as one that is blocked.
+//! The stack and the registers of a thread that makes no call, such as one that is blocked.
 
 use std::io::Read;
 use std::mem::MaybeUninit;
@@ -47,6 +47,18 @@ impl ThreadReader {
             Ok(Self { link: skeleton.progs.read_registers.attach_iter_with_opts(IterOpts::None)?, skeleton })
         };
         load().context("the kernel has no BPF task iterator")
+    }
+
+    /// For each thread of `process`, its id and the words that only the kernel has and that may point to its memory:
+    /// its registers, and the base of its signal stack.
+    pub fn pointers(&mut self, process: &Process) -> Option<Vec<(u32, Vec<u64>)>> {
+        const WORDS_PER_THREAD: usize = 33;
+        self.skeleton.maps.bss_data.as_mut()?.wanted_pid = process.pid();
+        let link = self.skeleton.progs.read_pointers.attach_iter_with_opts(IterOpts::None).ok()?;
+        let mut bytes = Vec::new();
+        Iter::new(&link).ok()?.read_to_end(&mut bytes).ok()?;
+        let words: Vec<u64> = bytes.as_chunks().0.iter().copied().map(u64::from_ne_bytes).collect();
+        Some(words.chunks_exact(WORDS_PER_THREAD).map(|thread| (thread[0] as u32, thread[1..].to_vec())).collect())
     }
 
     /// `None` if the thread has gone, or its stack is not where the C library puts one.

@@ -1,8 +1,9 @@
 //! The pointers that only the kernel has: in the registers of blocked threads, and in its own tables.
 
 use memsampler_process::Process;
+use rustc_hash::FxHashMap;
 
-use crate::request::Thread;
+use crate::request::{ReadRegisters, Thread};
 
 const MAX_DESCRIPTORS: usize = 1 << 20;
 
@@ -10,10 +11,18 @@ fn hex(text: &str) -> Option<u64> {
     u64::from_str_radix(text.trim_start_matches("0x"), 16).ok()
 }
 
-/// Of a thread that is blocked in a system call, the kernel tells the arguments and the stack pointer.
-pub(crate) fn threads(process: &Process) -> Vec<Thread> {
-    let read = |tid| process.read_proc(&format!("task/{tid}/syscall")).unwrap_or_default();
-    process.threads().unwrap_or_default().into_iter().map(|tid| parse_syscall(&read(tid))).collect()
+/// Of a thread that is blocked in a system call, `/proc` tells the arguments and the stack pointer.
+pub(crate) fn threads(process: &Process, read_registers: Option<ReadRegisters<'_>>) -> Vec<Thread> {
+    let tids = process.threads().unwrap_or_default();
+    let mut all_registers: FxHashMap<u32, Vec<u64>> = read_registers.into_iter().flat_map(|read| read()).collect();
+    let describe = |tid| {
+        let thread = parse_syscall(&process.read_proc(&format!("task/{tid}/syscall")).unwrap_or_default());
+        match all_registers.remove(&tid) {
+            Some(registers) => Thread { registers, has_all_registers: true, ..thread },
+            None => thread,
+        }
+    };
+    tids.into_iter().map(describe).collect()
 }
 
 fn parse_syscall(line: &str) -> Thread {

@@ -22,4 +22,4 @@ mod texture;
 mod window;
 
 pub use look::{Look, look, look_at_process};
-pub use request::{Progress, Request, Sample, Thread};
+pub use request::{Progress, ReadRegisters, Request, Sample, Thread};

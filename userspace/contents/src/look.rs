@@ -139,7 +139,7 @@ fn trace(
     reader: &mut HeapReader,
     heaps: &mut Gathered,
 ) -> Traced {
-    let threads = target.running.map_or_else(|| request.threads.to_vec(), kernel::threads);
+    let threads = target.running.map_or_else(|| request.threads.to_vec(), |process| kernel::threads(process, None));
     let dead = if knows_garbage(heaps) { Root::Garbage } else { Root::Unknown };
     let Gathered { nodes, reported, .. } = heaps;
     let mut search = Search::new(nodes, &reported.types.roles, Some(Types::FOREIGN_BLOCKS), MAX_PATHS);
@@ -163,7 +163,8 @@ fn trace(
     } else if !heaps.has_blocks {
         None
     } else {
-        Suspects { nodes, search: &mut search, unknown, request }.confirm(target, reader, &threads).err()
+        let thread = reported.labels.step(Root::Thread, "");
+        Suspects { nodes, search: &mut search, unknown, thread, request }.confirm(target, reader).err()
     };
     let last = if doubt.is_some() { unknown } else { reported.labels.step(Root::Lost, "") };
     for node in 0..nodes.count() {

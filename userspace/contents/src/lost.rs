@@ -26,6 +26,8 @@ const PAUSE: Duration = Duration::from_millis(100);
 const MAX_ODD_OFFSET: u64 = 16;
 /// The registers that a function keeps for its caller.
 const SAVED_REGISTERS: usize = if cfg!(target_arch = "aarch64") { 10 } else { 6 };
+/// A few blocks must take this much to be worth the risk that their pointers are only disguised.
+const SMALLEST_RARE_LOSS: u64 = 256 << 10;
 
 /// Why no block can be called lost, as the end of a sentence.
 pub(crate) type Doubt = &'static str;
@@ -38,20 +40,17 @@ pub(crate) struct Suspects<'a, 'graph> {
     pub search: &'a mut Search<'graph>,
     /// The root of those that turn out not to be lost.
     pub unknown: Step,
+    /// The root of those that a register holds.
+    pub thread: Step,
     pub request: &'a Request<'a>,
 }
 
 impl Suspects<'_, '_> {
     /// Gives a path to each block that may be in use. The rest are lost, unless there is a doubt about them all.
-    pub fn confirm(
-        &mut self,
-        target: &TargetView<'_>,
-        reader: &mut HeapReader,
-        threads: &[Thread],
-    ) -> Result<(), Doubt> {
+    pub fn confirm(&mut self, target: &TargetView<'_>, reader: &mut HeapReader) -> Result<(), Doubt> {
         let Some(process) = target.running else {
             self.look_again(target, reader, &[])?;
-            self.excuse_registers(threads);
+            self.excuse_few(self.request.threads);
             return Ok(());
         };
         for _ in 0..MAX_LOOKS {
@@ -59,8 +58,8 @@ impl Suspects<'_, '_> {
             if before == 0 {
                 break;
             }
-            self.look_at_process(process, reader)?;
-            self.excuse_registers(threads);
+            let threads = self.look_at_process(process, reader)?;
+            self.excuse_few(&threads);
             if before - self.bytes() <= before / SETTLED_SHARE {
                 break;
             }
@@ -80,7 +79,8 @@ impl Suspects<'_, '_> {
         self.iter().map(|node| node.shape.size).sum()
     }
 
-    fn look_at_process(&mut self, process: &Process, reader: &mut HeapReader) -> Result<(), Doubt> {
+    /// Gives the threads as they were meanwhile.
+    fn look_at_process(&mut self, process: &Process, reader: &mut HeapReader) -> Result<Vec<Thread>, Doubt> {
         let memory = process.memory().map_err(|_| UNREADABLE)?;
         let snapshot = || {
             let mappings = process.smaps().map_err(|_| UNREADABLE)?;
@@ -96,8 +96,13 @@ impl Suspects<'_, '_> {
             return Err("some memory is swapped out");
         }
         let target = process.view(&memory, &mappings, &resident);
-        let mut words = kernel::registered_words(process).ok_or("io_uring may hold pointers for requests in flight")?;
-        words.extend(kernel::threads(process).into_iter().flat_map(|thread| thread.registers));
+        let words = kernel::registered_words(process).ok_or("io_uring may hold pointers for requests in flight")?;
+        let threads = kernel::threads(process, self.request.read_registers);
+        let registers = threads.iter().flat_map(|thread| &thread.registers);
+        for node in registers.filter_map(|&word| self.nodes.find(untagged(word))) {
+            self.search.add_root(self.thread, node.number);
+        }
+        self.search.spread_fully();
         self.look_again(&target, reader, &words)?;
 
         let mut window = Window::new(&target);
@@ -107,7 +112,7 @@ impl Suspects<'_, '_> {
         };
         let changed: Vec<u32> = self.iter().filter(&mut has_changed).map(|node| node.number).collect();
         self.excuse(changed);
-        if memory.is_gone() { Err("the process has exited") } else { Ok(()) }
+        if memory.is_gone() { Err("the process has exited") } else { Ok(threads) }
     }
 
     fn checksums(&self, target: &TargetView<'_>) -> Vec<(u32, u32)> {
@@ -119,9 +124,11 @@ impl Suspects<'_, '_> {
     fn look_again(&mut self, target: &TargetView<'_>, reader: &mut HeapReader, words: &[u64]) -> Result<(), Doubt> {
         let (mut places, still_there) = self.places_to_search(target, reader)?;
         let mut filter = AddressFilter::default();
+        let mut fine_filter = AddressFilter::fine(self.bytes());
         let mut suspect_ranges: Vec<AddrRange> = Vec::new();
         for node in self.iter() {
             filter.add(node.address, node.shape.size);
+            fine_filter.add(node.address, node.shape.size);
             // A heap that could not be listed this time is searched whole, but its suspects hold nothing.
             if ranges::containing(&places, node.address).is_some() {
                 suspect_ranges.push(node.range());
@@ -132,7 +139,10 @@ impl Suspects<'_, '_> {
 
         let mut found = Bits::default();
         let mut note = |word: u64, is_odd: bool| {
-            if let Some(node) = self.nodes.find(word).filter(|node| !is_odd || word - node.address <= MAX_ODD_OFFSET) {
+            if fine_filter.passes(word)
+                && let Some(node) =
+                    self.nodes.find(word).filter(|node| !is_odd || word - node.address <= MAX_ODD_OFFSET)
+            {
                 found.insert(node.number);
             }
         };
@@ -187,25 +197,26 @@ impl Suspects<'_, '_> {
         Ok((ranges::merged(places), still_there))
     }
 
-    /// A thread's registers cannot be read without stopping it. So where no more blocks of a type lack a holder than
-    /// the threads could keep in registers, or have as signal stacks, those blocks and what they hold are not lost.
-    fn excuse_registers(&mut self, threads: &[Thread]) {
-        if !threads.is_empty() && threads.iter().all(|thread| thread.has_all_registers) {
-            return;
-        }
+    /// Where no more blocks of a type lack a holder than the threads could keep in registers, or have as signal stacks,
+    /// those blocks and what they hold are lost only if the registers are known and the loss is large.
+    fn excuse_few(&mut self, threads: &[Thread]) {
+        let knows_registers = !threads.is_empty() && threads.iter().all(|thread| thread.has_all_registers);
         let limit = SAVED_REGISTERS + threads.len();
-        let mut by_type: FxHashMap<u32, Vec<u32>> = FxHashMap::default();
-        self.for_each_head(|head| {
-            let heads = by_type.entry(self.nodes.shape(head).type_number).or_default();
+        let mut by_type: FxHashMap<u32, (Vec<u32>, u64)> = FxHashMap::default();
+        self.for_each_head(|head, bytes| {
+            let (heads, total) = by_type.entry(self.nodes.shape(head).type_number).or_default();
             if heads.len() <= limit {
                 heads.push(head);
+                *total += bytes;
             }
         });
-        self.excuse(by_type.into_values().filter(|heads| heads.len() <= limit).flatten().collect());
+        by_type.retain(|_, (heads, total)| heads.len() <= limit && !(knows_registers && *total >= SMALLEST_RARE_LOSS));
+        self.excuse(by_type.into_values().flat_map(|(heads, _)| heads).collect());
     }
 
-    /// Visits the suspects that no other suspect points to, and one of each cycle that those do not lead to.
-    fn for_each_head(&self, mut visit: impl FnMut(u32)) {
+    /// Visits the suspects that no other suspect points to, and one of each cycle that those do not lead to. Each comes
+    /// with the bytes that it holds.
+    fn for_each_head(&self, mut visit: impl FnMut(u32, u64)) {
         let mut is_held = Bits::default();
         for edge in self.iter().flat_map(|node| self.nodes.edges(node.number)).filter(|edge| !edge.is_weak()) {
             is_held.insert(edge.node());
@@ -213,14 +224,17 @@ impl Suspects<'_, '_> {
         let mut seen = Bits::default();
         let mut stack = Vec::new();
         for head in self.iter().filter(|node| !is_held.contains(node.number)).chain(self.iter()) {
-            if seen.insert(head.number) {
-                visit(head.number);
-                stack.push(head.number);
+            if !seen.insert(head.number) {
+                continue;
             }
+            let mut bytes = 0;
+            stack.push(head.number);
             while let Some(node) = stack.pop() {
+                bytes += self.nodes.shape(node).size;
                 let next = self.nodes.edges(node).filter(|edge| !edge.is_weak()).map(|edge| edge.node());
                 stack.extend(next.filter(|&next| !self.search.has_reached(next) && seen.insert(next)));
             }
+            visit(head.number, bytes);
         }
     }
 

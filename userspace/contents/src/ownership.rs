@@ -31,7 +31,7 @@ fn starts_with(text: &str, prefixes: &[&str]) -> bool {
 pub(crate) fn is_own_name(name: &str) -> bool {
     !name.is_empty()
         && !starts_with(name, NATIVE_NAMESPACES)
-        && !runtimes().any(|own| starts_with(name, own.namespaces))
+        && !runtimes().any(|own| starts_with(name, own.namespaces) || starts_with(name, own.script_paths))
 }
 
 /// Whether a symbol belongs to a runtime that is linked into the program.

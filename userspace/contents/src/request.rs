@@ -25,6 +25,9 @@ pub struct Thread {
     pub has_all_registers: bool,
 }
 
+/// Gives the id and all registers of each thread that it can read.
+pub type ReadRegisters<'a> = &'a dyn Fn() -> Vec<(u32, Vec<u64>)>;
+
 /// The inputs of a look, other than the target.
 #[derive(Clone, Copy, Default)]
 pub struct Request<'a> {
@@ -32,6 +35,8 @@ pub struct Request<'a> {
     pub samples: &'a [Sample],
     /// The threads of a target that is not running.
     pub threads: &'a [Thread],
+    /// Reads the registers of a running target. It is called only if some blocks seem lost.
+    pub read_registers: Option<ReadRegisters<'a>>,
     /// Whether a target that is not running lacks memory that could hold pointers, as a truncated core does.
     pub is_partial: bool,
     /// The most memory to take. Whatever this says, the look leaves most of the free memory alone.

@@ -17,6 +17,8 @@ use crate::window::{Window, untagged, words};
 const NAMING_WORDS: usize = 8;
 /// A pointer this far into a block has passed only a header, such as a string's length or a wrapper's size.
 const MAX_HEADER: u64 = 64;
+/// The pointers in this many bytes are looked up together.
+const PREFETCHED_BYTES: u64 = 16 << 10;
 const MAX_VTABLES: usize = 1 << 18;
 
 /// Whether a pointer to `address` looks like one that owns `block`, as it does at the start, after a header, or where
@@ -117,16 +119,28 @@ pub(crate) fn scan(nodes: &mut Nodes, namer: &mut Namer<'_>, knows_garbage: bool
     let mut window = Window::new(namer.target);
     let mut cursor = Cursor::default();
     let mut edges = Vec::new();
+    let mut prefetched_until = 0;
+    let mut in_blocks = AddressFilter::default();
+    for block in nodes.iter().filter(|node| node.shape.kind == Kind::Block) {
+        in_blocks.add(block.address, block.shape.size);
+    }
     while !pace.is_stopped
         && let Some(node) = nodes.next(&mut cursor)
     {
         if node.shape.kind == Kind::Block {
             let type_number = namer.type_of(node.range(), window.get(node.range()));
             nodes.set_shape(node.number, Shape { type_number, ..node.shape });
+            if node.address >= prefetched_until {
+                let ahead = window.peek(node.address, PREFETCHED_BYTES);
+                nodes.prefetch(words(node.address, ahead).map(|(_, word)| word));
+                prefetched_until = node.address + ahead.len() as u64;
+            }
         }
         edges.clear();
         window.for_each_piece(node.range(), |address, bytes| {
-            for (_, word) in words(address, bytes) {
+            // An object's references to other objects are known, and so are not worth a search.
+            let may_be_new = |&(_, word): &(u64, u64)| node.shape.kind == Kind::Block || in_blocks.passes(word);
+            for (_, word) in words(address, bytes).filter(may_be_new) {
                 if let Some(edge) = edge_for(nodes, &node, word, knows_garbage)
                     && edges.last() != Some(&edge)
                 {
@@ -141,7 +155,6 @@ pub(crate) fn scan(nodes: &mut Nodes, namer: &mut Namer<'_>, knows_garbage: bool
 
 #[inline]
 fn edge_for(nodes: &Nodes, holder: &Node, word: u64, knows_garbage: bool) -> Option<Edge> {
-    // A runtime's references are known, and so are not worth a search.
     let address = if holder.shape.kind == Kind::Block { untagged(word) } else { word };
     let found = nodes.find(address).filter(|found| found.number != holder.number)?;
     let is_weak = match (holder.shape.kind, found.shape.kind) {

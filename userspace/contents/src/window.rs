@@ -35,6 +35,12 @@ impl<'a> Window<'a> {
         &self.bytes[(range.start - self.held.start) as usize..(end - self.held.start) as usize]
     }
 
+    /// Up to `length` bytes from `start` on, as far as they have been read already.
+    pub fn peek(&self, start: u64, length: u64) -> &[u8] {
+        let offset = |address: u64| (address.clamp(self.held.start, self.held.end) - self.held.start) as usize;
+        &self.bytes[offset(start)..offset(start.saturating_add(length))]
+    }
+
     fn fill(&mut self, range: AddrRange) {
         let is_sequential = (self.held.start..self.held.end.saturating_add(MIN_READ_AHEAD)).contains(&range.start);
         self.read_ahead = if is_sequential { (2 * self.read_ahead).min(PIECE) } else { MIN_READ_AHEAD };

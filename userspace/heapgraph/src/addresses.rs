@@ -41,6 +41,11 @@ impl Granules {
     }
 
     #[inline]
+    pub fn known_number(&self, address: u64) -> Option<u32> {
+        Some(self.numbers.get(&(address / CHUNK))? * GRANULES_PER_CHUNK + (address % CHUNK / GRANULE) as u32)
+    }
+
+    #[inline]
     pub fn address(&self, granule: u32) -> u64 {
         self.chunks[(granule / GRANULES_PER_CHUNK) as usize] + u64::from(granule % GRANULES_PER_CHUNK) * GRANULE
     }
@@ -114,14 +119,21 @@ impl Index {
     /// The last object that starts at or below `address`, and its address.
     #[inline]
     pub fn at_or_below(&self, address: u64) -> Option<(u32, u64)> {
-        let granule = match self.granules.numbers.get(&(address / CHUNK)) {
-            Some(&chunk) => chunk * GRANULES_PER_CHUNK + (address % CHUNK / GRANULE) as u32,
+        let granule = match self.granules.known_number(address) {
+            Some(granule) => granule,
             None => {
                 let below = self.order.partition_point(|&chunk| self.granules.chunks[chunk as usize] < address);
                 self.order[below.checked_sub(1)?] * GRANULES_PER_CHUNK + (GRANULES_PER_CHUNK - 1)
             }
         };
         self.at_or_below_granule(granule)
+    }
+
+    /// How many objects start at or below `granule`.
+    #[inline]
+    pub fn rank(&self, granule: u32) -> u32 {
+        let cell = &self.cells[granule as usize / 64];
+        cell.rank + (cell.starts << (63 - granule % 64)).count_ones()
     }
 
     /// The next object and its address.

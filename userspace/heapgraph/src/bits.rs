@@ -25,29 +25,45 @@ impl Bits {
 }
 
 /// Tells in one cached load that an address lies in none of some ranges. It may pass an address that does not.
-pub struct AddressFilter(Bits);
+pub struct AddressFilter {
+    /// A bit for each stretch of addresses. Stretches that are far apart share one.
+    bits: Bits,
+    stretch_log: u32,
+    mask: u64,
+}
 
 impl Default for AddressFilter {
+    /// For whole heaps and files.
     fn default() -> Self {
-        Self(Bits(vec![0; (Self::STRETCHES / 64) as usize]))
+        Self::new(20, 20)
     }
 }
 
 impl AddressFilter {
-    const STRETCH_BITS: u32 = 20;
-    const STRETCHES: u64 = 1 << 20;
+    /// For scattered blocks, of `bytes` in all, among many others.
+    pub fn fine(bytes: u64) -> Self {
+        const BITS_LOG: u32 = 24;
+        // The blocks fill about a sixteenth of the bits.
+        Self::new((bytes >> (BITS_LOG - 4)).max(64).ilog2(), BITS_LOG)
+    }
+
+    fn new(stretch_log: u32, bits_log: u32) -> Self {
+        Self { bits: Bits(vec![0; (1 << bits_log) / 64]), stretch_log, mask: (1 << bits_log) - 1 }
+    }
 
     /// Lets the `size` bytes at `start` pass, and the address just after them.
+    #[inline]
     pub fn add(&mut self, start: u64, size: u64) {
-        let stretches = start >> Self::STRETCH_BITS..=start.saturating_add(size) >> Self::STRETCH_BITS;
-        for stretch in stretches.take(Self::STRETCHES as usize) {
-            self.0.insert((stretch % Self::STRETCHES) as u32);
+        let first = start >> self.stretch_log;
+        let last = (start.saturating_add(size) >> self.stretch_log).min(first + self.mask);
+        for stretch in first..last + 1 {
+            self.bits.insert((stretch & self.mask) as u32);
         }
     }
 
     /// Whether `address` may lie in a range.
     #[inline]
     pub fn passes(&self, address: u64) -> bool {
-        self.0.contains(((address >> Self::STRETCH_BITS) % Self::STRETCHES) as u32)
+        self.bits.contains((address >> self.stretch_log & self.mask) as u32)
     }
 }

@@ -60,6 +60,15 @@ impl Nodes {
         (address - start < shape.size.max(1)).then_some(Node { number, address: start, shape })
     }
 
+    /// Brings into the cache what [`Self::find`] needs for these addresses. Each step is taken for all of them before
+    /// the next, so that none waits for another's memory.
+    pub fn prefetch(&self, addresses: impl Iterator<Item = u64>) {
+        let likely = addresses.filter(|&address| self.filter.passes(address));
+        let mut numbers: Vec<u32> = likely.filter_map(|address| self.index.granules.known_number(address)).collect();
+        numbers.iter_mut().for_each(|number| *number = self.index.rank(*number).saturating_sub(1));
+        prefetch(&self.shape_of, numbers.into_iter());
+    }
+
     /// The node after `cursor`. Unlike an iterator, this lets the caller change the graph on the way.
     #[inline]
     pub fn next(&self, cursor: &mut Cursor) -> Option<Node> {
@@ -119,4 +128,10 @@ impl Nodes {
         let pairs = &self.dependents[self.dependents.partition_point(|pair| pair.0 < key)..];
         pairs.iter().take_while(move |pair| pair.0 == key).map(|pair| pair.1)
     }
+}
+
+/// Loads these entries of a column. The loads do not depend on each other, so their cache misses overlap.
+#[inline]
+pub(crate) fn prefetch(column: &[u32], places: impl Iterator<Item = u32>) {
+    std::hint::black_box(places.filter_map(|place| column.get(place as usize)).fold(0, |sum, entry| sum ^ entry));
 }

@@ -3,9 +3,12 @@
 use std::collections::VecDeque;
 
 use crate::bits::Bits;
-use crate::nodes::Nodes;
+use crate::nodes::{Nodes, prefetch};
 use crate::paths::{EMPTY, Path, Paths, Step};
 use crate::shape::Kind;
+
+const HOLDERS_AT_ONCE: usize = 64;
+const PREFETCHED_EDGES: usize = 1024;
 
 /// What a type means to the reader of a path.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -82,8 +85,33 @@ impl<'a> Search<'a> {
 
     /// Follows the strong edges.
     pub fn spread(&mut self) {
+        while !self.queue.is_empty() {
+            let count = self.queue.len().min(HOLDERS_AT_ONCE);
+            // In a list there is nothing to overlap.
+            if count > 1 {
+                self.prefetch(count);
+            }
+            self.take_holders(count);
+        }
+        self.queue.shrink_to(HOLDERS_AT_ONCE);
+    }
+
+    /// Brings into the cache what the next `count` holders need.
+    fn prefetch(&self, count: usize) {
         let nodes = self.nodes;
-        while let Some(holder) = self.queue.pop_front() {
+        let holders = || self.queue.iter().copied().take(count);
+        prefetch(&nodes.edges_of, holders());
+        prefetch(&nodes.edges.words, holders().map(|holder| nodes.edges_of[holder as usize]));
+        let edges = holders().flat_map(|holder| nodes.edges(holder)).take(PREFETCHED_EDGES);
+        let targets: Vec<u32> = edges.map(|edge| edge.node()).collect();
+        prefetch(&self.path_of, holders().chain(targets.iter().copied()));
+        prefetch(&nodes.shape_of, targets.into_iter());
+    }
+
+    fn take_holders(&mut self, count: usize) {
+        let nodes = self.nodes;
+        for _ in 0..count {
+            let Some(holder) = self.queue.pop_front() else { return };
             let path = self.path_of[holder as usize];
             for edge in nodes.edges(holder) {
                 if self.has_reached(edge.node()) {

@@ -1,7 +1,7 @@
 //! What the page says in words.
 
 use memsampler_analysis::findings::Finding;
-use memsampler_analysis::{View, descriptions};
+use memsampler_analysis::{View, contents, descriptions};
 use memsampler_facts::units;
 use serde_json::{Value, json};
 
@@ -43,7 +43,12 @@ fn facts(view: &View<'_>) -> Vec<(&'static str, String)> {
     let labels = header.labels.iter().chain(&view.record.process.labels);
     let labels: Vec<String> = labels.map(|label| format!("{}={}", label.key, label.value())).collect();
     let hugetlb = last.map(|ledger| ledger.hugetlb).filter(|&bytes| bytes > 0);
+    let entries = view.contents().map(contents::entries).unwrap_or_default();
+    let types = contents::by_type(&entries).into_iter().map(|sum| (sum.amount.bytes, sum.name.to_owned()));
+    let holders = contents::by_holder(&entries).into_iter().map(|one| (one.retained.bytes, one.path.join(" > ")));
     let facts = [
+        ("what it is", Some(largest(types))),
+        ("who holds it", Some(largest(holders))),
         ("settings", descriptions::settings(view)),
         ("malloc", last.and_then(descriptions::other_allocators)),
         ("cgroup", last.and_then(descriptions::cgroup)),
@@ -58,6 +63,11 @@ fn facts(view: &View<'_>) -> Vec<(&'static str, String)> {
         ("written by", Some(header.writer.clone())),
     ];
     facts.into_iter().filter_map(|(name, text)| Some((name, text.filter(|text| !text.is_empty())?))).collect()
+}
+
+/// The first few of some named sizes, on one line.
+fn largest(sizes: impl Iterator<Item = (i64, String)>) -> String {
+    sizes.take(5).map(|(bytes, name)| format!("{name}: {}", units::size(bytes))).collect::<Vec<_>>().join("; ")
 }
 
 pub(super) fn finding(finding: &Finding, source: &mut Source<'_>) -> Value {

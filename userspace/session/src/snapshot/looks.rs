@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use memsampler_capture::ThreadReader;
 use memsampler_contents::{Look, Progress, Request, Sample, look_at_process};
 use memsampler_facts::SECOND;
 use memsampler_process::{Process, thread_cpu_time};
@@ -48,7 +49,9 @@ impl Looking {
         let work = move || {
             let deadline = limits.time.map(|time| Instant::now() + time);
             let request = Request { samples: &samples, max_bytes: limits.bytes, deadline, ..Request::default() };
-            let look = look_at_process(&process, &Request { progress: Some(&shared), ..request });
+            let read_registers = || registers(&process).unwrap_or_default();
+            let request = Request { progress: Some(&shared), read_registers: Some(&read_registers), ..request };
+            let look = look_at_process(&process, &request);
             shared_cost.store(thread_cpu_time(), Ordering::Relaxed);
             look
         };
@@ -63,6 +66,11 @@ impl Looking {
         let thread = self.thread.take().ok_or_else(|| io::Error::other("cannot start a thread; raise `ulimit -u`"))?;
         thread.join().map_err(|_| io::Error::other("memsampler failed; please report this"))?
     }
+}
+
+/// `None` on a kernel without BPF task iterators.
+fn registers(process: &Process) -> Option<Vec<(u32, Vec<u64>)>> {
+    ThreadReader::load().ok()?.pointers(process)
 }
 
 impl Drop for Looking {

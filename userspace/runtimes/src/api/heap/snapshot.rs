@@ -38,7 +38,7 @@ impl Snapshot {
         let gap = self.gap.map(|gap| match gap {
             Gap::Lost(events) => format!(
                 "the runtime's buffer overflowed, and it dropped {events} or more events; take another with a larger \
-                 buffer (memsampler heap --buffer SIZE)"
+                 buffer (memsampler heap --exact --buffer SIZE)"
             ),
             Gap::CutShort => "the runtime's walk of the heap breaks off; take another".to_owned(),
             Gap::TooLarge => "memsampler has too little memory for the graph; run it where it has more".to_owned(),
