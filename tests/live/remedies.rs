@@ -2,7 +2,7 @@
 
 use memsampler_corpus::{build, case, command};
 
-use crate::support::{MIB, Target, shared, wait_until};
+use crate::support::{MIB, Target, explain, shared, wait_until};
 
 const TRIM_THRESHOLD: (&str, &str) = ("MALLOC_TRIM_THRESHOLD_", "131072");
 const ARENA_MAX: (&str, &str) = ("MALLOC_ARENA_MAX", "2");
@@ -16,6 +16,14 @@ fn start(name: &str, steps: u32, settings: &[(&str, &str)]) -> Target {
     let mut command = command(&case).unwrap();
     command.env("CORPUS_HEAD_START", steps.to_string()).env("CORPUS_SECONDS", "0");
     Target::start(command.envs(settings.iter().copied()))
+}
+
+/// Checks that one look at `target` gives advice with these words.
+#[track_caller]
+fn assert_advises(target: &Target, words: &str) {
+    let report = explain(target);
+    let advice = report["findings"][0]["advice"].as_str().unwrap_or_default();
+    assert!(advice.contains(words), "{} {}", report["headline"], report["findings"]);
 }
 
 /// Has the program make its runtime's call that gives memory back.
@@ -52,6 +60,7 @@ fn assert_does_not_help(target: &Target, before: i64) {
 fn only_malloc_trim_frees_pages_between_live_blocks() {
     let Some(_machine) = shared() else { return };
     let mut bad = start("c-glibc-holes", 1, &[]);
+    assert_advises(&bad, "malloc_trim(0)");
     let before = rss(&bad);
     assert_does_not_help(&start("c-glibc-holes", 1, &[TRIM_THRESHOLD, ARENA_MAX]), before);
     release(&mut bad);
@@ -62,6 +71,7 @@ fn only_malloc_trim_frees_pages_between_live_blocks() {
 fn only_the_trim_threshold_frees_the_top_of_an_arena() {
     let Some(_machine) = shared() else { return };
     let bad = start("c-glibc-top", 1, &[]);
+    assert_advises(&bad, "MALLOC_TRIM_THRESHOLD_=131072");
     let mut others = start("c-glibc-top", 1, &[ARENA_MAX]);
     release(&mut others);
     assert_does_not_help(&others, rss(&bad));
@@ -72,6 +82,7 @@ fn only_the_trim_threshold_frees_the_top_of_an_arena() {
 fn only_fewer_arenas_share_small_holes() {
     let Some(_machine) = shared() else { return };
     let bad = start("c-glibc-arenas", 1, &[]);
+    assert_advises(&bad, "MALLOC_ARENA_MAX=2");
     let mut others = start("c-glibc-arenas", 1, &[TRIM_THRESHOLD]);
     release(&mut others);
     assert_does_not_help(&others, rss(&bad));
@@ -82,6 +93,7 @@ fn only_fewer_arenas_share_small_holes() {
 fn jemallocs_background_thread_purges_an_idle_process() {
     let Some(_machine) = shared() else { return };
     let bad = start("c-jemalloc-idle", 1, &[]);
+    assert_advises(&bad, "background_thread:true");
     let before = rss(&bad);
     assert_helps(start("c-jemalloc-idle", 1, &[("MALLOC_CONF", "background_thread:true")]), before, 40);
     // As much time has passed without the thread.
@@ -89,9 +101,23 @@ fn jemallocs_background_thread_purges_an_idle_process() {
 }
 
 #[test]
+fn tcmalloc_and_mimalloc_give_pages_back_at_once_if_told_to() {
+    let Some(_machine) = shared() else { return };
+    for (library, variable, value) in [
+        ("libtcmalloc_minimal.so.4", "TCMALLOC_AGGRESSIVE_DECOMMIT", "1"),
+        ("libmimalloc.so.2", "MIMALLOC_DECOMMIT_DELAY", "0"),
+    ] {
+        let bad = start("c-tcmalloc-burst", 1, &[("LD_PRELOAD", library)]);
+        assert_advises(&bad, &format!("{variable}={value}"));
+        assert_helps(start("c-tcmalloc-burst", 1, &[("LD_PRELOAD", library), (variable, value)]), rss(&bad), 30);
+    }
+}
+
+#[test]
 fn disposing_streams_frees_their_native_memory() {
     let Some(_machine) = shared() else { return };
     let bad = start("dotnet-streams", 300, &[]);
+    assert_advises(&bad, "Dispose");
     assert_helps(start("dotnet-streams", 300, &[FIXED]), rss(&bad), 25);
 }
 
@@ -99,6 +125,7 @@ fn disposing_streams_frees_their_native_memory() {
 fn an_aggressive_collection_gives_a_spike_back() {
     let Some(_machine) = shared() else { return };
     let mut bad = start("dotnet-spike", 1, &[]);
+    assert_advises(&bad, "GCCollectionMode.Aggressive");
     let before = rss(&bad);
     release(&mut bad);
     assert_helps(bad, before, 40);
@@ -108,6 +135,7 @@ fn an_aggressive_collection_gives_a_spike_back() {
 fn the_pinned_object_heap_lets_regions_go() {
     let Some(_machine) = shared() else { return };
     let mut bad = start("dotnet-pinned", 1, &[]);
+    assert_advises(&bad, "pinned: true");
     let before = rss(&bad);
     release(&mut bad);
     assert_does_not_help(&bad, before);
@@ -119,8 +147,9 @@ fn the_pinned_object_heap_lets_regions_go() {
 #[test]
 fn a_collectible_context_unloads_its_assemblies() {
     let Some(_machine) = shared() else { return };
-    let bad = start("dotnet-plugins", 600, &[]);
-    assert_helps(start("dotnet-plugins", 600, &[FIXED]), rss(&bad), 15);
+    let bad = start("dotnet-plugins", 1100, &[]);
+    assert_advises(&bad, "collectible");
+    assert_helps(start("dotnet-plugins", 1100, &[FIXED]), rss(&bad), 15);
 }
 
 #[test]
@@ -135,6 +164,7 @@ fn a_limit_on_cached_nio_buffers_frees_each_threads_copy() {
 fn periodic_collections_shrink_an_idle_g1_heap() {
     let Some(_machine) = shared() else { return };
     let bad = start("java-spike", 1, &[]);
+    assert_advises(&bad, "G1PeriodicGCInterval");
     let before = rss(&bad);
     assert_helps(start("java-spike", 1, &[("JAVA_TOOL_OPTIONS", "-XX:G1PeriodicGCInterval=1000")]), before, 60);
     // As much time has passed without them.
@@ -145,6 +175,7 @@ fn periodic_collections_shrink_an_idle_g1_heap() {
 fn free_os_memory_gives_a_go_spike_back() {
     let Some(_machine) = shared() else { return };
     let mut bad = start("go-spike", 1, &[]);
+    assert_advises(&bad, "FreeOSMemory");
     let before = rss(&bad);
     release(&mut bad);
     assert_helps(bad, before, 60);

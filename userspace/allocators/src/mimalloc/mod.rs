@@ -3,6 +3,8 @@
 mod heap;
 mod own_frames;
 
+use memsampler_facts::heaps::setting;
+
 use crate::advice::Situation;
 use crate::allocator::Allocator;
 use crate::heaps::inspector::HeapInspector;
@@ -86,10 +88,19 @@ impl Allocator for Mimalloc {
     }
 
     fn remedies(&self, situation: &Situation<'_>) -> Vec<&'static str> {
-        situation.if_trimmable(if situation.heap.file.starts_with("libarrow") {
-            "Call pyarrow.default_memory_pool().release_unused() after a peak, or set ARROW_DEFAULT_MEMORY_POOL=system."
-        } else {
-            "Call mi_collect(true) after a peak, or set MIMALLOC_PURGE_DELAY=0."
+        let heap = situation.heap;
+        if situation.is_much(heap.cached.unwrap_or(0)) {
+            return vec![
+                "Other threads have freed these blocks. Call mi_collect(true) on the thread that allocated them.",
+            ];
+        }
+        // The variable was renamed in 2.1, and mi_collect purges only from 2.2 on.
+        situation.if_trimmable(match setting(&heap.settings, "version") {
+            _ if heap.file.starts_with("libarrow") => {
+                "Set MIMALLOC_PURGE_DELAY=0, or ARROW_DEFAULT_MEMORY_POOL=system."
+            }
+            Some("2.0") => "Set MIMALLOC_DECOMMIT_DELAY=0, so that it gives pages back in an idle process too.",
+            _ => "Set MIMALLOC_PURGE_DELAY=0, so that it gives pages back in an idle process too.",
         })
     }
 

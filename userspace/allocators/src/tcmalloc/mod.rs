@@ -69,7 +69,7 @@ impl Allocator for Tcmalloc {
 
     fn remedies(&self, situation: &Situation<'_>) -> Vec<&'static str> {
         situation.if_trimmable(
-            "Call MallocExtension::instance()->ReleaseFreeMemory() after a peak, or set TCMALLOC_RELEASE_RATE=10.",
+            "Set TCMALLOC_AGGRESSIVE_DECOMMIT=1, or call MallocExtension::instance()->ReleaseFreeMemory() after a peak.",
         )
     }
 

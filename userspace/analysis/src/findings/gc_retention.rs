@@ -41,7 +41,7 @@ fn unused(evidence: &Evidence<'_>, earlier: &[Finding]) -> Option<Finding> {
         None => (view.runtime().release)(state?)?.to_owned(),
     };
     let summary = format!(
-        "This is no leak: the GC holds {}, and the objects take only {}. It keeps the rest from an earlier peak, for reuse.",
+        "This is no leak: the GC holds {}, and the live objects take at most {}. It keeps the rest from an earlier peak, for reuse.",
         size(held),
         size(objects)
     );
@@ -64,9 +64,21 @@ fn by_census(evidence: &Evidence<'_>, heap: &GcState) -> Option<Sizes> {
     let old = signed(heap.old.unwrap_or(heap.used));
     // A heap that has not been collected for a while is not about to fill its budget.
     let counts = series::of_gc_heaps(view, |heap| heap.collections);
-    let is_idle = view.length() >= 2 * RECENT && series::change_since(&counts, recent) == 0;
+    let has_stopped = series::change_since(&counts, recent) == 0 && series::change_since(&used, recent) < held / 100;
+    let is_idle = view.length() >= 2 * RECENT && has_stopped;
+    if let Some(live) = live_after_a_peak(evidence, heap).filter(|_| is_idle || view.recording.header.is_snapshot) {
+        let young = if is_idle { 0 } else { signed(heap.used) - old };
+        return Some(Sizes { held, objects: live, needed: live + young });
+    }
     let budget = if is_idle { 0 } else { signed(heap.budget.unwrap_or(0)) };
     Some(Sizes { held, objects: signed(heap.used), needed: most_used.max(old + budget) })
+}
+
+/// The live objects, if most of those that outlived a collection have died since. The budget is then sized for the peak.
+fn live_after_a_peak(evidence: &Evidence<'_>, heap: &GcState) -> Option<i64> {
+    let live = evidence.piles.live_objects().last().filter(|_| evidence.piles.knows_garbage())?.1;
+    let survived = if evidence.view.recording.header.is_snapshot { heap.old.or(heap.live)? } else { heap.used };
+    (signed(survived) >= live.saturating_mul(4)).then_some(live)
 }
 
 fn by_events(view: &View<'_>) -> Option<Sizes> {
@@ -133,6 +145,16 @@ mod tests {
             assert!(with_usage(|_| 20).expect(Kind::GcRetention, 180 * MIB, None).advice.contains(words));
             with_usage(|second| if second % 20 == 5 { 190 } else { 20 }).expect_healthy();
         }
+    }
+
+    #[test]
+    fn garbage_that_an_idle_heap_has_not_collected_counts() {
+        let recording = Synthetic::new("Go 1.22")
+            .gc_heap(|heap, _| heap.live = Some(100 << 20))
+            .objects(&[], |_| 95 * MIB)
+            .objects(&["main.config", "Config"], |_| 5 * MIB);
+        recording.expect(Kind::GcRetention, 95 * MIB, None);
+        recording.one_look().expect(Kind::GcRetention, 95 * MIB, None);
     }
 
     #[test]

@@ -139,7 +139,8 @@ const GC: GcAdvice = GcAdvice {
                  System.GC.HeapHardLimit={bytes} in runtimeconfig.json.",
     large_gaps: "Rent large arrays from ArrayPool, or set DOTNET_GCConserveMemory=5. \
                  GCSettings.LargeObjectHeapCompactionMode compacts it once.",
-    pinned_gaps: "Pin for less long, or keep a pool of pinned buffers of one size from GC.AllocateArray(pinned: true).",
+    pinned_gaps: "Pin for less long, or take long-lived pinned buffers from GC.AllocateArray(pinned: true), which keeps \
+                  them apart. No collection closes the gaps while they stay pinned.",
     swept_gaps: "Set DOTNET_GCConserveMemory=5, which makes the GC compact when gaps pass half of the heap.",
     large_pages: "The GC never gives large pages back. Lower its hard limit, or turn off GCLargePages.",
     retain_setting: "retain VM",

@@ -7,6 +7,7 @@ use crate::findings::evidence::{Evidence, Fate};
 use crate::findings::finding::{Confidence, Finding, Kind, MIB, Subject, has_any, outlook};
 use crate::findings::growth::Growth;
 use crate::findings::held;
+use crate::findings::series;
 use crate::findings::suspects::Suspect;
 
 pub(super) const SMALLEST: i64 = MIB / 8;
@@ -85,7 +86,7 @@ fn kept(
     fate: Option<&Fate<'_, '_>>,
     unclaimed: impl Fn(u64) -> Option<i64>,
 ) -> Option<Growth> {
-    let growth = suspect.surviving().or_else(|| suspect.swelling())?;
+    let growth = suspect.surviving().or_else(|| swelling(evidence, suspect))?;
     // Frees of blocks from before the attach are not seen, so a full cache that replaces its entries seems to grow. The
     // allocator's total tells the two apart, and so does the size of what holds the blocks.
     let mut limit = unclaimed(growth.since).unwrap_or(i64::MAX);
@@ -98,6 +99,13 @@ fn kept(
         limit = limit.min((grown as f64 * share) as i64);
     }
     (limit >= growth.amount / 2).then(|| growth.at_most(limit.saturating_add(limit / 20)))
+}
+
+/// A buffer that keeps growing has room to spare, which takes no memory yet.
+fn swelling(evidence: &Evidence<'_>, suspect: &Suspect) -> Option<Growth> {
+    let growth = suspect.swelling()?;
+    let touched = series::change_since(&series::footprint(evidence.view, Owner::MallocInUse), growth.since);
+    Some(if touched >= growth.amount / 2 { growth.at_most(touched) } else { growth })
 }
 
 fn report(evidence: &Evidence<'_>, suspect: &Suspect, fate: Option<&Fate<'_, '_>>, growth: Growth) -> Finding {
