@@ -121,7 +121,10 @@ fn assemblies_that_are_loaded_from_bytes_are_counted_as_code() {
         let after = program.ledger();
         assert_eq!(state(&after).code_units, Some(program.figures["assemblies"]));
         let size = std::fs::metadata(DEPOT.as_ref().unwrap()).unwrap().len();
-        assert!(after.part("assemblies-in-memory").unwrap().resident >= COUNT * size);
+        // .NET 6 keeps a second copy, with each section on pages of its own.
+        let copies = after.part("dll-copies").unwrap();
+        assert!(copies.resident >= COUNT * size && copies.reserved <= COUNT * (size + MIB / 16), "{copies:?}");
+        assert!(after.holding(Owner::Files).reserved >= before.holding(Owner::Files).reserved);
         for owner in [Owner::SharedMemory, Owner::Unknown] {
             assert!(after.holding(owner).resident < before.holding(owner).resident + MIB / 2, "{owner:?}");
         }

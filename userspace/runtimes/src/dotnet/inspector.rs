@@ -30,7 +30,7 @@ const MAX_READ: u64 = 256 << 20;
 /// How often a census reads the generations while collections interfere.
 const ATTEMPTS: u32 = 4;
 /// The part of `runtime-code` that is copies of assemblies which were loaded from bytes.
-const ASSEMBLIES_IN_MEMORY: &str = "assemblies-in-memory";
+const ASSEMBLY_COPIES: &str = "dll-copies";
 
 #[derive(Default)]
 pub(super) struct Inspector {
@@ -97,12 +97,7 @@ impl Inspector {
         let mut regions = vec![
             Region { ranges: self.heap.clone(), owner: Owner::GcHeap, part: None, is_certain: true },
             Region { ranges: tables, owner: Owner::GcBookkeeping, part: None, is_certain: false },
-            Region {
-                ranges: code.images,
-                owner: Owner::RuntimeCode,
-                part: Some(ASSEMBLIES_IN_MEMORY),
-                is_certain: true,
-            },
+            Region { ranges: code.images, owner: Owner::RuntimeCode, part: Some(ASSEMBLY_COPIES), is_certain: true },
             Region { ranges: code.loader_heaps, owner: Owner::RuntimeCode, part: None, is_certain: false },
         ];
         regions.retain(|region| !region.ranges.is_empty());

@@ -13,8 +13,8 @@ use crate::dotnet::locate::version_in_path;
 pub(crate) const KNOWN_VERSIONS: RangeInclusive<u32> = 6..=10;
 /// A file with less code than this cannot hold the runtime.
 const SMALLEST_CODE: u64 = 2 << 20;
-/// The runtime's file, with its data, is smaller than this.
-const LARGEST_FILE: u64 = 64 << 20;
+/// The most of a section that is searched for the version.
+const MAX_SECTION: u64 = 64 << 20;
 const VERSION_MARK: &[u8] = b"@(#)Version ";
 
 #[derive(Debug, Clone)]
@@ -35,14 +35,9 @@ impl Binary {
         }
         let elf = Elf::open(files, code)?;
         let globals_table = elf.address_of("g_dacTable")?;
-        let marked = [".data", ".rodata"].iter().find_map(|name| marked_version(&elf.section(name, LARGEST_FILE)?));
+        let marked = [".data", ".rodata"].iter().find_map(|name| marked_version(&elf.section(name, MAX_SECTION)?));
         let version = marked.or_else(|| version_in_path(&code.name).map(major_version)).unwrap_or(0);
         Some(Self { version, globals_table, code: code.start..code.end })
-    }
-
-    /// Whether `address` is close enough to the code to be in the same file.
-    pub fn is_near(&self, address: u64) -> bool {
-        address.abs_diff(self.code.start) < LARGEST_FILE
     }
 }
 

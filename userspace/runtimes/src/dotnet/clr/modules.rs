@@ -2,7 +2,6 @@
 
 use memsampler_process::TargetMemory;
 
-use super::binary::Binary;
 use super::emitted;
 use super::globals::Globals;
 use super::image::Image;
@@ -21,7 +20,7 @@ const IS_MAPPED: u64 = 1 << 32;
 /// Where a module keeps what.
 #[derive(Debug, Clone)]
 pub(crate) struct ModuleLayout {
-    binary: Binary,
+    version: u32,
     pub core_library: u64,
     name: u64,
     file: u64,
@@ -34,17 +33,17 @@ impl ModuleLayout {
         let is_its_name = |text| memory.c_string_at(text, CORE_LIBRARY.len() + 1).as_deref() == Some(CORE_LIBRARY);
         let name = memory.find_field(core_library, MODULE_WORDS, is_its_name)?;
         let has_image = |file| {
-            let images = images_of_file(memory, &globals.binary, file);
+            let images = images_of_file(memory, file);
             images.iter().any(|image| memory.u16_at(image.range.start) == Some(u16::from_le_bytes(*b"MZ")))
         };
         let file = name + memory.find_field(core_library + name, 8, has_image)?;
-        Some(Self { binary: globals.binary.clone(), core_library, name, file })
+        Some(Self { version: globals.version(), core_library, name, file })
     }
 
     /// The copies of the module's file. A module that the program emitted has none.
     pub fn images(&self, memory: &dyn TargetMemory, module: u64) -> Vec<Image> {
         let file = memory.address_at(module, self.file);
-        file.map(|file| images_of_file(memory, &self.binary, file)).unwrap_or_default()
+        file.map(|file| images_of_file(memory, file)).unwrap_or_default()
     }
 
     pub fn metadata(&self, memory: &dyn TargetMemory, module: u64) -> Option<Metadata> {
@@ -63,12 +62,12 @@ impl ModuleLayout {
 
     /// The runtime's major version.
     pub fn version(&self) -> u32 {
-        self.binary.version
+        self.version
     }
 
     /// The `LoaderAllocator` from whose heaps the module's types and methods come. .NET 6 does not keep it there.
     pub fn allocator(&self, memory: &dyn TargetMemory, module: u64) -> Option<u64> {
-        let before_name = match self.binary.version {
+        let before_name = match self.version {
             6 => return None,
             7 => 8,
             _ => 16,
@@ -77,13 +76,14 @@ impl ModuleLayout {
     }
 }
 
-/// `file` is a `PEAssembly`, which points to a `PEImage`, which points to each `PEImageLayout`.
-fn images_of_file(memory: &dyn TargetMemory, binary: &Binary, file: u64) -> Vec<Image> {
+/// `file` is a `PEAssembly`, which points to a `PEImage`, which points to each `PEImageLayout`. Those point back.
+fn images_of_file(memory: &dyn TargetMemory, file: u64) -> Vec<Image> {
     let Some(owner) = memory.address_at(file, 8) else { return Vec::new() };
     let read_layout = |word: u64| {
-        let [virtual_table, base, size_and_flags] = words_at(memory, memory.address_at(owner, 8 * word)?)?;
+        let [_virtual_table, base, size_and_flags, rest @ ..] =
+            words_at::<9>(memory, memory.address_at(owner, 8 * word)?)?;
         let size = size_and_flags & 0xffff_ffff;
-        let is_layout = binary.is_near(virtual_table) && is_address(base) && size > 0 && size_and_flags >> 48 == 0;
+        let is_layout = rest.contains(&owner) && is_address(base) && size > 0 && size_and_flags >> 48 == 0;
         is_layout.then(|| Image { range: base..base + size, is_mapped: size_and_flags & IS_MAPPED != 0 })
     };
     let mut images: Vec<Image> = LAYOUT_WORDS.filter_map(read_layout).collect();

@@ -7,6 +7,7 @@ use memsampler_process::{Mapping, TargetView};
 use rustc_hash::FxHashMap;
 
 use super::located::Located;
+use crate::api::words::merged;
 use crate::dotnet::clr::loader_heaps;
 
 /// A program with more collectible contexts than this has the loader heaps of the rest found by their marks.
@@ -55,13 +56,14 @@ impl CodeMemory {
         }
         let allocators = global_allocator.into_iter().chain(allocators).take(MAX_ALLOCATORS);
         let loader_heaps = allocators.flat_map(|allocator| loader_heaps::reservations(memory, allocator)).collect();
-        Some(Code { assemblies: Some(entries.len() as u64), images, loader_heaps })
+        Some(Code { assemblies: Some(entries.len() as u64), images: merged(images), loader_heaps })
     }
 }
 
 /// The pages of an image, unless it is a mapped file or lies in a block from malloc.
 fn pages_in_memory(target: &TargetView<'_>, image: &AddrRange) -> Option<AddrRange> {
-    let is_copy = image.start.is_multiple_of(target.page_size) && is_in_memory(target.mapping_at(image.start)?);
+    let ends = [target.mapping_at(image.start)?, target.mapping_at(image.end - 1)?];
+    let is_copy = image.start.is_multiple_of(target.page_size) && ends.into_iter().all(is_in_memory);
     is_copy.then(|| image.start..image.end.next_multiple_of(target.page_size))
 }
 

@@ -52,8 +52,8 @@ impl Fake {
         self.memory.write(IMAGE, ASSEMBLY);
         let name = self.add(&[]);
         self.memory.write(name, b"System.Private.CoreLib");
-        let layout = self.add(&[RUNTIME_CODE, IMAGE, ASSEMBLY.len() as u64]);
         let image = self.add(&[]);
+        let layout = self.add(&[RUNTIME_CODE, IMAGE, ASSEMBLY.len() as u64, image]);
         self.put(image + 120, &[layout]);
         let file = self.add(&[RUNTIME_CODE, image]);
         self.add(&[0, 0, name, file])
