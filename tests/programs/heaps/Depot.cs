@@ -137,6 +137,12 @@ static class Program
                 Pin();
                 GC.Collect();
                 break;
+            case "background":
+                for (int i = Count; i < 20_000; i++) Orders[i] = new Order();
+                GC.Collect(0);
+                GC.Collect(2, GCCollectionMode.Forced, blocking: false);
+                while (GC.GetGCMemoryInfo(GCKind.Background).Index == 0) Thread.Sleep(10);
+                break;
             case "load":
                 byte[] image = File.ReadAllBytes(Environment.GetEnvironmentVariable("DEPOT_ASSEMBLY"));
                 for (int i = 0; i < Count; i++) Assembly.Load(image).GetType("Depot.Order");

@@ -50,3 +50,45 @@ impl LazyReader {
         self.reader.as_mut()?.code_at(address)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use memsampler_facts::{MILLISECOND, SECOND};
+    use memsampler_unwind::{RawFrame, RawStack};
+
+    use super::*;
+    use crate::{ProcessCode, Symbolizer};
+
+    /// Gives these names in turn, with nothing for an empty one.
+    struct Script(std::vec::IntoIter<&'static str>, bool);
+
+    impl CodeReader for Script {
+        fn code_at(&mut self, _: u64) -> Option<FoundCode> {
+            let name = self.0.next().filter(|name| !name.is_empty())?.to_owned();
+            Some(FoundCode { name, is_stub: false, source: None, is_permanent: self.1 })
+        }
+    }
+
+    /// Whether each later sample of one address gets the same stack as the one before it.
+    fn stays(names: Vec<&'static str>, is_permanent: bool, times: &[u64]) -> Vec<bool> {
+        let mut code = ProcessCode::default();
+        code.reader.reader = Some(Box::new(Script(names.into_iter(), is_permanent)));
+        let mut symbolizer = Symbolizer::default();
+        let raw = RawStack { frames: vec![RawFrame { address: 64, image: None }], whole: true };
+        let stacks: Vec<u32> = times.iter().map(|&time| symbolizer.user_stack(&mut code, 0, &raw, time)).collect();
+        stacks.windows(2).map(|pair| pair[0] == pair[1]).collect()
+    }
+
+    #[test]
+    fn code_that_can_be_freed_is_read_again_and_other_code_is_not() {
+        let times = [SECOND, 2 * SECOND, 3 * SECOND];
+        assert_eq!(stays(vec!["old", "old", "new"], false, &times), [true, false]);
+        assert_eq!(stays(vec!["old", "new", "new"], true, &times), [true, true]);
+    }
+
+    #[test]
+    fn freed_code_keeps_its_name_only_for_the_samples_that_were_waiting() {
+        let times = [0, 200, 300, 2000].map(|time| time * MILLISECOND);
+        assert_eq!(stays(vec!["old"], false, &times), [true, true, false]);
+    }
+}

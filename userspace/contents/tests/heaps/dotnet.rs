@@ -113,6 +113,17 @@ fn the_figures_of_the_standalone_collector_are_the_runtimes_own() {
 }
 
 #[test]
+fn a_background_collection_gives_what_is_alive_too() {
+    let Some(mut program) = start(8, &[]) else { return };
+    program.ask("background");
+    // The collection is reported a moment before its sweep is marked as over.
+    let states = std::iter::repeat_with(|| program.ledger().gc_heaps.pop()).take(100);
+    let state = states.flatten().next().unwrap();
+    assert_eq!(state.full_collections, Some(program.figures["full"]));
+    assert_near(state.live.unwrap(), program.figures["live"], 5, "live");
+}
+
+#[test]
 fn assemblies_that_are_loaded_from_bytes_are_counted_as_code() {
     for version in [6, 10] {
         let Some(mut program) = start(version, &[]) else { return };

@@ -105,7 +105,8 @@ impl Inspector {
     }
 
     fn locate_heap(&mut self, target: &TargetView<'_>, located: &Located, generations: &Generations) {
-        let Some(first) = generations.reserved.first() else { return };
+        let is_settled = located.tables.has_regions() && self.card_table.is_some();
+        let Some(first) = generations.reserved.first().filter(|_| !is_settled) else { return };
         let table = reservation::find(target.memory, &located.globals, first.start, target.page_size);
         self.heap = match &table {
             Some(table) if located.tables.has_regions() => vec![table.covered.clone()],

@@ -38,7 +38,7 @@ pub struct ProcessCode {
     pub(crate) methods: Methods,
     pub(crate) reused: ReusedRanges,
     find_function_table: FindFunctionTable,
-    reader: LazyReader,
+    pub(crate) reader: LazyReader,
     function_tables: FxHashMap<usize, Option<Box<dyn FunctionTable>>>,
     /// A native address is several frames where calls were inlined. Outermost first.
     pub(crate) native_frames: FxHashMap<RawFrame, Box<[u32]>>,

@@ -13,8 +13,10 @@ use crate::api::words::{is_address, sparse_words, words_at};
 const SIGNATURE: u32 = u32::from_le_bytes(*b"RTR\0");
 /// The words of a `ReadyToRunInfo` among which its map lies, after a lock.
 const MAP_WORDS: std::ops::Range<u64> = 32..80;
-/// A map has its size as a place in a table of primes, and starts beyond the first.
-const PRIMES: std::ops::Range<u64> = 1..72;
+/// A map's size is one of this many primes.
+const PRIMES: u64 = 72;
+/// The last word of a lock has this flag.
+const LOCK_IS_READY: u64 = 1 << 31;
 const BUCKET_SIZE: u64 = 64;
 /// This bit of a bucket's first value says that a key had to go on to another bucket.
 const HAS_OVERFLOWED: u64 = 1 << 63;
@@ -40,8 +42,11 @@ impl PrecompiledImage {
         let [entries, count] = words_at(memory, info + table)?;
         let first = info + 8 * MAP_WORDS.start;
         let words = sparse_words(memory, first, MAP_WORDS.end - MAP_WORDS.start);
-        let is_map = |fields: &[u64]| matches!(*fields, [0, prime, buckets] if PRIMES.contains(&prime) && bucket_count(memory, buckets).is_some());
-        let buckets = first + 8 * (words.windows(3).position(is_map)? as u64 + 2);
+        let is_map = |fields: &[u64]| {
+            let &[lock, comparer, prime, buckets] = fields else { return false };
+            lock & LOCK_IS_READY != 0 && comparer == 0 && prime < PRIMES && bucket_count(memory, buckets).is_some()
+        };
+        let buckets = first + 8 * (words.windows(4).position(is_map)? as u64 + 3);
         is_address(entries).then_some(Self { functions: FunctionTable { entries, count: count as u32, base }, buckets })
     }
 

@@ -69,7 +69,10 @@ fn first_segment(memory: &dyn TargetMemory, table: u64) -> Option<(u64, u64)> {
 pub(crate) fn for_each(memory: &dyn TargetMemory, segments: &[AddrRange], mut visit: impl FnMut(Kind, u64)) {
     let mut bytes = vec![0; SEGMENT_SIZE as usize];
     for segment in segments {
-        memory.read_sparse(segment.start, &mut bytes);
+        let (header, blocks) = bytes.split_at_mut(HEADER_SIZE);
+        memory.read_sparse(segment.start, header);
+        let used = header[BLOCK_TYPES..][..BLOCKS].iter().rposition(|&kind| kind != UNUSED).map_or(0, |last| last + 1);
+        memory.read_sparse(segment.start + HEADER_SIZE as u64, &mut blocks[..used * BLOCK_SIZE]);
         let second_blocks = &bytes[SECOND_BLOCKS..][..BLOCKS];
         for (block, &handle_type) in bytes[BLOCK_TYPES..][..BLOCKS].iter().enumerate() {
             if handle_type == UNUSED || second_blocks.contains(&(block as u8)) {

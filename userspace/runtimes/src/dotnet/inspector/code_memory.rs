@@ -55,7 +55,7 @@ impl CodeMemory {
             }
         }
         let allocators = global_allocator.into_iter().chain(allocators).take(MAX_ALLOCATORS);
-        let loader_heaps = allocators.flat_map(|allocator| loader_heaps::reservations(memory, allocator)).collect();
+        let loader_heaps = allocators.flat_map(|allocator| loader_heaps::reservations(target, allocator)).collect();
         Some(Code { assemblies: Some(entries.len() as u64), images: merged(images), loader_heaps })
     }
 }

@@ -43,7 +43,7 @@ pub(super) fn of_generations(
         used: sum(totals.iter().map(Totals::used)),
         committed,
         limit: setting(&settings, "heap hard limit").and_then(|bytes| bytes.parse().ok()),
-        live: history::survived(target.memory, &located.tables, progress),
+        live: history::survived(target, &located.tables, progress),
         old: Some(sum(totals[1..].iter().map(Totals::used))),
         collections: Some(progress.generations[0].collections),
         full_collections: Some(progress.generations[OLDEST].collections),
