@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use memsampler_facts::contents::{Content, Contents, Root};
+use memsampler_facts::contents::{Content, Contents, ELIDED, Root};
 use memsampler_facts::ledger::Owner;
 use memsampler_recording::schema::{Event, Metric};
 
@@ -122,10 +122,10 @@ pub struct Holder<'a> {
     pub entries: Vec<Entry<'a>>,
 }
 
-/// Largest first. Lost blocks and garbage have no holder. A root without a name, such as `[thread]`, counts once for
+/// Largest first. Lost blocks, garbage and the sums of small rows have no holder. A root without a name, such as `[thread]`, counts once for
 /// each type that it points to.
 pub fn by_holder<'a>(entries: &[Entry<'a>]) -> Vec<Holder<'a>> {
-    let held = entries.iter().copied().filter(|entry| !entry.row.holder.is_empty());
+    let held = entries.iter().copied().filter(|entry| entry.row.holder.first().is_some_and(|root| root != ELIDED));
     let groups = grouped(held, |row| {
         let steps = 1 + usize::from(row.holder[0].starts_with('['));
         (row.root(), &row.holder[..steps.min(row.holder.len())])
@@ -198,9 +198,8 @@ impl<'a> View<'a> {
 
     /// With `--gc-alloc` the runtime tells the type of what each stack allocates, though not the address.
     fn main_allocator_of(&self, row: &Content) -> Option<u32> {
-        let rows = self.all_rows(Metric::GcAlloc).iter().filter(|_| row.is_managed);
-        let stack = { rows }.find(|one| self.label_of(one, "type") == Some(&row.type_name))?.stack;
-        Some(stack)
+        let mut rows = self.all_rows(Metric::GcAlloc).iter().filter(|_| row.is_managed);
+        Some(rows.find(|one| self.label_of(one, "type") == Some(&row.type_name))?.stack)
     }
 }
 
@@ -223,8 +222,13 @@ mod tests {
 
     #[test]
     fn a_holders_path_ends_where_its_bytes_part() {
-        let contents =
-            look(&[("all > List", 2), ("all > List > Cart", 49), ("all > List > Order", 49), ("one > Cart", 7)]);
+        let contents = look(&[
+            ("all > List", 2),
+            ("all > List > Cart", 49),
+            ("all > List > Order", 49),
+            ("one > Cart", 7),
+            ("... > Tag", 9),
+        ]);
         assert_eq!(paths(&by_holder(&entries(&contents))), [("all > List".into(), 100), ("one > Cart".into(), 7)]);
         assert_eq!(by_type(&entries(&contents))[0].amount, Amount { bytes: 56, blocks: 2 });
         assert_eq!(retained_by_path(&contents)[&contents.rows[0].holder[..]], 100);

@@ -3,7 +3,7 @@
 use memsampler_facts::AddrRange;
 use memsampler_facts::contents::Root;
 use memsampler_heapgraph::{Bits, Kind, Node, Nodes, Search};
-use memsampler_process::{Mapping, TargetView};
+use memsampler_process::TargetView;
 use memsampler_symbolize::variables::variable_name;
 use rustc_hash::FxHashMap;
 
@@ -14,11 +14,8 @@ use crate::ownership::{Author, is_linked_in_runtime, is_own_name};
 use crate::ranges;
 use crate::request::{Pace, Thread};
 use crate::scan::is_owning;
+use crate::stacks::{Stacks, has_control_block};
 use crate::window::{Window, untagged, words};
-
-/// A function may use this much below the stack pointer.
-const RED_ZONE: u64 = 128;
-const MAX_GUARD: u64 = 64 << 10;
 
 /// The groups of roots, in the order in which they are searched.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -192,34 +189,5 @@ impl<'a> Roots<'a> {
             search.spread();
         }
         search.spread_fully();
-    }
-}
-
-/// Whether a small stretch of memory has the main thread's control block, and so its thread-local variables. On x86-64
-/// that block's first and third words hold its own address.
-fn has_control_block(start: u64, bytes: &[u8]) -> bool {
-    let mut triples = words(start, bytes).zip(words(start, bytes).skip(2));
-    bytes.len() <= 64 << 10 && triples.any(|((address, first), (_, third))| first == address && third == address)
-}
-
-/// The threads' stacks, split at their stack pointers where those are known.
-struct Stacks {
-    live: Vec<AddrRange>,
-    stale: Vec<AddrRange>,
-}
-
-impl Stacks {
-    fn find(target: &TargetView<'_>, threads: &[Thread]) -> Self {
-        let is_guard = |one: &Mapping| !one.accessible() && one.is_anonymous() && one.size() <= MAX_GUARD;
-        let guarded = target.mappings.windows(2).filter(|pair| is_guard(&pair[0]) && pair[0].end == pair[1].start);
-        let main = target.mappings.iter().filter(|mapping| mapping.name == "[stack]");
-        let whole: Vec<_> = guarded.map(|pair| &pair[1]).chain(main).map(|stack| stack.start..stack.end).collect();
-        let whole = ranges::merged(whole);
-        let pointers = threads.iter().filter_map(|thread| thread.stack_pointer);
-        let used = pointers.filter_map(|top| Some(top.saturating_sub(RED_ZONE)..target.mapping_at(top)?.end));
-        let used = ranges::merged(used.collect());
-        let below = |part: &AddrRange| Some(ranges::containing(&whole, part.start)?.start..part.start);
-        let stale = ranges::merged(used.iter().filter_map(below).collect());
-        Self { live: ranges::merged([whole, used].concat()), stale }
     }
 }

@@ -14,11 +14,14 @@ mod lost;
 mod modules;
 mod names;
 mod ownership;
+mod possible_pointers;
 mod ranges;
 mod request;
 mod rows;
 mod scan;
+mod stacks;
 mod texture;
+mod unreached;
 mod window;
 
 pub use look::{Look, look, look_at_process};

@@ -4,9 +4,10 @@ use std::io;
 
 use memsampler_allocators::heaps::HeapReader;
 use memsampler_census::resident_runs;
-use memsampler_facts::contents::{Birth, Contents, Root};
+use memsampler_facts::SECOND;
+use memsampler_facts::contents::{Birth, Content, Contents, Root};
 use memsampler_facts::units::size;
-use memsampler_heapgraph::{Kind, Nodes, Search, Step};
+use memsampler_heapgraph::{Kind, Search};
 use memsampler_process::{Headroom, Process, TargetView, now};
 
 use crate::collector::FIRST_RUNTIME_STACK;
@@ -18,12 +19,16 @@ use crate::names::Types;
 use crate::request::{Pace, Request};
 use crate::rows::{Rows, largest_births};
 use crate::scan::{Namer, scan};
+use crate::unreached::{claim_garbage, claim_unrooted};
 use crate::window::Window;
 use crate::{kernel, ranges};
 
 /// The graph of about 150 million objects.
 const MAX_BYTES: u64 = 4 << 30;
 const MAX_PATHS: usize = 100_000;
+/// A look that took longer than this is not repeated.
+const LONGEST_REPEATED: u64 = 15 * SECOND;
+const NOT_TRACED: &str = "[not traced]";
 
 /// The result of a look.
 #[derive(Debug, Clone, Default)]
@@ -55,6 +60,25 @@ impl Look {
 
 /// Looks at a running process, which is neither stopped nor made to grow. Fails if it exits meanwhile.
 pub fn look_at_process(process: &Process, request: &Request<'_>) -> io::Result<Look> {
+    let first = look_once(process, request)?;
+    // A container that grows moves its table. If it does so during the look, the path to all that it holds is broken.
+    let unrooted = unrooted_bytes(&first.contents);
+    let all: u64 = first.contents.rows.iter().map(|row| row.bytes).sum();
+    if unrooted <= all / 4 || first.contents.is_cut_short || first.contents.duration > LONGEST_REPEATED {
+        return Ok(first);
+    }
+    let is_better = |second: &Look| !second.contents.is_cut_short && unrooted_bytes(&second.contents) < unrooted;
+    Ok(look_once(process, request).ok().filter(is_better).unwrap_or(first))
+}
+
+/// The bytes of the runtimes' objects that were traced, and for which no root was found.
+fn unrooted_bytes(contents: &Contents) -> u64 {
+    let is_traced = |row: &&Content| row.holder.first().is_none_or(|root| root != NOT_TRACED);
+    let rows = contents.rows.iter().filter(|row| row.is_managed && row.root() == Root::Unknown);
+    rows.filter(is_traced).map(|row| row.bytes).sum()
+}
+
+fn look_once(process: &Process, request: &Request<'_>) -> io::Result<Look> {
     let memory = process.memory()?;
     let mappings = process.smaps()?;
     let resident = resident_runs(process, &mappings)?;
@@ -77,7 +101,7 @@ pub fn look(target: &TargetView<'_>, request: &Request<'_>) -> Look {
     read_blocks(target, request, &modules, &mut heaps);
     let traced = trace(target, request, &modules, &mut reader, &mut heaps);
 
-    let untraced = heaps.reported.labels.step(Root::Unknown, "[not traced]");
+    let untraced = heaps.reported.labels.step(Root::Unknown, NOT_TRACED);
     let mut rows = Rows::new(&heaps.reported.types, &heaps.reported.labels);
     rows.add_graph(target, &heaps.nodes, traced.paths, request.samples.iter().chain(&heaps.reported.samples));
     for (&(type_number, kind), &tally) in &heaps.reported.untraced {
@@ -151,7 +175,12 @@ fn trace(
     roots.add_memory(modules, &threads, &inside, &mut pace);
     roots.search(&mut search);
     heaps.is_stopped |= pace.is_stopped;
-    claim_objects(nodes, &mut search, reported.labels.step(dead, ""));
+    let unreached = reported.labels.step(dead, "");
+    if dead == Root::Garbage {
+        claim_garbage(nodes, &mut search, unreached);
+    } else {
+        claim_unrooted(nodes, &mut search, unreached);
+    }
 
     let unknown = reported.labels.step(Root::Unknown, "");
     let doubt = if heaps.is_stopped {
@@ -171,14 +200,6 @@ fn trace(
         search.claim(last, node);
     }
     Traced { paths: search.finish(), doubt }
-}
-
-/// Gives the objects that no root leads to, and the blocks that only they hold, to `root`.
-fn claim_objects(nodes: &Nodes, search: &mut Search<'_>, root: Step) {
-    for node in (0..nodes.count()).filter(|&node| nodes.shape(node).kind != Kind::Block) {
-        search.add_root(root, node);
-    }
-    search.spread_fully();
 }
 
 fn notes(heaps: &Gathered, limit: u64, doubt: Option<Doubt>) -> Vec<String> {

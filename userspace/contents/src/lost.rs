@@ -7,12 +7,13 @@ use memsampler_allocators::heaps::HeapReader;
 use memsampler_census::resident_runs;
 use memsampler_facts::AddrRange;
 use memsampler_heapgraph::{AddressFilter, Bits, Kind, Node, Nodes, Search, Step};
-use memsampler_process::{Mapping, Process, TargetView};
+use memsampler_process::{Process, TargetView};
 use rustc_hash::{FxHashMap, FxHasher};
 
 use crate::gather::read_allocators;
 use crate::kernel;
-use crate::layout::{Listed, MallocLayout, is_device, resident_outside};
+use crate::layout::{Listed, MallocLayout, resident_outside};
+use crate::possible_pointers::{for_each_possible_pointer, may_hold_pointers};
 use crate::ranges;
 use crate::request::{Pace, Request, Thread};
 use crate::window::{Window, untagged};
@@ -241,33 +242,6 @@ impl Suspects<'_, '_> {
     fn excuse(&mut self, nodes: Vec<u32>) {
         nodes.into_iter().for_each(|node| self.search.add_root(self.unknown, node));
         self.search.spread_fully();
-    }
-}
-
-/// Memory that was written and then protected counts too, as does generated code.
-fn may_hold_pointers(mapping: &Mapping) -> bool {
-    let is_written = mapping.writable || mapping.is_anonymous() || mapping.usage.anonymous > 0;
-    (is_written || mapping.name.starts_with("/memfd:")) && !is_device(mapping)
-}
-
-/// Visits each six bytes that pass `filter`, wherever they lie, and says whether their place is odd. That finds the
-/// pointers in packed structures and in code, and those that share a word with a tag or a count.
-fn for_each_possible_pointer(start: u64, bytes: &[u8], filter: &AddressFilter, visit: &mut impl FnMut(u64, bool)) {
-    let (whole, rest) = bytes.as_chunks::<8>();
-    let mut last = [0; 8];
-    last[..rest.len()].copy_from_slice(rest);
-    let mut low = 0;
-    for high in whole.iter().chain([&last, &[0; 8]]).map(|word| u64::from_le_bytes(*word)) {
-        if low | high != 0 {
-            let pair = u128::from(high) << 64 | u128::from(low);
-            for shift in 0..8 {
-                let word = untagged((pair >> (8 * shift)) as u64);
-                if filter.passes(word) {
-                    visit(word, !(start + shift).is_multiple_of(8));
-                }
-            }
-        }
-        low = high;
     }
 }
 

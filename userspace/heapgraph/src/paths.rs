@@ -130,8 +130,8 @@ impl Paths {
             return earlier;
         }
         let has_room_for_own = ancestors.len() < 2 * MAX_DEPTH;
-        let open = ancestors.iter().take_while(|&&(_, step)| !(has_room_for_own && self.is_own(step)));
-        let before_cut = { open }.position(|&(_, step)| step == Step::Elided).map(|index| index + 1);
+        let mut open = ancestors.iter().take_while(|&&(_, step)| !(has_room_for_own && self.is_own(step)));
+        let before_cut = open.position(|&(_, step)| step == Step::Elided).map(|index| index + 1);
         if (has_room_for_own && self.is_own(wanted.step)) || (before_cut.is_none() && ancestors.len() < MAX_DEPTH) {
             return self.child(wanted.parent, wanted.step);
         }

@@ -35,9 +35,9 @@ impl Variables {
 
     fn add_all(&mut self, binary: &Binary<'_>) -> Option<()> {
         let sections = FileHeader64::<Little>::parse(binary).ok()?.sections(Little, binary).ok()?;
-        let tables =
+        let mut tables =
             [SHT_SYMTAB, SHT_DYNSYM].into_iter().filter_map(|kind| sections.symbols(Little, binary, kind).ok());
-        let table = { tables }.find(|table| !table.is_empty())?;
+        let table = tables.find(|table| !table.is_empty())?;
         self.names = sections.section(table.string_section()).ok()?.data(Little, binary).ok()?.to_vec();
         let defined = table.iter().filter(|symbol| symbol.st_type() == STT_OBJECT && !symbol.is_undefined(Little));
         let variables = defined.map(|symbol| Variable {
