@@ -157,7 +157,7 @@ int main(int argument_count, char **) {
 #endif
     if (const char *secret = getenv("SECRET"))
         plant(secret);
-    pthread_barrier_t barrier;
+    static pthread_barrier_t barrier;
     pthread_barrier_init(&barrier, nullptr, 2);
     pthread_t thread;
     pthread_create(&thread, nullptr, hold_jobs, &barrier);

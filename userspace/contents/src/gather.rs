@@ -15,6 +15,7 @@ use crate::ranges;
 use crate::request::{Pace, Request};
 use crate::window::Window;
 
+const LEAST_LISTED: u64 = 1000;
 const MAX_WALKS: usize = 3;
 /// Of the blocks that do not fit in the graph, one is read for about this many bytes.
 const SAMPLING_INTERVAL: u64 = 64 << 10;
@@ -59,13 +60,12 @@ pub(crate) fn gather(target: &TargetView<'_>, request: &Request<'_>, reader: &mu
     let mut sampler = BlockSampler::default();
     let mut window = Window::new(target);
     let mut pace = Pace::new(request);
-    let mut has_blocks = false;
+    let mut listed_count = 0;
     let listings = reader.blocks(target, &mut |block| {
         if block.is_empty() || block.end > ADDRESS_LIMIT {
             return true;
         }
         let size = block.end - block.start;
-        has_blocks = true;
         listed.add(&block);
         if collector.graph.add(block.start, Shape { type_number: Types::UNREAD, size, kind: Kind::Block }, &[]) {
             for inspector in runtimes.present() {
@@ -74,7 +74,9 @@ pub(crate) fn gather(target: &TargetView<'_>, request: &Request<'_>, reader: &mu
         } else {
             sampler.add(block);
         }
-        !pace.advance(size)
+        // Even a look that is stopped at once has some blocks to show.
+        listed_count += 1;
+        !pace.advance(size) || listed_count < LEAST_LISTED
     });
     Gathered {
         is_stopped: collector.is_stopped || pace.is_stopped,
@@ -84,7 +86,7 @@ pub(crate) fn gather(target: &TargetView<'_>, request: &Request<'_>, reader: &mu
         malloc: MallocLayout::new(target, &heaps, &listings, &listed),
         gc_ranges: gc_ranges(&measurements),
         sampled_blocks: sampler.samples,
-        has_blocks,
+        has_blocks: listed_count > 0,
     }
 }
 

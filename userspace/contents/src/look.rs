@@ -18,7 +18,7 @@ use crate::modules::Modules;
 use crate::names::Types;
 use crate::request::{Pace, Request};
 use crate::rows::{Rows, largest_births};
-use crate::scan::{Namer, scan};
+use crate::scan::{Namer, name_unread_blocks, scan};
 use crate::unreached::{claim_garbage, claim_unrooted};
 use crate::window::Window;
 use crate::{kernel, ranges};
@@ -139,6 +139,9 @@ fn read_blocks(target: &TargetView<'_>, request: &Request<'_>, modules: &Modules
     let mut pace = Pace::new(request);
     let mut namer = Namer::new(target, modules, &mut heaps.reported.types);
     scan(&mut heaps.nodes, &mut namer, heaps.walk.knows_garbage, &mut pace);
+    if pace.is_stopped {
+        name_unread_blocks(&mut heaps.nodes, &mut namer);
+    }
     let mut window = Window::new(target);
     for (block, tally) in heaps.sampled_blocks.drain(..) {
         let is_stopped = pace.advance(tally.bytes);
@@ -205,7 +208,7 @@ fn trace(
 fn notes(heaps: &Gathered, limit: u64, doubt: Option<Doubt>) -> Vec<String> {
     let mut notes = heaps.walk.notes.clone();
     if heaps.is_stopped {
-        notes.push("The look was cut short, so types and holders are incomplete.".to_owned());
+        notes.push("The look was cut short, so blocks and holders are missing, and types are estimated.".to_owned());
     }
     if heaps.walk.is_torn {
         notes.push("Collections moved objects during every attempt, so some holders are missing.".to_owned());

@@ -153,6 +153,33 @@ pub(crate) fn scan(nodes: &mut Nodes, namer: &mut Namer<'_>, knows_garbage: bool
     }
 }
 
+/// Names the blocks that a scan which was cut short did not reach. It reads a sample, and takes each other block to be
+/// like the last of its size that was read.
+pub(crate) fn name_unread_blocks(nodes: &mut Nodes, namer: &mut Namer<'_>) {
+    const SAMPLES: u64 = 2000;
+    const MAX_SIZES: usize = 10_000;
+    let is_unread = |node: &Node| node.shape.type_number == Types::UNREAD;
+    let interval = nodes.iter().filter(is_unread).map(|node| node.shape.size).sum::<u64>() / SAMPLES;
+    let mut window = Window::new(namer.target);
+    let mut cursor = Cursor::default();
+    // For each size, the last type and the bytes for which it still stands.
+    let mut by_size: FxHashMap<u64, (u32, u64)> = FxHashMap::default();
+    while by_size.len() < MAX_SIZES
+        && let Some(node) = nodes.next(&mut cursor)
+    {
+        if !is_unread(&node) {
+            continue;
+        }
+        let (type_number, bytes_left) = by_size.entry(node.shape.size).or_default();
+        if *bytes_left == 0 {
+            *type_number = namer.type_of(node.range(), window.get(node.range()));
+            *bytes_left = interval;
+        }
+        *bytes_left = bytes_left.saturating_sub(node.shape.size);
+        nodes.set_shape(node.number, Shape { type_number: *type_number, ..node.shape });
+    }
+}
+
 #[inline]
 fn edge_for(nodes: &Nodes, holder: &Node, word: u64, knows_garbage: bool) -> Option<Edge> {
     let address = if holder.shape.kind == Kind::Block { untagged(word) } else { word };

@@ -97,5 +97,6 @@ fn a_look_that_is_stopped_says_so_and_calls_nothing_lost() {
     let progress = Progress::default();
     progress.stop();
     let contents = start().look_with(&Request { progress: Some(&progress), ..Request::default() }).contents;
+    assert!(of_type(&contents, "Route").blocks > 0);
     assert!(contents.is_cut_short && !contents.knows_lost && lost(&contents).blocks == 0);
 }
