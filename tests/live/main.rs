@@ -5,6 +5,7 @@ mod agent;
 mod allocators;
 mod containers;
 mod contents;
+mod cores;
 mod dotnet;
 mod errors;
 mod export;

@@ -1,13 +1,9 @@
 //! The caveats at the end of a report: what was lost or estimated, in whole sentences.
 
 use memsampler_facts::units::{self, plural};
-use memsampler_recording::schema::{Metric, Quality};
+use memsampler_recording::schema::{Metric, Quality, Root};
 
 use crate::view::View;
-
-const CORE_SIZES: &str = "A core does not say what was in RAM. Resident here means the pages that it holds, with those \
-                          that were in swap, and without untouched ones. Pages of zeros may count as untouched, and \
-                          most pages of files are not in a core.";
 
 impl View<'_> {
     /// Everything that a reader should know before trusting the numbers.
@@ -17,7 +13,7 @@ impl View<'_> {
         let damage = self.recording.damage.as_ref();
         let mut caveats = Vec::from_iter(damage.map(|damage| format!("The recording is read only in part: {damage}.")));
         if header.is_snapshot {
-            caveats.extend(self.is_from_core().then(|| CORE_SIZES.to_owned()));
+            caveats.extend(core_file(self));
             caveats.extend(unread_malloc(self));
             caveats.extend(query(self));
             caveats.extend(quality.warnings.iter().cloned());
@@ -98,6 +94,17 @@ fn origin(view: &View<'_>, losses: &[String]) -> String {
         stacks.push("nothing lost".to_owned());
     }
     format!("{}.{sampling}", stacks.join(", "))
+}
+
+/// What the numbers from a core file mean.
+fn core_file(view: &View<'_>) -> Option<String> {
+    const SIZES: &str = "A core does not say what was in RAM. Resident here means the pages that it holds, swapped ones \
+                         included, less untouched ones and the files' code and constants. Pages of zeros may count as \
+                         untouched.";
+    const LOST: &str = " A block also seems lost if only the kernel points to it, as epoll can, or only memory that \
+                        gcore omits for MADV_DONTDUMP.";
+    let has_lost = view.record.contents.iter().flat_map(|look| &look.rows).any(|row| row.root() == Root::Lost);
+    view.is_from_core().then(|| [SIZES, if has_lost { LOST } else { "" }].concat())
 }
 
 fn unread_malloc(view: &View<'_>) -> Option<String> {

@@ -44,14 +44,16 @@ impl CoreFile {
         matches!(self.state, State::Found(_))
     }
 
-    /// A core does not say which mappings are shared, but these nearly always are.
+    /// A core does not say which mappings are shared, but these nearly always are. createdump gives an assembly that was
+    /// loaded from bytes its bare name.
     pub fn is_shared_memory(&self) -> bool {
-        self.image.is_none() && SHARED_MEMORY.iter().any(|start| self.name.starts_with(start))
+        let has_no_file = !self.name.starts_with('/') || SHARED_MEMORY.iter().any(|start| self.name.starts_with(start));
+        has_no_file && self.image.is_none()
     }
 
     /// Whether names of code or types may come from it.
     fn has_code(&self) -> bool {
-        self.image.is_some() || self.name.ends_with(".dll")
+        self.image.is_some() || (self.name.ends_with(".dll") && !self.is_shared_memory())
     }
 }
 

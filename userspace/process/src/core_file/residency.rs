@@ -2,6 +2,7 @@
 //!
 //! The kernel leaves a hole in the file for each page that was never written. A pipe or a copy fills the holes with
 //! zeros, and the other writers store zeros from the start. So where there are no holes, pages of zeros are left out.
+//! A file's constants and code are left out too: some writers store them whole, and others not at all.
 
 use std::io;
 use std::ops::Range;
@@ -33,7 +34,7 @@ pub(super) fn measure(dump: &Dump, regions: &mut [Region]) -> Result<Vec<Range<u
         let is_anonymous = region.mapping.is_anonymous();
         // Dumping shared memory faults all of it in.
         let drops_zeros = region.mapping.shared || (is_anonymous && !(has_holes && dump.writer == Writer::Kernel));
-        let range = region.range();
+        let range = counted_range(region, dump.page_size);
         for segment in dump.segments_within(range.clone()) {
             finder.add_held(
                 segment,
@@ -51,6 +52,15 @@ pub(super) fn measure(dump: &Dump, regions: &mut [Region]) -> Result<Vec<Range<u
         mapping.readable &= !(is_blank && dump.writer == Writer::Gcore);
     }
     Ok(finder.runs)
+}
+
+/// Of a file that cannot have been written to only the first page counts, by which a census knows a library.
+fn counted_range(region: &Region, page_size: u64) -> Range<u64> {
+    let mapping = &region.mapping;
+    if !mapping.is_private_file() || region.was_writable {
+        return region.range();
+    }
+    mapping.start..mapping.start + if mapping.offset == 0 { page_size } else { 0 }
 }
 
 struct Finder<'a> {

@@ -83,7 +83,7 @@ pub(super) fn ledger(view: &View<'_>) -> Value {
         "rss": last.rss,
         "rss_change": delta(first.rss, last.rss),
         "lazy_free": last.lazy_free(),
-        "peak_rss": last.peak_rss,
+        "peak_rss": (!view.is_from_core()).then_some(last.peak_rss),
         "other_allocators": last.other_allocators,
         "hugetlb": last.hugetlb,
         "threads": last.threads,

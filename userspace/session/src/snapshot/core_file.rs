@@ -27,7 +27,7 @@ pub fn explain_core(core: &Core, depth: Depth, is_interrupted: impl Fn() -> bool
     let ledger = Ledger { process: PROCESS_ID, time: 0, ..reading.ledger(|_| Vec::new()) };
     let description = schema::Process {
         pid: core.pid(),
-        comm: core.comm().to_owned(),
+        comm: if core.comm().is_empty() { "[unknown]" } else { core.comm() }.to_owned(),
         runtime: ledger.gc_heaps.first().map(|heap| heap.runtime.clone()).unwrap_or_default(),
         ..schema::Process::default()
     };
@@ -46,13 +46,17 @@ pub fn explain_core(core: &Core, depth: Depth, is_interrupted: impl Fn() -> bool
     builder.write_interval(builder.start, sink);
     core.warnings().into_iter().for_each(|warning| builder.warn(warning, sink));
     if depth != Depth::Ledger {
-        let look = look_at_core(core, is_interrupted, sink);
+        let mut look = look_at_core(core, is_interrupted, sink);
+        if let Ok(look) = &mut look {
+            look.contents.time = builder.start;
+        }
         let images = program_images(core);
         builder.runtime_stacks.add_images(&images);
         builder.origins.code.add_images(images);
         builder.add_look(look, sink);
     }
-    builder.end(now(), sink);
+    // The time that reading took must not pass for time in which the process was watched.
+    builder.end(builder.start, sink);
 }
 
 fn look_at_core(core: &Core, is_interrupted: impl Fn() -> bool, sink: &mut impl Sink) -> io::Result<Look> {

@@ -145,3 +145,65 @@ impl Iterator for Chunks<'_> {
         Some((start..end, is_free))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use memsampler_process::{FakeMemory, TargetView};
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const BRK: AddrRange = 0x10_0000..0x10_4000;
+    const CHUNK: u64 = 128;
+    /// The place of the one chunk that is free.
+    const FREE: u64 = 40;
+    const CHUNKS: u64 = 100;
+
+    /// The usage and the blocks of a brk heap of which the words in `damage` are overwritten.
+    fn salvaged(damage: &[(u64, u64)], cut_off: AddrRange) -> Option<(Usage, Vec<AddrRange>)> {
+        let mut fake = FakeMemory::default();
+        fake.write(BRK.start, &[0; 0x4000]);
+        for index in 0..=CHUNKS {
+            let size = if index == CHUNKS { ranges::length(&BRK) - CHUNKS * CHUNK } else { CHUNK };
+            let header = [CHUNK, size | u64::from(index != FREE + 1)];
+            fake.write(BRK.start + index * CHUNK, header.map(u64::to_ne_bytes).as_flattened());
+        }
+        damage.iter().for_each(|&(word, value)| fake.write(BRK.start + 8 * word, &value.to_ne_bytes()));
+        fake.swap_out(cut_off.clone());
+        let name = "[heap]".to_owned();
+        let mappings = [Mapping { start: BRK.start, end: BRK.end, writable: true, name, ..Mapping::default() }];
+        let resident = ranges::without(&[BRK], &[cut_off]);
+        let memory = Memory::new(&TargetView::of_fake(&fake, &mappings, &resident));
+        let salvage = Salvage::find(&memory)?;
+        let mut blocks = Vec::new();
+        salvage.blocks(&memory, &mut |block| {
+            blocks.push(block);
+            true
+        });
+        Some((salvage.heap(&memory).usage?, blocks))
+    }
+
+    #[test]
+    fn tells_used_chunks_from_free_ones_up_to_the_cut() {
+        let (usage, blocks) = salvaged(&[], 0..0).unwrap();
+        assert_eq!((usage.in_use, usage.unread_size, blocks.len()), (99 * CHUNK, 0, 99));
+        // Only the header that is cut off would say whether the chunk before it is free.
+        let (usage, blocks) = salvaged(&[], BRK.start + 0x2000..BRK.end).unwrap();
+        assert_eq!((usage.free, usage.unread_size, blocks.len()), (CHUNK, 0x2000 + CHUNK, 62));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_damaged_heap_gives_blocks_within_it(
+            damage in prop::collection::vec((0..=CHUNKS, prop_oneof![0..0x5000u64, any::<u64>()]), 1..4),
+        ) {
+            let sizes: Vec<_> = damage.into_iter().map(|(chunk, size)| (chunk * CHUNK / 8 + 1, size)).collect();
+            if let Some((usage, blocks)) = salvaged(&sizes, 0..0) {
+                prop_assert!(usage.in_use + usage.free + usage.unread_size <= ranges::length(&BRK));
+                prop_assert!(blocks.iter().all(|block| BRK.start < block.start && block.end <= BRK.end));
+            }
+        }
+    }
+}
