@@ -193,18 +193,21 @@ fn another_build_is_not_used_and_a_sysroot_mends_that() {
 #[test]
 fn both_kinds_of_createdump_give_the_live_answer() {
     on_each_runtime(|version| {
-        let mut target = Target::dotnet(version, "Heaps.Steps");
+        // Without tiers, nothing is compiled in the background.
+        let mut target = Target::start(dotnet_command(version, "Heaps.Steps").env("DOTNET_TieredCompilation", "0"));
         target.request();
-        // The runtime allocates when it is first asked for its version, which comes after the census.
-        explain(&target);
-        let live = explain(&target);
         let mappings = target.process.maps().unwrap();
         let runtime = mappings.iter().find(|mapping| mapping.file_name() == "libcoreclr.so").unwrap();
         let folder = tempfile::tempdir().unwrap();
-        let core = folder.path().join("core");
-        for kind in ["--withheap", "--full"] {
+        let cores = ["--withheap", "--full"].map(|kind| {
+            let core = folder.path().join(kind);
             let mut createdump = Command::new(Path::new(&runtime.name).with_file_name("createdump"));
             run(createdump.args([kind, "-f"]).arg(&core).arg(target.pid()).stdin(Stdio::null()));
+            (kind, core)
+        });
+        // This comes last, since the runtime allocates when it is asked for its version, after the census.
+        let live = explain(&target);
+        for (kind, core) in cores {
             let report = explain_core(&core);
             let [largest, expected] = [&report, &live].map(|report| &report["contents"][0]);
             assert!(largest["type"] == "byte[]" && largest["holder"][0] == "Shop.Heaps.Kept", "{largest}");
