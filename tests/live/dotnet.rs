@@ -168,7 +168,7 @@ fn with_the_rundown_off_older_code_is_named_from_outside() {
             &[EXACT, &["--rundown", "off"]].concat(),
         );
         let live = by_the_program(run.folded("malloc-live"));
-        assert_eq!((live.sum(CHECKOUT), live.sum("Shop.Program.Main(string[])")), (MIB, MIB));
+        assert_eq!(live.through(&["Shop.Program.Main(string[])"]).sum(CHECKOUT), MIB);
         assert!(!run.stderr.contains("no names"), "{}", run.stderr);
     }
 }

@@ -21,9 +21,12 @@ use crate::dotnet::clr::precompiled::PrecompiledImage;
 use crate::dotnet::clr::type_names::TypeNames;
 use crate::dotnet::locate::LIBRARY;
 use crate::dotnet::names;
+use crate::dotnet::regions::is_jit_file;
 
 /// The most that is read for one address.
 const MAX_READ: u64 = 32 << 20;
+/// How often the process's mappings are searched for an address that the runtime does not know.
+const MAX_SEARCHES: u32 = 256;
 const MAX_REMEMBERED: usize = 1 << 14;
 
 /// Makes the reader, if `mapping` is the code of a known version of the runtime.
@@ -35,6 +38,8 @@ pub(crate) fn open(process: &Process, mapping: &Mapping) -> Option<Box<dyn CodeR
         ["CORECLR_", "DOTNET_"].iter().any(|prefix| environment.prefixed(prefix, "ENABLE_PROFILING") == Some("1"));
     let sources = (!has_profiler).then(|| Sources::new(process.clone()));
     Some(Box::new(Reader {
+        process: process.clone(),
+        searches_left: MAX_SEARCHES,
         memory: process.memory().ok()?,
         binary,
         layout: Search::default(),
@@ -55,6 +60,8 @@ fn known_binary(process: &Process, mapping: &Mapping) -> Option<Binary> {
 }
 
 struct Reader {
+    process: Process,
+    searches_left: u32,
     memory: LiveMemory,
     binary: Binary,
     layout: Search<(Globals, ModuleLayout)>,
@@ -70,8 +77,18 @@ impl CodeReader for Reader {
             ModuleLayout::find(memory, &globals).map(|modules| (globals, modules))
         })?;
         let resolver = self.resolver.get_or_insert_with(|| Resolver::new(globals.clone(), modules.clone()));
-        resolver.resolve(memory, address, self.sources.as_mut())
+        if resolver.range_at(memory, address).is_some() {
+            return resolver.resolve(memory, address, self.sources.as_mut());
+        }
+        // Some stubs are in none of the runtime's ranges, but they are in its file of code.
+        self.searches_left = self.searches_left.checked_sub(1)?;
+        let mappings = self.process.maps().ok()?;
+        mappings.iter().any(|mapping| mapping.contains(address) && is_jit_file(mapping)).then(|| stub(false))
     }
+}
+
+fn stub(is_permanent: bool) -> FoundCode {
+    FoundCode { name: names::stub("runtime").text, is_stub: true, source: None, is_permanent }
 }
 
 /// What an address is in.
@@ -109,14 +126,7 @@ impl Resolver {
         let (description, body) = match self.place(memory, &range, address)? {
             Place::Compiled(body) => (body.method, Some(body)),
             Place::Precompiled(method) => (method, None),
-            Place::Stub => {
-                return Some(FoundCode {
-                    name: names::stub("runtime").text,
-                    is_stub: true,
-                    source: None,
-                    is_permanent,
-                });
-            }
+            Place::Stub => return Some(stub(is_permanent)),
         };
         self.types.forget_changeable();
         let method = methods::read(memory, &mut self.types, self.globals.version(), description)?;
