@@ -20,11 +20,11 @@ pub struct Situation<'a> {
 impl Situation<'_> {
     /// Whether `bytes` are enough of the free memory for their remedy to be worth trying.
     pub(crate) fn is_much(&self, bytes: u64) -> bool {
-        bytes >= self.heap.free_resident / 3
+        bytes >= self.heap.free_resident.saturating_sub(self.heap.metadata.unwrap_or(0)) / 3
     }
 
     /// `remedy` if giving back whole free pages would help, and else the words on fragments.
-    pub(crate) fn if_trimmable(&self, remedy: &'static str) -> Vec<&'static str> {
-        vec![if self.is_much(self.heap.trimmable) { remedy } else { FRAGMENTED }]
+    pub(crate) fn if_trimmable(&self, remedy: &'static str) -> String {
+        if self.is_much(self.heap.trimmable) { remedy } else { FRAGMENTED }.to_owned()
     }
 }

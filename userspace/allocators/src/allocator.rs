@@ -19,8 +19,8 @@ pub trait Allocator: Sync {
     /// The frames that are its own, and not the program's.
     fn own_frames(&self) -> &'static OwnFrames;
 
-    /// What to do about free memory that it keeps, as sentences. The one that helps most comes first.
-    fn remedies(&self, situation: &Situation<'_>) -> Vec<&'static str> {
+    /// What to do about free memory that it keeps.
+    fn remedy(&self, situation: &Situation<'_>) -> String {
         situation.if_trimmable("Lower the peak itself, by working in smaller batches.")
     }
 

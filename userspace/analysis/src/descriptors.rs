@@ -49,7 +49,7 @@ pub(crate) fn advice_of(runtime: &str) -> Option<&'static Advice> {
 }
 
 /// What the allocator that `situation` is about advises.
-pub(crate) fn remedies(situation: &Situation<'_>) -> Vec<&'static str> {
+pub(crate) fn remedy(situation: &Situation<'_>) -> String {
     let allocator = ALLOCATORS.iter().find(|allocator| allocator.name() == situation.heap.name);
-    allocator.map(|allocator| allocator.remedies(situation)).unwrap_or_default()
+    allocator.map(|allocator| allocator.remedy(situation)).unwrap_or_default()
 }

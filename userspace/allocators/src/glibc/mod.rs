@@ -43,8 +43,8 @@ impl Allocator for Glibc {
         &own_frames::OWN_FRAMES
     }
 
-    fn remedies(&self, situation: &Situation<'_>) -> Vec<&'static str> {
-        advice::remedies(situation)
+    fn remedy(&self, situation: &Situation<'_>) -> String {
+        advice::remedies(situation).join(" ")
     }
 
     fn entry_points(&self) -> &'static [EntryPoint] {

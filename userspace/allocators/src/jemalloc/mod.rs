@@ -47,8 +47,8 @@ impl Allocator for Jemalloc {
         &own_frames::OWN_FRAMES
     }
 
-    fn remedies(&self, situation: &Situation<'_>) -> Vec<&'static str> {
-        advice::remedies(situation)
+    fn remedy(&self, situation: &Situation<'_>) -> String {
+        advice::remedy(situation)
     }
 
     fn entry_points(&self) -> &'static [EntryPoint] {

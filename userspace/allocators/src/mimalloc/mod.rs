@@ -87,12 +87,11 @@ impl Allocator for Mimalloc {
         &own_frames::OWN_FRAMES
     }
 
-    fn remedies(&self, situation: &Situation<'_>) -> Vec<&'static str> {
+    fn remedy(&self, situation: &Situation<'_>) -> String {
         let heap = situation.heap;
         if situation.is_much(heap.cached.unwrap_or(0)) {
-            return vec![
-                "Other threads have freed these blocks. Call mi_collect(true) on the thread that allocated them.",
-            ];
+            return "Other threads have freed these blocks. Call mi_collect(true) on the thread that allocated them."
+                .to_owned();
         }
         // The variable was renamed in 2.1, and mi_collect purges only from 2.2 on.
         situation.if_trimmable(match setting(&heap.settings, "version") {

@@ -67,7 +67,7 @@ impl Allocator for Tcmalloc {
         &own_frames::OWN_FRAMES
     }
 
-    fn remedies(&self, situation: &Situation<'_>) -> Vec<&'static str> {
+    fn remedy(&self, situation: &Situation<'_>) -> String {
         situation.if_trimmable(
             "Set TCMALLOC_AGGRESSIVE_DECOMMIT=1, or call MallocExtension::instance()->ReleaseFreeMemory() after a peak.",
         )

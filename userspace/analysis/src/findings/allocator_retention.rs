@@ -48,7 +48,7 @@ fn kept_free(evidence: &Evidence<'_>) -> Option<Finding> {
         evidence: vec![("trimmable_bytes", heap.trimmable as f64), ("arenas", f64::from(heap.arenas))],
         culprit: cause,
         claims: vec![(Owner::MallocFree, bytes)],
-        ..Finding::new(Kind::AllocatorRetention, view, bytes, summary, descriptors::remedies(&situation).join(" "))
+        ..Finding::new(Kind::AllocatorRetention, view, bytes, summary, descriptors::remedy(&situation))
     })
 }
 
@@ -69,8 +69,10 @@ fn main_heap(view: &View<'_>, ledger: &Ledger) -> Option<AllocatorState> {
     ledger.allocators.iter().max_by_key(|heap| heap.free_resident).cloned().or_else(only_glibc)
 }
 
+/// The allocators' own structures count as `malloc-free` too, but nothing gives them back.
 fn free_bytes(ledger: &Ledger) -> u64 {
-    ledger.holding(Owner::MallocFree).needed_resident()
+    let metadata = ledger.allocators.iter().filter_map(|heap| heap.metadata).fold(0, u64::saturating_add);
+    ledger.holding(Owner::MallocFree).needed_resident().saturating_sub(metadata)
 }
 
 fn origin(view: &View<'_>, last: &Ledger, cause: Option<&Group>) -> String {

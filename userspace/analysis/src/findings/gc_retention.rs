@@ -33,7 +33,7 @@ fn unused(evidence: &Evidence<'_>, earlier: &[Finding]) -> Option<Finding> {
     };
     let gaps = earlier.iter().find(|finding| finding.kind == Kind::GcFragmentation).map_or(0, |finding| finding.bytes);
     let unused = held - needed - gaps;
-    if unused < SMALLEST.max(held / 2) {
+    if unused < SMALLEST.max(held / 3) {
         return None;
     }
     let advice = match view.runtime().gc {
@@ -65,7 +65,7 @@ fn by_census(evidence: &Evidence<'_>, heap: &GcState) -> Option<Sizes> {
     // A heap that has not been collected for a while is not about to fill its budget.
     let counts = series::of_gc_heaps(view, |heap| heap.collections);
     let has_stopped = series::change_since(&counts, recent) == 0 && series::change_since(&used, recent) < held / 100;
-    let is_idle = view.length() >= 2 * RECENT && has_stopped;
+    let is_idle = !view.recording.header.is_snapshot && view.length() >= 2 * RECENT && has_stopped;
     if let Some(live) = live_after_a_peak(evidence, heap).filter(|_| is_idle || view.recording.header.is_snapshot) {
         let young = if is_idle { 0 } else { signed(heap.used) - old };
         return Some(Sizes { held, objects: live, needed: live + young });

@@ -23,7 +23,7 @@ pub(super) fn heaps(page: &mut Page, ledger: &Ledger) {
     // An older recording has only the names of the allocators that it could not read.
     let older = descriptions::other_allocators(ledger).filter(|_| ledger.unread_heaps.is_empty());
     for sentence in ledger.unread_heaps.iter().take(MAX_HEAPS).chain(&older) {
-        page.paragraph("  not read  ", &printable(sentence).to_string());
+        page.paragraph("  not read  ", &printable(sentence));
     }
 }
 

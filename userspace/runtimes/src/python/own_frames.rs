@@ -3,6 +3,27 @@
 use memsampler_facts::own_frames::{Launcher, OwnFrames};
 
 pub(super) const OWN_FRAMES: OwnFrames = OwnFrames {
+    // The standard modules that keep caches and registries, as the roots of a heap name them.
+    namespaces: &[
+        "sys.",
+        "re.",
+        "abc.",
+        "typing.",
+        "linecache.",
+        "logging.",
+        "warnings.",
+        "importlib.",
+        "_frozen_importlib",
+        "asyncio.",
+        "threading.",
+        "functools.",
+        "collections.",
+        "weakref.",
+        "enum.",
+        "inspect.",
+        "urllib.",
+        "encodings.",
+    ],
     folders: &["/lib-dynload/"],
     hosts: &["python", "libpython"],
     dispatch_functions: &[
