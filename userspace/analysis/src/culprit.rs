@@ -120,7 +120,7 @@ impl<'a> Attribution<'a> {
 
     /// Whether a finding may name the culprit. A runtime or an allocator only acts for code that the stack does not show,
     /// and a pool grows for whoever finds it empty.
-    pub(crate) fn deserves_blame(&self) -> bool {
+    pub fn deserves_blame(&self) -> bool {
         let is_machinery = self.frame().is_none_or(|frame| frames::is_machinery(self.tables, frame));
         (self.is_own() || !is_machinery) && !self.involves(OWN_FRAMES.pool_methods)
     }

@@ -75,6 +75,12 @@ impl HeapSink for Collector<'_> {
         TypeId(self.reported.types.number(Source::Runtime, name))
     }
 
+    fn lacks_finalizer(&mut self, type_id: TypeId) {
+        if self.knows(type_id) {
+            self.reported.types.without_finalizer.insert(type_id.0);
+        }
+    }
+
     fn object(&mut self, address: u64, size: u64, type_id: TypeId, references: &[u64]) {
         if address.saturating_add(size) > ADDRESS_LIMIT || !self.knows(type_id) {
             return;

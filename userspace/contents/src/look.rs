@@ -15,7 +15,7 @@ use crate::gather::{Gathered, gather};
 use crate::holders::Roots;
 use crate::lost::{Doubt, Suspects};
 use crate::modules::Modules;
-use crate::names::Types;
+use crate::names::{ABANDONED, Types};
 use crate::request::{Pace, Request};
 use crate::rows::{Rows, largest_births};
 use crate::scan::{Namer, name_unread_blocks, scan};
@@ -180,7 +180,8 @@ fn trace(
     heaps.is_stopped |= pace.is_stopped;
     let unreached = reported.labels.step(dead, "");
     if dead == Root::Garbage {
-        claim_garbage(nodes, &mut search, unreached);
+        let roots = ["", ABANDONED].map(|name| reported.labels.step(Root::Garbage, name));
+        claim_garbage(nodes, &mut search, &reported.types.without_finalizer, roots);
     } else {
         claim_unrooted(nodes, &mut search, unreached);
     }

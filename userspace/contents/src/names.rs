@@ -2,13 +2,15 @@
 
 use memsampler_facts::contents::Root;
 use memsampler_facts::text::printable;
-use memsampler_heapgraph::{Step, TypeRole};
+use memsampler_heapgraph::{Bits, Step, TypeRole};
 use rustc_hash::FxHashMap;
 
 use crate::ownership::{is_own_managed_type, is_own_name};
 
 /// No program has more types or variables than this, but a corrupt heap may seem to.
 const MAX_NAMES: usize = 1 << 19;
+/// The label of the dead objects that no finalizer will see.
+pub(crate) const ABANDONED: &str = "[no finalizer]";
 const TOO_MANY: &str = "[other]";
 
 /// Where a type's name comes from.
@@ -22,6 +24,7 @@ pub(crate) enum Source {
 pub(crate) struct Types {
     pub names: Vec<String>,
     pub roles: Vec<TypeRole>,
+    pub without_finalizer: Bits,
     numbers: FxHashMap<(Source, String), u32>,
 }
 
@@ -32,7 +35,12 @@ impl Types {
     pub const FOREIGN_BLOCKS: u32 = 1;
 
     pub fn new() -> Self {
-        let mut types = Self { names: Vec::new(), roles: Vec::new(), numbers: FxHashMap::default() };
+        let mut types = Self {
+            names: Vec::new(),
+            roles: Vec::new(),
+            without_finalizer: Bits::default(),
+            numbers: FxHashMap::default(),
+        };
         types.number(Source::Description, "[not read]");
         types.number(Source::Description, "blocks");
         types

@@ -8,7 +8,7 @@ use memsampler_heapgraph::{Kind, Node, Nodes, Path, Step, Tally};
 use memsampler_process::TargetView;
 use rustc_hash::FxHashMap;
 
-use crate::names::{Labels, Types};
+use crate::names::{ABANDONED, Labels, Types};
 use crate::ranges;
 use crate::request::Sample;
 
@@ -30,6 +30,7 @@ struct Key {
     root: Root,
     steps: Vec<Step>,
     managed_holder: Option<u32>,
+    is_abandoned: bool,
 }
 
 #[derive(Default)]
@@ -102,9 +103,11 @@ impl<'a> Rows<'a> {
             types.find(|&number| self.types.roles[number as usize].is_managed).filter(|_| kind == Kind::Block);
         let type_number = managed_holder.filter(|_| own_type == Some(Types::FOREIGN_BLOCKS)).or(own_type);
         let root = steps.first().map_or(Root::Unknown, |&first| self.labels.of_step(first).0);
+        let is_abandoned =
+            kind == Kind::Block && steps.first().is_some_and(|&first| self.labels.of_step(first).1 == ABANDONED);
         let is_held = !matches!(root, Root::Garbage | Root::Lost);
         let steps = if is_held { self.shortened(steps, MAX_LIBRARY_STEPS, KEPT_AT_EACH_END) } else { Vec::new() };
-        Key { kind, type_number, root, steps, managed_holder }
+        Key { kind, type_number, root, steps, managed_holder, is_abandoned }
     }
 
     /// Elides the middle of each stretch of more than `longest` steps that are not the application's.
@@ -182,6 +185,7 @@ impl<'a> Rows<'a> {
             holder: key.steps.iter().filter_map(step_name).collect(),
             is_managed: key.kind != Kind::Block,
             births: largest_births(&sum.births),
+            is_abandoned: key.is_abandoned,
             managed_holder: key.managed_holder.map(type_name).unwrap_or_default(),
         }
     }

@@ -6,9 +6,17 @@ fn objects(nodes: &Nodes) -> impl Iterator<Item = u32> {
     (0..nodes.count()).filter(|&node| nodes.shape(node).kind != Kind::Block)
 }
 
-/// Who holds whom among the dead does not matter.
-pub(crate) fn claim_garbage(nodes: &Nodes, search: &mut Search<'_>, root: Step) {
-    objects(nodes).for_each(|node| search.add_root(root, node));
+/// Who holds whom among the dead does not matter. What no finalizer can reach gets the root `abandoned`.
+pub(crate) fn claim_garbage(
+    nodes: &Nodes,
+    search: &mut Search<'_>,
+    without_finalizer: &Bits,
+    [root, abandoned]: [Step; 2],
+) {
+    let may_free = |node: &u32| !without_finalizer.contains(nodes.shape(*node).type_number);
+    objects(nodes).filter(may_free).for_each(|node| search.add_root(root, node));
+    search.spread_fully();
+    objects(nodes).for_each(|node| search.add_root(abandoned, node));
     search.spread_fully();
 }
 

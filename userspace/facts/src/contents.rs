@@ -97,6 +97,9 @@ pub struct Content {
     /// The last step of `holder` that is a runtime's object, if they are native blocks below one.
     #[prost(string, tag = "9")]
     pub managed_holder: String,
+    /// Whether they are native blocks that only dead objects point to, none of which has a finalizer to free them.
+    #[prost(bool, tag = "10")]
+    pub is_abandoned: bool,
 }
 
 /// The sampled blocks of a row that one stack allocated.
@@ -114,6 +117,11 @@ pub struct Birth {
 }
 
 impl Content {
+    /// What keeps them, where blocks that nothing will free count as lost even if a dead object still points to them.
+    pub fn fate(&self) -> Root {
+        if self.is_abandoned { Root::Lost } else { self.root() }
+    }
+
     /// The bytes that nothing alive points to. For a runtime's objects that is garbage, and no leak.
     pub fn unreachable(&self) -> u64 {
         if matches!(self.root(), Root::Garbage | Root::Lost) { self.bytes } else { 0 }

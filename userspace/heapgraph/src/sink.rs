@@ -15,6 +15,10 @@ pub trait HeapSink {
     /// The number of the type with this name. The reader should remember it, since this hashes the name.
     fn type_id(&mut self, name: &str) -> TypeId;
 
+    /// Says that nothing runs when an object of this type dies, so that it cannot free native memory. A runtime that
+    /// cannot tell never calls this.
+    fn lacks_finalizer(&mut self, _type_id: TypeId) {}
+
     /// Adds an object, live or dead, with its strong references.
     ///
     /// The sink itself looks for the addresses of native blocks in the object's other fields.

@@ -31,7 +31,7 @@ pub(super) fn claims(
         evidence.piles.sizes(|row| row.owner() == Owner::GcHeap && !matches!(row.root(), Root::Garbage | Root::Global));
     let mut claims: Vec<_> = owners.iter().map(|&owner| (owner, unclaimed(owner))).collect();
     claims.push((Owner::MallocInUse, (unclaimed(Owner::MallocInUse) - others).max(0)));
-    claims.push((Owner::GcHeap, series::change_since(&objects, growth.since).max(0)));
+    claims.push((Owner::GcHeap, series::change_since(&objects, growth.since).clamp(0, unclaimed(Owner::GcHeap))));
     claims
 }
 

@@ -26,7 +26,10 @@ pub(super) fn merged(view: &View<'_>, mut found: Vec<Finding>) -> Vec<Finding> {
 
 fn has_same_cause(view: &View<'_>, one: &Finding, other: &Finding) -> bool {
     let grows = |finding: &Finding| finding.rate.is_some() && finding.kind.is_leak();
-    let is_pair = (grows(one) && grows(other)) || (one.kind == other.kind && one.kind == Kind::FinalizerBacklog);
+    // Mappings are one more symptom of the code that leaks or loads.
+    let is_symptom = grows(one) && other.kind == Kind::MapCount;
+    let is_pair =
+        is_symptom || (grows(one) && grows(other)) || (one.kind == other.kind && one.kind == Kind::FinalizerBacklog);
     let are_alike = match (&one.subject, &other.subject) {
         (Some(one), Some(other)) if one.root == Root::Global && other.root == Root::Global => {
             if one.holder.first() == other.holder.first() {
@@ -46,13 +49,18 @@ fn has_same_cause(view: &View<'_>, one: &Finding, other: &Finding) -> bool {
 }
 
 fn joined(view: &View<'_>, mut main: Finding, parts: Vec<Finding>) -> Finding {
-    if parts.is_empty() {
-        return main;
-    }
     let own_name = main.blamed(view.tables);
     let mut names: Vec<&str> = parts.iter().filter_map(|part| part.blamed(view.tables)).collect();
     names.retain(|name| Some(*name) != own_name);
     names.dedup();
+    let (symptoms, parts): (Vec<_>, Vec<_>) = parts.into_iter().partition(|part| part.kind == Kind::MapCount);
+    for symptom in symptoms {
+        main.summary += &format!(" {}", symptom.summary);
+        main.evidence.extend(symptom.evidence);
+    }
+    if parts.is_empty() {
+        return main;
+    }
     for part in parts {
         main.bytes = main.bytes.saturating_add(part.bytes);
         main.rate = main.rate.map(|rate| rate + part.rate.unwrap_or(0.0));

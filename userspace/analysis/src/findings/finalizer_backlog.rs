@@ -82,7 +82,7 @@ fn awaiting_gc(evidence: &Evidence<'_>, suspect: &Suspect) -> Option<Finding> {
 /// Whether only a finalizer or a cleaner frees this row. A runtime counts its own buffers, and collects for them.
 fn waits(row: &Content) -> bool {
     let is_native = row.owner() == Owner::MallocInUse && !row.is_managed;
-    row.root() == Root::FinalizerQueue || (row.root() == Root::Garbage && is_native)
+    row.fate() == Root::FinalizerQueue || (row.fate() == Root::Garbage && is_native)
 }
 
 /// Reports what the last look found behind dead objects.
@@ -96,7 +96,7 @@ fn looked(evidence: &Evidence<'_>) -> Option<Finding> {
         return None;
     }
     let row = evidence.piles.last_look()?.rows.iter().find(|row| waits(row))?;
-    let pile = evidence.piles.with_root(row.root())?;
+    let pile = evidence.piles.with_root(row.fate())?;
     let summary = format!(
         "{} belongs to objects that are dead, and waits for a GC and their finalizers. The most is {}.",
         units::size(bytes),

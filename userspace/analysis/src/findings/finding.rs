@@ -140,7 +140,7 @@ pub struct Subject {
 
 impl Subject {
     pub(super) fn of(row: &Content) -> Self {
-        Self { type_name: row.type_name.clone(), root: row.root(), holder: row.holder.clone() }
+        Self { type_name: row.type_name.clone(), root: row.fate(), holder: row.holder.clone() }
     }
 
     /// Whether something alive holds them, by a path that is known.

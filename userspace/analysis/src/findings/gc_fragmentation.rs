@@ -30,7 +30,9 @@ enum Cause {
 
 pub(super) fn find(evidence: &Evidence<'_>, _: &[Finding]) -> Vec<Finding> {
     let view = evidence.view;
-    let is_large = |gaps: &Gaps| gaps.bytes >= SMALLEST.max(gaps.heap * 3 / 10);
+    // A GC that sweeps leaves gaps on purpose, and fills them again. No setting has it compact at less than half.
+    let least_tenths = |gaps: &Gaps| if matches!(gaps.cause, Cause::Sweeping) { 6 } else { 3 };
+    let is_large = |gaps: &Gaps| gaps.bytes >= SMALLEST.max(gaps.heap * least_tenths(gaps) / 10);
     let gaps = match last_state(view).filter(|heap| heap.gaps.is_some()) {
         Some(heap) => by_census(view, heap),
         None => by_events(view),

@@ -37,13 +37,11 @@ fn near_limit(view: &View<'_>) -> Option<Finding> {
         summary += &format!(" At this rate that is {} away.", units::time(left));
     }
     let culprit = left.and_then(|_| largest_mapper(view));
-    if let Some(group) = &culprit {
-        summary += &format!(" The most was mapped by {}.", group.culprit(view.tables));
-    }
-    let advice = format!(
-        "For now: sysctl -w vm.max_map_count={}. Then find who makes them, with `memsampler trace`.",
-        limit.saturating_mul(4)
-    );
+    let then = match &culprit {
+        Some(group) => format!("have {} unmap what it maps", group.culprit(view.tables)),
+        None => "find who makes them, with `memsampler trace`".to_owned(),
+    };
+    let advice = format!("For now: sysctl -w vm.max_map_count={}. Then {then}.", limit.saturating_mul(4));
     let evidence = vec![("mappings", mappings as f64), ("max_map_count", limit as f64)];
     let confidence = if is_near { Confidence::of_level(view) } else { Confidence::Medium };
     Some(Finding { confidence, evidence, culprit, ..Finding::new(Kind::MapCount, view, 0, summary, advice) })

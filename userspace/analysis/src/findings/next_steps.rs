@@ -41,7 +41,10 @@ pub(super) fn of(
 fn after(view: &View<'_>, finding: &Finding) -> Option<String> {
     let is_lost = finding.subject.as_ref().is_some_and(|subject| subject.root == Root::Lost);
     let is_in_malloc = claimed(std::slice::from_ref(finding), Owner::MallocInUse) > 0;
-    let lacks_proof = finding.culprit.is_none() || (view.has_partial_coverage() && finding.subject.is_none());
+    // Where malloc was watched, the shim adds nothing to a named holder.
+    let has_holder = finding.subject.as_ref().is_some_and(|subject| subject.is_held()) && view.coverage.was_watched();
+    let lacks_proof =
+        (finding.culprit.is_none() && !has_holder) || (view.has_partial_coverage() && finding.subject.is_none());
     let may_be_cache = finding.rate.is_some() && finding.observed < CONVINCING && !is_lost;
     match finding.kind {
         Kind::NativeLeak | Kind::FinalizerBacklog if finding.rate.is_some() && is_in_malloc && lacks_proof => {

@@ -15,13 +15,18 @@ use crate::view::View;
 /// A root's kind and its name. Threads and handles come and go, so for those it is the first of the user's types.
 pub(super) type PileKey<'a> = (Root, &'a str);
 
+/// The blocks that only dead objects without a finalizer point to. No second look has confirmed them, so they may
+/// include new blocks at old addresses.
+pub(super) const ABANDONED: PileKey<'static> = (Root::Lost, "abandoned");
+
 fn key_of(row: &Content) -> PileKey<'_> {
-    let name = match row.root() {
+    let name = match row.fate() {
         Root::Global => row.holder.first(),
+        Root::Lost if row.is_abandoned => return ABANDONED,
         Root::Lost | Root::Garbage | Root::FinalizerQueue => None,
         _ => row.holder.iter().skip(1).find(|step| frames::is_own_type(step)),
     };
-    (row.root(), name.map_or("", String::as_str))
+    (row.fate(), name.map_or("", String::as_str))
 }
 
 /// All that one root holds.
@@ -52,7 +57,17 @@ fn usable_looks<'a>(view: &View<'a>) -> Vec<&'a Contents> {
     let is_whole = |look: &&Contents| {
         signed(look.unread) <= look.rows.iter().map(|row| signed(row.bytes)).fold(0, i64::saturating_add) / 5
     };
-    view.looks().filter(|look| !look.is_cut_short).filter(is_whole).collect()
+    let looks: Vec<&Contents> = view.looks().filter(|look| !look.is_cut_short).filter(is_whole).collect();
+    // A look that a collection has disturbed may count objects twice, and one that met a table as it was resized
+    // misses the path to all that is in it.
+    let knows_garbage = looks.iter().any(|look| look.knows_garbage);
+    let has_paths = |look: &Contents| {
+        let bytes = sums(look, |row| row.root() == Root::Unknown);
+        bytes.get(&true) <= bytes.get(&false)
+    };
+    let is_undisturbed = |look: &&Contents| look.knows_garbage == knows_garbage && has_paths(look);
+    let undisturbed: Vec<&Contents> = looks.iter().copied().filter(is_undisturbed).collect();
+    if undisturbed.len() >= (looks.len() / 2).max(2) { undisturbed } else { looks }
 }
 
 impl<'a> Piles<'a> {
@@ -83,7 +98,7 @@ impl<'a> Piles<'a> {
         piles.sort_by_key(|pile| (Reverse((pile.change(), pile.bytes())), pile.key));
         let mut type_changes: FxHashMap<(i32, &str), i64> = FxHashMap::default();
         for (look, sign) in [(first, -1), (last, 1)] {
-            for row in look.rows.iter().filter(|row| !is_dead(row.root())) {
+            for row in look.rows.iter().filter(|row| !is_dead(row.fate())) {
                 let change = type_changes.entry((row.owner, row.type_name.as_str())).or_default();
                 *change = change.saturating_add(sign * signed(row.bytes));
             }
@@ -122,7 +137,7 @@ impl<'a> Piles<'a> {
 
     /// The bytes of a runtime's live objects at each look.
     pub(super) fn live_objects(&self) -> Vec<Point> {
-        self.sizes(|row| row.owner() == Owner::GcHeap && !is_dead(row.root()))
+        self.sizes(|row| row.owner() == Owner::GcHeap && !is_dead(row.fate()))
     }
 
     /// How much of a pile's change is new memory. A pile also grows when a look finds another path to old objects.
@@ -197,7 +212,13 @@ impl<'a> Pile<'a> {
             // One object of the user's, such as a service, is a part of the holder.
             rows.find(|other| other.0.blocks > 1 && self.weight(other) > 0)
         });
-        Some(Subject::of(own_row.map_or(row, |(own, _)| own)))
+        // An array that each string or buffer has one of is a part of that.
+        let is_its_owner = |other: &&(&Content, i64)| {
+            row.holder.split_last().is_some_and(|(_, before)| other.0.holder == before)
+                && other.0.blocks >= row.blocks / 10 * 9
+        };
+        let owner = || self.rows.iter().find(is_its_owner).filter(|_| row.type_name.ends_with("[]") && row.blocks > 1);
+        Some(Subject::of(own_row.or_else(owner).map_or(row, |(own, _)| own)))
     }
 
     /// The culprits of its sampled blocks, largest first.

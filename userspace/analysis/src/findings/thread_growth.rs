@@ -1,12 +1,13 @@
 //! `thread-growth`: the number of threads, or of a runtime's own tasks, keeps growing.
 
 use memsampler_facts::units;
-use memsampler_recording::schema::{Metric, Owner, Root};
+use memsampler_recording::schema::{Content, Metric, Owner, Root};
 
 use super::by_products::{self, first_own, mostly_from};
 use super::evidence::Evidence;
 use super::finding::{Finding, Kind, MIB, Subject, bytes_of};
 use super::growth::Growth;
+use super::piles::Pile;
 use super::series::{self, Point, signed};
 use crate::advice::Clues;
 use crate::descriptors::{Countable, OWN_FRAMES};
@@ -26,8 +27,15 @@ pub(super) fn find(evidence: &Evidence<'_>, earlier: &[Finding]) -> Vec<Finding>
     let of_tasks = || {
         let (kind, advice) = view.runtime().tasks?;
         let counts = series::of_gc_heaps(view, |heap| heap.tasks);
-        let finding = growing(evidence, earlier, kind, &counts, None).or_else(|| piled_up(evidence, kind, &counts))?;
-        Some(Finding { advice: advice.to_owned(), subject: main_task(evidence), ..finding })
+        let task = main_task(evidence);
+        let starter = task.and_then(|(pile, _)| first_own(view, pile.culprits(view)));
+        let mut finding =
+            growing(evidence, earlier, kind, &counts, starter).or_else(|| piled_up(evidence, kind, &counts))?;
+        if let Some((_, row)) = task {
+            finding.summary += &format!(" The most common is {}.", row.type_name);
+            finding.subject = Some(Subject { holder: Vec::new(), ..Subject::of(row) });
+        }
+        Some(Finding { advice: advice.to_owned(), ..finding })
     };
     let of_threads = || {
         let starters = thread_starters(view);
@@ -105,10 +113,11 @@ fn unjoined(evidence: &Evidence<'_>, earlier: &[Finding], threads: &[Point]) -> 
 }
 
 /// The kind of task that has the most stack. Its type names its function, and the one that started it.
-fn main_task(evidence: &Evidence<'_>) -> Option<Subject> {
-    let rows = evidence.piles.piles.iter().filter(|pile| pile.key.0 == Root::Thread).flat_map(|pile| &pile.rows);
-    let stacks = rows.filter(|(row, _)| row.holder.len() <= 2);
-    stacks.max_by_key(|(row, change)| (*change, row.blocks)).map(|(row, _)| Subject::of(row))
+fn main_task<'e, 'a>(evidence: &'e Evidence<'a>) -> Option<(&'e Pile<'a>, &'a Content)> {
+    let piles = evidence.piles.piles.iter().filter(|pile| pile.key.0 == Root::Thread);
+    let rows = piles.flat_map(|pile| pile.rows.iter().map(move |&(row, change)| (pile, row, change)));
+    let stacks = rows.filter(|(_, row, _)| row.holder.len() <= 2);
+    stacks.max_by_key(|&(_, row, change)| (change, row.bytes)).map(|(pile, row, _)| (pile, row))
 }
 
 /// The culprits that mapped the stacks of new threads, largest first.

@@ -42,7 +42,11 @@ pub struct Unexplained {
 
 pub(super) fn find(evidence: &Evidence<'_>, found: &[Finding]) -> Option<Unexplained> {
     let grown = OWNERS.into_iter().filter_map(|owner| Some((owner, unclaimed(evidence, owner, found)?)));
-    let grown = grown.chain(behind_a_fall(evidence, found).map(|growth| (Owner::MallocInUse, growth)));
+    let grown = grown.chain(
+        behind_a_fall(evidence, found)
+            .or_else(|| left_by_a_batch(evidence, found))
+            .map(|growth| (Owner::MallocInUse, growth)),
+    );
     let (owner, growth) = grown.max_by_key(|(_, growth)| growth.amount)?;
     // A leak drags other owners along, by fragments and by working space.
     let explained = found.iter().map(|finding| finding.bytes).fold(0, i64::saturating_add);
@@ -72,9 +76,29 @@ fn behind_a_fall(evidence: &Evidence<'_>, found: &[Finding]) -> Option<Growth> {
         .find(|growth| growth.amount >= MIB && fall >= growth.amount / 10)
 }
 
+/// Blocks that stayed when the rest of the only batch was freed. The next batch may leave as many, or reuse these.
+fn left_by_a_batch(evidence: &Evidence<'_>, found: &[Finding]) -> Option<Growth> {
+    let view = evidence.view;
+    let is_open = !view.has_partial_coverage() && claimed(found, Owner::MallocInUse) == 0;
+    evidence.suspects.iter().filter(|_| is_open).find_map(|suspect| {
+        let [(time, _)] = series::troughs(&suspect.levels)[..] else { return None };
+        let left = series::level(&suspect.survivors, time.saturating_sub(2 * memsampler_facts::SECOND)) as i64;
+        let floor = series::floor(&evidence.malloc_total);
+        let rise = series::level(&floor, time) - series::level(&evidence.malloc_total, view.from);
+        (left >= MIB && rise >= left as f64 / 2.0).then(|| Growth {
+            amount: left,
+            since: view.from,
+            observed: view.length(),
+        })
+    })
+}
+
 fn unclaimed(evidence: &Evidence<'_>, owner: Owner, found: &[Finding]) -> Option<Growth> {
     let view = evidence.view;
     let (sizes, is_exact) = sizes(evidence, owner);
+    // The census may meet a small cycle ever later in its phase, so the looks must agree with it.
+    let looked = evidence.piles.sizes(|row| row.owner() == owner);
+    let is_confirmed = looked.len() < 4 || series::change_since(&looked, 0) >= SMALLEST_LASTING / 2;
     let is_few = sizes.len() < 8;
     let lasting = Growth::lasting(&sizes).or_else(|| Growth::of_looks(&sizes).filter(|_| is_few));
     let growth = lasting.or_else(|| Growth::possible(&sizes))?;
@@ -88,7 +112,7 @@ fn unclaimed(evidence: &Evidence<'_>, owner: Owner, found: &[Finding]) -> Option
     let growth = growth.at_most(growth.amount.saturating_sub(claimed(found, owner)).saturating_sub(hidden));
     let smallest = match owner {
         Owner::RuntimeCode => evidence.smallest_anonymous_leak(),
-        _ if is_exact && lasting.is_some() => SMALLEST_LASTING,
+        _ if is_exact && is_confirmed && lasting.is_some() => SMALLEST_LASTING,
         _ => SMALLEST,
     };
     (growth.amount >= smallest).then_some(growth)
@@ -100,6 +124,10 @@ fn sizes(evidence: &Evidence<'_>, owner: Owner) -> (Vec<Point>, bool) {
     let piles = &evidence.piles;
     let live = gc_heap::live_sizes(view);
     match owner {
+        // What full collections leave is the runtime's own word, which no look overrules.
+        Owner::GcHeap if live.len() >= 2 && live.is_sorted_by(|one, next| next.1 >= one.1.saturating_add(SMALLEST)) => {
+            (live, true)
+        }
         Owner::GcHeap if piles.knows_garbage() && piles.can_compare() => {
             let is_live = |root| !matches!(root, Root::Garbage | Root::Runtime);
             (piles.sizes(|row| row.owner() == owner && is_live(row.root())), true)
@@ -187,6 +215,13 @@ mod tests {
             );
             assert!(assessment.next_steps[0].ends_with(&unexplained.command));
         }
+    }
+
+    #[test]
+    fn what_the_only_batch_leaves_is_not_healthy() {
+        let stack = ["shop!read_record"];
+        assert_eq!(Synthetic::new("").batches(&stack, 60, 4).assess().unexplained.unwrap().bytes, 4 * MIB);
+        Synthetic::new("").batches(&stack, 60, 0).expect_healthy();
     }
 
     #[test]

@@ -98,6 +98,7 @@ fn harmless_growth(evidence: &Evidence<'_>) -> Option<String> {
     let why = match owner {
         Owner::Files | Owner::SharedMemory => "as its pages were first touched",
         _ if is_garbage => "with garbage that the GC has yet to collect",
+        _ if !series::troughs(&series::footprint(view, owner)).is_empty() => "and has also fallen again",
         _ => "and did not go on",
     };
     Some(format!(" {} rose by {}, {why}.", owner.name(), size(rise)))

@@ -96,8 +96,10 @@ fn types(page: &mut Page, view: &View<'_>, all: &[Entry<'_>], limit: usize) {
 /// The function that was seen to allocate blocks like most of these.
 fn origin(page: &mut Page, view: &View<'_>, sum: &TypeSum<'_>) {
     let largest = sum.entries.iter().max_by_key(|entry| entry.amount.bytes);
-    if let Some(stack) = largest.and_then(|entry| view.inferred_stack(entry.row)) {
-        let attribution = Attribution::of(view.tables, stack);
+    let stack = largest.and_then(|entry| view.inferred_stack(entry.row));
+    if let Some(attribution) =
+        stack.map(|stack| Attribution::of(view.tables, stack)).filter(Attribution::deserves_blame)
+    {
         let place = attribution.source().map(|place| format!(" at {place}")).unwrap_or_default();
         page.paragraph(INDENT, &format!("from {}{place} (inferred)", attribution.culprit()));
     }

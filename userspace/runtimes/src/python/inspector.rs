@@ -69,7 +69,8 @@ impl Python {
     pub fn measure(&mut self, target: &TargetView<'_>) -> Measurement {
         self.walker = None;
         self.interpreter.get_or_try(|| Interpreter::find(&ResidentPart(target), self.image.runtime));
-        self.tables.get_or_try(|| ArenaTables::find(target, &self.image.data));
+        // The table may move between the reading of a variable and that of the table.
+        self.tables.get_or_try(|| (0..2).find_map(|_| ArenaTables::find(target, &self.image.data)));
         let arenas = self.arenas(target);
         let ranges = merged(arenas.iter().map(|arena| arena.range.clone()).collect());
         let region = Region { ranges, owner: Owner::GcHeap, part: None, is_certain: true };

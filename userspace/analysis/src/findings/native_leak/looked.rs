@@ -8,7 +8,7 @@ use crate::findings::evidence::Evidence;
 use crate::findings::finding::{Confidence, Finding, Kind, MIB, claimed, has_any, outlook};
 use crate::findings::growth::Growth;
 use crate::findings::held;
-use crate::findings::piles::Pile;
+use crate::findings::piles::{ABANDONED, Pile};
 
 /// Many programs lose a little once, as they start.
 const SMALLEST_AT_ONE_LOOK: i64 = 4 * MIB;
@@ -38,7 +38,15 @@ fn held_growth(evidence: &Evidence<'_>, pile: &Pile<'_>, unclaimed: impl Fn(u64)
 
 fn lost(evidence: &Evidence<'_>, earlier: &[Finding]) -> Option<Finding> {
     let view = evidence.view;
-    let pile = evidence.piles.with_root(Root::Lost)?;
+    let rss = view.ledgers().last().map_or(0, |ledger| ledger.needed_rss() as i64);
+    let counts = |pile: &&Pile<'_>| pile.key != ABANDONED || pile.bytes() >= (4 * SMALLEST_AT_ONE_LOOK).max(rss / 8);
+    let pile = evidence
+        .piles
+        .piles
+        .iter()
+        .filter(|pile| pile.key.0 == Root::Lost)
+        .filter(counts)
+        .max_by_key(|pile| pile.bytes())?;
     let is_about_lost = |finding: &&Finding| finding.subject.as_ref().is_some_and(|subject| subject.root == Root::Lost);
     // A runtime reaches some of what it allocates for code and threads only by offsets.
     if earlier.iter().any(|finding| is_about_lost(&finding)) || has_any(earlier, &[Kind::CodeGrowth]) {
@@ -56,20 +64,20 @@ fn lost(evidence: &Evidence<'_>, earlier: &[Finding]) -> Option<Finding> {
             let who = finding.blamed(view.tables).unwrap_or("The process");
             let outlook = outlook(view, growth, false);
             let size = growth.describe();
-            finding.summary =
-                format!("{who} has lost {size}: nothing points to those blocks. In all, {total} is lost.{outlook}");
+            finding.summary = format!(
+                "{who} has lost {size}: nothing alive points to those blocks. In all, {total} is lost.{outlook}"
+            );
             finding
         }
         None => {
-            let rss = view.ledgers().last().map_or(0, |ledger| ledger.needed_rss() / 50);
-            (pile.bytes() >= SMALLEST_AT_ONE_LOOK.max(rss as i64)).then_some(())?;
+            (pile.bytes() >= SMALLEST_AT_ONE_LOOK.max(rss / 50)).then_some(())?;
             let summary =
-                format!("{total} is lost: nothing points to those blocks. The most is {}.", subject.type_name);
+                format!("{total} is lost: nothing alive points to those blocks. The most is {}.", subject.type_name);
             let culprit = culprit.filter(|group| group.sum.value >= pile.bytes() / 4);
             Finding { culprit, ..Finding::new(Kind::NativeLeak, view, pile.bytes(), summary, LOST_ADVICE) }
         }
     };
-    finding.confidence = Confidence::High;
+    finding.confidence = if pile.key == ABANDONED { Confidence::Medium } else { Confidence::High };
     finding.subject = Some(subject);
     finding.claims = vec![(Owner::MallocInUse, finding.bytes.min(pile.change()).max(0))];
     finding.evidence = vec![("lost_bytes", pile.bytes() as f64)];

@@ -7,6 +7,7 @@ use crate::findings::evidence::{Evidence, Fate};
 use crate::findings::finding::{Confidence, Finding, Kind, MIB, Subject, has_any, outlook};
 use crate::findings::growth::Growth;
 use crate::findings::held;
+use crate::findings::piles::ABANDONED;
 use crate::findings::series;
 use crate::findings::suspects::Suspect;
 
@@ -76,7 +77,7 @@ fn lost(evidence: &Evidence<'_>, suspect: &Suspect, fate: &Fate<'_, '_>) -> Opti
     let whole = Growth { amount: fate.bytes.min(suspect.live()), since: view.from, observed: view.length() };
     // What is lost once, as a program starts, does not grow.
     let repeats = suspect.birth_seconds() >= 2 && Growth::possible(&suspect.survivors).is_some();
-    suspect.surviving().or(repeats.then_some(whole))
+    suspect.surviving().or((repeats && fate.pile.key != ABANDONED).then_some(whole))
 }
 
 /// The growth of blocks that are held, or whose fate is unknown, as far as `unclaimed` bytes since a time allow for it.
@@ -124,8 +125,10 @@ fn report(evidence: &Evidence<'_>, suspect: &Suspect, fate: Option<&Fate<'_, '_>
     let runtime = view.runtime();
     let tips = match fate {
         Some(fate) if fate.root() == Root::Lost => {
-            let all = units::size(fate.pile.bytes());
-            finding.summary = format!("{who} has lost {size}: nothing points to those blocks. In all, {all} is lost.");
+            let lost = evidence.piles.sizes(|row| row.fate() == Root::Lost);
+            let all = units::size(lost.last().map_or(0, |point| point.1).max(growth.amount));
+            finding.summary =
+                format!("{who} has lost {size}: nothing alive points to those blocks. In all, {all} is lost.");
             finding.confidence = Confidence::High;
             finding.advice = LOST_ADVICE.to_owned();
             runtime.free

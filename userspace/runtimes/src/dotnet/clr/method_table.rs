@@ -11,6 +11,7 @@ pub(crate) const SMALLEST_OBJECT: u64 = 24;
 
 const HAS_COMPONENTS: u32 = 1 << 31;
 const HAS_REFERENCES: u32 = 1 << 24;
+const HAS_FINALIZER: u32 = 1 << 20;
 const CATEGORY: u32 = 0xc_0000;
 const ARRAY: u32 = 0x8_0000;
 const GENERIC: u32 = 0x30;
@@ -72,6 +73,10 @@ impl MethodTable {
     pub fn object_size(&self, length: u32) -> u64 {
         let size = u64::from(self.base_size) + u64::from(self.component_size()) * u64::from(length);
         size.next_multiple_of(8).max(SMALLEST_OBJECT)
+    }
+
+    pub fn has_finalizer(&self) -> bool {
+        self.flags & HAS_FINALIZER != 0
     }
 
     pub fn has_references(&self) -> bool {

@@ -39,6 +39,22 @@ impl<'a> HeapCopy<'a> {
         Self { memory, pieces: merged(wanted).into_iter().filter_map(copy).collect(), is_whole }
     }
 
+    /// Puts back each word of an `earlier` copy that is not zero. The result has the references of the earlier moment,
+    /// and the objects that have since been allocated in what was still zeros.
+    pub fn with_words_of(mut self, earlier: Self) -> Self {
+        for (address, old) in earlier.pieces {
+            let index = self.pieces.partition_point(|(start, _)| *start <= address).checked_sub(1);
+            let Some((start, bytes)) = index.and_then(|index| self.pieces.get_mut(index)) else { continue };
+            let new = bytes.get_mut((address - *start) as usize..).unwrap_or_default();
+            for (new, old) in new.as_chunks_mut::<8>().0.iter_mut().zip(old.as_chunks::<8>().0) {
+                if *old != [0; 8] {
+                    *new = *old;
+                }
+            }
+        }
+        self
+    }
+
     /// The copied bytes from `address` on.
     fn rest(&self, address: u64) -> &[u8] {
         let before = self.pieces[..self.pieces.partition_point(|(start, _)| *start <= address)].last();
@@ -59,5 +75,26 @@ impl TargetMemory for HeapCopy<'_> {
 
     fn page(&self, address: u64) -> Page {
         self.memory.page(address)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use memsampler_process::FakeMemory;
+
+    use super::*;
+
+    #[test]
+    fn a_second_copy_adds_new_objects_and_keeps_the_first_references() {
+        let with_words = |words: [u64; 3]| {
+            let mut memory = FakeMemory::default();
+            memory.write(4096, words.map(u64::to_ne_bytes).as_flattened());
+            memory
+        };
+        let before = with_words([1, 0, 0]);
+        let after = with_words([2, 3, 4]);
+        let first = HeapCopy::new(&before, std::slice::from_ref(&(4096..4112)), u64::MAX);
+        let both = HeapCopy::new(&after, std::slice::from_ref(&(4096..4120)), u64::MAX).with_words_of(first);
+        assert_eq!([0, 8, 16].map(|offset| both.u64_at(4096 + offset)), [Some(1), Some(3), Some(4)]);
     }
 }

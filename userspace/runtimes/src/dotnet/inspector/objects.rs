@@ -158,6 +158,10 @@ impl<'a> Parser<'a> {
         table.class(memory)?;
         let references = References::read(memory, &table)?;
         let name = self.names.name(memory, address).map(|spelling| names::type_name(&spelling));
-        Some(Type { table, references, id: Some(sink.type_id(name.as_deref().unwrap_or(UNKNOWN_TYPE))) })
+        let id = sink.type_id(name.as_deref().unwrap_or(UNKNOWN_TYPE));
+        if name.is_some() && !table.has_finalizer() {
+            sink.lacks_finalizer(id);
+        }
+        Some(Type { table, references, id: Some(id) })
     }
 }

@@ -154,6 +154,23 @@ impl<'a> Walker<'a> {
     }
 
     fn read_moment(&self, sources: &Sources, now: &Generations) -> Moment<'a> {
+        let max_bytes = (self.heap_size() / COPY_SHARE).max(SMALLEST_COPY);
+        let roots = sources.read(self.target, now);
+        let mut runs = self.runs_to_copy(now);
+        let mut copy = HeapCopy::new(self.target.memory, &runs, max_bytes);
+        // The copy may refer to objects that were allocated while it was made. One such object, as the new head of a
+        // list, would make the whole list look dead.
+        let later = self.target.running.and_then(|_| Generations::read(self.target, &self.located.tables, 1));
+        if let Some(later) = later.filter(|later| later.progress == now.progress) {
+            runs = self.runs_to_copy(&later);
+            copy = HeapCopy::new(self.target.memory, &runs, max_bytes).with_words_of(copy);
+        }
+        // What fills these does not move, and they may be vast.
+        runs.extend_from_slice(&self.pending.large_gaps);
+        Moment { progress: now.progress, runs, copy, roots }
+    }
+
+    fn runs_to_copy(&self, now: &Generations) -> Vec<AddrRange> {
         let mut walked = RangeMap::default();
         for run in &self.old {
             walked.insert(run.clone(), ());
@@ -166,11 +183,7 @@ impl<'a> Walker<'a> {
         let mut extents: Vec<_> = now.extents.iter().collect();
         extents.sort_by_key(|extent| std::cmp::Reverse(extent.generation));
         runs.extend(extents.into_iter().flat_map(|extent| walked.gaps(&extent.range)));
-        let roots = sources.read(self.target, now);
-        let copy = HeapCopy::new(self.target.memory, &runs, (self.heap_size() / COPY_SHARE).max(SMALLEST_COPY));
-        // What fills these does not move, and they may be vast.
-        runs.extend_from_slice(&self.pending.large_gaps);
-        Moment { progress: now.progress, runs, copy, roots }
+        runs
     }
 }
 
