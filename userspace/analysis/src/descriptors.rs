@@ -8,13 +8,13 @@ use memsampler_runtimes::{RUNTIMES, runtime_titled};
 
 pub(crate) use memsampler_allocators::advice::Situation;
 pub(crate) use memsampler_runtimes::api::advice::{Advice, Condition, Countable, GcAdvice, Tip};
+pub(crate) use memsampler_runtimes::ownership::{STANDARD_NAMESPACES, is_own_name, is_own_type};
 
 /// The frame lists of all runtimes and allocators, joined once because each frame is compared with them.
 pub(crate) static OWN_FRAMES: LazyLock<OwnFrames> = LazyLock::new(|| OwnFrames {
     namespaces: joined(|frames| frames.namespaces),
     library_namespaces: joined(|frames| frames.library_namespaces),
     pool_methods: joined(|frames| frames.pool_methods),
-    builtin_types: joined(|frames| frames.builtin_types),
     files: joined(|frames| frames.files),
     folders: joined(|frames| frames.folders),
     hosts: joined(|frames| frames.hosts),

@@ -4,13 +4,14 @@ use memsampler_facts::AddrRange;
 use memsampler_facts::contents::Root;
 use memsampler_heapgraph::{Bits, Kind, Node, Nodes, Search};
 use memsampler_process::TargetView;
+use memsampler_runtimes::ownership::is_own_name;
 use memsampler_symbolize::variables::variable_name;
 use rustc_hash::FxHashMap;
 
 use crate::layout::{is_device, resident_outside};
 use crate::modules::{Module, Modules};
 use crate::names::Labels;
-use crate::ownership::{Author, is_linked_in_runtime, is_own_name};
+use crate::ownership::{Author, is_linked_in_runtime};
 use crate::ranges;
 use crate::request::{Pace, Thread};
 use crate::scan::is_owning;

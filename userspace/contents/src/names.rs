@@ -3,9 +3,8 @@
 use memsampler_facts::contents::Root;
 use memsampler_facts::text::printable;
 use memsampler_heapgraph::{Bits, Step, TypeRole};
+use memsampler_runtimes::ownership::{is_own_name, is_own_type};
 use rustc_hash::FxHashMap;
-
-use crate::ownership::{is_own_managed_type, is_own_name};
 
 /// No program has more types or variables than this, but a corrupt heap may seem to.
 const MAX_NAMES: usize = 1 << 19;
@@ -53,7 +52,7 @@ impl Types {
         }
         *self.numbers.entry(key).or_insert_with_key(|(_, name)| {
             let is_own = match source {
-                Source::Runtime => is_own_managed_type(name),
+                Source::Runtime => is_own_type(name),
                 Source::Class => is_own_name(name),
                 Source::Description => false,
             };

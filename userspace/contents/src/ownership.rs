@@ -1,4 +1,4 @@
-//! Whether a name or a file is the application's, a library's or a runtime's.
+//! Whether a file is the application's, a library's or a runtime's.
 
 use memsampler_allocators::ALLOCATORS;
 use memsampler_facts::own_frames::OwnFrames;
@@ -6,8 +6,6 @@ use memsampler_process::Mapping;
 use memsampler_runtimes::RUNTIMES;
 
 const SYSTEM_FOLDERS: &[&str] = &["/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/"];
-/// The standard libraries of C++ and Rust, and what is no name at all.
-const NATIVE_NAMESPACES: &[&str] = &["std::", "__gnu_cxx::", "__cxxabiv1::", "core::", "alloc::", "(", "["];
 
 /// Whose code a file is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -27,21 +25,9 @@ fn starts_with(text: &str, prefixes: &[&str]) -> bool {
     prefixes.iter().any(|prefix| text.starts_with(prefix))
 }
 
-/// Whether a variable or a type lies outside the namespaces of every standard library.
-pub(crate) fn is_own_name(name: &str) -> bool {
-    !name.is_empty()
-        && !starts_with(name, NATIVE_NAMESPACES)
-        && !runtimes().any(|own| starts_with(name, own.namespaces) || starts_with(name, own.script_paths))
-}
-
 /// Whether a symbol belongs to a runtime that is linked into the program.
 pub(crate) fn is_linked_in_runtime(symbol: &str) -> bool {
     runtimes().any(|own| starts_with(symbol, own.linked_functions))
-}
-
-/// A runtime's built-in types, such as `dict` and `byte[]`, have no namespace and are in lower case.
-pub(crate) fn is_own_managed_type(name: &str) -> bool {
-    is_own_name(name) && (name.contains('.') || name.starts_with(char::is_uppercase))
 }
 
 pub(crate) fn author_of(mapping: &Mapping, is_program: bool) -> Author {

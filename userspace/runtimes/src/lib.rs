@@ -9,6 +9,7 @@ pub mod detect;
 pub mod frames;
 pub mod heap;
 mod jit;
+pub mod ownership;
 pub mod regions;
 mod spans;
 pub mod trace;

@@ -25,7 +25,8 @@ impl Growth {
             return Self::between_cycles(points, &troughs);
         }
         let floor = floor(points);
-        Self::slope(&floor, 0.0).or_else(|| Self::steps(&floor, 3))
+        let growth = Self::slope(&floor, 0.0).or_else(|| Self::steps(&floor, 3))?;
+        troughs.first().is_none_or(|&trough| !is_refill(points, trough, growth)).then_some(growth)
     }
 
     /// Like [`Self::lasting`], but it is enough that the growth may go on.
@@ -177,6 +178,15 @@ impl Growth {
     }
 }
 
+/// Whether `growth` is only the next batch: it comes after the one fall, and is no slower than the rise before that.
+fn is_refill(points: &[Point], trough: Point, growth: Growth) -> bool {
+    let before = &points[..points.partition_point(|point| point.0 < trough.0)];
+    let peak = (0..before.len()).max_by_key(|&index| before[index].1);
+    let earlier_rise = peak.and_then(|peak| Growth::overall(&before[..=peak]));
+    let is_after = change_since(points, trough.0) >= growth.amount / 4 * 3;
+    is_after && earlier_rise.is_some_and(|rise| growth.rate() >= rise.rate() / 3.0)
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -214,6 +224,7 @@ mod tests {
         assert_eq!(lasting(30, |t| 100 * (t.min(20) / 2)), None);
         assert_eq!(lasting(30, |t| (1e6 * (1.0 - (t as f64 / -15.0).exp())) as i64), None);
         assert_eq!(lasting(12, |t| 10 * (t % 5)), None);
+        assert_eq!(lasting(30, |t| 10 * (t % 18)), None);
         assert_eq!(lasting(3, |t| 10 * t), None);
         assert_eq!(Growth::lasting(&[(0, 0), (60 * SECOND, 1000)]), None);
         assert_eq!(Growth::lasting(&[]), None);

@@ -7,14 +7,15 @@ use super::evidence::Evidence;
 use super::finding::{Finding, Kind, MIB, Subject, has_any, outlook};
 use super::growth::Growth;
 use super::piles::Pile;
-use crate::frames;
+use crate::descriptors;
 
 pub(super) const ADVICE: &str = "Remove each entry from the holder when it is done with, or give the holder a bound.";
 
 /// Whether the user's own code is on the way to the pile.
 fn is_users(pile: &Pile<'_>) -> bool {
-    let is_own_variable = pile.key.0 == Root::Global && frames::is_own_name(pile.key.1);
-    is_own_variable || pile.subject().is_some_and(|subject| subject.holder.iter().any(|step| frames::is_own_type(step)))
+    let is_own_variable = pile.key.0 == Root::Global && descriptors::is_own_name(pile.key.1);
+    is_own_variable
+        || pile.subject().is_some_and(|subject| subject.holder.iter().any(|step| descriptors::is_own_type(step)))
 }
 
 /// The least growth of a pile that is a leak. A runtime and its framework fill some caches as they warm up.

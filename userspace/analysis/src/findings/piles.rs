@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::finding::Subject;
 use super::series::{Point, signed};
-use crate::frames;
+use crate::descriptors;
 use crate::groups::{self, Group};
 use crate::rows::{Row, Sum};
 use crate::view::View;
@@ -24,7 +24,7 @@ fn key_of(row: &Content) -> PileKey<'_> {
         Root::Global => row.holder.first(),
         Root::Lost if row.is_abandoned => return ABANDONED,
         Root::Lost | Root::Garbage | Root::FinalizerQueue => None,
-        _ => row.holder.iter().skip(1).find(|step| frames::is_own_type(step)),
+        _ => row.holder.iter().skip(1).find(|step| descriptors::is_own_type(step)),
     };
     (row.fate(), name.map_or("", String::as_str))
 }
@@ -206,7 +206,8 @@ impl<'a> Pile<'a> {
     pub(super) fn subject(&self) -> Option<Subject> {
         let (row, _) = self.rows.iter().max_by_key(|row| self.weight(row))?;
         // A reader knows their own class, and not the strings and arrays of which it is made.
-        let own_step = row.holder.iter().skip(1).rposition(|step| frames::is_own_type(step)).map(|index| index + 1);
+        let own_step =
+            row.holder.iter().skip(1).rposition(|step| descriptors::is_own_type(step)).map(|index| index + 1);
         let own_row = own_step.and_then(|index| {
             let mut rows = self.rows.iter().filter(|other| other.0.holder == row.holder[..=index]);
             // One object of the user's, such as a service, is a part of the holder.

@@ -6,7 +6,7 @@ use memsampler_recording::Tables;
 use memsampler_recording::schema::Frame;
 
 use super::names::{file_name, is_script, module_name};
-use crate::descriptors::{self, OWN_FRAMES};
+use crate::descriptors::{self, OWN_FRAMES, STANDARD_NAMESPACES};
 
 const SYSTEM_FOLDERS: &[&str] = &["/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/", "["];
 /// These system libraries may lie beside the program, in a self-contained deployment.
@@ -14,10 +14,7 @@ const BUNDLED_FILES: &[&str] = &["libssl", "libcrypto", "libicu", "libz.so"];
 /// The compiler's support libraries allocate only on behalf of their callers.
 const SUPPORT_FILES: &[&str] = &["libstdc++", "libgcc_s"];
 
-/// The standard libraries of C++ and Rust, whose generic code is compiled into the program.
-const STANDARD_NAMESPACES: &[&str] =
-    &["std::", "__gnu_cxx::", "alloc::", "core::", "hashbrown::", "__rust_", "__rdl_", "__rustc::"];
-/// The same for the few names that the demangler does not understand.
+/// The standard library's names that the demangler does not understand.
 const MANGLED_STANDARD_NAMESPACES: &[&str] = &["_ZSt", "_ZNSt", "_ZNKSt", "_ZN9__gnu_cxx"];
 const STANDARD_SOURCES: &[&str] = &["/include/c++/", "/rustc/", "/rust/deps/", "/rustlib/src/"];
 /// Well-known wrappers of malloc. Others are found by how they are used, which takes more than one caller.
@@ -233,23 +230,6 @@ pub fn role(tables: &Tables, frame: &Frame) -> Role {
         FrameKind::Kernel => Role::Kernel,
         FrameKind::Note | FrameKind::Data => Role::Note,
     }
-}
-
-/// Whether a variable or a type lies outside the namespaces of every standard library.
-pub(crate) fn is_own_name(name: &str) -> bool {
-    let namespaces = [STANDARD_NAMESPACES, OWN_FRAMES.namespaces, OWN_FRAMES.library_namespaces, &["(", "["]];
-    !name.is_empty() && !namespaces.iter().any(|prefixes| starts_with(name, prefixes))
-}
-
-/// Whether a type is the user's. Built-in types such as `dict` are in lower case, and descriptions have spaces.
-pub(crate) fn is_own_type(name: &str) -> bool {
-    let base = name.split('<').next().unwrap_or(name);
-    let is_class = base.rsplit(['.', ':']).next().is_some_and(|last| last.starts_with(char::is_uppercase));
-    is_own_name(name)
-        && is_class
-        && !base.contains(' ')
-        && !base.ends_with(']')
-        && !OWN_FRAMES.builtin_types.contains(&name)
 }
 
 /// Whether a type or a static field is from outside the framework.

@@ -20,6 +20,7 @@ const PART_BYTES: u64 = 320;
 const MARK_STACKS_OF_11: AddrRange = 21 << 40..22 << 40;
 /// The library has about 1 MiB of variables.
 const MAX_VARIABLES: u64 = 4 << 20;
+const MARK_STACK_CHUNK: u64 = 8192;
 const DEPTH: usize = 3;
 const MAX_STRUCTURES: usize = 4096;
 
@@ -101,9 +102,10 @@ fn search(jvm: Jvm<'_>, target: &TargetView<'_>) -> Option<Vec<AddrRange>> {
     Some(tables)
 }
 
-/// A start is followed by an end, or by a size in bytes, words or bits.
-fn ranges_from(start: u64, next: u64) -> [AddrRange; 4] {
-    [next.wrapping_sub(start), next, next.wrapping_mul(8), next / 8].map(|size| start..start.wrapping_add(size))
+/// A start is followed by an end, or by a size in bytes, words, bits or chunks of G1's mark stack.
+fn ranges_from(start: u64, next: u64) -> [AddrRange; 5] {
+    [next.wrapping_sub(start), next, next.wrapping_mul(8), next / 8, next.wrapping_mul(MARK_STACK_CHUNK)]
+        .map(|size| start..start.wrapping_add(size))
 }
 
 /// A bitmap has one or two bits for each word, and other tables have a byte for each card. The parallel collector has
@@ -112,7 +114,8 @@ fn table_sizes(jvm: Jvm<'_>, heap: &AddrRange) -> Vec<u64> {
     let whole = heap.end - heap.start;
     let card = jvm.number("GCCardSizeInBytes").filter(|&bytes| bytes > 0).unwrap_or(512);
     let old = whole.saturating_sub(jvm.size("MaxNewSize").unwrap_or(0));
-    let sizes = [whole / 32, whole / 64, whole / 512, whole / card, old / card];
+    let mark_stack = jvm.size("MarkStackSize").filter(|_| jvm.is_on("UseG1GC")).unwrap_or(0).saturating_mul(8);
+    let sizes = [whole / 32, whole / 64, whole / 512, whole / card, old / card, mark_stack];
     sizes.into_iter().filter(|&size| size > 0).collect()
 }
 
