@@ -47,8 +47,13 @@ pub fn run() {
     println!("| agent | % of a core | RSS, MB | peak RSS, MB | threads | % by thread |\n|---|---|---|---|---|---|");
     let group = TestCgroup::with_limit(16_384 * MIB);
     let folder = tempfile::tempdir().unwrap();
+    let source = |name: &str| format!("{}/tests/programs/heaps/{name}", env!("CARGO_MANIFEST_DIR"));
     let command = |index: usize| match index % 10 {
         0 => group.wrap(&dotnet_command(RUNTIMES[index / 10 % 2], "Oom.Run")),
+        1 => group.wrap(Command::new("python3").args([&source("many.py"), "10000"])),
+        2 if index % 20 == 2 => group.wrap(Command::new("node").args([&source("many.js"), "10000"])),
+        2 if index % 40 == 12 => group.wrap(Command::new("java").args(["-Xmx64m", &source("Many.java"), "10000"])),
+        3 => group.wrap(Command::new("env").arg("LD_PRELOAD=libjemalloc.so.2").arg(Target::program()).arg("peak")),
         _ => group.wrap(Command::new(Target::program()).arg("peak")),
     };
     let targets: Vec<_> = (0..200 / scale).map(|index| Target::start(&mut command(index))).collect();
@@ -58,7 +63,7 @@ pub fn run() {
         std::thread::sleep(Duration::from_secs(60));
         wait_until("every process has a file", || count_files(&folder) >= targets.len());
     });
-    let quiet = format!("{} quiet processes, {} of them .NET", targets.len(), targets.len() / 10);
+    let quiet = format!("{} quiet processes of five runtimes and two allocators", targets.len());
     let before = measure(&quiet, &agent.process, || std::thread::sleep(Duration::from_secs(120 / scale.min(2) as u64)));
     let count = 10_000 / scale;
     let after = measure(&format!("and {count} short-lived ones"), &agent.process, || come_and_go(&group, count, "0.2"));
