@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use memsampler_facts::AddrRange;
 
 use super::chunk::{HEADER, Header, MIN_SIZE};
@@ -15,6 +16,9 @@ use crate::heaps::ranges;
 /// This bounds the search, at sixteen times glibc's default limit.
 const MAX_BLOCKS: usize = 1 << 20;
 const MAX_RECOUNTS: usize = 4;
+/// These bound the search for the blocks that are false.
+const MAX_FALSE_MATCHES: usize = 16;
+const MAX_CHOICES: usize = 1 << 16;
 /// Memory that was searched in vain is left alone for this many readings.
 const SEARCH_LIFETIME: u32 = 30;
 /// From 2.43, the lowest bit of a block's offset marks huge pages.
@@ -208,15 +212,39 @@ impl<'memory> Search<'memory> {
                 }
             }
         }
-        // A single false match has exactly the size of the excess. It is removed unless a real block has that size too.
-        let excess = self.bytes.saturating_sub(self.pages(latest));
-        let suspects: Vec<AddrRange> =
-            self.ranges().into_iter().filter(|block| ranges::length(block) == excess).collect();
-        if let [false_match] = &suspects[..]
-            && self.blocks.len() as u64 == latest.count + 1
-        {
-            self.remove(false_match.start);
+        let blocks = self.ranges();
+        let count = blocks.len().saturating_sub(latest.count as usize);
+        for start in false_matches(&blocks, count, self.bytes.saturating_sub(self.pages(latest))) {
+            self.remove(start);
         }
         (latest, self.bytes <= self.pages(latest) + latest.bytes / 100)
+    }
+}
+
+/// The starts of the `count` blocks that add up to `excess`, or none unless exactly one choice does. A garbage
+/// collector's bitmaps have a few pages that begin like a header.
+fn false_matches(blocks: &[AddrRange], count: usize, excess: u64) -> Vec<u64> {
+    if count > MAX_FALSE_MATCHES {
+        return Vec::new();
+    }
+    let suspects = blocks.iter().filter(|block| ranges::length(block) <= excess);
+    let mut choices = suspects.combinations(count);
+    let adds_up = |choice: &Vec<&AddrRange>| choice.iter().copied().map(ranges::length).sum::<u64>() == excess;
+    let only_choice = choices.by_ref().take(MAX_CHOICES).filter(adds_up).exactly_one().ok();
+    let only_choice = only_choice.filter(|_| choices.next().is_none());
+    only_choice.into_iter().flatten().map(|block| block.start).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn false_matches_are_removed_only_where_the_totals_leave_no_doubt() {
+        let blocks = [0..50, 100..148, 200..840, 1000..1257, 2000..2257];
+        assert_eq!(false_matches(&blocks, 1, 48), [100]);
+        assert_eq!(false_matches(&blocks, 2, 48 + 640), [100, 200]);
+        assert!(false_matches(&blocks, 1, 257).is_empty());
+        assert!(false_matches(&blocks, 2, 49).is_empty());
     }
 }
