@@ -37,8 +37,9 @@ pub fn assert_first(report: &Value, kind: &str, method: Option<&str>) {
     assert_eq!(first["kind"], kind, "{}", report["findings"]);
     assert!(method.is_none_or(|method| first["stack"].as_array().unwrap().contains(&method.into())), "{first}");
     assert!(first["summary"].as_str().unwrap().len() > 40 && first["advice"].as_str().unwrap().len() > 40);
-    // Each of these programs has only just started.
-    assert!(report["findings"].as_array().unwrap().iter().all(|finding| finding["confidence"] != "high"));
+    // Each of these programs has only just started, so only lost blocks are certain.
+    let mut findings = report["findings"].as_array().unwrap().iter();
+    assert!(findings.all(|finding| finding["confidence"] != "high" || finding["lost"] == true));
     crate::ledger::assert_closes(report);
 }
 
@@ -79,8 +80,13 @@ troubles! {
 #[test]
 fn gc_not_run() {
     on_each_runtime(|version| {
-        let report =
-            record(dotnet_command(version, "Troubles.GcNotRun").env("DOTNET_GCgen0size", "10000000"), &[]).json();
+        let mut command = dotnet_command(version, "Troubles.GcNotRun");
+        command.env("DOTNET_GCgen0size", "10000000");
+        // A look shows that this is garbage, and so little of it is no trouble.
+        let looked = record(&mut command, &[]);
+        assert_healthy(&looked);
+        assert!(looked.stdout.contains("garbage"), "{}", looked.stdout);
+        let report = record(&mut command, &["--no-contents"]).json();
         assert_first(&report, "gc-not-run", None);
         advice::assert_hard_limit_works(&report, version);
     });
@@ -98,9 +104,9 @@ fn native_leak_with_its_rate_and_the_time_left() {
         assert_near(number("/findings/0/bytes_per_second") * 12, number("/findings/0/bytes"), 15, "rate");
         let left = (600 * MIB - number("/ledger/cgroup/anonymous")) / number("/findings/0/bytes_per_second");
         assert_near(number("/findings/0/seconds_to_limit"), left, 10, "time left");
-        assert!(report["findings"][0]["summary"].as_str().unwrap().contains("cannot tell a leak from a cache"));
+        assert!(report["findings"][0]["summary"].as_str().unwrap().contains("nothing alive points to"));
         assert!(
-            run.stdout.lines().nth(2).unwrap().starts_with("1. native-leak") && run.stdout.lines().count() < 40,
+            run.stdout.lines().nth(2).unwrap().starts_with("1. native-leak") && run.stdout.lines().count() < 60,
             "{}",
             run.stdout
         );

@@ -124,7 +124,8 @@ fn disposing_streams_frees_their_native_memory() {
 #[test]
 fn an_aggressive_collection_gives_a_spike_back() {
     let Some(_machine) = shared() else { return };
-    let mut bad = start("dotnet-spike", 1, &[]);
+    // A server GC's budget is so large that one look cannot call the memory unneeded.
+    let mut bad = start("dotnet-spike", 1, &[("DOTNET_gcServer", "0")]);
     assert_advises(&bad, "GCCollectionMode.Aggressive");
     let before = rss(&bad);
     release(&mut bad);

@@ -86,11 +86,8 @@ fn a_small_leak_in_a_loaded_service_is_proven() {
 #[test]
 fn frees_that_bypass_the_shim_are_reported_and_no_leak_is_claimed() {
     let check = |run: Run| {
-        assert!(
-            run.stdout.contains("some frees bypass the shim") && run.stdout.contains("--malloc probe"),
-            "{}",
-            run.stdout
-        );
+        let text = run.stdout.replace('\n', " ");
+        assert!(text.contains("some frees bypass the shim") && text.contains("--malloc probe"), "{}", run.stdout);
         assert_eq!(run.json()["findings"], serde_json::json!([]));
     };
     on_each_runtime(|version| {

@@ -21,9 +21,8 @@ fn malloc_is_tuned_by_variables_by_tunables_or_by_mallopt() {
     let Some(_machine) = shared() else { return };
     let program = compiled("arenas");
     let (text, _) = look(&mut Command::new(&program));
-    for words in ["(MALLOC_ARENA_MAX unset)", "Set MALLOC_ARENA_MAX=2", "Set MALLOC_TRIM_THRESHOLD_"] {
-        assert!(text.contains(words), "{text}");
-    }
+    // The free memory is between live blocks, where no setting reaches it.
+    assert!(text.contains("7 malloc arenas") && text.contains("Call malloc_trim(0)"), "{text}");
 
     let tunables = "glibc.malloc.mxfast=64:glibc.malloc.trim_threshold=0x100000:glibc.malloc.arena_max=4";
     // A tunable wins over its variable.
@@ -37,7 +36,7 @@ fn malloc_is_tuned_by_variables_by_tunables_or_by_mallopt() {
             json!({"arena_max": 4, "trim_threshold": MIB, "mmap_threshold": 128 << 10, "fixed_thresholds": true});
         assert_eq!(report["ledger"]["malloc"]["settings"], expected);
         assert!(text.contains("4 malloc arenas (at most 4), trim threshold 1.0 MiB"), "{text}");
-        assert!(!text.contains("unset") && !text.contains("Set MALLOC_"), "{text}");
+        assert!(!text.contains("Set MALLOC_"), "{text}");
     }
 }
 

@@ -79,7 +79,7 @@ fn what_where_leaves_out_is_no_leak_without_a_culprit() {
 #[test]
 fn many_equal_leaks_are_three_findings_and_a_count() {
     for (leaks, words) in
-        [(12, "And 9 more like it, of 90.0 MiB in all;"), (60, "And 13 more like it, of 130 MiB in all, while")]
+        [(12, "And 9 more like it, of 90.0 MiB in all;"), (60, "And 21 more like it, of 210 MiB in all;")]
     {
         let mut made = Made::new();
         for leak in 0..leaks {

@@ -156,10 +156,7 @@ fn collections_alone_give_the_findings_of_the_gc() {
         assert_eq!(kinds.join(" "), *kind);
     }
     let report = text(cases[1].1.save().report(&[]));
-    assert_says(
-        &report,
-        &["memsampler heap --pid 7", "memsampler diff", "--gc-alloc", "gen2 100 MiB +100 MiB", "nettrace"],
-    );
+    assert_says(&report, &["memsampler heap --pid 7", "gen2 100 MiB +100 MiB", "nettrace"]);
     assert!(!report.contains("malloc"), "{report}");
 }
 
@@ -168,6 +165,7 @@ fn a_heap_that_grows_steadily_around_a_single_full_gc_is_not_passed_over() {
     // The heap grows from 100 to 300 MiB, and each GC leaves so many of them.
     let recorded = |collections: &[(u64, u64)]| {
         let mut made = Made::new();
+        made.record().process.runtime = ".NET 8.0.15".into();
         made.record().process.has_gc_events = true;
         for second in 0..=10 {
             let rss = (100 + 20 * second) << 20;

@@ -96,7 +96,7 @@ fn blocks_from_before_a_window_with_gaps_are_only_candidates() {
         "malloc was watched with gaps before this recording began, so older blocks are candidates, not proven leaks";
     made.record().quality.warnings.push(warning.into());
     let saved = made.save();
-    assert_verdict(saved.report(LIMIT), CANNOT_TELL, "gaps before");
+    assert_verdict(saved.report(LIMIT), CANNOT_TELL, "unseen before the recording");
     assert_says(&text(saved.report(&[])), &["malloc-live", "in candidates"]);
     assert_verdict(saved.report(&[LIMIT, &["--from", "0s"]].concat()), PASSED, "0 B");
 }

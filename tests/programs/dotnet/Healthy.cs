@@ -50,7 +50,8 @@ public static unsafe class Healthy
         var objects = Enumerable.Range(0, 3000).Select(i => new byte[i % 10 == 0 ? 200_000 : 20_000]).ToList();
         objects.ForEach(array => Array.Fill(array, (byte)1));
         for (int i = 0; i < 1000; i++) AddToCache(1000);
-        Cart.Checkout(50 << 20, "Ada");
+        cache.Enqueue(Marshal.AllocHGlobal(50 << 20));
+        new Span<byte>((void*)cache.Last(), 50 << 20).Fill(1);
         for (int i = 0; i < 20; i++) new Thread(() => Thread.Sleep(-1)) { IsBackground = true }.Start();
         Program.Repeat(1000, () => GC.KeepAlive(objects));
     }

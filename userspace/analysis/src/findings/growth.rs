@@ -40,7 +40,8 @@ impl Growth {
         let last_quarter = change_since(&floor, whole.end() - whole.observed / 4);
         // What follows the only fall may be the next batch in flight.
         let is_rising = last_quarter >= whole.amount / 10 && troughs(points).is_empty();
-        Self::steps(&floor, 2).or(is_rising.then_some(whole))
+        let is_new = |&growth: &Self| troughs(points).first().is_none_or(|&trough| !is_refill(points, trough, growth));
+        Self::steps(&floor, 2).filter(is_new).or(is_rising.then_some(whole))
     }
 
     /// The rise from the first point to the last, if there is one.
@@ -178,13 +179,13 @@ impl Growth {
     }
 }
 
-/// Whether `growth` is only the next batch: it comes after the one fall, and is no slower than the rise before that.
+/// Whether `growth` is only the next batch: it comes after the one fall, and is about as fast as the rise before that.
 fn is_refill(points: &[Point], trough: Point, growth: Growth) -> bool {
     let before = &points[..points.partition_point(|point| point.0 < trough.0)];
     let peak = (0..before.len()).max_by_key(|&index| before[index].1);
     let earlier_rise = peak.and_then(|peak| Growth::overall(&before[..=peak]));
-    let is_after = change_since(points, trough.0) >= growth.amount / 4 * 3;
-    is_after && earlier_rise.is_some_and(|rise| growth.rate() >= rise.rate() / 3.0)
+    let later_rise = Growth::overall(&points[before.len()..]).filter(|rise| rise.amount >= growth.amount / 4 * 3);
+    earlier_rise.zip(later_rise).is_some_and(|(earlier, later)| later.rate() >= earlier.rate() / 3.0)
 }
 
 #[cfg(test)]

@@ -21,7 +21,8 @@ pub(super) fn of(
         Some("One snapshot cannot show what grows. Take another later, and run `memsampler diff` on the two.".into())
     } else if view.is_imported() {
         let is_open = findings.is_empty() && !view.is_pprof();
-        is_open.then(|| format!("If RSS grows all the same, the cause may be outside the GC heap: {record}"))
+        let elsewhere = || format!("If RSS grows all the same, the cause may be outside the GC heap: {record}");
+        findings.first().and_then(|finding| after(view, finding)).or_else(|| is_open.then(elsewhere))
     } else if view.is_from_core() {
         Some(format!("A core cannot show what grows, or who allocates it. While the program runs: {record}"))
     } else if view.recording.header.is_snapshot {

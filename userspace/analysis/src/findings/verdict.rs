@@ -6,6 +6,7 @@ use memsampler_recording::schema::{Owner, Root};
 
 use super::evidence::Evidence;
 use super::finding::{Finding, MIB};
+use super::gc_heap::last_state;
 use super::series::{self, signed};
 use super::unexplained::Unexplained;
 
@@ -57,6 +58,9 @@ pub(super) fn of(
         (Verdict::TooShort, format!("Cannot tell: {note}."))
     } else if let Some(holder) = main_holder(evidence).filter(|_| is_snapshot) {
         (Verdict::Unexplained, format!("Unexplained: {holder} One look cannot tell whether that is a leak."))
+    } else if let Some(room) = room_in_gc_heap(evidence).filter(|_| is_snapshot) {
+        let fact = format!("the GC keeps {} free for new objects, which is no leak", size(room));
+        (Verdict::TooShort, format!("Cannot tell yet: {fact}. One look cannot show whether it needs that much."))
     } else if is_snapshot || view.is_pprof() {
         (Verdict::TooShort, "Cannot tell yet: nothing is wrong at one look, which cannot show what grows.".to_owned())
     } else if view.length() < LONG_ENOUGH {
@@ -89,6 +93,13 @@ fn main_holder(evidence: &Evidence<'_>) -> Option<String> {
     Some(format!("{} holds {}, mostly in {}.", subject.root_name(), size(pile.bytes()), subject.type_name))
 }
 
+/// The GC heap's resident memory that holds no object, if that is most of the process.
+fn room_in_gc_heap(evidence: &Evidence<'_>) -> Option<i64> {
+    let ledger = evidence.view.ledgers().last()?;
+    let room = signed(ledger.holding(Owner::GcHeap).needed_resident()) - signed(last_state(evidence.view)?.used);
+    (room >= NOTABLE.max(signed(ledger.needed_rss()) / 2)).then_some(room)
+}
+
 /// Why RSS rose all the same, as a sentence with a space before it.
 fn harmless_growth(evidence: &Evidence<'_>) -> Option<String> {
     let view = evidence.view;
@@ -114,6 +125,17 @@ mod tests {
         let assessment = Synthetic::new("").one_look().assess();
         assert_eq!(assessment.verdict, Verdict::TooShort);
         assert!(assessment.next_steps[0].contains("--duration"));
+    }
+
+    #[test]
+    fn one_look_states_the_room_that_a_gc_may_be_about_to_use() {
+        let recording = Synthetic::new(".NET 8.0.15").gc_heap(|heap, _| {
+            heap.committed = 400 << 20;
+            heap.used = 10 << 20;
+            heap.budget = Some(400 << 20);
+        });
+        let headline = recording.one_look().assess().headline;
+        assert!(headline.contains("the GC keeps 390 MiB free for new objects"), "{headline}");
     }
 
     #[test]

@@ -57,6 +57,11 @@ pub(super) const ADVICE: Advice = Advice {
     ],
     held: &[
         Tip {
+            when: Condition::Involves(&["java.nio.DirectByteBuffer"]),
+            text: "A direct buffer stays for as long as anything refers to it. Remove each from its holder, or pool \
+                   them. -XX:MaxDirectMemorySize turns the growth into an OutOfMemoryError.",
+        },
+        Tip {
             when: Condition::Involves(&["ThreadLocal"]),
             text: "A pool's threads keep their ThreadLocal values for ever. Call remove() in a finally block, and keep \
                    each ThreadLocal in a static field.",
