@@ -229,9 +229,7 @@ fn under_another_malloc_only_samples_name_a_culprit() {
         Run::of_request(&mut target, &["--malloc", mode]).json()
     };
     let blind = report("off");
-    assert!(
-        blind["findings"][0]["stack"] == serde_json::json!([])
-            && blind["findings"][0]["advice"].as_str().unwrap().contains("--malloc shim")
-    );
+    assert_eq!(blind["findings"][0]["stack"], serde_json::json!([]), "{}", blind["headline"]);
+    assert!(blind["next_steps"][0].as_str().unwrap().contains("--malloc"), "{}", blind["next_steps"]);
     assert!(report("shim")["findings"][0]["stack"].as_array().unwrap().contains(&"replacing".into()));
 }

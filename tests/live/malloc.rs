@@ -135,7 +135,7 @@ fn auto_falls_back_to_bursts_and_blames_the_leak_and_not_the_churn() {
     let run = sampler.stop();
     let live = run.folded("malloc-live");
     assert!(live.sum("leaking") > 0 && live.sum("churning") == 0, "{live:?}");
-    assert!(run.stdout.contains("candidates, not proven leaks"), "{}", run.stdout);
+    assert!(run.stdout.contains("in candidates") && run.stdout.contains("leaking has lost"), "{}", run.stdout);
     assert_eq!(run.json()["quality"]["malloc_bursts"], true);
 }
 
@@ -147,6 +147,6 @@ fn bursts_never_blame_churn_whose_frees_fall_in_the_gaps() {
         let run = Run::of_request(&mut Target::native(&["busy", entries, "12"]), &["--max-overhead", "10"]);
         let live = run.folded("malloc-live");
         assert!(live.sum("leaking") > 0 && live.sum("replacing") == 0, "{entries} entries: {live:?}");
-        assert!(run.stdout.contains("--malloc shim") && !run.stdout.contains("replacing"), "{}", run.stdout);
+        assert!(run.stdout.contains("leaking has lost") && !run.stdout.contains("replacing"), "{}", run.stdout);
     }
 }

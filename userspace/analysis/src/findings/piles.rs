@@ -2,8 +2,8 @@
 
 use std::cmp::Reverse;
 
-use memsampler_recording::schema::{Content, Contents, Owner, Root};
-use rustc_hash::FxHashMap;
+use memsampler_recording::schema::{Content, Contents, Metric, Owner, Root};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::finding::Subject;
 use super::series::{Point, signed};
@@ -11,6 +11,9 @@ use crate::descriptors;
 use crate::groups::{self, Group};
 use crate::rows::{Row, Sum};
 use crate::view::View;
+
+/// Whoever allocated less than this share of a pile is not its culprit.
+const SMALLEST_SHARE: f64 = 0.05;
 
 /// A root's kind and its name. Threads and handles come and go, so for those it is the first of the user's types.
 pub(super) type PileKey<'a> = (Root, &'a str);
@@ -222,7 +225,25 @@ impl<'a> Pile<'a> {
         Some(Subject::of(own_row.or_else(owner).map_or(row, |(own, _)| own)))
     }
 
-    /// The culprits of its sampled blocks, largest first.
+    /// The bytes that each stack's samples stand for, as a share of all that could have been sampled.
+    fn shares_of_stacks(&self) -> FxHashMap<u32, f64> {
+        let sampled = || self.rows.iter().filter(|row| !row.0.births.is_empty());
+        let owners: FxHashSet<i32> = sampled().map(|row| row.0.owner).collect();
+        let alike = self.rows.iter().filter(|row| owners.contains(&row.0.owner));
+        let total: f64 = alike.map(|row| self.weight(row) as f64).sum();
+        let mut shares = FxHashMap::default();
+        for row in sampled() {
+            let seen: f64 = row.0.births.iter().map(|birth| birth.bytes as f64).sum();
+            let share_of_a_byte = self.weight(row) as f64 / total.max(1.0) / seen.max(1.0);
+            for birth in &row.0.births {
+                *shares.entry(birth.stack).or_default() += birth.bytes as f64 * share_of_a_byte;
+            }
+        }
+        shares
+    }
+
+    /// The culprits of its sampled blocks, by the bytes that they stand for. Bursts see all of a large block and only
+    /// a few of many small ones, so the samples' own sizes would mislead.
     pub(super) fn culprits(&self, view: &View<'_>) -> Vec<Group> {
         // The samples of a row that has not grown are those of a cache that replaces its entries.
         let grown = self.rows.iter().filter(|row| self.weight(row) >= signed(row.0.bytes) / 100);
@@ -232,6 +253,14 @@ impl<'a> Pile<'a> {
         });
         let mut rows: Vec<Row> = births.filter(|row| groups::is_new(view.tables, row)).collect();
         rows.sort_by_key(|row| Reverse(row.sum.value));
-        view.culprits(memsampler_recording::schema::Metric::MallocLive, rows)
+        let shares = self.shares_of_stacks();
+        let share = |group: &Group| -> f64 {
+            let stacks: FxHashSet<u32> = group.rows.iter().map(|row| row.stack).collect();
+            stacks.iter().filter_map(|stack| shares.get(stack)).sum()
+        };
+        let mut culprits = view.culprits(Metric::MallocLive, rows);
+        culprits.retain(|group| share(group) >= SMALLEST_SHARE);
+        culprits.sort_by(|one, other| share(other).total_cmp(&share(one)));
+        culprits
     }
 }

@@ -107,6 +107,14 @@ mod tests {
     }
 
     #[test]
+    fn a_small_block_that_a_burst_saw_is_not_blamed_for_the_rest() {
+        let innocent = ["libc.so.6!calloc", "shop!make_table"];
+        let recording = Synthetic::new("").leaks(&innocent, 100).unwatched_from(10);
+        let recording = recording.lost(None, |t| t * MIB).lost(Some(&innocent), |t| t * 100);
+        assert!(recording.findings()[0].culprit.is_none());
+    }
+
+    #[test]
     fn blocks_that_were_lost_before_the_attach_count_if_they_are_many() {
         let found = Synthetic::new("").lost(None, |_| 19 * MIB).expect(Kind::NativeLeak, 19 * MIB, None);
         assert_eq!(found.rate, None);
