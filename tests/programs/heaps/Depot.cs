@@ -148,8 +148,8 @@ static class Program
                 for (int i = 0; i < Count; i++) Assembly.Load(image).GetType("Depot.Order");
                 break;
             case "litter":
-                // On a thread that ends, so that no stale word of a stack points to them.
-                var thread = new Thread(() => Many<Dead>());
+                // A stale word of a stack may still point to the array, so it is emptied.
+                var thread = new Thread(() => Array.Clear(Many<Dead>()));
                 thread.Start();
                 thread.Join();
                 break;
