@@ -37,7 +37,14 @@ pub(super) fn is_explained(pile: &Pile<'_>, found: &[Finding]) -> bool {
         Root::Thread => has_any(found, &[Kind::ThreadGrowth]),
         _ => has_any(found, &[Kind::ThreadGrowth, Kind::CodeGrowth]) && !is_users(pile),
     };
-    is_symptom || found.iter().any(is_about)
+    is_symptom || found.iter().any(|finding| is_about(finding) || has_one_for_each_thread(pile, finding))
+}
+
+/// Whether the pile's main row has as many blocks as `finding` has threads, like a runtime's list of them.
+fn has_one_for_each_thread(pile: &Pile<'_>, finding: &Finding) -> bool {
+    let threads = finding.evidence.iter().find(|(name, _)| *name == "threads").map(|&(_, count)| count);
+    let blocks = pile.rows.first().map(|(row, _)| row.blocks as f64);
+    threads.zip(blocks).is_some_and(|(threads, blocks)| (blocks - threads).abs() <= threads / 20.0)
 }
 
 /// The growth of a pile from look to look, if it goes on and is new memory.

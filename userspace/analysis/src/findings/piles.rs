@@ -242,9 +242,8 @@ impl<'a> Pile<'a> {
         shares
     }
 
-    /// The culprits of its sampled blocks, by the bytes that they stand for. Bursts see all of a large block and only
-    /// a few of many small ones, so the samples' own sizes would mislead.
-    pub(super) fn culprits(&self, view: &View<'_>) -> Vec<Group> {
+    /// Whoever allocated its sampled blocks, largest first.
+    pub(super) fn allocators(&self, view: &View<'_>) -> Vec<Group> {
         // The samples of a row that has not grown are those of a cache that replaces its entries.
         let grown = self.rows.iter().filter(|row| self.weight(row) >= signed(row.0.bytes) / 100);
         let births = grown.flat_map(|(row, _)| &row.births).map(|birth| {
@@ -253,12 +252,18 @@ impl<'a> Pile<'a> {
         });
         let mut rows: Vec<Row> = births.filter(|row| groups::is_new(view.tables, row)).collect();
         rows.sort_by_key(|row| Reverse(row.sum.value));
+        view.culprits(Metric::MallocLive, rows)
+    }
+
+    /// Those of [`Self::allocators`] whose samples stand for much of it. Bursts may see a large block and only a few of
+    /// many small ones, so the samples' own sizes would mislead.
+    pub(super) fn culprits(&self, view: &View<'_>) -> Vec<Group> {
         let shares = self.shares_of_stacks();
         let share = |group: &Group| -> f64 {
             let stacks: FxHashSet<u32> = group.rows.iter().map(|row| row.stack).collect();
             stacks.iter().filter_map(|stack| shares.get(stack)).sum()
         };
-        let mut culprits = view.culprits(Metric::MallocLive, rows);
+        let mut culprits = self.allocators(view);
         culprits.retain(|group| share(group) >= SMALLEST_SHARE);
         culprits.sort_by(|one, other| share(other).total_cmp(&share(one)));
         culprits

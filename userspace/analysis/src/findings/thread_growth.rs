@@ -28,7 +28,7 @@ pub(super) fn find(evidence: &Evidence<'_>, earlier: &[Finding]) -> Vec<Finding>
         let (kind, advice) = view.runtime().tasks?;
         let counts = series::of_gc_heaps(view, |heap| heap.tasks);
         let task = main_task(evidence);
-        let starter = task.and_then(|(pile, _)| first_own(view, pile.culprits(view)));
+        let starter = task.and_then(|(pile, _)| first_own(view, pile.allocators(view)));
         let mut finding =
             growing(evidence, earlier, kind, &counts, starter).or_else(|| piled_up(evidence, kind, &counts))?;
         if let Some((_, row)) = task {

@@ -2,7 +2,7 @@
 
 use memsampler_facts::SECOND;
 use memsampler_facts::units::{self, size};
-use memsampler_recording::schema::{Owner, Root};
+use memsampler_recording::schema::{Ledger, Owner, Root};
 
 use super::evidence::Evidence;
 use super::finding::{Finding, MIB};
@@ -56,8 +56,8 @@ pub(super) fn of(
         (Verdict::Unexplained, "Unexplained: no finding explains the kill.".to_owned())
     } else if let Some(note) = view.no_gc_events_note() {
         (Verdict::TooShort, format!("Cannot tell: {note}."))
-    } else if let Some(holder) = main_holder(evidence).filter(|_| is_snapshot) {
-        (Verdict::Unexplained, format!("Unexplained: {holder} One look cannot tell whether that is a leak."))
+    } else if let Some(fact) = main_holder(evidence).or_else(|| main_owner(evidence)).filter(|_| is_snapshot) {
+        (Verdict::Unexplained, format!("Unexplained: {fact} One look cannot tell whether that is a leak."))
     } else if let Some(room) = room_in_gc_heap(evidence).filter(|_| is_snapshot) {
         let fact = format!("the GC keeps {} free for new objects, which is no leak", size(room));
         (Verdict::TooShort, format!("Cannot tell yet: {fact}. One look cannot show whether it needs that much."))
@@ -86,11 +86,33 @@ pub(super) fn remark(
 
 /// The holder that has most of the process's own memory, as a sentence.
 fn main_holder(evidence: &Evidence<'_>) -> Option<String> {
-    let ledger = evidence.view.ledgers().last()?;
-    let own = signed(ledger.needed_rss()) - signed(ledger.holding(Owner::Files).needed_resident());
+    let own = own_memory(evidence.view.ledgers().last()?);
     let pile = evidence.piles.held().filter(|pile| pile.key.0 != Root::Unknown).max_by_key(|pile| pile.bytes())?;
     let subject = pile.subject().filter(|_| pile.bytes() >= NOTABLE.max(own / 3))?;
     Some(format!("{} holds {}, mostly in {}.", subject.root_name(), size(pile.bytes()), subject.type_name))
+}
+
+/// The owner outside the heaps that has most of the process's own memory, as a sentence.
+fn main_owner(evidence: &Evidence<'_>) -> Option<String> {
+    let ledger = evidence.view.ledgers().last()?;
+    let resident = |owner| signed(ledger.holding(owner).needed_resident());
+    let owners = [Owner::Unknown, Owner::OtherMmap, Owner::ThreadStacks, Owner::RuntimeCode];
+    let owner = owners.into_iter().find(|&owner| resident(owner) >= NOTABLE.max(own_memory(ledger) / 2))?;
+    let bytes = size(resident(owner));
+    let code_units = last_state(evidence.view).and_then(|heap| heap.code_units).zip(evidence.view.runtime().code_units);
+    Some(match (owner, code_units) {
+        (Owner::ThreadStacks, _) => format!("the stacks of {} take {bytes}.", units::plural(ledger.threads, "thread")),
+        (Owner::RuntimeCode, Some((count, kind))) => {
+            format!("the code and types of {} {} take {bytes}.", units::count(count), kind.plural)
+        }
+        (Owner::RuntimeCode, None) => format!("generated code takes {bytes}."),
+        _ => format!("{bytes} is in anonymous mappings that belong to no known heap."),
+    })
+}
+
+/// RSS without the pages of files.
+fn own_memory(ledger: &Ledger) -> i64 {
+    signed(ledger.needed_rss()) - signed(ledger.holding(Owner::Files).needed_resident())
 }
 
 /// The GC heap's resident memory that holds no object, if that is most of the process.
@@ -125,6 +147,15 @@ mod tests {
         let assessment = Synthetic::new("").one_look().assess();
         assert_eq!(assessment.verdict, Verdict::TooShort);
         assert!(assessment.next_steps[0].contains("--duration"));
+    }
+
+    #[test]
+    fn one_look_names_a_large_owner_outside_the_heaps() {
+        for (owner, words) in [(Owner::Unknown, "no known heap"), (Owner::ThreadStacks, "the stacks of")] {
+            let assessment = Synthetic::new("").grows(owner, MIB).one_look().assess();
+            assert_eq!(assessment.verdict, Verdict::Unexplained);
+            assert!(assessment.headline.contains(words), "{}", assessment.headline);
+        }
     }
 
     #[test]
