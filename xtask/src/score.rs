@@ -1,5 +1,6 @@
 //! Scores memsampler's verdicts on the corpus. docs/internals/corpus.md has the method.
 
+mod keep;
 mod options;
 mod table;
 
@@ -76,7 +77,7 @@ fn recording(folder: &Path, case: &Case) -> PathBuf {
 fn row<'a>(case: &'a Case, binary: &Path, options: &Options) -> Row<'a> {
     let keep = options.keep.as_deref();
     let report = match &options.replay {
-        Some(folder) => Report::replay(binary, &recording(folder, case)),
+        Some(folder) => replay(case, binary, folder, keep),
         None if options.late => come_late(case, binary, keep),
         None => watch(case, binary, keep),
     };
@@ -102,16 +103,21 @@ fn watch(case: &Case, binary: &Path, keep: Option<&Path>) -> Result<Report> {
     std::thread::sleep(LEAD_TIME);
     let mut memsampler = as_root(binary);
     memsampler.args(["--pid", &program.pid().to_string(), "--duration", &format!("{}s", DURATION.as_secs())]);
-    if let Some(folder) = keep {
-        let path = recording(folder, case);
-        if path.exists() {
-            std::fs::remove_file(&path)?;
-        }
-        memsampler.arg("--output").arg(path);
-    }
-    let json = Report::json_from(&mut memsampler)?;
+    let scratch = tempfile::tempdir()?;
+    let path = recording(scratch.path(), case);
+    let json = Report::json_from(memsampler.arg("--output").arg(&path))?;
     program.ask("stop").context("the program did not outlive the recording")?;
+    if let Some(folder) = keep {
+        keep::keep(&path, &recording(folder, case))?;
+    }
     Report::parse(&json)
+}
+
+fn replay(case: &Case, binary: &Path, folder: &Path, keep: Option<&Path>) -> Result<Report> {
+    if let Some(kept) = keep {
+        keep::keep(&recording(folder, case), &recording(kept, case))?;
+    }
+    Report::replay(binary, &recording(keep.unwrap_or(folder), case))
 }
 
 fn come_late(case: &Case, binary: &Path, keep: Option<&Path>) -> Result<Report> {

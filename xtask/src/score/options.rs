@@ -31,8 +31,7 @@ impl Options {
             }
         }
         ensure!(options.jobs > 0, "--jobs must be at least 1");
-        let needs_programs = options.late || options.keep.is_some();
-        ensure!(options.replay.is_none() || !needs_programs, "--replay goes with neither --late nor --keep");
+        ensure!(options.replay.is_none() || !options.late, "--replay does not go with --late");
         Ok(options)
     }
 }
