@@ -107,16 +107,22 @@ pub(crate) fn parse(input: impl BufRead) -> io::Result<Vec<Mapping>> {
 fn parse_up_to(limit: usize, mut input: impl BufRead) -> io::Result<Vec<Mapping>> {
     let mut mappings: Vec<Mapping> = Vec::new();
     let mut line = Vec::new();
+    // The figures below a header that is left out are not those of the mapping before it.
+    let mut is_left_out = false;
     while mappings.len() <= limit {
         line.clear();
         if input.read_until(b'\n', &mut line)? == 0 {
             return Ok(mappings);
         }
         if line[0].is_ascii_uppercase() {
-            if let Some(mapping) = mappings.last_mut() {
+            if let Some(mapping) = mappings.last_mut().filter(|_| !is_left_out) {
                 add_usage(&mut mapping.usage, &line);
             }
-        } else if let Some(mapping) = parse_header(String::from_utf8_lossy(&line).trim_end_matches('\n')) {
+            continue;
+        }
+        let header = parse_header(String::from_utf8_lossy(&line).trim_end_matches('\n'));
+        is_left_out = header.is_none();
+        if let Some(mapping) = header {
             // The kernel lets go of the lock between reads, so a mapping that grew can overlap those before it.
             while mappings.pop_if(|last| last.start >= mapping.start).is_some() {}
             if let Some(last) = mappings.last_mut().filter(|last| last.end > mapping.start) {
@@ -195,6 +201,14 @@ mod tests {
         assert_eq!((mappings[0].usage.resident, mappings[0].usage.swap), (8192, 4096));
         assert!(mappings[0].usage.dont_dump && mappings[0].shared && mappings[0].executable);
         assert!(mappings[1].is_anonymous() && !mappings[1].accessible());
+    }
+
+    #[test]
+    fn the_figures_of_vsyscall_do_not_replace_those_of_the_stack() {
+        let smaps = "7ffe45c38000-7ffe45c59000 rw-p 00000000 00:00 0 [stack]\nRss: 20 kB\n\
+                     ffffffffff600000-ffffffffff601000 --xp 00000000 00:00 0 [vsyscall]\nRss: 0 kB\n";
+        let mappings = parse(smaps.as_bytes()).unwrap();
+        assert_eq!((mappings.len(), mappings[0].usage.resident), (1, 20 << 10));
     }
 
     #[test]

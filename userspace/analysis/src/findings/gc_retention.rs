@@ -70,8 +70,16 @@ fn by_census(evidence: &Evidence<'_>, heap: &GcState) -> Option<Sizes> {
         let young = if is_idle { 0 } else { signed(heap.used) - old };
         return Some(Sizes { held, objects: live, needed: live + young });
     }
+    let is_idle = is_idle || (view.recording.header.is_snapshot && is_nearly_empty(evidence, heap, held));
     let budget = if is_idle { 0 } else { signed(heap.budget.unwrap_or(0)) };
     Some(Sizes { held, objects: signed(heap.used), needed: most_used.max(old + budget) })
+}
+
+/// Whether both the census and the look found next to nothing new. A heap at work is so only just after a collection.
+fn is_nearly_empty(evidence: &Evidence<'_>, heap: &GcState, held: i64) -> bool {
+    let looked = evidence.piles.sizes(|row| row.owner() == Owner::GcHeap);
+    let most_used = looked.last().map(|look| look.1.max(signed(heap.used)));
+    most_used.zip(heap.old).is_some_and(|(used, old)| used - signed(old) < held / 50)
 }
 
 /// The live objects, if most of those that outlived a collection have died since. The budget is then sized for the peak.
@@ -155,6 +163,21 @@ mod tests {
             .objects(&["main.config", "Config"], |_| 5 * MIB);
         recording.expect(Kind::GcRetention, 95 * MIB, None);
         recording.one_look().expect(Kind::GcRetention, 95 * MIB, None);
+    }
+
+    #[test]
+    fn at_one_look_a_large_budget_excuses_only_a_heap_that_is_filling() {
+        let with_young = |young: i64| {
+            let recording = Synthetic::new(".NET 8.0.15").gc_heap(|heap, _| {
+                heap.committed = 400 << 20;
+                heap.budget = Some(800 << 20);
+                heap.old = Some(10 << 20);
+                heap.used = ((10 + young) * MIB) as u64;
+            });
+            recording.objects(&["Shop.Cache", "Item"], |_| 10 * MIB).objects(&[], |_| young * MIB).one_look()
+        };
+        with_young(0).expect(Kind::GcRetention, 390 * MIB, None);
+        assert_eq!(with_young(50).kinds(), []);
     }
 
     #[test]
