@@ -24,6 +24,8 @@ struct Route : Filled<3000> {};
 struct Reply : Filled<1000> {};
 struct Session : Filled<500> {};
 struct Job : Filled<700> {};
+
+struct Draft : Filled<700> {};
 struct Tagged : Filled<200> {};
 struct Packed : Filled<200> {};
 struct Inner : Filled<200> {};
@@ -154,6 +156,10 @@ int main(int argument_count, char **) {
     }
 #ifndef SANITIZED
     hide_pointers();
+    // Only the main thread's stack holds these.
+    Draft *volatile drafts[FEW];
+    for (auto &draft : drafts)
+        draft = new Draft;
 #endif
     if (const char *secret = getenv("SECRET"))
         plant(secret);

@@ -42,6 +42,7 @@ fn blocks_have_their_classes_and_their_holders() {
     assert_eq!(blocks_at(&contents, &["routes", "Route"]), 2000);
     assert_eq!(blocks_at(&contents, &["shop::carts", "shop::Cart", "Session"]), 1000);
     assert_eq!(blocks_at(&contents, &["[thread]", "Job"]), 100);
+    assert_eq!(blocks_at(&contents, &["[thread]", "Draft"]), 100);
     assert_eq!(blocks_at(&contents, &["routes", "pointers, 56 B each"]), 2000);
     assert_eq!(program.ledger().rss, before);
 }
