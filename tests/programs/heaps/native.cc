@@ -24,7 +24,6 @@ struct Route : Filled<3000> {};
 struct Reply : Filled<1000> {};
 struct Session : Filled<500> {};
 struct Job : Filled<700> {};
-
 struct Draft : Filled<700> {};
 struct Tagged : Filled<200> {};
 struct Packed : Filled<200> {};
