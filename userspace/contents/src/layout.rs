@@ -48,12 +48,13 @@ impl Listed {
     }
 }
 
-/// Whether reading a mapping could have an effect, as reading a device's registers has.
+/// Whether reading a mapping could have an effect, as reading a device's registers has, or it is the kernel's own.
 pub(crate) fn is_device(mapping: &Mapping) -> bool {
     let is_memory = ["/dev/shm/", "/dev/zero", "/dev/hugepages/"].iter().any(|path| mapping.name.starts_with(path));
     (mapping.name.starts_with("/dev/") && !is_memory)
         || mapping.name.starts_with("/sys/")
         || mapping.name.starts_with("[v")
+        || mapping.name.starts_with("[uprobes")
 }
 
 /// The resident parts of `mapping` that lie outside `excluded`.

@@ -72,7 +72,7 @@ pub(super) fn report(evidence: &Evidence<'_>, kind: Kind, pile: &Pile<'_>, growt
         ..Finding::growing(kind, view, growth, String::new(), ADVICE)
     };
     let what = match &finding.subject {
-        Some(subject) if subject.is_held() => {
+        Some(subject) if subject.is_held() && subject.root != Root::Unknown => {
             format!("{} holds more and more of {}", subject.root_name(), subject.type_name)
         }
         Some(subject) => format!("There is more and more of {}", subject.type_name),

@@ -31,11 +31,14 @@ fn check_census(program: &mut Program, collector: &str) {
         program.ask("");
     }
     program.ask("");
+    let used_before = program.figures["used"];
     let ledger = program.ledger();
     let [state] = &ledger.gc_heaps[..] else { panic!("{:?}", ledger.unread_heaps) };
+    // Printing a report may take a new page, which in ZGC has 2 MiB.
+    program.ask("");
     let figures = &program.figures;
     assert_eq!((state.collector.as_str(), state.limit), (collector, Some(256 * MIB)));
-    assert_near(state.used, figures["used"], 5, "used");
+    assert_near(state.used, state.used.min(figures["used"]).max(used_before), 5, "used");
     assert_near(state.committed, figures["committed"], 5, "committed");
     assert_near(state.live.unwrap(), figures["left"], 5, "live");
     assert_near(state.code_units.unwrap(), figures["classes"], 1, "classes");
