@@ -192,5 +192,5 @@ fn a_heap_that_grows_steadily_around_a_single_full_gc_is_not_passed_over() {
     says(&[(3, 100)], "120 MiB in 6.0 s");
     // These freed all that was new.
     says(&[(9, 100)], "Unexplained: gc-heap grew");
-    says(&[(3, 100), (9, 100)], "200 MiB, steadily");
+    says(&[(3, 100), (9, 100)], "Unexplained: gc-heap grew by 200 MiB");
 }

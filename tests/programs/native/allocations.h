@@ -255,7 +255,8 @@ STEP void moving(void) {
 }
 
 STEP void step(void) {
+    static void *volatile held;
     sleep(4);
-    memset(keep(malloc(50 * MIB)), 1, 50 * MIB);
-    sleep(2);
+    memset(held = malloc(50 * MIB), 1, 50 * MIB);
+    sleep(6);
 }
