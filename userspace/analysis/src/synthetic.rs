@@ -64,7 +64,7 @@ impl Synthetic {
         Self { recording, stacks: FxHashMap::default() }
     }
 
-    fn record(&mut self) -> &mut ProcessRecord {
+    pub(crate) fn record(&mut self) -> &mut ProcessRecord {
         self.recording.processes.get_mut(&0).unwrap()
     }
 

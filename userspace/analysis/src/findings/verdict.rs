@@ -58,6 +58,8 @@ pub(super) fn of(
         (Verdict::TooShort, format!("Cannot tell: {note}."))
     } else if let Some(fact) = main_holder(evidence).or_else(|| main_owner(evidence)).filter(|_| is_snapshot) {
         (Verdict::Unexplained, format!("Unexplained: {fact} One look cannot tell whether that is a leak."))
+    } else if let Some(unread) = unread_contents(evidence).filter(|_| is_snapshot) {
+        (Verdict::Unexplained, format!("Unexplained: {} of the heaps could not be read.", size(unread)))
     } else if let Some(room) = room_in_gc_heap(evidence).filter(|_| is_snapshot) {
         let fact = format!("the GC keeps {} free for new objects, which is no leak", size(room));
         (Verdict::TooShort, format!("Cannot tell yet: {fact}. One look cannot show whether it needs that much."))
@@ -110,6 +112,12 @@ fn main_owner(evidence: &Evidence<'_>) -> Option<String> {
     })
 }
 
+/// What the last look could not read, if that is much of the process.
+fn unread_contents(evidence: &Evidence<'_>) -> Option<i64> {
+    let unread = signed(evidence.view.looks().last()?.unread);
+    (unread >= NOTABLE.max(own_memory(evidence.view.ledgers().last()?) / 3)).then_some(unread)
+}
+
 /// RSS without the pages of files.
 fn own_memory(ledger: &Ledger) -> i64 {
     signed(ledger.needed_rss()) - signed(ledger.holding(Owner::Files).needed_resident())
@@ -156,6 +164,13 @@ mod tests {
             assert_eq!(assessment.verdict, Verdict::Unexplained);
             assert!(assessment.headline.contains(words), "{}", assessment.headline);
         }
+    }
+
+    #[test]
+    fn one_look_that_missed_much_does_not_say_that_nothing_is_wrong() {
+        let mut recording = Synthetic::new("").held(&["routes", "Route"], None, |_| MIB).one_look();
+        recording.record().contents[0].unread = 100 << 20;
+        assert_eq!(recording.assess().verdict, Verdict::Unexplained);
     }
 
     #[test]

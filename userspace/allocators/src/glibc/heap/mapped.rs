@@ -3,7 +3,7 @@
 //! glibc keeps only their number and total size, and the kernel merges their mappings with any neighbour. So they are
 //! found by their headers, in the likely places first, until they add up to glibc's totals.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 use memsampler_facts::AddrRange;
@@ -217,7 +217,14 @@ impl<'memory> Search<'memory> {
         for start in false_matches(&blocks, count, self.bytes.saturating_sub(self.pages(latest))) {
             self.remove(start);
         }
-        (latest, self.bytes <= self.pages(latest) + latest.bytes / 100)
+        let most = self.pages(latest) + latest.bytes / 100;
+        if self.bytes > most {
+            let memory = self.memory;
+            for start in strays(&self.ranges(), |at| memory.mapping_at(at).map(|one| one.start..one.end)) {
+                self.remove(start);
+            }
+        }
+        (latest, self.bytes <= most)
     }
 }
 
@@ -235,6 +242,17 @@ fn false_matches(blocks: &[AddrRange], count: usize, excess: u64) -> Vec<u64> {
     only_choice.into_iter().flatten().map(|block| block.start).collect()
 }
 
+/// The starts of the blocks that border neither on another nor on an end of their mapping, as few real ones do.
+fn strays(blocks: &[AddrRange], mapping_at: impl Fn(u64) -> Option<AddrRange>) -> Vec<u64> {
+    let borders = blocks.iter().flat_map(|block| [block.start, block.end]);
+    let shared: BTreeSet<u64> = borders.duplicates().collect();
+    let is_attached = |block: &AddrRange| {
+        let is_at_an_end = mapping_at(block.start).is_some_and(|one| one.start == block.start || one.end == block.end);
+        is_at_an_end || shared.contains(&block.start) || shared.contains(&block.end)
+    };
+    blocks.iter().filter(|block| !is_attached(block)).map(|block| block.start).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -246,5 +264,10 @@ mod tests {
         assert_eq!(false_matches(&blocks, 2, 48 + 640), [100, 200]);
         assert!(false_matches(&blocks, 1, 257).is_empty());
         assert!(false_matches(&blocks, 2, 49).is_empty());
+    }
+
+    #[test]
+    fn a_stray_touches_neither_a_block_nor_an_end_of_its_mapping() {
+        assert_eq!(strays(&[0..10, 20..30, 30..40, 50..60, 90..100], |_| Some(0..100)), [50]);
     }
 }
