@@ -70,7 +70,8 @@ function one(stacks: Stacks, explorer: Explorer | null, finding: Finding, index:
       h("span", { class: `pill ${finding.confidence}` }, `${finding.confidence} confidence`),
       h("span", { class: "gist" }, ...prose(finding.summary)),
     ),
-    finding.holder.length > 0 && h("p", { class: "advice" }, h("strong", {}, "Held by "), finding.holder.join(" \u203a ")),
+    finding.holder.length > 0 &&
+      h("p", { class: "advice" }, h("strong", {}, "Held by "), finding.holder.join(" \u203a ")),
     finding.stack > 0 && stack(stacks, finding),
     h("p", { class: "advice" }, h("strong", {}, "Fix "), ...prose(finding.advice)),
     show && h("button", { class: "link", click: show }, "Show in the flame graph"),
