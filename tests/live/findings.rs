@@ -223,7 +223,7 @@ fn under_another_malloc_only_samples_name_a_culprit() {
     let report = |mode| {
         let mut target = Target::start(
             Command::new(Target::program())
-                .args(["paced", "10000000", "40000", "6"])
+                .args(["paced", "10000000", "40000", "12"])
                 .env("LD_PRELOAD", "libjemalloc.so.2"),
         );
         Run::of_request(&mut target, &["--malloc", mode]).json()

@@ -103,7 +103,9 @@ fn frees_that_bypass_the_shim_are_reported_and_no_leak_is_claimed() {
 #[test]
 fn a_leak_that_bypasses_the_shim_shows_in_the_arena_totals() {
     let Some(_machine) = shared() else { return };
-    let report = Run::of_request(&mut Target::native(&["bypass", "leaks"]), SHIM).json();
+    // A look would find these blocks lost.
+    let options = [SHIM, &["--no-contents"]].concat();
+    let report = Run::of_request(&mut Target::native(&["bypass", "leaks"]), &options).json();
     assert!(
         report["findings"][0]["summary"].as_str().is_some_and(|summary| summary.contains("bypass the shim")),
         "{}",

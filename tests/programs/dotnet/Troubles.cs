@@ -181,7 +181,10 @@ public static unsafe class Troubles
     // Fills the cgroup up to its argument, in bytes of RSS outside mapped files.
     public static void HighLoad()
     {
-        Cart.Checkout(int.Parse(Program.Arguments[0]), "Ada");
+        int bytes = int.Parse(Program.Arguments[0]);
+        nint block = Marshal.AllocHGlobal(bytes);
+        new Span<byte>((void*)block, bytes).Fill(1);
+        kept.Add(block);
         Program.Repeat(1000, () => GC.Collect(0));
     }
 

@@ -102,6 +102,9 @@ fn unclaimed(evidence: &Evidence<'_>, owner: Owner, found: &[Finding]) -> Option
     let is_few = sizes.len() < 8;
     let lasting = Growth::lasting(&sizes).or_else(|| Growth::of_looks(&sizes).filter(|_| is_few));
     let growth = lasting.or_else(|| Growth::possible(&sizes))?;
+    if owner == Owner::GcHeap && falls_back(evidence, growth) {
+        return None;
+    }
     let hidden = match owner {
         Owner::MallocInUse => evidence.hidden_in_malloc().saturating_add(runtime_work(evidence)),
         _ => {
@@ -116,6 +119,15 @@ fn unclaimed(evidence: &Evidence<'_>, owner: Owner, found: &[Finding]) -> Option
         _ => SMALLEST,
     };
     (growth.amount >= smallest).then_some(growth)
+}
+
+/// Whether the full collections show cycles that end as low as they began. A census or a look can miss their low points.
+fn falls_back(evidence: &Evidence<'_>, growth: Growth) -> bool {
+    let left: Vec<Point> =
+        gc_heap::full_collections(evidence.view).map(|gc| (gc.end, gc_heap::object_bytes(gc))).collect();
+    let [first, .., last] = series::troughs(&left)[..] else { return false };
+    let is_recent = evidence.view.to.saturating_sub(last.0) <= evidence.view.length() / 3;
+    is_recent && last.1 - first.1 < growth.amount / 10
 }
 
 /// The best measure of what `owner` needs over time, and whether that is a count of live bytes and not of pages.
@@ -222,6 +234,13 @@ mod tests {
         let stack = ["shop!read_record"];
         assert_eq!(Synthetic::new("").batches(&stack, 60, 4).assess().unexplained.unwrap().bytes, 4 * MIB);
         Synthetic::new("").batches(&stack, 60, 0).expect_healthy();
+    }
+
+    #[test]
+    fn collections_that_keep_emptying_the_heap_overrule_a_census_that_missed_it() {
+        let seconds: Vec<i64> = (1..80).collect();
+        let recording = Synthetic::new(".NET 8.0.15").grows(Owner::GcHeap, MIB / 8);
+        recording.collections(&seconds, |gc, second| gc.sizes[2] = (second % 3 * 4 * MIB) as u64).expect_healthy();
     }
 
     #[test]
