@@ -85,6 +85,54 @@ static bool replace(uint64_t *word, uint64_t old, uint64_t value) {
     return __atomic_compare_exchange_n(word, &old, value, false, __ATOMIC_ACQ_REL, __ATOMIC_RELAXED);
 }
 
+// The clock.
+
+static uint64_t read_clock(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
+}
+
+#ifdef __x86_64__
+
+// A reading of the clock serves for this many ticks of the processor's counter, which is about 0.2 ms.
+#define ANCHOR_TICKS (1 << 19)
+// A reading that took longer than this was interrupted.
+#define READING_TICKS 1024
+
+// A reading of the clock and of the counter, and the nanoseconds in a tick as a fraction of 2^32. Those are 0 until two
+// measurements in a row agree.
+static __thread struct { uint64_t time, ticks, scale, measured_scale; } anchor;
+
+static __attribute__((noinline)) uint64_t move_anchor(uint64_t ticks) {
+    uint64_t time = read_clock(), elapsed = ticks - anchor.ticks;
+    if (elapsed < ANCHOR_TICKS)
+        return time;
+    // Spans that are far apart gain nothing from an anchor.
+    bool is_usable = elapsed < 2 * ANCHOR_TICKS && __builtin_ia32_rdtsc() - ticks < READING_TICKS;
+    uint64_t scale = is_usable ? ((time - anchor.time) << 32) / elapsed : 0;
+    uint64_t difference = scale > anchor.measured_scale ? scale - anchor.measured_scale : anchor.measured_scale - scale;
+    anchor.scale = difference < scale / 1024 ? scale : 0;
+    anchor.measured_scale = scale;
+    anchor.time = time;
+    anchor.ticks = ticks;
+    return time;
+}
+
+// The time on CLOCK_MONOTONIC, to a few tenths of a microsecond. The counter costs half as much to read as the clock.
+static inline uint64_t now(void) {
+    uint64_t ticks = __builtin_ia32_rdtsc(), elapsed = ticks - anchor.ticks;
+    return elapsed < ANCHOR_TICKS && anchor.scale ? anchor.time + (elapsed * anchor.scale >> 32) : move_anchor(ticks);
+}
+
+#else
+
+static inline uint64_t now(void) {
+    return read_clock();
+}
+
+#endif
+
 // Writing records.
 
 // Takes the next block that is free. One that was just left stays as it is for half a lap, so that it can be read.
@@ -139,9 +187,7 @@ static uint64_t measure(const memsampler_value *values, size_t count, uint64_t *
 // `before` is the lane's state before the change that this record tells of.
 static __attribute__((noinline)) void record(struct lane *lane, uint64_t before, enum record_kind kind,
                                              uint64_t argument, const memsampler_value *values, size_t count) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    uint64_t time = (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec, until = LOAD(ring->header.listen_until);
+    uint64_t time = now(), until = LOAD(ring->header.listen_until);
     // A reader that has gone no longer renews its lease.
     if (UNLIKELY(time > until) && replace(&ring->header.listen_until, until, 0))
         return;

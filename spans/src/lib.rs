@@ -17,6 +17,8 @@
 #[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
 compile_error!("memsampler-spans is for Linux on x86-64 and arm64; make it a dependency of those targets only");
 
+#[cfg(target_arch = "x86_64")]
+mod clock;
 #[doc(hidden)]
 pub mod format;
 mod process;
@@ -28,7 +30,11 @@ pub mod writer;
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+#[cfg(target_arch = "x86_64")]
+use clock::now;
 use process::WRITER;
+#[cfg(not(target_arch = "x86_64"))]
+use system::read_clock as now;
 pub use value::Value;
 use writer::Writer;
 
@@ -79,15 +85,14 @@ impl<'a, const N: usize> Type<'a, N> {
     #[inline]
     pub fn emit(&self, values: [Value<'_>; N]) {
         if let Some((writer, number)) = self.writer() {
-            writer.emit(number, &values, system::now);
+            writer.emit(number, &values, now);
         }
     }
 
     /// Until the span is dropped, this thread's samples have the label `span=NAME`, and these values under the keys.
     #[inline]
     pub fn begin(&self, values: [Value<'_>; N]) -> Span {
-        let open =
-            self.writer().and_then(|(writer, number)| Some((writer, writer.begin(number, &values, system::now)?)));
+        let open = self.writer().and_then(|(writer, number)| Some((writer, writer.begin(number, &values, now)?)));
         Span { open, of_one_thread: PhantomData }
     }
 }
@@ -105,7 +110,7 @@ impl Drop for Span {
         // The thread may have given up its lane, so that is checked. The span's own copy of the writer is used, so that
         // ending it does not wait for the thread-local load.
         if let Some((writer, entry)) = self.open.filter(|_| WRITER.get().is_some()) {
-            writer.end(entry, system::now);
+            writer.end(entry, now);
         }
     }
 }

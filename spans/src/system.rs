@@ -23,12 +23,20 @@ type Handler = extern "C" fn();
 const SIZE: usize = size_of::<Ring>();
 
 #[inline]
-pub(crate) fn now() -> u64 {
+pub(crate) fn read_clock() -> u64 {
     const CLOCK_MONOTONIC: c_int = 1;
     let mut time = [0; 2];
     // SAFETY: `time` has the layout of a `timespec`.
     unsafe { clock_gettime(CLOCK_MONOTONIC, &mut time) };
     time[0] as u64 * 1_000_000_000 + time[1] as u64
+}
+
+/// The processor's own counter of time.
+#[cfg(target_arch = "x86_64")]
+#[inline]
+pub(crate) fn read_counter() -> u64 {
+    // SAFETY: every x86-64 processor has the instruction, and it has no effects.
+    unsafe { std::arch::x86_64::_rdtsc() }
 }
 
 pub(crate) fn thread_id() -> u32 {
