@@ -36,6 +36,11 @@ fn blocks_at(contents: &Contents, path: &[&str]) -> u64 {
 #[test]
 fn blocks_have_their_classes_and_their_holders() {
     let program = start();
+    // After its answer the program runs a little further, and may touch more of its code.
+    let is_running = |tid| program.process.thread_status(tid).unwrap().running;
+    while program.process.threads().unwrap().into_iter().any(is_running) {
+        std::thread::yield_now();
+    }
     let before = program.ledger().rss;
     let contents = program.look();
     assert_near(of_type(&contents, "Route").bytes, program.figures["route_bytes"], 1, "routes");
