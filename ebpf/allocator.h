@@ -41,8 +41,26 @@ static __always_inline void emit_sample(struct followed *process, u32 kind, stru
     call->args[2] = process->target->track_frees && remember_block(process, call->header.address);
     describe_call(call, kind, process->pid);
     count(&process->meter->allocations.samples, 1);
-    count(&process->meter->probe_cost, process->target->sample_cost);
+    spend(&process->meter->probe_cost, STACK_COST);
     emit_with_stack(process->meter, call);
+}
+
+// It is a global function, so that the verifier goes through its branches only once.
+__noinline int is_aimed_at(const struct target *target, u64 size) {
+    for (int index = 0; target && index < MAX_AIMED_RANGES; index++) {
+        if (size >= target->aimed[index].start && size < target->aimed[index].end)
+            return true;
+    }
+    return false;
+}
+
+static __always_inline u64 adaptive_interval(struct followed *process, u64 size) {
+    struct target *target = process->target;
+    if (is_aimed_at(target, size))
+        return target->min_interval;
+    u64 level = pressure_level(&process->meter->allocations, target->pressure_shift, bpf_ktime_get_ns());
+    u64 interval = (u64)BASE_INTERVAL << level;
+    return interval > target->unaimed_interval ? interval : target->unaimed_interval;
 }
 
 // The interval in force if this allocation is a sample, else 0.
@@ -50,15 +68,21 @@ static __always_inline u64 choose_sample(struct followed *process, u64 size) {
     struct target *target = process->target;
     if (!target->sample_allocations || size < target->min_size)
         return 0;
-    u64 interval = target->interval;
-    if (interval == ADAPTIVE) {
-        u64 level = pressure_level(&process->meter->allocations, target->pressure_shift, bpf_ktime_get_ns());
-        interval = (u64)BASE_INTERVAL << level;
-        interval = interval > target->min_interval ? interval : target->min_interval;
-    }
+    bool is_adaptive = target->interval == ADAPTIVE;
+    u64 interval = is_adaptive ? adaptive_interval(process, size) : target->interval;
     if (interval <= 1)
         return 1;
-    return is_sampled(size, interval) ? interval : 0;
+    if (!is_sampled(size, interval))
+        return 0;
+    return is_adaptive ? thin_for_backlog(size, interval) : interval;
+}
+
+// The same for an allocator's slow path, which sees every block of at least `smallest` bytes, and only some of the
+// rest.
+static __always_inline u64 choose_aimed_sample(struct followed *process, u64 size, u64 smallest) {
+    struct target *target = process->target;
+    bool is_wanted = size >= smallest && size >= target->min_size && is_aimed_at(target, size);
+    return is_wanted && is_sampled(size, target->min_interval) ? thin_for_backlog(size, target->min_interval) : 0;
 }
 
 // The thread's call that began at this stack pointer, if there is one.
@@ -117,7 +141,8 @@ static __always_inline u64 resized_block(struct followed *process, u64 address, 
 // Returns whether the function's return must be probed.
 static __always_inline bool begin_call(struct pt_regs *regs, struct followed *process, union cookie site, u64 pointer) {
     u64 size = argument(regs, site.size, site.fixed_size) * argument(regs, site.count, 1);
-    u64 interval = choose_sample(process, size);
+    u64 interval =
+        site.is_slow_path ? choose_aimed_sample(process, size, site.fixed_size) : choose_sample(process, size);
     // The other entry points may call a leaf. They are followed even when not sampled, or that call would be a second
     // chance at a sample.
     bool is_followed = interval || !site.is_leaf;
@@ -149,7 +174,7 @@ static __always_inline bool begin_call(struct pt_regs *regs, struct followed *pr
 static __always_inline bool allocator_entered(struct pt_regs *regs, struct followed *process) {
     union cookie site = {bpf_get_attach_cookie(regs)};
     u64 pointer = argument(regs, site.block, PT_REGS_RC(regs));
-    count(&process->meter->probe_cost, site.cost * COST_UNIT_NS);
+    spend(&process->meter->probe_cost, site.cost * COST_UNIT_NS);
     if (site.kind == SITE_FREE) {
         release_block(process, pointer);
     } else if (site.kind == SITE_SHIM_KEPT) {
@@ -158,7 +183,10 @@ static __always_inline bool allocator_entered(struct pt_regs *regs, struct follo
     } else if (site.kind == SITE_SHIM_SAMPLE) {
         struct call call = {.header.address = pointer, .args = {PT_REGS_PARM2(regs), PT_REGS_PARM3(regs)}};
         call.function = PT_REGS_PARM4(regs);
-        emit_sample(process, EVENT_SHIM_MALLOC, &call);
+        if (process->target->interval == ADAPTIVE)
+            call.args[1] = thin_for_backlog(call.args[0], call.args[1]);
+        if (call.args[1] || process->target->interval != ADAPTIVE)
+            emit_sample(process, EVENT_SHIM_MALLOC, &call);
     } else if (site.kind == SITE_EXIT) {
         // Other functions may end in the same code.
         struct allocation_in_progress *open = call_at(process, PT_REGS_SP(regs));
@@ -171,7 +199,7 @@ static __always_inline bool allocator_entered(struct pt_regs *regs, struct follo
 }
 
 static __always_inline void allocator_returned(struct pt_regs *regs, struct followed *process) {
-    count(&process->meter->probe_cost, process->target->return_cost);
+    spend(&process->meter->probe_cost, process->target->return_cost);
     struct allocation_in_progress *open = call_at(process, PT_REGS_SP(regs) - RETURN_POPS);
     if (open && !open->return_address)
         finish_call(process, open, PT_REGS_RC(regs));

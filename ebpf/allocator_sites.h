@@ -25,8 +25,9 @@ union cookie {
         u64 count : 3;
         u64 is_leaf : 1;
         u64 may_throw : 1;
+        u64 is_slow_path : 1;
         u64 function : 10;
-        u64 cost : 16;
+        u64 cost : 15;
         u64 fixed_size : 24;
     };
 };

@@ -11,6 +11,7 @@
 #define MAX_KERNEL_FRAMES 64
 #define PATH_BYTES 1024
 #define NAME_BYTES 256
+#define MAX_AIMED_RANGES 4
 
 enum event_kind {
     EVENT_FREE = 1,
@@ -94,6 +95,11 @@ struct code_file {
     char path[PATH_BYTES + NAME_BYTES];
 };
 
+// From `start` up to, and not including, `end`.
+struct size_range {
+    u64 start, end;
+};
+
 // Written by user space only.
 struct target {
     // When following began, which tells this entry from an earlier one of the same process.
@@ -103,16 +109,28 @@ struct target {
     u64 interval;
     // The adaptive interval is never less, so that the table of live samples does not fill.
     u64 min_interval;
-    // The adaptive interval doubles with every (1 << pace) recent samples.
+    // The sizes of block that pile up, of which every one is sampled, and the least interval for all other sizes.
+    struct size_range aimed[MAX_AIMED_RANGES];
+    u64 unaimed_interval;
+    // The adaptive interval doubles with every (1 << pressure_shift) recent samples.
     u32 pressure_shift;
     // Changes with every attach of the allocator probes, so that a call whose return was missed is forgotten.
     u32 epoch;
     u32 sample_allocations;
+    // Whether frees and page faults are watched.
     u32 track_frees;
     // Nanoseconds to add to the meter.
-    u32 return_cost, sample_cost;
+    u32 return_cost;
+    u32 samples_cpu;
     // Whether user space is told of each fork, so that it can take the inherited breakpoints out of the child.
     u64 reports_forks;
+};
+
+// Written by user space whenever it attaches the hooks on system calls.
+struct syscall_hooks {
+    u64 since;
+    // The nanoseconds that they add to a call that changes mappings, and to any other.
+    u64 memory_call_cost, other_call_cost;
 };
 
 #define ADAPTIVE (~0ULL)
@@ -125,11 +143,10 @@ struct pressure {
 
 // Written by the programs only.
 struct meter {
-    u64 probe_cost;
+    // The nanoseconds that each kind of hook has cost.
+    u64 probe_cost, syscall_cost, fault_cost;
     // Children with a copy of the address space, and children that borrow it until their exec.
     u64 forks, spawns;
-    // Counts of what the other hooks have done. User space multiplies each by its cost.
-    u64 syscalls, memory_calls, mapping_stacks, page_faults, fault_stacks;
     // The entries that it has in the table of threads.
     s64 threads;
     u64 lost_events;

@@ -14,6 +14,7 @@
 #include "process_events.h"
 
 #include "code_files.h"
+#include "costs.h"
 #include "emit.h"
 #include "sampling.h"
 #include "stacks.h"
@@ -24,12 +25,16 @@
 #include "perf_events.h"
 #include "syscalls.h"
 
+#include "syscalls_by_exit.h"
+#include "syscalls_by_lock.h"
+
 // The kernel lets only programs under a GPL-compatible licence read memory.
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
 // Puts the layouts that no map or function mentions into the BTF, for the test that compares them with user space's.
 const struct deep_sample *deep_sample_layout;
 const struct process_event *process_event_layout;
+const struct size_range *size_range_layout;
 const struct release *release_layout;
 const struct kernel_stack *kernel_stack_layout;
 const struct code_file *code_file_layout;

@@ -1,26 +1,9 @@
-// Page faults and the CPU clock.
+// Page faults and the CPU clock. Their events belong to the processors, so these programs run for every process.
 #pragma once
 
 #define FAULT_PRESSURE_SHIFT 9
-
-// A thread that starts during the attach may have both an inherited event and one of its own. Only the first to fire
-// counts.
-static __always_inline bool is_own_event(struct bpf_perf_event_data *ctx, u64 *chosen) {
-    struct perf_event *event = BPF_CORE_READ((struct bpf_perf_event_data_kern *)ctx, event);
-    u64 original = (u64)BPF_CORE_READ(event, parent) ?: (u64)event;
-    if (!*chosen)
-        *chosen = original;
-    return *chosen == original;
-}
-
-static __always_inline struct thread *sampled_thread(struct followed *process) {
-    struct thread *thread = own_thread(process);
-    if (thread && thread->since != process->target->since) {
-        thread->since = process->target->since;
-        thread->fault_event = thread->cpu_event = 0;
-    }
-    return thread;
-}
+// Nanoseconds for a page fault that is not sampled.
+#define FAULT_COST 200
 
 // How many times to halve the sampling rate for this fault. One where a huge page begins may bring all of that page, so
 // it is as likely to be sampled as all of its small pages together.
@@ -36,19 +19,18 @@ static __always_inline u64 fault_level(struct meter *meter, u64 address) {
 SEC("perf_event")
 int page_fault(struct bpf_perf_event_data *ctx) {
     struct followed process;
-    if (!find_followed(&process))
+    if (!find_followed(&process) || !process.target->track_frees)
         return 0;
     u64 one_in = 1ULL << fault_level(process.meter, ctx->addr);
     if (!is_sampled(1, one_in))
         return 0;
-    count(&process.meter->page_faults, one_in);
-    struct thread *thread = sampled_thread(&process);
-    if (!thread || !is_own_event(ctx, &thread->fault_event))
+    spend(&process.meter->fault_cost, one_in * FAULT_COST + STACK_COST);
+    one_in = thin_for_backlog(1, one_in);
+    if (!one_in)
         return 0;
     struct call call = {.header.address = ctx->addr, .args = {one_in}};
     describe_call(&call, EVENT_FAULT, process.pid);
     count(&process.meter->faults.samples, 1);
-    count(&process.meter->fault_stacks, 1);
     emit_with_stack(process.meter, &call);
     return 0;
 }
@@ -56,10 +38,7 @@ int page_fault(struct bpf_perf_event_data *ctx) {
 SEC("perf_event")
 int cpu_clock(struct bpf_perf_event_data *ctx) {
     struct followed process;
-    if (!find_followed(&process) || !bpf_get_current_task_btf()->mm)
-        return 0;
-    struct thread *thread = sampled_thread(&process);
-    if (!thread || !is_own_event(ctx, &thread->cpu_event))
+    if (!find_followed(&process) || !process.target->samples_cpu || !bpf_get_current_task_btf()->mm)
         return 0;
     struct call call = {};
     describe_call(&call, EVENT_CPU, process.pid);

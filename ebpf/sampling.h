@@ -22,3 +22,17 @@ static __always_inline bool is_sampled(u64 size, u64 interval) {
     u64 random = (u64)bpf_get_prandom_u32() << 32 | bpf_get_prandom_u32();
     return size >= interval || random % interval < size;
 }
+
+// How many times to halve the sampling rate because the ring is filling: not at all in its first quarter, and 16 times
+// where stacks no longer fit. So fewer samples are taken, and none of them loses its stack.
+static __always_inline u64 backlog_level(void) {
+    u64 filled = bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) * 32 / bpf_ringbuf_query(&ring, BPF_RB_RING_SIZE);
+    return filled > 8 ? filled - 8 : 0;
+}
+
+// Gives a block that was sampled at `interval` a second draw while the ring is filling. Returns the interval that both
+// draws amount to, or 0 if the block is no longer a sample.
+__noinline long thin_for_backlog(u64 size, u64 interval) {
+    u64 widened = interval << backlog_level();
+    return is_sampled(size > interval ? size : interval, widened) ? widened : 0;
+}

@@ -4,6 +4,7 @@
 #define MAX_TARGETS 1024
 
 // Set by user space.
+const volatile u32 own_pid;
 const volatile u32 page_shift;
 // Set when many processes share the ring and the tables.
 const volatile bool shares_ring;

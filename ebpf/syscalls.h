@@ -1,17 +1,23 @@
-// The system calls that change mappings or residency. Only those that succeed are sent.
+// The system calls that change mappings or residency. Only those that succeed are sent. They are seen in one of two
+// ways, which syscalls_by_exit.h and syscalls_by_lock.h have.
 #pragma once
 
 #define PROT_EXEC 4
 #define MAP_ANONYMOUS 0x20
 #define MAX_ERRNO 4095
 
-// When user space last attached these hooks.
 struct {
     __uint(type, BPF_MAP_TYPE_ARRAY);
     __uint(max_entries, 1);
     __type(key, u32);
-    __type(value, u64);
-} hooked_since SEC(".maps");
+    __type(value, struct syscall_hooks);
+} syscall_hooks SEC(".maps");
+
+static __always_inline struct syscall_hooks hook_settings(void) {
+    u32 first = 0;
+    struct syscall_hooks *settings = bpf_map_lookup_elem(&syscall_hooks, &first);
+    return settings ? *settings : (struct syscall_hooks){};
+}
 
 // Most memory calls have numbers that lie close together, so one bit mask tests for all of those.
 #define CALL_BIT(number) ((number)-FIRST_MEMORY_CALL < 64 ? 1ULL << ((number)-FIRST_MEMORY_CALL) % 64 : 0)
@@ -29,20 +35,17 @@ static __always_inline bool is_memory_call(long number) {
 static __always_inline void note_entry(struct thread *thread, struct pt_regs *regs, long number) {
     u64 *args = thread->syscall.args;
     syscall_arguments(regs, args);
-    // Neither call says how much it changes.
+    // It does not say how much it changes.
     if (number == SYS_BRK)
         args[1] = BPF_CORE_READ(bpf_get_current_task_btf(), mm, brk);
-    else if (number == SYS_SHMDT)
-        args[1] = area_at(args[0]).end;
+    thread->syscall.number = number;
     thread->syscall.entered = bpf_ktime_get_ns();
 }
 
 // Whether the thread is in a call whose entry was seen. A call whose exit came while the hooks were off has left a
 // stale entry behind, which its time gives away.
 static __always_inline bool is_in_call(struct thread *thread) {
-    u32 first = 0;
-    u64 *since = bpf_map_lookup_elem(&hooked_since, &first);
-    return since && thread->syscall.entered > *since;
+    return thread->syscall.entered > hook_settings().since;
 }
 
 static __always_inline struct thread *thread_in_memory_call(long number) {
@@ -50,28 +53,6 @@ static __always_inline struct thread *thread_in_memory_call(long number) {
     if (!is_memory_call(number) || !find_followed(&process) || in_compat_syscall(bpf_get_current_task_btf()))
         return NULL;
     return own_thread(&process);
-}
-
-// Every call that changes a mapping first asks for this lock, and other system calls do not, so this stands in for
-// sys_enter at less cost to the host. Before Linux 6.14 the tracepoint builds a cgroup's path at every page fault.
-SEC("tp_btf/mmap_lock_start_locking")
-int BPF_PROG(enter_by_lock, struct mm_struct *mm, bool write) {
-    if (!write)
-        return 0;
-    struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(bpf_get_current_task_btf());
-    long number = syscall_number(regs);
-    struct thread *thread = thread_in_memory_call(number);
-    if (thread && !is_in_call(thread))
-        note_entry(thread, regs, number);
-    return 0;
-}
-
-SEC("tp_btf/sys_enter")
-int BPF_PROG(enter_syscall, struct pt_regs *regs, long number) {
-    struct thread *thread = thread_in_memory_call(number);
-    if (thread)
-        note_entry(thread, regs, number);
-    return 0;
 }
 
 // The bytes that a call may be charged for, or 0 if it only releases and so needs no stack.
@@ -108,55 +89,35 @@ static __always_inline bool exceeds_stack_rate(struct meter *meter, u64 now) {
     return is_over;
 }
 
-// Finding the process would double the cost of a call that is of no interest, so only one in this many is counted.
-#define SYSCALLS_PER_COUNT 64
-
-static __always_inline void count_other_syscall(void) {
-    struct followed process;
-    if (bpf_get_prandom_u32() % SYSCALLS_PER_COUNT == 0 && find_followed(&process))
-        count(&process.meter->syscalls, SYSCALLS_PER_COUNT);
+// Ends the thread's call, and describes it. Returns false if it has changed nothing.
+static __always_inline bool end_call(struct followed *process, struct thread *thread, u64 result, struct call *call) {
+    long number = thread->syscall.number;
+    u64 *args = thread->syscall.args;
+    *call = (struct call){.header.address = result, .entered = thread->syscall.entered, .function = number};
+    thread->syscall.entered = 0;
+    spend(&process->meter->syscall_cost, hook_settings().memory_call_cost);
+    if (result >= -(u64)MAX_ERRNO || (number == SYS_BRK && result == args[1]))
+        return false;
+    __builtin_memcpy(call->args, args, sizeof(call->args));
+    describe_call(call, EVENT_SYSCALL, process->pid);
+    return true;
 }
 
-SEC("tp_btf/sys_exit")
-int BPF_PROG(exit_syscall, struct pt_regs *regs, u64 result) {
-    long number = syscall_number(regs);
-    if (!is_memory_call(number)) {
-        count_other_syscall();
-        return 0;
-    }
-    if (tracks_descendants)
-        measure_unwatched();
-    struct followed process;
-    if (!find_followed(&process))
-        return 0;
-    count(&process.meter->memory_calls, 1);
-    // Most kinds of madvise do not take the address space's lock, so their entry is not seen. Their arguments are still
-    // in their registers, and they free no address for reuse, so the exit serves as the entry.
-    struct thread *thread = number == SYS_MADVISE ? thread_in_memory_call(number) : known_thread();
-    if (thread && !is_in_call(thread) && number == SYS_MADVISE)
-        note_entry(thread, regs, SYS_MADVISE);
-    if (!thread || !is_in_call(thread))
-        return 0;
-    struct call call = {.header.address = result, .entered = thread->syscall.entered, .function = number};
+// Ends the thread's call, and sends it with its stack if it has acquired memory.
+static __always_inline void report_call(struct followed *process, struct thread *thread, u64 result) {
+    struct call call;
+    if (!end_call(process, thread, result, &call))
+        return;
     u64 *args = thread->syscall.args;
-    thread->syscall.entered = 0;
-    if (result >= -(u64)MAX_ERRNO || (number == SYS_BRK && result == args[1]))
-        return 0;
-    if (number == SYS_SHMAT)
-        args[1] = area_at(result).end;
-    __builtin_memcpy(call.args, args, sizeof(call.args));
-    describe_call(&call, EVENT_SYSCALL, process.pid);
-
-    u64 bytes = acquired_bytes(number, args, result);
-    if (bytes && bytes >= process.target->min_size && !exceeds_stack_rate(process.meter, call.header.time)) {
-        count(&process.meter->mapping_stacks, 1);
-        emit_with_stack(process.meter, &call);
+    u64 bytes = acquired_bytes(call.function, args, result);
+    if (bytes && bytes >= process->target->min_size && !exceeds_stack_rate(process->meter, call.header.time)) {
+        spend(&process->meter->syscall_cost, STACK_COST);
+        emit_with_stack(process->meter, &call);
     } else {
-        emit(process.meter, &call, sizeof(call));
+        emit(process->meter, &call, sizeof(call));
     }
-    if (number == SYS_MMAP && args[2] & PROT_EXEC && !(args[3] & MAP_ANONYMOUS)) {
+    if (call.function == SYS_MMAP && args[2] & PROT_EXEC && !(args[3] & MAP_ANONYMOUS)) {
         u64 file = open_file(bpf_get_current_task_btf(), args[4]);
-        count(&process.meter->lost_events, emit_code_file(file, result, args[1], args[5]));
+        count(&process->meter->lost_events, emit_code_file(file, result, args[1], args[5]));
     }
-    return 0;
 }

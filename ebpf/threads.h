@@ -7,7 +7,18 @@ const volatile s64 reserved_threads, max_own_threads, max_common_threads;
 
 struct syscall_in_progress {
     u64 entered;
+    long number;
     u64 args[6];
+    // Only for a call that is followed by its lock: the pages that were mapped before it, and the gap in the address
+    // space that the kernel has found for it, if any.
+    u64 total_pages;
+    u64 gap_start, gap_length;
+    bool is_gap_from_top;
+};
+
+// The last madvise that was seen to release pages.
+struct discard {
+    u64 start, length, time, faults;
 };
 
 struct allocation_in_progress {
@@ -28,8 +39,7 @@ struct allocation_in_progress {
 struct thread {
     struct syscall_in_progress syscall;
     struct allocation_in_progress allocation;
-    // The perf events whose samples count, and the `since` of the target entry to which they belong.
-    u64 fault_event, cpu_event, since;
+    struct discard discard;
 };
 
 // User space sets the size.

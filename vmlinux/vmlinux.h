@@ -21,6 +21,7 @@ enum {
 enum {
     BPF_MAP_TYPE_HASH = 1,
     BPF_MAP_TYPE_ARRAY = 2,
+    BPF_MAP_TYPE_PERCPU_ARRAY = 6,
     BPF_MAP_TYPE_RINGBUF = 27,
     BPF_ANY = 0,
     BPF_NOEXIST = 1,
@@ -165,7 +166,7 @@ struct uprobes_state {
 };
 
 struct mm_struct {
-    unsigned long start_code, brk, start_stack, data_vm;
+    unsigned long start_code, brk, start_stack, total_vm, data_vm;
     struct uprobes_state uprobes_state;
 };
 
@@ -200,16 +201,12 @@ struct task_struct {
     struct files_struct *files;
     struct signal_struct *signal;
     struct uprobe_task *utask;
-    unsigned long sas_ss_sp;
+    unsigned long sas_ss_sp, min_flt;
     struct thread_struct thread;
 };
 
-struct perf_event {
-    struct perf_event *parent;
-};
-
-struct bpf_perf_event_data_kern {
-    struct perf_event *event;
+struct vm_unmapped_area_info {
+    unsigned long flags, length;
 };
 
 struct bpf_iter_meta {

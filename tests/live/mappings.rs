@@ -17,8 +17,9 @@ fn reserved_and_committed_are_exact() {
 
 fn assert_layers_are_exact(without: &str) {
     let mut target = Target::native(&["layers"]);
-    let sampler =
-        Sampler::record(Command::new(MEMSAMPLER).env("MEMSAMPLER_DISABLE", without), &["--pid", &target.pid()]);
+    // The system calls of the tests beside this one must not use up the budget.
+    let options = ["--pid", &target.pid(), "--max-overhead", "100"];
+    let sampler = Sampler::record(Command::new(MEMSAMPLER).env("MEMSAMPLER_DISABLE", without), &options);
     target.request();
     let run = sampler.stop();
     let reserved = run.folded("reserved");
@@ -58,6 +59,24 @@ fn the_model_agrees_with_the_kernel_after_random_calls() {
         assert!(inside.len() > 50);
         assert_eq!(run.folded("reserved").sum("shuffle"), bytes(|_| true), "seed {seed}");
         assert_eq!(run.folded("committed").sum("shuffle"), bytes(|mapping| mapping.accessible()), "seed {seed}");
+    }
+}
+
+#[test]
+fn the_model_knows_where_the_kernel_has_put_each_mapping() {
+    let Some(_machine) = shared() else { return };
+    let mapped = |target: &Target| target.process.maps().unwrap().iter().map(Mapping::size).sum::<u64>() as i64;
+    // The second layout fills the address space from the bottom up.
+    for (seed, layout) in [("1", "--addr-no-randomize"), ("2", "--addr-compat-layout")] {
+        let mut target =
+            Target::start(Command::new("setarch").arg(layout).arg(Target::program()).args(["scatter", seed]));
+        let sampler = Sampler::attach(&target, EXACT);
+        let before = mapped(&target);
+        target.request();
+        let added = mapped(&target) - before;
+        // Killed, so that no last census can put the model right.
+        target.process.signal(Signal::KILL).unwrap();
+        assert_eq!(sampler.wait().folded("reserved").sum("scatter"), added, "{layout}");
     }
 }
 

@@ -8,7 +8,7 @@ use crate::faults::LEAK;
 use crate::ledger::owner;
 use crate::support::*;
 
-static BUSY: LazyLock<PathBuf> = LazyLock::new(|| compile("busy", "busy", &[]));
+static BUSY: LazyLock<PathBuf> = LazyLock::new(|| compile("busy", "busy", &["-pthread"]));
 
 /// Records the busy program until memsampler has said `words`, and for `seconds` more. It is idle at the end.
 fn record_overrun(kind: &str, words: &str, seconds: u64) -> (Target, Run) {
@@ -39,13 +39,42 @@ fn a_loop_of_mapping_calls_is_sampled_and_the_totals_stay_right() {
 }
 
 #[test]
-fn a_loop_of_page_faults_or_of_other_system_calls_is_sampled_too() {
+fn a_loop_of_page_faults_is_sampled_too() {
     let Some(_machine) = alone() else { return };
     let (_target, run) = record_overrun("faults", "page faults come too fast", 1);
     assert!(run.json()["quality"]["faults_unwatched_seconds"].as_f64().unwrap() > 0.0);
     assert_near(run.folded("resident").total(), run.json()["ledger"]["rss"].as_i64().unwrap(), 1, "resident");
-    let (_target, run) = record_overrun("syscalls", "the hooks on system calls cost more", 0);
-    assert!(run.json()["quality"]["mappings_unwatched_seconds"].as_f64().unwrap() > 0.0);
+}
+
+#[test]
+fn a_hook_on_every_system_call_keeps_to_the_budget_for_the_target_and_for_bystanders() {
+    let Some(_machine) = alone() else { return };
+    let busy = Target::start(Command::new(&*BUSY).arg("syscalls"));
+    for target in [&busy, &Target::native(&["peak"])] {
+        let mut command = Command::new(MEMSAMPLER);
+        let mut sampler = Sampler::record(command.env("MEMSAMPLER_DISABLE", "lock-hook"), &["--pid", &target.pid()]);
+        sampler.wait_for_message("warning: the hooks on system calls cost more");
+        std::thread::sleep(std::time::Duration::from_millis(400));
+        assert!(sampler.stop().json()["quality"]["mappings_unwatched_seconds"].as_f64().unwrap() > 0.0);
+    }
+}
+
+#[test]
+fn no_thread_of_the_target_gets_a_perf_event() {
+    let Some(_machine) = shared() else { return };
+    let sampler = |threads: &str| {
+        let mut command = Command::new("python3");
+        let script = "import sys, threading
+for _ in range(int(sys.argv[1])): threading.Thread(target=threading.Event().wait, daemon=True).start()
+print('ready', flush=True); sys.stdin.read()";
+        let target = Target::start(command.args(["-c", script, threads]));
+        let sampler = Sampler::attach(&target, &["--cpu", "--malloc", "off"]);
+        let files = std::fs::read_dir(sampler.process.proc_path("fd")).unwrap();
+        let links = files.filter_map(|file| std::fs::read_link(file.ok()?.path()).ok());
+        links.filter(|link| link.to_string_lossy().contains("perf_event")).count()
+    };
+    let events = sampler("0");
+    assert!(events > 0 && sampler("20") == events);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 // "done" with the number of rounds, and waits for the end of stdin.
 #define _GNU_SOURCE
 #include <poll.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -38,6 +39,26 @@ STEP void asks(char *unused) {
         syscall(SYS_getppid);
 }
 
+static int there[2], back[2];
+
+static void *echoes(void *unused) {
+    for (char byte; read(there[0], &byte, 1) == 1 && write(back[1], &byte, 1) == 1;) {
+    }
+    return NULL;
+}
+
+// Two threads that wake each other.
+STEP void switches(char *unused) {
+    pthread_t thread;
+    if (!there[1] && (pipe(there) || pipe(back) || pthread_create(&thread, NULL, echoes, NULL)))
+        abort();
+    char byte = 0;
+    for (int i = 0; i < 500; i++) {
+        if (write(there[1], &byte, 1) != 1 || read(back[0], &byte, 1) != 1)
+            abort();
+    }
+}
+
 // A job that mallocs as fast as it can.
 STEP void forks(char *unused) {
     if (fork() == 0) {
@@ -51,10 +72,10 @@ STEP void forks(char *unused) {
 }
 
 int main(int count, char **words) {
-    const char *names[] = {"mappings", "faults", "syscalls", "forks"};
-    void (*steps[])(char *) = {protects, faults, asks, forks};
+    const char *names[] = {"mappings", "faults", "syscalls", "switches", "forks"};
+    void (*steps[])(char *) = {protects, faults, asks, switches, forks};
     int kind = 0;
-    while (kind < 3 && strcmp(words[1], names[kind]))
+    while (kind < 4 && strcmp(words[1], names[kind]))
         kind++;
     char *region = map(REGION), line[2];
     setvbuf(stdout, NULL, _IOLBF, 0);

@@ -186,6 +186,9 @@ STEP void busy(void) {
         if (round % 5000 == 0)
             leaking();
     }
+    for (long entry = 0; entry < entries; entry++)
+        free(cache[entry]);
+    free(cache);
 }
 
 static void *(*volatile bound_malloc)(size_t);
@@ -217,18 +220,6 @@ STEP void paced(void) {
         while (round % 100 == 0 && nanoseconds(CLOCK_MONOTONIC) - start < round * 1000000000 / rate)
             usleep(200);
     }
-}
-
-// Answers with the picoseconds that a system call takes, and an mmap with its munmap.
-STEP void bystander(void) {
-    long start = nanoseconds(CLOCK_THREAD_CPUTIME_ID);
-    for (int i = 0; i < 200000; i++)
-        getppid();
-    long middle = nanoseconds(CLOCK_THREAD_CPUTIME_ID);
-    for (int i = 0; i < 20000; i++)
-        check(munmap(keep(mmap(NULL, 4096, READ_WRITE, ANONYMOUS, -1, 0)), 4096));
-    answer[0] = (middle - start) / 200;
-    answer[1] = (nanoseconds(CLOCK_THREAD_CPUTIME_ID) - middle) / 20;
 }
 
 // Slowly, since each quarter of the growth needs a census, even on a busy machine.

@@ -168,6 +168,25 @@ STEP void every(void) {
     grows(start, MIB, 8 * MIB);
 }
 
+// Mappings of every kind whose places the kernel chooses, of which some are moved, cut or left out for failing.
+STEP void scatter(void) {
+    unsigned seed = atoi(arguments[2]);
+    int file = open("/proc/self/exe", O_RDONLY), memory = memfd_create("scatter", 0);
+    for (int i = 0; i < 600; i++) {
+        long bytes = rand_r(&seed) % 2 ? (1 + rand_r(&seed) % 4) * 2 * MIB : 1 + rand_r(&seed) % (5 * MIB);
+        long offset = rand_r(&seed) % 2 * (rand_r(&seed) % 600) * page_size;
+        char *hint = rand_r(&seed) % 4 ? NULL : (char *)0x300000000000 + rand_r(&seed) % (64 * MIB);
+        int kinds[][2] = {{ANONYMOUS, -1}, {MAP_SHARED | MAP_ANONYMOUS, -1}, {MAP_PRIVATE, file}, {MAP_SHARED, memory}};
+        int *kind = kinds[rand_r(&seed) % 4];
+        char *start = keep(mmap(hint, bytes, PROT_READ, kind[0], kind[1], kind[1] < 0 ? 0 : offset));
+        check(mmap(NULL, bytes, READ_WRITE, MAP_SHARED, file, 0) != MAP_FAILED);
+        if (kind == kinds[0] && rand_r(&seed) % 2)
+            start = keep(mremap(start, bytes, 2 * bytes, MREMAP_MAYMOVE));
+        // Were the mapping thought to lie elsewhere, this would leave the wrong size.
+        check(munmap(start, (1 + rand_r(&seed) % bytes) / page_size * page_size ?: page_size));
+    }
+}
+
 // Random calls in a window of its own, many of which fail. Answers with the window's bounds.
 STEP void shuffle(void) {
     const long PAGES = 2048;

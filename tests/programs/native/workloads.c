@@ -2,6 +2,7 @@
 // with up to two numbers, and exits at the end of stdin. It is built without frame pointers.
 #define _GNU_SOURCE
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <malloc.h>
@@ -65,20 +66,12 @@ static const struct {
     const char *name;
     void (*run)(void);
 } WORKLOADS[] = {
-    {"family", family},   {"mixed", mixed},
-    {"peak", peak},       {"churn", churn},
-    {"threads", threads}, {"deep", deep},
-    {"layers", layers},   {"pages", pages},
-    {"random", shuffle},  {"fork", forks},
-    {"exec", execs},      {"spin", spin},
-    {"pairs", pairs},     {"seccomp", filtered},
-    {"hostile", hostile}, {"phases", phases},
-    {"brief", brief},     {"large", large},
-    {"busy", busy},       {"buffer", buffer},
-    {"step", step},       {"every", every},
-    {"paced", paced},     {"bystander", bystander},
-    {"bypass", bypass},   {"huge", touches_huge_pages},
-    {"moving", moving},
+    {"family", family}, {"mixed", mixed},     {"peak", peak},   {"churn", churn},      {"threads", threads},
+    {"deep", deep},     {"layers", layers},   {"pages", pages}, {"random", shuffle},   {"fork", forks},
+    {"exec", execs},    {"spin", spin},       {"pairs", pairs}, {"seccomp", filtered}, {"hostile", hostile},
+    {"phases", phases}, {"brief", brief},     {"large", large}, {"busy", busy},        {"buffer", buffer},
+    {"step", step},     {"every", every},     {"paced", paced}, {"bypass", bypass},    {"huge", touches_huge_pages},
+    {"moving", moving}, {"scatter", scatter},
 };
 
 int main(int count, char **words) {

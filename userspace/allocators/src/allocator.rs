@@ -27,6 +27,12 @@ pub trait Allocator: Sync {
     /// The functions to probe. Where two are aliases, stacks show the name of the first.
     fn entry_points(&self) -> &'static [EntryPoint];
 
+    /// The inner function that makes every large block, if it has one. Without its symbol, that is taken to be the
+    /// largest function that both `malloc` and `calloc` call.
+    fn slow_path(&self) -> Option<EntryPoint> {
+        None
+    }
+
     /// Detects it in a file with these functions. Returns the prefix of the entry points' names, once for each copy.
     fn prefixes<'data>(&self, functions: &Functions<'data>) -> Vec<&'data str>;
 

@@ -170,7 +170,7 @@ impl Synthetic {
         );
         for (second, look) in (0..).step_by(10).zip(looks) {
             let bytes = bytes(second) as u64;
-            let births = Vec::from_iter(stack.map(|stack| Birth { stack, bytes, samples: 100 }));
+            let births = Vec::from_iter(stack.map(|stack| Birth { stack, bytes, samples: 100, is_doubtful: false }));
             look.time = time(second);
             look.rows.push(Content { bytes, blocks: bytes / 100, births, ..row.clone() });
         }

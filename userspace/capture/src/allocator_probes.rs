@@ -1,6 +1,7 @@
 //! Attaches and detaches the probes on a process's own allocators, as its budget allows.
 
 mod file;
+mod survivors;
 
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
@@ -13,8 +14,8 @@ use memsampler_allocators::probes::{AllocatorFile, CustomFunction};
 use memsampler_facts::SECOND;
 use memsampler_process::{Mapping, is_disabled, now};
 
+use crate::aim::{Aim, Effort};
 use crate::budget::Budget;
-use crate::capacity::Capacity;
 use crate::control_thread::{Command, Round};
 use crate::notice::{Coverage, Hook, Notice, Notify, Warnings};
 use crate::probes;
@@ -27,6 +28,10 @@ use file::ProbedFile;
 /// library.
 const SWEEP_PERIOD: u64 = SECOND;
 const MAX_FILES: usize = 64;
+/// While a burst is aimed at some sizes, the others are sampled this many bytes apart.
+const UNAIMED_INTERVAL: u64 = 64 << 10;
+/// The pause of probes that have no budget, whose thread nothing wakes.
+const TICK: Duration = Duration::from_millis(100);
 /// A pause that lasts until the budget's thread wakes this one.
 const ASLEEP: Duration = Duration::from_secs(3600);
 
@@ -38,6 +43,10 @@ pub(crate) struct AllocatorProbes {
     files: Vec<ProbedFile>,
     warnings: Warnings,
     coverage: Coverage,
+    /// When the latest burst began.
+    watched_since: u64,
+    /// Whether the slow path has cost too much at the present effort.
+    is_slow_path_busy: bool,
     /// The threads that are closing links.
     closing: Vec<JoinHandle<()>>,
     /// The time of the last sweep for inherited breakpoints, and the process's count of forks then.
@@ -63,6 +72,8 @@ impl AllocatorProbes {
             files: Vec::new(),
             warnings: Warnings::default(),
             coverage: Coverage::None,
+            watched_since: 0,
+            is_slow_path_busy: false,
             closing: Vec::new(),
             swept_at: 0,
             swept_forks: 0,
@@ -87,8 +98,6 @@ impl AllocatorProbes {
     pub(crate) fn run(mut self, has_budget: bool, commands: &Receiver<Command>) {
         let capture = self.entry.capture.clone();
         let pid = self.entry.process.pid();
-        // When many processes are followed, the thread of a quiet one sleeps, so that idle processes cost nothing.
-        let is_one_of_many = capture.programs.capacity == Capacity::Shared && has_budget;
         let mut budget = has_budget.then(|| Budget::new(now()));
         let mut round = Round::default();
         let mut has_overrun = false;
@@ -99,57 +108,77 @@ impl AllocatorProbes {
                 let outcome = self.relocate();
                 self.warn_if_failed(outcome);
             }
-            let has_slept = pause == ASLEEP;
-            if let Some(budget) = budget.as_mut().filter(|_| has_slept) {
-                let (time, accounted_cost) = capture.overhead.accounted_until(pid);
-                budget.skip_to(time);
-                cost = accounted_cost.max(cost);
-            }
             let meter = self.entry.meter();
             let spent = meter.probe_cost.saturating_sub(cost);
             cost = meter.probe_cost;
             let allowed = budget.as_mut().map_or(Coverage::Full, |budget| {
-                budget.update(now(), spent, capture.overhead.allowance(pid, budget.is_bursting()))
+                budget.update(now(), spent, capture.overhead.allowance(pid, budget.wants_more()), round.aim.effort)
             });
             if allowed != Coverage::Full && !has_overrun {
                 has_overrun = true;
                 (self.notify)(Notice::Overrun(Hook::Malloc));
             }
-            self.set_sampling(budget.as_ref());
+            self.set_sampling(budget.as_ref(), &round.aim);
             let outcome = self.set_coverage(if round.is_paused { Coverage::None } else { allowed });
             self.warn_if_failed(outcome);
+            self.set_slow_path(budget.as_ref().filter(|_| !round.is_paused), &round.aim);
             self.sweep_children(meter.forks);
             if round.is_paused {
                 self.finish_closing();
             }
-            // Probes that the budget has taken off spend nothing, so nothing would wake the thread to put them back.
-            let has_full_credit = budget.as_ref().is_none_or(Budget::has_full_credit);
-            let may_sleep = is_one_of_many && has_full_credit && !has_slept && meter.forks == self.swept_forks;
-            if may_sleep {
-                // The budget's thread must not go on believing that these probes want more.
-                capture.overhead.allowance(pid, false);
-                pause = ASLEEP;
-            } else if has_budget && self.coverage != Coverage::None {
-                pause = Duration::from_millis(if spent > 0 { 10 } else { 25 });
-            } else {
-                pause = Duration::from_millis(100);
-            }
+            pause = self.pause(budget.as_ref(), meter.forks);
         }
+        self.set_slow_path(None, &Aim::default());
         let _ = self.set_coverage(Coverage::None);
         self.finish_closing();
     }
 
-    /// Sets how soon the sampling interval widens. Samples count against a budget, so with one there are fewer of them.
-    /// In a short burst the traps have been paid for anyway, and a rare leak is found soonest by sampling nearly all
-    /// calls.
-    fn set_sampling(&mut self, budget: Option<&Budget>) {
-        let pressure_shift = budget.map_or(9, |budget| if budget.has_short_bursts() { 11 } else { 7 });
+    /// While the probes cost little the thread sleeps, so that an idle process costs nothing.
+    fn pause(&self, budget: Option<&Budget>, forks: u64) -> Duration {
+        let Some(budget) = budget else { return TICK };
+        if !budget.is_bursting() {
+            // The budget's thread must not go on believing that these probes want more.
+            self.entry.capture.overhead.allowance(self.entry.process.pid(), false);
+        }
+        let until_sweep = if forks == self.swept_forks { ASLEEP } else { Duration::from_nanos(SWEEP_PERIOD / 2) };
+        budget.next_update().unwrap_or(ASLEEP).min(until_sweep)
+    }
+
+    /// Sets what is sampled. Samples count against a budget, so with one there are fewer of them. In a short burst the
+    /// traps have been paid for anyway, so it samples nearly every call, or else every call that it is aimed at.
+    fn set_sampling(&mut self, budget: Option<&Budget>, aim: &Aim) {
+        let is_aimed = budget.is_some_and(Budget::is_bursting) && !aim.sizes.is_empty();
         let min_interval = self.entry.min_interval();
-        if self.target.pressure_shift != pressure_shift || self.target.min_interval != min_interval {
-            self.target.pressure_shift = pressure_shift;
-            self.target.min_interval = min_interval;
+        let target = Target {
+            pressure_shift: budget.map_or(9, |budget| if budget.has_short_bursts() { 11 } else { 7 }),
+            min_interval,
+            aimed: if is_aimed { aim.ranges() } else { Aim::default().ranges() },
+            unaimed_interval: if is_aimed { min_interval.max(UNAIMED_INTERVAL) } else { min_interval },
+            ..self.target
+        };
+        if bytemuck::bytes_of(&target) != bytemuck::bytes_of(&self.target) {
+            self.target = target;
             self.entry.configure(&self.target);
         }
+    }
+
+    /// Large blocks are rare, so bursts would catch few of them. But each passes the allocator's slow path, which most
+    /// other calls do not, so that can usually be watched all the time.
+    fn set_slow_path(&mut self, budget: Option<&Budget>, aim: &Aim) {
+        let is_on = self.files.iter().any(|file| !file.slow_path.is_empty());
+        self.is_slow_path_busy |= is_on && budget.is_some_and(Budget::is_overdrawn);
+        self.is_slow_path_busy &= aim.effort == Effort::Full;
+        let is_allowed = budget.is_some_and(Budget::is_bursting) && !self.is_slow_path_busy;
+        let mut unwanted = Vec::new();
+        for file in &mut self.files {
+            if !is_allowed || !file.smallest_in_slow_path().is_some_and(|size| aim.seeks_from(size)) {
+                unwanted.append(&mut file.slow_path);
+            } else if !self.entry.process.has_exited() {
+                // If this fails, the bursts go on alone.
+                self.is_slow_path_busy |= file.watch_slow_path(&self.entry.capture, self.entry.process.pid()).is_err();
+            }
+        }
+        self.close(unwanted);
     }
 
     fn warn(&mut self, warning: String) {
@@ -217,7 +246,9 @@ impl AllocatorProbes {
         };
         let stale: Vec<ProbedFile> = self.files.extract_if(.., is_stale).collect();
         let was_rewritten = stale.iter().any(|file| found_again(file).is_some());
-        self.close(stale.into_iter().flat_map(|file| [file.acquiring, file.releasing]).flatten().collect());
+        self.close(
+            stale.into_iter().flat_map(|file| [file.acquiring, file.releasing, file.slow_path]).flatten().collect(),
+        );
         was_rewritten
     }
 
@@ -243,9 +274,16 @@ impl AllocatorProbes {
             self.attach()?;
         }
         if wanted != self.coverage {
+            let ends_burst = self.coverage == Coverage::FreesOnly && wanted == Coverage::None;
+            let survivors = ends_burst.then(|| survivors::fingerprints(&self.entry, self.watched_since));
             self.coverage = wanted;
             self.target.sample_allocations = (wanted == Coverage::Full).into();
-            (self.notify)(Notice::Coverage(now(), wanted));
+            let time = now();
+            if wanted == Coverage::Full {
+                self.watched_since = time;
+            }
+            (self.notify)(Notice::Coverage(time, wanted));
+            survivors.into_iter().for_each(|survivors| (self.notify)(Notice::Survivors(time + 1, survivors)));
             self.entry.configure(&self.target);
         }
         let mut unwanted = Vec::new();
@@ -262,6 +300,7 @@ impl AllocatorProbes {
     }
 
     fn close(&mut self, links: Vec<Link>) {
+        self.closing.retain(|thread| !thread.is_finished());
         if !links.is_empty() {
             self.closing.extend(probes::close_in_background(links));
         }
@@ -273,7 +312,6 @@ impl AllocatorProbes {
         self.finish_closing();
         self.target.epoch += 1;
         self.target.return_cost = costs.emulated;
-        self.target.sample_cost = probes::SAMPLE_COST;
         self.entry.configure(&self.target);
         self.probe_files()
     }
@@ -293,15 +331,16 @@ impl AllocatorProbes {
     /// Catches the inherited breakpoints that were not cleared at the fork, as in a child that at once forked again.
     /// Removing any probe from the same sites makes the kernel clear them from every process that nobody follows.
     fn sweep_children(&mut self, forks: u64) {
-        if self.files.is_empty() {
+        // Taking the probes off has the same effect as a sweep.
+        let is_probed = self.files.iter().any(|file| !file.acquiring.is_empty() || !file.slow_path.is_empty());
+        if !is_probed {
             self.swept_forks = forks;
         }
-        if forks == self.swept_forks || self.coverage != Coverage::Full || now() - self.swept_at < SWEEP_PERIOD {
+        if forks == self.swept_forks || now() - self.swept_at < SWEEP_PERIOD {
             return;
         }
         self.swept_forks = forks;
         self.swept_at = now();
-        self.closing.retain(|thread| !thread.is_finished());
         if self.entry.capture.trap_costs().is_ok_and(|costs| costs.sessions) {
             let links =
                 self.files.iter().flat_map(|file| file.probe(&self.entry.capture, std::process::id(), |_| true));

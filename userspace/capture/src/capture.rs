@@ -12,11 +12,11 @@ use crate::capacity::Capacity;
 use crate::decode::Event;
 use crate::hooks::Hooks;
 use crate::inherited::InheritedBreakpoints;
-use crate::overhead::{Overhead, PERIOD_FOR_MANY, PERIOD_FOR_ONE};
+use crate::overhead::{Alarms, Overhead};
 use crate::probes::TrapCosts;
 use crate::process_events::{ProcessEvent, ProcessEventReader};
 use crate::programs::Programs;
-use crate::reader::Reader;
+use crate::reader::{Reader, ReaderWaker};
 
 /// The eBPF programs, loaded once for any number of followed processes.
 pub struct Capture {
@@ -25,6 +25,7 @@ pub struct Capture {
     pub(crate) hooks: Hooks,
     pub(crate) overhead: Overhead,
     pub(crate) breakpoints: InheritedBreakpoints,
+    pub(crate) reader_waker: ReaderWaker,
     has_fork_thread: Mutex<bool>,
 }
 
@@ -37,11 +38,12 @@ impl Capture {
             hooks: Hooks::default(),
             overhead: Overhead::default(),
             breakpoints: InheritedBreakpoints::default(),
+            reader_waker: ReaderWaker::new()?,
             has_fork_thread: Mutex::new(false),
         })
     }
 
-    /// Whether calls are entered through the address space's lock, so that only one hook runs on every system call.
+    /// Whether mapping calls are seen by the address space's lock, so that other system calls meet no hook.
     pub fn has_lock_hook(&self) -> bool {
         self.programs.has_lock_hook
     }
@@ -63,7 +65,7 @@ impl Capture {
 
     /// The one reader of the ring, which calls `handle` for each event.
     pub fn reader<'a>(&'a self, handle: impl FnMut(Event<'_>) + 'a) -> Result<Reader<'a>> {
-        Reader::open(&self.programs, handle)
+        Reader::open(&self.programs, &self.reader_waker, handle)
     }
 
     /// Stops watching for the frees of all other processes' blocks, which frees their entries in the table of blocks.
@@ -77,9 +79,9 @@ impl Capture {
         let is_first_budget = self.overhead.set_share(share);
         if is_first_budget {
             let capture = Arc::downgrade(self);
-            let period = if self.programs.capacity == Capacity::Shared { PERIOD_FOR_MANY } else { PERIOD_FOR_ONE };
+            let alarms = Alarms::open(&self.programs)?;
             let thread = std::thread::Builder::new().name("budget".into());
-            thread.spawn(move || enforce_budget(&capture, period)).context("cannot start a thread")?;
+            thread.spawn(move || enforce_budget(&capture, &alarms)).context("cannot start a thread")?;
         }
         Ok(())
     }
@@ -104,14 +106,14 @@ impl Capture {
 }
 
 /// The body of the budget's thread, which ends with the capture.
-fn enforce_budget(capture: &Weak<Capture>, period: Duration) {
-    const SHORTEST_PAUSE: Duration = Duration::from_millis(4);
+fn enforce_budget(capture: &Weak<Capture>, alarms: &Alarms) {
+    /// Many busy processors raise alarms faster than this, and reading every meter for each would cost too much.
+    const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
     raise_priority();
-    let mut pause = period;
-    loop {
-        std::thread::sleep(pause);
-        let Some(capture) = capture.upgrade() else { return };
-        pause = capture.overhead.update(&capture.programs, &capture.hooks).clamp(SHORTEST_PAUSE, period);
+    while let Some(pause) = capture.upgrade().map(|capture| capture.overhead.update(&capture.programs, &capture.hooks))
+    {
+        std::thread::sleep(SHORTEST_PAUSE);
+        alarms.wait(pause);
     }
 }
 

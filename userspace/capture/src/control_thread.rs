@@ -4,6 +4,8 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use crate::aim::Aim;
+
 /// The longest wait for the probes to come off. Without uprobe sessions each site is a link, and the kernel closes
 /// those of all processes one at a time.
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
@@ -13,6 +15,8 @@ pub(crate) enum Command {
     Relocate(Sender<()>),
     /// Check the budget now, because the probes have cost something or the process has forked.
     Wake,
+    /// Spend the budget on this from now on.
+    Aim(Aim),
     /// Take the probes off, or let them back on. The sender is dropped when that has been done.
     Pause(bool, Sender<()>),
     Stop,
@@ -23,6 +27,7 @@ pub(crate) enum Command {
 pub(crate) struct Round {
     pub(crate) is_paused: bool,
     pub(crate) must_relocate: bool,
+    pub(crate) aim: Aim,
     completions: Vec<Sender<()>>,
 }
 
@@ -49,6 +54,7 @@ impl Round {
                     self.must_relocate = true;
                     self.completions.push(done);
                 }
+                Command::Aim(aim) => self.aim = aim,
                 Command::Wake => {}
             }
         }

@@ -1,22 +1,22 @@
 //! One followed process.
 
-use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use bytemuck::Zeroable;
 use memsampler_allocators::probes::CustomFunction;
 use memsampler_process::Process;
 use memsampler_shim::Shim;
 
+use crate::aim::Aim;
 use crate::allocator_probes::AllocatorProbes;
 use crate::capture::Capture;
-use crate::control_thread::ControlThread;
+use crate::control_thread::{Command, ControlThread};
 use crate::notice::{Notice, Notify};
 use crate::overhead::ProcessCosts;
-use crate::perf::{PerfEvents, Source};
+use crate::perf::Source;
 use crate::shim_controller::{self, LibraryLoader, ShimController};
 use crate::target_entry::TargetEntry;
 use crate::wire::{self, Target};
@@ -78,8 +78,6 @@ pub struct Losses {
 /// A process whose events are being captured. Dropping this ends that.
 pub struct Followed {
     control_thread: Option<ControlThread>,
-    fault_events: Arc<PerfEvents>,
-    cpu_events: PerfEvents,
     options: FollowOptions,
     entry: Arc<TargetEntry>,
 }
@@ -99,6 +97,12 @@ impl Capture {
         // The shim is loaded before the hooks go on, or they would charge its mappings to the thread that it borrows.
         let shim = load_shim_if_wanted(&process, &options, loader)?;
         self.hooks.attach_once(&self.programs)?;
+        if options.lifetimes {
+            self.hooks.open_once(&self.programs, Source::PageFaults)?;
+        }
+        if options.cpu {
+            self.hooks.open_once(&self.programs, Source::CpuClock)?;
+        }
         let reports_forks = options.malloc != MallocMode::Off && !options.probes_children;
         if reports_forks {
             self.clear_forked_children()?;
@@ -109,22 +113,15 @@ impl Capture {
             since: memsampler_process::now(),
             pressure_shift: 7,
             track_frees: options.lifetimes.into(),
+            samples_cpu: options.cpu.into(),
             reports_forks: reports_forks.into(),
             ..Target::zeroed()
         };
         let entry = Arc::new(TargetEntry::open(self.clone(), process.clone(), &target)?);
-        let mut followed = Followed {
-            control_thread: None,
-            fault_events: Arc::default(),
-            cpu_events: PerfEvents::default(),
-            options,
-            entry,
-        };
-        followed.open_perf_events()?;
+        let mut followed = Followed { control_thread: None, options, entry };
         let notify: Notify = Arc::new(notify);
         if options.malloc != MallocMode::Probe {
-            self.overhead
-                .add_process(process.pid(), ProcessCosts::new(process, notify.clone(), followed.fault_events.clone()));
+            self.overhead.add_process(process.pid(), ProcessCosts::new(process, notify.clone()));
         }
         followed.control_thread = match (options.malloc, shim) {
             (_, Some(shim)) => {
@@ -164,26 +161,6 @@ impl Followed {
         Ok(control_thread)
     }
 
-    fn open_perf_events(&self) -> Result<()> {
-        let programs = &self.entry.capture.programs.skeleton.progs;
-        let sources = [
-            (self.options.lifetimes, &*self.fault_events, Source::PageFaults, &programs.page_fault),
-            (self.options.cpu, &self.cpu_events, Source::CpuClock, &programs.cpu_clock),
-        ];
-        for (_, events, source, program) in sources.into_iter().filter(|(is_wanted, ..)| *is_wanted) {
-            events.attach(&self.entry.process, source, program.as_fd()).map_err(|error| {
-                let remedy = match error.kind() {
-                    std::io::ErrorKind::PermissionDenied => {
-                        "allow perf_event_open, and grant CAP_SYS_ADMIN if kernel.perf_event_paranoid is above 2"
-                    }
-                    _ => "allow perf_event_open, and one open file per thread",
-                };
-                anyhow!("cannot open a perf event ({error}); {remedy}")
-            })?;
-        }
-        Ok(())
-    }
-
     /// The counts so far.
     pub fn losses(&self) -> Losses {
         let meter = self.entry.meter();
@@ -206,13 +183,12 @@ impl Followed {
         self.entry.capture.programs.forget_blocks(self.entry.process.pid(), forgotten.iter().copied(), time);
     }
 
-    /// Call it after an exec. The kernel ends a thread's perf events when it starts a program with other privileges.
-    pub fn resume_sampling(&self) -> Result<()> {
-        if self.entry.process.auxiliary_value(libc::AT_SECURE).is_ok_and(|secure| secure.is_some()) {
-            // The old events stay open, in case they have survived and are the ones that the programs count.
-            self.open_perf_events()?;
+    /// Tells the probes what to spend their budget on, for as long as they run in bursts.
+    pub fn aim(&self, aim: Aim) {
+        if let Some(control_thread) = &self.control_thread {
+            // The send fails only if the thread has ended.
+            let _ = control_thread.commands.send(Command::Aim(aim));
         }
-        Ok(())
     }
 
     /// Looks for the allocator again, because the process has loaded a new program or library. It waits up to `timeout`

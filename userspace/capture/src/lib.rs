@@ -3,6 +3,7 @@
 //! One [`Capture`] holds the programs and the ring. [`Capture::follow`] adds a process, and a [`Reader`] turns the ring's
 //! records into [`Event`]s. Nothing is pinned, so every probe ends with memsampler, however that ends.
 
+mod aim;
 mod allocator_probes;
 mod budget;
 mod calibrate;
@@ -26,12 +27,14 @@ mod programs;
 mod reader;
 mod ring_pages;
 mod seccomp;
+mod shim_budget;
 mod shim_controller;
 mod sites;
 mod target_entry;
 mod thread_reader;
 mod wire;
 
+pub use aim::{Aim, Effort};
 pub use capacity::Capacity;
 pub use capture::Capture;
 pub use decode::{Caller, Event, EventKind};

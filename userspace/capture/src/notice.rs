@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use memsampler_facts::Fingerprint;
+
 /// Which probes are attached.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Coverage {
@@ -30,6 +32,8 @@ pub enum Hook {
 pub enum Notice {
     /// From this time on, the allocator probes have this coverage.
     Coverage(u64, Coverage),
+    /// The sampled blocks that were live at this time, when their frees ceased to be seen, by their addresses.
+    Survivors(u64, Vec<(u64, Fingerprint)>),
     /// This hook has cost more than its budget for the first time.
     Overrun(Hook),
     /// One line for the user.

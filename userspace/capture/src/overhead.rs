@@ -1,10 +1,11 @@
 //! One budget for every hook and probe, of one process or of many.
 //!
-//! Three things share the budget: the hooks on system calls, which all processes have in common, and each process's
-//! page faults and allocator probes. One thread reads all meters, and sets the limit at which the budget is used up.
-//! Whatever wants less than the limit gets all it wants, and the rest runs in bursts. The allocator probes are switched
-//! by the process's own control thread, since a burst of theirs must end within milliseconds.
+//! Three things share the budget: the hooks on system calls and the events for page faults, which all processes have in
+//! common, and each process's allocator probes. One thread reads all meters when the kernel side wakes it, and sets the
+//! limit at which the budget is used up. Whatever wants less than the limit gets all it wants, and the rest runs in
+//! bursts. The allocator probes are switched by the process's own control thread, since that takes the kernel a while.
 
+mod alarms;
 mod duty_cycle;
 mod load;
 mod process_costs;
@@ -19,14 +20,16 @@ use memsampler_process::{lock, now, own_cpu_time};
 
 use crate::control_thread::Command;
 use crate::hooks::Hooks;
+use crate::notice::Hook;
 use crate::programs::Programs;
+pub(crate) use alarms::Alarms;
 use duty_cycle::DutyCycle;
-use load::Load;
+pub(crate) use load::Load;
 pub(crate) use process_costs::ProcessCosts;
 
-/// The longest time between two readings of the meters, with one process and with many.
-pub(crate) const PERIOD_FOR_ONE: Duration = Duration::from_millis(50);
-pub(crate) const PERIOD_FOR_MANY: Duration = Duration::from_millis(200);
+/// The longest time between two readings of the meters while all hooks are on, and while one is off.
+const IDLE_PERIOD: Duration = Duration::from_secs(1);
+const BURSTING_PERIOD: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(crate) struct Overhead {
@@ -39,10 +42,15 @@ pub(crate) struct Overhead {
 struct State {
     /// The budget, as a share of the processes' CPU time, or of one core if that is more. It is zero until one is set.
     share: f64,
-    /// The most that any one kind of hook of one process may cost, in cores.
+    /// The most that any one kind of hook may cost, in cores.
     allowance: f64,
     processes: HashMap<u32, ProcessCosts>,
     syscalls: DutyCycle,
+    faults: DutyCycle,
+    /// The hooks on system calls again, for what they cost other processes on the processor that pays most.
+    bystanders: DutyCycle,
+    /// That cost on each processor, as of the last charge.
+    bystander_costs: Vec<u64>,
     memsampler: Load,
     charged_at: u64,
     is_suspended: bool,
@@ -75,28 +83,39 @@ impl Overhead {
         is_first
     }
 
-    /// Charges what has been spent since the last call, switches the hooks, and says how soon a burst may be over.
+    /// The budget, or zero if there is none.
+    pub(crate) fn share(&self) -> f64 {
+        lock(&self.state).share
+    }
+
+    /// Charges what has been spent since the last call, switches the hooks, and says how long the next call can wait if
+    /// there is no alarm.
     pub(crate) fn update(&self, programs: &Programs, hooks: &Hooks) -> Duration {
         self.update_locked(&mut lock(&self.state), programs, hooks)
     }
 
     fn update_locked(&self, state: &mut State, programs: &Programs, hooks: &Hooks) -> Duration {
-        state.charge(programs, hooks);
+        state.charge(programs);
         self.switch_hooks(state, programs, hooks);
         state.allowance = state.next_allowance();
-        let cycles = state.processes.values().map(|costs| &costs.faults).chain([&state.syscalls]);
-        cycles.map(DutyCycle::time_left).min().unwrap_or(Duration::MAX)
+        if state.wants_syscalls() && state.wants_faults() { IDLE_PERIOD } else { BURSTING_PERIOD }
     }
 
     fn switch_hooks(&self, state: &mut State, programs: &Programs, hooks: &Hooks) {
-        let is_wanted = state.syscalls.is_on() && !state.is_suspended;
+        let is_wanted = state.wants_syscalls();
         if hooks.set_syscall_hooks(programs, is_wanted) != is_wanted && !state.processes.is_empty() {
             state.syscalls.force_off();
         }
-        let is_sampled = state.syscalls.demand().is_infinite() || state.is_suspended;
+        let is_sampled = state.syscalls.is_bursting() || state.bystanders.is_bursting() || state.is_suspended;
         self.are_mappings_sampled.store(is_sampled, Ordering::Relaxed);
+        hooks.set_fault_events(state.wants_faults());
         for costs in state.processes.values_mut() {
-            costs.switch_faults(state.is_suspended);
+            if !state.syscalls.is_on() || !state.bystanders.is_on() {
+                costs.report_overrun(Hook::Mappings);
+            }
+            if !state.faults.is_on() {
+                costs.report_overrun(Hook::PageFaults);
+            }
         }
     }
 
@@ -139,13 +158,6 @@ impl Overhead {
         state.allowance
     }
 
-    /// The time, and the probes' total cost, up to which they are known to have kept within the budget while their
-    /// control thread slept.
-    pub(crate) fn accounted_until(&self, pid: u32) -> (u64, u64) {
-        let cost = lock(&self.state).processes.get(&pid).map_or(0, |costs| costs.earlier_probe_cost);
-        (now() - PERIOD_FOR_MANY.as_nanos() as u64, cost)
-    }
-
     /// The nanoseconds for which the process's mapping calls, and its page faults, were not watched.
     pub(crate) fn unwatched(&self, pid: u32) -> (u64, u64) {
         let state = lock(&self.state);
@@ -154,28 +166,49 @@ impl Overhead {
 }
 
 impl State {
+    fn wants_syscalls(&self) -> bool {
+        self.syscalls.is_on() && self.bystanders.is_on() && !self.is_suspended
+    }
+
+    fn wants_faults(&self) -> bool {
+        self.faults.is_on() && !self.is_suspended
+    }
+
     /// Charges each process and the shared hooks for what they have spent since the last call.
-    fn charge(&mut self, programs: &Programs, hooks: &Hooks) {
+    fn charge(&mut self, programs: &Programs) {
         let meters = programs.meters();
         let time = now();
         let elapsed = time - std::mem::replace(&mut self.charged_at, time);
-        let syscall_cost = hooks.syscall_cost();
-        let mut spent_on_syscalls = 0;
+        let mappings_unwatched = if self.wants_syscalls() { 0 } else { elapsed };
+        let faults_unwatched = if self.wants_faults() { 0 } else { elapsed };
+        let mut on_syscalls = 0;
+        let mut on_faults = 0;
         for (pid, meter) in meters {
             let Some(costs) = self.processes.get_mut(&pid) else { continue };
-            spent_on_syscalls += costs.charge(meter, elapsed, syscall_cost, self.allowance);
-            if !self.syscalls.is_on() || self.is_suspended {
-                costs.miss_mappings(elapsed, self.is_suspended);
-            }
+            let spent = costs.charge(meter, elapsed);
+            on_syscalls += spent.on_syscalls;
+            on_faults += spent.on_faults;
+            costs.mappings_unwatched += mappings_unwatched;
+            costs.faults_unwatched += faults_unwatched;
         }
-        self.syscalls.charge(elapsed, spent_on_syscalls, self.allowance);
+        self.syscalls.charge(elapsed, on_syscalls, self.allowance);
+        self.faults.charge(elapsed, on_faults, self.allowance);
+        self.charge_bystanders(programs.bystander_costs(), elapsed);
+    }
+
+    fn charge_bystanders(&mut self, costs: Vec<u64>, elapsed: u64) {
+        let added = costs.iter().zip(&self.bystander_costs).map(|(cost, before)| cost.saturating_sub(*before));
+        // Whoever is followed without a budget has asked for every call, whatever that costs.
+        let most = added.max().filter(|_| !self.processes.is_empty());
+        self.bystanders.charge(elapsed, most.unwrap_or(0), self.share);
+        self.bystander_costs = costs;
     }
 
     fn next_allowance(&mut self) -> f64 {
         let busy_cores: f64 = self.processes.values_mut().map(|costs| costs.busy_cores(self.share)).sum();
         let mut total = self.share * busy_cores.max(1.0);
-        let demands: Vec<f64> =
-            self.processes.values().flat_map(ProcessCosts::demands).chain([self.syscalls.demand()]).collect();
+        let shared = [self.syscalls.demand(), self.faults.demand()];
+        let demands: Vec<f64> = self.processes.values().map(ProcessCosts::malloc_demand).chain(shared).collect();
         // Bursts spend all that they get, so memsampler's own work is taken off first, up to half of the total.
         let own_cores = self.memsampler.cores(0.1, own_cpu_time);
         if demands.iter().any(|demand| demand.is_infinite()) {

@@ -8,9 +8,6 @@ use memsampler_allocators::probes::Signature;
 use crate::programs::Programs;
 use crate::sites::{FUNCTION_BITS, Site};
 
-/// The cost of copying a stack and unwinding it, in nanoseconds.
-pub(crate) const SAMPLE_COST: u32 = 8000;
-
 /// What one hit of a probe costs, in nanoseconds.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct TrapCosts {
@@ -33,8 +30,9 @@ fn cookie(site: &Site, cost: u32) -> u64 {
         (signature.count.into(), 3),
         (signature.is_leaf.into(), 1),
         (signature.may_throw.into(), 1),
+        (signature.is_slow_path.into(), 1),
         (site.function.into(), FUNCTION_BITS),
-        (cost.div_ceil(COST_UNIT), 16),
+        (cost.div_ceil(COST_UNIT), 15),
         (signature.fixed_size, Signature::FIXED_SIZE_BITS),
     ];
     fields.iter().rev().fold(0, |above, &(value, bits)| above << bits | u64::from(value).min((1 << bits) - 1))

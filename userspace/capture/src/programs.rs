@@ -23,11 +23,17 @@ pub(crate) mod skeleton {
 /// The loaded programs and their maps.
 pub(crate) struct Programs {
     pub(crate) skeleton: skeleton::MemsamplerSkel<'static>,
-    pub(crate) capacity: Capacity,
     /// Whether the kernel accepted the programs for uprobe sessions.
     pub(crate) has_session_program: bool,
-    /// Whether calls are entered through the address space's lock, so that only one hook runs on every system call.
+    /// Whether mapping calls are seen by the address space's lock, so that other system calls meet no hook.
     pub(crate) has_lock_hook: bool,
+}
+
+/// An entry in the table of sampled blocks.
+pub(crate) struct WatchedBlock {
+    pub(crate) pid: u32,
+    pub(crate) address: u64,
+    pub(crate) sampled_at: u64,
 }
 
 pub(crate) fn silence_libbpf() {
@@ -40,15 +46,19 @@ impl Programs {
         host::check_privileges()?;
         host::check_btf()?;
         silence_libbpf();
-        // Each thread of a target takes a descriptor or two.
+        // Each probe, each file of code and each processor takes a descriptor.
         let mut files = rustix::process::getrlimit(Resource::Nofile);
         files.current = files.maximum;
         rustix::process::setrlimit(Resource::Nofile, files).context("cannot raise the limit on open files")?;
 
         let features = KernelFeatures::read();
-        let load = |has_session_program| Self::load_programs(capacity, features, has_session_program);
-        let loaded = if is_disabled("uprobe-sessions") { None } else { load(true).ok() };
-        loaded.map_or_else(|| load(false), Ok).map_err(|error| match error.kind() {
+        let has_lock_hook = features.has_cheap_lock_tracepoint && !is_disabled("lock-hook");
+        let has_sessions = !is_disabled("uprobe-sessions");
+        let load = |has_sessions, has_lock_hook| Self::load_programs(capacity, features, has_sessions, has_lock_hook);
+        // A kernel may refuse what it seems to have, so each newer feature is tried before it is relied on.
+        let loaded = has_lock_hook.then(|| load(has_sessions, true).ok()).flatten();
+        let loaded = loaded.or_else(|| has_sessions.then(|| load(true, false).ok()).flatten());
+        loaded.map_or_else(|| load(false, false), Ok).map_err(|error| match error.kind() {
             libbpf_rs::ErrorKind::PermissionDenied => anyhow!(
                 "the kernel refused the eBPF programs; lift any lockdown or seccomp profile (MEMSAMPLER_DEBUG=1 says more)"
             ),
@@ -60,6 +70,7 @@ impl Programs {
         capacity: Capacity,
         features: KernelFeatures,
         has_session_program: bool,
+        has_lock_hook: bool,
     ) -> libbpf_rs::Result<Self> {
         const BPF_F_NO_PREALLOC: u32 = 1;
         // The skeleton borrows this one pointer's worth of storage for as long as it lives.
@@ -79,6 +90,7 @@ impl Programs {
         if let Some(constants) = &mut open.maps.rodata_data {
             constants.shares_ring = capacity == Capacity::Shared;
             constants.tracks_descendants = capacity == Capacity::Descendants;
+            constants.own_pid = std::process::id();
             constants.page_shift = memsampler_process::page_size().ilog2();
             constants.reserved_threads = sizes.reserved_threads.into();
             constants.max_own_threads = sizes.max_own_threads.into();
@@ -86,12 +98,15 @@ impl Programs {
         }
         open.progs.allocator_session.set_autoload(has_session_program);
         open.progs.allocator_entry_only.set_autoload(has_session_program);
-        let has_lock_hook = !is_disabled("lock-hook") && features.has_cheap_lock_tracepoint;
         open.progs.enter_by_lock.set_autoload(has_lock_hook);
+        open.progs.found_gap.set_autoload(has_lock_hook);
+        open.progs.exit_by_lock.set_autoload(has_lock_hook);
+        open.progs.discard_by_pages.set_autoload(has_lock_hook);
         open.progs.enter_syscall.set_autoload(!has_lock_hook);
+        open.progs.exit_syscall.set_autoload(!has_lock_hook);
         let skeleton = open.load()?;
         skeleton.progs.learn_namespace.test_run(ProgramInput::default())?;
-        Ok(Self { skeleton, capacity, has_session_program, has_lock_hook })
+        Ok(Self { skeleton, has_session_program, has_lock_hook })
     }
 
     pub(crate) fn shared_state(&self) -> SharedState {
@@ -110,14 +125,26 @@ impl Programs {
         })
     }
 
-    /// Stops watching for the frees of all other processes' blocks.
-    pub(crate) fn keep_blocks_of(&self, pids: &HashSet<u32>) {
+    /// What the hooks on system calls have cost the processes that are not followed, in nanoseconds on each processor.
+    pub(crate) fn bystander_costs(&self) -> Vec<u64> {
+        let costs = self.skeleton.maps.bystander_costs.lookup_percpu(&[0; 4], MapFlags::ANY).ok().flatten();
+        costs.iter().flatten().filter_map(|cost| bytemuck::try_pod_read_unaligned(cost).ok()).collect()
+    }
+
+    /// The blocks whose frees are watched for.
+    pub(crate) fn blocks(&self) -> impl Iterator<Item = WatchedBlock> {
         let entries =
             self.skeleton.maps.blocks.lookup_batch(1 << 12, MapFlags::ANY, MapFlags::ANY).into_iter().flatten();
-        for [pid, address] in entries.filter_map(|(key, _)| bytemuck::try_pod_read_unaligned::<[u64; 2]>(&key).ok()) {
-            if !pids.contains(&(pid as u32)) {
-                self.forget_blocks(pid as u32, std::iter::once(address), u64::MAX);
-            }
+        entries.filter_map(|(key, value)| {
+            let [pid, address] = bytemuck::try_pod_read_unaligned::<[u64; 2]>(&key).ok()?;
+            Some(WatchedBlock { pid: pid as u32, address, sampled_at: bytemuck::try_pod_read_unaligned(&value).ok()? })
+        })
+    }
+
+    /// Stops watching for the frees of all other processes' blocks.
+    pub(crate) fn keep_blocks_of(&self, pids: &HashSet<u32>) {
+        for block in self.blocks().filter(|block| !pids.contains(&block.pid)) {
+            self.forget_blocks(block.pid, std::iter::once(block.address), u64::MAX);
         }
     }
 

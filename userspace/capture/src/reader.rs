@@ -1,24 +1,43 @@
 //! Reads the ring of events.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use libbpf_rs::{MapCore, RingBuffer, RingBufferBuilder};
-use rustix::event::{PollFd, PollFlags};
+use rustix::event::{EventfdFlags, PollFd, PollFlags};
 
 use crate::decode::{Decoder, Event};
 use crate::programs::Programs;
 use crate::ring_pages;
 
+/// Ends the reader's wait, for when the few events in the ring are wanted at once.
+pub(crate) struct ReaderWaker(OwnedFd);
+
+impl ReaderWaker {
+    pub(crate) fn new() -> Result<Self> {
+        Ok(Self(rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?))
+    }
+
+    pub(crate) fn wake(&self) {
+        // It fails only if so many wakes are waiting already that the count would overflow.
+        let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
+    }
+}
+
 /// Reads the ring.
 pub struct Reader<'a> {
     ring: RingBuffer<'a>,
     fd: BorrowedFd<'a>,
+    waker: &'a ReaderWaker,
 }
 
 impl<'a> Reader<'a> {
-    pub(crate) fn open(programs: &'a Programs, mut handle: impl FnMut(Event<'_>) + 'a) -> Result<Self> {
+    pub(crate) fn open(
+        programs: &'a Programs,
+        waker: &'a ReaderWaker,
+        mut handle: impl FnMut(Event<'_>) + 'a,
+    ) -> Result<Self> {
         let map = &programs.skeleton.maps.ring;
         let mut decoder = Decoder::new();
         let mut builder = RingBufferBuilder::new();
@@ -28,7 +47,7 @@ impl<'a> Reader<'a> {
         })?;
         let ring = builder.build().context("cannot map the event ring")?;
         ring_pages::trim(map.max_entries().into());
-        Ok(Self { ring, fd: map.as_fd() })
+        Ok(Self { ring, fd: map.as_fd(), waker })
     }
 
     /// Handles some of the waiting events, and says whether that was all of them.
@@ -37,9 +56,12 @@ impl<'a> Reader<'a> {
         self.ring.consume_raw_n(BATCH as usize) < BATCH
     }
 
-    /// Waits until events have piled up, or for `timeout`.
-    pub fn wait(&self, timeout: Duration) {
+    /// Waits until events have piled up, or for `timeout`. Says whether a process has just ceased to be followed, whose
+    /// recording waits for its last events.
+    pub fn wait(&self, timeout: Duration) -> bool {
+        let mut sources = [PollFd::new(&self.fd, PollFlags::IN), PollFd::new(&self.waker.0, PollFlags::IN)];
         // A signal only ends the wait early, which is harmless.
-        let _ = rustix::event::poll(&mut [PollFd::new(&self.fd, PollFlags::IN)], timeout.try_into().ok().as_ref());
+        let _ = rustix::event::poll(&mut sources, timeout.try_into().ok().as_ref());
+        !sources[1].revents().is_empty() && rustix::io::read(&self.waker.0, &mut [0; 8]).is_ok()
     }
 }

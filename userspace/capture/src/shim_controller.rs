@@ -14,12 +14,16 @@ use memsampler_shim::{Interval, RuntimeLoad, Sampling, Shim};
 use crate::control_thread::{Command, Round};
 use crate::inherited::Breakpoint;
 use crate::notice::{Coverage, Notice, Notify, Warnings};
+use crate::overhead::Load;
 use crate::probes;
+use crate::shim_budget::{ShimBudget, Totals};
 use crate::sites::Site;
 use crate::target_entry::TargetEntry;
 use crate::wire::{self, Target};
 
 const TICK: Duration = Duration::from_millis(100);
+/// The time between two updates of the sampling interval.
+const REFRESH_PERIOD: Duration = Duration::from_millis(250);
 /// How long to keep trying to load the shim after an exec. There is no allocator to wrap until the linker has finished.
 const RELOAD_TIMEOUT: u64 = 3 * SECOND;
 
@@ -66,6 +70,8 @@ pub(crate) struct ShimController {
     recheck_imports_at: Option<u64>,
     /// The deadline for loading a new shim, after an exec has removed the old one.
     reload_until: Option<u64>,
+    budget: ShimBudget,
+    load: Load,
     warnings: Warnings,
 }
 
@@ -87,6 +93,8 @@ impl ShimController {
             links: Vec::new(),
             recheck_imports_at: Some(now() + SECOND),
             reload_until: None,
+            budget: ShimBudget::new(now()),
+            load: Load::default(),
             warnings: Warnings::default(),
         };
         controller.arm()?;
@@ -103,8 +111,6 @@ impl ShimController {
     fn arm(&mut self) -> Result<()> {
         let Some(shim) = self.shim.as_mut().filter(|_| self.links.is_empty()) else { return Ok(()) };
         let costs = self.entry.capture.trap_costs()?;
-        self.target.sample_cost = probes::SAMPLE_COST;
-        self.entry.configure(&self.target);
         let site = |file_offset, signature| Site { file_offset, emulated: true, signature, function: 0 };
         let offsets = shim.sites();
         let sites = [
@@ -143,7 +149,7 @@ impl ShimController {
 
     pub(crate) fn run(mut self, commands: &Receiver<Command>) {
         let mut round = Round::default();
-        while round.wait(commands, if self.reload_until.is_some() { TICK / 10 } else { TICK }) {
+        while round.wait(commands, if self.reload_until.is_some() { TICK / 10 } else { REFRESH_PERIOD }) {
             let outcome = if round.is_paused {
                 self.disarm();
                 Ok(())
@@ -165,8 +171,20 @@ impl ShimController {
         self.disarm();
     }
 
+    /// The least adaptive interval at which the samples keep to the budget.
+    fn affordable_interval(&mut self) -> u64 {
+        let share = self.entry.capture.overhead.share();
+        let Some(counters) = self.shim.as_ref().filter(|_| share > 0.0).and_then(|shim| shim.counters().ok()) else {
+            return 0;
+        };
+        let cores = self.load.cores(1.0, || self.entry.process.cpu_time().unwrap_or_default().as_nanos() as u64);
+        let totals = Totals { cost: self.entry.meter().probe_cost, samples: counters.samples, bytes: counters.weight };
+        self.budget.update(now(), totals, share, cores)
+    }
+
     fn refresh(&mut self) -> Result<()> {
-        if self.shim.as_mut().is_some_and(|shim| shim.refresh(self.entry.min_interval()).is_err()) {
+        let floor = self.affordable_interval().max(self.entry.min_interval());
+        if self.shim.as_mut().is_some_and(|shim| shim.refresh(floor).is_err()) {
             if self.entry.process.wait_for_exit(TICK / 10) {
                 return Ok(());
             }

@@ -66,7 +66,8 @@ pub(crate) fn locate(process: &Process, mappings: &[Mapping], custom: &'static [
     files.retain(|file| !file.contents.probes.is_empty());
     let may_move = !memsampler_process::is_disabled("moved-probes");
     let with_sites = |file: AllocatorFile| {
-        let sites = file.contents.probes.iter().map(|probe| site(&file, probe, may_move)).collect();
+        let probes = file.contents.probes.iter().chain(&file.contents.slow_path);
+        let sites = probes.map(|probe| site(&file, probe, may_move)).collect();
         (file, sites)
     };
     Ok(Located { files: files.into_iter().map(with_sites).collect(), warnings })
@@ -89,7 +90,7 @@ fn site(file: &AllocatorFile, probe: &Probe, may_move: bool) -> Site {
 /// Fails unless the process's allocator can be probed, and says at how many sites.
 pub fn check_allocator(process: &Process) -> Result<usize> {
     let located = locate(process, &process.maps()?, &[])?;
-    Ok(located.files.iter().map(|(_, sites)| sites.len()).sum())
+    Ok(located.files.iter().map(|(file, _)| file.contents.probes.len()).sum())
 }
 
 /// The names of the allocators that can be probed in `process`, each with its file.

@@ -62,6 +62,7 @@ impl TargetEntry {
 
 impl Drop for TargetEntry {
     fn drop(&mut self) {
+        self.capture.reader_waker.wake();
         let maps = &self.capture.programs.skeleton.maps;
         let mut target = Target::zeroed();
         let found = maps.targets.lookup_into(&self.key(), bytemuck::bytes_of_mut(&mut target), MapFlags::ANY);

@@ -4,6 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 pub(crate) const STACK_PAGE: usize = 4096;
 pub(crate) const FAR_PAGES: usize = 8;
+pub(crate) const MAX_AIMED_RANGES: usize = 4;
 pub(crate) const ADAPTIVE: u64 = u64::MAX;
 pub(crate) const WATCHED: u64 = u64::MAX;
 
@@ -49,14 +50,16 @@ layouts! {
     CodeFile = "code_file" {
         header: Header, size: u64, offset: u64, inode: u64, device: u32, path_bytes: u32, path: [u8; 1280],
     }
+    SizeRange = "size_range" { start: u64, end: u64 }
     Target = "target" {
-        since: u64, min_size: u64, interval: u64, min_interval: u64, pressure_shift: u32, epoch: u32, sample_allocations: u32, track_frees: u32,
-        return_cost: u32, sample_cost: u32, reports_forks: u64,
+        since: u64, min_size: u64, interval: u64, min_interval: u64, aimed: [SizeRange; MAX_AIMED_RANGES],
+        unaimed_interval: u64, pressure_shift: u32, epoch: u32, sample_allocations: u32, track_frees: u32,
+        return_cost: u32, samples_cpu: u32, reports_forks: u64,
     }
+    SyscallHooks = "syscall_hooks" { since: u64, memory_call_cost: u64, other_call_cost: u64 }
     Meter = "meter" {
-        probe_cost: u64, forks: u64, spawns: u64, syscalls: u64, memory_calls: u64, mapping_stacks: u64, page_faults: u64,
-        fault_stacks: u64, threads: i64, lost_events: u64, lost_stacks: u64, untracked_blocks: u64,
-        allocations: [u64; 2], faults: [u64; 2], mappings: [u64; 2],
+        probe_cost: u64, syscall_cost: u64, fault_cost: u64, forks: u64, spawns: u64, threads: i64, lost_events: u64,
+        lost_stacks: u64, untracked_blocks: u64, allocations: [u64; 2], faults: [u64; 2], mappings: [u64; 2],
     }
     ProcessEvent = "process_event" { pid: u32, parent: u32 }
     SharedState = "shared_state" {

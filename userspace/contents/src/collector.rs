@@ -1,13 +1,13 @@
 //! Takes what the readers of heaps report.
 
 use memsampler_facts::AddrRange;
-use memsampler_facts::contents::Root;
+use memsampler_facts::contents::{Root, Sample};
 use memsampler_heapgraph::sink::{HeapSink, TypeId};
 use memsampler_heapgraph::{Builder, Kind, Shape, Tally};
 use rustc_hash::FxHashMap;
 
 use crate::names::{Labels, Source, Types};
-use crate::request::{Request, Sample};
+use crate::request::Request;
 
 /// The stacks that a runtime sampled are numbered from here, above those of any recording.
 pub(crate) const FIRST_RUNTIME_STACK: u32 = 1 << 31;
@@ -125,7 +125,7 @@ impl HeapSink for Collector<'_> {
         if self.graph.reserve(BYTES_PER_ROOT + if known.is_some() { 0 } else { size_of_val(stack) as u64 }) {
             let next = FIRST_RUNTIME_STACK + self.reported.stacks.len() as u32;
             let stack = known.unwrap_or_else(|| *self.reported.stacks.entry(stack.to_vec()).or_insert(next));
-            self.reported.samples.push(Sample { address, bytes, stack });
+            self.reported.samples.push(Sample { address, bytes, stack, candidate: None });
         }
     }
 

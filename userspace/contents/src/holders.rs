@@ -8,6 +8,7 @@ use memsampler_runtimes::ownership::is_own_name;
 use memsampler_symbolize::variables::variable_name;
 use rustc_hash::FxHashMap;
 
+use crate::early_globals::EarlyGlobals;
 use crate::layout::{is_device, resident_outside};
 use crate::modules::{Module, Modules};
 use crate::names::Labels;
@@ -142,6 +143,23 @@ impl<'a> Roots<'a> {
                 }
                 !pace.advance(bytes.len() as u64)
             });
+        }
+    }
+
+    /// Adds what each variable pointed to earlier, if it now points to a block that is too young to be in the graph.
+    pub fn add_replaced(&mut self, modules: &Modules<'_>, early: &EarlyGlobals) {
+        const MAX_READS: usize = 4096;
+        let nodes = self.nodes;
+        let blocks = early.iter().filter_map(|(address, word)| Some((address, word, nodes.find(word)?)));
+        let rooted = &self.rooted[Turn::OwnGlobal as usize];
+        let dropped = blocks.filter(|(.., node)| node.shape.kind == Kind::Block && !rooted.contains(node.number));
+        let mut variables = FxHashMap::default();
+        for (address, word, node) in dropped.take(MAX_READS).collect::<Vec<_>>() {
+            let has_young_block =
+                self.target.memory.u64_at(address).is_some_and(|now| now != 0 && nodes.find(now).is_none());
+            if let Some(module) = modules.at(address).filter(|_| has_young_block) {
+                self.add_global(module, address, word, &node, &mut variables);
+            }
         }
     }
 

@@ -5,6 +5,7 @@
 
 mod classes;
 mod collector;
+mod early_globals;
 mod gather;
 mod holders;
 mod kernel;
@@ -25,4 +26,4 @@ mod unreached;
 mod window;
 
 pub use look::{Look, look, look_at_process};
-pub use request::{Progress, ReadRegisters, Request, Sample, Thread};
+pub use request::{Progress, ReadRegisters, Request, Thread};

@@ -11,6 +11,7 @@ use memsampler_heapgraph::{Kind, Search};
 use memsampler_process::{Headroom, Process, TargetView, now};
 
 use crate::collector::FIRST_RUNTIME_STACK;
+use crate::early_globals::EarlyGlobals;
 use crate::gather::{Gathered, gather};
 use crate::holders::Roots;
 use crate::lost::{Doubt, Suspects};
@@ -96,10 +97,11 @@ pub fn look(target: &TargetView<'_>, request: &Request<'_>) -> Look {
     request.expect(2 * ranges::bytes_within(target.resident, 0..u64::MAX));
     let limit = memory_limit(request);
     let mut reader = HeapReader::default();
-    let mut heaps = gather(target, request, &mut reader, limit);
     let modules = Modules::find(target);
+    let early_globals = EarlyGlobals::read(target, &modules);
+    let mut heaps = gather(target, request, &mut reader, limit);
     read_blocks(target, request, &modules, &mut heaps);
-    let traced = trace(target, request, &modules, &mut reader, &mut heaps);
+    let traced = trace(target, request, &modules, &early_globals, &mut reader, &mut heaps);
 
     let untraced = heaps.reported.labels.step(Root::Unknown, NOT_TRACED);
     let mut rows = Rows::new(&heaps.reported.types, &heaps.reported.labels);
@@ -163,6 +165,7 @@ fn trace(
     target: &TargetView<'_>,
     request: &Request<'_>,
     modules: &Modules<'_>,
+    early_globals: &EarlyGlobals,
     reader: &mut HeapReader,
     heaps: &mut Gathered,
 ) -> Traced {
@@ -176,6 +179,7 @@ fn trace(
     let mut pace = Pace::new(request);
     let inside = ranges::merged([&heaps.malloc.covered[..], &heaps.gc_ranges].concat());
     roots.add_memory(modules, &threads, &inside, &mut pace);
+    roots.add_replaced(modules, early_globals);
     roots.search(&mut search);
     heaps.is_stopped |= pace.is_stopped;
     let unreached = reported.labels.step(dead, "");

@@ -3,16 +3,7 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
-/// A live block whose birth a recording sampled.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Sample {
-    /// Where the block is.
-    pub address: u64,
-    /// The bytes that it stands for.
-    pub bytes: u64,
-    /// Its stack's number in the recording.
-    pub stack: u32,
-}
+use memsampler_facts::contents::Sample;
 
 /// What is known of a thread's registers.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

@@ -2,7 +2,8 @@
 
 use std::cmp::Reverse;
 
-use memsampler_facts::contents::{Birth, Content, ELIDED, Root};
+use memsampler_facts::Fingerprint;
+use memsampler_facts::contents::{Birth, Content, ELIDED, Root, Sample};
 use memsampler_facts::ledger::Owner;
 use memsampler_heapgraph::{Kind, Node, Nodes, Path, Step, Tally};
 use memsampler_process::TargetView;
@@ -10,7 +11,6 @@ use rustc_hash::FxHashMap;
 
 use crate::names::{ABANDONED, Labels, Types};
 use crate::ranges;
-use crate::request::Sample;
 
 /// Each level of detail keeps this many rows, and passes the rest on to the next.
 const ROWS_PER_LEVEL: usize = 1000;
@@ -66,9 +66,10 @@ impl<'a> Rows<'a> {
             sum.tally = sum.tally.plus(Tally { objects: 1, bytes: counted_bytes(target, &node) });
         }
         for sample in samples {
-            if let Some(node) = nodes.find(sample.address) {
+            if let Some(node) = nodes.find(sample.address).filter(|node| is_same_block(target, sample, node)) {
                 let sum = sums.entry((path_of[node.number as usize], node.shape.kind)).or_default();
-                sum.births.push(Birth { stack: sample.stack, bytes: sample.bytes, samples: 1 });
+                let is_doubtful = sample.candidate.is_some_and(|candidate| candidate.is_doubtful);
+                sum.births.push(Birth { stack: sample.stack, bytes: sample.bytes, samples: 1, is_doubtful });
             }
         }
         for ((path, kind), sum) in sums {
@@ -200,16 +201,27 @@ fn counted_bytes(target: &TargetView<'_>, node: &Node) -> u64 {
     node.shape.size
 }
 
+/// Whether `node` is the block that was sampled, and not a later one at its address.
+fn is_same_block(target: &TargetView<'_>, sample: &Sample, node: &Node) -> bool {
+    let Some(candidate) = sample.candidate else { return true };
+    let room = node.range().end - sample.address;
+    // An allocator rounds a small block up to its next size, and a large one to whole pages.
+    let fits = room >= candidate.size && node.shape.size <= candidate.size.saturating_mul(2).saturating_add(64);
+    let is_unchanged = |first: Fingerprint| first.matches(target.memory.fingerprint(sample.address), candidate.size);
+    fits && candidate.fingerprint.is_none_or(is_unchanged)
+}
+
 /// Sums the births of each stack.
 pub(crate) fn largest_births(births: &[Birth]) -> Vec<Birth> {
     let mut by_stack: FxHashMap<u32, Birth> = FxHashMap::default();
     for birth in births {
-        let sum = by_stack.entry(birth.stack).or_insert(Birth { stack: birth.stack, bytes: 0, samples: 0 });
+        let sum = by_stack.entry(birth.stack).or_insert(Birth { bytes: 0, samples: 0, ..*birth });
         sum.bytes = sum.bytes.saturating_add(birth.bytes);
         sum.samples += birth.samples;
+        sum.is_doubtful &= birth.is_doubtful;
     }
     let mut sums: Vec<Birth> = by_stack.into_values().collect();
-    sums.sort_unstable_by_key(|birth| (Reverse(birth.bytes), birth.stack));
+    sums.sort_unstable_by_key(|birth| (birth.is_doubtful, Reverse(birth.bytes), birth.stack));
     sums.truncate(MAX_BIRTHS);
     sums
 }

@@ -1,6 +1,7 @@
 //! What happens to a process's memory.
 
 use crate::addr_range::AddrRange;
+use crate::fingerprint::Fingerprint;
 use crate::ledger::Owner;
 
 /// One thing that a process did. A release bears the time at which its call began, and an acquisition the time at
@@ -92,6 +93,17 @@ pub enum Change {
         /// When it was allocated, in case the address has been handed out again.
         born: u64,
     },
+    /// The first bytes of a sampled block were read.
+    Inspected {
+        /// The block.
+        address: u64,
+        /// It was allocated no later than this, in case the address has been handed out again.
+        born_by: u64,
+        /// What the bytes were.
+        fingerprint: Fingerprint,
+    },
+    /// From here on every free is seen.
+    Watched,
     /// From here on frees are not seen.
     Unwatched,
     /// A CPU sample.

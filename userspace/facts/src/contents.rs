@@ -5,6 +5,7 @@
 
 use prost::{Enumeration, Message};
 
+use crate::fingerprint::Fingerprint;
 use crate::ledger::Owner;
 
 /// Stands in a holder for the steps that were left out.
@@ -91,7 +92,7 @@ pub struct Content {
     /// Whether they are a runtime's objects, or the contents of its buffers, though malloc may have provided them.
     #[prost(bool, tag = "7")]
     pub is_managed: bool,
-    /// The stacks that allocated those of them whose birth was sampled, largest first.
+    /// The stacks that allocated those of them whose birth was sampled: the doubtful last, and else largest first.
     #[prost(message, repeated, tag = "8")]
     pub births: Vec<Birth>,
     /// The last step of `holder` that is a runtime's object, if they are native blocks below one.
@@ -114,6 +115,33 @@ pub struct Birth {
     /// The number of samples.
     #[prost(uint64, tag = "3")]
     pub samples: u64,
+    /// Whether the stack is known to free blocks unseen, so that another may have allocated these at the same addresses.
+    #[prost(bool, tag = "4")]
+    pub is_doubtful: bool,
+}
+
+/// A live block whose birth was sampled. It is not stored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Sample {
+    /// Where the block is.
+    pub address: u64,
+    /// The bytes that it stands for.
+    pub bytes: u64,
+    /// Its stack's number in the recording.
+    pub stack: u32,
+    /// How to tell it from a later block, if its free may have gone unseen.
+    pub candidate: Option<Candidate>,
+}
+
+/// What is known of a sampled block whose free may have gone unseen. It is not stored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Candidate {
+    /// The bytes that were asked for.
+    pub size: u64,
+    /// What it looked like.
+    pub fingerprint: Option<Fingerprint>,
+    /// See [`Birth::is_doubtful`].
+    pub is_doubtful: bool,
 }
 
 impl Content {

@@ -4,6 +4,7 @@ mod addr_range;
 mod change;
 mod code;
 pub mod contents;
+mod fingerprint;
 pub mod heaps;
 pub mod ledger;
 mod managed;
@@ -17,6 +18,7 @@ pub mod units;
 
 pub use addr_range::AddrRange;
 pub use change::{Area, Change, MemoryScan};
+pub use fingerprint::Fingerprint;
 pub use range_map::RangeMap;
 pub use stack::{FrameKind, FrameLink, StackCopy, Symbol};
 pub use units::{MILLISECOND, SECOND};

@@ -1,11 +1,15 @@
 //! The `malloc-live` and `malloc-peak` metrics.
 
+mod unwatched;
+
+use memsampler_facts::Fingerprint;
 use memsampler_recording::schema::Metric;
 use rustc_hash::FxHashMap;
 
 use crate::candidates::Candidates;
 use crate::deltas::{Amount, Charge, MetricDeltas};
 use crate::origin::Origin;
+pub use unwatched::BlockToCheck;
 
 const MAX_THREADS: usize = 1 << 14;
 
@@ -15,6 +19,17 @@ struct Block {
     size: u64,
     interval: u64,
     time: u64,
+    /// Whether its free may have gone unseen.
+    is_candidate: bool,
+    /// What a candidate first looked like, and whether it has been seen to look so again.
+    fingerprint: Option<Fingerprint>,
+    is_confirmed: bool,
+}
+
+impl Block {
+    fn stack(&self) -> u32 {
+        self.charge.origin.stack
+    }
 }
 
 /// The bytes of one origin, now and at the peak. Copying every origin's bytes at each new peak would be too slow, so
@@ -41,7 +56,9 @@ pub(crate) struct Heap {
     peak_number: u64,
     peak_bytes: i64,
     unreported_peak_time: Option<u64>,
-    candidates: Candidates,
+    pub(crate) candidates: Candidates,
+    /// Some of the candidates that were dismissed as churn. A stack may free most of its blocks and leak the rest.
+    doubtful: FxHashMap<u64, Block>,
     /// Each thread's last freed block, in case its realloc fails.
     last_freed: FxHashMap<u32, (u64, Block)>,
     next_to_check: usize,
@@ -60,10 +77,22 @@ impl Heap {
         time: u64,
     ) {
         let (size, interval) = sample;
+        let is_candidate = self.candidates.is_in_gap;
+        let block = Block { charge, size, interval, time, is_candidate, fingerprint: None, is_confirmed: false };
         // An address that is handed out again was freed, whether or not that was seen.
-        if let Some(old) = self.blocks.insert(address, Block { charge, size, interval, time }) {
+        if !self.doubtful.is_empty() {
+            self.doubtful.remove(&address);
+        }
+        if let Some(old) = self.blocks.remove(&address) {
             self.release_unseen(deltas, &old);
         }
+        if is_candidate {
+            self.candidates.add(block.stack());
+            if self.candidates.is_churn(block.stack()) {
+                return self.keep_as_doubtful(address, block);
+            }
+        }
+        self.blocks.insert(address, block);
         self.change(deltas, charge, Amount::of_sample(size, interval));
         if deltas.total(Metric::MallocLive) > self.peak_bytes {
             self.peak_bytes = deltas.total(Metric::MallocLive);
@@ -83,8 +112,8 @@ impl Heap {
     pub(crate) fn free(&mut self, deltas: &mut MetricDeltas, address: u64, time: u64, tid: u32, by_finalizer: bool) {
         let Some(block) = self.take_if(address, |block| block.time <= time) else { return };
         self.release(deltas, &block);
-        if block.time < self.candidates.last_gap {
-            self.candidates.count_freed(block.charge.origin.stack);
+        if block.is_candidate {
+            self.candidates.count_freed(block.stack());
         }
         if by_finalizer {
             deltas.add(Metric::MallocFinalized, block.charge, Amount::of_sample(block.size, block.interval));
@@ -102,6 +131,9 @@ impl Heap {
     }
 
     pub(crate) fn remove_stale(&mut self, deltas: &mut MetricDeltas, address: u64, born: u64) {
+        if self.doubtful.get(&address).is_some_and(|block| block.time == born) {
+            self.doubtful.remove(&address);
+        }
         if let Some(block) = self.take_if(address, |block| block.time == born) {
             self.release_unseen(deltas, &block);
             self.forgotten.push(address);
@@ -110,51 +142,11 @@ impl Heap {
 
     fn release_unseen(&mut self, deltas: &mut MetricDeltas, block: &Block) {
         self.release(deltas, block);
-        if block.time < self.candidates.last_gap {
-            self.candidates.count_freed(block.charge.origin.stack);
+        if block.is_candidate {
+            self.candidates.count_freed(block.stack());
         } else {
             self.missed_frees += 1;
         }
-    }
-
-    pub(crate) fn begin_gap(&mut self, deltas: &mut MetricDeltas, time: u64) {
-        let last_gap = self.candidates.last_gap;
-        let new = self.blocks.values().filter(|block| block.time >= last_gap);
-        self.candidates.begin_gap(time, new.map(|block| (block.charge.origin.stack, block.time)));
-        self.dismiss(deltas, |candidates, block| candidates.is_churn(block.charge.origin.stack));
-    }
-
-    /// Dismisses churn at the end of the recording. The blocks of an unfinished burst have had no time to be freed, so
-    /// they are dismissed too.
-    pub(crate) fn finish(&mut self, deltas: &mut MetricDeltas, time: u64) {
-        let first_born =
-            self.blocks.values().map(|block| block.time).filter(|&born| born >= self.candidates.last_gap).min();
-        let is_in_burst = self.candidates.is_bursting() && Candidates::is_burst(first_born, time);
-        self.dismiss(deltas, |candidates, block| match block.time < candidates.last_gap {
-            true => candidates.is_churn(block.charge.origin.stack),
-            false => is_in_burst,
-        });
-    }
-
-    fn dismiss(&mut self, deltas: &mut MetricDeltas, is_dismissed: impl Fn(&Candidates, &Block) -> bool) {
-        let dismissed: Vec<(u64, Block)> =
-            self.blocks.extract_if(|_, block| is_dismissed(&self.candidates, block)).collect();
-        for (address, block) in dismissed {
-            self.release(deltas, &block);
-            self.forgotten.push(address);
-            self.dismissed += 1;
-        }
-    }
-
-    pub(crate) fn live_samples(&self) -> impl Iterator<Item = (u64, u64, Origin)> {
-        let bytes = |block: &Block| Amount::of_sample(block.size, block.interval).value as u64;
-        self.blocks.iter().map(move |(&address, block)| (address, bytes(block), block.charge.origin))
-    }
-
-    pub(crate) fn next_blocks_to_check(&mut self, count: usize) -> Vec<(u64, u64, u64)> {
-        let start = if self.next_to_check < self.blocks.len() { self.next_to_check } else { 0 };
-        self.next_to_check = start + count;
-        self.blocks.iter().skip(start).take(count).map(|(&address, block)| (address, block.size, block.time)).collect()
     }
 
     /// Returns the addresses of the blocks that were dropped with no free seen, except those at which a new sample has
@@ -164,6 +156,7 @@ impl Heap {
     }
 
     pub(crate) fn free_all(&mut self, deltas: &mut MetricDeltas) {
+        self.doubtful.clear();
         for (address, block) in std::mem::take(&mut self.blocks) {
             self.release(deltas, &block);
             self.forgotten.push(address);

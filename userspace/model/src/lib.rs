@@ -2,6 +2,7 @@
 //!
 //! Give a [`Model`] one process's changes in order of time, and take an interval from it now and then.
 
+mod block_sizes;
 mod candidates;
 mod change_log;
 mod deltas;
@@ -14,6 +15,8 @@ mod range_metric;
 mod residency;
 mod settings;
 
+pub use block_sizes::{BlockSizes, Pileup, SizeHistory};
+pub use heap::BlockToCheck;
 pub use model::Model;
 pub use origin::{Origin, Source};
 pub use queue::TimeQueue;

@@ -1,12 +1,15 @@
 //! Applies each change and each census to the metrics that it affects.
 
+use std::ops::Range;
+
+use memsampler_facts::contents::Sample;
 use memsampler_facts::runtime::Estimate;
 use memsampler_facts::{AddrRange, Area, Change, MemoryScan, SECOND};
 use memsampler_recording::schema::{Interval, Metric};
 
 use crate::change_log::{ChangeLog, Effect};
 use crate::deltas::{Amount, Charge, MetricDeltas};
-use crate::heap::Heap;
+use crate::heap::{BlockToCheck, Heap};
 use crate::mappings::{Backing, Mappings};
 use crate::origin::{Origin, Source};
 use crate::residency::Residency;
@@ -107,6 +110,8 @@ impl Model {
             Change::Freed { address, tid } => heap.free(deltas, address, time, tid, Some(tid) == self.finalizer_thread),
             Change::ReallocFailed { address, tid } => heap.undo_free(deltas, address, tid),
             Change::FoundFreed { address, born } => heap.remove_stale(deltas, address, born),
+            Change::Inspected { address, born_by, fingerprint } => heap.inspect(deltas, address, born_by, fingerprint),
+            Change::Watched => heap.candidates.begin_watch(time),
             Change::Unwatched => heap.begin_gap(deltas, time),
             Change::Ran => deltas.add(Metric::Cpu, charge, Amount::ONE),
             Change::Executed => {
@@ -156,14 +161,29 @@ impl Model {
         self.residency.reconcile(&mut self.deltas, scan, &raced.released, &self.mappings, &mut charge);
     }
 
-    /// The address of each live sample, the bytes that it stands for, and its origin.
-    pub fn live_samples(&self) -> impl Iterator<Item = (u64, u64, Origin)> {
-        self.heap.live_samples()
+    /// The samples that are taken to be live at `time`, which is that of the latest change.
+    pub fn live_samples(&self, time: u64) -> impl Iterator<Item = Sample> {
+        self.heap.live_samples(time)
     }
 
-    /// Returns the address, size and time of up to `count` live samples. Successive calls go through all of them.
-    pub fn next_blocks_to_check(&mut self, count: usize) -> Vec<(u64, u64, u64)> {
+    /// Up to `count` live samples. Successive calls go through all of them.
+    pub fn next_blocks_to_check(&mut self, count: usize) -> Vec<BlockToCheck> {
         self.heap.next_blocks_to_check(count)
+    }
+
+    /// Whether malloc is watched only in bursts at `time`, which is that of the latest change.
+    pub fn is_malloc_in_bursts(&self, time: u64) -> bool {
+        self.heap.candidates.is_in_gap || self.heap.candidates.is_in_burst(time)
+    }
+
+    /// Says by how many bytes a second blocks pile up in the heap, if that is known.
+    pub fn set_growth_rate(&mut self, rate: Option<f64>) {
+        self.heap.candidates.growth_rate = rate;
+    }
+
+    /// Whether bursts have caught enough blocks of these sizes that have stayed, to tell who allocates them.
+    pub fn has_caught(&self, sizes: &Range<u64>) -> bool {
+        self.heap.has_caught(sizes)
     }
 
     /// How many samples are live, and the addresses of those that were dropped since the last call with no free seen.

@@ -23,6 +23,7 @@ use crate::ingest::ring_reader::{READER_FAILED, RingReader};
 use crate::options::Options;
 use crate::pace::Pace;
 use crate::sink::{FleetSink, MemberId, SinkRouter, TaggingSink};
+use crate::snapshot::looks::{LookPolicy, Looks};
 use member::{Member, Stage};
 use workers::{Report, Workers};
 
@@ -99,7 +100,9 @@ impl Fleet {
     pub fn add(&mut self, process: Arc<Process>, options: Options) -> MemberId {
         self.last_id += 1;
         let id = MemberId(self.last_id);
+        let looks = options.contents.then(|| Looks::new(process.clone(), LookPolicy::WhenClimbing));
         let (mut member, job) = Member::new(id, process, options, self.pace, &self.attachments);
+        member.looks = looks;
         member.stage = Stage::Waiting(Box::new(job));
         self.members.insert(id, member);
         self.queue_attaches();

@@ -6,13 +6,16 @@
 //! The ring, the budget, the runtime's streams and the census each have a thread of their own. A sink that blocks
 //! therefore costs events, which are counted, and never costs the target anything.
 
+mod aiming;
 mod attach;
 mod build;
 mod fleet;
+mod footprint;
 mod ingest;
 mod options;
 mod pace;
 mod request;
+mod side_job;
 mod sink;
 pub mod snapshot;
 

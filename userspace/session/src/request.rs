@@ -1,6 +1,9 @@
 //! All that flows back from a recording to its target. An answer comes as an ordinary input.
 
 use memsampler_allocators::heaps::HeapId;
+use memsampler_capture::Aim;
+use memsampler_model::BlockToCheck;
+
 /// Something for a process's attachment to do.
 #[derive(PartialEq)]
 pub(crate) enum Request {
@@ -15,17 +18,10 @@ pub(crate) enum Request {
     /// Tells the kernel side how many sampled blocks are live as of `time`, and which it need not watch any more. The
     /// answer is its counts of losses.
     SyncBlocks { time: u64, live: usize, forgotten: Vec<u64> },
-    /// Asks the allocator's own headers which of these blocks have been freed.
-    CheckBlocks { heap: HeapId, blocks: Vec<SampledBlock> },
-}
-
-/// A block that the recording takes to be live.
-#[derive(PartialEq)]
-pub(crate) struct SampledBlock {
-    pub(crate) address: u64,
-    pub(crate) size: u64,
-    /// The time of its allocation, which tells it from a later block at the same address.
-    pub(crate) born: u64,
+    /// Asks the allocator's own headers which of these blocks have been freed, and what the others look like.
+    CheckBlocks { heap: HeapId, blocks: Vec<BlockToCheck> },
+    /// Tells the malloc probes what to spend their budget on.
+    AimProbes(Aim),
 }
 
 /// The requests that wait to be served, in order.

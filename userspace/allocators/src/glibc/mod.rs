@@ -51,6 +51,11 @@ impl Allocator for Glibc {
         ENTRY_POINTS
     }
 
+    /// A thread's cache holds blocks of up to 1,032 bytes.
+    fn slow_path(&self) -> Option<EntryPoint> {
+        Some(entry("_int_malloc", Signature::allocate(2).slow_path_from(1033)))
+    }
+
     fn prefixes<'data>(&self, functions: &Functions<'data>) -> Vec<&'data str> {
         functions.unprefixed_if(&["__libc_malloc", "__libc_mallopt"])
     }

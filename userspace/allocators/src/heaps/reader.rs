@@ -1,7 +1,7 @@
 //! The ways into a running process's heap, whichever allocator it has.
 
-use memsampler_facts::AddrRange;
-use memsampler_process::{LiveMemory, Process, TargetView};
+use memsampler_facts::{AddrRange, Fingerprint};
+use memsampler_process::{LiveMemory, Process, TargetMemory, TargetView};
 
 use super::inspector::{BlockListing, BlockState, Heap, HeapInspector};
 use crate::registry::{self, ALLOCATORS};
@@ -95,6 +95,11 @@ impl BlockChecker {
     /// The state of the block at `address`, which the allocator once returned for `size` bytes.
     pub fn state(&self, address: u64, size: u64) -> BlockState {
         self.inspector.block_state(&self.memory, address, size)
+    }
+
+    /// What the block at `address` looks like now.
+    pub fn fingerprint(&self, address: u64) -> Fingerprint {
+        self.memory.fingerprint(address)
     }
 }
 

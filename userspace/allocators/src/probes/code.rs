@@ -131,8 +131,8 @@ impl<'file, 'data> Code<'file, 'data> {
         self.first_jump(entry).map(|target| self.destination(target))
     }
 
-    /// Whether the function at `entry` calls or jumps to `wanted`, with at most `depth` functions in between.
-    pub fn reaches(&self, entry: u64, depth: u32, wanted: &impl Fn(Destination<'data>) -> bool) -> bool {
+    /// What the function at `entry` calls or jumps to.
+    fn callees(&self, entry: u64) -> Vec<Destination<'data>> {
         let all = self.instructions(entry).unwrap_or_default();
         let targets = all.iter().filter_map(|instruction| match instruction.flow {
             ControlFlow::Jump(target) | ControlFlow::Call(target) => Some(target),
@@ -140,11 +140,44 @@ impl<'file, 'data> Code<'file, 'data> {
             _ => None,
         });
         let outward = targets.filter(|target| !matches!(*target, Target::Direct(to) if has_instruction_at(&all, to)));
-        outward.take(MAX_PARTS).map(|target| self.destination(target)).any(|destination| match destination {
+        outward.take(MAX_PARTS).map(|target| self.destination(target)).collect()
+    }
+
+    /// Whether the function at `entry` calls or jumps to `wanted`, with at most `depth` functions in between.
+    pub fn reaches(&self, entry: u64, depth: u32, wanted: &impl Fn(Destination<'data>) -> bool) -> bool {
+        self.callees(entry).into_iter().any(|destination| match destination {
             _ if wanted(destination) => true,
             Destination::Here(callee) if depth > 0 => self.reaches(callee, depth - 1, wanted),
             _ => false,
         })
+    }
+
+    /// The extents of the whole functions in this file that any of `entries` calls or jumps to.
+    fn functions_called_by(&self, entries: impl Iterator<Item = u64>) -> Vec<Range<u64>> {
+        let whole = |destination| match destination {
+            Destination::Here(address) => self.extent(address).filter(|extent| extent.start == address),
+            _ => None,
+        };
+        let mut extents: Vec<_> = entries.flat_map(|entry| self.callees(entry)).filter_map(whole).collect();
+        extents.sort_unstable_by_key(|extent| extent.start);
+        extents.dedup();
+        extents
+    }
+
+    /// The largest function that both call, if it is a large one. If they call none directly, one function may lie in
+    /// between.
+    pub fn largest_common_callee(&self, one: u64, other: u64) -> Option<Range<u64>> {
+        const LARGE: u64 = 2048;
+        let largest = |[first, second]: &[Vec<Range<u64>>; 2]| {
+            let common = first.iter().filter(|extent| second.contains(extent) && extent.end - extent.start >= LARGE);
+            common.max_by_key(|extent| extent.end - extent.start).cloned()
+        };
+        let direct = [one, other].map(|entry| self.functions_called_by(std::iter::once(entry)));
+        let with_indirect = |mut extents: Vec<Range<u64>>| {
+            extents.extend(self.functions_called_by(extents.iter().map(|extent| extent.start)));
+            extents
+        };
+        largest(&direct).or_else(|| largest(&direct.map(with_indirect)))
     }
 
     /// The exits of the function at `entry`, or `None` unless they can be proved. A jump to a function that `is_probed`

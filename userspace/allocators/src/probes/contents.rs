@@ -49,6 +49,8 @@ pub struct Contents {
     pub is_stripped: bool,
     /// The exits come first, so that no call is entered whose exit would be missed.
     pub probes: Vec<Probe>,
+    /// The allocator's slow path, which is probed only to catch large blocks.
+    pub slow_path: Option<Probe>,
     /// What the probes will not see. Each is a sentence without its subject, which is the file's name.
     pub gaps: Vec<String>,
 }
@@ -98,6 +100,8 @@ impl Contents {
             for entry in search.entries.values_mut().filter(|entry| entry.signature.acquires()) {
                 entry.signature = entry.signature.throwing();
             }
+        } else {
+            search.contents.slow_path = search.find_slow_path();
         }
         search.place_probes()
     }
@@ -180,6 +184,22 @@ impl Search<'_, '_> {
         } else if is_program && !self.code.reaches(delete.address, 2, &frees) {
             self.add_allocator(OWN_NEW, self.defined("", CPP));
         }
+    }
+
+    fn find_slow_path(&self) -> Option<Probe> {
+        let mut allocators = self.contents.allocators.iter().filter_map(|name| registry::by_name(name));
+        let EntryPoint { name, signature } = allocators.find_map(|allocator| allocator.slow_path())?;
+        let functions = &self.binary.functions;
+        let extent = match functions.get(name) {
+            Some(symbol) => symbol.address..symbol.address.checked_add(symbol.size)?,
+            None => {
+                self.code.largest_common_callee(functions.get("malloc")?.address, functions.get("calloc")?.address)?
+            }
+        };
+        let size = (extent.end - extent.start).min(MAX_FUNCTION_BYTES);
+        self.binary.code(&(extent.start..extent.start.checked_add(size.max(1))?))?;
+        let offset = self.binary.offset_of(&extent)?;
+        (!self.entries.contains_key(&extent.start)).then_some(Probe { name, offset, size, signature })
     }
 
     fn find_by_text(&mut self) {

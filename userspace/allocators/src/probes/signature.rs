@@ -45,12 +45,14 @@ pub struct Signature {
     pub size: u8,
     /// What the size is multiplied by.
     pub count: u8,
-    /// The size, where no argument gives it.
+    /// The size, where no argument gives it. For a slow path, the size from which every block passes it.
     pub fixed_size: u32,
     /// Whether it calls no other entry point, so that only a sampled call needs following.
     pub is_leaf: bool,
     /// Whether an exception may pass through it. A return probe would then end the program.
     pub may_throw: bool,
+    /// Whether it is an inner function, which the entry points call when their caches have no block to give.
+    pub is_slow_path: bool,
 }
 
 impl Signature {
@@ -71,7 +73,7 @@ impl Signature {
     pub const SHIM_KEPT: Self = Self::of(Kind::ShimKept, 1);
 
     pub(crate) const fn of(kind: Kind, block: u8) -> Self {
-        Self { kind, block, size: 0, count: 0, fixed_size: 0, is_leaf: false, may_throw: false }
+        Self { kind, block, size: 0, count: 0, fixed_size: 0, is_leaf: false, may_throw: false, is_slow_path: false }
     }
 
     pub(crate) const fn allocate(size: u8) -> Self {
@@ -92,6 +94,10 @@ impl Signature {
 
     pub(crate) const fn leaf(self) -> Self {
         Self { is_leaf: true, ..self }
+    }
+
+    pub(crate) const fn slow_path_from(self, smallest: u32) -> Self {
+        Self { is_slow_path: true, is_leaf: true, fixed_size: smallest, ..self }
     }
 
     pub(crate) const fn throwing(self) -> Self {

@@ -16,11 +16,13 @@ pub(super) struct ProbedFile {
     /// The probes on the functions that release a block. They stay for a moment after a burst, to see its blocks freed.
     pub(super) releasing: Vec<Link>,
     pub(super) acquiring: Vec<Link>,
+    /// The probe on the allocator's slow path, which may stay on between bursts.
+    pub(super) slow_path: Vec<Link>,
 }
 
 impl ProbedFile {
     pub(super) fn new(source: AllocatorFile, sites: Vec<Site>) -> Self {
-        Self { source, sites, releasing: Vec::new(), acquiring: Vec::new() }
+        Self { source, sites, releasing: Vec::new(), acquiring: Vec::new(), slow_path: Vec::new() }
     }
 
     pub(super) fn breakpoints(&self, mappings: &[Mapping]) -> Vec<Breakpoint> {
@@ -53,8 +55,20 @@ impl ProbedFile {
         let has_exits = self.needs_exits_to_release();
         if self.acquiring.is_empty() {
             self.acquiring = self.probe(capture, pid, |signature| {
-                !(signature.releases() || signature.kind == Kind::Exit && has_exits)
+                !(signature.releases() || signature.is_slow_path || signature.kind == Kind::Exit && has_exits)
             })?;
+        }
+        Ok(())
+    }
+
+    /// The size from which every block passes the allocator's slow path, if that has been found.
+    pub(super) fn smallest_in_slow_path(&self) -> Option<u64> {
+        self.sites.iter().find(|site| site.signature.is_slow_path).map(|site| site.signature.fixed_size.into())
+    }
+
+    pub(super) fn watch_slow_path(&mut self, capture: &Capture, pid: u32) -> Result<()> {
+        if self.slow_path.is_empty() {
+            self.slow_path = self.probe(capture, pid, |signature| signature.is_slow_path)?;
         }
         Ok(())
     }

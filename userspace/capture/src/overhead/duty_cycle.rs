@@ -1,13 +1,17 @@
 //! Decides when a hook may be on. It reads no clock, so tests can drive it.
 
-use std::time::Duration;
-
-use memsampler_facts::MILLISECOND;
+use memsampler_facts::{MILLISECOND, SECOND};
 
 /// The most cost that can be saved up. It lets a program start, or map a large heap, with every call seen.
 const MAX_CREDIT: f64 = 150.0 * MILLISECOND as f64;
 /// The cost of one burst. Many short ones are a better sample than a few long ones.
 const BURST: f64 = 10.0 * MILLISECOND as f64;
+
+/// Adds `spent` in `elapsed` nanoseconds to an average rate over about the last `memory` nanoseconds.
+pub(super) fn moving_rate(rate: f64, spent: u64, elapsed: u64, memory: u64) -> f64 {
+    let weight = (elapsed as f64 / memory as f64).min(1.0);
+    rate + weight * (spent as f64 / elapsed.max(1) as f64 - rate)
+}
 
 /// A token bucket: the allowance fills it, and the hook's cost drains it.
 pub(super) struct DutyCycle {
@@ -15,15 +19,13 @@ pub(super) struct DutyCycle {
     credit: f64,
     is_on: bool,
     is_bursting: bool,
-    /// The cores that the hook cost when it was last on.
-    latest_rate: f64,
-    /// A moving average of `latest_rate`.
+    /// A moving average of the cores that the hook costs while it is on.
     usual_rate: f64,
 }
 
 impl Default for DutyCycle {
     fn default() -> Self {
-        Self { credit: MAX_CREDIT, is_on: true, is_bursting: false, latest_rate: 0.0, usual_rate: 0.0 }
+        Self { credit: MAX_CREDIT, is_on: true, is_bursting: false, usual_rate: 0.0 }
     }
 }
 
@@ -33,8 +35,7 @@ impl DutyCycle {
         // The debt is bounded, since a memsampler that was stopped could not have prevented it.
         self.credit = (self.credit + elapsed as f64 * allowance - spent as f64).clamp(-MAX_CREDIT, MAX_CREDIT);
         if self.is_on {
-            self.latest_rate = spent as f64 / elapsed.max(1) as f64;
-            self.usual_rate += (self.latest_rate - self.usual_rate) / 4.0;
+            self.usual_rate = moving_rate(self.usual_rate, spent, elapsed, SECOND / 4);
         }
         self.is_on = if self.is_on { self.credit > 0.0 } else { self.credit >= BURST };
         self.is_bursting = !self.is_on || (self.is_bursting && self.credit < 3.0 * BURST);
@@ -55,20 +56,13 @@ impl DutyCycle {
         if self.is_bursting { f64::INFINITY } else { self.usual_rate }
     }
 
-    /// How long the credit lasts at the latest rate.
-    pub(super) fn time_left(&self) -> Duration {
-        if self.is_on && self.latest_rate > 0.0 {
-            Duration::from_nanos((self.credit / self.latest_rate) as u64)
-        } else {
-            Duration::MAX
-        }
+    pub(super) fn is_bursting(&self) -> bool {
+        self.is_bursting
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use memsampler_facts::SECOND;
-
     use super::*;
 
     /// The seconds spent, and the time of the last step at which the hook was off. `load` gives its cost in cores.
@@ -78,8 +72,9 @@ mod tests {
         let mut total = 0.0;
         let mut last_off = None;
         while time < seconds * SECOND {
-            let step =
-                (cycle.time_left().as_nanos().min(u64::MAX.into()) as u64).clamp(4 * MILLISECOND, 50 * MILLISECOND);
+            // An alarm comes with every 4 ms of cost.
+            let until_alarm = (4.0 * MILLISECOND as f64 / load(time)) as u64;
+            let step = if cycle.is_on() { until_alarm.min(SECOND) } else { 100 * MILLISECOND };
             let spent = if cycle.is_on() { load(time) * step as f64 } else { 0.0 };
             last_off = if cycle.is_on() { last_off } else { Some(time) };
             cycle.charge(step, spent as u64, 0.02);

@@ -7,7 +7,7 @@ use memsampler_process::now;
 const PERIOD: u64 = 500 * MILLISECOND;
 
 #[derive(Default)]
-pub(super) struct Load {
+pub(crate) struct Load {
     measured_at: u64,
     cpu_time: u64,
     cores: f64,
@@ -15,7 +15,7 @@ pub(super) struct Load {
 
 impl Load {
     /// A moving average of the busy cores, in which the latest period has this `weight`.
-    pub(super) fn cores(&mut self, weight: f64, clock: impl FnOnce() -> u64) -> f64 {
+    pub(crate) fn cores(&mut self, weight: f64, clock: impl FnOnce() -> u64) -> f64 {
         let elapsed = now() - self.measured_at;
         if elapsed >= PERIOD {
             let cpu_time = clock();

@@ -79,11 +79,10 @@ fn check_kernel(checks: &mut Checks) -> Option<()> {
         "system call tracepoints, and perf events for page faults and the CPU clock".into()
     });
 
-    let both =
-        || anyhow!("not in use, so every system call on the host runs two hooks instead of one; Linux 6.14 has it");
+    let both = || anyhow!("not in use, so every system call on the host meets two hooks; Linux 6.14 has it");
     checks.optional(
         "lock hook",
-        capture.has_lock_hook().then(|| "other processes' system calls run one hook".to_owned()).ok_or_else(both),
+        capture.has_lock_hook().then(|| "only the calls that change mappings meet a hook".to_owned()).ok_or_else(both),
     );
 
     let costs = capture.trap_costs();

@@ -1,5 +1,7 @@
 //! The trait that every reader of a target's memory implements.
 
+use memsampler_facts::Fingerprint;
+
 /// The smallest page size of any supported machine.
 const SMALLEST_PAGE: u64 = 4096;
 
@@ -50,6 +52,13 @@ pub trait TargetMemory {
             done += length;
         }
         unknown
+    }
+
+    /// What the block at `address` looks like.
+    fn fingerprint(&self, address: u64) -> Fingerprint {
+        let mut bytes = [0; Fingerprint::BYTES];
+        self.read_sparse(address, &mut bytes);
+        Fingerprint::of(&bytes)
     }
 
     /// The byte at `address`.

@@ -10,12 +10,13 @@ use memsampler_allocators::heaps::{BlockChecker, BlockState, HeapId};
 use memsampler_capture::Followed;
 use memsampler_facts::Change;
 use memsampler_facts::runtime::RuntimeFact;
+use memsampler_model::BlockToCheck;
 use memsampler_process::{Process, lock, now};
 use memsampler_runtimes::heap;
 use memsampler_runtimes::watcher::Watcher;
 
 use crate::ingest::input::Input;
-use crate::request::{Request, SampledBlock};
+use crate::request::Request;
 
 /// After this the attach goes on without the runtime's names, which still count when they come.
 pub(crate) const RUNDOWN_WAIT: Duration = Duration::from_secs(30);
@@ -165,7 +166,7 @@ impl Attachment {
     /// Does what the recording asks for, and gives the answer.
     pub(crate) fn serve(&self, request: Request) -> Vec<Input> {
         match request {
-            Request::RestartRuntime { executed_at } => return self.follow_exec(executed_at),
+            Request::RestartRuntime { executed_at } => self.with_watcher(|watcher| watcher.restart_from(executed_at)),
             Request::DetectRuntime => self.with_watcher(Watcher::look_again),
             Request::RelocateProbes => self.relocate_probes(Duration::ZERO),
             Request::StopProbes => self.with_hooks(|hooks| {
@@ -178,23 +179,24 @@ impl Attachment {
                     vec![Input::Losses(hooks.losses())]
                 });
             }
-            Request::CheckBlocks { heap, blocks } => return self.find_freed(heap, blocks),
+            Request::CheckBlocks { heap, blocks } => return self.check_blocks(heap, blocks),
+            Request::AimProbes(aim) => self.with_hooks(|hooks| hooks.aim(aim)),
         }
         Vec::new()
     }
 
-    fn follow_exec(&self, executed_at: u64) -> Vec<Input> {
-        self.with_watcher(|watcher| watcher.restart_from(executed_at));
-        let error = self.with_hooks(|hooks| hooks.resume_sampling().err());
-        let warn = |error| Input::warning(format!("page faults and the CPU are no longer sampled: {error:#}"));
-        error.map(warn).into_iter().collect()
-    }
-
     /// The answers bear the present time, so that they wait their turn behind any free that was seen.
-    fn find_freed(&self, heap: HeapId, blocks: Vec<SampledBlock>) -> Vec<Input> {
+    fn check_blocks(&self, heap: HeapId, blocks: Vec<BlockToCheck>) -> Vec<Input> {
         let Some(checker) = BlockChecker::open(&self.process, heap) else { return Vec::new() };
-        let freed = blocks.into_iter().filter(|block| checker.state(block.address, block.size) == BlockState::Freed);
-        let changes = freed.map(|SampledBlock { address, born, .. }| Change::FoundFreed { address, born });
+        let changes = blocks.into_iter().filter_map(|BlockToCheck { address, size, born, is_candidate }| match checker
+            .state(address, size)
+        {
+            BlockState::Freed => Some(Change::FoundFreed { address, born }),
+            BlockState::MaybeLive if is_candidate => {
+                Some(Change::Inspected { address, born_by: born, fingerprint: checker.fingerprint(address) })
+            }
+            _ => None,
+        });
         changes.map(|change| Input::Change { time: now(), change, caller: None }).collect()
     }
 

@@ -10,7 +10,7 @@ use std::time::SystemTime;
 use memsampler_allocators::heaps::environment_settings;
 use memsampler_capture::{Coverage, FollowOptions, Hook, MallocMode, Notice};
 use memsampler_census::{HugePages, Reading};
-use memsampler_contents::Sample;
+use memsampler_facts::contents::Sample;
 use memsampler_facts::runtime::RuntimeFact;
 use memsampler_facts::{Change, MILLISECOND, SECOND};
 use memsampler_model::{Origin, Settings, TimeQueue};
@@ -23,6 +23,7 @@ use memsampler_unwind::Image;
 use super::builder::RecordingBuilder;
 use super::runtime_stacks::RuntimeStacks;
 use super::{origins, runtime_facts};
+use crate::footprint::Footprint;
 use crate::ingest::input::{Input, UnwoundCaller};
 use crate::options::Options;
 use crate::request::{Request, Requests};
@@ -48,6 +49,8 @@ pub(crate) struct Pipeline {
     /// The latest ledger, while it is too soon after the last written one to be written too.
     unwritten_ledger: Option<Ledger>,
     last_ledger_time: u64,
+    /// As of the latest census.
+    pub(crate) footprint: Footprint,
     is_finalizer_idle: bool,
     is_malloc_in_bursts: bool,
     has_warned_of_silence: bool,
@@ -83,6 +86,7 @@ impl Pipeline {
             has_made_code: false,
             unwritten_ledger: None,
             last_ledger_time: 0,
+            footprint: Footprint::default(),
             is_finalizer_idle: false,
             is_malloc_in_bursts: false,
             has_warned_of_silence: false,
@@ -108,7 +112,9 @@ impl Pipeline {
         sink.chunk(Chunk::Header(self.header.clone()));
         if let Some(first) = first {
             self.builder.model.start_from(&first.scan, |area, source| self.builder.origins.of_area(area, source));
-            sink.chunk(Chunk::Ledger(Ledger { time: 0, ..self.ledger(&first) }));
+            let ledger = Ledger { time: 0, ..self.ledger(&first) };
+            self.footprint = Footprint::of(&ledger);
+            sink.chunk(Chunk::Ledger(ledger));
         }
         self.builder.write_interval(self.builder.start, sink);
     }
@@ -138,7 +144,7 @@ impl Pipeline {
             }
             Input::Finalizer(sample) => self.queue.push(sample.time, input),
             Input::Census(reading) => self.queue.push(reading.finished + CENSUS_LAG, input),
-            Input::Notice(Notice::Coverage(time, _)) => self.queue.push(*time, input),
+            Input::Notice(Notice::Coverage(time, _) | Notice::Survivors(time, _)) => self.queue.push(*time, input),
             Input::Images(_) | Input::LibraryMapped | Input::Notice(_) | Input::Losses(_) => self.apply(input, sink),
         }
     }
@@ -205,11 +211,20 @@ impl Pipeline {
 
     fn apply_notice(&mut self, notice: Notice, sink: &mut dyn Sink) {
         match notice {
-            Notice::Coverage(time, Coverage::Full) => self.builder.mark(time, Event::MALLOC_WATCHED),
+            Notice::Coverage(time, Coverage::Full) => {
+                self.builder.model.apply(time, &Change::Watched, Origin::default());
+                self.builder.mark(time, Event::MALLOC_WATCHED);
+            }
             Notice::Coverage(time, Coverage::FreesOnly) => self.builder.mark(time, Event::MALLOC_DRAINING),
             Notice::Coverage(time, Coverage::None) => {
                 self.builder.model.apply(time, &Change::Unwatched, Origin::default());
                 self.builder.mark(time, Event::MALLOC_UNWATCHED);
+            }
+            Notice::Survivors(time, blocks) => {
+                for (address, fingerprint) in blocks {
+                    let change = Change::Inspected { address, born_by: time, fingerprint };
+                    self.builder.model.apply(time, &change, Origin::default());
+                }
             }
             Notice::Warning(message) => self.builder.warn(message, sink),
             Notice::Overrun(Hook::Mappings) => sink.warning(
@@ -288,8 +303,12 @@ impl Pipeline {
 
     /// The sampled blocks that are live.
     pub(crate) fn live_samples(&self) -> Vec<Sample> {
-        let samples = self.builder.model.live_samples();
-        samples.map(|(address, bytes, origin)| Sample { address, bytes, stack: origin.stack }).collect()
+        self.builder.model.live_samples(self.applied_until).collect()
+    }
+
+    /// Whether the budget lets malloc be watched only in bursts just now.
+    pub(crate) fn has_bursts(&self) -> bool {
+        self.is_malloc_in_bursts && self.builder.model.is_malloc_in_bursts(self.applied_until)
     }
 
     /// Ends the recording at `end`, or at the process's exit.

@@ -11,6 +11,7 @@ use memsampler_facts::{Change, MILLISECOND, SECOND};
 use memsampler_process::{Process, now};
 
 use super::monitor::{Alarm, TargetMonitor};
+use crate::aiming::Aiming;
 use crate::attach::attachment::{AttachmentGuard, Attachments};
 use crate::attach::job::{AttachJob, AttachStep, NO_MAIN_THREAD};
 use crate::build::pipeline::Pipeline;
@@ -20,7 +21,7 @@ use crate::options::Options;
 use crate::pace::Pace;
 use crate::request::Request;
 use crate::sink::{MemberId, Sink};
-use crate::snapshot::looks::Looks;
+use crate::snapshot::looks::{Looks, Signs};
 use crate::snapshot::triggers::Triggers;
 use crate::snapshot::worker::TriggerEvent;
 
@@ -64,6 +65,7 @@ pub(super) struct Member {
     /// It is dropped before the attachment, since a snapshot must end before the other streams do.
     pub(super) triggers: Option<Triggers>,
     pub(super) looks: Option<Looks>,
+    aiming: Option<Aiming>,
     pub(super) attachment: AttachmentGuard,
     pub(super) pipeline: Pipeline,
     pub(super) stage: Stage,
@@ -90,9 +92,16 @@ impl Member {
         let address_space = process.address_space();
         let mut pipeline = Pipeline::new(&process, &options);
         pipeline.builder.skips_empty_intervals = pace.skips_quiet_members;
+        let follow = options.follow;
+        // The blocks of a custom pool are in no heap that can be surveyed, and a fixed interval leaves no choice.
+        let is_aimed = follow.malloc == MallocMode::Auto
+            && follow.lifetimes
+            && follow.custom.is_empty()
+            && follow.sample_interval.is_none();
         let member = Self {
             triggers: None,
             looks: None,
+            aiming: is_aimed.then(|| Aiming::new(process.clone(), pace.skips_quiet_members)),
             attachment: attachments.add(process),
             pipeline,
             stage: Stage::Attaching,
@@ -197,6 +206,9 @@ impl Member {
                 self.add_trigger_events(trigger_events, sink);
                 self.pipeline.advance(complete_until.saturating_sub(DELAY), sink);
                 self.check_target(time, sink);
+                if let Some(aiming) = &mut self.aiming {
+                    aiming.poll(self.pipeline.builder.relative(time), &mut self.pipeline);
+                }
                 self.poll_looks(time, sink);
                 self.serve_requests(sink);
             }
@@ -222,7 +234,9 @@ impl Member {
 
     fn poll_looks(&mut self, time: u64, sink: &mut dyn Sink) {
         let time = self.pipeline.builder.relative(time);
-        if let Some(look) = self.looks.as_mut().and_then(|looks| looks.poll(time, || self.pipeline.live_samples())) {
+        let has_caught = self.aiming.as_ref().is_some_and(|aiming| aiming.has_caught);
+        let signs = Signs { time, footprint: self.pipeline.footprint, has_caught };
+        if let Some(look) = self.looks.as_mut().and_then(|looks| looks.poll(signs, || self.pipeline.live_samples())) {
             self.pipeline.builder.add_look(look, sink);
         }
     }
@@ -270,6 +284,7 @@ impl Member {
     /// Gives the work of detaching. It waits for the target and the kernel, so it belongs on another thread.
     pub(super) fn begin_detach(&mut self) -> impl FnOnce() -> Detached + Send + use<> {
         self.stage = Stage::Detaching;
+        self.aiming = None;
         let triggers = self.triggers.take();
         let attachment = self.attachment.0.clone();
         let census = self.census.take();

@@ -17,7 +17,7 @@ use crate::build::pipeline::progress::Progress;
 use crate::options::Options;
 use crate::pace::Pace;
 use crate::sink::{MemberId, OnlySink, Sink};
-use crate::snapshot::looks::Looks;
+use crate::snapshot::looks::{LookPolicy, Looks};
 use crate::snapshot::triggers::Triggers;
 
 const ID: MemberId = MemberId(0);
@@ -79,7 +79,8 @@ impl Session {
         }
         let snapshots = member.attachment.snapshots.clone();
         member.triggers = Some(Triggers::new(process.clone(), &job.options.triggers, force, snapshots)?);
-        member.looks = job.options.contents.then(|| Looks::new(process.clone(), follow.launched));
+        let policy = if follow.launched { LookPolicy::AfterLaunch } else { LookPolicy::Throughout };
+        member.looks = job.options.contents.then(|| Looks::new(process.clone(), policy));
 
         // The runtime lists its code while the programs load.
         job.start()?;

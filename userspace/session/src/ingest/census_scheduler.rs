@@ -19,8 +19,10 @@ use crate::sink::MemberId;
 const MIN_PAUSE: Duration = Duration::from_millis(100);
 /// The first census fills caches, so later ones are taken to cost no more than this until one has been measured.
 const MAX_FIRST_COST: Duration = Duration::from_millis(20);
-/// Where quiet members are skipped, one can become busy at any time, and this is how soon that is noticed.
+/// A quiet member can become busy at any time, and this is how soon that is noticed.
 const TICK: Duration = Duration::from_millis(500);
+/// For the only member, while it has no events.
+const LONGEST_IDLE_PAUSE: Duration = Duration::from_secs(5);
 /// This many changes since its last census make a member busy.
 const BUSY_CHANGES: usize = 64;
 /// For a member with some changes, but too few to be busy.
@@ -70,10 +72,10 @@ impl CensusTaker {
     }
 }
 
-/// A trend needs several readings, so a young recording spends up to 4% of a core on them, and an old one 0.25%.
+/// A trend needs several readings, so a young recording spends up to 4% of a core on them, and an old one 0.1%.
 fn busy_pause(cost: Duration, age: Duration) -> Duration {
     let for_a_trend = (age / 6).max(Duration::from_secs(2).min(cost * 100));
-    for_a_trend.clamp(cost * 25, cost * 400).max(MIN_PAUSE)
+    for_a_trend.clamp(cost * 25, cost * 1000).max(MIN_PAUSE)
 }
 
 /// When one member's next census is due.
@@ -95,6 +97,13 @@ impl Schedule {
     fn due_when_busy(&mut self, busy_members: usize, as_of: Instant) -> Instant {
         let age = as_of.saturating_duration_since(*self.busy_since.get_or_insert_with(Instant::now));
         self.taken_at + busy_pause(self.cost * busy_members.max(1) as u32, age).min(QUIET_PAUSE)
+    }
+
+    /// For the only member. While it has no events, its memory changes only by what the kernel or other processes do.
+    fn due_alone(&mut self) -> Instant {
+        let due = self.due_when_busy(1, self.taken_at);
+        let age = self.busy_since.map_or(Duration::ZERO, |since| self.taken_at.saturating_duration_since(since));
+        if self.changes() == 0 { due.max(self.taken_at + (age / 8).min(LONGEST_IDLE_PAUSE)) } else { due }
     }
 
     /// For a member that is skipped while it is quiet.
@@ -158,14 +167,11 @@ fn run(pace: Pace, commands: &Receiver<Command>, output: &SyncSender<Batch>) {
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return,
         }
-        wait = if pace.skips_quiet_members { TICK } else { QUIET_PAUSE };
+        wait = TICK;
         let busy_members = schedules.values().filter(|schedule| schedule.changes() >= BUSY_CHANGES).count();
         for (&id, schedule) in &mut schedules {
-            let due = if pace.skips_quiet_members {
-                schedule.due_by_changes(busy_members)
-            } else {
-                schedule.due_when_busy(1, schedule.taken_at)
-            };
+            let due =
+                if pace.skips_quiet_members { schedule.due_by_changes(busy_members) } else { schedule.due_alone() };
             let time_left = due.saturating_duration_since(Instant::now());
             if !pace.skips_quiet_members {
                 wait = wait.min(time_left);

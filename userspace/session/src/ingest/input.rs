@@ -31,10 +31,6 @@ pub(crate) enum Input {
 }
 
 impl Input {
-    pub(crate) fn warning(message: String) -> Self {
-        Self::Notice(Notice::Warning(message))
-    }
-
     pub(crate) fn change(&self) -> Option<&Change> {
         match self {
             Self::Change { change, .. } => Some(change),

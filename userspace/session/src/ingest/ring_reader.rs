@@ -20,6 +20,9 @@ use crate::sink::MemberId;
 /// A batch is sent when it is this old or this large.
 const BATCH_PERIOD: u64 = 20 * memsampler_facts::MILLISECOND;
 const BATCH_EVENTS: usize = 512;
+/// After this long without an event, the reader waits at least [`QUIET_WAIT`] at a time.
+const QUIET_AFTER: u64 = memsampler_facts::SECOND / 2;
+const QUIET_WAIT: Duration = Duration::from_millis(250);
 
 pub(crate) const READER_FAILED: &str = "the thread that reads the kernel's events has failed; please report this";
 
@@ -81,6 +84,7 @@ fn read_ring(
     let _guard = EndGuard(output);
     memsampler_process::raise_priority();
     let mut sent_at = 0;
+    let mut woken_at = now();
     loop {
         walkers.borrow_mut().take_commands();
         let started_at = now();
@@ -96,8 +100,9 @@ fn read_ring(
                 return;
             }
         }
-        if is_empty {
-            reader.wait(idle_wait);
+        let is_quiet = started_at > walkers.latest_event.max(woken_at) + QUIET_AFTER;
+        if is_empty && reader.wait(if is_quiet { idle_wait.max(QUIET_WAIT) } else { idle_wait }) {
+            woken_at = now();
         }
     }
 }

@@ -11,7 +11,8 @@ use memsampler_recording::schema::{Ledger, Owner};
 
 use super::Pipeline;
 use crate::build::builder::PROCESS_ID;
-use crate::request::{Request, SampledBlock};
+use crate::footprint::Footprint;
+use crate::request::Request;
 use crate::sink::Sink;
 
 const LEDGER_SPACING: u64 = 450 * MILLISECOND;
@@ -42,7 +43,9 @@ impl Pipeline {
     }
 
     pub(super) fn apply_reading(&mut self, mut reading: Reading, sink: &mut dyn Sink) {
-        let mut ledger = Some(self.ledger(&reading));
+        let ledger = self.ledger(&reading);
+        self.footprint = Footprint::of(&ledger);
+        let mut ledger = Some(ledger);
         for area in reading.scan.areas.iter_mut().filter(|area| area.owner == Owner::Unknown) {
             if self.builder.model.mapped_by(&area.range).any(|(_, by)| self.is_mapped_by_program(by)) {
                 area.owner = Owner::OtherMmap;
@@ -68,9 +71,9 @@ impl Pipeline {
     /// Where frees may go unseen, the allocator's own headers tell of some.
     fn request_block_check(&mut self, reading: &Reading) {
         let mut by_heap: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for (address, size, born) in self.builder.model.next_blocks_to_check(BLOCKS_PER_CHECK) {
-            if let Some(heap) = reading.heap_at(address) {
-                by_heap.entry(heap).or_default().push(SampledBlock { address, size, born });
+        for block in self.builder.model.next_blocks_to_check(BLOCKS_PER_CHECK) {
+            if let Some(heap) = reading.heap_at(block.address) {
+                by_heap.entry(heap).or_default().push(block);
             }
         }
         for (heap, blocks) in by_heap {
