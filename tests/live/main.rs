@@ -30,6 +30,7 @@ mod remedies;
 mod runtimes;
 mod shim;
 mod shipping;
+mod slow_leaks;
 mod spans;
 mod support;
 mod symbols;

@@ -5,9 +5,14 @@ use std::collections::BTreeMap;
 
 use memsampler_facts::contents::{Content, Contents, ELIDED, Root};
 use memsampler_facts::ledger::Owner;
-use memsampler_recording::schema::{Event, Metric};
+use memsampler_recording::schema::{Birth, Event, Metric};
 
 use crate::view::View;
+
+/// Where frees went unseen, a few samples may be of blocks whose addresses others have taken over. It takes this many
+/// to name a culprit, and this many if the culprit is known to free most of its blocks.
+pub(crate) const FEWEST_CANDIDATES: u64 = 3;
+pub(crate) const FEWEST_DOUBTFUL: u64 = 8;
 
 /// A holder's path goes on for as long as one next step has this many tenths of all that its root holds.
 const MAIN_TENTHS: i128 = 9;
@@ -185,6 +190,17 @@ impl<'a> View<'a> {
         looks.next().zip(looks.next_back()).filter(|(first, last)| !first.is_cut_short && !last.is_cut_short)
     }
 
+    /// The births of a row that can be believed. Where frees went unseen, a stack that frees most of its blocks may
+    /// merely have had their addresses before. It counts only if it has many there, and no other stack was caught.
+    pub(crate) fn credible_births<'r>(&self, row: &'r Content) -> impl Iterator<Item = &'r Birth> + use<'r> {
+        let is_whole = !self.has_partial_coverage();
+        let certain = row.births.iter().filter(|birth| !birth.is_doubtful).map(|birth| birth.samples);
+        let has_other = certain.fold(0, u64::saturating_add) >= FEWEST_CANDIDATES;
+        row.births
+            .iter()
+            .filter(move |birth| is_whole || !birth.is_doubtful || (!has_other && birth.samples >= FEWEST_DOUBTFUL))
+    }
+
     /// The stack that probably allocated a row's blocks, since it was seen to allocate others like them.
     pub fn inferred_stack(&self, row: &Content) -> Option<u32> {
         let is_alike = |other: &&Content| {
@@ -192,7 +208,7 @@ impl<'a> View<'a> {
                 == (row.owner, &row.type_name, row.root, row.holder.first())
         };
         let alike = self.contents()?.rows.iter().filter(is_alike);
-        let sampled = std::iter::once(row).chain(alike).find_map(|row| row.births.first());
+        let sampled = std::iter::once(row).chain(alike).find_map(|row| self.credible_births(row).next());
         sampled.map(|birth| birth.stack).or_else(|| self.main_allocator_of(row))
     }
 

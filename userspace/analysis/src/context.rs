@@ -66,6 +66,11 @@ impl<'a> View<'a> {
         !self.is_from_core() && self.record.process.age.saturating_add(self.to) < WARM_UP
     }
 
+    /// Whether the process was still warming up when the range began.
+    pub(crate) fn began_cold(&self) -> bool {
+        self.record.process.age.saturating_add(self.from) < WARM_UP
+    }
+
     /// Nanoseconds until the cgroup is full, at `rate` bytes a second. The kernel drops cached files first.
     pub fn time_to_limit(&self, rate: f64) -> Option<u64> {
         if self.was_oom_killed() {

@@ -3,7 +3,7 @@
 use memsampler_recording::schema::{Content, Holding, Metric, Owner, Root};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::finding::{Finding, MIB, claimed};
+use super::finding::{CONVINCING, Finding, MIB, claimed};
 use super::growth::Growth;
 use super::piles::{Pile, Piles};
 use super::series::{self, Point, signed};
@@ -48,6 +48,18 @@ impl<'a> Evidence<'a> {
     /// The least growth that is a leak without a culprit in the program. A runtime takes less while it warms up.
     pub(super) fn smallest_anonymous_leak(&self) -> i64 {
         self.view.warm_up_bytes(12 * MIB)
+    }
+
+    /// The least growth of a runtime's own blocks that is a leak. A warm-up slows down, and loses next to nothing.
+    pub(super) fn smallest_runtime_leak(&self, is_lost: bool) -> i64 {
+        let shortest = if is_lost { CONVINCING / 3 } else { CONVINCING };
+        let is_steady =
+            Growth::slope(&series::floor(&self.malloc_total), 0.0).is_some_and(|even| even.observed >= shortest);
+        match is_steady {
+            true if is_lost => MIB / 2,
+            true if !self.view.began_cold() => MIB,
+            _ => self.smallest_anonymous_leak(),
+        }
     }
 
     /// Whether a runtime asked for these blocks for its own work.
@@ -108,7 +120,7 @@ impl<'a> Evidence<'a> {
         let fates = self.piles.piles.iter().filter_map(|pile| {
             let rows = pile.rows.iter().map(|&(row, change)| (row, change, born_in(row)));
             let rows: Vec<_> = rows.filter(|&(_, _, born)| born > 0).collect();
-            let row = rows.iter().max_by_key(|&&(_, _, born)| born)?.0;
+            let row = rows.iter().max_by_key(|&&(row, _, born)| (row.fate() == pile.key.0, born))?.0;
             let bytes = rows.iter().map(|&(_, _, born)| born).fold(0, i64::saturating_add);
             let growth = rows.iter().map(|&(_, change, _)| change).fold(0, i64::saturating_add);
             Some(Fate { pile, row, bytes, growth })

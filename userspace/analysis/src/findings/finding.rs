@@ -167,6 +167,12 @@ impl Finding {
         attribution.deserves_blame().then(|| attribution.culprit())
     }
 
+    /// Whether it is a leak that is proven and has its culprit, so that a longer recording would add nothing.
+    pub fn is_settled(&self, tables: &Tables) -> bool {
+        let is_proven = self.kind.is_leak() && self.rate.is_some() && self.confidence == Confidence::High;
+        is_proven && (self.blamed(tables).is_some() || self.subject.as_ref().is_some_and(Subject::is_held))
+    }
+
     pub(super) fn clues(&self) -> Clues<'_> {
         let stacks = self.culprit.iter().flat_map(|group| group.rows.iter().take(8)).map(|row| row.stack).collect();
         let names = self.subject.iter().flat_map(|subject| subject.holder.iter().chain([&subject.type_name]));

@@ -64,6 +64,7 @@ pub(super) fn report(evidence: &Evidence<'_>, kind: Kind, pile: &Pile<'_>, growt
     let is_main =
         |bytes: i64| bytes >= sampled / 3 && bytes as f64 >= growth.amount as f64 * view.coverage.share() / 5.0;
     let culprit = culprits.into_iter().next().filter(|group| is_main(group.sum.value));
+    let culprit = culprit.or_else(|| pile.caught_culprit(view).filter(|_| !pile.is_managed()));
     let mut finding = Finding {
         culprit,
         subject,

@@ -7,6 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::finding::Subject;
 use super::series::{Point, signed};
+use crate::contents::{FEWEST_CANDIDATES, FEWEST_DOUBTFUL};
 use crate::descriptors;
 use crate::groups::{self, Group};
 use crate::rows::{Row, Sum};
@@ -14,6 +15,9 @@ use crate::view::View;
 
 /// Whoever allocated less than this share of a pile is not its culprit.
 const SMALLEST_SHARE: f64 = 0.05;
+
+/// Less than this may be lost once, by chance.
+const SMALLEST_LOSS: i64 = 64 << 10;
 
 /// A root's kind and its name. Threads and handles come and go, so for those it is the first of the user's types.
 pub(super) type PileKey<'a> = (Root, &'a str);
@@ -30,6 +34,15 @@ fn key_of(row: &Content) -> PileKey<'_> {
         _ => row.holder.iter().skip(1).find(|step| descriptors::is_own_type(step)),
     };
     (row.fate(), name.map_or("", String::as_str))
+}
+
+/// The types of native block of which a good part of the growth is lost. A stale pointer hides a lost block for a while,
+/// so the rest of such a type's growth that no known root holds is taken to be lost too.
+fn types_being_lost<'a>(first: &'a Contents, last: &'a Contents) -> FxHashSet<&'a str> {
+    let [before, after] = [first, last].map(|look| sums(look, |row| (row.root(), row.type_name.as_str())));
+    let change = |key| after.get(&key).unwrap_or(&0).saturating_sub(*before.get(&key).unwrap_or(&0));
+    let is_being_lost = |name| change((Root::Lost, name)) >= (change((Root::Unknown, name)) / 8).max(SMALLEST_LOSS);
+    after.keys().filter(|key| key.0 == Root::Lost && is_being_lost(key.1)).map(|key| key.1).collect()
 }
 
 /// All that one root holds.
@@ -77,6 +90,11 @@ impl<'a> Piles<'a> {
     pub(super) fn of(view: &View<'a>) -> Self {
         let looks = usable_looks(view);
         let Some((&first, &last)) = looks.first().zip(looks.last()) else { return Self::default() };
+        let being_lost = types_being_lost(first, last);
+        let key_of = |row: &'a Content| match row.root() {
+            Root::Unknown if !row.is_managed && being_lost.contains(row.type_name.as_str()) => (Root::Lost, ""),
+            _ => key_of(row),
+        };
         let mut piles: FxHashMap<PileKey<'a>, Pile<'a>> = FxHashMap::default();
         let before = sums(first, |row| (key_of(row), row.type_name.as_str()));
         let after = sums(last, |row| (key_of(row), row.type_name.as_str()));
@@ -207,7 +225,7 @@ impl<'a> Pile<'a> {
 
     /// Its main type and the path to it.
     pub(super) fn subject(&self) -> Option<Subject> {
-        let (row, _) = self.rows.iter().max_by_key(|row| self.weight(row))?;
+        let (row, _) = self.rows.iter().max_by_key(|row| (row.0.fate() == self.key.0, self.weight(row)))?;
         // A reader knows their own class, and not the strings and arrays of which it is made.
         let own_step =
             row.holder.iter().skip(1).rposition(|step| descriptors::is_own_type(step)).map(|index| index + 1);
@@ -226,16 +244,17 @@ impl<'a> Pile<'a> {
     }
 
     /// The bytes that each stack's samples stand for, as a share of all that could have been sampled.
-    fn shares_of_stacks(&self) -> FxHashMap<u32, f64> {
+    fn shares_of_stacks(&self, view: &View<'_>) -> FxHashMap<u32, f64> {
         let sampled = || self.rows.iter().filter(|row| !row.0.births.is_empty());
         let owners: FxHashSet<i32> = sampled().map(|row| row.0.owner).collect();
         let alike = self.rows.iter().filter(|row| owners.contains(&row.0.owner));
         let total: f64 = alike.map(|row| self.weight(row) as f64).sum();
         let mut shares = FxHashMap::default();
         for row in sampled() {
-            let seen: f64 = row.0.births.iter().map(|birth| birth.bytes as f64).sum();
+            let births = || view.credible_births(row.0);
+            let seen: f64 = births().map(|birth| birth.bytes as f64).sum();
             let share_of_a_byte = self.weight(row) as f64 / total.max(1.0) / seen.max(1.0);
-            for birth in &row.0.births {
+            for birth in births() {
                 *shares.entry(birth.stack).or_default() += birth.bytes as f64 * share_of_a_byte;
             }
         }
@@ -246,7 +265,7 @@ impl<'a> Pile<'a> {
     pub(super) fn allocators(&self, view: &View<'_>) -> Vec<Group> {
         // The samples of a row that has not grown are those of a cache that replaces its entries.
         let grown = self.rows.iter().filter(|row| self.weight(row) >= signed(row.0.bytes) / 100);
-        let births = grown.flat_map(|(row, _)| &row.births).map(|birth| {
+        let births = grown.flat_map(|(row, _)| view.credible_births(row)).map(|birth| {
             let sum = Sum { value: signed(birth.bytes), samples: signed(birth.samples), ..Sum::default() };
             Row { stack: birth.stack, labels: 0, born: 0, sum }
         });
@@ -258,14 +277,25 @@ impl<'a> Pile<'a> {
     /// Those of [`Self::allocators`] whose samples stand for much of it. Bursts may see a large block and only a few of
     /// many small ones, so the samples' own sizes would mislead.
     pub(super) fn culprits(&self, view: &View<'_>) -> Vec<Group> {
-        let shares = self.shares_of_stacks();
+        let shares = self.shares_of_stacks(view);
+        let fewest_samples = if view.has_partial_coverage() { signed(FEWEST_CANDIDATES) } else { 0 };
         let share = |group: &Group| -> f64 {
             let stacks: FxHashSet<u32> = group.rows.iter().map(|row| row.stack).collect();
             stacks.iter().filter_map(|stack| shares.get(stack)).sum()
         };
+        // One block that is much of the pile needs no others to bear it out.
+        let is_borne_out = |group: &Group| group.sum.samples >= fewest_samples || group.sum.value >= self.bytes() / 4;
         let mut culprits = self.allocators(view);
-        culprits.retain(|group| share(group) >= SMALLEST_SHARE);
+        culprits.retain(|group| share(group) >= SMALLEST_SHARE && is_borne_out(group));
         culprits.sort_by(|one, other| share(other).total_cmp(&share(one)));
         culprits
+    }
+
+    /// Its first culprit, if bursts have caught so many of that one's blocks as to leave no doubt.
+    pub(super) fn caught_culprit(&self, view: &View<'_>) -> Option<Group> {
+        let culprits = view.has_partial_coverage().then(|| self.culprits(view))?;
+        let sampled = self.allocators(view).iter().map(|group| group.sum.value).fold(0, i64::saturating_add);
+        let first = culprits.into_iter().next()?;
+        (first.sum.samples >= signed(FEWEST_DOUBTFUL) && first.sum.value >= sampled / 2).then_some(first)
     }
 }

@@ -1,6 +1,7 @@
 //! `memsampler --pid N` and `memsampler -- COMMAND`.
 
 mod descendants;
+mod early_verdict;
 mod recorder;
 
 use std::path::{Path, PathBuf};
@@ -24,6 +25,7 @@ use crate::reporting;
 use crate::target::Target;
 use crate::usage::UsageError;
 use descendants::LeakChecker;
+use early_verdict::EarlyVerdict;
 use recorder::Recorder;
 
 #[derive(Args)]
@@ -120,6 +122,8 @@ pub fn run(args: &RecordArgs) -> Result<ExitCode> {
     let descendants = checker.map(follow_descendants).transpose()?;
     // A launched command shares the terminal, and the progress line would overwrite its output.
     let mut recorder = Recorder::new(output, ProgressLine::new(!options.follow.launched));
+    // A check for leaks runs to its end, with nobody there to stop it.
+    recorder.early_verdict = args.leak.fail_on_leak.is_none().then(|| EarlyVerdict::new(query.clone()));
     let outcome = target.follow(&options, args.live.duration, &mut recorder, Recorder::show_progress);
     recorder.progress.clear();
     outcome?;

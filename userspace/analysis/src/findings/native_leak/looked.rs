@@ -9,6 +9,8 @@ use crate::findings::finding::{Confidence, Finding, Kind, MIB, claimed, has_any,
 use crate::findings::growth::Growth;
 use crate::findings::held;
 use crate::findings::piles::{ABANDONED, Pile};
+use crate::groups::Group;
+use crate::view::View;
 
 /// Many programs lose a little once, as they start.
 const SMALLEST_AT_ONE_LOOK: i64 = 4 * MIB;
@@ -23,8 +25,20 @@ pub(crate) fn find(evidence: &Evidence<'_>, earlier: &[Finding]) -> Vec<Finding>
     found
 }
 
+/// Where bursts have caught the blocks being born, their stack says whose they are, as it does where every call is seen.
+fn smallest_held(evidence: &Evidence<'_>, pile: &Pile<'_>) -> i64 {
+    let by_holder = held::smallest_leak(evidence, pile);
+    let culprit = (pile.change() >= MIB).then(|| pile.caught_culprit(evidence.view)).flatten();
+    match culprit {
+        Some(group) if evidence.is_runtime_work(&group) => evidence.smallest_runtime_leak(false).min(by_holder),
+        Some(_) => MIB,
+        None => by_holder,
+    }
+}
+
 fn held_growth(evidence: &Evidence<'_>, pile: &Pile<'_>, unclaimed: impl Fn(u64) -> Option<i64>) -> Option<Growth> {
-    if pile.change() < held::smallest_leak(evidence, pile).max(evidence.hidden_in_malloc().saturating_mul(2)) {
+    let smallest = smallest_held(evidence, pile);
+    if pile.change() < smallest.max(evidence.hidden_in_malloc().saturating_mul(2)) {
         return None;
     }
     // The looks are too far apart to rule out batches, so the allocator's count must show lasting growth too.
@@ -32,7 +46,7 @@ fn held_growth(evidence: &Evidence<'_>, pile: &Pile<'_>, unclaimed: impl Fn(u64)
     let is_most = evidence.piles.new_bytes(pile) >= total.amount / 2 && pile.sizes.len() < 4;
     let growth = held::growth(evidence, pile).or(is_most.then(|| total.at_most(pile.change())))?;
     let limit = unclaimed(growth.since)?;
-    let is_enough = limit >= growth.amount / 2 && growth.amount >= held::smallest_leak(evidence, pile);
+    let is_enough = limit >= growth.amount / 2 && growth.amount >= smallest;
     is_enough.then(|| growth.at_most(limit))
 }
 
@@ -54,9 +68,10 @@ fn lost(evidence: &Evidence<'_>, earlier: &[Finding]) -> Option<Finding> {
     }
     let total = units::size(pile.bytes());
     let subject = pile.subject()?;
-    let culprit = pile.culprits(view).into_iter().next();
+    let mut culprits = pile.culprits(view).into_iter();
+    let culprit = culprits.next();
     let is_sampled_work = culprit.as_ref().is_some_and(|group| evidence.is_runtime_work(group));
-    let smallest = if is_sampled_work { evidence.smallest_anonymous_leak() } else { 2 * SMALLEST };
+    let smallest = if is_sampled_work { evidence.smallest_runtime_leak(true) } else { 2 * SMALLEST };
     let mut finding = match growth_of_lost(pile).filter(|growth| growth.amount >= smallest) {
         Some(growth) => {
             let mut finding =
@@ -64,8 +79,9 @@ fn lost(evidence: &Evidence<'_>, earlier: &[Finding]) -> Option<Finding> {
             let who = finding.blamed(view.tables).unwrap_or("The process");
             let outlook = outlook(view, growth, false);
             let size = growth.describe();
+            let others = other_names(view, who, culprits);
             finding.summary = format!(
-                "{who} has lost {size}: nothing alive points to those blocks. In all, {total} is lost.{outlook}"
+                "{who} has lost {size}: nothing alive points to those blocks.{others} In all, {total} is lost.{outlook}"
             );
             finding
         }
@@ -82,6 +98,15 @@ fn lost(evidence: &Evidence<'_>, earlier: &[Finding]) -> Option<Finding> {
     finding.claims = vec![(Owner::MallocInUse, finding.bytes.min(pile.change()).max(0))];
     finding.evidence = vec![("lost_bytes", pile.bytes() as f64)];
     Some(finding.with_tip(view, view.runtime().free))
+}
+
+/// A sentence, with a space before it, if others than `first` have a fair share of the blocks.
+fn other_names(view: &View<'_>, first: &str, others: impl Iterator<Item = Group>) -> String {
+    let blamed = others.filter(|group| group.attribution(view.tables).deserves_blame());
+    let mut names: Vec<&str> =
+        blamed.map(|group| group.culprit(view.tables)).filter(|name| *name != first).take(3).collect();
+    names.dedup();
+    if names.is_empty() { String::new() } else { format!(" Some of them come from {}.", names.join(" and ")) }
 }
 
 /// Lost blocks never come back, so it is enough that more were lost in the second half of the time.
@@ -112,6 +137,46 @@ mod tests {
         let recording = Synthetic::new("").leaks(&innocent, 100).unwatched_from(10);
         let recording = recording.lost(None, |t| t * MIB).lost(Some(&innocent), |t| t * 100);
         assert!(recording.findings()[0].culprit.is_none());
+    }
+
+    /// Marks the samples of the first row of each look as those of a stack that frees blocks unseen.
+    fn with_first_row_doubtful(mut recording: Synthetic) -> Synthetic {
+        recording.record().contents.iter_mut().for_each(|look| look.rows[0].births[0].is_doubtful = true);
+        recording
+    }
+
+    #[test]
+    fn a_stack_that_frees_its_blocks_is_named_only_for_a_type_in_which_no_other_was_caught() {
+        let churn = ["libc.so.6!malloc", "shop!split_line"];
+        let recording =
+            Synthetic::new("").leaks(&STACK, MIB / 16).unwatched_from(10).lost(Some(&churn), |t| t * 40_000);
+        let doubtful = with_first_row_doubtful(recording.lost(Some(&STACK), |t| t * 10_000));
+        let found = doubtful.clone().expect(Kind::NativeLeak, 4_000_000, Some("split_line"));
+        assert!(found.summary.contains("Some of them come from drop_receipt."), "{}", found.summary);
+
+        let mut in_one_row = doubtful;
+        for look in &mut in_one_row.record().contents {
+            let other = look.rows.pop().unwrap();
+            look.rows[0].births.extend(other.births);
+        }
+        let found = in_one_row.expect(Kind::NativeLeak, 3_200_000, Some("drop_receipt"));
+        assert!(!found.summary.contains("split_line"), "{}", found.summary);
+    }
+
+    #[test]
+    fn lost_blocks_that_stale_pointers_still_hide_count_in_the_rate() {
+        let recording = Synthetic::new("").leaks(&STACK, 100_000).unwatched_from(10);
+        let mut recording = recording.lost(Some(&STACK), |t| t * 40_000).lost(Some(&STACK), |t| t * 60_000);
+        recording.record().contents.iter_mut().for_each(|look| look.rows[1].root = Root::Unknown.into());
+        let found = recording.expect(Kind::NativeLeak, 8_000_000, Some("drop_receipt"));
+        assert_eq!((found.rate, found.subject.unwrap().root), (Some(100_000.0), Root::Lost));
+    }
+
+    #[test]
+    fn a_slow_leak_in_the_runtime_itself_counts_if_it_is_lost() {
+        let engine = ["libc.so.6!malloc", "libjvm.so!os::malloc"];
+        let recording = || Synthetic::new("OpenJDK 21").leaks(&engine, 40_000).unwatched_from(10);
+        recording().lost(Some(&engine), |t| t * 40_000).expect(Kind::NativeLeak, 3_200_000, None);
     }
 
     #[test]

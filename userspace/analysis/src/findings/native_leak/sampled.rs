@@ -62,7 +62,7 @@ fn is_left_to_another_rule(fate: &Fate<'_, '_>, earlier: &[Finding]) -> bool {
 
 fn smallest(evidence: &Evidence<'_>, suspect: &Suspect, fate: Option<&Fate<'_, '_>>) -> i64 {
     if evidence.is_runtime_work(&suspect.group) {
-        evidence.smallest_anonymous_leak()
+        evidence.smallest_runtime_leak(fate.is_some_and(|fate| fate.root() == Root::Lost))
     } else if fate.is_some_and(|fate| fate.root() != Root::Lost) || suspect.freed() > suspect.live() {
         // Every program has tables and buffers that grow a little.
         MIB

@@ -8,6 +8,7 @@ use memsampler_facts::units;
 use memsampler_recording::{Chunk, Recording, Writer};
 use memsampler_session::{Progress, Sink};
 
+use super::early_verdict::EarlyVerdict;
 use crate::console::ProgressLine;
 use crate::output::{self, OutputFile};
 
@@ -57,6 +58,7 @@ pub(super) struct Recorder {
     pub(super) writer: Option<Writer<Store>>,
     unopened: Option<Store>,
     pub(super) progress: ProgressLine,
+    pub(super) early_verdict: Option<EarlyVerdict>,
 }
 
 impl Sink for Recorder {
@@ -66,6 +68,9 @@ impl Sink for Recorder {
         }
         if let Some(Err(error)) = self.writer.as_mut().map(|writer| writer.write(&chunk)) {
             self.warning(&format!("part of the recording is lost: {error}"));
+        }
+        if let Some(line) = self.early_verdict.as_mut().and_then(|verdict| verdict.add(&chunk)) {
+            self.message(&line);
         }
     }
 
@@ -78,6 +83,8 @@ impl Sink for Recorder {
     }
 
     fn looking(&mut self, fraction: Option<f64>) {
+        // The recording has ended, and the report is on its way.
+        self.early_verdict = None;
         fraction.into_iter().for_each(|fraction| self.progress.show_look(fraction));
     }
 }
@@ -85,7 +92,7 @@ impl Sink for Recorder {
 impl Recorder {
     pub(super) fn new(output: Option<OutputFile>, progress: ProgressLine) -> Self {
         let store = Store { output, in_file: 0, in_memory: Vec::new(), failure: None };
-        Self { writer: None, unopened: Some(store), progress }
+        Self { writer: None, unopened: Some(store), progress, early_verdict: None }
     }
 
     pub(super) fn show_progress(&mut self, elapsed: Duration, now: Progress) -> bool {
