@@ -13,17 +13,22 @@ mod pairs;
 mod reports;
 mod samples;
 mod service;
+mod slow_leaks;
 mod soak;
 mod spans;
 mod startup;
 #[path = "../../tests/live/support.rs"]
 #[allow(dead_code, unused_imports, reason = "the benchmarks need only a part of it")]
 mod support;
+mod twins;
 
-const BENCHMARKS: [(&str, fn()); 20] = [
+const BENCHMARKS: &[(&str, fn())] = &[
     ("pairs", pairs::run),
-    ("service", service::run),
-    ("profile", service::profile),
+    ("service", service::dotnet),
+    ("service-jvm", service::jvm),
+    ("service-python", service::python),
+    ("slow-leaks", slow_leaks::run),
+    ("idle", hooks::idle),
     ("stack", samples::cost),
     ("flood", samples::flood),
     ("bursts", samples::bursts),
@@ -45,11 +50,11 @@ const BENCHMARKS: [(&str, fn()); 20] = [
 
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let names = BENCHMARKS.map(|(name, _)| name);
+    let names: Vec<&str> = BENCHMARKS.iter().map(|(name, _)| *name).collect();
     assert!(wanted.iter().all(|name| names.contains(&name.as_str())), "the benchmarks are {}", names.join(", "));
     // The soak takes half an hour, so it runs only when it is named.
     let is_wanted = |name: &str| if wanted.is_empty() { name != "soak" } else { wanted.iter().any(|one| one == name) };
-    for (name, run) in BENCHMARKS.into_iter().filter(|(name, _)| is_wanted(name)) {
+    for (name, run) in BENCHMARKS.iter().filter(|(name, _)| is_wanted(name)) {
         println!("\n## {name}\n");
         run();
     }

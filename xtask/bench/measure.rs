@@ -4,15 +4,23 @@ use std::collections::BTreeMap;
 
 use memsampler_process::{Process, keyed_number};
 
-/// The median, and the quartiles in brackets.
-pub fn spread(values: impl IntoIterator<Item = f64>, decimals: usize) -> String {
+fn quartiles(values: impl IntoIterator<Item = f64>) -> [f64; 3] {
     let mut values: Vec<f64> = values.into_iter().collect();
     values.sort_by(f64::total_cmp);
-    let at = |quarter: usize| {
+    [1, 2, 3].map(|quarter| {
         let place = (values.len() - 1) * quarter;
         (values[place / 4] + values[place.div_ceil(4)]) / 2.0
-    };
-    format!("{:.decimals$} [{:.decimals$}-{:.decimals$}]", at(2), at(1), at(3))
+    })
+}
+
+pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    quartiles(values)[1]
+}
+
+/// The median, and the quartiles in brackets.
+pub fn spread(values: impl IntoIterator<Item = f64>, decimals: usize) -> String {
+    let [low, middle, high] = quartiles(values);
+    format!("{middle:.decimals$} [{low:.decimals$}-{high:.decimals$}]")
 }
 
 /// Measures each case once a round, in an order that rotates, and returns each case's results by round.

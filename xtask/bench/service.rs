@@ -1,97 +1,78 @@
-//! CPU time per request of a loaded ASP.NET HTTPS service, with memsampler's own included.
+//! What a recording costs a loaded service, with memsampler's own CPU time included.
 
 use std::process::Command;
-use std::time::Duration;
 
-use crate::measure::{by_thread, cpu_seconds, interleave, megabytes, ratios, spread};
+use crate::measure::{by_thread, cpu_seconds, median, megabytes, spread};
 use crate::support::*;
+use crate::twins::{Twins, Window};
 
-const MODES: [&str; 4] = ["not attached", "off", "auto", "shim"];
-const ROUNDS: usize = 7;
-const SECONDS: u32 = 6;
+const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs");
+const WARM_UP_SECONDS: u32 = 25;
+/// A recording's first seconds have its first looks and surveys, and are given apart.
+const START_SECONDS: u32 = 15;
+const WINDOW_SECONDS: u32 = 5;
+const WINDOWS: usize = 6;
+/// The windows without memsampler, before each recording and after it.
+const BARE_WINDOWS: usize = 2;
 
-struct Outcome {
-    /// Microseconds of both processes.
-    per_request: f64,
-    /// memsampler's own, in percent of the service's.
-    own_share: f64,
-    /// The 99th percentile of latency, in milliseconds.
-    slow: f64,
-    memory: f64,
+pub fn dotnet() {
+    run(&dotnet_command(8, "Web.Serve"), "https", &["off", "auto", "shim"]);
 }
 
-/// The requests served, and the 99th percentile of their latency in milliseconds.
-pub fn load(service: &Target, seconds: u32) -> (f64, f64) {
-    let url = format!("https://127.0.0.1:{}/order", service.greeting[0]);
-    let output =
-        Command::new("wrk").args(["-t1", "-c16", "--latency", &format!("-d{seconds}s"), &url]).output().unwrap();
-    let text = String::from_utf8(output.stdout).unwrap();
-    let word = |mark: &str, index| {
-        text.lines().find(|line| line.contains(mark)).unwrap().split_whitespace().nth(index).unwrap()
-    };
-    let latency = word(" 99%", 1);
-    let (number, unit) = latency.split_at(latency.find(char::is_alphabetic).unwrap());
-    let scale = [("us", 0.001), ("ms", 1.0), ("s", 1000.0)].into_iter().find(|(name, _)| *name == unit).unwrap().1;
-    (word("requests in", 0).parse().unwrap(), number.parse::<f64>().unwrap() * scale)
+pub fn jvm() {
+    let mut java = Command::new(installed("java17").unwrap().join("bin/java"));
+    run(java.args(["-Xms128m", "-Xmx128m", &format!("{PROGRAMS}/java/Service.java")]), "http", &["auto"]);
 }
 
-pub fn run() {
-    let service = Target::dotnet(8, "Web.Serve");
-    load(&service, 20);
-    let results = interleave(ROUNDS, &MODES, |&mode| {
-        let sampler = (mode != MODES[0]).then(|| Sampler::attach(&service, &["--malloc", mode]));
-        // The attach happens once, however long the recording is.
-        load(&service, 2);
-        let times = || {
-            [Some(&service.process), sampler.as_ref().map(|sampler| &sampler.process)]
-                .map(|process| process.map_or(0.0, cpu_seconds))
-        };
-        let before = times();
-        let (requests, slow) = load(&service, SECONDS);
-        let after = times();
-        let [its, ours] = [0, 1].map(|which| after[which] - before[which]);
-        let memory = sampler.as_ref().map_or(0.0, |sampler| megabytes(&sampler.process, "VmHWM"));
-        sampler.map(Sampler::stop);
-        std::thread::sleep(Duration::from_millis(200));
-        Outcome { per_request: (its + ours) / requests * 1e6, own_share: 100.0 * ours / its, slow, memory }
-    });
+pub fn python() {
+    let mut python = Command::new(installed("python").unwrap().join("bin/python"));
+    run(python.arg(format!("{PROGRAMS}/python/service.py")), "http", &["auto"]);
+}
+
+fn run(command: &Command, scheme: &'static str, modes: &[&str]) {
+    let twins = Twins::start(command, scheme);
+    twins.measure(WARM_UP_SECONDS, None);
+    let windows = |count, sampler| (0..count).map(|_| twins.measure(WINDOW_SECONDS, sampler)).collect::<Vec<_>>();
     println!(
-        "| `--malloc` | CPU per request, us | ratio | memsampler's part, % | p99, ms | memsampler's peak RSS, MB |\n|---|---|---|---|---|---|"
+        "| `--malloc` | CPU per request | p99 | memsampler's part, % | its threads, % | the attach, CPU s | the next \
+         {START_SECONDS} s, CPU per request | its peak RSS, MB |\n|---|---|---|---|---|---|---|---|"
     );
-    for (mode, outcomes) in MODES.iter().zip(&results) {
-        let column = |field: fn(&Outcome) -> f64, decimals| spread(outcomes.iter().map(field), decimals);
-        let ratio = spread(ratios(outcomes, &results[0], |outcome| outcome.per_request), 3);
-        let time = column(|outcome| outcome.per_request, 1);
-        let own = column(|outcome| outcome.own_share, 1);
+    let mut bare = windows(BARE_WINDOWS, None);
+    let mut all_bare = bare.clone();
+    for mode in modes {
+        let sampler = Sampler::attach(&twins.copies[0], &["--malloc", mode]);
+        let attach_time = cpu_seconds(&sampler.process);
+        let start = twins.measure(START_SECONDS, Some(&sampler));
+        let (attached, threads) = with_threads(&twins, &sampler);
+        let memory = megabytes(&sampler.process, "VmHWM");
+        sampler.stop();
+        let after = windows(BARE_WINDOWS, None);
+        all_bare.extend(&after);
+        let around = [std::mem::replace(&mut bare, after.clone()), after].concat();
+        let base = |field: fn(&Window) -> f64| median(around.iter().map(field));
+        let ratio = |field: fn(&Window) -> f64| spread(attached.iter().map(|one| field(one) / base(field)), 3);
         println!(
-            "| {mode} | {time} | {ratio} | {own} | {} | {} |",
-            column(|outcome| outcome.slow, 1),
-            column(|outcome| outcome.memory, 0)
+            "| {mode} | {} | {} | {} | {threads} | {attach_time:.2} | {:.3} | {memory:.0} |",
+            ratio(|window| window.cpu),
+            ratio(|window| window.latency),
+            spread(attached.iter().map(|window| 100.0 * window.own_share), 2),
+            start.cpu / base(|window| window.cpu),
         );
     }
+    let [cpu, latency] = [|window: &Window| window.cpu, |window: &Window| window.latency]
+        .map(|field: fn(&Window) -> f64| spread(all_bare.iter().map(field), 3));
+    println!("\nWithout memsampler, the twins' ratios are {cpu} for CPU per request and {latency} for p99.");
 }
 
-/// Where the cost goes once a recording is half a minute old. These shares are far steadier than the ratios above.
-pub fn profile() {
-    let service = Target::dotnet(8, "Web.Serve");
-    load(&service, 10);
-    println!("| `--malloc` | share of the service's CPU time, % |\n|---|---|");
-    for mode in &MODES[1..] {
-        let sampler = Sampler::attach(&service, &["--malloc", mode]);
-        let attached = cpu_seconds(&service.process);
-        load(&service, 25);
-        let before = by_thread(&sampler.process);
-        let start = cpu_seconds(&service.process);
-        load(&service, 15);
-        let after = by_thread(&sampler.process);
-        let end = cpu_seconds(&service.process);
-        let share = |(name, time): (&String, &f64)| {
-            (name.clone(), 100.0 * (time - before.get(name).unwrap_or(&0.0)) / (end - start))
-        };
-        let threads = after.iter().map(share).filter(|(_, percent)| *percent >= 0.05);
-        let threads: Vec<String> = threads.map(|(name, percent)| format!("{name} {percent:.2}")).collect();
-        let probes =
-            100.0 * sampler.stop().json()["quality"]["probe_cost_seconds"].as_f64().unwrap() / (end - attached);
-        println!("| {mode} | probes and their samples {probes:.2}; threads: {} |", threads.join(", "));
-    }
+/// Measures the windows, and describes which of memsampler's lasting threads take their time.
+fn with_threads(twins: &Twins, sampler: &Sampler) -> (Vec<Window>, String) {
+    let before = by_thread(&sampler.process);
+    let start = cpu_seconds(&twins.copies[0].process);
+    let windows = (0..WINDOWS).map(|_| twins.measure(WINDOW_SECONDS, Some(sampler))).collect();
+    let service_time = cpu_seconds(&twins.copies[0].process) - start;
+    let share = |(name, time): (String, f64)| {
+        let percent = 100.0 * (time - before.get(&name).unwrap_or(&0.0)) / service_time;
+        (percent >= 0.02).then(|| format!("{name} {percent:.2}"))
+    };
+    (windows, by_thread(&sampler.process).into_iter().filter_map(share).collect::<Vec<_>>().join(", "))
 }

@@ -1,19 +1,20 @@
 //! Half an hour of one recording of the loaded ASP.NET service. Nothing may grow, and the ledger must still close.
 
 use crate::measure::megabytes;
-use crate::service::load;
 use crate::support::*;
+use crate::twins::Load;
 
 const MINUTES: u32 = 30;
 const STEP: u32 = 5;
 
 pub fn run() {
     let service = Target::dotnet(8, "Web.Serve");
-    load(&service, 60);
+    let load = |seconds| Load::start(&service, "https", seconds).finish();
+    load(60);
     let sampler = Sampler::attach(&service, &[]);
     println!("| minute | requests a second | the service's RSS, MB | memsampler's RSS, MB |\n|---|---|---|---|");
     for minute in (STEP..=MINUTES).step_by(STEP as usize) {
-        let rate = load(&service, 60 * STEP).0 / f64::from(60 * STEP);
+        let rate = load(60 * STEP).0 / f64::from(60 * STEP);
         let [its, ours] = [&service.process, &sampler.process].map(|process| megabytes(process, "VmRSS"));
         println!("| {minute} | {rate:.0} | {its:.1} | {ours:.1} |");
     }
