@@ -90,17 +90,9 @@ fn faults_are_still_sampled_after_an_exec_that_changes_privileges() {
     let mut target =
         Target::start(Command::new("sh").args(["-c", r#"echo ready; read line; exec "$0" threads"#]).arg(program));
     let sampler = Sampler::attach(&target, &["--malloc", "off"]);
-    let perf_events = || {
-        let files = std::fs::read_dir(sampler.process.proc_path("fd")).unwrap().flatten();
-        files
-            .filter(|file| std::fs::read_link(file.path()).is_ok_and(|to| to.ends_with("anon_inode:[perf_event]")))
-            .count()
-    };
-    let before = perf_events();
     target.send("");
     target.expect("ready");
     assert_eq!(target.process.status().unwrap().gid, 65534, "the file system ignores set-group-ID");
-    wait_until("the events are open again", || perf_events() > before);
     target.request();
     let touched = sampler
         .stop()

@@ -116,3 +116,18 @@ fn tail_calls_are_followed_on_arm64() {
     let found = |name| search(&library, Some(name)).map(|contents| (exits(&contents).len(), contents.gaps.len()));
     assert_eq!(["get", "leaves"].map(found), [Ok((3, 0)), Ok((1, 1))]);
 }
+
+#[test]
+fn the_slow_path_is_found_without_its_symbol() {
+    let folder = tempfile::tempdir().unwrap();
+    let [source, program] = ["main.c", "main"].map(|name| folder.path().join(name));
+    std::fs::write(&source, "#include <stdlib.h>\nint main(int n) { return malloc(n) == calloc(n, 1); }").unwrap();
+    output(Command::new("cc").args(["-static", "-o"]).args([&program, &source]));
+    let file = File::open(&program).unwrap();
+    let cache = FileCache::new(&file);
+    let binary = Binary::parse(&cache).unwrap();
+    let address = |name| binary.functions.get(name).unwrap().address;
+    let found = Code::new(&binary).largest_common_callee(address("malloc"), address("calloc"));
+    assert_eq!(found.unwrap().start, address("_int_malloc"));
+    assert!(search(&installed("libc.so.6"), None).unwrap().slow_path.is_some());
+}
