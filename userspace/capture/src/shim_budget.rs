@@ -4,8 +4,9 @@ use memsampler_facts::MILLISECOND;
 
 /// The most cost that can be saved up. It lets a short burst of work be sampled closely.
 const MAX_CREDIT: f64 = 150.0 * MILLISECOND as f64;
-/// The samples get this part of the budget. The rest is for the other hooks and for memsampler's own work.
-const PART: f64 = 0.4;
+/// The samples get this part of the budget. Few and far between, each meets cold caches and costs about twice what the
+/// meter says. The rest is for the other hooks and for memsampler's own work.
+const PART: f64 = 0.15;
 /// A process that uses less CPU time gets the samples of one that uses this many cores.
 const FEWEST_CORES: f64 = 0.25;
 
@@ -41,7 +42,7 @@ impl ShimBudget {
         let samples = totals.samples.saturating_sub(before.samples).max(1);
         let bytes_per_sample = totals.bytes.saturating_sub(before.bytes) as f64 / samples as f64;
         // The fewer savings are left, the less the samples may exceed their income.
-        let allowed = income * (1.0 + 8.0 * self.credit / MAX_CREDIT);
+        let allowed = income * (1.0 + 64.0 * self.credit / MAX_CREDIT);
         let affordable = bytes_per_sample * spent / allowed.max(1.0);
         // One very large block says little about the calls to come.
         let widest = 4.0 * self.interval.max(bytes_per_sample.min(f64::from(1 << 16)));
@@ -82,7 +83,7 @@ mod tests {
     fn a_busy_process_spends_its_part_of_the_budget() {
         for (cores, bytes) in [(0.5, 20 << 20), (1.0, 5 << 30)] {
             let share = simulate(cores, |_| bytes).0 / cores;
-            assert!((0.006..0.0085).contains(&share), "{cores} cores: {share}");
+            assert!((0.002..0.0035).contains(&share), "{cores} cores: {share}");
         }
     }
 

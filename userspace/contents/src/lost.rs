@@ -56,7 +56,8 @@ impl Suspects<'_, '_> {
         };
         for _ in 0..MAX_LOOKS {
             let before = self.bytes();
-            if before == 0 {
+            if before < self.request.smallest_loss.max(1) {
+                self.excuse(self.iter().map(|node| node.number).collect());
                 break;
             }
             let threads = self.look_at_process(process, reader)?;

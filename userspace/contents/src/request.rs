@@ -32,6 +32,9 @@ pub struct Request<'a> {
     pub is_partial: bool,
     /// The most memory to take. Whatever this says, the look leaves most of the free memory alone.
     pub max_bytes: Option<u64>,
+    /// If the blocks that no root leads to have fewer bytes than this, they get an unknown root. That spares the thorough
+    /// search which would show them to be lost.
+    pub smallest_loss: u64,
     /// When to stop reading, and give what there is.
     pub deadline: Option<Instant>,
     /// Lets another thread follow the look, and end it early.

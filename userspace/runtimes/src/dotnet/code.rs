@@ -2,6 +2,7 @@
 
 mod assembly;
 pub(super) mod change;
+mod known_mappings;
 mod lines;
 mod map;
 pub(super) mod outside;

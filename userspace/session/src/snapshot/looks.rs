@@ -3,13 +3,13 @@
 mod schedule;
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use memsampler_capture::ThreadReader;
 use memsampler_contents::{Look, Progress, Request, look_at_process};
 use memsampler_facts::contents::Sample;
-use memsampler_process::Process;
+use memsampler_process::{Process, lock};
 
 use crate::side_job::SideJob;
 use crate::sink::Sink;
@@ -19,15 +19,18 @@ pub(crate) use schedule::{LookPolicy, Signs};
 /// Two looks that are closer than this show no growth, so a shorter recording has none.
 pub const SHORTEST_WITH_LOOKS: Duration = Duration::from_secs(4);
 /// A recording's user did not ask for a look as such, so its cost is bounded more tightly than `explain`'s.
-const RECORDING_LIMITS: Limits = Limits { time: Some(Duration::from_secs(30)), bytes: Some(1 << 30) };
+const RECORDING_LIMITS: Limits = Limits { time: Some(Duration::from_secs(30)), bytes: Some(1 << 30), smallest_loss: 0 };
+/// A look before the last only gives a point of a trend.
+const INTERIM_LIMITS: Limits = Limits { smallest_loss: 96 << 10, ..RECORDING_LIMITS };
 /// The agent must fit in a small container.
-const AGENT_LIMITS: Limits = Limits { bytes: Some(128 << 20), ..RECORDING_LIMITS };
+const AGENT_LIMITS: Limits = Limits { bytes: Some(128 << 20), ..INTERIM_LIMITS };
 const TICK: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Copy, Default)]
 struct Limits {
     time: Option<Duration>,
     bytes: Option<u64>,
+    smallest_loss: u64,
 }
 
 fn start_look(process: &Arc<Process>, samples: Vec<Sample>, limits: Limits) -> SideJob<Look> {
@@ -35,6 +38,7 @@ fn start_look(process: &Arc<Process>, samples: Vec<Sample>, limits: Limits) -> S
     SideJob::start("look", move |progress| {
         let deadline = limits.time.map(|time| Instant::now() + time);
         let request = Request { samples: &samples, max_bytes: limits.bytes, deadline, ..Request::default() };
+        let request = Request { smallest_loss: limits.smallest_loss, ..request };
         let read_registers = || registers(&process).unwrap_or_default();
         look_at_process(
             &process,
@@ -45,7 +49,11 @@ fn start_look(process: &Arc<Process>, samples: Vec<Sample>, limits: Limits) -> S
 
 /// `None` on a kernel without BPF task iterators.
 fn registers(process: &Process) -> Option<Vec<(u32, Vec<u64>)>> {
-    ThreadReader::load().ok()?.pointers(process)
+    // Loading its program takes longer than a small look.
+    static READER: Mutex<Option<ThreadReader>> = Mutex::new(None);
+    let mut reader = lock(&READER);
+    *reader = reader.take().or_else(|| ThreadReader::load().ok());
+    reader.as_mut()?.pointers(process)
 }
 
 /// Looks now, and tells `sink` how far it is. An interruption gives what there is.
@@ -96,7 +104,7 @@ impl Looks {
         if self.current.is_none()
             && self.schedule.as_mut().is_some_and(|schedule| schedule.begin_if_due(signs, cpu_time))
         {
-            let limits = if self.policy == LookPolicy::WhenClimbing { AGENT_LIMITS } else { RECORDING_LIMITS };
+            let limits = if self.policy == LookPolicy::WhenClimbing { AGENT_LIMITS } else { INTERIM_LIMITS };
             self.current = Some(start_look(&self.process, samples(), limits));
         }
         let (result, cost) =

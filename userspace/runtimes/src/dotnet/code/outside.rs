@@ -8,6 +8,7 @@ use memsampler_process::{CachedMemory, LiveMemory, Mapping, Process, TargetMemor
 use memsampler_symbolize::{CodeReader, FoundCode};
 use rustc_hash::FxHashMap;
 
+use super::known_mappings::KnownMappings;
 use super::sources::Sources;
 use crate::api::environment::Environment;
 use crate::api::search::Search;
@@ -25,8 +26,6 @@ use crate::dotnet::regions::is_jit_file;
 
 /// The most that is read for one address.
 const MAX_READ: u64 = 32 << 20;
-/// How often the process's mappings are searched for an address that the runtime does not know.
-const MAX_SEARCHES: u32 = 256;
 const MAX_REMEMBERED: usize = 1 << 14;
 
 /// Makes the reader, if `mapping` is the code of a known version of the runtime.
@@ -38,8 +37,7 @@ pub(crate) fn open(process: &Process, mapping: &Mapping) -> Option<Box<dyn CodeR
         ["CORECLR_", "DOTNET_"].iter().any(|prefix| environment.prefixed(prefix, "ENABLE_PROFILING") == Some("1"));
     let sources = (!has_profiler).then(|| Sources::new(process.clone()));
     Some(Box::new(Reader {
-        process: process.clone(),
-        searches_left: MAX_SEARCHES,
+        mappings: KnownMappings::new(process.clone()),
         memory: process.memory().ok()?,
         binary,
         layout: Search::default(),
@@ -60,8 +58,7 @@ fn known_binary(process: &Process, mapping: &Mapping) -> Option<Binary> {
 }
 
 struct Reader {
-    process: Process,
-    searches_left: u32,
+    mappings: KnownMappings,
     memory: LiveMemory,
     binary: Binary,
     layout: Search<(Globals, ModuleLayout)>,
@@ -81,9 +78,7 @@ impl CodeReader for Reader {
             return resolver.resolve(memory, address, self.sources.as_mut());
         }
         // Some stubs are in none of the runtime's ranges, but they are in its file of code.
-        self.searches_left = self.searches_left.checked_sub(1)?;
-        let mappings = self.process.maps().ok()?;
-        mappings.iter().any(|mapping| mapping.contains(address) && is_jit_file(mapping)).then(|| stub(false))
+        self.mappings.at(address, Mapping::accessible).filter(|mapping| is_jit_file(mapping)).map(|_| stub(false))
     }
 }
 
