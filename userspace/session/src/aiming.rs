@@ -137,7 +137,7 @@ impl Aiming {
         let pause_per_cost = match self.surveys {
             0 => return has_risen || !self.waits_for_rise,
             _ if self.last.has_failed => PAUSE_OTHERWISE,
-            ..SURVEYS_AT_ONCE => PAUSE_AT_ONCE,
+            1..SURVEYS_AT_ONCE => PAUSE_AT_ONCE,
             _ if has_risen && !self.has_caught => PAUSE_IF_RISEN,
             _ if has_risen || !self.waits_for_rise => PAUSE_OTHERWISE,
             _ => return false,

@@ -96,9 +96,10 @@ fn left_by_a_batch(evidence: &Evidence<'_>, found: &[Finding]) -> Option<Growth>
 fn unclaimed(evidence: &Evidence<'_>, owner: Owner, found: &[Finding]) -> Option<Growth> {
     let view = evidence.view;
     let (sizes, is_exact) = sizes(evidence, owner);
-    // The census may meet a small cycle ever later in its phase, so the looks must agree with it.
+    // The census may meet a small cycle ever later in its phase, so the looks must rise too, and by more than they ever fall.
     let looked = evidence.piles.sizes(|row| row.owner() == owner);
-    let is_confirmed = looked.len() < 4 || series::change_since(&looked, 0) >= SMALLEST_LASTING / 2;
+    let largest_fall = looked.windows(2).map(|pair| pair[0].1.saturating_sub(pair[1].1)).max().unwrap_or(0);
+    let is_confirmed = looked.len() < 4 || series::change_since(&looked, 0) > largest_fall.max(SMALLEST_LASTING / 2);
     let is_few = sizes.len() < 8;
     let lasting = Growth::lasting(&sizes).or_else(|| Growth::of_looks(&sizes).filter(|_| is_few));
     let growth = lasting.or_else(|| Growth::possible(&sizes))?;
@@ -241,6 +242,15 @@ mod tests {
         let seconds: Vec<i64> = (1..80).collect();
         let recording = Synthetic::new(".NET 8.0.15").grows(Owner::GcHeap, MIB / 8);
         recording.collections(&seconds, |gc, second| gc.sizes[2] = (second % 3 * 4 * MIB) as u64).expect_healthy();
+    }
+
+    #[test]
+    fn a_small_rise_is_healthy_if_the_looks_fall_by_as_much() {
+        let recording = || Synthetic::new("").grows(Owner::MallocInUse, MIB / 80);
+        let with_looks =
+            |bytes: fn(i64) -> i64| recording().held(&["_PyRuntime", "list"], None, bytes).assess().verdict;
+        assert_eq!(with_looks(|second| second % 30 * MIB / 40), Verdict::Healthy);
+        assert_eq!(with_looks(|second| second * MIB / 160), Verdict::Unexplained);
     }
 
     #[test]
