@@ -1,5 +1,6 @@
 //! Every resident byte has an owner, and the owners agree with what the target itself says.
 
+mod cgroup;
 mod gc_heaps;
 pub mod programs;
 mod settings;

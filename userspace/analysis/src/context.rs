@@ -3,6 +3,7 @@
 use memsampler_facts::SECOND;
 use memsampler_recording::schema::{Collection, Holding, Ledger, Metric, Owner};
 
+use crate::cgroup;
 use crate::escape::printable;
 use crate::groups;
 use crate::rows::Row;
@@ -77,9 +78,7 @@ impl<'a> View<'a> {
             return None;
         }
         let last = self.ledgers().last()?;
-        let group = last.cgroup.as_ref()?;
-        let droppable = group.page_cache.saturating_add(last.lazy_free());
-        let headroom = group.limit?.saturating_sub(group.usage.saturating_sub(droppable));
+        let headroom = last.cgroup.as_ref()?.limit?.saturating_sub(cgroup::undroppable(last)?);
         (rate > 0.0).then(|| (headroom as f64 / rate * SECOND as f64) as u64)
     }
 

@@ -1,8 +1,10 @@
 //! Short descriptions of the process and its settings, which several outputs share.
 
+use memsampler_facts::ledger::OwnCgroup;
 use memsampler_facts::units::{self, size};
-use memsampler_recording::schema::{Label, Ledger, MallocState};
+use memsampler_recording::schema::{CgroupState, Label, Ledger, MallocState};
 
+use crate::cgroup::{CgroupOwner, undroppable};
 use crate::descriptors;
 use crate::escape::printable;
 use crate::view::View;
@@ -40,25 +42,59 @@ pub fn other_allocators(ledger: &Ledger) -> Option<String> {
     (!names.is_empty()).then(|| format!("the heap of {names}, used or free, is within other-mmap and unknown"))
 }
 
-/// The cgroup's usage and limit, and what the usage consists of.
+/// The cgroup's usage and limit, its working set, and what the usage consists of.
 pub fn cgroup(ledger: &Ledger) -> Option<String> {
     let group = ledger.cgroup.as_ref()?;
     let limit = match group.limit {
-        Some(limit) => format!(" of {} ({:.0}%)", size(limit), 100.0 * group.usage as f64 / limit.max(1) as f64),
+        Some(limit) => format!(" of {} ({})", size(limit), percent(group.usage, limit)),
         None => ", no limit".to_owned(),
     };
-    let parts = [
-        ("anonymous", group.anonymous),
-        ("page cache", group.page_cache),
-        ("tmpfs", group.tmpfs),
-        ("kernel", group.kernel),
-        ("swap", group.swap),
-    ];
+    let owners = CgroupOwner::ALL.into_iter().filter(|&owner| owner != CgroupOwner::Other);
+    let parts = owners.map(|owner| (owner.name(), owner.usage(group) as u64)).chain([("swap", group.swap)]);
     let parts: Vec<String> =
-        parts.iter().filter(|(_, bytes)| *bytes > 0).map(|(name, bytes)| format!("{name} {}", size(*bytes))).collect();
-    let others =
-        if group.processes > 1 { format!(", for {} processes", units::count(group.processes)) } else { String::new() };
-    Some(format!("{}{limit}{others}: {}", size(group.usage), parts.join(", ")))
+        parts.filter(|(_, bytes)| *bytes > 0).map(|(name, bytes)| format!("{name} {}", size(bytes))).collect();
+    let usage = size(group.usage);
+    let working_set = size(group.working_set());
+    Some(format!(
+        "{usage}{limit}{}, working set {working_set}: {}{}",
+        sharers(group),
+        parts.join(", "),
+        own_group(group)
+    ))
+}
+
+/// The cgroup's path, and who is in it.
+pub fn cgroup_place(group: &CgroupState) -> String {
+    let swap = if group.swap > 0 { format!(", with {} more in swap", size(group.swap)) } else { String::new() };
+    format!("{}{}{swap}{}", group.path, sharers(group), own_group(group))
+}
+
+/// The cgroup's limit, and how much of it is taken as Kubernetes and as the OOM killer see it.
+pub fn cgroup_limit(ledger: &Ledger) -> Option<String> {
+    let group = ledger.cgroup.as_ref()?;
+    let limit = group.limit?;
+    Some(format!(
+        "{}: the working set is {} of it, and what the kernel cannot drop {}",
+        size(limit),
+        percent(group.working_set(), limit),
+        percent(undroppable(ledger)?, limit)
+    ))
+}
+
+fn percent(part: u64, whole: u64) -> String {
+    format!("{:.0}%", 100.0 * part as f64 / whole.max(1) as f64)
+}
+
+fn sharers(group: &CgroupState) -> String {
+    if group.processes > 1 { format!(", for {} processes", units::count(group.processes)) } else { String::new() }
+}
+
+fn own_group(group: &CgroupState) -> String {
+    let describe = |own: &OwnCgroup| {
+        let working_set = size(own.working_set);
+        format!("; the process's own cgroup beneath it has {}, working set {working_set}", size(own.usage))
+    };
+    group.own.as_ref().map(describe).unwrap_or_default()
 }
 
 /// The settings of the runtime and of malloc.

@@ -6,11 +6,13 @@
 mod allocator_retention;
 mod by_products;
 mod causes;
+mod cgroup_charge;
 mod code_growth;
 mod evidence;
 mod finalizer_backlog;
 mod finalizer_blocked;
 mod finding;
+mod forecast;
 mod gc_fragmentation;
 mod gc_heap;
 mod gc_not_run;
@@ -18,6 +20,7 @@ mod gc_retention;
 mod growth;
 mod held;
 mod high_memory_load;
+mod kernel_memory;
 mod managed_leak;
 mod map_count;
 mod native_leak;
@@ -36,6 +39,7 @@ use crate::rows::Sum;
 use crate::view::View;
 use evidence::Evidence;
 pub use finding::{Confidence, Finding, Kind, Subject, claimed};
+pub use forecast::Forecast;
 pub use unexplained::Unexplained;
 pub use verdict::Verdict;
 
@@ -58,6 +62,7 @@ const RULES: &[Rule] = &[
     gc_retention::find,
     allocator_retention::find,
     page_cache::find,
+    kernel_memory::find,
     map_count::find,
     high_memory_load::find,
 ];

@@ -5,6 +5,7 @@
 
 mod advice;
 mod caveats;
+pub mod cgroup;
 pub mod contents;
 pub mod context;
 mod coverage;

@@ -7,7 +7,7 @@ mod text;
 use memsampler_recording::schema::Metric;
 
 use crate::descriptions;
-use crate::findings::{self, Finding, Verdict};
+use crate::findings::{self, Finding, Forecast, Verdict};
 use crate::metrics::METRICS;
 use crate::view::View;
 pub use culprits::{Culprit, Culprits, Order, Stack};
@@ -80,6 +80,13 @@ fn diagnosis(view: &View<'_>, finding: &Finding) -> Diagnosis {
     }
 }
 
+/// The time left comes first, since a narrow screen cuts the line.
+fn cgroup(view: &View<'_>) -> Option<String> {
+    let state = descriptions::cgroup(view.ledgers().last()?)?;
+    let time_left = Forecast::of(view).and_then(|forecast| forecast.describe());
+    Some(time_left.map(|left| left + "; ").unwrap_or_default() + &state)
+}
+
 fn metrics(view: &View<'_>) -> Vec<Metric> {
     let first = [Metric::MallocLive, Metric::Resident, Metric::GcAlloc, Metric::Events, Metric::Cpu];
     let others = METRICS.iter().map(|row| row.0).filter(|metric| !first.contains(metric));
@@ -102,7 +109,7 @@ impl Summary {
             length: view.length(),
             owners,
             rss,
-            cgroup: view.ledgers().last().and_then(descriptions::cgroup),
+            cgroup: cgroup(view),
             verdict: assessment.verdict,
             headline: clean(&assessment.headline),
             findings: assessment.findings.iter().map(|finding| diagnosis(view, finding)).collect(),

@@ -257,8 +257,12 @@ impl Synthetic {
         self
     }
 
+    pub(crate) fn with_view<T>(&self, read: impl FnOnce(&View<'_>) -> T) -> T {
+        read(&View::new(&self.recording, &Query::default()).unwrap())
+    }
+
     pub(crate) fn assess(&self) -> Assessment {
-        findings::assess(&View::new(&self.recording, &Query::default()).unwrap())
+        self.with_view(findings::assess)
     }
 
     pub(crate) fn findings(&self) -> Vec<Finding> {

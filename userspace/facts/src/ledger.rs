@@ -320,7 +320,7 @@ pub struct CgroupState {
     /// tmpfs and shared memory.
     #[prost(uint64, tag = "7")]
     pub tmpfs: u64,
-    /// The kernel's own structures, sockets included.
+    /// The kernel's own structures. In version 2 that includes `sockets`.
     #[prost(uint64, tag = "8")]
     pub kernel: u64,
     /// Swap.
@@ -329,10 +329,52 @@ pub struct CgroupState {
     /// The part of `page_cache` and `tmpfs` that is mapped, and so is in some process's RSS.
     #[prost(uint64, tag = "10")]
     pub mapped: u64,
-    /// The part of `page_cache` that the kernel drops first.
+    /// The part of `page_cache` that the kernel drops first, and lazily freed pages.
     #[prost(uint64, tag = "11")]
     pub inactive_file: u64,
     /// The processes in it, up to a few thousand.
     #[prost(uint32, tag = "12")]
+    pub processes: u32,
+    /// The buffers of TCP and UDP sockets. Version 1 counts them only on request, and never in `usage`.
+    #[prost(uint64, tag = "50")]
+    pub sockets: u64,
+    /// The part of `kernel` that is caches which the kernel can drop. Version 1 does not tell.
+    #[prost(uint64, tag = "51")]
+    pub reclaimable_kernel: u64,
+    /// The part of `page_cache` that must be written out before it can be dropped.
+    #[prost(uint64, tag = "52")]
+    pub dirty: u64,
+    /// The part of `page_cache` that is in recent use, and not locked.
+    #[prost(uint64, optional, tag = "53")]
+    pub active_file: Option<u64>,
+    /// Pages of hugetlbfs, where they count in `usage`.
+    #[prost(uint64, tag = "54")]
+    pub hugetlb: u64,
+    /// The process's own group, if this is one above it.
+    #[prost(message, optional, tag = "55")]
+    pub own: Option<OwnCgroup>,
+}
+
+impl CgroupState {
+    /// What Kubernetes shows, and evicts by.
+    pub fn working_set(&self) -> u64 {
+        self.usage.saturating_sub(self.inactive_file)
+    }
+}
+
+/// The totals of a process's own cgroup, such as a container beneath the limit of its pod or node.
+#[derive(Clone, PartialEq, Message)]
+pub struct OwnCgroup {
+    /// Its path.
+    #[prost(string, tag = "1")]
+    pub path: String,
+    /// All that is charged to it.
+    #[prost(uint64, tag = "2")]
+    pub usage: u64,
+    /// Its usage, less its inactive files.
+    #[prost(uint64, tag = "3")]
+    pub working_set: u64,
+    /// The processes in it, up to a few thousand.
+    #[prost(uint32, tag = "4")]
     pub processes: u32,
 }

@@ -50,9 +50,9 @@ impl Cgroup {
         process.resolve(&mount).ok().and_then(|dir| group(path, dir)).into_iter().collect()
     }
 
-    /// The group whose limit the process would meet first, or else its own.
-    pub fn tightest_of(process: &Process) -> Option<Self> {
-        Self::all_of(process).into_iter().min_by_key(|group| group.available().unwrap_or(u64::MAX))
+    /// Of a process's groups, the one whose limit it would meet first, or else its own.
+    pub fn tightest(groups: &[Self]) -> Option<&Self> {
+        groups.iter().min_by_key(|group| group.available().unwrap_or(u64::MAX))
     }
 
     /// Reads one of its files.

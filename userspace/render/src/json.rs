@@ -1,5 +1,6 @@
 //! The report for scripts. Fields may be added, and never change their name or meaning.
 
+mod cgroup;
 mod contents;
 pub(crate) mod diff;
 mod heaps;

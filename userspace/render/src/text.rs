@@ -1,5 +1,6 @@
 //! The report for people: one screen, with the biggest growth first.
 
+mod cgroup;
 mod contents;
 pub(crate) mod diff;
 mod findings;

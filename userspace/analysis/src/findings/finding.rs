@@ -42,6 +42,8 @@ pub enum Kind {
     HighMemoryLoad,
     /// The cgroup is charged for files.
     PageCache,
+    /// The cgroup is charged for sockets, or for the kernel's other structures.
+    KernelMemory,
     /// The process is running out of mappings.
     MapCount,
 }
@@ -51,6 +53,11 @@ impl Kind {
     pub(crate) fn is_leak(self) -> bool {
         use Kind::*;
         matches!(self, NativeLeak | ManagedLeak | CodeGrowth | ThreadGrowth | FinalizerBlocked)
+    }
+
+    /// Whether it is about the cgroup or the machine, and so the same for every process there.
+    pub fn is_shared(self) -> bool {
+        matches!(self, Self::HighMemoryLoad | Self::PageCache | Self::KernelMemory)
     }
 
     /// As reports name it.
@@ -68,6 +75,7 @@ impl Kind {
             Self::GcRetention => "gc-retention",
             Self::HighMemoryLoad => "high-memory-load",
             Self::PageCache => "page-cache",
+            Self::KernelMemory => "kernel-memory",
             Self::MapCount => "map-count",
         }
     }
@@ -149,7 +157,7 @@ impl Subject {
     }
 
     /// The variable that holds them, or else the kind of root.
-    pub(super) fn root_name(&self) -> &str {
+    pub(crate) fn root_name(&self) -> &str {
         match self.root {
             Root::Global => self.holder.first().map_or("a global variable", String::as_str),
             Root::Thread => "a thread",

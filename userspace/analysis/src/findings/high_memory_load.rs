@@ -5,6 +5,7 @@ use memsampler_recording::schema::Ledger;
 
 use super::evidence::Evidence;
 use super::finding::{Confidence, Finding, Kind};
+use crate::cgroup;
 use crate::descriptors::GcAdvice;
 use crate::view::View;
 
@@ -69,10 +70,8 @@ fn load(view: &View<'_>, ledger: &Ledger) -> Load {
         return Load { used, total: ledger.machine_memory, of_what: "the machine's memory" };
     };
     // The GC counts cached files that are in use. The OOM killer comes only after all have been dropped.
-    // Lazily freed pages are among the inactive files, but not in the page cache.
-    let droppable =
-        if has_gc(view) { group.inactive_file } else { group.page_cache.saturating_add(ledger.lazy_free()) };
-    Load { used: group.usage.saturating_sub(droppable), total: limit, of_what: "the cgroup's limit" }
+    let used = if has_gc(view) { group.working_set() } else { cgroup::undroppable(ledger).unwrap_or(0) };
+    Load { used, total: limit, of_what: "the cgroup's limit" }
 }
 
 /// The load in percent, and of what. A recent GC's own figure is preferred, since the GC acts on that.

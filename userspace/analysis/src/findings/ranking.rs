@@ -24,7 +24,7 @@ fn explains(cause: &Finding, symptom: &Finding) -> bool {
     use Kind::*;
     match (cause.kind, symptom.kind) {
         (FinalizerBlocked, _) => symptom.kind != FinalizerBlocked,
-        (CodeGrowth | ThreadGrowth, MapCount) => true,
+        (CodeGrowth | ThreadGrowth, MapCount) | (ThreadGrowth, KernelMemory) => true,
         (CodeGrowth | ThreadGrowth, ManagedLeak | GcNotRun) => symptom.bytes <= cause.bytes.saturating_mul(10),
         (FinalizerBacklog, GcNotRun | AllocatorRetention) | (ManagedLeak, GcFragmentation | GcRetention) => true,
         (NativeLeak | AllocatorRetention, MapCount) | (GcFragmentation, GcRetention) => true,

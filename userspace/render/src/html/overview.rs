@@ -1,6 +1,6 @@
 //! What the page says in words.
 
-use memsampler_analysis::findings::Finding;
+use memsampler_analysis::findings::{Finding, Forecast};
 use memsampler_analysis::{View, contents, descriptions};
 use memsampler_facts::units;
 use serde_json::{Value, json};
@@ -52,6 +52,7 @@ fn facts(view: &View<'_>) -> Vec<(&'static str, String)> {
         ("settings", descriptions::settings(view)),
         ("malloc", last.and_then(descriptions::other_allocators)),
         ("cgroup", last.and_then(descriptions::cgroup)),
+        ("time left", Forecast::of(view).and_then(|forecast| forecast.describe())),
         ("hugetlb", hugetlb.map(|bytes| format!("{}, which RSS leaves out", units::size(bytes)))),
         ("threads", last.map(|ledger| units::count(ledger.threads))),
         ("mappings", last.map(|ledger| units::count(ledger.mappings))),

@@ -7,6 +7,7 @@ use memsampler_facts::units;
 use memsampler_recording::schema::{Collection, Holding, Ledger, Owner, Root};
 use serde_json::{Map, Value, json};
 
+use super::cgroup::cgroup;
 use super::heaps;
 
 /// A long recording is thinned out to about this many.
@@ -37,20 +38,6 @@ pub(super) fn ledger(view: &View<'_>) -> Value {
         value["part"] = part.name.as_str().into();
         value
     });
-    let cgroup = last.cgroup.as_ref().map(|group| {
-        json!({
-            "version": group.version,
-            "path": group.path,
-            "usage": group.usage,
-            "limit": group.limit,
-            "anonymous": group.anonymous,
-            "page_cache": group.page_cache,
-            "tmpfs": group.tmpfs,
-            "kernel": group.kernel,
-            "swap": group.swap,
-            "processes": group.processes,
-        })
-    });
     let malloc = last.malloc.map(|malloc| {
         let settings = malloc.settings.map(|settings| {
             json!({
@@ -74,6 +61,7 @@ pub(super) fn ledger(view: &View<'_>) -> Value {
         json!({
             "seconds": units::seconds(ledger.time),
             "rss": ledger.rss,
+            "working_set": ledger.cgroup.as_ref().map(|group| group.working_set()),
             "resident": resident,
             "gc_heaps": ledger.gc_heaps.iter().map(heaps::gc_heap_point).collect::<Vec<_>>(),
             "allocators": ledger.allocators.iter().map(heaps::allocator_point).collect::<Vec<_>>(),
@@ -94,7 +82,7 @@ pub(super) fn ledger(view: &View<'_>) -> Value {
         "gc_heaps": last.gc_heaps.iter().map(heaps::gc_heap).collect::<Vec<_>>(),
         "allocators": last.allocators.iter().map(heaps::allocator).collect::<Vec<_>>(),
         "unread_heaps": last.unread_heaps,
-        "cgroup": cgroup,
+        "cgroup": cgroup(view),
         "timeline": points.collect::<Vec<_>>(),
     })
 }

@@ -5,6 +5,7 @@ use memsampler_analysis::{View, descriptions, printable, relevance};
 use memsampler_facts::units::{self, change, size};
 use memsampler_recording::schema::Holding;
 
+use super::cgroup;
 use super::heaps::heaps;
 use super::page::Page;
 
@@ -59,15 +60,13 @@ pub(super) fn ledger(page: &mut Page, view: &View<'_>) {
         page.paragraph("  hugetlb   ", &format!("{}, which RSS leaves out", size(last.hugetlb)));
     }
     heaps(page, last);
-    for (lead, text) in [
-        ("  cgroup    ", descriptions::cgroup(last)),
-        ("  GC        ", collections(view)),
-        ("  settings  ", descriptions::settings(view)),
-    ] {
+    cgroup::in_brief(page, view);
+    for (lead, text) in [("  GC        ", collections(view)), ("  settings  ", descriptions::settings(view))] {
         if let Some(text) = text {
             page.paragraph(lead, &text);
         }
     }
+    cgroup::in_full(page, view);
 }
 
 /// What collections alone say, for a recording without a ledger.

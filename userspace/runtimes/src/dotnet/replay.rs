@@ -234,7 +234,8 @@ impl Handlers {
 /// The memory that is available to memsampler, both on the machine and in its cgroup.
 fn free_memory() -> u64 {
     let machine = meminfo().ok().and_then(|memory| memory.mem_available);
-    let group = Process::open(std::process::id()).ok().and_then(|own| Cgroup::tightest_of(&own)?.available());
+    let group =
+        Process::open(std::process::id()).ok().and_then(|own| Cgroup::tightest(&Cgroup::all_of(&own))?.available());
     machine.unwrap_or_else(machine_memory).min(group.unwrap_or(u64::MAX))
 }
 
