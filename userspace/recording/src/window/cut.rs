@@ -3,9 +3,9 @@
 use memsampler_facts::SECOND;
 
 use super::history::{History, Mark, append, has_level};
-use super::prune::Pruner;
+use super::prune::{Pruner, Renumbering};
 use crate::read::{ProcessRecord, Recording};
-use crate::schema::{Event, Header, Interval, Ledger, Process, Quality};
+use crate::schema::{Contents, Event, Header, Interval, Ledger, Process, Quality};
 use crate::tables::Tables;
 
 fn shifted(interval: &Interval, process: u32, start: u64) -> Interval {
@@ -47,6 +47,9 @@ impl History {
         for step in self.steps_between(from, to) {
             record.intervals.push(shifted(&step.interval, process, start));
             append(&mut record.timeline, &step.timeline, start);
+            let shifted = |look: &Contents| Contents { time: look.time.saturating_sub(start), ..look.clone() };
+            // A look that began before the history does would seem later than it was.
+            record.contents.extend(step.looks.iter().filter(|look| look.time >= self.start.time).map(shifted));
         }
 
         let mut pruner = Pruner::new(&self.tables);

@@ -7,9 +7,12 @@ use std::collections::VecDeque;
 
 use memsampler_facts::SECOND;
 
+use super::looks::most_dispensable;
 use super::sums::{self, Sums, merge};
 use crate::chunk::Chunk;
-use crate::schema::{Collection, Event, FinalizerRun, Header, Interval, Ledger, Metric, Process, Quality, Timeline};
+use crate::schema::{
+    Collection, Contents, Event, FinalizerRun, Header, Interval, Ledger, Metric, Process, Quality, Timeline,
+};
 use crate::tables::Tables;
 
 /// The limit on the rows that are kept, which take about 3 MB. A process that makes more within the kept time has a
@@ -17,6 +20,8 @@ use crate::tables::Tables;
 const MAX_ROWS: usize = 1 << 16;
 /// An entry of the timeline, a ledger or an interval takes about as much memory as this many rows.
 const ROWS_PER_RECORD: usize = 8;
+/// A look has up to a few thousand rows. This many show the shape of any growth.
+const MAX_LOOKS: usize = 8;
 /// Ledgers older than this are thinned.
 const RECENT: u64 = 60 * SECOND;
 /// The old part of a history is thinned to about this many ledgers, and past `MAX_ROWS` also to this many intervals.
@@ -38,12 +43,13 @@ pub struct Mark {
     steps: u64,
 }
 
-/// An interval, and the timeline that came with it.
+/// An interval, and the timeline and the looks that came with it.
 #[derive(Default)]
 pub(super) struct Step {
     number: u64,
     pub(super) interval: Interval,
     pub(super) timeline: Timeline,
+    pub(super) looks: Vec<Contents>,
 }
 
 impl Step {
@@ -120,15 +126,20 @@ impl History {
                         step.timeline = timeline;
                         self.weight += step.weight();
                     }
-                    None => {
-                        let interval = Interval { start: self.end.time, end: self.end.time, ..Interval::default() };
-                        self.push(Step { number: 0, interval, timeline });
-                    }
+                    None => self.push(Step { timeline, ..self.empty_step() }),
                 }
             }
-            Chunk::HeapSnapshot(_) | Chunk::Contents(_) | Chunk::Profile(_) => {}
+            Chunk::Contents(look) => self.push(Step { looks: vec![look], ..self.empty_step() }),
+            Chunk::HeapSnapshot(_) | Chunk::Profile(_) => {}
         }
         Ok(())
+    }
+
+    fn empty_step(&self) -> Step {
+        Step {
+            interval: Interval { start: self.end.time, end: self.end.time, ..Interval::default() },
+            ..Step::default()
+        }
     }
 
     fn push(&mut self, step: Step) {
@@ -155,8 +166,8 @@ impl History {
         self.steps.range(index(from)..index(to).max(index(from)))
     }
 
-    /// How much happened since `from`: the bytes that came or went in any metric but `reserved`, and a page for each
-    /// CPU sample or event.
+    /// How much happened since `from`: the bytes that came or went in any metric but `reserved`, a page for each
+    /// CPU sample or event, and the bytes that a look has found.
     pub fn movement(&self, from: Mark) -> u64 {
         let changes = self.steps_between(from, self.end).flat_map(|step| &step.interval.changes);
         let amounts = changes.flat_map(|changes| {
@@ -167,7 +178,8 @@ impl History {
             };
             changes.values.iter().map(move |value| value.unsigned_abs().saturating_mul(unit))
         });
-        amounts.fold(0, u64::saturating_add)
+        let looks = self.steps_between(from, self.end).flat_map(|step| &step.looks);
+        amounts.chain(looks.flat_map(|look| &look.rows).map(|row| row.bytes)).fold(0, u64::saturating_add)
     }
 
     /// Whether it is far over its size limit, so that a window should be cut early.
@@ -191,6 +203,7 @@ impl History {
             self.start = Mark { time: self.start.time.max(step.interval.end), steps: step.number + 1 };
         }
         self.start.time = self.start.time.max(oldest);
+        self.thin_looks(needed);
 
         // Keep the last ledger before the start, because a window begins with it.
         let before = self.ledgers.partition_point(|ledger| ledger.time <= self.start.time);
@@ -199,6 +212,18 @@ impl History {
         let latest = self.ledgers.split_off(recent.saturating_sub(1));
         self.ledgers.dedup_by_key(|ledger| ledger.time / stride);
         self.ledgers.extend(latest);
+    }
+
+    /// Leaves at most [`MAX_LOOKS`] before `until`.
+    fn thin_looks(&mut self, until: Mark) {
+        let looks = self.steps_between(Mark::default(), until).flat_map(|step| &step.looks);
+        let mut times: Vec<u64> = looks.map(|look| look.time).collect();
+        while times.len() > MAX_LOOKS
+            && let Some(index) = most_dispensable(&times)
+        {
+            let dropped = times.remove(index);
+            self.steps.iter_mut().for_each(|step| step.looks.retain(|look| look.time != dropped));
+        }
     }
 
     /// Merges the steps before `until` that end within the same `stride`.
@@ -218,7 +243,8 @@ impl History {
             for step in run.iter() {
                 append(&mut timeline, &step.timeline, 0);
             }
-            Some(Step { number: run.last()?.number, interval: merge(&mut intervals)?, timeline })
+            let looks = run.iter_mut().flat_map(|step| std::mem::take(&mut step.looks)).collect();
+            Some(Step { number: run.last()?.number, interval: merge(&mut intervals)?, timeline, looks })
         };
         let old = self.steps.partition_point(|step| step.number < until.steps);
         let recent = self.steps.split_off(old);

@@ -57,7 +57,9 @@ impl<'a> Pruner<'a> {
         self.nodes.insert((caller, old_frame), node);
         node
     }
+}
 
+impl Renumbering for Pruner<'_> {
     fn stack(&mut self, old_stack: u32) -> u32 {
         if let Some(&known) = self.stacks.get(&old_stack) {
             return known;
@@ -74,8 +76,15 @@ impl<'a> Pruner<'a> {
             labels => push(&mut self.definitions.label_sets, LabelSet { labels: labels.to_vec() }),
         })
     }
+}
 
-    pub(super) fn renumber(&mut self, record: &mut ProcessRecord) {
+/// Gives a record's stacks and label sets the numbers of other tables.
+pub(super) trait Renumbering {
+    fn stack(&mut self, old: u32) -> u32;
+
+    fn label_set(&mut self, old: u32) -> u32;
+
+    fn renumber(&mut self, record: &mut ProcessRecord) {
         for changes in record.intervals.iter_mut().flat_map(|interval| &mut interval.changes) {
             for stack in &mut changes.stacks {
                 *stack = self.stack(*stack);

@@ -5,12 +5,23 @@ use std::collections::BTreeMap;
 use crate::schema::{Changes, Interval};
 
 /// The key of a row: its metric, stack, label set and birth time (see `Changes::born`).
-type Charge = (i32, u32, u32, u32);
+pub(super) type Charge = (i32, u32, u32, u32);
 /// The value, thousandths of objects and samples, and the variance.
-type Amount = ([i64; 3], f64);
+pub(super) type Amount = ([i64; 3], f64);
 
 pub(super) fn rows(changes: &Changes) -> usize {
     changes.values.len().max(changes.samples.len())
+}
+
+/// Each row of `changes`.
+pub(super) fn entries(changes: &Changes) -> impl Iterator<Item = (Charge, Amount)> {
+    (0..rows(changes)).map(move |row| {
+        let key = |column: &[u32]| column.get(row).copied().unwrap_or(0);
+        let charge = (changes.metric, key(&changes.stacks), key(&changes.label_sets), key(&changes.born));
+        let columns = [&changes.values, &changes.milli_objects, &changes.samples];
+        let counts = columns.map(|column| column.get(row).copied().unwrap_or(0));
+        (charge, (counts, changes.variances.get(row).copied().unwrap_or(0.0)))
+    })
 }
 
 /// The sum of any number of changes. A row that sums to zero is removed.
@@ -20,19 +31,32 @@ pub struct Sums(BTreeMap<Charge, Amount>);
 impl Sums {
     /// Adds each row, after mapping its birth time with `birth`.
     pub fn add(&mut self, changes: &Changes, birth: impl Fn(u32) -> u32) {
-        for row in 0..rows(changes) {
-            let key = |column: &[u32]| column.get(row).copied().unwrap_or(0);
-            let charge = (changes.metric, key(&changes.stacks), key(&changes.label_sets), birth(key(&changes.born)));
-            let (counts, variance) = self.0.entry(charge).or_default();
-            for (sum, column) in counts.iter_mut().zip([&changes.values, &changes.milli_objects, &changes.samples]) {
-                *sum = sum.saturating_add(column.get(row).copied().unwrap_or(0));
-            }
-            *variance += changes.variances.get(row).unwrap_or(&0.0);
-            // Once all counts are zero, any remaining variance is rounding error.
-            if *counts == [0; 3] {
-                self.0.remove(&charge);
-            }
+        for ((metric, stack, labels, born), amount) in entries(changes) {
+            self.add_one((metric, stack, labels, birth(born)), amount);
         }
+    }
+
+    pub(super) fn add_one(&mut self, charge: Charge, amount: Amount) {
+        let (counts, variance) = self.0.entry(charge).or_default();
+        for (sum, count) in counts.iter_mut().zip(amount.0) {
+            *sum = sum.saturating_add(count);
+        }
+        *variance += amount.1;
+        // Once all counts are zero, any remaining variance is rounding error.
+        if *counts == [0; 3] {
+            self.0.remove(&charge);
+        }
+    }
+
+    pub(super) fn entries(&self) -> impl Iterator<Item = (Charge, Amount)> {
+        self.0.iter().map(|(&charge, &amount)| (charge, amount))
+    }
+
+    /// The latest birth up to that of `charge` at which its stack and labels have anything, and the value there.
+    pub(super) fn youngest_until(&self, charge: Charge) -> Option<(u32, i64)> {
+        let (metric, stack, labels, _) = charge;
+        let births = self.0.range((metric, stack, labels, 0)..=charge).rev();
+        births.map(|(charge, amount)| (charge.3, amount.0[0])).find(|&(_, value)| value > 0)
     }
 
     /// The sums, by metric.

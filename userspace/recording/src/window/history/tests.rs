@@ -7,7 +7,8 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::Recording;
-use crate::schema::{Changes, Definitions, Frame, Label, LabelSet, Module};
+use crate::schema::{Changes, Content, Definitions, Frame, Label, LabelSet, Module};
+use crate::window::Joiner;
 
 const STACKS: u32 = 12;
 
@@ -170,4 +171,104 @@ fn a_busy_process_keeps_its_last_minutes_in_bounded_room() {
     assert_eq!(window.duration, keep);
     let sum = |metric| totals(&window, |found| found == metric as i32).values().map(|total| total.0).sum::<i64>();
     assert_eq!((sum(Metric::MallocLive), sum(Metric::MallocTotal)), (3000, 600 * 200));
+}
+
+#[test]
+fn each_look_is_in_one_window_and_the_history_keeps_a_few_that_span_it() {
+    let mut history = started();
+    let mut from = Mark::default();
+    for second in (5..=900).step_by(5) {
+        let births = vec![crate::schema::Birth { stack: 7, bytes: 1, samples: 1 }];
+        let rows = vec![Content { bytes: second, births, ..Content::default() }];
+        history
+            .add(Chunk::Contents(Contents { process: 1, time: second * SECOND, rows, ..Contents::default() }))
+            .unwrap();
+        if second % 60 == 0 {
+            let to = history.mark(second * SECOND);
+            assert_eq!(history.window(from, to).processes[&1].contents.len(), 12);
+            assert!(history.movement(from) >= second);
+            history.trim(600 * SECOND, to);
+            from = to;
+        }
+    }
+    let whole = history.window(Mark::default(), from);
+    let looks = &whole.processes[&1].contents;
+    assert!(looks.len() == MAX_LOOKS && looks[0].time < 150 * SECOND, "{looks:?}");
+    assert!(looks.iter().all(|look| look.time == (look.rows[0].bytes - 300) * SECOND));
+    assert_eq!(whole.tables.stack(looks[0].rows[0].births[0].stack).count(), 3);
+}
+
+fn joined(windows: impl IntoIterator<Item = Recording>, stride: u64) -> Recording {
+    let mut joiner = Joiner::new(stride * SECOND);
+    windows.into_iter().for_each(|window| joiner.add(through_a_file(&window)).unwrap());
+    through_a_file(&joiner.finish())
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 48, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn joined_windows_agree_with_the_uncut_recording(
+        windows in prop::collection::vec(
+            prop::collection::vec(prop::collection::vec((0..=10, 0..=STACKS, 0..20u32, -500..1000i64), 0..6), 1..6),
+            3..10,
+        ),
+        missing: prop::sample::Index,
+        stride in 1..5u64,
+    ) {
+        let mut history = started();
+        let mut whole = Recording::default();
+        preface().into_iter().for_each(|chunk| whole.add(chunk).unwrap());
+        let mut marks = vec![Mark::default()];
+        let mut second = 0;
+        for seconds in windows {
+            for rows in seconds {
+                second += 1;
+                let change = |(metric, stack, age, value)| row(metric, stack, (second as u32).saturating_sub(age), value);
+                let chunk = interval(second, rows.into_iter().map(change).collect());
+                whole.add(chunk.clone()).and(history.add(chunk)).unwrap();
+            }
+            marks.push(history.mark(0));
+        }
+        let cut: Vec<Recording> = marks.windows(2).map(|pair| history.window(pair[0], pair[1])).collect();
+        let all = joined(cut.clone(), stride);
+        prop_assert_eq!((totals(&all, |_| true), all.duration), (totals(&whole, |_| true), whole.duration));
+
+        // As after an OOM kill, one window covers several others, and nothing may count twice.
+        let overlapping = [history.window(marks[0], marks[2]), history.window(marks[1], marks[marks.len() - 1])];
+        let with_overlap = joined(overlapping.into_iter().chain(cut[2..].iter().cloned()), stride);
+        prop_assert_eq!(totals(&with_overlap, |_| true), totals(&whole, |_| true));
+
+        let mut with_gap = cut;
+        with_gap.remove(missing.index(with_gap.len() - 1));
+        prop_assert_eq!(totals(&joined(with_gap, stride), has_level), totals(&whole, has_level));
+    }
+}
+
+#[test]
+fn in_a_joined_timeline_a_leak_keeps_its_births_and_a_block_in_flight_does_not_stay() {
+    let mut history = started();
+    let live = Metric::MallocLive as i32;
+    let mut windows = Vec::new();
+    let mut from = Mark::default();
+    for second in 1..=6 {
+        // Each second leaks 1 byte, and frees the 100 that the one before has left in flight.
+        let freed = (second > 1).then(|| row(live, 2, second - 1, -100));
+        history.add(interval(second.into(), freed.into_iter().chain([row(live, 2, second, 101)]).collect())).unwrap();
+        history
+            .add(Chunk::Ledger(Ledger { process: 1, time: u64::from(second) * SECOND, ..Ledger::default() }))
+            .unwrap();
+        if second % 2 == 0 {
+            let to = history.mark(0);
+            windows.push(history.window(std::mem::replace(&mut from, to), to));
+        }
+    }
+    let timeline = joined(windows, 1);
+    let record = &timeline.processes[&1];
+    let mut sums = Sums::default();
+    record.intervals.iter().flat_map(|interval| &interval.changes).for_each(|changes| sums.add(changes, |born| born));
+    let left = &sums.changes()[0];
+    assert_eq!((&left.born[..], &left.values[..]), (&[1, 2, 3, 4, 5, 6][..], &[1, 1, 1, 1, 1, 101][..]));
+    assert_eq!(Vec::from_iter(record.ledgers.iter().map(|ledger| ledger.time / SECOND)), [1, 2, 3, 4, 5, 6]);
+    assert_eq!(record.quality.warnings, [""; 0]);
 }
