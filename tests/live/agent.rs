@@ -1,5 +1,7 @@
 //! The agent, on a cgroup that the test makes.
 
+mod findings;
+mod hung;
 mod recorder;
 mod settings;
 

@@ -1,6 +1,6 @@
 //! What real receivers get from the agent. `userspace/export/tests` has Parca, Pyroscope and receivers that fail.
 
-mod servers;
+pub mod servers;
 
 use std::process::Command;
 use std::sync::Arc;

@@ -1,22 +1,30 @@
-//! One followed process: its history, and when a window is cut from it.
+//! One followed process: its history, and when that is cut into a window or judged.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use memsampler_export::Movement;
 use memsampler_facts::{MILLISECOND, SECOND};
 use memsampler_process::Process;
 use memsampler_recording::schema::Label;
 use memsampler_recording::window::{History, Mark};
 use memsampler_recording::{Chunk, Recording};
+use memsampler_session::MemberId;
 
+use crate::judge::Case;
 use crate::outputs::Outputs;
+use crate::probe_turns::Candidate;
 use crate::settings::Settings;
+use crate::trend::Trend;
 
 /// A process whose memory has moved by less than this is quiet.
 const QUIET_BYTES: u64 = 64 << 10;
 /// A busy process's chunks arrive at most this late. So a window waits this long before it concludes that nothing
 /// happened.
 const MAX_CHUNK_DELAY: u64 = 2 * SECOND;
+/// The pause between two judgements grows with the time since the attach, within these bounds.
+const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 fn nanoseconds(time: Duration) -> u64 {
     time.as_nanos() as u64
@@ -37,15 +45,13 @@ pub(crate) struct FollowedProcess {
     /// How far its memory has moved since the last file. It starts at the threshold, so that every process gets a first
     /// file.
     movement_since_file: u64,
-    published: Option<PublishedHistory>,
-}
-
-/// The whole history as the server last got it, from which it draws its findings.
-struct PublishedHistory {
-    recording: Arc<Recording>,
-    end: Mark,
-    /// How far the process's memory has moved since `end`.
-    movement: u64,
+    trend: Trend,
+    climbing_since: Option<Instant>,
+    judged_at: Option<Instant>,
+    /// Whether a census or a look has come since then.
+    has_new_measurement: bool,
+    /// When its memory last moved.
+    moved_at: Option<Instant>,
 }
 
 impl FollowedProcess {
@@ -59,14 +65,21 @@ impl FollowedProcess {
             window_end: Mark::default(),
             file_end: Mark::default(),
             movement_since_file: QUIET_BYTES,
-            published: None,
+            trend: Trend::new(),
+            climbing_since: None,
+            judged_at: None,
+            has_new_measurement: false,
+            moved_at: None,
         }
+    }
+
+    fn service(&self) -> &str {
+        self.labels.iter().find(|label| label.key == "service").map_or("process", |label| &label.text)
     }
 
     /// Returns a name such as `Shop (pid 1234)`.
     pub(crate) fn name(&self) -> String {
-        let service = self.labels.iter().find(|label| label.key == "service");
-        format!("{} (pid {})", service.map_or("process", |label| &label.text), self.process.pid())
+        format!("{} (pid {})", self.service(), self.process.pid())
     }
 
     pub(crate) fn relabel(&mut self, labels: Vec<Label>) {
@@ -74,8 +87,15 @@ impl FollowedProcess {
     }
 
     pub(crate) fn add(&mut self, chunk: Chunk) -> Result<(), &'static str> {
-        if matches!(chunk, Chunk::Header(_)) {
-            self.attached_at = Some(Instant::now());
+        match &chunk {
+            Chunk::Header(_) => self.attached_at = Some(Instant::now()),
+            Chunk::Ledger(_) | Chunk::Contents(_) => self.has_new_measurement = true,
+            // The first interval holds what was there before the attach.
+            Chunk::Interval(interval) if interval.end > 0 && !interval.changes.is_empty() => {
+                self.moved_at = Some(Instant::now());
+                self.trend.wake();
+            }
+            _ => {}
         }
         self.history.add(chunk)
     }
@@ -95,9 +115,61 @@ impl FollowedProcess {
         Arc::new(window)
     }
 
+    /// Nanoseconds since the attach.
+    fn clock(&self, now: Instant) -> Option<u64> {
+        self.attached_at.map(|time| nanoseconds(now.duration_since(time)))
+    }
+
+    /// Reads its RSS, if that is due.
+    pub(crate) fn measure(&mut self, now: Instant, settings: &Settings, outputs: &Outputs) {
+        if !self.trend.is_due(now) {
+            return;
+        }
+        let Some(resident) = self.process.resident().ok().filter(|resident| resident.all > 0) else { return };
+        self.trend.add(now, resident, settings.history);
+        self.climbing_since = self.trend.is_climbing().then(|| self.climbing_since.unwrap_or(now));
+        let trend = &self.trend;
+        let service = self.service().to_owned();
+        let movement =
+            Movement { service, rss: trend.rss(), change: trend.change(), span: trend.span(), rate: trend.rate() };
+        outputs.server_state.set_movement(self.process.pid(), movement);
+    }
+
+    /// `None` until it is attached to.
+    pub(crate) fn as_candidate(&self, id: MemberId, now: Instant) -> Option<Candidate<MemberId>> {
+        let followed_for = now.duration_since(self.attached_at?);
+        let climbing_for = self.climbing_since.map(|since| now.duration_since(since));
+        Some(Candidate { id, followed_for, climbing_for, rss: self.trend.rss() })
+    }
+
+    /// How pressing it is to judge it, if that is due at all. A finding may also end by the mere passing of time.
+    pub(crate) fn need_for_judgement(&self, now: Instant, settings: &Settings) -> Option<Duration> {
+        let attached_at = self.attached_at?;
+        let has_moved_lately = self.moved_at.is_some_and(|time| now.duration_since(time) < settings.history);
+        let pause = (now.duration_since(attached_at) / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE).min(settings.interval);
+        let overdue = now.checked_duration_since(self.judged_at.map_or(attached_at, |time| time + pause))?;
+        let head_start = if self.climbing_since.is_some() { LONGEST_PAUSE } else { Duration::ZERO };
+        (self.has_new_measurement || has_moved_lately).then_some(overdue + head_start)
+    }
+
+    /// A copy of its whole history.
+    pub(crate) fn case(&mut self, id: MemberId, now: Instant, patience: Duration, outputs: &Outputs) -> Case {
+        self.judged_at = Some(now);
+        self.has_new_measurement = false;
+        let has_ended = self.history.process().exited.is_some();
+        let clock = self.clock(now).filter(|_| !has_ended).unwrap_or(0);
+        let end = self.history.mark(clock.saturating_sub(MAX_CHUNK_DELAY));
+        let history = self.window(Mark::default(), end);
+        // Until the first window is over, all that there is stands in for it.
+        if outputs.is_serving() && self.window_end == Mark::default() {
+            outputs.server_state.publish(history.clone());
+        }
+        Case { id, name: self.name(), history, patience }
+    }
+
     /// Cuts a window if one is due.
-    pub(crate) fn tick(&mut self, now: Instant, settings: &Settings, outputs: &mut Outputs) {
-        let Some(clock) = self.attached_at.map(|time| nanoseconds(now.duration_since(time))) else { return };
+    pub(crate) fn cut_window(&mut self, now: Instant, settings: &Settings, outputs: &mut Outputs) {
+        let Some(clock) = self.clock(now) else { return };
         let due = self.window_end.time + if self.history.is_full() { SECOND } else { nanoseconds(settings.interval) };
         if clock + MAX_CHUNK_DELAY < due {
             return;
@@ -107,7 +179,7 @@ impl FollowedProcess {
             return;
         }
         let keep = nanoseconds(settings.history);
-        self.deliver(end, Some(keep), outputs);
+        self.deliver(end, outputs);
         // A quiet process may never get another file, so its history must not be kept for one.
         if self.file_end.time + keep < end.time || self.history.is_full() {
             self.file_end = end;
@@ -115,8 +187,8 @@ impl FollowedProcess {
         self.history.trim(keep, self.file_end);
     }
 
-    /// Delivers the window that ends at `end`. `keep` is the length of the history, or `None` for the last window.
-    fn deliver(&mut self, end: Mark, keep: Option<u64>, outputs: &mut Outputs) {
+    /// Delivers the window that ends at `end`.
+    fn deliver(&mut self, end: Mark, outputs: &mut Outputs) {
         let from = std::mem::replace(&mut self.window_end, end);
         let movement = self.history.movement(from);
         let window = outputs.wants_windows().then(|| self.window(from, end));
@@ -134,15 +206,8 @@ impl FollowedProcess {
         outputs.counters.windows += 1;
         let Some(window) = window else { return };
         outputs.pusher.submit(window.clone());
-        let previous = self.published.take();
-        if let Some(keep) = keep.filter(|_| outputs.is_serving()) {
-            // Findings need the whole history, and stay as they are while the process is quiet.
-            let published = previous
-                .map(|old| PublishedHistory { movement: old.movement.saturating_add(movement), ..old })
-                .filter(|old| old.movement < QUIET_BYTES && end.time < old.end.time + old.end.time.min(keep))
-                .unwrap_or_else(|| PublishedHistory { recording: self.window(Mark::default(), end), end, movement: 0 });
-            outputs.server_state.publish_with(window, published.recording.clone());
-            self.published = Some(published);
+        if outputs.is_serving() {
+            outputs.server_state.publish(window);
         }
     }
 
@@ -152,7 +217,6 @@ impl FollowedProcess {
         if let Some(recorder) = outputs.recorder.as_ref().filter(|_| self.history.process().oom_killed) {
             recorder.submit(self.window(Mark::default(), end), true);
         }
-        self.deliver(end, None, outputs);
-        outputs.server_state.remove(self.process.pid());
+        self.deliver(end, outputs);
     }
 }

@@ -1,16 +1,20 @@
 //! Follows many processes, continuously.
 //!
 //! The calling thread drives the [`Fleet`], keeps each process's history, and cuts windows from that. Discovery, the
-//! log, and the writing and sending of windows run on other threads. A reload uses the disk on the calling thread.
+//! rules, the log, and the writing and sending of windows run on other threads. No thread that serves all processes
+//! waits long for one of them, or for a disk: see [`memsampler_process::isolation`].
 
 mod discovery;
 mod followed;
+mod judge;
 mod log;
 mod outputs;
+mod probe_turns;
 mod recorder;
 mod settings;
 mod supervisor;
 mod thread;
+mod trend;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,6 +22,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 pub use discovery::cgroup_folder;
 use log::Logger;
+use memsampler_process::isolation::{self, SharedThread};
 use memsampler_session::{Attachments, Fleet};
 use outputs::Outputs;
 pub use settings::{Selection, Settings};
@@ -50,6 +55,7 @@ impl Agent {
         tracing::subscriber::set_global_default(logger.clone()).context("cannot start the log")?;
         let mut outputs = Outputs::new();
         outputs.configure(&settings)?;
+        isolation::enable();
         Ok(Self { settings, fleet, outputs, logger })
     }
 
@@ -61,6 +67,7 @@ impl Agent {
     /// Runs until `request`, which is polled a few times a second, says to finish, or until a thread has failed.
     pub fn run(self, mut request: impl FnMut() -> Option<Request>) -> Result<()> {
         let Self { settings, mut fleet, outputs, logger } = self;
+        let _shared = SharedThread::enter();
         let mut supervisor = Supervisor::start(settings, outputs)?;
         while fleet.check().and_then(|()| supervisor.check()).is_ok() {
             match request() {
@@ -74,7 +81,7 @@ impl Agent {
         let outcome = fleet.check().and_then(|()| supervisor.check());
         supervisor.is_finishing = true;
         fleet.finish(&mut supervisor);
-        supervisor.outputs.finish();
+        supervisor.finish();
         logger.flush();
         outcome
     }

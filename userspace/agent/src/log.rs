@@ -19,15 +19,17 @@ pub(crate) const AGENT: &str = "memsampler::agent";
 pub(crate) const PROCESSES: &str = "memsampler::processes";
 pub(crate) const WARNINGS: &str = "memsampler::warnings";
 pub(crate) const OOM_KILLS: &str = "memsampler::oom_kills";
+pub(crate) const FINDINGS: &str = "memsampler::findings";
 pub(crate) const DISK: &str = "memsampler::disk";
 pub(crate) const EXPORT: &str = "memsampler::export";
 
 /// Each topic's target, and what the log calls it.
-const TOPICS: [(&str, &str); 6] = [
+const TOPICS: [(&str, &str); 7] = [
     (AGENT, "the agent"),
     (PROCESSES, "processes"),
     (WARNINGS, "warnings"),
     (OOM_KILLS, "OOM kills"),
+    (FINDINGS, "findings"),
     (DISK, "the disk"),
     (EXPORT, "exports"),
 ];

@@ -1,12 +1,14 @@
 //! Where windows go: the disk, the receivers and the server.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use memsampler_export::{AgentCounters, Listen, Pusher, Server, ServerState};
 use memsampler_facts::units::plural;
+use memsampler_process::isolation::{Suspect, unless_stuck};
 use tracing::{error, info};
 
 use crate::log;
@@ -41,7 +43,7 @@ impl Outputs {
     pub(crate) fn configure(&mut self, settings: &Settings) -> Result<()> {
         let folder =
             settings.output_dir.as_ref().filter(|&new| self.recorder.as_ref().is_none_or(|old| old.path != *new));
-        let recorder = folder.map(|path| Recorder::start(path, self.recorder_counters.clone())).transpose()?;
+        let recorder = folder.map(|path| self.start_recorder(path.clone())).transpose()?;
         let address = settings.listen.filter(|new| self.server.as_ref().is_none_or(|old| old.0.0 != new.0));
         // Two addresses with one port may overlap, so the old server has to go first.
         let in_the_way = self.server.take_if(|old| address.is_some_and(|new| new.0.port() == old.1.address().port()));
@@ -65,6 +67,12 @@ impl Outputs {
         }
         self.server = address.zip(server).or(self.server.take()).filter(|_| settings.listen.is_some());
         Ok(())
+    }
+
+    fn start_recorder(&self, path: PathBuf) -> Result<Recorder> {
+        let problem = format!("cannot write to {}", path.display());
+        let counters = self.recorder_counters.clone();
+        unless_stuck(Suspect::OwnDisk, move || Recorder::start(&path, counters)).context(problem)?
     }
 
     fn listen_again(&mut self, asked: Listen, bound: Listen) {
@@ -128,6 +136,7 @@ mod tests {
         Settings {
             selection: Selection { cgroups: vec!["/no/such/group".into()], ..Selection::default() },
             options: Default::default(),
+            max_probed: 1,
             interval: Duration::from_secs(1),
             history: Duration::from_secs(1),
             output_dir: None,

@@ -15,6 +15,8 @@ pub struct Settings {
     pub selection: Selection,
     /// What is recorded of each process. The overhead budget is for all of them together.
     pub options: Options,
+    /// The most processes that have the probes of `--malloc auto` at once.
+    pub max_probed: usize,
     /// The length of a window, in whole seconds.
     pub interval: Duration,
     /// How much is kept in memory, for findings and for an OOM kill.

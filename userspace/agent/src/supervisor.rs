@@ -1,23 +1,39 @@
 //! The followed processes, and what becomes of their chunks.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
-use std::time::Instant;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use memsampler_process::Process;
+use memsampler_process::isolation::{self, Suspect};
 use memsampler_recording::Chunk;
-use memsampler_session::{Fleet, FleetSink, MemberId, Options};
+use memsampler_recording::schema::Label;
+use memsampler_session::{Fleet, FleetSink, MallocMode, MemberId, Options};
 use tracing::{error, info, warn};
 
 use crate::discovery::{Command, Discovery, DiscoveryEvent, cgroup_folder};
 use crate::followed::FollowedProcess;
+use crate::judge::Judge;
 use crate::log;
 use crate::outputs::Outputs;
+use crate::probe_turns::ProbeTurns;
 use crate::recorder::Recorder;
 use crate::settings::Settings;
+
+/// The time between two rounds through all processes.
+const ROUND_PERIOD: Duration = Duration::from_millis(300);
+const JUDGE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Supervisor {
     settings: Settings,
     followed: HashMap<MemberId, FollowedProcess>,
     discovery: Discovery,
+    judge: Judge,
+    probe_turns: ProbeTurns<MemberId>,
+    next_round: Instant,
+    /// What did not answer in the last round.
+    stuck: Vec<Suspect>,
     pub(crate) outputs: Outputs,
     /// Set while the agent exits, when a line in the log for each released process would only be noise.
     pub(crate) is_finishing: bool,
@@ -26,7 +42,14 @@ pub(crate) struct Supervisor {
 /// Returns the settings that are fixed at the attach, so that a change to them needs a new attach.
 fn attach_settings(settings: &Settings) -> impl PartialEq {
     let Options { follow, rundown, allocations, .. } = settings.options;
-    (std::mem::discriminant(&follow.malloc), follow.cpu, follow.sample_interval, rundown, allocations.is_some())
+    (
+        std::mem::discriminant(&follow.malloc),
+        follow.cpu,
+        follow.sample_interval,
+        rundown,
+        allocations.is_some(),
+        settings.max_probed,
+    )
 }
 
 fn release(fleet: &mut Fleet, (&id, member): (&MemberId, &mut FollowedProcess)) {
@@ -37,7 +60,18 @@ fn release(fleet: &mut Fleet, (&id, member): (&MemberId, &mut FollowedProcess)) 
 impl Supervisor {
     pub(crate) fn start(settings: Settings, outputs: Outputs) -> anyhow::Result<Self> {
         let discovery = Discovery::start(settings.selection.clone())?;
-        let supervisor = Self { settings, followed: HashMap::new(), discovery, outputs, is_finishing: false };
+        let now = Instant::now();
+        let supervisor = Self {
+            followed: HashMap::new(),
+            discovery,
+            judge: Judge::start(outputs.server_state.clone())?,
+            probe_turns: ProbeTurns::new(settings.max_probed, now),
+            next_round: now,
+            stuck: Vec::new(),
+            is_finishing: false,
+            settings,
+            outputs,
+        };
         supervisor.announce("attached");
         Ok(supervisor)
     }
@@ -60,6 +94,7 @@ impl Supervisor {
                     for member in &mut self.followed {
                         release(fleet, member);
                     }
+                    self.probe_turns = ProbeTurns::new(settings.max_probed, Instant::now());
                 }
                 self.settings = settings;
                 self.announce("reloaded");
@@ -75,6 +110,7 @@ impl Supervisor {
     pub(crate) fn check(&self) -> anyhow::Result<()> {
         let threads = [
             (self.discovery.has_failed(), "finds processes"),
+            (self.judge.has_failed(), "looks for findings"),
             (self.outputs.recorder.as_ref().is_some_and(Recorder::has_failed), "writes recordings"),
             (self.outputs.pusher.has_failed(), "pushes profiles"),
         ];
@@ -86,15 +122,85 @@ impl Supervisor {
         self.followed.iter_mut().find(|(_, member)| member.process.pid() == pid)
     }
 
-    /// Acts on what discovery has found, and cuts the windows that are due.
+    /// Does all that is due.
     pub(crate) fn tick(&mut self, fleet: &mut Fleet) {
+        let now = Instant::now();
+        self.take_discoveries(fleet, now);
+        if now < self.next_round {
+            return;
+        }
+        self.next_round = now + ROUND_PERIOD;
+        for member in self.followed.values_mut() {
+            member.measure(now, &self.settings, &self.outputs);
+            member.cut_window(now, &self.settings, &mut self.outputs);
+        }
+        self.pass_probes_on(fleet, now);
+        self.submit_cases(now);
+        self.report_stuck_calls();
+        self.outputs.counters.probed = self.probe_turns.count() as u64;
+        self.outputs.counters.findings = self.judge.logged();
+        self.outputs.heartbeat(self.followed.len());
+    }
+
+    fn takes_turns_at_probes(&self) -> bool {
+        self.settings.options.follow.malloc == MallocMode::Auto
+    }
+
+    fn follow(&mut self, fleet: &mut Fleet, process: Arc<Process>, labels: Vec<Label>, now: Instant) {
+        let mut member = FollowedProcess::new(process.clone(), labels.clone());
+        member.measure(now, &self.settings, &self.outputs);
+        let has_turn = self.takes_turns_at_probes() && self.probe_turns.admits_newcomer(self.followed.len(), now);
+        let mut options = Options { labels, ..self.settings.options.clone() };
+        options.follow.defers_probes = !has_turn;
+        let id = fleet.add(process, options);
+        if has_turn {
+            self.probe_turns.begin(id, now);
+        }
+        self.followed.insert(id, member);
+    }
+
+    fn pass_probes_on(&mut self, fleet: &mut Fleet, now: Instant) {
+        if !self.takes_turns_at_probes() {
+            return;
+        }
+        let kept = self.followed.iter().filter(|(_, member)| !member.is_released);
+        let candidates: Vec<_> = kept.filter_map(|(&id, member)| member.as_candidate(id, now)).collect();
+        let Some(handover) = self.probe_turns.next(&candidates, now) else { return };
+        if let Some(from) = handover.from {
+            fleet.set_probed(from, false);
+        }
+        fleet.set_probed(handover.to, true);
+    }
+
+    /// Gives the judge the most pressing histories, as far as it has room and time.
+    fn submit_cases(&mut self, now: Instant) {
+        let Self { followed, judge, settings, outputs, .. } = self;
+        let due = followed
+            .iter_mut()
+            .filter_map(|(&id, member)| Some((member.need_for_judgement(now, settings)?, id, member)));
+        let mut due: Vec<_> = due.collect();
+        due.sort_unstable_by_key(|&(need, ..)| Reverse(need));
+        for (_, id, member) in due {
+            if !judge.is_ready(now) {
+                break;
+            }
+            judge.submit(|| member.case(id, now, settings.interval, outputs));
+        }
+    }
+
+    fn report_stuck_calls(&mut self) {
+        let stuck = isolation::stuck();
+        for suspect in stuck.iter().filter(|suspect| !self.stuck.contains(suspect)) {
+            warn!(target: log::WARNINGS, "{suspect} does not answer; going on without it");
+        }
+        self.outputs.counters.stuck_calls = stuck.len() as u64;
+        self.stuck = stuck;
+    }
+
+    fn take_discoveries(&mut self, fleet: &mut Fleet, now: Instant) {
         while let Ok(event) = self.discovery.events.try_recv() {
             match event {
-                DiscoveryEvent::Found(process, labels) => {
-                    let member = FollowedProcess::new(process.clone(), labels.clone());
-                    let id = fleet.add(process, Options { labels, ..self.settings.options.clone() });
-                    self.followed.insert(id, member);
-                }
+                DiscoveryEvent::Found(process, labels) => self.follow(fleet, process, labels, now),
                 DiscoveryEvent::Relabelled(pid, labels) => {
                     if let Some((_, member)) = self.with_pid(pid) {
                         member.relabel(labels);
@@ -115,14 +221,23 @@ impl Supervisor {
                 }
             }
         }
-        let now = Instant::now();
-        for member in self.followed.values_mut() {
-            member.tick(now, &self.settings, &mut self.outputs);
-        }
-        self.outputs.heartbeat(self.followed.len());
     }
 
-    fn end(&mut self, member: FollowedProcess) {
+    /// Logs the last findings, and delivers what is waiting.
+    pub(crate) fn finish(self) {
+        self.judge.finish(JUDGE_TIMEOUT);
+        self.outputs.finish();
+    }
+
+    /// Forgets all that is kept about a process beside its own entry.
+    fn forget(&mut self, id: MemberId, pid: u32) {
+        self.probe_turns.forget(id);
+        self.judge.forget(id);
+        self.outputs.server_state.remove(pid);
+    }
+
+    fn end(&mut self, id: MemberId, mut member: FollowedProcess) {
+        let pid = member.process.pid();
         let name = member.name();
         let process = member.history.process();
         if process.oom_killed {
@@ -130,13 +245,18 @@ impl Supervisor {
             let advice =
                 if self.outputs.recorder.is_some() { "" } else { "; with --output-dir its last minutes would be kept" };
             info!(target: log::OOM_KILLS, "the OOM killer took {name}{advice}");
+            // There is no later chance, so even a finding that is new and uncertain is logged.
+            if self.judge.has_room() {
+                self.judge.submit(|| member.case(id, Instant::now(), Duration::ZERO, &self.outputs));
+            }
         } else if process.exited.is_some() {
             info!(target: log::PROCESSES, "{name} exited");
         } else if !self.is_finishing {
             info!(target: log::PROCESSES, "no longer following {name}");
         }
-        self.discovery.send(Command::Ended(member.process.pid()));
+        self.discovery.send(Command::Ended(pid));
         member.finish(&mut self.outputs);
+        self.forget(id, pid);
     }
 }
 
@@ -156,7 +276,7 @@ impl FleetSink for Supervisor {
             self.warning(id, problem);
         }
         if is_last && let Some(member) = self.followed.remove(&id) {
-            self.end(member);
+            self.end(id, member);
         }
     }
 
@@ -167,12 +287,14 @@ impl FleetSink for Supervisor {
 
     fn replaced(&mut self, id: MemberId, _error: anyhow::Error) {
         if let Some(member) = self.followed.remove(&id) {
+            self.forget(id, member.process.pid());
             self.discovery.send(Command::Ended(member.process.pid()));
         }
     }
 
     fn failed(&mut self, id: MemberId, error: anyhow::Error) {
         let Some(member) = self.followed.remove(&id) else { return };
+        self.forget(id, member.process.pid());
         // Nothing is wrong if it was gone or unwanted by the time its turn came.
         if member.is_released || member.process.has_exited() || self.is_finishing {
             self.discovery.send(Command::Ended(member.process.pid()));

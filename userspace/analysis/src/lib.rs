@@ -4,6 +4,7 @@
 //! crate's `clippy.toml` enforces, and nothing needs root, the target or its binaries.
 
 mod advice;
+pub mod brief;
 mod caveats;
 pub mod cgroup;
 pub mod contents;

@@ -2,7 +2,8 @@
 
 use memsampler_process::is_disabled;
 
-/// The most processes that can be followed at once.
+/// The most processes that can be followed at once: by the agent, and otherwise.
+const MAX_SHARED_PROCESSES: u32 = 4096;
 const MAX_PROCESSES: u32 = 1024;
 /// The most threads of one process that have an entry in the table of threads.
 const MAX_OWN_THREADS: u32 = 16 << 10;
@@ -55,7 +56,7 @@ impl Capacity {
         }
         let has_many_processes = matches!(self, Self::Shared | Self::Descendants);
         let mut threads = if has_many_processes { 4 * MAX_OWN_THREADS } else { MAX_OWN_THREADS };
-        let mut processes = MAX_PROCESSES;
+        let mut processes = if self == Self::Shared { MAX_SHARED_PROCESSES } else { MAX_PROCESSES };
         if is_disabled("large-tables") {
             blocks = 1024;
             threads = 64;

@@ -84,10 +84,15 @@ impl ControlThread {
         let _ = wait.recv_timeout(timeout);
     }
 
-    pub(crate) fn set_paused(&self, paused: bool) {
+    /// The result disconnects when it has been done.
+    pub(crate) fn request_pause(&self, paused: bool) -> Receiver<()> {
         let (done, wait) = mpsc::channel();
         let _ = self.commands.send(Command::Pause(paused, done));
-        let _ = wait.recv_timeout(LONGEST_PAUSE);
+        wait
+    }
+
+    pub(crate) fn set_paused(&self, paused: bool) {
+        let _ = self.request_pause(paused).recv_timeout(LONGEST_PAUSE);
     }
 }
 

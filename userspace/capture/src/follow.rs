@@ -52,6 +52,8 @@ pub struct FollowOptions {
     pub launched: bool,
     /// Whether its children get probes of their own, and so keep the breakpoints that they inherit.
     pub probes_children: bool,
+    /// Whether the probes of [`MallocMode::Auto`] wait for [`Followed::set_probed`].
+    pub defers_probes: bool,
     /// The functions of custom allocators, which need probes.
     pub custom: &'static [CustomFunction],
 }
@@ -80,6 +82,8 @@ pub struct Followed {
     control_thread: Option<ControlThread>,
     options: FollowOptions,
     entry: Arc<TargetEntry>,
+    /// What deferred probes will start from.
+    deferred: Option<(Target, Notify)>,
 }
 
 impl Capture {
@@ -118,7 +122,7 @@ impl Capture {
             ..Target::zeroed()
         };
         let entry = Arc::new(TargetEntry::open(self.clone(), process.clone(), &target)?);
-        let mut followed = Followed { control_thread: None, options, entry };
+        let mut followed = Followed { control_thread: None, options, entry, deferred: None };
         let notify: Notify = Arc::new(notify);
         if options.malloc != MallocMode::Probe {
             self.overhead.add_process(process.pid(), ProcessCosts::new(process, notify.clone()));
@@ -129,6 +133,10 @@ impl Capture {
                 Some(ControlThread::spawn(|commands| controller.run(commands))?)
             }
             (MallocMode::Off | MallocMode::Shim, None) => None,
+            (MallocMode::Auto, None) if options.defers_probes => {
+                followed.deferred = Some((target, notify));
+                None
+            }
             (MallocMode::Auto | MallocMode::Probe, None) => Some(followed.start_probes(target, notify)?),
         };
         Ok(followed)
@@ -196,6 +204,24 @@ impl Followed {
     pub fn relocate(&self, timeout: Duration) {
         if let Some(control_thread) = &self.control_thread {
             control_thread.relocate(timeout);
+        }
+    }
+
+    /// Puts the allocator probes on, even if they were deferred, or takes them off. It waits for neither.
+    pub fn set_probed(&mut self, is_probed: bool) {
+        if let Some(control_thread) = &self.control_thread {
+            control_thread.request_pause(!is_probed);
+        } else if let Some((target, notify)) = self.deferred.clone().filter(|_| is_probed) {
+            let entry = self.entry.clone();
+            let started = ControlThread::spawn(move |commands| {
+                // With a budget and no custom functions, a failure is only a warning.
+                if let Ok(probes) = AllocatorProbes::start(entry, target, notify, &[], true) {
+                    probes.run(true, commands);
+                }
+            });
+            let Ok(control_thread) = started else { return };
+            self.entry.capture.overhead.set_control_thread(self.entry.process.pid(), control_thread.commands.clone());
+            self.control_thread = Some(control_thread);
         }
     }
 

@@ -79,7 +79,7 @@ impl InheritedBreakpoints {
     pub(crate) fn clear(&self, parent: u32, child: u32) -> Option<()> {
         // The lock keeps the child from being followed meanwhile, after which the breakpoints would be its own.
         let by_pid = lock(&self.by_pid);
-        let breakpoints = by_pid.get(&parent).filter(|_| !by_pid.contains_key(&child))?;
+        let breakpoints = by_pid.get(&parent).filter(|some| !some.is_empty() && !by_pid.contains_key(&child))?;
         let memory = Process::open(child).ok()?.memory_writer().ok()?;
         for breakpoint in breakpoints {
             // A library may be missing from the child, which leaves the others to be cleared.

@@ -81,6 +81,7 @@ impl Programs {
         open.maps.blocks.set_max_entries(sizes.blocks)?;
         open.maps.threads.set_max_entries(sizes.threads)?;
         open.maps.targets.set_max_entries(sizes.processes)?;
+        open.maps.meters.set_max_entries(sizes.processes.max(open.maps.meters.max_entries()))?;
         if features.has_bpf_allocator {
             open.maps.blocks.set_map_flags(BPF_F_NO_PREALLOC)?;
         }

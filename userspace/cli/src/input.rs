@@ -1,5 +1,6 @@
-//! Opens a recording, a runtime's trace file or a pprof file.
+//! Opens a recording, an agent's folder, a runtime's trace file or a pprof file.
 
+mod folder;
 mod joined;
 mod process_list;
 mod trace;
@@ -17,6 +18,9 @@ use process_list::list_processes;
 /// Reads the file as a recording. `pid` chooses among the processes in it.
 pub fn open(path: &Path, pid: Option<u32>) -> Result<Recording> {
     let name = path.display();
+    if path.is_dir() {
+        return folder::open(path, pid).with_context(|| format!("cannot read {name}"));
+    }
     let file = File::open(path)
         .map_err(|error| anyhow!("cannot open {name}: {error}; check the path, and who owns the file"))?;
     read_to_end(file, path, pid).with_context(|| format!("cannot read {name}"))

@@ -55,7 +55,7 @@ fn truncate(text: &str, bytes: usize) -> &str {
 }
 
 /// Escapes control characters and cuts the value to the limit. Escaping makes it longer, so that comes first.
-fn limit_value(value: &str) -> String {
+pub(crate) fn limit_value(value: &str) -> String {
     truncate(&printable(value), MAX_VALUE).to_owned()
 }
 

@@ -10,6 +10,6 @@ mod push;
 mod runtime;
 mod settings;
 
-pub use listen::{AgentCounters, Listen, Server, ServerState};
+pub use listen::{AgentCounters, Listen, Movement, Server, ServerState};
 pub use push::{Counters, Log, Pusher, memory_of};
 pub use settings::{DEFAULT_SPOOL_DIR, DEFAULT_SPOOL_SIZE, Destination, Headers, Protocol, PushSettings, Url};

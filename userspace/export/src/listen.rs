@@ -3,10 +3,11 @@
 mod address;
 mod exposition;
 mod metrics;
+mod overview;
 mod pages;
 mod server;
 mod state;
 
 pub use address::Listen;
 pub use server::Server;
-pub use state::{AgentCounters, ServerState};
+pub use state::{AgentCounters, Movement, ServerState};

@@ -10,6 +10,8 @@ use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
 
 use crate::fd::{PROC_MAGIC, fd_path};
 use crate::handle::Process;
+use crate::isolation::{self, Suspect};
+use crate::local_copy;
 use crate::maps::Mapping;
 
 const PATH_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
@@ -20,7 +22,10 @@ const KERNEL_FILE_SYSTEMS: [u32; 5] = [PROC_MAGIC, 0x6265_6572, 0x6462_6720, 0x7
 impl Process {
     /// Resolves `path` as the process would, but never out of its root. The result is an `O_PATH` descriptor.
     pub fn resolve(&self, path: &Path) -> io::Result<OwnedFd> {
-        resolve_in(self.open_entry("root", PATH_ONLY)?, path)
+        let path = path.to_owned();
+        self.isolated(Suspect::Process(self.pid()), move |process| {
+            resolve_in(process.open_entry("root", PATH_ONLY)?, &path)
+        })
     }
 
     /// Returns the path under which the process sees a mapping's file. The mapping's name includes the folder of a
@@ -33,16 +38,33 @@ impl Process {
 
     /// Opens a regular file inside its root for reading.
     pub fn open_file(&self, path: &Path) -> io::Result<File> {
-        reopen_regular(self.resolve(path)?)
+        let path = path.to_owned();
+        self.open_found(Suspect::Process(self.pid()), move |process| process.resolve(&path))
+    }
+
+    /// Opens the regular file that `find` gives. A thread that serves many targets gets a copy of a remote one.
+    fn open_found(
+        &self,
+        suspect: Suspect,
+        find: impl FnOnce(&Self) -> io::Result<OwnedFd> + Send + 'static,
+    ) -> io::Result<File> {
+        let needs_local = isolation::is_on_shared_thread();
+        self.isolated(suspect, move |process| {
+            let file = reopen_regular(find(process)?)?;
+            if needs_local { local_copy::local(file) } else { Ok(file) }
+        })
     }
 
     /// Like [`Self::open_file`], but it also works after the process has exited, if that had memsampler's own root.
     pub fn open_file_after_exit(&self, path: &Path) -> io::Result<File> {
-        let root = self.open_entry("root", PATH_ONLY).or_else(|error| match self.had_our_root {
-            true => Ok(rustix::fs::open("/", PATH_ONLY, Mode::empty())?),
-            false => Err(error),
-        })?;
-        reopen_regular(resolve_in(root, path)?)
+        let path = path.to_owned();
+        self.open_found(Suspect::Process(self.pid()), move |process| {
+            let root = process.open_entry("root", PATH_ONLY).or_else(|error| match process.had_our_root {
+                true => Ok(rustix::fs::open("/", PATH_ONLY, Mode::empty())?),
+                false => Err(error),
+            })?;
+            resolve_in(root, &path)
+        })
     }
 
     /// Opens for reading a regular file that the process has open, even if it was deleted.
@@ -52,6 +74,11 @@ impl Process {
 
     /// Opens the file behind a mapping, even if it was deleted or replaced, or lies in another mount namespace.
     pub fn open_mapped(&self, mapping: &Mapping) -> io::Result<File> {
+        let mapping = mapping.clone();
+        self.open_found(Suspect::Device(mapping.file.device), move |process| process.find_mapped(&mapping))
+    }
+
+    fn find_mapped(&self, mapping: &Mapping) -> io::Result<OwnedFd> {
         let mapped = self.open_entry(&format!("map_files/{:x}-{:x}", mapping.start, mapping.end), PATH_ONLY).ok();
         let has_inode = |fd: &OwnedFd| rustix::fs::fstat(fd).is_ok_and(|stat| stat.st_ino == mapping.file.inode);
         // Some layered file systems report another inode than the mapping's, so there the name decides.
@@ -65,7 +92,7 @@ impl Process {
             found.ok().filter(|fd| has_inode(fd) && (self.had_our_root || device_of(fd) == Some(mapping.file.device)))
         };
         let found = mapped.filter(|fd| has_inode(fd) || has_name(fd)).or_else(by_path).or_else(in_our_root);
-        reopen_regular(found.ok_or(io::ErrorKind::NotFound)?)
+        Ok(found.ok_or(io::ErrorKind::NotFound)?)
     }
 
     /// Whether the process has memsampler's root and mount namespace, so that every path leads to the same file for

@@ -12,6 +12,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::process::{Pid, PidfdFlags};
 
 use crate::fd::fd_path;
+use crate::isolation::{self, Suspect};
 use crate::mapping_cache::MappingCache;
 use crate::maps::{self, Mapping};
 
@@ -84,6 +85,24 @@ impl Process {
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
+    /// Does `work`, which may block. A thread that serves many targets does not wait for it if it is stuck.
+    pub(crate) fn isolated<T: Send + 'static>(
+        &self,
+        suspect: Suspect,
+        work: impl FnOnce(&Self) -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        if !isolation::is_on_shared_thread() {
+            return work(self);
+        }
+        let process = self.clone();
+        isolation::unless_stuck(suspect, move || work(&process))?
+    }
+
+    /// Like [`Self::read_proc`], for a file that needs the lock of the address space.
+    fn read_from_address_space(&self, name: &'static str) -> io::Result<String> {
+        self.isolated(Suspect::Process(self.pid), move |process| process.read_proc(name))
+    }
+
     /// The name of the main thread.
     pub fn comm(&self) -> io::Result<String> {
         let comm = self.read_proc("comm")?;
@@ -92,12 +111,12 @@ impl Process {
 
     /// The command and its arguments.
     pub fn command_line(&self) -> io::Result<Vec<String>> {
-        Ok(self.read_proc("cmdline")?.split_terminator('\0').map(str::to_owned).collect())
+        Ok(self.read_from_address_space("cmdline")?.split_terminator('\0').map(str::to_owned).collect())
     }
 
     /// The environment that the process started with.
     pub fn environment(&self) -> io::Result<Vec<(String, String)>> {
-        let text = self.read_proc("environ")?;
+        let text = self.read_from_address_space("environ")?;
         let pairs = text.split('\0').filter_map(|entry| entry.split_once('='));
         Ok(pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect())
     }
@@ -131,12 +150,17 @@ impl Process {
 
     /// Its mappings in address order, without their usage.
     pub fn maps(&self) -> io::Result<Vec<Mapping>> {
-        maps::parse(BufReader::with_capacity(1 << 16, self.open_proc("maps")?))
+        self.read_mappings("maps")
     }
 
     /// Its mappings in address order with their usage, for which the kernel walks the page tables.
     pub fn smaps(&self) -> io::Result<Vec<Mapping>> {
-        maps::parse(BufReader::with_capacity(1 << 16, self.open_proc("smaps")?))
+        self.read_mappings("smaps")
+    }
+
+    fn read_mappings(&self, name: &'static str) -> io::Result<Vec<Mapping>> {
+        let read = move |process: &Self| maps::parse(BufReader::with_capacity(1 << 16, process.open_proc(name)?));
+        self.isolated(Suspect::Process(self.pid), read)
     }
 }
 

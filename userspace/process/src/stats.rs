@@ -79,7 +79,23 @@ impl From<procfs::Status> for Status {
     }
 }
 
+/// The kernel's running counts of a process's resident bytes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Resident {
+    /// Its RSS.
+    pub all: u64,
+    /// The part that is neither files nor shared memory.
+    pub anonymous: u64,
+}
+
 impl Process {
+    /// Reads `/proc/PID/statm`, which takes microseconds and waits for no lock. It is all zero during an exit.
+    pub fn resident(&self) -> io::Result<Resident> {
+        let pages: procfs::StatM = self.parse_proc("statm")?;
+        let bytes = |pages: u64| pages.saturating_mul(crate::host::page_size());
+        Ok(Resident { all: bytes(pages.resident), anonymous: bytes(pages.resident.saturating_sub(pages.shared)) })
+    }
+
     fn parse_proc<T: FromRead>(&self, name: &str) -> io::Result<T> {
         T::from_read(self.read_proc(name)?.as_bytes()).map_err(|_| io::ErrorKind::InvalidData.into())
     }

@@ -116,6 +116,13 @@ impl Fleet {
         }
     }
 
+    /// Puts the malloc probes on a member that is attached to, or takes them off, soon.
+    pub fn set_probed(&mut self, id: MemberId, is_probed: bool) {
+        if let Some(member) = self.members.get(&id) {
+            member.attachment.set_probed(is_probed);
+        }
+    }
+
     /// Waits up to `timeout` for inputs, and hands on the chunks that are ready.
     pub fn poll(&mut self, timeout: Duration, sink: &mut impl FleetSink) {
         for (id, departure) in self.advance(timeout, &mut TaggingSink::new(sink)) {

@@ -18,6 +18,7 @@ mod request;
 mod side_job;
 mod sink;
 pub mod snapshot;
+mod turns;
 
 pub use attach::attachment::Attachments;
 pub use build::import::import_trace;

@@ -14,7 +14,7 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 const UNIT: &str = "packaging/memsampler-agent.service";
 const SETTINGS: &str = "packaging/agent.toml";
 const SPAN_LIBRARY: [&str; 3] = ["spans/c/memsampler.h", "spans/c/memsampler.c", "spans/dotnet/Memsampler.cs"];
-const MANUAL_FILES: [&str; 9] = [
+const MANUAL_FILES: [&str; 11] = [
     "README.md",
     "CHANGELOG.md",
     "CONTRIBUTING.md",
@@ -23,6 +23,8 @@ const MANUAL_FILES: [&str; 9] = [
     "packaging/sys-admin.conf",
     "packaging/Dockerfile",
     "packaging/daemonset.yaml",
+    "packaging/grafana-dashboard.json",
+    "packaging/prometheus-alerts.yaml",
     "userspace/recording/src/schema.rs",
 ];
 const MANUAL_FOLDERS: [(&str, &str); 7] = [

@@ -1,11 +1,13 @@
 //! What is known of each listed pid, and when to check it again.
 
 use std::collections::{HashMap, HashSet};
+use std::io;
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
 use memsampler_process::Process;
+use memsampler_process::isolation::{Suspect, unless_stuck};
 use memsampler_recording::schema::Label;
 use memsampler_runtimes::detect;
 
@@ -43,7 +45,7 @@ struct Entry {
 }
 
 pub(super) struct ProcessTracker {
-    pub(super) selection: Selection,
+    pub(super) selection: Arc<Selection>,
     entries: HashMap<u32, Entry>,
     is_first_listing: bool,
     events: Sender<DiscoveryEvent>,
@@ -61,6 +63,13 @@ fn labels_if_selected(process: &Process, selection: &Selection) -> Option<Vec<La
         (is_named || selection.names.is_empty()).then(|| detect::label(&process.maps().unwrap_or_default()))?;
     (selection.runtimes.is_empty() || selection.runtimes.contains(&runtime))
         .then(|| labels::of(process, application.as_deref(), name, runtime, &selection.labels))
+}
+
+/// Like [`labels_if_selected`], which reads the process's memory and files. It fails if those do not answer.
+fn labels_unless_stuck(process: &Process, selection: &Arc<Selection>) -> io::Result<Option<Vec<Label>>> {
+    let process = process.clone();
+    let selection = selection.clone();
+    unless_stuck(Suspect::Process(process.pid()), move || labels_if_selected(&process, &selection))
 }
 
 impl Entry {
@@ -86,14 +95,14 @@ impl Entry {
             || matches!(self.status, Status::Unmatched) && stat.threads != old.threads
     }
 
-    fn review(&mut self, pid: u32, selection: &Selection, now: Instant) -> Option<DiscoveryEvent> {
+    fn review(&mut self, pid: u32, selection: &Arc<Selection>, now: Instant) -> Option<DiscoveryEvent> {
         let is_absent = now.duration_since(self.last_listed) > MAX_ABSENCE;
         let has_changed = now >= self.due && self.has_changed(pid, now);
         let Status::Followed(process, labels) = &mut self.status else { return None };
         if !is_absent && !has_changed {
             return None;
         }
-        let matched = if is_absent { None } else { labels_if_selected(process, selection) };
+        let matched = if is_absent { None } else { labels_unless_stuck(process, selection).ok()? };
         // A dying process has given up its memory, and with it the mappings and arguments
         // that it was matched by, so its result is ignored.
         process.stat().ok().filter(|stat| stat.vsize > 0)?;
@@ -109,16 +118,16 @@ impl Entry {
     }
 
     /// Returns the process and its labels if it is to be followed. `listed_at` is when its pid was seen in the cgroup.
-    fn consider(&mut self, pid: u32, selection: &Selection, listed_at: Instant) -> Option<(Process, Vec<Label>)> {
+    fn consider(&mut self, pid: u32, selection: &Arc<Selection>, listed_at: Instant) -> Option<(Process, Vec<Label>)> {
         let old = std::mem::replace(&mut self.status, Status::New);
-        let process = Process::open(pid).ok()?;
+        let process = unless_stuck(Suspect::Process(pid), move || Process::open(pid)).ok()?.ok()?;
         // A process that is younger than the listing is not the one that was listed, and has only inherited its pid.
         let is_old_enough = process.age().ok()? >= selection.min_age.max(listed_at.elapsed() + AGE_TOLERANCE);
         if !is_old_enough || process.start_ticks().ok()? != self.stat.start_ticks {
             self.due = listed_at;
             return None;
         }
-        let labels = labels_if_selected(&process, selection);
+        let labels = labels_unless_stuck(&process, selection).ok()?;
         self.status = if labels.is_some() { old } else { Status::Unmatched };
         Some((process, labels?))
     }
@@ -126,14 +135,14 @@ impl Entry {
 
 impl ProcessTracker {
     pub(super) fn new(selection: Selection, events: Sender<DiscoveryEvent>) -> Self {
-        Self { selection, entries: HashMap::new(), is_first_listing: true, events }
+        Self { selection: selection.into(), entries: HashMap::new(), is_first_listing: true, events }
     }
 
     pub(super) fn apply(&mut self, command: Command) {
         let now = Instant::now();
         match command {
             Command::Select(selection) => {
-                self.selection = selection;
+                self.selection = selection.into();
                 self.is_first_listing = true;
                 for entry in self.entries.values_mut() {
                     entry.invalidate(now);

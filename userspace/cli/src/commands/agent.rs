@@ -9,20 +9,21 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use memsampler_agent::{Agent, Request, Settings, cgroup_folder};
 use memsampler_analysis::printable;
 use memsampler_export::{Destination, Headers, Protocol};
 use memsampler_facts::units;
-use memsampler_session::RundownPolicy;
+use memsampler_process::isolation::{Suspect, unless_stuck};
+use memsampler_session::{MallocMode, RundownPolicy};
 use options::AgentOptions;
 
 use crate::console;
 use crate::signals::Interruption;
 use crate::usage::UsageError;
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct AgentArgs {
     /// A TOML file of settings, which SIGHUP reloads; a flag overrides its key
     #[arg(short, long, value_name = "FILE")]
@@ -37,7 +38,7 @@ pub struct AgentArgs {
 }
 
 /// The destinations to push to. They are plain text to clap, whose errors would repeat a secret.
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Where profiles go")]
 #[command(group = clap::ArgGroup::new("receiver").multiple(true))]
 struct PushArgs {
@@ -92,6 +93,13 @@ impl AgentArgs {
         };
         Ok(read().map_err(UsageError)?)
     }
+
+    /// The same for a running agent, which must not wait for a hung disk.
+    fn reloaded_settings(&self) -> Result<Settings> {
+        let args = self.clone();
+        let read = move || args.settings().and_then(|settings| settings.push.check().map(|()| settings));
+        unless_stuck(Suspect::OwnDisk, read).context("cannot read the settings")?
+    }
 }
 
 fn describe(settings: &Settings) -> Vec<String> {
@@ -112,6 +120,9 @@ fn describe(settings: &Settings) -> Vec<String> {
         (options.rundown == RundownPolicy::On, "ask for a rundown whatever it costs"),
     ];
     lines.extend(extras.iter().filter(|extra| extra.0).map(|extra| extra.1.to_owned()));
+    if options.follow.malloc == MallocMode::Auto {
+        lines.push(format!("probe malloc in at most {} at once", settings.max_probed));
+    }
     lines.extend(options::describe_malloc(options.follow.malloc).map(str::to_owned));
     lines.extend(selection.labels.iter().map(|label| format!("label {}={}", label.key, label.text)));
     let size = units::size(settings.output_size);
@@ -144,7 +155,7 @@ pub fn run(args: &AgentArgs) -> Result<ExitCode> {
     let interruption = Interruption::watch_except_sighup(agent.attachments())?;
     agent.run(|| match interruption.is_requested() {
         true => Some(Request::Finish),
-        false => reload.swap(false, Ordering::Relaxed).then(|| Request::Reload(Box::new(args.settings()))),
+        false => reload.swap(false, Ordering::Relaxed).then(|| Request::Reload(Box::new(args.reloaded_settings()))),
     })?;
     Ok(ExitCode::SUCCESS)
 }

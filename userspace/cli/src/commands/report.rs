@@ -15,7 +15,7 @@ use crate::usage::UsageError;
 
 #[derive(Args)]
 pub struct ReportArgs {
-    /// The recording, or a .nettrace or pprof file
+    /// The recording, an agent's folder, or a .nettrace or pprof file
     #[arg(value_name = "FILE.msrec")]
     pub recording: PathBuf,
     #[command(flatten)]

@@ -116,6 +116,7 @@ impl LiveArgs {
                 cpu: false,
                 launched: self.pid.is_none(),
                 probes_children: false,
+                defers_probes: false,
                 // Each name must last as long as the samples that bear it.
                 custom: self.alloc_fns.clone().leak(),
             },

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use memsampler_analysis::brief::BriefFinding;
+use memsampler_analysis::cgroup::{CgroupOwner, undroppable};
 use memsampler_facts::units::seconds;
 use memsampler_process::{own_cpu_time, page_size};
-use memsampler_recording::ProcessRecord;
 use memsampler_recording::schema::{Holding, Label, Ledger};
+use memsampler_recording::{ProcessRecord, Recording};
 
 use super::exposition::{Exposition, labels};
 use super::state::{AgentCounters, PublishedProcess, ServerState};
-use crate::labels::{Dialect, LabelNames, value_of};
+use crate::labels::{Dialect, LabelNames, limit_value, value_of};
 use crate::push::Counters;
 
 /// `pid`, `comm` and `service` are on every series of a process, and the rest only on its `_info`.
@@ -25,17 +27,22 @@ const OF_HOLDINGS: [Metric<Holding>; 4] = [
     ("swap_bytes", "Memory in swap, by owner.", |one| one.swap),
 ];
 
-const OF_LEDGERS: [Metric<Ledger, Option<u64>>; 6] = [
+const OF_LEDGERS: [Metric<Ledger, Option<u64>>; 8] = [
     ("rss_bytes", "The kernel's count of resident memory.", |one| Some(one.rss)),
     ("peak_rss_bytes", "The highest RSS so far.", |one| Some(one.peak_rss)),
     ("threads", "Threads.", |one| Some(one.threads.into())),
     ("mappings", "Memory mappings.", |one| Some(one.mappings.into())),
     ("cgroup_usage_bytes", "What is charged to its cgroup.", |one| Some(one.cgroup.as_ref()?.usage)),
+    ("cgroup_working_set_bytes", "That less its inactive files.", |one| Some(one.cgroup.as_ref()?.working_set())),
+    ("cgroup_undroppable_bytes", "The part of its cgroup's usage that the kernel cannot drop.", undroppable),
     ("cgroup_limit_bytes", "The nearest cgroup limit.", |one| one.cgroup.as_ref()?.limit),
 ];
 
-const OF_AGENT: [Metric<AgentCounters>; 9] = [
+const OF_AGENT: [Metric<AgentCounters>; 12] = [
     ("processes", "Processes that are followed.", |one| one.processes),
+    ("probed_processes", "Processes that have a turn at the malloc probes.", |one| one.probed),
+    ("stuck_calls", "Calls to a process or a file system that have not returned.", |one| one.stuck_calls),
+    ("findings_total", "Findings that were logged.", |one| one.findings),
     ("attaches_total", "Processes that were attached to.", |one| one.attached),
     ("attach_failures_total", "Processes that could not be attached to.", |one| one.attach_failures),
     ("refused_processes_total", "Processes that were turned away at the limit.", |one| one.refused),
@@ -58,6 +65,7 @@ const OF_DESTINATIONS: [Metric<Counters>; 7] = [
 
 struct Process<'a> {
     published: &'a PublishedProcess,
+    window: &'a Recording,
     record: &'a ProcessRecord,
     id: String,
     info: String,
@@ -65,10 +73,12 @@ struct Process<'a> {
 
 impl<'a> Process<'a> {
     fn new(published: &'a PublishedProcess) -> Option<Self> {
-        let all = LabelNames::of(&published.window, Dialect::Plain).infrastructure;
+        let window = published.window.as_deref()?;
+        let all = LabelNames::of(window, Dialect::Plain).infrastructure;
         let written = |some: &[Label]| labels(some.iter().map(|label| (label.key.as_str(), value_of(label))));
         Some(Self {
             published,
+            window,
             record: published.record()?,
             id: written(all.get(..IDENTIFYING_LABELS)?),
             info: written(&all),
@@ -80,14 +90,33 @@ impl<'a> Process<'a> {
         holdings.map(move |holding| (format!("{},owner=\"{}\"", self.id, holding.owner().name()), value(holding)))
     }
 
+    /// When the window ended, in nanoseconds since 1970.
+    fn end(&self) -> u64 {
+        self.window.header.wall_clock.saturating_add(self.window.duration)
+    }
+
     /// Sums the findings by kind and confidence, since a process may have several that would share a series.
-    fn findings(&self) -> BTreeMap<String, i64> {
+    fn findings(&self, value: fn(&BriefFinding) -> Option<i64>) -> BTreeMap<String, i64> {
         let mut sums = BTreeMap::new();
         for finding in self.published.findings() {
-            let key = format!("{},kind=\"{}\",confidence=\"{}\"", self.id, finding.kind, finding.confidence);
-            *sums.entry(key).or_default() += finding.bytes;
+            if let Some(value) = value(finding) {
+                *sums.entry(self.finding_id(finding)).or_default() += value;
+            }
         }
         sums
+    }
+
+    fn finding_id(&self, finding: &BriefFinding) -> String {
+        format!("{},kind=\"{}\",confidence=\"{}\"", self.id, finding.kind.name(), finding.confidence.name())
+    }
+
+    fn finding_infos(&self) -> BTreeMap<String, u8> {
+        let info = |finding: &BriefFinding| {
+            let names = [("culprit", &finding.culprit), ("holder", &finding.holder)];
+            let names = labels(names.map(|(key, name)| (key, limit_value(name.as_deref().unwrap_or_default()))));
+            (format!("{},{names}", self.finding_id(finding)), 1)
+        };
+        self.published.findings().iter().map(info).collect()
     }
 
     fn losses(&self) -> [(String, u64); 6] {
@@ -106,10 +135,7 @@ impl<'a> Process<'a> {
 
 fn of_processes(page: &mut Exposition, all: &[Process<'_>]) {
     page.family("memsampler_process_info", "A followed process's labels.", all.iter().map(|one| (&one.info, 1)));
-    let end = |one: &Process<'_>| {
-        seconds(one.published.window.header.wall_clock.saturating_add(one.published.window.duration))
-    };
-    let ends = all.iter().map(|one| (&one.id, end(one)));
+    let ends = all.iter().map(|one| (&one.id, seconds(one.end())));
     page.family("memsampler_process_window_end_seconds", "When its last window ended, in Unix time.", ends);
     for (name, help, value) in OF_HOLDINGS {
         page.family(&format!("memsampler_{name}"), help, all.iter().flat_map(|one| one.holdings(value)));
@@ -118,16 +144,47 @@ fn of_processes(page: &mut Exposition, all: &[Process<'_>]) {
         let series = all.iter().filter_map(|one| Some((&one.id, value(one.record.ledgers.last()?)?)));
         page.family(&format!("memsampler_process_{name}"), help, series);
     }
-    page.family(
-        "memsampler_finding_bytes",
-        "The memory that a finding explains.",
-        all.iter().flat_map(Process::findings),
-    );
     let samples = all.iter().map(|one| (&one.id, one.record.quality.samples));
     page.family("memsampler_process_samples_total", "Stacks taken.", samples);
     let costs = all.iter().map(|one| (&one.id, seconds(one.record.quality.probe_cost)));
     page.family("memsampler_process_probe_seconds_total", "The time that allocator probes cost it.", costs);
     page.family("memsampler_process_lost_total", "What could not be recorded.", all.iter().flat_map(Process::losses));
+}
+
+fn of_growth(page: &mut Exposition, all: &[Process<'_>]) {
+    let rates = all.iter().filter_map(|one| Some((&one.id, one.published.movement.rate? as i64)));
+    page.family("memsampler_process_growth_bytes_per_second", "The change in its RSS over the last minute.", rates);
+    let times = all.iter().filter_map(|one| Some((&one.id, seconds(one.published.time_left()?))));
+    page.family(
+        "memsampler_process_time_to_limit_seconds",
+        "When its cgroup will be full, at the present rate.",
+        times,
+    );
+    let verdict =
+        |one: &Process<'_>| Some(format!("{},verdict=\"{}\"", one.id, one.published.brief.as_ref()?.verdict.name()));
+    let verdicts = all.iter().filter_map(verdict).map(|labels| (labels, 1));
+    page.family("memsampler_process_verdict", "What its history comes to.", verdicts);
+    let sizes = all.iter().flat_map(|one| one.findings(|finding| Some(finding.bytes)));
+    page.family("memsampler_finding_bytes", "The memory that a finding explains.", sizes);
+    let rates = all.iter().flat_map(|one| one.findings(|finding| Some(finding.rate? as i64)));
+    page.family("memsampler_finding_bytes_per_second", "How fast that memory grows.", rates);
+    let infos = all.iter().flat_map(Process::finding_infos);
+    page.family("memsampler_finding_info", "A finding's culprit and holder.", infos);
+}
+
+/// Many processes share a cgroup, so each group has one set of series, from the latest census of any of them.
+fn of_cgroups(page: &mut Exposition, all: &[Process<'_>]) {
+    let measured = all.iter().filter_map(|one| {
+        let ledger = one.record.ledgers.last()?;
+        Some((one.window.header.wall_clock.saturating_add(ledger.time), ledger.cgroup.as_ref()?))
+    });
+    let mut measured: Vec<_> = measured.collect();
+    measured.sort_by_key(|&(time, _)| time);
+    let latest: BTreeMap<_, _> = measured.into_iter().map(|(_, group)| (limit_value(&group.path), group)).collect();
+    let series = latest.iter().flat_map(|(path, group)| {
+        CgroupOwner::ALL.map(|owner| (labels([("cgroup", path.as_str()), ("owner", owner.name())]), owner.usage(group)))
+    });
+    page.family("memsampler_cgroup_usage_bytes", "What a cgroup is charged for, by owner.", series);
 }
 
 fn of_agent(page: &mut Exposition, counts: &AgentCounters) {
@@ -155,7 +212,10 @@ fn of_destinations(page: &mut Exposition, all: &[Counters]) {
 pub(super) fn page(state: &ServerState) -> String {
     let mut page = Exposition::default();
     let published = state.processes();
-    of_processes(&mut page, &published.iter().filter_map(|published| Process::new(published)).collect::<Vec<_>>());
+    let processes: Vec<_> = published.iter().filter_map(|published| Process::new(published)).collect();
+    of_processes(&mut page, &processes);
+    of_growth(&mut page, &processes);
+    of_cgroups(&mut page, &processes);
     of_agent(&mut page, &state.agent().0);
     of_destinations(&mut page, &state.destinations());
     page.0

@@ -1,15 +1,13 @@
 //! What each path answers. Nothing is HTML, so a target's text cannot act in a browser.
 
-use std::fmt::Write;
 use std::time::Duration;
 
 use hyper::StatusCode;
-use memsampler_analysis::{METRICS, Query, View, printable};
-use memsampler_facts::units;
+use memsampler_analysis::{METRICS, Query, View};
 use memsampler_render::{Format, Style};
 
-use super::metrics;
 use super::state::ServerState;
+use super::{metrics, overview};
 
 /// The agent's loop turns about once a second.
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -26,24 +24,6 @@ impl Page {
     }
 }
 
-fn index(state: &ServerState) -> Page {
-    let mut text = "/metrics\n/healthz\n".to_owned();
-    for published in state.processes() {
-        let Some(record) = published.record() else { continue };
-        let path = format!("/debug/pprof/{}/heap", record.process.pid);
-        let comm = printable(&record.process.comm);
-        let rss = record.ledgers.last().map(|ledger| units::size(ledger.rss)).unwrap_or_default();
-        let _ = writeln!(text, "{path:26} {rss:>10}  {comm}");
-        for finding in published.findings() {
-            let _ = writeln!(text, "    {}: {}", finding.kind, finding.summary);
-        }
-    }
-    for counters in state.destinations() {
-        let _ = writeln!(text, "{counters}");
-    }
-    Page::text(StatusCode::OK, &text)
-}
-
 /// Only a stalled loop is unhealthy. A failing receiver does not count, since a restart of the agent would not mend it.
 fn health(silence: Duration) -> Page {
     match silence < STALL_TIMEOUT {
@@ -53,16 +33,15 @@ fn health(silence: Duration) -> Page {
 }
 
 fn profile(state: &ServerState, pid: &str, metric: &str) -> Result<Page, String> {
-    let published = pid.parse().ok().and_then(|pid| state.process(pid));
-    let published =
-        published.ok_or("that process is not followed, or its first window is not over; / lists the others")?;
+    let window = pid.parse().ok().and_then(|pid| state.window(pid));
+    let window = window.ok_or("that process is not followed yet; / lists the others")?;
     let named = METRICS.iter().find(|row| row.1 == metric).map(|row| row.0);
     if named.is_none() && metric != "heap" {
         return Err(format!("there is no such metric; use heap, {}", METRICS.map(|row| row.1).join(", ")));
     }
     let query = Query { metric: named, ..Query::default() };
     let mut body = Vec::new();
-    let view = View::new(&published.window, &query).map_err(|error| error.to_string())?;
+    let view = View::new(&window, &query).map_err(|error| error.to_string())?;
     Format::Pprof.write(&view, Style { color: false, width: 0 }, &mut body).map_err(|error| error.to_string())?;
     Ok(Page { status: StatusCode::OK, content_type: "application/octet-stream", body })
 }
@@ -70,7 +49,7 @@ fn profile(state: &ServerState, pid: &str, metric: &str) -> Result<Page, String>
 pub(super) fn at(state: &ServerState, path: &str) -> Page {
     let not_found = |reason: String| Page::text(StatusCode::NOT_FOUND, &reason);
     match path.split('/').filter(|part| !part.is_empty()).collect::<Vec<_>>()[..] {
-        [] | ["debug", "pprof"] => index(state),
+        [] | ["debug", "pprof"] => Page::text(StatusCode::OK, &overview::page(state)),
         ["healthz"] => health(state.agent().1),
         ["metrics"] => {
             let content_type = "text/plain; version=0.0.4; charset=utf-8";

@@ -1,11 +1,10 @@
 //! The state that the agent publishes and the server shows. No lock is held while a page is made.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use memsampler_analysis::summary::{Diagnosis, Order, Summary};
-use memsampler_analysis::{Query, View};
+use memsampler_analysis::brief::{Brief, BriefFinding};
 use memsampler_process::lock;
 use memsampler_recording::{ProcessRecord, Recording};
 
@@ -16,6 +15,8 @@ use crate::push::{Counters, Pusher};
 pub struct AgentCounters {
     /// Processes that are followed now.
     pub processes: u64,
+    /// Those of them that have a turn at the malloc probes.
+    pub probed: u64,
     /// Processes that were ever attached to.
     pub attached: u64,
     /// Processes that could not be attached to.
@@ -24,6 +25,10 @@ pub struct AgentCounters {
     pub refused: u64,
     /// Followed processes that the OOM killer took.
     pub oom_kills: u64,
+    /// Findings that were logged.
+    pub findings: u64,
+    /// Calls to a process or a file system that have not returned.
+    pub stuck_calls: u64,
     /// Windows made.
     pub windows: u64,
     /// Writes of recordings that failed.
@@ -34,26 +39,43 @@ pub struct AgentCounters {
     pub recordings_bytes: u64,
 }
 
-/// The latest window of one process, and its findings.
+/// How a process's RSS moves, by the kernel's own count. It is known from the moment that the process is found.
+#[derive(Debug, Default, Clone)]
+pub struct Movement {
+    /// The name of its service.
+    pub service: String,
+    /// Its RSS now.
+    pub rss: u64,
+    /// By how much that has changed in `span`.
+    pub change: i64,
+    /// The time that the agent remembers.
+    pub span: Duration,
+    /// Its change in a second over the last minute, once there are two readings.
+    pub rate: Option<f64>,
+}
+
+/// What is known of one process.
+#[derive(Default, Clone)]
 pub(super) struct PublishedProcess {
-    pub(super) window: Arc<Recording>,
-    history: Arc<Recording>,
-    /// The next window shares these if it comes with the same history.
-    findings: Arc<OnceLock<Vec<Diagnosis>>>,
+    pub(super) pid: u32,
+    pub(super) movement: Movement,
+    pub(super) window: Option<Arc<Recording>>,
+    /// What its recent windows come to together.
+    pub(super) brief: Option<Arc<Brief>>,
 }
 
 impl PublishedProcess {
     pub(super) fn record(&self) -> Option<&ProcessRecord> {
-        self.window.processes.values().next()
+        self.window.as_ref()?.processes.values().next()
     }
 
-    /// Returns the findings. They are computed on the first request, so they cost nothing unless someone asks.
-    pub(super) fn findings(&self) -> &[Diagnosis] {
-        self.findings.get_or_init(|| {
-            let query = Query::default();
-            let summary = View::new(&self.history, &query).map(|view| Summary::of(&view, Order::default(), 0));
-            summary.map(|summary| summary.findings).unwrap_or_default()
-        })
+    pub(super) fn findings(&self) -> &[BriefFinding] {
+        self.brief.as_ref().map_or(&[], |brief| &brief.findings)
+    }
+
+    /// Nanoseconds until its cgroup reaches its limit, if it is heading there.
+    pub(super) fn time_left(&self) -> Option<u64> {
+        self.brief.as_ref()?.forecast?.time_left
     }
 }
 
@@ -74,17 +96,27 @@ impl ServerState {
         })
     }
 
-    /// Replaces the last window of its process.
-    pub fn publish(&self, window: Arc<Recording>) {
-        self.publish_with(window.clone(), window);
+    fn update(&self, pid: u32, change: impl FnOnce(&mut PublishedProcess)) {
+        let new = || Arc::new(PublishedProcess { pid, ..PublishedProcess::default() });
+        change(Arc::make_mut(lock(&self.processes).entry(pid).or_insert_with(new)));
     }
 
-    /// Replaces the last window of its process, and takes the findings from the longer recording `history`.
-    pub fn publish_with(&self, window: Arc<Recording>, history: Arc<Recording>) {
+    /// Replaces the last window of its process.
+    pub fn publish(&self, window: Arc<Recording>) {
         let Some(pid) = window.processes.values().next().map(|record| record.process.pid) else { return };
-        let unchanged = self.process(pid).filter(|last| Arc::ptr_eq(&last.history, &history));
-        let findings = unchanged.map(|last| last.findings.clone()).unwrap_or_default();
-        lock(&self.processes).insert(pid, Arc::new(PublishedProcess { window, history, findings }));
+        self.update(pid, |process| process.window = Some(window));
+    }
+
+    /// Replaces what is known of a process's RSS.
+    pub fn set_movement(&self, pid: u32, movement: Movement) {
+        self.update(pid, |process| process.movement = movement);
+    }
+
+    /// Replaces the findings of a process, unless that has been removed meanwhile.
+    pub fn set_brief(&self, pid: u32, brief: Brief) {
+        if let Some(process) = lock(&self.processes).get_mut(&pid) {
+            Arc::make_mut(process).brief = Some(Arc::new(brief));
+        }
     }
 
     /// Forgets a process.
@@ -103,8 +135,8 @@ impl ServerState {
         (agent.0.clone(), agent.1.elapsed())
     }
 
-    pub(super) fn process(&self, pid: u32) -> Option<Arc<PublishedProcess>> {
-        lock(&self.processes).get(&pid).cloned()
+    pub(super) fn window(&self, pid: u32) -> Option<Arc<Recording>> {
+        lock(&self.processes).get(&pid)?.window.clone()
     }
 
     pub(super) fn processes(&self) -> Vec<Arc<PublishedProcess>> {

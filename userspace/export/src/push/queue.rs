@@ -15,7 +15,8 @@ const MAX_BYTES: usize = 128 << 20;
 pub fn memory_of(window: &Recording) -> usize {
     let intervals = window.processes.values().flat_map(|record| &record.intervals);
     let rows: usize = intervals.flat_map(|interval| &interval.changes).map(|changes| changes.values.len() + 8).sum();
-    4096 + 44 * rows + 200 * window.tables.frames().len()
+    let looks = window.processes.values().flat_map(|record| &record.contents);
+    4096 + 44 * rows + 200 * window.tables.frames().len() + 400 * looks.map(|look| look.rows.len()).sum::<usize>()
 }
 
 /// The windows that were queued and are not yet spooled.

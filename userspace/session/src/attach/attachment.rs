@@ -163,6 +163,14 @@ impl Attachment {
         self.with_hooks(|hooks| hooks.relocate(timeout));
     }
 
+    /// Puts the allocator probes on or takes them off, without waiting for that.
+    pub(crate) fn set_probed(&self, is_probed: bool) {
+        if let Some(hooks) = lock(&self.hooks).as_mut() {
+            self.are_probes_stopped.store(!is_probed, Ordering::Relaxed);
+            hooks.set_probed(is_probed);
+        }
+    }
+
     /// Does what the recording asks for, and gives the answer.
     pub(crate) fn serve(&self, request: Request) -> Vec<Input> {
         match request {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use memsampler_capture::{Capture, MallocMode, Notice};
 use memsampler_census::{Census, Reading};
+use memsampler_process::isolation::{Suspect, unless_stuck};
 use memsampler_process::{AddressSpace, Process, now};
 
 use super::attachment::{Attachment, RUNDOWN_WAIT};
@@ -120,8 +121,9 @@ impl AttachJob {
 
 fn first_census(process: &Arc<Process>) -> Result<Option<FirstCensus>> {
     let mut census = Census::new(process.clone());
-    match census.take() {
-        Ok(reading) => Ok(Some(FirstCensus { census, reading })),
+    let take = move || census.take().map(|reading| FirstCensus { census, reading });
+    match unless_stuck(Suspect::Process(process.pid()), take).and_then(|outcome| outcome) {
+        Ok(first) => Ok(Some(first)),
         Err(_) if process.wait_for_exit(Duration::from_secs(1)) => Ok(None),
         Err(error) => Err(error).with_context(|| format!("cannot read the memory map of process {}", process.pid())),
     }

@@ -2,6 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use memsampler_capture::Notice;
@@ -9,6 +10,10 @@ use memsampler_capture::Notice;
 use super::member::Detached;
 use crate::attach::job::{AttachJob, AttachStep, FirstCensus, Hooks};
 use crate::sink::MemberId;
+use crate::turns::take_turns;
+
+/// Attaches take turns, so that rundowns do not pile up. One that takes longer than this no longer holds up the rest.
+const ATTACH_PATIENCE: Duration = Duration::from_secs(2);
 
 type Notifier = Box<dyn Fn(Notice) + Send + Sync>;
 type DetachJob = Box<dyn FnOnce() -> Detached + Send>;
@@ -27,12 +32,12 @@ pub(super) struct Workers {
 }
 
 impl Workers {
-    /// One thread does all attaches in turn, so that no two rundowns run at once.
     pub(super) fn start(hooks: Hooks) -> Result<Self> {
         let (attach_queue, jobs) = mpsc::channel();
         let (report_sender, reports) = mpsc::channel();
         let sender = report_sender.clone();
-        let work = move || jobs.into_iter().for_each(|(job, notify)| run_attach(job, &hooks, notify, &sender));
+        let attach = move |(job, notify)| run_attach(job, &hooks, notify, &sender);
+        let work = move || take_turns(jobs, ATTACH_PATIENCE, attach);
         std::thread::Builder::new().name("attach".into()).spawn(work)?;
         Ok(Self { attach_queue, report_sender, reports })
     }

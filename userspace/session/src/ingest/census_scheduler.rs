@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use memsampler_capture::Notice;
 use memsampler_census::{Census, Reading};
+use memsampler_process::isolation::{Suspect, unless_stuck};
 use memsampler_process::{Process, lock, thread_cpu_time};
 
 use super::inbox::Batch;
@@ -34,7 +35,7 @@ const FAILURES_TO_REPORT: u32 = 3;
 
 /// Takes the censuses of one process after its first.
 pub(crate) struct CensusTaker {
-    census: Mutex<Census>,
+    census: Arc<Mutex<Census>>,
     process: Arc<Process>,
     notify: Box<dyn Fn(Notice) + Send + Sync>,
     failures: AtomicU32,
@@ -44,7 +45,13 @@ pub(crate) struct CensusTaker {
 
 impl CensusTaker {
     pub(crate) fn new(census: Census, process: Arc<Process>, notify: impl Fn(Notice) + Send + Sync + 'static) -> Self {
-        Self { census: Mutex::new(census), process, notify: Box::new(notify), failures: 0.into(), changes: 0.into() }
+        Self {
+            census: Arc::new(Mutex::new(census)),
+            process,
+            notify: Box::new(notify),
+            failures: 0.into(),
+            changes: 0.into(),
+        }
     }
 
     pub(crate) fn count_changes(&self, changes: usize) {
@@ -54,7 +61,9 @@ impl CensusTaker {
     pub(crate) fn take(&self) -> Option<Box<Reading>> {
         self.changes.store(0, Ordering::Relaxed);
         // One thread serves all members, so what one of them holds must not end it.
-        let reading = catch_unwind(AssertUnwindSafe(|| lock(&self.census).take()))
+        let census = self.census.clone();
+        let take = || unless_stuck(Suspect::Process(self.process.pid()), move || lock(&census).take())?;
+        let reading = catch_unwind(AssertUnwindSafe(take))
             .unwrap_or_else(|_| Err(std::io::Error::other("memsampler failed; please report this")));
         match &reading {
             Ok(_) => self.failures.store(0, Ordering::Relaxed),

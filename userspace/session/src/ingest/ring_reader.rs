@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use memsampler_capture::{Capture, Event, Reader, ThreadReader};
+use memsampler_process::isolation::SharedThread;
 use memsampler_process::{Process, now};
 use memsampler_unwind::Unwinder;
 use rustc_hash::FxHashMap;
@@ -56,6 +57,8 @@ impl RingReader {
     /// It must come before the process's first event. The process's code is opened here and now, since a short command
     /// can be gone before the thread next wakes.
     pub(crate) fn add(&self, id: MemberId, process: Arc<Process>, finalizer: Option<FinalizerSampler>) {
+        // The files that it opens are for the shared threads.
+        let _shared = SharedThread::enter();
         let unwinder = Box::new(new_unwinder(process.clone()));
         let _ = self.0.send(Command::Add { id, process, unwinder, finalizer });
     }
@@ -82,6 +85,7 @@ fn read_ring(
     output: &SyncSender<Batch>,
 ) {
     let _guard = EndGuard(output);
+    let _shared = SharedThread::enter();
     memsampler_process::raise_priority();
     let mut sent_at = 0;
     let mut woken_at = now();

@@ -36,7 +36,7 @@ pub struct AgentOptions {
     /// Leave younger ones alone [default: 5s]
     #[arg(long, value_name = "TIME", help_heading = SELECTION_HEADING)]
     pub min_age: Option<Time>,
-    /// Follow no more at once [default: 256]
+    /// Follow no more at once [default: 2048]
     #[arg(long, value_name = "COUNT", help_heading = SELECTION_HEADING)]
     pub max_processes: Option<Count>,
 
@@ -49,6 +49,9 @@ pub struct AgentOptions {
     /// How malloc is watched: auto, probe, shim or off [default: auto]
     #[arg(long, value_name = "MODE", help_heading = RECORDING_HEADING)]
     pub malloc: Option<MallocChoice>,
+    /// How many processes have the probes of --malloc auto at once; those that grow come first [default: 32]
+    #[arg(long, value_name = "COUNT", help_heading = RECORDING_HEADING)]
+    pub max_probed: Option<Count>,
     /// The budget of --malloc auto, for all processes together [default: 2]
     #[arg(long, value_name = "PERCENT", help_heading = RECORDING_HEADING)]
     pub max_overhead: Option<Percent>,
@@ -114,7 +117,7 @@ impl AgentOptions {
             names: flags_or_file(self.comm, file.comm).map(|pattern| pattern.0).collect(),
             runtimes: flags_or_file(self.runtime, file.runtime).map(|name| name.0).collect(),
             min_age: self.min_age.or(file.min_age).map_or(Duration::from_secs(5), |time| time.0),
-            max_processes: self.max_processes.or(file.max_processes).map_or(256, |count| count.0),
+            max_processes: self.max_processes.or(file.max_processes).map_or(2048, |count| count.0),
             labels: given.into_iter().map(|(key, text)| Label::new(key, text)).collect(),
         };
         let live = LiveArgs {
@@ -137,6 +140,7 @@ impl AgentOptions {
         let settings = Settings {
             selection,
             options,
+            max_probed: self.max_probed.or(file.max_probed).map_or(32, |count| count.0),
             interval: self.interval.or(file.interval).map_or(Duration::from_secs(60), |time| time.0),
             history: self.history.or(file.history).map_or(Duration::from_secs(600), |time| time.0),
             output_dir: self.output_dir.or(file.output_dir).map(|path| path.0),
