@@ -44,6 +44,7 @@ pub fn check_target(process: &Process) -> Result<()> {
         Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
             bail!("the kernel does not let memsampler inspect process {pid}; run as root in the host's namespaces")
         }
+        Err(error) if error.kind() == std::io::ErrorKind::TimedOut => Err(error.into()),
         Err(_) => {
             bail!("process {pid} has no memory: it is a kernel thread, or has exited; give another pid")
         }

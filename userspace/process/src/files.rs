@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
 
-use crate::fd::{PROC_MAGIC, fd_path};
+use crate::fd::{PROC_MAGIC, cached_identity, fd_path};
 use crate::handle::Process;
 use crate::isolation::{self, Suspect};
 use crate::local_copy;
@@ -98,7 +98,7 @@ impl Process {
     /// Whether the process has memsampler's root and mount namespace, so that every path leads to the same file for
     /// both.
     pub(crate) fn has_our_root(&self) -> bool {
-        let identity = |path: &Path| rustix::fs::stat(path).ok().map(|file| (file.st_dev, file.st_ino));
+        let identity = |path: &Path| cached_identity(path).ok();
         ["root", "ns/mnt"].into_iter().all(|name| {
             identity(&self.proc_path(name))
                 .is_some_and(|its| identity(&Path::new("/proc/self").join(name)) == Some(its))

@@ -6,7 +6,10 @@ use std::os::unix::fs::FileExt;
 
 use rustix::io::Errno;
 
+use crate::fd::cached_identity;
 use crate::handle::Process;
+use crate::isolation::{Suspect, unless_stuck};
+use crate::maps::FileId;
 
 /// The entries of `/proc/PID` that are empty or missing once the main thread has exited.
 const LIVE_THREAD_ENTRIES: [&str; 13] = [
@@ -60,8 +63,16 @@ impl Process {
 
     /// Whether its program is a 64-bit ELF file.
     pub fn is_64_bit(&self) -> io::Result<bool> {
-        let mut magic = [0; 5];
-        self.open_proc("exe")?.read_exact(&mut magic).map(|()| &magic == b"\x7fELF\x02")
+        let process = self.clone();
+        unless_stuck(Suspect::Device(self.program_id()?.device), move || {
+            let mut magic = [0; 5];
+            process.open_proc("exe")?.read_exact(&mut magic).map(|()| &magic == b"\x7fELF\x02")
+        })?
+    }
+
+    /// Which file its program is. It never waits for that file's server.
+    pub fn program_id(&self) -> io::Result<FileId> {
+        cached_identity(&self.proc_path("exe"))
     }
 
     /// Whether the kernel is still mapping a new program and its loader.

@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::MetadataExt;
 
 use crate::handle::Process;
 use crate::host::page_size;
@@ -58,7 +57,7 @@ impl Process {
         mappings: &'a [Mapping],
         resident: &'a [Range<u64>],
     ) -> TargetView<'a> {
-        let program_inode = std::fs::metadata(self.proc_path("exe")).map(|file| file.ino()).ok();
+        let program_inode = self.program_id().map(|file| file.inode).ok();
         TargetView {
             memory,
             mappings,

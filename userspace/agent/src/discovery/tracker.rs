@@ -120,7 +120,7 @@ impl Entry {
     /// Returns the process and its labels if it is to be followed. `listed_at` is when its pid was seen in the cgroup.
     fn consider(&mut self, pid: u32, selection: &Arc<Selection>, listed_at: Instant) -> Option<(Process, Vec<Label>)> {
         let old = std::mem::replace(&mut self.status, Status::New);
-        let process = unless_stuck(Suspect::Process(pid), move || Process::open(pid)).ok()?.ok()?;
+        let process = Process::open(pid).ok()?;
         // A process that is younger than the listing is not the one that was listed, and has only inherited its pid.
         let is_old_enough = process.age().ok()? >= selection.min_age.max(listed_at.elapsed() + AGE_TOLERANCE);
         if !is_old_enough || process.start_ticks().ok()? != self.stat.start_ticks {

@@ -114,6 +114,7 @@ fn describe(settings: &Settings) -> Vec<String> {
     let missing = selection.cgroups.iter().filter(|path| cgroup_folder(path).is_none());
     lines.extend(missing.map(|path| format!("wait for the cgroup {}, which does not exist now", path.display())));
     let extras = [
+        (!options.contents, "look into no heap"),
         (options.follow.cpu, "sample CPU stacks"),
         (options.allocations.is_some(), "sample managed allocations"),
         (options.rundown == RundownPolicy::Off, "ask for no rundown"),

@@ -61,6 +61,9 @@ pub struct AgentOptions {
     /// Whether to ask .NET, or a JVM if need be, for the names of code that is already compiled: auto or off [default: auto]
     #[arg(long, value_name = "WHEN", help_heading = RECORDING_HEADING)]
     pub rundown: Option<RundownChoice>,
+    /// Never look into the heaps of a process whose memory climbs
+    #[arg(long, help_heading = RECORDING_HEADING)]
+    pub no_contents: bool,
     /// Also sample CPU stacks
     #[arg(long, help_heading = RECORDING_HEADING)]
     pub cpu: bool,
@@ -136,6 +139,7 @@ impl AgentOptions {
         };
         let mut options = live.options();
         options.follow.launched = false;
+        options.contents = !(self.no_contents || file.no_contents);
         options.follow.cpu = self.cpu || file.cpu;
         let settings = Settings {
             selection,

@@ -1,7 +1,5 @@
 //! Names the code at an address from the runtime's own tables, which costs the runtime nothing and needs no socket.
 
-use std::os::unix::fs::MetadataExt;
-
 use memsampler_facts::RangeMap;
 use memsampler_facts::text::printable;
 use memsampler_process::{CachedMemory, LiveMemory, Mapping, Process, TargetMemory};
@@ -52,7 +50,7 @@ pub(crate) fn can_name(process: &Process) -> bool {
 }
 
 fn known_binary(process: &Process, mapping: &Mapping) -> Option<Binary> {
-    let is_program = || std::fs::metadata(process.proc_path("exe")).is_ok_and(|file| file.ino() == mapping.file.inode);
+    let is_program = || process.program_id().is_ok_and(|file| file.inode == mapping.file.inode);
     (mapping.executable && !mapping.is_anonymous() && (mapping.file_name() == LIBRARY || is_program())).then_some(())?;
     Binary::open(process, mapping).filter(|binary| KNOWN_VERSIONS.contains(&binary.version))
 }
