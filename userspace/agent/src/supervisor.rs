@@ -41,15 +41,9 @@ pub(crate) struct Supervisor {
 
 /// Returns the settings that are fixed at the attach, so that a change to them needs a new attach.
 fn attach_settings(settings: &Settings) -> impl PartialEq {
-    let Options { follow, rundown, allocations, .. } = settings.options;
-    (
-        std::mem::discriminant(&follow.malloc),
-        follow.cpu,
-        follow.sample_interval,
-        rundown,
-        allocations.is_some(),
-        settings.max_probed,
-    )
+    let Options { follow, rundown, allocations, contents, .. } = settings.options;
+    let of_malloc = (std::mem::discriminant(&follow.malloc), follow.sample_interval, settings.max_probed);
+    (of_malloc, follow.cpu, rundown, allocations.is_some(), contents)
 }
 
 fn release(fleet: &mut Fleet, (&id, member): (&MemberId, &mut FollowedProcess)) {

@@ -45,6 +45,8 @@ pub struct Fleet {
     last_id: u64,
     exits_checked_at: u64,
     sweep_at: Option<u64>,
+    /// Whether a member has come or gone since attaches were last queued, which takes a visit to every member.
+    has_changed: bool,
 }
 
 /// How a member has left its fleet.
@@ -76,6 +78,7 @@ impl Fleet {
             last_id: 0,
             exits_checked_at: 0,
             sweep_at: None,
+            has_changed: false,
         })
     }
 
@@ -105,7 +108,7 @@ impl Fleet {
         member.looks = looks;
         member.stage = Stage::Waiting(Box::new(job));
         self.members.insert(id, member);
-        self.queue_attaches();
+        self.has_changed = true;
         id
     }
 
@@ -161,6 +164,9 @@ impl Fleet {
 
     /// One round of all work. It gives the members that have left.
     fn advance(&mut self, timeout: Duration, sinks: &mut dyn SinkRouter) -> Vec<(MemberId, Departure)> {
+        if std::mem::take(&mut self.has_changed) {
+            self.queue_attaches();
+        }
         let inputs = self.inbox.receive(timeout);
         // A member's first step was reported before its first event, so it is here by now.
         let mut departures = self.take_reports(sinks);
@@ -235,6 +241,6 @@ impl Fleet {
             self.hooks.ring_reader.remove(member.process().pid());
         }
         self.sweep_at.get_or_insert(now() + SWEEP_DELAY);
-        self.queue_attaches();
+        self.has_changed = true;
     }
 }

@@ -74,6 +74,9 @@ pub(crate) struct SearchSchedule {
     /// is searched less often.
     age_then: Option<Duration>,
     eager_until: Instant,
+    /// Whether it looks at every tick while the process starts. Among many, young processes may come by the dozen each
+    /// second, and a runtime announces itself by mapping its library.
+    uses_every_tick: bool,
     next: Instant,
 }
 
@@ -93,7 +96,8 @@ impl SearchSchedule {
     fn at_age(target: &Target, age: Duration) -> Self {
         let began = Instant::now();
         let age_then = target.options.is_one_of_many.then_some(age);
-        Self { began, age_then, eager_until: began + START_UP.saturating_sub(age), next: began }
+        let uses_every_tick = !target.options.is_one_of_many || target.options.launched;
+        Self { began, age_then, uses_every_tick, eager_until: began + START_UP.saturating_sub(age), next: began }
     }
 
     pub fn is_eager(&self) -> bool {
@@ -102,7 +106,11 @@ impl SearchSchedule {
 
     /// The time until the next look.
     pub fn pause(&self) -> Duration {
-        if self.is_eager() { SHORT_TICK } else { self.next.saturating_duration_since(Instant::now()) }
+        if self.is_eager() && self.uses_every_tick {
+            SHORT_TICK
+        } else {
+            self.next.saturating_duration_since(Instant::now())
+        }
     }
 
     /// Says whether to look now, and if so counts the look.
@@ -110,7 +118,7 @@ impl SearchSchedule {
         let now = Instant::now();
         let is_due = now >= self.next;
         if is_due {
-            let pause = match self.age_then.filter(|_| !self.is_eager()) {
+            let pause = match self.age_then.filter(|_| !self.is_eager() || !self.uses_every_tick) {
                 Some(age) => (age + (now - self.began)).min(LONGEST_SLEEP),
                 None => ((now - self.began) / 4).min(LONGEST_PAUSE),
             };

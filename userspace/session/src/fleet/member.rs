@@ -29,6 +29,10 @@ use crate::snapshot::worker::TriggerEvent;
 const DELAY: u64 = 250 * MILLISECOND;
 /// Where quiet members are skipped, a busy one's blocks are synchronised with the kernel side this often.
 const SYNC_PERIOD: u64 = 200 * MILLISECOND;
+/// Where empty intervals are skipped, a member counts as quiet this long after its last input, and is then polled only
+/// this often. Thousands of them would otherwise be visited for each batch of one busy process.
+const QUIET_AFTER: u64 = 2 * SECOND;
+const QUIET_POLL_PERIOD: u64 = SECOND;
 
 pub(super) enum Stage {
     /// It waits until no earlier process with its pid is left, since the kernel side knows a process by its pid alone.
@@ -79,6 +83,9 @@ pub(super) struct Member {
     /// The times of the last [`Request::SyncBlocks`], and of the last change to its memory.
     synced_at: u64,
     changed_at: u64,
+    /// The times of its last input of any kind, and of its last poll.
+    input_at: u64,
+    polled_at: u64,
 }
 
 impl Member {
@@ -112,6 +119,8 @@ impl Member {
             pace,
             synced_at: 0,
             changed_at: 0,
+            input_at: 0,
+            polled_at: 0,
         };
         let attachment = member.attachment.0.clone();
         let is_cancelled = member.is_leaving.clone();
@@ -154,6 +163,9 @@ impl Member {
     }
 
     pub(super) fn add_inputs(&mut self, inputs: Vec<Input>, time: u64, sink: &mut dyn Sink) {
+        if !inputs.is_empty() {
+            self.input_at = now();
+        }
         for input in inputs {
             if input.change().is_some() {
                 self.uncounted_changes += 1;
@@ -195,9 +207,18 @@ impl Member {
         self.add_inputs(facts.into_iter().map(Input::Runtime).collect(), 0, sink);
     }
 
+    fn is_quiet(&self, time: u64) -> bool {
+        let is_recording = matches!(self.stage, Stage::Attached);
+        is_recording && self.pipeline.builder.skips_empty_intervals && time > self.input_at + QUIET_AFTER
+    }
+
     /// Does what is due, given that the ring has been emptied up to `complete_until`. Says whether the recording has
     /// ended.
     pub(super) fn poll(&mut self, time: u64, complete_until: u64, sink: &mut dyn Sink) -> bool {
+        if self.is_quiet(time) && time < self.polled_at + QUIET_POLL_PERIOD {
+            return false;
+        }
+        self.polled_at = time;
         self.sync_blocks_if_due(time, sink);
         self.read_runtime(sink);
         match &mut self.stage {
