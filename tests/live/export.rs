@@ -139,9 +139,8 @@ fn prometheus_scrapes_the_ledger_and_a_leak_and_the_profile_names_it() {
     let pid = target.pid();
     let Some(prometheus) = Prometheus::scraping(url.trim_start_matches("http://")) else { return };
 
-    let leak = format!("memsampler_finding_bytes{{kind='native-leak',pid='{pid}'}}");
-    let (labels, bytes) = prometheus.wait_for(&format!("{leak} * on (pid) group_left (note) memsampler_process_info"));
-    assert!(bytes > MIB as f64);
+    let leak = format!("(memsampler_finding_bytes{{kind='native-leak',pid='{pid}'}} > {MIB})");
+    let (labels, _) = prometheus.wait_for(&format!("{leak} * on (pid) group_left (note) memsampler_process_info"));
     assert_eq!([&labels["service"], &labels["note"]], ["Shop", "a\"b\\c"]);
     prometheus
         .wait_for("abs(sum by (pid) (memsampler_resident_bytes) / on (pid) memsampler_process_rss_bytes - 1) < 0.05");

@@ -11,6 +11,7 @@ mod log;
 mod outputs;
 mod probe_turns;
 mod recorder;
+mod repeats;
 mod settings;
 mod supervisor;
 mod thread;

@@ -19,6 +19,7 @@ use crate::log;
 use crate::outputs::Outputs;
 use crate::probe_turns::ProbeTurns;
 use crate::recorder::Recorder;
+use crate::repeats::Repeats;
 use crate::settings::Settings;
 
 /// The time between two rounds through all processes.
@@ -31,6 +32,7 @@ pub(crate) struct Supervisor {
     discovery: Discovery,
     judge: Judge,
     probe_turns: ProbeTurns<MemberId>,
+    repeats: Repeats,
     next_round: Instant,
     /// What did not answer in the last round.
     stuck: Vec<Suspect>,
@@ -60,6 +62,7 @@ impl Supervisor {
             discovery,
             judge: Judge::start(outputs.server_state.clone())?,
             probe_turns: ProbeTurns::new(settings.max_probed, now),
+            repeats: Repeats::new(now),
             next_round: now,
             stuck: Vec::new(),
             is_finishing: false,
@@ -275,6 +278,7 @@ impl FleetSink for Supervisor {
     }
 
     fn warning(&mut self, id: MemberId, message: &str) {
+        let Some(message) = self.repeats.admit(message, Instant::now()) else { return };
         let name = self.followed.get(&id).map_or_else(String::new, |member| member.name() + ": ");
         warn!(target: log::WARNINGS, "{name}{message}");
     }

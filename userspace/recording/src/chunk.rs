@@ -19,6 +19,7 @@ macro_rules! chunks {
     ($($number:literal => $name:ident: $shape:ident),* $(,)?) => {
         /// One unit of a recording.
         #[derive(Debug, Clone, PartialEq)]
+        #[allow(clippy::large_enum_variant, reason = "chunks are passed on one at a time, and never kept as such")]
         pub enum Chunk {
             $(#[doc = concat!("See [`", stringify!($name), "`].")] $name($name)),*
         }

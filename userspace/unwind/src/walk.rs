@@ -31,7 +31,8 @@ const RULE_LIFETIME: u64 = 2 * SECOND;
 pub struct Unwinder {
     code: CodeMap,
     tables: arch::Tables,
-    table_cache: arch::TableCache,
+    /// It takes over 30 KB, and most of an agent's processes never send a stack.
+    table_cache: Option<arch::TableCache>,
     /// The images whose tables are loaded.
     loaded: Vec<u32>,
     code_info: FxHashMap<u64, CodeInfo>,
@@ -76,7 +77,7 @@ impl Unwinder {
         Self {
             code: CodeMap::new(process),
             tables: arch::Tables::default(),
-            table_cache: arch::TableCache::default(),
+            table_cache: None,
             loaded: Vec::new(),
             code_info: FxHashMap::default(),
             images_taken: 0,
@@ -227,7 +228,7 @@ impl Unwinder {
     }
 
     fn step_by_table(&mut self, stack: &StackCopy<'_>, from: Registers) -> Step {
-        match arch::step_by_table(&self.tables, &mut self.table_cache, stack, from) {
+        match arch::step_by_table(&self.tables, self.table_cache.get_or_insert_default(), stack, from) {
             // The dynamic loader's first frame has no table.
             Step::Broken if from.bp == 0 && memory::is_near_top(stack, from.sp, 4096 + 64) => Step::Root,
             step => step,

@@ -1,5 +1,6 @@
 //! What the rules about memory outside every process have in common.
 
+use memsampler_facts::SECOND;
 use memsampler_facts::units::size;
 use memsampler_recording::schema::{CgroupState, Ledger};
 
@@ -12,6 +13,8 @@ use crate::view::View;
 /// The least size that counts, and the least growth.
 const SMALLEST: i64 = 64 * MIB;
 const SMALLEST_GROWTH: i64 = 16 * MIB;
+/// Growth that reaches the limit within this time concerns every process in the group.
+const SOON: u64 = 3600 * SECOND;
 
 /// Something in no process's RSS that the cgroup is charged for, and that is worth a finding.
 pub(super) struct Charge<'a> {
@@ -33,7 +36,9 @@ impl<'a> Charge<'a> {
         let own_growth = series::change_since(&series::of_ledgers(view, |ledger| Some(ledger.rss)), view.from);
         let growth = Growth::lasting(&sizes).filter(|growth| growth.amount >= SMALLEST_GROWTH.max(own_growth / 4));
         let is_large = bytes >= SMALLEST && (bytes >= signed(last.needed_rss()) || nears_limit);
-        let is_its_matter = nears_limit || cgroup::is_nearly_alone(group);
+        let time_left = growth.and_then(|growth| view.time_to_limit(growth.rate()));
+        let fills_soon = group.own.is_none() && time_left.is_some_and(|time| time <= SOON);
+        let is_its_matter = nears_limit || fills_soon || cgroup::is_nearly_alone(group);
         (is_its_matter && (is_large || growth.is_some())).then_some(Self { view, group, last, bytes, growth })
     }
 

@@ -88,12 +88,16 @@ mod tests {
     }
 
     #[test]
-    fn among_many_processes_it_counts_only_if_it_takes_much_of_their_limit() {
+    fn among_many_processes_it_counts_only_if_it_threatens_their_limit() {
         assert_eq!(growing(|group| group.processes = 9).kinds(), [Kind::KernelMemory]);
-        let roomy = growing(|group| {
-            group.processes = 9;
-            group.limit = Some(4 << 30);
-        });
-        assert_eq!(roomy.kinds(), []);
+        let with_limit = |limit| {
+            growing(|group| {
+                group.processes = 9;
+                group.limit = Some(limit);
+            })
+        };
+        assert_eq!(with_limit(1 << 30).kinds(), [Kind::KernelMemory]);
+        let headline = with_limit(8 << 30).assess().headline;
+        assert!(headline.starts_with("Healthy") && headline.contains("2.3 h to the cgroup's limit"), "{headline}");
     }
 }

@@ -6,6 +6,7 @@ use memsampler_recording::schema::{Ledger, Owner, Root};
 
 use super::evidence::Evidence;
 use super::finding::{Finding, MIB};
+use super::forecast::Forecast;
 use super::gc_heap::last_state;
 use super::series::{self, signed};
 use super::unexplained::Unexplained;
@@ -68,7 +69,7 @@ pub(super) fn of(
     } else if view.length() < LONG_ENOUGH {
         (Verdict::TooShort, format!("Cannot tell yet: {} is too short to show a trend.", units::time(view.length())))
     } else {
-        let reason = harmless_growth(evidence).unwrap_or_default();
+        let reason: String = harmless_growth(evidence).into_iter().chain(growth_beside_it(evidence)).collect();
         (
             Verdict::Healthy,
             format!("Healthy: nothing kept growing in {}. No findings.{reason}", units::time(view.length())),
@@ -128,6 +129,13 @@ fn room_in_gc_heap(evidence: &Evidence<'_>) -> Option<i64> {
     let ledger = evidence.view.ledgers().last()?;
     let room = signed(ledger.holding(Owner::GcHeap).needed_resident()) - signed(last_state(evidence.view)?.used);
     (room >= NOTABLE.max(signed(ledger.needed_rss()) / 2)).then_some(room)
+}
+
+/// A warning, with a space before it, if something else in the cgroup will fill it within a day.
+fn growth_beside_it(evidence: &Evidence<'_>) -> Option<String> {
+    const DAY: u64 = 86_400 * SECOND;
+    let forecast = Forecast::of(evidence.view).filter(|forecast| forecast.time_left.is_some_and(|time| time <= DAY))?;
+    Some(format!(" Its cgroup as a whole does grow: {}.", forecast.describe()?))
 }
 
 /// Why RSS rose all the same, as a sentence with a space before it.

@@ -12,9 +12,10 @@ use super::state::{PublishedProcess, ServerState};
 const SLOWEST_GROWTH: f64 = 1024.0;
 const OTHER_PAGES: &str = "/metrics\n/healthz\n/debug/pprof/PID/heap\n/debug/pprof/PID/METRIC\n";
 
-/// The bytes a second by which it grows. A finding's rate comes first, since that sees through cycles and pauses.
+/// The bytes a second by which it grows. A finding's rate sees through cycles and pauses, but may cover only a part.
 fn growth(process: &PublishedProcess) -> Option<f64> {
-    leak_rate(process).or(process.movement.rate.filter(|&rate| rate >= SLOWEST_GROWTH))
+    let recent = process.movement.rate.filter(|&rate| rate >= SLOWEST_GROWTH);
+    leak_rate(process).into_iter().chain(recent).reduce(f64::max)
 }
 
 fn leak_rate(process: &PublishedProcess) -> Option<f64> {
