@@ -8,13 +8,15 @@ use memsampler_facts::units::{self, change, size};
 
 use super::state::{PublishedProcess, ServerState};
 
-/// A process whose RSS rises by fewer bytes a second does not count as growing.
+/// A process counts as growing if its RSS has risen by this much, and lately by this many bytes a second.
+const SMALLEST_GROWTH: i64 = 256 << 10;
 const SLOWEST_GROWTH: f64 = 1024.0;
 const OTHER_PAGES: &str = "/metrics\n/healthz\n/debug/pprof/PID/heap\n/debug/pprof/PID/METRIC\n";
 
 /// The bytes a second by which it grows. A finding's rate sees through cycles and pauses, but may cover only a part.
 fn growth(process: &PublishedProcess) -> Option<f64> {
-    let recent = process.movement.rate.filter(|&rate| rate >= SLOWEST_GROWTH);
+    let recent =
+        process.movement.rate.filter(|&rate| rate >= SLOWEST_GROWTH && process.movement.change >= SMALLEST_GROWTH);
     leak_rate(process).into_iter().chain(recent).reduce(f64::max)
 }
 
@@ -109,7 +111,7 @@ mod tests {
             let span = Duration::from_secs(30);
             state.set_movement(
                 pid,
-                Movement { service: service.into(), rss: rss << 20, change: 0, span, rate: Some(rate) },
+                Movement { service: service.into(), rss: rss << 20, change: 30 * rate as i64, span, rate: Some(rate) },
             );
         }
         let leak = BriefFinding {

@@ -7,7 +7,7 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::Recording;
-use crate::schema::{Changes, Content, Definitions, Frame, Label, LabelSet, Module};
+use crate::schema::{Birth, Changes, Content, Definitions, Frame, Label, LabelSet, Module};
 use crate::window::Joiner;
 
 const STACKS: u32 = 12;
@@ -178,7 +178,7 @@ fn each_look_is_in_one_window_and_the_history_keeps_a_few_that_span_it() {
     let mut history = started();
     let mut from = Mark::default();
     for second in (5..=900).step_by(5) {
-        let births = vec![crate::schema::Birth { stack: 7, bytes: 1, samples: 1 }];
+        let births = vec![Birth { stack: 7, bytes: 1, ..Birth::default() }];
         let rows = vec![Content { bytes: second, births, ..Content::default() }];
         history
             .add(Chunk::Contents(Contents { process: 1, time: second * SECOND, rows, ..Contents::default() }))
@@ -271,4 +271,24 @@ fn in_a_joined_timeline_a_leak_keeps_its_births_and_a_block_in_flight_does_not_s
     assert_eq!((&left.born[..], &left.values[..]), (&[1, 2, 3, 4, 5, 6][..], &[1, 1, 1, 1, 1, 101][..]));
     assert_eq!(Vec::from_iter(record.ledgers.iter().map(|ledger| ledger.time / SECOND)), [1, 2, 3, 4, 5, 6]);
     assert_eq!(record.quality.warnings, [""; 0]);
+}
+
+#[test]
+fn a_later_attach_continues_the_timeline_from_its_own_levels() {
+    let live = Metric::MallocLive as i32;
+    let attach = |age: u64, bytes: i64| {
+        let mut history = started();
+        history.add(Chunk::Process(Process { id: 1, age, ..Process::default() })).unwrap();
+        history.add(Chunk::Ledger(Ledger { process: 1, ..Ledger::default() })).unwrap();
+        history.add(interval(2, vec![row(live, 2, 2, bytes)])).unwrap();
+        let end = history.mark(0);
+        history.window(Mark::default(), end)
+    };
+    let second = attach(60 * SECOND + 7, 5);
+    let timeline = joined([attach(10 * SECOND + 3, 900), second.clone()], 1);
+    let record = &timeline.processes[&1];
+    assert_eq!((totals(&timeline, has_level), timeline.duration), (totals(&second, has_level), 52 * SECOND));
+    assert_eq!(Vec::from_iter(record.ledgers.iter().map(|ledger| ledger.time / SECOND)), [0, 50]);
+    let warnings = record.quality.warnings.join("; ");
+    assert!(warnings.contains("no file covers 48.0 s") && warnings.contains("attached anew 1 time"), "{warnings}");
 }
