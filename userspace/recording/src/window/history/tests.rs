@@ -193,7 +193,7 @@ fn each_look_is_in_one_window_and_the_history_keeps_a_few_that_span_it() {
     }
     let whole = history.window(Mark::default(), from);
     let looks = &whole.processes[&1].contents;
-    assert!(looks.len() == MAX_LOOKS && looks[0].time < 150 * SECOND, "{looks:?}");
+    assert!(looks.len() == MAX_LOOKS && looks[0].time < whole.duration / 3, "{looks:?}");
     assert!(looks.iter().all(|look| look.time == (look.rows[0].bytes - 300) * SECOND));
     assert_eq!(whole.tables.stack(looks[0].rows[0].births[0].stack).count(), 3);
 }
