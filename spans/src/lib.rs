@@ -17,7 +17,6 @@
 #[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
 compile_error!("memsampler-spans is for Linux on x86-64 and arm64; make it a dependency of those targets only");
 
-#[cfg(target_arch = "x86_64")]
 mod clock;
 #[doc(hidden)]
 pub mod format;
@@ -30,11 +29,8 @@ pub mod writer;
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-#[cfg(target_arch = "x86_64")]
 use clock::now;
 use process::WRITER;
-#[cfg(not(target_arch = "x86_64"))]
-use system::read_clock as now;
 pub use value::Value;
 use writer::Writer;
 

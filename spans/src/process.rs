@@ -21,7 +21,7 @@ struct LeaveAtExit;
 impl Drop for LeaveAtExit {
     fn drop(&mut self) {
         if let Some(writer) = WRITER.take() {
-            writer.leave(crate::now);
+            writer.leave(crate::clock::now);
         }
     }
 }

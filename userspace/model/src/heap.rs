@@ -1,6 +1,6 @@
 //! The `malloc-live` and `malloc-peak` metrics.
 
-mod unwatched;
+pub(crate) mod unwatched;
 
 use memsampler_facts::Fingerprint;
 use memsampler_recording::schema::Metric;
@@ -9,7 +9,6 @@ use rustc_hash::FxHashMap;
 use crate::candidates::Candidates;
 use crate::deltas::{Amount, Charge, MetricDeltas};
 use crate::origin::Origin;
-pub use unwatched::BlockToCheck;
 
 const MAX_THREADS: usize = 1 << 14;
 

@@ -16,7 +16,7 @@ mod residency;
 mod settings;
 
 pub use block_sizes::{BlockSizes, Pileup, SizeHistory};
-pub use heap::BlockToCheck;
+pub use heap::unwatched::BlockToCheck;
 pub use model::Model;
 pub use origin::{Origin, Source};
 pub use queue::TimeQueue;

@@ -9,7 +9,8 @@ use memsampler_recording::schema::{Interval, Metric};
 
 use crate::change_log::{ChangeLog, Effect};
 use crate::deltas::{Amount, Charge, MetricDeltas};
-use crate::heap::{BlockToCheck, Heap};
+use crate::heap::Heap;
+use crate::heap::unwatched::BlockToCheck;
 use crate::mappings::{Backing, Mappings};
 use crate::origin::{Origin, Source};
 use crate::residency::Residency;
