@@ -48,7 +48,7 @@ int BPF_PROG(exited, struct task_struct *task) {
     if (task->signal->live.counter)
         return 0;
     u32 pid = visible_pid(task);
-    if (tracks_descendants)
+    if (find_descendant(pid))
         bpf_map_delete_elem(&descendants, &pid);
     struct followed process;
     if (!find_followed(&process))

@@ -1,17 +1,17 @@
-// Tells user space of new processes, and keeps track of all that a command starts.
+// Tells user space of new processes, and keeps track of all that a process starts.
 #pragma once
 
 #define MAX_DESCENDANTS 8192
 
-// Set by user space.
-const volatile bool tracks_descendants;
+// Set by user space if it holds each new descendant until its probes are on. Otherwise it only reads the table.
+const volatile bool holds_descendants;
 
 struct {
     __uint(type, BPF_MAP_TYPE_RINGBUF);
     __uint(max_entries, 64 << 10);
 } process_events SEC(".maps");
 
-// The command and its descendants. Each is WATCHED, or else has its pages of data as of its fork or its last exec.
+// A process and its descendants. Each is WATCHED, or else has its pages of data as of its fork or its last exec.
 struct {
     __uint(type, BPF_MAP_TYPE_HASH);
     __uint(max_entries, MAX_DESCENDANTS);
@@ -25,16 +25,17 @@ static __always_inline void emit_process_event(u32 pid, u32 parent) {
 }
 
 static __always_inline u64 *find_descendant(u32 pid) {
-    return tracks_descendants ? bpf_map_lookup_elem(&descendants, &pid) : NULL;
+    return bpf_map_lookup_elem(&descendants, &pid);
 }
 
 // `task` is a new descendant, or one that runs a new program. It stays unwatched until user space has dealt with it.
 static __always_inline void add_descendant(struct task_struct *task, u32 pid, u32 parent) {
     u64 data_pages = BPF_CORE_READ(task, mm, data_vm);
     struct shared_state *shared = shared_state();
-    if (!bpf_map_update_elem(&descendants, &pid, &data_pages, BPF_ANY))
+    bool fits = !bpf_map_update_elem(&descendants, &pid, &data_pages, BPF_ANY);
+    if (fits && holds_descendants)
         emit_process_event(pid, parent);
-    else if (shared)
+    if (!fits && shared)
         count(&shared->lost_descendants, 1);
 }
 

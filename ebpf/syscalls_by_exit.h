@@ -33,7 +33,7 @@ int BPF_PROG(exit_syscall, struct pt_regs *regs, u64 result) {
         count_other_syscall();
         return 0;
     }
-    if (tracks_descendants)
+    if (holds_descendants)
         measure_unwatched();
     struct followed process;
     struct thread *thread = find_followed(&process) ? known_thread() : NULL;

@@ -118,7 +118,7 @@ int BPF_PROG(exit_by_lock, struct mm_struct *mm) {
     long number = syscall_number(user_registers());
     if (!is_memory_call(number) || !is_own(mm))
         return 0;
-    if (tracks_descendants)
+    if (holds_descendants)
         measure_unwatched();
     struct followed process;
     struct thread *thread = find_followed(&process) ? known_thread() : NULL;

@@ -22,7 +22,7 @@ pub fn node_modules() -> &'static Path {
     &FOLDER
 }
 
-fn in_browser(script: &str, arguments: &[impl AsRef<OsStr>]) {
+pub fn in_browser(script: &str, arguments: &[impl AsRef<OsStr>]) {
     let mut node = Command::new("node");
     node.current_dir(node_modules()).arg(format!("{WEB}/test/{script}.js")).args(arguments);
     let output = node.env("MEMSAMPLER", MEMSAMPLER).output().expect("node is installed; run scripts/test");

@@ -28,6 +28,7 @@ mod processes;
 mod queries;
 mod remedies;
 mod runtimes;
+mod services;
 mod shim;
 mod shipping;
 mod slow_leaks;

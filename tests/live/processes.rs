@@ -33,7 +33,7 @@ fn native_stacks_are_whole_without_frame_pointers() {
 fn a_forked_child_is_neither_counted_nor_left_with_breakpoints() {
     let Some(_machine) = shared() else { return };
     let mut target = Target::native(&["fork"]);
-    let sampler = Sampler::attach(&target, EXACT);
+    let sampler = Sampler::attach(&target, &[EXACT, &["--no-children"]].concat());
     assert_eq!(target.request()[0], 0, "the child's status");
     let run = sampler.stop();
     assert_eq!(["malloc-total", "reserved", "resident"].map(|metric| run.folded(metric).sum("in_child")), [0; 3]);

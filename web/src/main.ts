@@ -15,6 +15,7 @@ import { moment } from "./ui/format";
 import { caveats, describe, facts, header } from "./ui/header";
 import { lanes } from "./ui/lanes";
 import { memory } from "./ui/memory";
+import { processes } from "./ui/processes";
 
 const split = (...cards: Child[]) => h("div", { class: "split" }, ...cards);
 
@@ -35,17 +36,19 @@ function coarsening({ grid }: RecordingReport, history: History): string[] {
 }
 
 function recordingPage(report: RecordingReport, stacks: Stacks, read: ReadColumn): Child[] {
-  const { subject, grid } = report;
+  const { subject, service, grid } = report;
   const history = readHistory(report.history, read);
   const explorer = explorerOf(report, stacks, recordedMetrics(report, read), wholeRange(grid));
-  const notes = caveats([...subject.caveats, ...coarsening(report, history)]);
+  const notes = caveats([...subject.caveats, ...(service?.caveats ?? []), ...coarsening(report, history)]);
   const spans = lanes(report.lanes, read, grid, explorer);
   const top = [findings(report, stacks, explorer, notes), memory(report, history, explorer, spans)];
+  const title = service ? `${subject.comm} and ${service.processes.length - 1} more` : subject.comm;
   return [
-    header(subject.comm, describe(subject)),
+    header(title, describe(subject)),
     ...(report.findings.length > 0 ? [split(...top)] : top),
+    ...(service ? [processes(service, !subject.isSnapshot)] : []),
     ...(explorer ? explore(explorer, subject.isSnapshot ? null : grid, subject.filters) : []),
-    facts("Process", subject),
+    facts(service ? `In detail: ${service.featured}` : "Process", subject),
   ];
 }
 

@@ -20,6 +20,7 @@ mod startup;
 #[path = "../../tests/live/support.rs"]
 #[allow(dead_code, unused_imports, reason = "the benchmarks need only a part of it")]
 mod support;
+mod tree;
 mod twins;
 
 const BENCHMARKS: &[(&str, fn())] = &[
@@ -44,6 +45,7 @@ const BENCHMARKS: &[(&str, fn())] = &[
     ("reports", reports::run),
     ("page", page::run),
     ("spans", spans::run),
+    ("tree", tree::run),
     ("agent", agent::run),
     ("soak", soak::run),
 ];

@@ -58,6 +58,11 @@ impl Sampler {
         sampler
     }
 
+    /// The file that [`Self::record`] has it write.
+    pub fn path(&self) -> PathBuf {
+        self.folder.as_ref().unwrap().path().join("test.msrec")
+    }
+
     /// Waits for a line on stderr that begins with `start`.
     pub fn wait_for_message(&mut self, start: &str) {
         self.wait_for_lines(start, 1, |line| line.starts_with(start));

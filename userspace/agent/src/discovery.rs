@@ -3,7 +3,6 @@
 //! It lists pids now and then instead of hearing of each fork, so a process that comes and goes costs nothing.
 
 mod labels;
-mod listing;
 mod messages;
 mod program;
 mod tracker;
@@ -13,7 +12,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-pub use listing::cgroup_folder;
+pub use memsampler_process::cgroup_folder;
 use memsampler_process::thread_cpu_time;
 pub(crate) use messages::{Command, DiscoveryEvent};
 use tracker::ProcessTracker;
@@ -37,7 +36,7 @@ fn run(mut tracker: ProcessTracker, commands: &Receiver<Command>) {
     loop {
         let listed_at = Instant::now();
         let before = thread_cpu_time();
-        let pids = listing::pids(&tracker.selection.cgroups);
+        let pids = memsampler_process::list_pids(&tracker.selection.cgroups);
         let pause =
             (Duration::from_nanos(thread_cpu_time() - before) * PAUSE_FACTOR).max(tracker.selection.min_age / 2);
         tracker.update(&pids, listed_at);

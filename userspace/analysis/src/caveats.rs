@@ -13,6 +13,7 @@ impl View<'_> {
         let damage = self.recording.damage.as_ref();
         let mut caveats = Vec::from_iter(damage.map(|damage| format!("The recording is read only in part: {damage}.")));
         if header.is_snapshot {
+            caveats.extend(unfollowed(quality));
             caveats.extend(core_file(self));
             caveats.extend(unread_malloc(self));
             caveats.extend(query(self));
@@ -40,6 +41,7 @@ impl View<'_> {
         caveats.extend(self.unstored_spans_note());
         caveats.extend(counted(quality.forks, "fork", "not followed."));
         caveats.extend(counted(quality.children, "fork", "from before the attach not followed."));
+        caveats.extend(unfollowed(quality));
         caveats.extend(quality.warnings.iter().cloned());
         caveats
     }
@@ -47,6 +49,11 @@ impl View<'_> {
 
 fn counted(number: u64, noun: &str, rest: &str) -> Option<String> {
     (number > 0).then(|| format!("{} {rest}", plural(number, noun)))
+}
+
+fn unfollowed(quality: &Quality) -> Option<String> {
+    let count = quality.unfollowed;
+    (count > 0).then(|| format!("The totals lack {} of the processes.", units::count(count)))
 }
 
 fn losses(quality: &Quality) -> impl Iterator<Item = String> {

@@ -23,6 +23,7 @@ pub fn total_holding(ledger: &Ledger) -> Holding {
         reserved: sum(|one| one.reserved),
         committed: sum(|one| one.committed),
         resident: ledger.rss,
+        proportional: ledger.proportional(),
         swap: sum(|one| one.swap),
         huge: sum(|one| one.huge),
         lazy_free: ledger.lazy_free(),

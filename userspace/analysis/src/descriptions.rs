@@ -21,6 +21,11 @@ pub fn circumstances(view: &View<'_>) -> String {
     }
     let process = &view.record.process;
     let runtime = if process.runtime.is_empty() { String::new() } else { format!(", {}", process.runtime) };
+    format!("(pid {}{runtime}) {}", process.pid, period(view))
+}
+
+/// The time that is shown, and how it ended.
+pub(crate) fn period(view: &View<'_>) -> String {
     let period = match (view.query.from, view.query.to) {
         _ if view.is_heap_snapshot() => "heap snapshot".to_owned(),
         _ if view.is_from_core() => "from a core file".to_owned(),
@@ -33,7 +38,7 @@ pub fn circumstances(view: &View<'_>) -> String {
         true => " until it exited",
         false => "",
     };
-    format!("(pid {}{runtime}) {period}{ending}", process.pid)
+    period + ending
 }
 
 /// Says where the heaps of the allocators that cannot be read are counted.

@@ -26,6 +26,15 @@ pub enum LeakCheck {
 }
 
 impl LeakCheck {
+    /// A leak is worse than no telling, and that is worse than a pass.
+    pub fn severity(&self) -> u8 {
+        match self {
+            Self::Passed(_) => 0,
+            Self::Unknown(_) => 1,
+            Self::Leaked(_) => 2,
+        }
+    }
+
     /// The same verdict, with its reason in other words.
     pub fn reworded(self, reword: impl FnOnce(String) -> String) -> Self {
         match self {
@@ -62,6 +71,11 @@ impl LeakCheck {
 impl View<'_> {
     /// Judges the findings of every kind of leak, and then the blocks that were not freed.
     pub fn leak_check(&self, limit: u64) -> LeakCheck {
+        self.leak_check_without_children(limit).unless_missed(self.children_note())
+    }
+
+    /// The same for a process whose children get verdicts of their own.
+    pub(crate) fn leak_check_without_children(&self, limit: u64) -> LeakCheck {
         let assessment = findings::assess(self);
         let leaks = || assessment.findings.iter().filter(|finding| finding.kind.is_leak());
         let proven: Vec<&Finding> = leaks().filter(|finding| finding.confidence > Confidence::Low).collect();
@@ -78,7 +92,7 @@ impl View<'_> {
     }
 
     /// Names the first of `leaks`, if together they are over the limit.
-    fn describe_if_over(&self, leaks: &[&Finding], limit: u64) -> Option<String> {
+    pub(crate) fn describe_if_over(&self, leaks: &[&Finding], limit: u64) -> Option<String> {
         let total = leaks.iter().map(|leak| leak.bytes.max(0) as u64).fold(0, u64::saturating_add);
         let first = leaks.first().filter(|_| total > limit)?;
         let by = first.blamed(self.tables).map(|name| format!(" in {name}")).unwrap_or_default();
@@ -103,7 +117,6 @@ impl View<'_> {
         let words =
             format!("{} was not freed{}", metrics::amount(Metric::MallocLive, unfreed), most.unwrap_or_default());
         LeakCheck::of(unfreed, noise::weight(self, Metric::MallocLive), limit, words)
-            .unless_missed(self.children_note())
     }
 
     /// Why `metric` may miss a leak, or show a false one.

@@ -91,12 +91,13 @@ impl View<'_> {
 
     /// Says so if the process had or started others, in which a leak would not show.
     pub(crate) fn children_note(&self) -> Option<String> {
-        let count = self.record.quality.forks.saturating_add(self.record.quality.children);
+        let quality = &self.record.quality;
+        let count = quality.forks.saturating_add(quality.children).max(quality.unfollowed);
         let children = if count == 1 { "a child".to_owned() } else { format!("{} children", units::count(count)) };
         (count > 0).then(|| {
             format!(
-                "pid {} had {children} that this recording does not hold; give each its own --pid, or use \
-                 --fail-on-leak with -- COMMAND, which follows them",
+                "pid {} had {children} that this recording does not hold; --fail-on-leak with -- COMMAND follows even \
+                 the briefest",
                 self.record.process.pid
             )
         })

@@ -1,5 +1,7 @@
 //! Interns paths through a tree.
 
+use memsampler_recording::Tables;
+use memsampler_recording::schema::Definitions;
 use rustc_hash::FxHashMap;
 
 /// Numbers each distinct path of numbers, from 1. A path comes after its parent, and the empty one is 0.
@@ -17,5 +19,14 @@ impl Paths {
             self.nodes.push((parent, step));
             self.nodes.len() as u32
         })
+    }
+
+    /// The tables that have these paths as their stacks, whose steps are the frames in `definitions`.
+    pub(crate) fn into_tables(self, definitions: Definitions) -> Tables {
+        let (stack_callers, stack_frames) = self.nodes.into_iter().unzip();
+        let mut tables = Tables::default();
+        let outcome = tables.extend(Definitions { stack_callers, stack_frames, ..definitions });
+        debug_assert!(outcome.is_ok(), "a path comes after its parent");
+        tables
     }
 }

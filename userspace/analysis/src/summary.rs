@@ -2,16 +2,20 @@
 
 mod culprits;
 mod owners;
+mod processes;
 mod text;
 
 use memsampler_recording::schema::Metric;
 
 use crate::descriptions;
-use crate::findings::{self, Finding, Forecast, Verdict};
+use crate::findings::{self, Assessment, Finding, Forecast, Verdict};
 use crate::metrics::METRICS;
+use crate::query::QueryError;
+use crate::service::ServiceView;
 use crate::view::View;
 pub use culprits::{Culprit, Culprits, Order, Stack};
 pub use owners::{Holder, RATE_WINDOW, TREND_POINTS};
+pub use processes::ProcessRow;
 use text::{clean, lines_of};
 
 /// All that a view says, with the stacks of one metric.
@@ -25,6 +29,8 @@ pub struct Summary {
     pub runtime: String,
     /// Nanoseconds in the view.
     pub length: u64,
+    /// The processes, those that matter most first. It is empty for one alone.
+    pub processes: Vec<ProcessRow>,
     /// The owners that matter, largest first.
     pub owners: Vec<Holder>,
     /// The sum of all owners.
@@ -58,6 +64,8 @@ pub struct Diagnosis {
     pub bytes: i64,
     /// `low`, `medium` or `high`.
     pub confidence: &'static str,
+    /// The processes that it names, if there are several to choose from.
+    pub whereabouts: Option<String>,
     /// What was seen.
     pub summary: String,
     /// What to do.
@@ -73,6 +81,7 @@ fn diagnosis(view: &View<'_>, finding: &Finding) -> Diagnosis {
         kind: finding.kind.name(),
         bytes: finding.bytes,
         confidence: finding.confidence.name(),
+        whereabouts: None,
         summary: clean(&finding.summary),
         advice: clean(&finding.advice),
         culprit: finding.blamed(view.tables).map(clean),
@@ -98,15 +107,30 @@ fn metrics(view: &View<'_>) -> Vec<Metric> {
 impl Summary {
     /// Lists at most `limit` culprits, the first in `order`.
     pub fn of(view: &View<'_>, order: Order, limit: usize) -> Self {
+        Self::with_assessment(view, &findings::assess(view), order, limit)
+    }
+
+    /// The same for all processes of a service together.
+    pub fn of_service(service: &ServiceView<'_>, order: Order, limit: usize) -> Result<Self, QueryError> {
+        let mut summary = Self::with_assessment(&service.sum()?, &service.assessment, order, limit);
+        for (shown, finding) in summary.findings.iter_mut().zip(&service.assessment.findings) {
+            shown.whereabouts = Some(clean(&service.whereabouts(finding)));
+        }
+        summary.caveats.extend(service.caveats());
+        summary.rss.iter_mut().for_each(|total| total.name = "total");
+        Ok(Self { processes: ProcessRow::all_of(service), runtime: String::new(), ..summary })
+    }
+
+    fn with_assessment(view: &View<'_>, assessment: &Assessment, order: Order, limit: usize) -> Self {
         let process = &view.record.process;
         let quality = &view.record.quality;
-        let assessment = findings::assess(view);
         let (owners, rss) = owners::of(view);
         Self {
             comm: clean(&process.comm),
             pid: process.pid,
             runtime: clean(&process.runtime),
             length: view.length(),
+            processes: Vec::new(),
             owners,
             rss,
             cgroup: cgroup(view),

@@ -22,7 +22,7 @@ const SECONDS: i64 = 80;
 /// A stack is written leaf first. `file!function` is a native frame, and any other name is a managed one.
 #[derive(Clone)]
 pub(crate) struct Synthetic {
-    recording: Recording,
+    pub(crate) recording: Recording,
     /// The number of each stack, by its caller and the name of its leaf.
     stacks: FxHashMap<(u32, String), u32>,
 }
@@ -30,7 +30,8 @@ pub(crate) struct Synthetic {
 /// Adds `bytes` to what `owner` has, and to RSS.
 pub(crate) fn hold(ledger: &mut Ledger, owner: Owner, bytes: i64) {
     let mut holding = ledger.holding(owner);
-    for size in [&mut holding.reserved, &mut holding.committed, &mut holding.resident, &mut ledger.rss] {
+    let sizes = [&mut holding.reserved, &mut holding.committed, &mut holding.resident, &mut holding.proportional];
+    for size in sizes.into_iter().chain([&mut ledger.rss]) {
         *size += bytes as u64;
     }
     ledger.holdings.retain(|other| other.owner != holding.owner);

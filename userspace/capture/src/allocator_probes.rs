@@ -98,7 +98,7 @@ impl AllocatorProbes {
     pub(crate) fn run(mut self, has_budget: bool, commands: &Receiver<Command>) {
         let capture = self.entry.capture.clone();
         let pid = self.entry.process.pid();
-        let mut budget = has_budget.then(|| Budget::new(now()));
+        let mut budget = has_budget.then(|| Budget::among(now(), capture.overhead.process_count()));
         let mut round = Round::default();
         let mut has_overrun = false;
         let mut cost = 0u64;

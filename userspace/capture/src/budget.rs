@@ -57,6 +57,13 @@ impl Budget {
         }
     }
 
+    /// For a process that is one of so many. If each began with full savings, many together would far exceed the budget.
+    pub(crate) fn among(now: u64, processes: usize) -> Self {
+        const WITH_FULL_SAVINGS: usize = 4;
+        let share = WITH_FULL_SAVINGS as f64 / processes.max(WITH_FULL_SAVINGS) as f64;
+        Self { credit: share * MAX_CREDIT, ..Self::new(now) }
+    }
+
     /// Whether the target is so busy that a burst is over in a moment.
     pub(crate) fn has_short_bursts(&self) -> bool {
         let is_long_burst = self.coverage == Coverage::Full && self.updated - self.since > OVERRUN_DELAY;

@@ -19,7 +19,7 @@ pub enum Capacity {
     Large,
     /// For many processes, none of which may take all.
     Shared,
-    /// For the descendants of a command, which the kernel side then keeps track of.
+    /// For the descendants of a command, each of which is held until its probes are on.
     Descendants,
 }
 

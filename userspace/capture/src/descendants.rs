@@ -1,4 +1,4 @@
-//! The kernel side's table of a command's descendants.
+//! The kernel side's table of a process's descendants.
 
 use anyhow::Result;
 use libbpf_rs::{MapCore, MapFlags};
@@ -20,15 +20,22 @@ pub struct Unwatched {
 
 impl Capture {
     /// Reports each fork and exec of `command` and its descendants. It needs [`crate::Capacity::Descendants`].
-    pub fn track_descendants(&self, command: u32) -> Result<ProcessEventReader> {
-        self.hooks.attach_once(&self.programs)?;
+    pub fn report_descendants(&self, command: u32) -> Result<ProcessEventReader> {
         let events = ProcessEventReader::open(&self.programs)?;
-        self.programs.skeleton.maps.descendants.update(
-            &command.to_ne_bytes(),
-            &wire::WATCHED.to_ne_bytes(),
-            MapFlags::ANY,
-        )?;
+        self.track_descendants(command)?;
         Ok(events)
+    }
+
+    /// Enters a process in the table. The kernel side adds all that it starts from now on, and removes each at its exit.
+    pub fn track_descendants(&self, pid: u32) -> Result<()> {
+        self.hooks.attach_once(&self.programs)?;
+        let table = &self.programs.skeleton.maps.descendants;
+        Ok(table.update(&pid.to_ne_bytes(), &wire::WATCHED.to_ne_bytes(), MapFlags::ANY)?)
+    }
+
+    /// Takes out a process that had exited before it was entered, since its pid may go to a stranger.
+    pub fn untrack(&self, pid: u32) {
+        let _ = self.programs.skeleton.maps.descendants.delete(&pid.to_ne_bytes());
     }
 
     /// Says that a descendant's allocator is watched, until its next exec.
@@ -41,10 +48,11 @@ impl Capture {
         );
     }
 
-    /// The descendants that have not exited, and the command itself unless it has.
+    /// The processes in the table. It is read in batches, since a walk by keys starts over whenever its key has gone.
     pub fn living_descendants(&self) -> Vec<u32> {
-        let keys = self.programs.skeleton.maps.descendants.keys();
-        keys.filter_map(|pid| bytemuck::try_pod_read_unaligned(&pid).ok()).collect()
+        let table = &self.programs.skeleton.maps.descendants;
+        let entries = table.lookup_batch(1 << 10, MapFlags::ANY, MapFlags::ANY).into_iter().flatten();
+        entries.filter_map(|(pid, _)| bytemuck::try_pod_read_unaligned(&pid).ok()).collect()
     }
 
     /// What has been missed so far.

@@ -138,6 +138,10 @@ impl Overhead {
         lock(&self.state).processes.insert(pid, costs);
     }
 
+    pub(crate) fn process_count(&self) -> usize {
+        lock(&self.state).processes.len()
+    }
+
     pub(crate) fn remove_process(&self, pid: u32) {
         lock(&self.state).processes.remove(&pid);
     }

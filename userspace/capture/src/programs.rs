@@ -85,12 +85,9 @@ impl Programs {
         if features.has_bpf_allocator {
             open.maps.blocks.set_map_flags(BPF_F_NO_PREALLOC)?;
         }
-        if capacity != Capacity::Descendants {
-            open.maps.descendants.set_max_entries(1)?;
-        }
         if let Some(constants) = &mut open.maps.rodata_data {
             constants.shares_ring = capacity == Capacity::Shared;
-            constants.tracks_descendants = capacity == Capacity::Descendants;
+            constants.holds_descendants = capacity == Capacity::Descendants;
             constants.own_pid = std::process::id();
             constants.page_shift = memsampler_process::page_size().ilog2();
             constants.reserved_threads = sizes.reserved_threads.into();

@@ -15,6 +15,7 @@ pub(crate) struct PageCounts {
     reserved: u64,
     committed: u64,
     resident: u64,
+    proportional: u64,
     swap: u64,
     huge: u64,
     lazy_free: u64,
@@ -30,20 +31,21 @@ pub(crate) fn scaled(value: u64, part: u64, whole: u64) -> u64 {
 
 impl PageCounts {
     fn of(mapping: &Mapping, lazy: &[AddrRange]) -> Self {
-        let MappingUsage { resident, swap, huge, lazy_free, hugetlb, .. } = mapping.usage;
+        let MappingUsage { resident, proportional, swap, huge, lazy_free, hugetlb, .. } = mapping.usage;
         let reserved = mapping.size();
         let committed = if mapping.accessible() { reserved } else { 0 };
         let looks_lazy = bytes_within(lazy, &(mapping.start..mapping.end));
-        Self { reserved, committed, resident, swap, huge, lazy_free, looks_lazy, hugetlb }
+        Self { reserved, committed, resident, proportional, swap, huge, lazy_free, looks_lazy, hugetlb }
     }
 
-    /// Makes the counts for a part of this area. The kernel counts swap, huge and lazily freed pages only per mapping,
-    /// so the part gets a proportional share.
+    /// Makes the counts for a part of this area. The kernel counts shared, swapped, huge and lazily freed pages only per
+    /// mapping, so the part gets a proportional share.
     fn part(&self, reserved: u64, committed: u64, resident: u64) -> Self {
         Self {
             reserved,
             committed,
             resident,
+            proportional: scaled(self.proportional, resident, self.resident),
             swap: scaled(self.swap, committed.saturating_sub(resident), self.committed.saturating_sub(self.resident)),
             huge: scaled(self.huge, resident, self.resident),
             lazy_free: scaled(self.lazy_free, resident, self.resident),
@@ -71,6 +73,7 @@ impl PageCounts {
         self.reserved = operation(self.reserved, other.reserved);
         self.committed = operation(self.committed, other.committed);
         self.resident = operation(self.resident, other.resident);
+        self.proportional = operation(self.proportional, other.proportional);
         self.swap = operation(self.swap, other.swap);
         self.huge = operation(self.huge, other.huge);
         self.lazy_free = operation(self.lazy_free, other.lazy_free);
@@ -78,8 +81,8 @@ impl PageCounts {
     }
 
     fn holding(&self, owner: Owner) -> Holding {
-        let Self { reserved, committed, resident, swap, huge, lazy_free, hugetlb, .. } = *self;
-        Holding { owner: owner.into(), reserved, committed, resident, swap, huge, lazy_free, hugetlb }
+        let Self { reserved, committed, resident, proportional, swap, huge, lazy_free, hugetlb, .. } = *self;
+        Holding { owner: owner.into(), reserved, committed, resident, proportional, swap, huge, lazy_free, hugetlb }
     }
 }
 

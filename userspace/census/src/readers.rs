@@ -3,7 +3,7 @@
 use memsampler_allocators::heaps::{HeapReader, Inventory};
 use memsampler_facts::ledger::Ledger;
 use memsampler_facts::{AddrRange, MemoryScan};
-use memsampler_process::TargetView;
+use memsampler_process::{Mapping, TargetView};
 use memsampler_runtimes::api::resident_memory::ResidentMemory;
 use memsampler_runtimes::regions::RuntimeHeaps;
 
@@ -54,6 +54,8 @@ impl Readers {
         let ledger = Ledger {
             time: scan.started,
             rss: mappings.iter().map(|mapping| mapping.usage.resident).sum(),
+            shared: mappings.iter().map(|mapping| mapping.usage.shared).sum(),
+            copy_on_write: mappings.iter().map(Mapping::copy_on_write).sum(),
             hugetlb: mappings.iter().map(|mapping| mapping.usage.hugetlb).sum(),
             mappings: mappings.len() as u32,
             parts: regions.iter().filter_map(|region| parts::of_region(region, &mut areas, &page_counts)).collect(),

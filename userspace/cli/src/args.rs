@@ -20,6 +20,7 @@ use crate::usage::USAGE;
     args_conflicts_with_subcommands = true,
     arg_required_else_help = true,
     override_usage = "sudo memsampler --pid PID [-o FILE.msrec] [OPTIONS]\n       \
+                      sudo memsampler --cgroup PATH [-o FILE.msrec] [OPTIONS]\n       \
                       sudo memsampler [-o FILE.msrec] [OPTIONS] -- COMMAND...\n       \
                       memsampler <SUBCOMMAND>",
     subcommand_help_heading = "Subcommands"
@@ -36,6 +37,7 @@ pub enum Command {
     /// Say where the memory is, what it is, who holds it and what is wrong, now, hooking nothing
     Explain(explain::ExplainArgs),
     /// Print each call that acquires memory, with its stack, as it happens
+    #[command(mut_arg("pid", |pid| pid.help("The process: its pid, or a name, systemd unit or container id that matches exactly one")))]
     Trace(LiveArgs),
     /// Take a snapshot of what a process's heaps hold, with no pause
     Heap(heap::HeapArgs),

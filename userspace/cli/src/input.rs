@@ -63,7 +63,13 @@ fn read(mut input: impl BufRead, path: &Path, pid: Option<u32>) -> Result<Record
 }
 
 fn keep_only(recording: &mut Recording, pid: u32) -> Result<()> {
-    let present = list_processes(recording.processes.values().map(|record| &record.process));
+    let all = recording.with_members().flat_map(|one| one.processes.values()).map(|record| &record.process);
+    let present = list_processes(Vec::from_iter(all).into_iter());
+    let has_it = |one: &Recording| one.processes.values().any(|record| record.process.pid == pid);
+    // Where a pid has been reused, the latest process that had it is taken.
+    if let Some(member) = std::mem::take(&mut recording.members).into_values().rfind(has_it) {
+        *recording = member;
+    }
     recording.processes.retain(|_, record| record.process.pid == pid);
     ensure!(!recording.processes.is_empty(), "it has nothing of pid {pid}, only of {present}; change --pid");
     Ok(())

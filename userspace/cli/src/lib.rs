@@ -10,6 +10,7 @@ mod options;
 mod output;
 mod reporting;
 mod signals;
+mod subject;
 mod target;
 mod usage;
 

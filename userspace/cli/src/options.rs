@@ -2,5 +2,6 @@
 
 pub mod live;
 pub mod parsers;
+pub mod scope;
 pub mod symbols;
 pub mod view;

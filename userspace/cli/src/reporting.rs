@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use memsampler_analysis::{Query, View};
+use memsampler_analysis::Query;
 use memsampler_process::fd_path;
 use memsampler_recording::Recording;
 use memsampler_render::{Format, Style};
@@ -12,6 +12,7 @@ use memsampler_render::{Format, Style};
 use crate::console;
 use crate::options::view::ReportOptions;
 use crate::output::{self, OutputFile, is_same_file};
+use crate::subject::Subject;
 use crate::usage::UsageError;
 
 /// Returns the report's format, and its file unless it goes to stdout. It fails if that file is one of `inputs`.
@@ -53,11 +54,16 @@ pub fn check_stdout(format: Format) -> Result<()> {
 
 /// Writes the report of a live run to stdout.
 pub fn print_recording(recording: &Recording, query: &Query, format: Format) -> Result<()> {
-    let view = View::new(recording, query)?;
-    let mut warnings = format.warnings(&view);
+    print_subject(&Subject::new(recording, query)?, format)
+}
+
+/// The same for a recording that has been analysed.
+pub fn print_subject(subject: &Subject<'_>, format: Format) -> Result<()> {
+    let mut warnings = subject.warnings(format)?;
     // The recorder's own warnings were printed as they arose.
-    warnings.retain(|warning| recording.processes.values().all(|record| !record.quality.warnings.contains(warning)));
-    write_report(&warnings, None, |style, output| format.write(&view, style, output))
+    let printed = subject.recorded_warnings()?;
+    warnings.retain(|warning| !printed.contains(warning));
+    write_report(&warnings, None, |style, output| subject.write(format, style, output))
 }
 
 /// Prints the warnings, and then calls `write` with the file at `path`, or with stdout.

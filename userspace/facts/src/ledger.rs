@@ -140,6 +140,12 @@ pub struct Ledger {
     /// A sentence for each heap that is there but could not be read, such as one of an unknown version.
     #[prost(string, repeated, tag = "22")]
     pub unread_heaps: Vec<String>,
+    /// The part of `rss` that another process maps too.
+    #[prost(uint64, tag = "40")]
+    pub shared: u64,
+    /// The anonymous part of `shared`, which comes from a fork, and is copied when either side writes to it.
+    #[prost(uint64, tag = "41")]
+    pub copy_on_write: u64,
 }
 
 impl Ledger {
@@ -152,6 +158,16 @@ impl Ledger {
     /// The resident bytes that the kernel may take at any time.
     pub fn lazy_free(&self) -> u64 {
         self.holdings.iter().map(|holding| holding.lazy_free).fold(0, u64::saturating_add)
+    }
+
+    /// RSS, with each page divided among the processes that map it. It is 0 where that was not measured.
+    pub fn proportional(&self) -> u64 {
+        self.holdings.iter().map(|holding| holding.proportional).fold(0, u64::saturating_add)
+    }
+
+    /// The resident bytes that no other process maps, and that its exit would therefore free.
+    pub fn private(&self) -> u64 {
+        self.rss.saturating_sub(self.shared)
     }
 
     /// RSS, less what is lazily freed and what the process holds because of memsampler. Findings go by this.
@@ -174,6 +190,9 @@ impl Ledger {
         for field in [&mut destination.reserved, &mut destination.committed, &mut destination.resident] {
             *field += bytes;
         }
+        let proportional = bytes.min(source.proportional);
+        source.proportional -= proportional;
+        destination.proportional += proportional;
         self.holdings.retain(|holding| holding.owner != source.owner && holding.owner != destination.owner);
         self.holdings.extend([source, destination]);
         self.holdings.sort_by_key(|holding| holding.owner);
@@ -240,6 +259,9 @@ pub struct Holding {
     /// hugetlbfs pages, which are no part of `resident`.
     #[prost(uint64, tag = "8")]
     pub hugetlb: u64,
+    /// `resident`, with each page divided among the processes that map it.
+    #[prost(uint64, tag = "40")]
+    pub proportional: u64,
 }
 
 impl Holding {

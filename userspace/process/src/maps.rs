@@ -47,6 +47,10 @@ pub struct Mapping {
 pub struct MappingUsage {
     /// `Rss`.
     pub resident: u64,
+    /// `Pss`: `resident`, with each page divided among the processes that map it.
+    pub proportional: u64,
+    /// The part of `resident` that another process maps too.
+    pub shared: u64,
     /// The part of `resident` that no file backs.
     pub anonymous: u64,
     /// The part of `anonymous` that was given up with `MADV_FREE`, and that the kernel may take at any time.
@@ -93,6 +97,12 @@ impl Mapping {
         !self.is_anonymous() && !self.shared
     }
 
+    /// The anonymous bytes that it still shares with a parent, a child or a sibling since a fork. The kernel does not say
+    /// which of a file mapping's shared pages are copies, so there this is the least that they can be.
+    pub fn copy_on_write(&self) -> u64 {
+        self.usage.shared.saturating_sub(self.usage.resident.saturating_sub(self.usage.anonymous))
+    }
+
     /// The last part of its path, without the kernel's ` (deleted)`.
     pub fn file_name(&self) -> &str {
         let path = self.name.strip_suffix(" (deleted)").unwrap_or(&self.name);
@@ -128,8 +138,9 @@ fn parse_up_to(limit: usize, mut input: impl BufRead) -> io::Result<Vec<Mapping>
             if let Some(last) = mappings.last_mut().filter(|last| last.end > mapping.start) {
                 last.end = mapping.start;
                 let size = last.size();
-                let MappingUsage { resident, anonymous, lazy_free, swap, huge, .. } = &mut last.usage;
-                for bytes in [resident, anonymous, lazy_free, swap, huge] {
+                let MappingUsage { resident, proportional, shared, anonymous, lazy_free, swap, huge, .. } =
+                    &mut last.usage;
+                for bytes in [resident, proportional, shared, anonymous, lazy_free, swap, huge] {
                     *bytes = size.min(*bytes);
                 }
             }
@@ -169,6 +180,8 @@ fn add_usage(usage: &mut MappingUsage, line: &[u8]) {
     let bytes = || digits.clone().fold(0, |sum: u64, digit| sum.wrapping_mul(10) + u64::from(digit - b'0')) << 10;
     match key {
         b"Rss" => usage.resident = bytes(),
+        b"Pss" => usage.proportional = bytes(),
+        b"Shared_Clean" | b"Shared_Dirty" => usage.shared += bytes(),
         b"Anonymous" => usage.anonymous = bytes(),
         b"LazyFree" => usage.lazy_free = bytes(),
         b"Swap" => usage.swap = bytes(),

@@ -2,7 +2,9 @@
 
 use std::io::{self, Read, Seek, Write};
 
-use crate::chunk::{Chunk, FORMAT_VERSION};
+use prost::Message;
+
+use crate::chunk::{Chunk, ENVELOPE, Envelope, FORMAT_VERSION};
 use crate::error::{ReadError, damage};
 use crate::shape;
 use crate::size_limit::SizeLimit;
@@ -103,14 +105,28 @@ impl<R: Read> ChunkReader<R> {
             if checksum(&head[..12], &body) != u32::from_le_bytes(sum) {
                 return Err(damage("a chunk's checksum is wrong"));
             }
-            if let Some((decode, shape)) = Chunk::decoder(u32::from_le_bytes(kind)) {
-                self.size_limit.reserve((size_of::<Chunk>() + size) as u64, self.next_offset)?;
-                let message = self.decompressor.decompress(&body, size)?;
-                let growth = shape::growth(&message, shape, self.size_limit.left(self.next_offset));
-                self.size_limit.reserve(growth.ok_or_else(|| damage("a chunk is malformed"))?, self.next_offset)?;
-                return decode(&message).map(Some).map_err(damage);
+            let kind = u32::from_le_bytes(kind);
+            if kind != ENVELOPE && Chunk::decoder(kind).is_none() {
+                continue;
+            }
+            self.size_limit.reserve((size_of::<Chunk>() + size) as u64, self.next_offset)?;
+            let message = self.decompressor.decompress(&body, size)?;
+            if kind != ENVELOPE {
+                return self.decode(kind, &message);
+            }
+            let envelope = Envelope::decode(&message[..]).map_err(damage)?;
+            if let Some(inner) = self.decode(envelope.kind, &envelope.message)? {
+                return Ok(Some(Chunk::Member(envelope.member, Box::new(inner))));
             }
         }
+    }
+
+    /// `None` for a kind that this version does not know, and for an envelope, which cannot be inside another.
+    fn decode(&mut self, kind: u32, message: &[u8]) -> Result<Option<Chunk>, ReadError> {
+        let Some((decode, shape)) = Chunk::decoder(kind) else { return Ok(None) };
+        let growth = shape::growth(message, shape, self.size_limit.left(self.next_offset));
+        self.size_limit.reserve(growth.ok_or_else(|| damage("a chunk is malformed"))?, self.next_offset)?;
+        decode(message).map(Some).map_err(damage)
     }
 }
 

@@ -6,6 +6,8 @@ use crate::tables::Tables;
 
 /// Eight times the deepest stack that is walked, which leaves room for inlined calls.
 pub const MAX_DEPTH: usize = u16::MAX as usize;
+/// The most processes that a recording holds beside its main one.
+pub const MAX_MEMBERS: usize = 8192;
 /// The limit on the bytes of all names and paths along one stack.
 const MAX_TEXT: u32 = 64 << 20;
 

@@ -23,6 +23,8 @@ pub struct Recording {
     pub duration: u64,
     /// Why it ends early, if it does.
     pub damage: Option<String>,
+    /// The recordings of the other processes of its service. Each has its own tables, and counts time from its own start.
+    pub members: BTreeMap<u32, Recording>,
 }
 
 /// Everything about one process.
@@ -52,6 +54,11 @@ impl Recording {
         self.processes.values().any(|record| record.process.oom_killed)
     }
 
+    /// The recording itself, and then those of the other processes of its service.
+    pub fn with_members(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(self.members.values())
+    }
+
     /// Reads up to the last whole chunk. Fails if the contents would take far more memory than the file's size
     /// justifies.
     pub fn read(input: impl Read) -> Result<Self, ReadError> {
@@ -66,7 +73,11 @@ impl Recording {
             Err(error @ ReadError::TooLarge(_)) => return Err(error),
             outcome => outcome.err().map(|error| format!("at byte {}, {error}", reader.offset)),
         };
-        limits::check(&recording.tables).map_err(|why| ReadError::TooLarge(why.into()))?;
+        for member in recording.members.values_mut() {
+            member.damage.clone_from(&recording.damage);
+        }
+        let checked = recording.with_members().try_for_each(|one| limits::check(&one.tables));
+        checked.map_err(|why| ReadError::TooLarge(why.into()))?;
         Ok(recording)
     }
 
@@ -121,6 +132,12 @@ impl Recording {
                 record.profile = Some(profile);
             }
             Chunk::End(end) => self.duration = self.duration.max(end.time),
+            Chunk::Member(id, chunk) => {
+                if self.members.len() >= limits::MAX_MEMBERS && !self.members.contains_key(&id) {
+                    return Err("it holds too many processes");
+                }
+                self.members.entry(id).or_default().add(*chunk)?;
+            }
         }
         Ok(())
     }
@@ -181,6 +198,31 @@ mod tests {
             assert_eq!(recording.duration as usize, ends.iter().filter(|&&end| end <= length).count());
             assert!(recording.damage.is_some());
         }
+    }
+
+    #[test]
+    fn a_member_keeps_its_own_tables_and_its_end_is_not_the_files() {
+        let mut service = Recording::read(&sample().0[..]).unwrap();
+        let mut member = service.clone();
+        member.tables.extend(Definitions { frames: vec![named("work")], ..Definitions::default() }).unwrap();
+        member.duration = 99;
+        service.members = [(7, member.clone()), (8, member)].into();
+        let mut bytes = Vec::new();
+        service.write_whole(&mut bytes).unwrap();
+        let read = Recording::read(&bytes[..]).unwrap();
+        let shapes: Vec<_> = read.with_members().map(|one| (one.tables.frames().len(), one.duration)).collect();
+        assert_eq!((shapes, read.damage), (vec![(2, INTERVALS), (3, 99), (3, 99)], None));
+        assert!(Recording::read(&bytes[..bytes.len() - 1]).unwrap().members[&7].damage.is_some());
+    }
+
+    #[test]
+    fn members_are_bounded_and_do_not_nest() {
+        let end = || Box::new(Chunk::End(End::default()));
+        let nested =
+            after_a_header(|writer| writer.write(&Chunk::Member(1, Box::new(Chunk::Member(2, end())))).unwrap());
+        assert!(nested.unwrap().members.is_empty());
+        let many = after_a_header(|writer| (0..9000).for_each(|id| writer.write(&Chunk::Member(id, end())).unwrap()));
+        assert!(many.unwrap().damage.unwrap().contains("too many processes"));
     }
 
     #[test]

@@ -70,6 +70,12 @@ pub struct Header {
     /// Whether the moment that it holds comes from a core file, so that its pid may be gone.
     #[prost(bool, tag = "14")]
     pub is_from_core: bool,
+    /// The start on `CLOCK_MONOTONIC`, which puts the recordings of a service's processes on one time axis.
+    #[prost(uint64, tag = "40")]
+    pub monotonic_start: u64,
+    /// The folder of the cgroup whose processes were asked for, or nothing.
+    #[prost(string, tag = "41")]
+    pub cgroup: String,
 }
 
 /// What is known about a process. A later one with the same id replaces it.
@@ -105,6 +111,9 @@ pub struct Process {
     /// Whether it exited because the kernel killed it for lack of memory.
     #[prost(bool, tag = "10")]
     pub oom_killed: bool,
+    /// The pid of its parent at the attach, or 0.
+    #[prost(uint32, tag = "40")]
+    pub parent: u32,
 }
 
 /// The last chunk of a recording that was finished.

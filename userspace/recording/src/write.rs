@@ -12,12 +12,21 @@ impl Recording {
     /// chunk, so that it still reads as incomplete.
     pub fn write_whole(&self, output: impl Write) -> io::Result<()> {
         let mut writer = Writer::new(output)?;
+        let members = self.members.iter().flat_map(|(&id, member)| {
+            member.own_chunks().chain(member.end()).map(move |chunk| Chunk::Member(id, Box::new(chunk)))
+        });
+        self.own_chunks().chain(members).chain(self.end()).try_for_each(|chunk| writer.write(&chunk))?;
+        writer.output().flush()
+    }
+
+    fn own_chunks(&self) -> impl Iterator<Item = Chunk> {
         let start = [Chunk::Header(self.header.clone())].into_iter();
         let records = self.processes.iter().flat_map(|(&id, record)| record.chunks(id));
-        let end = self.damage.is_none().then_some(Chunk::End(End { time: self.duration }));
-        let mut chunks = start.chain(self.tables.definitions().map(Chunk::Definitions)).chain(records).chain(end);
-        chunks.try_for_each(|chunk| writer.write(&chunk))?;
-        writer.output().flush()
+        start.chain(self.tables.definitions().map(Chunk::Definitions)).chain(records)
+    }
+
+    fn end(&self) -> Option<Chunk> {
+        self.damage.is_none().then_some(Chunk::End(End { time: self.duration }))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use memsampler_analysis::{Diff, View};
+use memsampler_analysis::{Diff, ServiceView, View};
 
 use crate::style::Style;
 use crate::{folded, html, jfr, json, pprof, speedscope, svg, text};
@@ -87,6 +87,24 @@ impl Format {
             Self::Svg => svg::write(view, output),
             Self::Speedscope => speedscope::write(view, output),
             Self::Jfr => jfr::write(view, output),
+        }
+    }
+
+    /// Why a report on a service may be empty or partial. `sum` is the view of [`ServiceView::sum`].
+    pub fn service_warnings(self, service: &ServiceView<'_>, sum: &View<'_>) -> Vec<String> {
+        let holds_only_stacks = !matches!(self, Self::Text | Self::Json | Self::Html);
+        let note = service.metric_note(sum.metric()).filter(|_| holds_only_stacks);
+        self.warnings(sum).into_iter().chain(note).collect()
+    }
+
+    /// Writes a service in this format. One that holds only stacks gets those of all its processes.
+    pub fn write_service(self, service: &ServiceView<'_>, style: Style, output: &mut dyn Write) -> io::Result<()> {
+        let sum = service.sum().map_err(io::Error::other)?;
+        match self {
+            Self::Text => output.write_all(text::service_report(service, &sum, style).as_bytes()),
+            Self::Json => json::write_service(service, &sum, output),
+            Self::Html => html::write_service(service, &sum, output),
+            _ => self.write(&sum, style, output),
         }
     }
 

@@ -15,7 +15,8 @@ use std::io::{self, Write};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use memsampler_analysis::{Diff, View, findings, metric_name, printable};
+use memsampler_analysis::findings::{self, Assessment};
+use memsampler_analysis::{Diff, ServiceView, View, metric_name, printable};
 use serde_json::{Value, json};
 
 use columns::Columns;
@@ -26,15 +27,31 @@ const TEMPLATE: &str = include_str!("html/page.html");
 const SLOT: &str = "<!--report-->";
 
 pub(crate) fn write(view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
+    write_recording(view, &findings::assess(view), None, output)
+}
+
+/// The timeline and the flame graph are of all processes together.
+pub(crate) fn write_service(service: &ServiceView<'_>, sum: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
+    write_recording(sum, &service.assessment, Some(service), output)
+}
+
+fn write_recording(
+    view: &View<'_>,
+    assessment: &Assessment,
+    service: Option<&ServiceView<'_>>,
+    output: &mut dyn Write,
+) -> io::Result<()> {
     let mut columns = Columns::default();
     let mut stacks = Stacks::default();
     let mut source = Source::new(view.tables, &mut stacks);
     let (grid, changes) = cells::collect(view, cells::BUDGET);
     let metrics = metrics::over_time(view, grid, changes, &mut source, &mut columns);
-    let assessment = findings::assess(view);
+    let findings = assessment.findings.iter().map(|finding| overview::finding(finding, service, &mut source));
+    let findings: Vec<Value> = findings.collect();
     let report = json!({
         "subject": overview::subject(view),
-        "findings": assessment.findings.iter().map(|finding| overview::finding(finding, &mut source)).collect::<Vec<_>>(),
+        "service": service.map(overview::service),
+        "findings": findings,
         "verdict": assessment.verdict.name(),
         "headline": assessment.headline,
         "remark": assessment.remark,

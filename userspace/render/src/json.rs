@@ -5,6 +5,7 @@ mod contents;
 pub(crate) mod diff;
 mod heaps;
 mod ledger;
+mod processes;
 mod recording;
 mod spans;
 mod stacks;
@@ -12,25 +13,38 @@ mod values;
 
 use std::io::{self, Write};
 
-use memsampler_analysis::{METRICS, View, findings, metric_name};
+use memsampler_analysis::findings::{self, Assessment};
+use memsampler_analysis::{METRICS, ServiceView, View, metric_name};
 use serde_json::{Map, Value, json};
 
 use recording::{identity, quality};
 use values::{joined, labels, print};
 
 pub(crate) fn write(view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
+    let assessment = findings::assess(view);
+    print(&joined(report(view, view, &assessment), processes::alone(view, &assessment)), output)
+}
+
+pub(crate) fn write_service(service: &ServiceView<'_>, sum: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
+    let main = service.main().map_err(io::Error::other)?;
+    let processes = processes::of_service(service, sum).map_err(io::Error::other)?;
+    print(&joined(report(sum, &main, &service.assessment), processes), output)
+}
+
+/// `view` has the stacks of every process, and `main` is the process that was named.
+fn report(view: &View<'_>, main: &View<'_>, assessment: &Assessment) -> Value {
     let totals: Map<String, Value> =
         METRICS.iter().map(|&(metric, name, _)| (name.into(), view.total(metric).value.into())).collect();
-    let assessment = findings::assess(view);
     let report = json!({
         "verdict": assessment.verdict.name(),
         "headline": assessment.headline,
-        "ledger": ledger::ledger(view),
+        "process": recording::process(main),
+        "ledger": ledger::ledger(main),
         "findings": assessment.findings.iter().map(|finding| ledger::finding(view, finding)).collect::<Vec<_>>(),
         "unexplained": assessment.unexplained.as_ref().map(ledger::unexplained),
         "next_steps": assessment.next_steps,
-        "settings": labels(&view.record.process.settings),
-        "gc": view.collections().map(ledger::collection).collect::<Vec<_>>(),
+        "settings": labels(&main.record.process.settings),
+        "gc": main.collections().map(ledger::collection).collect::<Vec<_>>(),
         "totals": totals,
         "metric": metric_name(view.metric()),
         "recorded": view.recorded_names(),
@@ -44,5 +58,5 @@ pub(crate) fn write(view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
         "spans_omitted": view.spans().skip(stacks::MAX_EVENTS).count(),
         "quality": quality(view),
     });
-    print(&[identity(view), report, contents::fields(view)].into_iter().fold(json!({"version": 1}), joined), output)
+    [identity(view), report, contents::fields(view)].into_iter().fold(json!({"version": 1}), joined)
 }

@@ -19,4 +19,4 @@ pub use format::Format;
 pub use outline::outline;
 pub use pprof::SPELLING as PPROF_SPELLING;
 pub use style::Style;
-pub use text::ledger_text;
+pub use text::{ledger_text, service_ledger_text};

@@ -1,6 +1,6 @@
 //! Which runtime and which application a process runs, and which of its files and threads are a runtime's.
 
-use memsampler_process::{FindError, Mapping, Process};
+use memsampler_process::{FindError, Mapping, Process, Service};
 
 use crate::RUNTIMES;
 use crate::api::detection::Detection;
@@ -37,9 +37,16 @@ pub fn application<'a>(comm: &str, arguments: &'a [String]) -> Option<&'a str> {
 
 /// Finds the process with this pid, or the only one with this name, application or container id.
 pub fn find_process(wanted: &str) -> Result<Process, FindError> {
-    memsampler_process::find(wanted, |comm, arguments, wanted| {
-        detections().any(|detection| (detection.matches_name)(comm, arguments, wanted))
-    })
+    memsampler_process::find(wanted, runs_application)
+}
+
+/// The same for a process with its descendants, a unit or a container.
+pub fn find_service(wanted: &str) -> Result<Service, FindError> {
+    memsampler_process::find_service(wanted, runs_application)
+}
+
+fn runs_application(comm: &str, arguments: &[String], wanted: &str) -> bool {
+    detections().any(|detection| (detection.matches_name)(comm, arguments, wanted))
 }
 
 /// Whether a process that maps this file is starting a runtime, so that its watcher should look again.

@@ -98,7 +98,7 @@ impl Aiming {
         }
     }
 
-    pub(crate) fn poll(&mut self, time: u64, pipeline: &mut Pipeline) {
+    pub(crate) fn poll(&mut self, time: u64, may_survey: bool, pipeline: &mut Pipeline) {
         self.last.malloc_floor = self.last.malloc_floor.min(pipeline.footprint.malloc);
         if let Some((began, job)) = self.current.take_if(|(_, job)| job.is_finished()) {
             self.add_survey(began, job, pipeline);
@@ -106,7 +106,7 @@ impl Aiming {
             return;
         }
         self.judged_at = time;
-        if self.current.is_none() && self.is_survey_due(time, pipeline.footprint.malloc) {
+        if may_survey && self.current.is_none() && self.is_survey_due(time, pipeline.footprint.malloc) {
             let process = self.process.clone();
             self.current = Some((time, SideJob::start("survey", move |progress| survey(&process, progress))));
         }

@@ -9,5 +9,6 @@ pub(crate) mod origins;
 pub(crate) mod pipeline;
 mod runtime_facts;
 pub(crate) mod runtime_stacks;
+pub(crate) mod sizes;
 mod spans;
 mod thread_names;

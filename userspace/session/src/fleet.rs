@@ -1,9 +1,12 @@
 //! The recordings of any number of processes, from one set of eBPF programs.
 
 pub(crate) mod descendants;
+mod discovery;
+mod look_turns;
 mod member;
 mod monitor;
-pub(crate) mod single;
+mod others;
+pub(crate) mod session;
 mod workers;
 
 use std::collections::BTreeMap;
@@ -101,10 +104,14 @@ impl Fleet {
 
     /// Returns at once. Attaches take turns, and so do their rundowns.
     pub fn add(&mut self, process: Arc<Process>, options: Options) -> MemberId {
+        self.add_member(process, options, self.pace, LookPolicy::WhenClimbing)
+    }
+
+    fn add_member(&mut self, process: Arc<Process>, options: Options, pace: Pace, policy: LookPolicy) -> MemberId {
         self.last_id += 1;
         let id = MemberId(self.last_id);
-        let looks = options.contents.then(|| Looks::new(process.clone(), LookPolicy::WhenClimbing));
-        let (mut member, job) = Member::new(id, process, options, self.pace, &self.attachments);
+        let looks = options.contents.then(|| Looks::new(process.clone(), policy));
+        let (mut member, job) = Member::new(id, process, options, pace, &self.attachments);
         member.looks = looks;
         member.stage = Stage::Waiting(Box::new(job));
         self.members.insert(id, member);
@@ -230,10 +237,12 @@ impl Fleet {
 
     /// Where quiet members are skipped, an exit is known by its event, and this is only for an event that was lost.
     fn check_for_exits(&mut self, time: u64) {
-        if !self.pace.skips_quiet_members || time >= self.exits_checked_at + self.pace.check_period {
+        let checks_all = time >= self.exits_checked_at + self.pace.check_period;
+        if checks_all {
             self.exits_checked_at = time;
-            self.members.values().filter(|member| member.process().has_exited()).for_each(Member::leave);
         }
+        let checked = self.members.values().filter(|member| checks_all || !member.pace.skips_quiet_members);
+        checked.filter(|member| member.process().has_exited()).for_each(Member::leave);
     }
 
     fn forget(&mut self, id: MemberId) {

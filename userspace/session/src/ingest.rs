@@ -4,5 +4,6 @@ pub(crate) mod census_scheduler;
 pub(crate) mod finalizer;
 pub(crate) mod inbox;
 pub(crate) mod input;
+mod movement;
 pub(crate) mod ring_reader;
 pub(crate) mod stack_walker;

@@ -1,6 +1,7 @@
 //! What to record.
 
 use memsampler_capture::{Capture, FollowOptions, MallocMode};
+use memsampler_process::Scope;
 use memsampler_recording::schema::{Header, Label};
 use memsampler_runtimes::{AllocationDetail, EventSource, RundownPolicy};
 
@@ -13,6 +14,8 @@ pub(crate) const WRITER: &str = concat!("memsampler ", env!("CARGO_PKG_VERSION")
 /// What to record.
 #[derive(Debug, Clone, Default)]
 pub struct Options {
+    /// Which further processes a [`crate::Session`] follows.
+    pub scope: Scope,
     /// What the kernel side watches.
     pub follow: FollowOptions,
     /// What the hooks and probes may cost: a share of the target's CPU time, or of one core if that is more.
@@ -41,6 +44,18 @@ impl Options {
         self.follow.launched || self.is_held
     }
 
+    /// The options for a further process of the service. Another program need not have the main one's custom allocator.
+    pub(crate) fn for_member(&self, runs_same_program: bool) -> Self {
+        let custom = if runs_same_program { self.follow.custom } else { &[] };
+        Self {
+            scope: Scope::Alone,
+            follow: FollowOptions { launched: false, custom, ..self.follow },
+            allocations: self.allocations.map(|_| AllocationDetail::Sampled),
+            triggers: TriggerOptions::default(),
+            ..self.clone()
+        }
+    }
+
     pub(crate) fn for_runtime(&self, pace: Pace) -> memsampler_runtimes::Options {
         memsampler_runtimes::Options {
             rundown: self.rundown,
@@ -67,6 +82,7 @@ impl Options {
             Some(AllocationDetail::Every) => "every",
         };
         Header {
+            cgroup: self.scope.cgroup_name(),
             writer: WRITER.to_owned(),
             labels: self.labels.clone(),
             host: system.nodename().to_string_lossy().into_owned(),

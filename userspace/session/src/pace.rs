@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use memsampler_facts::SECOND;
 
+/// Up to this many processes of a service are each served as promptly as one alone.
+pub(crate) const FEW: usize = 8;
+
 /// The periods of a fleet's recurring work.
 #[derive(Clone, Copy)]
 pub(crate) struct Pace {
@@ -11,15 +14,27 @@ pub(crate) struct Pace {
     pub(crate) idle_wait: Duration,
     /// Nanoseconds between checks of a member's main thread, and between samples of its finalizer thread.
     pub(crate) check_period: u64,
-    /// Whether a member without events goes without censuses, reads of its counters and empty intervals.
+    /// Whether a member without events goes without censuses and reads of its counters.
     pub(crate) skips_quiet_members: bool,
+    /// Whether the intervals in which nothing changed are left out of its recording.
+    pub(crate) skips_empty_intervals: bool,
 }
 
 impl Pace {
     /// For one process, whose user is watching.
-    pub(crate) const ONE: Self =
-        Self { idle_wait: Duration::from_millis(50), check_period: SECOND, skips_quiet_members: false };
+    pub(crate) const ONE: Self = Self {
+        idle_wait: Duration::from_millis(50),
+        check_period: SECOND,
+        skips_quiet_members: false,
+        skips_empty_intervals: false,
+    };
     /// For many processes, most of which are quiet and must cost nothing.
-    pub(crate) const MANY: Self =
-        Self { idle_wait: Duration::from_millis(400), check_period: 10 * SECOND, skips_quiet_members: true };
+    pub(crate) const MANY: Self = Self {
+        idle_wait: Duration::from_millis(400),
+        check_period: 10 * SECOND,
+        skips_quiet_members: true,
+        skips_empty_intervals: true,
+    };
+    /// For one of many workers, in a fleet whose user is watching and whose censuses therefore skip nobody.
+    pub(crate) const WORKER: Self = Self { skips_empty_intervals: false, ..Self::MANY };
 }

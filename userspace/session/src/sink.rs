@@ -24,7 +24,7 @@ pub struct TracedCall {
     pub stack: u32,
 }
 
-/// Takes the recording of one process.
+/// Takes the recording of one process, with those of the rest of its service inside it.
 pub trait Sink {
     /// The next chunk of the recording.
     fn chunk(&mut self, chunk: Chunk);
@@ -74,15 +74,6 @@ pub trait FleetSink {
 /// Gives each member of a fleet its sink.
 pub(crate) trait SinkRouter {
     fn sink_for(&mut self, id: MemberId) -> &mut dyn Sink;
-}
-
-/// The router for a fleet of one.
-pub(crate) struct OnlySink<'a>(pub(crate) &'a mut dyn Sink);
-
-impl SinkRouter for OnlySink<'_> {
-    fn sink_for(&mut self, _id: MemberId) -> &mut dyn Sink {
-        self.0
-    }
 }
 
 /// The router for a [`FleetSink`], which is told the member of each chunk.

@@ -33,7 +33,7 @@ pub struct Sources {
 
 impl Sources {
     /// Names what it can of the native frames, and tells `say` what it found and what it did not.
-    pub fn apply(mut self, tables: &mut Tables, say: &mut dyn FnMut(String)) {
+    pub fn apply(&mut self, tables: &mut Tables, say: &mut dyn FnMut(String)) {
         let libraries = Library::missing_symbols(tables);
         if libraries.is_empty() {
             return say("symbols: no frame in the recording needs any".to_owned());

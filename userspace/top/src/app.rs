@@ -14,6 +14,7 @@ pub(crate) enum Page {
     Overview,
     Stacks,
     Findings,
+    Processes,
     Warnings,
     Help,
 }
@@ -78,6 +79,11 @@ impl App {
         self.shown_options.is_paused
     }
 
+    /// Whether there are several.
+    pub(crate) fn has_processes(&self) -> bool {
+        self.summary.as_ref().is_some_and(|summary| !summary.processes.is_empty())
+    }
+
     pub(crate) fn culprits(&self) -> &[Culprit] {
         self.summary.as_ref().map_or(&[], |summary| &summary.culprits.listed)
     }
@@ -125,6 +131,7 @@ impl App {
             Key::Char('o') => self.next_order(),
             Key::Char('s') | Key::Control('s') => self.prompt = self.file_name(),
             Key::Char('f') => self.toggle(Page::Findings),
+            Key::Char('a') if self.has_processes() => self.toggle(Page::Processes),
             Key::Char('w') => self.toggle(Page::Warnings),
             Key::Char('?' | 'h') => self.toggle(Page::Help),
             Key::Enter if self.page == Page::Overview && !self.culprits().is_empty() => {

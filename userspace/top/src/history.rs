@@ -4,6 +4,8 @@
 
 mod timeline;
 
+use std::collections::{HashMap, VecDeque};
+
 use memsampler_facts::SECOND;
 use memsampler_recording::schema::{Interval, Ledger};
 use memsampler_recording::{Chunk, Recording, window};
@@ -13,6 +15,7 @@ const RECENT: u64 = 30;
 /// The older part has at most this many steps, and at least half as many.
 const STEPS: u64 = 32;
 const LEDGERS_PER_STEP: u64 = 4;
+const MAX_ENDED: usize = 64;
 const FEWER_GCS: &str = "Of the older GCs top keeps only some full ones, so the counts of GCs are too low.";
 
 /// Times up to `until` are known only to the `step`. Both are seconds, and the last step may be a partial one.
@@ -51,6 +54,16 @@ impl Resolution {
 #[derive(Default)]
 pub(crate) struct History {
     pub(crate) recording: Recording,
+    thinning: Thinning,
+    /// Each further process counts time from its own start.
+    member_thinnings: HashMap<u32, Thinning>,
+    /// The further processes whose recordings have ended, oldest first.
+    ended: VecDeque<u32>,
+}
+
+/// How far the recording of one process has been thinned out.
+#[derive(Default)]
+struct Thinning {
     resolution: Resolution,
     lacks_collections: bool,
 }
@@ -74,7 +87,28 @@ fn thin_ledgers(ledgers: &mut Vec<Ledger>, resolution: Resolution) {
 }
 
 impl History {
-    pub(crate) fn add(&mut self, mut chunk: Chunk) -> Result<(), &'static str> {
+    pub(crate) fn add(&mut self, chunk: Chunk) -> Result<(), &'static str> {
+        let Chunk::Member(id, chunk) = chunk else { return self.thinning.add(&mut self.recording, chunk) };
+        let is_last = matches!(*chunk, Chunk::End(_));
+        self.member_thinnings.entry(id).or_default().add(self.recording.members.entry(id).or_default(), *chunk)?;
+        if is_last {
+            self.member_thinnings.remove(&id);
+            self.ended.push_back(id);
+        }
+        Ok(())
+    }
+
+    /// Forgets the processes that exited longest ago, so that workers which come and go do not pile up.
+    pub(crate) fn forget_oldest_exits(&mut self) {
+        let excess = self.ended.len().saturating_sub(MAX_ENDED);
+        for id in self.ended.drain(..excess) {
+            self.recording.members.remove(&id);
+        }
+    }
+}
+
+impl Thinning {
+    fn add(&mut self, recording: &mut Recording, mut chunk: Chunk) -> Result<(), &'static str> {
         match &mut chunk {
             // Births are rounded here too, so that a release still matches its acquisition, whose birth was rounded.
             Chunk::Interval(interval) => round_births(interval, self.resolution),
@@ -82,16 +116,16 @@ impl History {
             Chunk::Timeline(timeline) => timeline.events.retain(|event| event.provider.is_empty()),
             _ => {}
         }
-        self.recording.add(chunk)?;
-        let resolution = Resolution::at(self.recording.duration);
+        recording.add(chunk)?;
+        let resolution = Resolution::at(recording.duration);
         if std::mem::replace(&mut self.resolution, resolution) != resolution {
-            for record in self.recording.processes.values_mut() {
+            for record in recording.processes.values_mut() {
                 thin_intervals(&mut record.intervals, resolution);
                 thin_ledgers(&mut record.ledgers, resolution);
                 self.lacks_collections |= timeline::thin(&mut record.timeline);
             }
         }
-        for record in self.recording.processes.values_mut().filter(|_| self.lacks_collections) {
+        for record in recording.processes.values_mut().filter(|_| self.lacks_collections) {
             let warnings = &mut record.quality.warnings;
             if !warnings.iter().any(|warning| warning == FEWER_GCS) {
                 warnings.push(FEWER_GCS.to_owned());

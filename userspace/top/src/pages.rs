@@ -5,6 +5,7 @@ mod findings;
 mod help;
 mod ledger;
 mod overview;
+mod processes;
 mod text;
 
 use memsampler_analysis::printable;
@@ -27,9 +28,12 @@ fn title(app: &App, layout: Layout) -> Line<'static> {
     let seconds = summary.length / SECOND;
     let state = if app.is_paused() { "PAUSED (still recording) at" } else { "live" };
     let clock = format!(" {state} {}:{:02}:{:02} ", seconds / 3600, seconds / 60 % 60, seconds % 60);
-    let rss = summary.rss.as_ref().map(|rss| format!("  RSS {}", units::size(rss.now.resident))).unwrap_or_default();
+    let rss = summary.rss.as_ref().map(|rss| format!("  {} {}", rss.name, units::size(rss.now.resident)));
+    let rss = rss.unwrap_or_default();
+    let others = summary.processes.len().saturating_sub(1);
+    let others = if others > 0 { format!(" and {} more", units::count(others)) } else { String::new() };
     let runtime = if summary.runtime.is_empty() { String::new() } else { format!("  {}", summary.runtime) };
-    let who = vec![format!(" {}", summary.comm).bold(), format!("  pid {}{runtime}{rss}", summary.pid).into()];
+    let who = vec![format!(" {}", summary.comm).bold(), format!("  pid {}{others}{runtime}{rss}", summary.pid).into()];
     let clock = if app.is_paused() { clock.bold().yellow() } else { clock.into() };
     layout.justify(who, clock).reversed()
 }
@@ -38,6 +42,9 @@ fn keys(app: &App, layout: Layout, position: String) -> Line<'static> {
     let pause = ("p", if app.is_paused() { "resume" } else { "pause" });
     let overview = [("Tab", "metric"), ("o", "sort"), ("Enter", "stacks"), ("f", "findings"), pause, ("s", "save")];
     let mut keys = if app.page == Page::Overview { overview.to_vec() } else { vec![("Esc", "back"), pause] };
+    if app.page == Page::Overview && app.has_processes() {
+        keys.insert(0, ("a", "processes"));
+    }
     keys.extend([("?", "help"), ("q", "quit")]);
     let available = layout.width.saturating_sub(position.len());
     while keys.len() > 2 && keys.iter().map(|(key, what)| key.len() + what.len() + 3).sum::<usize>() > available {
@@ -82,6 +89,7 @@ fn document(app: &App, summary: &Summary, layout: Layout) -> Lines {
     match app.page {
         Page::Stacks => culprits::stacks(app, summary, layout),
         Page::Findings => findings::in_full(summary, layout),
+        Page::Processes => processes::table(summary, layout, usize::MAX),
         Page::Warnings => findings::warnings(&app.warnings, summary, layout),
         Page::Help | Page::Overview => help::help(layout),
     }

@@ -17,6 +17,16 @@ pub(crate) struct SaveBuffer {
     pub(crate) capacity: usize,
 }
 
+/// All but the header and the definitions, with a warning that the times are coarse.
+fn coarse_chunks(history: &Recording) -> impl Iterator<Item = Chunk> {
+    history.processes.iter().flat_map(|(&process, record)| record.chunks(process)).map(|mut chunk| {
+        if let Chunk::Quality(quality) = &mut chunk {
+            quality.warnings.push(COARSE.to_owned());
+        }
+        chunk
+    })
+}
+
 impl SaveBuffer {
     pub(crate) fn new() -> io::Result<Self> {
         Ok(Self { all: Some(Writer::new(Vec::new())?), preface: Writer::new(Vec::new())?, capacity: CAPACITY })
@@ -24,7 +34,7 @@ impl SaveBuffer {
 
     /// Appends a chunk. The error is a warning to show to the user.
     pub(crate) fn add(&mut self, chunk: &Chunk) -> Result<(), String> {
-        let preface = matches!(chunk, Chunk::Header(_) | Chunk::Definitions(_)).then_some(&mut self.preface);
+        let preface = matches!(chunk.inner(), Chunk::Header(_) | Chunk::Definitions(_)).then_some(&mut self.preface);
         let written = preface.into_iter().chain(&mut self.all).try_for_each(|writer| writer.write(chunk));
         written.map_err(|error| format!("part of the recording cannot be saved: {error}"))?;
         match self.all.take_if(|all| all.output().len() > self.capacity) {
@@ -41,12 +51,10 @@ impl SaveBuffer {
     pub(crate) fn finished_copy(&mut self, history: &Recording) -> io::Result<Vec<u8>> {
         let mut copy = Writer::new(Vec::new())?;
         copy.output().clone_from(self.all.as_mut().unwrap_or(&mut self.preface).output());
-        for (&process, record) in history.processes.iter().filter(|_| self.all.is_none()) {
-            for mut chunk in record.chunks(process) {
-                if let Chunk::Quality(quality) = &mut chunk {
-                    quality.warnings.push(COARSE.to_owned());
-                }
-                copy.write(&chunk)?;
+        if self.all.is_none() {
+            coarse_chunks(history).try_for_each(|chunk| copy.write(&chunk))?;
+            for (&id, member) in &history.members {
+                coarse_chunks(member).try_for_each(|chunk| copy.write(&Chunk::Member(id, Box::new(chunk))))?;
             }
         }
         copy.write(&Chunk::End(End { time: history.duration }))?;

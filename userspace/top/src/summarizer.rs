@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use memsampler_analysis::summary::{Order, Summary};
-use memsampler_analysis::{Query, View, printable};
+use memsampler_analysis::{Query, ServiceView, View, printable};
 use memsampler_facts::units;
 use memsampler_process::{lock, thread_cpu_time};
 use memsampler_recording::schema::Metric;
@@ -84,7 +84,10 @@ pub(crate) struct Summarizer {
 
 pub(crate) fn summarize(recording: &Recording, query: &Query, options: ViewOptions) -> Option<Summary> {
     let query = Query { metric: options.metric, ..query.clone() };
-    Some(Summary::of(&View::new(recording, &query).ok()?, options.order, MAX_CULPRITS))
+    match ServiceView::of(recording, &query).ok()? {
+        Some(service) => Summary::of_service(&service, options.order, MAX_CULPRITS).ok(),
+        None => Some(Summary::of(&View::new(recording, &query).ok()?, options.order, MAX_CULPRITS)),
+    }
 }
 
 impl Summarizer {
@@ -118,8 +121,12 @@ impl Summarizer {
     }
 
     fn add(&mut self, chunk: Chunk) {
-        if matches!(chunk, Chunk::Interval(_)) && self.frozen.is_none() {
+        if matches!(chunk.inner(), Chunk::Interval(_)) && self.frozen.is_none() {
             self.due.get_or_insert(self.pause_until.max(Instant::now() + DEBOUNCE));
+        }
+        // Not when a recording ends, since all do so at the end, and the last report needs them.
+        if matches!(&chunk, Chunk::Member(_, inner) if matches!(**inner, Chunk::Header(_))) {
+            self.history.forget_oldest_exits();
         }
         let written = self.save_buffer.add(&chunk).err();
         for problem in written.as_deref().into_iter().chain(self.history.add(chunk).err()) {

@@ -31,10 +31,31 @@ export interface Finding {
   kind: string;
   bytes: number;
   confidence: string;
+  /** The processes that it names, where there are several. */
+  whereabouts: string | null;
   summary: string;
   advice: string;
   holder: string[];
   stack: number;
+}
+
+export interface ProcessRow {
+  pid: number;
+  parent: number;
+  comm: string;
+  resident: number;
+  change: number;
+  private: number;
+  share: number;
+  status: string;
+}
+
+/** The processes that a recording adds up, if it has several. */
+export interface Service {
+  processes: ProcessRow[];
+  /** The one whose heaps, collections and settings the page shows. */
+  featured: string;
+  caveats: string[];
 }
 
 /** Edge 0 is at `start`, each further one is `step` seconds later, and edge `steps` is at `end`. */
@@ -117,6 +138,7 @@ export interface Side {
 }
 
 export interface RecordingReport extends Side {
+  service: Service | null;
   findings: Finding[];
   verdict: "problem" | "healthy" | "unexplained" | "too-short";
   headline: string;

@@ -67,6 +67,7 @@ function one(stacks: Stacks, explorer: Explorer | null, finding: Finding, index:
       h("span", { class: "rank" }, String(index + 1)),
       h("strong", {}, finding.kind),
       finding.bytes > 0 && h("strong", { class: "size" }, size(finding.bytes)),
+      finding.whereabouts && h("span", { class: "muted" }, `in ${finding.whereabouts}`),
       h("span", { class: `pill ${finding.confidence}` }, `${finding.confidence} confidence`),
       h("span", { class: "gist" }, ...prose(finding.summary)),
     ),

@@ -20,8 +20,8 @@ const TITLES = {
 export type Holding = { name: string; before: number } & Record<HoldingField, number>;
 
 const footprint = (holding: Holding) => holding.resident + holding.swap + holding.hugetlb;
-const number = (value: number) => h("td", { class: "number", "data-value": value }, size(value));
-const change = (value: number) =>
+export const number = (value: number) => h("td", { class: "number", "data-value": value }, size(value));
+export const change = (value: number) =>
   h("td", { class: `number ${trend(value)}`, "data-value": value }, signed(value, size));
 
 function table(titles: string[], rows: Child[][], sum: Child[]): HTMLElement {

@@ -67,9 +67,10 @@ fn a_saved_recording_never_passes_for_its_children() {
 }
 
 #[test]
-fn a_running_process_with_children_never_passes() {
+fn a_running_process_never_passes_for_children_that_are_left_out() {
     let Some(_machine) = shared() else { return };
     let target = Target::start(Command::new("sh").args(["-c", "(echo ready; cat); true"]));
-    let output = memsampler(&[LIMIT, &["--pid", &target.pid(), "--duration", "0.2", "--malloc", "probe"]].concat());
+    let options = ["--pid", &target.pid(), "--duration", "0.2", "--malloc", "probe", "--no-children"];
+    let output = memsampler(&[LIMIT, &options].concat());
     assert_verdict(output, CANNOT_TELL, "had a child");
 }

@@ -106,10 +106,6 @@ impl<'a> Merger<'a> {
     }
 
     pub(super) fn finish(self) -> Tables {
-        let (stack_callers, stack_frames) = self.stacks.nodes.into_iter().unzip();
-        let mut tables = Tables::default();
-        let outcome = tables.extend(Definitions { stack_callers, stack_frames, ..self.definitions });
-        debug_assert!(outcome.is_ok(), "a path comes after its parent");
-        tables
+        self.stacks.into_tables(self.definitions)
     }
 }

@@ -46,6 +46,8 @@ pub enum Kind {
     KernelMemory,
     /// The process is running out of mappings.
     MapCount,
+    /// Forked processes keep copying the pages that they shared, and there is no room for all the copies.
+    CopyOnWrite,
 }
 
 impl Kind {
@@ -77,6 +79,7 @@ impl Kind {
             Self::PageCache => "page-cache",
             Self::KernelMemory => "kernel-memory",
             Self::MapCount => "map-count",
+            Self::CopyOnWrite => "copy-on-write",
         }
     }
 }
@@ -133,6 +136,8 @@ pub struct Finding {
     pub subject: Option<Subject>,
     /// The bytes of each owner that it explains, and that no other finding may count.
     pub claims: Vec<(Owner, i64)>,
+    /// Among several processes, those that have it. The summary and the stack are of the first.
+    pub pids: Vec<u32>,
 }
 
 /// The blocks or objects that a finding is about.
@@ -210,6 +215,7 @@ impl Finding {
             evidence: Vec::new(),
             subject: None,
             claims: Vec::new(),
+            pids: Vec::new(),
         }
     }
 

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::finding::{Finding, Kind};
 
 /// Puts the most important first, and a cause before its symptom. Ties keep their order.
-pub(super) fn ranked(found: Vec<Finding>) -> Vec<Finding> {
+pub(crate) fn ranked(found: Vec<Finding>) -> Vec<Finding> {
     let ranks: Vec<_> = found.iter().map(|finding| rank(finding, &found)).collect();
     let mut ranked: Vec<_> = ranks.into_iter().zip(found).collect();
     ranked.sort_by_key(|(rank, _)| *rank);

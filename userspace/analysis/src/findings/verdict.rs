@@ -1,6 +1,7 @@
 //! What a report comes to, in a word and in a line.
 
 use memsampler_facts::SECOND;
+use memsampler_facts::contents::ELIDED;
 use memsampler_facts::units::{self, size};
 use memsampler_recording::schema::{Ledger, Owner, Root};
 
@@ -90,7 +91,9 @@ pub(super) fn remark(
 /// The holder that has most of the process's own memory, as a sentence.
 fn main_holder(evidence: &Evidence<'_>) -> Option<String> {
     let own = own_memory(evidence.view.ledgers().last()?);
-    let pile = evidence.piles.held().filter(|pile| pile.key.0 != Root::Unknown).max_by_key(|pile| pile.bytes())?;
+    // Rows that were too small to keep their paths have no one holder.
+    let named = evidence.piles.held().filter(|pile| pile.key.0 != Root::Unknown && pile.key.1 != ELIDED);
+    let pile = named.max_by_key(|pile| pile.bytes())?;
     let subject = pile.subject().filter(|_| pile.bytes() >= NOTABLE.max(own / 3))?;
     Some(format!("{} holds {}, mostly in {}.", subject.root_name(), size(pile.bytes()), subject.type_name))
 }
@@ -172,6 +175,12 @@ mod tests {
             assert_eq!(assessment.verdict, Verdict::Unexplained);
             assert!(assessment.headline.contains(words), "{}", assessment.headline);
         }
+    }
+
+    #[test]
+    fn many_small_holders_are_not_taken_for_one() {
+        let recording = Synthetic::new("").held(&[ELIDED, "Route"], None, |_| 57 * MIB).one_look();
+        assert_eq!(recording.assess().verdict, Verdict::TooShort);
     }
 
     #[test]

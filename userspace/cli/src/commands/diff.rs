@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
-use memsampler_analysis::{Diff, is_count};
+use memsampler_analysis::{Diff, ServiceView, is_count};
 
 use crate::options::view::ReportOptions;
 use crate::reporting;
@@ -36,9 +36,14 @@ pub fn run(args: &DiffArgs) -> Result<ExitCode> {
     let query = options.query()?;
     let before = options.load(&args.before)?;
     let after = options.load(&args.after)?;
-    let diff = Diff::new(&before, &after, &query)?;
+    // The processes of two runs cannot be paired, so a service is compared as a whole.
+    let service_after = ServiceView::of(&after, &query)?;
+    let sum_before = ServiceView::of(&before, &query)?.map(|service| service.comparable());
+    let sum_after = service_after.as_ref().map(ServiceView::comparable);
+    let diff = Diff::new(sum_before.as_ref().unwrap_or(&before), sum_after.as_ref().unwrap_or(&after), &query)?;
     reporting::write_report(&format.diff_warnings(&diff), output, |style, output| {
         format.write_diff(&diff, style, output)
     })?;
-    Ok(options.leak.status(|limit| diff.leak_check(limit)))
+    let blind_spot = |limit| service_after.as_ref()?.blind_spot(limit).map(|reason| format!("in AFTER, {reason}"));
+    Ok(options.leak.status(|limit| diff.leak_check(limit).unless_missed(blind_spot(limit))))
 }

@@ -8,29 +8,33 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::Args;
-use memsampler_analysis::{Query, View};
-use memsampler_process::Core;
+use memsampler_analysis::Query;
+use memsampler_process::{Core, Service};
 use memsampler_recording::{Chunk, Recording};
 use memsampler_render::Format;
-use memsampler_session::snapshot::{Depth, ExplainOptions, explain_core};
+use memsampler_session::snapshot::{Depth, ExplainOptions, explain_core, explain_service};
 use memsampler_session::{Attachments, Sink};
 
 use crate::console::ProgressLine;
 use crate::options::live::Rundown;
 use crate::options::parsers::format_parser;
+use crate::options::scope::ScopeArgs;
 use crate::signals::Interruption;
+use crate::subject::Subject;
 use crate::{console, oom, reporting};
 
 #[derive(Args)]
 pub struct ExplainArgs {
-    /// The process: its pid, or a name or container id that matches exactly one
-    #[arg(short, long, value_name = "PID", required_unless_present = "core")]
+    /// The process, with its descendants: a pid, a name, a systemd unit or a container id
+    #[arg(short, long, value_name = "PID", required_unless_present_any = ["core", "cgroup"])]
     pub pid: Option<String>,
+    #[command(flatten)]
+    pub scope: ScopeArgs,
     /// Read this core file instead, which needs no root: the kernel's, gcore's or .NET's createdump's
-    #[arg(long, value_name = "FILE", conflicts_with = "pid")]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["pid", "cgroup", "no_children"])]
     pub core: Option<PathBuf>,
     /// The folder under which the core's program and libraries are, by their paths or by their names [default: /]
-    #[arg(long, value_name = "DIR", conflicts_with = "pid")]
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["pid", "cgroup"])]
     pub sysroot: Option<PathBuf>,
     /// The report's format [default: text]
     #[arg(short, long, value_name = "FORMAT", value_parser = format_parser())]
@@ -65,9 +69,9 @@ impl Sink for SnapshotSink {
     fn looking(&mut self, fraction: Option<f64>) {
         let Some(fraction) = fraction else { return self.progress.clear() };
         if self.ledger_due.take_if(|due| *due <= Instant::now()).is_some()
-            && let Ok(view) = View::new(&self.recording, &Query::default())
+            && let Ok(subject) = Subject::new(&self.recording, &Query::default())
+            && let Ok(ledger) = subject.ledger_text(console::stdout_style())
         {
-            let ledger = memsampler_render::ledger_text(&view, console::stdout_style());
             let _ = writeln!(std::io::stdout(), "{ledger}");
         }
         if self.ledger_due.is_none() {
@@ -83,23 +87,20 @@ pub fn run(args: &ExplainArgs) -> Result<ExitCode> {
     let ledger_due = is_watched.then(|| Instant::now() + PATIENCE);
     let mut snapshot = SnapshotSink { recording: Recording::default(), progress: ProgressLine::new(true), ledger_due };
     let depth = if args.quick { Depth::Ledger } else { Depth::Contents };
-    match &args.core {
-        Some(path) => read_core(path, args.sysroot.as_deref(), depth, &mut snapshot)?,
-        None => {
-            let options = ExplainOptions { depth, rundown: args.rundown.into() };
-            read_process(args.pid.as_deref().unwrap_or_default(), options, &mut snapshot)?;
-        }
+    if let Some(path) = &args.core {
+        read_core(path, args.sysroot.as_deref(), depth, &mut snapshot)?;
+    } else if let Some(service) = args.scope.find(args.pid.as_deref())? {
+        read_service(&service, ExplainOptions { depth, rundown: args.rundown.into() }, &mut snapshot)?;
     }
     reporting::print_recording(&snapshot.recording, &Query::default(), format)?;
     Ok(oom::status(snapshot.recording.was_oom_killed()))
 }
 
-fn read_process(wanted: &str, options: ExplainOptions, snapshot: &mut SnapshotSink) -> Result<()> {
-    let process = Arc::new(memsampler_runtimes::detect::find_process(wanted)?);
+fn read_service(service: &Service, options: ExplainOptions, snapshot: &mut SnapshotSink) -> Result<()> {
     let attachments = Arc::new(Attachments::default());
     let interruption = Interruption::watch(attachments.clone())?;
-    oom::with_kill_check(&process, || {
-        memsampler_session::snapshot::explain(&process, options, &attachments, || interruption.is_requested(), snapshot)
+    oom::with_kill_check(&service.main, || {
+        explain_service(service, options, &attachments, || interruption.is_requested(), snapshot)
     })
 }
 

@@ -22,7 +22,7 @@ use crate::{console, oom, reporting};
 
 #[derive(Args)]
 pub struct HeapArgs {
-    /// The process: its pid, or a name or container id that matches exactly one
+    /// The process: its pid, or a name, systemd unit or container id that matches exactly one
     #[arg(short, long, value_name = "PID")]
     pid: String,
     /// Also keep the snapshot, for `memsampler diff` and `memsampler report`

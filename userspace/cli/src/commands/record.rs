@@ -10,6 +10,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use memsampler_analysis::{Query, metric_name};
+use memsampler_process::Scope;
 use memsampler_recording::Recording;
 use memsampler_recording::schema::{Label, Metric};
 use memsampler_render::Format;
@@ -19,9 +20,11 @@ use memsampler_session::{Descendants, MallocMode, Options};
 use crate::console::{self, ProgressLine};
 use crate::options::live::{GcAlloc, LiveArgs, Malloc};
 use crate::options::parsers::parse_label;
+use crate::options::scope::ScopeArgs;
 use crate::options::view::{FilterArgs, LeakArgs, ViewArgs};
 use crate::output::{self, OutputFile};
 use crate::reporting;
+use crate::subject::Subject;
 use crate::target::Target;
 use crate::usage::UsageError;
 use descendants::LeakChecker;
@@ -32,6 +35,8 @@ use recorder::Recorder;
 pub struct RecordArgs {
     #[command(flatten)]
     pub live: LiveArgs,
+    #[command(flatten)]
+    pub scope: ScopeArgs,
     /// Also keep the recording, for `memsampler report`
     #[arg(short, long, value_name = "FILE.msrec")]
     pub output: Option<PathBuf>,
@@ -94,7 +99,7 @@ impl RecordArgs {
                 options.follow.malloc = MallocMode::Probe;
             }
             options.follow.sample_interval.get_or_insert(limit / 64);
-            options.follow.probes_children = options.follow.launched;
+            options.follow.probes_children = options.follow.launched && !self.scope.no_children;
         }
         options.triggers = TriggerOptions {
             snapshot_when: self.snapshot_when.clone(),
@@ -112,7 +117,7 @@ pub fn run(args: &RecordArgs) -> Result<ExitCode> {
     reporting::check_stdout(format)?;
     let output = OutputFile::for_recording(args.output.as_deref(), args.view.format)?;
     let saved_path = output.as_ref().and_then(OutputFile::saved_path);
-    let mut target = Target::open(&args.live)?;
+    let mut target = Target::open(&args.live, &args.scope)?;
 
     let options = args.options();
     let checker =
@@ -120,6 +125,10 @@ pub fn run(args: &RecordArgs) -> Result<ExitCode> {
     let follow_descendants =
         |checker| Descendants::start(target.process.clone(), target.attachments.clone(), &options, checker);
     let descendants = checker.map(follow_descendants).transpose()?;
+    if descendants.is_some() {
+        // They are followed from their first instruction, and so need not be discovered as well.
+        target.scope = Scope::Alone;
+    }
     // A launched command shares the terminal, and the progress line would overwrite its output.
     let mut recorder = Recorder::new(output, ProgressLine::new(!options.follow.launched));
     // A check for leaks runs to its end, with nobody there to stop it.
@@ -140,7 +149,8 @@ pub fn run(args: &RecordArgs) -> Result<ExitCode> {
         is_descendant = decisive.is_descendant;
     }
     let query = Query { metric: query.metric.filter(|_| !is_descendant || is_always_recorded(&query)), ..query };
-    reporting::print_recording(&recording, &query, format)?;
+    let subject = Subject::new(&recording, &query)?;
+    reporting::print_subject(&subject, format)?;
     if let Some(failure) = store.failure.take() {
         return Err(failure);
     }
@@ -152,7 +162,7 @@ pub fn run(args: &RecordArgs) -> Result<ExitCode> {
     }
     let leak_status = match verdict {
         Some(verdict) => args.leak.status(|_| verdict),
-        None => args.leak.check(&recording, &query)?,
+        None => args.leak.check(&subject)?,
     };
     target.exit_status().map(|status| if status == ExitCode::SUCCESS { leak_status } else { status })
 }

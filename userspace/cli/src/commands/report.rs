@@ -5,12 +5,12 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use memsampler_analysis::View;
 
 use crate::input;
 use crate::options::view::ReportOptions;
 use crate::output::is_same_file;
 use crate::reporting::{destination, write_report};
+use crate::subject::Subject;
 use crate::usage::UsageError;
 
 #[derive(Args)]
@@ -30,9 +30,9 @@ pub fn run(args: &ReportArgs) -> Result<ExitCode> {
     let (format, output) = destination(options, &[&args.recording])?;
     let query = options.query()?;
     let recording = options.load(&args.recording)?;
-    let view = View::new(&recording, &query)?;
-    write_report(&format.warnings(&view), output, |style, output| format.write(&view, style, output))?;
-    Ok(options.leak.status(|limit| view.leak_check(limit)))
+    let subject = Subject::new(&recording, &query)?;
+    write_report(&subject.warnings(format)?, output, |style, output| subject.write(format, style, output))?;
+    options.leak.check(&subject)
 }
 
 /// Saves whatever can be opened as a recording.

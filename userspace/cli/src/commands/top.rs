@@ -12,6 +12,7 @@ use memsampler_session::Sink;
 use memsampler_top::{Look, Terminal, Top};
 
 use crate::options::live::LiveArgs;
+use crate::options::scope::ScopeArgs;
 use crate::options::view::FilterArgs;
 use crate::output::{self, OutputFile};
 use crate::target::Target;
@@ -23,6 +24,8 @@ use crate::{console, reporting};
 pub struct TopArgs {
     #[command(flatten)]
     live: LiveArgs,
+    #[command(flatten)]
+    scope: ScopeArgs,
     /// Also keep the whole recording, for `memsampler report`
     #[arg(short, long, value_name = "FILE.msrec")]
     output: Option<PathBuf>,
@@ -87,14 +90,16 @@ fn open_output(args: &TopArgs) -> Result<Option<OutputFile>> {
         args.live.program.is_empty(),
         usage("top needs the terminal to itself; start the command elsewhere and give --pid, or leave out `top`")
     );
-    let pid = args.live.pid.as_ref().ok_or_else(|| usage("say what to watch: --pid PID"))?;
+    let pid = args.live.pid.as_ref().map(|pid| format!("--pid {pid}"));
+    let cgroup = args.scope.cgroup.as_ref().map(|path| format!("--cgroup {}", path.display()));
+    let target = pid.or(cgroup).ok_or_else(|| usage("say what to watch: --pid PID, or --cgroup PATH"))?;
     output::check_recording_name(args.output.as_deref(), "run `memsampler report` on the recording")?;
     let output = OutputFile::for_recording(args.output.as_deref(), None)?;
     ensure!(
         io::stdin().is_terminal() && io::stdout().is_terminal() && console::supports_escapes(),
         UsageError(format!(
             "top needs a terminal on stdin and stdout, and a TERM that is not dumb (over ssh, add -t); \
-             for the same as a report: sudo memsampler --pid {pid} --duration 30s"
+             for the same as a report: sudo memsampler {target} --duration 30s"
         ))
     );
     Ok(output)
@@ -103,7 +108,7 @@ fn open_output(args: &TopArgs) -> Result<Option<OutputFile>> {
 pub fn run(args: &TopArgs) -> Result<ExitCode> {
     let output = open_output(args)?;
     let query = args.filter.query(None)?;
-    let mut target = Target::open(&args.live)?;
+    let mut target = Target::open(&args.live, &args.scope)?;
     let writer = Writer::new(Vec::new()).context("cannot compress the recording")?;
     let mut options = args.live.options();
     options.follow.cpu = args.cpu;

@@ -15,6 +15,7 @@ use memsampler_session::{MallocMode, Sink, TracedCall};
 
 use crate::console;
 use crate::options::live::LiveArgs;
+use crate::options::scope::ScopeArgs;
 use crate::target::Target;
 use crate::usage::UsageError;
 
@@ -83,7 +84,7 @@ pub fn run(args: &LiveArgs) -> Result<ExitCode> {
         args.gc_alloc.is_none(),
         UsageError("trace cannot print managed allocations; record them with `memsampler --gc-alloc`".into())
     );
-    let mut target = Target::open(args)?;
+    let mut target = Target::open(args, &ScopeArgs::ALONE)?;
     let mut options = args.options();
     options.follow.lifetimes = false;
     options.follow.sample_interval.get_or_insert(0);

@@ -14,7 +14,7 @@ use super::parsers::parse_percent;
 /// What recording and tracing share.
 #[derive(Args)]
 pub struct LiveArgs {
-    /// The process: its pid, or a name or container id that matches exactly one
+    /// The process, with its descendants: a pid, a name, a systemd unit or a container id
     #[arg(short, long, value_name = "PID", conflicts_with = "program")]
     pub pid: Option<String>,
     /// Stop after this long, such as 30s or 5m
@@ -114,7 +114,7 @@ impl LiveArgs {
                 min_size,
                 lifetimes: true,
                 cpu: false,
-                launched: self.pid.is_none(),
+                launched: !self.program.is_empty(),
                 probes_children: false,
                 defers_probes: false,
                 // Each name must last as long as the samples that bear it.

@@ -1,5 +1,6 @@
 //! The options that name frames in stripped libraries.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
@@ -45,7 +46,17 @@ impl SymbolArgs {
         } else if self.folders.is_empty() {
             return Ok(());
         }
-        sources.apply(&mut recording.tables, &mut |line| console::say(&line));
+        // Workers have the same libraries, and so give the same lines.
+        let mut said = HashSet::new();
+        let mut say_once = |line: String| {
+            if said.insert(line.clone()) {
+                console::say(&line);
+            }
+        };
+        sources.apply(&mut recording.tables, &mut say_once);
+        for member in recording.members.values_mut() {
+            sources.apply(&mut member.tables, &mut say_once);
+        }
         Ok(())
     }
 

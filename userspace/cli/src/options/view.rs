@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
-use memsampler_analysis::{LeakCheck, Pattern, Query, Suppressions, View};
+use memsampler_analysis::{LeakCheck, Pattern, Query, Suppressions};
 use memsampler_facts::units::{parse_size, parse_time, size};
 use memsampler_recording::Recording;
 use memsampler_recording::schema::Metric;
@@ -17,6 +17,7 @@ use memsampler_render::Format;
 
 use super::parsers::{format_parser, metric_parser, parse_label};
 use super::symbols::SymbolArgs;
+use crate::subject::Subject;
 use crate::{console, input};
 
 const LEAKED: u8 = 3;
@@ -46,7 +47,7 @@ pub struct FilterArgs {
     /// No stacks with a frame, library or source file that matches; repeatable
     #[arg(long, value_name = "REGEX", value_parser = Pattern::new)]
     ignore: Vec<Pattern>,
-    /// Sum by thread, module, type or any other label
+    /// Sum by thread, module, type, pid or any other label
     #[arg(long, value_name = "KEY", value_parser = NonEmptyStringValueParser::new())]
     group_by: Option<String>,
     /// Hide known allocations: a file with a function's or library's name on each line, where * is any text
@@ -70,7 +71,7 @@ pub struct ReportOptions {
     /// Write here instead of stdout; the ending chooses the format
     #[arg(short, long, value_name = "PATH")]
     pub output: Option<PathBuf>,
-    /// The process to show, of a file that has several [default: the one with the most events]
+    /// The one process to show, of a file that has several [default: all of a recording, the busiest of a trace]
     #[arg(short, long, value_name = "PID")]
     pub pid: Option<u32>,
     /// Only memory acquired from this time on, counted from the start
@@ -107,9 +108,9 @@ impl FilterArgs {
 
 impl LeakArgs {
     /// The status that a finished recording earns.
-    pub fn check(&self, recording: &Recording, query: &Query) -> Result<ExitCode> {
-        let view = self.fail_on_leak.map(|_| View::new(recording, query)).transpose()?;
-        Ok(view.map_or(ExitCode::SUCCESS, |view| self.status(|limit| view.leak_check(limit))))
+    pub fn check(&self, subject: &Subject<'_>) -> Result<ExitCode> {
+        let verdict = self.fail_on_leak.map(|limit| subject.leak_check(limit)).transpose()?;
+        Ok(verdict.map_or(ExitCode::SUCCESS, |verdict| self.status(|_| verdict)))
     }
 
     /// Gives the verdict on stderr if one is asked for, and returns its status.

@@ -26,7 +26,7 @@ pub struct Quality {
     /// Events that the runtime or its reader dropped.
     #[prost(uint64, tag = "7")]
     pub lost_runtime_events: u64,
-    /// The processes that it started during the recording, which were not followed.
+    /// The processes that it started during the recording, whether or not they have recordings of their own.
     #[prost(uint64, tag = "8")]
     pub forks: u64,
     /// The time that the allocator probes cost the process.
@@ -71,9 +71,12 @@ pub struct Quality {
     /// Nanoseconds for which the budget kept the hooks on page faults off.
     #[prost(uint64, tag = "22")]
     pub faults_unwatched: u64,
-    /// The children that it had at the attach, which were not followed.
+    /// The children that it had at the attach, likewise.
     #[prost(uint64, tag = "23")]
     pub children: u64,
+    /// The processes of its service that lasted, but could not be followed. One recording counts each.
+    #[prost(uint64, tag = "40")]
+    pub unfollowed: u64,
 }
 
 impl Quality {

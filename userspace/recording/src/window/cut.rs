@@ -57,7 +57,8 @@ impl History {
         let mut tables = Tables::default();
         let damage = tables.extend(pruner.definitions).err().map(str::to_owned);
         let header = Header { wall_clock: self.header.wall_clock.saturating_add(start), ..self.header.clone() };
-        Recording { header, tables, processes: [(process, record)].into(), duration: to.time - start, damage }
+        let processes = [(process, record)].into();
+        Recording { header, tables, processes, duration: to.time - start, damage, ..Recording::default() }
     }
 
     fn ledgers_between(&self, start: u64, end: u64) -> Vec<Ledger> {

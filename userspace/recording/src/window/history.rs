@@ -130,7 +130,7 @@ impl History {
                 }
             }
             Chunk::Contents(look) => self.push(Step { looks: vec![look], ..self.empty_step() }),
-            Chunk::HeapSnapshot(_) | Chunk::Profile(_) => {}
+            Chunk::HeapSnapshot(_) | Chunk::Profile(_) | Chunk::Member(..) => {}
         }
         Ok(())
     }

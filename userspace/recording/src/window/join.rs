@@ -177,7 +177,13 @@ impl Joiner {
         let quality = Quality { warnings: self.warnings(), ..self.record.quality };
         let record = ProcessRecord { intervals: self.metrics.finish(id), quality, ..self.record };
         let processes = self.ages.map(|_| (id, record)).into_iter().collect();
-        Recording { header: self.header, tables: self.tables.tables, processes, duration: self.end, damage: None }
+        Recording {
+            header: self.header,
+            tables: self.tables.tables,
+            processes,
+            duration: self.end,
+            ..Recording::default()
+        }
     }
 }
 

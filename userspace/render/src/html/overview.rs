@@ -1,7 +1,8 @@
 //! What the page says in words.
 
 use memsampler_analysis::findings::{Finding, Forecast};
-use memsampler_analysis::{View, contents, descriptions};
+use memsampler_analysis::summary::ProcessRow;
+use memsampler_analysis::{ServiceView, View, contents, descriptions};
 use memsampler_facts::units;
 use serde_json::{Value, json};
 
@@ -71,12 +72,33 @@ fn largest(sizes: impl Iterator<Item = (i64, String)>) -> String {
     sizes.take(5).map(|(bytes, name)| format!("{name}: {}", units::size(bytes))).collect::<Vec<_>>().join("; ")
 }
 
-pub(super) fn finding(finding: &Finding, source: &mut Source<'_>) -> Value {
+pub(super) fn service(service: &ServiceView<'_>) -> Value {
+    let describe = |row: ProcessRow| {
+        json!({
+            "pid": row.pid,
+            "parent": row.parent,
+            "comm": row.comm,
+            "resident": row.resident,
+            "change": row.change,
+            "private": row.private,
+            "share": row.share,
+            "status": row.status,
+        })
+    };
+    json!({
+        "processes": ProcessRow::all_of(service).into_iter().map(describe).collect::<Vec<_>>(),
+        "featured": service.featured().name(),
+        "caveats": service.caveats(),
+    })
+}
+
+pub(super) fn finding(finding: &Finding, service: Option<&ServiceView<'_>>, source: &mut Source<'_>) -> Value {
     let stack = finding.culprit.as_ref().map(|group| group.stack());
     json!({
         "kind": finding.kind.name(),
         "bytes": finding.bytes,
         "confidence": finding.confidence.name(),
+        "whereabouts": service.map(|service| service.whereabouts(finding)),
         "summary": finding.summary,
         "advice": finding.advice,
         "holder": finding.subject.as_ref().filter(|subject| subject.is_held()).map_or(&[][..], |subject| &subject.holder),

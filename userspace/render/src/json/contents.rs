@@ -41,7 +41,7 @@ pub(super) fn fields(view: &View<'_>) -> Value {
         })
     };
     json!({
-        "contents": rows(view, look),
+        "contents": rows(view, look, MAX_ROWS),
         "holders": contents::by_holder(&all).iter().take(MAX_SUMS).map(holder).collect::<Vec<_>>(),
         "look": {
             "seconds": units::seconds(look.time),
@@ -58,7 +58,12 @@ pub(super) fn fields(view: &View<'_>) -> Value {
     })
 }
 
-fn rows(view: &View<'_>, look: &Contents) -> Vec<Value> {
+/// The first rows of the last look, if there is one.
+pub(super) fn largest(view: &View<'_>, limit: usize) -> Option<Vec<Value>> {
+    view.contents().map(|look| rows(view, look, limit))
+}
+
+fn rows(view: &View<'_>, look: &Contents, limit: usize) -> Vec<Value> {
     fn key(row: &Content) -> (i32, &str, i32, &[String]) {
         (row.owner, &row.type_name, row.root, &row.holder)
     }
@@ -83,7 +88,7 @@ fn rows(view: &View<'_>, look: &Contents) -> Vec<Value> {
             changes.get(&key(row)).map(|change| json!({"bytes_change": change.bytes, "blocks_change": change.blocks}));
         joined(fields, change.unwrap_or_default())
     };
-    look.rows.iter().take(MAX_ROWS).map(describe).collect()
+    look.rows.iter().take(limit).map(describe).collect()
 }
 
 /// What changed between the last looks of two recordings, if both are whole.

@@ -14,6 +14,11 @@ use super::heaps;
 const MAX_POINTS: usize = 1000;
 
 pub(super) fn ledger(view: &View<'_>) -> Value {
+    with_points(view, MAX_POINTS)
+}
+
+/// The ledger, with a timeline of about `max_points` at most.
+pub(super) fn with_points(view: &View<'_>, max_points: usize) -> Value {
     let empty = Ledger::default();
     let first = view.ledgers().first().unwrap_or(&empty);
     let last = view.ledgers().last().unwrap_or(&empty);
@@ -55,7 +60,7 @@ pub(super) fn ledger(view: &View<'_>) -> Value {
             "settings": settings,
         })
     });
-    let points = view.ledgers().iter().step_by(view.ledgers().len() / MAX_POINTS + 1).map(|ledger| {
+    let points = view.ledgers().iter().step_by(view.ledgers().len() / max_points + 1).map(|ledger| {
         let resident: Map<String, Value> =
             Owner::ALL.iter().map(|&owner| (owner.name().into(), ledger.holding(owner).resident.into())).collect();
         json!({
@@ -67,9 +72,13 @@ pub(super) fn ledger(view: &View<'_>) -> Value {
             "allocators": ledger.allocators.iter().map(heaps::allocator_point).collect::<Vec<_>>(),
         })
     });
+    let knows_sharing = last.proportional() > 0;
     json!({
         "rss": last.rss,
         "rss_change": delta(first.rss, last.rss),
+        "private": knows_sharing.then(|| last.private()),
+        "proportional": knows_sharing.then(|| last.proportional()),
+        "copy_on_write": knows_sharing.then_some(last.copy_on_write),
         "lazy_free": last.lazy_free(),
         "peak_rss": (!view.is_from_core()).then_some(last.peak_rss),
         "other_allocators": last.other_allocators,
@@ -121,9 +130,11 @@ pub(super) fn finding(view: &View<'_>, finding: &Finding) -> Value {
     let claims = Owner::ALL.into_iter().map(|owner| (owner, claimed(std::slice::from_ref(finding), owner)));
     let claims: Map<String, Value> =
         claims.filter(|&(_, bytes)| bytes > 0).map(|(owner, bytes)| (owner.name().into(), bytes.into())).collect();
+    let pids = if finding.pids.is_empty() { std::slice::from_ref(&view.record.process.pid) } else { &finding.pids };
     json!({
         "kind": finding.kind.name(),
-        "pid": view.record.process.pid,
+        "pid": pids.first(),
+        "pids": pids,
         "bytes": finding.bytes,
         "claims": claims,
         "culprit": finding.blamed(view.tables),

@@ -6,17 +6,21 @@ use serde_json::{Value, json};
 
 use super::values::labels;
 
-pub(super) fn identity(view: &View<'_>) -> Value {
-    let header = &view.recording.header;
+pub(super) fn process(view: &View<'_>) -> Value {
     let process = &view.record.process;
     json!({
-        "process": {
-            "pid": process.pid,
-            "comm": process.comm,
-            "runtime": if process.runtime.is_empty() { "native" } else { &process.runtime },
-            "exited": view.has_exited(),
-            "oom_killed": view.was_oom_killed(),
-        },
+        "pid": process.pid,
+        "comm": process.comm,
+        "runtime": if process.runtime.is_empty() { "native" } else { &process.runtime },
+        "exited": view.has_exited(),
+        "oom_killed": view.was_oom_killed(),
+    })
+}
+
+pub(super) fn identity(view: &View<'_>) -> Value {
+    let header = &view.recording.header;
+    json!({
+        "process": process(view),
         "recording": {
             "host": header.host,
             "kernel": header.kernel,
@@ -25,7 +29,8 @@ pub(super) fn identity(view: &View<'_>) -> Value {
             "to_seconds": units::seconds(view.to),
             "imported_from": view.is_imported().then_some(&header.imported_from),
             "from_core": view.is_from_core(),
-            "labels": labels(header.labels.iter().chain(&process.labels)),
+            "labels": labels(header.labels.iter().chain(&view.record.process.labels)),
+            "cgroup": (!header.cgroup.is_empty()).then_some(&header.cgroup),
         },
     })
 }
@@ -59,6 +64,7 @@ pub(super) fn quality(view: &View<'_>) -> Value {
         "dropped_labels": quality.dropped_labels,
         "forks": quality.forks,
         "children": quality.children,
+        "unfollowed_processes": quality.unfollowed,
         "mappings_unwatched_seconds": units::seconds(quality.mappings_unwatched),
         "faults_unwatched_seconds": units::seconds(quality.faults_unwatched),
         "damage": view.recording.damage,

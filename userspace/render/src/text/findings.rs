@@ -1,7 +1,7 @@
 //! What is wrong, and what to do.
 
-use memsampler_analysis::View;
 use memsampler_analysis::findings::{Assessment, Finding};
+use memsampler_analysis::{View, printable};
 use memsampler_facts::units;
 
 use super::page::Page;
@@ -10,7 +10,13 @@ use super::stacks;
 /// Further findings get no advice, so that the ledger stays on the first screen.
 pub(super) const IN_FULL: usize = 2;
 
-pub(super) fn findings(page: &mut Page, view: &View<'_>, assessment: &Assessment) {
+/// `whereabouts` names the processes of a finding, where there are several.
+pub(super) fn findings(
+    page: &mut Page,
+    view: &View<'_>,
+    assessment: &Assessment,
+    whereabouts: impl Fn(&Finding) -> Option<String>,
+) {
     page.line("");
     if assessment.findings.is_empty() {
         page.bold_paragraph(&assessment.headline);
@@ -18,7 +24,8 @@ pub(super) fn findings(page: &mut Page, view: &View<'_>, assessment: &Assessment
     for (index, finding) in assessment.findings.iter().enumerate() {
         let bytes = if finding.bytes > 0 { format!("{}, ", units::size(finding.bytes)) } else { String::new() };
         let title = page.style.bold(&format!("{}. {}", index + 1, finding.kind.name()));
-        page.line(&format!("{title}  {bytes}{} confidence", finding.confidence.name()));
+        let place = whereabouts(finding).map(|names| format!(", in {}", printable(&names))).unwrap_or_default();
+        page.line(&format!("{title}  {bytes}{} confidence{place}", finding.confidence.name()));
         page.paragraph("   ", &finding.summary);
         if index < IN_FULL {
             details(page, view, finding);

@@ -3,7 +3,7 @@
 use memsampler_analysis::context::{GENERATIONS, delta, total_holding};
 use memsampler_analysis::{View, descriptions, printable, relevance};
 use memsampler_facts::units::{self, change, size};
-use memsampler_recording::schema::Holding;
+use memsampler_recording::schema::{Holding, Ledger};
 
 use super::cgroup;
 use super::heaps::heaps;
@@ -11,14 +11,49 @@ use super::page::Page;
 
 const MAX_PARTS: usize = 4;
 
+#[derive(Clone, Copy, PartialEq)]
+enum Whose {
+    OneProcess,
+    Several,
+}
+
 pub(super) fn ledger(page: &mut Page, view: &View<'_>) {
     let (Some(first), Some(last)) = (view.ledgers().first(), view.ledgers().last()) else {
         return generations(page, view);
     };
+    owners(page, view, (first, last), Whose::OneProcess);
+    heaps(page, last);
+    cgroup::in_brief(page, view);
+    runtime(page, view);
+    cgroup::in_full(page, view);
+}
+
+/// The ledger of several processes together.
+pub(super) fn total(page: &mut Page, sum: &View<'_>) {
+    if let Some((first, last)) = sum.ledgers().first().zip(sum.ledgers().last()) {
+        owners(page, sum, (first, last), Whose::Several);
+        cgroup::in_brief(page, sum);
+        cgroup::in_full(page, sum);
+    }
+}
+
+/// The lines on the collections and the settings.
+pub(super) fn runtime(page: &mut Page, view: &View<'_>) {
+    for (lead, text) in [("  GC        ", collections(view)), ("  settings  ", descriptions::settings(view))] {
+        if let Some(text) = text {
+            page.paragraph(lead, &text);
+        }
+    }
+}
+
+fn owners(page: &mut Page, view: &View<'_>, (first, last): (&Ledger, &Ledger), whose: Whose) {
+    // A sum of address spaces says nothing.
+    let is_one = whose == Whose::OneProcess;
     let total = total_holding(last);
     let has_change = view.ledgers().len() > 1;
     let titles = ["resident", "change", "committed", "reserved", "swap", "huge pages", "lazy free", "hugetlb"];
-    let shown = [true, has_change, true, true, total.swap > 0, total.huge > 0, total.lazy_free > 0, total.hugetlb > 0];
+    let shown =
+        [true, has_change, is_one, is_one, total.swap > 0, total.huge > 0, total.lazy_free > 0, total.hugetlb > 0];
     let row = |name: &str, cells: [String; 8]| {
         let cells = cells.iter().zip(shown).filter(|(_, is_shown)| *is_shown).map(|(cell, _)| format!("{cell:>11}"));
         format!("{name:<16}{}", cells.collect::<String>())
@@ -48,7 +83,7 @@ pub(super) fn ledger(page: &mut Page, view: &View<'_>) {
             ));
         }
     }
-    page.line(&page.style.bold(&row("  RSS", cells(total, first.rss))));
+    page.line(&page.style.bold(&row(if is_one { "  RSS" } else { "  total" }, cells(total, first.rss))));
 
     if total.lazy_free > 0 {
         page.paragraph(
@@ -59,14 +94,6 @@ pub(super) fn ledger(page: &mut Page, view: &View<'_>) {
     if last.hugetlb > 0 {
         page.paragraph("  hugetlb   ", &format!("{}, which RSS leaves out", size(last.hugetlb)));
     }
-    heaps(page, last);
-    cgroup::in_brief(page, view);
-    for (lead, text) in [("  GC        ", collections(view)), ("  settings  ", descriptions::settings(view))] {
-        if let Some(text) = text {
-            page.paragraph(lead, &text);
-        }
-    }
-    cgroup::in_full(page, view);
 }
 
 /// What collections alone say, for a recording without a ledger.

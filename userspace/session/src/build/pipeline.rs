@@ -22,6 +22,7 @@ use memsampler_unwind::Image;
 
 use super::builder::RecordingBuilder;
 use super::runtime_stacks::RuntimeStacks;
+use super::sizes::Sizes;
 use super::{origins, runtime_facts};
 use crate::footprint::Footprint;
 use crate::ingest::input::{Input, UnwoundCaller};
@@ -51,6 +52,7 @@ pub(crate) struct Pipeline {
     last_ledger_time: u64,
     /// As of the latest census.
     pub(crate) footprint: Footprint,
+    pub(crate) sizes: Sizes,
     is_finalizer_idle: bool,
     is_malloc_in_bursts: bool,
     has_warned_of_silence: bool,
@@ -65,6 +67,7 @@ impl Pipeline {
         let description = schema::Process {
             pid: process.pid(),
             comm: process.comm().unwrap_or_default(),
+            parent: process.stat().map_or(0, |stat| stat.ppid as u32),
             age: process.age().unwrap_or_default().as_nanos() as u64,
             settings: settings.map(|(key, value)| Label::new(key, value)).collect(),
             ..schema::Process::default()
@@ -87,6 +90,7 @@ impl Pipeline {
             unwritten_ledger: None,
             last_ledger_time: 0,
             footprint: Footprint::default(),
+            sizes: Sizes::default(),
             is_finalizer_idle: false,
             is_malloc_in_bursts: false,
             has_warned_of_silence: false,
@@ -104,6 +108,7 @@ impl Pipeline {
     pub(crate) fn begin(&mut self, start: u64) {
         let HugePages { size: huge_page, by_default: huge_by_default } = HugePages::read();
         self.builder.begin(Settings { start, page: memsampler_process::page_size(), huge_page, huge_by_default });
+        self.header.monotonic_start = start;
         self.header.wall_clock = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
     }
 
@@ -114,6 +119,7 @@ impl Pipeline {
             self.builder.model.start_from(&first.scan, |area, source| self.builder.origins.of_area(area, source));
             let ledger = Ledger { time: 0, ..self.ledger(&first) };
             self.footprint = Footprint::of(&ledger);
+            self.sizes.update(&ledger);
             sink.chunk(Chunk::Ledger(ledger));
         }
         self.builder.write_interval(self.builder.start, sink);

@@ -69,7 +69,7 @@ impl<S: FleetSink + Send + 'static> Descendants<S> {
     /// `command` must not have run yet. It has a session of its own, with `attachments` and `options`.
     pub fn start(command: Arc<Process>, attachments: Arc<Attachments>, options: &Options, sink: S) -> Result<Self> {
         let capture = Arc::new(Capture::load(Capacity::Descendants)?);
-        let events = Mutex::new(capture.track_descendants(command.pid())?);
+        let events = Mutex::new(capture.report_descendants(command.pid())?);
         let (requests, inbox) = mpsc::channel();
         let fleet = Fleet::new(capture.clone(), Pace::MANY, attachments)?;
         let holders = Arc::new(Holders { capture, events, held: Mutex::default(), requests, is_over: false.into() });

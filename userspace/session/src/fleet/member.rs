@@ -10,6 +10,7 @@ use memsampler_facts::runtime::RuntimeFact;
 use memsampler_facts::{Change, MILLISECOND, SECOND};
 use memsampler_process::{Process, now};
 
+use super::look_turns::{Applicant, Need, Turn};
 use super::monitor::{Alarm, TargetMonitor};
 use crate::aiming::Aiming;
 use crate::attach::attachment::{AttachmentGuard, Attachments};
@@ -49,6 +50,7 @@ pub(super) enum Stage {
     /// The recording lacks only its last look at the heaps.
     Looking {
         end: u64,
+        awaits_turn: bool,
     },
 }
 
@@ -70,6 +72,9 @@ pub(super) struct Member {
     pub(super) triggers: Option<Triggers>,
     pub(super) looks: Option<Looks>,
     aiming: Option<Aiming>,
+    /// Whether it may start a look at its heaps, and a survey of their blocks.
+    pub(super) turn: Turn,
+    pub(super) may_survey: bool,
     pub(super) attachment: AttachmentGuard,
     pub(super) pipeline: Pipeline,
     pub(super) stage: Stage,
@@ -79,7 +84,7 @@ pub(super) struct Member {
     /// The changes that came during the attach, before there was a `census` to count them.
     uncounted_changes: usize,
     monitor: TargetMonitor,
-    pace: Pace,
+    pub(super) pace: Pace,
     /// The times of the last [`Request::SyncBlocks`], and of the last change to its memory.
     synced_at: u64,
     changed_at: u64,
@@ -98,7 +103,7 @@ impl Member {
     ) -> (Self, AttachJob) {
         let address_space = process.address_space();
         let mut pipeline = Pipeline::new(&process, &options);
-        pipeline.builder.skips_empty_intervals = pace.skips_quiet_members;
+        pipeline.builder.skips_empty_intervals = pace.skips_empty_intervals;
         let follow = options.follow;
         // The blocks of a custom pool are in no heap that can be surveyed, and a fixed interval leaves no choice.
         let is_aimed = follow.malloc == MallocMode::Auto
@@ -108,6 +113,8 @@ impl Member {
         let member = Self {
             triggers: None,
             looks: None,
+            turn: Turn::Granted,
+            may_survey: true,
             aiming: is_aimed.then(|| Aiming::new(process.clone(), pace.skips_quiet_members)),
             attachment: attachments.add(process),
             pipeline,
@@ -228,7 +235,7 @@ impl Member {
                 self.pipeline.advance(complete_until.saturating_sub(DELAY), sink);
                 self.check_target(time, sink);
                 if let Some(aiming) = &mut self.aiming {
-                    aiming.poll(self.pipeline.builder.relative(time), &mut self.pipeline);
+                    aiming.poll(self.pipeline.builder.relative(time), self.may_survey, &mut self.pipeline);
                 }
                 self.poll_looks(time, sink);
                 self.serve_requests(sink);
@@ -237,14 +244,14 @@ impl Member {
                 let end = *end;
                 self.pipeline.drain(end, last_census.take(), sink);
                 self.poll_looks(end, sink);
-                if let Some(looks) = &mut self.looks {
-                    looks.start_last(self.pipeline.builder.relative(end), self.pipeline.live_samples());
-                }
-                self.stage = Stage::Looking { end };
+                self.stage = Stage::Looking { end, awaits_turn: true };
             }
             _ => {}
         }
-        let Stage::Looking { end } = self.stage else { return false };
+        let Stage::Looking { end, awaits_turn } = self.stage else { return false };
+        if awaits_turn && !self.start_last_look(end) {
+            return false;
+        }
         self.poll_looks(end, sink);
         let has_ended = self.last_look().is_none();
         if has_ended {
@@ -253,12 +260,44 @@ impl Member {
         has_ended
     }
 
+    /// Says whether the wait for its turn is over.
+    fn start_last_look(&mut self, end: u64) -> bool {
+        match (&mut self.looks, self.turn) {
+            (Some(_), Turn::Wait) if !self.attachment.process.has_exited() => return false,
+            (Some(looks), Turn::Granted) => {
+                looks.start_last(self.pipeline.builder.relative(end), self.pipeline.live_samples());
+            }
+            _ => self.looks = None,
+        }
+        self.stage = Stage::Looking { end, awaits_turn: false };
+        true
+    }
+
     fn poll_looks(&mut self, time: u64, sink: &mut dyn Sink) {
         let time = self.pipeline.builder.relative(time);
         let has_caught = self.aiming.as_ref().is_some_and(|aiming| aiming.has_caught);
         let signs = Signs { time, footprint: self.pipeline.footprint, has_caught };
-        if let Some(look) = self.looks.as_mut().and_then(|looks| looks.poll(signs, || self.pipeline.live_samples())) {
+        let Some(looks) = &mut self.looks else { return };
+        if let Some(look) = looks.poll(signs, self.turn == Turn::Granted, || self.pipeline.live_samples()) {
             self.pipeline.builder.add_look(look, sink);
+        }
+    }
+
+    /// What it needs of the turns at looking.
+    pub(super) fn as_applicant(&self, id: MemberId) -> Applicant {
+        let need = self.looks.as_ref().map_or(Need::None, |looks| self.need(looks));
+        Applicant { id, need, size: self.pipeline.sizes.heaps, growth: self.pipeline.sizes.growth() }
+    }
+
+    fn need(&self, looks: &Looks) -> Need {
+        match self.stage {
+            Stage::Waiting(_) | Stage::Attaching => Need::None,
+            _ if looks.is_at_work() => Need::AtWork,
+            Stage::Looking { awaits_turn: true, .. } => Need::LastLook,
+            Stage::Looking { .. } => Need::AtWork,
+            _ if self.is_leaving() => Need::LastLookSoon,
+            _ if looks.is_due() => Need::Look,
+            _ => Need::None,
         }
     }
 

@@ -14,7 +14,8 @@ use memsampler_process::{Process, lock, thread_cpu_time};
 
 use super::inbox::Batch;
 use super::input::Input;
-use crate::pace::Pace;
+use super::movement::{self, Movement};
+use crate::pace::{FEW, Pace};
 use crate::sink::MemberId;
 
 const MIN_PAUSE: Duration = Duration::from_millis(100);
@@ -22,7 +23,7 @@ const MIN_PAUSE: Duration = Duration::from_millis(100);
 const MAX_FIRST_COST: Duration = Duration::from_millis(20);
 /// A quiet member can become busy at any time, and this is how soon that is noticed.
 const TICK: Duration = Duration::from_millis(500);
-/// For the only member, while it has no events.
+/// For a member that is never skipped, while it has no events.
 const LONGEST_IDLE_PAUSE: Duration = Duration::from_secs(5);
 /// This many changes since its last census make a member busy.
 const BUSY_CHANGES: usize = 64;
@@ -95,6 +96,7 @@ struct Schedule {
     cost: Duration,
     /// Since when the member has been busy at every census.
     busy_since: Option<Instant>,
+    movement: Movement,
 }
 
 impl Schedule {
@@ -108,9 +110,10 @@ impl Schedule {
         self.taken_at + busy_pause(self.cost * busy_members.max(1) as u32, age).min(QUIET_PAUSE)
     }
 
-    /// For the only member. While it has no events, its memory changes only by what the kernel or other processes do.
-    fn due_alone(&mut self) -> Instant {
-        let due = self.due_when_busy(1, self.taken_at);
+    /// For a member that is never skipped, and gets one part in `divisor` of the time. While it has no events, its memory
+    /// changes only by what the kernel or other processes do.
+    fn due_in_session(&mut self, divisor: usize) -> Instant {
+        let due = self.due_when_busy(divisor, self.taken_at);
         let age = self.busy_since.map_or(Duration::ZERO, |since| self.taken_at.saturating_duration_since(since));
         if self.changes() == 0 { due.max(self.taken_at + (age / 8).min(LONGEST_IDLE_PAUSE)) } else { due }
     }
@@ -130,6 +133,7 @@ impl Schedule {
 
     fn take(&mut self) -> Option<Box<Reading>> {
         let cpu_before = thread_cpu_time();
+        self.movement.note_census(&self.taker.process);
         let reading = self.taker.take();
         self.cost = Duration::from_nanos(thread_cpu_time() - cpu_before);
         self.taken_at = Instant::now();
@@ -154,12 +158,23 @@ impl CensusScheduler {
 
     pub(crate) fn add(&self, id: MemberId, taker: Arc<CensusTaker>, first: &Reading) {
         let cost = Duration::from_nanos(first.finished - first.scan.started).min(MAX_FIRST_COST);
-        let _ = self.0.send(Command::Add(id, Schedule { taker, taken_at: Instant::now(), cost, busy_since: None }));
+        let movement = Movement::new(&taker.process);
+        let schedule = Schedule { taker, taken_at: Instant::now(), cost, busy_since: None, movement };
+        let _ = self.0.send(Command::Add(id, schedule));
     }
 
     pub(crate) fn remove(&self, id: MemberId) {
         let _ = self.0.send(Command::Remove(id));
     }
+}
+
+/// How the members of a session share the time that one alone would get: equally, unless they are many.
+fn divisors(schedules: &mut BTreeMap<MemberId, Schedule>, pace: Pace) -> Vec<usize> {
+    if pace.skips_quiet_members || schedules.len() <= FEW {
+        return vec![schedules.len(); schedules.len()];
+    }
+    schedules.values_mut().for_each(|schedule| schedule.movement.check_if_due(&schedule.taker.process));
+    movement::divisors(&Vec::from_iter(schedules.values().map(|schedule| &schedule.movement)))
 }
 
 fn run(pace: Pace, commands: &Receiver<Command>, output: &SyncSender<Batch>) {
@@ -178,9 +193,13 @@ fn run(pace: Pace, commands: &Receiver<Command>, output: &SyncSender<Batch>) {
         }
         wait = TICK;
         let busy_members = schedules.values().filter(|schedule| schedule.changes() >= BUSY_CHANGES).count();
-        for (&id, schedule) in &mut schedules {
-            let due =
-                if pace.skips_quiet_members { schedule.due_by_changes(busy_members) } else { schedule.due_alone() };
+        let divisors = divisors(&mut schedules, pace);
+        for ((&id, schedule), divisor) in schedules.iter_mut().zip(divisors) {
+            let due = if pace.skips_quiet_members {
+                schedule.due_by_changes(busy_members)
+            } else {
+                schedule.due_in_session(divisor)
+            };
             let time_left = due.saturating_duration_since(Instant::now());
             if !pace.skips_quiet_members {
                 wait = wait.min(time_left);

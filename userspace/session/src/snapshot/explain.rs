@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use memsampler_census::Census;
-use memsampler_process::{Process, now};
+use memsampler_process::{Process, Scope, now};
 use memsampler_runtimes::RundownPolicy;
 use memsampler_unwind::{Format, Image, RawStack};
 
@@ -47,18 +47,38 @@ pub struct ExplainOptions {
 /// allows it.
 pub fn explain(
     process: &Arc<Process>,
-    ExplainOptions { depth, rundown }: ExplainOptions,
+    options: ExplainOptions,
     attachments: &Attachments,
     is_interrupted: impl Fn() -> bool,
     sink: &mut impl Sink,
 ) -> Result<()> {
+    let pipeline = take_census(process, &Scope::Alone, sink)?;
+    examine(process, pipeline, options, attachments, is_interrupted, sink);
+    Ok(())
+}
+
+/// Begins the recording, with the ledger.
+pub(super) fn take_census(process: &Arc<Process>, scope: &Scope, sink: &mut impl Sink) -> Result<Pipeline> {
     let before = process.address_space();
     let mut pipeline = moment::begin(process)?;
+    pipeline.header.cgroup = scope.cgroup_name();
     // The census comes first, so that it measures the process before the runtime has done any work for memsampler.
     let reading = Census::new(process.clone()).take();
     let reading = reading.with_context(|| format!("cannot read the memory map of process {}", process.pid()))?;
     anyhow::ensure!(!before.is_gone(), "the process has just exited or started another program; try again");
     pipeline.start_from(Some(reading), sink);
+    Ok(pipeline)
+}
+
+/// Adds what the heaps hold and what the runtime says, and ends the recording.
+pub(super) fn examine(
+    process: &Arc<Process>,
+    mut pipeline: Pipeline,
+    ExplainOptions { depth, rundown }: ExplainOptions,
+    attachments: &Attachments,
+    is_interrupted: impl Fn() -> bool,
+    sink: &mut impl Sink,
+) {
     let look = (depth != Depth::Ledger).then(|| look_now(process, &is_interrupted, sink));
 
     let (samples, images) = sample_finalizer(process);
@@ -81,7 +101,6 @@ pub fn explain(
     }
     look.into_iter().for_each(|look| pipeline.builder.add_look(look, sink));
     pipeline.finish(now(), None, sink);
-    Ok(())
 }
 
 /// Gives several samples if the thread is in managed code at each of them, and otherwise none.

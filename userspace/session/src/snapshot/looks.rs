@@ -90,20 +90,29 @@ pub(crate) struct Looks {
     policy: LookPolicy,
     /// It is `None` once the recording has ended.
     schedule: Option<Schedule>,
+    /// Whether a look is due, and waits for its turn.
+    is_due: bool,
     current: Option<SideJob<Look>>,
 }
 
 impl Looks {
     pub(crate) fn new(process: Arc<Process>, policy: LookPolicy) -> Self {
-        Self { process, policy, schedule: Some(Schedule::new(policy)), current: None }
+        Self { process, policy, schedule: Some(Schedule::new(policy)), is_due: false, current: None }
     }
 
-    /// Starts each look when it is due, and gives a look once it has ended and the recording is long enough.
-    pub(crate) fn poll(&mut self, signs: Signs, samples: impl FnOnce() -> Vec<Sample>) -> Option<io::Result<Look>> {
+    /// Starts each look when it is due and `may_start`, and gives a look once it has ended and the recording is long enough.
+    pub(crate) fn poll(
+        &mut self,
+        signs: Signs,
+        may_start: bool,
+        samples: impl FnOnce() -> Vec<Sample>,
+    ) -> Option<io::Result<Look>> {
         let cpu_time = || self.process.cpu_time().unwrap_or_default().as_nanos() as u64;
-        if self.current.is_none()
-            && self.schedule.as_mut().is_some_and(|schedule| schedule.begin_if_due(signs, cpu_time))
-        {
+        let mut schedule = self.schedule.as_mut().filter(|_| self.current.is_none());
+        self.is_due = schedule.as_mut().is_some_and(|schedule| self.is_due || schedule.is_due(signs, cpu_time));
+        if let Some(schedule) = schedule.filter(|_| self.is_due && may_start) {
+            schedule.begin(signs, cpu_time());
+            self.is_due = false;
             let limits = if self.policy == LookPolicy::WhenClimbing { AGENT_LIMITS } else { INTERIM_LIMITS };
             self.current = Some(start_look(&self.process, samples(), limits));
         }
@@ -122,6 +131,16 @@ impl Looks {
         if self.policy != LookPolicy::WhenClimbing && is_long_enough(time) && !self.process.has_exited() {
             self.current = Some(start_look(&self.process, samples, RECORDING_LIMITS));
         }
+    }
+
+    /// Whether a look waits for its turn.
+    pub(crate) fn is_due(&self) -> bool {
+        self.is_due
+    }
+
+    /// Whether a look is reading the heaps just now.
+    pub(crate) fn is_at_work(&self) -> bool {
+        self.current.as_ref().is_some_and(|looking| !looking.is_finished())
     }
 
     /// That of the look that is under way.

@@ -12,7 +12,8 @@ fn title(index: usize, finding: &Diagnosis) -> Vec<Span<'static>> {
     let bytes = if finding.bytes > 0 { format!("{}, ", units::size(finding.bytes)) } else { String::new() };
     let color = if finding.confidence == "low" { Color::Yellow } else { Color::Red };
     let kind = format!(" {}. {}", index + 1, finding.kind).bold().fg(color);
-    vec![kind, format!("  {bytes}{} confidence", finding.confidence).into()]
+    let place = finding.whereabouts.as_ref().map(|names| format!(", in {names}")).unwrap_or_default();
+    vec![kind, format!("  {bytes}{} confidence{place}", finding.confidence).into()]
 }
 
 fn no_findings(summary: &Summary, layout: Layout, height: usize) -> Lines {

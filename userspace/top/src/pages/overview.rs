@@ -1,4 +1,4 @@
-//! The first page: findings, the ledger and the culprits, each with its share of the rows.
+//! The first page: findings, the processes, the ledger and the culprits, each with its share of the rows.
 
 use std::ops::Range;
 
@@ -6,7 +6,7 @@ use memsampler_analysis::summary::Summary;
 use ratatui::text::Line;
 
 use super::text::{Layout, Lines};
-use super::{culprits, findings, ledger};
+use super::{culprits, findings, ledger, processes};
 use crate::app::App;
 
 /// With this many rows, the selected culprit's stack shows below the table.
@@ -27,7 +27,12 @@ pub(super) fn overview(app: &App, summary: &Summary, layout: Layout, height: usi
     let for_findings = (height / 5).min(10);
     let mut lines: Lines = gap().into_iter().chain(findings::in_brief(summary, layout, for_findings)).collect();
     lines.resize(for_findings + 2 * usize::from(is_tall), Line::default());
-    lines.extend(ledger::ledger(summary, layout, (height - for_findings) * 4 / 9).into_iter().chain(gap()));
+    let table = processes::table(summary, layout, (height - for_findings) / 3);
+    let for_the_rest = height - for_findings - table.len();
+    if !table.is_empty() {
+        lines.extend(table.into_iter().chain(gap()));
+    }
+    lines.extend(ledger::ledger(summary, layout, for_the_rest * 4 / 9).into_iter().chain(gap()));
     lines.extend(culprits::heading(summary, layout));
 
     let left = height.saturating_sub(lines.len());

@@ -29,14 +29,6 @@ pub(super) struct LeakChecker {
     failure: Option<String>,
 }
 
-fn severity(verdict: &LeakCheck) -> u8 {
-    match verdict {
-        LeakCheck::Passed(_) => 0,
-        LeakCheck::Unknown(_) => 1,
-        LeakCheck::Leaked(_) => 2,
-    }
-}
-
 impl LeakChecker {
     pub(super) fn new(query: &Query, limit: u64) -> Self {
         // The metric is cleared, so that a descendant which lacks it still gets a verdict.
@@ -67,7 +59,7 @@ impl LeakChecker {
         }
         let checked = self.check(Recording::read(&writer.output()[..])?)?;
         self.count += 1;
-        if severity(&checked.verdict) > self.worst.as_ref().map_or(0, |worst| severity(&worst.verdict)) {
+        if checked.verdict.severity() > self.worst.as_ref().map_or(0, |worst| worst.verdict.severity()) {
             self.worst = Some(checked);
         }
         Ok(())
@@ -76,7 +68,7 @@ impl LeakChecker {
     /// The process that decides the run's verdict. `command` is the command's own recording.
     pub(super) fn conclude(mut self, command: Recording, unseen: &Unseen) -> Result<CheckedProcess> {
         let command = self.check(command)?;
-        if let Some(worst) = self.worst.take().filter(|worst| severity(&worst.verdict) > severity(&command.verdict)) {
+        if let Some(worst) = self.worst.take().filter(|worst| worst.verdict.severity() > command.verdict.severity()) {
             let name = worst.recording.processes.values().next().map(|record| &record.process);
             let name = name.map(|process| format!("{} (pid {})", process.comm, process.pid)).unwrap_or_default();
             let verdict = worst.verdict.reworded(|reason| format!("in {name}, which the command started, {reason}"));

@@ -97,8 +97,9 @@ impl Recorder {
 
     pub(super) fn show_progress(&mut self, elapsed: Duration, now: Progress) -> bool {
         let lost = if now.lost > 0 { format!(", {} lost", units::count(now.lost)) } else { String::new() };
+        let processes = if now.processes > 1 { format!("{} processes  ", now.processes) } else { String::new() };
         self.progress.set(format!(
-            "{:>4} s  resident {}  malloc {} {}  {}{lost}",
+            "{:>4} s  {processes}resident {}  malloc {} {}  {}{lost}",
             elapsed.as_secs(),
             units::size(now.resident),
             if now.bursting { "candidates" } else { "not freed" },
@@ -123,7 +124,7 @@ mod tests {
     fn a_recording_without_a_file_ends_at_the_memory_limit() {
         let mut recorder = Recorder::new(None, ProgressLine::new(false));
         recorder.chunk(Chunk::Header(Default::default()));
-        let progress = Progress { resident: 0, malloc_live: 0, samples: 0, lost: 0, bursting: false };
+        let progress = Progress::default();
         assert!(recorder.show_progress(Duration::ZERO, progress));
         recorder.writer.as_mut().unwrap().output().in_memory = vec![0; (256 << 20) + 1];
         assert!(!recorder.show_progress(Duration::ZERO, progress));

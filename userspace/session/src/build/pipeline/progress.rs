@@ -8,7 +8,9 @@ use super::Pipeline;
 /// The numbers for a progress line.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Progress {
-    /// Resident bytes now.
+    /// The processes that are being followed.
+    pub processes: usize,
+    /// Resident bytes now. A page that several of the processes share counts once.
     pub resident: i64,
     /// Bytes from malloc that were seen and not freed.
     pub malloc_live: i64,
@@ -18,6 +20,25 @@ pub struct Progress {
     pub lost: u64,
     /// Whether the malloc probes run in bursts.
     pub bursting: bool,
+}
+
+impl Progress {
+    /// The numbers of all these processes together.
+    pub(crate) fn of_all(pipelines: &[&Pipeline]) -> Self {
+        if let [only] = pipelines {
+            return only.progress();
+        }
+        let mut sum = Self { processes: pipelines.len(), ..Self::default() };
+        for pipeline in pipelines {
+            let one = pipeline.progress();
+            sum.resident += pipeline.sizes.proportional as i64;
+            sum.malloc_live += one.malloc_live;
+            sum.samples += one.samples;
+            sum.lost += one.lost;
+            sum.bursting |= one.bursting;
+        }
+        sum
+    }
 }
 
 impl Pipeline {
@@ -34,6 +55,7 @@ impl Pipeline {
 
     pub(crate) fn progress(&self) -> Progress {
         Progress {
+            processes: 1,
             resident: self.builder.model.total(Metric::Resident),
             malloc_live: self.builder.model.total(Metric::MallocLive),
             samples: self.builder.quality.samples,

@@ -45,6 +45,7 @@ impl Pipeline {
     pub(super) fn apply_reading(&mut self, mut reading: Reading, sink: &mut dyn Sink) {
         let ledger = self.ledger(&reading);
         self.footprint = Footprint::of(&ledger);
+        self.sizes.update(&ledger);
         let mut ledger = Some(ledger);
         for area in reading.scan.areas.iter_mut().filter(|area| area.owner == Owner::Unknown) {
             if self.builder.model.mapped_by(&area.range).any(|(_, by)| self.is_mapped_by_program(by)) {

@@ -86,25 +86,26 @@ impl Schedule {
         }
     }
 
-    /// Says whether to look now, and if so counts the look. `cpu_time` reads the process's.
-    pub(super) fn begin_if_due(&mut self, signs: Signs, cpu_time: impl Fn() -> u64) -> bool {
+    /// Says whether to look now. `cpu_time` reads the process's.
+    pub(super) fn is_due(&mut self, signs: Signs, cpu_time: impl Fn() -> u64) -> bool {
         let last = self.last.get_or_insert(signs);
         last.footprint.own = last.footprint.own.min(signs.footprint.own);
         last.footprint.malloc = last.footprint.malloc.min(signs.footprint.malloc);
         let last = *last;
-        let is_due = match self.policy {
+        match self.policy {
             LookPolicy::Throughout if self.looks == 0 => true,
             LookPolicy::AfterLaunch if self.looks == 0 => signs.time >= COMMAND_DELAY,
             LookPolicy::WhenClimbing => self.is_due_among_many(signs, last),
             _ => self.is_due_alone(signs, last, &cpu_time),
-        };
-        if is_due {
-            self.looks += 1;
-            self.confirmations += u32::from(self.would_confirm(signs, last));
-            self.last = Some(signs);
-            self.cpu_time = cpu_time();
         }
-        is_due
+    }
+
+    /// Counts a look that begins now.
+    pub(super) fn begin(&mut self, signs: Signs, cpu_time: u64) {
+        self.looks += 1;
+        self.confirmations += u32::from(self.last.is_some_and(|last| self.would_confirm(signs, last)));
+        self.last = Some(signs);
+        self.cpu_time = cpu_time;
     }
 
     fn would_confirm(&self, signs: Signs, last: Signs) -> bool {
@@ -187,8 +188,11 @@ mod tests {
         let mut schedule = Schedule::new(LookPolicy::Throughout);
         let is_due = |&second: &u64| {
             let time = second * SECOND;
-            let is_due = schedule.begin_if_due(Signs { time, ..signs(second) }, || (time as f64 * cores) as u64);
+            let signs = Signs { time, ..signs(second) };
+            let cpu_time = (time as f64 * cores) as u64;
+            let is_due = schedule.is_due(signs, || cpu_time);
             if is_due {
+                schedule.begin(signs, cpu_time);
                 schedule.end(None, 200 * MILLISECOND);
             }
             is_due

@@ -12,11 +12,16 @@ const MAX_GROUPS: usize = 1 << 16;
 
 /// Returns the folder of a cgroup, given that folder or its path as in `/proc/PID/cgroup`.
 pub fn cgroup_folder(path: &Path) -> Option<PathBuf> {
+    cgroup_folders(path).next()
+}
+
+/// The same in each hierarchy that has it.
+pub(crate) fn cgroup_folders(path: &Path) -> impl Iterator<Item = PathBuf> {
     let within = path.strip_prefix("/").unwrap_or(path);
     let is_plain = within.components().all(|part| matches!(part, Component::Normal(_)));
-    let mounted = MOUNTS.iter().filter(|_| is_plain).map(|mount| Path::new(mount).join(within));
+    let mounted = MOUNTS.iter().filter(move |_| is_plain).map(move |mount| Path::new(mount).join(within));
     let itself = path.is_absolute().then(|| path.to_owned());
-    itself.into_iter().chain(mounted).find(|folder| folder.join(MEMBERS).exists())
+    itself.into_iter().chain(mounted).filter(|folder| folder.join(MEMBERS).exists())
 }
 
 fn add_tree(root: PathBuf, pids: &mut HashSet<u32>) {
@@ -37,7 +42,7 @@ fn add_tree(root: PathBuf, pids: &mut HashSet<u32>) {
 
 /// Lists the pids in `cgroups`, or on the host if there are none. A missing cgroup is no error, since its service may
 /// be restarting.
-pub(super) fn pids(cgroups: &[PathBuf]) -> HashSet<u32> {
+pub fn list_pids(cgroups: &[PathBuf]) -> HashSet<u32> {
     let mut pids = HashSet::new();
     if cgroups.is_empty() {
         let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
@@ -63,13 +68,13 @@ mod tests {
             std::fs::create_dir_all(root.path().join(group)).unwrap();
             std::fs::write(root.path().join(group).join(MEMBERS), members).unwrap();
         }
-        assert_eq!(pids(&[root.path().join("a"), root.path().join("gone")]), [11, 12].into());
-        assert!(pids(&[root.path().join("gone")]).is_empty());
+        assert_eq!(list_pids(&[root.path().join("a"), root.path().join("gone")]), [11, 12].into());
+        assert!(list_pids(&[root.path().join("gone")]).is_empty());
     }
 
     #[test]
     fn the_host_has_our_parent() {
-        let all = pids(&[]);
+        let all = list_pids(&[]);
         assert!(all.contains(&std::os::unix::process::parent_id()) && !all.contains(&std::process::id()));
     }
 }

@@ -1,0 +1,172 @@
+//! All that a report on a service shows.
+
+use std::cmp::Reverse;
+
+use memsampler_facts::units;
+use memsampler_recording::Recording;
+use memsampler_recording::schema::Metric;
+
+use super::alike::{self, Found};
+use super::member::{Member, Part};
+use super::verdict::{self, Grounds};
+use super::{merge, totals};
+use crate::descriptions;
+use crate::findings::copy_on_write::Unsharing;
+use crate::findings::{self, Assessment, Finding, Verdict};
+use crate::metrics::metric_name;
+use crate::query::{Query, QueryError};
+use crate::view::View;
+
+/// The most pids that a finding's title lists.
+const MAX_PIDS: usize = 4;
+
+/// The processes of a recording that has several.
+pub struct ServiceView<'a> {
+    main: &'a Recording,
+    query: &'a Query,
+    /// For the main process, if the query leaves it out.
+    plain_query: Query,
+    sum: Recording,
+    /// The processes that the query asks for, in the order in which they were attached to.
+    pub members: Vec<Member<'a>>,
+    featured: usize,
+    /// The verdict of all. The stacks of its findings are in the tables of [`Self::sum`].
+    pub assessment: Assessment,
+}
+
+impl<'a> ServiceView<'a> {
+    /// `None` for the recording of a single process.
+    pub fn of(recording: &'a Recording, query: &'a Query) -> Result<Option<Self>, QueryError> {
+        let parts = Part::all_of(recording);
+        if parts.len() < 2 {
+            return Ok(None);
+        }
+        let mut members: Vec<Member<'a>> = parts.iter().filter_map(|&part| Member::new(part, query)).collect();
+        let (assessments, found) = judge_each(&mut members)?;
+        let mut groups = alike::group(found);
+        name_findings(&mut members, &groups);
+
+        let nobody = || QueryError("no process was followed under that pid or at that time; change the options".into());
+        let featured = featured(&members, &assessments, &groups).ok_or_else(nobody)?;
+        let totals = totals::of(&parts, members[featured].part);
+        let firsts = groups.iter_mut().filter_map(|group| group.first_mut());
+        let mut shown: Vec<_> = firsts.map(|found| (members[found.member].part, &mut found.finding)).collect();
+        let sum = merge::merge(&parts, members[featured].part, totals.ledgers, &mut shown).ok_or_else(nobody)?;
+
+        let view = View::new(&sum, query)?;
+        let findings = groups.into_iter().filter_map(|group| alike::join(group, &view)).collect();
+        let grounds = Grounds { view: &view, members: &members, assessments, findings, counts: &totals.counts };
+        let assessment = verdict::assess(grounds);
+        Ok(Some(Self { main: recording, query, plain_query: Query::default(), sum, members, featured, assessment }))
+    }
+
+    /// All processes added up. The runtime, the collections and the heaps in it are those of [`Self::featured`].
+    pub fn sum(&self) -> Result<View<'_>, QueryError> {
+        View::new(&self.sum, self.query)
+    }
+
+    /// The sums alone, for a comparison with another run, in which another process may be featured.
+    pub fn comparable(&self) -> Recording {
+        let mut sum = self.sum.clone();
+        sum.processes.values_mut().for_each(|record| record.contents.clear());
+        sum
+    }
+
+    /// The process that was named.
+    pub fn main(&self) -> Result<View<'_>, QueryError> {
+        let member = self.members.first().filter(|member| std::ptr::eq(member.part.recording, self.main));
+        member.map_or_else(|| View::new(self.main, &self.plain_query), Member::view)
+    }
+
+    /// The process that a report shows in detail: the one that most is wrong with, or else the largest.
+    pub fn featured(&self) -> &Member<'a> {
+        &self.members[self.featured]
+    }
+
+    /// The members in the order of a table, where those that matter most come first.
+    pub fn rows(&self) -> Vec<&Member<'a>> {
+        let mut rows: Vec<&Member<'a>> = self.members.iter().collect();
+        rows.sort_by_key(|member| Reverse(member.prominence()));
+        rows
+    }
+
+    /// What follows the main process's name in a title. `sum` is the view of [`Self::sum`].
+    pub fn circumstances(&self, sum: &View<'_>) -> String {
+        let more = Part::all_of(self.main).len() - 1;
+        let noun = if more == 1 { "process" } else { "processes" };
+        let cgroup = &self.main.header.cgroup;
+        let place = if cgroup.is_empty() { String::new() } else { format!(" in {cgroup}") };
+        let pid = sum.record.process.pid;
+        format!("(pid {pid}) and {} more {noun}{place}, {}", units::count(more), descriptions::period(sum))
+    }
+
+    /// The processes that a finding names, such as `gunicorn (pid 812)` or `pids 812, 813, 814, 815 and 4 more`.
+    pub fn whereabouts(&self, finding: &Finding) -> String {
+        let only = self.members.iter().find(|member| finding.pids == [member.process.pid]);
+        only.map(Member::name).unwrap_or_else(|| {
+            let listed: Vec<String> = finding.pids.iter().take(MAX_PIDS).map(u32::to_string).collect();
+            let more = finding.pids.len().saturating_sub(MAX_PIDS);
+            let more = if more > 0 { format!(" and {} more", units::count(more)) } else { String::new() };
+            format!("pids {}{more}", listed.join(", "))
+        })
+    }
+
+    /// Says so if the stacks of `metric` count a shared page more than once.
+    pub fn metric_note(&self, metric: Metric) -> Option<String> {
+        matches!(metric, Metric::Resident | Metric::Committed | Metric::Reserved).then(|| {
+            let name = metric_name(metric);
+            format!("the stacks of {name} add up all processes, so a page that several map counts for each")
+        })
+    }
+
+    /// What a reader should know beyond the caveats of the sums, in sentences.
+    pub fn caveats(&self) -> Vec<String> {
+        let living = || self.members.iter().filter(|member| !member.has_exited);
+        let unseen = living().filter(|member| member.part.record.contents.is_empty()).count();
+        let looks = (unseen > 0 && unseen < living().count())
+            .then(|| format!("Looks take turns, and the heaps of {} of the processes got none.", units::count(unseen)));
+        let metric = self.query.metric.and_then(|metric| self.metric_note(metric));
+        looks.into_iter().chain(metric.map(|note| format!("Note: {note}."))).collect()
+    }
+}
+
+/// Runs every rule on each member. It gives their assessments, and apart from those their findings.
+fn judge_each<'a>(members: &mut [Member<'a>]) -> Result<(Vec<Assessment>, Vec<Found<'a>>), QueryError> {
+    let living: Vec<u32> =
+        members.iter().filter(|member| !member.has_exited).map(|member| member.process.pid).collect();
+    let mut assessments = Vec::new();
+    let mut found = Vec::new();
+    for (index, member) in members.iter_mut().enumerate() {
+        let view = member.view()?;
+        let mut assessment = findings::assess(&view);
+        found.extend(assessment.findings.drain(..).map(|finding| Found::new(index, member.process, &view, finding)));
+        let has_parent = living.contains(&member.process.parent);
+        member.unsharing = if has_parent { Unsharing::of(&view) } else { Unsharing::default() };
+        member.verdict = assessment.verdict;
+        member.headline.clone_from(&assessment.headline);
+        assessments.push(assessment);
+    }
+    Ok((assessments, found))
+}
+
+/// Enters in each member the kinds of the findings that name it.
+fn name_findings(members: &mut [Member<'_>], groups: &[Vec<Found<'_>>]) {
+    for found in groups.iter().flatten() {
+        let kinds = &mut members[found.member].kinds;
+        kinds.extend(Some(found.finding.kind).filter(|kind| !kinds.contains(kind)));
+    }
+    for member in members.iter_mut().filter(|member| member.verdict == Verdict::Problem && member.kinds.is_empty()) {
+        member.verdict = Verdict::TooShort;
+        member.headline = "Cannot tell yet: all that is wrong with it came from its parent.".to_owned();
+    }
+}
+
+fn featured(members: &[Member<'_>], assessments: &[Assessment], groups: &[Vec<Found<'_>>]) -> Option<usize> {
+    let bytes = |group: &&Vec<Found<'_>>| group.iter().map(|found| found.finding.bytes).fold(0, i64::saturating_add);
+    let culpable = groups.iter().max_by_key(bytes).and_then(|group| group.first()).map(|found| found.member);
+    let largest = || {
+        let looked_at = |member: &Member<'_>| !member.part.record.contents.is_empty();
+        (0..members.len()).max_by_key(|&index| (looked_at(&members[index]), members[index].prominence()))
+    };
+    culpable.or_else(|| verdict::most_unexplained(members, assessments)).or_else(largest)
+}

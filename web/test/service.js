@@ -1,0 +1,17 @@
+// The page of a service has a row for each process, and its finding names the processes that have it.
+
+import assert from "node:assert/strict";
+import { fitsTheWindow, inBrowser, json, totals, write } from "./support.js";
+
+const [recording] = process.argv.slice(2);
+const report = json("report", recording);
+
+await inBrowser(async (open) => {
+  const page = await open(write("report", recording));
+  const pids = await page.locator("#processes tbody td:nth-child(2)").allTextContents();
+  assert.deepEqual(pids.toSorted(), report.processes.map(({ pid }) => String(pid)).toSorted());
+  assert.ok((await page.textContent(".finding")).includes(`in pids ${report.findings[0].pids.join(", ")}`));
+  assert.match(await page.textContent(".finding .stack mark"), /sign_cookie/);
+  for (const [metric, total] of await totals(page)) assert.equal(total, report.totals[metric], metric);
+  assert.ok(await fitsTheWindow(page));
+});
