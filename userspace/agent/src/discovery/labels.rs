@@ -24,7 +24,9 @@ struct Membership<'a> {
 
 fn pod_uid(group: &str) -> Option<String> {
     // systemd's driver writes kubepods-burstable-pod1_2.slice for what the other calls pod1-2.
-    let uid = group.trim_end_matches(".slice").rsplit_once("pod")?.1.replace('_', "-");
+    // Where only the kubelet uses that driver, containerd's group is named SLICE:cri-containerd:ID.
+    let slice = group.split(':').next()?;
+    let uid = slice.trim_end_matches(".slice").rsplit_once("pod")?.1.replace('_', "-");
     (uid.len() >= 32 && uid.chars().all(|c| c.is_ascii_hexdigit() || c == '-')).then_some(uid)
 }
 
@@ -126,6 +128,18 @@ mod tests {
         assert_eq!(Membership::of(&format!("0::/machine.slice/libpod-conmon-{id}.scope")).container, None);
         let expected = Membership { cgroup: "/system.slice", unit: Some("shop.service"), ..Membership::default() };
         assert_eq!(Membership::of("4:memory:/system.slice\n1:name=systemd:/system.slice/shop.service\n0::/"), expected);
+    }
+
+    #[test]
+    fn reads_a_slice_and_a_container_that_are_joined_by_colons() {
+        let id = "4f5c9a1b".repeat(8);
+        let group = format!("kubepods-burstable-pod{}.slice:cri-containerd:{id}", UID.replace('-', "_"));
+        for (prefix, parent) in [("0::", "/system.slice"), ("4:memory:", "/system.slice/containerd.service")] {
+            let listing = format!("{prefix}{parent}/{group}");
+            let membership = Membership::of(&listing);
+            assert_eq!((membership.container, membership.pod_uid.as_deref()), (Some(&*id), Some(UID)));
+            assert_eq!(membership.cgroup, format!("{parent}/{group}"));
+        }
     }
 
     #[test]
