@@ -5,9 +5,12 @@ use std::collections::BTreeMap;
 
 use memsampler_analysis::View;
 use memsampler_pprof::{Builder, proto};
-use memsampler_recording::Recording;
 use memsampler_recording::schema::{Label, Metric};
+use memsampler_recording::{Recording, notes};
 use memsampler_render::PPROF_SPELLING;
+
+/// Pyroscope's limit on a stack. It would cut off the leaf's end, which names the culprit.
+const MAX_DEPTH: usize = 1000;
 
 /// A sample type, its unit and the metric that it comes from.
 type Column = (&'static str, Unit, Metric);
@@ -129,7 +132,7 @@ impl<'a> Profile<'a> {
         for group in by_label_set(samples) {
             let labels: Vec<_> = relabel(self.labels(&group[0])).iter().map(|label| builder.label(label)).collect();
             written.extend(group.iter().map(|sample| proto::Sample {
-                locations: builder.locations(sample.stack),
+                locations: locations(&mut builder, sample.stack),
                 values: sample.values.clone(),
                 labels: labels.clone(),
             }));
@@ -150,6 +153,16 @@ impl<'a> Profile<'a> {
             ..builder.profile
         }
     }
+}
+
+/// Returns a stack's locations, leaf first. A stack that is too deep loses its root's end, and is marked.
+fn locations(builder: &mut Builder<'_>, stack: u32) -> Vec<u64> {
+    let mut locations = builder.locations(stack);
+    if locations.len() > MAX_DEPTH {
+        locations.truncate(MAX_DEPTH - 1);
+        locations.push(builder.note(notes::TRUNCATED));
+    }
+    locations
 }
 
 pub(super) fn by_label_set(samples: &[Sample]) -> impl Iterator<Item = &[Sample]> {

@@ -1,8 +1,8 @@
 //! What Parca and Pyroscope would store.
 
 use memsampler_export::{Counters, Protocol};
-use memsampler_recording::Recording;
-use memsampler_recording::schema::{Label, Metric};
+use memsampler_recording::schema::{Definitions, Label, Metric};
+use memsampler_recording::{Chunk, Recording};
 
 use crate::mock::Mock;
 use crate::rules::Stored;
@@ -89,6 +89,18 @@ fn both_kinds_of_label_survive_under_names_of_their_own() {
             assert_eq!(labels[name], value, "{labels:?}");
         }
     }
+}
+
+#[test]
+fn a_stack_that_is_too_deep_for_pyroscope_keeps_its_leaf() {
+    let mut window = made_window(1, [("recurse".into(), vec![]), ("leak".into(), vec![])]);
+    // Stack 1 calls frame 1 again 1,500 times, and then frame 2. The new stacks count from 3.
+    let stack_callers = [1].into_iter().chain(3..1503).collect();
+    let stack_frames = [vec![1; 1500], vec![2]].concat();
+    window.add(Chunk::Definitions(Definitions { stack_callers, stack_frames, ..Definitions::default() })).unwrap();
+    window.processes.get_mut(&1).unwrap().intervals[0].changes[0].stacks = vec![1503; 2];
+    let stack = push(&window, Protocol::Pyroscope).0.remove(0).stack;
+    assert_eq!((stack.len(), &*stack[0], &*stack[999]), (1000, "leak", "[truncated]"));
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! What Parca and Pyroscope require of a request with their default settings, and what they then store.
 //!
-//! From Parca's `pkg/normalizer`, and Pyroscope's `pkg/validation`, `pkg/distributor` and `pkg/pprof`.
+//! From Parca's `pkg/normalizer`, and Pyroscope's `pkg/validation`, `pkg/distributor`, `pkg/pprof` and
+//! `pkg/model/pprofsplit`, at their commits 3b5647cd9 and 3fe6a457a. It is stricter than they are about the names of labels,
+//! since their earlier versions were.
 
 use std::collections::BTreeMap;
 
@@ -74,7 +76,7 @@ fn parca(body: &[u8]) -> Result<Vec<Stored>> {
         for label in series["labels"]["labels"].as_array().context("no labels")? {
             add_label(&mut labels, label["name"].as_str().context("name")?, label["value"].as_str().context("value")?)?;
         }
-        ensure!(labels.contains_key("__name__"), "missing __name__");
+        ensure!(labels.get("__name__").is_some_and(|name| !name.is_empty()), "missing __name__");
         for raw in series["samples"].as_array().context("no samples")? {
             let profile = valid_profile(&BASE64_STANDARD.decode(raw["rawProfile"].as_str().context("no profile")?)?)?;
             // The profile's own labels are not stored.
@@ -106,13 +108,18 @@ fn pyroscope_profile(raw: &Fields, series: &Labels, stored: &mut Vec<Stored>) ->
         ensure!(!name.starts_with("alloc_") || series.get("__delta__").is_some_and(|delta| delta == "false"));
     }
     for sample in profile.samples.iter().filter(|sample| sample.values.iter().all(|&value| value >= 0)) {
+        ensure!(sample.labels.len() <= 100, "too many labels in a sample");
         let mut labels = series.clone();
         for label in sample.labels.iter().filter(|label| label.text != 0) {
             add_label(&mut labels, text(&profile, label.key)?, text(&profile, label.text)?)?;
         }
+        // These never become labels of a series.
+        labels.retain(|name, _| !["profile_id", "span_id", "trace_id"].contains(&name.as_str()));
         ensure!(labels.len() <= 30, "too many labels");
         ensure!(labels.iter().all(|(name, value)| name.len() <= 1024 && value.len() <= 2048), "a label is too long");
-        store(&profile, sample, &labels, stored)?;
+        // Of a deep stack it keeps the root's end, and says nothing.
+        let locations = sample.locations[sample.locations.len().saturating_sub(1000)..].to_vec();
+        store(&profile, &Sample { locations, ..sample.clone() }, &labels, stored)?;
     }
     Ok(())
 }
