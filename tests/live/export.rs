@@ -21,16 +21,25 @@ fn sum(samples: &[Received], sample_type: &str, test: impl Fn(&Received) -> bool
 
 #[test]
 fn a_collector_gets_the_totals_and_labels_of_a_recording_once_its_certificate_is_trusted() {
+    push_a_recording_with_tls(Protocol::Otlp);
+}
+
+#[test]
+fn a_collector_gets_the_same_by_grpc() {
+    push_a_recording_with_tls(Protocol::OtlpGrpc);
+}
+
+fn push_a_recording_with_tls(protocol: Protocol) {
     let folder = tempfile::tempdir().unwrap();
     let certificate = certificate(folder.path());
-    let Some(mut collector) = Collector::start(Some(&certificate)) else { return };
+    let Some(mut collector) = Collector::start(protocol, Some(&certificate)) else { return };
     let mut window = Recording::read(&include_bytes!("../recordings/version-1.msrec")[..]).unwrap();
     let known: Value = serde_json::from_str(include_str!("../recordings/version-1.json")).unwrap();
     window.header.labels.extend([Label::new("pod", "web-1"), Label::new("owner", "payments")]);
     let start = window.header.wall_clock as i64;
     let length = window.duration as i64;
 
-    let destinations = vec![Destination::new(Protocol::Otlp, collector.url.parse().unwrap())];
+    let destinations = vec![Destination::new(protocol, collector.url.parse().unwrap())];
     let mut settings = PushSettings { destinations, spool_dir: folder.path().join("spool"), ..PushSettings::default() };
     let pusher = Pusher::new(Arc::new(|line| println!("{line}")));
     pusher.configure(&settings).unwrap();
@@ -95,7 +104,7 @@ fn leak_twice(mut agent: Sampler, group: &TestCgroup, collector: &mut Collector)
 #[test]
 fn the_agents_deltas_add_up_to_its_snapshots_while_other_receivers_fail() {
     let Some(_machine) = shared() else { return };
-    let Some(mut collector) = Collector::start(None) else { return };
+    let Some(mut collector) = Collector::start(Protocol::Otlp, None) else { return };
     let group = TestCgroup::with_limit(4096 * MIB);
     let spool = tempfile::tempdir().unwrap();
     // The collector has no route for Parca, and this socket never answers.
@@ -111,13 +120,26 @@ fn the_agents_deltas_add_up_to_its_snapshots_while_other_receivers_fail() {
 }
 
 #[test]
+fn the_agents_deltas_add_up_by_grpc_and_a_port_for_http_is_told_apart() {
+    let Some(_machine) = shared() else { return };
+    let Some(mut grpc) = Collector::start(Protocol::OtlpGrpc, None) else { return };
+    let Some(http) = Collector::start(Protocol::Otlp, None) else { return };
+    let group = TestCgroup::with_limit(4096 * MIB);
+    let spool = tempfile::tempdir().unwrap();
+    let receivers = ["--otlp-grpc", &grpc.url, "--otlp-grpc", &http.url];
+    let rest = ["--label", "zone=b", "--spool-dir", spool.path().to_str().unwrap()];
+    let log = leak_twice(start_agent(&group, &[EXACT, &receivers, &rest].concat()), &group, &mut grpc);
+    assert!(log.contains("that this is its gRPC port"), "{log}");
+}
+
+#[test]
 fn with_a_full_disk_the_agent_says_so_and_goes_on_sending() {
     let Some(_machine) = shared() else { return };
     let group = TestCgroup::with_limit(4096 * MIB);
     let folder = tempfile::tempdir().unwrap();
     let certificate = certificate(folder.path());
     let spool = folder.path().join("spool");
-    let Some(mut collector) = Collector::start(Some(&certificate)) else { return };
+    let Some(mut collector) = Collector::start(Protocol::Otlp, Some(&certificate)) else { return };
     let fill = r#"mkdir "$0" && mount -t tmpfs -o size=4k full "$0" && echo >"$0"/filler && exec "$@""#;
     let mut command = Command::new("unshare");
     command.args(["--mount", "sh", "-c", fill]).arg(&spool).args([MEMSAMPLER, "agent", "--cgroup"]).arg(group.path());

@@ -5,6 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
+use memsampler_export::Protocol;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -128,17 +129,18 @@ pub struct Collector {
 
 impl Collector {
     /// With a certificate, it speaks only TLS.
-    pub fn start(certificate: Option<&Path>) -> Option<Self> {
+    pub fn start(protocol: Protocol, certificate: Option<&Path>) -> Option<Self> {
         let program = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/target/tools/collector"));
         if !program.exists() {
             return skip("there is no collector; run scripts/build-go-tools");
         }
-        let mut http = json!({"endpoint": "127.0.0.1:0"});
+        let mut server = json!({"endpoint": "127.0.0.1:0"});
         if let Some(certificate) = certificate {
-            http["tls"] = json!({"cert_file": certificate, "key_file": certificate.with_file_name("key.pem")});
+            server["tls"] = json!({"cert_file": certificate, "key_file": certificate.with_file_name("key.pem")});
         }
+        let transport = if protocol == Protocol::OtlpGrpc { "grpc" } else { "http" };
         let config = json!({
-            "receivers": {"otlp": {"protocols": {"http": http}}},
+            "receivers": {"otlp": {"protocols": {transport: server}}},
             "exporters": {"file": {"path": "profiles.json", "flush_interval": "50ms"}},
             "service": {"pipelines": {"profiles": {"receivers": ["otlp"], "exporters": ["file"]}}},
         });

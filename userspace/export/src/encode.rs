@@ -32,7 +32,7 @@ type Encoder = fn(&Profile<'_>, &LabelNames, &[Sample]) -> Option<Request>;
 
 pub(crate) fn encode(window: &Recording, protocol: Protocol) -> Encoded {
     let (dialect, encoder): (_, Encoder) = match protocol {
-        Protocol::Otlp => (Dialect::Otlp, otlp::request),
+        Protocol::Otlp | Protocol::OtlpGrpc => (Dialect::Otlp, otlp::request),
         Protocol::Parca => (Dialect::Plain, parca::request),
         Protocol::Pyroscope => (Dialect::Pyroscope, pyroscope::request),
     };
@@ -59,5 +59,5 @@ pub(crate) fn encode(window: &Recording, protocol: Protocol) -> Encoded {
 
 /// Returns the receiver's reason if it accepted a request but rejected a part of it.
 pub(crate) fn rejection(protocol: Protocol, answer: &[u8]) -> Option<String> {
-    (protocol == Protocol::Otlp).then(|| otlp::rejection(answer)).flatten()
+    matches!(protocol, Protocol::Otlp | Protocol::OtlpGrpc).then(|| otlp::rejection(answer)).flatten()
 }

@@ -4,7 +4,9 @@
 mod client;
 mod counters;
 mod exporter;
+mod grpc;
 mod queue;
+mod response;
 mod small_file;
 mod spool;
 mod transport;

@@ -16,10 +16,12 @@ pub const DEFAULT_SPOOL_SIZE: u64 = 256 << 20;
 
 /// What a receiver speaks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub enum Protocol {
     /// OTLP profiles, as protobuf over HTTP.
     Otlp,
+    /// OTLP profiles, over gRPC.
+    OtlpGrpc,
     /// Parca's `WriteRaw`, as JSON over HTTP.
     Parca,
     /// Pyroscope's `Push`, as Connect's protobuf over HTTP.
@@ -31,14 +33,20 @@ impl Protocol {
     pub fn name(self) -> &'static str {
         match self {
             Self::Otlp => "otlp",
+            Self::OtlpGrpc => "otlp-grpc",
             Self::Parca => "parca",
             Self::Pyroscope => "pyroscope",
         }
     }
 
+    pub(crate) fn is_grpc(self) -> bool {
+        self == Self::OtlpGrpc
+    }
+
     pub(crate) fn route(self) -> &'static str {
         match self {
             Self::Otlp => "/v1development/profiles",
+            Self::OtlpGrpc => "/opentelemetry.proto.collector.profiles.v1development.ProfilesService/Export",
             Self::Parca => "/api/profiles/writeraw",
             Self::Pyroscope => "/push.v1.PusherService/Push",
         }
@@ -48,6 +56,12 @@ impl Protocol {
     pub(crate) fn headers(self) -> &'static [(&'static str, &'static str)] {
         match self {
             Self::Otlp => &[("content-type", "application/x-protobuf"), ("content-encoding", "gzip")],
+            Self::OtlpGrpc => &[
+                ("content-type", "application/grpc"),
+                ("te", "trailers"),
+                ("grpc-encoding", "gzip"),
+                ("grpc-accept-encoding", "gzip"),
+            ],
             Self::Parca => &[("content-type", "application/json")],
             Self::Pyroscope => &[("content-type", "application/proto"), ("connect-protocol-version", "1")],
         }

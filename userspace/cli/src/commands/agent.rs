@@ -45,6 +45,9 @@ struct PushArgs {
     /// Push to an OpenTelemetry Collector, such as http://localhost:4318
     #[arg(long, value_name = "URL", group = "receiver")]
     otlp: Vec<String>,
+    /// Push to an OpenTelemetry Collector by gRPC, such as http://localhost:4317
+    #[arg(long, value_name = "URL", group = "receiver")]
+    otlp_grpc: Vec<String>,
     /// Push to Parca, such as http://localhost:7070
     #[arg(long, value_name = "URL", group = "receiver")]
     parca: Vec<String>,
@@ -67,14 +70,15 @@ impl PushArgs {
         let mut headers = Headers::default();
         self.header.iter().try_for_each(|header| headers.add(header)).map_err(|why| format!("--header: {why}"))?;
         let kinds = [
-            (Protocol::Otlp, "otlp", &self.otlp),
-            (Protocol::Parca, "parca", &self.parca),
-            (Protocol::Pyroscope, "pyroscope", &self.pyroscope),
+            (Protocol::Otlp, &self.otlp),
+            (Protocol::OtlpGrpc, &self.otlp_grpc),
+            (Protocol::Parca, &self.parca),
+            (Protocol::Pyroscope, &self.pyroscope),
         ];
         let mut destinations = Vec::new();
-        for (protocol, flag, urls) in kinds {
+        for (protocol, urls) in kinds {
             for url in urls {
-                let url = url.parse().map_err(|why| format!("--{flag}: {why}"))?;
+                let url = url.parse().map_err(|why| format!("--{}: {why}", protocol.name()))?;
                 let token_file = self.token_file.clone();
                 let ca_file = self.ca_file.clone();
                 let headers = headers.clone();
@@ -129,7 +133,7 @@ fn describe(settings: &Settings) -> Vec<String> {
     let size = units::size(settings.output_size);
     lines.extend(settings.output_dir.iter().map(|path| format!("record to {}, up to {size}", path.display())));
     lines.extend(settings.listen.iter().map(|address| format!("listen on {}", address.0)));
-    lines.extend(push.destinations.iter().map(|to| format!("push to {} ({:?})", to.url, to.protocol)));
+    lines.extend(push.destinations.iter().map(|to| format!("push to {} ({})", to.url, to.protocol.name())));
     let spool = format!("spool in {}, up to {}", push.spool_dir.display(), units::size(push.spool_size));
     lines.extend((!push.destinations.is_empty()).then_some(spool));
     lines

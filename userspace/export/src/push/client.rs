@@ -4,27 +4,28 @@ use std::error::Error;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use http_body_util::BodyExt;
-use hyper::body::Incoming;
-use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue, RETRY_AFTER, USER_AGENT};
-use hyper::http::response::Parts;
+use hyper::Version;
+use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue, USER_AGENT};
 use memsampler_analysis::printable;
 use tokio::time::{Instant, timeout_at};
+use tonic::{Code, Status};
 
+use super::response::{MAX_BODY_BYTES, Response};
 use super::transport::{PRODUCT, Proxy, Transport};
-use super::{small_file, trust};
+use super::{grpc, small_file, trust};
 use crate::settings::{Destination, Protocol};
 use crate::{encode, runtime};
 
 /// The time for a whole attempt, from looking up the host to the end of the response.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_TOKEN_BYTES: u64 = 16 << 10;
-const MAX_RESPONSE_BYTES: usize = 64 << 10;
 /// How many characters of a response are shown.
 const MAX_QUOTE_CHARS: usize = 300;
+const CHECK_CREDENTIALS: &str = "; check the token and the headers";
+const CHECK_PIPELINE: &str = "; check the URL, and that the collector has a profiles pipeline";
 
 pub(super) enum Outcome {
     Sent,
@@ -60,30 +61,11 @@ fn bearer(path: &Path) -> anyhow::Result<String> {
     Ok(format!("Bearer {}", String::from_utf8_lossy(token)))
 }
 
-/// Parses the value of `Retry-After`, which is a number of seconds or a date.
-fn retry_after(text: &str) -> Option<Duration> {
-    let until_date = || httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
-    text.trim().parse().ok().map(Duration::from_secs).or_else(until_date)
-}
-
-/// Returns the start of a body. The status has decided the outcome, so an error or a timeout only cuts it short.
-async fn read_body(mut body: Incoming, deadline: Instant) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    while bytes.len() < MAX_RESPONSE_BYTES
-        && Instant::now() < deadline
-        && let Ok(Some(Ok(frame))) = timeout_at(deadline, body.frame()).await
-    {
-        bytes.extend_from_slice(&frame.into_data().unwrap_or_default());
-    }
-    bytes.truncate(MAX_RESPONSE_BYTES);
-    bytes
-}
-
 /// Says why no response came, and what to do about it. Neither hyper's errors nor those of rustls repeat the request.
-fn describe(error: &(dyn Error + 'static)) -> String {
+fn describe(error: &(dyn Error + 'static), protocol: Protocol) -> String {
     let chain = || std::iter::successors(Some(error), |&error| error.source());
     if chain().any(|error| error.downcast_ref().is_some_and(hyper::Error::is_parse)) {
-        return "its answer is not HTTP/1.1; give the receiver's HTTP port, as gRPC is not spoken".into();
+        return "its answer is not HTTP/1.1; give the receiver's HTTP port, or use otlp-grpc for a gRPC port".into();
     }
     let cause = chain().last().unwrap_or(error);
     if cause.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::TimedOut) {
@@ -92,6 +74,7 @@ fn describe(error: &(dyn Error + 'static)) -> String {
     match cause.to_string() {
         cause if cause.contains("certificate") => format!("{cause}; check its name, or give its CA in a CA file"),
         cause if cause.starts_with("tunnel error") => format!("CONNECT proxy failed: {cause}"),
+        cause if protocol.is_grpc() => format!("{cause}; check that it runs, and that this is its gRPC port"),
         cause => format!("{cause}; check that it runs, and its port"),
     }
 }
@@ -109,7 +92,8 @@ impl Client {
         // The way to an unencrypted receiver may still lead through a proxy that speaks TLS.
         let roots = if needs_roots { trust::roots(ca_file.as_deref())? } else { trust::built_in_roots() };
         let proxy = Proxy::try_from_env().filter(|_| !url.is_loopback());
-        let transport = Transport::new(url.with_route(destination.protocol.route()).parse()?, roots, proxy)?;
+        let version = if destination.protocol.is_grpc() { Version::HTTP_2 } else { Version::HTTP_11 };
+        let transport = Transport::new(url.with_route(destination.protocol.route()).parse()?, version, roots, proxy)?;
         let client = Self { transport, destination: destination.clone() };
         client.secret_headers()?;
         Ok(client)
@@ -139,48 +123,72 @@ impl Client {
             Ok(headers) => headers,
             Err(error) => return failed(format!("{error:#}")),
         };
+        let protocol = self.destination.protocol;
         let mut headers = secret_headers.clone();
         headers.entry(USER_AGENT).or_insert(PRODUCT);
         headers.entry(ACCEPT).or_insert(HeaderValue::from_static("*/*"));
-        for &(name, value) in self.destination.protocol.headers() {
-            headers.append(name, HeaderValue::from_static(value));
+        for &(name, value) in protocol.headers() {
+            headers.insert(name, HeaderValue::from_static(value));
         }
+        let body = if protocol.is_grpc() { grpc::frame(&body) } else { body };
         let deadline = Instant::now() + REQUEST_TIMEOUT;
         match timeout_at(deadline, self.transport.post(headers, body)).await {
-            Ok(Ok(response)) => {
-                let (head, body) = response.into_parts();
-                self.classify(&head, &read_body(body, deadline).await, &secret_headers)
-            }
-            Ok(Err(error)) => failed(describe(&error)),
+            Ok(Ok(response)) => self.classify(&Response::read(response, deadline).await, &secret_headers),
+            Ok(Err(error)) => failed(describe(&error, protocol)),
             Err(_) => failed("timeout: global".into()),
         }
     }
 
-    fn classify(&self, head: &Parts, body: &[u8], sent: &HeaderMap) -> Outcome {
-        let status = head.status;
+    fn classify(&self, response: &Response, sent: &HeaderMap) -> Outcome {
+        let Response { status, body, .. } = response;
         let protocol = self.destination.protocol;
-        let header = |name| head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        // A proxy on the way to a gRPC server may answer in plain HTTP.
+        if protocol.is_grpc()
+            && let Some(status) = grpc::status(&response.trailers).or_else(|| grpc::status(&response.headers))
+        {
+            return self.classify_grpc(&status, body, sent);
+        }
         let advice = match status.as_u16() {
             // Parca answers an unknown path with its front page, and a proxy may answer with a form to log in.
-            200..=299 if header(CONTENT_TYPE).starts_with("text/html") => " with a web page; check the URL",
-            200..=299 => {
-                let rejection = encode::rejection(protocol, body);
-                return rejection.map_or(Outcome::Sent, |reason| Outcome::Refused(self.quote(&reason, sent)));
-            }
+            200..=299 if response.header(CONTENT_TYPE).starts_with("text/html") => " with a web page; check the URL",
+            200..=299 if protocol.is_grpc() => " without a gRPC status; check the URL, and any proxy on the way",
+            200..=299 => return self.accepted(body, sent),
             300..=399 => "; redirects are not followed, so give the final URL",
-            401 | 403 | 407 => "; check the token and the headers",
-            404 | 405 if protocol == Protocol::Otlp => {
-                "; check the URL, and that the collector has a profiles pipeline"
-            }
+            401 | 403 | 407 => CHECK_CREDENTIALS,
+            404 | 405 if protocol == Protocol::Otlp => CHECK_PIPELINE,
             404 | 405 => "; check the URL",
             408 | 425 | 429 | 500.. => "",
             _ => return Outcome::Refused(format!("{status}: {}", self.quote(&String::from_utf8_lossy(body), sent))),
         };
         Outcome::Failed(Failure {
             reason: format!("it answered {status}{advice}"),
-            retry_after: retry_after(header(RETRY_AFTER)),
-            is_request_specific: status == 500,
+            retry_after: response.retry_after(),
+            is_request_specific: *status == 500,
         })
+    }
+
+    /// Retries what OTLP's specification says to retry, and also what a corrected setting will mend.
+    fn classify_grpc(&self, status: &Status, body: &[u8], sent: &HeaderMap) -> Outcome {
+        let code = status.code();
+        let retry_after = grpc::retry_delay(status);
+        let advice = match code {
+            Code::Ok => return self.accepted(&grpc::message(body, MAX_BODY_BYTES), sent),
+            Code::Unauthenticated | Code::PermissionDenied => CHECK_CREDENTIALS,
+            Code::Unimplemented | Code::NotFound => CHECK_PIPELINE,
+            Code::Cancelled | Code::DeadlineExceeded | Code::Aborted | Code::OutOfRange => "",
+            Code::Unavailable | Code::DataLoss => "",
+            // Without a delay, this means that the message is too large.
+            Code::ResourceExhausted if retry_after.is_some() => "",
+            _ => return Outcome::Refused(format!("{code:?}: {}", self.quote(status.message(), sent))),
+        };
+        let reason = format!("it answered {code:?}{advice}");
+        Outcome::Failed(Failure { reason, retry_after, is_request_specific: false })
+    }
+
+    /// A receiver that accepts a request may still reject a part of it.
+    fn accepted(&self, answer: &[u8], sent: &HeaderMap) -> Outcome {
+        let rejection = encode::rejection(self.destination.protocol, answer);
+        rejection.map_or(Outcome::Sent, |reason| Outcome::Refused(self.quote(&reason, sent)))
     }
 
     /// Makes a receiver's message fit for the log. The message may repeat the request, so secrets are cut out.
@@ -192,18 +200,5 @@ impl Client {
         let clean = secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "…"));
         let legible = clean.chars().filter(|&c| c != char::REPLACEMENT_CHARACTER);
         printable(legible.take(MAX_QUOTE_CHARS).collect::<String>().trim_matches(|c: char| c <= ' ')).into_owned()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn retry_after_is_seconds_or_a_date() {
-        assert_eq!(retry_after("120"), Some(Duration::from_secs(120)));
-        let tomorrow = httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(86_400));
-        assert!((80_000..=86_400).contains(&retry_after(&tomorrow).unwrap().as_secs()));
-        assert_eq!(["", "-1", "soon", "Sun, 06 Nov 1994 08:49:37 GMT"].map(retry_after), [None; 4]);
     }
 }

@@ -1,6 +1,5 @@
 //! The connections to one receiver: TCP, a tunnel through a proxy if there is one, and TLS.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -8,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use http_body_util::Full;
 use hyper::body::Bytes;
 use hyper::header::{HeaderMap, HeaderValue, USER_AGENT};
-use hyper::{Request, Uri};
+use hyper::{Request, Uri, Version};
 use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::connect::proxy::Tunnel;
 use hyper_util::client::legacy::connect::{Connect, HttpConnector};
@@ -24,6 +23,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// An older connection is not used again. The pool gets no timer to close it sooner, which would wake an idle agent.
 const MAX_IDLE_TIME: Duration = Duration::from_secs(15);
 const MAX_RESPONSE_HEAD_BYTES: usize = 64 << 10;
+/// How much of a body an HTTP/2 receiver may send ahead of our reading.
+const HTTP2_WINDOW_BYTES: u32 = 64 << 10;
 
 /// Hides the type of hyper's client, which depends on whether there is a proxy.
 type SendRequest = Box<dyn Fn(Request<Full<Bytes>>) -> ResponseFuture + Send + Sync>;
@@ -34,10 +35,14 @@ pub(super) struct Transport {
     send: SendRequest,
 }
 
-fn client(connector: impl Connect + Clone + Send + Sync + 'static) -> SendRequest {
+fn client(connector: impl Connect + Clone + Send + Sync + 'static, version: Version) -> SendRequest {
     let client = Client::builder(TokioExecutor::new())
         .pool_idle_timeout(MAX_IDLE_TIME)
         .http1_max_buf_size(MAX_RESPONSE_HEAD_BYTES)
+        .http2_only(version == Version::HTTP_2)
+        .http2_max_header_list_size(MAX_RESPONSE_HEAD_BYTES as u32)
+        .http2_initial_stream_window_size(HTTP2_WINDOW_BYTES)
+        .http2_initial_connection_window_size(HTTP2_WINDOW_BYTES)
         .build(connector);
     Box::new(move |request| client.request(request))
 }
@@ -55,17 +60,20 @@ fn tunnel<C>(proxy: &Proxy, connector: C) -> Result<Tunnel<C>> {
 
 impl Transport {
     /// `proxy` is not used if `NO_PROXY` exempts the host, or if it is a SOCKS proxy that leaves names to the client.
-    pub(super) fn new(uri: Uri, roots: RootCertStore, proxy: Option<Proxy>) -> Result<Self> {
-        let tls = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
+    pub(super) fn new(uri: Uri, version: Version, roots: RootCertStore, proxy: Option<Proxy>) -> Result<Self> {
+        let proxy_tls = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots)
             .with_no_client_auth();
-        let tls = Arc::new(tls);
+        // A gRPC server hangs up unless the handshake names HTTP/2. A proxy is always spoken to in HTTP/1.1.
+        let mut tls = proxy_tls.clone();
+        if version == Version::HTTP_2 {
+            tls.alpn_protocols = vec![b"h2".to_vec()];
+        }
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
         tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
-        let direct = HttpsConnector::from((tcp, tls.clone()));
 
         let proxy = proxy.filter(|proxy| !proxy.is_no_proxy(&uri));
         // Whoever hides even the names of hosts behind a proxy must not get a direct connection.
@@ -76,10 +84,11 @@ impl Transport {
         );
         let speaks_connect = |proxy: &Proxy| matches!(proxy.protocol(), ProxyProtocol::Http | ProxyProtocol::Https);
         let Some(proxy) = proxy.filter(speaks_connect) else {
-            return Ok(Self { uri, send: client(direct) });
+            return Ok(Self { uri, send: client(HttpsConnector::from((tcp, tls)), version) });
         };
-        let tunnelled = HttpsConnector::from((tunnel(&proxy, direct)?, tls));
-        Ok(Self { uri, send: client(tunnelled) })
+        let to_proxy = HttpsConnector::from((tcp, proxy_tls));
+        let tunnelled = HttpsConnector::from((tunnel(&proxy, to_proxy)?, tls));
+        Ok(Self { uri, send: client(tunnelled, version) })
     }
 
     pub(super) fn post(&self, headers: HeaderMap, body: Vec<u8>) -> ResponseFuture {
@@ -114,7 +123,8 @@ mod tests {
     }
 
     fn post_through(proxy: Proxy, uri: &str) {
-        let transport = Transport::new(uri.parse().unwrap(), RootCertStore::empty(), Some(proxy)).unwrap();
+        let transport =
+            Transport::new(uri.parse().unwrap(), Version::HTTP_11, RootCertStore::empty(), Some(proxy)).unwrap();
         let response = runtime::handle().unwrap().block_on(transport.post(HeaderMap::new(), Vec::new()));
         assert_eq!(response.unwrap().status(), 200);
     }
@@ -136,7 +146,13 @@ mod tests {
     #[test]
     fn a_proxy_that_hides_names_is_never_bypassed() {
         let proxy = Proxy::new("socks5h://127.0.0.1:1").ok();
-        let refusal = Transport::new("http://receiver.invalid/".parse().unwrap(), RootCertStore::empty(), proxy).err();
+        let refusal = Transport::new(
+            "http://receiver.invalid/".parse().unwrap(),
+            Version::HTTP_11,
+            RootCertStore::empty(),
+            proxy,
+        )
+        .err();
         assert!(refusal.unwrap().to_string().contains("NO_PROXY"));
     }
 

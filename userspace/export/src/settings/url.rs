@@ -28,7 +28,7 @@ impl FromStr for Url {
         let malformed = || "the URL is malformed; write it as http://HOST:PORT or https://HOST:PORT".to_owned();
         let (scheme, rest) = text.split_once("://").ok_or_else(malformed)?;
         if !matches!(scheme, "http" | "https") {
-            return Err("the URL must begin with http:// or https://; gRPC is not spoken".into());
+            return Err("the URL must begin with http:// or https://, also for gRPC".into());
         }
         let (authority, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
         // Part of a password would otherwise pass for a host or a path.

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod delivery;
+mod grpc;
 mod listen;
 mod mock;
 mod protocols;

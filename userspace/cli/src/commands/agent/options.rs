@@ -157,8 +157,8 @@ impl AgentOptions {
             },
         };
         if settings.output_dir.is_none() && settings.listen.is_none() && settings.push.destinations.is_empty() {
-            let advice =
-                "--output-dir DIR, --listen PORT, --otlp, --parca or --pyroscope URL, or the same in --config FILE";
+            let advice = "--output-dir DIR, --listen PORT, --otlp, --otlp-grpc, --parca or --pyroscope URL, \
+                or the same in --config FILE";
             return Err(format!("say where the profiles go: {advice}"));
         }
         Ok(settings)
