@@ -28,6 +28,7 @@ spec:
       automountServiceAccountToken: false
       nodeSelector:
         kubernetes.io/os: linux
+        # The processor that the image was built for.
         kubernetes.io/arch: amd64
       containers:
         - name: agent
@@ -41,20 +42,11 @@ spec:
                 fieldRef:
                   fieldPath: spec.nodeName
           securityContext:
-            # Kubernetes gives added capabilities only to root.
+            # Only a privileged container stays in the host's cgroup namespace, and no other field asks for that. From a
+            # namespace of its own, the agent would find neither the other pods' cgroups nor their limits.
+            privileged: true
             runAsUser: 0
-            allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
-            capabilities:
-              drop: [ALL]
-              # Also SYS_ADMIN, where kernel.perf_event_paranoid is above 2 or Linux is older than 6.13.
-              add: [BPF, PERFMON, SYS_PTRACE, DAC_OVERRIDE, CHECKPOINT_RESTORE]
-            # A runtime's default profile can falsify memsampler's test of whether probes are safe under seccomp.
-            seccompProfile:
-              type: Unconfined
-            # The default profile lets a container inspect only its like. This field needs Kubernetes 1.30.
-            appArmorProfile:
-              type: Unconfined
           # No CPU limit: a throttled agent could hold up a .NET target.
           resources:
             requests: {cpu: 50m, memory: 256Mi}

@@ -12,13 +12,13 @@ const DAEMON_SET: &str = include_str!("../../packaging/daemonset.yaml");
 const SETTINGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/packaging/agent.toml");
 const MANUAL: &str = include_str!("../../docs/guide/install.md");
 
-/// Without `CAP_`.
+/// Those that every kernel asks for, without `CAP_`.
 fn capabilities() -> Vec<&'static str> {
     let line = UNIT.lines().find_map(|line| line.strip_prefix("CapabilityBoundingSet=")).unwrap();
     line.split(' ').map(|name| name.strip_prefix("CAP_").unwrap()).collect()
 }
 
-/// Whether this host is one of those for which `sys-admin.conf` is.
+/// Whether this host is one of those on which `no-sys-admin.conf` must not be used.
 fn needs_sys_admin() -> bool {
     let paranoia = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap();
     paranoia.trim().parse::<i32>().unwrap() > 2 || memsampler_capture::kernel_version() < [6, 13]
@@ -60,8 +60,9 @@ fn record(except: &str, target: &mut Target, malloc: &str) -> Run {
 }
 
 #[test]
-fn the_daemon_set_and_the_manual_name_the_capabilities_of_the_unit() {
-    assert!(DAEMON_SET.contains(&format!("add: [{}]\n", capabilities().join(", "))));
+fn the_manual_names_the_capabilities_of_the_unit() {
+    assert!(UNIT.contains("\nCapabilityBoundingSet=CAP_SYS_ADMIN\n"));
+    assert!(MANUAL.contains(&format!("--cap-add={{{},SYS_ADMIN}}", capabilities().join(","))));
     let rows = MANUAL.lines().filter_map(|line| line.strip_prefix("| `CAP_")?.split('`').next());
     assert_eq!(rows.collect::<Vec<_>>(), capabilities());
 }
