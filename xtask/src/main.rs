@@ -1,7 +1,8 @@
 //! Maintainers' tasks.
 //!
 //! - `cargo xtask bench [NAME...]` installs what the benchmarks need, and runs them on a release build.
-//! - `cargo xtask dist [--check]` makes a tarball and a .deb, and with `--check` tries each way to install.
+//! - `cargo xtask dist` makes a tarball and a .deb. `--check` tries each way to install, and `--vm` runs both, the
+//!   unit and the image.
 //! - `cargo xtask imports` fails if files of one crate import each other.
 //! - `cargo xtask score [NAME...]` runs the corpus, and judges memsampler's verdicts.
 //! - `cargo xtask vm` runs the live tests on other kernels, and on arm64.
@@ -31,13 +32,13 @@ fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match &arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["bench", names @ ..] => bench(names),
-        ["dist"] => dist::make().map(drop),
-        ["dist", "--check"] => dist::check(&dist::make()?),
+        ["dist", arguments @ ..] => dist::dist(arguments),
         ["imports"] => imports::check(),
         ["score", arguments @ ..] => score::score(arguments),
         ["vm", arguments @ ..] => vm::test(arguments),
         _ => bail!(
-            "usage: cargo xtask bench [NAME...]\n       cargo xtask dist [--check]\n       cargo xtask imports\n       {}\n       {}",
+            "usage: cargo xtask bench [NAME...]\n       {}\n       cargo xtask imports\n       {}\n       {}",
+            dist::USAGE,
             score::USAGE,
             vm::USAGE
         ),

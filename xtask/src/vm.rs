@@ -1,7 +1,7 @@
 //! The live tests on other kernels, in QEMU, with software emulation and no network.
 
-mod boot;
-mod debian;
+pub mod boot;
+pub mod debian;
 mod guest;
 mod initramfs;
 mod kernel;
@@ -14,9 +14,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use self::guest::Guest;
-use self::kernel::Kernel;
-use self::machine::{Machine, X86_64};
+pub use self::guest::{Guest, Root};
+pub use self::kernel::Kernel;
+pub use self::machine::{Machine, X86_64};
 use crate::cross;
 use crate::shell::{command, output, root, run};
 
@@ -127,7 +127,7 @@ pub fn test(arguments: &[&str]) -> Result<()> {
     run(command("bash").args(["scripts/setup", if machine.is_foreign() { "--arm64" } else { "--vm" }]))?;
     let (system, cargo) = if machine.is_foreign() {
         debian::update(machine)?;
-        let system = debian::system(machine)?;
+        let system = debian::system(machine, debian::TOOLS)?;
         (system.clone(), cross::cargo(&system)?)
     } else {
         ("/".into(), command("cargo"))
@@ -141,7 +141,8 @@ pub fn test(arguments: &[&str]) -> Result<()> {
     let time_limit = Duration::from_secs(if options.is_short { 600 } else { 4 * 3600 });
     let mut failed = Vec::new();
     for kernel in &kernels {
-        if !boot::run(&Guest { machine, kernel, root: system.clone(), command: line.clone(), time_limit })? {
+        let root = Root::Shared(system.clone());
+        if !boot::run(&Guest { machine, kernel, root, command: line.clone(), time_limit })? {
             failed.push(kernel.name.as_str());
         }
     }

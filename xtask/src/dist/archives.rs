@@ -20,7 +20,7 @@ const MANUAL_FILES: [&str; 11] = [
     "CONTRIBUTING.md",
     UNIT,
     SETTINGS,
-    "packaging/sys-admin.conf",
+    "packaging/no-sys-admin.conf",
     "packaging/Dockerfile",
     "packaging/daemonset.yaml",
     "packaging/grafana-dashboard.json",
@@ -54,15 +54,19 @@ impl Stage {
         make_empty(&top).map(|()| Self(top))
     }
 
-    fn write(&self, name: &str, contents: impl AsRef<[u8]>, mode: u32) -> Result<()> {
+    fn write_unchecked(&self, name: &str, contents: impl AsRef<[u8]>, mode: u32) -> Result<()> {
         let path = self.0.join(name);
         for folder in path.ancestors().skip(1).take_while(|folder| folder.starts_with(&self.0)) {
             std::fs::create_dir_all(folder)?;
             std::fs::set_permissions(folder, Permissions::from_mode(PROGRAM))?;
         }
         std::fs::write(&path, contents)?;
-        std::fs::set_permissions(&path, Permissions::from_mode(mode))?;
-        check_no_local_paths(&path)
+        Ok(std::fs::set_permissions(&path, Permissions::from_mode(mode))?)
+    }
+
+    fn write(&self, name: &str, contents: impl AsRef<[u8]>, mode: u32) -> Result<()> {
+        self.write_unchecked(name, contents, mode)?;
+        check_no_local_paths(&self.0.join(name))
     }
 
     fn copy(&self, source: impl AsRef<Path>, name: &str, mode: u32) -> Result<()> {
@@ -72,7 +76,8 @@ impl Stage {
 
     /// What goes under `/usr` or `/usr/local`. zsh looks in another folder in each.
     fn add_program(&self, binary: &Path, prefix: &str, zsh_folder: &str) -> Result<()> {
-        self.copy(binary, &format!("{prefix}bin/memsampler"), PROGRAM)?;
+        // A binary is checked when it is built. One that is given with `--binary` may name any path.
+        self.write_unchecked(&format!("{prefix}bin/memsampler"), std::fs::read(binary)?, PROGRAM)?;
         for (arguments, name) in [
             (&["man"][..], "man/man1/memsampler.1"),
             (&["completions", "bash"], "bash-completion/completions/memsampler"),

@@ -1,5 +1,7 @@
 //! The static binary.
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -62,8 +64,19 @@ pub fn build() -> Result<PathBuf> {
     cargo.args(["-Ctarget-feature=+crt-static", "-Cstrip=symbols", &format!("-Lnative={}", libraries.display())]);
     run(cargo.arg(format!("-Clink-arg={}", hosts.display())))?;
 
+    let built = folder().join("build/release/memsampler");
+    check_no_local_paths(&built)?;
+    adopt(&built)
+}
+
+/// Copies a static binary to where the Dockerfile takes it from, and returns that path.
+pub fn adopt(source: &Path) -> Result<PathBuf> {
+    let contents = std::fs::read(source).with_context(|| format!("cannot read {}", source.display()))?;
+    std::fs::create_dir_all(folder())?;
     let binary = folder().join("memsampler");
-    std::fs::copy(folder().join("build/release/memsampler"), &binary)?;
+    // The source may be this very file, which a plain copy would empty.
+    std::fs::write(&binary, contents)?;
+    std::fs::set_permissions(&binary, Permissions::from_mode(0o755))?;
     let headers = output(command("readelf").args(["--program-headers", "--dynamic"]).arg(&binary))?;
     ensure!(!headers.contains("INTERP") && !headers.contains("(NEEDED)"), "the binary is not static:\n{headers}");
     Ok(binary)

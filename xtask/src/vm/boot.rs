@@ -7,7 +7,7 @@ use std::process::Stdio;
 
 use anyhow::{Context, Result};
 
-use super::guest::Guest;
+use super::guest::{Guest, Root};
 use super::initramfs;
 use super::kernel_log::KernelLog;
 use crate::shell::{self, command, root};
@@ -34,7 +34,11 @@ pub fn run(guest: &Guest<'_>) -> Result<bool> {
     initramfs::write(guest, &archive)?;
     File::create(&disk)?.set_len(SCRATCH_BYTES)?;
     let quick = ["-q", "-O", "^has_journal,^metadata_csum,uninit_bg", "-N", "65536"];
-    shell::run(command("/sbin/mkfs.ext4").args(quick).arg(&disk))?;
+    let mut format = command("/sbin/mkfs.ext4");
+    if let Root::Booted(system) = &guest.root {
+        format.arg("-d").arg(system);
+    }
+    shell::run(format.args(quick).arg(&disk))?;
     std::fs::create_dir_all(root().join("target/tmp"))?;
 
     let mut qemu = command("timeout");
@@ -43,7 +47,10 @@ pub fn run(guest: &Guest<'_>) -> Result<bool> {
     qemu.args(["-no-reboot", "-serial", "stdio", "-kernel"]).arg(&guest.kernel.image);
     qemu.arg("-initrd").arg(&archive).arg("-append").arg(format!("console={} {KERNEL_OPTIONS}", guest.machine.console));
     qemu.arg("-drive").arg(format!("if=virtio,format=raw,cache=unsafe,file={}", escaped(&disk)));
-    qemu.args(share("root", &guest.root)).args(share("checkout", root()));
+    if let Root::Shared(system) = &guest.root {
+        qemu.args(share("root", system));
+    }
+    qemu.args(share("checkout", root()));
     let mut qemu = qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn().context("cannot run timeout")?;
 
     let mut status = None;

@@ -1,5 +1,6 @@
 //! Debian's packages, unpacked in the user's cache and never installed.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -12,7 +13,7 @@ use crate::shell::{cache, command, output, root, run};
 const SUITES: [&str; 2] = ["bookworm", "trixie"];
 const SOURCE: &str = "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] http://deb.debian.org/debian";
 /// What the native tests run, and what the cross build links.
-const SYSTEM: &str = "base-files bash coreutils dash gcc grep gzip libc6-dev libelf-dev libjemalloc2 mount musl-tools sed \
+pub const TOOLS: &str = "base-files bash coreutils dash gcc grep gzip libc6-dev libelf-dev libjemalloc2 mount musl-tools sed \
     util-linux zlib1g-dev";
 /// Unpacks the packages in the current folder into its argument, with none of their scripts.
 const UNPACK: &str = r#"set -o pipefail
@@ -45,14 +46,20 @@ pub fn update(machine: &Machine) -> Result<()> {
     run(apt("apt-get", machine)?.arg("update"))
 }
 
-/// A small system for a foreign machine, with a C compiler.
-pub fn system(machine: &Machine) -> Result<PathBuf> {
-    let folder = cache()?.join(format!("system_{}", machine.architecture));
+/// A small system of these packages and what they depend on.
+pub fn system(machine: &Machine, packages: &str) -> Result<PathBuf> {
+    let mut hasher = DefaultHasher::new();
+    packages.hash(&mut hasher);
+    let folder = cache()?.join(format!("system_{}_{:016x}", machine.architecture, hasher.finish()));
     if !folder.exists() {
         let work = tempfile::tempdir_in(cache()?)?;
         let mut download = apt("apt-get", machine)?;
         download.arg(format!("-oDir::Cache::Archives={}", work.path().display()));
-        run(download.args(["install", "--download-only", "--no-install-recommends"]).args(SYSTEM.split_whitespace()))?;
+        // Otherwise apt would leave out what this machine has installed.
+        download.args(["-oDir::State::Status=/dev/null", "-oDir::Cache::pkgcache=", "-oDebug::NoLocking=true"]);
+        run(download
+            .args(["install", "--download-only", "--no-install-recommends"])
+            .args(packages.split_whitespace()))?;
         run(command("bash").args(["-ec", UNPACK, "files"]).current_dir(&work))?;
         std::fs::rename(work.path().join("files"), &folder)?;
     }

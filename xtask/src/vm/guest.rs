@@ -6,12 +6,20 @@ use std::time::Duration;
 use super::kernel::Kernel;
 use super::machine::Machine;
 
+/// The folder from which a guest has its root.
+pub enum Root {
+    /// The guest sees it read-only, and runs nothing but its command.
+    Shared(PathBuf),
+    /// The guest gets a copy on its disk, and boots the systemd in it.
+    Booted(PathBuf),
+}
+
 /// The machine, the kernel and the command of one boot.
 pub struct Guest<'a> {
     pub machine: &'a Machine,
     pub kernel: &'a Kernel,
-    /// The folder that it sees, read-only, as its root. It also sees the checkout, at the same path as here.
-    pub root: PathBuf,
+    /// Beside this, it sees the checkout, read-only and at the same path as here.
+    pub root: Root,
     /// What it runs, at the top of the checkout.
     pub command: Vec<String>,
     pub time_limit: Duration,

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::debian;
-use super::guest::Guest;
+use super::guest::{Guest, Root};
 use crate::shell::{command, output, root, run};
 
 /// Roughly in the order of loading. A kernel may have some built in.
@@ -43,6 +43,8 @@ pub fn write(guest: &Guest<'_>, archive: &Path) -> Result<()> {
     let checkout = quoted(&root().to_string_lossy());
     let export = |name: &str| Some(format!("export {name}={}\n", quoted(&std::env::var(name).ok()?)));
     let exports: String = VARIABLES.into_iter().filter_map(export).collect();
-    fs::write(files.join("settings"), format!("{exports}checkout={checkout}\nset -- {}\n", words.join(" ")))?;
+    let boots_systemd = matches!(guest.root, Root::Booted(_));
+    let settings = format!("{exports}checkout={checkout}\nboots_systemd={boots_systemd}\nset -- {}\n", words.join(" "));
+    fs::write(files.join("settings"), settings)?;
     run(command("sh").args(["-c", r#"find . | cpio -o -H newc --quiet > "$0""#]).arg(archive).current_dir(files))
 }
