@@ -131,7 +131,8 @@ impl Schedule {
             ..LOOKS_FOR_A_TREND => !is_busy || self.are_objects_growing,
             _ => false,
         };
-        let has_changed = worked > 0 || signs.footprint.own != last.footprint.own;
+        // The timers of an idle runtime use a little time and memory, which is no reason to look again.
+        let has_changed = worked > self.cost || signs.footprint.own >= last.footprint.own + CONFIRMATION_STEP;
         wants_trend || (has_changed && pause >= self.cost * if is_busy { ROUTINE_PAUSE } else { ROUTINE_PAUSE / 10 })
     }
 
@@ -210,6 +211,12 @@ mod tests {
         let climbing = |second| Signs { footprint: Footprint { own: second << 20, malloc: 0 }, ..Signs::default() };
         assert_eq!(looks(1.0, climbing)[..5], [0, 5, 10, 15, 20]);
         assert_eq!(looks(0.0, |_| Signs::default()), [0, 5, 10, 15, 20]);
+    }
+
+    #[test]
+    fn only_real_work_gets_a_quiet_process_more_looks() {
+        assert_eq!(looks(0.002, |_| Signs::default()), [0, 5, 10, 15, 20]);
+        assert_eq!(looks(0.05, |_| Signs::default()), [0, 5, 10, 15, 20, 40]);
     }
 
     #[test]
