@@ -1,20 +1,22 @@
 //! Half an hour of one recording of the loaded ASP.NET service. Nothing may grow, and the ledger must still close.
+//! `SOAK_MINUTES=6` makes a shorter run.
 
 use crate::measure::megabytes;
 use crate::support::*;
 use crate::twins::Load;
 
-const MINUTES: u32 = 30;
-const STEP: u32 = 5;
+const READINGS: u32 = 6;
 
 pub fn run() {
+    let minutes: u32 = std::env::var("SOAK_MINUTES").map_or(30, |minutes| minutes.parse().unwrap());
+    let step = minutes.div_ceil(READINGS);
     let service = Target::dotnet(8, "Web.Serve");
     let load = |seconds| Load::start(&service, "https", seconds).finish();
     load(60);
     let sampler = Sampler::attach(&service, &[]);
     println!("| minute | requests a second | the service's RSS, MB | memsampler's RSS, MB |\n|---|---|---|---|");
-    for minute in (STEP..=MINUTES).step_by(STEP as usize) {
-        let rate = load(60 * STEP).0 / f64::from(60 * STEP);
+    for minute in (step..=minutes).step_by(step as usize) {
+        let rate = load(60 * step).0 / f64::from(60 * step);
         let [its, ours] = [&service.process, &sampler.process].map(|process| megabytes(process, "VmRSS"));
         println!("| {minute} | {rate:.0} | {its:.1} | {ours:.1} |");
     }
