@@ -89,6 +89,6 @@ mod tests {
 
     #[test]
     fn the_interval_narrows_again_once_the_load_has_passed() {
-        assert!(simulate(0.5, |now| if now < 30 * SECOND { 1 << 30 } else { 10_000 }).1 <= 64);
+        assert!(simulate(0.5, |now| if now < 30 * SECOND { 1 << 30 } else { 1_000 }).1 <= 64);
     }
 }

@@ -14,7 +14,7 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 const UNIT: &str = "packaging/memsampler-agent.service";
 const SETTINGS: &str = "packaging/agent.toml";
 const SPAN_LIBRARY: [&str; 3] = ["spans/c/memsampler.h", "spans/c/memsampler.c", "spans/dotnet/Memsampler.cs"];
-const MANUAL_FILES: [&str; 11] = [
+const MANUAL_FILES: [&str; 12] = [
     "README.md",
     "CHANGELOG.md",
     "CONTRIBUTING.md",
@@ -25,6 +25,7 @@ const MANUAL_FILES: [&str; 11] = [
     "packaging/daemonset.yaml",
     "packaging/grafana-dashboard.json",
     "packaging/prometheus-alerts.yaml",
+    "userspace/recording/src/chunk.rs",
     "userspace/recording/src/schema.rs",
 ];
 const MANUAL_FOLDERS: [(&str, &str); 7] = [
