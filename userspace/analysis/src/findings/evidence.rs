@@ -73,6 +73,18 @@ impl<'a> Evidence<'a> {
         rise.saturating_sub(claimed(found, owner)).max(0)
     }
 
+    /// How much of `owner`'s `growth` is explained by `found`. A leak that the looks have measured also explains, at its
+    /// rate, the time before the first and after the last. The agent looks only once memory has climbed.
+    pub(super) fn explained(&self, owner: Owner, found: &[Finding], growth: Growth) -> i64 {
+        let all = claimed(found, owner);
+        let [first, .., last] = self.piles.looks[..] else { return all };
+        let looked = last.time.saturating_sub(first.time).max(1);
+        let unseen = growth.observed.saturating_sub(looked);
+        let measured = found.iter().filter(|finding| finding.rate.is_some() && finding.observed <= looked);
+        let bytes = measured.map(|finding| claimed(std::slice::from_ref(finding), owner)).fold(0, i64::saturating_add);
+        all.saturating_add((bytes as f64 * unseen as f64 / looked as f64) as i64)
+    }
+
     /// How much more can have been allocated from `since` on and kept, by the allocators' own count. It is `None` if
     /// there is no such count.
     pub(super) fn unclaimed_in_malloc(&self, since: u64, found: &[Finding]) -> Option<i64> {

@@ -113,7 +113,8 @@ fn unclaimed(evidence: &Evidence<'_>, owner: Owner, found: &[Finding]) -> Option
                 .value
         }
     };
-    let growth = growth.at_most(growth.amount.saturating_sub(claimed(found, owner)).saturating_sub(hidden));
+    let explained = evidence.explained(owner, found, growth);
+    let growth = growth.at_most(growth.amount.saturating_sub(explained).saturating_sub(hidden));
     let smallest = match owner {
         Owner::RuntimeCode => evidence.smallest_anonymous_leak(),
         _ if is_exact && is_confirmed && lasting.is_some() => SMALLEST_LASTING,
@@ -214,7 +215,7 @@ fn command(evidence: &Evidence<'_>, owner: Owner) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::findings::Verdict;
+    use crate::findings::{Confidence, Verdict};
     use crate::synthetic::*;
 
     #[test]
@@ -251,6 +252,22 @@ mod tests {
             |bytes: fn(i64) -> i64| recording().held(&["_PyRuntime", "list"], None, bytes).assess().verdict;
         assert_eq!(with_looks(|second| second % 30 * MIB / 40), Verdict::Healthy);
         assert_eq!(with_looks(|second| second * MIB / 160), Verdict::Unexplained);
+    }
+
+    #[test]
+    fn a_proven_leak_explains_the_time_outside_its_looks_at_its_own_rate() {
+        let stack = ["libc.so.6!malloc", "shop!drop_receipt"];
+        let unexplained = |rate: i64| {
+            let recording = Synthetic::new("").leaks(&stack, rate).unwatched_from(10);
+            let mut recording = recording.lost(Some(&stack), |second| second * MIB / 16);
+            let looks = &mut recording.record().contents;
+            *looks = looks[3..6].to_vec();
+            let assessment = recording.assess();
+            assert_eq!(Vec::from_iter(assessment.findings.iter().map(|found| found.confidence)), [Confidence::High]);
+            assessment.unexplained.map(|unexplained| unexplained.bytes)
+        };
+        assert_eq!(unexplained(MIB / 16), None);
+        assert_eq!(unexplained(MIB / 8), Some(5 * MIB));
     }
 
     #[test]

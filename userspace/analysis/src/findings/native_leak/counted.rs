@@ -4,7 +4,7 @@ use memsampler_recording::schema::{Metric, Owner};
 
 use crate::findings::evidence::Evidence;
 use crate::findings::finalizer_backlog;
-use crate::findings::finding::{CONVINCING, Confidence, Finding, Kind, MIB, claimed, has_any, outlook};
+use crate::findings::finding::{CONVINCING, Confidence, Finding, Kind, MIB, has_any, outlook};
 use crate::findings::growth::Growth;
 use crate::findings::series;
 use crate::findings::suspects::Suspect;
@@ -22,7 +22,7 @@ pub(crate) fn find(evidence: &Evidence<'_>, earlier: &[Finding]) -> Vec<Finding>
 
 fn unaccounted(evidence: &Evidence<'_>, earlier: &[Finding]) -> Option<Finding> {
     let total = evidence.malloc_growth()?;
-    let explained = claimed(earlier, Owner::MallocInUse).saturating_add(evidence.hidden_in_malloc());
+    let explained = evidence.explained(Owner::MallocInUse, earlier, total).saturating_add(evidence.hidden_in_malloc());
     // Looks that compare have said all that there is to say, unless they show no growth at all.
     let looked = series::change_since(&evidence.piles.sizes(|row| row.owner() == Owner::MallocInUse), 0);
     if total.amount < MIB
