@@ -99,6 +99,23 @@ fn memsampler_does_not_crowd_a_target_whose_cgroup_it_shares() {
 }
 
 #[test]
+fn memsampler_gives_back_what_its_looks_needed() {
+    let Some(_machine) = shared() else { return };
+    for version in runtimes().take(1) {
+        let target = Target::dotnet(version, "Web.Serve");
+        let sampler = Sampler::attach(&target, &["--malloc", "off"]);
+        // glibc begins to keep large blocks with the second look.
+        std::thread::sleep(std::time::Duration::from_secs(12));
+        let pid = sampler.process.pid().to_string();
+        wait_until("little of its heap is free", || {
+            let report = memsampler(&["explain", "--quick", "--pid", &pid, "--format", "json"]).stdout;
+            owner(&serde_json::from_slice(&report).unwrap(), "malloc-free", "resident") < 12 * MIB
+        });
+        sampler.stop();
+    }
+}
+
+#[test]
 fn an_oom_kill_opens_the_report_and_sets_the_status() {
     let Some(_machine) = shared() else { return };
     let group = TestCgroup::with_limit(64 * MIB);

@@ -14,6 +14,7 @@ mod footprint;
 mod ingest;
 mod multiplexer;
 mod options;
+mod own_heap;
 mod pace;
 mod request;
 mod side_job;

@@ -11,6 +11,7 @@ use memsampler_contents::{Look, Progress, Request, look_at_process};
 use memsampler_facts::contents::Sample;
 use memsampler_process::{Process, lock};
 
+use crate::own_heap;
 use crate::side_job::SideJob;
 use crate::sink::Sink;
 use schedule::Schedule;
@@ -40,10 +41,8 @@ fn start_look(process: &Arc<Process>, samples: Vec<Sample>, limits: Limits) -> S
         let request = Request { samples: &samples, max_bytes: limits.bytes, deadline, ..Request::default() };
         let request = Request { smallest_loss: limits.smallest_loss, ..request };
         let read_registers = || registers(&process).unwrap_or_default();
-        look_at_process(
-            &process,
-            &Request { progress: Some(progress), read_registers: Some(&read_registers), ..request },
-        )
+        let request = Request { progress: Some(progress), read_registers: Some(&read_registers), ..request };
+        own_heap::released_after(|| look_at_process(&process, &request))
     })
 }
 
