@@ -1,4 +1,4 @@
-// Waits for SIGUSR1, and then leaks until the OOM killer takes it.
+// Waits for SIGUSR1, and then leaks until the OOM killer takes it. Without the signal it serves as a pod's sandbox.
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>

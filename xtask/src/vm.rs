@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
-pub use self::guest::{Guest, Root};
+pub use self::guest::{Guest, HOST_IN_GUEST, Root};
 pub use self::kernel::Kernel;
 pub use self::machine::{Machine, X86_64};
 use crate::cross;
@@ -142,7 +142,7 @@ pub fn test(arguments: &[&str]) -> Result<()> {
     let mut failed = Vec::new();
     for kernel in &kernels {
         let root = Root::Shared(system.clone());
-        if !boot::run(&Guest { machine, kernel, root, command: line.clone(), time_limit })? {
+        if !boot::run(&Guest { machine, kernel, root, host_port: None, command: line.clone(), time_limit })? {
             failed.push(kernel.name.as_str());
         }
     }

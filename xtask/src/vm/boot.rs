@@ -7,9 +7,10 @@ use std::process::Stdio;
 
 use anyhow::{Context, Result};
 
-use super::guest::{Guest, Root};
-use super::initramfs;
+use super::guest::{Guest, HOST_IN_GUEST, Root};
 use super::kernel_log::KernelLog;
+use super::machine::X86_64;
+use super::{debian, initramfs};
 use crate::shell::{self, command, root};
 
 const SCRATCH_BYTES: u64 = 8 << 30;
@@ -24,6 +25,14 @@ fn escaped(path: &Path) -> String {
 fn share(tag: &str, folder: &Path) -> [String; 2] {
     let options = "security_model=none,readonly=on,multidevs=remap";
     ["-virtfs".to_owned(), format!("local,mount_tag={tag},{options},path={}", escaped(folder))]
+}
+
+/// Returns the value of QEMU's `-nic`.
+fn network(guest: &Guest<'_>) -> Result<String> {
+    let Some(port) = guest.host_port else { return Ok("none".into()) };
+    // QEMU itself would pass on only one connection. It starts this program for each.
+    let relay = format!("'{}' nc 127.0.0.1 {port}", escaped(&debian::busybox(&X86_64)?));
+    Ok(format!("user,model=virtio-net-pci,restrict=on,guestfwd=tcp:{HOST_IN_GUEST}-cmd:{relay}"))
 }
 
 /// Shows what the guest prints, and says whether its command succeeded and its kernel had no complaint.
@@ -43,7 +52,7 @@ pub fn run(guest: &Guest<'_>) -> Result<bool> {
 
     let mut qemu = command("timeout");
     qemu.args(["--foreground", &guest.time_limit.as_secs().to_string()]).args(guest.machine.qemu);
-    qemu.args(["-smp", "2", "-m", "4096", "-nodefaults", "-nic", "none", "-display", "none"]);
+    qemu.args(["-smp", "2", "-m", "4096", "-nodefaults", "-nic", &network(guest)?, "-display", "none"]);
     qemu.args(["-no-reboot", "-serial", "stdio", "-kernel"]).arg(&guest.kernel.image);
     qemu.arg("-initrd").arg(&archive).arg("-append").arg(format!("console={} {KERNEL_OPTIONS}", guest.machine.console));
     qemu.arg("-drive").arg(format!("if=virtio,format=raw,cache=unsafe,file={}", escaped(&disk)));

@@ -82,6 +82,11 @@ pub fn unpacked(machine: &Machine, name: &str) -> Result<PathBuf> {
     Ok(folder)
 }
 
+/// A static busybox.
+pub fn busybox(machine: &Machine) -> Result<PathBuf> {
+    Ok(unpacked(machine, "busybox-static")?.join("bin/busybox"))
+}
+
 /// The release of the newest kernel of a series such as `6.1`.
 pub fn newest_kernel(machine: &Machine, series: &str) -> Result<String> {
     let names = output(apt("apt-cache", machine)?.args(["pkgnames", &format!("linux-image-{series}.")]))?;

@@ -6,6 +6,9 @@ use std::time::Duration;
 use super::kernel::Kernel;
 use super::machine::Machine;
 
+/// An address in QEMU's own network.
+pub const HOST_IN_GUEST: &str = "10.0.2.100:443";
+
 /// The folder from which a guest has its root.
 pub enum Root {
     /// The guest sees it read-only, and runs nothing but its command.
@@ -20,6 +23,8 @@ pub struct Guest<'a> {
     pub kernel: &'a Kernel,
     /// Beside this, it sees the checkout, read-only and at the same path as here.
     pub root: Root,
+    /// A port of this machine's loopback, which it reaches at [`HOST_IN_GUEST`]. It can reach nothing else.
+    pub host_port: Option<u16>,
     /// What it runs, at the top of the checkout.
     pub command: Vec<String>,
     pub time_limit: Duration,
