@@ -95,8 +95,10 @@ pub fn eventpipe_sessions(target: &Target) -> usize {
 #[track_caller]
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
+    // The emulator gets only the time that the tests outside it leave.
+    let patience = if std::env::var_os("MEMSAMPLER_TEST_VM").is_some() { 4 * PATIENCE } else { PATIENCE };
     while !condition() {
-        assert!(start.elapsed() < PATIENCE, "still waiting until {what}");
+        assert!(start.elapsed() < patience, "still waiting until {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
 }
