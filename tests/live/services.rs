@@ -120,8 +120,8 @@ fn shared_pages_count_once_and_unsharing_them_is_no_leak() {
     let private = || memsampler_process::keyed_number(&worker.read_proc("smaps_rollup").unwrap(), "Private_Dirty");
     // It waits for the attach, which can take seconds on a busy machine.
     freeze(&worker);
-    // A worker that is forked just before a slow attach can count as born after it, and its share as growth.
-    std::thread::sleep(std::time::Duration::from_secs(3));
+    // Its age is known to a clock tick only, and it must count as born before the attach.
+    std::thread::sleep(std::time::Duration::from_millis(500));
     let early = private().unwrap() as i64;
     let sampler = Sampler::attach(&target, &[]);
     let start = std::time::Instant::now();

@@ -108,6 +108,10 @@ impl Pipeline {
     pub(crate) fn begin(&mut self, start: u64) {
         let HugePages { size: huge_page, by_default: huge_by_default } = HugePages::read();
         self.builder.begin(Settings { start, page: memsampler_process::page_size(), huge_page, huge_by_default });
+        // The attach may have waited its turn, and the age must be that at the start.
+        if let Ok(age) = self.process.age() {
+            self.builder.description.age = age.as_nanos() as u64;
+        }
         self.header.monotonic_start = start;
         self.header.wall_clock = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
     }
