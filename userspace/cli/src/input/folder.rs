@@ -20,7 +20,7 @@ const MAX_PROCESSES: usize = 200;
 /// The limits on the intervals of one timeline, and of all together.
 const MAX_STEPS: u64 = 3600;
 const MAX_TOTAL_STEPS: u64 = 100_000;
-/// An attach may wait its turn for a while, during which the age that it has noted stands still.
+/// Older files have the age from before the attach had waited its turn, and the wall clock can be set.
 const START_TOLERANCE: u64 = 300 * SECOND;
 
 /// One file, as its first bytes describe it.
