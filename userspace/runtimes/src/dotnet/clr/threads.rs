@@ -15,7 +15,10 @@ const BYTES_BEFORE_LINK: u64 = 256;
 const THREAD_WORDS: u64 = 192;
 /// The bounds of its stack lie within this many words after the link.
 const BOUNDS_WORDS: u64 = 16;
-const STACK_SIZES: std::ops::Range<u64> = 16 << 10..4 << 30;
+/// The runtime keeps at most this much of a stack in reserve.
+const MAX_RESERVE: u64 = 1 << 20;
+/// What a thread has in place of a transition frame while all its frames are managed.
+const NO_FRAME: u64 = u64::MAX;
 /// The method that left managed code may have this much of its frame below the transition frame.
 const TRANSITION_BYTES: u64 = 1024;
 const MAX_MODULES: u64 = 1 << 20;
@@ -102,20 +105,31 @@ impl Thread {
     pub fn stack(self, target: &TargetView<'_>) -> Option<AddrRange> {
         let words = sparse_words(target.memory, self.0 - BYTES_BEFORE_LINK, BYTES_BEFORE_LINK / 8 + BOUNDS_WORDS);
         let (before, after) = words.split_at(BYTES_BEFORE_LINK as usize / 8);
-        let whole = after.windows(2).find_map(|bounds| {
-            let &[top, limit] = bounds else { return None };
-            let mapping = target.mapping_at(top.checked_sub(1)?).filter(|mapping| mapping.writable)?;
-            let is_stack =
-                is_address(limit) && limit.is_multiple_of(4096) && STACK_SIZES.contains(&top.wrapping_sub(limit));
-            is_stack.then(|| limit.max(mapping.start)..top)
-        })?;
+        let whole = after.windows(3).find_map(|bounds| stack_within(target, bounds))?;
         // The pointer to its latest transition frame follows the flag that it is running managed code. If it is not,
         // then all below that frame is native, or left over from earlier calls.
-        let pointers = before.windows(2).filter(|pair| whole.contains(&pair[1]));
-        let lowest =
-            pointers.map(|pair| if pair[0] >> 32 == 0 { pair[1].saturating_sub(TRANSITION_BYTES) } else { 0 }).min();
+        let lowest_in_use = |pair: &[u64]| match (pair[0] >> 32, pair[1]) {
+            (0, frame) if whole.contains(&frame) => Some(frame.saturating_sub(TRANSITION_BYTES)),
+            (_, frame) if whole.contains(&frame) => Some(0),
+            (1, NO_FRAME) => Some(0),
+            _ => None,
+        };
+        let lowest = before.windows(2).filter_map(lowest_in_use).min();
         Some(lowest.unwrap_or(0).max(whole.start) & !7..whole.end)
     }
+}
+
+/// The mapped part of the stack that `bounds` describe, if they are its top, its limit, and the address near that limit
+/// at which the runtime takes it to be running out. The words before those have padding, in which half of a stale pointer
+/// can look like a limit.
+fn stack_within(target: &TargetView<'_>, bounds: &[u64]) -> Option<AddrRange> {
+    let &[top, limit, running_out] = bounds else { return None };
+    let mapping = target.mapping_at(top.checked_sub(1)?).filter(|mapping| mapping.writable)?;
+    let is_stack = is_address(limit)
+        && limit.is_multiple_of(4096)
+        && (limit + 1..=top).contains(&running_out)
+        && running_out - limit <= MAX_RESERVE;
+    is_stack.then(|| limit.max(mapping.start)..top)
 }
 
 /// The list is an `SList`, whose second word points to its first. The number of threads follows it.
@@ -125,4 +139,41 @@ fn first_link(memory: &dyn TargetMemory, store: u64) -> Option<u64> {
         let &[first, head, _tail, count] = fields else { return None };
         (head == address && is_address(first) && (1..=MAX_THREADS).contains(&(count as u32 as usize))).then_some(first)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::made_up::MadeUpTarget;
+
+    const HEAP: AddrRange = 0x5600_2000_0000..0x5600_2010_0000;
+    const STACK: AddrRange = 0x7ffc_0010_0000..0x7ffc_0012_0000;
+    const LINK: u64 = HEAP.start + 0x1000;
+
+    /// A thread that begins with `state`, and has `padding` between its link and its bounds.
+    fn stack_of(state: &[u64], padding: u64, limit: u64) -> Option<AddrRange> {
+        let mut target = MadeUpTarget::new(&[HEAP, STACK]);
+        target.put(LINK - BYTES_BEFORE_LINK, state);
+        target.put(LINK, &[HEAP.start + 0x8000, padding, STACK.end, limit, limit + (128 << 10)]);
+        Thread(LINK).stack(&target.view())
+    }
+
+    #[test]
+    fn half_a_stale_pointer_is_not_taken_for_the_limit_of_a_stack() {
+        assert_eq!(stack_of(&[], HEAP.start >> 32 << 32, STACK.end - (8 << 20)), Some(STACK));
+    }
+
+    #[test]
+    fn a_stack_without_a_limit_on_its_size_is_found() {
+        assert_eq!(stack_of(&[], 0, HEAP.end), Some(STACK));
+    }
+
+    #[test]
+    fn only_a_thread_in_native_code_has_its_stack_cut_at_a_transition_frame() {
+        let limit = STACK.end - (8 << 20);
+        let frame = STACK.start + 0x10000;
+        assert_eq!(stack_of(&[0, frame], 0, limit), Some(frame - TRANSITION_BYTES..STACK.end));
+        assert_eq!(stack_of(&[1 << 32, frame], 0, limit), Some(STACK));
+        assert_eq!(stack_of(&[0, frame, 1 << 32, NO_FRAME], 0, limit), Some(STACK));
+    }
 }
