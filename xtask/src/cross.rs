@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 
 use crate::shell::{cache, command, root, run};
 
-const TARGET: &str = "aarch64-unknown-linux-gnu";
+pub const TARGET: &str = "aarch64-unknown-linux-gnu";
 const RUST: &str = "1.94";
 /// What libbpf needs from the system.
 const SYSTEM_FILES: [(&str, &str, &[&str]); 2] = [

@@ -3,12 +3,14 @@
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result};
 
 use super::binary::check_no_local_paths;
 use super::folder::{folder, make_empty};
 use crate::shell::{command, output, root, run};
+use crate::vm::Machine;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const UNIT: &str = "packaging/memsampler-agent.service";
@@ -40,10 +42,27 @@ const MANUAL_FOLDERS: [(&str, &str); 7] = [
 const PROGRAM: u32 = 0o755;
 const DATA: u32 = 0o644;
 
-/// The paths of the finished archives.
+/// The paths of the binary and the finished archives.
 pub struct Release {
+    pub binary: PathBuf,
     pub tarball: PathBuf,
     pub deb: PathBuf,
+}
+
+impl Release {
+    pub fn pack(machine: &Machine, binary: PathBuf) -> Result<Self> {
+        Ok(Self { tarball: tarball(machine, &binary)?, deb: deb(machine, &binary)?, binary })
+    }
+}
+
+/// Runs the binary here, under emulation if it is for another processor.
+fn run_here(machine: &Machine, binary: &Path) -> Command {
+    if !machine.is_foreign() {
+        return command(binary);
+    }
+    let mut emulator = command(format!("qemu-{}", machine.processor));
+    emulator.arg(binary);
+    emulator
 }
 
 /// The files of an archive, laid out in a folder.
@@ -76,7 +95,7 @@ impl Stage {
     }
 
     /// What goes under `/usr` or `/usr/local`. zsh looks in another folder in each.
-    fn add_program(&self, binary: &Path, prefix: &str, zsh_folder: &str) -> Result<()> {
+    fn add_program(&self, machine: &Machine, binary: &Path, prefix: &str, zsh_folder: &str) -> Result<()> {
         // A binary is checked when it is built. One that is given with `--binary` may name any path.
         self.write_unchecked(&format!("{prefix}bin/memsampler"), std::fs::read(binary)?, PROGRAM)?;
         for (arguments, name) in [
@@ -85,7 +104,8 @@ impl Stage {
             (&["completions", "fish"], "fish/vendor_completions.d/memsampler.fish"),
             (&["completions", "zsh"], &format!("zsh/{zsh_folder}/_memsampler")),
         ] {
-            self.write(&format!("{prefix}share/{name}"), output(command(binary).args(arguments))? + "\n", DATA)?;
+            let text = output(run_here(machine, binary).args(arguments))?;
+            self.write(&format!("{prefix}share/{name}"), text + "\n", DATA)?;
         }
         for name in SPAN_LIBRARY {
             self.copy(name, &format!("{prefix}share/memsampler/{name}"), DATA)?;
@@ -112,9 +132,9 @@ fn source_date() -> Result<String> {
     std::env::var("SOURCE_DATE_EPOCH").or_else(|_| of_commit().context("outside git, set SOURCE_DATE_EPOCH"))
 }
 
-pub fn tarball(binary: &Path) -> Result<PathBuf> {
-    let name = format!("memsampler-{VERSION}-x86_64-linux");
-    Stage::new(&name)?.add_program(binary, "", "site-functions")?;
+fn tarball(machine: &Machine, binary: &Path) -> Result<PathBuf> {
+    let name = format!("memsampler-{VERSION}-{}-linux", machine.processor);
+    Stage::new(&name)?.add_program(machine, binary, "", "site-functions")?;
     let tarball = folder().join(format!("{name}.tar.gz"));
     let mut tar = command("tar");
     tar.args(["--create", "--use-compress-program=gzip -9n", "--sort=name", "--owner=0", "--group=0"]);
@@ -123,9 +143,9 @@ pub fn tarball(binary: &Path) -> Result<PathBuf> {
     Ok(tarball)
 }
 
-pub fn deb(binary: &Path) -> Result<PathBuf> {
+fn deb(machine: &Machine, binary: &Path) -> Result<PathBuf> {
     let stage = Stage::new("deb")?;
-    stage.add_program(binary, "usr/", "vendor-completions")?;
+    stage.add_program(machine, binary, "usr/", "vendor-completions")?;
     run(command("gzip").arg("-9n").arg(stage.0.join("usr/share/man/man1/memsampler.1")))?;
     stage.copy(UNIT, "usr/lib/systemd/system/memsampler-agent.service", DATA)?;
     stage.copy(SETTINGS, "etc/memsampler/agent.toml", DATA)?;
@@ -133,6 +153,7 @@ pub fn deb(binary: &Path) -> Result<PathBuf> {
     let usage = output(command("du").args(["-sk", "--apparent-size", "."]).current_dir(&stage.0))?;
     let control = std::fs::read_to_string(root().join("packaging/deb/control"))?
         .replace("@VERSION@", VERSION)
+        .replace("@ARCHITECTURE@", machine.architecture)
         .replace("@SIZE@", usage.split_whitespace().next().unwrap_or_default())
         .replace("@MAINTAINER@", &std::env::var("DEBEMAIL").unwrap_or_else(|_| "unspecified".into()));
     stage.write("DEBIAN/control", control, DATA)?;
@@ -141,7 +162,7 @@ pub fn deb(binary: &Path) -> Result<PathBuf> {
         stage.copy(format!("packaging/deb/{script}"), &format!("DEBIAN/{script}"), PROGRAM)?;
     }
 
-    let deb = folder().join(format!("memsampler_{VERSION}_amd64.deb"));
+    let deb = folder().join(format!("memsampler_{VERSION}_{}.deb", machine.architecture));
     let mut dpkg = command("dpkg-deb");
     dpkg.env("SOURCE_DATE_EPOCH", source_date()?).args(["--root-owner-group", "-Zgzip", "--build"]);
     output(dpkg.arg(&stage.0).arg(&deb))?;

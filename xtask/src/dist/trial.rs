@@ -2,52 +2,73 @@
 
 mod cluster;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::archives::Release;
 use super::folder::{folder, make_empty};
-use crate::shell::{command, run};
-use crate::vm::{Guest, Kernel, Root, X86_64, boot, debian};
+use crate::shell::{command, output, run};
+use crate::vm::{Guest, Kernel, Machine, Root, boot, debian};
 use cluster::Cluster;
 
-const CHECKS: [&str; 4] = ["tarball", "deb", "image", "kubernetes"];
 /// Debian 12's own, which restricts perf events and has no uprobe sessions.
 const KERNEL: &str = "6.1";
 const TIME_LIMIT: Duration = Duration::from_secs(3600);
-const PACKAGES: &str = "base-files base-passwd bash coreutils dash dbus diffutils dpkg findutils grep gzip jq libc-bin \
-    mawk mount sed systemd tar util-linux containerd containernetworking-plugins crun curl podman runc";
+/// The packages that every check needs.
+const BASE: &str = "base-files base-passwd bash coreutils dash dbus diffutils dpkg findutils grep gzip jq libc-bin mawk \
+    mount sed systemd tar util-linux";
+const CONTAINERS: &str = "containerd containernetworking-plugins crun curl podman runc";
+const JAVA: &str = "openjdk-17-jre-headless";
 /// Runs the scripts that its arguments name, and fails if any does.
 const RUN_CHECKS: &str = r#"for name; do bash "tests/packages/$name.sh" || failed=1; done; exit ${failed:-0}"#;
 
-/// Returns the checks that `names` asks for, or all if it is empty.
-pub fn choose(names: &[&str]) -> Result<Vec<&'static str>> {
-    ensure!(names.iter().all(|name| CHECKS.contains(name)), "the checks are {}", CHECKS.join(", "));
-    Ok(CHECKS.into_iter().filter(|name| names.is_empty() || names.contains(name)).collect())
+/// Returns the checks that `names` asks for, or all that the machine has if it is empty.
+pub fn choose(machine: &Machine, names: &[&str]) -> Result<Vec<&'static str>> {
+    // The live tests have the JVM on x86-64, and the kubelet comes from this machine.
+    let all: &[&str] =
+        if machine.is_foreign() { &["tarball", "deb", "jvm"] } else { &["tarball", "deb", "image", "kubernetes"] };
+    ensure!(names.iter().all(|name| all.contains(name)), "the checks for {} are {}", machine.flavour, all.join(", "));
+    Ok(all.iter().copied().filter(|name| names.is_empty() || names.contains(name)).collect())
 }
 
 /// Fills the folder from which the scripts take the release and the program that leaks.
-fn gather_inputs(release: &Release) -> Result<PathBuf> {
+fn gather_inputs(machine: &Machine, release: &Release) -> Result<PathBuf> {
     let inputs = folder().join("trial");
     make_empty(&inputs)?;
+    std::fs::hard_link(&release.binary, inputs.join("memsampler"))?;
     std::fs::hard_link(&release.tarball, inputs.join("memsampler.tar.gz"))?;
     std::fs::hard_link(&release.deb, inputs.join("memsampler.deb"))?;
-    run(command("cc").args(["-O1", "-static", "tests/packages/leak.c", "-o"]).arg(inputs.join("leak")))?;
+    run(command(machine.compiler).args(["-O1", "-static", "tests/packages/leak.c", "-o"]).arg(inputs.join("leak")))?;
     Ok(inputs)
 }
 
-pub fn try_in_vm(release: &Release, checks: &[&str]) -> Result<()> {
+fn build_java_program(machine: &Machine, folder: &Path) -> Result<()> {
+    run(command("javac").args(["--release", "17", "tests/programs/java/Shop.java", "-d"]).arg(folder))?;
+    let javac = std::fs::canonicalize(output(command("sh").args(["-c", "command -v javac"]))?)?;
+    let headers = javac.ancestors().nth(2).context("javac is not in a JDK")?.join("include");
+    let mut compile = command(machine.compiler);
+    compile.args(["-O2", "-shared", "-fPIC", "-I"]).arg(&headers).arg("-I").arg(headers.join("linux"));
+    run(compile.args(["tests/programs/java/images.c", "-o"]).arg(folder.join("libimages.so")))
+}
+
+pub fn try_in_vm(machine: &Machine, release: &Release, checks: &[&str]) -> Result<()> {
     run(command("bash").args(["scripts/setup", "--vm"]))?;
-    let inputs = gather_inputs(release)?;
-    let machine = &X86_64;
-    let kernel = Kernel::find(machine, KERNEL)?;
+    debian::update(machine)?;
+    let extras = if machine.is_foreign() { JAVA } else { CONTAINERS };
+    let system = debian::system(machine, &format!("{BASE} {extras}"))?;
+    let kernel = Kernel::find(machine, if machine.kernels.contains(&KERNEL) { KERNEL } else { machine.kernels[0] })?;
+
+    let inputs = gather_inputs(machine, release)?;
+    if checks.contains(&"jvm") {
+        build_java_program(machine, &inputs.join("java"))?;
+    }
     let cluster = checks.contains(&"kubernetes").then(|| Cluster::start(&inputs)).transpose()?;
     let guest = Guest {
         machine,
         kernel: &kernel,
-        root: Root::Booted(debian::system(machine, PACKAGES)?),
+        root: Root::Booted(system),
         host_port: cluster.as_ref().map(Cluster::port),
         command: ["sh", "-c", RUN_CHECKS, "sh"].iter().chain(checks).map(|word| word.to_string()).collect(),
         time_limit: TIME_LIMIT,

@@ -37,8 +37,11 @@ fn apt(program: &str, machine: &Machine) -> Result<Command> {
     Ok(apt)
 }
 
-/// Fetches the lists of a foreign machine's packages.
+/// Fetches the lists of a foreign machine's packages. For this machine, its own lists serve.
 pub fn update(machine: &Machine) -> Result<()> {
+    if !machine.is_foreign() {
+        return Ok(());
+    }
     let state = cache()?.join(format!("apt_{}", machine.architecture));
     std::fs::create_dir_all(state.join("lists/partial"))?;
     std::fs::write(state.join("status"), "")?;

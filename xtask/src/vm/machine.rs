@@ -4,6 +4,10 @@
 pub struct Machine {
     /// As Debian names its architecture.
     pub architecture: &'static str,
+    /// As the kernel names it.
+    pub processor: &'static str,
+    /// The C compiler that builds for it.
+    pub compiler: &'static str,
     /// What follows the version in the name of its kernel's package.
     pub flavour: &'static str,
     /// The series of kernels that Debian has for it.
@@ -16,6 +20,8 @@ pub struct Machine {
 
 pub const X86_64: Machine = Machine {
     architecture: "amd64",
+    processor: "x86_64",
+    compiler: "cc",
     flavour: "amd64",
     kernels: &["6.1", "6.12"],
     // Emulated AVX is slower than none. With a thread for each processor, QEMU 7.2 can go on running a breakpoint that
@@ -26,6 +32,8 @@ pub const X86_64: Machine = Machine {
 
 const ARM64: Machine = Machine {
     architecture: "arm64",
+    processor: "aarch64",
+    compiler: "aarch64-linux-gnu-gcc",
     flavour: "arm64",
     // It has signed pointers and scalable vectors, each in the form that is quickest to emulate.
     qemu: &[
