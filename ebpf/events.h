@@ -12,6 +12,8 @@
 #define PATH_BYTES 1024
 #define NAME_BYTES 256
 #define MAX_AIMED_RANGES 4
+#define MAX_SCRIPT_FRAMES 256
+#define IDENTITY_FIELDS 3
 
 enum event_kind {
     EVENT_FREE = 1,
@@ -25,6 +27,9 @@ enum event_kind {
     EVENT_EXIT,
     EVENT_SHIM_MALLOC,
     EVENT_KEPT,
+    EVENT_SCRIPT_FRAMES,
+    EVENT_SECOND_STACK,
+    EVENT_WRITE,
 };
 
 // Every record begins with this, and an exit is no more than this.
@@ -45,7 +50,7 @@ struct call {
     // When the call began: the time of whatever it released.
     u64 entered;
     // A system call's own arguments. For an allocation: size, sampling interval, whether its free will be seen.
-    // For a fault: how many faults it stands for.
+    // For a fault: how many faults it stands for. For a write to a watched counter: its new value.
     u64 args[5];
     // The system call's number, or the index of the allocator's entry point.
     u32 function;
@@ -77,6 +82,46 @@ struct link {
     u32 at;
     u32 next;
     u64 return_address;
+};
+
+// What a runtime keeps of a thread's calls outside its stack. It is sent just ahead of the call that it belongs to, and
+// is followed by `count` script frames, or by as many pages from the header's address.
+struct runtime_state {
+    struct header header;
+    u32 tid;
+    u32 count;
+    // For frames in a list: the structure that points to the innermost one.
+    u64 frame_holder;
+    // For a second stack: the bounds of the task's stack, and where each of the two stacks was left.
+    u64 task_bottom, task_top, task_sp, system_sp;
+};
+
+// The fields are those of ScriptFrame, in userspace/facts/src/stack.rs.
+struct script_frame {
+    u64 code, identity;
+    u32 place, position;
+};
+
+enum frame_method {
+    FRAMES_IN_LIST = 1,
+    FRAMES_ON_STACK,
+    FRAMES_ON_SECOND_STACK,
+};
+
+#define NO_FIELD 0xffff
+// Marks an offset that counts from the frames' holder, and not from the thread's state.
+#define IN_HOLDER 0x8000
+
+// Where one process's runtime keeps its frames. The fields are those of userspace/facts/src/frame_recipe.rs. Written by
+// user space only.
+struct frame_recipe {
+    u64 interpreters;
+    int current_task;
+    u16 method;
+    u16 next_interpreter, first_thread, next_thread, thread_id, frame_holder, innermost;
+    u16 previous, code, position, mark, least_mark;
+    u16 identity_fields[IDENTITY_FIELDS], identity_pointer, identity_behind_pointer;
+    u16 worker, saved_sp, running_task, unused[2];
 };
 
 struct kernel_stack {

@@ -17,6 +17,11 @@
 #include "costs.h"
 #include "emit.h"
 #include "sampling.h"
+#include "stack_pages.h"
+
+#include "script_frames.h"
+
+#include "runtime_state.h"
 #include "stacks.h"
 #include "threads.h"
 

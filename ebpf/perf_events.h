@@ -1,4 +1,5 @@
-// Page faults and the CPU clock. Their events belong to the processors, so these programs run for every process.
+// Page faults, the CPU clock and watchpoints. Their events belong to the processors, so these programs run for every
+// process.
 #pragma once
 
 #define FAULT_PRESSURE_SHIFT 9
@@ -55,4 +56,18 @@ int cpu_clock(struct bpf_perf_event_data *ctx) {
     }
     emit_with_stack(process.meter, &call);
     return 0;
+}
+
+// The kernel switches a watchpoint off after a set number of writes. It counts only those for which this returns 1.
+SEC("perf_event")
+int counter_written(struct bpf_perf_event_data *ctx) {
+    struct followed process;
+    if (!find_followed(&process))
+        return 1;
+    u32 value;
+    bpf_probe_read_user(&value, sizeof(value), (void *)ctx->addr);
+    struct call call = {.header.address = ctx->addr, .args = {value}};
+    describe_call(&call, EVENT_WRITE, process.pid);
+    emit_with_stack(process.meter, &call);
+    return 1;
 }

@@ -1,10 +1,6 @@
 // Copying the stack of a call into the ring.
 #pragma once
 
-// A larger distance to the presumed top means a stack that the thread switched to by itself.
-#define MAX_STACK_BYTES (256 << 20)
-#define UNKNOWN_STACK_PAGES 16
-
 struct sample {
     struct call call;
     struct stack_header stack;
@@ -18,13 +14,6 @@ struct deep_sample {
     u64 far_words[FAR_PAGES * STACK_PAGE / 8];
     struct link links[MAX_LINKS];
 };
-
-// The C library keeps a thread's control block just above its stack, and the kernel knows the main thread's.
-static __always_inline u64 stack_top(struct task_struct *task, u64 sp) {
-    u64 control_block = thread_pointer(task);
-    u64 top = control_block > sp ? control_block : task->mm->start_stack + 8;
-    return top - sp < MAX_STACK_BYTES ? top : sp + (UNKNOWN_STACK_PAGES - 1) * STACK_PAGE;
-}
 
 // Says what uprobes, ours or anyone's, have done to this thread, so that user space can undo it.
 __noinline int describe_probes(struct stack_header *stack) {
@@ -46,15 +35,6 @@ __noinline int describe_probes(struct stack_header *stack) {
         stack->hijacks[i].address = instance->orig_ret_vaddr;
     }
     return 0;
-}
-
-// One absent page fails a whole read, so the pages are then read singly. The helper zeroes those that it cannot read.
-static __always_inline void copy_pages(void *to, u64 from, u64 pages, const u32 capacity) {
-    barrier_var(pages);
-    if (pages > capacity || !bpf_probe_read_user(to, pages * STACK_PAGE, (void *)from))
-        return;
-    for (u32 page = 0; page < capacity && page < pages; page++)
-        bpf_probe_read_user(to + page * STACK_PAGE, STACK_PAGE, (void *)from + page * STACK_PAGE);
 }
 
 struct chain_walk {
@@ -100,8 +80,9 @@ static __always_inline void copy_beyond(struct deep_sample *sample, u64 start, u
         bpf_loop(NEAR_PAGES * STACK_PAGE / 8 + 1, follow_chain, &walk, 0);
 }
 
-static __always_inline bool emit_in_class(struct call *call, struct stack_header *stack, u64 pages, u64 backlog,
+static __always_inline bool emit_in_class(struct call *call, struct stack_header *stack, u64 pages, bool is_urgent,
                                           const u32 capacity, const bool deep) {
+    u64 backlog = bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA);
     const u64 size = deep ? sizeof(struct deep_sample) : sizeof(struct sample) + capacity * STACK_PAGE;
     struct sample *sample = bpf_ringbuf_reserve(&ring, size, 0);
     if (!sample)
@@ -113,31 +94,32 @@ static __always_inline bool emit_in_class(struct call *call, struct stack_header
     copy_pages(sample->words, start, stack->pages, capacity);
     if (deep)
         copy_beyond((void *)sample, start, pages);
-    bpf_ringbuf_submit(sample, wake_flag(backlog, size + 8));
+    bpf_ringbuf_submit(sample, is_urgent ? BPF_RB_FORCE_WAKEUP : wake_flag(backlog, size + 8));
     return true;
 }
 
 // Sends a call with the part of its stack that is in use. A reservation's size must be constant, hence the classes.
 static __noinline bool emit_stack(struct call *call) {
-    u64 backlog = bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA);
-    if (!has_space_for_stack(backlog))
+    if (!has_space_for_stack(bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA)))
         return false;
     struct task_struct *task = bpf_get_current_task_btf();
     struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(task);
     struct stack_header stack = {PT_REGS_IP(regs), PT_REGS_SP(regs), PT_REGS_FP(regs), link_register(regs)};
     describe_probes(&stack);
-    u64 pages = (stack_top(task, stack.sp) + STACK_PAGE - 1) / STACK_PAGE - stack.sp / STACK_PAGE;
+    struct stack_extent extent = {stack.sp, stack_top(task, stack.sp)};
+    emit_runtime_state(call, &extent);
+    u64 pages = pages_between(stack.sp, extent.top);
     if (pages <= 2)
-        return emit_in_class(call, &stack, pages, backlog, 2, false);
+        return emit_in_class(call, &stack, pages, extent.is_urgent, 2, false);
     if (pages <= 4)
-        return emit_in_class(call, &stack, pages, backlog, 4, false);
+        return emit_in_class(call, &stack, pages, extent.is_urgent, 4, false);
     if (pages <= 8)
-        return emit_in_class(call, &stack, pages, backlog, 8, false);
+        return emit_in_class(call, &stack, pages, extent.is_urgent, 8, false);
     if (pages <= 16)
-        return emit_in_class(call, &stack, pages, backlog, 16, false);
+        return emit_in_class(call, &stack, pages, extent.is_urgent, 16, false);
     if (pages <= NEAR_PAGES)
-        return emit_in_class(call, &stack, pages, backlog, NEAR_PAGES, false);
-    return emit_in_class(call, &stack, pages, backlog, NEAR_PAGES, true);
+        return emit_in_class(call, &stack, pages, extent.is_urgent, NEAR_PAGES, false);
+    return emit_in_class(call, &stack, pages, extent.is_urgent, NEAR_PAGES, true);
 }
 
 static __always_inline bool emit_with_stack(struct meter *meter, struct call *call) {

@@ -5,6 +5,7 @@ mod files;
 mod node;
 mod others;
 mod python;
+mod tracebacks;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

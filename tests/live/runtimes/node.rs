@@ -1,7 +1,7 @@
 //! Node, with a perf map, with a jitdump and with neither.
 
 use super::*;
-use crate::support::{assert_near, shared};
+use crate::support::shared;
 
 const INTERPRETED: &str = "--interpreted-frames-native-stack";
 
@@ -27,7 +27,7 @@ fn a_perf_map_or_a_jitdump_names_the_function_in_every_tier() {
         let path = ["uv_run", scenario, "handleOrder", "<anonymous leak.js:12>", "checkout"];
         assert_eq!(sum_in_order(&buffers(&run), &path), LEAKED, "{flag}");
         run.folded("malloc-total").assert_whole_and_named(100);
-        assert_culprit(&run, "checkout  leak.js:6");
+        assert_culprit(&run, "checkout  leak.js:7");
         assert_eq!(
             runtime(&run),
             format!("Node.js {}", stdout_of(Command::new("node").args(["-p", "process.versions.node"])))
@@ -37,14 +37,13 @@ fn a_perf_map_or_a_jitdump_names_the_function_in_every_tier() {
 }
 
 #[test]
-fn without_its_flags_stacks_stay_whole_and_one_line_gives_the_flags() {
+fn no_flag_is_needed() {
     let Some(_machine) = shared() else { return };
-    for (flags, advice) in
-        [(&[][..], "with --perf-basic-prof --interpreted"), (&["--perf-basic-prof"], "-native-stack too")]
-    {
-        let (run, _) = record_node(flags, "known");
-        assert_near(sum_in_order(&buffers(&run), &["uv_run", "calloc"]), LEAKED, 1, "Buffers");
-        assert_warns_once(&run, advice);
+    for flags in [&[][..], &["--perf-basic-prof"]] {
+        let run = Run::without(&["lost_stacks"], || record_node(flags, "known").0);
+        let path = ["uv_run", "known", "handleOrder", "<anonymous leak.js:12>", "checkout", "calloc"];
+        assert_eq!((sum_in_order(&buffers(&run), &path), warnings(&run)), (LEAKED, vec![]));
+        assert_culprit(&run, "checkout  leak.js:7");
     }
 }
 

@@ -56,6 +56,7 @@ fn cgo_comes_to_no_harm_from_probes_or_the_shim() {
         let (run, answer) =
             record(Target::start(&mut Command::new(&program)), &["--malloc", mode, "--sample-interval", "0"]);
         let live = run.folded("malloc-live").through(&["make_receipt", "malloc"]);
-        assert_eq!((live.sum("runtime.asmcgocall"), answer), (LEAKED, vec![GO_ANSWER]), "{mode}");
+        let path = ["main.handleOrder", "main.checkout", "runtime.asmcgocall"];
+        assert_eq!((sum_in_order(&live, &path), answer), (LEAKED, vec![GO_ANSWER]), "{mode}");
     }
 }

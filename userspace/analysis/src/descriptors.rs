@@ -15,6 +15,7 @@ pub(crate) static OWN_FRAMES: LazyLock<OwnFrames> = LazyLock::new(|| OwnFrames {
     namespaces: joined(|frames| frames.namespaces),
     library_namespaces: joined(|frames| frames.library_namespaces),
     pool_methods: joined(|frames| frames.pool_methods),
+    constructors: joined(|frames| frames.constructors),
     files: joined(|frames| frames.files),
     folders: joined(|frames| frames.folders),
     hosts: joined(|frames| frames.hosts),

@@ -10,6 +10,7 @@ mod cgroup_charge;
 mod code_growth;
 pub(crate) mod copy_on_write;
 mod evidence;
+mod fillers;
 mod finalizer_backlog;
 mod finalizer_blocked;
 mod finding;

@@ -17,6 +17,7 @@ use crate::probes::TrapCosts;
 use crate::process_events::{ProcessEvent, ProcessEventReader};
 use crate::programs::Programs;
 use crate::reader::{Reader, ReaderWaker};
+use crate::watchpoint::Watchpoints;
 
 /// The eBPF programs, loaded once for any number of followed processes.
 pub struct Capture {
@@ -26,6 +27,7 @@ pub struct Capture {
     pub(crate) overhead: Overhead,
     pub(crate) breakpoints: InheritedBreakpoints,
     pub(crate) reader_waker: ReaderWaker,
+    pub(crate) watchpoints: Watchpoints,
     has_fork_thread: Mutex<bool>,
 }
 
@@ -39,6 +41,7 @@ impl Capture {
             overhead: Overhead::default(),
             breakpoints: InheritedBreakpoints::default(),
             reader_waker: ReaderWaker::new()?,
+            watchpoints: Watchpoints::default(),
             has_fork_thread: Mutex::new(false),
         })
     }

@@ -3,6 +3,7 @@
 use memsampler_facts::{AddrRange, Change, StackCopy};
 use memsampler_process::{FileId, Mapping};
 
+use crate::runtime_state::{KeptState, WaitingStates};
 use crate::sites;
 use crate::wire::{self, Call, CodeFile, Header, KernelStack, StackHeader, kind};
 
@@ -51,18 +52,27 @@ const MAX_WAITING: usize = 1024;
 pub(crate) struct Decoder {
     page: u64,
     kernel_stacks: Vec<KernelStack>,
+    runtime_states: WaitingStates,
 }
 
 impl Decoder {
     pub(crate) fn new() -> Self {
-        Self { page: memsampler_process::page_size(), kernel_stacks: Vec::new() }
+        Self {
+            page: memsampler_process::page_size(),
+            kernel_stacks: Vec::new(),
+            runtime_states: WaitingStates::default(),
+        }
     }
 
     pub(crate) fn decode(&mut self, record: &[u8], handle: &mut impl FnMut(Event<'_>)) -> Option<()> {
         let (&Header { kind, pid, time, address }, _) = wire::split::<Header>(record)?;
         let address = untagged(address);
         let mut emit = |time, change, caller| handle(Event { pid, time, kind: EventKind::Change(change, caller) });
+        let is_call = !matches!(kind, kind::SCRIPT_FRAMES | kind::SECOND_STACK | kind::KERNEL_STACK | kind::CODE_FILE);
+        let state = wire::split(record).filter(|_| is_call).and_then(|(call, _)| self.runtime_states.take(call));
+        let caller = |record| caller(record, state.as_ref());
         match kind {
+            kind::SCRIPT_FRAMES | kind::SECOND_STACK => self.runtime_states.add(record)?,
             kind::FREE | kind::KEPT => {
                 let tid = wire::split::<wire::Release>(record)?.0.tid as u32;
                 let change = if kind == kind::FREE {
@@ -98,6 +108,10 @@ impl Decoder {
             kind::FAULT => {
                 let (call, caller) = caller(record)?;
                 emit(time, Change::Touched { address, weight: call.args[0] }, Some(caller));
+            }
+            kind::WRITE => {
+                let (call, caller) = caller(record)?;
+                emit(time, Change::Counted { address, value: call.args[0] as u32 }, Some(caller));
             }
             kind::CPU => {
                 let (call, caller) = caller(record)?;
@@ -234,12 +248,12 @@ fn remap(old: AddrRange, new: AddrRange, flags: i32, step: &mut impl FnMut(Step)
     }
 }
 
-fn caller(record: &[u8]) -> Option<(&Call, Caller<'_>)> {
+fn caller<'a>(record: &'a [u8], state: Option<&'a KeptState>) -> Option<(&'a Call, Caller<'a>)> {
     let (call, rest) = wire::split::<Call>(record)?;
     let tid = call.tid;
     let own_tid = call.own_tid as u32;
     let thread_name = call.thread_name;
-    let stack = stack_copy(rest);
+    let stack = stack_copy(rest).map(|stack| state.map_or(stack, |state| state.add_to(stack)));
     Some((call, Caller { tid, own_tid, thread_name, function: "", bytes: 0, stack, kernel_frames: &[] }))
 }
 
@@ -260,5 +274,6 @@ fn stack_copy(bytes: &[u8]) -> Option<StackCopy<'_>> {
         links: bytemuck::try_cast_slice(rest).ok()?.get(..header.link_count as usize)?,
         trampoline: header.trampoline,
         hijacks: &header.hijacks,
+        ..StackCopy::default()
     })
 }

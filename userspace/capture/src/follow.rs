@@ -19,6 +19,7 @@ use crate::overhead::ProcessCosts;
 use crate::perf::Source;
 use crate::shim_controller::{self, LibraryLoader, ShimController};
 use crate::target_entry::TargetEntry;
+use crate::watchpoint::Watchpoint;
 use crate::wire::{self, Target};
 
 /// How malloc is watched.
@@ -197,6 +198,12 @@ impl Followed {
             // The send fails only if the thread has ended.
             let _ = control_thread.commands.send(Command::Aim(aim));
         }
+    }
+
+    /// Reports some writes to the 32-bit counter at `address`, unless no debug register is to be had.
+    pub fn watch(&self, address: u64) -> Option<Watchpoint> {
+        let capture = &self.entry.capture;
+        capture.watchpoints.open(&capture.programs, address)
     }
 
     /// Looks for the allocator again, because the process has loaded a new program or library. It waits up to `timeout`

@@ -3,7 +3,7 @@
 use std::os::fd::AsFd;
 use std::sync::Mutex;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use libbpf_rs::{Link, MapCore, MapFlags, ProgramMut};
 use memsampler_process::{lock, now};
 
@@ -68,6 +68,7 @@ impl Hooks {
         let (events, program) = match source {
             Source::PageFaults => (&mut links.faults, &progs.page_fault),
             Source::CpuClock => (&mut links.cpu_clock, &progs.cpu_clock),
+            Source::Writes(_) => bail!("a watchpoint is not shared"),
         };
         if events.is_none() {
             *events = Some(PerfEvents::open(source, program.as_fd())?);

@@ -1,4 +1,4 @@
-//! Software perf events on each processor. An event on a thread would be paid for at each of its context switches.
+//! Perf events on each processor. An event on a thread would be paid for at each of its context switches.
 #![expect(unsafe_code, reason = "perf_event_open has no safe wrapper that can attach a program")]
 
 use std::io;
@@ -15,13 +15,15 @@ const CPU_HERTZ: u64 = 97;
 pub(crate) enum Source {
     PageFaults,
     CpuClock,
+    /// The writes to the four bytes at this address. The events begin switched off.
+    Writes(u64),
 }
 
 impl Source {
-    /// Faults, or nanoseconds, between runs of the program.
+    /// Events, or nanoseconds, between runs of the program.
     pub(crate) const fn period(self) -> u64 {
         match self {
-            Self::PageFaults => 1,
+            Self::PageFaults | Self::Writes(_) => 1,
             Self::CpuClock => 1_000_000_000 / CPU_HERTZ,
         }
     }
@@ -55,18 +57,34 @@ impl PerfEvents {
             unsafe { request(event.as_raw_fd(), 0) };
         }
     }
+
+    /// Switches each event on for this many runs of the program. The kernel itself then switches it off.
+    pub(crate) fn enable_for(&self, runs: i32) {
+        for event in &self.0 {
+            // SAFETY: the descriptor is open, and the request takes no pointer.
+            unsafe { ioctls::REFRESH(event.as_raw_fd(), runs) };
+        }
+    }
 }
 
 fn open(processor: usize, source: Source, program: BorrowedFd<'_>) -> io::Result<OwnedFd> {
     let mut attributes = perf_event_attr {
         size: size_of::<perf_event_attr>() as u32,
         type_: bindings::PERF_TYPE_SOFTWARE,
-        config: match source {
-            Source::PageFaults => bindings::PERF_COUNT_SW_PAGE_FAULTS.into(),
-            Source::CpuClock => bindings::PERF_COUNT_SW_CPU_CLOCK.into(),
-        },
         ..perf_event_attr::default()
     };
+    match source {
+        Source::PageFaults => attributes.config = bindings::PERF_COUNT_SW_PAGE_FAULTS.into(),
+        Source::CpuClock => attributes.config = bindings::PERF_COUNT_SW_CPU_CLOCK.into(),
+        Source::Writes(address) => {
+            attributes.type_ = bindings::PERF_TYPE_BREAKPOINT;
+            attributes.bp_type = bindings::HW_BREAKPOINT_W;
+            attributes.__bindgen_anon_3.bp_addr = address;
+            attributes.__bindgen_anon_4.bp_len = bindings::HW_BREAKPOINT_LEN_4.into();
+            attributes.set_disabled(1);
+            attributes.set_exclude_kernel(1);
+        }
+    }
     attributes.__bindgen_anon_1.sample_period = source.period();
     let flags = bindings::PERF_FLAG_FD_CLOEXEC.into();
     // SAFETY: `attributes` is initialized, and states its own size.

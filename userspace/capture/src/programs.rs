@@ -81,6 +81,7 @@ impl Programs {
         open.maps.blocks.set_max_entries(sizes.blocks)?;
         open.maps.threads.set_max_entries(sizes.threads)?;
         open.maps.targets.set_max_entries(sizes.processes)?;
+        open.maps.frame_recipes.set_max_entries(2 * sizes.processes)?;
         open.maps.meters.set_max_entries(sizes.processes.max(open.maps.meters.max_entries()))?;
         if features.has_bpf_allocator {
             open.maps.blocks.set_map_flags(BPF_F_NO_PREALLOC)?;
@@ -96,6 +97,7 @@ impl Programs {
         }
         open.progs.allocator_session.set_autoload(has_session_program);
         open.progs.allocator_entry_only.set_autoload(has_session_program);
+        open.progs.counter_written.set_autoload(crate::watchpoint::IS_SUPPORTED);
         open.progs.enter_by_lock.set_autoload(has_lock_hook);
         open.progs.found_gap.set_autoload(has_lock_hook);
         open.progs.exit_by_lock.set_autoload(has_lock_hook);

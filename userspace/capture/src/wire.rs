@@ -5,6 +5,9 @@ use bytemuck::{Pod, Zeroable};
 pub(crate) const STACK_PAGE: usize = 4096;
 pub(crate) const FAR_PAGES: usize = 8;
 pub(crate) const MAX_AIMED_RANGES: usize = 4;
+pub(crate) const MAX_SCRIPT_FRAMES: usize = 256;
+pub(crate) const NO_FIELD: u16 = 0xffff;
+pub(crate) const IN_HOLDER: u16 = 0x8000;
 pub(crate) const ADAPTIVE: u64 = u64::MAX;
 pub(crate) const WATCHED: u64 = u64::MAX;
 
@@ -20,6 +23,15 @@ pub(crate) mod kind {
     pub(crate) const EXIT: u32 = 9;
     pub(crate) const SHIM_MALLOC: u32 = 10;
     pub(crate) const KEPT: u32 = 11;
+    pub(crate) const SCRIPT_FRAMES: u32 = 12;
+    pub(crate) const SECOND_STACK: u32 = 13;
+    pub(crate) const WRITE: u32 = 14;
+}
+
+pub(crate) mod frame_method {
+    pub(crate) const IN_LIST: u16 = 1;
+    pub(crate) const ON_STACK: u16 = 2;
+    pub(crate) const ON_SECOND_STACK: u16 = 3;
 }
 
 /// Declares structs, and for the test, each one's name in C, size and field offsets.
@@ -45,6 +57,16 @@ layouts! {
     StackHeader = "stack_header" {
         ip: u64, sp: u64, bp: u64, link: u64, trampoline: u64, hijacks: [[u64; 2]; 4], far_start: u64,
         pages: u32, link_count: u32,
+    }
+    RuntimeState = "runtime_state" {
+        header: Header, tid: u32, count: u32, frame_holder: u64, task_bottom: u64, task_top: u64, task_sp: u64,
+        system_sp: u64,
+    }
+    FrameRecipe = "frame_recipe" {
+        interpreters: u64, current_task: i32, method: u16, next_interpreter: u16, first_thread: u16, next_thread: u16,
+        thread_id: u16, frame_holder: u16, innermost: u16, previous: u16, code: u16, position: u16, mark: u16,
+        least_mark: u16, identity_fields: [u16; 3], identity_pointer: u16, identity_behind_pointer: u16, worker: u16,
+        saved_sp: u16, running_task: u16, unused: [u16; 2],
     }
     KernelStack = "kernel_stack" { header: Header, tid: u32, bytes: u32, frames: [u64; 64] }
     CodeFile = "code_file" {

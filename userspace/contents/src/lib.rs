@@ -5,6 +5,7 @@
 
 mod classes;
 mod collector;
+mod counters;
 mod early_globals;
 mod gather;
 mod holders;

@@ -5,7 +5,7 @@ use std::io;
 use memsampler_allocators::heaps::HeapReader;
 use memsampler_census::resident_runs;
 use memsampler_facts::SECOND;
-use memsampler_facts::contents::{Birth, Content, Contents, Root};
+use memsampler_facts::contents::{Birth, Content, Contents, Counter, Root};
 use memsampler_facts::units::size;
 use memsampler_heapgraph::{Kind, Search};
 use memsampler_process::{Headroom, Process, TargetView, now};
@@ -22,7 +22,7 @@ use crate::rows::{Rows, largest_births};
 use crate::scan::{Namer, name_unread_blocks, scan};
 use crate::unreached::{claim_garbage, claim_unrooted};
 use crate::window::Window;
-use crate::{kernel, ranges};
+use crate::{counters, kernel, ranges};
 
 /// The graph of about 150 million objects.
 const MAX_BYTES: u64 = 4 << 30;
@@ -36,6 +36,8 @@ const NOT_TRACED: &str = "[not traced]";
 pub struct Look {
     /// Its births may have stacks that only [`Self::runtime_stack`] knows.
     pub contents: Contents,
+    /// Those of the containers that hold most, if the request asked for them.
+    pub counters: Vec<Counter>,
     runtime_stacks: Vec<Vec<u64>>,
 }
 
@@ -105,7 +107,8 @@ pub fn look(target: &TargetView<'_>, request: &Request<'_>) -> Look {
 
     let untraced = heaps.reported.labels.step(Root::Unknown, NOT_TRACED);
     let mut rows = Rows::new(&heaps.reported.types, &heaps.reported.labels);
-    rows.add_graph(target, &heaps.nodes, traced.paths, request.samples.iter().chain(&heaps.reported.samples));
+    rows.add_graph(target, &heaps.nodes, &traced.paths, request.samples.iter().chain(&heaps.reported.samples));
+    let counters = if request.finds_counters { find_counters(target, &heaps, &traced, &rows) } else { Vec::new() };
     for (&(type_number, kind), &tally) in &heaps.reported.untraced {
         rows.add_untraced(untraced, type_number, kind, tally);
     }
@@ -122,7 +125,19 @@ pub fn look(target: &TargetView<'_>, request: &Request<'_>) -> Look {
     };
     let mut stacks: Vec<_> = heaps.reported.stacks.into_iter().collect();
     stacks.sort_unstable_by_key(|&(_, number)| number);
-    Look { contents, runtime_stacks: stacks.into_iter().map(|(stack, _)| stack).collect() }
+    Look { contents, counters, runtime_stacks: stacks.into_iter().map(|(stack, _)| stack).collect() }
+}
+
+fn find_counters(target: &TargetView<'_>, heaps: &Gathered, traced: &Traced, rows: &Rows<'_>) -> Vec<Counter> {
+    let (paths, path_of) = &traced.paths;
+    let counters = counters::find(target.memory, &heaps.nodes, paths, path_of).into_iter().map(|found| Counter {
+        address: found.address,
+        value: found.value,
+        held_bytes: found.held_bytes,
+        entries: rows.describe(paths, found.entries),
+    });
+    // The dead have no holder.
+    counters.filter(|counter| !counter.entries.holder.is_empty()).collect()
 }
 
 fn memory_limit(request: &Request<'_>) -> u64 {

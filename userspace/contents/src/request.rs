@@ -35,6 +35,8 @@ pub struct Request<'a> {
     /// If the blocks that no root leads to have fewer bytes than this, they get an unknown root. That spares the thorough
     /// search which would show them to be lost.
     pub smallest_loss: u64,
+    /// Whether to look for the fields in which containers count their entries.
+    pub finds_counters: bool,
     /// When to stop reading, and give what there is.
     pub deadline: Option<Instant>,
     /// Lets another thread follow the look, and end it early.

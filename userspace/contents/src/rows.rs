@@ -57,7 +57,7 @@ impl<'a> Rows<'a> {
         &mut self,
         target: &TargetView<'_>,
         nodes: &Nodes,
-        (paths, path_of): (Vec<Path>, Vec<u32>),
+        (paths, path_of): &(Vec<Path>, Vec<u32>),
         samples: impl Iterator<Item = &'s Sample>,
     ) {
         let mut sums: FxHashMap<(u32, Kind), Sum> = FxHashMap::default();
@@ -73,12 +73,13 @@ impl<'a> Rows<'a> {
             }
         }
         for ((path, kind), sum) in sums {
-            let at = |number: u32| paths.get(number.checked_sub(1)? as usize);
-            let mut steps: Vec<Step> =
-                std::iter::successors(at(path), |path| at(path.parent)).map(|p| p.step).collect();
-            steps.reverse();
-            self.add(self.key_of(kind, &steps), sum);
+            self.add(self.key_of(kind, &steps_of(paths, path)), sum);
         }
+    }
+
+    /// The row that nodes of this kind on this path have, without its figures.
+    pub fn describe(&self, paths: &[Path], (path, kind): (u32, Kind)) -> Content {
+        self.content(&self.key_of(kind, &steps_of(paths, path)), &Sum::default())
     }
 
     /// Adds nodes that are not in the graph.
@@ -188,8 +189,16 @@ impl<'a> Rows<'a> {
             births: largest_births(&sum.births),
             is_abandoned: key.is_abandoned,
             managed_holder: key.managed_holder.map(type_name).unwrap_or_default(),
+            ..Content::default()
         }
     }
+}
+
+fn steps_of(paths: &[Path], path: u32) -> Vec<Step> {
+    let at = |number: u32| paths.get(number.checked_sub(1)? as usize);
+    let mut steps: Vec<Step> = std::iter::successors(at(path), |path| at(path.parent)).map(|path| path.step).collect();
+    steps.reverse();
+    steps
 }
 
 #[inline]

@@ -106,6 +106,13 @@ pub enum Change {
     Watched,
     /// From here on frees are not seen.
     Unwatched,
+    /// A thread wrote to a counter that is watched.
+    Counted {
+        /// The counter.
+        address: u64,
+        /// What it is now.
+        value: u32,
+    },
     /// A CPU sample.
     Ran,
     /// The process became another program, and all its memory is gone.

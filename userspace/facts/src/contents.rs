@@ -101,6 +101,12 @@ pub struct Content {
     /// Whether they are native blocks that only dead objects point to, none of which has a finalizer to free them.
     #[prost(bool, tag = "10")]
     pub is_abandoned: bool,
+    /// The stacks that were seen to add to the container which holds them. Only `samples` says how often.
+    #[prost(message, repeated, tag = "11")]
+    pub additions: Vec<Birth>,
+    /// How often that container was seen to shrink meanwhile.
+    #[prost(uint64, tag = "12")]
+    pub removals: u64,
 }
 
 /// The sampled blocks of a row that one stack allocated.
@@ -144,7 +150,25 @@ pub struct Candidate {
     pub is_doubtful: bool,
 }
 
+/// A field in which a container seems to count its entries. It is not stored.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Counter {
+    /// Where its 32 bits are.
+    pub address: u64,
+    /// What it was at the look.
+    pub value: u32,
+    /// All that the containers on this path hold.
+    pub held_bytes: u64,
+    /// The row of the largest kind of their entries, without its figures.
+    pub entries: Content,
+}
+
 impl Content {
+    /// The numbers of all the stacks that it mentions.
+    pub fn stacks_mut(&mut self) -> impl Iterator<Item = &mut u32> {
+        self.births.iter_mut().chain(&mut self.additions).map(|birth| &mut birth.stack)
+    }
+
     /// What keeps them, where blocks that nothing will free count as lost even if a dead object still points to them.
     pub fn fate(&self) -> Root {
         if self.is_abandoned { Root::Lost } else { self.root() }

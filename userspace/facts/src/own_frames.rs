@@ -16,6 +16,8 @@ pub struct OwnFrames {
     pub is_standard_function: fn(&str) -> bool,
     /// The whole names of its built-in types that have no namespace and begin with a capital.
     pub builtin_types: &'static [&'static str],
+    /// What follows the name of a class in that of a function which builds its objects. It may be nothing.
+    pub constructors: &'static [&'static str],
     /// The file names of its native libraries.
     pub files: &'static [&'static str],
     /// Text anywhere in the path of one of its native libraries.
@@ -59,6 +61,7 @@ impl OwnFrames {
         library_namespaces: &[],
         pool_methods: &[],
         builtin_types: &[],
+        constructors: &[],
         is_standard_function: |_| false,
         files: &[],
         folders: &[],

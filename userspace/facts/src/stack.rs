@@ -22,6 +22,65 @@ pub struct StackCopy<'a> {
     /// For each function whose return address a probe replaced, the stack pointer at its entry and the original
     /// address.
     pub hijacks: &'a [[u64; 2]],
+    /// The frames of a script that were running.
+    pub script: ScriptFrames<'a>,
+    /// The stack that the thread had switched away from.
+    pub second: SecondStack<'a>,
+}
+
+/// What the kernel side noted of a script's frames.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct ScriptFrames<'a> {
+    /// Leaf first.
+    pub frames: &'a [ScriptFrame],
+    /// Whether there was no room for the outer ones.
+    pub is_cut_short: bool,
+    /// See [`crate::frame_recipe::ThreadList::frame_holder`].
+    pub frame_holder: u64,
+}
+
+/// One running function of a script.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+pub struct ScriptFrame {
+    /// The address of its code, plus one if native code called it.
+    pub marked_code: u64,
+    /// A digest of the code's [`crate::frame_recipe::CodeIdentity`].
+    pub identity: u64,
+    /// The low half of the frame's address.
+    pub place: u32,
+    /// See [`crate::frame_recipe::FrameList::position`].
+    pub position: u32,
+}
+
+impl ScriptFrame {
+    /// The address of its code.
+    pub fn code(&self) -> u64 {
+        self.marked_code & !1
+    }
+
+    /// Whether native code called it.
+    pub fn is_entry(&self) -> bool {
+        self.marked_code & 1 == 1
+    }
+
+    /// Its address, if it lies on the stack with this stack pointer.
+    pub fn address_on_stack(&self, sp: u64) -> u64 {
+        sp.wrapping_add(self.place.wrapping_sub(sp as u32).into())
+    }
+}
+
+/// Either a light task's stack or the thread's own, whichever the thread was not on.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct SecondStack<'a> {
+    /// The address of the words that were copied, and the words.
+    pub run: (u64, &'a [u64]),
+    /// The bounds of the task's stack.
+    pub task_bounds: (u64, u64),
+    /// Where the task's stack was left.
+    pub task_sp: u64,
+    /// Where the thread's own stack was left.
+    pub system_sp: u64,
 }
 
 /// A saved frame pointer and the return address after it. Addresses are offsets from the stack pointer.

@@ -122,6 +122,7 @@ impl Model {
                 heap.free_all(deltas);
                 change_log.record(time, &EVERYTHING, Effect::Released);
             }
+            Change::Counted { .. } => {}
             // An exit releases nothing, because the report should show the process's last moment.
             Change::Exited { .. } => {}
         }

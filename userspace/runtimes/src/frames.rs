@@ -1,16 +1,19 @@
 //! What the unwinder and the symbolizer need from the runtimes.
 
+use std::cell::OnceCell;
 use std::fs::File;
 use std::sync::Arc;
 
-use memsampler_facts::Change;
+use memsampler_facts::frame_recipe::FrameRecipe;
 use memsampler_facts::runtime::RuntimeFact;
+use memsampler_facts::{Change, StackCopy};
 use memsampler_process::{Mapping, Process};
 use memsampler_symbolize::{CodeReader, FunctionTable};
-use memsampler_unwind::{FrameStepper, OSR_CALL_BYTES, Position, RawFrame, StepOutcome};
+use memsampler_unwind::{FrameStepper, OSR_CALL_BYTES, Position, RawFrame, RawStack, StepOutcome};
 
 use crate::RUNTIMES;
 use crate::api::descriptor::Runtime;
+use crate::api::elf::Elf;
 use crate::api::frames::FrameReader;
 
 /// Whether `code` ends in any runtime's call for an on-stack replacement. It is for [`memsampler_unwind::Unwinder::new`].
@@ -31,33 +34,45 @@ pub fn open_code_reader(process: &Process, mapping: &Mapping) -> Option<Box<dyn 
 /// Steps over and names the frames that the runtimes of one process describe. It costs other processes nothing.
 pub struct RuntimeFrames {
     process: Arc<Process>,
-    /// One for each runtime that has a reader, and whose library the process has mapped.
+    /// An address in the code of the present program.
+    program: OnceCell<Option<u64>>,
+    /// One for each runtime that has a reader, and whose code the process has mapped.
     readers: Vec<(&'static Runtime, Box<dyn FrameReader>)>,
 }
 
 impl RuntimeFrames {
     /// Reads nothing yet.
     pub fn new(process: Arc<Process>) -> Self {
-        Self { process, readers: Vec::new() }
+        Self { process, program: OnceCell::new(), readers: Vec::new() }
     }
 
     /// Takes note of a file that is mapped as code.
     pub fn add_code_file(&mut self, mapping: &Mapping) {
+        let program = self.program.get_or_init(|| Some(self.process.stat().ok()?.startcode));
+        let is_program = program.is_some_and(|address| mapping.contains(address));
+        let file = OnceCell::new();
         for &runtime in RUNTIMES {
-            if let Some(new_reader) = runtime.frames.reader
-                && runtime.detection.libraries.contains(&mapping.file_name())
+            if let Some(open) = runtime.frames.reader
+                && (is_program || runtime.detection.names_library(mapping))
                 && !self.readers.iter().any(|&(known, _)| std::ptr::eq(known, runtime))
+                && let Some(file) = file.get_or_init(|| Elf::open(&*self.process, mapping))
+                && let Some(reader) = open(&self.process, file, mapping)
             {
-                self.readers.push((runtime, new_reader(Arc::clone(&self.process))));
+                self.readers.push((runtime, reader));
             }
-        }
-        for (_, reader) in &mut self.readers {
-            reader.add_code_file(mapping);
         }
     }
 
-    /// Takes note of a change to the address space.
+    /// What the kernel side must note at each event. It serves one runtime, which is the first that was loaded.
+    pub fn recipe(&self) -> Option<FrameRecipe> {
+        self.readers.iter().find_map(|(_, reader)| reader.recipe())
+    }
+
+    /// Takes note of a change to the address space. After an exec, the facts that were not taken are gone.
     pub fn apply(&mut self, change: &Change) {
+        if *change == Change::Executed {
+            *self = Self::new(self.process.clone());
+        }
         for (_, reader) in &mut self.readers {
             reader.apply(change);
         }
@@ -67,9 +82,19 @@ impl RuntimeFrames {
     pub fn take_facts(&mut self) -> Vec<RuntimeFact> {
         self.readers.iter_mut().flat_map(|(_, reader)| reader.take_facts()).collect()
     }
+
+    fn reader_with_recipe(&mut self) -> Option<&mut Box<dyn FrameReader>> {
+        self.readers.iter_mut().map(|(_, reader)| reader).find(|reader| reader.recipe().is_some())
+    }
 }
 
 impl FrameStepper for RuntimeFrames {
+    fn begin(&mut self, stack: &StackCopy<'_>) {
+        if let Some(reader) = self.reader_with_recipe() {
+            reader.begin(stack);
+        }
+    }
+
     #[inline]
     fn step(
         &mut self,
@@ -80,5 +105,11 @@ impl FrameStepper for RuntimeFrames {
     ) -> StepOutcome {
         let mut outcomes = self.readers.iter_mut().map(|(_, reader)| reader.step(at, stack, time, frames));
         outcomes.find(|&outcome| outcome != StepOutcome::OtherCode).unwrap_or(StepOutcome::OtherCode)
+    }
+
+    fn merge(&mut self, stack: &StackCopy<'_>, native: &mut RawStack, ends: &[u64]) {
+        if let Some(reader) = self.reader_with_recipe() {
+            reader.merge(stack, native, ends);
+        }
     }
 }

@@ -144,11 +144,7 @@ impl JitPoller {
         if self.has_advised || !self.target.options.names || self.refusal.is_some() {
             return;
         }
-        let advice = match self.lists.is_empty() {
-            true => self.identifier.how_to_get_names(),
-            false => names::Evidence::advice(self.lists.iter().map(CodeList::evidence)),
-        };
-        if let Some(advice) = advice {
+        if let Some(advice) = self.identifier.how_to_get_names().filter(|_| self.lists.is_empty()) {
             self.has_advised = true;
             self.target.queue.push(RuntimeFact::Warning(advice.to_owned()));
         }

@@ -11,6 +11,7 @@ mod attach;
 mod build;
 mod fleet;
 mod footprint;
+mod holder_watch;
 mod ingest;
 mod multiplexer;
 mod options;

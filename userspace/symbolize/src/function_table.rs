@@ -2,10 +2,12 @@
 
 use std::fs::File;
 
+use memsampler_facts::Symbol;
+
 /// A table that a runtime keeps of its functions inside a native file, and which even a stripped file has.
 pub trait FunctionTable: Send + Sync {
     /// The function at an address of the file's own headers.
-    fn name(&self, file: &File, address: u64) -> Option<String>;
+    fn symbol(&self, file: &File, address: u64) -> Option<Symbol>;
 }
 
 /// Looks for such a table. It is called once for each file in which an address has no symbol.

@@ -73,8 +73,10 @@ impl Symbolizer {
         };
         let place = code.locate(&mut self.catalog, raw);
         let mut symbols = NATIVE.with_borrow_mut(|native| native.in_image(&image, raw.address));
-        if let Some(symbol) = symbols.first_mut().filter(|symbol| symbol.name.is_empty()) {
-            symbol.name = code.name_from_table(&image, raw.address).unwrap_or_default();
+        if let Some(symbol) = symbols.first_mut().filter(|symbol| symbol.name.is_empty())
+            && let Some(listed) = code.symbol_from_table(&image, raw.address)
+        {
+            *symbol = listed;
         }
         let frames = symbols.into_iter().enumerate().map(|(depth, symbol)| {
             let name = symbol.name;

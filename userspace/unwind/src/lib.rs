@@ -15,6 +15,7 @@ mod stepper;
 mod walk;
 
 pub use image::{Format, Image};
+pub use memory::read as stack_word;
 pub use osr::{IsOsrCall, OSR_CALL_BYTES};
 pub use preload::Preloaded;
 pub use stack::{RawFrame, RawStack};

@@ -3,10 +3,10 @@
 use memsampler_facts::StackCopy;
 
 /// The word at `address`. Where a call pushes its return address, that is as it would be without return probes.
-pub(crate) fn read(stack: &StackCopy<'_>, address: u64) -> Option<u64> {
+pub fn read(stack: &StackCopy<'_>, address: u64) -> Option<u64> {
     let in_run =
         |&(start, words): &(u64, &[u64])| words.get(usize::try_from(address.checked_sub(start)? / 8).ok()?).copied();
-    let word = stack.runs.iter().find_map(in_run).or_else(|| in_links(stack, address))?;
+    let word = stack.runs.iter().chain([&stack.second.run]).find_map(in_run).or_else(|| in_links(stack, address))?;
     if word != stack.trampoline || cfg!(target_arch = "aarch64") {
         return Some(word);
     }
@@ -22,10 +22,11 @@ fn in_links(stack: &StackCopy<'_>, address: u64) -> Option<u64> {
     })
 }
 
-/// Whether `address` is within `distance` of the top of the stack.
+/// Whether `address` is within `distance` of the top of the stack, or of the second one.
 pub(crate) fn is_near_top(stack: &StackCopy<'_>, address: u64, distance: u64) -> bool {
-    let top = stack.runs.iter().map(|(start, words)| start.saturating_add(8 * words.len() as u64)).max();
-    top.is_some_and(|top| top.abs_diff(address) <= distance)
+    let end = |(start, words): &(u64, &[u64])| start.saturating_add(8 * words.len() as u64);
+    let mut tops = stack.runs.iter().map(end).max().into_iter().chain([end(&stack.second.run)]);
+    tops.any(|top| top.abs_diff(address) <= distance)
 }
 
 #[cfg(test)]

@@ -117,18 +117,43 @@ impl Unwinder {
 
     /// Walks a stack in which `stepper` unwinds the frames of a runtime.
     pub fn unwind_with(&mut self, stack: &StackCopy<'_>, time: u64, stepper: &mut impl FrameStepper) -> RawStack {
+        stepper.begin(stack);
+        let mut ends = Vec::new();
+        let mut raw = self.walk(stack, time, stepper, &mut ends);
+        if !stack.script.frames.is_empty() {
+            ends.resize(raw.frames.len(), 0);
+            stepper.merge(stack, &mut raw, &ends);
+        }
+        raw
+    }
+
+    /// If the stack has script frames, `ends` gets the stack pointer of each frame's caller.
+    fn walk(
+        &mut self,
+        stack: &StackCopy<'_>,
+        time: u64,
+        stepper: &mut impl FrameStepper,
+        ends: &mut Vec<u64>,
+    ) -> RawStack {
+        let registers_at =
+            |Position { ip, sp, bp, after_call }| Registers { after_call, ..Registers::caller(ip, sp, bp) };
         let mut registers = arch::first_registers(stack);
         let mut frames = Vec::with_capacity(32);
         for _ in 0..MAX_FRAMES {
             let Registers { ip, sp, bp, after_call, .. } = registers;
-            match stepper.step(Position { ip, sp, bp, after_call }, &|at| memory::read(stack, at), time, &mut frames) {
-                StepOutcome::OtherCode => {}
-                StepOutcome::Caller(Position { ip, sp, bp, after_call }) => {
-                    registers = Registers { after_call, ..Registers::caller(ip, sp, bp) };
+            if !stack.script.frames.is_empty() {
+                ends.resize(frames.len(), sp);
+            }
+            let position = Position { ip, sp, bp, after_call };
+            let switched = match stepper.step(position, &|at| memory::read(stack, at), time, &mut frames) {
+                StepOutcome::OtherCode => None,
+                StepOutcome::Switched(caller) => Some(registers_at(caller)),
+                StepOutcome::Caller(caller) => {
+                    registers = registers_at(caller);
                     continue;
                 }
                 StepOutcome::Truncated => break,
-            }
+            };
             let Some(info) = self.look_up(registers, time) else { break };
             let is_replaced =
                 info.follows_osr_call && frames.last().is_some_and(|callee: &RawFrame| callee.image.is_none());
@@ -137,6 +162,10 @@ impl Unwinder {
                 continue;
             }
             frames.extend((!info.is_hidden).then_some(RawFrame { address: registers.address(), image: info.image }));
+            if let Some(caller) = switched {
+                registers = caller;
+                continue;
+            }
             let step = match info.method {
                 Method::Table => self.step_by_table(stack, registers),
                 Method::NoTableEntry(rule) => self.step_without_entry(stack, registers, rule),

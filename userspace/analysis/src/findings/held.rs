@@ -4,6 +4,7 @@ use memsampler_facts::units;
 use memsampler_recording::schema::Root;
 
 use super::evidence::Evidence;
+use super::fillers;
 use super::finding::{Finding, Kind, MIB, Subject, has_any, outlook};
 use super::growth::Growth;
 use super::piles::Pile;
@@ -65,6 +66,10 @@ pub(super) fn report(evidence: &Evidence<'_>, kind: Kind, pile: &Pile<'_>, growt
         |bytes: i64| bytes >= sampled / 3 && bytes as f64 >= growth.amount as f64 * view.coverage.share() / 5.0;
     let culprit = culprits.into_iter().next().filter(|group| is_main(group.sum.value));
     let culprit = culprit.or_else(|| pile.caught_culprit(view).filter(|_| !pile.is_managed()));
+    let adder = fillers::adder(view, pile, growth.amount);
+    // Among objects, the sampled blocks are only the large ones, and the line to change is the one that keeps them.
+    let culprit = if pile.is_managed() { adder.or(culprit) } else { culprit.or(adder) };
+    let culprit = culprit.or_else(|| fillers::builder(view, subject.as_ref()?));
     let mut finding = Finding {
         culprit,
         subject,

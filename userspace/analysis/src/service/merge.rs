@@ -135,8 +135,8 @@ fn add_heaps(sum: &mut ProcessRecord, part: Part<'_>, renumbering: &mut Renumber
     sum.contents.clone_from(&part.record.contents);
     for look in &mut sum.contents {
         look.time = part.shifted(look.time);
-        for birth in look.rows.iter_mut().flat_map(|row| &mut row.births) {
-            birth.stack = renumbering.stack(birth.stack);
+        for stack in look.rows.iter_mut().flat_map(|row| row.stacks_mut()) {
+            *stack = renumbering.stack(*stack);
         }
     }
 }

@@ -93,8 +93,8 @@ pub(super) trait Renumbering {
                 *set = self.label_set(*set);
             }
         }
-        for birth in record.contents.iter_mut().flat_map(|look| &mut look.rows).flat_map(|row| &mut row.births) {
-            birth.stack = self.stack(birth.stack);
+        for stack in record.contents.iter_mut().flat_map(|look| &mut look.rows).flat_map(|row| row.stacks_mut()) {
+            *stack = self.stack(*stack);
         }
         for event in &mut record.timeline.events {
             event.stack = self.stack(event.stack);

@@ -40,6 +40,12 @@ impl Detection {
         finalizer_thread: None,
         diagnostics_thread: None,
     };
+
+    /// Whether a library of this name may hold the runtime.
+    pub fn names_library(&self, library: &Mapping) -> bool {
+        let name = library.file_name();
+        self.libraries.contains(&name) || self.library_prefixes.iter().any(|prefix| name.starts_with(prefix))
+    }
 }
 
 type ReadVersion = Box<dyn Fn(&Process) -> Option<String>>;

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
+use memsampler_facts::AddrRange;
 use memsampler_process::{FileSource, Mapping};
 use object::LittleEndian as Little;
 use object::elf::{FileHeader64, SHF_EXECINSTR, SHT_NOBITS};
@@ -69,16 +70,42 @@ impl Elf {
         self.file.read_exact_at(&mut bytes, offset).ok().map(|()| bytes)
     }
 
+    /// The same file, with the symbols that it does not export in place of those that it does. A stripped one has none.
+    pub fn with_local_symbols(self) -> Self {
+        let symbols = [".symtab", ".strtab"].map(|name| self.section(name, MAX_SECTION).unwrap_or_default());
+        Self { symbols, ..self }
+    }
+
     /// Where in the process a symbol is that the file exports.
     pub fn address_of(&self, name: &str) -> Option<u64> {
+        Some(self.extent_of(name)?.start)
+    }
+
+    /// The same, with the symbol's end.
+    pub fn extent_of(&self, name: &str) -> Option<AddrRange> {
         let [symbols, names] = &self.symbols;
         let name = [name.as_bytes(), &[0]].concat();
         symbols.chunks_exact(SYMBOL_BYTES).find_map(|symbol| {
             let mut cursor = Cursor::new(symbol);
             names.get(cursor.u32()? as usize..)?.starts_with(&name).then_some(())?;
             let is_defined = cursor.skip(2)?.u16()? != 0;
-            Some(cursor.u64().filter(|_| is_defined)?.wrapping_add(self.bias))
+            let start = cursor.u64().filter(|_| is_defined)?.wrapping_add(self.bias);
+            Some(start..start.saturating_add(cursor.u64()?))
         })
+    }
+
+    /// The file's bytes for a range of the process, unless they are more than a section may have.
+    pub fn bytes_of(&self, range: &AddrRange) -> Option<Vec<u8>> {
+        self.constant_at(range.start, Some(range.end - range.start).filter(|&size| size <= MAX_SECTION)?)
+    }
+
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// Where in the process an address of the file's own headers is.
+    pub fn loaded(&self, address: u64) -> u64 {
+        address.wrapping_add(self.bias)
     }
 
     /// The exported symbols whose names start with `prefix`: the rest of each name, and where it is in the process.

@@ -1,17 +1,21 @@
-//! How a runtime helps to unwind the frames of the code that it compiles.
+//! How a runtime helps to unwind and name the frames of the code that it runs.
 
 use std::sync::Arc;
 
 use memsampler_facts::Change;
+use memsampler_facts::frame_recipe::FrameRecipe;
 use memsampler_facts::runtime::RuntimeFact;
 use memsampler_process::{Mapping, Process};
 use memsampler_unwind::{FrameStepper, IsOsrCall};
 
-type NewFrameReader = fn(Arc<Process>) -> Box<dyn FrameReader>;
+use super::elf::Elf;
+
+type OpenFrameReader = fn(&Arc<Process>, &Elf, &Mapping) -> Option<Box<dyn FrameReader>>;
 
 pub(crate) struct Frames {
-    /// Makes the reader of one process, when that first maps one of the runtime's `Detection::libraries`.
-    pub reader: Option<NewFrameReader>,
+    /// Makes the reader of one process, if this file of its code holds the runtime. It sees the program, and the libraries
+    /// that the runtime's `Detection` names.
+    pub reader: Option<OpenFrameReader>,
     /// Recognizes the call by which a running method moves to an optimized body.
     pub is_osr_call: IsOsrCall,
 }
@@ -21,13 +25,17 @@ impl Frames {
 }
 
 /// Steps over and names a runtime's frames by reading the runtime's own tables.
-pub(crate) trait FrameReader: FrameStepper {
-    /// Takes note of a file that is mapped as code.
-    fn add_code_file(&mut self, mapping: &Mapping);
+pub(crate) trait FrameReader: FrameStepper + Send {
+    /// What the kernel side must note at each event, beside the native stack.
+    fn recipe(&self) -> Option<FrameRecipe> {
+        None
+    }
 
     /// Takes note of a change to the address space.
-    fn apply(&mut self, change: &Change);
+    fn apply(&mut self, _change: &Change) {}
 
     /// The names of the frames that are new since the last call. It is called often.
-    fn take_facts(&mut self) -> Vec<RuntimeFact>;
+    fn take_facts(&mut self) -> Vec<RuntimeFact> {
+        Vec::new()
+    }
 }

@@ -4,6 +4,7 @@
 
 pub mod advice;
 pub(crate) mod clock;
+pub(crate) mod code_cache;
 pub(crate) mod connections;
 pub(crate) mod control;
 pub(crate) mod cursor;
@@ -11,6 +12,7 @@ pub mod descriptor;
 pub(crate) mod detection;
 pub(crate) mod elf;
 pub(crate) mod environment;
+pub(crate) mod frame_numbers;
 pub(crate) mod frames;
 pub mod heap;
 #[cfg(any(test, fuzzing))]

@@ -16,15 +16,13 @@ pub(crate) struct Names {
     pub parse_label: fn(&str) -> Option<Label<'_>>,
     /// Whether the code with this label keeps its address for ever, so that its name survives damage to the file.
     pub is_permanent: fn(&str) -> bool,
-    /// Makes a check of one file's labels for names that are missing.
-    pub coverage_check: Option<fn() -> Box<dyn CoverageCheck>>,
     /// The folder in which the perf map is sought before `/tmp`.
     pub perf_map_folder: fn(&Environment) -> Option<&str>,
     /// Whether it keeps its perf map open, so that a file which the process does not have open is another's.
     pub keeps_perf_map_open: bool,
     /// Whether a forked child's perf map lacks the code from before the fork, so that its parents' maps are needed too.
     pub inherits_perf_maps: bool,
-    /// Takes the runtime's version, and tells the user how to make it write a perf map.
+    /// Takes the runtime's version, and tells the user how to get names, if its frames cannot be read as it is.
     pub how_to_enable: fn(Option<&str>) -> Option<&'static str>,
     /// Finds the runtime's own table of functions in a native file.
     pub function_table: FindFunctionTable,
@@ -37,7 +35,6 @@ impl Names {
         poller: None,
         parse_label: |_| None,
         is_permanent: |_| false,
-        coverage_check: None,
         perf_map_folder: |_| None,
         keeps_perf_map_open: false,
         inherits_perf_maps: false,
@@ -83,22 +80,4 @@ impl From<Name> for Label<'_> {
     fn from(name: Name) -> Self {
         Self { name, source: None }
     }
-}
-
-/// Tells from the labels of one file whether the runtime names all of its functions there.
-pub(crate) trait CoverageCheck {
-    /// `has_time` says that the entry came with a time, as those of a jitdump do.
-    fn add(&mut self, label: &str, has_time: bool);
-
-    fn coverage(&self) -> Coverage;
-}
-
-/// How much of a runtime's code a file names. Of several files, the greatest counts.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Coverage {
-    /// The file has no label of this runtime.
-    Unused,
-    /// Some names are missing, and this tells the user how to get them.
-    Partial(&'static str),
-    Complete,
 }

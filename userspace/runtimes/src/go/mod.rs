@@ -2,6 +2,7 @@
 
 mod advice;
 mod bookkeeping;
+mod frames;
 mod function_table;
 mod goroutines;
 mod heap;
@@ -24,6 +25,7 @@ use memsampler_process::Mapping;
 use crate::api::descriptor::Runtime;
 use crate::api::detection::{Detection, Identity};
 use crate::api::elf::Elf;
+use crate::api::frames::Frames;
 use crate::api::heap::Heap;
 use crate::api::names::Names;
 #[cfg(fuzzing)]
@@ -33,6 +35,7 @@ use version::{TITLE, Version};
 
 pub(crate) static RUNTIME: Runtime = Runtime {
     detection: Detection { identify, ..Detection::NONE },
+    frames: Frames { reader: Some(frames::GoFrames::open), ..Frames::NONE },
     names: Names { function_table: function_table::find, ..Names::NONE },
     heap: Heap { inspector: Some(|| Box::new(GoInspector::default())), ..Heap::NONE },
     ..Runtime::new(&[TITLE], own_frames::OWN_FRAMES, advice::ADVICE)

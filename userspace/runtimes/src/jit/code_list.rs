@@ -7,7 +7,7 @@ use memsampler_process::{Mapping, Process, now};
 
 use super::entry::{Entry, Format};
 use super::find::Found;
-use super::names::{self, Evidence};
+use super::names;
 use super::stdio::Stream;
 use super::tail::{Piece, Tail};
 use crate::api::queue::Queue;
@@ -45,7 +45,8 @@ struct Reporter {
     settled: u64,
     /// The time of the last fact. Facts are applied in order of time, so times must not go back within a file.
     latest: u64,
-    evidence: Evidence,
+    /// Whether the file names any code whose address may later go to other code.
+    may_reuse_addresses: bool,
     has_warned: bool,
 }
 
@@ -53,13 +54,12 @@ impl CodeList {
     /// The file did not exist at the time `absent_at`.
     pub fn new(found: Found, format: impl Format + 'static, absent_at: u64) -> Self {
         let path = found.path;
-        let evidence = Evidence::new();
         Self {
             identity: found.identity,
             tail: Tail::new(found.file),
             format: Box::new(format),
             stream: Stream::default(),
-            reporter: Reporter { path, settled: absent_at, latest: 0, evidence, has_warned: false },
+            reporter: Reporter { path, settled: absent_at, latest: 0, may_reuse_addresses: false, has_warned: false },
             round: None,
             looked_at: absent_at,
             grew: Instant::now(),
@@ -83,10 +83,6 @@ impl CodeList {
 
     pub fn quiet_for(&self) -> Duration {
         self.grew.elapsed()
-    }
-
-    pub fn evidence(&self) -> &Evidence {
-        &self.reporter.evidence
     }
 
     pub fn look_for_buffer(&mut self, process: &Process, mappings: &[Mapping]) {
@@ -165,7 +161,7 @@ impl Reporter {
     fn report(&mut self, entry: Entry, until: u64, queue: &Queue) {
         match entry {
             Entry::Code { range, label, time, lines } => {
-                self.evidence.add(&label, time.is_some());
+                self.may_reuse_addresses = self.may_reuse_addresses || names::may_be_replaced(&label);
                 let loaded = self.window(time, until).0;
                 let (code, lines) = names::describe(&label, loaded, &range, lines);
                 self.send(time, until, CodeChange::Listed(code, lines), queue);
@@ -178,7 +174,7 @@ impl Reporter {
             Entry::Damage(why) => {
                 queue.count_lost(1);
                 self.warn_once(why, queue);
-                if self.evidence.may_reuse_addresses {
+                if self.may_reuse_addresses {
                     self.send(None, until, CodeChange::Gone(0..u64::MAX), queue);
                 }
             }

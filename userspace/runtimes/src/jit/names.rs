@@ -5,7 +5,7 @@ use memsampler_facts::runtime::{Code, CodePart};
 use memsampler_facts::text::printable;
 
 use crate::RUNTIMES;
-use crate::api::names::{Coverage, CoverageCheck, Name};
+use crate::api::names::Name;
 
 /// Parses `label` into the code that it names. A source location in the label takes precedence over `lines`.
 pub(super) fn describe(label: &str, time: u64, range: &AddrRange, lines: Vec<CodePart>) -> (Code, Box<[CodePart]>) {
@@ -19,66 +19,18 @@ pub(super) fn describe(label: &str, time: u64, range: &AddrRange, lines: Vec<Cod
     (parsed.name.into_code(time, range.start, Some((range.end - range.start) as u32)), lines.into())
 }
 
-/// What the labels of one file say about its writer.
-pub(super) struct Evidence {
-    /// Whether the file names any code whose address may later go to other code.
-    pub may_reuse_addresses: bool,
-    /// Every file has the same checks, in the same order.
-    checks: Vec<Box<dyn CoverageCheck>>,
-}
-
-impl Evidence {
-    pub fn new() -> Self {
-        let checks = RUNTIMES.iter().filter_map(|runtime| runtime.names.coverage_check).map(|new| new()).collect();
-        Self { may_reuse_addresses: false, checks }
-    }
-
-    pub fn add(&mut self, label: &str, has_time: bool) {
-        if !self.may_reuse_addresses {
-            self.may_reuse_addresses = !RUNTIMES.iter().any(|runtime| (runtime.names.is_permanent)(label));
-        }
-        for check in &mut self.checks {
-            check.add(label, has_time);
-        }
-    }
-
-    /// How to get the names that all of these files lack.
-    pub fn advice<'a>(files: impl Iterator<Item = &'a Self> + Clone) -> Option<&'static str> {
-        let check_count = files.clone().next()?.checks.len();
-        (0..check_count).find_map(|index| match files.clone().map(|file| file.checks[index].coverage()).max()? {
-            Coverage::Partial(advice) => Some(advice),
-            Coverage::Unused | Coverage::Complete => None,
-        })
-    }
+/// Whether the address of the code with this label may later go to other code.
+pub(super) fn may_be_replaced(label: &str) -> bool {
+    !RUNTIMES.iter().any(|runtime| (runtime.names.is_permanent)(label))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn evidence_of(labels: &[&str]) -> Evidence {
-        let mut evidence = Evidence::new();
-        for label in labels {
-            evidence.add(label, false);
-        }
-        evidence
-    }
-
     #[test]
-    fn advice_is_given_only_if_no_file_names_interpreted_functions() {
-        let interpreted = "JS:~pay /app/cart.js:1:1";
-        let bytecode_only = evidence_of(&[interpreted]);
-        let with_trampoline = evidence_of(&[interpreted, interpreted]);
-        let other = evidence_of(&["main"]);
-        assert!(Evidence::advice([&other, &bytecode_only].into_iter()).unwrap().contains("--interpreted-frames"));
-        assert_eq!(Evidence::advice([&bytecode_only, &with_trampoline].into_iter()), None);
-        assert_eq!(Evidence::advice([&other].into_iter()), None);
-    }
-
-    #[test]
-    fn one_label_that_is_not_permanent_makes_addresses_reusable() {
-        assert!(!evidence_of(&["py::pay:/cart.py"]).may_reuse_addresses);
-        assert!(evidence_of(&["main", "py::pay:/cart.py"]).may_reuse_addresses);
+    fn only_some_code_keeps_its_address() {
+        assert_eq!(["py::pay:/cart.py", "main"].map(may_be_replaced), [false, true]);
     }
 
     #[test]

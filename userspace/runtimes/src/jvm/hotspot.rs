@@ -12,7 +12,6 @@ mod heap;
 mod memory;
 mod methods;
 pub(super) mod names;
-mod numbers;
 mod pending;
 mod read_ahead;
 mod sites;

@@ -25,7 +25,7 @@ pub(crate) static RUNTIME: Runtime = Runtime {
         application,
         ..Detection::NONE
     },
-    frames: Frames { reader: Some(|process| Box::new(JavaFrames::new(process))), ..Frames::NONE },
+    frames: Frames { reader: Some(JavaFrames::open), ..Frames::NONE },
     names: Names { poller: Some(|target| Box::new(poller::Jvm::new(target))), ..Names::NONE },
     heap: Heap { inspector: Some(|| Box::new(JavaHeap::default())), ..Heap::NONE },
     ..Runtime::new(&["OpenJDK", "Java"], own_frames::OWN_FRAMES, advice::ADVICE)

@@ -1,75 +1,126 @@
-//! The local variables of the functions that are running, as roots.
+//! Names the Python frames of a stack, and puts them where the interpreter's loop is among the native ones.
 
-use memsampler_facts::contents::Root;
-use memsampler_heapgraph::sink::HeapSink;
-use memsampler_process::{CachedMemory, TargetMemory};
+use std::sync::Arc;
 
-use super::layout::Layout;
-use crate::api::words::{is_address, sparse_words};
+use memsampler_facts::frame_recipe::FrameRecipe;
+use memsampler_facts::runtime::RuntimeFact;
+use memsampler_facts::{ScriptFrame, StackCopy};
+use memsampler_process::{Mapping, Process};
+use memsampler_unwind::{FrameStepper, RawFrame, RawStack, stack_word};
 
-const MAX_DEPTH: usize = 2000;
-const MAX_LOCALS: u32 = 4096;
-/// From Python 3.14 on, a frame's references have flags in these bits.
-const TAG_BITS: u64 = 3;
+use super::build::Build;
+use super::code::Code;
+use crate::api::code_cache::Cache;
+use crate::api::elf::Elf;
+use crate::api::frame_numbers::FrameNumbers;
+use crate::api::frames::FrameReader;
 
-/// Where one release keeps the frames of a thread. The offsets in a code object count from its body.
-struct FrameLayout {
-    /// The offsets of the pointers that lead from a thread's state to its innermost frame.
-    innermost: &'static [u64],
-    previous: u64,
-    code: u64,
-    name_in_code: u64,
-    /// The offset of the locals, and that of their number in the code. Before 3.11 a frame is an object like any other.
-    locals: Option<(u64, u64)>,
+pub(super) struct PythonFrames {
+    process: Arc<Process>,
+    build: Build,
+    /// By address and identity.
+    codes: Cache<(u64, u64), Arc<Code>>,
+    /// By the code's identity and the frame's position. The interpreter's own glue has no frame.
+    sites: Cache<(u64, u32), Option<u64>>,
+    numbers: FrameNumbers,
 }
 
-impl FrameLayout {
-    fn of(minor: u8) -> Option<Self> {
-        let newer = Self { innermost: &[72], previous: 8, code: 0, name_in_code: 104, locals: Some((72, 56)) };
-        Some(match minor {
-            ..=10 => Self { innermost: &[24], previous: 24, code: 32, name_in_code: 96, locals: None },
-            11 => Self { innermost: &[56, 8], previous: 48, code: 32, locals: Some((72, 60)), ..newer },
-            12 => Self { innermost: &[56, 0], ..newer },
-            13 => newer,
-            14 => Self { locals: Some((80, 56)), ..newer },
-            _ => return None,
-        })
+impl PythonFrames {
+    /// Gives a reader if `file` holds a known release of CPython.
+    pub fn open(process: &Arc<Process>, file: &Elf, _: &Mapping) -> Option<Box<dyn FrameReader>> {
+        Some(Box::new(Self {
+            build: Build::of(file)?,
+            process: process.clone(),
+            codes: Cache::default(),
+            sites: Cache::default(),
+            numbers: FrameNumbers::new("Python"),
+        }))
     }
-}
 
-/// Reports the frames of the `threads`, which are the addresses of their states. Returns whether the release is known.
-pub(super) fn add_roots(memory: &dyn TargetMemory, layout: &Layout, threads: &[u64], sink: &mut dyn HeapSink) -> bool {
-    let Some(frames) = FrameLayout::of(layout.image.minor) else { return false };
-    let memory = &CachedMemory::new(memory, 256 << 20);
-    for &thread in threads {
-        let innermost = frames.innermost.iter().try_fold(thread, |at, &offset| memory.pointer_at(at, offset));
-        let stack = std::iter::successors(innermost, |&frame| memory.pointer_at(frame, frames.previous));
-        for frame in stack.take_while(|&frame| is_address(frame)).take(MAX_DEPTH) {
-            add_frame(memory, layout, &frames, frame, sink);
+    fn number(&mut self, frame: &ScriptFrame) -> Option<u64> {
+        let site = (frame.identity, frame.position);
+        if let Some(&known) = self.sites.get(&site) {
+            return known;
+        }
+        let Some(code) = self.code(frame) else { return Some(self.numbers.of_unknown()) };
+        let source = Some((code.file.clone(), code.line(&self.build, frame.position).unwrap_or(0)));
+        let number = (!code.is_glue()).then(|| self.numbers.of_method(&code.name, source));
+        self.sites.insert(site, number, 0);
+        number
+    }
+
+    fn code(&mut self, frame: &ScriptFrame) -> Option<Arc<Code>> {
+        let key = (frame.code(), frame.identity);
+        let known = self.codes.get(&key).cloned();
+        if known.as_ref().is_some_and(|code| !code.lacks_copy(&self.build, frame.position)) {
+            return known;
+        }
+        let memory = self.process.memory().ok();
+        let Some(code) = memory.and_then(|memory| Code::read(&memory, &self.build, frame.code(), frame.identity))
+        else {
+            return known;
+        };
+        let code = Arc::new(code);
+        self.codes.insert(key, code.clone(), code.weight());
+        Some(code)
+    }
+
+    /// Adds the frames that one call of the interpreter's loop runs.
+    fn add_call(&mut self, call: &[ScriptFrame], frames: &mut Vec<RawFrame>) {
+        for frame in call {
+            if !(self.build.layout.has_entry_frames && frame.is_entry()) {
+                frames.extend(self.number(frame).map(|address| RawFrame { address, image: None }));
+            }
         }
     }
-    true
+
+    /// Splits the frames by the calls of the interpreter's loop, innermost first. Each call has the address of something
+    /// that it keeps on the native stack, where the release has such a thing.
+    fn calls<'a>(&self, stack: &StackCopy<'a>) -> Vec<(&'a [ScriptFrame], Option<u64>)> {
+        let layout = self.build.layout;
+        let previous = |&holder: &u64| stack_word(stack, holder.checked_add(layout.holder?.1.into())?);
+        let mut holders = std::iter::successors(layout.holder.map(|_| stack.script.frame_holder), previous);
+        let mut anchor = |call: &[ScriptFrame]| match layout.has_entry_frames {
+            true => call.last().filter(|last| last.is_entry()).map(|entry| entry.address_on_stack(stack.sp)),
+            false => holders.next(),
+        };
+        stack.script.frames.split_inclusive(ScriptFrame::is_entry).map(|call| (call, anchor(call))).collect()
+    }
 }
 
-/// Does nothing for a frame without code, which marks a call from C.
-fn add_frame(
-    memory: &dyn TargetMemory,
-    layout: &Layout,
-    frames: &FrameLayout,
-    frame: u64,
-    sink: &mut dyn HeapSink,
-) -> Option<()> {
-    let code = memory.pointer_at(frame, frames.code)? & !TAG_BITS;
-    (layout.type_of(memory, code)? == layout.image.code_type).then_some(())?;
-    let function = layout.function_name(memory, layout.field(memory, code, frames.name_in_code)?);
-    let name = function.map(|function| format!("locals of {function}")).unwrap_or_default();
-    let Some((locals, count_in_code)) = frames.locals else {
-        sink.root(Root::Thread, &name, frame);
-        return Some(());
-    };
-    let count = memory.u32_at(code + layout.header + count_in_code).filter(|&count| count <= MAX_LOCALS)?;
-    for local in sparse_words(memory, frame + locals, count.into()).into_iter().filter(|&word| is_address(word)) {
-        sink.root(Root::Thread, &name, local & !TAG_BITS);
+impl FrameStepper for PythonFrames {
+    fn merge(&mut self, stack: &StackCopy<'_>, native: &mut RawStack, ends: &[u64]) {
+        let mut calls = self.calls(stack).into_iter().peekable();
+        let mut frames = Vec::with_capacity(native.frames.len() + stack.script.frames.len());
+        let mut after_last_call = None;
+        for (&raw, &end) in native.frames.iter().zip(ends) {
+            let is_loop = self.build.interpreter_loop.iter().any(|part| part.contains(&raw.address));
+            if let Some((call, _)) = calls.next_if(|(_, anchor)| anchor.map_or(is_loop, |anchor| anchor < end)) {
+                self.add_call(call, &mut frames);
+                after_last_call = Some(frames.len());
+            } else if raw.image.is_some() || after_last_call != Some(frames.len()) {
+                // What is left out is the trampoline of `-X perf`, which would name the function a second time.
+                frames.push(raw);
+            }
+        }
+        // The native stack has ended early, or did not show where these were called.
+        let root = frames.split_off(after_last_call.filter(|_| native.whole).unwrap_or(frames.len()));
+        calls.for_each(|(call, _)| self.add_call(call, &mut frames));
+        if stack.script.is_cut_short {
+            native.whole = false;
+        } else {
+            frames.extend(root);
+        }
+        native.frames = frames;
     }
-    Some(())
+}
+
+impl FrameReader for PythonFrames {
+    fn recipe(&self) -> Option<FrameRecipe> {
+        Some(self.build.recipe())
+    }
+
+    fn take_facts(&mut self) -> Vec<RuntimeFact> {
+        std::mem::take(&mut self.numbers.facts)
+    }
 }

@@ -7,10 +7,10 @@ use memsampler_heapgraph::sink::{HeapSink, Walk};
 use memsampler_process::{FileId, Mapping, TargetView};
 
 use super::arenas::{self, Arena, ArenaTables};
-use super::frames;
 use super::image::{Image, LIBRARY_PREFIX, TITLE};
 use super::interpreter::Interpreter;
 use super::layout::Layout;
+use super::locals;
 use super::walk::Walker;
 use crate::api::heap::{HeapInspector, Measurement, Region};
 use crate::api::search::Search;
@@ -83,7 +83,7 @@ impl Python {
             return Walk { notes: vec![UNKNOWN_OBJECTS.to_owned()], ..Walk::default() };
         };
         let threads = self.interpreter.get().map(|interpreter| interpreter.threads(target.memory));
-        let has_frames = threads.is_some_and(|threads| frames::add_roots(target.memory, &layout, &threads, sink));
+        let has_frames = threads.is_some_and(|threads| locals::add_roots(target.memory, &layout, &threads, sink));
         let arenas = self.arenas(target);
         let walker = self.walker.insert(Walker::new(layout, &arenas));
         walker.walk_pools(target, &arenas, sink);

@@ -8,8 +8,8 @@ use memsampler_process::TargetMemory;
 use super::image::Image;
 use crate::api::words::is_address;
 
-const HEADER_BYTES: u64 = 16;
-const FREE_THREADED_HEADER_BYTES: u64 = 32;
+pub(super) const HEADER_BYTES: u64 = 16;
+pub(super) const FREE_THREADED_HEADER_BYTES: u64 = 32;
 const MAX_NAME_BYTES: u64 = 200;
 
 pub(super) struct Layout {
@@ -68,6 +68,21 @@ impl Layout {
         let text = memory.c_string_at(object + self.header + fields, length as usize + 1)?;
         String::from_utf8(text).ok().filter(|text| text.len() as u64 == length)
     }
+}
+
+/// Whether the object with these first words has any references. The interpreter keeps some dead objects for their next use.
+pub(super) fn has_references(words: [u64; 3], is_free_threaded: bool) -> bool {
+    if is_free_threaded {
+        // The owning thread's count, and that of the others above two bits of state.
+        words[1] >> 32 != 0 || words[2] >> 2 != 0
+    } else {
+        words[0] as u32 != 0
+    }
+}
+
+/// A count is small, or negative, or has flags in its top bits. A list's items and free lists have pointers there.
+pub(super) fn is_count(word: u64) -> bool {
+    matches!(word >> 32 & 0xffff, 0 | 0xffff)
 }
 
 fn is_identifier(text: &str) -> bool {

@@ -1,14 +1,19 @@
-//! CPython. Its names come from the perf map or the jitdump of its stack trampolines. Its heap is read from outside.
+//! CPython. Its frames and its heap are read from outside. Later releases are named by the perf map of their trampolines.
 
 mod advice;
 mod arenas;
 mod buffer;
+mod build;
+mod code;
 mod dict;
+mod frame_layout;
 mod frames;
 mod image;
 mod inspector;
 mod interpreter;
 mod layout;
+mod lines;
+mod locals;
 mod object;
 mod own_frames;
 mod pool;
@@ -23,8 +28,10 @@ use memsampler_process::Mapping;
 use crate::api::descriptor::Runtime;
 use crate::api::detection::{Detection, Identity, parse_version};
 use crate::api::elf::Elf;
+use crate::api::frames::Frames;
 use crate::api::heap::Heap;
 use crate::api::names::{Label, Name, Names};
+use frame_layout::KNOWN_RELEASES;
 use image::{LIBRARY_PREFIX, TITLE};
 use inspector::PythonInspector;
 
@@ -38,6 +45,7 @@ pub(crate) static RUNTIME: Runtime = Runtime {
         library_prefixes: &[LIBRARY_PREFIX],
         ..Detection::NONE
     },
+    frames: Frames { reader: Some(frames::PythonFrames::open), ..Frames::NONE },
     names: Names {
         parse_label,
         // Python never gives a trampoline to a second function.
@@ -67,16 +75,12 @@ fn parse_label(label: &str) -> Option<Label<'_>> {
 }
 
 fn how_to_enable(version: Option<&str>) -> Option<&'static str> {
-    let minor = version.and_then(|version| version.strip_prefix("3.")?.split('.').next()?.parse::<u32>().ok());
-    Some(match minor {
-        Some(14..) => {
-            "Python functions have no names; have it run `import sys; sys.activate_stack_trampoline('perf')`, which \
-             sys.remote_exec(PID, FILE) does from outside, or restart it with -X perf or PYTHONPERFSUPPORT=1"
-        }
-        Some(12..) => {
-            "Python functions have no names; restart it with -X perf or PYTHONPERFSUPPORT=1, or have it call \
-             sys.activate_stack_trampoline('perf')"
-        }
-        _ => "Python functions have no names; that takes Python 3.12 or later, with -X perf",
-    })
+    let minor = version?.strip_prefix("3.")?.split('.').next()?.parse::<u8>().ok()?;
+    if minor < *KNOWN_RELEASES.start() {
+        return Some("Python functions have no names; that takes Python 3.9 or later");
+    }
+    (!KNOWN_RELEASES.contains(&minor)).then_some(
+        "Python functions have no names in this release; have it run `import sys; \
+         sys.activate_stack_trampoline('perf')`, which sys.remote_exec(PID, FILE) does from outside",
+    )
 }

@@ -7,7 +7,7 @@ use memsampler_facts::AddrRange;
 
 use super::buffer::{Buffer, Contents};
 use super::dict::{TABLE_OFFSET, VALUES_OFFSET};
-use super::layout::Layout;
+use super::layout::{Layout, has_references, is_count};
 use super::types::{Kind, Type};
 use crate::api::words::{is_address, word_in};
 
@@ -37,8 +37,7 @@ impl<'a> Object<'a> {
             if layout.is_free_threaded() { (FREE_THREADED_PREFIXES, 16) } else { (PREFIXES, 0) };
         prefixes.iter().find_map(|&prefix| {
             let address = word_in(bytes, prefix + layout.header - 8);
-            // A count is small, or negative, or has flags in its top bits. A list's items and free lists have pointers there.
-            let has_count = matches!(word_in(bytes, prefix + count_offset) >> 32 & 0xffff, 0 | 0xffff);
+            let has_count = is_count(word_in(bytes, prefix + count_offset));
             (has_count && is_address(address) && address.is_multiple_of(8)).then_some(())?;
             let class = type_at(address).filter(|class| class.prefix == prefix)?;
             // The basic size of a string is that of its longest form.
@@ -51,15 +50,10 @@ impl<'a> Object<'a> {
         self.block.start + self.class.prefix
     }
 
-    /// Whether it has any references. The interpreter keeps some dead objects for their next use.
+    /// Whether it has any references.
     pub fn is_alive(&self) -> bool {
-        let word = |offset| word_in(self.bytes, self.class.prefix + offset);
-        if self.layout.is_free_threaded() {
-            // The owning thread's count, and that of the others above two bits of state.
-            word(8) >> 32 != 0 || word(16) >> 2 != 0
-        } else {
-            word(0) as u32 != 0
-        }
+        let words = [0, 8, 16].map(|offset| word_in(self.bytes, self.class.prefix + offset));
+        has_references(words, self.layout.is_free_threaded())
     }
 
     /// The word at `offset` in its body.

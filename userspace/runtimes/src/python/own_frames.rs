@@ -24,6 +24,7 @@ pub(super) const OWN_FRAMES: OwnFrames = OwnFrames {
         "urllib.",
         "encodings.",
     ],
+    constructors: &[".__init__", ".__new__"],
     folders: &["/lib-dynload/"],
     hosts: &["python", "libpython"],
     dispatch_functions: &[

@@ -3,15 +3,12 @@
 //! V8 keeps no list of its isolates. But each page is aligned and has a header that names its heap and its space, so
 //! a scan for pages finds them all. The layout of objects comes from the constants that V8 exports for debuggers.
 
-mod binary;
 mod classes;
 mod copy;
 mod handles;
 mod hubs;
 mod inspector;
 mod isolate;
-mod layout;
-mod objects;
 mod outer_roots;
 mod pages;
 mod parser;
@@ -23,7 +20,6 @@ mod survey;
 mod synthetic;
 mod types;
 mod walk;
-mod words;
 
 pub(super) use inspector::V8Heap;
 #[cfg(fuzzing)]

@@ -1,6 +1,6 @@
 //! The labels that V8 writes to perf maps and jitdumps.
 
-use crate::api::names::{Coverage, CoverageCheck, Label, Name};
+use crate::api::names::{Label, Name};
 
 const FUNCTIONS: [&str; 6] = ["JS", "Eval", "Script", "Function", "LazyCompile", "InterpretedFunction"];
 const STUBS: [&str; 6] = ["Builtin", "BytecodeHandler", "Handler", "RegExp", "Stub", "Callback"];
@@ -29,48 +29,24 @@ pub(super) fn parse(label: &str) -> Option<Label<'_>> {
     let (rest, line) = without_number(rest).unwrap_or((rest, last));
     let space = PATH_STARTS.iter().filter_map(|start| rest.find(start)).min().or_else(|| rest.rfind(' '));
     let (name, file) = space.map_or((rest, ""), |space| (&rest[..space], &rest[space + 1..]));
-    let file = file.strip_prefix("file://").unwrap_or(file);
-    let name = match (name, file.rsplit('/').next().unwrap_or(file)) {
-        ("", "") => Name::function("<anonymous>"),
-        ("", file) => Name::function(format!("<anonymous {file}:{line}>")),
-        _ => Name::function(name),
-    };
-    Some(Label { name, source: Some((file, line)) })
+    let file = path_of(file);
+    Some(Label { name: Name::function(function_name(name, file, line)), source: Some((file, line)) })
+}
+
+/// An ES module is known by its URL.
+pub(super) fn path_of(script: &str) -> &str {
+    script.strip_prefix("file://").unwrap_or(script)
+}
+
+/// A function without a name is known by the place where it begins.
+pub(super) fn function_name(name: &str, file: &str, first_line: u32) -> String {
+    match (name, file.rsplit('/').next().unwrap_or(file)) {
+        ("", "") => "<anonymous>".to_owned(),
+        ("", file) => format!("<anonymous {file}:{first_line}>"),
+        _ => name.to_owned(),
+    }
 }
 
 fn without_number(text: &str) -> Option<(&str, u32)> {
     text.rsplit_once(':').and_then(|(rest, number)| Some((rest, number.parse().ok()?)))
-}
-
-/// Checks whether interpreted functions have trampolines, without which they are on no stack.
-#[derive(Default)]
-pub(super) struct InterpreterCheck {
-    has_javascript: bool,
-    names_interpreted: bool,
-    last_interpreted: String,
-}
-
-impl CoverageCheck for InterpreterCheck {
-    fn add(&mut self, label: &str, has_time: bool) {
-        let Some((_, rest)) = label.split_once(':').filter(|(kind, _)| FUNCTIONS.contains(kind)) else { return };
-        self.has_javascript = true;
-        // A jitdump lists only machine code. A perf map always lists the bytecode, next to its trampoline if it has one.
-        if !self.names_interpreted && rest.starts_with('~') {
-            self.names_interpreted = has_time || self.last_interpreted == label;
-            label.clone_into(&mut self.last_interpreted);
-        }
-    }
-
-    fn coverage(&self) -> Coverage {
-        if self.names_interpreted {
-            Coverage::Complete
-        } else if self.has_javascript {
-            Coverage::Partial(
-                "JavaScript functions that are still interpreted have no names, so their callers may be blamed; restart \
-                 Node with --interpreted-frames-native-stack too",
-            )
-        } else {
-            Coverage::Unused
-        }
-    }
 }

@@ -21,6 +21,7 @@ pub(super) const OWN_FRAMES: OwnFrames = OwnFrames {
         "ArrayBuffer",
         "ArrayBuffer contents",
     ],
+    constructors: &[""],
     namespaces: &["node:"],
     hosts: &["node", "nodejs", "libnode"],
     dispatch_functions: &["Builtins_"],

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use memsampler_allocators::heaps::{BlockChecker, BlockState, HeapId};
-use memsampler_capture::Followed;
+use memsampler_capture::{Followed, Watchpoint};
 use memsampler_facts::Change;
 use memsampler_facts::runtime::RuntimeFact;
 use memsampler_model::BlockToCheck;
@@ -169,6 +169,11 @@ impl Attachment {
             self.are_probes_stopped.store(!is_probed, Ordering::Relaxed);
             hooks.set_probed(is_probed);
         }
+    }
+
+    /// Reports some writes to the counter at `address`, for as long as the result is kept.
+    pub(crate) fn watch(&self, address: u64) -> Option<Watchpoint> {
+        self.with_hooks(|hooks| hooks.watch(address))
     }
 
     /// Does what the recording asks for, and gives the answer.

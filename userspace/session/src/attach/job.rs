@@ -93,7 +93,10 @@ impl AttachJob {
 
         report(AttachStep::Began { time: now(), lacks_main_thread: self.lacks_main_thread });
         let finalizer = follow.lifetimes.then(|| FinalizerSampler::new(process.clone(), self.pace.check_period));
-        hooks.ring_reader.add(self.id, process.clone(), finalizer);
+        let capture = hooks.capture.clone();
+        let pid = process.pid();
+        let set_recipe = Box::new(move |recipe| capture.set_frame_recipe(pid, recipe));
+        hooks.ring_reader.add(self.id, process.clone(), finalizer, set_recipe);
         let install =
             || hooks.capture.follow(process.clone(), follow, memsampler_runtimes::control::load_library, notify);
         self.attachment.install_hooks(install)?;

@@ -25,6 +25,7 @@ use super::runtime_stacks::RuntimeStacks;
 use super::sizes::Sizes;
 use super::{origins, runtime_facts};
 use crate::footprint::Footprint;
+use crate::holder_watch::{CounterWrite, HolderWatch};
 use crate::ingest::input::{Input, UnwoundCaller};
 use crate::options::Options;
 use crate::request::{Request, Requests};
@@ -42,6 +43,7 @@ pub(crate) struct Pipeline {
     pub(crate) header: Header,
     pub(crate) builder: RecordingBuilder,
     pub(crate) requests: Requests,
+    pub(crate) holder_watch: HolderWatch,
     queue: TimeQueue<Input>,
     applied_until: u64,
     last_exec: u64,
@@ -83,6 +85,7 @@ impl Pipeline {
             header,
             builder,
             requests: Requests::default(),
+            holder_watch: HolderWatch::default(),
             queue: TimeQueue::default(),
             applied_until: 0,
             last_exec: 0,
@@ -266,6 +269,9 @@ impl Pipeline {
         }
         self.builder.origins.code.follow(time, change);
         let origin = caller.map(|caller| self.origin(time, change, &caller, sink));
+        if let (&Change::Counted { address, value }, Some(Origin { stack, .. })) = (change, origin) {
+            self.holder_watch.add_write(&CounterWrite { address, value, stack });
+        }
         if self.follow.lifetimes {
             self.builder.model.apply(time, change, origin.unwrap_or_default());
         }
@@ -273,6 +279,7 @@ impl Pipeline {
 
     fn forget_program(&mut self, executed_at: u64) {
         self.builder.origins.code.unload_all();
+        self.holder_watch = HolderWatch::default();
         self.builder.diagnostics_bytes = 0;
         self.builder.description.runtime.clear();
         self.builder.description.has_gc_events = false;

@@ -238,6 +238,7 @@ impl Member {
                     aiming.poll(self.pipeline.builder.relative(time), self.may_survey, &mut self.pipeline);
                 }
                 self.poll_looks(time, sink);
+                self.poll_holder_watch(time);
                 self.serve_requests(sink);
             }
             Stage::Draining { end, detached_at, last_census } if complete_until >= *detached_at => {
@@ -278,9 +279,15 @@ impl Member {
         let has_caught = self.aiming.as_ref().is_some_and(|aiming| aiming.has_caught);
         let signs = Signs { time, footprint: self.pipeline.footprint, has_caught };
         let Some(looks) = &mut self.looks else { return };
-        if let Some(look) = looks.poll(signs, self.turn == Turn::Granted, || self.pipeline.live_samples()) {
+        if let Some(mut look) = looks.poll(signs, self.turn == Turn::Granted, || self.pipeline.live_samples()) {
+            look.iter_mut().for_each(|look| self.pipeline.holder_watch.add_look(look));
             self.pipeline.builder.add_look(look, sink);
         }
+    }
+
+    fn poll_holder_watch(&mut self, time: u64) {
+        let Self { attachment, pipeline, .. } = self;
+        pipeline.holder_watch.poll(pipeline.builder.relative(time), &attachment.process, |at| attachment.watch(at));
     }
 
     /// What it needs of the turns at looking.

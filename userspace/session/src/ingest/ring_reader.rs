@@ -9,13 +9,12 @@ use anyhow::Result;
 use memsampler_capture::{Capture, Event, Reader, ThreadReader};
 use memsampler_process::isolation::SharedThread;
 use memsampler_process::{Process, now};
-use memsampler_unwind::Unwinder;
 use rustc_hash::FxHashMap;
 
 use super::finalizer::FinalizerSampler;
 use super::inbox::Batch;
 use super::input::Input;
-use super::stack_walker::{StackWalker, new_unwinder};
+use super::stack_walker::{SetRecipe, StackWalker};
 use crate::sink::MemberId;
 
 /// A batch is sent when it is this old or this large.
@@ -28,7 +27,7 @@ const QUIET_WAIT: Duration = Duration::from_millis(250);
 pub(crate) const READER_FAILED: &str = "the thread that reads the kernel's events has failed; please report this";
 
 enum Command {
-    Add { id: MemberId, process: Arc<Process>, unwinder: Box<Unwinder>, finalizer: Option<FinalizerSampler> },
+    Add { id: MemberId, pid: u32, walker: Box<StackWalker> },
     Remove { pid: u32 },
 }
 
@@ -56,11 +55,18 @@ impl RingReader {
 
     /// It must come before the process's first event. The process's code is opened here and now, since a short command
     /// can be gone before the thread next wakes.
-    pub(crate) fn add(&self, id: MemberId, process: Arc<Process>, finalizer: Option<FinalizerSampler>) {
+    pub(crate) fn add(
+        &self,
+        id: MemberId,
+        process: Arc<Process>,
+        finalizer: Option<FinalizerSampler>,
+        set_recipe: SetRecipe,
+    ) {
         // The files that it opens are for the shared threads.
         let _shared = SharedThread::enter();
-        let unwinder = Box::new(new_unwinder(process.clone()));
-        let _ = self.0.send(Command::Add { id, process, unwinder, finalizer });
+        let pid = process.pid();
+        let walker = Box::new(StackWalker::new(process, finalizer, set_recipe));
+        let _ = self.0.send(Command::Add { id, pid, walker });
     }
 
     pub(crate) fn remove(&self, pid: u32) {
@@ -129,10 +135,16 @@ impl Walkers {
     fn take_commands(&mut self) {
         for command in self.commands.try_iter() {
             match command {
-                Command::Add { id, process, unwinder, finalizer } => {
-                    self.by_pid.insert(process.pid(), (id, StackWalker::new(process, *unwinder, finalizer)));
+                Command::Add { id, pid, walker } => {
+                    // An earlier process with this pid may have been removed since the walker was made.
+                    walker.publish_recipe();
+                    self.by_pid.insert(pid, (id, *walker));
                 }
-                Command::Remove { pid } => _ = self.by_pid.remove(&pid),
+                Command::Remove { pid } => {
+                    if let Some((_, walker)) = self.by_pid.remove(&pid) {
+                        walker.withdraw_recipe();
+                    }
+                }
             }
         }
     }
@@ -173,7 +185,7 @@ mod tests {
         let program = std::fs::read_link(process.proc_path("exe")).unwrap();
 
         let (sender, commands) = mpsc::channel();
-        RingReader(sender).add(MemberId::default(), process, None);
+        RingReader(sender).add(MemberId::default(), process, None, Box::new(drop));
         child.wait().unwrap();
 
         let mut walkers = Walkers::new(commands);

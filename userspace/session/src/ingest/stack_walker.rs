@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use memsampler_capture::{Caller, Event, EventKind, ThreadReader};
+use memsampler_facts::Change;
+use memsampler_facts::frame_recipe::FrameRecipe;
 use memsampler_process::{Mapping, Process};
 use memsampler_runtimes::frames::RuntimeFrames;
 use memsampler_unwind::{RawStack, Unwinder};
@@ -19,22 +21,39 @@ pub(crate) fn new_unwinder(process: Arc<Process>) -> Unwinder {
     Unwinder::new(process, memsampler_shim::is_shim, memsampler_runtimes::frames::is_osr_call)
 }
 
+/// Tells the kernel side where the process's runtime keeps its frames, or that it has none.
+pub(crate) type SetRecipe = Box<dyn Fn(Option<FrameRecipe>) + Send>;
+
 pub(super) struct StackWalker {
     finalizer: Option<FinalizerSampler>,
     unwinder: Unwinder,
     runtime_frames: RuntimeFrames,
+    set_recipe: SetRecipe,
     shared_stacks: FxHashSet<Arc<RawStack>>,
     inputs: Vec<Input>,
 }
 
 impl StackWalker {
-    /// `unwinder` is made by the caller, because a walker cannot leave its thread.
-    pub(super) fn new(process: Arc<Process>, unwinder: Unwinder, finalizer: Option<FinalizerSampler>) -> Self {
-        let runtime_frames = RuntimeFrames::new(process);
-        let mut walker =
-            Self { finalizer, unwinder, runtime_frames, shared_stacks: FxHashSet::default(), inputs: Vec::new() };
+    /// Opens the process's code, and prepares the kernel side for its first event.
+    pub(super) fn new(process: Arc<Process>, finalizer: Option<FinalizerSampler>, set_recipe: SetRecipe) -> Self {
+        let mut walker = Self {
+            finalizer,
+            unwinder: new_unwinder(process.clone()),
+            runtime_frames: RuntimeFrames::new(process),
+            set_recipe,
+            shared_stacks: FxHashSet::default(),
+            inputs: Vec::new(),
+        };
         walker.report_new_images();
         walker
+    }
+
+    pub(super) fn publish_recipe(&self) {
+        (self.set_recipe)(self.runtime_frames.recipe());
+    }
+
+    pub(super) fn withdraw_recipe(&self) {
+        (self.set_recipe)(None);
     }
 
     pub(super) fn add(&mut self, event: Event<'_>) {
@@ -46,6 +65,10 @@ impl StackWalker {
             }
             EventKind::Change(change, caller) => {
                 let caller = caller.map(|caller| self.unwind(&caller, event.time));
+                if change == Change::Executed {
+                    self.report_new_names();
+                    self.withdraw_recipe();
+                }
                 self.unwinder.apply(&change);
                 self.runtime_frames.apply(&change);
                 self.inputs.push(Input::Change { time: event.time, change, caller });
@@ -66,8 +89,12 @@ impl StackWalker {
         let sample = finalizer.and_then(|sampler| sampler.sample_if_due(time, &mut self.unwinder, thread_reader));
         self.inputs.extend(sample.map(Input::Finalizer));
         self.report_new_images();
-        self.inputs.extend(self.runtime_frames.take_facts().into_iter().map(Input::Runtime));
+        self.report_new_names();
         std::mem::take(&mut self.inputs)
+    }
+
+    fn report_new_names(&mut self) {
+        self.inputs.extend(self.runtime_frames.take_facts().into_iter().map(Input::Runtime));
     }
 
     fn report_new_images(&mut self) {
@@ -78,6 +105,7 @@ impl StackWalker {
         }
         if !images.is_empty() {
             self.inputs.push(Input::Images(images));
+            self.publish_recipe();
         }
     }
 

@@ -20,9 +20,10 @@ pub(crate) use schedule::{LookPolicy, Signs};
 /// Two looks that are closer than this show no growth, so a shorter recording has none.
 pub const SHORTEST_WITH_LOOKS: Duration = Duration::from_secs(4);
 /// A recording's user did not ask for a look as such, so its cost is bounded more tightly than `explain`'s.
-const RECORDING_LIMITS: Limits = Limits { time: Some(Duration::from_secs(30)), bytes: Some(1 << 30), smallest_loss: 0 };
-/// A look before the last only gives a point of a trend.
-const INTERIM_LIMITS: Limits = Limits { smallest_loss: 96 << 10, ..RECORDING_LIMITS };
+const RECORDING_LIMITS: Limits =
+    Limits { time: Some(Duration::from_secs(30)), bytes: Some(1 << 30), smallest_loss: 0, finds_counters: false };
+/// A look before the last only gives a point of a trend, and what to watch until the next.
+const INTERIM_LIMITS: Limits = Limits { smallest_loss: 96 << 10, finds_counters: true, ..RECORDING_LIMITS };
 /// The agent must fit in a small container.
 const AGENT_LIMITS: Limits = Limits { bytes: Some(128 << 20), ..INTERIM_LIMITS };
 const TICK: Duration = Duration::from_millis(5);
@@ -32,6 +33,7 @@ struct Limits {
     time: Option<Duration>,
     bytes: Option<u64>,
     smallest_loss: u64,
+    finds_counters: bool,
 }
 
 fn start_look(process: &Arc<Process>, samples: Vec<Sample>, limits: Limits) -> SideJob<Look> {
@@ -39,7 +41,7 @@ fn start_look(process: &Arc<Process>, samples: Vec<Sample>, limits: Limits) -> S
     SideJob::start("look", move |progress| {
         let deadline = limits.time.map(|time| Instant::now() + time);
         let request = Request { samples: &samples, max_bytes: limits.bytes, deadline, ..Request::default() };
-        let request = Request { smallest_loss: limits.smallest_loss, ..request };
+        let request = Request { smallest_loss: limits.smallest_loss, finds_counters: limits.finds_counters, ..request };
         let read_registers = || registers(&process).unwrap_or_default();
         let request = Request { progress: Some(progress), read_registers: Some(&read_registers), ..request };
         own_heap::released_after(|| look_at_process(&process, &request))

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use memsampler_facts::runtime::{Code, CodeLines};
-use memsampler_facts::{AddrRange, FrameKind};
+use memsampler_facts::{AddrRange, FrameKind, Symbol};
 use memsampler_recording::schema::{Frame, Module};
 use memsampler_unwind::{Format, Image, RawFrame, RawStack};
 use rustc_hash::FxHashMap;
@@ -169,11 +169,11 @@ impl ProcessCode {
         self.images.get(raw.image? as usize).map(|(image, _)| image.clone())
     }
 
-    pub(crate) fn name_from_table(&mut self, image: &Image, address: u64) -> Option<String> {
+    pub(crate) fn symbol_from_table(&mut self, image: &Image, address: u64) -> Option<Symbol> {
         let Format::Elf { bias } = image.format else { return None };
         let table = self.function_tables.entry(crate::file_key::file_key(image));
         let table = table.or_insert_with(|| (self.find_function_table)(&image.file));
-        table.as_ref().filter(|_| image.is_unchanged())?.name(&image.file, address.wrapping_sub(bias))
+        table.as_ref().filter(|_| image.is_unchanged())?.symbol(&image.file, address.wrapping_sub(bias))
     }
 
     pub(crate) fn nameless(&mut self, catalog: &mut Catalog, raw: RawFrame) -> Frame {

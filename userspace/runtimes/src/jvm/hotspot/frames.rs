@@ -7,6 +7,7 @@ use memsampler_facts::{Change, MILLISECOND};
 use memsampler_process::{Mapping, Process, now};
 use memsampler_unwind::{FrameStepper, Position, RawFrame, StepOutcome};
 
+use crate::api::elf::Elf;
 use crate::api::frames::FrameReader;
 use crate::jvm::hotspot::sites::Sites;
 use crate::jvm::hotspot::vm::{Error, Vm, is_libjvm};
@@ -38,9 +39,13 @@ pub struct JavaFrames {
 }
 
 impl JavaFrames {
-    /// Reads nothing yet.
-    pub fn new(process: Arc<Process>) -> Self {
-        Self { process, state: State::Absent }
+    /// Gives a reader if `library` is the JVM.
+    pub(crate) fn open(process: &Arc<Process>, _: &Elf, library: &Mapping) -> Option<Box<dyn FrameReader>> {
+        is_libjvm(library).then_some(())?;
+        let state = State::Starting { since: now(), next: 0, tries: 0 };
+        let mut frames = Self { process: process.clone(), state };
+        frames.try_to_start();
+        Some(Box::new(frames))
     }
 
     fn try_to_start(&mut self) {
@@ -60,21 +65,12 @@ impl JavaFrames {
 }
 
 impl FrameReader for JavaFrames {
-    fn add_code_file(&mut self, mapping: &Mapping) {
-        if is_libjvm(mapping) && !matches!(self.state, State::Running(_)) {
-            self.state = State::Starting { since: now(), next: 0, tries: 0 };
-            self.try_to_start();
-        }
-    }
-
     fn apply(&mut self, change: &Change) {
-        match (change, &mut self.state) {
-            (Change::Executed, _) => self.state = State::Absent,
-            (Change::Mapped { executable: true, anonymous: true, .. }, State::Starting { since, next, .. }) => {
-                *since = now();
-                *next = now().saturating_add(SHORTEST_PAUSE).min(*next);
-            }
-            _ => {}
+        if let Change::Mapped { executable: true, anonymous: true, .. } = change
+            && let State::Starting { since, next, .. } = &mut self.state
+        {
+            *since = now();
+            *next = now().saturating_add(SHORTEST_PAUSE).min(*next);
         }
     }
 

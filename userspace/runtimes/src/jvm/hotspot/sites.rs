@@ -4,7 +4,7 @@
 //! certain. What is read only afterwards is trusted if no class has been unloaded in between.
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
+
 use std::sync::Arc;
 
 use memsampler_facts::SECOND;
@@ -12,10 +12,10 @@ use memsampler_facts::text::printable;
 use memsampler_process::now;
 use rustc_hash::FxHashMap;
 
+use crate::api::frame_numbers::FrameNumbers;
 use crate::jvm::hotspot::code_cache::{Blob, Identity, Kind};
 use crate::jvm::hotspot::memory::Memory;
 use crate::jvm::hotspot::methods::Method;
-use crate::jvm::hotspot::numbers::FrameNumbers;
 use crate::jvm::hotspot::read_ahead::{self, Rule};
 use crate::jvm::hotspot::unloads::Unloads;
 use crate::jvm::hotspot::vm::{Unnamed, Vm};
@@ -39,7 +39,7 @@ pub(crate) struct Site {
 }
 
 struct CachedBlob {
-    blob: Rc<Blob>,
+    blob: Arc<Blob>,
     /// The blob is known to have had its address from this time until `checked`.
     since: u64,
     checked: u64,
@@ -51,9 +51,9 @@ pub(crate) struct Sites {
     unloads: Unloads,
     /// The known blobs, by the start of their code.
     blobs: BTreeMap<u64, CachedBlob>,
-    sites: FxHashMap<(Identity, u64, bool), Option<Rc<Site>>>,
+    sites: FxHashMap<(Identity, u64, bool), Option<Arc<Site>>>,
     unnamed: FxHashMap<Identity, u64>,
-    methods: FxHashMap<u64, Rc<Method>>,
+    methods: FxHashMap<u64, Arc<Method>>,
     /// Interpreted frames, by the addresses of the method and of its bytecode. A method that only links a lambda or a
     /// method handle has no frame.
     interpreted: FxHashMap<(u64, Option<u64>), Option<u64>>,
@@ -66,7 +66,7 @@ impl Sites {
         Self {
             unloads: vm.unloads,
             vm,
-            numbers: FrameNumbers::default(),
+            numbers: FrameNumbers::new("Java"),
             blobs: BTreeMap::new(),
             sites: FxHashMap::default(),
             unnamed: FxHashMap::default(),
@@ -91,7 +91,7 @@ impl Sites {
     }
 
     /// The blob that held `address` at `time`, if that is beyond doubt.
-    pub fn blob(&mut self, address: u64, time: u64) -> Option<Rc<Blob>> {
+    pub fn blob(&mut self, address: u64, time: u64) -> Option<Arc<Blob>> {
         let found = self.blobs.range_mut(..=address).next_back();
         if let Some((&start, known)) = found.filter(|(_, known)| known.blob.code.contains(&address)) {
             if known.checked < time {
@@ -108,9 +108,9 @@ impl Sites {
         self.read_blob(address, time)
     }
 
-    fn read_blob(&mut self, address: u64, time: u64) -> Option<Rc<Blob>> {
+    fn read_blob(&mut self, address: u64, time: u64) -> Option<Arc<Blob>> {
         let checked = Some(now()).filter(|_| is_recent(time))?;
-        let blob = Rc::new(self.vm.code.find(&self.vm.memory, address)?);
+        let blob = Arc::new(self.vm.code.find(&self.vm.memory, address)?);
         if self.blobs.len().max(self.sites.len()) >= MAX_SITES {
             self.blobs = BTreeMap::new();
             self.sites = FxHashMap::default();
@@ -126,13 +126,13 @@ impl Sites {
         self.if_trusted(blob, since, time)
     }
 
-    fn if_trusted(&self, blob: Rc<Blob>, since: u64, time: u64) -> Option<Rc<Blob>> {
+    fn if_trusted(&self, blob: Arc<Blob>, since: u64, time: u64) -> Option<Arc<Blob>> {
         let is_lasting = !matches!(blob.kind, Kind::Compiled | Kind::Wrapper);
         (is_lasting || since <= time || self.unloads.none_since(time)).then_some(blob)
     }
 
     /// Describes `ip` in `blob`. Returns `None` if no thread can have been at that address.
-    pub fn site(&mut self, blob: &Blob, ip: u64, after_call: bool, time: u64) -> Option<Rc<Site>> {
+    pub fn site(&mut self, blob: &Blob, ip: u64, after_call: bool, time: u64) -> Option<Arc<Site>> {
         let key = (blob.identity, ip, after_call);
         if let Some(known) = self.sites.get(&key) {
             return known.clone();
@@ -141,7 +141,7 @@ impl Sites {
         // A method that was read earlier may have been unloaded before this blob was made.
         self.check_unloads();
         let misses = self.vm.memory.reads_out_of_reach();
-        let site = self.read_site(blob, ip, after_call, time).map(Rc::new);
+        let site = self.read_site(blob, ip, after_call, time).map(Arc::new);
         self.vm.code.still_has(&self.vm.memory, &blob.identity).then_some(())?;
         if self.sites.len() >= MAX_SITES {
             self.sites.clear();
@@ -223,11 +223,11 @@ impl Sites {
         })
     }
 
-    fn method(&mut self, address: u64, time: u64) -> Option<Rc<Method>> {
+    fn method(&mut self, address: u64, time: u64) -> Option<Arc<Method>> {
         if let Some(known) = self.methods.get(&address) {
             return Some(known.clone());
         }
-        let method = Rc::new(self.vm.methods.as_ref()?.read(&self.vm.memory, address)?);
+        let method = Arc::new(self.vm.methods.as_ref()?.read(&self.vm.memory, address)?);
         // Cache the method only if no class has been unloaded since the sample. An unloaded method can still be read,
         // and no later unloading would signal that another method has taken its address.
         if self.unloads.none_since(time) {

@@ -2,9 +2,9 @@
 
 use rustc_hash::FxHashMap;
 
-use super::layout::Kind;
-use super::objects::{Map, Objects};
-use super::words::{WORD, field, read_words, strong};
+use crate::v8::layout::Kind;
+use crate::v8::objects::{Map, Objects};
+use crate::v8::words::{WORD, field, read_words, strong};
 
 /// The words of a map.
 const CONSTRUCTOR_OR_PARENT: usize = 4;

@@ -9,7 +9,7 @@ use memsampler_process::{Page as PageState, TargetMemory};
 
 use super::pages::Page;
 use super::survey::Survey;
-use super::words::{WORD, read_words};
+use crate::v8::words::{WORD, read_words};
 
 /// The most that is copied of the young pages, and again of the old ones.
 const MAX_YOUNG: u64 = 128 << 20;

@@ -3,7 +3,7 @@
 use memsampler_process::TargetMemory;
 
 use super::isolate::Isolate;
-use super::words::{WORD, read_words, strong, word_at};
+use crate::v8::words::{WORD, read_words, strong, word_at};
 
 /// The isolate points to its handles within this many words after the start of its `Heap`.
 const SEARCHED_WORDS: usize = 1024;

@@ -7,10 +7,10 @@ use memsampler_facts::contents::Root;
 use memsampler_heapgraph::sink::HeapSink;
 use rustc_hash::FxHashSet;
 
-use super::layout::{Kind, Scope};
-use super::objects::{Objects, ScopeInfo, TABLE_HEADER};
 use super::types::SCOPE_INFO;
-use super::words::{field, strong, word_at};
+use crate::v8::layout::{Kind, Scope};
+use crate::v8::objects::{Objects, ScopeInfo, TABLE_HEADER};
+use crate::v8::words::{field, strong, word_at};
 
 /// The words of a context. The extension of a native context is its global object, and that of a module's is the module.
 const PREVIOUS: usize = 3;

@@ -5,13 +5,13 @@ use memsampler_heapgraph::sink::{HeapSink, Walk};
 use memsampler_process::{FileId, TargetView};
 use rustc_hash::FxHashMap;
 
-use super::binary::{self, Binary};
 use super::handles::Handles;
-use super::layout::Layout;
 use super::release::Release;
 use super::survey::{Survey, Surveyor};
 use super::{pages, state, walk};
 use crate::api::heap::{HeapInspector, Measurement};
+use crate::v8::binary::{self, Binary};
+use crate::v8::layout::Layout;
 
 /// A census waits for a scavenge to end, but not for a mark-compact.
 const CENSUS_ATTEMPTS: u32 = 4;

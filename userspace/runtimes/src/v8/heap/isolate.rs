@@ -5,7 +5,7 @@ use memsampler_facts::AddrRange;
 use memsampler_process::TargetMemory;
 
 use super::release::Release;
-use super::words::{WORD, read_words, strong, word_at};
+use crate::v8::words::{WORD, read_words, strong, word_at};
 
 /// Enough to reach the text of the latest collections.
 const HEAP_WORDS: usize = 400;

@@ -7,7 +7,7 @@ use memsampler_process::{TargetMemory, TargetView};
 
 use super::handles::Handles;
 use super::isolate::Isolate;
-use super::words::{WORD, read_words, strong};
+use crate::v8::words::{WORD, read_words, strong};
 
 /// Where an isolate has the lowest address that its stack may reach.
 const STACK_LIMIT: usize = 2;

@@ -4,8 +4,8 @@ use memsampler_facts::AddrRange;
 use memsampler_process::{TargetMemory, TargetView};
 
 use super::release::Header;
-use super::words::{WORD, read_words};
 use crate::api::resident_memory::runs_within;
+use crate::v8::words::{WORD, read_words};
 
 /// The size of an ordinary page, and the alignment of every page.
 pub(super) const PAGE: u64 = 256 << 10;

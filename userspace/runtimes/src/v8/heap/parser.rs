@@ -5,11 +5,11 @@ use memsampler_heapgraph::sink::{HeapSink, TypeId};
 use rustc_hash::FxHashSet;
 
 use super::hubs::Hubs;
-use super::layout::{Kind, Layout};
-use super::objects::TABLE_HEADER;
 use super::pages::page_of;
 use super::types::{Shape, Types};
-use super::words::{WORD, strong};
+use crate::v8::layout::{Kind, Layout};
+use crate::v8::objects::TABLE_HEADER;
+use crate::v8::words::{WORD, strong};
 
 /// Machine code has its references in this many words at its start. Those among its instructions are weak.
 const CODE_HEADER: usize = 5;

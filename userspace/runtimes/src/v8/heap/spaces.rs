@@ -8,7 +8,7 @@ use memsampler_process::{Page as PageState, TargetMemory};
 use super::isolate::Isolate;
 use super::pages::{PAGE, Page};
 use super::release::{NEW, OLD, Release};
-use super::words::{WORD, read_words};
+use crate::v8::words::{WORD, read_words};
 
 /// A space of 256 GiB.
 const MAX_PAGES: usize = 1 << 20;

@@ -7,11 +7,11 @@ use memsampler_facts::contents::Root;
 use memsampler_heapgraph::sink::{HeapSink, TypeId, Walk};
 use memsampler_process::{FakeMemory, Mapping, TargetView};
 
-use super::binary::{Binary, Constants};
 use super::inspector::V8Heap;
 use super::pages::PAGE;
-use super::words::WORD;
 use crate::api::heap::{HeapInspector, Measurement};
+use crate::v8::binary::{Binary, Constants};
+use crate::v8::words::WORD;
 
 const ISOLATE: u64 = 0x1000_0000;
 const HEAP: u64 = ISOLATE + 0x1000;

@@ -4,10 +4,10 @@ use memsampler_heapgraph::sink::{HeapSink, TypeId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::classes::{Classes, bounded};
-use super::layout::Kind;
-use super::objects::{Map, Objects};
 use super::pages::page_of;
-use super::words::strong;
+use crate::v8::layout::Kind;
+use crate::v8::objects::{Map, Objects};
+use crate::v8::words::strong;
 
 /// A context is named after this many of its variables.
 const SHOWN_VARIABLES: usize = 3;

@@ -7,15 +7,15 @@ use super::copy::{CopiedMemory, PageCopies};
 use super::handles::Handles;
 use super::hubs::Hubs;
 use super::isolate::Isolate;
-use super::layout::{Kind, Layout};
-use super::objects::Objects;
 use super::outer_roots::OuterRoots;
 use super::pages::{Page, page_of};
 use super::parser::Parser;
 use super::spaces::{Space, is_code};
 use super::survey::{Survey, Surveyor};
 use super::types::Types;
-use super::words::{WORD, read_words, strong};
+use crate::v8::layout::{Kind, Layout};
+use crate::v8::objects::Objects;
+use crate::v8::words::{WORD, read_words, strong};
 
 /// With growing pauses between them, these outlast a mark-compact of a few hundred megabytes.
 const ATTEMPTS: u32 = 16;

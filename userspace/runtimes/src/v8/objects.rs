@@ -2,8 +2,8 @@
 
 use memsampler_process::TargetMemory;
 
-use super::layout::{Kind, Layout};
 use super::words::{WORD, field, read_words, small_integer, strong, word_at};
+use crate::v8::layout::{Kind, Layout};
 
 /// A longer name is more likely data.
 const MAX_IDENTIFIER: usize = 100;
@@ -126,9 +126,17 @@ impl Objects<'_> {
 
     /// The name in a `SharedFunctionInfo`. It comes from the source, unlike a function's `name` property.
     pub fn function_name(&self, shared_info: u64) -> Option<String> {
+        self.function_names(shared_info)?.into_iter().find_map(|name| self.identifier(name))
+    }
+
+    /// The strings with a function's own name and with the one that V8 has inferred for it. Either may be empty.
+    pub fn function_names(&self, shared_info: u64) -> Option<Vec<u64>> {
         let name_or_scope = field(self.memory, shared_info, self.layout.name_or_scope)?;
-        let names = self.scope_info(name_or_scope).map_or(vec![name_or_scope], |scope| scope.function_names);
-        names.into_iter().find_map(|name| self.identifier(name))
+        Some(self.scope_info(name_or_scope).map_or(vec![name_or_scope], |scope| scope.function_names))
+    }
+
+    pub fn instance_type(&self, object: u64) -> Option<u16> {
+        Some((word_at(self.memory, field(self.memory, object, 0)?, 1)? >> 32) as u16)
     }
 }
 

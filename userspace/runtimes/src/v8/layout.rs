@@ -2,8 +2,8 @@
 
 use rustc_hash::FxHashMap;
 
-use super::binary::Constants;
 use super::words::WORD;
+use crate::v8::binary::Constants;
 
 const ELEMENTS: &str = "array elements";
 const HIDDEN_CLASS: &str = "hidden class";
@@ -12,9 +12,9 @@ const PROPERTIES: &str = "object properties";
 const HASH_TABLE: &str = "hash table";
 const INTERNAL: &str = "engine data";
 
-const FIRST_NON_STRING: u16 = 128;
-const STRING_REPRESENTATION: u16 = 7;
-const ONE_BYTE_STRING: u16 = 8;
+pub(super) const FIRST_NON_STRING: u16 = 128;
+pub(super) const STRING_REPRESENTATION: u16 = 7;
+pub(super) const ONE_BYTE_STRING: u16 = 8;
 /// Where the native context is among the kinds of contexts, which are numbered in the order of their names.
 const NATIVE_CONTEXT: u16 = 7;
 const MODULE_CONTEXT: u16 = 6;

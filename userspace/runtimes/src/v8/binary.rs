@@ -32,8 +32,11 @@ pub(super) fn candidates<'a>(target: &TargetView<'a>) -> impl Iterator<Item = &'
 
 impl Binary {
     pub fn open(target: &TargetView<'_>, code: &Mapping) -> Option<Self> {
-        let elf = Elf::open(target.files, code)?;
-        // V8 maps a part of its code a second time, so `code` does not tell where the file's data is in the process.
+        Self::of(&Elf::open(target.files, code)?)
+    }
+
+    pub fn of(elf: &Elf) -> Option<Self> {
+        // V8 maps a part of its code a second time, so a mapping does not tell where the file's data is in the process.
         let number_at = |address| Some(u32::from_ne_bytes(elf.constant_at(address, 4)?.try_into().ok()?));
         let number = |name| number_at(elf.address_of(name)?);
         // A variable that is zero takes no room in the file.

@@ -1,0 +1,3 @@
+module tracebacks
+
+go 1.19
