@@ -23,6 +23,7 @@ pub(crate) struct FoundCounter {
     pub address: u64,
     pub value: u32,
     pub held_bytes: u64,
+    pub is_single: bool,
     pub entries: (u32, Kind),
 }
 
@@ -88,11 +89,9 @@ fn counters_of(memory: &dyn TargetMemory, sums: &[PathSum], container: &PathSum)
     let fields = (range.start..).step_by(4).zip(header.as_chunks().0.iter().map(|&field| u32::from_ne_bytes(field)));
     let counters =
         fields.filter(|&(_, value)| counts.iter().any(|&count| is_about(value, count, container.own.objects)));
-    Some(
-        counters
-            .map(|(address, value)| FoundCounter { address, value, held_bytes: container.below, entries })
-            .collect(),
-    )
+    let is_single = container.own.objects == 1;
+    let found = |(address, value)| FoundCounter { address, value, held_bytes: container.below, is_single, entries };
+    Some(counters.map(found).collect())
 }
 
 /// Whether one of some `containers` with `count` entries in all may have `value` of them. It has grown since they were

@@ -134,6 +134,7 @@ fn find_counters(target: &TargetView<'_>, heaps: &Gathered, traced: &Traced, row
         address: found.address,
         value: found.value,
         held_bytes: found.held_bytes,
+        is_single: found.is_single,
         entries: rows.describe(paths, found.entries),
     });
     // The dead have no holder.

@@ -159,6 +159,8 @@ pub struct Counter {
     pub value: u32,
     /// All that the containers on this path hold.
     pub held_bytes: u64,
+    /// Whether it is the only container on its path.
+    pub is_single: bool,
     /// The row of the largest kind of their entries, without its figures.
     pub entries: Content,
 }

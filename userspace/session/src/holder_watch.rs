@@ -14,7 +14,10 @@ use memsampler_facts::contents::{Birth, Content, Counter};
 use memsampler_process::{Process, TargetMemory};
 
 /// After a look, its counters are read at once, and then at pauses that double, this many times in all.
-const READINGS: u32 = 6;
+const READINGS: u32 = 8;
+const FIRST_PAUSE: u64 = SECOND / 2;
+/// One rise may be the data that has taken the place of a young container.
+const FEWEST_RISES: u32 = 2;
 /// A container must gain this many bytes since the look to be worth a watch.
 const NOTABLE_GAIN: u64 = 16 << 10;
 const LONGEST_WATCH: u64 = 30 * SECOND;
@@ -31,6 +34,23 @@ pub(crate) struct CounterWrite {
     pub(crate) address: u64,
     pub(crate) value: u32,
     pub(crate) stack: u32,
+}
+
+/// A counter that is read now and then.
+#[derive(Clone)]
+struct Candidate {
+    counter: Counter,
+    /// Its latest value, and at how many readings that was higher than at the one before.
+    value: u32,
+    rises: u32,
+}
+
+impl Candidate {
+    /// The bytes that its container has gained since the look.
+    fn gain(&self) -> u64 {
+        let Counter { held_bytes, value, .. } = self.counter;
+        (held_bytes / u64::from(value.max(1))).saturating_mul(self.value.saturating_sub(value).into())
+    }
 }
 
 /// A container that has been watched.
@@ -54,7 +74,7 @@ struct Watch {
 #[derive(Default)]
 pub(crate) struct HolderWatch {
     /// Those of the latest look that have not been watched since.
-    counters: Vec<Counter>,
+    candidates: Vec<Candidate>,
     readings: u32,
     next_reading: u64,
     holders: Vec<Holder>,
@@ -72,7 +92,8 @@ fn has_same_root(one: &Content, other: &Content) -> bool {
 impl HolderWatch {
     /// Adds what was seen so far to the rows of `look`, and takes its counters.
     pub(crate) fn add_look(&mut self, look: &mut Look) {
-        self.counters = std::mem::take(&mut look.counters);
+        let candidate = |counter: Counter| Candidate { value: counter.value, rises: 0, counter };
+        self.candidates = look.counters.drain(..).map(candidate).collect();
         self.readings = 0;
         self.next_reading = 0;
         let rows = &mut look.contents.rows;
@@ -110,44 +131,41 @@ impl HolderWatch {
         for holder in &mut self.holders {
             holder.watch.take_if(|watch| time >= watch.until);
         }
-        if self.counters.is_empty() || time < self.next_reading {
+        if self.candidates.is_empty() || time < self.next_reading {
             return;
         }
-        self.next_reading = time + (SECOND << self.readings);
+        self.next_reading = time + (FIRST_PAUSE << self.readings);
         self.readings += 1;
-        let risen = process.memory().map(|memory| self.risen(&memory)).unwrap_or_default();
-        for (counter, value) in risen {
+        let risen = process.memory().map(|memory| self.read(&memory)).unwrap_or_default();
+        for Candidate { counter, value, .. } in risen {
             if self.wants(&counter) {
                 let Some(watchpoint) = watch(counter.address) else { break };
                 let until = time + LONGEST_WATCH;
-                self.begin(
-                    &counter,
-                    Watch { address: counter.address, value, writes: 0, until, _watchpoint: Some(watchpoint) },
-                );
+                let _watchpoint = Some(watchpoint);
+                self.begin(&counter, Watch { address: counter.address, value, writes: 0, until, _watchpoint });
             }
         }
         if self.readings >= READINGS {
-            self.counters = Vec::new();
+            self.candidates = Vec::new();
         }
     }
 
-    /// The counters that have risen, with their values now. Those whose containers have gained most come first. A count
-    /// comes before the capacity beside it, which rises in leaps.
-    fn risen(&self, memory: &dyn TargetMemory) -> Vec<(Counter, u32)> {
-        let gain = |counter: &Counter, value: u32| {
-            let per_entry = counter.held_bytes / u64::from(counter.value.max(1));
-            per_entry.saturating_mul(value.saturating_sub(counter.value).into())
-        };
-        let values = self.counters.iter().filter_map(|counter| Some((counter, memory.u32_at(counter.address)?)));
-        let mut risen: Vec<(&Counter, u32)> = values
-            .filter(|&(counter, value)| can_follow(value, counter.value) && gain(counter, value) >= NOTABLE_GAIN)
-            .collect();
-        let all = risen.clone();
-        risen.retain(|&(counter, value)| {
-            !all.iter().any(|&(other, less)| other.entries == counter.entries && less < value)
+    /// Reads the counters, and gives those that keep rising. Single containers come first, and then those that gained most.
+    fn read(&mut self, memory: &dyn TargetMemory) -> Vec<Candidate> {
+        self.candidates.retain_mut(|candidate| {
+            let value = memory.u32_at(candidate.counter.address).unwrap_or(0);
+            let earlier = std::mem::replace(&mut candidate.value, value);
+            candidate.rises += u32::from(value > earlier);
+            value >= candidate.counter.value && can_follow(value, earlier)
         });
-        risen.sort_by_key(|&(counter, value)| Reverse(gain(counter, value)));
-        risen.into_iter().map(|(counter, value)| (counter.clone(), value)).collect()
+        let rising = || self.candidates.iter().filter(|one| one.rises >= FEWEST_RISES && one.gain() >= NOTABLE_GAIN);
+        // A capacity rises too, and is larger than the count beside it.
+        let is_count = |one: &&Candidate| {
+            !rising().any(|other| other.counter.entries == one.counter.entries && other.value < one.value)
+        };
+        let mut risen: Vec<Candidate> = rising().filter(is_count).cloned().collect();
+        risen.sort_by_key(|one| (!one.counter.is_single, Reverse(one.gain())));
+        risen
     }
 
     /// One watch at a time is enough for all that one root holds.
@@ -160,7 +178,7 @@ impl HolderWatch {
     }
 
     fn begin(&mut self, counter: &Counter, watch: Watch) {
-        self.counters.retain(|other| other.entries != counter.entries);
+        self.candidates.retain(|other| other.counter.entries != counter.entries);
         match self.holders.iter_mut().find(|holder| holder.entries == counter.entries) {
             Some(holder) => holder.watch = Some(watch),
             None => {
@@ -182,7 +200,7 @@ mod tests {
     }
 
     fn counter(address: u64, value: u32, root: &str) -> Counter {
-        Counter { address, value, held_bytes: 1000 * u64::from(value), entries: entries(root) }
+        Counter { address, value, held_bytes: 1000 * u64::from(value), is_single: true, entries: entries(root) }
     }
 
     /// The additions by stack, and the removals, after these writes of a value by a stack.
@@ -212,15 +230,18 @@ mod tests {
     }
 
     #[test]
-    fn the_count_that_rose_most_is_watched_and_not_the_capacity_beside_it() {
-        let counters = [(0, 100, "slow"), (4, 100, "fast"), (8, 110, "fast"), (12, 100, "still"), (16, 100, "moved")];
-        let counters = counters.map(|(address, value, root)| counter(address, value, root)).into();
-        let mut memory = FakeMemory::default();
-        memory.write(0, [120u32, 200, 256, 100, 0x7f00_1234].map(u32::to_ne_bytes).as_flattened());
-        let risen = HolderWatch { counters, ..HolderWatch::default() }.risen(&memory);
-        assert_eq!(
-            Vec::from_iter(risen.iter().map(|(counter, value)| (counter.address, *value))),
-            [(4, 200), (0, 120)]
-        );
+    fn the_count_that_keeps_rising_most_is_watched_and_not_the_capacity_beside_it() {
+        let roots = ["slow", "fast", "fast", "once", "moved", "reused"];
+        let mut look = Look::default();
+        look.counters = (0..).step_by(4).zip(roots).map(|(address, root)| counter(address, 100, root)).collect();
+        let mut watch = HolderWatch::default();
+        watch.add_look(&mut look);
+        let mut read = |values: [u32; 6]| {
+            let mut memory = FakeMemory::default();
+            memory.write(0, values.map(u32::to_ne_bytes).as_flattened());
+            Vec::from_iter(watch.read(&memory).iter().map(|one| (one.counter.address, one.value)))
+        };
+        assert_eq!(read([110, 150, 200, 900, 0x7f00_1234, 70]), []);
+        assert_eq!(read([120, 200, 256, 900, 0x7f00_1235, 900]), [(4, 200), (0, 120)]);
     }
 }
