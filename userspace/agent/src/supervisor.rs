@@ -22,8 +22,9 @@ use crate::recorder::Recorder;
 use crate::repeats::Repeats;
 use crate::settings::Settings;
 
-/// The time between two rounds through all processes.
+/// The time between two rounds through all processes: at least, and for each of them.
 const ROUND_PERIOD: Duration = Duration::from_millis(300);
+const ROUND_PERIOD_PER_PROCESS: Duration = Duration::from_micros(500);
 const JUDGE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Supervisor {
@@ -126,7 +127,7 @@ impl Supervisor {
         if now < self.next_round {
             return;
         }
-        self.next_round = now + ROUND_PERIOD;
+        self.next_round = now + ROUND_PERIOD.max(ROUND_PERIOD_PER_PROCESS * self.followed.len() as u32);
         for member in self.followed.values_mut() {
             member.measure(now, &self.settings, &self.outputs);
             member.cut_window(now, &self.settings, &mut self.outputs);

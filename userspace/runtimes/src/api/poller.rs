@@ -13,7 +13,7 @@ use crate::api::queue::{self, Queue};
 const START_UP: Duration = Duration::from_secs(3);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// The longest pause between searches in one of many processes, and the pause of a poller that has nothing to do.
-pub(crate) const LONGEST_SLEEP: Duration = Duration::from_secs(300);
+pub(crate) const LONGEST_SLEEP: Duration = Duration::from_secs(1800);
 pub(crate) const SHORT_TICK: Duration = Duration::from_millis(3);
 pub(crate) const TICK: Duration = Duration::from_millis(50);
 
@@ -119,7 +119,7 @@ impl SearchSchedule {
         let is_due = now >= self.next;
         if is_due {
             let pause = match self.age_then.filter(|_| !self.is_eager() || !self.uses_every_tick) {
-                Some(age) => (age + (now - self.began)).min(LONGEST_SLEEP),
+                Some(age) => (3 * (age + (now - self.began))).min(LONGEST_SLEEP),
                 None => ((now - self.began) / 4).min(LONGEST_PAUSE),
             };
             self.next = now + pause.max(TICK);

@@ -72,9 +72,12 @@ impl Dotnet {
             return;
         }
         let process = &self.target.process;
+        // To list a crowded folder for each of thousands of processes would be most of what they cost.
+        let lists_sockets =
+            || is_thorough && (!self.target.options.is_one_of_many || Threads::read(process).has_finalizer);
         if let Some(version) = is_thorough.then(|| locate::mapped_runtime(process)).flatten() {
             self.identity.identify(version);
-        } else if locate::listening(process, &self.target.connections, is_thorough).is_none() {
+        } else if locate::listening(process, &self.target.connections, lists_sockets()).is_none() {
             return;
         }
         self.try_after(Duration::ZERO);

@@ -33,7 +33,7 @@ const SYNC_PERIOD: u64 = 200 * MILLISECOND;
 /// Where empty intervals are skipped, a member counts as quiet this long after its last input, and is then polled only
 /// this often. Thousands of them would otherwise be visited for each batch of one busy process.
 const QUIET_AFTER: u64 = 2 * SECOND;
-const QUIET_POLL_PERIOD: u64 = SECOND;
+const QUIET_POLL_PERIOD: u64 = 3 * SECOND;
 
 pub(super) enum Stage {
     /// It waits until no earlier process with its pid is left, since the kernel side knows a process by its pid alone.
@@ -233,7 +233,9 @@ impl Member {
                 let trigger_events = self.triggers.as_mut().map(Triggers::poll).unwrap_or_default();
                 self.add_trigger_events(trigger_events, sink);
                 self.pipeline.advance(complete_until.saturating_sub(DELAY), sink);
-                self.check_target(time, sink);
+                if !self.is_quiet(time) {
+                    self.check_target(time, sink);
+                }
                 if let Some(aiming) = &mut self.aiming {
                     aiming.poll(self.pipeline.builder.relative(time), self.may_survey, &mut self.pipeline);
                 }

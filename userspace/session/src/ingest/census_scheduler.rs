@@ -31,6 +31,9 @@ const BUSY_CHANGES: usize = 64;
 const CALM_PAUSE: Duration = Duration::from_secs(60);
 /// Pages are reclaimed, and cgroups fill, with no event.
 const QUIET_PAUSE: Duration = Duration::from_secs(300);
+/// The censuses of all members without a change take one part in this many of the time. Thousands that were attached to
+/// together would otherwise fall due together.
+const QUIET_DIVISOR: u32 = 400;
 /// An exec or an exit spoils one census. So many failures in a row have another cause, and the user is told.
 const FAILURES_TO_REPORT: u32 = 3;
 
@@ -180,6 +183,7 @@ fn divisors(schedules: &mut BTreeMap<MemberId, Schedule>, pace: Pace) -> Vec<usi
 fn run(pace: Pace, commands: &Receiver<Command>, output: &SyncSender<Batch>) {
     let mut schedules = BTreeMap::new();
     let mut wait = TICK;
+    let mut quiet_turn = Instant::now();
     loop {
         match commands.recv_timeout(wait) {
             // Among many, a member that is busy from its start is measured again at the next tick.
@@ -194,7 +198,15 @@ fn run(pace: Pace, commands: &Receiver<Command>, output: &SyncSender<Batch>) {
         wait = TICK;
         let busy_members = schedules.values().filter(|schedule| schedule.changes() >= BUSY_CHANGES).count();
         let divisors = divisors(&mut schedules, pace);
+        let is_quiet = |schedule: &Schedule| pace.skips_quiet_members && schedule.changes() == 0;
+        let quiet = schedules.iter().filter(|(_, schedule)| is_quiet(schedule));
+        let longest_waiting = quiet.min_by_key(|(_, schedule)| schedule.taken_at).map(|(&id, _)| id);
+        let now = Instant::now();
         for ((&id, schedule), divisor) in schedules.iter_mut().zip(divisors) {
+            let was_quiet = is_quiet(schedule);
+            if was_quiet && (Some(id) != longest_waiting || now < quiet_turn) {
+                continue;
+            }
             let due = if pace.skips_quiet_members {
                 schedule.due_by_changes(busy_members)
             } else {
@@ -204,8 +216,14 @@ fn run(pace: Pace, commands: &Receiver<Command>, output: &SyncSender<Batch>) {
             if !pace.skips_quiet_members {
                 wait = wait.min(time_left);
             }
-            if time_left.is_zero()
-                && let Some(reading) = schedule.take()
+            if !time_left.is_zero() {
+                continue;
+            }
+            let reading = schedule.take();
+            if was_quiet {
+                quiet_turn = now + schedule.cost * QUIET_DIVISOR;
+            }
+            if let Some(reading) = reading
                 && output.send(Batch { inputs: vec![(id, vec![Input::Census(reading)])], ..Batch::default() }).is_err()
             {
                 return;
