@@ -28,6 +28,7 @@ const BENCHMARKS: &[(&str, fn())] = &[
     ("service", service::dotnet),
     ("service-jvm", service::jvm),
     ("service-python", service::python),
+    ("service-node", service::node),
     ("slow-leaks", slow_leaks::run),
     ("idle", hooks::idle),
     ("stack", samples::cost),

@@ -1,14 +1,16 @@
 //! What a sample costs, how many can be taken, and what bursts find.
 
+use std::process::Command;
 use std::time::Duration;
 
 use crate::measure::{cpu_seconds, megabytes, spread};
+use crate::service::PROGRAMS;
 use crate::support::*;
 
 const EVERY_ONE: &[&str] = &["--malloc", "shim", "--sample-interval", "0"];
 
 /// The CPU time that both processes spend on one request, beyond what the target needs alone, for each sample.
-fn microseconds(mut target: Target, samples: f64) -> f64 {
+fn microseconds(mut target: Target) -> f64 {
     let time_request = |target: &mut Target, sampler: Option<&Sampler>| {
         let spent = |target: &Target| {
             cpu_seconds(&target.process) + sampler.map_or(0.0, |sampler| cpu_seconds(&sampler.process))
@@ -19,17 +21,26 @@ fn microseconds(mut target: Target, samples: f64) -> f64 {
         spent(target) - before
     };
     let alone = time_request(&mut target, None);
-    let sampler = Sampler::attach(&target, EVERY_ONE);
-    (time_request(&mut target, Some(&sampler)) - alone) / samples * 1e6
+    let sampler = Sampler::attach(&target, &[EVERY_ONE, &["--no-contents"]].concat());
+    let extra = time_request(&mut target, Some(&sampler)) - alone;
+    extra / sampler.stop().json()["quality"]["samples"].as_f64().unwrap() * 1e6
 }
 
 pub fn cost() {
+    let script = |program: &str, file: &str| {
+        let (runtime, name) = program.split_once('/').unwrap();
+        Target::start(Command::new(installed(runtime).unwrap().join(name)).arg(format!("{PROGRAMS}/{file}")))
+    };
+    let targets: [(&str, &dyn Fn() -> Target); 4] = [
+        ("C, 7 frames", &|| Target::native(&["mixed"])),
+        (".NET 8, 24 frames", &|| Target::dotnet(8, "Leaks.Flood")),
+        ("Python 3.13, 20 frames among the native ones", &|| script("python/bin/python3", "python/flood.py")),
+        ("Node 24, 20 frames among the native ones", &|| script("node24/bin/node", "node/flood.js")),
+    ];
     println!("| one sample, from capture to recording | us |\n|---|---|");
-    println!("| C, 7 frames | {} |", spread((0..5).map(|_| microseconds(Target::native(&["mixed"]), 150_000.0)), 1));
-    println!(
-        "| .NET 8, 24 frames | {} |",
-        spread((0..5).map(|_| microseconds(Target::dotnet(8, "Leaks.Flood"), 200_000.0)), 1)
-    );
+    for (what, start) in targets {
+        println!("| {what} | {} |", spread((0..5).map(|_| microseconds(start())), 1));
+    }
 }
 
 pub fn flood() {

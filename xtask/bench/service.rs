@@ -6,7 +6,7 @@ use crate::measure::{by_thread, cpu_seconds, median, megabytes, spread};
 use crate::support::*;
 use crate::twins::{Twins, Window};
 
-const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs");
+pub const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs");
 const WARM_UP_SECONDS: u32 = 25;
 /// A recording's first seconds have its first looks and surveys, and are given apart.
 const START_SECONDS: u32 = 15;
@@ -27,6 +27,11 @@ pub fn jvm() {
 pub fn python() {
     let mut python = Command::new(installed("python").unwrap().join("bin/python"));
     run(python.arg(format!("{PROGRAMS}/python/service.py")), "http", &["auto"]);
+}
+
+pub fn node() {
+    let mut node = Command::new(installed("node24").unwrap().join("bin/node"));
+    run(node.arg(format!("{PROGRAMS}/node/service.js")), "http", &["auto"]);
 }
 
 fn run(command: &Command, scheme: &'static str, modes: &[&str]) {
