@@ -1,7 +1,8 @@
-//! Node, Python, and runtimes that give no names.
+//! Node, Python, Go, and the runtimes that give names only in a file.
 
 mod dotnet;
 mod files;
+mod holders;
 mod node;
 mod others;
 mod python;

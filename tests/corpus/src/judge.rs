@@ -105,12 +105,11 @@ fn check_culprit(case: &Case, finding: &Finding, judgement: &mut Judgement) {
     if named.is_some_and(|text| names_any(text, &case.functions)) {
         return;
     }
-    // Managed objects have no allocating stack.
+    // For managed objects, the holder or the type is much of the answer.
     let known = known_holder_or_type(case, &finding.holder, &finding.type_name);
     let stand_in = known.filter(|_| finding.kind == "managed-leak");
     match (finding.culprit.as_ref().and_then(Option::as_ref), stand_in) {
-        (None, Some(known)) => judgement.note(Grade::Right, format!("its {known} stands in for the function")),
-        (None, None) => judgement.note(Grade::PartlyRight, format!("does not name {expected}")),
+        (None, _) => judgement.note(Grade::PartlyRight, format!("does not name {expected}")),
         (Some(culprit), Some(_)) => judgement.note(Grade::PartlyRight, format!("blames {culprit}, not {expected}")),
         (Some(culprit), None) => judgement.note(Grade::Wrong, format!("blames {culprit}, not {expected}")),
     }
@@ -181,7 +180,7 @@ mod tests {
             (json!({"culprit": "reopen"}), Grade::Wrong),
             (json!({"culprit": null, "summary": "open"}), Grade::PartlyRight),
             (json!({"culprit": null, "holder": ["App.sessions"]}), Grade::PartlyRight),
-            (json!({"culprit": null, "holder": ["App.sessions"], "kind": "managed-leak"}), Grade::Right),
+            (json!({"culprit": null, "holder": ["App.sessions"], "kind": "managed-leak"}), Grade::PartlyRight),
             (json!({"bytes_per_second": 1300}), Grade::PartlyRight),
             (json!({"advice": "Restart."}), Grade::PartlyRight),
             (json!({"advice": "Close or dispose it."}), Grade::PartlyRight),

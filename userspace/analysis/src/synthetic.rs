@@ -69,7 +69,7 @@ impl Synthetic {
         self.recording.processes.get_mut(&0).unwrap()
     }
 
-    fn stack(&mut self, names: &[&str]) -> u32 {
+    pub(crate) fn stack(&mut self, names: &[&str]) -> u32 {
         let mut stack = 0;
         for name in names.iter().rev() {
             let key = (stack, name.to_string());

@@ -1,5 +1,7 @@
 //! Takes objects and blocks in any order, within a limit on memory, and sorts them into [`Nodes`].
 
+use rustc_hash::FxHashMap;
+
 use crate::addresses::{BYTES_PER_CHUNK, Cursor, Granules, Index};
 use crate::bits::{AddressFilter, Bits};
 use crate::edges::{Edge, EdgeLists, NO_EDGES};
@@ -154,8 +156,13 @@ impl Builder {
         };
         drop(places);
         settle_extents(&mut nodes);
+        let heirs = heirs_of_moved_blocks(&nodes, &self.adoptions);
         resolve_edges(&mut nodes);
         adopt(&mut nodes, self.adoptions);
+        for (heir, edges) in heirs {
+            let words = &nodes.edges.words[nodes.edges.range(edges)];
+            nodes.add_edges(heir, &Vec::from_iter(words.iter().map(|&word| Edge(word))));
+        }
         let pair = |&(key, value): &(u64, u64)| Some((nodes.find(key)?.number, nodes.find(value)?.number));
         let mut dependents: Vec<_> = self.dependents.iter().filter_map(pair).collect();
         dependents.sort_by_key(|&(key, _)| key);
@@ -186,6 +193,22 @@ fn settle_extents(nodes: &mut Nodes) {
         }
         nodes.filter.add(node.address, size);
     }
+}
+
+/// A container that grows may move its table between the reading of its references and the listing of the blocks. This
+/// gives each node that pointed to such a table, with the table's edges, so that all the entries keep their holder.
+fn heirs_of_moved_blocks(nodes: &Nodes, adoptions: &[Adoption]) -> Vec<(u32, u32)> {
+    let moved = adoptions.iter().filter(|one| one.edges != NO_EDGES && node_at(nodes, one.granule).is_none());
+    let mut moved: FxHashMap<u32, u32> = moved.map(|adoption| (adoption.granule, adoption.edges)).collect();
+    let mut heirs = Vec::new();
+    for node in 0..nodes.count() {
+        if moved.is_empty() {
+            break;
+        }
+        let granules = &nodes.edges.words[nodes.edges.range(nodes.edges_of[node as usize])];
+        heirs.extend(granules.iter().filter_map(|granule| Some((node, moved.remove(granule)?))));
+    }
+    heirs
 }
 
 fn resolve_edges(nodes: &mut Nodes) {

@@ -4,6 +4,8 @@ use rustc_hash::FxHashMap;
 
 /// Longer paths are cut, since nobody reads them.
 const MAX_DEPTH: usize = 48;
+/// Past the limit on paths, a step still gets one when this many objects have taken it.
+const OFTEN: u8 = 8;
 /// The path with no steps.
 pub(crate) const EMPTY: u32 = 0;
 
@@ -60,11 +62,16 @@ pub(crate) struct Paths {
     transitions: FxHashMap<Path, u32>,
     /// The last transition that was followed. Consecutive references tend to take the same one.
     last_transition: Option<(Path, u32)>,
+    /// How often each step was taken that has no path of its own, and how many have got one past the limit.
+    refusals: FxHashMap<Path, u8>,
+    exceptions: usize,
     limit: usize,
 }
 
 impl Paths {
     /// Past `limit` paths, new ones keep only the application's steps, and past twice as many only their root and type.
+    /// A large program reaches that with its libraries' small objects alone. So as many paths again are kept for where the
+    /// bulk of a heap lies: for containers, and for the steps that many objects take.
     pub fn new(limit: usize, is_own: Vec<bool>) -> Self {
         Self {
             list: Vec::new(),
@@ -73,6 +80,8 @@ impl Paths {
             is_own,
             transitions: FxHashMap::default(),
             last_transition: None,
+            refusals: FxHashMap::default(),
+            exceptions: 0,
             limit,
         }
     }
@@ -98,12 +107,13 @@ impl Paths {
     }
 
     /// The path of an object that one at `holder` refers to. It always ends in `type_number`.
-    pub fn follow(&mut self, holder: u32, type_number: u32) -> u32 {
+    pub fn follow(&mut self, holder: u32, type_number: u32, is_container: impl FnOnce() -> bool) -> u32 {
         let wanted = Path { parent: holder, step: Step::Type(type_number) };
-        let path = match self.last_transition {
-            Some((last, path)) if last == wanted => path,
-            _ => self.transitions.get(&wanted).copied().unwrap_or_else(|| self.add_transition(wanted)),
+        let known = match self.last_transition {
+            Some((last, path)) if last == wanted => Some(path),
+            _ => self.transitions.get(&wanted).copied(),
         };
+        let Some(path) = known else { return self.add_transition(wanted, is_container) };
         self.last_transition = Some((wanted, path));
         path
     }
@@ -113,11 +123,25 @@ impl Paths {
         let handle = Path { parent: key, step: Step::Dependent };
         let fits = self.list.len() < self.limit && self.ancestors(key).count() < MAX_DEPTH;
         let holder = if fits || self.transitions.contains_key(&handle) { self.child(key, handle.step) } else { key };
-        self.follow(holder, type_number)
+        self.follow(holder, type_number, || false)
     }
 
-    fn add_transition(&mut self, wanted: Path) -> u32 {
-        let path = if self.list.len() < self.limit { self.extend(wanted) } else { self.overflow(wanted) };
+    fn add_transition(&mut self, wanted: Path, is_container: impl FnOnce() -> bool) -> u32 {
+        let path = if self.list.len() < self.limit {
+            self.extend(wanted)
+        } else if self.exceptions >= self.limit || self.refusals.len() >= 8 * self.limit {
+            self.overflow(wanted)
+        } else {
+            let count = self.refusals.entry(wanted).or_default();
+            *count = count.saturating_add(1);
+            if *count < OFTEN && !is_container() {
+                return self.overflow(wanted);
+            }
+            let before = self.list.len();
+            let path = self.extend(wanted);
+            self.exceptions += self.list.len() - before;
+            path
+        };
         if self.transitions.len() < 8 * self.limit {
             self.transitions.insert(wanted, path);
         }
@@ -145,7 +169,8 @@ impl Paths {
         if self.list[holder].step == wanted.step {
             return wanted.parent;
         }
-        let mut kept = if self.list.len() < 2 * self.limit { self.anchors[holder] } else { self.roots[holder] };
+        let mut kept =
+            if self.list.len() - self.exceptions < 2 * self.limit { self.anchors[holder] } else { self.roots[holder] };
         if self.is_own(wanted.step) {
             if let Some((earlier, _)) = self.ancestors(kept).find(|&(_, step)| step == wanted.step) {
                 return earlier;

@@ -9,6 +9,8 @@ use crate::shape::Kind;
 
 const HOLDERS_AT_ONCE: usize = 64;
 const PREFETCHED_EDGES: usize = 1024;
+/// A node with this many references is a container.
+const FEWEST_ENTRIES: usize = 64;
 
 /// What a type means to the reader of a path.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -164,7 +166,8 @@ impl<'a> Search<'a> {
         }
         let is_foreign = self.roles[shape.type_number as usize].is_description && self.role_at(holder).is_managed;
         let type_number = self.foreign_blocks.filter(|_| is_foreign).unwrap_or(shape.type_number);
-        self.path_of[node as usize] = self.paths.follow(holder, type_number);
+        let is_container = || self.nodes.edges(node).nth(FEWEST_ENTRIES - 1).is_some();
+        self.path_of[node as usize] = self.paths.follow(holder, type_number, is_container);
         if crosses_border {
             self.border.push(node);
         } else {

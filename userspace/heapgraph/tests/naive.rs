@@ -146,7 +146,7 @@ proptest! {
         let expected = sum(live.map(|object| (Step::Type(heap.objects[object].0), Tally { objects: 1, bytes: size(object) })));
         prop_assert_eq!(sum(by_path(&found).into_iter().map(|(path, tally)| (path[path.len() - 1], tally))), expected);
         prop_assert_eq!(found.total().plus(found.garbage).objects, heap.objects.len() as u64);
-        prop_assert!(found.paths.len() <= 2 * max_paths + 7 * 22);
+        prop_assert!(found.paths.len() <= 3 * max_paths + 1 + 7 * 22);
     }
 }
 

@@ -70,6 +70,25 @@ fn neither_folding_nor_a_lack_of_paths_drops_the_applications_steps() {
     }
 }
 
+#[test]
+fn a_container_and_its_entries_have_their_steps_when_small_objects_have_used_up_the_paths() {
+    // Three small branches come first, and then a container with 100 entries.
+    let types = [&[OWN, DESCRIBED, OTHER_OWN, OWN, MANAGED][..], &[OTHER_OWN; 100]].concat();
+    let edges = Vec::from_iter((1..5).map(|node| (0, node, false)).chain((5..105).map(|node| (4, node, false))));
+    let path = last_path(&graph(&types, &edges), &[], 4);
+    assert_eq!(path, [FIRST, Step::Type(OWN), Step::Type(MANAGED), Step::Type(OTHER_OWN)]);
+}
+
+#[test]
+fn the_entries_of_a_table_that_has_moved_stay_with_its_container() {
+    let object = |type_number| Shape { type_number, size: 64, kind: Kind::Object };
+    let mut builder = Builder::within(u64::MAX);
+    builder.add(64, object(MANAGED), &[4096]);
+    builder.add(128, object(OWN), &[]);
+    builder.adopt_block(4096, MANAGED, &[128]);
+    assert_eq!(last_path(&builder.finish(), &[], 100), [FIRST, Step::Type(MANAGED), Step::Type(OWN)]);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 

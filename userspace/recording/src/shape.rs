@@ -69,8 +69,10 @@ pub(crate) const LEDGER: Shape = &[
     (21, list::<schema::AllocatorState>(&[(8, SETTINGS)])),
     (22, Texts),
 ];
-pub(crate) const CONTENTS: Shape =
-    &[(4, list::<schema::Content>(&[(6, Texts), (8, list::<schema::Birth>(&[]))])), (5, Texts)];
+pub(crate) const CONTENTS: Shape = &[
+    (4, list::<schema::Content>(&[(6, Texts), (8, list::<schema::Birth>(&[])), (11, list::<schema::Birth>(&[]))])),
+    (5, Texts),
+];
 pub(crate) const PROFILE: Shape = &[
     (2, list::<schema::SampleType>(&[])),
     (4, Message(&[])),

@@ -75,9 +75,10 @@ def nginx(folder, port):
     yield from web([BUILT / "servers/sbin/nginx", "-e", "stderr", "-c", folder / "nginx.conf"], port, has_worker=True)
 
 
-def gunicorn(folder, port):
+def gunicorn(folder, port, module="shop"):
     options = ["--bind", f"127.0.0.1:{port}", "--log-level", "warning", "--pythonpath", SOURCES]
-    yield from web([PROGRAMS / "python", "-B", "-m", "gunicorn", *options, "shop:application"], port, has_worker=True)
+    command = [PROGRAMS / "python", "-B", "-m", "gunicorn", *options, f"{module}:application"]
+    yield from web(command, port, has_worker=True)
 
 
 def aspnet(folder, port):
@@ -89,9 +90,9 @@ def tomcat(folder, port):
     yield from web(["target/runtimes/java17/bin/java", *options, "Shop", folder, port], port)
 
 
-def express(folder, port):
+def express(folder, port, script="shop.js"):
     os.environ["NODE_PATH"] = str(BUILT / "servers/express/node_modules")
-    yield from web(["node", SOURCES / "shop.js", port], port)
+    yield from web(["node", SOURCES / script, port], port)
 
 
 @contextlib.contextmanager
@@ -189,7 +190,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         # Workers run as another user.
         os.chmod(folder, 0o755)
-        with contextlib.closing(server(Path(folder), free_port())) as started:
+        with contextlib.closing(server(Path(folder), free_port(), *sys.argv[2:])) as started:
             drive(*next(started))
 
 

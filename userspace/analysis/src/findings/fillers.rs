@@ -63,3 +63,38 @@ pub(super) fn builder(view: &View<'_>, subject: &Subject) -> Option<Group> {
     let rows = view.all_rows(Metric::Resident).iter().filter(is_confirmed).copied();
     groups::by_culprit(view.tables, rows).into_iter().next().filter(|group| group.sum.value >= SMALLEST_TOUCH)
 }
+
+#[cfg(test)]
+mod tests {
+    use memsampler_recording::schema::Birth;
+
+    use crate::findings::finding::{Kind, MIB};
+    use crate::synthetic::Synthetic;
+
+    /// A leak to whose holder each of these functions was seen to add so often.
+    fn watched(additions: &[(&str, u64)], removals: u64) -> Synthetic {
+        let mut recording =
+            Synthetic::new("Node.js 20").objects(&["sessions", "Map", "Session"], |second| second * MIB);
+        let birth = |&(function, samples): &(&str, u64)| Birth {
+            stack: recording.stack(&[function]),
+            samples,
+            ..Birth::default()
+        };
+        let additions = additions.iter().map(birth).collect();
+        let row = &mut recording.record().contents.last_mut().unwrap().rows[0];
+        row.additions = additions;
+        row.removals = removals;
+        recording
+    }
+
+    #[test]
+    fn whoever_adds_most_is_named_unless_that_is_in_doubt() {
+        let culprit = |additions: &[(&str, u64)], removals, name| {
+            watched(additions, removals).expect(Kind::ManagedLeak, 80 * MIB, name);
+        };
+        culprit(&[("app!log_in", 50), ("app!renew", 10)], 0, Some("log_in"));
+        culprit(&[("app!log_in", 30)], 29, Some("log_in"));
+        culprit(&[("app!log_in", 50), ("app!renew", 10)], 50, None);
+        culprit(&[("app!log_in", 2)], 0, None);
+    }
+}

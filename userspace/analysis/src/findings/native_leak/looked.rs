@@ -43,11 +43,18 @@ fn held_growth(evidence: &Evidence<'_>, pile: &Pile<'_>, unclaimed: impl Fn(u64)
     }
     // The looks are too far apart to rule out batches, so the allocator's count must show lasting growth too.
     let total = evidence.malloc_growth()?;
-    let is_most = evidence.piles.new_bytes(pile) >= total.amount / 2 && pile.sizes.len() < 4;
-    let growth = held::growth(evidence, pile).or(is_most.then(|| total.at_most(pile.change())))?;
+    let is_main = pile.sizes.len() < 4 && is_main_part(evidence, pile, total.amount);
+    let growth = held::growth(evidence, pile).or(is_main.then(|| total.at_most(pile.change())))?;
     let limit = unclaimed(growth.since)?;
     let is_enough = limit >= growth.amount / 2 && growth.amount >= smallest;
     is_enough.then(|| growth.at_most(limit))
+}
+
+/// Whether the pile is one of a few that together have most of the allocator's `growth`.
+fn is_main_part(evidence: &Evidence<'_>, pile: &Pile<'_>, growth: i64) -> bool {
+    let large_part = |pile: &Pile<'_>| Some(evidence.piles.new_bytes(pile)).filter(|&bytes| bytes >= growth / 5);
+    let native = evidence.piles.held().filter(|pile| !pile.is_managed());
+    large_part(pile).is_some() && native.filter_map(large_part).fold(0, i64::saturating_add) >= growth / 2
 }
 
 fn lost(evidence: &Evidence<'_>, earlier: &[Finding]) -> Option<Finding> {
@@ -191,6 +198,16 @@ mod tests {
         let recording = Synthetic::new("").grows(Owner::MallocInUse, MIB).held(&["routes", "Route"], None, |t| t * MIB);
         let found = recording.expect(Kind::NativeLeak, 80 * MIB, None);
         assert!(found.summary.starts_with("routes holds more and more of Route"), "{}", found.summary);
+    }
+
+    #[test]
+    fn two_looks_name_each_of_several_holders_that_share_the_growth() {
+        let holders = [["routes", "Route"], ["replies", "Reply"], ["users", "User"]];
+        let growing = Synthetic::new("").grows(Owner::MallocInUse, 3 * MIB);
+        let mut recording = holders.iter().fold(growing, |so_far, holder| so_far.held(holder, None, |t| t * MIB));
+        let looks = &mut recording.record().contents;
+        looks.drain(1..looks.len() - 1);
+        assert_eq!(recording.kinds(), [Kind::NativeLeak; 3]);
     }
 
     #[test]

@@ -1,0 +1,37 @@
+//! Small objects come from a runtime's own pools. The line that adds them to their holder is named all the same.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::*;
+use crate::support::{Sampler, installed, memsampler, shared, wait_until};
+
+#[track_caller]
+fn assert_names_the_line_that_adds(command: &mut Command, source: &str) {
+    let target = Target::start(command);
+    let sampler = Sampler::attach(&target, &[]);
+    let mut finding = Value::Null;
+    wait_until("the leak has its line", || {
+        std::thread::sleep(Duration::from_secs(2));
+        let report = memsampler(&["report", sampler.path().to_str().unwrap(), "--format", "json"]);
+        finding = serde_json::from_slice::<Value>(&report.stdout).unwrap_or_default()["findings"][0].clone();
+        assert!(!finding["culprit"].as_str().unwrap_or_default().contains("render"), "{finding}");
+        finding["source"] == source
+    });
+    assert_eq!([&finding["kind"], &finding["culprit"]], ["managed-leak", "remember"], "{finding}");
+    assert_eq!(finding["holder"][0], "history");
+}
+
+#[test]
+fn in_python() {
+    let (Some(_machine), Some(python)) = (shared(), installed("python")) else { return };
+    let mut command = Command::new(python.join("bin/python3"));
+    assert_names_the_line_that_adds(command.arg(program("python/visits.py")), "visits.py:20");
+}
+
+#[test]
+fn in_node() {
+    let Some(_machine) = shared() else { return };
+    assert_names_the_line_that_adds(Command::new("node").arg(program("node/visits.js")), "visits.js:18");
+}
