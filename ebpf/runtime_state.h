@@ -14,9 +14,10 @@ struct {
 // The stack that a thread is on.
 struct stack_extent {
     u64 sp, top;
-    // Whether user space is to be woken for it.
-    u64 is_urgent;
 };
+
+// Set in the address of a stack's top if user space is to be woken for that stack.
+#define URGENT_MARK 1ULL
 
 static __always_inline struct runtime_state *reserve_pages(u64 from, u64 pages, const u32 capacity) {
     struct runtime_state *state = bpf_ringbuf_reserve(&ring, sizeof(*state) + capacity * STACK_PAGE, 0);
@@ -55,20 +56,25 @@ static __always_inline void emit_second_stack(struct call *call, struct frame_re
     bpf_ringbuf_submit(state, BPF_RB_NO_WAKEUP);
 }
 
-// It is a global function, so that the verifier goes through it only once. It may correct the top of the stack.
-__noinline int emit_runtime_state(struct call *call, struct stack_extent *stack) {
-    if (!call || !stack)
+// Returns the top of the stack that the thread is on, perhaps with URGENT_MARK. It is a global function, so that the
+// verifier goes through it only once.
+__noinline u64 emit_runtime_state(struct call *call) {
+    if (!call)
         return 0;
+    struct task_struct *task = bpf_get_current_task_btf();
+    u64 sp = PT_REGS_SP((struct pt_regs *)bpf_task_pt_regs(task));
+    struct stack_extent stack = {sp, stack_top(task, sp) & ~URGENT_MARK};
     u32 pid = call->header.pid;
     struct frame_recipe *recipe = bpf_map_lookup_elem(&frame_recipes, &pid);
     if (!recipe)
-        return 0;
+        return stack.top;
     u64 backlog = bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA);
+    bool is_urgent = false;
     if (recipe->method == FRAMES_ON_SECOND_STACK)
-        emit_second_stack(call, recipe, stack);
+        emit_second_stack(call, recipe, &stack);
     else
-        stack->is_urgent = emit_script_frames(call, recipe, stack->sp, stack->top);
+        is_urgent = emit_script_frames(call, recipe, stack.sp, stack.top);
     if (backlog < WAKE_BYTES && bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) >= WAKE_BYTES)
-        stack->is_urgent = true;
-    return 0;
+        is_urgent = true;
+    return (stack.top & ~URGENT_MARK) | is_urgent;
 }

@@ -99,32 +99,32 @@ static __always_inline bool emit_in_class(struct call *call, struct stack_header
 }
 
 // Sends a call with the part of its stack that is in use. A reservation's size must be constant, hence the classes.
-static __noinline bool emit_stack(struct call *call) {
-    if (!has_space_for_stack(bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA)))
-        return false;
+static __noinline bool emit_stack(struct call *call, u64 top, bool is_urgent) {
     struct task_struct *task = bpf_get_current_task_btf();
     struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(task);
     struct stack_header stack = {PT_REGS_IP(regs), PT_REGS_SP(regs), PT_REGS_FP(regs), link_register(regs)};
     describe_probes(&stack);
-    struct stack_extent extent = {stack.sp, stack_top(task, stack.sp)};
-    emit_runtime_state(call, &extent);
-    u64 pages = pages_between(stack.sp, extent.top);
+    u64 pages = pages_between(stack.sp, top);
     if (pages <= 2)
-        return emit_in_class(call, &stack, pages, extent.is_urgent, 2, false);
+        return emit_in_class(call, &stack, pages, is_urgent, 2, false);
     if (pages <= 4)
-        return emit_in_class(call, &stack, pages, extent.is_urgent, 4, false);
+        return emit_in_class(call, &stack, pages, is_urgent, 4, false);
     if (pages <= 8)
-        return emit_in_class(call, &stack, pages, extent.is_urgent, 8, false);
+        return emit_in_class(call, &stack, pages, is_urgent, 8, false);
     if (pages <= 16)
-        return emit_in_class(call, &stack, pages, extent.is_urgent, 16, false);
+        return emit_in_class(call, &stack, pages, is_urgent, 16, false);
     if (pages <= NEAR_PAGES)
-        return emit_in_class(call, &stack, pages, extent.is_urgent, NEAR_PAGES, false);
-    return emit_in_class(call, &stack, pages, extent.is_urgent, NEAR_PAGES, true);
+        return emit_in_class(call, &stack, pages, is_urgent, NEAR_PAGES, false);
+    return emit_in_class(call, &stack, pages, is_urgent, NEAR_PAGES, true);
 }
 
+// The two calls are side by side, since nested functions share 512 bytes of stack.
 static __always_inline bool emit_with_stack(struct meter *meter, struct call *call) {
-    if (emit_stack(call))
-        return true;
+    if (has_space_for_stack(bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA))) {
+        u64 marked_top = emit_runtime_state(call);
+        if (emit_stack(call, marked_top & ~URGENT_MARK, marked_top & URGENT_MARK))
+            return true;
+    }
     count(&meter->lost_stacks, 1);
     return emit(meter, call, sizeof(*call));
 }
