@@ -59,6 +59,17 @@ impl<'a> Attribution<'a> {
         self.frames.get(self.culprit).map(|(frame, _)| *frame)
     }
 
+    /// The distance from the leaf to the culprit's frame, or in a recursion to its innermost call.
+    pub fn height(&self) -> usize {
+        let is_culprit = |frame: &Frame| self.frame().is_some_and(|culprit| std::ptr::eq(frame, culprit));
+        self.frames.iter().position(|(frame, _)| is_culprit(frame)).unwrap_or(0)
+    }
+
+    /// The same stack, with the blame passed on by this many of the user's functions, as far as there are any.
+    pub(crate) fn past_wrappers(self, wrappers: usize) -> Self {
+        (0..wrappers).fold(self, |inner, _| inner.caller().unwrap_or(inner))
+    }
+
     /// The culprit's file and line, such as `Cart.cs:12`.
     pub fn source(&self) -> Option<String> {
         self.frame().and_then(frames::source)

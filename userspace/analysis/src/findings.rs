@@ -9,6 +9,7 @@ mod causes;
 mod cgroup_charge;
 mod code_growth;
 pub(crate) mod copy_on_write;
+mod drain;
 mod evidence;
 mod fillers;
 mod finalizer_backlog;

@@ -6,7 +6,6 @@ use std::collections::BTreeSet;
 use memsampler_recording::schema::Metric;
 use rustc_hash::FxHashSet;
 
-use crate::culprit::Attribution;
 use crate::groups::{Group, split};
 use crate::metrics::metric_name;
 use crate::rows::Row;
@@ -32,7 +31,7 @@ impl<'a> View<'a> {
         let key = self.query.group_by.as_deref()?;
         let group = match self.tables.labels(row.labels).iter().find(|label| label.key == key) {
             Some(label) => Some(label.value()),
-            None if key == "module" => Attribution::of(self.tables, row.stack).module().map(Cow::from),
+            None if key == "module" => self.attributor.inner(row.stack).module().map(Cow::from),
             None => None,
         };
         Some(group.unwrap_or(NONE.into()))

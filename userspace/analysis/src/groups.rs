@@ -7,8 +7,9 @@ use memsampler_recording::schema::Metric;
 use memsampler_recording::{Tables, notes};
 use rustc_hash::FxHashMap;
 
+use crate::attributor::Attributor;
 use crate::culprit::Attribution;
-use crate::frames::{self, Role};
+use crate::frames;
 use crate::rows::{Row, Sum};
 
 /// The stacks that share a culprit and what it called.
@@ -30,7 +31,8 @@ impl Group {
 
     /// The culprit's lines, such as `Cart.cs:12`, each with its value, largest first.
     pub fn sources(&self, tables: &Tables) -> Vec<(String, i64)> {
-        let parts = split(self.rows.iter().copied(), |row| self.attribution_of(tables, row.stack).source());
+        let attributor = Attributor::new(tables);
+        let parts = split(self.rows.iter().copied(), |row| self.attribution_of(&attributor, row.stack).source());
         parts.into_iter().filter_map(|(source, part)| Some((source?, part.sum.value))).collect()
     }
 
@@ -54,12 +56,12 @@ impl Group {
 
     /// The stack that stands for the group, with its culprit.
     pub fn attribution<'a>(&self, tables: &'a Tables) -> Attribution<'a> {
-        self.attribution_of(tables, self.stack())
+        Attribution::of(tables, self.stack()).past_wrappers(self.wrappers)
     }
 
     /// One of the group's stacks, with its culprit.
-    pub(crate) fn attribution_of<'a>(&self, tables: &'a Tables, stack: u32) -> Attribution<'a> {
-        (0..self.wrappers).fold(Attribution::of(tables, stack), |inner, _| inner.caller().unwrap_or(inner))
+    pub(crate) fn attribution_of<'a>(&self, attributor: &Attributor<'a>, stack: u32) -> Attribution<'a> {
+        attributor.whole(stack).past_wrappers(self.wrappers)
     }
 
     /// The stack that stands for the group.
@@ -94,29 +96,15 @@ pub fn by_culprit(tables: &Tables, rows: impl IntoIterator<Item = Row>) -> Vec<G
 
 /// Like [`by_culprit`], but objects are also split by type, and events by name and by who called the culprit.
 pub fn by_culprit_for(metric: Metric, tables: &Tables, rows: impl IntoIterator<Item = Row>) -> Vec<Group> {
-    let mut key_of = keys(metric, tables);
+    let key_of = keys(metric, tables);
     split(rows, |row| key_of(row.stack)).into_iter().map(|(_, group)| group).collect()
 }
 
 /// Returns a function that gives each stack the key of its group.
-pub(crate) fn keys<'a>(metric: Metric, tables: &'a Tables) -> impl FnMut(u32) -> [Option<&'a str>; 5] {
-    // The roles are cached, since finding one takes many comparisons of names, and a frame is in many stacks.
-    let mut roles = vec![None; tables.frames().len()];
+pub(crate) fn keys<'a>(metric: Metric, tables: &'a Tables) -> impl Fn(u32) -> [Option<&'a str>; 5] {
+    let attributor = Attributor::new(tables);
     move |stack| {
-        let with_role = |index: usize| {
-            let frame = &tables.frames()[index];
-            (frame, *roles[index].get_or_insert_with(|| frames::role(tables, frame)))
-        };
-        let mut frames = Vec::with_capacity(64);
-        // Nothing above the user's second method can change the key, but for an event's callers.
-        let mut own = 0;
-        let matters = |&(_, role): &(_, Role)| {
-            let matters = own < 2 || metric == Metric::Events;
-            own += usize::from(role == Role::OwnManaged);
-            matters
-        };
-        frames.extend(tables.frame_ids(stack).map(|id| id as usize - 1).map(with_role).take_while(matters));
-        let attribution = Attribution::from_frames(tables, frames);
+        let attribution = if metric == Metric::Events { attributor.whole(stack) } else { attributor.inner(stack) };
         let library = attribution.library().filter(|_| attribution.subject().is_none());
         let is_own_code =
             attribution.is_own() && attribution.frame().is_some_and(|frame| frame.kind() != FrameKind::Data);
@@ -136,7 +124,7 @@ pub(crate) fn keys<'a>(metric: Metric, tables: &'a Tables) -> impl FnMut(u32) ->
 
 /// Whether the program itself acquired the row during the recording.
 pub fn is_new(tables: &Tables, row: &Row) -> bool {
-    let root = tables.stack(row.stack).last().map(|frame| frame.name.as_str());
+    let root = tables.root(row.stack).map(|frame| frame.name.as_str());
     !matches!(root, Some(notes::BEFORE_ATTACH | notes::DIAGNOSTICS))
 }
 

@@ -4,6 +4,7 @@
 //! crate's `clippy.toml` enforces, and nothing needs root, the target or its binaries.
 
 mod advice;
+pub mod attributor;
 pub mod brief;
 mod caveats;
 pub mod cgroup;
@@ -33,6 +34,7 @@ pub mod rows;
 pub mod service;
 mod spans;
 pub mod stack_memo;
+mod stack_sums;
 pub mod summary;
 mod suppressions;
 #[cfg(test)]

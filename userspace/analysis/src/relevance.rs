@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use memsampler_recording::Tables;
 use memsampler_recording::schema::{Holding, Ledger, Metric, Owner};
 
+use crate::attributor::Attributor;
 use crate::context::{delta, total_holding};
 use crate::diff::Change;
 use crate::groups::{self, Group};
@@ -34,7 +35,8 @@ pub fn notable_percent(part: Sum, whole: Sum) -> Option<f64> {
 /// The fraction of a group that has other callers than its largest stack, if that deserves a mention.
 pub fn share_of_other_callers(tables: &Tables, group: &Group) -> Option<f64> {
     let callers = group.attribution(tables).callers();
-    let others = group.rows.iter().filter(|row| group.attribution_of(tables, row.stack).callers() != callers);
+    let attributor = Attributor::new(tables);
+    let others = group.rows.iter().filter(|row| group.attribution_of(&attributor, row.stack).callers() != callers);
     let others: Sum = others.map(|row| row.sum).collect();
     Some(others.value as f64 / group.sum.value.max(1) as f64).filter(|&share| share >= 0.05)
 }

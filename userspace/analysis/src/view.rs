@@ -6,13 +6,14 @@ use std::time::Duration;
 use memsampler_facts::{SECOND, units};
 use memsampler_recording::schema::{Event, Interval, Label, Metric};
 use memsampler_recording::{ProcessRecord, Recording, Tables};
-use rustc_hash::FxHashMap;
 
+use crate::attributor::Attributor;
 use crate::coverage::Coverage;
 use crate::filter::Filter;
 use crate::metrics::METRICS;
 use crate::query::{Query, QueryError};
 use crate::rows::{Row, Sum, rows_in, rows_of};
+use crate::stack_sums::StackSums;
 
 /// One process of a recording, over a range of whole seconds.
 pub struct View<'a> {
@@ -31,6 +32,7 @@ pub struct View<'a> {
     /// For how much of the range malloc was watched.
     pub coverage: Coverage,
     pub(crate) filter: Filter,
+    pub(crate) attributor: Attributor<'a>,
     /// The part of `--where` that does not describe the process.
     pub(crate) sample_labels: Vec<&'a (String, String)>,
     /// The rows of each metric that has been asked for: all, and those that pass `--where`.
@@ -73,8 +75,10 @@ impl<'a> View<'a> {
         let coverage = Coverage::of(&record.timeline.events, from, to, has_earlier_gaps);
         let tables = &recording.tables;
         let filter = Filter::new(&recording.tables, query);
+        let attributor = Attributor::new(tables);
         let sums = Default::default();
-        let view = Self { recording, record, tables, query, from, to, coverage, filter, sample_labels, sums };
+        let view =
+            Self { recording, record, tables, query, from, to, coverage, filter, attributor, sample_labels, sums };
         query.metric.and_then(|metric| view.missing_metric_note(metric)).map_or(Ok(view), fail)
     }
 
@@ -145,12 +149,10 @@ impl<'a> View<'a> {
             (Metric::MallocPeak, _) => (metric, self.to, 0),
             _ => (metric, self.to, self.first_born()),
         };
-        let mut sums: FxHashMap<(u32, u32), Sum> = FxHashMap::default();
-        for row in self.unfiltered_changes(metric, time, first_born) {
-            sums.entry((row.stack, row.labels)).or_default().add(row.sum);
-        }
-        let left = sums.into_iter().filter(|(_, sum)| sum.value > 0 || sum.samples > 0);
-        let mut rows: Vec<Row> = left.map(|((stack, labels), sum)| Row { stack, labels, born: 0, sum }).collect();
+        let mut sums = StackSums::new(self.tables);
+        self.unfiltered_changes(metric, time, first_born).for_each(|row| sums.add(row));
+        let mut rows = sums.into_rows();
+        rows.retain(|row| row.sum.value > 0 || row.sum.samples > 0);
         rows.sort_unstable_by_key(|row| (std::cmp::Reverse(row.sum.value), row.stack, row.labels));
         rows
     }

@@ -3,12 +3,13 @@
 //! A wrapper has many callers and allocates in one place, and so has a function that leaks for whoever calls it. They
 //! differ in what becomes of the blocks. A wrapper hands them over, so that most of its callers free theirs.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use memsampler_recording::schema::Metric;
 
 use crate::groups::{self, Group};
 use crate::rows::Row;
+use crate::stack_memo::StackMemo;
 use crate::view::View;
 
 /// Only the largest groups are examined, since each takes a pass over all stacks.
@@ -37,17 +38,21 @@ fn unwrapped(view: &View<'_>, group: Group) -> Vec<Group> {
     }
     let calls = calls_through(view, &group);
     let places: FxHashSet<_> =
-        calls.iter().filter_map(|row| group.attribution_of(view.tables, row.stack).source()).collect();
+        calls.iter().filter_map(|row| group.attribution_of(&view.attributor, row.stack).source()).collect();
+    if places.len() > 1 {
+        return vec![group];
+    }
     let by_caller = |rows: &[Row], wrappers| {
         let outer = Group { wrappers, ..Group::default() };
-        groups::split(rows.iter().copied(), |row| outer.attribution_of(view.tables, row.stack).culprit())
+        groups::split(rows.iter().copied(), |row| outer.attribution_of(&view.attributor, row.stack).culprit())
     };
     // A wrapper may itself allocate through a function that nobody else calls.
     let depth = (group.wrappers + 1..=MAX_DEPTH).find(|&depth| by_caller(&calls, depth).len() > 1);
-    let Some(wrappers) = depth.filter(|_| places.len() <= 1) else { return vec![group] };
+    let Some(wrappers) = depth else { return vec![group] };
     let live = by_caller(&group.rows, wrappers);
+    let live_bytes: FxHashMap<&str, i64> = live.iter().map(|(caller, part)| (*caller, part.sum.value)).collect();
     let is_tidy = |(caller, allocated): &&(&str, Group)| {
-        let kept = live.iter().find(|(other, _)| other == caller).map_or(0, |(_, part)| part.sum.value);
+        let kept = live_bytes.get(caller).copied().unwrap_or(0);
         kept <= allocated.sum.value / 4 && kept <= group.sum.value / 4
     };
     if by_caller(&calls, wrappers).iter().filter(is_tidy).count() < FEWEST_TIDY_CALLERS {
@@ -63,7 +68,12 @@ fn unwrapped(view: &View<'_>, group: Group) -> Vec<Group> {
 fn calls_through(view: &View<'_>, group: &Group) -> Vec<Row> {
     let name = group.culprit(view.tables);
     let has_name: Vec<bool> = view.tables.frames().iter().map(|frame| frame.name == name).collect();
-    let passes = |row: &&Row| view.tables.frame_ids(row.stack).any(|id| has_name.get(id as usize - 1) == Some(&true));
+    let mut memo = StackMemo::default();
+    let passes = |row: &&Row| memo.of(view.tables, row.stack, |above, index| above || has_name[index]);
     let rows = view.all_rows(Metric::MallocTotal).iter().filter(passes);
-    rows.filter(|row| group.attribution_of(view.tables, row.stack).culprit() == name).copied().collect()
+    let culprit = |stack| match group.wrappers {
+        0 => view.attributor.inner(stack).culprit(),
+        _ => group.attribution_of(&view.attributor, stack).culprit(),
+    };
+    rows.filter(|row| culprit(row.stack) == name).copied().collect()
 }

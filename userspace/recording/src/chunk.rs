@@ -2,6 +2,7 @@
 
 use prost::Message;
 
+use crate::packed::decode_interval;
 use crate::schema::{
     Contents, Definitions, End, Header, HeapSnapshot, Interval, Ledger, Process, Profile, Quality, Timeline,
 };
@@ -30,6 +31,12 @@ pub(crate) struct Envelope {
 type Decode = fn(&[u8]) -> Result<Chunk, prost::DecodeError>;
 
 macro_rules! chunks {
+    (@decoder Interval) => {
+        decode_interval
+    };
+    (@decoder $name:ident) => {
+        $name::decode
+    };
     ($($number:literal => $name:ident: $shape:ident),* $(,)?) => {
         /// One unit of a recording.
         #[derive(Debug, Clone, PartialEq)]
@@ -54,7 +61,7 @@ macro_rules! chunks {
             /// `None` for a kind that this version does not know.
             pub(crate) fn decoder(kind: u32) -> Option<(Decode, Shape)> {
                 match kind {
-                    $($number => Some((|bytes| $name::decode(bytes).map(Self::$name), shape::$shape)),)*
+                    $($number => Some((|bytes| chunks!(@decoder $name)(bytes).map(Self::$name), shape::$shape)),)*
                     _ => None,
                 }
             }

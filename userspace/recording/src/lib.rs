@@ -7,6 +7,7 @@ mod container;
 mod error;
 pub mod limits;
 pub mod notes;
+mod packed;
 mod read;
 pub mod schema;
 mod shape;

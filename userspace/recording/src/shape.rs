@@ -3,6 +3,7 @@
 use memsampler_facts::heaps;
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 
+use crate::packed::varint_count;
 use crate::schema::{self, Label};
 
 /// What an allocator adds to a small block.
@@ -104,7 +105,7 @@ pub(crate) fn growth(mut message: &[u8], shape: Shape, limit: u64) -> Option<u64
         let (size, count, within) = match shape[index].1 {
             Messages(size, shape) => (size, 1, inner(shape)?),
             Message(shape) => (0, 0, inner(shape)?),
-            Varints(size) => (size, contents.map_or(1, |bytes| bytes.iter().filter(|&&byte| byte < 0x80).count()), 0),
+            Varints(size) => (size, contents.map_or(1, varint_count), 0),
             Doubles => (8, contents.map_or(1, |bytes| bytes.len() / 8), 0),
             Texts => (size_of::<String>(), 1, OVERHEAD),
         };

@@ -12,6 +12,8 @@ pub struct Tables {
     frames: Vec<Frame>,
     /// The caller's stack and the leaf frame.
     stacks: Vec<(u32, u32)>,
+    /// The outermost frame of each stack.
+    roots: Vec<u32>,
     label_sets: Vec<Vec<Label>>,
 }
 
@@ -30,6 +32,7 @@ impl Tables {
                 return Err("a stack refers to something undefined");
             }
             self.stacks.push((caller, frame));
+            self.roots.push(numbered(&self.roots, caller).copied().unwrap_or(frame));
         }
         for renamed in new.renamed {
             let old =
@@ -55,8 +58,11 @@ impl Tables {
             outer_ids.insert(id, first..self.frames.len() as u32 + 1);
         }
         for index in 0..self.stacks.len() {
+            let root = self.roots[index];
+            self.roots[index] = outer_ids.get(&root).and_then(|outer| outer.clone().next()).unwrap_or(root);
             for outer in outer_ids.get(&self.stacks[index].1).cloned().unwrap_or_default() {
                 self.stacks.push((self.stacks[index].0, outer));
+                self.roots.push(self.roots[index]);
                 self.stacks[index].0 = self.stacks.len() as u32;
             }
         }
@@ -104,6 +110,16 @@ impl Tables {
         numbered(&self.stacks, stack).copied()
     }
 
+    /// The number of stacks, which is also the number of the last.
+    pub fn stack_count(&self) -> usize {
+        self.stacks.len()
+    }
+
+    /// A stack's outermost frame.
+    pub fn root(&self, stack: u32) -> Option<&Frame> {
+        self.frame(*numbered(&self.roots, stack)?)
+    }
+
     /// The numbers of a stack's frames, leaf first.
     pub fn frame_ids(&self, stack: u32) -> impl Iterator<Item = u32> {
         let nodes = std::iter::successors(numbered(&self.stacks, stack), |node| numbered(&self.stacks, node.0));
@@ -148,5 +164,10 @@ mod tests {
         ]);
         let names = [1, 2, 3, 4].map(|stack| tables.stack(stack).map(|frame| frame.name.as_str()).collect::<String>());
         assert_eq!(names, ["a", "dcba", "edcba", "dcbedcba"]);
+
+        tables.replace_frames([(1, frames("xy"))]);
+        for stack in 1..=tables.stack_count() as u32 {
+            assert_eq!([tables.root(stack), tables.stack(stack).last()].map(|root| &*root.unwrap().name), ["x"; 2]);
+        }
     }
 }

@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::merge::Merger;
 use super::noise::{self, Change};
+use crate::attributor::Attributor;
 use crate::culprit::{Attribution, STATIC};
 use crate::metrics::{self, metric_name};
 use crate::rows::Row;
@@ -58,9 +59,9 @@ pub struct Comparison {
 }
 
 /// The first of `stacks`, if the culprits of all are on the same line.
-fn on_one_line(tables: &Tables, mut stacks: impl Iterator<Item = u32>) -> Option<u32> {
+fn on_one_line(attributor: &Attributor<'_>, mut stacks: impl Iterator<Item = u32>) -> Option<u32> {
     let first = stacks.next()?;
-    let source = |stack| Attribution::of(tables, stack).source();
+    let source = |stack| attributor.inner(stack).source();
     stacks.all(|stack| stack == first || source(stack) == source(first)).then_some(first)
 }
 
@@ -86,7 +87,7 @@ impl Comparison {
             }));
         }
         entries.sort_by_key(|entry| entry.0);
-        let later_tables = after.tables;
+        let later_attributor = &after.attributor;
         let weights = [noise::weight(before, metric) * scales[0], noise::weight(after, metric) * scales[1]];
         let pairs = entries.chunk_by(|one, next| one.0 == next.0).map(|same| {
             let rows = |is_later: bool| same.iter().filter(move |entry| entry.1 == is_later).map(|entry| entry.2);
@@ -94,7 +95,7 @@ impl Comparison {
                 let sum = noise::with_variance(metric, rows(side).map(|row| row.sum).collect());
                 noise::scaled(sum, scales[usize::from(side)])
             });
-            let later_stack = on_one_line(later_tables, rows(true).map(|row| row.stack)).unwrap_or(0);
+            let later_stack = on_one_line(later_attributor, rows(true).map(|row| row.stack)).unwrap_or(0);
             Pair { stack: same[0].0.0, group: same[0].0.1, later_stack, change: Change::new(before, after, weights) }
         });
         let pairs: Vec<Pair> = pairs.collect();
@@ -147,7 +148,7 @@ impl Comparison {
     pub fn culprits(&self) -> &[Culprit] {
         self.culprits.get_or_init(|| {
             let mut parts = FxHashMap::<_, Vec<usize>>::default();
-            let mut key_of = groups::keys(self.metric, &self.tables);
+            let key_of = groups::keys(self.metric, &self.tables);
             for (index, pair) in self.pairs.iter().enumerate() {
                 parts.entry(key_of(pair.stack)).or_default().push(index);
             }
@@ -168,7 +169,7 @@ impl Comparison {
     /// A stack of the later recording, whose `tables` these are, if it has the one line on which the culprit changed.
     pub fn later_stack(&self, culprit: &Culprit, tables: &Tables) -> Option<u32> {
         let changed = culprit.pairs.iter().map(|&index| self.pairs[index]).filter(|pair| pair.change.delta() != 0);
-        let stack = on_one_line(tables, changed.map(|pair| pair.later_stack))?;
+        let stack = on_one_line(&Attributor::new(tables), changed.map(|pair| pair.later_stack))?;
         Attribution::of(tables, stack).source().map(|_| stack)
     }
 

@@ -1,8 +1,11 @@
 //! What every rule works from, gathered once.
 
-use memsampler_recording::schema::{Content, Holding, Metric, Owner, Root};
-use rustc_hash::{FxHashMap, FxHashSet};
+use std::cell::OnceCell;
 
+use memsampler_recording::schema::{Content, Holding, Metric, Owner, Root};
+use rustc_hash::FxHashSet;
+
+use super::drain::Drain;
 use super::finding::{CONVINCING, Finding, MIB, claimed};
 use super::growth::Growth;
 use super::piles::{Pile, Piles};
@@ -19,6 +22,7 @@ pub(super) struct Evidence<'a> {
     pub(super) piles: Piles<'a>,
     /// The bytes in use by the allocators' own count. If one cannot be read, the anonymous memory is added.
     pub(super) malloc_total: Vec<Point>,
+    drain: OnceCell<Drain>,
 }
 
 /// Where the last look found the sampled blocks of one culprit.
@@ -42,7 +46,7 @@ impl Fate<'_, '_> {
 impl<'a> Evidence<'a> {
     pub(super) fn of(view: &'a View<'a>) -> Self {
         let suspects = if view.frees_bypass_shim() { Vec::new() } else { suspects(view) };
-        Self { view, suspects, piles: Piles::of(view), malloc_total: malloc_total(view) }
+        Self { view, suspects, piles: Piles::of(view), malloc_total: malloc_total(view), drain: OnceCell::new() }
     }
 
     /// The least growth that is a leak without a culprit in the program. A runtime takes less while it warms up.
@@ -95,21 +99,10 @@ impl<'a> Evidence<'a> {
         // The last census may be well before the end, and the first after the start.
         let scaled = rise as f64 * self.view.to.saturating_sub(since).max(counted) as f64 / counted as f64;
         let fall = series::change_since(total, since).min(0);
-        let drained = self.piles.drained_from_malloc().max(self.drained_by_samples(since));
+        let by_samples = self.drain.get_or_init(|| Drain::of(self.view)).since(since);
+        let drained = self.piles.drained_from_malloc().max(by_samples);
         let gross = (scaled as i64).max(fall.saturating_add(drained).saturating_add(rise));
         Some(gross.saturating_sub(claimed(found, Owner::MallocInUse)).max(0))
-    }
-
-    /// The sampled bytes that were born before `since` and freed after it, less what the same stacks have added since.
-    fn drained_by_samples(&self, since: u64) -> i64 {
-        let mut changes: FxHashMap<u32, i64> = FxHashMap::default();
-        for interval in self.view.intervals_until(self.view.to).filter(|interval| interval.start >= since) {
-            for row in crate::rows::rows_of(interval, Metric::MallocLive) {
-                let change = changes.entry(row.stack).or_default();
-                *change = change.saturating_add(row.sum.value);
-            }
-        }
-        changes.values().map(|change| change.saturating_neg().max(0)).fold(0, i64::saturating_add)
     }
 
     /// The lasting growth of the allocators' own count.

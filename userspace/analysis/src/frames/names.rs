@@ -16,8 +16,11 @@ pub fn is_script(frame: &Frame) -> bool {
 }
 
 /// The last component of a Unix or Windows path, without the kernel's mark for a deleted file.
-pub fn file_name(path: &str) -> &str {
-    path.trim_end_matches(" (deleted)").rsplit(['/', '\\']).next().unwrap_or(path)
+pub fn file_name(mut path: &str) -> &str {
+    while let Some(rest) = path.strip_suffix(" (deleted)") {
+        path = rest;
+    }
+    path.bytes().rposition(|byte| matches!(byte, b'/' | b'\\')).map_or(path, |slash| &path[slash + 1..])
 }
 
 /// The name of the file that holds the frame's code.

@@ -68,7 +68,9 @@ impl Role {
 }
 
 pub(crate) fn starts_with(text: &str, prefixes: &[&str]) -> bool {
-    prefixes.iter().any(|prefix| text.starts_with(prefix))
+    // The first byte rules out nearly all of them, and is much quicker to compare.
+    let may_match = |prefix: &str| prefix.is_empty() || prefix.as_bytes().first() == text.as_bytes().first();
+    prefixes.iter().any(|prefix| may_match(prefix) && text.starts_with(prefix))
 }
 
 /// Whether the frame belongs to an allocator or to the C or C++ library, which allocate only for their callers.

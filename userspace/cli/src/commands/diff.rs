@@ -34,8 +34,7 @@ pub fn run(args: &DiffArgs) -> Result<ExitCode> {
         UsageError("--fail-on-leak takes a size, and this metric is a count; choose another --metric".into())
     );
     let query = options.query()?;
-    let before = options.load(&args.before)?;
-    let after = options.load(&args.after)?;
+    let [before, after] = options.load_both(&args.before, &args.after)?;
     // The processes of two runs cannot be paired, so a service is compared as a whole.
     let service_after = ServiceView::of(&after, &query)?;
     let sum_before = ServiceView::of(&before, &query)?.map(|service| service.comparable());

@@ -143,6 +143,25 @@ impl ReportOptions {
         Ok(recording)
     }
 
+    /// Reads the two at the same time, since reading is much of a diff's work.
+    pub fn load_both(&self, before: &Path, after: &Path) -> Result<[Recording; 2]> {
+        let pid = self.pid;
+        let (before, after) = std::thread::scope(|scope| {
+            let reader = std::thread::Builder::new().spawn_scoped(scope, || input::open(after, pid));
+            let before = input::open(before, pid);
+            let after = match reader {
+                Ok(reader) => reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+                Err(_) => input::open(after, pid),
+            };
+            (before, after)
+        });
+        let mut both = [before?, after?];
+        for recording in &mut both {
+            self.symbols.apply(recording)?;
+        }
+        Ok(both)
+    }
+
     pub fn query(&self) -> Result<Query> {
         let Self { from, to, infrastructure_labels, .. } = *self;
         Ok(Query { from, to, infrastructure_labels, ..self.filter.query(self.view.metric)? })

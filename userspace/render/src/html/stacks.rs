@@ -2,8 +2,10 @@
 
 use std::hash::Hash;
 
-use memsampler_analysis::culprit::Attribution;
+use memsampler_analysis::attributor::Attributor;
 use memsampler_analysis::frames::{self, Role};
+use memsampler_analysis::paths::Paths;
+use memsampler_analysis::stack_memo::StackMemo;
 use memsampler_facts::FrameKind;
 use memsampler_recording::Tables;
 use memsampler_recording::schema::{Frame, Label};
@@ -94,8 +96,8 @@ pub(super) struct Stacks {
     /// Modules and source files.
     files: Numbering<String>,
     places: Numbering<Place>,
-    /// The caller's stack and the leaf's place. A stack's number is one more than its number here, and 0 is none.
-    nodes: Numbering<(u32, u32)>,
+    /// The stacks, whose steps are places.
+    paths: Paths,
     culprits: Vec<StackCulprit>,
     label_sets: Numbering<Vec<(String, String)>>,
 }
@@ -105,9 +107,25 @@ impl Stacks {
         self.label_sets.number(labels)
     }
 
+    fn file(&mut self, name: &str) -> u32 {
+        self.files.0.get(name).copied().unwrap_or_else(|| self.files.number(name.to_owned()))
+    }
+
+    fn place(&mut self, tables: &Tables, frame: &Frame) -> u32 {
+        let script = if frames::is_script(frame) { frame.file.clone() } else { String::new() };
+        let name = frames::name(tables, frame).into_owned();
+        let function = self.names.number((name, frame.kind() == FrameKind::Note, script));
+        if function as usize == self.functions.len() {
+            let module = self.file(frames::module_name(tables, frame).unwrap_or_default());
+            self.functions.push(Function { kind: kind(tables, frame), module });
+        }
+        let file = self.file(frames::file_name(&frame.file));
+        self.places.number(Place { function, file, line: frame.line })
+    }
+
     pub(super) fn describe(&self, columns: &mut Columns) -> Value {
         let places = self.places.in_order();
-        let nodes = self.nodes.in_order();
+        let nodes = &self.paths.nodes;
         json!({
             "names": self.names.in_order().iter().map(|(name, ..)| name).collect::<Vec<_>>(),
             "files": self.files.in_order(),
@@ -117,8 +135,8 @@ impl Stacks {
             "placeFunction": columns.add_differences(places.iter().map(|place| place.function)),
             "placeFile": columns.add(places.iter().map(|place| place.file)),
             "placeLine": columns.add(places.iter().map(|place| place.line)),
-            "callerDistance": columns.add(nodes.iter().zip(1..).map(|(&&(caller, _), stack)| stack - caller)),
-            "place": columns.add(nodes.iter().map(|&&(_, place)| place)),
+            "callerDistance": columns.add(nodes.iter().zip(1..).map(|(&(caller, _), stack)| stack - caller)),
+            "place": columns.add(nodes.iter().map(|&(_, place)| place)),
             "blamedStack": columns.add_differences(self.culprits.iter().map(|culprit| culprit.stack)),
             "blamedHeight": columns.add(self.culprits.iter().map(|culprit| culprit.height)),
             "blamedModule": columns.add(self.culprits.iter().map(|culprit| culprit.module)),
@@ -130,63 +148,42 @@ impl Stacks {
 pub(super) struct Source<'a> {
     tables: &'a Tables,
     page: &'a mut Stacks,
+    attributor: Attributor<'a>,
     /// For each frame, once it is known.
-    places: Vec<Option<(u32, Role)>>,
-    stacks: FxHashMap<u32, u32>,
+    places: Vec<Option<u32>>,
+    stacks: StackMemo<u32>,
+    /// For each stack, whether the page has its culprit.
+    is_blamed: Vec<bool>,
     label_sets: FxHashMap<u32, u32>,
-    /// The frames of the last new stack from its root, each with the page's stack that ends there.
-    path: Vec<(u32, u32)>,
 }
 
 impl<'a> Source<'a> {
     pub(super) fn new(tables: &'a Tables, page: &'a mut Stacks) -> Self {
-        let places = vec![None; tables.frames().len()];
-        Self { tables, page, places, stacks: FxHashMap::default(), label_sets: FxHashMap::default(), path: Vec::new() }
+        Self {
+            tables,
+            page,
+            attributor: Attributor::new(tables),
+            places: vec![None; tables.frames().len()],
+            stacks: StackMemo::default(),
+            is_blamed: vec![false; tables.stack_count() + 1],
+            label_sets: FxHashMap::default(),
+        }
     }
 
     pub(super) fn stack(&mut self, stack: u32) -> u32 {
-        if let Some(&known) = self.stacks.get(&stack) {
-            return known;
-        }
-        let tables = self.tables;
-        let mut frames = Vec::with_capacity(64);
-        frames.extend(tables.frame_ids(stack));
-        let shared = frames.iter().rev().zip(&self.path).take_while(|(frame, step)| **frame == step.0).count();
-        self.path.truncate(shared);
-        let mut node = self.path.last().map_or(0, |step| step.1);
-        for &frame in frames.iter().rev().skip(shared) {
-            let (place, _) = self.place(frame);
-            node = self.page.nodes.number((node, place)) + 1;
-            self.path.push((frame, node));
-        }
-        let with_role = |&id: &u32| (&tables.frames()[id as usize - 1], self.place(id).1);
-        let attribution = Attribution::from_frames(tables, frames.iter().map(with_role).collect());
-        let is_culprit = |id: &u32| tables.frame(*id).zip(attribution.frame()).is_some_and(|(a, b)| std::ptr::eq(a, b));
-        let module = self.page.files.number(attribution.module().unwrap_or_default().to_owned());
-        self.page.culprits.push(StackCulprit {
-            stack: node,
-            height: frames.iter().position(is_culprit).unwrap_or(0),
-            module,
+        let Self { tables, page, places, .. } = self;
+        let node = self.stacks.of(tables, stack, |caller, index| {
+            let place = *places[index].get_or_insert_with(|| page.place(tables, &tables.frames()[index]));
+            page.paths.child(caller, place)
         });
-        self.stacks.insert(stack, node);
+        // A stack that a damaged file has not defined is the empty one.
+        let index = tables.stack_node(stack).map_or(0, |_| stack as usize);
+        if !std::mem::replace(&mut self.is_blamed[index], true) {
+            let attribution = self.attributor.inner(stack);
+            let module = page.file(attribution.module().unwrap_or_default());
+            page.culprits.push(StackCulprit { stack: node, height: attribution.height(), module });
+        }
         node
-    }
-
-    fn place(&mut self, id: u32) -> (u32, Role) {
-        let index = id as usize - 1;
-        let page = &mut *self.page;
-        *self.places[index].get_or_insert_with(|| {
-            let frame = &self.tables.frames()[index];
-            let script = if frames::is_script(frame) { frame.file.clone() } else { String::new() };
-            let name = frames::name(self.tables, frame).into_owned();
-            let function = page.names.number((name, frame.kind() == FrameKind::Note, script));
-            if function as usize == page.functions.len() {
-                let module = page.files.number(frames::module_name(self.tables, frame).unwrap_or_default().to_owned());
-                page.functions.push(Function { kind: kind(self.tables, frame), module });
-            }
-            let file = page.files.number(frames::file_name(&frame.file).to_owned());
-            (page.places.number(Place { function, file, line: frame.line }), frames::role(self.tables, frame))
-        })
     }
 
     pub(super) fn labels(&mut self, set: u32) -> u32 {

@@ -2,6 +2,7 @@
 
 use memsampler_analysis::{View, descriptions, metrics};
 use memsampler_recording::schema::{Label, Metric};
+use rustc_hash::FxHashMap;
 
 use super::bytes::Bytes;
 use super::pools::Pools;
@@ -17,6 +18,8 @@ pub(super) struct File<'a> {
     pub(super) types: Types,
     pub(super) pools: Pools<'a>,
     pub(super) events: Bytes,
+    /// The numbers in the pools, by a row's stack and labels and the stack that is shown for it.
+    pub(super) threads_and_stacks: FxHashMap<(u32, u32, u32), [u64; 2]>,
     /// A buffer for one event, kept to save allocations.
     event: Bytes,
 }
@@ -34,6 +37,7 @@ impl<'a> File<'a> {
             types: Types::new(),
             pools: Pools::new(view.tables),
             events: Bytes::default(),
+            threads_and_stacks: FxHashMap::default(),
             event: Bytes::default(),
         }
     }

@@ -11,6 +11,7 @@ use super::types::{self, Types};
 
 /// Twice the deepest stack that the unwinder walks.
 const MAX_DEPTH: usize = 8192;
+const USUAL_STACK_BYTES: usize = 512;
 /// async-profiler goes by their numbers, so the order is fixed.
 const FRAME_TYPES: [&str; 6] = ["Interpreted", "JIT compiled", "Inlined", "Native", "C++", "Kernel"];
 const COMPILED: u64 = 1;
@@ -45,7 +46,8 @@ pub(super) struct Pools<'a> {
     methods: Pool,
     threads: Pool,
     stacks: Pool,
-    encoded_frames: FxHashMap<u32, Bytes>,
+    /// For each frame of the tables. It is empty until it is first needed.
+    encoded_frames: Vec<Bytes>,
     stack_numbers: FxHashMap<(u32, Option<String>), u64>,
 }
 
@@ -76,7 +78,7 @@ impl<'a> Pools<'a> {
             methods: Pool::default(),
             threads: Pool::default(),
             stacks: Pool::default(),
-            encoded_frames: FxHashMap::default(),
+            encoded_frames: vec![Bytes::default(); tables.frames().len()],
             stack_numbers: FxHashMap::default(),
         }
     }
@@ -131,15 +133,15 @@ impl<'a> Pools<'a> {
             return known;
         }
         let tables = self.tables;
-        let mut encoded = Bytes::default();
+        let mut encoded = Bytes(Vec::with_capacity(USUAL_STACK_BYTES));
         let mut depth = 0;
         let mut ids = tables.frame_ids(stack);
         for (id, frame) in ids.by_ref().take(MAX_DEPTH).filter_map(|id| Some((id, tables.frame(id)?))) {
-            if !self.encoded_frames.contains_key(&id) {
-                let encoded = self.frame(frame);
-                self.encoded_frames.insert(id, encoded);
+            let index = id as usize - 1;
+            if self.encoded_frames[index].0.is_empty() {
+                self.encoded_frames[index] = self.frame(frame);
             }
-            encoded.append(&self.encoded_frames[&id]);
+            encoded.append(&self.encoded_frames[index]);
             depth += 1;
         }
         for note in (depth == 0).then_some(NO_STACK).into_iter().chain(key.1.as_deref()) {

@@ -25,7 +25,22 @@ impl<'a> File<'a> {
     }
 
     fn thread_and_stack(&mut self, row: &Row, stack: u32) -> [u64; 2] {
-        [self.pools.thread(0, row.labels), self.pools.stack(stack, self.view.root_of(row))]
+        let numbers = || [self.pools.thread(0, row.labels), self.pools.stack(stack, self.view.root_of(row))];
+        *self.threads_and_stacks.entry((row.stack, row.labels, stack)).or_insert_with(numbers)
+    }
+
+    /// The live bytes by stack, label set and second of birth. What has been freed is dropped, to keep the table small.
+    fn live_bytes(&self) -> FxHashMap<(u32, u32, u32), i64> {
+        let view = self.view;
+        let mut live = FxHashMap::default();
+        for row in view.intervals_until(view.to).flat_map(|interval| view.changes_in(interval, Metric::MallocLive)) {
+            let key = (row.stack, row.labels, row.born);
+            let sum = row.sum.value.saturating_add(live.remove(&key).unwrap_or(0));
+            if sum != 0 {
+                live.insert(key, sum);
+            }
+        }
+        live
     }
 
     /// What is still live has an address of its own that is never freed, which is how the converter finds leaks.
@@ -33,18 +48,14 @@ impl<'a> File<'a> {
         let fields = [THREAD_AND_STACK[0], THREAD_AND_STACK[1], ("address", LONG), ("size", Size)];
         let malloc = self.types.event("profiler.Malloc", "malloc", "Native Memory", &fields);
         let free = self.types.event("profiler.Free", "free", "Native Memory", &fields[..3]);
-        let mut live: FxHashMap<_, i64> = FxHashMap::default();
-        for row in self.view.intervals_until(self.view.to).flat_map(|one| self.view.changes_in(one, Metric::MallocLive))
-        {
-            live.entry((row.stack, row.labels, row.born))
-                .and_modify(|sum| *sum = sum.saturating_add(row.sum.value))
-                .or_insert(row.sum.value);
-        }
+        let mut live = self.live_bytes();
         let mut address = 0;
         for (start, end, row) in self.additions(Metric::MallocTotal) {
-            let left = live.entry((row.stack, row.labels, row.born)).or_default();
-            let kept = (*left).clamp(0, row.sum.value);
-            *left -= kept;
+            let mut kept = 0;
+            if let Some(left) = live.get_mut(&(row.stack, row.labels, row.born)) {
+                kept = (*left).clamp(0, row.sum.value);
+                *left -= kept;
+            }
             let [thread, stack] = self.thread_and_stack(&row, row.stack);
             for (size, is_freed) in [(kept, false), (row.sum.value - kept, true)].into_iter().filter(|part| part.0 > 0)
             {
@@ -61,6 +72,7 @@ impl<'a> File<'a> {
         let fields = [THREAD_AND_STACK[0], THREAD_AND_STACK[1], ("objectClass", Pooled(CLASS)), ("weight", Size)];
         let kind = self.types.event("jdk.ObjectAllocationSample", "Object Allocation Sample", "Managed Heap", &fields);
         let tables = self.view.tables;
+        let mut classes = FxHashMap::default();
         for (start, _, row) in self.additions(Metric::GcAlloc) {
             let leaf = tables.stack_node(row.stack).and_then(|(caller, leaf)| Some((caller, tables.frame(leaf)?)));
             let (stack, class) = match leaf.filter(|(_, leaf)| leaf.kind() == FrameKind::Data) {
@@ -68,7 +80,7 @@ impl<'a> File<'a> {
                 None => (row.stack, "unknown".into()),
             };
             let [thread, stack] = self.thread_and_stack(&row, stack);
-            let class = self.pools.class(&class);
+            let class = *classes.entry(class).or_insert_with_key(|name| self.pools.class(name));
             self.add(|event| event.numbers(&[kind, start, thread, stack, class, row.sum.value as u64]));
         }
     }
@@ -95,6 +107,7 @@ impl<'a> File<'a> {
         let fields = [THREAD_AND_STACK[1], ("metric", TEXT), ("bytes", Size), ("objects", LONG), ("labels", TEXT)];
         let memory = self.types.event("memsampler.Memory", "Memory by Stack", "memsampler", &fields);
         let view = self.view;
+        let mut texts = FxHashMap::default();
         for (metric, name, _) in METRICS {
             if self.wants(metric)
                 && !metrics::is_count(metric)
@@ -103,9 +116,9 @@ impl<'a> File<'a> {
                 for row in view.rows(metric) {
                     let stack = self.pools.stack(row.stack, view.root_of(&row));
                     let amounts = [row.sum.value as u64, row.sum.objects() as u64];
-                    let labels = labels_text(view.tables.labels(row.labels));
+                    let labels = texts.entry(row.labels).or_insert_with(|| labels_text(view.tables.labels(row.labels)));
                     self.add(|event| {
-                        event.numbers(&[memory, view.to, stack]).text(name).numbers(&amounts).text(&labels)
+                        event.numbers(&[memory, view.to, stack]).text(name).numbers(&amounts).text(labels)
                     });
                 }
             }
