@@ -17,6 +17,8 @@ pub struct Attribution<'a> {
     frames: Vec<(&'a Frame, Role)>,
     /// An index into `frames`.
     culprit: usize,
+    /// The result of [`Self::library`], if that is known beforehand.
+    known_library: Option<Option<&'a Frame>>,
 }
 
 impl<'a> Attribution<'a> {
@@ -30,7 +32,7 @@ impl<'a> Attribution<'a> {
         let name = self.culprit();
         let is_next = |(frame, role): &(&Frame, Role)| role.is_own() && !frame.name.is_empty() && frame.name != name;
         let distance = self.frames.get(self.culprit + 1..)?.iter().position(is_next)?;
-        Some(Self { tables: self.tables, frames: self.frames.clone(), culprit: self.culprit + 1 + distance })
+        Some(Self { frames: self.frames.clone(), culprit: self.culprit + 1 + distance, known_library: None, ..*self })
     }
 
     /// The same for a caller that already knows the roles. `frames` begin at the leaf.
@@ -44,7 +46,7 @@ impl<'a> Attribution<'a> {
             .or_else(|| frames.iter().position(|(frame, role)| *role == Role::Framework && !frame.name.is_empty()))
             .or_else(|| frames.iter().position(|(frame, _)| frame.module != 0 && !frames::is_allocator(tables, frame)))
             .unwrap_or(0);
-        Self { tables, frames, culprit }
+        Self { tables, frames, culprit, known_library: None }
     }
 
     /// Whether the culprit is the user's own code.
@@ -83,9 +85,14 @@ impl<'a> Attribution<'a> {
     /// The native library that the culprit called. Stacks are grouped by this and not by the framework method between
     /// the two, since the JIT may inline that method at any time.
     pub(crate) fn library(&self) -> Option<&'a Frame> {
-        let below = self.frames[..self.culprit].iter().rev().map(|(frame, _)| *frame);
-        let mut below = below.filter(|frame| !frames::is_dispatch(self.tables, frame));
-        below.find(|frame| frame.kind() == FrameKind::Native && !frames::is_allocator(self.tables, frame))
+        let mut below = self.frames[..self.culprit].iter().rev().map(|(frame, _)| *frame);
+        self.known_library.unwrap_or_else(|| below.find(|frame| is_library_call(self.tables, frame)))
+    }
+
+    /// For a caller that already knows [`is_library_call`] of each frame, and gives it from the leaf on.
+    pub(crate) fn with_library_calls(self, are_calls: impl Iterator<Item = bool>) -> Self {
+        let calls = self.frames[..self.culprit].iter().zip(are_calls).filter(|(_, is_call)| *is_call);
+        Self { known_library: Some(calls.last().map(|((frame, _), _)| *frame)), ..self }
     }
 
     /// The file of the library that the culprit called, or else its own. Managed code goes by its namespace.
@@ -179,6 +186,11 @@ impl<'a> Attribution<'a> {
         }
         callers
     }
+}
+
+/// Whether the frame can be the library that a culprit called.
+pub(crate) fn is_library_call(tables: &Tables, frame: &Frame) -> bool {
+    frame.kind() == FrameKind::Native && !frames::is_dispatch(tables, frame) && !frames::is_allocator(tables, frame)
 }
 
 fn subject<'a>(frames: &[(&'a Frame, Role)]) -> Option<&'a str> {

@@ -17,6 +17,7 @@ pub struct Sum {
 
 impl Sum {
     /// Adds `other` without overflowing.
+    #[inline]
     pub fn add(&mut self, other: Self) {
         self.value = self.value.saturating_add(other.value);
         self.milli_objects = self.milli_objects.saturating_add(other.milli_objects);

@@ -13,7 +13,7 @@ use crate::filter::Filter;
 use crate::metrics::METRICS;
 use crate::query::{Query, QueryError};
 use crate::rows::{Row, Sum, rows_in, rows_of};
-use crate::stack_sums::StackSums;
+use crate::stack_sums::sum_by_stack;
 
 /// One process of a recording, over a range of whole seconds.
 pub struct View<'a> {
@@ -149,9 +149,7 @@ impl<'a> View<'a> {
             (Metric::MallocPeak, _) => (metric, self.to, 0),
             _ => (metric, self.to, self.first_born()),
         };
-        let mut sums = StackSums::new(self.tables);
-        self.unfiltered_changes(metric, time, first_born).for_each(|row| sums.add(row));
-        let mut rows = sums.into_rows();
+        let mut rows = sum_by_stack(self.tables, self.unfiltered_changes(metric, time, first_born));
         rows.retain(|row| row.sum.value > 0 || row.sum.samples > 0);
         rows.sort_unstable_by_key(|row| (std::cmp::Reverse(row.sum.value), row.stack, row.labels));
         rows

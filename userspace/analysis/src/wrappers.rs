@@ -7,9 +7,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use memsampler_recording::schema::Metric;
 
+use crate::attributor::INNER_METHODS;
 use crate::groups::{self, Group};
 use crate::rows::Row;
-use crate::stack_memo::StackMemo;
 use crate::view::View;
 
 /// Only the largest groups are examined, since each takes a pass over all stacks.
@@ -67,13 +67,11 @@ fn unwrapped(view: &View<'_>, group: Group) -> Vec<Group> {
 /// All allocations that the group's culprit made, whether they were freed or not.
 fn calls_through(view: &View<'_>, group: &Group) -> Vec<Row> {
     let name = group.culprit(view.tables);
-    let has_name: Vec<bool> = view.tables.frames().iter().map(|frame| frame.name == name).collect();
-    let mut memo = StackMemo::default();
-    let passes = |row: &&Row| memo.of(view.tables, row.stack, |above, index| above || has_name[index]);
-    let rows = view.all_rows(Metric::MallocTotal).iter().filter(passes);
-    let culprit = |stack| match group.wrappers {
-        0 => view.attributor.inner(stack).culprit(),
-        _ => group.attribution_of(&view.attributor, stack).culprit(),
+    let distances = view.attributor.distances_below(name);
+    let is_culprit = |row: &&Row| match distances.get(row.stack as usize).copied().flatten() {
+        None => false,
+        Some(_) if group.wrappers > 0 => group.attribution_of(&view.attributor, row.stack).culprit() == name,
+        Some(distance) => usize::from(distance) < INNER_METHODS && view.attributor.inner(row.stack).culprit() == name,
     };
-    rows.filter(|row| culprit(row.stack) == name).copied().collect()
+    view.all_rows(Metric::MallocTotal).iter().filter(is_culprit).copied().collect()
 }

@@ -3,6 +3,7 @@
 mod bytes;
 mod events;
 mod file;
+mod live;
 mod pools;
 mod sums;
 mod types;
@@ -34,20 +35,21 @@ pub(crate) fn write(view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
     file.add_events();
     file.add_spans();
 
-    let File { types, pools, events: mut body, .. } = file;
-    let end = |body: &Bytes| HEADER_BYTES + body.0.len() as u64;
-    let pools_at = end(&body);
-    body.record(&pools.finish(&types));
-    let types_at = end(&body);
-    body.record(&types.finish());
+    let File { types, pools, events, .. } = file;
+    let pools = pools.finish(&types);
+    let types = types.finish();
+    // The parts are large, and so are not copied into one.
+    let parts = [&events, &Bytes::size_of_record(&pools), &pools, &Bytes::size_of_record(&types), &types];
+    let start_of = |part: usize| HEADER_BYTES + parts[..part].iter().map(|bytes| bytes.0.len() as u64).sum::<u64>();
+    let [pools_at, types_at, end] = [1, 3, parts.len()].map(start_of);
     // A tick is a nanosecond from the start of the recording.
     let wall_clock = view.recording.header.wall_clock.saturating_add(view.from);
     let duration = view.to - view.from;
     output.write_all(b"FLR\0\0\x02\0\0")?;
-    for number in [end(&body), pools_at, types_at, wall_clock, duration, view.from, SECOND] {
+    for number in [end, pools_at, types_at, wall_clock, duration, view.from, SECOND] {
         output.write_all(&number.to_be_bytes())?;
     }
     const COMPRESSED_NUMBERS: u32 = 1;
     output.write_all(&COMPRESSED_NUMBERS.to_be_bytes())?;
-    output.write_all(&body.0)
+    parts.iter().try_for_each(|part| output.write_all(&part.0))
 }

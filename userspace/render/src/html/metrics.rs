@@ -35,7 +35,7 @@ pub(super) fn over_time(
         if cells.is_empty() && (metric != view.metric() || view.recording.header.is_snapshot) {
             return None;
         }
-        cells.sort_unstable_by_key(|cell| (u64::from(cell.stack) << 32 | u64::from(cell.labels), cell.at, cell.born));
+        cells.sort_unstable_by_key(place_in_page);
         let samples: Vec<&[Cell]> =
             cells.chunk_by(|one, next| (one.stack, one.labels) == (next.stack, next.labels)).collect();
         let mut description = describe(metric, view.metric_caveats(metric));
@@ -57,6 +57,11 @@ pub(super) fn over_time(
         Some(description)
     });
     described.collect()
+}
+
+/// The stack, the labels, the time and the birth as one number, which is quicker to compare than four.
+fn place_in_page(cell: &Cell) -> u128 {
+    [cell.stack, cell.labels, cell.at, cell.born].into_iter().fold(0, |key, part| key << 32 | u128::from(part))
 }
 
 /// Each snapshot of the managed heap replaces the one before. Its objects have no known age, so no range's start hides

@@ -38,9 +38,17 @@ impl Bytes {
 
     /// Adds `body` after its size, which counts itself.
     pub fn record(&mut self, body: &Self) {
-        let length = body.0.len() as u64;
-        let width = (1..9).find(|width| length + width < 1 << (7 * width)).unwrap_or(9);
-        self.number(length + width).append(body);
+        self.number(body.record_size()).append(body);
+    }
+
+    /// What [`Self::record`] puts before `body`.
+    pub fn size_of_record(body: &Self) -> Self {
+        Self::default().number(body.record_size()).clone()
+    }
+
+    fn record_size(&self) -> u64 {
+        let length = self.0.len() as u64;
+        length + (1..9).find(|width| length + width < 1 << (7 * width)).unwrap_or(9)
     }
 }
 

@@ -7,6 +7,7 @@ use memsampler_recording::schema::Metric;
 use rustc_hash::FxHashMap;
 
 use super::file::{File, THREAD_AND_STACK, labels_text};
+use super::live::LiveBytes;
 use super::pools;
 use super::types::FieldType::{Pooled, Size};
 use super::types::{CLASS, LONG, TEXT, THREAD_STATE};
@@ -29,33 +30,15 @@ impl<'a> File<'a> {
         *self.threads_and_stacks.entry((row.stack, row.labels, stack)).or_insert_with(numbers)
     }
 
-    /// The live bytes by stack, label set and second of birth. What has been freed is dropped, to keep the table small.
-    fn live_bytes(&self) -> FxHashMap<(u32, u32, u32), i64> {
-        let view = self.view;
-        let mut live = FxHashMap::default();
-        for row in view.intervals_until(view.to).flat_map(|interval| view.changes_in(interval, Metric::MallocLive)) {
-            let key = (row.stack, row.labels, row.born);
-            let sum = row.sum.value.saturating_add(live.remove(&key).unwrap_or(0));
-            if sum != 0 {
-                live.insert(key, sum);
-            }
-        }
-        live
-    }
-
     /// What is still live has an address of its own that is never freed, which is how the converter finds leaks.
     pub(super) fn add_mallocs(&mut self) {
         let fields = [THREAD_AND_STACK[0], THREAD_AND_STACK[1], ("address", LONG), ("size", Size)];
         let malloc = self.types.event("profiler.Malloc", "malloc", "Native Memory", &fields);
         let free = self.types.event("profiler.Free", "free", "Native Memory", &fields[..3]);
-        let mut live = self.live_bytes();
+        let mut live = LiveBytes::of(self.view);
         let mut address = 0;
         for (start, end, row) in self.additions(Metric::MallocTotal) {
-            let mut kept = 0;
-            if let Some(left) = live.get_mut(&(row.stack, row.labels, row.born)) {
-                kept = (*left).clamp(0, row.sum.value);
-                *left -= kept;
-            }
+            let kept = live.take(&row);
             let [thread, stack] = self.thread_and_stack(&row, row.stack);
             for (size, is_freed) in [(kept, false), (row.sum.value - kept, true)].into_iter().filter(|part| part.0 > 0)
             {
