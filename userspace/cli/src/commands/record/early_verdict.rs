@@ -7,6 +7,8 @@ use memsampler_recording::{Chunk, Recording, Tables};
 
 /// A trend is convincing after a minute. From then on the recording is also judged whenever its length has doubled.
 const FIRST_TIME: u64 = 60 * SECOND;
+/// The first look can prove a leak sooner than this, but its rate would be that of the few blocks sampled by then.
+const SHORTEST: u64 = 4 * SECOND;
 /// The copy of the recording is given up at this length, or with this many stacks. Each of many processes may have fewer.
 const LONGEST: u64 = 1000 * SECOND;
 const MAX_STACKS: u32 = 200_000;
@@ -54,7 +56,7 @@ impl EarlyVerdict {
     }
 
     fn describe(findings: &[Finding], tables: &Tables) -> Option<String> {
-        let finding = findings.first().filter(|finding| finding.is_settled(tables))?;
+        let finding = findings.first().filter(|finding| finding.is_settled(tables) && finding.observed >= SHORTEST)?;
         let place = finding.culprit.as_ref().and_then(|group| group.place(tables));
         let who = match finding.blamed(tables) {
             Some(name) => format!("{name}{}", place.map(|place| format!(" ({place})")).unwrap_or_default()),
