@@ -64,10 +64,10 @@ fn a_leak_takes_the_probes_tops_the_page_is_logged_once_and_shows_in_the_folder(
     wait_until("several more windows", || files_of(folder.path(), &leaker).len() >= 8);
     let log = agent.stop().stderr;
     assert_eq!(log.lines().filter(|line| line.starts_with("finding: ") && line.contains("in keep_receipt")).count(), 1);
-    assert_folder_has_one_timeline(folder.path(), &leaker);
+    assert_folder_has_one_timeline(folder.path(), &leaker, &idle);
 }
 
-fn assert_folder_has_one_timeline(folder: &Path, leaker: &Target) {
+fn assert_folder_has_one_timeline(folder: &Path, leaker: &Target, idle: &Target) {
     let json = |path: &Path, options: &[&str]| -> Value {
         serde_json::from_str(&report(path, &[&["--format", "json"], options].concat())).unwrap()
     };
@@ -76,6 +76,9 @@ fn assert_folder_has_one_timeline(folder: &Path, leaker: &Target) {
     assert_eq!([&whole["findings"][0]["kind"], &whole["findings"][0]["culprit"]], ["native-leak", "keep_receipt"]);
     assert_eq!(whole["findings"][0]["pid"].to_string(), leaker.pid());
     assert!(whole["quality"].to_string().contains("notes.msrec"), "{}", whole["quality"]);
+    let row = |pid: u32| whole["processes"].as_array().unwrap().iter().find(|row| row["pid"] == pid).unwrap();
+    assert_eq!([&whole["verdict"], &row(leaker.process.pid())["verdict"]], ["problem"; 2]);
+    assert_ne!(row(idle.process.pid())["verdict"], "problem");
 
     let one = json(folder, &["--pid", &leaker.pid()]);
     let windows: Vec<Value> = files_of(folder, leaker).iter().map(|path| json(path, &[])).collect();

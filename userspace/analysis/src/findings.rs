@@ -26,6 +26,7 @@ mod high_memory_load;
 mod kernel_memory;
 mod managed_leak;
 mod map_count;
+mod minor_leak;
 mod native_leak;
 mod next_steps;
 mod page_cache;
@@ -45,6 +46,7 @@ pub use copy_on_write::Unsharing;
 use evidence::Evidence;
 pub use finding::{Confidence, Finding, Kind, Subject, claimed};
 pub use forecast::Forecast;
+pub(crate) use minor_leak::MinorLeak;
 pub use unexplained::Unexplained;
 pub use verdict::Verdict;
 
@@ -90,19 +92,33 @@ pub struct Assessment {
 
 /// Runs every rule.
 pub fn assess(view: &View<'_>) -> Assessment {
+    judge(&Evidence::of(view))
+}
+
+/// The same for one of several processes, with the growth that is a leak only if others show it too.
+pub(crate) fn assess_worker(view: &View<'_>) -> (Assessment, Option<MinorLeak>) {
     let evidence = Evidence::of(view);
+    let assessment = judge(&evidence);
+    let is_shown = |leak: &MinorLeak| leak.finding.culprit.as_ref().is_none_or(|group| is_mostly_shown(view, group));
+    let minor_leak =
+        minor_leak::find(&evidence, &assessment.findings, assessment.unexplained.as_ref()).filter(is_shown);
+    (assessment, minor_leak)
+}
+
+fn judge(evidence: &Evidence<'_>) -> Assessment {
+    let view = evidence.view;
     let mut found = Vec::new();
     for rule in RULES {
-        found.extend(rule(&evidence, &found));
+        found.extend(rule(evidence, &found));
     }
-    let unexplained = unexplained::find(&evidence, &found);
+    let unexplained = unexplained::find(evidence, &found);
     // A rule that starts from the ledger picks its culprit among all stacks, so that hiding the culprit does not put
     // the blame on another. If the query hides that culprit, the finding is dropped here.
     found.retain(|finding| finding.culprit.as_ref().is_none_or(|group| is_mostly_shown(view, group)));
     let findings = ranking::ranked(causes::merged(view, found));
-    let (verdict, headline) = verdict::of(&evidence, &findings, unexplained.as_ref());
-    let next_steps = next_steps::of(&evidence, verdict, &findings, unexplained.as_ref());
-    let remark = verdict::remark(&evidence, &findings, unexplained.as_ref());
+    let (verdict, headline) = verdict::of(evidence, &findings, unexplained.as_ref());
+    let next_steps = next_steps::of(evidence, verdict, &findings, unexplained.as_ref());
+    let remark = verdict::remark(evidence, &findings, unexplained.as_ref());
     Assessment { verdict, headline, remark, findings, unexplained, next_steps }
 }
 

@@ -7,6 +7,7 @@ mod alike;
 mod leak_check;
 mod member;
 mod merge;
+mod spread;
 mod tables;
 #[cfg(test)]
 mod tests;

@@ -5,6 +5,7 @@
 mod chunk;
 mod container;
 mod error;
+mod footprint;
 pub mod limits;
 pub mod notes;
 mod packed;

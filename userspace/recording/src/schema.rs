@@ -76,6 +76,9 @@ pub struct Header {
     /// The folder of the cgroup whose processes were asked for, or nothing.
     #[prost(string, tag = "41")]
     pub cgroup: String,
+    /// Whether its processes are those of an agent's folder, which need not belong together.
+    #[prost(bool, tag = "42")]
+    pub is_from_folder: bool,
 }
 
 /// What is known about a process. A later one with the same id replaces it.

@@ -13,4 +13,5 @@ mod sums;
 
 pub use history::{History, Mark};
 pub use join::{Joiner, is_same_attach};
+pub(crate) use sums::rows;
 pub use sums::{Sums, merge};

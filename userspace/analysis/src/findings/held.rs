@@ -13,7 +13,7 @@ use crate::descriptors;
 pub(super) const ADVICE: &str = "Remove each entry from the holder when it is done with, or give the holder a bound.";
 
 /// Whether the user's own code is on the way to the pile.
-fn is_users(pile: &Pile<'_>) -> bool {
+pub(super) fn is_users(pile: &Pile<'_>) -> bool {
     let is_own_variable = pile.key.0 == Root::Global && descriptors::is_own_name(pile.key.1);
     is_own_variable
         || pile.subject().is_some_and(|subject| subject.holder.iter().any(|step| descriptors::is_own_type(step)))

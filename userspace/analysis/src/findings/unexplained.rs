@@ -53,6 +53,10 @@ pub(super) fn find(evidence: &Evidence<'_>, found: &[Finding]) -> Option<Unexpla
     if growth.amount <= explained {
         return None;
     }
+    Some(report(evidence, owner, growth))
+}
+
+pub(super) fn report(evidence: &Evidence<'_>, owner: Owner, growth: Growth) -> Unexplained {
     let candidates = candidates(evidence, owner, growth);
     let mut summary = format!("{} grew by {}, and no rule explains it.", owner.name(), growth.describe());
     if !candidates.is_empty() {
@@ -60,7 +64,7 @@ pub(super) fn find(evidence: &Evidence<'_>, found: &[Finding]) -> Option<Unexpla
     }
     let unread = evidence.view.ledgers().last().and_then(|ledger| ledger.unread_heaps.first());
     summary.extend(unread.map(|sentence| format!(" {sentence}")));
-    Some(Unexplained { owner, bytes: growth.amount, candidates, command: command(evidence, owner), summary })
+    Unexplained { owner, bytes: growth.amount, candidates, command: command(evidence, owner), summary }
 }
 
 /// Blocks that pile up while malloc's total falls. Without looks at the heap, they may be a leak or a cache that shrinks.
@@ -94,7 +98,6 @@ fn left_by_a_batch(evidence: &Evidence<'_>, found: &[Finding]) -> Option<Growth>
 }
 
 fn unclaimed(evidence: &Evidence<'_>, owner: Owner, found: &[Finding]) -> Option<Growth> {
-    let view = evidence.view;
     let (sizes, is_exact) = sizes(evidence, owner);
     // The census may meet a small cycle ever later in its phase, so the looks must rise too, and by more than they ever fall.
     let looked = evidence.piles.sizes(|row| row.owner() == owner);
@@ -106,21 +109,26 @@ fn unclaimed(evidence: &Evidence<'_>, owner: Owner, found: &[Finding]) -> Option
     if owner == Owner::GcHeap && falls_back(evidence, growth) {
         return None;
     }
-    let hidden = match owner {
-        Owner::MallocInUse => evidence.hidden_in_malloc().saturating_add(runtime_work(evidence)),
-        _ => {
-            crate::rows::total(&view.pages_of(owner).into_iter().filter(|row| !view.selects(row)).collect::<Vec<_>>())
-                .value
-        }
-    };
     let explained = evidence.explained(owner, found, growth);
-    let growth = growth.at_most(growth.amount.saturating_sub(explained).saturating_sub(hidden));
+    let growth = growth.at_most(growth.amount.saturating_sub(explained).saturating_sub(excused(evidence, owner)));
     let smallest = match owner {
         Owner::RuntimeCode => evidence.smallest_anonymous_leak(),
         _ if is_exact && is_confirmed && lasting.is_some() => SMALLEST_LASTING,
         _ => SMALLEST,
     };
     (growth.amount >= smallest).then_some(growth)
+}
+
+/// The growth of `owner` that the query hides, or that is a runtime's own work.
+pub(super) fn excused(evidence: &Evidence<'_>, owner: Owner) -> i64 {
+    let view = evidence.view;
+    match owner {
+        Owner::MallocInUse => evidence.hidden_in_malloc().saturating_add(runtime_work(evidence)),
+        _ => {
+            crate::rows::total(&view.pages_of(owner).into_iter().filter(|row| !view.selects(row)).collect::<Vec<_>>())
+                .value
+        }
+    }
 }
 
 /// Whether the full collections show cycles that end as low as they began. A census or a look can miss their low points.
@@ -133,7 +141,7 @@ fn falls_back(evidence: &Evidence<'_>, growth: Growth) -> bool {
 }
 
 /// The best measure of what `owner` needs over time, and whether that is a count of live bytes and not of pages.
-fn sizes(evidence: &Evidence<'_>, owner: Owner) -> (Vec<Point>, bool) {
+pub(super) fn sizes(evidence: &Evidence<'_>, owner: Owner) -> (Vec<Point>, bool) {
     let view = evidence.view;
     let piles = &evidence.piles;
     let live = gc_heap::live_sizes(view);

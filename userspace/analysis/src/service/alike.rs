@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use memsampler_facts::units::{self, size};
 use memsampler_recording::schema::Process;
 
+use super::member::{Member, Site};
 use crate::findings::{Finding, Kind};
 use crate::view::View;
 
@@ -14,16 +15,17 @@ pub(super) struct Found<'a> {
     pub(super) member: usize,
     pub(super) finding: Finding,
     process: &'a Process,
+    site: Site<'a>,
     blamed: Option<String>,
     /// The sentence in its summary on when the limit is reached, which holds only if it is alone.
     outlook: String,
 }
 
 impl<'a> Found<'a> {
-    pub(super) fn new(member: usize, process: &'a Process, view: &View<'_>, finding: Finding) -> Self {
+    pub(super) fn new(index: usize, member: &Member<'a>, view: &View<'_>, finding: Finding) -> Self {
         let blamed = finding.blamed(view.tables).map(str::to_owned);
         let outlook = finding.rate.map(|rate| view.limit_ahead(rate)).unwrap_or_default();
-        Self { member, finding, process, blamed, outlook }
+        Self { member: index, finding, process: member.process, site: member.site(), blamed, outlook }
     }
 
     /// How much it says of the cause.
@@ -35,7 +37,7 @@ impl<'a> Found<'a> {
     /// and of about the same size.
     fn is_like(&self, other: &Self) -> bool {
         let [one, two] = [&self.finding, &other.finding];
-        if one.kind != two.kind {
+        if one.kind != two.kind || self.site != other.site {
             return false;
         }
         if let (Some(blamed), Some(other_blamed)) = (&self.blamed, &other.blamed) {
@@ -49,26 +51,41 @@ impl<'a> Found<'a> {
     }
 }
 
+impl<'a> AsRef<Found<'a>> for Found<'a> {
+    fn as_ref(&self) -> &Found<'a> {
+        self
+    }
+}
+
 /// Whether each process of a cgroup sees the very same bytes.
 fn is_about_the_cgroup(kind: Kind) -> bool {
     matches!(kind, Kind::PageCache | Kind::HighMemoryLoad)
 }
 
 /// Groups the findings that are the same. The one that says most of the cause comes first in each group.
-pub(super) fn group(mut all: Vec<Found<'_>>) -> Vec<Vec<Found<'_>>> {
-    all.sort_by_key(|found| Reverse((found.clues(), found.finding.bytes)));
-    let mut groups: Vec<Vec<Found<'_>>> = Vec::new();
-    for found in all {
-        let takes_it = |group: &&mut Vec<Found<'_>>| {
-            group[0].is_like(&found) && group.iter().all(|other| other.member != found.member)
-        };
-        match groups.iter_mut().find(takes_it) {
-            Some(group) => group.push(found),
-            None => groups.push(vec![found]),
-        }
-    }
+pub(super) fn group(all: Vec<Found<'_>>) -> Vec<Vec<Found<'_>>> {
+    let mut groups = sort_into_groups(all);
     groups.iter_mut().for_each(leave_out_inherited);
     groups
+}
+
+/// The same for anything that has a finding, with nothing left out.
+pub(super) fn sort_into_groups<'a, T: AsRef<Found<'a>>>(mut all: Vec<T>) -> Vec<Vec<T>> {
+    all.sort_by_key(|one| Reverse((one.as_ref().clues(), one.as_ref().finding.bytes)));
+    let mut groups: Vec<Vec<T>> = Vec::new();
+    for one in all {
+        match groups.iter_mut().find(|group| takes(group, one.as_ref())) {
+            Some(group) => group.push(one),
+            None => groups.push(vec![one]),
+        }
+    }
+    groups
+}
+
+/// Whether `found` is like the first of `group`, and its process is not yet in that.
+pub(super) fn takes<'a>(group: &[impl AsRef<Found<'a>>], found: &Found<'a>) -> bool {
+    group.first().is_some_and(|first| first.as_ref().is_like(found))
+        && group.iter().all(|other| other.as_ref().member != found.member)
 }
 
 /// A fork copies its parent's lost blocks and idle memory along with the rest. They are the parent's fault, and count
@@ -89,8 +106,8 @@ fn leave_out_inherited(group: &mut Vec<Found<'_>>) {
     });
 }
 
-/// One finding for a whole group. `service` is the view of all processes together.
-pub(super) fn join(group: Vec<Found<'_>>, service: &View<'_>) -> Option<Finding> {
+/// One finding for a whole group. `limited` is a view that has their cgroup.
+pub(super) fn join(group: Vec<Found<'_>>, limited: &View<'_>) -> Option<Finding> {
     let pids: Vec<u32> = group.iter().map(|found| found.process.pid).collect();
     let mut group = group.into_iter();
     let Found { mut finding, outlook, .. } = group.next()?;
@@ -107,7 +124,7 @@ pub(super) fn join(group: Vec<Found<'_>>, service: &View<'_>) -> Option<Finding>
             pids[0],
             units::count(pids.len()),
             size(finding.bytes),
-            finding.rate.filter(|_| !outlook.is_empty()).map(|rate| service.limit_ahead(rate)).unwrap_or_default()
+            finding.rate.filter(|_| !outlook.is_empty()).map(|rate| limited.limit_ahead(rate)).unwrap_or_default()
         );
     }
     Some(Finding { pids, ..finding })

@@ -15,21 +15,27 @@ use crate::view::View;
 /// The key of the label that tells each sample's process, once several are summed.
 pub const PID_LABEL: &str = "pid";
 
+/// The host and the cgroup of a process in an agent's folder, where only those that share both are one service.
+pub(super) type Site<'a> = Option<(&'a str, &'a str)>;
+
 /// Where a process's recording lies on the service's time axis.
 #[derive(Clone, Copy)]
 pub(super) struct Part<'a> {
     pub(super) recording: &'a Recording,
     pub(super) record: &'a ProcessRecord,
-    /// Nanoseconds from the start of the main recording to that of this one.
+    /// Nanoseconds from the start of the earliest recording to that of this one.
     pub(super) offset: u64,
 }
 
 impl<'a> Part<'a> {
     /// The main recording comes first. One that ends before its first measurement is left out.
     pub(super) fn all_of(main: &'a Recording) -> Vec<Self> {
+        let start = |recording: &Recording| recording.header.monotonic_start;
+        // In a folder, other processes may have been followed long before the main one.
+        let earliest = main.with_members().map(start).min().filter(|_| main.header.is_from_folder);
         let part = |recording: &'a Recording| {
             let record = recording.processes.values().next().filter(|record| record.process.pid > 0)?;
-            let offset = recording.header.monotonic_start.saturating_sub(main.header.monotonic_start);
+            let offset = start(recording).saturating_sub(earliest.unwrap_or(start(main)));
             Some(Self { recording, record, offset: if main.header.is_snapshot { 0 } else { offset } })
         };
         main.with_members().filter_map(part).collect()
@@ -107,6 +113,13 @@ impl<'a> Member<'a> {
         View::new(self.part.recording, &self.query)
     }
 
+    pub(super) fn site(&self) -> Site<'a> {
+        let header = &self.part.recording.header;
+        // The cgroup may be gone by the last ledger.
+        let cgroup = self.part.record.ledgers.iter().rev().find_map(|ledger| ledger.cgroup.as_ref());
+        header.is_from_folder.then(|| (&*header.host, cgroup.map_or("", |cgroup| &*cgroup.path)))
+    }
+
     /// Such as `gunicorn (pid 812)`.
     pub fn name(&self) -> String {
         format!("{} (pid {})", self.process.comm, self.process.pid)
@@ -115,6 +128,11 @@ impl<'a> Member<'a> {
     /// Whether the OOM killer has taken it.
     pub fn was_oom_killed(&self) -> bool {
         self.has_exited && self.process.oom_killed
+    }
+
+    /// What a process has given back by exiting no longer matters, unless it was killed for it or the service ended too.
+    pub(super) fn matters_among(&self, members: &[Member<'_>]) -> bool {
+        !self.has_exited || self.was_oom_killed() || members.iter().all(|member| member.has_exited)
     }
 
     /// Its RSS, its private bytes and its proportional share.

@@ -5,8 +5,10 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use memsampler_facts::SECOND;
-use memsampler_recording::schema::{Changes, Collection, Event, HeapSnapshot, Interval, Ledger, Process, Quality};
+use memsampler_facts::{SECOND, units};
+use memsampler_recording::schema::{
+    Changes, Collection, Event, Header, HeapSnapshot, Interval, Ledger, Process, Quality,
+};
 use memsampler_recording::{ProcessRecord, Recording};
 
 use super::member::Part;
@@ -17,6 +19,8 @@ use crate::rows::{Row, rows_in};
 
 /// The most warnings that are taken over from further processes.
 const MAX_WARNINGS: usize = 32;
+/// In a folder nearly every process has one of its own, on the time that no file covers.
+const MAX_WARNINGS_IN_FOLDER: usize = 3;
 
 /// `findings` are renumbered along with the rest, each from the tables of the part that it comes with.
 pub(super) fn merge(
@@ -51,8 +55,9 @@ pub(super) fn merge(
     record.intervals = intervals.into_values().collect();
     record.timeline.events.extend(coverage_marks(parts));
     record.timeline.events.sort_by_key(|event| event.time);
+    let header = &main.recording.header;
     Some(Recording {
-        header: main.recording.header.clone(),
+        header: Header { wall_clock: header.wall_clock.saturating_sub(main.offset), ..header.clone() },
         tables: tables.finish(),
         processes: [(record.process.id, record)].into(),
         duration,
@@ -64,8 +69,9 @@ pub(super) fn merge(
 /// It goes by the name of the main process, and has exited if that is what ended the recording.
 fn identity(parts: &[Part<'_>], featured: Part<'_>, duration: u64) -> Option<Process> {
     let main = parts.first()?;
-    let goes_on =
-        !main.recording.header.cgroup.is_empty() && parts.iter().any(|part| part.record.process.exited.is_none());
+    let header = &main.recording.header;
+    let outlasts_main = header.is_from_folder || !header.cgroup.is_empty();
+    let goes_on = outlasts_main && parts.iter().any(|part| part.record.process.exited.is_none());
     let Process { runtime, settings, has_gc_events, .. } = featured.record.process.clone();
     let exited = main.record.process.exited.filter(|_| !goes_on).map(|_| duration);
     Some(Process { runtime, settings, has_gc_events, exited, ..main.record.process.clone() })
@@ -194,8 +200,16 @@ fn warnings(parts: &[Part<'_>]) -> Vec<String> {
     let own = &main.record.quality.warnings;
     let mut seen: HashSet<&String> = own.iter().collect();
     let all = others.iter().flat_map(|part| part.record.quality.warnings.iter().map(|warning| (part.record, warning)));
-    let named = all
+    let mut named = all
         .filter(|(_, warning)| seen.insert(warning))
         .map(|(record, warning)| format!("in {} (pid {}), {warning}", record.process.comm, record.process.pid));
-    own.iter().cloned().chain(named.take(MAX_WARNINGS)).collect()
+    let limit = if main.recording.header.is_from_folder { MAX_WARNINGS_IN_FOLDER } else { MAX_WARNINGS };
+    let mut warnings = own.clone();
+    warnings.extend(named.by_ref().take(limit));
+    let left_out = named.count();
+    if left_out > 0 {
+        warnings
+            .push(format!("other processes have {}; --pid shows each one's", units::plural(left_out, "more warning")));
+    }
+    warnings
 }

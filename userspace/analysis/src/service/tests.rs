@@ -91,6 +91,113 @@ fn a_worker_without_samples_joins_the_leak_that_it_resembles_and_no_other() {
     assert_eq!(found, expected);
 }
 
+/// A rate at which one process gains 160 KiB in all, which is no finding if the blocks are held.
+const THIN: i64 = 2 << 10;
+
+/// Its malloc is watched for an eighth of the time, as where many workers share the budget.
+fn thinly_leaking(function: &str) -> Synthetic {
+    let stack = format!("shop!{function}");
+    let watched = idle().samples(Metric::MallocLive, &[&stack], |second| if second <= 10 { THIN } else { 0 });
+    watched.unwatched_from(10).grows(Owner::MallocInUse, THIN)
+}
+
+fn times(count: usize, worker: Synthetic) -> impl Iterator<Item = Synthetic> {
+    std::iter::repeat_n(worker, count)
+}
+
+#[test]
+fn a_leak_that_is_too_small_in_each_worker_is_one_finding_of_all() {
+    let worker = thinly_leaking("sign_cookie");
+    worker.expect_healthy();
+    let recording = service(idle(), times(32, worker.clone()).chain([idle()]));
+    assert_eq!(findings(&recording), [(Kind::NativeLeak, "sign_cookie".into(), 32 * 80 * THIN, (101..133).collect())]);
+    with_view(&recording, &Query::default(), |service| {
+        let verdicts = [0, 1, 33].map(|index| service.members[index].verdict);
+        assert_eq!(verdicts, [Verdict::Healthy, Verdict::Problem, Verdict::Healthy]);
+    });
+    assert!(matches!(leak_check(&recording, 4 * MIB), LeakCheck::Leaked(reason) if reason.contains("sign_cookie")));
+    assert_eq!(verdict(&service(idle(), times(8, worker))).0, Verdict::Healthy);
+}
+
+#[test]
+fn one_look_at_the_heap_names_a_thin_leak_for_all_workers() {
+    let native = || idle().unwatched_from(0).grows(Owner::MallocInUse, THIN);
+    let managed =
+        || Synthetic::new("OpenJDK 21").gc_heap(|heap, second| heap.live = Some((20 * MIB + second * THIN) as u64));
+    let lost = native().lost(Some(&["shop!sign_cookie"]), |second| second * THIN);
+    let held = managed().objects(&["shop.Cart.all", "shop.Cart"], |second| second * THIN);
+    for (looked_at, others, kind) in [(lost, native(), Kind::NativeLeak), (held, managed(), Kind::ManagedLeak)] {
+        let found = findings(&service(idle(), times(31, others).chain([looked_at])));
+        let found = Vec::from_iter(found.into_iter().map(|(kind, _, bytes, pids)| (kind, bytes, pids[0], pids.len())));
+        assert_eq!(found, [(kind, 32 * 80 * THIN, 132, 32)]);
+    }
+}
+
+#[test]
+fn workers_with_too_little_for_a_finding_join_the_one_that_has_enough() {
+    let workers = times(3, thinly_leaking("sign_cookie")).chain([leaking("sign_cookie", MIB)]);
+    let expected = (Kind::NativeLeak, "sign_cookie".into(), 80 * (MIB + 3 * THIN), vec![104, 101, 102, 103]);
+    assert_eq!(findings(&service(idle(), workers)), [expected]);
+}
+
+#[test]
+fn a_thin_leak_does_not_hide_a_workers_larger_growth() {
+    let worker = thinly_leaking("sign_cookie");
+    let recording = service(idle(), times(32, worker.clone()).chain([worker.grows(Owner::Unknown, MIB / 8)]));
+    let remark = with_view(&recording, &Query::default(), |service| service.assessment.remark.clone());
+    assert!(remark.as_ref().is_some_and(|remark| remark.contains("(pid 133), unknown grew")), "{remark:?}");
+}
+
+#[test]
+fn thin_growth_without_a_cause_is_unexplained_once_its_sum_is_large() {
+    let worker = idle().unwatched_from(0).grows(Owner::MallocInUse, 3 * THIN);
+    worker.expect_healthy();
+    assert_eq!(verdict(&service(idle(), times(8, worker.clone()))).0, Verdict::Healthy);
+    let (found, headline) = verdict(&service(idle(), times(32, worker)));
+    assert!(found == Verdict::Unexplained && headline.contains("31 more of the processes grew too"), "{headline}");
+}
+
+#[test]
+fn small_growth_does_not_add_up_if_it_ends_or_has_different_causes() {
+    let warming_up = |start: i64| {
+        let bytes = move |second: i64| (second - start).clamp(0, 4) * 32 * THIN;
+        let sampled =
+            idle().samples(Metric::MallocLive, &["shop!load_page"], |second| bytes(second) - bytes(second - 1));
+        sampled.census(|ledger, second| hold(ledger, Owner::MallocInUse, bytes(second)))
+    };
+    assert_eq!(verdict(&service(idle(), (0..64).map(warming_up))).0, Verdict::Healthy);
+    let different = (0..32).map(|number| thinly_leaking(&format!("task_{number}")));
+    assert_eq!(verdict(&service(idle(), different)).0, Verdict::Healthy);
+    let full_cache = idle().samples(Metric::MallocLive, &["shop!replace_page"], |_| THIN);
+    assert_eq!(verdict(&service(idle(), times(32, full_cache))).0, Verdict::Healthy);
+}
+
+/// A process of an agent's folder, in a cgroup that has `room` left, and followed from that second on.
+fn in_folder(process: Synthetic, cgroup: &str, room: i64, second: u64) -> Synthetic {
+    let state = CgroupState { path: cgroup.into(), limit: Some(room as u64), ..CgroupState::default() };
+    let mut process = process.census(|ledger, _| ledger.cgroup = Some(state.clone()));
+    process.recording.header.is_from_folder = true;
+    process.recording.header.monotonic_start = second * SECOND;
+    process.recording.header.wall_clock = second * SECOND;
+    process
+}
+
+#[test]
+fn a_folder_begins_with_its_earliest_process_and_joins_findings_only_within_a_cgroup() {
+    let shop = || in_folder(leaking("sign_cookie", 2 * MIB), "/shop", 200 * MIB, 1100);
+    let mail = || in_folder(leaking("sign_cookie", MIB), "/mail", 80 * MIB, 1000);
+    let recording = service(shop(), [shop(), mail(), mail()]);
+    with_view(&recording, &Query::default(), |service| {
+        let sum = service.sum().unwrap().recording;
+        assert_eq!((sum.header.wall_clock, sum.duration), (1000 * SECOND, 180 * SECOND));
+        let [shop, mail] = &service.assessment.findings[..] else { panic!("{}", service.assessment.headline) };
+        assert_eq!([&shop.pids, &mail.pids], [&[MASTER, 101], &[102, 103]]);
+        assert!(shop.summary.contains("50.0 s") && mail.summary.contains("40.0 s"), "{}", mail.summary);
+    });
+    let early = Query { to: Some(Duration::from_secs(90)), ..Query::default() };
+    assert_eq!(with_view(&recording, &early, |all| all.sum().unwrap().total(Metric::MallocLive).value), 160 * MIB);
+}
+
 #[test]
 fn the_time_to_the_limit_is_that_of_all_workers_together() {
     let worker = || leaking("sign_cookie", MIB).census(|ledger, _| limit(ledger, 200 * MIB));

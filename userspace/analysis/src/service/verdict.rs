@@ -2,20 +2,16 @@
 
 use memsampler_facts::units;
 
-use super::member::Member;
+use super::member::{Member, Site};
 use crate::findings::copy_on_write::{self, Unsharing};
 use crate::findings::{Assessment, Finding, Unexplained, Verdict, process_growth, ranking};
 use crate::view::View;
 
 /// The member whose own words stand for the service: the one with the most growth that nothing explains.
-///
-/// What a process has given back by exiting no longer matters, unless it was killed for it or the service ended too.
 pub(super) fn most_unexplained(members: &[Member<'_>], assessments: &[Assessment]) -> Option<usize> {
-    let has_ended = members.iter().all(|member| member.has_exited);
-    let matters = |member: &Member<'_>| !member.has_exited || member.was_oom_killed() || has_ended;
     let growth = |index: usize| assessments[index].unexplained.as_ref().map_or(0, |growth| growth.bytes);
     let open = (0..members.len()).filter(|&index| members[index].verdict == Verdict::Unexplained);
-    let open = open.filter(|&index| matters(&members[index]));
+    let open = open.filter(|&index| members[index].matters_among(members));
     open.max_by_key(|&index| (members[index].was_oom_killed(), growth(index), members[index].sizes()[1]))
 }
 
@@ -24,6 +20,8 @@ pub(super) struct Grounds<'g> {
     /// The view of all processes together.
     pub(super) view: &'g View<'g>,
     pub(super) members: &'g [Member<'g>],
+    /// The member whose cgroup `view` has.
+    pub(super) featured: usize,
     /// Each member's own, without its findings.
     pub(super) assessments: Vec<Assessment>,
     /// The joined findings.
@@ -33,8 +31,8 @@ pub(super) struct Grounds<'g> {
 }
 
 pub(super) fn assess(grounds: Grounds<'_>) -> Assessment {
-    let Grounds { view, members, mut assessments, mut findings, counts } = grounds;
-    let (unsharing, copiers) = unsharing(members);
+    let Grounds { view, members, featured, mut assessments, mut findings, counts } = grounds;
+    let (unsharing, copiers) = unsharing(members, members[featured].site());
     let copy_finding = copy_on_write::find(view, unsharing, copiers.clone());
     let harmless = copiers.first().filter(|_| unsharing.is_notable() && copy_finding.is_none());
     let harmless = harmless.map(|&pid| unsharing.describe(pid));
@@ -50,7 +48,8 @@ pub(super) fn assess(grounds: Grounds<'_>) -> Assessment {
 
     let mut open_words = open.map(|index| in_member(&members[index]) + &others_too(members, &assessments, index));
     let mut unexplained = open.and_then(|index| assessments[index].unexplained.take());
-    if open.is_none() {
+    // A folder has only a part of each service's processes, and not every exit.
+    if open.is_none() && !view.recording.header.is_from_folder {
         unexplained = process_growth::find(view, counts);
         open_words = unexplained.as_ref().map(|growth: &Unexplained| growth.summary.clone());
         let to_settle = unexplained.iter().map(|growth| format!("To settle it: {}", growth.command));
@@ -75,9 +74,10 @@ pub(super) fn assess(grounds: Grounds<'_>) -> Assessment {
     Assessment { verdict, headline, remark, findings, unexplained, next_steps }
 }
 
-/// What the living have copied together, and their pids, the one with the most first.
-fn unsharing(members: &[Member<'_>]) -> (Unsharing, Vec<u32>) {
-    let mut copiers = Vec::from_iter(members.iter().filter(|member| member.unsharing.copied > 0 && !member.has_exited));
+/// What the living at `site` have copied together, and their pids, the one with the most first.
+fn unsharing(members: &[Member<'_>], site: Site<'_>) -> (Unsharing, Vec<u32>) {
+    let copies = |member: &&Member<'_>| member.unsharing.copied > 0 && !member.has_exited && member.site() == site;
+    let mut copiers = Vec::from_iter(members.iter().filter(copies));
     copiers.sort_by_key(|member| std::cmp::Reverse(member.unsharing.copied));
     let sum = copiers.iter().map(|member| member.unsharing).fold(Unsharing::default(), Unsharing::plus);
     let largest = copiers.first().map_or(0, |member| member.unsharing.copied);

@@ -8,11 +8,12 @@ use memsampler_recording::schema::Metric;
 
 use super::alike::{self, Found};
 use super::member::{Member, Part};
+use super::spread::{self, Share};
 use super::verdict::{self, Grounds};
 use super::{merge, totals};
 use crate::descriptions;
 use crate::findings::copy_on_write::Unsharing;
-use crate::findings::{self, Assessment, Finding, Verdict};
+use crate::findings::{self, Assessment, Finding, MinorLeak, Verdict};
 use crate::metrics::metric_name;
 use crate::query::{Query, QueryError};
 use crate::view::View;
@@ -42,8 +43,10 @@ impl<'a> ServiceView<'a> {
             return Ok(None);
         }
         let mut members: Vec<Member<'a>> = parts.iter().filter_map(|&part| Member::new(part, query)).collect();
-        let (assessments, found) = judge_each(&mut members)?;
+        let Judgements { mut assessments, found, mut shares } = judge_each(&mut members)?;
         let mut groups = alike::group(found);
+        shares.retain(|share| members[share.found.member].matters_among(&members));
+        spread::add(shares, &mut groups, &mut members, &mut assessments);
         name_findings(&mut members, &groups);
 
         let nobody = || QueryError("no process was followed under that pid or at that time; change the options".into());
@@ -54,8 +57,15 @@ impl<'a> ServiceView<'a> {
         let sum = merge::merge(&parts, members[featured].part, totals.ledgers, &mut shown).ok_or_else(nobody)?;
 
         let view = View::new(&sum, query)?;
-        let findings = groups.into_iter().filter_map(|group| alike::join(group, &view)).collect();
-        let grounds = Grounds { view: &view, members: &members, assessments, findings, counts: &totals.counts };
+        let join = |group: Vec<Found<'_>>| {
+            // The sum has the cgroup of the featured process.
+            let first = &members[group.first()?.member];
+            let elsewhere = if first.site() == members[featured].site() { None } else { first.view().ok() };
+            alike::join(group, elsewhere.as_ref().unwrap_or(&view))
+        };
+        let findings = groups.into_iter().filter_map(join).collect();
+        let counts = &totals.counts;
+        let grounds = Grounds { view: &view, members: &members, featured, assessments, findings, counts };
         let assessment = verdict::assess(grounds);
         Ok(Some(Self { main: recording, query, plain_query: Query::default(), sum, members, featured, assessment }))
     }
@@ -94,8 +104,11 @@ impl<'a> ServiceView<'a> {
     pub fn circumstances(&self, sum: &View<'_>) -> String {
         let more = Part::all_of(self.main).len() - 1;
         let noun = if more == 1 { "process" } else { "processes" };
-        let cgroup = &self.main.header.cgroup;
-        let place = if cgroup.is_empty() { String::new() } else { format!(" in {cgroup}") };
+        let place = match &*self.main.header.cgroup {
+            _ if self.main.header.is_from_folder => " in an agent's folder".to_owned(),
+            "" => String::new(),
+            cgroup => format!(" in {cgroup}"),
+        };
         let pid = sum.record.process.pid;
         format!("(pid {pid}) and {} more {noun}{place}, {}", units::count(more), descriptions::period(sum))
     }
@@ -123,30 +136,41 @@ impl<'a> ServiceView<'a> {
     pub fn caveats(&self) -> Vec<String> {
         let living = || self.members.iter().filter(|member| !member.has_exited);
         let unseen = living().filter(|member| member.part.record.contents.is_empty()).count();
-        let looks = (unseen > 0 && unseen < living().count())
+        let looks = (unseen > 0 && unseen < living().count() && !self.main.header.is_from_folder)
             .then(|| format!("Looks take turns, and the heaps of {} of the processes got none.", units::count(unseen)));
         let metric = self.query.metric.and_then(|metric| self.metric_note(metric));
         looks.into_iter().chain(metric.map(|note| format!("Note: {note}."))).collect()
     }
 }
 
-/// Runs every rule on each member. It gives their assessments, and apart from those their findings.
-fn judge_each<'a>(members: &mut [Member<'a>]) -> Result<(Vec<Assessment>, Vec<Found<'a>>), QueryError> {
+/// What the rules make of the members, each by itself.
+#[derive(Default)]
+struct Judgements<'a> {
+    /// Each member's, without its findings.
+    assessments: Vec<Assessment>,
+    found: Vec<Found<'a>>,
+    shares: Vec<Share<'a>>,
+}
+
+fn judge_each<'a>(members: &mut [Member<'a>]) -> Result<Judgements<'a>, QueryError> {
     let living: Vec<u32> =
         members.iter().filter(|member| !member.has_exited).map(|member| member.process.pid).collect();
-    let mut assessments = Vec::new();
-    let mut found = Vec::new();
+    let mut all = Judgements::default();
     for (index, member) in members.iter_mut().enumerate() {
         let view = member.view()?;
-        let mut assessment = findings::assess(&view);
-        found.extend(assessment.findings.drain(..).map(|finding| Found::new(index, member.process, &view, finding)));
+        let (mut assessment, minor_leak) = findings::assess_worker(&view);
+        let found = |finding| Found::new(index, member, &view, finding);
+        all.found.extend(assessment.findings.drain(..).map(found));
+        if let Some(MinorLeak { finding, threshold, unexplained, next_steps }) = minor_leak {
+            all.shares.push(Share { found: found(finding), threshold, unexplained, next_steps });
+        }
         let has_parent = living.contains(&member.process.parent);
         member.unsharing = if has_parent { Unsharing::of(&view) } else { Unsharing::default() };
         member.verdict = assessment.verdict;
         member.headline.clone_from(&assessment.headline);
-        assessments.push(assessment);
+        all.assessments.push(assessment);
     }
-    Ok((assessments, found))
+    Ok(all)
 }
 
 /// Enters in each member the kinds of the findings that name it.

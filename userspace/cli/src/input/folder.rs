@@ -1,4 +1,4 @@
-//! Reads an agent's folder, as one timeline for each process.
+//! Reads an agent's folder as one recording, in which each process's files are joined.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -17,6 +17,8 @@ use super::process_list::list_processes;
 
 /// The most processes that are read at once. `--pid` reaches any of the others.
 const MAX_PROCESSES: usize = 200;
+/// No further process is read once those before it take this much memory. Their sum takes about as much again.
+const MAX_BYTES: usize = 512 << 20;
 /// The limits on the intervals of one timeline, and of all together.
 const MAX_STEPS: u64 = 3600;
 const MAX_TOTAL_STEPS: u64 = 100_000;
@@ -50,17 +52,20 @@ impl Window {
     }
 }
 
+/// The main process is one that the OOM killer took, or else the one that grew most. The others are its members.
+///
 /// Where a pid was reused, `pid` chooses its latest process.
 pub fn open(folder: &Path, pid: Option<u32>) -> Result<Recording> {
-    let mut others = timelines(folder, pid)?;
-    let mut first = others.remove(0);
-    let others: Vec<&Process> =
-        others.iter().flat_map(|one| one.processes.values()).map(|record| &record.process).collect();
-    for record in first.processes.values_mut().filter(|_| !others.is_empty()) {
-        let listed = list_processes(others.iter().copied());
-        record.quality.warnings.push(format!("--pid shows the folder's other processes, which by growth are {listed}"));
+    let mut timelines = timelines(folder, pid)?;
+    for Recording { header, .. } in &mut timelines {
+        header.is_from_folder = true;
+        // Only the wall clock holds across reboots and hosts.
+        header.monotonic_start = header.wall_clock;
     }
-    Ok(first)
+    let mut main = timelines.remove(0);
+    timelines.sort_by_key(|timeline| timeline.header.wall_clock);
+    main.members = (1..).zip(timelines).collect();
+    Ok(main)
 }
 
 /// The timelines of a folder's processes, beginning with an OOM kill or else the most growth. It is never empty.
@@ -78,12 +83,9 @@ fn timelines(folder: &Path, pid: Option<u32>) -> Result<Vec<Recording>> {
         let was_killed = windows.iter().any(|window| window.process.oom_killed);
         Reverse((was_killed, windows.iter().map(|window| window.bytes).sum::<u64>()))
     });
-    let left_out = processes.len().saturating_sub(MAX_PROCESSES);
-    processes.truncate(MAX_PROCESSES);
-
-    let steps = MAX_STEPS.min(MAX_TOTAL_STEPS / processes.len().max(1) as u64);
-    let mut timelines: Vec<Recording> =
-        processes.into_iter().map(|windows| join(windows, steps, &mut unread)).collect();
+    let all = processes.len();
+    let mut timelines = join_within(MAX_BYTES, processes, &mut unread);
+    let left_out = all - timelines.len();
     timelines.retain(|timeline| !timeline.processes.is_empty());
     ensure!(!timelines.is_empty(), "it has no recording of an agent's; give the agent's --output-dir, or one file");
     timelines.sort_by_cached_key(|timeline| Reverse((timeline.was_oom_killed(), growth(timeline))));
@@ -95,8 +97,8 @@ fn timelines(folder: &Path, pid: Option<u32>) -> Result<Vec<Recording>> {
             warnings.push(format!("left out {files} that cannot be read as an agent's, such as {}", example.display()));
         }
         if left_out > 0 {
-            warnings
-                .push(format!("the {left_out} processes with the least in the folder are left out; --pid shows any"));
+            let count = units::count(left_out);
+            warnings.push(format!("left out {count} of the processes, with the least in the folder; --pid shows any"));
         }
     }
     Ok(timelines)
@@ -135,6 +137,23 @@ fn by_process(mut windows: Vec<Window>) -> Vec<Vec<Window>> {
     by_pid.into_values().flatten().collect()
 }
 
+/// Joins the windows of the first processes, until their timelines take more than `bytes`.
+fn join_within(bytes: usize, mut processes: Vec<Vec<Window>>, unread: &mut Vec<PathBuf>) -> Vec<Recording> {
+    processes.truncate(MAX_PROCESSES);
+    let steps = MAX_STEPS.min(MAX_TOTAL_STEPS / processes.len().max(1) as u64);
+    let mut timelines = Vec::new();
+    let mut taken = 0;
+    for windows in processes {
+        let timeline = join(windows, steps, unread);
+        taken += timeline.footprint();
+        timelines.push(timeline);
+        if taken > bytes {
+            break;
+        }
+    }
+    timelines
+}
+
 /// A file that is damaged, or that the agent has just deleted, is added to `unread`.
 fn join(mut windows: Vec<Window>, steps: u64, unread: &mut Vec<PathBuf>) -> Recording {
     windows.sort_by_key(|window| (window.process.age, Reverse(window.bytes)));
@@ -152,4 +171,57 @@ fn join(mut windows: Vec<Window>, steps: u64, unread: &mut Vec<PathBuf>) -> Reco
 fn growth(timeline: &Recording) -> Option<i64> {
     let ledgers = &timeline.processes.values().next()?.ledgers;
     Some(delta(ledgers.first()?.rss, ledgers.last()?.rss))
+}
+
+#[cfg(test)]
+mod tests {
+    use memsampler_recording::ProcessRecord;
+    use memsampler_recording::schema::{Header, Interval, Ledger};
+
+    use super::*;
+
+    /// Writes a window of a minute, for a process that began at the wall clock's 0.
+    fn write_window(folder: &Path, pid: u32, minute: u64, growth: u64) {
+        let start = minute * 60 * SECOND;
+        let ledger =
+            |second| Ledger { time: second * SECOND, rss: growth * (minute * 60 + second), ..Ledger::default() };
+        let record = ProcessRecord {
+            process: Process { pid, age: start, ..Process::default() },
+            intervals: vec![Interval::default()],
+            ledgers: (0..=60).map(ledger).collect(),
+            ..ProcessRecord::default()
+        };
+        let header = Header { wall_clock: start, ..Header::default() };
+        let window =
+            Recording { header, processes: [(0, record)].into(), duration: 60 * SECOND, ..Recording::default() };
+        window.write_whole(File::create(folder.join(format!("{pid}-{minute}.msrec"))).unwrap()).unwrap();
+    }
+
+    fn three_processes() -> tempfile::TempDir {
+        let folder = tempfile::tempdir().unwrap();
+        for (pid, minute, growth) in [(10, 3, 0), (11, 4, 100), (11, 5, 100), (12, 1, 1)] {
+            write_window(folder.path(), pid, minute, growth);
+        }
+        folder
+    }
+
+    #[test]
+    fn every_process_is_read_and_the_one_that_grew_most_is_the_main_one() {
+        let folder = three_processes();
+        let describe = |one: &Recording| {
+            (one.processes[&0].process.pid, one.header.monotonic_start / SECOND, one.duration / SECOND)
+        };
+        let read = |pid| Vec::from_iter(open(folder.path(), pid).unwrap().with_members().map(describe));
+        assert_eq!(read(None), [(11, 240, 120), (12, 60, 60), (10, 180, 60)]);
+        assert_eq!(read(Some(10)), [(10, 180, 60)]);
+    }
+
+    #[test]
+    fn no_process_is_read_once_the_memory_is_used_up() {
+        let folder = three_processes();
+        let read = |bytes| join_within(bytes, by_process(list(folder.path()).unwrap().0), &mut Vec::new());
+        let first = read(0)[0].footprint();
+        assert!(first > 60 * size_of::<Ledger>());
+        assert_eq!([0, first, MAX_BYTES].map(|bytes| read(bytes).len()), [1, 2, 3]);
+    }
 }

@@ -9,7 +9,7 @@ pub(super) type Charge = (i32, u32, u32, u32);
 /// The value, thousandths of objects and samples, and the variance.
 pub(super) type Amount = ([i64; 3], f64);
 
-pub(super) fn rows(changes: &Changes) -> usize {
+pub(crate) fn rows(changes: &Changes) -> usize {
     changes.values.len().max(changes.samples.len())
 }
 

@@ -12,9 +12,9 @@ use crate::findings::series;
 use crate::findings::suspects::Suspect;
 
 pub(super) const SMALLEST: i64 = MIB / 8;
-pub(super) const LOST_ADVICE: &str =
+pub(crate) const LOST_ADVICE: &str =
     "Free each of these blocks on every path, before the last pointer to it is dropped.";
-const ADVICE: &str = "Free these blocks on every path, or bound the structure that holds them.";
+pub(crate) const ADVICE: &str = "Free these blocks on every path, or bound the structure that holds them.";
 
 pub(crate) fn find(evidence: &Evidence<'_>, earlier: &[Finding]) -> Vec<Finding> {
     if evidence.view.has_partial_coverage() {
