@@ -30,6 +30,7 @@ enum event_kind {
     EVENT_SCRIPT_FRAMES,
     EVENT_SECOND_STACK,
     EVENT_WRITE,
+    EVENT_STACK_WALK,
 };
 
 // Every record begins with this, and an exit is no more than this.
@@ -189,7 +190,7 @@ struct pressure {
 // Written by the programs only.
 struct meter {
     // The nanoseconds that each kind of hook has cost.
-    u64 probe_cost, syscall_cost, fault_cost;
+    u64 probe_cost, syscall_cost, fault_cost, walk_cost;
     // Children with a copy of the address space, and children that borrow it until their exec.
     u64 forks, spawns;
     // The entries that it has in the table of threads.

@@ -28,6 +28,7 @@
 #include "allocator.h"
 #include "lifecycle.h"
 #include "perf_events.h"
+#include "stack_walks.h"
 #include "syscalls.h"
 
 #include "syscalls_by_exit.h"

@@ -1,5 +1,7 @@
 //! Managed allocations and events, live and from `.nettrace` files.
 
+mod native_frames;
+
 use std::process::Command;
 
 use serde_json::{Value, json};

@@ -1,6 +1,7 @@
 //! Names for stripped libraries. Every server here is the test's own, on loopback.
 
 mod lines;
+mod precompiled;
 mod server;
 
 use std::path::{Path, PathBuf};

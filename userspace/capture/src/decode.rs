@@ -25,6 +25,8 @@ pub enum EventKind<'a> {
     Change(Change, Option<Caller<'a>>),
     /// A file was mapped as code. This follows the mapping's own change.
     CodeFile(Mapping),
+    /// A runtime is about to take this thread's stack for an event of its own.
+    StackWalk(Caller<'a>),
 }
 
 /// The thread and call behind a change.
@@ -88,6 +90,7 @@ impl Decoder {
                 let mapping = self.code_file(wire::split(record)?.0);
                 handle(Event { pid, time, kind: EventKind::CodeFile(mapping) });
             }
+            kind::STACK_WALK => handle(Event { pid, time, kind: EventKind::StackWalk(caller(record)?.1) }),
             kind::KERNEL_STACK => {
                 self.kernel_stacks.truncate(MAX_WAITING);
                 self.kernel_stacks.insert(0, *wire::split(record)?.0);

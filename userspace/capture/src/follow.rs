@@ -18,6 +18,7 @@ use crate::notice::{Notice, Notify};
 use crate::overhead::ProcessCosts;
 use crate::perf::Source;
 use crate::shim_controller::{self, LibraryLoader, ShimController};
+use crate::stack_walks::{FindStackWalks, StackWalkProbes};
 use crate::target_entry::TargetEntry;
 use crate::watchpoint::Watchpoint;
 use crate::wire::{self, Target};
@@ -57,6 +58,8 @@ pub struct FollowOptions {
     pub defers_probes: bool,
     /// The functions of custom allocators, which need probes.
     pub custom: &'static [CustomFunction],
+    /// If set, a stack is also copied whenever the runtime takes one for an event of its own.
+    pub stack_walks: Option<FindStackWalks>,
 }
 
 /// What the kernel side could not deliver or follow.
@@ -81,6 +84,7 @@ pub struct Losses {
 /// A process whose events are being captured. Dropping this ends that.
 pub struct Followed {
     control_thread: Option<ControlThread>,
+    walk_probes: Option<StackWalkProbes>,
     options: FollowOptions,
     entry: Arc<TargetEntry>,
     /// What deferred probes will start from.
@@ -123,10 +127,13 @@ impl Capture {
             ..Target::zeroed()
         };
         let entry = Arc::new(TargetEntry::open(self.clone(), process.clone(), &target)?);
-        let mut followed = Followed { control_thread: None, options, entry, deferred: None };
+        let mut followed = Followed { control_thread: None, walk_probes: None, options, entry, deferred: None };
         let notify: Notify = Arc::new(notify);
         if options.malloc != MallocMode::Probe {
             self.overhead.add_process(process.pid(), ProcessCosts::new(process, notify.clone()));
+        }
+        if let Some(find) = options.stack_walks {
+            followed.walk_probes = Some(StackWalkProbes::start(followed.entry.clone(), find, notify.clone())?);
         }
         followed.control_thread = match (options.malloc, shim) {
             (_, Some(shim)) => {
@@ -206,9 +213,19 @@ impl Followed {
         capture.watchpoints.open(&capture.programs, address)
     }
 
-    /// Looks for the allocator again, because the process has loaded a new program or library. It waits up to `timeout`
-    /// for the new probes.
+    /// Says that one of the runtime's stacks has passed through native code, so its stack walks are worth probing.
+    pub fn want_stack_walks(&self) {
+        if let Some(probes) = &self.walk_probes {
+            probes.want();
+        }
+    }
+
+    /// Looks for the allocator and the runtime again, because the process has loaded a new program or library. It waits up
+    /// to `timeout` for the allocator's new probes.
     pub fn relocate(&self, timeout: Duration) {
+        if let Some(probes) = &self.walk_probes {
+            probes.thread.relocate(Duration::ZERO);
+        }
         if let Some(control_thread) = &self.control_thread {
             control_thread.relocate(timeout);
         }
@@ -243,5 +260,8 @@ impl Followed {
     pub fn set_hooks_paused(&self, is_paused: bool) {
         let capture = &self.entry.capture;
         capture.overhead.set_suspended(&capture.programs, &capture.hooks, is_paused);
+        if let Some(probes) = &self.walk_probes {
+            probes.thread.set_paused(is_paused);
+        }
     }
 }

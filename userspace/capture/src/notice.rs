@@ -25,6 +25,8 @@ pub enum Hook {
     Mappings,
     /// The perf events for page faults.
     PageFaults,
+    /// The probes on a runtime's walks of the stack.
+    StackWalks,
 }
 
 /// A report from the hooks and probes.
@@ -34,6 +36,8 @@ pub enum Notice {
     Coverage(u64, Coverage),
     /// The sampled blocks that were live at this time, when their frees ceased to be seen, by their addresses.
     Survivors(u64, Vec<(u64, Fingerprint)>),
+    /// Whether each of a runtime's walks of the stack is seen from this time on.
+    StackWalks(u64, bool),
     /// This hook has cost more than its budget for the first time.
     Overrun(Hook),
     /// One line for the user.

@@ -1,9 +1,9 @@
 //! One budget for every hook and probe, of one process or of many.
 //!
 //! Three things share the budget: the hooks on system calls and the events for page faults, which all processes have in
-//! common, and each process's allocator probes. One thread reads all meters when the kernel side wakes it, and sets the
-//! limit at which the budget is used up. Whatever wants less than the limit gets all it wants, and the rest runs in
-//! bursts. The allocator probes are switched by the process's own control thread, since that takes the kernel a while.
+//! common, and each process's probes on its allocator and its runtime. One thread reads all meters when the kernel side
+//! wakes it, and sets the limit at which the budget is used up. Whatever wants less than the limit gets all it wants, and
+//! the rest runs in bursts. Probes are switched by the process's own control threads, since that takes the kernel a while.
 
 mod alarms;
 mod duty_cycle;
@@ -23,7 +23,7 @@ use crate::hooks::Hooks;
 use crate::notice::Hook;
 use crate::programs::Programs;
 pub(crate) use alarms::Alarms;
-use duty_cycle::DutyCycle;
+pub(crate) use duty_cycle::DutyCycle;
 pub(crate) use load::Load;
 pub(crate) use process_costs::ProcessCosts;
 
@@ -162,6 +162,14 @@ impl Overhead {
         state.allowance
     }
 
+    /// The cores that the probes on the process's stack walks may cost, given that they would spend `demand`. Returns
+    /// `None` if the process is followed without a budget.
+    pub(crate) fn walk_allowance(&self, pid: u32, demand: f64) -> Option<f64> {
+        let mut state = lock(&self.state);
+        state.processes.get_mut(&pid)?.walk_demand = demand;
+        Some(state.allowance)
+    }
+
     /// The nanoseconds for which the process's mapping calls, and its page faults, were not watched.
     pub(crate) fn unwatched(&self, pid: u32) -> (u64, u64) {
         let state = lock(&self.state);
@@ -212,7 +220,8 @@ impl State {
         let busy_cores: f64 = self.processes.values_mut().map(|costs| costs.busy_cores(self.share)).sum();
         let mut total = self.share * busy_cores.max(1.0);
         let shared = [self.syscalls.demand(), self.faults.demand()];
-        let demands: Vec<f64> = self.processes.values().map(ProcessCosts::malloc_demand).chain(shared).collect();
+        let own = self.processes.values().flat_map(|costs| [costs.malloc_demand(), costs.walk_demand]);
+        let demands: Vec<f64> = own.chain(shared).collect();
         // Bursts spend all that they get, so memsampler's own work is taken off first, up to half of the total.
         let own_cores = self.memsampler.cores(0.1, own_cpu_time);
         if demands.iter().any(|demand| demand.is_infinite()) {

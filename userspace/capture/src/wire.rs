@@ -26,6 +26,7 @@ pub(crate) mod kind {
     pub(crate) const SCRIPT_FRAMES: u32 = 12;
     pub(crate) const SECOND_STACK: u32 = 13;
     pub(crate) const WRITE: u32 = 14;
+    pub(crate) const STACK_WALK: u32 = 15;
 }
 
 pub(crate) mod frame_method {
@@ -80,8 +81,9 @@ layouts! {
     }
     SyscallHooks = "syscall_hooks" { since: u64, memory_call_cost: u64, other_call_cost: u64 }
     Meter = "meter" {
-        probe_cost: u64, syscall_cost: u64, fault_cost: u64, forks: u64, spawns: u64, threads: i64, lost_events: u64,
-        lost_stacks: u64, untracked_blocks: u64, allocations: [u64; 2], faults: [u64; 2], mappings: [u64; 2],
+        probe_cost: u64, syscall_cost: u64, fault_cost: u64, walk_cost: u64, forks: u64, spawns: u64, threads: i64,
+        lost_events: u64, lost_stacks: u64, untracked_blocks: u64, allocations: [u64; 2], faults: [u64; 2],
+        mappings: [u64; 2],
     }
     ProcessEvent = "process_event" { pid: u32, parent: u32 }
     SharedState = "shared_state" {

@@ -28,6 +28,8 @@ pub struct Allocations {
     pub heap: &'static str,
     /// The estimated bytes and objects.
     pub estimate: Estimate,
+    /// The time and the share of each sample. It is empty if every object is reported.
+    pub samples: Vec<(u64, Estimate)>,
 }
 
 /// The allocations that a group of samples is estimated to represent.

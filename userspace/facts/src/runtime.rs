@@ -62,7 +62,8 @@ impl RuntimeFact {
             Self::CodeLines(lines) => lines.weight(),
             Self::Collected(gc) => gc.reason.len() + 8 * (gc.sizes.len() + gc.fragmentation.len()),
             Self::Allocated(objects) => {
-                size_of_val(&**objects) + objects.type_name.len() + 8 * objects.callsite.stack.len()
+                let lists = 8 * objects.callsite.stack.len() + size_of_val(&objects.samples[..]);
+                size_of_val(&**objects) + objects.type_name.len() + lists
             }
             Self::Raised(event) => {
                 let names = event.provider.len() + event.name.len();

@@ -1,4 +1,4 @@
-//! Root frames that are notes and not code. Scripts match on them.
+//! Frames that are notes and not code, most of them at the root. Scripts match on them.
 
 /// The mapping or page is older than the recording.
 pub const BEFORE_ATTACH: &str = "[before attach]";
@@ -14,3 +14,5 @@ pub const STACK_LOST: &str = "[stack lost]";
 pub const BELOW_MIN_SIZE: &str = "[below --min-size]";
 /// The thread works for memsampler or another tool, and not for the program.
 pub const DIAGNOSTICS: &str = "[diagnostics]";
+/// Native code called the next frame, but the runtime left its frames out, and no probe saw them.
+pub const NATIVE_CODE: &str = "[native code]";

@@ -31,6 +31,11 @@ pub fn open_code_reader(process: &Process, mapping: &Mapping) -> Option<Box<dyn 
     RUNTIMES.iter().find_map(|runtime| (runtime.names.code_reader)(process, mapping))
 }
 
+/// If `mapping` is of a runtime that takes the stacks of its own events, the offsets in its file at which it begins to.
+pub fn find_stack_walks(process: &Process, mapping: &Mapping) -> Option<Vec<u64>> {
+    RUNTIMES.iter().find_map(|runtime| (runtime.frames.stack_walks)(process, mapping))
+}
+
 /// Steps over and names the frames that the runtimes of one process describe. It costs other processes nothing.
 pub struct RuntimeFrames {
     process: Arc<Process>,

@@ -3,6 +3,7 @@
 use memsampler_capture::{Capture, FollowOptions, MallocMode};
 use memsampler_process::Scope;
 use memsampler_recording::schema::{Header, Label};
+use memsampler_runtimes::frames::find_stack_walks;
 use memsampler_runtimes::{AllocationDetail, EventSource, RundownPolicy};
 
 use crate::pace::Pace;
@@ -54,6 +55,15 @@ impl Options {
             triggers: TriggerOptions::default(),
             ..self.clone()
         }
+    }
+
+    pub(crate) fn for_hooks(&self) -> FollowOptions {
+        // A stack for every object would use up any budget at once.
+        let has_runtime_stacks = match self.allocations {
+            Some(detail) => detail == AllocationDetail::Sampled,
+            None => !self.events.is_empty(),
+        };
+        FollowOptions { stack_walks: has_runtime_stacks.then_some(find_stack_walks), ..self.follow }
     }
 
     pub(crate) fn for_runtime(&self, pace: Pace) -> memsampler_runtimes::Options {

@@ -11,7 +11,7 @@ pub(crate) enum Request {
     RestartRuntime { executed_at: u64 },
     /// The process may have loaded a runtime or mapped a ring of spans.
     DetectRuntime,
-    /// The process may have loaded an allocator.
+    /// The process may have loaded an allocator or a runtime.
     RelocateProbes,
     /// The malloc probes can see nothing more.
     StopProbes,
@@ -22,6 +22,8 @@ pub(crate) enum Request {
     CheckBlocks { heap: HeapId, blocks: Vec<BlockToCheck> },
     /// Tells the malloc probes what to spend their budget on.
     AimProbes(Aim),
+    /// A stack that the runtime took has passed through native code.
+    ProbeStackWalks,
 }
 
 /// The requests that wait to be served, in order.

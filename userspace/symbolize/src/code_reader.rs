@@ -22,6 +22,16 @@ pub struct FoundCode {
 pub trait CodeReader: Send + Sync {
     /// The code at `address`, if it is the runtime's and can be read.
     fn code_at(&mut self, address: u64) -> Option<FoundCode>;
+
+    /// Whether the method at `address` is known to be one that only native code calls.
+    fn is_callback(&mut self, _address: u64) -> bool {
+        false
+    }
+
+    /// The lines for the user that are new since the last call.
+    fn take_warnings(&mut self) -> Vec<String> {
+        Vec::new()
+    }
 }
 
 /// Makes a reader if this mapping of native code is a runtime's.
@@ -41,13 +51,17 @@ impl LazyReader {
     }
 
     /// `images` are all that the process has ever had. After an exec, the newest runtime among them counts.
-    pub(crate) fn code_at(&mut self, images: &[(Arc<Image>, u32)], address: u64) -> Option<FoundCode> {
+    pub(crate) fn get(&mut self, images: &[(Arc<Image>, u32)]) -> Option<&mut Box<dyn CodeReader>> {
         let new = images[std::mem::replace(&mut self.offered, images.len())..].iter().map(|(image, _)| image);
         let mut native = new.rev().filter(|image| image.format != Format::Precompiled);
         if let Some(reader) = native.find_map(|image| (self.open)(image.process()?, &image.mapping)) {
             self.reader = Some(reader);
         }
-        self.reader.as_mut()?.code_at(address)
+        self.reader.as_mut()
+    }
+
+    pub(crate) fn take_warnings(&mut self) -> Vec<String> {
+        self.reader.as_mut().map(|reader| reader.take_warnings()).unwrap_or_default()
     }
 }
 

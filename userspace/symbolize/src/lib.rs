@@ -102,7 +102,16 @@ impl Symbolizer {
         let passing = (naming == Naming::Passing).then(|| (time, frame.name.as_str().into()));
         let id = self.catalog.frame(frame);
         let is_certain = naming == Naming::Certain;
-        let known = ManagedFrame { id, raw, first_seen: time, last_seen: time, ambiguous_until, is_certain, passing };
+        let known = ManagedFrame {
+            id,
+            raw,
+            first_seen: time,
+            last_seen: time,
+            ambiguous_until,
+            is_certain,
+            passing,
+            is_callback: None,
+        };
         code.managed_frames.insert(raw.address, known);
         id
     }

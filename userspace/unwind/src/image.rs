@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use framehop::{ExplicitModuleSectionInfo, Module};
 use gimli::{BaseAddresses, EhFrame, EhFrameHdr, LittleEndian, UnwindSection};
+use memsampler_facts::AddrRange;
 use memsampler_process::{Binary, FileSource, Mapping, Process};
 use object::Object;
 use object::elf::{PF_X, PT_LOAD};
@@ -71,17 +72,27 @@ impl Image {
 
     /// Whether its unwind table surely says nothing of `address`, as for V8's builtins, Go and Mono's precompiled code.
     pub(crate) fn has_no_entry_for(&self, address: u64) -> bool {
-        let Format::Elf { bias } = self.format else { return true };
+        self.table_entry(address) == Err(gimli::Error::NoUnwindInfoForAddress)
+    }
+
+    /// The addresses of the function that holds `address`, by the unwind table.
+    pub fn function_at(&self, address: u64) -> Option<AddrRange> {
+        self.table_entry(address).ok().flatten()
+    }
+
+    /// The addresses that the table's entry for `address` covers, or `None` if the table has no index to search.
+    fn table_entry(&self, address: u64) -> gimli::Result<Option<AddrRange>> {
+        let no_entry = Err(gimli::Error::NoUnwindInfoForAddress);
+        let Format::Elf { bias } = self.format else { return no_entry };
         let Tables { index, frames } = self.shared.tables();
-        let Some((frames_at, frames)) = frames.as_ref().filter(|(_, bytes)| !bytes.is_empty()) else { return true };
-        let Some((index_at, index)) = index else { return false };
+        let Some((frames_at, frames)) = frames.as_ref().filter(|(_, bytes)| !bytes.is_empty()) else { return no_entry };
+        let Some((index_at, index)) = index else { return Ok(None) };
         let bases = BaseAddresses::default().set_eh_frame(frames_at.start).set_eh_frame_hdr(index_at.start);
-        let Ok(index) = EhFrameHdr::new(index, LittleEndian).parse(&bases, 8) else { return false };
+        let index = EhFrameHdr::new(index, LittleEndian).parse(&bases, 8)?;
+        let Some(table) = index.table() else { return Ok(None) };
         let frames = EhFrame::new(frames, LittleEndian);
-        let address = address.wrapping_sub(bias);
-        let entry =
-            index.table().map(|table| table.fde_for_address(&frames, &bases, address, EhFrame::cie_from_offset));
-        matches!(entry, Some(Err(gimli::Error::NoUnwindInfoForAddress)))
+        let entry = table.fde_for_address(&frames, &bases, address.wrapping_sub(bias), EhFrame::cie_from_offset)?;
+        Ok(Some(entry.initial_address().wrapping_add(bias)..entry.end_address().wrapping_add(bias)))
     }
 
     pub(crate) fn unwind_module(&self) -> Option<Module<Arc<[u8]>>> {

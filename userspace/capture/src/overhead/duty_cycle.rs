@@ -14,7 +14,7 @@ pub(super) fn moving_rate(rate: f64, spent: u64, elapsed: u64, memory: u64) -> f
 }
 
 /// A token bucket: the allowance fills it, and the hook's cost drains it.
-pub(super) struct DutyCycle {
+pub(crate) struct DutyCycle {
     /// Nanoseconds that may still be spent.
     credit: f64,
     is_on: bool,
@@ -31,7 +31,7 @@ impl Default for DutyCycle {
 
 impl DutyCycle {
     /// The hook cost `spent` in the last `elapsed` nanoseconds, and may cost `allowance` cores.
-    pub(super) fn charge(&mut self, elapsed: u64, spent: u64, allowance: f64) {
+    pub(crate) fn charge(&mut self, elapsed: u64, spent: u64, allowance: f64) {
         // The debt is bounded, since a memsampler that was stopped could not have prevented it.
         self.credit = (self.credit + elapsed as f64 * allowance - spent as f64).clamp(-MAX_CREDIT, MAX_CREDIT);
         if self.is_on {
@@ -47,12 +47,12 @@ impl DutyCycle {
         self.is_bursting = true;
     }
 
-    pub(super) fn is_on(&self) -> bool {
+    pub(crate) fn is_on(&self) -> bool {
         self.is_on
     }
 
     /// The cores that it would spend. One that runs in bursts takes whatever it gets.
-    pub(super) fn demand(&self) -> f64 {
+    pub(crate) fn demand(&self) -> f64 {
         if self.is_bursting { f64::INFINITY } else { self.usual_rate }
     }
 

@@ -33,6 +33,8 @@ pub(crate) struct ProcessCosts {
     /// The cores that the allocator probes have cost lately.
     malloc_rate: f64,
     pub(super) malloc_wants_more: bool,
+    /// The cores that the probes on its runtime's stack walks would spend.
+    pub(super) walk_demand: f64,
     /// The cores that all its hooks have cost in the last few seconds.
     total_rate: f64,
     load: Load,
@@ -53,6 +55,7 @@ impl ProcessCosts {
             meter: Meter::zeroed(),
             malloc_rate: 0.0,
             malloc_wants_more: false,
+            walk_demand: 0.0,
             total_rate: 0.0,
             load: Load::default(),
             mappings_unwatched: 0,
@@ -68,7 +71,9 @@ impl ProcessCosts {
         let on_faults = meter.fault_cost.saturating_sub(before.fault_cost);
         let on_malloc = meter.probe_cost.saturating_sub(before.probe_cost);
         self.malloc_rate = moving_rate(self.malloc_rate, on_malloc, elapsed, SECOND / 4);
-        self.total_rate = moving_rate(self.total_rate, on_syscalls + on_faults + on_malloc, elapsed, 4 * SECOND);
+        let on_walks = meter.walk_cost.saturating_sub(before.walk_cost);
+        self.total_rate =
+            moving_rate(self.total_rate, on_syscalls + on_faults + on_malloc + on_walks, elapsed, 4 * SECOND);
         if meter.probe_cost >= self.woken_at_cost + WAKING_COST || meter.forks > before.forks {
             self.wake_control_thread();
         }

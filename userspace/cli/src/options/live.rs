@@ -119,6 +119,7 @@ impl LiveArgs {
                 defers_probes: false,
                 // Each name must last as long as the samples that bear it.
                 custom: self.alloc_fns.clone().leak(),
+                ..FollowOptions::default()
             },
             max_overhead: self.max_overhead / 100.0,
             rundown: self.rundown.into(),

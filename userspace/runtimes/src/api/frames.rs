@@ -18,10 +18,12 @@ pub(crate) struct Frames {
     pub reader: Option<OpenFrameReader>,
     /// Recognizes the call by which a running method moves to an optimized body.
     pub is_osr_call: IsOsrCall,
+    /// If the mapping is of the runtime's code, the offsets in its file at which it begins to take an event's stack.
+    pub stack_walks: fn(&Process, &Mapping) -> Option<Vec<u64>>,
 }
 
 impl Frames {
-    pub const NONE: Self = Self { reader: None, is_osr_call: |_| false };
+    pub const NONE: Self = Self { reader: None, is_osr_call: |_| false, stack_walks: |_, _| None };
 }
 
 /// Steps over and names a runtime's frames by reading the runtime's own tables.

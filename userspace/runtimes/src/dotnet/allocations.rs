@@ -36,6 +36,7 @@ const MAX_HELD_TIME: u64 = 100 * MILLISECOND;
 /// at all, and the far denser stream of every object is summed only for this long.
 const MAX_HELD_AMID_SPANS: u64 = MILLISECOND / 5;
 const MAX_HELD: usize = 4096;
+const MAX_HELD_SAMPLES: usize = 1 << 16;
 const MAX_TYPE_NAMES: usize = 1 << 14;
 
 impl AllocationDetail {
@@ -65,13 +66,22 @@ enum EventKind {
 /// A callsite, a type and a heap.
 type Key = (Callsite, Arc<str>, &'static str);
 
+struct Sum {
+    /// The times of its earliest and its latest event.
+    since: u64,
+    time: u64,
+    estimate: Estimate,
+    samples: Vec<(u64, Estimate)>,
+}
+
 pub(super) struct LiveAllocations {
     queue: Arc<Queue>,
     event_kind: EventKind,
     types: Types,
     type_names: FxHashMap<String, Arc<str>>,
-    /// The sums that are not yet reported, each with the times of its earliest and its latest event.
-    held: FxHashMap<Key, (u64, u64, Estimate)>,
+    /// The sums that are not yet reported.
+    held: FxHashMap<Key, Sum>,
+    held_samples: usize,
     held_until: u64,
 }
 
@@ -109,6 +119,7 @@ impl LiveAllocations {
             types: Types::default(),
             type_names: FxHashMap::default(),
             held: FxHashMap::default(),
+            held_samples: 0,
             held_until: 0,
         }
     }
@@ -168,7 +179,7 @@ impl Handler for LiveAllocations {
         }
         self.event_kind = event_kind;
         let Some((type_name, heap, estimate)) = self.decode(event.payload, pointer_size) else { return self.lost(1) };
-        if self.held.len() >= MAX_HELD || time > self.held_until {
+        if self.held.len() >= MAX_HELD || self.held_samples >= MAX_HELD_SAMPLES || time > self.held_until {
             self.caught_up();
             self.held_until = match event_kind {
                 _ if !self.queue.has_spans() => time.saturating_add(MAX_HELD_TIME),
@@ -177,14 +188,20 @@ impl Handler for LiveAllocations {
             };
         }
         let held = self.held.entry((event.callsite(), type_name, heap));
-        let (earliest, latest, sum) = held.or_insert((time, time, Estimate::default()));
-        *earliest = time.min(*earliest);
-        *latest = time.max(*latest);
-        *sum += estimate;
+        let sum = held.or_insert(Sum { since: time, time, estimate: Estimate::default(), samples: Vec::new() });
+        sum.since = time.min(sum.since);
+        sum.time = time.max(sum.time);
+        sum.estimate += estimate;
+        // Samples with the same managed frames may have different native ones, which are found by their times.
+        if event_kind != EventKind::Objects {
+            sum.samples.push((time, estimate));
+            self.held_samples += 1;
+        }
     }
 
     fn caught_up(&mut self) {
-        for ((callsite, type_name, heap), (since, time, estimate)) in self.held.drain() {
+        self.held_samples = 0;
+        for ((callsite, type_name, heap), Sum { since, time, estimate, samples }) in self.held.drain() {
             self.queue.push(RuntimeFact::Allocated(Box::new(Allocations {
                 since,
                 time,
@@ -192,6 +209,7 @@ impl Handler for LiveAllocations {
                 type_name,
                 heap,
                 estimate,
+                samples,
             })));
         }
     }

@@ -35,6 +35,7 @@ mod replay;
 mod rundown;
 mod session;
 mod settings;
+mod stack_walks;
 mod startup;
 #[cfg(test)]
 mod tests;
@@ -63,7 +64,7 @@ pub(crate) static RUNTIME: Runtime = Runtime {
         diagnostics_thread: Some(locate::DIAGNOSTICS_THREAD),
         ..Detection::NONE
     },
-    frames: Frames { is_osr_call: patchpoint::is_patchpoint, ..Frames::NONE },
+    frames: Frames { is_osr_call: patchpoint::is_patchpoint, stack_walks: stack_walks::find, ..Frames::NONE },
     names: Names {
         poller: Some(|target| Box::new(poller::Dotnet::new(target))),
         parse_label: |label| names::perf_map_entry(label).map(Label::from),

@@ -194,6 +194,7 @@ impl Attachment {
             }
             Request::CheckBlocks { heap, blocks } => return self.check_blocks(heap, blocks),
             Request::AimProbes(aim) => self.with_hooks(|hooks| hooks.aim(aim)),
+            Request::ProbeStackWalks => self.with_hooks(Followed::want_stack_walks),
         }
         Vec::new()
     }

@@ -84,7 +84,7 @@ impl AttachJob {
         mut report: impl FnMut(AttachStep) -> bool,
     ) -> Result<Option<FirstCensus>> {
         let process = &self.attachment.process;
-        let follow = self.options.follow;
+        let follow = self.options.for_hooks();
         // The probes come after the rundown, so that its allocations neither show as the target's nor spend the budget.
         if !self.options.is_standing_still() {
             self.attachment.wait_for_runtime(RUNDOWN_WAIT, || report(AttachStep::AwaitingRuntime) && self.is_wanted());

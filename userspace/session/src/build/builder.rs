@@ -117,6 +117,7 @@ impl RecordingBuilder {
             sink.chunk(Chunk::Timeline(Timeline { process: PROCESS_ID, ..std::mem::take(&mut self.timeline) }));
         }
         self.stored_payload_bytes = 0;
+        self.origins.code.take_warnings().into_iter().for_each(|warning| self.warn(warning, sink));
         self.quality.overflowed =
             self.model.overflowed() + self.origins.symbolizer.catalog.overflowed() + self.origins.code.overflowed();
         self.quality.missed_frees = self.model.missed_frees();

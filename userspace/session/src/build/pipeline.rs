@@ -158,6 +158,8 @@ impl Pipeline {
             Input::Finalizer(sample) => self.queue.push(sample.time, input),
             Input::Census(reading) => self.queue.push(reading.finished + CENSUS_LAG, input),
             Input::Notice(Notice::Coverage(time, _) | Notice::Survivors(time, _)) => self.queue.push(*time, input),
+            // The events in the queue look their native frames up by time.
+            Input::StackWalk { .. } => self.apply(input, sink),
             Input::Images(_) | Input::LibraryMapped | Input::Notice(_) | Input::Losses(_) => self.apply(input, sink),
         }
     }
@@ -192,6 +194,9 @@ impl Pipeline {
             self.apply(input, sink);
         }
         self.applied_until = self.applied_until.max(time);
+        if std::mem::take(&mut self.builder.runtime_stacks.has_met_native_code) {
+            self.requests.send(Request::ProbeStackWalks);
+        }
         self.builder.pass_time(time, sink);
         if self.builder.relative(time) > LONG_SILENCE && !self.has_warned_of_silence {
             self.has_warned_of_silence = true;
@@ -206,6 +211,7 @@ impl Pipeline {
             Input::Images(images) => self.apply_images(images),
             Input::LibraryMapped => self.requests.send(Request::RelocateProbes),
             Input::Runtime(fact) => self.builder.apply_runtime_fact(fact, sink),
+            Input::StackWalk { time, own_tid, stack } => self.builder.runtime_stacks.walks.add(own_tid, time, stack),
             Input::Finalizer(sample) => self.apply_finalizer_sample(&sample),
             Input::Census(reading) => self.apply_reading(*reading, sink),
             Input::Notice(notice) => self.apply_notice(notice, sink),
@@ -217,6 +223,7 @@ impl Pipeline {
         if images.iter().any(|image| is_runtime_library(&image.mapping)) {
             self.has_made_code = true;
             self.requests.send(Request::DetectRuntime);
+            self.requests.send(Request::RelocateProbes);
         }
         self.builder.runtime_stacks.add_images(&images);
         self.builder.origins.code.add_images(images);
@@ -239,6 +246,7 @@ impl Pipeline {
                     self.builder.model.apply(time, &change, Origin::default());
                 }
             }
+            Notice::StackWalks(time, are_seen) => self.builder.runtime_stacks.walks.set_seen(time, are_seen),
             Notice::Warning(message) => self.builder.warn(message, sink),
             Notice::Overrun(Hook::Mappings) => sink.warning(
                 "the hooks on system calls cost more than the overhead budget, so mapping calls are now watched in short \
@@ -247,6 +255,10 @@ impl Pipeline {
             Notice::Overrun(Hook::PageFaults) => sink.warning(
                 "page faults come too fast for the overhead budget, so they are now watched in short bursts; the totals \
                  stay right",
+            ),
+            Notice::Overrun(Hook::StackWalks) => sink.warning(
+                "the runtime's events come too fast for the overhead budget, so their native frames are now taken in short \
+                 bursts; other stacks have [native code] in their place",
             ),
             Notice::Overrun(Hook::Malloc) => {
                 self.is_malloc_in_bursts = true;

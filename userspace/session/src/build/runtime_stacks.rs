@@ -8,6 +8,7 @@ use memsampler_process::Process;
 use memsampler_recording::schema::Label;
 use memsampler_unwind::{Image, RawFrame, RawStack};
 
+use super::stack_walks::StackWalks;
 use super::thread_names::{Thread, ThreadNames};
 
 /// The default is for a trace from a file, which has no process.
@@ -19,6 +20,9 @@ pub(crate) struct RuntimeStacks {
     image_count: u32,
     /// Providers that were asked for, and have sent no event.
     pub(crate) silent_providers: Vec<String>,
+    pub(crate) walks: StackWalks,
+    /// Set by each stack that passes through native code, until the probes have been told.
+    pub(crate) has_met_native_code: bool,
 }
 
 impl RuntimeStacks {

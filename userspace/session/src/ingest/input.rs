@@ -23,6 +23,12 @@ pub(crate) enum Input {
     /// A file that may hold an allocator was mapped, perhaps not for the first time.
     LibraryMapped,
     Runtime(RuntimeFact),
+    /// The stack of a thread, as the process numbers it, just before the runtime took it for an event.
+    StackWalk {
+        time: u64,
+        own_tid: u32,
+        stack: Option<Arc<RawStack>>,
+    },
     Finalizer(FinalizerSample),
     Census(Box<Reading>),
     Notice(Notice),

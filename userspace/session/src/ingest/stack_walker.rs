@@ -63,6 +63,10 @@ impl StackWalker {
                 self.unwinder.add_code_file(mapping);
                 self.report_new_images();
             }
+            EventKind::StackWalk(caller) => {
+                let UnwoundCaller { own_tid, stack, .. } = self.unwind(&caller, event.time);
+                self.inputs.push(Input::StackWalk { time: event.time, own_tid, stack });
+            }
             EventKind::Change(change, caller) => {
                 let caller = caller.map(|caller| self.unwind(&caller, event.time));
                 if change == Change::Executed {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use memsampler_facts::runtime::{Code, CodeLines};
 use memsampler_facts::{AddrRange, FrameKind, Symbol};
+use memsampler_process::Mapping;
 use memsampler_recording::schema::{Frame, Module};
 use memsampler_unwind::{Format, Image, RawFrame, RawStack};
 use rustc_hash::FxHashMap;
@@ -57,6 +58,8 @@ pub(crate) struct ManagedFrame {
     pub(crate) is_certain: bool,
     /// If the name is [`Naming::Passing`], when it was last read, and the name.
     pub(crate) passing: Option<(u64, Box<str>)>,
+    /// Whether only native code calls its method, once that has been asked.
+    pub(crate) is_callback: Option<bool>,
 }
 
 impl ManagedFrame {
@@ -125,8 +128,26 @@ impl ProcessCode {
         stack.frames.iter().any(|&frame| !self.is_native(frame))
     }
 
+    /// Whether the frame is known to be in a method that only native code calls. It must have been in a stack before.
+    pub fn is_callback(&mut self, raw: RawFrame) -> bool {
+        let Some(frame) = self.managed_frames.get_mut(&raw.address) else { return false };
+        let ask = || self.reader.get(&self.images).is_some_and(|reader| reader.is_callback(raw.address));
+        *frame.is_callback.get_or_insert_with(ask)
+    }
+
+    /// The lines for the user about code that was read from outside, each of which comes once.
+    pub fn take_warnings(&mut self) -> Vec<String> {
+        self.reader.take_warnings()
+    }
+
+    /// The mapping of native code that holds the frame.
+    pub fn native_mapping(&self, frame: RawFrame) -> Option<&Mapping> {
+        let (image, _) = self.images.get(frame.image? as usize)?;
+        (image.format != Format::Precompiled).then_some(&image.mapping)
+    }
+
     pub(crate) fn is_native(&self, frame: RawFrame) -> bool {
-        self.image(frame).is_some_and(|image| image.format != Format::Precompiled)
+        self.native_mapping(frame).is_some()
     }
 
     /// How many methods did not fit the table.
@@ -187,7 +208,7 @@ impl ProcessCode {
         if is_certain && reported.line > 0 {
             return (reported, naming);
         }
-        let found = self.reader.code_at(&self.images, raw.address);
+        let found = self.reader.get(&self.images).and_then(|reader| reader.code_at(raw.address));
         // The report is of the frame's own time, so it wins if the two differ.
         let Some(FoundCode { name, is_stub, source, is_permanent }) =
             found.filter(|found| !is_certain || found.name == reported.name)

@@ -31,6 +31,7 @@ pub(crate) struct Body {
     /// Its `MethodDesc`.
     pub method: u64,
     pub debug_info: u64,
+    pub gc_info: u64,
 }
 
 /// `heap` is the address of a `HeapList`.
@@ -42,7 +43,7 @@ pub(crate) fn block_at(memory: &dyn TargetMemory, heap: u64, address: u64) -> Op
     if header <= LAST_STUB_KIND {
         return Some(Block::Stubs);
     }
-    let [debug_info, _handlers, _references, method, count] = words_at(memory, header)?;
+    let [debug_info, _handlers, gc_info, method, count] = words_at(memory, header)?;
     let first_begin = memory.u32_at(header + FUNCTIONS)?;
     let functions = FunctionTable {
         entries: header + FUNCTIONS,
@@ -51,7 +52,7 @@ pub(crate) fn block_at(memory: &dyn TargetMemory, heap: u64, address: u64) -> Op
     };
     let code = start..functions.end(memory, functions.count.checked_sub(1)?)?;
     // A method that was freed leaves a hole after the one before it.
-    code.contains(&address).then_some(Block::Method(Body { code, method, debug_info }))
+    code.contains(&address).then_some(Block::Method(Body { code, method, debug_info, gc_info }))
 }
 
 /// The offset of the last method that starts at or before `offset`.

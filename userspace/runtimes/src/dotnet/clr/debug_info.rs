@@ -1,4 +1,5 @@
-//! The JIT's map from machine code to IL, as `src/coreclr/vm/debuginfostore.cpp` compresses it.
+//! The map from machine code to IL, as `src/coreclr/vm/debuginfostore.cpp` compresses it for the JIT, and as ReadyToRun
+//! images hold it.
 
 use memsampler_process::TargetMemory;
 
@@ -16,19 +17,34 @@ const IS_CALL: u32 = 0x10;
 const CALL_KIND: u64 = 1;
 const KIND_BITS: u32 = 2;
 
-/// The offset in the machine code and in the IL at which each statement begins.
-pub(crate) fn statement_starts(memory: &dyn TargetMemory, version: u32, address: u64) -> Option<Vec<(u32, u32)>> {
-    is_address(address).then_some(())?;
-    let start = skip_extras(memory, version, address)?;
-    let mut header = [0; HEADER_BYTES];
-    memory.read(start, &mut header);
-    let mut sizes = Nibbles { bytes: &header, position: 0 };
-    let size = sizes.number().filter(|&size| size <= MAX_BYTES)?;
-    let _size_of_variables = sizes.number()?;
-    let mut bytes = vec![0; size as usize];
-    memory.read_exact(start + sizes.bytes_read() as u64, &mut bytes)?;
-    let nibbles = Nibbles { bytes: &bytes, position: 0 };
-    if version >= 10 { packed_entries(nibbles) } else { nibble_entries(nibbles) }
+/// Where one method's map is.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct DebugInfo {
+    /// The address of the two sizes with which it begins.
+    pub start: u64,
+    /// Whether its entries have the form of .NET 10.
+    pub is_packed: bool,
+}
+
+impl DebugInfo {
+    /// `address` is where the JIT keeps the map, behind whatever else it notes of the method.
+    pub fn of_compiled(memory: &dyn TargetMemory, version: u32, address: u64) -> Option<Self> {
+        is_address(address).then_some(())?;
+        Some(Self { start: skip_extras(memory, version, address)?, is_packed: version >= 10 })
+    }
+
+    /// The offset in the machine code and in the IL at which each statement begins.
+    pub fn statement_starts(self, memory: &dyn TargetMemory) -> Option<Vec<(u32, u32)>> {
+        let mut header = [0; HEADER_BYTES];
+        memory.read(self.start, &mut header);
+        let mut sizes = Nibbles { bytes: &header, position: 0 };
+        let size = sizes.number().filter(|&size| size <= MAX_BYTES)?;
+        let _size_of_variables = sizes.number()?;
+        let mut bytes = vec![0; size as usize];
+        memory.read_exact(self.start + sizes.bytes_read() as u64, &mut bytes)?;
+        let nibbles = Nibbles { bytes: &bytes, position: 0 };
+        if self.is_packed { packed_entries(nibbles) } else { nibble_entries(nibbles) }
+    }
 }
 
 fn skip_extras(memory: &dyn TargetMemory, version: u32, address: u64) -> Option<u64> {

@@ -35,6 +35,16 @@ impl FunctionTable {
         Some(self.start(memory, index)? + 4 * instructions)
     }
 
+    /// The address after a function's unwind data, which in an image is where a method has its table for the GC. This
+    /// knows x86-64 only.
+    pub fn after_unwind_data(&self, memory: &dyn TargetMemory, index: u32) -> Option<u64> {
+        cfg!(target_arch = "x86_64").then_some(())?;
+        let start = self.base + self.field(memory, index, 8)?;
+        // Four bytes of header are followed by codes of two bytes each, and by the place of a handler.
+        let codes = u64::from(memory.u8_at(start + 2)?);
+        Some(start + (4 + 2 * codes).next_multiple_of(4) + 4)
+    }
+
     /// The number of the function that holds `address`.
     pub fn find(&self, memory: &dyn TargetMemory, address: u64) -> Option<u32> {
         let mut begun = 0;

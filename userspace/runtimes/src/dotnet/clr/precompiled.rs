@@ -1,12 +1,15 @@
-//! Finds the method at an address in a ReadyToRun image.
+//! Finds the method at an address in a ReadyToRun image, and its map to IL.
 //!
 //! The module's `ReadyToRunInfo` has the image's table of functions, and a hash map in which the runtime enters each
 //! method's first address before the method first runs.
 
+use memsampler_facts::AddrRange;
 use memsampler_process::TargetMemory;
 
+use super::debug_info::DebugInfo;
 use super::functions::FunctionTable;
 use super::modules::MODULE_WORDS;
+use super::native_format;
 use super::words::Words;
 use crate::api::words::{is_address, sparse_words, words_at};
 
@@ -23,11 +26,60 @@ const HAS_OVERFLOWED: u64 = 1 << 63;
 const MAX_PROBES: usize = 256;
 /// A method's exception handlers follow it as functions of their own.
 const MAX_HANDLERS: usize = 256;
+/// The header has the format's version at 4, and the number of sections at 12. Each section's type, address and
+/// size follow.
+const HEADER_BYTES: u64 = 16;
+const SECTION_BYTES: u64 = 12;
+const MAX_SECTIONS: u32 = 64;
+const DEBUG_INFO_SECTION: u32 = 105;
+/// An image with this section has the rarely used parts of its methods apart from the rest.
+const HOT_COLD_SECTION: u32 = 120;
+/// The version of the format that came with .NET 10. Later ones change the map again.
+const PACKED_FORMAT: u16 = 16;
+
+pub(crate) struct PrecompiledMethod {
+    /// Its `MethodDesc`.
+    pub method: u64,
+    /// From its start to the end of the function that was asked for, which may be one of its exception handlers.
+    pub code: AddrRange,
+    pub debug_info: Option<DebugInfo>,
+    pub gc_info: Option<u64>,
+}
+
+/// The array that has each method's map to IL at the index of its first function.
+#[derive(Clone, Copy)]
+struct DebugSection {
+    array: u64,
+    is_packed: bool,
+}
+
+impl DebugSection {
+    fn find(memory: &dyn TargetMemory, header: u64, base: u64) -> Option<Self> {
+        let format = memory.u16_at(header + 4).filter(|&format| format <= PACKED_FORMAT)?;
+        let count = memory.u32_at(header + 12)?.min(MAX_SECTIONS);
+        let sections = (0..u64::from(count)).map(|index| header + HEADER_BYTES + index * SECTION_BYTES);
+        let section = |kind| sections.clone().find(|&section| memory.u32_at(section) == Some(kind));
+        section(HOT_COLD_SECTION).is_none().then_some(())?;
+        let array = base + u64::from(memory.u32_at(section(DEBUG_INFO_SECTION)? + 4)?);
+        Some(Self { array, is_packed: format == PACKED_FORMAT })
+    }
+
+    fn of_function(self, memory: &dyn TargetMemory, index: u32) -> Option<DebugInfo> {
+        let element = native_format::element(memory, self.array, index)?;
+        // Methods with equal maps share one, and the later elements give the distance back to it.
+        let start = match native_format::number(memory, element)? {
+            (0, next) => next,
+            (distance, _) => element.checked_sub(distance.into())?,
+        };
+        Some(DebugInfo { start, is_packed: self.is_packed })
+    }
+}
 
 pub(crate) struct PrecompiledImage {
     functions: FunctionTable,
     /// The address of the pointer to the map's buckets, which changes as the map grows.
     buckets: u64,
+    debug_section: Option<DebugSection>,
 }
 
 impl PrecompiledImage {
@@ -47,7 +99,10 @@ impl PrecompiledImage {
             lock & LOCK_IS_READY != 0 && comparer == 0 && prime < PRIMES && bucket_count(memory, buckets).is_some()
         };
         let buckets = first + 8 * (words.windows(4).position(is_map)? as u64 + 3);
-        is_address(entries).then_some(Self { functions: FunctionTable { entries, count: count as u32, base }, buckets })
+        let header = memory.find_field(info, 3, is_header).and_then(|offset| memory.address_at(info, offset));
+        let debug_section = header.and_then(|header| DebugSection::find(memory, header, base));
+        let functions = FunctionTable { entries, count: count as u32, base };
+        is_address(entries).then_some(Self { functions, buckets, debug_section })
     }
 
     /// Whether any function holds `address`. The rest of the image's code is stubs.
@@ -56,12 +111,19 @@ impl PrecompiledImage {
         self.functions.start(memory, 0).map(|_| self.functions.find(memory, address).is_some())
     }
 
-    /// The `MethodDesc` of the code at `address`.
-    pub fn method_at(&self, memory: &dyn TargetMemory, address: u64) -> Option<u64> {
-        let index = self.functions.find(memory, address)?;
+    pub fn method_at(&self, memory: &dyn TargetMemory, address: u64) -> Option<PrecompiledMethod> {
+        let last = self.functions.find(memory, address)?;
         let buckets = memory.address_at(self.buckets, 0)?;
-        let mut starts = (0..=index).rev().take(MAX_HANDLERS).map_while(|index| self.functions.start(memory, index));
-        starts.find_map(|start| look_up(memory, buckets, start))
+        let indexes = (0..=last).rev().take(MAX_HANDLERS);
+        let mut starts = indexes.map_while(|index| Some((index, self.functions.start(memory, index)?)));
+        let (first, start, method) =
+            starts.find_map(|(index, start)| Some((index, start, look_up(memory, buckets, start)?)))?;
+        Some(PrecompiledMethod {
+            method,
+            code: start..self.functions.end(memory, last)?,
+            debug_info: self.debug_section.and_then(|section| section.of_function(memory, first)),
+            gc_info: self.functions.after_unwind_data(memory, first),
+        })
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use memsampler_facts::text::printable;
 use memsampler_process::Process;
 use memsampler_symbolize::pdb::{Id, Pdb};
 
@@ -13,6 +14,8 @@ use crate::dotnet::locate;
 const MAX_PATH: usize = 4096;
 /// The most assemblies that are checked for a PDB. A large service has about a thousand.
 const MAX_SEARCHED: usize = 4096;
+/// The most warnings about missing lines.
+pub(super) const MAX_WARNINGS: usize = 4;
 
 /// An assembly that was compiled with a PDB.
 pub(crate) struct Assembly {
@@ -67,6 +70,15 @@ impl Assembly {
         }
         refusal
     }
+}
+
+pub(super) fn no_lines_warning(cause: &str) -> String {
+    printable(format!("some .NET methods have no line numbers: {cause}"))
+}
+
+/// `cause` is what [`Assembly::find_pdb`] gave.
+pub(super) fn unusable_pdb_warning(cause: &str) -> String {
+    no_lines_warning(&format!("{cause}; deploy the portable PDB that was built with the running assembly"))
 }
 
 fn program(process: &Process) -> Option<PathBuf> {

@@ -10,11 +10,10 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use memsampler_facts::runtime::{CodeLines, RuntimeFact};
-use memsampler_facts::text::printable;
 use memsampler_process::{Process, TargetMemory, lock};
 use memsampler_symbolize::pdb::Pdb;
 
-use super::assembly::Assembly;
+use super::assembly::{Assembly, MAX_WARNINGS, no_lines_warning, unusable_pdb_warning};
 use super::map::{IlMap, MAX_CODE_BYTES, Version, block_starts, statements};
 use crate::api::queue::Queue;
 
@@ -25,7 +24,6 @@ const MAX_MODULE_BYTES: usize = 128 << 20;
 /// methods whose map never comes accumulate.
 const MAX_UNPAIRED: usize = 4096;
 const MAX_CHANGED_MODULES: usize = 1 << 18;
-const MAX_WARNINGS: usize = 4;
 
 /// A compilation of a method from IL.
 #[derive(Clone, Copy)]
@@ -203,7 +201,8 @@ impl Lines {
             }
         }
         if std::mem::take(&mut lock(&self.state).has_overflowed) {
-            self.warn(queue, "their maps or PDBs did not fit into memsampler's tables; their names are not affected");
+            let cause = "their maps or PDBs did not fit into memsampler's tables; their names are not affected";
+            self.warn(queue, no_lines_warning(cause));
         }
     }
 
@@ -218,16 +217,14 @@ impl Lines {
     }
 
     fn open(&self, module: &Arc<Module>, id: u64, queue: &Queue) {
-        let remedy = "deploy the portable PDB that was built with the running assembly";
         let found = module.assembly.find_pdb(&self.process);
-        let pdb = found.and_then(|pdb| pdb.map_err(|cause| self.warn(queue, &format!("{cause}; {remedy}"))).ok());
+        let pdb = found.and_then(|pdb| pdb.map_err(|cause| self.warn(queue, unusable_pdb_warning(&cause))).ok());
         let mut state = lock(&self.state);
         let is_loaded = state.modules.get(&id).is_some_and(|current| Arc::ptr_eq(current, module));
         module.pdb.get_or_init(|| pdb.filter(|pdb| !is_loaded || state.try_reserve(pdb.weight())));
     }
 
-    fn warn(&self, queue: &Queue, cause: &str) {
-        let text = printable(format!("some .NET methods have no line numbers: {cause}"));
+    fn warn(&self, queue: &Queue, text: String) {
         let mut state = lock(&self.state);
         if state.warnings.len() < MAX_WARNINGS && state.warnings.insert(text.clone()) {
             queue.push(RuntimeFact::Warning(text));

@@ -13,11 +13,12 @@ use crate::api::search::Search;
 use crate::dotnet::clr::binary::{Binary, KNOWN_VERSIONS};
 use crate::dotnet::clr::code_ranges::{self, CodeRange, Contents};
 use crate::dotnet::clr::compiled::{self, Block, Body};
+use crate::dotnet::clr::debug_info::DebugInfo;
 use crate::dotnet::clr::globals::Globals;
-use crate::dotnet::clr::methods;
 use crate::dotnet::clr::modules::ModuleLayout;
-use crate::dotnet::clr::precompiled::PrecompiledImage;
+use crate::dotnet::clr::precompiled::{PrecompiledImage, PrecompiledMethod};
 use crate::dotnet::clr::type_names::TypeNames;
+use crate::dotnet::clr::{gc_info, methods};
 use crate::dotnet::locate::LIBRARY;
 use crate::dotnet::names;
 use crate::dotnet::regions::is_jit_file;
@@ -29,18 +30,14 @@ const MAX_REMEMBERED: usize = 1 << 14;
 /// Makes the reader, if `mapping` is the code of a known version of the runtime.
 pub(crate) fn open(process: &Process, mapping: &Mapping) -> Option<Box<dyn CodeReader>> {
     let binary = known_binary(process, mapping)?;
-    // A profiler may have a method compiled from other IL than the PDB describes.
     let environment = Environment::read(process);
     let has_profiler =
         ["CORECLR_", "DOTNET_"].iter().any(|prefix| environment.prefixed(prefix, "ENABLE_PROFILING") == Some("1"));
-    let sources = (!has_profiler).then(|| Sources::new(process.clone()));
     Some(Box::new(Reader {
         mappings: KnownMappings::new(process.clone()),
         memory: process.memory().ok()?,
-        binary,
-        layout: Search::default(),
-        resolver: None,
-        sources,
+        resolver: LazyResolver { binary, layout: Search::default(), found: None },
+        sources: Sources::new(process.clone(), has_profiler),
     }))
 }
 
@@ -49,7 +46,7 @@ pub(crate) fn can_name(process: &Process) -> bool {
     process.maps().unwrap_or_default().iter().any(|mapping| known_binary(process, mapping).is_some())
 }
 
-fn known_binary(process: &Process, mapping: &Mapping) -> Option<Binary> {
+pub(crate) fn known_binary(process: &Process, mapping: &Mapping) -> Option<Binary> {
     let is_program = || process.program_id().is_ok_and(|file| file.inode == mapping.file.inode);
     (mapping.executable && !mapping.is_anonymous() && (mapping.file_name() == LIBRARY || is_program())).then_some(())?;
     Binary::open(process, mapping).filter(|binary| KNOWN_VERSIONS.contains(&binary.version))
@@ -58,25 +55,46 @@ fn known_binary(process: &Process, mapping: &Mapping) -> Option<Binary> {
 struct Reader {
     mappings: KnownMappings,
     memory: LiveMemory,
+    resolver: LazyResolver,
+    sources: Sources,
+}
+
+/// The runtime's tables cannot be found until it has started.
+struct LazyResolver {
     binary: Binary,
     layout: Search<(Globals, ModuleLayout)>,
-    resolver: Option<Resolver>,
-    sources: Option<Sources>,
+    found: Option<Resolver>,
+}
+
+impl LazyResolver {
+    fn get(&mut self, memory: &dyn TargetMemory) -> Option<&mut Resolver> {
+        let (globals, modules) = self.layout.get_or_try(|| {
+            let globals = Globals::find(memory, &self.binary)?;
+            ModuleLayout::find(memory, &globals).map(|modules| (globals, modules))
+        })?;
+        Some(self.found.get_or_insert_with(|| Resolver::new(globals.clone(), modules.clone())))
+    }
 }
 
 impl CodeReader for Reader {
     fn code_at(&mut self, address: u64) -> Option<FoundCode> {
         let memory: &dyn TargetMemory = &CachedMemory::new(&self.memory, MAX_READ);
-        let (globals, modules) = self.layout.get_or_try(|| {
-            let globals = Globals::find(memory, &self.binary)?;
-            ModuleLayout::find(memory, &globals).map(|modules| (globals, modules))
-        })?;
-        let resolver = self.resolver.get_or_insert_with(|| Resolver::new(globals.clone(), modules.clone()));
+        let resolver = self.resolver.get(memory)?;
         if resolver.range_at(memory, address).is_some() {
-            return resolver.resolve(memory, address, self.sources.as_mut());
+            return resolver.resolve(memory, address, Some(&mut self.sources));
         }
         // Some stubs are in none of the runtime's ranges, but they are in its file of code.
         self.mappings.at(address, Mapping::accessible).filter(|mapping| is_jit_file(mapping)).map(|_| stub(false))
+    }
+
+    fn is_callback(&mut self, address: u64) -> bool {
+        let memory: &dyn TargetMemory = &CachedMemory::new(&self.memory, MAX_READ);
+        let table = self.resolver.get(memory).and_then(|resolver| resolver.gc_info_at(memory, address));
+        table.is_some_and(|table| gc_info::is_callback(memory, table))
+    }
+
+    fn take_warnings(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.sources.warnings)
     }
 }
 
@@ -87,8 +105,7 @@ fn stub(is_permanent: bool) -> FoundCode {
 /// What an address is in.
 enum Place {
     Compiled(Body),
-    /// The `MethodDesc` of a ReadyToRun method.
-    Precompiled(u64),
+    Precompiled(PrecompiledMethod),
     Stub,
 }
 
@@ -116,16 +133,31 @@ impl Resolver {
     fn resolve(&mut self, memory: &dyn TargetMemory, address: u64, sources: Option<&mut Sources>) -> Option<FoundCode> {
         let range = self.range_at(memory, address)?;
         let is_permanent = !range.is_collectible;
-        let (description, body) = match self.place(memory, &range, address)? {
-            Place::Compiled(body) => (body.method, Some(body)),
-            Place::Precompiled(method) => (method, None),
+        let version = self.globals.version();
+        let (description, code, debug_info) = match self.place(memory, &range, address)? {
+            Place::Compiled(body) => {
+                let is_of_own_il = sources.as_ref().is_some_and(|sources| !sources.has_profiler);
+                let debug_info = is_of_own_il.then(|| DebugInfo::of_compiled(memory, version, body.debug_info));
+                (body.method, body.code, debug_info.flatten())
+            }
+            Place::Precompiled(body) => (body.method, body.code, body.debug_info),
             Place::Stub => return Some(stub(is_permanent)),
         };
         self.types.forget_changeable();
-        let method = methods::read(memory, &mut self.types, self.globals.version(), description)?;
-        let find_line = || sources?.line(memory, &self.modules, method.definition?, &body?, address);
+        let method = methods::read(memory, &mut self.types, version, description)?;
+        let find_line = || sources?.line(memory, &self.modules, method.definition?, &code, debug_info?, address);
         let source = find_line();
         Some(FoundCode { name: printable(method.name.text), is_stub: method.name.is_stub, source, is_permanent })
+    }
+
+    /// Where the method at `address` has its table for the GC.
+    fn gc_info_at(&mut self, memory: &dyn TargetMemory, address: u64) -> Option<u64> {
+        let range = self.range_at(memory, address)?;
+        match self.place(memory, &range, address)? {
+            Place::Compiled(body) => Some(body.gc_info),
+            Place::Precompiled(body) => body.gc_info,
+            Place::Stub => None,
+        }
     }
 
     fn range_at(&mut self, memory: &dyn TargetMemory, address: u64) -> Option<CodeRange> {
