@@ -27,6 +27,9 @@ const policy = [
   "require-trusted-types-for 'script'",
 ];
 
+const license = (name) => read(`node_modules/${name}/LICENSE`).replaceAll("\r", "").trim();
+
+// The message comes first and the data last, so that a file that was cut short anywhere says so.
 const page = `<!doctype html>
 <html lang="en">
 <head>
@@ -35,16 +38,18 @@ const page = `<!doctype html>
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <link rel="icon" href="data:,">
 <title>memsampler</title>
-<!-- The script and the styles include uPlot.
-
-${read("node_modules/uplot/LICENSE").replaceAll("\r", "").trim()}
--->
-<style>${style}</style>
 </head>
 <body>
-<noscript>This report needs JavaScript. For the same as text, run: memsampler report FILE.msrec</noscript>
-<!--report--><script>${script}</script>
-</body>
+<p id="loading">Loading the report. If this message stays, the file was cut short or JavaScript is off. For the same as text, run: memsampler report FILE.msrec</p>
+<!-- The script and the styles include uPlot and d3-hierarchy.
+
+${license("uplot")}
+
+${license("d3-hierarchy")}
+-->
+<style>${style}</style>
+<script>${script}</script>
+<!--report--></body>
 </html>
 `;
 

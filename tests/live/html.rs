@@ -55,7 +55,23 @@ fn a_real_recording_is_explored_by_pointer_and_keyboard() {
 
 #[test]
 fn every_range_of_every_metric_has_the_total_of_the_folded_output() {
-    with_made_up("ranges", &[MadeUp::of_seconds(40), MadeUp::of_seconds(4100)]);
+    let short = MadeUp::of_seconds(40);
+    with_made_up("ranges", &[short, MadeUp::of_seconds(4100), MadeUp { census_period: 10, ..short }]);
+}
+
+#[test]
+fn the_command_that_the_page_offers_gives_its_numbers() {
+    with_made_up("same", &[MadeUp { census_period: 7, ..MadeUp::of_seconds(40) }]);
+}
+
+#[test]
+fn findings_lead_to_their_stacks_and_holders() {
+    with_made_up("evidence", &[]);
+}
+
+#[test]
+fn the_view_is_in_the_address_and_a_bad_link_or_file_does_no_harm() {
+    with_made_up("address", &[]);
 }
 
 #[test]
@@ -63,7 +79,8 @@ fn hostile_names_stay_text_and_every_kind_of_recording_shows() {
     let whole = MadeUp::of_seconds(40);
     let converted = MadeUp { has_ledgers: false, ..whole };
     let without_gcs = MadeUp { has_collections: false, ..converted };
-    with_made_up("kinds", &[whole, converted, without_gcs, MadeUp { is_snapshot: true, ..without_gcs }]);
+    let looked_at = MadeUp { has_looks: true, ..whole };
+    with_made_up("kinds", &[whole, looked_at, converted, without_gcs, MadeUp { is_snapshot: true, ..without_gcs }]);
 }
 
 #[test]

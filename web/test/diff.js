@@ -1,7 +1,7 @@
 // Two recordings in which only one leak differs by more than the luck of sampling: by 80 MiB.
 
 import assert from "node:assert/strict";
-import { folded, hasColour, inBrowser, tableRows, valueOf, write } from "./support.js";
+import { folded, hasColour, inBrowser, json, runOffered, stored, tableRows, valueOf, write } from "./support.js";
 
 const [before, after] = process.argv.slice(2);
 const GROWTH = 80 << 20;
@@ -12,9 +12,16 @@ await inBrowser(async (open) => {
   assert.equal(await valueOf(page, "[data-metric=malloc-live] strong"), folded(after, []) - folded(before, []));
   assert.equal(await valueOf(page, "#ledger tfoot td:last-child"), GROWTH);
   const [leak, ...others] = await tableRows(page);
-  assert.deepEqual([leak.own, leak.before, leak.after], [GROWTH, 40 << 20, 120 << 20]);
-  assert.notEqual(others.find(({ name }) => name === "Shop.Tree.Walk()").own, 0);
+  assert.deepEqual([leak.change, leak.before, leak.after], [GROWTH, 40 << 20, 120 << 20]);
+  assert.notEqual(others.find(({ name }) => name === "Shop.Tree.Walk()").change, 0);
   assert.equal(await page.locator("#functions tr:has-text('Tree.Walk') :is(.grew, .shrank)").count(), 0);
+
+  // The line is the later recording's, and its file can be searched for.
+  assert.match(await page.textContent("#functions tbody th"), / <b>.*:7/);
+  assert.match(await page.textContent("[aria-label^=Lines]"), /^<b>.*:7\+80\.0 MiB$/);
+  await page.fill("#search", "<b>");
+  assert.equal(await valueOf(page, "#matched"), GROWTH);
+  await page.fill("#search", "");
 
   // Noise takes no width until it is asked for.
   const rightmost = async () => {
@@ -29,6 +36,21 @@ await inBrowser(async (open) => {
   await open(write("diff", after, before, "--group-by", "thread"));
   assert.equal(await valueOf(page, "#functions tr:has-text('Leak.') td.shrank"), -GROWTH);
   assert.equal(await page.locator("#functions tr:has-text('[thread=worker]')").count(), 1);
+
+  await open(write("diff", before, after, "--from", "10", "--to", "20"), "group=module");
+  const { total, groups } = JSON.parse(await runOffered(page, [before, after], "--format json"));
+  assert.equal(await valueOf(page, "[data-metric=malloc-live] strong"), total.change);
+  const rows = await tableRows(page);
+  assert.ok(groups.length > 0);
+  for (const { name, change } of groups)
+    assert.equal(rows.find((row) => row.name === `[module=${name}]`).change, change);
+
+  const java = stored("java-sessions");
+  await open(write("diff", stored("java-churn"), java));
+  const [grown] = json("diff", stored("java-churn"), java).contents.types;
+  await page.click("#contents-tab");
+  assert.ok((await page.textContent("#headline")).includes(`${grown.type} grew most`));
+  assert.equal((await tableRows(page, "#types")).find(({ name }) => name === grown.type).change, grown.bytes_change);
 
   await open(write("diff", before, before));
   assert.match(await page.textContent("#flame .status"), /^No stack changed/);

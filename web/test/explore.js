@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { drag, fitsTheWindow, folded, hasColour, inBrowser, json } from "./support.js";
-import { settled, tableRows, totals, valueOf, write } from "./support.js";
+import { press, settled, tabTo, tableRows, totals, valueOf, write } from "./support.js";
 
 const [recording, explained] = process.argv.slice(2);
 const CHECKOUT = "Shop.Cart.Checkout(int, string)";
@@ -15,7 +15,11 @@ async function opensOnTheAnswer(page) {
   const summaries = report.findings.map((finding) => finding.summary.replaceAll("`", ""));
   assert.deepEqual(await page.locator(".gist").allTextContents(), summaries);
   assert.equal(await valueOf(page, "#ledger tfoot td"), report.ledger.rss);
+  await page.click("[data-metric=resident]");
+  await page.check("text=Add older memory");
   for (const [metric, total] of await totals(page)) assert.equal(total, report.totals[metric], metric);
+  await page.click("[data-metric=malloc-live]");
+  await page.click("text=All functions");
   assert.match(await page.textContent(".facts"), /server GC off.*of 400 MiB/);
   assert.match(await page.textContent("#caveats"), /\d stacks/);
   assert.ok(await hasColour(page, "#timeline canvas", "malloc-in-use"));
@@ -26,7 +30,7 @@ async function draggingIsFromAndTo(page) {
   const { to_seconds: length } = json("report", recording).recording;
   await drag(page, 2 / length, 6 / length);
   const range = ["--from", "2s", "--to", "6s"];
-  assert.equal(await page.textContent("#options"), `--metric malloc-live ${range.join(" ")}`);
+  assert.match(await page.textContent("#command"), / --metric malloc-live --from 2s --to 6s --pid /);
   for (const [metric, total] of await totals(page)) {
     assert.equal(total, folded(recording, ["--metric", metric, ...range]), metric);
   }
@@ -36,7 +40,7 @@ async function draggingIsFromAndTo(page) {
   assert.ok(Math.abs(row["mean size"] - 200_000) < 200);
   assert.ok(row.age >= 0.5 && row.age <= 3.5);
   await page.click("#whole");
-  assert.equal(await page.textContent("#options"), "--metric malloc-live");
+  assert.match(await page.textContent("#command"), / --metric malloc-live --pid /);
 }
 
 async function searches(page) {
@@ -89,7 +93,7 @@ async function sortsAndGroups(page) {
     );
     assert.ok(counts.length > 20 && counts.length <= 200 && counts[0] !== counts.at(-1));
   }
-  await page.click("[data-column=own] button");
+  await page.click("[data-column=total] button");
   for (const key of ["module", "thread"]) {
     await page.selectOption("#group", key);
     const { name, total } = (await tableRows(page)).find(({ name }) => name.startsWith(`[${key}=`));
@@ -103,32 +107,22 @@ async function sortsAndGroups(page) {
 }
 
 async function worksByKeyboard(page) {
-  const press = async (...keys) => {
-    for (const key of keys) await page.keyboard.press(key);
-  };
-  const tabTo = async (selector) => {
-    const isThere = () => page.evaluate((selector) => document.activeElement.matches(selector), selector);
-    for (let presses = 0; !(await isThere()); presses++) {
-      assert.ok(presses < 60, `Tab does not reach ${selector}`);
-      await press("Tab");
-    }
-  };
-  await tabTo("#from");
-  await press("2", "Enter");
-  await tabTo("#flame canvas");
-  await press("5", ...Array(5).fill("ArrowDown"));
-  assert.equal(await page.textContent("#options"), "--metric malloc-total --from 2s");
+  await tabTo(page, "#from");
+  await press(page, "2", "Enter");
+  await tabTo(page, "#flame canvas");
+  await press(page, "5", ...Array(5).fill("ArrowDown"));
+  assert.match(await page.textContent("#command"), / --metric malloc-total --from 2s --to \d+s /);
   assert.equal(await valueOf(page, "#flame .status"), through(CHECKOUT, ["--metric", "malloc-total", "--from", "2s"]));
-  await press("ArrowRight", "Enter", "ArrowLeft");
+  await press(page, "ArrowRight", "Enter", "ArrowLeft");
   assert.equal(await current(page), "Shop.Cart.CompressInvoice()");
-  await press("Escape", "f", "ArrowDown");
+  await press(page, "Escape", "f", "ArrowDown");
   assert.doesNotMatch(await current(page), /^Shop|^all$/);
-  await press("f", "i", "ArrowDown");
+  await press(page, "f", "i", "ArrowDown");
   assert.equal(await current(page), "malloc");
-  await tabTo("#functions tbody tr");
-  await press("ArrowUp");
+  await tabTo(page, "#functions tbody tr");
+  await press(page, "ArrowDown", "ArrowUp");
   assert.equal(await page.textContent("#detail h2"), CHECKOUT);
-  await press("/", "i", "f");
+  await press(page, "/", "i", "f");
   assert.equal(await page.inputValue("#search"), "if");
 }
 
@@ -161,4 +155,8 @@ await inBrowser(async (open) => {
   assert.match(await page.textContent("header"), /at one moment/);
   assert.match(await page.getAttribute(".shares", "aria-label"), /malloc-in-use \d/);
   assert.equal(await page.locator("#timeline").count(), 0);
+  const owners = (await tableRows(page, "#ledger")).map(({ name }) => name);
+  for (const owner of ["gc-heap", "gc-bookkeeping", "runtime-code", "malloc-in-use"])
+    assert.ok(owners.includes(owner), owner);
+  assert.ok(await page.isVisible("#treemap .tile >> nth=0"));
 });

@@ -1,10 +1,11 @@
-// Recordings whose every name tries to be markup: a whole one, two converted ones and a heap snapshot.
+// Recordings whose every name tries to be markup: a whole one, one with looks at its heap, two converted ones and a heap snapshot.
 
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
-import { drag, fitsTheWindow, folded, hasColour, inBrowser, tableRows, totals, valueOf, write } from "./support.js";
+import { copied, drag, fitsTheWindow, folded, hasColour, inBrowser } from "./support.js";
+import { tableRows, totals, valueOf, write } from "./support.js";
 
-const [whole, converted, withoutGcs, snapshot] = process.argv.slice(2);
+const [whole, lookedAt, converted, withoutGcs, snapshot] = process.argv.slice(2);
 const SPELLED = String.raw`</script><img src=x onerror=alert(1)><!--"'&amp;;\n\u{1b}[2J\u{202e}`;
 const LEAK = `Shop.Leak.${SPELLED}`;
 
@@ -41,7 +42,8 @@ await inBrowser(async (open) => {
   assert.deepEqual(await totals(page), all);
 
   await page.click("text=Show in the flame graph");
-  assert.equal(await valueOf(page, "#matched"), 40 << 20);
+  assert.equal(await valueOf(page, "#detail > p"), 40 << 20);
+  assert.equal(await page.textContent("#detail h2"), LEAK);
   assert.equal((await tableRows(page))[0].name, LEAK);
   await page.locator("#flame canvas").hover({ position: { x: 50, y: 52 } });
   await page.selectOption("#where", `thread=${SPELLED}`);
@@ -49,8 +51,21 @@ await inBrowser(async (open) => {
   await page.locator("#flame canvas").hover({ position: { x: 50, y: 31 } });
   await assertText(page, "#tooltip", "#flame .status", ".chip");
 
+  // Outside code, Markdown's marks are escaped.
+  const ticket = await copied(page, () => page.click("text=Copy as Markdown"));
+  assert.ok(ticket.includes(`\n${LEAK}  <b>`) && ticket.includes(String.raw`\<img src=x`), ticket);
+  assert.doesNotMatch(ticket.replace(/^```\n[^]*?\n```$/gm, ""), /(?<!\\)[<[]/);
+
   const policy = await page.getAttribute("[http-equiv=Content-Security-Policy]", "content");
   assert.match(policy, /^default-src 'none'; script-src 'sha256-[^ ]+'; style-src 'sha256-[^ ]+'; img-src data:;/);
+
+  await open(write("report", lookedAt), "view=contents");
+  await page.hover("#treemap .tile");
+  await assertText(page, "#treemap", "#tooltip", "#paths h2", "#paths ol", "#types", "#holders", ".hint");
+  await page.click("#holders tbody tr");
+  await assertText(page, ".chip");
+  // However small it is.
+  assert.equal((await tableRows(page, "#ledger")).find(({ name }) => name === "gc-heap").resident, 4096);
 
   for (const [recording, title] of [
     [converted, /^GC heap/],

@@ -2,7 +2,7 @@
 
 use memsampler_facts::SECOND;
 use memsampler_recording::schema::*;
-use memsampler_recording::{Chunk, Writer};
+use memsampler_recording::{Chunk, Writer, notes};
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
@@ -12,6 +12,8 @@ use crate::support::MIB;
 const HOSTILE: &str = "</script><img src=x onerror=alert(1)><!--\"'&amp;;\n\x1b[2J\u{202e}";
 const RANDOM_STACKS: std::ops::Range<u32> = 6..10;
 const LEAKING_STACK: u32 = 5;
+const OLDER_STACK: u32 = 10;
+const GC_HEAP: u64 = 4096;
 const LIVE: [Metric; 4] = [Metric::Reserved, Metric::Committed, Metric::Resident, Metric::MallocLive];
 const CUMULATIVE: [Metric; 4] = [Metric::MallocTotal, Metric::GcAlloc, Metric::Cpu, Metric::Events];
 
@@ -22,6 +24,9 @@ pub struct MadeUp {
     /// Bytes a second, counted exactly. All else is sampled.
     pub leak: i64,
     pub has_ledgers: bool,
+    /// The seconds from one census to the next.
+    pub census_period: u32,
+    pub has_looks: bool,
     pub has_collections: bool,
     pub is_snapshot: bool,
 }
@@ -60,9 +65,10 @@ fn definitions() -> Definitions {
         frame(FrameKind::Managed, "Shop.Tree.Walk()"),
         frame(FrameKind::Native, "malloc"),
         frame(FrameKind::Data, HOSTILE),
+        frame(FrameKind::Note, notes::BEFORE_ATTACH),
     ];
     // Stack 4 is a recursion.
-    let stacks = [(0, 1), (1, 2), (1, 3), (3, 3), (2, 4), (3, 4), (4, 4), (4, 5), (1, 4)];
+    let stacks = [(0, 1), (1, 2), (1, 3), (3, 3), (2, 4), (3, 4), (4, 4), (4, 5), (1, 4), (0, 6)];
     let (stack_callers, stack_frames) = stacks.into_iter().unzip();
     let labels = |name| LabelSet { labels: vec![Label::new("thread", name), Label::new(Label::SPAN, name)] };
     let label_sets = [HOSTILE, "worker"].map(labels).into();
@@ -83,12 +89,36 @@ fn ledger(time: u64, bytes: i64) -> Ledger {
     let holding = Holding { owner: Owner::MallocInUse.into(), resident, committed: resident, ..Holding::default() };
     let cgroup =
         CgroupState { path: HOSTILE.into(), usage: resident, limit: Some(200 << 20), ..CgroupState::default() };
-    Ledger { process: 1, time, rss: resident, holdings: vec![holding], cgroup: Some(cgroup), ..Ledger::default() }
+    let gc_heap = Holding { owner: Owner::GcHeap.into(), resident: GC_HEAP, ..Holding::default() };
+    let holdings = vec![holding, gc_heap];
+    Ledger { process: 1, time, rss: resident + GC_HEAP, holdings, cgroup: Some(cgroup), ..Ledger::default() }
+}
+
+fn look(time: u64, bytes: i64) -> Contents {
+    let row = Content {
+        owner: Owner::MallocInUse.into(),
+        type_name: HOSTILE.into(),
+        bytes: bytes as u64,
+        blocks: 1,
+        root: Root::Global.into(),
+        holder: vec![HOSTILE.into(); 2],
+        ..Content::default()
+    };
+    Contents { process: 1, time, rows: vec![row], notes: vec![HOSTILE.into()], ..Contents::default() }
 }
 
 impl MadeUp {
     pub fn of_seconds(seconds: u32) -> Self {
-        Self { seconds, seed: 1, leak: MIB, has_ledgers: true, has_collections: true, is_snapshot: false }
+        Self {
+            seconds,
+            seed: 1,
+            leak: MIB,
+            has_ledgers: true,
+            census_period: 1,
+            has_looks: false,
+            has_collections: true,
+            is_snapshot: false,
+        }
     }
 
     pub fn bytes(&self) -> Vec<u8> {
@@ -155,7 +185,15 @@ impl MadeUp {
                 all = LIVE.map(|metric| changes(metric, &both)).into();
                 all.extend(CUMULATIVE.map(|metric| changes(metric, &new)));
                 all.extend((second <= 3).then(|| changes(Metric::MallocPeak, &both)));
-                chunks.push(Chunk::Ledger(ledger(end, self.leak * i64::from(second))));
+                let older = Block { stack: OLDER_STACK, labels: 0, born: 0, bytes: 50 * MIB };
+                all.extend((second == 1).then(|| changes(Metric::Resident, &[older])));
+            }
+            let leaked = self.leak * i64::from(second);
+            if self.has_ledgers && (second == 1 || second % self.census_period == 0) {
+                chunks.push(Chunk::Ledger(ledger(end, leaked)));
+            }
+            if self.has_looks && second % 10 == 0 {
+                chunks.push(Chunk::Contents(look(end, leaked)));
             }
             let peak_time = (second <= 3).then_some(end - 1);
             chunks.push(Chunk::Interval(Interval { process: 1, start: end - SECOND, end, changes: all, peak_time }));

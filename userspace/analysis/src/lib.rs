@@ -5,6 +5,7 @@
 
 mod advice;
 pub mod attributor;
+mod blame;
 pub mod brief;
 mod caveats;
 pub mod cgroup;
@@ -23,8 +24,10 @@ mod grouping;
 pub mod groups;
 mod hidden;
 mod leak_check;
+pub mod levels;
 pub mod metrics;
 pub mod notes;
+pub mod opening;
 pub mod outline;
 pub mod paths;
 mod query;

@@ -1,6 +1,7 @@
 //! A [`View`] as plain data, for a screen that lays it out by itself. All text in it is printable.
 
 mod culprits;
+mod inventory;
 mod owners;
 mod processes;
 mod text;
@@ -14,6 +15,7 @@ use crate::query::QueryError;
 use crate::service::ServiceView;
 use crate::view::View;
 pub use culprits::{Culprit, Culprits, Order, Stack};
+pub use inventory::{HolderRow, Inventory, Origin, PathRow, TypeRow};
 pub use owners::{Holder, RATE_WINDOW, TREND_POINTS};
 pub use processes::ProcessRow;
 use text::{clean, lines_of};
@@ -31,6 +33,8 @@ pub struct Summary {
     pub length: u64,
     /// The processes, those that matter most first. It is empty for one alone.
     pub processes: Vec<ProcessRow>,
+    /// Among several, the process whose heaps are shown.
+    pub featured: Option<String>,
     /// The owners that matter, largest first.
     pub owners: Vec<Holder>,
     /// The sum of all owners.
@@ -53,6 +57,8 @@ pub struct Summary {
     pub metrics: Vec<Metric>,
     /// Who is charged with the query's metric.
     pub culprits: Culprits,
+    /// What the heaps hold. It is left for the caller to fill, since it is dear and seldom on the screen.
+    pub inventory: Option<Inventory>,
 }
 
 /// A finding.
@@ -72,11 +78,14 @@ pub struct Diagnosis {
     pub advice: String,
     /// The frame to look at, if it has a stack.
     pub culprit: Option<String>,
+    /// The path to the memory from the root that holds it, if one does.
+    pub holder: Vec<String>,
     /// The lines of its stack, as [`crate::outline::lines`] gives them.
     pub stack: Vec<String>,
 }
 
 fn diagnosis(view: &View<'_>, finding: &Finding) -> Diagnosis {
+    let held = finding.subject.iter().filter(|subject| subject.is_held());
     Diagnosis {
         kind: finding.kind.name(),
         bytes: finding.bytes,
@@ -85,6 +94,7 @@ fn diagnosis(view: &View<'_>, finding: &Finding) -> Diagnosis {
         summary: clean(&finding.summary),
         advice: clean(&finding.advice),
         culprit: finding.blamed(view.tables).map(clean),
+        holder: held.flat_map(|subject| &subject.holder).map(|step| clean(step)).collect(),
         stack: finding.culprit.as_ref().map(|group| lines_of(view, group.stack())).unwrap_or_default(),
     }
 }
@@ -118,6 +128,7 @@ impl Summary {
         }
         summary.caveats.extend(service.caveats());
         summary.rss.iter_mut().for_each(|total| total.name = "total");
+        summary.featured = Some(clean(&service.featured().name()));
         Ok(Self { processes: ProcessRow::all_of(service), runtime: String::new(), ..summary })
     }
 
@@ -131,6 +142,7 @@ impl Summary {
             runtime: clean(&process.runtime),
             length: view.length(),
             processes: Vec::new(),
+            featured: None,
             owners,
             rss,
             cgroup: cgroup(view),
@@ -142,6 +154,7 @@ impl Summary {
             unread: view.ledgers().last().and_then(|ledger| ledger.malloc).map_or(0, |malloc| malloc.unread),
             metrics: metrics(view),
             culprits: Culprits::of(view, order, limit),
+            inventory: None,
         }
     }
 }

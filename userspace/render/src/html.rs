@@ -2,10 +2,14 @@
 
 mod cells;
 mod columns;
+mod contents;
+mod culprits;
 mod diff;
+mod findings;
 mod grid;
 mod history;
 mod lanes;
+mod ledger;
 mod metrics;
 mod overview;
 mod stacks;
@@ -15,11 +19,13 @@ use std::io::{self, Write};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use memsampler_analysis::findings::{self, Assessment};
-use memsampler_analysis::{Diff, ServiceView, View, metric_name, printable};
+use memsampler_analysis::findings::{Assessment, assess};
+use memsampler_analysis::summary::Inventory;
+use memsampler_analysis::{Diff, ServiceView, View, printable};
 use serde_json::{Value, json};
 
 use columns::Columns;
+use culprits::Culprits;
 use stacks::{Source, Stacks};
 
 const TEMPLATE: &str = include_str!("html/page.html");
@@ -27,7 +33,7 @@ const TEMPLATE: &str = include_str!("html/page.html");
 const SLOT: &str = "<!--report-->";
 
 pub(crate) fn write(view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
-    write_recording(view, &findings::assess(view), None, output)
+    write_recording(view, &assess(view), None, output)
 }
 
 /// The timeline and the flame graph are of all processes together.
@@ -45,21 +51,20 @@ fn write_recording(
     let mut stacks = Stacks::default();
     let mut source = Source::new(view.tables, &mut stacks);
     let (grid, changes) = cells::collect(view, cells::BUDGET);
+    let culprits = Culprits::of(view, &changes);
     let metrics = metrics::over_time(view, grid, changes, &mut source, &mut columns);
-    let findings = assessment.findings.iter().map(|finding| overview::finding(finding, service, &mut source));
-    let findings: Vec<Value> = findings.collect();
+    let inventory = Inventory::of(view);
+    let context = findings::Context { view, service, inventory: inventory.as_ref() };
     let report = json!({
         "subject": overview::subject(view),
         "service": service.map(overview::service),
-        "findings": findings,
-        "verdict": assessment.verdict.name(),
-        "headline": assessment.headline,
-        "remark": assessment.remark,
-        "nextSteps": assessment.next_steps,
+        "assessment": findings::assessment(&context, assessment, &mut source),
+        "contents": inventory.as_ref().map(|inventory| contents::contents(inventory, |stack| source.stack(stack))),
+        "culprits": culprits.describe(&mut source, &mut columns),
+        "ledger": ledger::table(view, grid, &mut columns),
         "grid": grid.describe(view),
         "history": history::history(view, grid, &mut columns),
         "lanes": lanes::lanes(view, &mut columns),
-        "metric": metric_name(view.metric()),
         "metrics": metrics,
         "stacks": stacks.describe(&mut columns),
     });

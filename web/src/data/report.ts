@@ -1,5 +1,7 @@
 // The data that userspace/render/src/html.rs writes into the page. It is no promise: both sides change together.
 
+import type { ContentsData } from "./contents";
+
 /** Where some numbers are in the buffer of columns. */
 export interface Column {
   offset: number;
@@ -36,7 +38,22 @@ export interface Finding {
   summary: string;
   advice: string;
   holder: string[];
+  /** 0 for none. */
   stack: number;
+  culprit: string | null;
+  /** Where the page shows it: a line of the timeline, a metric that has its stack, and indexes into the contents. */
+  evidence: { series: string | null; metric: string | null; holder: number | null; type: number | null };
+}
+
+export interface Assessment {
+  verdict: "problem" | "healthy" | "unexplained" | "too-short";
+  headline: string;
+  findings: Finding[];
+  remark: string | null;
+  nextSteps: string[];
+  /** The owner that the verdict is about or that grew, and the tab that tells most about it. */
+  owner: string | null;
+  tab: string;
 }
 
 export interface ProcessRow {
@@ -48,6 +65,7 @@ export interface ProcessRow {
   private: number;
   share: number;
   status: string;
+  hasFindings: boolean;
 }
 
 /** The processes that a recording adds up, if it has several. */
@@ -71,10 +89,22 @@ export interface Grid {
 export const HOLDING_FIELDS = ["resident", "committed", "reserved", "swap", "huge", "lazyFree", "hugetlb"] as const;
 export type HoldingField = (typeof HOLDING_FIELDS)[number];
 
+/** One number for each edge of the grid. A change is the difference of two levels. */
+export interface LedgerRow extends Columns<HoldingField | "level"> {
+  name: string;
+  parts?: LedgerRow[];
+}
+
+export interface LedgerData {
+  owners: LedgerRow[];
+  total: LedgerRow;
+  /** Whether each edge is between two censuses, and what to say then. */
+  isInterpolated: Column;
+  interpolated: string;
+}
+
 export interface HistoryData {
-  ledgers: Columns<"time" | "rss" | "cgroupUsage" | "cgroupLimit"> & {
-    owners: ({ name: string } & Columns<HoldingField>)[];
-  };
+  ledgers: Columns<"time" | "cgroupUsage" | "cgroupLimit"> & { owners: { name: string; resident: Column }[] };
   collections: Columns<"time" | "longestPause" | "gaps"> & { counts: Column[]; sizes: Column[] };
   followsCollections: boolean;
   /** Whether there is only one ledger, and one entry for all collections, in each step. */
@@ -98,6 +128,7 @@ export interface MetricInfo {
   name: string;
   meaning: string;
   isCount: boolean;
+  unit: "bytes" | "count" | "nanoseconds";
   hasAges: boolean;
   /** What its samples count beside their value. */
   noun: string;
@@ -120,7 +151,16 @@ export interface RecordedMetric extends MetricInfo {
   peaks?: PeakStep[];
 }
 
+/** Some stacks, each with the index of its row in the text report. */
+export interface CulpritsData extends Columns<"stack" | "culprit"> {
+  count: number;
+  /** By index, for those whose stacks alone do not tell it. */
+  described: Record<string, { name: string | null; source: string | null }>;
+}
+
 export interface ComparedMetric extends MetricInfo {
+  /** Those whose change is real. */
+  culprits: CulpritsData;
   headline: string;
   /** By how many standard deviations a change must stand out from the luck of sampling. */
   threshold: number;
@@ -134,26 +174,33 @@ export type StacksData = { names: string[]; files: string[]; labelSets: Pair[][]
 
 export interface Side {
   subject: Subject;
-  history: HistoryData;
+  ledger: LedgerData | null;
 }
 
 export interface RecordingReport extends Side {
   service: Service | null;
-  findings: Finding[];
-  verdict: "problem" | "healthy" | "unexplained" | "too-short";
-  headline: string;
-  remark: string | null;
-  nextSteps: string[];
+  assessment: Assessment;
+  contents: ContentsData | null;
   grid: Grid;
+  history: HistoryData;
   lanes: LanesData;
-  metric: string;
   metrics: RecordedMetric[];
+  /** `older` lists the stacks of memory that the program did not acquire during the recording. */
+  culprits: { common: CulpritsData; byMetric: Partial<Record<string, CulpritsData>>; older: Column };
   stacks: StacksData;
 }
 
 export interface DiffReport {
   sides: [Side, Side];
-  metric: string;
+  /** The options that chose a part of both. */
+  range: Pair[];
+  contents: ContentsData | null;
+  /** The change in the contents, in one sentence. */
+  contentsHeadline: string | null;
+  /** Functions by name, each with its lines in the later recording. */
+  lines: [string, string[]][];
+  /** The tab that it opens on. */
+  tab: string;
   metrics: ComparedMetric[];
   stacks: StacksData;
 }

@@ -1,59 +1,94 @@
-// What the reader has chosen, and what follows from it.
+// What follows from the reader's choices for the stacks. Each value is worked out when it is first needed.
 
-import { type Profile, type Selection, profileOf, search } from "./profile";
+import { keptFunctions } from "./folding";
+import { derived } from "./memo";
+import { Paths } from "./paths";
+import { type Profile, profileOf } from "./profile";
 import type { Metric } from "./samples";
+import { type Matches, findFrames } from "./search";
 import type { Stacks } from "./stacks";
-
-export interface State extends Selection {
-  metric: Metric;
-  search: string;
-  isInverted: boolean;
-  isFolded: boolean;
-  /** In a diff, whether a box is as wide as its size, and not as its change. */
-  isBySize: boolean;
-  /** The function whose callers and callees are shown. */
-  selected: number | null;
-}
-
-type Key = keyof State;
+import type { Key, State, Store } from "./state";
+import { resolve, withZoom } from "./zoom";
 
 /** What changes the profile. */
-export const PROFILE: Key[] = ["metric", "range", "filters", "groupBy"];
+export const PROFILE: Key[] = ["tab", "range", "filters", "groupBy", "hasOlder"];
 
 export class Explorer {
-  state: State;
-  profile: Profile;
-  /** Whether each function matches the search, if there is one. */
-  matches: boolean[] | null = null;
-  private readonly watchers: { keys: Key[]; update: () => void }[] = [];
+  /** Null without metrics. A diff's stacks have no lines, so it gives each function's lines in the later recording. */
+  static of(
+    store: Store,
+    stacks: Stacks,
+    metrics: Metric[],
+    laterLines: Map<string, string[]> | null,
+  ): Explorer | null {
+    const [first, ...others] = metrics;
+    return first ? new Explorer(store, stacks, [first, ...others], laterLines) : null;
+  }
 
-  constructor(
+  private constructor(
+    readonly store: Store,
     readonly stacks: Stacks,
-    readonly metrics: Metric[],
-    readonly isDiff: boolean,
-    start: Pick<State, "metric" | "range" | "groupBy">,
-  ) {
-    const display = { search: "", isInverted: false, isFolded: true, isBySize: false, selected: null };
-    this.state = { ...start, filters: [], ...display };
-    this.profile = profileOf(stacks, start.metric, this.state);
+    readonly metrics: [Metric, ...Metric[]],
+    readonly laterLines: Map<string, string[]> | null,
+  ) {}
+
+  get isDiff(): boolean {
+    return this.laterLines !== null;
   }
 
-  onChange(keys: Key[], update: () => void): void {
-    this.watchers.push({ keys, update });
+  get state(): State {
+    return this.store.state;
   }
 
-  /** The same, and also calls `update` now. */
+  /** Whether the chosen tab is a metric's. */
+  get isShown(): boolean {
+    return this.metrics.some(({ name }) => name === this.state.tab);
+  }
+
+  get metric(): Metric {
+    return this.metrics.find(({ name }) => name === this.state.tab) ?? this.metrics[0];
+  }
+
+  /** Calls `update` now and at each change of `keys`, but only while the stacks are shown. */
   watch(keys: Key[], update: () => void): void {
-    this.onChange(keys, update);
-    update();
+    this.store.watch(["tab", ...keys], () => {
+      if (this.isShown) update();
+    });
   }
 
-  set(change: Partial<State>): void {
-    const old = this.state;
-    this.state = { ...old, ...change };
-    const changed = (keys: Key[]) => keys.some((key) => old[key] !== this.state[key]);
-    if (changed(PROFILE)) this.profile = profileOf(this.stacks, this.state.metric, this.state);
-    if (changed(["search", ...PROFILE])) this.matches = search(this.stacks, this.state.search);
-    for (const { keys, update } of this.watchers) if (changed(keys)) update();
-  }
+  readonly profile = derived(
+    () => [this.metric, this.state.range, this.state.filters, this.state.hasOlder, this.state.groupBy],
+    (metric, range, filters, hasOlder, groupBy) =>
+      profileOf(this.stacks, metric, { range, filters, hasOlder }, groupBy),
+  );
+
+  /** Null without a search. A new profile may bring new frames, which are those of its groups. */
+  readonly matches = derived<[string, boolean, Profile], Matches | null>(
+    () => [this.state.search.trim(), this.state.isSearchTyped, this.profile()],
+    (text, isTyped) => (text ? findFrames(this.stacks, { text, isTyped }) : null),
+  );
+
+  /** The functions that folding keeps. They are the same in every range, so that a zoom stays where it is. */
+  private readonly kept = derived(
+    () => [this.metric],
+    (metric) => keptFunctions(this.stacks, metric.culprits(), metric.stacks()),
+  );
+
+  /** Null without a zoom, or if nothing is left of it. */
+  readonly zoomed = derived(
+    () => [this.profile(), this.state.zoom],
+    (profile, zoom) => zoom && resolve(this.stacks, profile, zoom, this.kept()),
+  );
+
+  /** For each function, 1 if the flame graph has it. Null if it has all. */
+  readonly shown = derived(
+    () => [this.state.isFolded ? this.kept() : null, this.zoomed()?.zoom],
+    (kept, zoom) => (kept && zoom ? withZoom(kept, zoom) : kept),
+  );
+
+  /** The path of each item in the flame graph. */
+  readonly paths = derived(
+    () => [this.profile(), this.shown(), this.state.isInverted],
+    (profile, shown, isInverted) => new Paths(this.stacks, profile.stack, shown, isInverted),
+  );
 }

@@ -1,11 +1,10 @@
 // The ledgers and collections over time. Times are seconds.
 
-import type { ReadColumn } from "../data/load";
-import { type Column, HOLDING_FIELDS, type HistoryData, type HoldingField } from "../data/report";
+import type { Columns } from "../data/load";
+import type { Column, HistoryData } from "../data/report";
 
 export const GENERATIONS = ["gen0", "gen1", "gen2", "large", "pinned"];
 
-export type Owner = { name: string } & Record<HoldingField, Float64Array>;
 export type History = ReturnType<typeof readHistory>;
 
 /** One band of a stacked chart. Its name is also that of its colour. */
@@ -14,20 +13,16 @@ export interface Layer {
   values: Float64Array;
 }
 
-export function readHistory({ ledgers, collections, ...flags }: HistoryData, read: ReadColumn) {
+export function readHistory({ ledgers, collections, ...flags }: HistoryData, columns: Columns) {
+  const read = (column: Column) => columns.numbers(column);
   const seconds = (column: Column) => read(column).map((nanoseconds) => nanoseconds / 1e9);
-  const owners = ledgers.owners.map((owner) => {
-    const fields = HOLDING_FIELDS.map((field) => [field, read(owner[field])]);
-    return { name: owner.name, ...Object.fromEntries(fields) } as Owner;
-  });
   return {
     ...flags,
     ledgers: {
       time: seconds(ledgers.time),
-      rss: read(ledgers.rss),
       cgroupUsage: read(ledgers.cgroupUsage),
       cgroupLimit: read(ledgers.cgroupLimit),
-      owners,
+      owners: ledgers.owners.map(({ name, resident }): Layer => ({ name, values: read(resident) })),
     },
     collections: {
       time: seconds(collections.time),
@@ -52,8 +47,7 @@ export const highest = (values: Iterable<number>): number =>
 /** From the bottom up, with what varies most on top, where it bends nothing else. */
 export function residentLayers({ ledgers }: History): Layer[] {
   const swing = ({ values }: Layer) => highest(values) - values.reduce((one, other) => Math.min(one, other), Infinity);
-  const layers = ledgers.owners.map(({ name, resident }) => ({ name, values: resident }));
-  return layers.filter(({ values }) => values.some(Boolean)).sort((one, other) => swing(one) - swing(other));
+  return ledgers.owners.filter(({ values }) => values.some(Boolean)).sort((one, other) => swing(one) - swing(other));
 }
 
 /** The collections that ended between two times. */

@@ -1,6 +1,6 @@
 // A part of the timeline, between two edges of the grid.
 
-import type { Grid } from "../data/report";
+import type { Grid, Pair } from "../data/report";
 
 export interface Range {
   /** Null takes in memory from before the recording, like a report without `--from`. */
@@ -28,9 +28,9 @@ export function snap(grid: Grid, from: number | null, to: number): Range {
 }
 
 /** The options of `memsampler report` that mean the same. */
-export function rangeOptions(grid: Grid, range: Range): string[] {
-  return [
-    ...(range.from === null ? [] : ["--from", `${timeOf(grid, range.from)}s`]),
-    ...(range.to < grid.steps || grid.hasTo ? ["--to", `${timeOf(grid, range.to)}s`] : []),
-  ];
+export function rangeOptions(grid: Grid, range: Range): Pair[] {
+  if (isWhole(grid, range) && !grid.hasFrom && !grid.hasTo) return [];
+  // The command rounds to whole seconds, which must not cut off the last fraction of one.
+  const to: Pair = ["--to", `${Math.ceil(timeOf(grid, range.to))}s`];
+  return range.from === null ? [to] : [["--from", `${timeOf(grid, range.from)}s`], to];
 }

@@ -1,14 +1,19 @@
 // A metric's samples within a range. This follows `View::rows` in userspace/analysis, and tests compare the two.
 
-import type { ReadColumn } from "../data/load";
-import type { Column, ComparedMetric, DiffReport, MetricInfo, RecordedMetric, RecordingReport } from "../data/report";
+import type { Columns } from "../data/load";
+import type { ComparedMetric, DiffReport, Grid, MetricInfo, RecordedMetric, RecordingReport } from "../data/report";
+import { Culprits } from "./culprits";
+import { once } from "./memo";
 import { type Range, timeOf } from "./range";
+import type { Stacks } from "./stacks";
 import { Sum } from "./sum";
 
 /** One stack with one set of labels. */
 export class Sample extends Sum {
   /** In a diff, whether its change is real neither alone nor as a part of its culprit's. */
   isNoise = false;
+  /** Whether the program did not acquire it during the recording. */
+  isOlder = false;
   index = 0;
   stack = 0;
   labels = 0;
@@ -17,62 +22,87 @@ export class Sample extends Sum {
 export interface Metric extends MetricInfo {
   /** A diff's answer in one sentence. */
   headline?: string;
+  /** The stack of every sample, whatever the range. */
+  stacks(): Int32Array;
+  culprits(): Culprits;
   /** Calls `visit` for each sample that has anything, with one object that is used again for the next. */
-  samples(range: Range, visit: (sample: Sample) => void): void;
+  samples(range: Range, countsObjects: boolean, visit: (sample: Sample) => void): void;
   /** What these samples have, by the edge that ends the step in which it was born. */
-  births?(range: Range, indexes: number[]): Float64Array;
+  births?(range: Range, indexes: Iterable<number>): Float64Array;
 }
 
-function once<Value>(make: () => Value): () => Value {
-  let value: Value | undefined;
-  return () => (value ??= make());
+function readStacks(data: RecordedMetric | ComparedMetric, stacks: Stacks, columns: Columns): Int32Array {
+  const numbers = columns.indexes(data.samples.stack);
+  for (let at = numbers.indexOf(0); at >= 0; at = numbers.indexOf(0, at)) numbers[at] = stacks.missing;
+  return numbers;
 }
 
-function readAll<Name extends string>(columns: Record<Name, Column>, read: ReadColumn): Record<Name, Float64Array> {
-  const entries = Object.entries<Column>(columns).map(([name, column]) => [name, read(column)]);
-  return Object.fromEntries(entries) as Record<Name, Float64Array>;
+function readCells({ samples, cells }: RecordedMetric, columns: Columns) {
+  return {
+    labels: columns.indexes(samples.labels),
+    isEstimate: columns.indexes(samples.isEstimate),
+    // The running sum of the counts is where each sample's cells end.
+    ends: columns.indexes({ ...samples.cells, isDifferences: true }),
+    at: columns.indexes(cells.at),
+    age: columns.indexes(cells.age),
+    value: columns.numbers(cells.value),
+  };
 }
 
-function recorded(data: RecordedMetric, { grid }: RecordingReport, read: ReadColumn): Metric {
-  const columns = once(() => {
-    const samples = readAll(data.samples, read);
-    let end = 0;
-    return { ...samples, ...readAll(data.cells, read), ends: samples.cells.map((count) => (end += count)) };
+/** For each edge, the mean age at the range's end of what was born in the step before it. */
+function agesAt(grid: Grid, range: Range): Float64Array {
+  const ageOf = (_: unknown, born: number) =>
+    timeOf(grid, range.to) - (timeOf(grid, born - 1) + timeOf(grid, born)) / 2;
+  return Float64Array.from({ length: grid.steps + 1 }, ageOf);
+}
+
+function recorded(data: RecordedMetric, report: RecordingReport, stacks: Stacks, columns: Columns): Metric {
+  const { grid, culprits } = report;
+  const cells = once(() => readCells(data, columns));
+  const objects = once(() => columns.numbers(data.cells.milliObjects));
+  const ownStacks = once(() => readStacks(data, stacks, columns));
+  const older = once(() => {
+    const some = columns.indexes(culprits.older);
+    return stacks.byStack(some, new Int32Array(some.length).fill(1), 0);
   });
+  const special = culprits.byMetric[data.name];
   return {
     ...data,
-    samples(range, visit) {
-      const { stack, labels, isEstimate, ends, at, age, value, milliObjects } = columns();
-      const [firstBorn, now] = [(range.from ?? -1) + 1, timeOf(grid, range.to)];
-      const ageOf = (_: unknown, born: number) => now - (timeOf(grid, born - 1) + timeOf(grid, born)) / 2;
-      const [ages, sample] = [Float64Array.from({ length: grid.steps + 1 }, ageOf), new Sample()];
+    stacks: ownStacks,
+    culprits: once(() => new Culprits(stacks, special ? [culprits.common, special] : [culprits.common], columns)),
+    samples(range, countsObjects, visit) {
+      const { labels, isEstimate, ends, at, age, value } = cells();
+      const stack = ownStacks();
+      const isOlder = older();
+      const milliObjects = countsObjects ? objects() : null;
+      const firstBorn = (range.from ?? -1) + 1;
+      const lastEdge = range.to;
+      const ages = agesAt(grid, range);
+      const sample = new Sample();
       for (let index = 0, cell = 0; index < stack.length; index++) {
-        let [bytes, objects, dated, byteSeconds] = [0, 0, 0, 0];
+        sample.value = sample.milliObjects = sample.dated = sample.byteSeconds = 0;
         for (const end = ends[index] ?? 0; cell < end; cell++) {
           const edge = at[cell] ?? 0;
           const born = edge - (age[cell] ?? 0);
-          if (edge > range.to || born < firstBorn) continue;
+          if (edge > lastEdge || born < firstBorn) continue;
           const change = value[cell] ?? 0;
-          bytes += change;
-          objects += milliObjects[cell] ?? 0;
+          sample.value += change;
+          if (milliObjects) sample.milliObjects += milliObjects[cell] ?? 0;
           if (born === 0) continue;
-          dated += change;
-          byteSeconds += change * (ages[born] ?? 0);
+          sample.dated += change;
+          sample.byteSeconds += change * (ages[born] ?? 0);
         }
-        if (bytes <= 0) continue;
+        if (sample.value <= 0) continue;
         sample.index = index;
         sample.stack = stack[index] ?? 0;
         sample.labels = labels[index] ?? 0;
-        sample.value = bytes;
-        sample.objects = objects / 1000;
-        sample.dated = dated;
-        sample.byteSeconds = byteSeconds;
-        sample.isEstimate = isEstimate[index] === 1;
+        sample.estimates = isEstimate[index] ?? 0;
+        sample.isOlder = isOlder[sample.stack] === 1;
         visit(sample);
       }
     },
     births(range, indexes) {
-      const { ends, at, age, value } = columns();
+      const { ends, at, age, value } = cells();
       const births = new Float64Array(grid.steps + 1);
       for (const index of indexes) {
         for (let cell = ends[index - 1] ?? 0; cell < (ends[index] ?? 0); cell++) {
@@ -86,41 +116,53 @@ function recorded(data: RecordedMetric, { grid }: RecordingReport, read: ReadCol
 }
 
 /** The exact peak is known only for the whole recording. In a later range it is the highest edge of malloc-live. */
-function peak(data: RecordedMetric, exact: Metric, live: Metric | undefined, { grid }: RecordingReport): Metric {
+function peak(data: RecordedMetric, exact: Metric, live: Metric | undefined, grid: Grid): Metric {
   return {
     ...data,
-    samples(range, visit) {
+    stacks: once(() => Int32Array.from([...exact.stacks(), ...(live?.stacks() ?? [])])),
+    culprits: () => exact.culprits(),
+    samples(range, countsObjects, visit) {
       const from = timeOf(grid, range.from);
       const steps = (data.peaks ?? []).filter((step) => step.edge <= range.to);
       if ((steps.at(-1)?.peakTime ?? Infinity) >= from) {
-        exact.samples({ from: null, to: range.to }, visit);
+        exact.samples({ from: null, to: range.to }, countsObjects, visit);
         return;
       }
       const highest = steps.filter((step) => step.time >= from).sort((one, other) => one.live - other.live);
-      live?.samples({ from: null, to: highest.at(-1)?.edge ?? range.to }, visit);
+      live?.samples({ from: null, to: highest.at(-1)?.edge ?? range.to }, countsObjects, visit);
     },
   };
 }
 
-export function recordedMetrics(report: RecordingReport, read: ReadColumn): Metric[] {
-  const plain = report.metrics.map((data) => ({ data, metric: recorded(data, report, read) }));
+export function recordedMetrics(report: RecordingReport, stacks: Stacks, columns: Columns): Metric[] {
+  const plain = report.metrics.map((data) => ({ data, metric: recorded(data, report, stacks, columns) }));
   const live = plain.find(({ data }) => data.name === "malloc-live")?.metric;
-  return plain.map(({ data, metric }) => (data.peaks ? peak(data, metric, live, report) : metric));
+  return plain.map(({ data, metric }) => (data.peaks ? peak(data, metric, live, report.grid) : metric));
 }
 
-function compared(data: ComparedMetric, read: ReadColumn): Metric {
-  const columns = once(() => readAll(data.samples, read));
+function compared(data: ComparedMetric, stacks: Stacks, columns: Columns): Metric {
+  const ownStacks = once(() => readStacks(data, stacks, columns));
+  const pairs = once(() => ({
+    labels: columns.indexes(data.samples.labels),
+    before: columns.numbers(data.samples.before),
+    after: columns.numbers(data.samples.after),
+    milliObjects: columns.numbers(data.samples.milliObjects),
+    milliDeviation: columns.numbers(data.samples.milliDeviation),
+    isNoise: columns.indexes(data.samples.isNoise),
+  }));
   return {
     ...data,
-    samples(_, visit) {
-      const { stack, labels, before, after, milliObjects, milliDeviation, isNoise } = columns();
+    stacks: ownStacks,
+    culprits: once(() => new Culprits(stacks, [data.culprits], columns)),
+    samples(_range, _countsObjects, visit) {
+      const { labels, before, after, milliObjects, milliDeviation, isNoise } = pairs();
       const sample = new Sample();
-      stack.forEach((number, index) => {
-        sample.stack = number;
+      ownStacks().forEach((stack, index) => {
+        sample.stack = stack;
         sample.labels = labels[index] ?? 0;
         sample.before = before[index] ?? 0;
         sample.value = after[index] ?? 0;
-        sample.objects = (milliObjects[index] ?? 0) / 1000;
+        sample.milliObjects = milliObjects[index] ?? 0;
         sample.noiseSquared = ((data.threshold * (milliDeviation[index] ?? 0)) / 1000) ** 2;
         sample.isNoise = isNoise[index] === 1;
         visit(sample);
@@ -129,5 +171,5 @@ function compared(data: ComparedMetric, read: ReadColumn): Metric {
   };
 }
 
-export const comparedMetrics = (report: DiffReport, read: ReadColumn): Metric[] =>
-  report.metrics.map((data) => compared(data, read));
+export const comparedMetrics = (report: DiffReport, stacks: Stacks, columns: Columns): Metric[] =>
+  report.metrics.map((data) => compared(data, stacks, columns));

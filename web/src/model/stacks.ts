@@ -1,9 +1,9 @@
-// Functions and stacks, which go by their numbers everywhere else.
+// Functions and stacks, which go by their numbers everywhere else. A stack is a node in a tree, and comes after the
+// stack of its caller. Stack 0 is the tree's root, and has no frame.
 
-import type { ReadColumn } from "../data/load";
+import type { Columns } from "../data/load";
 import type { Pair, StacksData } from "../data/report";
-import { Folding } from "./folding";
-import { entry } from "./sum";
+import { entry } from "./memo";
 
 export const KINDS = ["user", "framework", "runtime", "native", "kernel", "own-data", "data", "note", "group"] as const;
 export type Kind = (typeof KINDS)[number];
@@ -16,50 +16,65 @@ export interface Frame {
 
 export class Stacks {
   readonly names: string[];
+  /** Source files and modules. */
+  readonly files: string[];
   readonly labelSets: Pair[][];
   readonly count: number;
+  /** The stack of the samples that have none. */
+  readonly missing: number;
+  /** For each stack: its caller's stack, and its leaf's function and place. */
+  readonly caller: Int32Array;
+  readonly fn: Int32Array;
+  readonly place: Int32Array;
+  /** For each place, which is a line of a function. */
+  readonly places: Record<"fn" | "file" | "line", Int32Array>;
+  /** For each function, an index into `files`. */
+  readonly modules: Int32Array;
   private readonly kinds: Kind[];
-  private readonly files: string[];
-  private readonly columns;
-  private readonly blames;
-  /** Of each node, like `columns.place`. */
-  private readonly functions: Int32Array;
-  private readonly depths: Int32Array;
-  private readonly folding: Folding;
+  /** For each stack: how far from the leaf its culprit is, and its module under `--group-by module`. */
+  private readonly blames: Record<"height" | "module", Int32Array>;
   private readonly groups = new Map<string, number>();
-  private readonly paths: (number[] | undefined)[];
-  private readonly foldedPaths: (number[] | undefined)[];
-  private readonly noStack: number;
 
-  constructor(data: StacksData, read: ReadColumn) {
+  constructor(data: StacksData, columns: Columns) {
     this.names = data.names;
     this.files = data.files;
     this.labelSets = data.labelSets;
-    this.kinds = Array.from(read(data.kind), (kind) => KINDS[kind] ?? "note");
-    this.columns = {
-      module: read(data.module),
-      fn: read(data.placeFunction),
-      file: read(data.placeFile),
-      line: read(data.placeLine),
-      callerDistance: new Int32Array(read(data.callerDistance)),
-      place: new Int32Array(read(data.place)),
+    this.kinds = Array.from(columns.indexes(data.kind), (kind) => KINDS[kind] ?? "note");
+    this.modules = columns.indexes(data.module);
+    this.places = {
+      fn: columns.indexes(data.placeFunction),
+      file: columns.indexes(data.placeFile),
+      line: columns.indexes(data.placeLine),
     };
-    this.count = data.place.length + 1;
-    this.functions = this.columns.place.map((place) => this.columns.fn[place] ?? 0);
-    this.depths = new Int32Array(this.count);
-    this.columns.callerDistance.forEach(
-      (distance, node) => (this.depths[node + 1] = (this.depths[node + 1 - distance] ?? 0) + 1),
-    );
-    const [blamed, height, module] = [read(data.blamedStack), read(data.blamedHeight), read(data.blamedModule)];
-    this.blames = { height: new Uint32Array(this.count), module: new Uint32Array(this.count) };
-    blamed.forEach((stack, index) => {
-      this.blames.height[stack] = height[index] ?? 0;
-      this.blames.module[stack] = module[index] ?? 0;
-    });
-    this.paths = new Array<undefined>(this.count);
-    this.foldedPaths = new Array<undefined>(this.count);
-    this.noStack = this.add("[no stack]", "note");
-    this.folding = new Folding(this.names, this.kinds);
+    this.missing = data.place.length + 1;
+    this.count = this.missing + 1;
+    this.caller = new Int32Array(this.count);
+    this.fn = new Int32Array(this.count);
+    this.place = new Int32Array(this.count).fill(-1);
+    this.place.set(columns.indexes(data.place), 1);
+    const distances = columns.indexes(data.callerDistance);
+    for (let stack = 1; stack < this.missing; stack++) {
+      this.caller[stack] = stack - (distances[stack - 1] ?? 0);
+      this.fn[stack] = this.places.fn[this.place[stack] ?? 0] ?? 0;
+    }
+    this.fn[this.missing] = this.add("[no stack]", "note");
+    const blamed = columns.indexes(data.blamedStack);
+    this.blames = {
+      height: this.byStack(blamed, columns.indexes(data.blamedHeight), 0),
+      module: this.byStack(blamed, columns.indexes(data.blamedModule), -1),
+    };
+  }
+
+  /** Spreads the `values` of some stacks over an array for all, in which the others have `blank`. */
+  byStack(stacks: Int32Array, values: Int32Array, blank: number): Int32Array {
+    const all = new Int32Array(this.count).fill(blank);
+    for (let index = 0; index < stacks.length; index++) all[this.orMissing(stacks[index] ?? 0)] = values[index] ?? 0;
+    return all;
+  }
+
+  /** The data has 0 for a sample without a stack. */
+  orMissing(stack: number): number {
+    return stack === 0 ? this.missing : stack;
   }
 
   private add(name: string, kind: Kind): number {
@@ -81,53 +96,48 @@ export class Stacks {
   }
 
   module(fn: number): string {
-    return this.files[this.columns.module[fn] ?? -1] ?? "";
+    return this.files[this.modules[fn] ?? -1] ?? "";
   }
 
-  /** A column's entry for each of a stack's nodes, from the root. */
-  private along(stack: number, column: Int32Array): number[] {
-    const { callerDistance } = this.columns;
-    let depth = this.depths[stack] ?? 0;
-    const entries = new Array<number>(depth);
-    for (let node = stack; depth > 0; node -= callerDistance[node - 1] ?? 0) entries[--depth] = column[node - 1] ?? 0;
-    return entries;
+  /** The line of a stack's leaf, such as `Cart.cs:12`, or nothing. */
+  source(stack: number): string {
+    const place = this.place[stack] ?? -1;
+    const line = this.places.line[place];
+    return line ? `${this.files[this.places.file[place] ?? -1] ?? ""}:${line}` : "";
   }
 
-  /** From the root to the leaf. */
+  /** A stack and those of all its callers, from the leaf. */
+  chain(stack: number): number[] {
+    const chain = [];
+    for (let node = stack; node > 0; node = this.caller[node] ?? 0) chain.push(node);
+    return chain;
+  }
+
+  /** From the leaf to the root. */
   frames(stack: number): Frame[] {
-    const { fn, file, line } = this.columns;
-    return this.along(stack, this.columns.place).map((place) => ({
-      fn: fn[place] ?? 0,
-      source: line[place] ? `${this.files[file[place] ?? 0] ?? ""}:${line[place]}` : "",
-    }));
+    return this.chain(stack).map((node) => ({ fn: this.fn[node] ?? 0, source: this.source(node) }));
   }
 
-  get hasLines(): boolean {
-    return this.columns.line.some(Boolean);
+  /** For each stack, 1 if `isWanted` holds for it or for one of its callers' stacks. */
+  below(isWanted: (stack: number) => boolean): Uint8Array {
+    const marks = new Uint8Array(this.count);
+    for (let stack = 1; stack < this.count; stack++) {
+      if (marks[this.caller[stack] ?? 0] === 1 || isWanted(stack)) marks[stack] = 1;
+    }
+    return marks;
   }
 
-  /** The functions from the root to the leaf. */
-  path(stack: number): number[] {
-    return (this.paths[stack] ??= stack ? this.along(stack, this.functions) : [this.noStack]);
+  /** The part of a stack that ends in its culprit. Where the blame was passed on to a caller, `name` is that one's. */
+  upToCulprit(stack: number, name?: string | null): number {
+    let node = stack;
+    for (let height = this.blames.height[stack] ?? 0; height > 0; height--) node = this.caller[node] ?? 0;
+    if (!name) return node;
+    return this.chain(node).find((outer) => this.name(this.fn[outer] ?? 0) === name) ?? node;
   }
 
-  /** The same without the insides of other people's code. */
-  foldedPath(stack: number): number[] {
-    return (this.foldedPaths[stack] ??= this.folding.fold(this.path(stack), this.culprit(stack)));
-  }
-
-  /** How far from the root the frame is that the text report would blame. */
-  culpritDepth(stack: number): number {
-    return Math.max(this.path(stack).length - 1 - (this.blames.height[stack] ?? 0), 0);
-  }
-
-  culprit(stack: number): number {
-    return this.path(stack)[this.culpritDepth(stack)] ?? this.noStack;
-  }
-
-  /** As `--group-by module` has it. */
-  blamedModule(stack: number): string {
-    return this.files[this.blames.module[stack] ?? -1] ?? "";
+  /** As `--group-by module` has it. It is an index into `files`. */
+  blamedModule(stack: number): number {
+    return this.blames.module[stack] ?? -1;
   }
 
   /** A method's type and name, without namespace and parameters. */

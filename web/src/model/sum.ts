@@ -4,24 +4,29 @@ export class Sum {
   /** In a diff, the later recording's. */
   value = 0;
   before = 0;
-  /** In a diff, the change in them. */
-  objects = 0;
+  /** Thousandths, since a sample stands for a fraction. In a diff, the change in them. */
+  milliObjects = 0;
   /** In a diff, the square of the largest change that the luck of sampling explains. */
   noiseSquared = 0;
   /** The part of `value` that was born on the timeline, and its bytes times their age in seconds. */
   dated = 0;
   byteSeconds = 0;
-  isEstimate = false;
+  /** How many of its parts are estimates. */
+  estimates = 0;
 
   add(other: Sum): this {
     this.value += other.value;
-    this.objects += other.objects;
     this.before += other.before;
+    this.milliObjects += other.milliObjects;
     this.noiseSquared += other.noiseSquared;
     this.dated += other.dated;
     this.byteSeconds += other.byteSeconds;
-    this.isEstimate ||= other.isEstimate;
+    this.estimates += other.estimates;
     return this;
+  }
+
+  get objects(): number {
+    return Math.round(this.milliObjects / 1000);
   }
 
   /** Outside a diff, this is the value. */
@@ -42,7 +47,7 @@ export class Sum {
 
 const FIELDS = 7;
 
-/** Numbered sums, for adding one sum to many of them. That is several times as fast in one array as in objects. */
+/** Numbered sums in one array, which for many is several times as fast as objects. */
 export class SumTable {
   private readonly numbers: Float64Array;
 
@@ -50,40 +55,59 @@ export class SumTable {
     this.numbers = new Float64Array(length * FIELDS);
   }
 
-  add(sum: Sum, indexes: number[]): void {
+  put(index: number, sum: Sum): void {
     const { numbers } = this;
-    const fields = [sum.value, sum.before, sum.objects, sum.noiseSquared, sum.dated, sum.byteSeconds, +sum.isEstimate];
-    fields.forEach((amount, field) => {
-      if (amount === 0) return;
-      for (const index of indexes) numbers[index * FIELDS + field] = (numbers[index * FIELDS + field] ?? 0) + amount;
-    });
+    const start = index * FIELDS;
+    numbers[start] = sum.value;
+    numbers[start + 1] = sum.before;
+    numbers[start + 2] = sum.milliObjects;
+    numbers[start + 3] = sum.noiseSquared;
+    numbers[start + 4] = sum.dated;
+    numbers[start + 5] = sum.byteSeconds;
+    numbers[start + 6] = sum.estimates;
   }
 
   at(index: number): Sum {
-    const field = (number: number) => this.numbers[index * FIELDS + number] ?? 0;
+    const { numbers } = this;
+    const start = index * FIELDS;
     const sum = new Sum();
-    sum.value = field(0);
-    sum.before = field(1);
-    sum.objects = field(2);
-    sum.noiseSquared = field(3);
-    sum.dated = field(4);
-    sum.byteSeconds = field(5);
-    sum.isEstimate = field(6) > 0;
+    sum.value = numbers[start] ?? 0;
+    sum.before = numbers[start + 1] ?? 0;
+    sum.milliObjects = numbers[start + 2] ?? 0;
+    sum.noiseSquared = numbers[start + 3] ?? 0;
+    sum.dated = numbers[start + 4] ?? 0;
+    sum.byteSeconds = numbers[start + 5] ?? 0;
+    sum.estimates = numbers[start + 6] ?? 0;
     return sum;
   }
-}
 
-export const total = (sums: Iterable<Sum>): Sum => {
-  const all = new Sum();
-  for (const sum of sums) all.add(sum);
-  return all;
-};
+  value(index: number): number {
+    return this.numbers[index * FIELDS] ?? 0;
+  }
 
-/** The entry for `key`, which is made if there is none. */
-export function entry<Key, Value>(map: Map<Key, Value>, key: Key, make: () => Value): Value {
-  let value = map.get(key);
-  if (value === undefined) map.set(key, (value = make()));
-  return value;
+  before(index: number): number {
+    return this.numbers[index * FIELDS + 1] ?? 0;
+  }
+
+  /** The size of the change, up or down. */
+  weight(index: number): number {
+    return Math.abs(this.value(index) - this.before(index));
+  }
+
+  /** Adds one of `source`'s sums to the one at `index`. */
+  add(index: number, source: SumTable, sourceIndex: number): void {
+    const { numbers } = this;
+    for (let field = 0; field < FIELDS; field++) {
+      const place = index * FIELDS + field;
+      numbers[place] = (numbers[place] ?? 0) + (source.numbers[sourceIndex * FIELDS + field] ?? 0);
+    }
+  }
+
+  sumOf(indexes: Int32Array): Sum {
+    const total = new SumTable(1);
+    for (const index of indexes) total.add(0, this, index);
+    return total.at(0);
+  }
 }
 
 export const newSum = (): Sum => new Sum();

@@ -37,12 +37,28 @@ export const withBar = <Bar extends HTMLElement>(element: Bar, share: number): B
   return styled(element, { "--share": `${Math.min(Math.abs(share) || 0, 1) * 100}%` });
 };
 
-/** Text in which backticks mark code. */
+/** Every second part is code, which backticks mark. */
+export const splitAtCode = (text: string): string[] => text.split(/`([^`]+)`/);
+
 export const prose = (text: string): Child[] =>
-  text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", {}, part) : part));
+  splitAtCode(text).map((part, index) => (index % 2 ? h("code", {}, part) : part));
 
 export const card = (id: string, title: Child, ...children: Child[]): HTMLElement =>
   h("section", { id, class: "card" }, typeof title === "string" ? h("h2", {}, title) : title, ...children);
+
+/** Cards side by side, if there is room. */
+export const split = (...cards: Child[]): HTMLElement => h("div", { class: "split" }, ...cards);
+
+/** Scrolls to a part of the page, and gives a control in it the keyboard. Both are selectors. */
+export function bringIntoView(part: string, control: string): void {
+  document.querySelector(part)?.scrollIntoView({ block: "nearest" });
+  document.querySelector<HTMLElement>(control)?.focus({ preventScroll: true });
+}
+
+/** A chart takes its size in one frame, and is drawn in the next. */
+export function afterDrawing(work: () => void): void {
+  requestAnimationFrame(() => requestAnimationFrame(() => requestAnimationFrame(() => setTimeout(work))));
+}
 
 export function onResize(element: Element, update: () => void): void {
   // A change of size inside the observer's own turn would be reported as an error.

@@ -1,63 +1,48 @@
-// What is wrong, and what to do.
+// The verdict: what is wrong, where the evidence is, and what to do.
 
 import type { Finding, RecordingReport } from "../data/report";
-import type { Explorer } from "../model/explorer";
+import type { Holdings } from "../model/ledger";
+import { wholeRange } from "../model/range";
 import type { Stacks } from "../model/stacks";
-import { type Child, card, h, prose, swatch } from "./dom";
-import { size } from "./format";
+import { CONTENTS, type State, type Store, unfiltered, zoomOnFunction } from "../model/state";
+import { copyButton } from "./clipboard";
+import { type Child, bringIntoView, card, h, prose, swatch } from "./dom";
+import { size, splitNextStep } from "./format";
+import { copyStack, stackView } from "./stack";
+import { findingText } from "./ticket";
 
-/** The frames around the culprit that a finding shows at first. */
-const [CALLERS, CALLEES] = [2, 3];
-/** Where a finding's stack is looked for. */
-const METRICS = ["malloc-live", "gc-live", "resident", "committed", "gc-alloc", "malloc-finalized", "malloc-total"];
-
-function chain(stacks: Stacks, finding: Finding, source: string | undefined): Child[] {
-  const path = stacks.foldedPath(finding.stack);
-  const culprit = path.lastIndexOf(stacks.culprit(finding.stack));
-  const isShown = (depth: number) =>
-    depth === path.length - 1 || (depth >= culprit - CALLERS && depth < culprit + CALLEES);
-  const steps = path.flatMap((fn, depth): Child[] => {
-    if (!isShown(depth)) return depth === 0 || isShown(depth - 1) ? ["\u2026"] : [];
-    const at = depth === culprit && source && ` at ${source}`;
-    return [h(depth === culprit ? "mark" : "span", { title: stacks.name(fn) }, stacks.shortName(fn), at)];
-  });
-  return steps.flatMap((step, index) => [index > 0 && " \u203a ", step]);
+interface Page {
+  report: RecordingReport;
+  stacks: Stacks;
+  store: Store;
+  hasTimeline: boolean;
 }
 
-function stack(stacks: Stacks, finding: Finding): HTMLElement {
-  const frames = stacks.frames(finding.stack);
-  const source = frames[stacks.culpritDepth(finding.stack)]?.source;
-  const lines = frames.map(({ fn, source }) =>
-    h("li", {}, swatch(stacks.kind(fn)), stacks.name(fn), source && h("span", { class: "muted" }, ` ${source}`)),
-  );
-  return h(
-    "details",
-    { class: "stack" },
-    h("summary", { title: "The whole stack" }, ...chain(stacks, finding, source)),
-    h("ol", {}, ...lines),
-  );
-}
-
-function explore(explorer: Explorer, finding: Finding) {
-  const hasStack = (name: string) => {
-    const metric = explorer.metrics.find((one) => one.name === name);
-    let found = 0;
-    metric?.samples(explorer.state.range, (sample) => (found += Number(sample.stack === finding.stack)));
-    return found > 0 && metric ? [metric] : [];
+/** Findings are about the whole recording, so nothing that the reader has chosen may hide their evidence. */
+function evidenceLinks({ report, stacks, store, hasTimeline }: Page, finding: Finding): Child[] {
+  const { series, metric, holder, type } = finding.evidence;
+  const range = wholeRange(report.grid);
+  const link = (text: string, change: Partial<State>, part: string, control: string) => {
+    const click = () => {
+      store.set({ range, ...change });
+      bringIntoView(part, control);
+    };
+    return h("button", { class: "link", click }, text);
   };
-  const selected = explorer.stacks.culprit(finding.stack);
-  explorer.set({
-    metric: METRICS.flatMap(hasStack)[0] ?? explorer.state.metric,
-    filters: [],
-    search: explorer.stacks.name(selected),
-    selected,
-  });
-  document.getElementById("stacks")?.scrollIntoView();
-  document.querySelector<HTMLElement>("#flame canvas")?.focus({ preventScroll: true });
+  const zoom = zoomOnFunction(stacks.fn[stacks.upToCulprit(finding.stack, finding.culprit)] ?? 0);
+  const contents = { ...unfiltered(), tab: CONTENTS };
+  return [
+    hasTimeline && link("Show on the timeline", { series: series ?? "" }, "#memory", "#ledger [tabindex='0']"),
+    metric && link("Show in the flame graph", { ...unfiltered(), tab: metric, zoom }, "#evidence", "#flame canvas"),
+    holder !== null
+      ? link("Show the holder", { ...contents, holder }, "#evidence", "#treemap [tabindex='0']")
+      : type !== null && link("Show the blocks", { ...contents, type }, "#evidence", "#treemap [tabindex='0']"),
+  ];
 }
 
-function one(stacks: Stacks, explorer: Explorer | null, finding: Finding, index: number): HTMLElement {
-  const show = explorer && finding.stack > 0 && (() => explore(explorer, finding));
+function one(page: Page, finding: Finding, index: number): HTMLElement {
+  const { report, stacks } = page;
+  const hasStack = finding.stack > 0;
   return h(
     "details",
     { class: "finding", open: index === 0 },
@@ -73,31 +58,44 @@ function one(stacks: Stacks, explorer: Explorer | null, finding: Finding, index:
     ),
     finding.holder.length > 0 &&
       h("p", { class: "advice" }, h("strong", {}, "Held by "), finding.holder.join(" \u203a ")),
-    finding.stack > 0 && stack(stacks, finding),
+    hasStack && stackView(stacks, finding.stack, stacks.upToCulprit(finding.stack, finding.culprit)),
     h("p", { class: "advice" }, h("strong", {}, "Fix "), ...prose(finding.advice)),
-    show && h("button", { class: "link", click: show }, "Show in the flame graph"),
+    h(
+      "div",
+      { class: "actions" },
+      h("div", {}, ...evidenceLinks(page, finding)),
+      hasStack && copyStack(stacks, finding.stack),
+      copyButton("Copy as Markdown", "the finding", () => findingText(report, stacks, finding)),
+    ),
   );
 }
 
-export function findings(
-  report: RecordingReport,
-  stacks: Stacks,
-  explorer: Explorer | null,
-  notes: Child,
-): HTMLElement {
-  const nextStep = (text: string) => {
-    const [words = "", command] = text.split(/(?=sudo memsampler )/, 2);
-    return h("p", { class: "next" }, h("strong", {}, "Next "), ...prose(words), command && h("code", {}, command));
-  };
-  const isHealthy = report.verdict === "healthy";
+/** The owner that the verdict is about, in a sentence. */
+function ownerLine(name: string | null, holdings: Holdings | undefined): Child {
+  const owner = holdings?.owners.find((one) => one.name === name);
+  if (!owner || !holdings) return null;
+  const movement = `${owner.change > 0 ? "grew" : "fell"} by ${size(Math.abs(owner.change))}, to`;
+  const share = `${size(owner.resident)} of the ${size(holdings.total.resident)} in RAM.`;
+  const words = ` ${owner.change === 0 ? "has" : movement} ${share}`;
+  return h("p", { id: "owner" }, swatch(owner.name), h("strong", {}, owner.name), words);
+}
+
+function nextStep(text: string): HTMLElement {
+  const [words, command] = splitNextStep(text);
+  return h("p", { class: "next" }, h("strong", {}, "Next "), ...prose(words), command && h("code", {}, command));
+}
+
+/** `holdings` are those of the whole recording. */
+export function findings(page: Page, holdings: Holdings | undefined, notes: Child): HTMLElement {
+  const { assessment } = page.report;
+  const [word = "", rest = ""] = assessment.headline.split(/(?<=^[^:]*:)/, 2);
   return card(
     "findings",
-    report.findings.length > 0
-      ? "Findings"
-      : h("h2", { class: isHealthy ? "healthy" : "undecided" }, ...prose(report.headline)),
-    ...report.findings.map((finding, index) => one(stacks, explorer, finding, index)),
-    report.remark !== null && h("p", { class: "next" }, h("strong", {}, "Also "), ...prose(report.remark)),
-    ...report.nextSteps.map(nextStep),
+    h("h2", { id: "verdict", class: assessment.verdict }, h("strong", {}, word), ...prose(rest)),
+    ownerLine(assessment.owner, holdings),
+    ...assessment.findings.map((finding, index) => one(page, finding, index)),
+    assessment.remark !== null && h("p", { class: "next" }, h("strong", {}, "Also "), ...prose(assessment.remark)),
+    ...assessment.nextSteps.map(nextStep),
     notes,
   );
 }

@@ -6,14 +6,25 @@ import type { Sum } from "../model/sum";
 const UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
 const grouped = new Intl.NumberFormat("en-US");
 
+/** As the command rounds: a half goes to the even digit, so that 1.25 is 1.2. */
+function fixed(number: number, decimals: number): string {
+  const isHalf = Math.abs(number * 2 ** (decimals + 1)) % 2 === 1;
+  const scale = 10 ** decimals;
+  return (isHalf ? (2 * Math.round((number * scale) / 2)) / scale : number).toFixed(decimals);
+}
+
 export function size(bytes: number): string {
   let power = 0;
   for (; Math.abs(bytes) >= 999.5 && power < UNITS.length - 1; power++) bytes /= 1024;
-  return `${bytes.toFixed(power > 0 && Math.abs(bytes) < 99.95 ? 1 : 0)} ${UNITS[power] ?? ""}`;
+  return `${fixed(bytes, power > 0 && Math.abs(bytes) < 99.95 ? 1 : 0)} ${UNITS[power] ?? ""}`;
 }
 
 export const count = (number: number): string => grouped.format(Math.round(number) || 0);
 export const plural = (number: number, noun: string): string => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+
+/** Such as `the first 200 of 3,021 types`. */
+export const firstOf = (shown: number, length: number, noun: string): string =>
+  `${length > shown ? `the first ${shown} of ` : ""}${plural(length, noun)}`;
 
 export const signed = (number: number, write: (number: number) => string): string =>
   number === 0 ? "0" : `${number > 0 ? "+" : "\u2212"}${write(Math.abs(number))}`;
@@ -23,14 +34,14 @@ export const trend = (change: number): string => (change > 0 ? "grew" : change <
 
 export function percent(part: number, whole: number): string {
   const share = (100 * part) / (whole || 1);
-  return share > 0 && share < 0.1 ? "<0.1%" : `${share.toFixed(share > 0 && share < 9.95 ? 1 : 0)}%`;
+  return share > 0 && share < 0.1 ? "<0.1%" : `${fixed(share, share > 0 && share < 9.95 ? 1 : 0)}%`;
 }
 
 export function time(seconds: number): string {
-  if (seconds < 1) return `${(seconds * 1e3).toFixed(seconds > 0 && seconds < 0.0095 ? 1 : 0)} ms`;
-  if (seconds < 120) return `${seconds.toFixed(1)} s`;
-  if (seconds < 7200) return `${(seconds / 60).toFixed(0)} min`;
-  return seconds < 172_800 ? `${(seconds / 3600).toFixed(1)} h` : `${(seconds / 86_400).toFixed(0)} days`;
+  if (seconds < 1) return `${fixed(seconds * 1e3, seconds > 0 && seconds < 0.0095 ? 1 : 0)} ms`;
+  if (seconds < 120) return `${fixed(seconds, 1)} s`;
+  if (seconds < 7200) return `${fixed(seconds / 60, 0)} min`;
+  return seconds < 172_800 ? `${fixed(seconds / 3600, 1)} h` : `${fixed(seconds / 86_400, 0)} days`;
 }
 
 /** The same for what may be far shorter than a millisecond. */
@@ -46,17 +57,22 @@ export function moment(seconds: number): string {
   return parts.filter((part) => parseFloat(part) > 0).join("") || "0s";
 }
 
-export const unitOf = (metric: MetricInfo) => (metric.isCount ? count : size);
+const WRITERS = { bytes: size, count, nanoseconds: (nanoseconds: number) => time(nanoseconds / 1e9) };
+
+export const unitOf = (metric: MetricInfo): ((value: number) => string) => WRITERS[metric.unit];
 
 /** A value, marked if it is an estimated size, or in a diff its change. */
 export function amount(metric: MetricInfo, sum: Sum, isDiff: boolean): string {
   if (isDiff) return signed(sum.change, unitOf(metric));
-  return `${sum.isEstimate && !metric.isCount ? "~" : ""}${unitOf(metric)(sum.value)}`;
+  return `${sum.estimates > 0 && !metric.isCount ? "~" : ""}${unitOf(metric)(sum.value)}`;
 }
 
 /** Births are known to the second at best. */
 export const age = (seconds: number): string =>
   seconds === Infinity ? "older" : seconds < 1 ? "<1 s" : seconds < 120 ? `${seconds.toFixed(0)} s` : time(seconds);
 
-export const shellWord = (word: string): string =>
-  /^[\w=.,:/+-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
+/** The words of a next step, and the command that it ends in, if any. */
+export function splitNextStep(text: string): [string, string | undefined] {
+  const [words = "", command] = text.split(/(?=sudo memsampler )/, 2);
+  return [words, command];
+}

@@ -1,7 +1,7 @@
 // The program's spans and events under the timeline, in a lane for each name.
 
-import type { ReadColumn } from "../data/load";
-import type { Grid, LaneData, LanesData } from "../data/report";
+import type { Columns } from "../data/load";
+import type { Grid, LaneData, LanesData, Pair } from "../data/report";
 import type { Explorer } from "../model/explorer";
 import { highest } from "../model/history";
 import { type Child, h, onResize } from "./dom";
@@ -16,10 +16,11 @@ const REACH = 4;
 
 type Lane = ReturnType<typeof readLane>;
 
-function readLane(lane: LaneData, read: ReadColumn) {
-  const seconds = (key: "start" | "end" | "longest") => read(lane[key]).map((nanoseconds) => nanoseconds / 1e9);
+function readLane(lane: LaneData, columns: Columns) {
+  const seconds = (key: "start" | "end" | "longest") =>
+    columns.numbers(lane[key]).map((nanoseconds) => nanoseconds / 1e9);
   const times = { start: seconds("start"), end: seconds("end"), longest: seconds("longest") };
-  return { ...lane, ...times, count: read(lane.count), isPartial: read(lane.isPartial) };
+  return { ...lane, ...times, count: columns.numbers(lane.count), isPartial: columns.indexes(lane.isPartial) };
 }
 
 /** The mark at `time`, or the nearest within `reach` seconds. Of several, the one that began last. */
@@ -76,19 +77,17 @@ function track(lane: Lane, grid: Grid): HTMLElement {
 /** A lane's name keeps only its samples, or lets the others back. */
 function nameButton(lane: Lane, explorer: Explorer | null): HTMLElement {
   if (!explorer || !lane.isSpan) return h("strong", {}, lane.name);
-  const isOn = () => explorer.state.filters.some(([key, value]) => key === "span" && value === lane.name);
-  const click = () => {
-    const others = explorer.state.filters.filter(([key]) => key !== "span");
-    explorer.set({ filters: isOn() ? others : [...others, ["span", lane.name]] });
-  };
+  const { store } = explorer;
+  const filter: Pair = ["span", lane.name];
+  const click = () => store.toggleFilter(filter);
   const button = h("button", { class: "link", title: "Show only the samples in this span", click }, lane.name);
-  explorer.watch(["filters"], () => (button.ariaPressed = String(isOn())));
+  store.watch(["filters"], () => (button.ariaPressed = String(store.hasFilter(filter))));
   return button;
 }
 
-export function lanes({ shown, omitted }: LanesData, read: ReadColumn, grid: Grid, explorer: Explorer | null): Child {
+export function lanes({ shown, omitted }: LanesData, columns: Columns, grid: Grid, explorer: Explorer | null): Child {
   const rows = shown.map((data) => {
-    const lane = readLane(data, read);
+    const lane = readLane(data, columns);
     const number = lane.count.reduce((sum, one) => sum + one, 0);
     const summary = lane.isSpan
       ? `${plural(number, "span")}, up to ${duration(highest(lane.longest))}`

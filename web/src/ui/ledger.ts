@@ -1,12 +1,12 @@
 // Where the memory is, as a table that is also the chart's legend.
 
-import { HOLDING_FIELDS, type HoldingField } from "../data/report";
+import { HOLDING_FIELDS } from "../data/report";
 import { GENERATIONS, type History, type Layer, collectionsWithin, indexAt } from "../model/history";
+import type { Holding, Holdings } from "../model/ledger";
 import { type Child, h, styled, swatch } from "./dom";
 import { count, percent, signed, size, time, trend } from "./format";
+import { headings } from "./rows";
 
-/** Owners that are and were smaller are named in one line. */
-const NEGLIGIBLE = 256 << 10;
 const TITLES = {
   resident: "resident",
   committed: "committed",
@@ -17,63 +17,58 @@ const TITLES = {
   hugetlb: "hugetlb",
 };
 
-export type Holding = { name: string; before: number } & Record<HoldingField, number>;
-
-const footprint = (holding: Holding) => holding.resident + holding.swap + holding.hugetlb;
 export const number = (value: number) => h("td", { class: "number", "data-value": value }, size(value));
 export const change = (value: number) =>
   h("td", { class: `number ${trend(value)}`, "data-value": value }, signed(value, size));
 
-function table(titles: string[], rows: Child[][], sum: Child[]): HTMLElement {
-  const head = titles.map((title, index) => h("th", { scope: "col", class: index > 0 && "number" }, title));
-  const body = rows.map((cells) => h("tr", {}, ...cells));
-  return h(
-    "table",
-    {},
-    h("thead", {}, h("tr", {}, ...head)),
-    h("tbody", {}, ...body),
-    h("tfoot", {}, h("tr", {}, ...sum)),
-  );
-}
+const row = (...cells: Child[]) => h("tr", {}, ...cells);
+
+const table = (titles: (string | false)[], rows: HTMLElement[], sum: Child[]): HTMLElement =>
+  h("table", {}, headings(titles), h("tbody", {}, ...rows), h("tfoot", {}, row(...sum)));
 
 const name = (text: string, hasColour = true) => h("th", { scope: "row" }, hasColour && swatch(text), text);
 
-/** The owners at `to`, largest first, and then their sum. */
-export function holdings({ ledgers }: History, from: number, to: number): [Holding[], Holding] {
-  const [first, last] = [indexAt(ledgers.time, from), indexAt(ledgers.time, to)];
-  const make = (name: string, before: number, get: (field: HoldingField) => number) =>
-    ({ name, before, ...Object.fromEntries(HOLDING_FIELDS.map((field) => [field, get(field)])) }) as Holding;
-  const owners = ledgers.owners.map((one) =>
-    make(one.name, one.resident[first] ?? 0, (field) => one[field][last] ?? 0),
-  );
-  const sum = make("RSS", ledgers.rss[first] ?? 0, (field) => owners.reduce((all, owner) => all + owner[field], 0));
-  owners.sort((one, other) => footprint(other) - footprint(one));
-  return [owners, { ...sum, resident: ledgers.rss[last] ?? 0 }];
+interface Layout {
+  /** Whether there is a timeline, on which an owner can then be chosen. */
+  hasChange: boolean;
+  isService: boolean;
+  /** The owner to point out. */
+  leading: string | null;
 }
 
-export function ledgerTable([owners, sum]: [Holding[], Holding], hasChange: boolean): HTMLElement {
-  const fields = HOLDING_FIELDS.slice(1).filter((field) => sum[field] > 0);
+export function ledgerTable({ owners, total }: Holdings, { hasChange, isService, leading }: Layout): HTMLElement {
+  // A sum of several address spaces says nothing.
+  const isShown = (field: string) => !isService || (field !== "committed" && field !== "reserved");
+  const fields = HOLDING_FIELDS.slice(1).filter((field) => total[field] > 0 && isShown(field));
   const cells = (holding: Holding) => [
-    name(holding.name, holding !== sum),
     number(holding.resident),
-    hasChange && change(holding.resident - holding.before),
+    hasChange && change(holding.change),
     ...fields.map((field) => number(holding[field])),
   ];
-  const least = Math.max(Math.min(NEGLIGIBLE, sum.resident / 100), 1);
-  const matters = (one: Holding) => Math.max(footprint(one), one.before) >= least || one.committed > sum.committed / 20;
-  const titles = ["owner", "resident", ...(hasChange ? ["change"] : []), ...fields.map((field) => TITLES[field])];
-  return table(titles, owners.filter(matters).map(cells), cells(sum));
+  const rows = owners.flatMap((owner) => {
+    const isLeading = owner.name === leading;
+    const attributes = { class: isLeading && "leading", "data-key": hasChange && owner.name };
+    // Beside a timeline there is room for the parts of only one.
+    const parts = isLeading || !hasChange ? owner.parts : [];
+    return [
+      h("tr", attributes, name(owner.name), ...cells(owner)),
+      ...parts.map((part) => h("tr", { class: "part" }, name(part.name, false), ...cells(part))),
+    ];
+  });
+  const titles = ["owner", "resident", hasChange && "change", ...fields.map((field) => TITLES[field])];
+  return table(titles, rows, [name(isService ? "total" : total.name, false), ...cells(total)]);
 }
 
-/** For two recordings, whose `before` is the earlier one's resident memory. */
-export function comparisonTable([owners, sum]: [Holding[], Holding]): HTMLElement {
-  const cells = (holding: Holding) => [
-    name(holding.name, holding !== sum),
-    number(holding.before),
-    number(holding.resident),
-    change(holding.resident - holding.before),
-  ];
-  return table(["owner", "before", "after", "change"], owners.map(cells), cells(sum));
+export function comparisonTable(before: Holdings, after: Holdings): HTMLElement {
+  const resident = ({ owners }: Holdings, owner: string) => owners.find((one) => one.name === owner)?.resident ?? 0;
+  const cells = (earlier: number, later: number) => [number(earlier), number(later), change(later - earlier)];
+  const names = new Set([...after.owners, ...before.owners].filter((one) => one.resident > 0).map((one) => one.name));
+  const movement = (owner: string) => Math.abs(resident(after, owner) - resident(before, owner));
+  const rows = [...names]
+    .sort((one, other) => movement(other) - movement(one))
+    .map((owner) => row(name(owner), ...cells(resident(before, owner), resident(after, owner))));
+  const sum = [name(after.total.name, false), ...cells(before.total.resident, after.total.resident)];
+  return table(["owner", "before", "after", "change"], rows, sum);
 }
 
 export function generationsTable({ collections }: History, from: number, to: number): HTMLElement {
@@ -82,7 +77,7 @@ export function generationsTable({ collections }: History, from: number, to: num
     const at = (index: number) => layers.reduce((sum, { values }) => sum + (values[index] ?? 0), 0);
     return [title, number(at(last)), change(at(last) - at(first))];
   };
-  const rows = collections.generations.map((layer) => cells(name(layer.name), [layer]));
+  const rows = collections.generations.map((layer) => row(...cells(name(layer.name), [layer])));
   return table(["generation", "size", "change"], rows, cells(name("GC heap", false), collections.generations));
 }
 

@@ -3,7 +3,7 @@
 import type { Explorer } from "../model/explorer";
 import { KINDS, type Kind } from "../model/stacks";
 import type { Sum } from "../model/sum";
-import { type Box, ROOT } from "../model/tree";
+import { type Box, ROOT } from "../model/layout";
 import { h, swatch } from "./dom";
 import { age, amount, percent, plural, unitOf } from "./format";
 
@@ -23,13 +23,16 @@ export const KIND_NAMES: Record<Kind, string> = {
 export function legend({ stacks, isDiff }: Explorer, rows: Box[][]): HTMLElement[] {
   const key = (colour: string, text: string) => h("span", {}, swatch(colour), text);
   if (isDiff) return [key("grew-fill", "grew"), key("note", "the same, or within noise"), key("shrank-fill", "shrank")];
-  const kinds = new Set(rows.flat().map(({ node }) => node.fn !== ROOT && stacks.kind(node.fn)));
+  const kinds = new Set(rows.flat().map(({ fn }) => fn !== ROOT && stacks.kind(fn)));
   return KINDS.filter((kind) => kinds.has(kind)).map((kind) => key(kind, KIND_NAMES[kind]));
 }
 
-export function figures({ profile, isDiff }: Explorer, sum: Sum): string {
-  const { metric, total } = profile;
-  const [value, unit, objects] = [amount(metric, sum, isDiff), unitOf(metric), Math.round(sum.objects)];
+export function figures(explorer: Explorer, sum: Sum): string {
+  const { isDiff } = explorer;
+  const { metric, total } = explorer.profile();
+  const { objects } = sum;
+  const value = amount(metric, sum, isDiff);
+  const unit = unitOf(metric);
   const isNoise = sum.change !== sum.realChange && sum.change !== total.change;
   if (isDiff)
     return `${value}, from ${unit(sum.before)} to ${unit(sum.value)}${isNoise ? ", within sampling noise" : ""}`;

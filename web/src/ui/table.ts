@@ -1,177 +1,157 @@
-// The sortable table of functions.
+// The sortable table of culprits, or of all functions. Choosing a row zooms the flame graph in on it.
 
 import { type Explorer, PROFILE } from "../model/explorer";
-import { type FunctionRow, functionRows } from "../model/functions";
+import { type Row, culpritRows, functionRows, groupRows } from "../model/functions";
 import { highest } from "../model/history";
-import type { Sum } from "../model/sum";
-import type { Stacks } from "../model/stacks";
+import { derived } from "../model/memo";
+import { zoomOnFunction, zoomOnGroup } from "../model/state";
 import { type Child, fill, h, swatch, withBar } from "./dom";
-import { age, amount, count, percent, plural, signed, size, trend, unitOf } from "./format";
+import { firstOf } from "./format";
+import { choosable, markChosen } from "./rows";
+import { type Column, columnsOf } from "./table-columns";
 
 const MAX_ROWS = 200;
-const BY_NAME = "frame";
-
-interface Column {
-  title: string;
-  hint: string;
-  value: (row: FunctionRow) => number;
-  text: (row: FunctionRow) => string;
-  hasBar?: boolean;
-  /** The class that colours it. */
-  tone?: (row: FunctionRow) => string;
-}
-
-function columnsOf({ profile, state, isDiff }: Explorer): Column[] {
-  const { metric } = profile;
-  const sum = (title: string, hint: string, pick: (row: FunctionRow) => Sum): Column => ({
-    title,
-    hint,
-    value: (row) => pick(row).change,
-    text: (row) => (pick(row).change === 0 ? "" : amount(metric, pick(row), isDiff)),
-    hasBar: true,
-    tone: (row) => (isDiff ? trend(pick(row).realChange) : ""),
-  });
-  const plain = (title: string, hint: string, pick: (sum: Sum) => number, write: (value: number) => string) => ({
-    title,
-    hint,
-    value: (row: FunctionRow) => pick(row.total),
-    text: (row: FunctionRow) => write(pick(row.total)),
-  });
-  const own = state.isFolded ? "As the culprit: the innermost frame of your code, if there is any" : "As the leaf";
-  const sums = [sum("own", own, (row) => row.own), sum("total", "With all that it calls", (row) => row.total)];
-  const hasObjects = !metric.isCount && profile.items.some((item) => item.objects !== 0);
-  const objects = (sum: Sum) => Math.round(sum.objects);
-  const more = isDiff
-    ? [
-        plain("before", "The total before", (sum) => sum.before, unitOf(metric)),
-        plain("after", "The total after", (sum) => sum.value, unitOf(metric)),
-        hasObjects && plain("count", "The change in blocks or objects", objects, (value) => signed(value, count)),
-      ]
-    : [
-        plain(
-          "share",
-          "The total's share",
-          (sum) => sum.value,
-          (value) => percent(value, profile.total.value),
-        ),
-        hasObjects && plain("count", "Blocks or objects in the total", objects, count),
-        hasObjects && plain("mean size", "Of those", (sum) => sum.value / (sum.objects || Infinity), size),
-        metric.hasAges &&
-          profile.total.dated > 0 &&
-          plain("age", "A byte's mean age at the range's end", (sum) => sum.age, age),
-      ];
-  return [...sums, ...more.filter((column) => column !== false)];
-}
-
-/** With the namespace at the end, where a narrow column cuts it off. */
-function nameFirst(stacks: Stacks, fn: number): Child[] {
-  const [name, short] = [stacks.name(fn), stacks.shortName(fn)];
-  const start = name.indexOf(short);
-  const rest = `${name.slice(start + short.length)}${start > 1 ? ` in ${name.slice(0, start - 1)}` : ""}`;
-  return [short, h("span", { class: "muted" }, rest)];
-}
+const BY_NAME = "name";
 
 export class FunctionTable {
   readonly element: HTMLElement;
+  /** That of the first row. */
+  firstFunction: number | undefined;
   private readonly head = h("tr");
   private readonly body = h("tbody");
-  private readonly more = h("p", { class: "muted" });
-  private rows: FunctionRow[] = [];
-  private sort = { title: "own", isReversed: false };
+  private readonly size = h("span", { class: "muted" });
+  /** An empty title stands for the first column. */
+  private sort = { title: "", isReversed: false };
+  private readonly groups = derived(() => [this.explorer.profile()], groupRows);
+  private readonly culprits = derived(() => [this.explorer.profile()], culpritRows);
+  private readonly functions = derived(
+    () => [this.explorer.profile()],
+    (profile) => functionRows(this.explorer.stacks, profile),
+  );
 
-  /** `showFirst` learns which function is at the top. */
-  constructor(
-    private readonly explorer: Explorer,
-    private readonly showFirst: (fn: number | undefined) => void,
-  ) {
+  constructor(private readonly explorer: Explorer) {
+    const { stacks, store } = explorer;
     const table = h("table", { "aria-label": "Functions" }, h("thead", {}, this.head), this.body);
-    this.element = h("div", { id: "functions" }, h("div", { class: "scroller" }, table), this.more);
-    this.body.addEventListener("keydown", (event) => this.press(event));
-    explorer.watch([...PROFILE, "isFolded"], () => {
-      this.rows = functionRows(explorer.stacks, explorer.profile, explorer.state.isFolded);
+    const modes = h(
+      "div",
+      { class: "modes" },
+      this.mode("Culprits", false),
+      this.mode("All functions", true),
+      this.size,
+    );
+    this.element = h("div", { id: "functions", class: "listing" }, modes, h("div", { class: "scroller" }, table));
+    choosable(this.body, true, (key, cause) => {
+      const fn = Number(key);
+      store.set({ zoom: stacks.kind(fn) === "group" ? zoomOnGroup(stacks.name(fn)) : zoomOnFunction(fn) }, cause);
     });
-    explorer.watch([...PROFILE, "isFolded", "search"], () => this.render());
-    explorer.watch(["selected"], () => this.markSelected());
+    explorer.watch([...PROFILE, "search", "isSearchTyped", "listsAll"], () => this.render());
+    explorer.watch(["zoom"], () => this.markZoomed());
   }
 
-  private sorted(column: Column | undefined): FunctionRow[] {
-    const { stacks, matches } = this.explorer;
-    const larger = (one: number, other: number) => Math.abs(other) - Math.abs(one) || 0;
-    const names = column ? [] : stacks.names.map((_, fn) => stacks.shortName(fn));
-    const byName = (one: string, other: string) => (one < other ? -1 : 1);
-    const order = (one: FunctionRow, other: FunctionRow) =>
-      column
-        ? larger(column.value(one), column.value(other)) || larger(one.total.change, other.total.change)
-        : byName(names[one.fn] ?? "", names[other.fn] ?? "");
-    const rows = this.rows.filter(({ fn }) => matches?.[fn] ?? true).sort(order);
-    const isGroup = ({ fn }: FunctionRow) => Number(stacks.kind(fn) === "group");
-    if (this.sort.isReversed) rows.reverse();
-    return rows.sort((one, other) => isGroup(other) - isGroup(one));
+  /** A search may find any function. */
+  private get listsFunctions(): boolean {
+    return this.explorer.state.listsAll || this.explorer.matches() !== null;
   }
 
-  private heading(title: string, hint?: string): HTMLElement {
+  private mode(text: string, listsAll: boolean): HTMLElement {
+    const { explorer } = this;
+    const title = listsAll ? "Every function in the stacks" : "The frames to blame, as the text report has them";
+    const click = () => explorer.store.set(listsAll ? { listsAll } : { listsAll, search: "" });
+    const button = h("button", { title, click }, text);
+    explorer.watch(["listsAll", "search"], () => (button.ariaPressed = String(this.listsFunctions === listsAll)));
+    return button;
+  }
+
+  private nameOf({ fn, stack }: Row): string {
+    return stack === undefined ? this.explorer.stacks.name(fn) : this.explorer.metric.culprits().name(stack);
+  }
+
+  /** Without a column it goes by name. */
+  private sorted(rows: Row[], column: Column | undefined): Row[] {
+    const { stacks } = this.explorer;
+    const matches = this.explorer.matches();
+    const keyed = rows
+      .filter(({ fn }) => matches?.functions[fn] ?? true)
+      .map((row) => ({ row, value: Math.abs(column?.value(row) ?? 0), name: column ? "" : stacks.shortName(row.fn) }));
+    const weight = ({ own, total }: Row) => Math.abs((own ?? total).change);
+    keyed.sort(
+      (one, other) =>
+        other.value - one.value ||
+        Number(one.name > other.name) - Number(one.name < other.name) ||
+        weight(other.row) - weight(one.row),
+    );
+    if (this.sort.isReversed) keyed.reverse();
+    return keyed.map(({ row }) => row);
+  }
+
+  private heading(title: string, isSorted: boolean, hint?: string): HTMLElement {
     const click = () => {
-      this.sort = { title, isReversed: this.sort.title === title && !this.sort.isReversed };
+      this.sort = { title, isReversed: isSorted && !this.sort.isReversed };
       this.render();
       this.head.querySelector<HTMLElement>("[aria-sort] button")?.focus();
     };
     const direction = (title === BY_NAME) === this.sort.isReversed ? "descending" : "ascending";
     const attributes = { scope: "col", class: title !== BY_NAME && "number", "data-column": title };
-    const button = h("button", { click, title: hint }, title);
-    return h("th", { ...attributes, "aria-sort": this.sort.title === title && direction }, button);
+    return h("th", { ...attributes, "aria-sort": isSorted && direction }, h("button", { click, title: hint }, title));
+  }
+
+  /** What tells a culprit from others of its name: the event that it raised, or the library that it called. */
+  private distinction(stack: number): string {
+    const { stacks } = this.explorer;
+    const leaf = stacks.fn[stack] ?? 0;
+    const module = this.explorer.metric.name === "events" ? "" : (stacks.files[stacks.blamedModule(stack)] ?? "");
+    return ` \u203a ${module || stacks.name(leaf)}`;
+  }
+
+  /** With the parameters and the namespace at the end, where a narrow column cuts them off. */
+  private label(row: Row, hasNamesakes: boolean): Child[] {
+    const { stacks, metric } = this.explorer;
+    const name = this.nameOf(row);
+    const short = name === stacks.name(row.fn) ? stacks.shortName(row.fn) : name;
+    const start = name.indexOf(short);
+    const source = row.stack !== undefined && metric.culprits().source(row.stack);
+    const namespace = start > 1 ? ` in ${name.slice(0, start - 1)}` : "";
+    const distinction = row.stack !== undefined && hasNamesakes && this.distinction(row.stack);
+    const rest = source ? ` ${source}` : name.slice(start + short.length);
+    return [swatch(stacks.kind(row.fn)), short, h("span", { class: "muted" }, distinction, rest, namespace)];
   }
 
   private render() {
-    const { explorer } = this;
-    const columns = columnsOf(explorer);
-    const column = columns.find(({ title }) => title === this.sort.title);
-    if (!column && this.sort.title !== BY_NAME) this.sort = { title: "own", isReversed: false };
-    const rows = this.sorted(this.sort.title === BY_NAME ? undefined : (column ?? columns[0]));
-    const scale = highest(this.rows.map((row) => Math.abs(row.total.change)));
-    const cell = (row: FunctionRow, { value, text, hasBar, tone }: Column) => {
-      const style = `number ${tone?.(row) ?? ""}`;
-      const element = h("td", { class: style, "data-value": value(row) }, text(row));
+    const { listsFunctions } = this;
+    const rows = listsFunctions ? this.functions() : this.culprits();
+    const columns = columnsOf(this.explorer, rows, listsFunctions);
+    const column =
+      this.sort.title === BY_NAME ? undefined : (columns.find(({ title }) => title === this.sort.title) ?? columns[0]);
+    const groups = this.sorted(this.groups(), column);
+    const sorted = this.sorted(rows, column);
+    const shown = [...groups.slice(0, MAX_ROWS), ...sorted.slice(0, MAX_ROWS)];
+    const names = shown.map((row) => this.nameOf(row));
+    const scale = highest(shown.map((row) => Math.abs(row.total.change)));
+    const cell = (row: Row, { title, value, text, hasBar, tone }: Column) => {
+      const attributes = { class: `number ${tone?.(row) ?? ""}`, "data-column": title, "data-value": value(row) };
+      const element = h("td", attributes, text(row));
       return hasBar ? withBar(element, value(row) / scale) : element;
     };
-    const line = (row: FunctionRow) => {
-      const name = explorer.stacks.name(row.fn);
-      return h(
-        "tr",
-        { "data-function": row.fn, focus: () => explorer.set({ selected: row.fn }) },
-        h(
-          "th",
-          { scope: "row", title: name },
-          swatch(explorer.stacks.kind(row.fn)),
-          ...nameFirst(explorer.stacks, row.fn),
-        ),
-        ...columns.map((column) => cell(row, column)),
+    const line = (row: Row, index: number) => {
+      const title = names[index] ?? "";
+      const name = h(
+        "th",
+        { scope: "row", title },
+        ...this.label(row, names.indexOf(title) !== names.lastIndexOf(title)),
       );
+      return h("tr", { "data-key": row.fn }, name, ...columns.map((column) => cell(row, column)));
     };
-    fill(this.head, this.heading(BY_NAME), ...columns.map(({ title, hint }) => this.heading(title, hint)));
-    fill(this.body, ...rows.slice(0, MAX_ROWS).map(line));
-    const all = plural(rows.length, "frame");
-    this.more.textContent =
-      rows.length > MAX_ROWS ? `The first ${MAX_ROWS} of ${all}. Search or sort for others.` : all;
-    this.markSelected();
-    this.showFirst(rows[0]?.fn);
+    const headings = columns.map((one) => this.heading(one.title, one === column, one.hint));
+    fill(this.head, this.heading(BY_NAME, column === undefined), ...headings);
+    fill(this.body, ...shown.map(line));
+    const ofGroups = groups.length > 0 ? `${firstOf(MAX_ROWS, groups.length, "group")}, and ` : "";
+    this.size.textContent = ofGroups + firstOf(MAX_ROWS, sorted.length, listsFunctions ? "function" : "culprit");
+    this.firstFunction = shown[0]?.fn;
+    this.markZoomed();
   }
 
-  /** The table is one stop for Tab, and arrow keys move within it. */
-  private markSelected() {
-    const lines = [...this.body.rows];
-    const selected = lines.find((line) => Number(line.dataset.function) === this.explorer.state.selected);
-    for (const line of lines) {
-      line.ariaCurrent = line === selected ? "true" : null;
-      line.tabIndex = line === (selected ?? lines[0]) ? 0 : -1;
-    }
-  }
-
-  private press(event: KeyboardEvent) {
-    if (!(event.target instanceof Element)) return;
-    const { previousElementSibling, nextElementSibling } = event.target;
-    const next = { ArrowUp: previousElementSibling, ArrowDown: nextElementSibling }[event.key];
-    if (!(next instanceof HTMLElement)) return;
-    event.preventDefault();
-    next.focus();
+  private markZoomed() {
+    const fn = this.explorer.zoomed()?.fn;
+    markChosen(this.body, (key) => Number(key) === fn);
   }
 }

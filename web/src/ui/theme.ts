@@ -26,7 +26,8 @@ export function toggleTheme(): void {
 export function colour(name: string): string {
   let known = colours.get(name);
   if (known === undefined) {
-    const probe = document.body.appendChild(h("span"));
+    // In the head, where it does not make the browser lay the page out.
+    const probe = document.head.appendChild(h("span"));
     probe.style.color = `var(--${name}, var(--unknown))`;
     colours.set(name, (known = getComputedStyle(probe).color));
     probe.remove();

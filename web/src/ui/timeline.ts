@@ -17,6 +17,8 @@ export interface Chart {
   layers: Layer[];
   unit: (value: number) => string;
   isBytes: boolean;
+  /** Whether the cgroup's limit belongs on it. */
+  hasLimit?: boolean;
 }
 
 const TIME_STEPS = [0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21_600, 43_200];
@@ -50,21 +52,22 @@ function tooltip(plot: uPlot, chart: Chart) {
   showTooltip(box.left + left, box.top + top, h("table", {}, title, ...layers));
 }
 
-/** Returns the chart, and a function that shows a range on it. */
-export function timeline(chart: Chart, history: History, grid: Grid, choose: (range: Range) => void) {
+function plotOf(element: HTMLElement, chart: Chart, history: History, grid: Grid, choose: (range: Range) => void) {
   let below: Float64Array = new Float64Array(chart.times.length);
   const tops = chart.layers.map(({ values }) => (below = below.map((sum, index) => sum + (values[index] ?? 0))));
-  const ceiling = Math.max(highest(below), limitInSight(history, highest(below)), 1) * 1.06;
+  const limit = chart.hasLimit ? limitInSight(history, highest(below)) : 0;
+  const ceiling = Math.max(highest(below), limit, 1) * 1.06;
   const area = ({ name }: Layer): uPlot.Series => ({ fill: () => colour(name), width: 0, points: { show: false } });
   const dragged = (plot: uPlot) => {
     const { left, width } = plot.select;
     if (width > 0) choose(snap(grid, plot.posToVal(left, "x"), plot.posToVal(left + width, "x")));
+    // The chart's own selection lasts only for the drag.
+    plot.setSelect({ left: 0, top: 0, width: 0, height: 0 }, false);
   };
-  const element = h("div", { id: "timeline", role: "img", "aria-label": `${chart.title} over time` });
   const options: uPlot.Options = {
-    width: 600,
-    height: 188,
-    padding: [history.collections.time.length > 0 ? GC_LANE : 8, 14, 0, 0],
+    width: element.clientWidth || 600,
+    height: element.clientHeight || 188,
+    padding: [history.collections.time.length > 0 ? GC_LANE : 8, 22, 0, 0],
     legend: { show: false },
     cursor: { y: false, points: { show: false }, drag: { setScale: false, dist: 3 }, bind: { dblclick: () => null } },
     scales: { x: { time: false, range: [grid.start, grid.end] }, y: { range: [0, ceiling] } },
@@ -75,22 +78,36 @@ export function timeline(chart: Chart, history: History, grid: Grid, choose: (ra
     // The tallest is painted first, and each lower one over it.
     series: [{}, ...chart.layers.toReversed().map(area)],
     hooks: {
-      draw: [(plot) => drawLimit(plot, history), (plot) => drawCollections(plot, history)],
+      draw: [
+        ...(chart.hasLimit ? [(plot: uPlot) => drawLimit(plot, history)] : []),
+        (plot) => drawCollections(plot, history),
+      ],
       setCursor: [(plot) => tooltip(plot, chart)],
       setSelect: [dragged],
     },
   };
   const plot = new uPlot(options, [chart.times, ...tops.toReversed()], element);
-  // The chart's own selection lasts only for the drag. This one stays, whatever is clicked.
-  const chosen = plot.over.appendChild(h("div", { class: "window", hidden: true }));
+  plot.over.addEventListener("dblclick", () => choose(wholeRange(grid)));
+  return plot;
+}
+
+/** Returns the element, a function that draws a chart in it, and one that shows a range. */
+export function timeline(history: History, grid: Grid, choose: (range: Range) => void) {
+  const element = h("div", { id: "timeline", role: "img" });
+  const chosen = h("div", { class: "window", hidden: true });
+  let plot: uPlot | undefined;
+  function draw(chart: Chart) {
+    plot?.destroy();
+    plot = plotOf(element, chart, history, grid, choose);
+    plot.over.append(chosen);
+    element.ariaLabel = `${chart.title} over time`;
+  }
   function show(range: Range) {
     const share = (edge: number | null) => (100 * (timeOf(grid, edge) - grid.start)) / (grid.end - grid.start);
     chosen.hidden = isWhole(grid, range);
     chosen.style.inset = `0 ${100 - share(range.to)}% 0 ${share(range.from)}%`;
-    plot.setSelect({ left: 0, top: 0, width: 0, height: 0 }, false);
   }
-  plot.over.addEventListener("dblclick", () => choose(wholeRange(grid)));
-  onResize(element, () => plot.setSize({ width: element.clientWidth, height: element.clientHeight }));
-  onThemeChange(() => plot.redraw(false));
-  return { element, show };
+  onResize(element, () => plot?.setSize({ width: element.clientWidth, height: element.clientHeight }));
+  onThemeChange(() => plot?.redraw(false));
+  return { element, draw, show };
 }

@@ -39,7 +39,8 @@ pub struct Culprit {
     pub change: Change,
     /// The pair that changed most in the same direction.
     pub example: Pair,
-    pairs: Vec<usize>,
+    /// Indexes into [`Comparison::pairs`].
+    pub pairs: Vec<usize>,
 }
 
 /// One metric of two recordings, stack by stack.

@@ -6,7 +6,6 @@ use memsampler_facts::units::size;
 use memsampler_recording::schema::{Ledger, Process};
 use memsampler_recording::{ProcessRecord, Recording};
 
-use crate::context::delta;
 use crate::findings::copy_on_write::Unsharing;
 use crate::findings::{Kind, Verdict};
 use crate::query::{Query, QueryError};
@@ -91,7 +90,7 @@ impl<'a> Member<'a> {
     pub(super) fn new(part: Part<'a>, query: &Query) -> Option<Self> {
         let query = part.own_query(query)?;
         let view = View::new(part.recording, &query).ok()?;
-        let first = view.ledgers().first().map_or(0, |ledger| ledger.rss);
+        let change = view.ledger_change(|ledger| ledger.rss);
         let ledger = part.record.ledgers.iter().take_while(|ledger| ledger.time <= view.to).last();
         let has_exited = view.has_exited();
         Some(Self {
@@ -102,7 +101,7 @@ impl<'a> Member<'a> {
             headline: String::new(),
             kinds: Vec::new(),
             ledger,
-            change: ledger.map_or(0, |last| delta(first, last.rss)),
+            change,
             unsharing: Unsharing::default(),
             has_exited,
         })

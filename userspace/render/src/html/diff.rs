@@ -1,23 +1,71 @@
 //! The data of the page that compares two recordings.
 
-use memsampler_analysis::{Diff, metric_name};
+use std::collections::{BTreeMap, BTreeSet};
+
+use memsampler_analysis::culprit::Attribution;
+use memsampler_analysis::diff::Comparison;
+use memsampler_analysis::summary::Inventory;
+use memsampler_analysis::{Diff, frames, opening};
 use memsampler_recording::schema::Metric;
 use rustc_hash::FxHashSet;
 use serde_json::{Value, json};
 
 use super::columns::Columns;
+use super::culprits::{self, Culprit};
 use super::grid::Grid;
 use super::stacks::{Source, Stacks};
-use super::{history, metrics, overview};
+use super::{contents, ledger, metrics, overview};
 
 pub(super) fn report(diff: &Diff<'_>, columns: &mut Columns) -> Value {
     let mut stacks = Stacks::default();
     let metrics: Vec<Value> =
         diff.metrics().filter_map(|metric| compared(diff, metric, &mut stacks, columns)).collect();
-    let sides = [&diff.before, &diff.after].map(|view| {
-        json!({"subject": overview::subject(view), "history": history::history(view, Grid::whole(view), columns)})
+    let sides = [&diff.before, &diff.after].map(
+        |view| json!({"subject": overview::subject(view), "ledger": ledger::table(view, Grid::whole(view), columns)}),
+    );
+    let inventory = Inventory::of_diff(diff);
+    // Its stacks are not on the page, which has only those that both recordings are merged into.
+    let contents = inventory.as_ref().map(|inventory| contents::contents(inventory, |_| 0));
+    json!({
+        "sides": sides,
+        "range": range(diff),
+        "contents": contents,
+        "contentsHeadline": inventory.as_ref().map(Inventory::headline),
+        "lines": lines(diff),
+        "tab": opening::exhibit_of_diff(diff, inventory.as_ref()).name(),
+        "metrics": metrics,
+        "stacks": stacks.describe(columns),
+    })
+}
+
+/// The options that chose a part of both recordings.
+fn range(diff: &Diff<'_>) -> Vec<(&'static str, String)> {
+    let query = diff.after.query;
+    let given = [("--from", query.from), ("--to", query.to)].into_iter();
+    given.filter_map(|(option, time)| Some((option, format!("{}s", time?.as_secs_f64())))).collect()
+}
+
+/// Each function's lines in the later recording. Merged stacks have none, since lines move from one build to the next.
+fn lines<'a>(diff: &Diff<'a>) -> Vec<(&'a str, BTreeSet<String>)> {
+    let mut lines: BTreeMap<&str, BTreeSet<String>> = BTreeMap::new();
+    for frame in diff.after.tables.frames().iter().filter(|frame| frame.line > 0) {
+        lines.entry(&frame.name).or_default().extend(frames::source(frame));
+    }
+    lines.into_iter().collect()
+}
+
+/// The culprits whose change is real, as the text has them.
+fn real_culprits(diff: &Diff<'_>, comparison: &Comparison) -> Vec<Culprit> {
+    let later_tables = diff.after.tables;
+    let culprits = comparison.culprits().iter().map(|culprit| {
+        let later = comparison.later_stack(culprit, later_tables);
+        Culprit {
+            stacks: culprit.pairs.iter().map(|&index| comparison.pairs[index].stack).collect(),
+            name: None,
+            source: later.and_then(|stack| Attribution::of(later_tables, stack).source()),
+        }
     });
-    json!({"sides": sides, "metric": metric_name(diff.metric()), "metrics": metrics, "stacks": stacks.describe(columns)})
+    culprits.collect()
 }
 
 fn compared(diff: &Diff<'_>, metric: Metric, stacks: &mut Stacks, columns: &mut Columns) -> Option<Value> {
@@ -45,5 +93,6 @@ fn compared(diff: &Diff<'_>, metric: Metric, stacks: &mut Stacks, columns: &mut 
         "milliDeviation": columns.add(pairs.iter().map(|pair| (pair.change.variance.sqrt() * 1000.0) as i64)),
         "isNoise": columns.add(pairs.iter().map(|pair| !changed.contains(&pair.stack))),
     });
+    description["culprits"] = culprits::table(&real_culprits(diff, &comparison), &mut source, columns);
     Some(description)
 }

@@ -52,6 +52,12 @@ impl Grid {
         self.edge_after_second(time.div_ceil(SECOND))
     }
 
+    /// The time of each edge.
+    pub(super) fn times(self, view: &View<'_>) -> impl Iterator<Item = u64> + use<> {
+        let end = view.to;
+        (0..=self.steps()).map(move |edge| (self.start + edge * self.step).saturating_mul(SECOND).min(end))
+    }
+
     pub(super) fn describe(self, view: &View<'_>) -> Value {
         json!({
             "start": self.start,

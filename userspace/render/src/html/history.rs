@@ -2,7 +2,7 @@
 
 use memsampler_analysis::View;
 use memsampler_analysis::context::GENERATIONS;
-use memsampler_recording::schema::{Collection, Holding, Ledger, Owner};
+use memsampler_recording::schema::{Collection, Ledger, Owner};
 use serde_json::{Value, json};
 
 use super::columns::Columns;
@@ -32,23 +32,13 @@ fn describe_ledgers(ledgers: &[&Ledger], columns: &mut Columns) -> Value {
     let mut column = |field: &dyn Fn(&Ledger) -> u64| columns.add_differences(ledgers.iter().map(|one| field(one)));
     let has_any =
         |owner: &Owner| ledgers.iter().map(|one| one.holding(*owner)).any(|has| has.reserved | has.resident > 0);
-    let owners = Owner::ALL.into_iter().filter(has_any).map(|owner| {
-        let mut held = |field: fn(Holding) -> u64| column(&|ledger| field(ledger.holding(owner)));
-        json!({
-            "name": owner.name(),
-            "resident": held(|holding| holding.resident),
-            "committed": held(|holding| holding.committed),
-            "reserved": held(|holding| holding.reserved),
-            "swap": held(|holding| holding.swap),
-            "huge": held(|holding| holding.huge),
-            "lazyFree": held(|holding| holding.lazy_free),
-            "hugetlb": held(|holding| holding.hugetlb),
-        })
-    });
+    let owners = Owner::ALL
+        .into_iter()
+        .filter(has_any)
+        .map(|owner| json!({"name": owner.name(), "resident": column(&|ledger| ledger.holding(owner).resident)}));
     json!({
         "owners": owners.collect::<Vec<_>>(),
         "time": column(&|ledger| ledger.time),
-        "rss": column(&|ledger| ledger.rss),
         "cgroupUsage": column(&|ledger| ledger.cgroup.as_ref().map_or(0, |group| group.usage)),
         "cgroupLimit": column(&|ledger| ledger.cgroup.as_ref().and_then(|group| group.limit).unwrap_or(0)),
     })

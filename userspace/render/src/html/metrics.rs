@@ -16,6 +16,7 @@ pub(super) fn describe(metric: Metric, caveats: Vec<String>) -> Value {
         "name": metrics::metric_name(metric),
         "meaning": metrics::meaning(metric),
         "isCount": metrics::is_count(metric),
+        "unit": metrics::unit(metric),
         "noun": metrics::object_noun(metric),
         "hasAges": metrics::has_ages(metric),
         "doubts": caveats,

@@ -1,12 +1,10 @@
 //! What the page says in words.
 
-use memsampler_analysis::findings::{Finding, Forecast};
+use memsampler_analysis::findings::Forecast;
 use memsampler_analysis::summary::ProcessRow;
-use memsampler_analysis::{ServiceView, View, contents, descriptions};
+use memsampler_analysis::{ServiceView, View, descriptions};
 use memsampler_facts::units;
 use serde_json::{Value, json};
-
-use super::stacks::Source;
 
 pub(super) fn subject(view: &View<'_>) -> Value {
     let header = &view.recording.header;
@@ -34,7 +32,7 @@ fn filters(view: &View<'_>) -> Vec<(&'static str, String)> {
     let labels = query.labels.iter().map(|(key, value)| ("--where", format!("{key}={value}")));
     let focus = query.focus.iter().map(|pattern| ("--focus", pattern.as_str().to_owned()));
     let ignore = query.ignore.iter().map(|pattern| ("--ignore", pattern.as_str().to_owned()));
-    let suppressions = query.suppressions.patterns.first().map(|_| ("--suppressions", "FILE".to_owned()));
+    let suppressions = query.suppressions.patterns.first().map(|_| ("--suppressions", "SUPPRESSIONS".to_owned()));
     labels.chain(focus).chain(ignore).chain(suppressions).collect()
 }
 
@@ -44,12 +42,7 @@ fn facts(view: &View<'_>) -> Vec<(&'static str, String)> {
     let labels = header.labels.iter().chain(&view.record.process.labels);
     let labels: Vec<String> = labels.map(|label| format!("{}={}", label.key, label.value())).collect();
     let hugetlb = last.map(|ledger| ledger.hugetlb).filter(|&bytes| bytes > 0);
-    let entries = view.contents().map(contents::entries).unwrap_or_default();
-    let types = contents::by_type(&entries).into_iter().map(|sum| (sum.amount.bytes, sum.name.to_owned()));
-    let holders = contents::by_holder(&entries).into_iter().map(|one| (one.retained.bytes, one.path.join(" > ")));
     let facts = [
-        ("what it is", Some(largest(types))),
-        ("who holds it", Some(largest(holders))),
         ("settings", descriptions::settings(view)),
         ("malloc", last.and_then(descriptions::other_allocators)),
         ("cgroup", last.and_then(descriptions::cgroup)),
@@ -67,11 +60,6 @@ fn facts(view: &View<'_>) -> Vec<(&'static str, String)> {
     facts.into_iter().filter_map(|(name, text)| Some((name, text.filter(|text| !text.is_empty())?))).collect()
 }
 
-/// The first few of some named sizes, on one line.
-fn largest(sizes: impl Iterator<Item = (i64, String)>) -> String {
-    sizes.take(5).map(|(bytes, name)| format!("{name}: {}", units::size(bytes))).collect::<Vec<_>>().join("; ")
-}
-
 pub(super) fn service(service: &ServiceView<'_>) -> Value {
     let describe = |row: ProcessRow| {
         json!({
@@ -83,25 +71,12 @@ pub(super) fn service(service: &ServiceView<'_>) -> Value {
             "private": row.private,
             "share": row.share,
             "status": row.status,
+            "hasFindings": row.has_findings,
         })
     };
     json!({
         "processes": ProcessRow::all_of(service).into_iter().map(describe).collect::<Vec<_>>(),
         "featured": service.featured().name(),
         "caveats": service.caveats(),
-    })
-}
-
-pub(super) fn finding(finding: &Finding, service: Option<&ServiceView<'_>>, source: &mut Source<'_>) -> Value {
-    let stack = finding.culprit.as_ref().map(|group| group.stack());
-    json!({
-        "kind": finding.kind.name(),
-        "bytes": finding.bytes,
-        "confidence": finding.confidence.name(),
-        "whereabouts": service.map(|service| service.whereabouts(finding)),
-        "summary": finding.summary,
-        "advice": finding.advice,
-        "holder": finding.subject.as_ref().filter(|subject| subject.is_held()).map_or(&[][..], |subject| &subject.holder),
-        "stack": stack.map_or(0, |stack| source.stack(stack)),
     })
 }

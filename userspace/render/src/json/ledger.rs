@@ -1,6 +1,6 @@
 //! The ledger, the GC timeline and the findings.
 
-use memsampler_analysis::context::{GENERATIONS, delta};
+use memsampler_analysis::context::GENERATIONS;
 use memsampler_analysis::findings::{Finding, Unexplained, claimed};
 use memsampler_analysis::{View, frames};
 use memsampler_facts::units;
@@ -20,26 +20,26 @@ pub(super) fn ledger(view: &View<'_>) -> Value {
 /// The ledger, with a timeline of about `max_points` at most.
 pub(super) fn with_points(view: &View<'_>, max_points: usize) -> Value {
     let empty = Ledger::default();
-    let first = view.ledgers().first().unwrap_or(&empty);
     let last = view.ledgers().last().unwrap_or(&empty);
-    let holding = |before: Holding, now: Holding| {
+    let holding = |holding: &dyn Fn(&Ledger) -> Holding| {
+        let now = holding(last);
         json!({
             "owner": now.owner().name(),
             "reserved": now.reserved,
             "committed": now.committed,
             "resident": now.resident,
-            "resident_change": delta(before.resident, now.resident),
-            "committed_change": delta(before.committed, now.committed),
-            "reserved_change": delta(before.reserved, now.reserved),
+            "resident_change": view.ledger_change(|ledger| holding(ledger).resident),
+            "committed_change": view.ledger_change(|ledger| holding(ledger).committed),
+            "reserved_change": view.ledger_change(|ledger| holding(ledger).reserved),
             "swap": now.swap,
             "huge_pages": now.huge,
             "lazy_free": now.lazy_free,
             "hugetlb": now.hugetlb,
         })
     };
-    let owners = Owner::ALL.map(|owner| holding(first.holding(owner), last.holding(owner)));
+    let owners = Owner::ALL.map(|owner| holding(&|ledger| ledger.holding(owner)));
     let parts = last.parts.iter().map(|part| {
-        let mut value = holding(first.part(&part.name).unwrap_or_default(), part.holding.unwrap_or_default());
+        let mut value = holding(&|ledger| ledger.part(&part.name).unwrap_or_default());
         value["part"] = part.name.as_str().into();
         value
     });
@@ -75,7 +75,7 @@ pub(super) fn with_points(view: &View<'_>, max_points: usize) -> Value {
     let knows_sharing = last.proportional() > 0;
     json!({
         "rss": last.rss,
-        "rss_change": delta(first.rss, last.rss),
+        "rss_change": view.ledger_change(|ledger| ledger.rss),
         "private": knows_sharing.then(|| last.private()),
         "proportional": knows_sharing.then(|| last.proportional()),
         "copy_on_write": knows_sharing.then_some(last.copy_on_write),

@@ -1,6 +1,5 @@
 //! The fields `processes`, `total` and `featured_pid`.
 
-use memsampler_analysis::context::delta;
 use memsampler_analysis::findings::{Assessment, Verdict};
 use memsampler_analysis::{QueryError, ServiceView, View};
 use memsampler_recording::schema::Owner;
@@ -40,11 +39,10 @@ pub(super) fn of_service(service: &ServiceView<'_>, sum: &View<'_>) -> Result<Va
 }
 
 fn total(view: &View<'_>) -> Option<Value> {
-    let first = view.ledgers().first()?;
     let last = view.ledgers().last()?;
     let owners = Owner::ALL.map(|owner| {
-        let now = last.holding(owner).resident;
-        json!({"owner": owner.name(), "resident": now, "resident_change": delta(first.holding(owner).resident, now)})
+        let change = view.ledger_change(|ledger| ledger.holding(owner).resident);
+        json!({"owner": owner.name(), "resident": last.holding(owner).resident, "resident_change": change})
     });
-    Some(json!({"resident": last.rss, "resident_change": delta(first.rss, last.rss), "owners": owners}))
+    Some(json!({"resident": last.rss, "resident_change": view.ledger_change(|ledger| ledger.rss), "owners": owners}))
 }

@@ -1,7 +1,7 @@
 //! Where the memory is.
 
 use memsampler_analysis::context::{GENERATIONS, delta, total_holding};
-use memsampler_analysis::{View, descriptions, printable, relevance};
+use memsampler_analysis::{View, descriptions, levels, printable, relevance};
 use memsampler_facts::units::{self, change, size};
 use memsampler_recording::schema::{Holding, Ledger};
 
@@ -50,7 +50,7 @@ fn owners(page: &mut Page, view: &View<'_>, (first, last): (&Ledger, &Ledger), w
     // A sum of address spaces says nothing.
     let is_one = whose == Whose::OneProcess;
     let total = total_holding(last);
-    let has_change = view.ledgers().len() > 1;
+    let has_change = view.ledgers().len() > 1 || view.has_interpolated_change();
     let titles = ["resident", "change", "committed", "reserved", "swap", "huge pages", "lazy free", "hugetlb"];
     let shown =
         [true, has_change, is_one, is_one, total.swap > 0, total.huge > 0, total.lazy_free > 0, total.hugetlb > 0];
@@ -58,10 +58,11 @@ fn owners(page: &mut Page, view: &View<'_>, (first, last): (&Ledger, &Ledger), w
         let cells = cells.iter().zip(shown).filter(|(_, is_shown)| *is_shown).map(|(cell, _)| format!("{cell:>11}"));
         format!("{name:<16}{}", cells.collect::<String>())
     };
-    let cells = |now: Holding, before: u64| {
+    let cells = |holding: &dyn Fn(&Ledger) -> Holding| {
+        let now = holding(last);
         [
             size(now.resident),
-            change(delta(before, now.resident)),
+            change(view.ledger_change(|ledger| holding(ledger).resident)),
             size(now.committed),
             size(now.reserved),
             size(now.swap),
@@ -74,17 +75,19 @@ fn owners(page: &mut Page, view: &View<'_>, (first, last): (&Ledger, &Ledger), w
     page.line("");
     page.line(&page.style.bold(&row("where it is", titles.map(str::to_owned))));
     for now in relevance::notable_holdings(first, last) {
-        let before = first.holding(now.owner()).resident;
-        page.line(&row(&format!("  {}", now.owner().name()), cells(now, before)));
-        for (name, part) in last.parts_of(now.owner()).take(MAX_PARTS) {
+        page.line(&row(&format!("  {}", now.owner().name()), cells(&|ledger| ledger.holding(now.owner()))));
+        for (name, _) in last.parts_of(now.owner()).take(MAX_PARTS) {
             page.line(&row(
                 &format!("    {:.12}", printable(name)),
-                cells(part, first.part(name).map_or(0, |part| part.resident)),
+                cells(&|ledger| ledger.part(name).unwrap_or_default()),
             ));
         }
     }
-    page.line(&page.style.bold(&row(if is_one { "  RSS" } else { "  total" }, cells(total, first.rss))));
+    page.line(&page.style.bold(&row(if is_one { "  RSS" } else { "  total" }, cells(&total_holding))));
 
+    if view.has_interpolated_change() {
+        page.paragraph("  change    ", levels::INTERPOLATED);
+    }
     if total.lazy_free > 0 {
         page.paragraph(
             "  lazy free ",

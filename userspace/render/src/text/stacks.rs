@@ -36,7 +36,11 @@ pub(super) fn table(
     if by_group(page, view, metric, &rows) {
         return;
     }
-    let groups = view.culprits(metric, rows);
+    let groups = match detail {
+        Detail::Whole => view.lasting_culprits(metric, rows),
+        // These must agree with the findings above them.
+        Detail::Brief(_) => view.culprits(metric, rows),
+    };
     ranking(page, metric, groups.iter().map(|group| (group, group.sum)), limit, "other place", |page, lead, group| {
         let attribution = group.attribution(view.tables);
         // An event without a stack is its own culprit.
