@@ -35,6 +35,8 @@ fn names_a_leak_and_drills_down_to_its_stack() {
     pane.wait_for(&["stack 1 of", "malloc", leak, "> Shop.Leaks.HandleOrder()", "> Shop.Program.Main(string[])"]);
     pane.press(&["f"]);
     pane.wait_for(&["findings", "1. native-leak", "fix Pair each allocation", leak]);
+    pane.press(&["c"]);
+    pane.wait_for(&["what it is", "in the heaps", "malloc-in-use", "who holds it", "Enter holders"]);
     pane.press(&["?"]);
     pane.wait_for(&["keys", "pause the screen", "marks"]);
     pane.press(&["Escape"]);

@@ -35,6 +35,8 @@ pub struct Options {
     pub force: bool,
     /// Whether a [`crate::Session`] looks at the heaps from its start to its end.
     pub contents: bool,
+    /// Whether it ends without the last of those looks, so that nobody has to wait for it.
+    pub skips_last_look: bool,
     /// When to take a snapshot of the managed heap, or a dump.
     pub triggers: TriggerOptions,
 }

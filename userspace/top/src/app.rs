@@ -1,8 +1,9 @@
 //! What is shown, and what each key does to that.
 
 use memsampler_analysis::printable;
-use memsampler_analysis::summary::{Culprit, Order, Summary};
+use memsampler_analysis::summary::{Culprit, Inventory, Order, Summary};
 
+use crate::cursor::Cursor;
 use crate::keys::Key;
 use crate::look::Look;
 use crate::summarizer::{Request, Updates, ViewOptions};
@@ -14,6 +15,8 @@ pub(crate) enum Page {
     Overview,
     Stacks,
     Findings,
+    Contents,
+    Holders,
     Processes,
     Warnings,
     Help,
@@ -32,11 +35,13 @@ pub(crate) struct App {
     pub(crate) summary: Option<Summary>,
     pub(crate) warnings: Vec<String>,
     pub(crate) page: Page,
-    /// The selected row. Once the user has chosen one, it stays with that culprit as the rows change places.
-    pub(crate) row: usize,
+    /// The table of culprits. Once the user has chosen a row, it stays with that culprit as the rows change places.
+    pub(crate) table: Cursor,
     pub(crate) chosen: Option<Culprit>,
-    /// The first visible row of the table, and the first visible line of any other page.
-    pub(crate) first_row: usize,
+    /// The same for the table of types, each of which is known by its owner and its name.
+    pub(crate) types: Cursor,
+    chosen_type: Option<(&'static str, String)>,
+    /// The first visible line of a page without a table.
     pub(crate) first_line: usize,
     /// How many rows or lines are visible.
     pub(crate) page_length: usize,
@@ -58,9 +63,10 @@ impl App {
             summary: None,
             warnings: Vec::new(),
             page: Page::Overview,
-            row: 0,
+            table: Cursor::default(),
             chosen: None,
-            first_row: 0,
+            types: Cursor::default(),
+            chosen_type: None,
             first_line: 0,
             page_length: 1,
             prompt: None,
@@ -88,6 +94,10 @@ impl App {
         self.summary.as_ref().map_or(&[], |summary| &summary.culprits.listed)
     }
 
+    pub(crate) fn inventory(&self) -> Option<&Inventory> {
+        self.summary.as_ref()?.inventory.as_ref()
+    }
+
     /// Returns the row of the chosen culprit. What it calls changes as the JIT inlines, so its name alone may have to
     /// match.
     pub(crate) fn chosen_row(&self) -> Option<usize> {
@@ -104,7 +114,8 @@ impl App {
         if let Some((options, summary)) = updates.summary.take() {
             self.shown_options = options;
             self.summary = Some(summary);
-            self.row = self.chosen_row().unwrap_or(self.row).min(self.culprits().len().saturating_sub(1));
+            self.table.select(self.chosen_row().unwrap_or(self.table.row), self.culprits().len());
+            self.follow_chosen_type();
         }
         if let Some(outcome) = updates.saved.take() {
             self.saves += usize::from(outcome.is_ok());
@@ -131,6 +142,7 @@ impl App {
             Key::Char('o') => self.next_order(),
             Key::Char('s') | Key::Control('s') => self.prompt = self.file_name(),
             Key::Char('f') => self.toggle(Page::Findings),
+            Key::Char('c') => self.toggle(Page::Contents),
             Key::Char('a') if self.has_processes() => self.toggle(Page::Processes),
             Key::Char('w') => self.toggle(Page::Warnings),
             Key::Char('?' | 'h') => self.toggle(Page::Help),
@@ -138,6 +150,11 @@ impl App {
                 self.step(0);
                 self.toggle(Page::Stacks);
             }
+            Key::Enter if self.page == Page::Contents && self.inventory().is_some() => {
+                self.step(0);
+                self.toggle(Page::Holders);
+            }
+            Key::Enter | Key::Escape | Key::Backspace if self.page == Page::Holders => self.page = Page::Contents,
             Key::Enter | Key::Escape | Key::Backspace => self.page = Page::Overview,
             Key::Up | Key::Char('k') => self.step(-1),
             Key::Down | Key::Char('j') => self.step(1),
@@ -147,6 +164,7 @@ impl App {
             Key::End | Key::Char('G') => self.step(isize::MAX),
             _ => {}
         }
+        self.options.shows_contents = matches!(self.page, Page::Contents | Page::Holders);
         (self.options != before).then_some(Action::Send(Request::Select(self.options)))
     }
 
@@ -182,17 +200,32 @@ impl App {
     }
 
     fn step(&mut self, rows: isize) {
-        if self.page == Page::Overview {
-            self.row = self.row.saturating_add_signed(rows).min(self.culprits().len().saturating_sub(1));
-            self.chosen = self.culprits().get(self.row).cloned();
-        } else {
-            self.first_line = self.first_line.saturating_add_signed(rows);
+        match self.page {
+            Page::Overview => {
+                self.table.select(self.table.row.saturating_add_signed(rows), self.culprits().len());
+                self.chosen = self.culprits().get(self.table.row).cloned();
+            }
+            Page::Contents => self.step_through_types(rows),
+            _ => self.first_line = self.first_line.saturating_add_signed(rows),
         }
+    }
+
+    fn step_through_types(&mut self, rows: isize) {
+        let Some(inventory) = self.summary.as_ref().and_then(|summary| summary.inventory.as_ref()) else { return };
+        self.types.select(self.types.row.saturating_add_signed(rows), inventory.types.len());
+        self.chosen_type = inventory.types.get(self.types.row).map(|row| (row.owner, row.name.clone()));
+    }
+
+    fn follow_chosen_type(&mut self) {
+        let Some(Inventory { types, .. }) = self.inventory() else { return };
+        let chosen = self.chosen_type.as_ref().map(|(owner, name)| (*owner, name));
+        let row = types.iter().position(|row| Some((row.owner, &row.name)) == chosen);
+        self.types.select(row.unwrap_or(self.types.row), types.len());
     }
 
     fn back_to_the_first_row(&mut self) {
         self.page = Page::Overview;
-        self.row = 0;
+        self.table.row = 0;
         self.chosen = None;
     }
 

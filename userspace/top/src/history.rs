@@ -7,7 +7,7 @@ mod timeline;
 use std::collections::{HashMap, VecDeque};
 
 use memsampler_facts::SECOND;
-use memsampler_recording::schema::{Interval, Ledger};
+use memsampler_recording::schema::{Contents, Interval, Ledger};
 use memsampler_recording::{Chunk, Recording, window};
 
 /// How many of the latest seconds keep their full resolution. Rates need the last ten.
@@ -16,6 +16,8 @@ const RECENT: u64 = 30;
 const STEPS: u64 = 32;
 const LEDGERS_PER_STEP: u64 = 4;
 const MAX_ENDED: usize = 64;
+/// A look has thousands of rows, and a trend needs only a few looks.
+const MAX_LOOKS: usize = 8;
 const FEWER_GCS: &str = "Of the older GCs top keeps only some full ones, so the counts of GCs are too low.";
 
 /// Times up to `until` are known only to the `step`. Both are seconds, and the last step may be a partial one.
@@ -86,6 +88,15 @@ fn thin_ledgers(ledgers: &mut Vec<Ledger>, resolution: Resolution) {
     ledgers.dedup_by(|later, kept| resolution.same_bucket(kept.time, later.time, LEDGERS_PER_STEP));
 }
 
+/// Keeps the first look and the last, and drops those whose neighbours are closest together.
+fn thin_looks(looks: &mut Vec<Contents>) {
+    while looks.len() > MAX_LOOKS {
+        let gap_without = |index: &usize| looks[index + 1].time.saturating_sub(looks[index - 1].time);
+        let Some(index) = (1..looks.len() - 1).min_by_key(gap_without) else { return };
+        looks.remove(index);
+    }
+}
+
 impl History {
     pub(crate) fn add(&mut self, chunk: Chunk) -> Result<(), &'static str> {
         let Chunk::Member(id, chunk) = chunk else { return self.thinning.add(&mut self.recording, chunk) };
@@ -117,6 +128,7 @@ impl Thinning {
             _ => {}
         }
         recording.add(chunk)?;
+        recording.processes.values_mut().for_each(|record| thin_looks(&mut record.contents));
         let resolution = Resolution::at(recording.duration);
         if std::mem::replace(&mut self.resolution, resolution) != resolution {
             for record in recording.processes.values_mut() {

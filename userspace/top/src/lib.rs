@@ -4,6 +4,7 @@
 //! draws the latest summary and reads the keys. Only that thread touches the terminal, and no other waits for it.
 
 mod app;
+mod cursor;
 mod history;
 mod keys;
 mod look;

@@ -1,5 +1,6 @@
 //! Turns the state into cells: a title, one page, and the keys.
 
+mod contents;
 mod culprits;
 mod findings;
 mod help;
@@ -40,11 +41,19 @@ fn title(app: &App, layout: Layout) -> Line<'static> {
 
 fn keys(app: &App, layout: Layout, position: String) -> Line<'static> {
     let pause = ("p", if app.is_paused() { "resume" } else { "pause" });
-    let overview = [("Tab", "metric"), ("o", "sort"), ("Enter", "stacks"), ("f", "findings"), pause, ("s", "save")];
-    let mut keys = if app.page == Page::Overview { overview.to_vec() } else { vec![("Esc", "back"), pause] };
+    let mut keys = match app.page {
+        Page::Overview => {
+            let pages = [("Enter", "stacks"), ("f", "findings"), ("c", "contents")];
+            [&[("Tab", "metric")], &pages[..], &[("o", "sort"), pause, ("s", "save")]].concat()
+        }
+        Page::Contents => vec![("Enter", "holders"), ("Esc", "back"), pause],
+        _ => vec![("Esc", "back"), pause],
+    };
     if app.page == Page::Overview && app.has_processes() {
         keys.insert(0, ("a", "processes"));
     }
+    // The last keys are the first to go from a narrow line, and the way out of a pause must stay.
+    keys.sort_by_key(|&key| key != ("p", "resume"));
     keys.extend([("?", "help"), ("q", "quit")]);
     let available = layout.width.saturating_sub(position.len());
     while keys.len() > 2 && keys.iter().map(|(key, what)| key.len() + what.len() + 3).sum::<usize>() > available {
@@ -89,9 +98,10 @@ fn document(app: &App, summary: &Summary, layout: Layout) -> Lines {
     match app.page {
         Page::Stacks => culprits::stacks(app, summary, layout),
         Page::Findings => findings::in_full(summary, layout),
+        Page::Holders => contents::holders(app, layout),
         Page::Processes => processes::table(summary, layout, usize::MAX),
         Page::Warnings => findings::warnings(&app.warnings, summary, layout),
-        Page::Help | Page::Overview => help::help(layout),
+        Page::Help | Page::Overview | Page::Contents => help::help(layout),
     }
 }
 
@@ -100,7 +110,13 @@ fn page(app: &mut App, layout: Layout, height: usize) -> (Lines, String) {
     let Some(summary) = &app.summary else { return (vec![" waiting for the first census...".into()], String::new()) };
     if app.page == Page::Overview {
         let (lines, rows) = overview::overview(app, summary, layout, height);
-        app.first_row = rows.start;
+        app.table.first_row = rows.start;
+        app.page_length = rows.len();
+        return (lines, String::new());
+    }
+    if app.page == Page::Contents {
+        let (lines, rows) = contents::types(app, layout, height);
+        app.types.first_row = rows.start;
         app.page_length = rows.len();
         return (lines, String::new());
     }

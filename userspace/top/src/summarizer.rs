@@ -6,7 +6,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use memsampler_analysis::summary::{Order, Summary};
+use memsampler_analysis::summary::{Inventory, Order, Summary};
 use memsampler_analysis::{Query, ServiceView, View, printable};
 use memsampler_facts::units;
 use memsampler_process::{lock, thread_cpu_time};
@@ -42,6 +42,7 @@ pub(crate) struct ViewOptions {
     pub(crate) metric: Option<Metric>,
     pub(crate) order: Order,
     pub(crate) is_paused: bool,
+    pub(crate) shows_contents: bool,
 }
 
 pub(crate) enum Request {
@@ -84,10 +85,13 @@ pub(crate) struct Summarizer {
 
 pub(crate) fn summarize(recording: &Recording, query: &Query, options: ViewOptions) -> Option<Summary> {
     let query = Query { metric: options.metric, ..query.clone() };
-    match ServiceView::of(recording, &query).ok()? {
-        Some(service) => Summary::of_service(&service, options.order, MAX_CULPRITS).ok(),
-        None => Some(Summary::of(&View::new(recording, &query).ok()?, options.order, MAX_CULPRITS)),
-    }
+    let service = ServiceView::of(recording, &query).ok()?;
+    let view = service.as_ref().map_or_else(|| View::new(recording, &query), ServiceView::sum).ok()?;
+    let summary = match &service {
+        Some(service) => Summary::of_service(service, options.order, MAX_CULPRITS).ok()?,
+        None => Summary::of(&view, options.order, MAX_CULPRITS),
+    };
+    Some(Summary { inventory: options.shows_contents.then(|| Inventory::of(&view)).flatten(), ..summary })
 }
 
 impl Summarizer {

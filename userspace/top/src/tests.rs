@@ -68,6 +68,90 @@ fn session(seconds: u32, is_bursting: bool) -> impl Iterator<Item = Chunk> {
     start().into_iter().chain((1..=seconds).flat_map(move |at| second(at, is_bursting)))
 }
 
+/// Carts pile up below one holder and overtake the steady bytes, of which a part is lost.
+fn look(second: u32) -> Chunk {
+    let row = |type_name: &str, mebibytes: u32, root: Root, holder: &[&str]| Content {
+        owner: Owner::MallocInUse.into(),
+        type_name: type_name.into(),
+        bytes: u64::from(mebibytes) << 20,
+        blocks: 1,
+        root: root.into(),
+        holder: holder.iter().map(|&step| step.into()).collect(),
+        ..Content::default()
+    };
+    let rows = vec![
+        row("Cart", second, Root::Global, &["Shop.carts", "List", "Cart"]),
+        row("byte[]", 20, Root::Global, &[NAMES[2], "byte[]"]),
+        row("byte[]", 4, Root::Lost, &[]),
+        row(NAMES[2], 1, Root::Thread, &["[thread]", NAMES[2]]),
+    ];
+    Chunk::Contents(Contents { time: u64::from(second) * SECOND, rows, ..Contents::default() })
+}
+
+/// Adds these seconds to `history`, with a look in each.
+fn add_with_looks(history: &mut History, seconds: std::ops::RangeInclusive<u32>) {
+    for at in seconds {
+        second(at, false).into_iter().chain([look(at)]).for_each(|chunk| history.add(chunk).unwrap());
+    }
+}
+
+fn history_with_looks(seconds: u32) -> History {
+    let mut history = History::default();
+    start().into_iter().for_each(|chunk| history.add(chunk).unwrap());
+    add_with_looks(&mut history, 1..=seconds);
+    history
+}
+
+/// Presses the keys, and hands over the summary that they ask for.
+fn press(app: &mut App, typed: &str, recording: &Recording) {
+    for key in keys::parse(typed.as_bytes()) {
+        app.press(key);
+    }
+    let summary = summarize(recording, &Query::default(), app.options).map(|summary| (app.options, summary));
+    let mut updates = Updates { summary, ..Updates::default() };
+    updates.warn(NAMES[2]);
+    app.apply_updates(&mut updates);
+}
+
+/// The words on a screen of 80 by 24, with one space between them.
+fn screen(app: &mut App) -> String {
+    let cells = pages::render(app, Rect::new(0, 0, 80, 24)).content;
+    let lines: Vec<String> = cells.chunks(80).map(|line| line.iter().map(|cell| cell.symbol()).collect()).collect();
+    lines.join(" ").split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn the_contents_show_each_type_with_its_holders_and_keep_the_selection() {
+    let mut app = App::new(Look { color: false, unicode: false });
+    let mut shows = |typed, history: &History, text| {
+        press(&mut app, typed, &history.recording);
+        assert!(screen(&mut app).contains(text), "{text} in {}", screen(&mut app));
+    };
+    let mut history = History::default();
+    session(3, false).for_each(|chunk| history.add(chunk).unwrap());
+    shows("c", &history, "No look at the heaps has ended yet");
+
+    let mut history = history_with_looks(10);
+    shows("", &history, "35.0 MiB in the heaps, 10.0 s in, 4.0 MiB lost; +9.0 MiB since the first look");
+    shows("", &history, "4.0 MiB lost: nothing points to them");
+    shows("j", &history, "* 10.0 MiB 29% +9.0 MiB malloc-in-use Cart");
+    add_with_looks(&mut history, 11..=60);
+    shows("", &history, "type * 60.0 MiB 71% +59.0 MiB malloc-in-use Cart");
+    shows("\r", &history, "60.0 MiB Shop.carts > List > Cart");
+    shows("\x1b", &history, "what it is");
+    shows("f", &history, "findings");
+    app.summary.as_mut().unwrap().findings[0].holder = vec!["Shop.carts".into(), "Cart".into()];
+    assert!(screen(&mut app).contains("held Shop.carts > Cart fix"));
+}
+
+#[test]
+fn few_looks_are_kept_and_they_span_the_run() {
+    let history = history_with_looks(500);
+    let times: Vec<u64> = history.recording.processes[&0].contents.iter().map(|look| look.time / SECOND).collect();
+    assert_eq!((times.len(), times[0], times[7]), (8, 1, 500));
+    assert!(times.windows(2).all(|pair| pair[1] - pair[0] <= 500 / 3), "{times:?}");
+}
+
 fn whole_and_thinned(seconds: u32, is_bursting: bool) -> [Recording; 2] {
     let mut whole = Recording::default();
     let mut history = History::default();
@@ -119,7 +203,8 @@ fn a_save_has_every_total_also_once_the_buffer_is_full() {
     }
 }
 
-const TYPED: [&str; 15] = ["\t", "\x1b[Z", "o", "\r", "\x1b", "j", "k", "G", "\x1b[6~", "f", "w", "?", "p", "s", "語"];
+const TYPED: [&str; 16] =
+    ["c", "\t", "\x1b[Z", "o", "\r", "\x1b", "j", "k", "G", "\x1b[6~", "f", "w", "?", "p", "s", "語"];
 
 proptest! {
     #![proptest_config(ProptestConfig { cases: 24, rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..Default::default() })]
@@ -136,16 +221,10 @@ proptest! {
         seconds in 0..20u32,
         color: bool,
     ) {
-        let [recording, _] = whole_and_thinned(seconds, false);
+        let recording = history_with_looks(seconds).recording;
         let mut app = App::new(Look { color, unicode: color });
         for (typed, width, height) in steps {
-            for key in keys::parse(typed.as_bytes()) {
-app.press(key);
-}
-            let summary = summarize(&recording, &Query::default(), app.options).map(|summary| (app.options, summary));
-            let mut updates = Updates { summary, ..Updates::default() };
-            updates.warn(NAMES[2]);
-            app.apply_updates(&mut updates);
+            press(&mut app, typed, &recording);
             for area in [Rect::new(0, 0, width, height), Rect::new(0, 0, 1 + width / 16, 1 + height / 4)] {
                 for cell in pages::render(&mut app, area).content {
                     prop_assert_eq!(memsampler_analysis::printable(cell.symbol()), cell.symbol());

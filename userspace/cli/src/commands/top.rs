@@ -32,6 +32,9 @@ pub struct TopArgs {
     /// Also sample CPU stacks
     #[arg(long)]
     cpu: bool,
+    /// Do not look at what the heaps hold
+    #[arg(long)]
+    no_contents: bool,
     #[command(flatten)]
     filter: FilterArgs,
 }
@@ -112,6 +115,8 @@ pub fn run(args: &TopArgs) -> Result<ExitCode> {
     let writer = Writer::new(Vec::new()).context("cannot compress the recording")?;
     let mut options = args.live.options();
     options.follow.cpu = args.cpu;
+    options.contents = !args.no_contents;
+    options.skips_last_look = true;
 
     let terminal = Terminal::guarded();
     target.interruption.set_terminal(terminal.clone());

@@ -71,6 +71,7 @@ pub(super) struct Member {
     /// It is dropped before the attachment, since a snapshot must end before the other streams do.
     pub(super) triggers: Option<Triggers>,
     pub(super) looks: Option<Looks>,
+    skips_last_look: bool,
     aiming: Option<Aiming>,
     /// Whether it may start a look at its heaps, and a survey of their blocks.
     pub(super) turn: Turn,
@@ -113,6 +114,7 @@ impl Member {
         let member = Self {
             triggers: None,
             looks: None,
+            skips_last_look: options.skips_last_look,
             turn: Turn::Granted,
             may_survey: true,
             aiming: is_aimed.then(|| Aiming::new(process.clone(), pace.skips_quiet_members)),
@@ -266,6 +268,7 @@ impl Member {
     /// Says whether the wait for its turn is over.
     fn start_last_look(&mut self, end: u64) -> bool {
         match (&mut self.looks, self.turn) {
+            _ if self.skips_last_look => self.looks = None,
             (Some(_), Turn::Wait) if !self.attachment.process.has_exited() => return false,
             (Some(looks), Turn::Granted) => {
                 looks.start_last(self.pipeline.builder.relative(end), self.pipeline.live_samples());

@@ -8,7 +8,7 @@ use memsampler_facts::units;
 use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
 
-use super::text::{Layout, Lines};
+use super::text::{self, Layout, Lines};
 use crate::app::App;
 
 /// The shown metric is in brackets, and as many of its neighbours as fit are beside it.
@@ -76,13 +76,7 @@ pub(super) fn rows(summary: &Summary, layout: Layout, rows: Range<usize>, select
         if line.width() + 12 < layout.width {
             line.push_span(format!("  {}", culprit.calls).dim());
         }
-        if index != selected {
-            return line;
-        }
-        for span in &mut line.spans {
-            span.style = Style::new();
-        }
-        line.cyan().reversed()
+        if index == selected { text::selected(line) } else { line }
     };
     let listed = &summary.culprits.listed;
     let none = listed.is_empty().then(|| "  Nothing since the attach.".dim().into());

@@ -54,6 +54,7 @@ pub(super) fn in_full(summary: &Summary, layout: Layout) -> Lines {
     for (index, finding) in summary.findings.iter().enumerate() {
         lines.push(title(index, finding).into());
         lines.extend(layout.prose("    ", &finding.summary));
+        lines.extend(layout.prose("    held ", &finding.holder.join(" > ")));
         lines.extend(layout.prose("    fix  ", &finding.advice));
         lines.extend((!finding.stack.is_empty()).then(|| "    stack".bold().into()));
         lines.extend(layout.outline(&finding.stack));

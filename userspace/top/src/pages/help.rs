@@ -7,12 +7,13 @@ use ratatui::text::Line;
 
 use super::text::{Layout, Lines};
 
-const KEYS: [(&str, &str); 11] = [
+const KEYS: [(&str, &str); 12] = [
     ("Tab, Left, Right", "another metric"),
     ("o", "sort by amount, growth, count or name"),
     ("Up, Down", "select or scroll; also j, k, PgUp, PgDn, Home and End"),
     ("Enter", "the stacks of the selected culprit; Esc goes back"),
-    ("f", "all findings, with their stacks and fixes"),
+    ("f", "all findings, with their holders, stacks and fixes"),
+    ("c", "what the heaps hold, by type; Enter shows who holds one"),
     ("a", "all processes, if there are several"),
     ("w", "warnings, and what was lost or estimated"),
     ("p, Space", "pause the screen; the recording goes on"),

@@ -37,13 +37,12 @@ pub(super) fn overview(app: &App, summary: &Summary, layout: Layout, height: usi
 
     let left = height.saturating_sub(lines.len());
     let rows = if is_tall { left / 2 } else { left }.max(1);
-    let first = app.first_row.min(app.culprits().len().saturating_sub(rows));
-    let first = first.clamp((app.row + 1).saturating_sub(rows), app.row);
+    let visible = app.table.visible(rows, app.culprits().len());
     let end = lines.len() + rows;
-    lines.extend(culprits::rows(summary, layout, first..first + rows, app.row));
-    if let Some(culprit) = app.culprits().get(app.row).filter(|_| is_tall) {
+    lines.extend(culprits::rows(summary, layout, visible.clone(), app.table.row));
+    if let Some(culprit) = app.culprits().get(app.table.row).filter(|_| is_tall) {
         lines.resize(end + 1, Line::default());
         lines.extend(culprits::largest_stack(culprit, layout));
     }
-    (lines, first..first + rows)
+    (lines, visible)
 }

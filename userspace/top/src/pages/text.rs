@@ -38,6 +38,14 @@ fn wrap(mut text: &str, width: usize) -> Vec<&str> {
     lines
 }
 
+/// The selected row of a table, which has one colour throughout.
+pub(super) fn selected(mut line: Line<'static>) -> Line<'static> {
+    for span in &mut line.spans {
+        span.style = Style::new();
+    }
+    line.cyan().reversed()
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct Layout {
     pub(super) width: usize,
