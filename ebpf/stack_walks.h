@@ -1,8 +1,8 @@
 // The probe at which a runtime begins to take the stack of one of its own events. The runtime leaves out native frames.
 #pragma once
 
-// The cookie is what the trap costs. A record is sent even if its stack does not fit, so that the event is not given the
-// stack of an earlier one.
+// The cookie is what the trap costs. A record is sent even if its stack does not fit, so that the event is not given
+// the stack of an earlier one.
 SEC("uprobe")
 int stack_walk(struct pt_regs *regs) {
     struct followed process;

@@ -14,6 +14,7 @@ mod decode;
 mod descendants;
 mod emulated;
 mod follow;
+mod frame_recipes;
 mod hooks;
 mod host;
 mod inherited;

@@ -20,6 +20,9 @@ pub(crate) mod skeleton {
     include!(concat!(env!("OUT_DIR"), "/memsampler.skel.rs"));
 }
 
+/// On arm64 a watchpoint fires before the write, and some kernels do not step over it for an eBPF program.
+pub(crate) const HAS_WATCHPOINTS: bool = cfg!(target_arch = "x86_64");
+
 /// The loaded programs and their maps.
 pub(crate) struct Programs {
     pub(crate) skeleton: skeleton::MemsamplerSkel<'static>,
@@ -97,7 +100,7 @@ impl Programs {
         }
         open.progs.allocator_session.set_autoload(has_session_program);
         open.progs.allocator_entry_only.set_autoload(has_session_program);
-        open.progs.counter_written.set_autoload(crate::watchpoint::IS_SUPPORTED);
+        open.progs.counter_written.set_autoload(HAS_WATCHPOINTS);
         open.progs.enter_by_lock.set_autoload(has_lock_hook);
         open.progs.found_gap.set_autoload(has_lock_hook);
         open.progs.exit_by_lock.set_autoload(has_lock_hook);

@@ -6,10 +6,8 @@ use std::sync::{Arc, Mutex, Weak};
 use memsampler_process::lock;
 
 use crate::perf::{PerfEvents, Source};
-use crate::programs::Programs;
+use crate::programs::{HAS_WATCHPOINTS, Programs};
 
-/// On arm64 a watchpoint fires before the write, and some kernels do not step over it for an eBPF program.
-pub(crate) const IS_SUPPORTED: bool = cfg!(target_arch = "x86_64");
 /// A processor has four debug registers, and a debugger may want some.
 const MAX_AT_ONCE: usize = 2;
 
@@ -37,7 +35,7 @@ impl Watchpoints {
         let shared = open.iter().find(|(known, _)| *known == address).and_then(|(_, events)| events.upgrade());
         let events = match shared {
             Some(events) => events,
-            None if IS_SUPPORTED && open.len() < MAX_AT_ONCE => {
+            None if HAS_WATCHPOINTS && open.len() < MAX_AT_ONCE => {
                 let program = programs.skeleton.progs.counter_written.as_fd();
                 let events = Arc::new(PerfEvents::open(Source::Writes(address), program).ok()?);
                 open.push((address, Arc::downgrade(&events)));
