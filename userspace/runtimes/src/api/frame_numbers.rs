@@ -56,6 +56,12 @@ impl FrameNumbers {
         self.number(name, None, true)
     }
 
+    /// The name of the method that has this number, if it has a source. This searches the whole table.
+    pub fn method_at(&self, number: u64) -> Option<&str> {
+        let ((name, source), _) = self.known.iter().find(|&(_, &known)| known == number)?;
+        source.is_some().then_some(name)
+    }
+
     /// A new address for a frame whose name may come later, unless the limit has been reached.
     pub fn unnamed(&mut self) -> Result<u64, u64> {
         if self.is_full() { Err(self.of_overflow()) } else { Ok(self.next()) }

@@ -6,6 +6,7 @@
 mod code;
 mod fields;
 mod functions;
+mod initializers;
 mod positions;
 mod text;
 mod translations;
@@ -30,6 +31,7 @@ use crate::api::frames::FrameReader;
 use code::{Code, Progress, Tier};
 use fields::Fields;
 use functions::{Found, Function, Functions, Heap};
+use initializers::Initializers;
 use positions::Position;
 
 /// A frame record is the saved frame pointer and the return address.
@@ -64,6 +66,7 @@ pub(super) struct JavaScriptFrames {
     /// The frames of each site, innermost first. A builtin has none.
     sites: Cache<Site, Box<[u64]>>,
     numbers: FrameNumbers,
+    initializers: Initializers,
 }
 
 impl JavaScriptFrames {
@@ -79,6 +82,7 @@ impl JavaScriptFrames {
             functions: Functions::default(),
             sites: Cache::default(),
             numbers: FrameNumbers::new("JavaScript"),
+            initializers: Initializers::default(),
         }))
     }
 
@@ -99,9 +103,9 @@ impl JavaScriptFrames {
     }
 
     fn read_site(&mut self, site: Site) -> Option<Vec<u64>> {
-        let Self { process, library, layout, fields, bytecode_sizes, functions, numbers, .. } = self;
+        let Self { process, library, layout, fields, bytecode_sizes, functions, numbers, initializers, .. } = self;
         let mut number = |function: &Function, position: Option<Position>| {
-            numbers.of_method(&function.name, function.source_at(position))
+            initializers.number(numbers, &function.name, function.source_at(position))
         };
         // A process that has exited can no longer be read, but its functions may be known.
         let Ok(uncached) = process.memory() else {
@@ -190,6 +194,7 @@ impl FrameStepper for JavaScriptFrames {
                 None => frames.push(raw),
             }
         }
+        self.initializers.join_to_constructors(&mut self.numbers, &mut frames);
         native.frames = frames;
     }
 }
