@@ -188,7 +188,8 @@ async function theContentsAreThoseOfTheReport(page) {
 async function reachesAHolderByKeyboard(page) {
   const { findings, holders, contents } = json("report", MANAGED);
   await press(page, "1");
-  await tabTo(page, ".actions .link:nth-child(2)");
+  const place = (await page.locator(".actions .link").allTextContents()).indexOf("Show the holder") + 1;
+  await tabTo(page, `.actions .link:nth-child(${place})`);
   await press(page, "Enter");
   assert.ok(await hasFocus(page, "#treemap .tile"));
   assert.equal(await page.textContent(".chip"), `only what ${findings[0].holder[0]} holds`);
