@@ -22,3 +22,13 @@ fn no_recording_is_judged_worse_than_noted() {
     let regressions: Vec<_> = paths.iter().filter_map(|path| regression(path)).collect();
     assert!(regressions.is_empty(), "{}", regressions.join("\n"));
 }
+
+#[test]
+fn the_stacks_in_json_blame_a_wrappers_caller_as_the_finding_does() {
+    let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_memsampler"));
+    command.arg("report").arg(recordings().join("c-wrapper.msrec")).args(["--format", "json"]);
+    let report: serde_json::Value = serde_json::from_slice(&command.output().unwrap().stdout).unwrap();
+    let culprit = report["stacks"][0]["culprit"].as_str().unwrap();
+    assert_eq!(report["findings"][0]["culprit"], culprit);
+    assert!(case("c-wrapper").unwrap().functions.iter().any(|function| function == culprit), "{culprit}");
+}

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use memsampler_analysis::culprit::Attribution;
 use memsampler_analysis::diff::{Change, Comparison};
 use memsampler_analysis::{Diff, View, frames, metric_name};
 use serde_json::{Value, json};
@@ -23,10 +24,11 @@ pub(crate) fn write(diff: &Diff<'_>, output: &mut dyn Write) -> io::Result<()> {
         comparison.culprits().split_at(comparison.culprits().partition_point(|one| one.change.delta() > 0));
     let listed = grown.iter().take(MAX_STACKS).chain(&shrunk[shrunk.len().saturating_sub(MAX_STACKS)..]);
     let changes = listed.map(|culprit| {
-        let fields = match comparison.later_stack(culprit, diff.after.tables) {
-            Some(stack) => stacks::culprit_fields(metric, diff.after.tables, stack),
-            None => stacks::culprit_fields(metric, &comparison.tables, culprit.example.stack),
+        let attribution = match comparison.later_stack(culprit, diff.after.tables) {
+            Some(stack) => Attribution::of(diff.after.tables, stack),
+            None => Attribution::of(&comparison.tables, culprit.example.stack),
         };
+        let fields = stacks::culprit_fields(metric, &attribution);
         let stack = json!({"stack": frames::names(&comparison.tables, culprit.example.stack)});
         [amounts(&comparison, culprit.change), stack].into_iter().fold(fields, joined)
     });

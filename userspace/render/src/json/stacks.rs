@@ -1,11 +1,10 @@
 //! The culprits, groups, objects and events.
 
 use memsampler_analysis::culprit::Attribution;
-use memsampler_analysis::groups::{self, Group};
+use memsampler_analysis::groups::Group;
 use memsampler_analysis::rows::{self, Row, Sum};
 use memsampler_analysis::{METRICS, View, frames};
 use memsampler_facts::units;
-use memsampler_recording::Tables;
 use memsampler_recording::schema::Metric;
 use serde_json::{Map, Value, json};
 
@@ -21,8 +20,7 @@ fn amounts(sum: Sum) -> Value {
 }
 
 /// Who a stack is charged to, and for what.
-pub(super) fn culprit_fields(metric: Metric, tables: &Tables, stack: u32) -> Value {
-    let attribution = Attribution::of(tables, stack);
+pub(super) fn culprit_fields(metric: Metric, attribution: &Attribution<'_>) -> Value {
     let source = attribution.frame().filter(|frame| frame.line > 0);
     let subject = match metric {
         Metric::GcLive => json!({"root": attribution.note(), "type": attribution.subject()}),
@@ -50,9 +48,10 @@ pub(super) fn culprits(view: &View<'_>) -> Vec<Value> {
         let lines: Map<_, _> =
             group.sources(view.tables).into_iter().map(|(line, value)| (line, value.into())).collect();
         let stack = json!({"lines": lines, "stack": frames::names(view.tables, group.stack())});
-        [amounts(group.sum), parts, stack].into_iter().fold(culprit_fields(metric, view.tables, group.stack()), joined)
+        let culprit = culprit_fields(metric, &group.attribution(view.tables));
+        [amounts(group.sum), parts, stack].into_iter().fold(culprit, joined)
     };
-    groups::by_culprit_for(metric, view.tables, view.rows(metric)).iter().take(MAX_STACKS).map(describe).collect()
+    view.lasting_culprits(metric, view.rows(metric)).iter().take(MAX_STACKS).map(describe).collect()
 }
 
 pub(super) fn groups(view: &View<'_>) -> Option<Vec<Value>> {
