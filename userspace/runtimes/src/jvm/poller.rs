@@ -96,8 +96,6 @@ fn settings(vm: &Vm) -> impl Iterator<Item = (&'static str, String)> {
 fn limit_of_stacks(vm: &Vm) -> Option<&'static str> {
     if vm.knows_frames() {
         None
-    } else if !cfg!(target_arch = "x86_64") {
-        Some("stacks end at their first Java frame, since memsampler knows the JVM's frames only on x86-64")
     } else if vm.switch("PreserveFramePointer") == Some(true) {
         Some("interpreted Java methods have no names, since this JVM's frames cannot be read")
     } else {

@@ -29,6 +29,7 @@ const MAX_DELAY: u64 = 5 * SECOND;
 const METHOD_LIFETIME: u64 = 2 * SECOND;
 const MAX_SITES: usize = 1 << 17;
 const MAX_METHOD_BYTES: usize = 16 << 20;
+pub(crate) const IS_ARM64: bool = cfg!(target_arch = "aarch64");
 const IN_SWAP: &str = "[Java method in swap]";
 
 /// The frames at one address in a blob, and the rule for finding their caller.
@@ -173,7 +174,6 @@ impl Sites {
             _ => vec![self.numbers.of_stub(&printable(format!("[stub {}]", blob.name)))],
         };
         let rule = match (blob.kind, blob.frame_bytes) {
-            _ if !cfg!(target_arch = "x86_64") => None,
             (Kind::Wrapper, _) if after_call => Some(Rule::FramePointer),
             (kind, bytes) if !vm.knows_frames() => {
                 let has_pointer = after_call && (kind == Kind::Compiled || bytes.is_some());
@@ -181,6 +181,8 @@ impl Sites {
             }
             (Kind::Compiled, Some(bytes)) if scope.is_some() => Some(Rule::of_whole_frame(bytes)),
             (Kind::Stub, Some(bytes)) if after_call => Some(Rule::of_whole_frame(bytes)),
+            // Only the code of x86-64 is read ahead.
+            _ if IS_ARM64 => None,
             (Kind::Stub, _) if blob.name == "vtable chunks" => Some(Rule::Stack { return_address: 0, saved_bp: None }),
             (kind, bytes) => {
                 let bytes = bytes.filter(|_| kind == Kind::Compiled);
@@ -282,8 +284,11 @@ fn is_recent(time: u64) -> bool {
     now().saturating_sub(time) <= MAX_DELAY
 }
 
-/// Whether `address` follows a `call rel32` or an indirect call such as `call r10`. This recognizes calls of routines
-/// that cannot stop for the GC, which have no safepoint.
+/// Whether `address` follows a `call rel32` or an indirect call such as `call r10`, or on arm64 a `bl` or a `blr`. This
+/// recognizes calls of routines that cannot stop for the GC, which have no safepoint.
 fn follows_a_call(memory: &impl Memory, address: u64) -> bool {
+    if IS_ARM64 {
+        return matches!(memory.array::<4>(address.wrapping_sub(4), 0), Some([.., 0x94..=0x97] | [.., 0x3f, 0xd6]));
+    }
     matches!(memory.array::<5>(address.wrapping_sub(5), 0), Some([0xe8, ..] | [_, _, _, 0xff, 0xd0..=0xd7]))
 }

@@ -111,7 +111,7 @@ impl Vm {
         Ok(Self {
             key: (process.pid(), library.start),
             methods: Methods::new(&tables, release).filter(|_| code.has_scopes() && !is_disabled("jvm-names")),
-            knows_frames: cfg!(target_arch = "x86_64") && code.has_safepoints() && !is_disabled("jvm-frames"),
+            knows_frames: code.has_safepoints() && !is_disabled("jvm-frames"),
             flags: flags(&tables, &memory).unwrap_or_default(),
             unloads: Unloads::new(&tables, &memory, now()),
             unnamed: Mutex::default(),

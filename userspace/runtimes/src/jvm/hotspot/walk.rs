@@ -1,18 +1,18 @@
-//! One step up a stack, from a frame in the code cache. The layouts are those of x86-64.
+//! One step up a stack, from a frame in the code cache. At a call, the layouts of x86-64 and arm64 are nearly the same.
 
 use memsampler_unwind::{Position, RawFrame};
 
 use crate::jvm::hotspot::code_cache::{Blob, Kind};
 use crate::jvm::hotspot::read_ahead::Rule;
-use crate::jvm::hotspot::sites::{FrameError, Sites};
+use crate::jvm::hotspot::sites::{FrameError, IS_ARM64, Sites};
 
 type Stack<'a> = &'a dyn Fn(u64) -> Option<u64>;
 
 /// The interpreter keeps these words below its frame pointer.
 const CALLER_SP: u64 = 1;
 const METHOD: u64 = 3;
-const BYTECODE: u64 = 8;
-const FIXED_WORDS: u64 = 9;
+const BYTECODE: u64 = if IS_ARM64 { 9 } else { 8 };
+const FIXED_WORDS: u64 = BYTECODE + 1;
 const MAX_OPERANDS: u64 = 512;
 const INTERPRETED: &str = "[interpreted method]";
 
@@ -61,8 +61,9 @@ fn interpreted(
         operands.end - operands.start <= 8 * MAX_OPERANDS
             && operands.clone().step_by(8).all(|at| stack(at).is_some_and(|word| is_operand(at, word)))
     };
-    let is_whole = operands.start <= operands.end && (at.after_call || has_no_return_address());
-    if !is_whole || !cfg!(target_arch = "x86_64") {
+    // On arm64 that return address may be in a register.
+    let is_whole = operands.start <= operands.end && (at.after_call || (!IS_ARM64 && has_no_return_address()));
+    if !is_whole {
         add(sites.numbers.of_stub(INTERPRETED));
         return None;
     }
@@ -82,7 +83,6 @@ fn interpreted(
 
 fn follow(rule: Rule, at: Position, stack: Stack<'_>) -> Option<Position> {
     let (slot, bp) = match rule {
-        _ if !cfg!(target_arch = "x86_64") => return None,
         Rule::FramePointer => (at.bp.checked_add(8).filter(|_| at.bp >= at.sp)?, stack(at.bp)?),
         Rule::Stack { return_address, saved_bp } => {
             let bp = saved_bp.map_or(Some(at.bp), |offset| stack(at.sp.checked_add(offset)?))?;
