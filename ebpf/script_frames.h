@@ -2,6 +2,9 @@
 // happen at the event. User space turns the notes into names later.
 #pragma once
 
+// The stack is read in aligned chunks, so that an absent page costs no frame beside it. One step scans a part of a
+// chunk.
+#define CHUNK_WORDS 256
 #define SCAN_WORDS 32
 // A function's frame has its context and then its closure just below the saved frame pointer.
 #define WORDS_BELOW_RECORD 2
@@ -23,8 +26,10 @@ enum walk_phase {
 struct script_frames {
     struct runtime_state state;
     struct script_frame frames[MAX_SCRIPT_FRAMES];
-    u64 phase, cursor, interpreter, own_thread, stack_top, has_new_code;
-    u64 words[SCAN_WORDS + WORDS_BELOW_RECORD];
+    u64 phase, cursor, interpreter, own_thread, stack_top, has_new_code, chunk_start;
+    u64 words[32];
+    // It begins with the last words of the chunk before.
+    u64 chunk[WORDS_BELOW_RECORD + CHUNK_WORDS];
 };
 
 // Some bits of the identities that were seen lately.
@@ -122,26 +127,29 @@ static __always_inline bool visit_listed_frame(struct script_frames *walk, struc
 // Native code below the script may have put the frame pointer to other use, so the chain cannot be followed from it.
 // Instead all that looks like a function's frame is noted, and user space keeps what lies on the true chain.
 static __always_inline bool scan_stack(struct script_frames *walk, struct frame_recipe *recipe) {
-    u64 start = walk->cursor, top = walk->stack_top;
-    if (start >= top)
+    u64 start = walk->cursor;
+    if (start >= walk->stack_top)
         return true;
-    bpf_probe_read_user(walk->words, sizeof(walk->words), (void *)start);
-    u32 index = 0;
-    for (; index < SCAN_WORDS; index++) {
-        u64 *words = &walk->words[index];
-        u64 wrong_bits = ((words[0] ^ HEAP_TAG) | (words[1] ^ HEAP_TAG) | words[WORDS_BELOW_RECORD]) & TAG_MASK;
-        if (!wrong_bits && words[WORDS_BELOW_RECORD] - start < MAX_STACK_BYTES)
-            break;
+    u64 chunk_start = start & ~(8ULL * CHUNK_WORDS - 1);
+    if (chunk_start != walk->chunk_start) {
+        walk->chunk_start = chunk_start;
+        walk->chunk[0] = walk->chunk[CHUNK_WORDS];
+        walk->chunk[1] = walk->chunk[CHUNK_WORDS + 1];
+        bpf_probe_read_user(&walk->chunk[WORDS_BELOW_RECORD], 8 * CHUNK_WORDS, (void *)chunk_start);
     }
-    walk->cursor = start + 8 * index;
-    if (index == SCAN_WORDS)
+    u64 index = start / 8 % CHUNK_WORDS, closure = 0;
+    for (int scanned = 0; scanned < SCAN_WORDS && index < CHUNK_WORDS; scanned++) {
+        u64 *words = &walk->chunk[index++];
+        u64 wrong_bits = ((words[0] ^ HEAP_TAG) | (words[1] ^ HEAP_TAG) | words[WORDS_BELOW_RECORD]) & TAG_MASK;
+        if (!wrong_bits && words[WORDS_BELOW_RECORD] - start < MAX_STACK_BYTES) {
+            closure = words[0];
+            break;
+        }
+    }
+    walk->cursor = chunk_start + 8 * index;
+    if (!closure)
         return false;
-    u64 closure = walk->words[index % SCAN_WORDS];
-    struct script_frame frame = {
-        .code = user_word(closure + recipe->code) & ~TAG_MASK,
-        .place = walk->cursor + 8 * WORDS_BELOW_RECORD,
-    };
-    walk->cursor += 8 * WORDS_BELOW_RECORD;
+    struct script_frame frame = {.code = user_word(closure + recipe->code) & ~TAG_MASK, .place = walk->cursor - 8};
     return frame.code && add_frame(walk, recipe, frame);
 }
 
@@ -182,6 +190,7 @@ static __always_inline bool emit_script_frames(struct call *call, struct frame_r
     } else {
         walk->phase = NEXT_ON_STACK;
         walk->cursor = sp & ~TAG_MASK;
+        walk->chunk_start = walk->chunk[CHUNK_WORDS] = walk->chunk[CHUNK_WORDS + 1] = 0;
         walk->stack_top = top - sp < NEAR_PAGES * STACK_PAGE ? top : sp + NEAR_PAGES * STACK_PAGE;
     }
     for (int round = 0; round < STEPS_PER_LOOP; round++)

@@ -1,19 +1,14 @@
 """For each line on stdin, calls malloc 40,000 times below 20 Python frames, slowly enough for each to get a stack."""
 
-import ctypes
 import sys
 import time
-
-libc = ctypes.CDLL(None)
-libc.malloc.restype = ctypes.c_void_p
-libc.free.argtypes = [ctypes.c_void_p]
 
 
 def descend(depth):
     if depth:
         return descend(depth - 1)
     for count in range(40_000):
-        libc.free(libc.malloc(1000))
+        bytearray(1000)
         if count % 40 == 0:
             time.sleep(0.002)
 

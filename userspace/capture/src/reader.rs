@@ -1,5 +1,6 @@
 //! Reads the ring of events.
 
+use std::cell::Cell;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
@@ -10,6 +11,9 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags};
 use crate::decode::{Decoder, Event};
 use crate::programs::Programs;
 use crate::ring_pages;
+
+/// The ring counts as readable while a record is still being written, so to poll it then would spin.
+const UNFINISHED_PAUSE: Duration = Duration::from_micros(500);
 
 /// Ends the reader's wait, for when the few events in the ring are wanted at once.
 pub(crate) struct ReaderWaker(OwnedFd);
@@ -30,6 +34,8 @@ pub struct Reader<'a> {
     ring: RingBuffer<'a>,
     fd: BorrowedFd<'a>,
     waker: &'a ReaderWaker,
+    /// Whether the ring was readable at the last wait, and has given no record since.
+    has_unfinished: Cell<bool>,
 }
 
 impl<'a> Reader<'a> {
@@ -47,21 +53,28 @@ impl<'a> Reader<'a> {
         })?;
         let ring = builder.build().context("cannot map the event ring")?;
         ring_pages::trim(map.max_entries().into());
-        Ok(Self { ring, fd: map.as_fd(), waker })
+        Ok(Self { ring, fd: map.as_fd(), waker, has_unfinished: Cell::new(false) })
     }
 
     /// Handles some of the waiting events, and says whether that was all of them.
     pub fn read(&self) -> bool {
         const BATCH: i32 = 512;
-        self.ring.consume_raw_n(BATCH as usize) < BATCH
+        let records = self.ring.consume_raw_n(BATCH as usize);
+        if records != 0 {
+            self.has_unfinished.set(false);
+        }
+        records < BATCH
     }
 
     /// Waits until events have piled up, or for `timeout`. Says whether a process has just ceased to be followed, whose
     /// recording waits for its last events.
     pub fn wait(&self, timeout: Duration) -> bool {
-        let mut sources = [PollFd::new(&self.fd, PollFlags::IN), PollFd::new(&self.waker.0, PollFlags::IN)];
+        let (ring_events, timeout) =
+            if self.has_unfinished.get() { (PollFlags::empty(), UNFINISHED_PAUSE) } else { (PollFlags::IN, timeout) };
+        let mut sources = [PollFd::new(&self.fd, ring_events), PollFd::new(&self.waker.0, PollFlags::IN)];
         // A signal only ends the wait early, which is harmless.
         let _ = rustix::event::poll(&mut sources, timeout.try_into().ok().as_ref());
+        self.has_unfinished.set(!sources[0].revents().is_empty());
         !sources[1].revents().is_empty() && rustix::io::read(&self.waker.0, &mut [0; 8]).is_ok()
     }
 }
