@@ -78,7 +78,9 @@ fn interpreted(
     }
     // The caller's stack pointer was moved to make room for the locals.
     let caller = follow(Rule::FramePointer, at, stack)?;
-    Some(Position { sp: slot(CALLER_SP).filter(|&sp| sp > at.bp)?, ..caller })
+    // On arm64 an interpreted caller's lies below room for its operands, and this frame may have taken that room.
+    let sp = if IS_ARM64 { slot(CALLER_SP)?.max(caller.sp) } else { slot(CALLER_SP)? };
+    (sp > at.bp).then_some(Position { sp, ..caller })
 }
 
 fn follow(rule: Rule, at: Position, stack: Stack<'_>) -> Option<Position> {
