@@ -23,7 +23,8 @@ pub(super) const OWN_FRAMES: OwnFrames = OwnFrames {
     ],
     constructors: &[""],
     namespaces: &["node:"],
-    hosts: &["node", "nodejs", "libnode"],
+    // Distributions build Node's event loop as a library of its own.
+    hosts: &["node", "nodejs", "libnode", "libuv"],
     dispatch_functions: &["Builtins_"],
     engine_functions: &["v8::internal::"],
     script_paths: &["node:"],
