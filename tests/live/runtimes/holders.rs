@@ -19,8 +19,9 @@ fn assert_names_the_line_that_adds(command: &mut Command, source: &str) {
         assert!(!finding["culprit"].as_str().unwrap_or_default().contains("render"), "{finding}");
         finding["source"] == source
     });
-    assert_eq!([&finding["kind"], &finding["culprit"]], ["managed-leak", "remember"], "{finding}");
-    assert_eq!(finding["holder"][0], "history");
+    let in_package = |name: &Value| name.as_str().unwrap().trim_start_matches("main.").to_owned();
+    let found = [&finding["kind"], &finding["culprit"], &finding["holder"][0]].map(in_package);
+    assert_eq!(found, ["managed-leak", "remember", "history"], "{finding}");
 }
 
 #[test]
@@ -34,4 +35,15 @@ fn in_python() {
 fn in_node() {
     let Some(_machine) = shared() else { return };
     assert_names_the_line_that_adds(Command::new("node").arg(program("node/visits.js")), "visits.js:18");
+}
+
+#[test]
+fn in_a_global_slice_of_go() {
+    let Some(_machine) = shared() else { return };
+    let built = build("go-visits", |output| {
+        let mut command = Command::new("go");
+        command.args(["build", "-o"]).arg(output).arg(program("go/visits.go"));
+        command
+    });
+    assert_names_the_line_that_adds(&mut Command::new(built), "visits.go:23");
 }

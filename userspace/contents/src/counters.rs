@@ -17,6 +17,8 @@ const MAX_CONTAINERS: usize = 1024;
 const MAX_COUNTERS: usize = 512;
 /// A container has its counter within this many bytes.
 const HEADER_BYTES: u64 = 128;
+/// A variable that is a slice has an array's address, and then its length.
+const SLICE_BYTES: u64 = 16;
 
 /// A counter, with the number of the path and the kind of its container's largest entries.
 pub(crate) struct FoundCounter {
@@ -37,17 +39,29 @@ struct PathSum {
     children: Vec<u32>,
 }
 
-/// The counters of the containers that hold most. `path_of` has each node's path.
-pub(crate) fn find(memory: &dyn TargetMemory, nodes: &Nodes, paths: &[Path], path_of: &[u32]) -> Vec<FoundCounter> {
+/// The counters of the containers that hold most. `path_of` has each node's path, and `variables` has the addresses of
+/// global variables with what each points to.
+pub(crate) fn find(
+    memory: &dyn TargetMemory,
+    nodes: &Nodes,
+    (paths, path_of): (&[Path], &[u32]),
+    variables: &[(u64, u64)],
+) -> Vec<FoundCounter> {
     let sums = sum_paths(nodes, paths, path_of);
-    let is_container = |sum: &&PathSum| {
-        let is_managed = sum.first.as_ref().is_some_and(|(_, kind)| *kind != Kind::Block);
-        is_managed && sum.below > 0 && sum.own.objects <= MAX_CONTAINERS_PER_PATH
-    };
-    let mut containers: Vec<&PathSum> = sums.iter().filter(is_container).collect();
-    containers.sort_by_key(|sum| Reverse(sum.below));
-    let counters = containers.into_iter().take(MAX_CONTAINERS).filter_map(|sum| counters_of(memory, &sums, sum));
-    counters.flatten().take(MAX_COUNTERS).collect()
+    let objects = sums.iter().filter_map(|sum| match &sum.first {
+        Some((range, kind)) if *kind != Kind::Block => Some((sum, range.clone())),
+        _ => None,
+    });
+    let slices = variables.iter().filter_map(|&(variable, target)| {
+        let path = path_of[nodes.find(target)?.number as usize];
+        Some((&sums[path as usize], variable..variable.saturating_add(SLICE_BYTES)))
+    });
+    let is_container = |sum: &PathSum| sum.below > 0 && sum.own.objects <= MAX_CONTAINERS_PER_PATH;
+    let mut containers: Vec<(&PathSum, AddrRange)> =
+        objects.chain(slices).filter(|(sum, _)| is_container(sum)).collect();
+    containers.sort_by_key(|(sum, _)| Reverse(sum.below));
+    let largest = containers.into_iter().take(MAX_CONTAINERS);
+    largest.filter_map(|(sum, range)| counters_of(memory, &sums, sum, range)).flatten().take(MAX_COUNTERS).collect()
 }
 
 fn sum_paths(nodes: &Nodes, paths: &[Path], path_of: &[u32]) -> Vec<PathSum> {
@@ -67,7 +81,13 @@ fn sum_paths(nodes: &Nodes, paths: &[Path], path_of: &[u32]) -> Vec<PathSum> {
     sums
 }
 
-fn counters_of(memory: &dyn TargetMemory, sums: &[PathSum], container: &PathSum) -> Option<Vec<FoundCounter>> {
+/// The fields at the start of `range` that may count what is below `container`.
+fn counters_of(
+    memory: &dyn TargetMemory,
+    sums: &[PathSum],
+    container: &PathSum,
+    range: AddrRange,
+) -> Option<Vec<FoundCounter>> {
     let sum = |path: &u32| &sums[*path as usize];
     let next_level = |level: &Vec<u32>| Some(level.iter().flat_map(|path| &sum(path).children).copied().collect());
     let levels: Vec<Vec<u32>> =
@@ -83,7 +103,6 @@ fn counters_of(memory: &dyn TargetMemory, sums: &[PathSum], container: &PathSum)
 
     let largest = *levels.iter().flatten().max_by_key(|path| sum(path).own.bytes)?;
     let entries = (largest, sum(&largest).first.as_ref()?.1);
-    let (range, _) = container.first.as_ref()?;
     let mut header = vec![0; HEADER_BYTES.min(range.end - range.start) as usize];
     memory.read_exact(range.start, &mut header)?;
     let fields = (range.start..).step_by(4).zip(header.as_chunks().0.iter().map(|&field| u32::from_ne_bytes(field)));

@@ -130,7 +130,8 @@ pub fn look(target: &TargetView<'_>, request: &Request<'_>) -> Look {
 
 fn find_counters(target: &TargetView<'_>, heaps: &Gathered, traced: &Traced, rows: &Rows<'_>) -> Vec<Counter> {
     let (paths, path_of) = &traced.paths;
-    let counters = counters::find(target.memory, &heaps.nodes, paths, path_of).into_iter().map(|found| Counter {
+    let found = counters::find(target.memory, &heaps.nodes, (paths, path_of), &heaps.reported.globals);
+    let counters = found.into_iter().map(|found| Counter {
         address: found.address,
         value: found.value,
         held_bytes: found.held_bytes,
