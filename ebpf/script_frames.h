@@ -139,7 +139,9 @@ static __always_inline bool scan_stack(struct script_frames *walk, struct frame_
     }
     u64 index = start / 8 % CHUNK_WORDS, closure = 0;
     for (int scanned = 0; scanned < SCAN_WORDS && index < CHUNK_WORDS; scanned++) {
-        u64 *words = &walk->chunk[index++];
+        // Older verifiers lose the bound of the loop's condition, and need the mask.
+        barrier_var(index);
+        u64 *words = &walk->chunk[index++ % CHUNK_WORDS];
         u64 wrong_bits = ((words[0] ^ HEAP_TAG) | (words[1] ^ HEAP_TAG) | words[WORDS_BELOW_RECORD]) & TAG_MASK;
         if (!wrong_bits && words[WORDS_BELOW_RECORD] - start < MAX_STACK_BYTES) {
             closure = words[0];
