@@ -156,9 +156,11 @@ fn a_collectible_context_unloads_its_assemblies() {
 #[test]
 fn a_limit_on_cached_nio_buffers_frees_each_threads_copy() {
     let Some(_machine) = shared() else { return };
-    let bad = start("java-nio", 450, &[]);
+    // Each of the 100 threads must get a write, also one that starts late.
+    const STEPS: u32 = 3000;
+    let bad = start("java-nio", STEPS, &[]);
     let limit = ("JAVA_TOOL_OPTIONS", "-Djdk.nio.maxCachedBufferSize=262144");
-    assert_helps(start("java-nio", 450, &[limit]), rss(&bad), 30);
+    assert_helps(start("java-nio", STEPS, &[limit]), rss(&bad), 30);
 }
 
 #[test]
