@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::*;
-use crate::export::servers::curl;
+use crate::export::servers::{Prometheus, curl};
 
 const RULES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/packaging/prometheus-alerts.yaml");
 const DASHBOARD: &str = include_str!("../../../packaging/grafana-dashboard.json");
@@ -57,14 +57,37 @@ fn a_leak_takes_the_probes_tops_the_page_is_logged_once_and_shows_in_the_folder(
     });
     assert!(page.starts_with("2 followed, 1 growing, 1 with findings"), "{page}");
     assert_eq!(metric(&metrics, "memsampler_agent_probed_processes", ""), Some(1));
-    let examples = std::fs::read_to_string(RULES).unwrap() + DASHBOARD;
-    for name in regex::Regex::new(r"memsampler_\w+").unwrap().find_iter(&examples) {
+    let rules = std::fs::read_to_string(RULES).unwrap();
+    for name in regex::Regex::new(r"memsampler_\w+").unwrap().find_iter(&rules) {
         assert!(metrics.contains(&format!("# TYPE {} ", name.as_str())), "there is no {}", name.as_str());
     }
+    assert_every_panel_has_data(url);
     wait_until("several more windows", || files_of(folder.path(), &leaker).len() >= 8);
     let log = agent.stop().stderr;
     assert_eq!(log.lines().filter(|line| line.starts_with("finding: ") && line.contains("in keep_receipt")).count(), 1);
     assert_folder_has_one_timeline(folder.path(), &leaker, &idle);
+}
+
+/// Asks a real Prometheus what Grafana would, and looks for the labels that each legend and each table names.
+fn assert_every_panel_has_data(url: &str) {
+    let Some(prometheus) = Prometheus::scraping(url.trim_start_matches("http://")) else { return };
+    let dashboard: Value = serde_json::from_str(DASHBOARD).unwrap();
+    let placeholder = regex::Regex::new(r"\{\{(\w+)\}\}").unwrap();
+    for panel in dashboard["panels"].as_array().unwrap() {
+        for query in panel["targets"].as_array().unwrap() {
+            let expression = query["expr"].as_str().unwrap().replace("$instance", ".*").replace("$service", "steady");
+            let (labels, value) = prometheus.wait_for(&expression);
+            assert!(value.is_finite(), "{expression} is {value}");
+            let legend = query["legendFormat"].as_str().unwrap_or_default();
+            let in_legend = placeholder.captures_iter(legend).map(|found| found.get(1).unwrap().as_str());
+            let columns = panel["transformations"][0]["options"]["indexByName"].as_object();
+            let in_table = columns.into_iter().flat_map(|columns| columns.keys()).map(String::as_str);
+            // Prometheus drops an empty label, and a finding need not have a holder.
+            for name in in_legend.chain(in_table).filter(|name| !["Value", "holder"].contains(name)) {
+                assert!(labels[name].is_string(), "{expression} has no {name}: {labels}");
+            }
+        }
+    }
 }
 
 fn assert_folder_has_one_timeline(folder: &Path, leaker: &Target, idle: &Target) {
@@ -91,17 +114,9 @@ fn assert_folder_has_one_timeline(folder: &Path, leaker: &Target, idle: &Target)
 }
 
 #[test]
-fn the_example_alerts_fire_as_they_say_and_the_dashboards_queries_parse() {
+fn the_example_alerts_fire_as_they_say() {
     if Command::new("promtool").arg("--version").output().is_err() {
         return skip("there is no promtool; run scripts/setup --tests").unwrap_or_default();
     }
     promtool(&["test", "rules", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/live/agent/alerts.yaml")]);
-    let dashboard: Value = serde_json::from_str(DASHBOARD).unwrap();
-    let queries = dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap());
-    let rules: Vec<Value> = (queries.enumerate())
-        .map(|(index, query)| serde_json::json!({"record": format!("query:{index}"), "expr": query["expr"]}))
-        .collect();
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, serde_json::json!({"groups": [{"name": "dashboard", "rules": rules}]}).to_string()).unwrap();
-    promtool(&["check", "rules", RULES, text(file.path())]);
 }
