@@ -74,7 +74,11 @@ fn smallest(evidence: &Evidence<'_>, suspect: &Suspect, fate: Option<&Fate<'_, '
 /// Blocks that nothing points to are a leak, whatever the shape of their growth and whatever the total does.
 fn lost(evidence: &Evidence<'_>, suspect: &Suspect, fate: &Fate<'_, '_>) -> Option<Growth> {
     let view = evidence.view;
-    let whole = Growth { amount: fate.bytes.min(suspect.live()), since: view.from, observed: view.length() };
+    // The last look may be long before the end. Of the later blocks, as large a share is taken to be lost.
+    let looked_at = evidence.piles.looks.last()?.time;
+    let share = (fate.bytes as f64 / series::level(&suspect.levels, looked_at).max(1.0)).min(1.0);
+    let amount = (share * suspect.live() as f64).round() as i64;
+    let whole = Growth { amount, since: view.from, observed: view.length() };
     // What is lost once, as a program starts, does not grow.
     let repeats = suspect.birth_seconds() >= 2 && Growth::possible(&suspect.survivors).is_some();
     suspect.surviving().or((repeats && fate.pile.key != ABANDONED).then_some(whole))
@@ -201,6 +205,19 @@ mod tests {
         assert_eq!(lost.expect(Kind::NativeLeak, 80 * MIB, Some("add_item")).confidence, Confidence::High);
         let held = draining().held(&["items", "Item"], Some(&STACK), |second| second * MIB);
         held.expect(Kind::NativeLeak, 80 * MIB, Some("add_item"));
+    }
+
+    #[test]
+    fn blocks_that_are_lost_after_the_last_look_count_too() {
+        // The rate falls and rises again, so the samples alone show no even growth.
+        let rate = |second: i64| if second <= 70 { (70 - second).pow(2) * MIB / 100 } else { 20 * MIB };
+        let total = |until: i64| (1..=until).map(rate).sum::<i64>();
+        let mut recording = Synthetic::new("")
+            .samples(Metric::MallocLive, &STACK, rate)
+            .census(|ledger, second| hold(ledger, Owner::MallocInUse, total(second)))
+            .lost(Some(&STACK), total);
+        recording.record().contents.truncate(2);
+        assert_eq!(recording.findings()[0].bytes, total(80));
     }
 
     #[test]
