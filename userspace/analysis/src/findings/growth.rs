@@ -44,6 +44,18 @@ impl Growth {
         Self::steps(&floor, 2).filter(is_new).or(is_rising.then_some(whole))
     }
 
+    /// The rise within the last third of the time, if it goes on to the end. That is all there is to see of a leak whose
+    /// load has fallen.
+    pub(super) fn lately(points: &[Point]) -> Option<Self> {
+        let floor = floor(points);
+        let whole = Self::overall(&floor).filter(|_| troughs(points).is_empty())?;
+        // Only measured points count. The line from an earlier one would carry the faster growth into this time.
+        let latest = &floor[floor.partition_point(|point| point.0 < whole.end() - whole.observed / 3)..];
+        let rise = Self::overall(latest).filter(|rise| rise.observed >= SHORTEST)?;
+        let second_half = change_since(latest, rise.since + rise.observed / 2);
+        (second_half as f64 >= EVEN * (rise.amount - second_half) as f64).then_some(rise)
+    }
+
     /// The rise from the first point to the last, if there is one.
     pub(super) fn overall(points: &[Point]) -> Option<Self> {
         let since = points.first()?.0;
@@ -235,6 +247,14 @@ mod tests {
     fn two_steps_may_go_on_and_a_plateau_does_not() {
         assert!(Growth::possible(&points(30, |t| 100 * ((t + 4) / 13))).is_some());
         assert_eq!(Growth::possible(&points(30, |t| 100 * t.min(20))), None);
+    }
+
+    #[test]
+    fn growth_that_has_slowed_is_seen_lately_and_growth_that_has_ended_is_not() {
+        let lately = |value: fn(i64) -> i64| Growth::lately(&points(30, value)).map(|growth| growth.amount);
+        assert_eq!(lately(|t| 500 * t.min(15) + 100 * t), Some(1000));
+        assert_eq!(lately(|t| 500 * t.min(24)), None);
+        assert_eq!(Growth::lately(&[(0, 0), (15 * SECOND, 500), (30 * SECOND, 600)]), None);
     }
 
     #[test]

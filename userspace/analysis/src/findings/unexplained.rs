@@ -105,7 +105,7 @@ fn unclaimed(evidence: &Evidence<'_>, owner: Owner, found: &[Finding]) -> Option
     let is_confirmed = looked.len() < 4 || series::change_since(&looked, 0) > largest_fall.max(SMALLEST_LASTING / 2);
     let is_few = sizes.len() < 8;
     let lasting = Growth::lasting(&sizes).or_else(|| Growth::of_looks(&sizes).filter(|_| is_few));
-    let growth = lasting.or_else(|| Growth::possible(&sizes))?;
+    let growth = lasting.or_else(|| Growth::possible(&sizes)).or_else(|| Growth::lately(&sizes))?;
     if owner == Owner::GcHeap && falls_back(evidence, growth) {
         return None;
     }
@@ -225,6 +225,18 @@ mod tests {
     use super::*;
     use crate::findings::{Confidence, Verdict};
     use crate::synthetic::*;
+
+    #[test]
+    fn objects_that_still_pile_up_after_the_load_has_fallen_are_not_healthy() {
+        let falling = |later_rate: i64| {
+            let bytes = move |second: i64| (second.min(40) * 6 + (second - 40).max(0) * later_rate) * MIB;
+            Synthetic::new("OpenJDK 21").objects(&["Shop.sessions", "Shop.Session"], bytes)
+        };
+        let assessment = falling(1).assess();
+        assert_eq!(assessment.verdict, Verdict::Unexplained);
+        assert!(assessment.headline.contains("held by Shop.sessions"), "{}", assessment.headline);
+        falling(0).expect_healthy();
+    }
 
     #[test]
     fn growth_of_any_owner_is_never_healthy() {
