@@ -46,10 +46,10 @@ impl TargetEntry {
         );
     }
 
-    /// The least sampling interval. It doubles with every 8,192 live samples, so that their number grows only with the
-    /// logarithm of a leak.
+    /// The least sampling interval. It doubles with every 8,192 live samples, since more of them add little to what is
+    /// known. It stops at 16 KiB, so that a process which has leaked for days still shows what it does now.
     pub(crate) fn min_interval(&self) -> u64 {
-        64 << (self.live_samples.load(Ordering::Relaxed) >> 13).min(32)
+        64 << (self.live_samples.load(Ordering::Relaxed) >> 13).min(8)
     }
 
     pub(crate) fn meter(&self) -> Meter {

@@ -1,5 +1,6 @@
 //! The `malloc-live` and `malloc-peak` metrics.
 
+mod merging;
 pub(crate) mod unwatched;
 
 use memsampler_facts::Fingerprint;
@@ -9,6 +10,7 @@ use rustc_hash::FxHashMap;
 use crate::candidates::Candidates;
 use crate::deltas::{Amount, Charge, MetricDeltas};
 use crate::origin::Origin;
+use merging::Merger;
 
 const MAX_THREADS: usize = 1 << 14;
 
@@ -16,7 +18,8 @@ const MAX_THREADS: usize = 1 << 14;
 struct Block {
     charge: Charge,
     size: u64,
-    interval: u64,
+    /// What it stands for, which includes the samples that were merged into it.
+    amount: Amount,
     time: u64,
     /// Whether its free may have gone unseen.
     is_candidate: bool,
@@ -51,6 +54,8 @@ impl OriginUsage {
 #[derive(Default)]
 pub(crate) struct Heap {
     blocks: FxHashMap<u64, Block>,
+    /// How many samples the blocks stand for.
+    pub(crate) samples: i64,
     usage_by_origin: FxHashMap<Origin, OriginUsage>,
     peak_number: u64,
     peak_bytes: i64,
@@ -60,6 +65,7 @@ pub(crate) struct Heap {
     doubtful: FxHashMap<u64, Block>,
     /// Each thread's last freed block, in case its realloc fails.
     last_freed: FxHashMap<u32, (u64, Block)>,
+    merger: Option<Merger>,
     next_to_check: usize,
     forgotten: Vec<u64>,
     pub(crate) missed_frees: u64,
@@ -67,17 +73,22 @@ pub(crate) struct Heap {
 }
 
 impl Heap {
+    /// Past `max_blocks`, old samples are merged.
+    pub(crate) fn new(max_blocks: Option<usize>) -> Self {
+        Self { merger: max_blocks.map(Merger::new), ..Self::default() }
+    }
+
     pub(crate) fn allocate(
         &mut self,
         deltas: &mut MetricDeltas,
         address: u64,
         charge: Charge,
-        sample: (u64, u64),
+        sample: (u64, Amount),
         time: u64,
     ) {
-        let (size, interval) = sample;
+        let (size, amount) = sample;
         let is_candidate = self.candidates.is_in_gap;
-        let block = Block { charge, size, interval, time, is_candidate, fingerprint: None, is_confirmed: false };
+        let block = Block { charge, size, amount, time, is_candidate, fingerprint: None, is_confirmed: false };
         // An address that is handed out again was freed, whether or not that was seen.
         if !self.doubtful.is_empty() {
             self.doubtful.remove(&address);
@@ -92,16 +103,15 @@ impl Heap {
             }
         }
         self.blocks.insert(address, block);
-        self.change(deltas, charge, Amount::of_sample(size, interval));
+        self.change(deltas, charge, amount);
         if deltas.total(Metric::MallocLive) > self.peak_bytes {
             self.peak_bytes = deltas.total(Metric::MallocLive);
             self.peak_number += 1;
             self.unreported_peak_time = Some(time);
         }
-    }
-
-    pub(crate) fn len(&self) -> usize {
-        self.blocks.len()
+        if let Some(merger) = &mut self.merger {
+            self.forgotten.extend(merger.make_room(&mut self.blocks));
+        }
     }
 
     fn take_if(&mut self, address: u64, matches: impl Fn(&Block) -> bool) -> Option<Block> {
@@ -115,7 +125,7 @@ impl Heap {
             self.candidates.count_freed(block.stack());
         }
         if by_finalizer {
-            deltas.add(Metric::MallocFinalized, block.charge, Amount::of_sample(block.size, block.interval));
+            deltas.add(Metric::MallocFinalized, block.charge, block.amount);
         }
         if self.last_freed.len() >= MAX_THREADS {
             self.last_freed.clear();
@@ -125,7 +135,7 @@ impl Heap {
 
     pub(crate) fn undo_free(&mut self, deltas: &mut MetricDeltas, address: u64, tid: u32) {
         if let Some((_, block)) = self.last_freed.remove(&tid).filter(|(freed, _)| *freed == address) {
-            self.allocate(deltas, address, block.charge, (block.size, block.interval), block.time);
+            self.allocate(deltas, address, block.charge, (block.size, block.amount), block.time);
         }
     }
 
@@ -163,7 +173,7 @@ impl Heap {
     }
 
     fn release(&mut self, deltas: &mut MetricDeltas, block: &Block) {
-        self.change(deltas, block.charge, -Amount::of_sample(block.size, block.interval));
+        self.change(deltas, block.charge, -block.amount);
     }
 
     fn change(&mut self, deltas: &mut MetricDeltas, charge: Charge, amount: Amount) {
@@ -171,6 +181,7 @@ impl Heap {
         usage.at_peak = usage.at(self.peak_number);
         usage.saved_for = self.peak_number;
         usage.live += amount;
+        self.samples += amount.samples;
         deltas.add(Metric::MallocLive, charge, amount);
     }
 

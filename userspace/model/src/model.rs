@@ -39,7 +39,7 @@ impl Model {
             deltas: MetricDeltas::default(),
             mappings: Mappings::new(),
             residency: Residency::new(settings),
-            heap: Heap::default(),
+            heap: Heap::new(settings.max_live_samples),
             change_log: ChangeLog::default(),
             interval_start: 0,
             unused_scans: 0,
@@ -105,7 +105,7 @@ impl Model {
                 let amount = Amount::of_sample(size, interval);
                 deltas.add(Metric::MallocTotal, charge, amount);
                 if tracked {
-                    heap.allocate(deltas, address, charge, (size, interval), time);
+                    heap.allocate(deltas, address, charge, (size, amount), time);
                 }
             }
             Change::Freed { address, tid } => heap.free(deltas, address, time, tid, Some(tid) == self.finalizer_thread),
@@ -188,9 +188,10 @@ impl Model {
         self.heap.has_caught(sizes)
     }
 
-    /// How many samples are live, and the addresses of those that were dropped since the last call with no free seen.
+    /// How many samples are live, merged ones included, and the addresses that were dropped since the last call with no
+    /// free seen.
     pub fn take_dropped_blocks(&mut self) -> (usize, Vec<u64>) {
-        (self.heap.len(), self.heap.take_forgotten())
+        (self.heap.samples as usize, self.heap.take_forgotten())
     }
 
     /// How many samples from bursts were dropped as churn.

@@ -23,7 +23,7 @@ struct Fold {
 
 impl Fold {
     fn new() -> Self {
-        let settings = Settings { start: 0, page: PAGE, huge_page: 8 * PAGE, huge_by_default: false };
+        let settings = Settings { page: PAGE, huge_page: 8 * PAGE, ..Settings::default() };
         Self { model: Model::new(settings), totals: Totals::new(), time: SECOND }
     }
 

@@ -1,4 +1,4 @@
-//! How promptly a fleet works when little happens.
+//! How promptly a fleet works when little happens, and how much it keeps of each member.
 
 use std::time::Duration;
 
@@ -18,6 +18,8 @@ pub(crate) struct Pace {
     pub(crate) skips_quiet_members: bool,
     /// Whether the intervals in which nothing changed are left out of its recording.
     pub(crate) skips_empty_intervals: bool,
+    /// A member's share of the kernel side's table of sampled blocks.
+    pub(crate) max_live_samples: usize,
 }
 
 impl Pace {
@@ -27,6 +29,7 @@ impl Pace {
         check_period: SECOND,
         skips_quiet_members: false,
         skips_empty_intervals: false,
+        max_live_samples: 56_000,
     };
     /// For many processes, most of which are quiet and must cost nothing.
     pub(crate) const MANY: Self = Self {
@@ -34,6 +37,7 @@ impl Pace {
         check_period: 10 * SECOND,
         skips_quiet_members: true,
         skips_empty_intervals: true,
+        max_live_samples: 7000,
     };
     /// For one of many workers, in a fleet whose user is watching and whose censuses therefore skip nobody.
     pub(crate) const WORKER: Self = Self { skips_empty_intervals: false, ..Self::MANY };

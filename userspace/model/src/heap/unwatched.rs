@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 
 use super::{Block, Heap};
 use crate::candidates::Candidates;
-use crate::deltas::{Amount, MetricDeltas};
+use crate::deltas::MetricDeltas;
 
 const MAX_DOUBTFUL: usize = 2048;
 /// So many blocks, born in so many different seconds, leave no doubt about who allocates those that pile up.
@@ -95,7 +95,7 @@ impl Heap {
             self.blocks.iter().chain(&self.doubtful).filter(move |(_, block)| block.is_candidate || !is_in_burst);
         blocks.map(|(&address, block)| Sample {
             address,
-            bytes: Amount::of_sample(block.size, block.interval).value as u64,
+            bytes: block.amount.value as u64,
             stack: block.stack(),
             candidate: block.is_candidate.then(|| Candidate {
                 size: block.size,

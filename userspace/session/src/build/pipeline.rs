@@ -28,6 +28,7 @@ use crate::footprint::Footprint;
 use crate::holder_watch::{CounterWrite, HolderWatch};
 use crate::ingest::input::{Input, UnwoundCaller};
 use crate::options::Options;
+use crate::pace::Pace;
 use crate::request::{Request, Requests};
 use crate::sink::Sink;
 
@@ -40,6 +41,7 @@ pub(crate) struct Pipeline {
     process: Arc<Process>,
     oom_counter: OomCounter,
     follow: FollowOptions,
+    max_live_samples: Option<usize>,
     pub(crate) header: Header,
     pub(crate) builder: RecordingBuilder,
     pub(crate) requests: Requests,
@@ -63,7 +65,7 @@ pub(crate) struct Pipeline {
 }
 
 impl Pipeline {
-    pub(crate) fn new(process: &Arc<Process>, options: &Options) -> Self {
+    pub(crate) fn new(process: &Arc<Process>, options: &Options, pace: Pace) -> Self {
         let custom = options.follow.custom.iter().map(|function| ("--alloc-fn".to_owned(), function.to_string()));
         let settings = environment_settings(process).into_iter().chain(custom);
         let description = schema::Process {
@@ -77,11 +79,14 @@ impl Pipeline {
         let header = options.header();
         let mut builder =
             RecordingBuilder::new(description, RuntimeStacks::of(process, header.event_providers.clone()));
+        builder.skips_empty_intervals = pace.skips_empty_intervals;
         builder.quality.children = process.count_children() as u64;
         Self {
             process: process.clone(),
             oom_counter: OomCounter::start(process),
             follow: options.follow,
+            // Whoever fixes the interval has asked for those very samples.
+            max_live_samples: options.follow.sample_interval.is_none().then_some(pace.max_live_samples),
             header,
             builder,
             requests: Requests::default(),
@@ -110,7 +115,9 @@ impl Pipeline {
     /// Starts the recording's clock.
     pub(crate) fn begin(&mut self, start: u64) {
         let HugePages { size: huge_page, by_default: huge_by_default } = HugePages::read();
-        self.builder.begin(Settings { start, page: memsampler_process::page_size(), huge_page, huge_by_default });
+        let page = memsampler_process::page_size();
+        let max_live_samples = self.max_live_samples;
+        self.builder.begin(Settings { start, page, huge_page, huge_by_default, max_live_samples });
         // The attach may have waited its turn, and the age must be that at the start.
         if let Ok(age) = self.process.age() {
             self.builder.description.age = age.as_nanos() as u64;

@@ -103,8 +103,7 @@ impl Member {
         attachments: &Attachments,
     ) -> (Self, AttachJob) {
         let address_space = process.address_space();
-        let mut pipeline = Pipeline::new(&process, &options);
-        pipeline.builder.skips_empty_intervals = pace.skips_empty_intervals;
+        let pipeline = Pipeline::new(&process, &options, pace);
         let follow = options.follow;
         // The blocks of a custom pool are in no heap that can be surveyed, and a fixed interval leaves no choice.
         let is_aimed = follow.malloc == MallocMode::Auto

@@ -33,7 +33,7 @@ pub fn explain_core(core: &Core, depth: Depth, is_interrupted: impl Fn() -> bool
     };
     let mut builder = RecordingBuilder::new(description, RuntimeStacks::default());
     let page = core.view().page_size;
-    builder.begin(Settings { start: now(), page, huge_page: page, huge_by_default: false });
+    builder.begin(Settings { start: now(), page, huge_page: page, ..Settings::default() });
     sink.chunk(Chunk::Header(Header {
         writer: WRITER.into(),
         malloc_mode: "off".into(),
