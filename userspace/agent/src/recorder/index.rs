@@ -1,6 +1,6 @@
 //! The index of the recordings in a folder, which decides the one to remove next.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, SystemTime};
 
 use super::file_name;
@@ -17,8 +17,20 @@ pub(super) fn on_disk(length: u64) -> u64 {
 #[derive(Default)]
 struct FileSet {
     bytes: u64,
-    /// When each was written, its name and its bytes.
-    files: BTreeSet<(SystemTime, String, u64)>,
+    /// When each was written, its name and its bytes, oldest first.
+    files: VecDeque<(SystemTime, Box<str>, u64)>,
+}
+
+impl FileSet {
+    fn insert(&mut self, written: SystemTime, name: &str, bytes: u64) {
+        // On a host with much churn, most sets only ever have one file.
+        if self.files.is_empty() {
+            self.files.reserve_exact(1);
+        }
+        let file = (written, name.into(), bytes);
+        self.files.insert(self.files.partition_point(|other| *other < file), file);
+        self.bytes += bytes;
+    }
 }
 
 #[derive(Default)]
@@ -35,8 +47,7 @@ impl FileIndex {
         let Some((process, is_kill)) = file_name::parse(name) else { return };
         let set = if is_kill { &mut self.kills } else { self.by_process.entry(process.to_owned()).or_default() };
         let bytes = on_disk(length);
-        set.files.insert((written, name.to_owned(), bytes));
-        set.bytes += bytes;
+        set.insert(written, name, bytes);
         self.bytes += bytes;
         self.count += 1;
     }
@@ -61,7 +72,7 @@ impl FileIndex {
     /// files first, and those of a process that is long gone do not stay for ever.
     pub(super) fn evict_ordinary(&mut self, now: SystemTime) -> Option<String> {
         let weight = |set: &FileSet| {
-            let age = set.files.first().and_then(|oldest| now.duration_since(oldest.0).ok()).unwrap_or_default();
+            let age = set.files.front().and_then(|oldest| now.duration_since(oldest.0).ok()).unwrap_or_default();
             (age + Duration::from_secs(1)).as_millis() * u128::from(set.bytes)
         };
         let process = self.by_process.iter().max_by_key(|(_, set)| weight(set))?.0.clone();
@@ -70,14 +81,14 @@ impl FileIndex {
 
     fn take(&mut self, process: Option<&str>) -> Option<String> {
         let set = process.map_or(Some(&mut self.kills), |process| self.by_process.get_mut(process))?;
-        let (_, name, bytes) = set.files.pop_first()?;
+        let (_, name, bytes) = set.files.pop_front()?;
         set.bytes -= bytes;
         self.bytes -= bytes;
         self.count -= 1;
         if let Some(process) = process.filter(|_| set.files.is_empty()) {
             self.by_process.remove(process);
         }
-        Some(name)
+        Some(name.into())
     }
 }
 
