@@ -34,8 +34,8 @@ const SHORT_TESTS: &[&str] = &[
 /// The tests whose results depend on the kernel, and that need no runtime and no other program.
 const NATIVE_TESTS: &str = "whole_host:: mappings:: malloc:: shim:: processes:: harmless:: untouched::";
 /// More such tests, which need programs that only this machine's own root has.
-const HOST_ONLY_TESTS: &str =
-    "faults:: containers:: agent::follows allocators::a_preloaded_jemalloc allocators::musl allocators::custom";
+const HOST_ONLY_TESTS: &str = "faults:: containers:: agent::follows allocators::a_preloaded_jemalloc allocators::musl \
+    allocators::custom ledger::cgroup services::a_ services::later_ services::shared_";
 /// The tests that are skipped. Emulation is too slow for their budgets and rates, or for .NET to answer in time, or
 /// they would take too long.
 const SLOW_TESTS: &str = "malloc::auto_ malloc::bursts_ ::estimates_ shim::dotnet_ shim::a_small_leak shim::frees_that \
