@@ -1,6 +1,7 @@
 //! Runs a release as its users would, in a guest that boots systemd. Each check is a script in `tests/packages`.
 
 mod cluster;
+mod dotnet;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -20,15 +21,18 @@ const TIME_LIMIT: Duration = Duration::from_secs(3600);
 const BASE: &str = "base-files base-passwd bash coreutils dash dbus diffutils dpkg findutils grep gzip jq libc-bin mawk \
     mount sed systemd tar util-linux";
 const CONTAINERS: &str = "containerd containernetworking-plugins crun curl podman runc";
-const JAVA: &str = "openjdk-17-jre-headless";
+const RUNTIMES: &str = "nodejs openjdk-17-jre-headless python3";
 /// Runs the scripts that its arguments name, and fails if any does.
 const RUN_CHECKS: &str = r#"for name; do bash "tests/packages/$name.sh" || failed=1; done; exit ${failed:-0}"#;
 
 /// Returns the checks that `names` asks for, or all that the machine has if it is empty.
 pub fn choose(machine: &Machine, names: &[&str]) -> Result<Vec<&'static str>> {
-    // The live tests have the JVM on x86-64, and the kubelet comes from this machine.
-    let all: &[&str] =
-        if machine.is_foreign() { &["tarball", "deb", "jvm"] } else { &["tarball", "deb", "image", "kubernetes"] };
+    // The live tests have the runtimes on x86-64, and the kubelet comes from this machine.
+    let all: &[&str] = if machine.is_foreign() {
+        &["tarball", "deb", "dotnet", "jvm", "python", "node", "go"]
+    } else {
+        &["tarball", "deb", "image", "kubernetes"]
+    };
     ensure!(names.iter().all(|name| all.contains(name)), "the checks for {} are {}", machine.flavour, all.join(", "));
     Ok(all.iter().copied().filter(|name| names.is_empty() || names.contains(name)).collect())
 }
@@ -45,7 +49,8 @@ fn gather_inputs(machine: &Machine, release: &Release) -> Result<PathBuf> {
 }
 
 fn build_java_program(machine: &Machine, folder: &Path) -> Result<()> {
-    run(command("javac").args(["--release", "17", "tests/programs/java/Shop.java", "-d"]).arg(folder))?;
+    let sources = ["tests/programs/java/Shop.java", "tests/programs/heaps/Many.java"];
+    run(command("javac").args(["--release", "17", "-d"]).arg(folder).args(sources))?;
     let javac = std::fs::canonicalize(output(command("sh").args(["-c", "command -v javac"]))?)?;
     let headers = javac.ancestors().nth(2).context("javac is not in a JDK")?.join("include");
     let mut compile = command(machine.compiler);
@@ -53,16 +58,28 @@ fn build_java_program(machine: &Machine, folder: &Path) -> Result<()> {
     run(compile.args(["tests/programs/java/images.c", "-o"]).arg(folder.join("libimages.so")))
 }
 
+fn build_go_program(machine: &Machine, program: &Path) -> Result<()> {
+    let mut go = command("go");
+    go.envs([("CGO_ENABLED", "0"), ("GOARCH", machine.architecture)]);
+    run(go.args(["build", "-C", "tests/programs/heaps/go", "-buildvcs=false", "-o"]).arg(program))
+}
+
 pub fn try_in_vm(machine: &Machine, release: &Release, checks: &[&str]) -> Result<()> {
     run(command("bash").args(["scripts/setup", "--vm"]))?;
     debian::update(machine)?;
-    let extras = if machine.is_foreign() { JAVA } else { CONTAINERS };
+    let extras = if machine.is_foreign() { RUNTIMES } else { CONTAINERS };
     let system = debian::system(machine, &format!("{BASE} {extras}"))?;
     let kernel = Kernel::find(machine, if machine.kernels.contains(&KERNEL) { KERNEL } else { machine.kernels[0] })?;
 
     let inputs = gather_inputs(machine, release)?;
     if checks.contains(&"jvm") {
         build_java_program(machine, &inputs.join("java"))?;
+    }
+    if checks.contains(&"go") {
+        build_go_program(machine, &inputs.join("go"))?;
+    }
+    if checks.contains(&"dotnet") {
+        dotnet::build_program(&inputs.join("dotnet"))?;
     }
     let cluster = checks.contains(&"kubernetes").then(|| Cluster::start(&inputs)).transpose()?;
     let guest = Guest {
