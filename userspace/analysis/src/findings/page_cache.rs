@@ -56,8 +56,10 @@ fn cached(view: &View<'_>) -> Option<Finding> {
     let charge = Charge::cached(view, unmapped_cache)?;
     let group = charge.group;
     let cache = cgroup::droppable_cache(group);
+    // Where the files are the smaller part, something else in the group may well be leaking.
+    let verdict = if cache >= group.usage / 2 { "This is no leak." } else { "Cached files explain only a part." };
     let mut summary = format!(
-        "This is no leak. {} {} is cached files, which the kernel drops before it kills anything.",
+        "{verdict} {} {} is cached files, which the kernel drops before it kills anything.",
         charge.contrast(),
         size(cache)
     );
@@ -116,6 +118,12 @@ mod tests {
         let found = in_group(cache(400 << 20)).expect(Kind::PageCache, 500 * MIB, None);
         assert!(found.summary.contains("400 MiB of them is in recent use, and so in the working set of 500 MiB"));
         assert!(found.advice.starts_with(ACTIVE_ADVICE));
+    }
+
+    #[test]
+    fn a_cache_beside_larger_neighbours_does_not_clear_them() {
+        let summary = |usage| in_group(CgroupState { usage, ..cache(0) }).findings().remove(0).summary;
+        assert!(summary(600 << 20).starts_with("This is no leak.") && !summary(2000 << 20).contains("no leak"));
     }
 
     #[test]
