@@ -13,10 +13,20 @@ use crate::ingest::input::UnwoundCaller;
 
 const MAX_THREAD_NAMES: usize = 4096;
 
+/// Such as `pool-#-thread-#`.
+fn without_numbers(name: &str) -> String {
+    let marked = name.chars().map(|letter| if letter.is_ascii_digit() { '#' } else { letter });
+    let mut letters = Vec::from_iter(marked);
+    letters.dedup_by(|letter, before| *letter == '#' && *before == '#');
+    String::from_iter(letters)
+}
+
 pub(crate) struct Origins {
     pub(crate) symbolizer: Symbolizer,
     pub(crate) code: ProcessCode,
     thread_labels: FxHashMap<[u8; 16], u32>,
+    /// Whether the process keeps making up names, as by numbering a thread for each task.
+    has_many_thread_names: bool,
     stackless: FxHashSet<u32>,
 }
 
@@ -31,6 +41,7 @@ impl Origins {
             symbolizer: Symbolizer::default(),
             code: ProcessCode::new(find_function_table, open_code_reader),
             thread_labels: FxHashMap::default(),
+            has_many_thread_names: false,
             stackless: FxHashSet::default(),
         }
     }
@@ -63,12 +74,18 @@ impl Origins {
             stack = symbolizer.catalog.push(stack, FrameKind::Native, caller.function);
         }
         stack = symbolizer.kernel_stack(stack, &caller.kernel_frames);
+        Origin { stack, labels: self.thread_label(caller.comm, || caller.thread_name()) }
+    }
 
+    fn thread_label(&mut self, comm: [u8; 16], name: impl FnOnce() -> String) -> u32 {
         if self.thread_labels.len() >= MAX_THREAD_NAMES {
             self.thread_labels.clear();
+            self.has_many_thread_names = true;
         }
-        let label = || symbolizer.catalog.label_set(vec![Label::new("thread", caller.thread_name())]);
-        Origin { stack, labels: *self.thread_labels.entry(caller.comm).or_insert_with(label) }
+        *self.thread_labels.entry(comm).or_insert_with(|| {
+            let name = if self.has_many_thread_names { without_numbers(&name()) } else { name() };
+            self.symbolizer.catalog.label_set(vec![Label::new("thread", name)])
+        })
     }
 
     pub(crate) fn of_area(&mut self, area: &Area, source: Source) -> Origin {
@@ -90,5 +107,21 @@ impl Origins {
     /// Whether `origin` is a call, and not a note about memory that was merely found.
     pub(crate) fn is_call(&self, origin: Origin) -> bool {
         !self.stackless.contains(&origin.stack)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_numbered_thread_for_each_task_does_not_fill_the_table_of_labels() {
+        let mut origins = Origins::new();
+        let mut label = |task: u128| origins.thread_label(task.to_le_bytes(), || format!("pool-1-task-{task}"));
+        let labels = Vec::from_iter((0..100_000).map(&mut label));
+        let catalog = &origins.symbolizer.catalog;
+        assert_eq!(catalog.labels(labels[7]), [Label::new("thread", "pool-1-task-7")]);
+        assert_eq!(catalog.labels(labels[99_999]), [Label::new("thread", "pool-#-task-#")]);
+        assert_eq!(catalog.overflowed(), 0);
     }
 }
