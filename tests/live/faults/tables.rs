@@ -72,6 +72,24 @@ fn the_agent_names_a_process_that_it_has_no_room_for() {
     targets.into_iter().for_each(assert_unharmed);
 }
 
+#[test]
+fn the_agent_attaches_again_to_a_process_that_has_filled_its_table_of_stacks() {
+    let Some(_machine) = shared() else { return };
+    let group = TestCgroup::with_limit(512 * MIB);
+    let folder = tempfile::tempdir().unwrap();
+    let mut target = Target::start(&mut group.wrap(&Command::new(&*VICTIM)));
+    let options = [EXACT, &["--history", "1s", "--output-dir", folder.path().to_str().unwrap()]].concat();
+    let mut agent = Sampler::start(crate::agent::on_group(&mut with_small_tables(), &group, &options));
+    wait_for_following(&mut agent, &target);
+    order(&mut target, "descend 1500");
+    agent.wait_for_lines("the reason", 1, |line| line.contains("has filled its table of stacks"));
+    agent.wait_for_lines("the second attach", 2, |line| line.starts_with("following "));
+    target.request();
+    agent.stop();
+    assert_eq!(Folded::of(folder.path(), &["--metric", "malloc-live"]).sum("leaks"), LEAK);
+    assert_unharmed(target);
+}
+
 /// Has the target load so many libraries, each with an allocator.
 fn load_allocators(target: &mut Target, count: usize, folder: &Path) {
     static ORIGINAL: LazyLock<PathBuf> = LazyLock::new(|| compile("pool", "pool.so", &["-shared", "-fPIC"]));

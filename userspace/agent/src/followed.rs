@@ -1,11 +1,11 @@
 //! One followed process: its history, and when that is cut into a window or judged.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant, SystemTime};
 
 use memsampler_export::Movement;
 use memsampler_facts::{MILLISECOND, SECOND};
-use memsampler_process::Process;
+use memsampler_process::{Process, is_disabled};
 use memsampler_recording::schema::Label;
 use memsampler_recording::window::{History, Mark};
 use memsampler_recording::{Chunk, Recording};
@@ -25,6 +25,10 @@ const MAX_CHUNK_DELAY: u64 = 2 * SECOND;
 /// The pause between two judgements grows with the time since the attach, within these bounds.
 const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// A recording never forgets a stack, and takes no new ones a little past this many.
+const MAX_STACKS: u32 = 2_000_000;
+/// An attach costs the process something, so it is followed for at least this many times `--history`.
+const HISTORIES_PER_ATTACH: u32 = 6;
 
 fn nanoseconds(time: Duration) -> u64 {
     time.as_nanos() as u64
@@ -140,6 +144,14 @@ impl FollowedProcess {
         let followed_for = now.duration_since(self.attached_at?);
         let climbing_for = self.climbing_since.map(|since| now.duration_since(since));
         Some(Candidate { id, followed_for, climbing_for, rss: self.trend.rss() })
+    }
+
+    /// Whether it has had so many different stacks that only a new attach would show further ones.
+    pub(crate) fn needs_new_attach(&self, now: Instant, settings: &Settings) -> bool {
+        static LIMIT: LazyLock<u32> = LazyLock::new(|| if is_disabled("large-tables") { 1000 } else { MAX_STACKS });
+        let shortest = settings.history.saturating_mul(HISTORIES_PER_ATTACH);
+        let is_old = self.attached_at.is_some_and(|time| now.duration_since(time) >= shortest);
+        is_old && !self.is_released && self.history.has_stacks(*LIMIT)
     }
 
     /// How pressing it is to judge it, if that is due at all. A finding may also end by the mere passing of time.

@@ -128,9 +128,14 @@ impl Supervisor {
             return;
         }
         self.next_round = now + ROUND_PERIOD.max(ROUND_PERIOD_PER_PROCESS * self.followed.len() as u32);
-        for member in self.followed.values_mut() {
+        for (id, member) in &mut self.followed {
             member.measure(now, &self.settings, &self.outputs);
             member.cut_window(now, &self.settings, &mut self.outputs);
+            if member.needs_new_attach(now, &self.settings) {
+                info!(target: log::PROCESSES, "{} has filled its table of stacks, so its history starts anew", member.name());
+                // Discovery finds it again once its recording has ended.
+                release(fleet, (id, member));
+            }
         }
         self.pass_probes_on(fleet, now);
         self.submit_cases(now);

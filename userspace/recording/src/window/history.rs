@@ -154,6 +154,11 @@ impl History {
         &self.process
     }
 
+    /// Whether it has defined this many stacks since its start, whether or not they are still in use.
+    pub fn has_stacks(&self, count: u32) -> bool {
+        self.tables.stack_node(count).is_some()
+    }
+
     /// Returns a mark after everything that has been added. Its time is at least `time`, rounded down to a second.
     pub fn mark(&mut self, time: u64) -> Mark {
         self.end.time = self.end.time.max(time / SECOND * SECOND);
