@@ -68,6 +68,23 @@ fn a_leak_takes_the_probes_tops_the_page_is_logged_once_and_shows_in_the_folder(
     assert_folder_has_one_timeline(folder.path(), &leaker, &idle);
 }
 
+#[test]
+fn two_scripts_that_leak_objects_both_get_their_holder() {
+    let Some(_machine) = shared() else { return };
+    let Some(python) = installed("python") else { return };
+    let group = roomy_group();
+    let mut agent = start_agent(&group, &["--listen", "0", "--malloc", "off", "--interval", "5s"]);
+    let start = |holder: &str| {
+        let step = format!("{holder}.extend(bytes(400) for _ in range(100)); time.sleep(0.05)");
+        let script = format!("import time\n{holder} = []\nprint('ready', flush=True)\nwhile True: {step}");
+        Target::start(&mut group.wrap(Command::new(python.join("bin/python3")).args(["-c", &script])))
+    };
+    for (holder, script) in &["orders", "carts"].map(|holder| (holder, start(holder))) {
+        wait_for_news(&mut agent, script, &format!("held by {holder},"));
+    }
+    agent.stop();
+}
+
 /// Asks a real Prometheus what Grafana would, and looks for the labels that each legend and each table names.
 fn assert_every_panel_has_data(url: &str) {
     let Some(prometheus) = Prometheus::scraping(url.trim_start_matches("http://")) else { return };

@@ -1,5 +1,6 @@
 //! Runs the rules on each process's whole history, on a thread of its own and within a share of one core.
 
+mod names;
 mod news;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -19,6 +20,7 @@ use memsampler_session::MemberId;
 use tracing::{info, warn};
 
 use crate::log;
+use names::KnownNames;
 use news::{FindingNews, Place};
 
 /// The share of a core for judging, and the CPU time that may be saved up for a rush.
@@ -116,14 +118,18 @@ impl Judge {
 }
 
 fn run(jobs: &Receiver<Job>, counters: &Counters, server_state: &ServerState) {
+    let mut names = KnownNames::default();
     let mut news = FindingNews::default();
     for job in jobs {
         match job {
-            Job::Forget(id) => news.forget(id),
+            Job::Forget(id) => {
+                names.forget(id);
+                news.forget(id);
+            }
             Job::Judge(case) => {
                 let before = thread_cpu_time();
                 // What one process holds must not end the judging of all.
-                match catch_unwind(AssertUnwindSafe(|| judge(&case, &mut news, server_state))) {
+                match catch_unwind(AssertUnwindSafe(|| judge(&case, &mut names, &mut news, server_state))) {
                     Ok(logged) => _ = counters.logged.fetch_add(logged.unwrap_or(0), Relaxed),
                     Err(_) => warn!(target: log::WARNINGS, "{}: the rules have failed; please report this", case.name),
                 }
@@ -136,10 +142,16 @@ fn run(jobs: &Receiver<Job>, counters: &Counters, server_state: &ServerState) {
 }
 
 /// Returns how many findings it has logged.
-fn judge(case: &Case, news: &mut FindingNews<MemberId>, server_state: &ServerState) -> Option<u64> {
+fn judge(
+    case: &Case,
+    names: &mut KnownNames<MemberId>,
+    news: &mut FindingNews<MemberId>,
+    server_state: &ServerState,
+) -> Option<u64> {
     let query = Query::default();
     let view = View::new(&case.history, &query).ok()?;
-    let brief = Brief::of(&view);
+    let mut brief = Brief::of(&view);
+    names.complete(case.id, &mut brief.findings, Instant::now());
     let group = view.ledgers().last().and_then(|ledger| ledger.cgroup.as_ref());
     let place =
         Place { process: case.id, cgroup: group.filter(|group| group.limit.is_some()).map(|group| &*group.path) };

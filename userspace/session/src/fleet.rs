@@ -2,6 +2,7 @@
 
 pub(crate) mod descendants;
 mod discovery;
+mod look_queue;
 mod look_turns;
 mod member;
 mod monitor;
@@ -15,8 +16,8 @@ use std::time::Duration;
 
 use anyhow::{Error, Result};
 use memsampler_capture::{Capacity, Capture};
-use memsampler_facts::SECOND;
-use memsampler_process::{Process, now};
+use memsampler_facts::{MILLISECOND, SECOND};
+use memsampler_process::{Process, now, own_cpu_time};
 
 use crate::attach::attachment::Attachments;
 use crate::attach::job::{FirstCensus, Hooks, Replaced};
@@ -27,6 +28,8 @@ use crate::options::Options;
 use crate::pace::Pace;
 use crate::sink::{FleetSink, MemberId, SinkRouter, TaggingSink};
 use crate::snapshot::looks::{LookPolicy, Looks};
+use look_queue::LookQueue;
+use look_turns::Turn;
 use member::{Member, Stage};
 use workers::{Report, Workers};
 
@@ -34,6 +37,8 @@ use workers::{Report, Workers};
 const SWEEP_DELAY: u64 = 60 * SECOND;
 /// A target's file system can hold up a thread for any length of time.
 const LONGEST_FINISH: u64 = 60 * SECOND;
+/// Passing the turn at looking on takes a visit to every member.
+const TURN_PERIOD: u64 = 250 * MILLISECOND;
 
 /// Processes that are being recorded.
 pub struct Fleet {
@@ -44,6 +49,9 @@ pub struct Fleet {
     attachments: Arc<Attachments>,
     workers: Workers,
     census_scheduler: CensusScheduler,
+    look_queue: LookQueue,
+    /// When the turn at looking was last given, and memsampler's CPU time then.
+    turn_given_at: (u64, u64),
     pace: Pace,
     last_id: u64,
     exits_checked_at: u64,
@@ -73,6 +81,8 @@ impl Fleet {
         Ok(Self {
             workers: Workers::start(hooks.clone())?,
             census_scheduler: CensusScheduler::start(pace, inbox.sender())?,
+            look_queue: LookQueue::new(),
+            turn_given_at: (now(), own_cpu_time()),
             inbox,
             members: BTreeMap::new(),
             hooks,
@@ -104,6 +114,7 @@ impl Fleet {
 
     /// Returns at once. Attaches take turns, and so do their rundowns.
     pub fn add(&mut self, process: Arc<Process>, options: Options) -> MemberId {
+        let options = Options { skips_last_look: true, ..options };
         self.add_member(process, options, self.pace, LookPolicy::WhenClimbing)
     }
 
@@ -113,6 +124,9 @@ impl Fleet {
         let looks = options.contents.then(|| Looks::new(process.clone(), policy));
         let (mut member, job) = Member::new(id, process, options, pace, &self.attachments);
         member.looks = looks;
+        if policy == LookPolicy::WhenClimbing {
+            member.turn = Turn::Wait;
+        }
         member.stage = Stage::Waiting(Box::new(job));
         self.members.insert(id, member);
         self.has_changed = true;
@@ -135,6 +149,7 @@ impl Fleet {
 
     /// Waits up to `timeout` for inputs, and hands on the chunks that are ready.
     pub fn poll(&mut self, timeout: Duration, sink: &mut impl FleetSink) {
+        self.give_turn_at_looking();
         for (id, departure) in self.advance(timeout, &mut TaggingSink::new(sink)) {
             match departure {
                 Departure::AttachFailed(error) if error.is::<Replaced>() => sink.replaced(id, error),
@@ -155,6 +170,21 @@ impl Fleet {
             sink.warning(id, "its last window is lost, because a call to the kernel has not returned");
             // Dropping it would wait for that call too. The probes end with memsampler.
             std::mem::forget(member);
+        }
+    }
+
+    fn give_turn_at_looking(&mut self) {
+        let (time_before, cpu_time_before) = self.turn_given_at;
+        let time = now();
+        if time < time_before + TURN_PERIOD {
+            return;
+        }
+        let cpu_time = own_cpu_time();
+        self.turn_given_at = (time, cpu_time);
+        let applicants = Vec::from_iter(self.members.iter().map(|(&id, member)| member.as_applicant(id)));
+        let chosen = self.look_queue.choose(&applicants, time - time_before, cpu_time.saturating_sub(cpu_time_before));
+        for (&id, member) in &mut self.members {
+            member.turn = if chosen == Some(id) { Turn::Granted } else { Turn::Wait };
         }
     }
 

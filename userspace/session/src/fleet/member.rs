@@ -223,7 +223,8 @@ impl Member {
     /// Does what is due, given that the ring has been emptied up to `complete_until`. Says whether the recording has
     /// ended.
     pub(super) fn poll(&mut self, time: u64, complete_until: u64, sink: &mut dyn Sink) -> bool {
-        if self.is_quiet(time) && time < self.polled_at + QUIET_POLL_PERIOD {
+        // Others wait while it has the turn at looking.
+        if self.is_quiet(time) && time < self.polled_at + QUIET_POLL_PERIOD && self.turn != Turn::Granted {
             return false;
         }
         self.polled_at = time;

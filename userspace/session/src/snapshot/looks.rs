@@ -1,6 +1,7 @@
 //! Looks at a target's heaps on a thread of their own: once, or from the start to the end of a recording.
 
 mod schedule;
+mod series;
 
 use std::io;
 use std::sync::{Arc, Mutex};
@@ -129,7 +130,7 @@ impl Looks {
     pub(crate) fn start_last(&mut self, time: u64, samples: Vec<Sample>) {
         self.schedule = None;
         self.current = None;
-        if self.policy != LookPolicy::WhenClimbing && is_long_enough(time) && !self.process.has_exited() {
+        if is_long_enough(time) && !self.process.has_exited() {
             self.current = Some(start_look(&self.process, samples, RECORDING_LIMITS));
         }
     }

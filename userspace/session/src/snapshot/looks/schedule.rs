@@ -1,12 +1,10 @@
 //! Decides when a look is worth its cost. Times count from the start of the recording.
 
-use std::sync::atomic::{AtomicU64, Ordering};
-
 use memsampler_facts::contents::{Contents, Root};
 use memsampler_facts::{SECOND, units};
-use memsampler_process::now;
 
-use crate::footprint::Footprint;
+use super::series::Series;
+use crate::footprint::{Footprint, LEAST_RISE, has_climbed};
 
 /// A command that has only just started holds nothing yet.
 const COMMAND_DELAY: u64 = 3 * SECOND;
@@ -17,22 +15,15 @@ const LOOKS_FOR_A_TREND: u32 = 5;
 /// The pause after a look, in multiples of its CPU time: where the next has something to settle, and where it has not.
 const PRESSING_PAUSE: u64 = 20;
 const ROUTINE_PAUSE: u64 = 1000;
-/// The same between the looks at any two of many processes.
-const SHARED_PAUSE: u64 = 100;
 /// A process that keeps this many cores busy is at work for someone, and competes with the looks.
 const BUSY_CORES: f64 = 0.2;
 /// Such a process gets its second look this late, by when the probes have usually caught what that is to confirm.
 const BUSY_PAUSE: u64 = 12 * SECOND;
 /// A runtime's live objects are growing if they gain this many bytes a second.
 const NOTABLE_RATE: f64 = 16.0 * 1024.0;
-/// Memory has climbed if it has risen by this much, and by a 50th.
-const CLIMB: u64 = 4 << 20;
 /// The most looks that are taken only to confirm what the probes have caught, each after this much more growth.
 const MAX_CONFIRMATIONS: u32 = 3;
-const CONFIRMATION_STEP: u64 = 640 << 10;
-
-/// Until when no process that is one of many gets a look, on the clock of [`now`].
-static SHARED_PAUSE_ENDS: AtomicU64 = AtomicU64::new(0);
+const CONFIRMATION_STEP: u64 = LEAST_RISE;
 
 /// Which looks a recording gets.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -68,6 +59,7 @@ pub(super) struct Schedule {
     last_objects: Option<(u64, u64)>,
     are_objects_growing: bool,
     confirmations: u32,
+    series: Series,
 }
 
 impl Schedule {
@@ -83,19 +75,21 @@ impl Schedule {
             last_objects: None,
             are_objects_growing: false,
             confirmations: 0,
+            series: Series::default(),
         }
     }
 
     /// Says whether to look now. `cpu_time` reads the process's.
     pub(super) fn is_due(&mut self, signs: Signs, cpu_time: impl Fn() -> u64) -> bool {
         let last = self.last.get_or_insert(signs);
-        last.footprint.own = last.footprint.own.min(signs.footprint.own);
-        last.footprint.malloc = last.footprint.malloc.min(signs.footprint.malloc);
+        last.footprint = last.footprint.lowest(signs.footprint);
         let last = *last;
         match self.policy {
             LookPolicy::Throughout if self.looks == 0 => true,
             LookPolicy::AfterLaunch if self.looks == 0 => signs.time >= COMMAND_DELAY,
-            LookPolicy::WhenClimbing => self.is_due_among_many(signs, last),
+            LookPolicy::WhenClimbing => {
+                self.series.is_due(signs.time, signs.footprint, last.footprint, self.would_confirm(signs, last))
+            }
             _ => self.is_due_alone(signs, last, &cpu_time),
         }
     }
@@ -103,6 +97,7 @@ impl Schedule {
     /// Counts a look that begins now.
     pub(super) fn begin(&mut self, signs: Signs, cpu_time: u64) {
         self.looks += 1;
+        self.series.begin(signs.time, signs.footprint);
         self.confirmations += u32::from(self.last.is_some_and(|last| self.would_confirm(signs, last)));
         self.last = Some(signs);
         self.cpu_time = cpu_time;
@@ -121,7 +116,7 @@ impl Schedule {
             return false;
         }
         self.asked_at = signs.time;
-        if has_climbed(signs, last) || self.would_confirm(signs, last) {
+        if has_climbed(signs.footprint.own, last.footprint.own) || self.would_confirm(signs, last) {
             return true;
         }
         let worked = cpu_time().saturating_sub(self.cpu_time);
@@ -136,25 +131,11 @@ impl Schedule {
         wants_trend || (has_changed && pause >= self.cost * if is_busy { ROUTINE_PAUSE } else { ROUTINE_PAUSE / 10 })
     }
 
-    fn is_due_among_many(&mut self, signs: Signs, last: Signs) -> bool {
-        // A process that starts, or fills its caches, climbs for a while. So the looks are ever further apart.
-        let pause = (4 * SHORTEST_PAUSE) << self.looks.min(5);
-        let is_rested = self.looks == 0 || signs.time >= last.time + pause;
-        let has_risen =
-            signs.footprint.malloc >= last.footprint.malloc + CONFIRMATION_STEP.max(last.footprint.malloc / 50);
-        let is_wanted = has_risen || has_climbed(signs, last) || self.would_confirm(signs, last);
-        // The real pause is known only at the look's end.
-        let take_turn = |ends| (now() >= ends).then(|| now() + SHORTEST_PAUSE);
-        is_rested
-            && is_wanted
-            && SHARED_PAUSE_ENDS.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take_turn).is_ok()
-    }
-
     /// Takes what the latest look found, and the CPU time that it took.
     pub(super) fn end(&mut self, contents: Option<&Contents>, cost: u64) {
         self.cost = cost;
-        if self.policy == LookPolicy::WhenClimbing {
-            SHARED_PAUSE_ENDS.store(now() + cost * SHARED_PAUSE, Ordering::Relaxed);
+        if contents.is_none_or(|contents| contents.is_cut_short) {
+            self.series.give_up();
         }
         let Some(contents) = contents else { return };
         let live = contents.rows.iter().filter(|row| row.is_managed && row.root() != Root::Garbage);
@@ -172,10 +153,6 @@ impl Schedule {
             self.confirmations = MAX_CONFIRMATIONS;
         }
     }
-}
-
-fn has_climbed(signs: Signs, last: Signs) -> bool {
-    signs.footprint.own >= last.footprint.own + CLIMB.max(last.footprint.own / 50)
 }
 
 #[cfg(test)]
@@ -208,7 +185,8 @@ mod tests {
 
     #[test]
     fn climbing_memory_and_a_quiet_process_get_enough_for_a_trend() {
-        let climbing = |second| Signs { footprint: Footprint { own: second << 20, malloc: 0 }, ..Signs::default() };
+        let climbing =
+            |second| Signs { footprint: Footprint { own: second << 20, ..Footprint::default() }, ..Signs::default() };
         assert_eq!(looks(1.0, climbing)[..5], [0, 5, 10, 15, 20]);
         assert_eq!(looks(0.0, |_| Signs::default()), [0, 5, 10, 15, 20]);
     }
