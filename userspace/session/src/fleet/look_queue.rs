@@ -7,6 +7,7 @@ use memsampler_facts::SECOND;
 use rustc_hash::FxHashMap;
 
 use super::look_turns::{Applicant, Need};
+use crate::side_job::LONGEST_TURN;
 use crate::sink::MemberId;
 
 /// The CPU time that can be saved up, so that the first leaks in a while need not wait.
@@ -20,13 +21,13 @@ pub(super) struct LookQueue {
     credit: i64,
     /// Whether somebody has had the turn since the last call.
     is_charging: bool,
-    /// The nanoseconds for which each has waited.
-    waits: FxHashMap<MemberId, u64>,
+    /// What each applicant needs, and for how many nanoseconds it has.
+    needs: FxHashMap<MemberId, (Need, u64)>,
 }
 
 impl LookQueue {
     pub(super) fn new() -> Self {
-        Self { credit: MAX_CREDIT, is_charging: false, waits: FxHashMap::default() }
+        Self { credit: MAX_CREDIT, is_charging: false, needs: FxHashMap::default() }
     }
 
     /// Returns who has the turn. `elapsed` is the time since the last call, and `cpu_time` memsampler's in it.
@@ -34,11 +35,13 @@ impl LookQueue {
         // A look has one thread, so it cannot have taken more than either.
         let spent = if self.is_charging { elapsed.min(cpu_time) } else { 0 };
         self.credit = (self.credit + (elapsed / TIME_PER_CREDIT) as i64 - spent as i64).min(MAX_CREDIT);
-        let waiting = || applicants.iter().filter(|one| one.need == Need::Look);
-        self.waits = waiting().map(|one| (one.id, self.waits.get(&one.id).unwrap_or(&0) + elapsed)).collect();
-        let claim = |one: &&Applicant| u128::from(self.waits[&one.id]) * u128::from(one.growth.max(LEAST_GROWTH));
-        let next = waiting().max_by_key(claim).filter(|_| self.credit > 0);
-        let chosen = applicants.iter().find(|one| one.need == Need::AtWork).or(next);
+        let in_need = || applicants.iter().filter(|one| one.need != Need::None);
+        let before = |one: &Applicant| self.needs.get(&one.id).filter(|old| old.0 == one.need).map_or(0, |old| old.1);
+        self.needs = in_need().map(|one| (one.id, (one.need, before(one) + elapsed))).collect();
+        let time = |one: &Applicant| u128::from(self.needs[&one.id].1);
+        let at_work = in_need().find(|one| one.need == Need::AtWork && time(one) < LONGEST_TURN.as_nanos());
+        let waiting = in_need().filter(|one| one.need == Need::Look && self.credit > 0);
+        let chosen = at_work.or_else(|| waiting.max_by_key(|one| time(one) * u128::from(one.growth.max(LEAST_GROWTH))));
         self.is_charging = chosen.is_some();
         chosen.map(|one| one.id)
     }
@@ -78,9 +81,11 @@ mod tests {
     }
 
     #[test]
-    fn nobody_begins_while_a_look_is_at_work() {
+    fn nobody_begins_while_a_look_is_at_work_unless_that_hangs() {
         let applicant = |id, need| Applicant { id: MemberId(id), need, size: 0, growth: 0 };
         let applicants = [applicant(1, Need::Look), applicant(2, Need::AtWork)];
-        assert_eq!(LookQueue::new().choose(&applicants, SECOND, 0), Some(MemberId(2)));
+        let mut queue = LookQueue::new();
+        assert_eq!(queue.choose(&applicants, 30 * SECOND, 0), Some(MemberId(2)));
+        assert_eq!(queue.choose(&applicants, 30 * SECOND, 0), Some(MemberId(1)));
     }
 }
