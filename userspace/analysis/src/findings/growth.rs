@@ -7,7 +7,7 @@ use super::series::{Point, change_since, floor, level, troughs};
 /// No trend can be seen in less time than this.
 pub(super) const SHORTEST: u64 = 4 * SECOND;
 /// Growth has slowed if its second half adds less than this share of what the first did.
-const EVEN: f64 = 0.7;
+pub(super) const EVEN: f64 = 0.7;
 
 /// A rise by `amount`, which began at `since` and was seen for `observed` nanoseconds.
 #[derive(Debug, Clone, Copy, PartialEq)]

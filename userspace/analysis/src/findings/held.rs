@@ -55,6 +55,12 @@ pub(super) fn growth(evidence: &Evidence<'_>, pile: &Pile<'_>) -> Option<Growth>
     (new >= growth.amount / 2).then(|| growth.at_most(new))
 }
 
+/// The pile's bytes at the end of `growth`, which may have gone on after the last look.
+pub(super) fn bytes_at_end(pile: &Pile<'_>, growth: Growth) -> i64 {
+    let looked_at = pile.sizes.last().map_or(growth.end(), |point| point.0);
+    pile.bytes().saturating_add(growth.over(looked_at, growth.end()).amount)
+}
+
 /// Reports a pile that grows.
 pub(super) fn report(evidence: &Evidence<'_>, kind: Kind, pile: &Pile<'_>, growth: Growth) -> Finding {
     let view = evidence.view;
@@ -85,7 +91,7 @@ pub(super) fn report(evidence: &Evidence<'_>, kind: Kind, pile: &Pile<'_>, growt
         None => "More and more is held".to_owned(),
     };
     let from = finding.blamed(view.tables).map(|name| format!(", from {name}")).unwrap_or_default();
-    let total = units::size(pile.bytes());
+    let total = units::size(bytes_at_end(pile, growth));
     finding.summary = format!("{what}{from}: {}, to {total}.{}", growth.describe(), outlook(view, growth, true));
     finding.with_tip(view, view.runtime().held)
 }

@@ -6,7 +6,7 @@ use memsampler_recording::schema::{Collection, Owner, Root};
 use super::evidence::Evidence;
 use super::finding::{Confidence, Finding, Kind, MIB, claimed, outlook};
 use super::gc_heap::{self, SMALLEST_UNCOLLECTED, full_collections, heap_sizes, object_bytes};
-use super::growth::Growth;
+use super::growth::{EVEN, Growth};
 use super::held;
 use super::piles::Pile;
 use super::series::{self, Point};
@@ -32,19 +32,42 @@ pub(super) fn find(evidence: &Evidence<'_>, earlier: &[Finding]) -> Vec<Finding>
     let growing = piles().filter_map(|pile| {
         let growth =
             held::growth(evidence, pile).filter(|growth| growth.amount >= held::smallest_leak(evidence, pile))?;
-        Some(held::report(evidence, Kind::ManagedLeak, pile, growth))
+        Some((pile, growth))
     });
-    let found: Vec<Finding> = growing.collect();
-    if !found.is_empty() {
-        return found;
+    let growing: Vec<(&Pile<'_>, Growth)> = growing.collect();
+    let survivors = survivors(evidence, earlier);
+    if !growing.is_empty() {
+        let rate: f64 = growing.iter().map(|(pile, growth)| growth.rate() * share_in_heap(pile)).sum();
+        // The agent's last look may be long before the end. What the collections leave tells whether it went on since.
+        let later = survivors.map(|survivors| survivors.growth).filter(|later| later.rate() >= EVEN * rate);
+        let report = |(pile, growth): (_, Growth)| {
+            let end = later.map(|later| later.end()).filter(|&end| end > growth.end() + growth.observed / 4);
+            held::report(evidence, Kind::ManagedLeak, pile, end.map_or(growth, |end| growth.over(growth.since, end)))
+        };
+        return growing.into_iter().map(report).collect();
     }
     // The looks are too few, or fell on different phases of a cycle, so the collections must show the trend.
-    let Some(survivors) = survivors(evidence, earlier) else { return Vec::new() };
-    let main = piles().next().filter(|pile| evidence.piles.new_bytes(pile) >= survivors.growth.amount / 3);
+    let Some(survivors) = survivors else { return Vec::new() };
+    let main = piles().next().filter(|pile| accounts_for(evidence, pile, survivors.growth));
     vec![match main {
         Some(pile) => held::report(evidence, Kind::ManagedLeak, pile, with_native_part(pile, survivors.growth)),
         None => report(evidence.view, &survivors),
     }]
+}
+
+/// What `growth` added from the first of these looks to the last.
+fn between_looks(growth: Growth, looks: &[Point]) -> i64 {
+    let [(first, _), .., (last, _)] = *looks else { return 0 };
+    growth.over(first.max(growth.since), last.min(growth.end())).amount
+}
+
+/// Whether the pile has a good part of `growth`.
+fn accounts_for(evidence: &Evidence<'_>, pile: &Pile<'_>, growth: Growth) -> bool {
+    let looked = between_looks(growth, &pile.sizes);
+    let new = evidence.piles.new_bytes(pile);
+    // Looks that are close together must agree more closely, since a cache may have been filling just then.
+    let is_like_it = looked >= SMALLEST && new as f64 >= EVEN * looked as f64;
+    new >= growth.amount / 3 || is_like_it
 }
 
 fn is_candidate(evidence: &Evidence<'_>, pile: &Pile<'_>, earlier: &[Finding]) -> bool {
@@ -53,10 +76,14 @@ fn is_candidate(evidence: &Evidence<'_>, pile: &Pile<'_>, earlier: &[Finding]) -
     is_live && pile.is_managed() && !held::is_explained(pile, earlier)
 }
 
+fn share_in_heap(pile: &Pile<'_>) -> f64 {
+    pile.share(|row| row.owner() == Owner::GcHeap).max(0.1)
+}
+
 /// Adds what the objects have in malloc's heap to their growth in the runtime's own.
 fn with_native_part(pile: &Pile<'_>, growth: Growth) -> Growth {
-    let in_heap = pile.share(|row| row.owner() == Owner::GcHeap).max(0.1);
-    Growth { amount: ((growth.amount as f64 / in_heap) as i64).min(pile.bytes()), ..growth }
+    let whole = Growth { amount: (growth.amount as f64 / share_in_heap(pile)) as i64, ..growth };
+    whole.at_most(held::bytes_at_end(pile, whole))
 }
 
 fn survivors(evidence: &Evidence<'_>, earlier: &[Finding]) -> Option<Survivors> {
@@ -67,8 +94,7 @@ fn survivors(evidence: &Evidence<'_>, earlier: &[Finding]) -> Option<Survivors> 
     // Old garbage survives some collections too.
     let looked = evidence.piles.live_objects();
     let is_refuted = evidence.piles.knows_garbage()
-        && looked.len() >= 2
-        && series::change_since(&series::floor(&looked), 0) < amount / 3;
+        && series::change_since(&series::floor(&looked), 0) < between_looks(survivors.growth, &looked) / 3;
     (amount >= SMALLEST.max(survivors.live / 50) && !is_refuted).then_some(survivors)
 }
 
@@ -209,6 +235,29 @@ mod tests {
             Synthetic::new("Python 3.13").gc_heap(|heap, second| heap.live = Some(second as u64 * (1 << 20)));
         recording.expect(Kind::ManagedLeak, 80 * MIB, None);
         assert!(recording.assess().next_steps[0].contains("memsampler heap --pid"));
+    }
+
+    #[test]
+    fn early_looks_name_the_holder_of_a_leak_that_goes_on_after_them() {
+        let with_looks = |count: usize| {
+            let mut recording = Synthetic::new("Python 3.13")
+                .gc_heap(|heap, second| heap.live = Some((second * MIB) as u64))
+                .objects(&["visits", "Visit"], |second| second * MIB);
+            recording.record().contents.truncate(count);
+            recording.expect(Kind::ManagedLeak, 80 * MIB, None).summary
+        };
+        for summary in [2, 5].map(with_looks) {
+            assert!(summary.starts_with("visits holds") && summary.contains("to 80.0 MiB"), "{summary}");
+        }
+    }
+
+    #[test]
+    fn a_cache_that_was_filling_at_the_early_looks_is_not_blamed_for_a_faster_leak() {
+        let mut recording = Synthetic::new("Python 3.13")
+            .gc_heap(|heap, second| heap.live = Some((second * MIB) as u64))
+            .objects(&["pages", "Page"], |second| second * MIB / 2);
+        recording.record().contents.truncate(2);
+        assert_eq!(recording.expect(Kind::ManagedLeak, 80 * MIB, None).subject, None);
     }
 
     #[test]
