@@ -1,38 +1,19 @@
 //! The `malloc-live` and `malloc-peak` metrics.
 
+mod block;
 mod merging;
 pub(crate) mod unwatched;
 
-use memsampler_facts::Fingerprint;
 use memsampler_recording::schema::Metric;
 use rustc_hash::FxHashMap;
 
 use crate::candidates::Candidates;
 use crate::deltas::{Amount, Charge, MetricDeltas};
 use crate::origin::Origin;
+use block::Block;
 use merging::Merger;
 
 const MAX_THREADS: usize = 1 << 14;
-
-/// A live sampled block. The kernel side's table bounds their number, except for blocks whose free was lost.
-struct Block {
-    charge: Charge,
-    size: u64,
-    /// What it stands for, which includes the samples that were merged into it.
-    amount: Amount,
-    time: u64,
-    /// Whether its free may have gone unseen.
-    is_candidate: bool,
-    /// What a candidate first looked like, and whether it has been seen to look so again.
-    fingerprint: Option<Fingerprint>,
-    is_confirmed: bool,
-}
-
-impl Block {
-    fn stack(&self) -> u32 {
-        self.charge.origin.stack
-    }
-}
 
 /// The bytes of one origin, now and at the peak. Copying every origin's bytes at each new peak would be too slow, so
 /// they are saved only when they next change.

@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
-use super::Block;
+use super::block::Block;
 use crate::origin::Origin;
 
 /// What is needed of a block to find those that it is merged with.

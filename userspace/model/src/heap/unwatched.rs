@@ -6,7 +6,8 @@ use memsampler_facts::contents::{Candidate, Sample};
 use memsampler_facts::{Fingerprint, SECOND};
 use rustc_hash::FxHashSet;
 
-use super::{Block, Heap};
+use super::Heap;
+use super::block::Block;
 use crate::candidates::Candidates;
 use crate::deltas::MetricDeltas;
 
