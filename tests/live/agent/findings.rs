@@ -57,8 +57,8 @@ fn a_leak_takes_the_probes_tops_the_page_is_logged_once_and_shows_in_the_folder(
     });
     assert!(page.starts_with("2 followed, 1 growing, 1 with findings"), "{page}");
     assert_eq!(metric(&metrics, "memsampler_agent_probed_processes", ""), Some(1));
-    let rules = std::fs::read_to_string(RULES).unwrap();
-    for name in regex::Regex::new(r"memsampler_\w+").unwrap().find_iter(&rules) {
+    let examples = std::fs::read_to_string(RULES).unwrap() + DASHBOARD;
+    for name in regex::Regex::new(r"memsampler_\w+").unwrap().find_iter(&examples) {
         assert!(metrics.contains(&format!("# TYPE {} ", name.as_str())), "there is no {}", name.as_str());
     }
     assert_every_panel_has_data(url);
