@@ -28,8 +28,11 @@ pub const MIB: i64 = 1 << 20;
 pub const RUNTIMES: [u32; 2] = [8, 10];
 /// Go's own, which `scripts/build-go-tools` builds.
 pub const PPROF: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/tools/pprof");
-/// Only a hang takes this long.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Only a hang takes this long. Everything is slower under emulation.
+pub fn patience() -> Duration {
+    Duration::from_secs(if std::env::var_os("MEMSAMPLER_TEST_VM").is_some() { 360 } else { 90 })
+}
 
 /// Says that a test is skipped, which under CI is a failure.
 pub fn skip<T>(reason: &str) -> Option<T> {
@@ -95,10 +98,8 @@ pub fn eventpipe_sessions(target: &Target) -> usize {
 #[track_caller]
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
-    // The emulator gets only the time that the tests outside it leave.
-    let patience = if std::env::var_os("MEMSAMPLER_TEST_VM").is_some() { 4 * PATIENCE } else { PATIENCE };
     while !condition() {
-        assert!(start.elapsed() < patience, "still waiting until {what}");
+        assert!(start.elapsed() < patience(), "still waiting until {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
 }

@@ -138,8 +138,7 @@ pub fn test(arguments: &[&str]) -> Result<()> {
     let line = ["sh", "-c", &script, "sh"].into_iter().chain(options.test_arguments.iter().copied());
     let line: Vec<String> = line.map(str::to_owned).collect();
 
-    // Beside CI's other tests, the short pass gets little of the processors.
-    let time_limit = Duration::from_secs(if options.is_short { 1200 } else { 4 * 3600 });
+    let time_limit = Duration::from_secs(if options.is_short { 600 } else { 4 * 3600 });
     let mut failed = Vec::new();
     for kernel in &kernels {
         let root = Root::Shared(system.clone());

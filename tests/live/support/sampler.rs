@@ -11,7 +11,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::target::lines_of;
-use super::{PATIENCE, Target, wait_until};
+use super::{Target, patience, wait_until};
 
 pub const MEMSAMPLER: &str = env!("CARGO_BIN_EXE_memsampler");
 pub const EXACT: &[&str] = &["--malloc", "probe", "--sample-interval", "0"];
@@ -75,7 +75,7 @@ impl Sampler {
                 return line.to_owned();
             }
             let line =
-                self.messages.recv_timeout(PATIENCE).unwrap_or_else(|_| panic!("no {what:?} in:\n{}", self.stderr));
+                self.messages.recv_timeout(patience()).unwrap_or_else(|_| panic!("no {what:?} in:\n{}", self.stderr));
             self.stderr += &(line + "\n");
         }
     }

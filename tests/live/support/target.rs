@@ -8,7 +8,7 @@ use std::sync::mpsc::{self, Receiver};
 
 use memsampler_process::{Process, TargetMemory};
 
-use super::{PATIENCE, wait_until};
+use super::{patience, wait_until};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -107,7 +107,7 @@ impl Target {
 
     /// The numbers in the next line, which must begin with `word`.
     pub fn expect(&mut self, word: &str) -> Vec<i64> {
-        let line = self.lines.recv_timeout(PATIENCE).expect("the target answers");
+        let line = self.lines.recv_timeout(patience()).expect("the target answers");
         let numbers = line.strip_prefix(word).unwrap_or_else(|| panic!("{line:?} instead of {word}"));
         numbers.split_whitespace().map(|number| number.parse().unwrap()).collect()
     }

@@ -43,7 +43,7 @@ fn when_the_terminal_goes_though_hang_ups_are_ignored() {
     pane.wait_for(&["where it is"]);
     let top = pane.job();
     pane.tmux(&["kill-server"]);
-    assert!(top.wait_for_exit(PATIENCE) && is_whole(&pane));
+    assert!(top.wait_for_exit(patience()) && is_whole(&pane));
 }
 
 #[test]

@@ -81,7 +81,7 @@ impl Pane {
             if test(&screen) {
                 return screen;
             }
-            assert!(start.elapsed() < PATIENCE, "still waiting for {what} in:\n{screen}");
+            assert!(start.elapsed() < patience(), "still waiting for {what} in:\n{screen}");
             std::thread::sleep(Duration::from_millis(100));
         }
     }
