@@ -122,6 +122,7 @@ fn a_group_without_a_limit_is_shown_beneath_the_one_that_has_it() {
     let report = explain(&target);
     let cgroup = &report["ledger"]["cgroup"];
     assert!(cgroup["own"]["path"].as_str().unwrap().ends_with("/container") && cgroup["limit"] == LIMIT, "{cgroup}");
+    assert_eq!(cgroup["own"]["processes"], 1);
     assert_near(
         cgroup["usage"].as_i64().unwrap() - cgroup["own"]["usage"].as_i64().unwrap(),
         80 * MIB,

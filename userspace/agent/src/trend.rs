@@ -8,7 +8,7 @@ use memsampler_process::Resident;
 
 /// Readings come this often while RSS moves, and ever more rarely while it does not.
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(16);
+const LONGEST_PAUSE: Duration = Duration::from_secs(32);
 /// The time over which the rate is taken.
 const RATE_SPAN: Duration = Duration::from_secs(60);
 /// About this many readings are kept.

@@ -1,5 +1,7 @@
 //! Reads the cgroup's memory accounting, which is what alerts, Kubernetes and the OOM killer go by.
 
+mod process_count;
+
 use memsampler_facts::ledger::{CgroupState, OwnCgroup};
 use memsampler_process::{Cgroup, Process, keyed_number};
 
@@ -19,7 +21,13 @@ pub(crate) fn state(process: &Process) -> Option<CgroupState> {
 fn state_of(group: &Cgroup) -> Option<CgroupState> {
     let path = group.path.to_string_lossy().into_owned();
     let state = from_files(group.version, |name| group.read(name))?;
-    Some(CgroupState { path, usage: group.usage()?, limit: group.limit(), ..state })
+    Some(CgroupState {
+        path,
+        usage: group.usage()?,
+        limit: group.limit(),
+        processes: process_count::of(group),
+        ..state
+    })
 }
 
 fn from_files(version: u32, read: impl Fn(&str) -> Option<String>) -> Option<CgroupState> {
@@ -57,7 +65,6 @@ fn from_files(version: u32, read: impl Fn(&str) -> Option<String>) -> Option<Cgr
         state.hugetlb = stat("hugetlb");
         state.swap = file("memory.swap.current");
     }
-    state.processes = read("cgroup.procs").map_or(0, |list| list.lines().count() as u32);
     Some(state)
 }
 
@@ -73,11 +80,11 @@ mod tests {
     fn reads_version_2() {
         let stat = "anon 100\nfile 70\nkernel 9\nkernel_stack 2\nsock 1\nshmem 30\nfile_mapped 20\nfile_dirty 3\n\
                     file_writeback 1\ninactive_file 15\nactive_file 25\nslab_reclaimable 6\n";
-        let found = read(2, &[("memory.stat", stat), ("memory.swap.current", "5\n"), ("cgroup.procs", "1\n7\n")]);
+        let found = read(2, &[("memory.stat", stat), ("memory.swap.current", "5\n")]);
         assert_eq!([found.anonymous, found.page_cache, found.tmpfs, found.swap], [100, 40, 30, 5]);
         assert_eq!([found.kernel, found.sockets, found.reclaimable_kernel], [10, 1, 6]);
         assert_eq!([found.mapped, found.inactive_file, found.dirty], [20, 15, 4]);
-        assert_eq!((found.active_file, found.processes), (Some(25), 2));
+        assert_eq!(found.active_file, Some(25));
     }
 
     #[test]

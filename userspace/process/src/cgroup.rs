@@ -55,6 +55,11 @@ impl Cgroup {
         groups.iter().min_by_key(|group| group.available().unwrap_or(u64::MAX))
     }
 
+    /// Tells it from the other groups of its hierarchy, even from one with the same path in another namespace.
+    pub fn id(&self) -> Option<u64> {
+        rustix::fs::fstat(&self.dir).ok().map(|folder| folder.st_ino)
+    }
+
     /// Reads one of its files.
     pub fn read(&self, name: &str) -> Option<String> {
         let file = rustix::fs::openat(&self.dir, name, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok()?;

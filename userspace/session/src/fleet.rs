@@ -1,5 +1,7 @@
 //! The recordings of any number of processes, from one set of eBPF programs.
 
+mod agenda;
+mod allowance;
 pub(crate) mod descendants;
 mod discovery;
 mod look_queue;
@@ -18,6 +20,7 @@ use anyhow::{Error, Result};
 use memsampler_capture::{Capacity, Capture};
 use memsampler_facts::{MILLISECOND, SECOND};
 use memsampler_process::{Process, now, own_cpu_time};
+use rustc_hash::FxHashSet;
 
 use crate::attach::attachment::Attachments;
 use crate::attach::job::{FirstCensus, Hooks, Replaced};
@@ -26,10 +29,11 @@ use crate::ingest::inbox::Inbox;
 use crate::ingest::ring_reader::{READER_FAILED, RingReader};
 use crate::options::Options;
 use crate::pace::Pace;
-use crate::sink::{FleetSink, MemberId, SinkRouter, TaggingSink};
+use crate::sink::{FleetSink, MemberId, Sink, SinkRouter, TaggingSink};
 use crate::snapshot::looks::{LookPolicy, Looks};
+use agenda::Agenda;
 use look_queue::LookQueue;
-use look_turns::Turn;
+use look_turns::{Need, Turn};
 use member::{Member, Stage};
 use workers::{Report, Workers};
 
@@ -37,7 +41,7 @@ use workers::{Report, Workers};
 const SWEEP_DELAY: u64 = 60 * SECOND;
 /// A target's file system can hold up a thread for any length of time.
 const LONGEST_FINISH: u64 = 60 * SECOND;
-/// Passing the turn at looking on takes a visit to every member.
+/// The turn at looking is passed on no more often than this.
 const TURN_PERIOD: u64 = 250 * MILLISECOND;
 
 /// Processes that are being recorded.
@@ -45,19 +49,22 @@ pub struct Fleet {
     // It is first so that it is dropped first: the threads below may be waiting for room in it.
     inbox: Inbox,
     members: BTreeMap<MemberId, Member>,
+    agenda: Agenda,
     hooks: Hooks,
     attachments: Arc<Attachments>,
     workers: Workers,
     census_scheduler: CensusScheduler,
     look_queue: LookQueue,
-    /// When the turn at looking was last given, and memsampler's CPU time then.
-    turn_given_at: (u64, u64),
+    turn_given_at: u64,
+    /// Who has the turn at looking, and memsampler's CPU time when it was given.
+    turn_holder: Option<(MemberId, u64)>,
     pace: Pace,
     last_id: u64,
     exits_checked_at: u64,
     sweep_at: Option<u64>,
-    /// Whether a member has come or gone since attaches were last queued, which takes a visit to every member.
-    has_changed: bool,
+    /// The members whose attach is not queued yet, oldest first, and the pids of all others.
+    waiting: Vec<MemberId>,
+    taken_pids: FxHashSet<u32>,
 }
 
 /// How a member has left its fleet.
@@ -76,22 +83,25 @@ impl Fleet {
 
     fn new(capture: Arc<Capture>, pace: Pace, attachments: Arc<Attachments>) -> Result<Self> {
         let inbox = Inbox::new();
-        let ring_reader = RingReader::start(capture.clone(), pace.idle_wait, inbox.sender())?;
+        let ring_reader = RingReader::start(capture.clone(), pace, inbox.sender())?;
         let hooks = Hooks { capture, ring_reader };
         Ok(Self {
             workers: Workers::start(hooks.clone())?,
             census_scheduler: CensusScheduler::start(pace, inbox.sender())?,
             look_queue: LookQueue::new(),
-            turn_given_at: (now(), own_cpu_time()),
+            turn_given_at: now(),
+            turn_holder: None,
             inbox,
             members: BTreeMap::new(),
+            agenda: Agenda::default(),
             hooks,
             attachments,
             pace,
             last_id: 0,
             exits_checked_at: 0,
             sweep_at: None,
-            has_changed: false,
+            waiting: Vec::new(),
+            taken_pids: FxHashSet::default(),
         })
     }
 
@@ -128,15 +138,33 @@ impl Fleet {
             member.turn = Turn::Wait;
         }
         member.stage = Stage::Waiting(Box::new(job));
-        self.members.insert(id, member);
-        self.has_changed = true;
+        self.insert(id, member);
         id
+    }
+
+    fn insert(&mut self, id: MemberId, member: Member) {
+        if matches!(member.stage, Stage::Waiting(_)) {
+            self.waiting.push(id);
+        } else {
+            self.taken_pids.insert(member.process().pid());
+        }
+        self.members.insert(id, member);
+        self.agenda.wake(id);
     }
 
     /// Ends a member's recording, soon. One whose process exits ends by itself.
     pub fn remove(&mut self, id: MemberId) {
         if let Some(member) = self.members.get(&id) {
             member.leave();
+            self.agenda.wake(id);
+        }
+    }
+
+    /// Ends the recording of each member that passes `test`, soon.
+    fn remove_if(&mut self, test: impl Fn(&Member) -> bool) {
+        for (&id, member) in self.members.iter().filter(|(_, member)| test(member)) {
+            member.leave();
+            self.agenda.wake(id);
         }
     }
 
@@ -161,7 +189,7 @@ impl Fleet {
 
     /// Ends every recording.
     pub fn finish(mut self, sink: &mut impl FleetSink) {
-        self.members.values().for_each(Member::leave);
+        self.remove_if(|_| true);
         let deadline = now() + LONGEST_FINISH;
         while !self.members.is_empty() && now() < deadline {
             self.poll(Duration::from_millis(20), sink);
@@ -174,36 +202,47 @@ impl Fleet {
     }
 
     fn give_turn_at_looking(&mut self) {
-        let (time_before, cpu_time_before) = self.turn_given_at;
         let time = now();
-        if time < time_before + TURN_PERIOD {
+        if time < self.turn_given_at + TURN_PERIOD {
             return;
         }
-        let cpu_time = own_cpu_time();
-        self.turn_given_at = (time, cpu_time);
-        let applicants = Vec::from_iter(self.members.iter().map(|(&id, member)| member.as_applicant(id)));
-        let chosen = self.look_queue.choose(&applicants, time - time_before, cpu_time.saturating_sub(cpu_time_before));
-        for (&id, member) in &mut self.members {
-            member.turn = if chosen == Some(id) { Turn::Granted } else { Turn::Wait };
+        let elapsed = time - std::mem::replace(&mut self.turn_given_at, time);
+        // The kernel adds up thousands of threads for memsampler's CPU time, so it is read only around a turn.
+        let mut cpu_time = 0;
+        if let Some((id, cpu_time_before)) = self.turn_holder {
+            cpu_time = own_cpu_time().saturating_sub(cpu_time_before);
+            self.set_turn(id, Turn::Wait);
+        }
+        let applicants = self.agenda.applicants().filter_map(|id| Some(self.members.get(&id)?.as_applicant(id)));
+        let chosen = self.look_queue.choose(&Vec::from_iter(applicants), elapsed, cpu_time);
+        self.turn_holder = chosen.map(|id| (id, own_cpu_time()));
+        if let Some(id) = chosen {
+            self.set_turn(id, Turn::Granted);
+        }
+    }
+
+    fn set_turn(&mut self, id: MemberId, turn: Turn) {
+        if let Some(member) = self.members.get_mut(&id) {
+            member.turn = turn;
+            self.agenda.wake(id);
         }
     }
 
     /// Queues the attach of each member that is the earliest with its pid.
     fn queue_attaches(&mut self) {
-        let mut pids = rustc_hash::FxHashSet::default();
-        for (&id, member) in self.members.iter_mut().filter(|(_, member)| pids.insert(member.process().pid())) {
-            match std::mem::replace(&mut member.stage, Stage::Attaching) {
-                Stage::Waiting(job) => self.workers.attach(*job, Box::new(self.inbox.notifier(id))),
-                other => member.stage = other,
+        for id in std::mem::take(&mut self.waiting) {
+            let Some(member) = self.members.get_mut(&id) else { continue };
+            if !self.taken_pids.insert(member.process().pid()) {
+                self.waiting.push(id);
+            } else if let Stage::Waiting(job) = std::mem::replace(&mut member.stage, Stage::Attaching) {
+                self.workers.attach(*job, Box::new(self.inbox.notifier(id)));
             }
         }
     }
 
     /// One round of all work. It gives the members that have left.
     fn advance(&mut self, timeout: Duration, sinks: &mut dyn SinkRouter) -> Vec<(MemberId, Departure)> {
-        if std::mem::take(&mut self.has_changed) {
-            self.queue_attaches();
-        }
+        self.queue_attaches();
         let inputs = self.inbox.receive(timeout);
         // A member's first step was reported before its first event, so it is here by now.
         let mut departures = self.take_reports(sinks);
@@ -211,34 +250,45 @@ impl Fleet {
         for (id, inputs) in inputs {
             if let Some(member) = self.members.get_mut(&id) {
                 member.add_inputs(inputs, time, sinks.sink_for(id));
+                self.agenda.wake(id);
             }
         }
         self.check_for_exits(time);
         if self.sweep_at.take_if(|due| *due <= time).is_some() {
-            self.hooks.capture.keep_blocks_of(&self.members.values().map(|member| member.process().pid()).collect());
+            self.hooks.capture.keep_blocks_of(&self.taken_pids.iter().copied().collect());
         }
-        let has_reader_failed = self.inbox.has_reader_failed;
-        let complete_until = if has_reader_failed { time } else { self.inbox.complete_until };
-        for (&id, member) in &mut self.members {
-            let sink = sinks.sink_for(id);
-            if member.poll(time, complete_until, sink) {
-                departures.push((id, Departure::Recorded { was_oom_killed: member.pipeline.was_oom_killed() }));
-            }
-            if matches!(member.stage, Stage::Attached) && (member.is_leaving() || has_reader_failed) {
-                if has_reader_failed {
-                    member.pipeline.end_early(READER_FAILED, sink);
-                }
-                self.workers.detach(id, Box::new(member.begin_detach()));
-            }
+        for id in self.agenda.due(time) {
+            departures.extend(self.poll_member(id, time, sinks.sink_for(id)).map(|departure| (id, departure)));
         }
         departures.iter().for_each(|(id, _)| self.forget(*id));
         departures
+    }
+
+    fn poll_member(&mut self, id: MemberId, time: u64, sink: &mut dyn Sink) -> Option<Departure> {
+        let member = self.members.get_mut(&id)?;
+        if !member.pace.skips_quiet_members && member.process().has_exited() {
+            member.leave();
+        }
+        let has_reader_failed = self.inbox.has_reader_failed;
+        let complete_until = if has_reader_failed { time } else { self.inbox.complete_until };
+        if member.poll(time, complete_until, sink) {
+            return Some(Departure::Recorded { was_oom_killed: member.pipeline.was_oom_killed() });
+        }
+        if matches!(member.stage, Stage::Attached) && (member.is_leaving() || has_reader_failed) {
+            if has_reader_failed {
+                member.pipeline.end_early(READER_FAILED, sink);
+            }
+            self.workers.detach(id, Box::new(member.begin_detach()));
+        }
+        self.agenda.plan(id, member.next_poll(time), member.need() != Need::None);
+        None
     }
 
     fn take_reports(&mut self, sinks: &mut dyn SinkRouter) -> Vec<(MemberId, Departure)> {
         let mut failures = Vec::new();
         while let Ok((id, report)) = self.workers.reports.try_recv() {
             let Some(member) = self.members.get_mut(&id) else { continue };
+            self.agenda.wake(id);
             match report {
                 Report::Step(step) => member.take_step(step, sinks.sink_for(id)),
                 Report::Attached(outcome) => match *outcome {
@@ -267,19 +317,18 @@ impl Fleet {
 
     /// Where quiet members are skipped, an exit is known by its event, and this is only for an event that was lost.
     fn check_for_exits(&mut self, time: u64) {
-        let checks_all = time >= self.exits_checked_at + self.pace.check_period;
-        if checks_all {
+        if time >= self.exits_checked_at + self.pace.check_period {
             self.exits_checked_at = time;
+            self.remove_if(|member| member.process().has_exited());
         }
-        let checked = self.members.values().filter(|member| checks_all || !member.pace.skips_quiet_members);
-        checked.filter(|member| member.process().has_exited()).for_each(Member::leave);
     }
 
     fn forget(&mut self, id: MemberId) {
         if let Some(member) = self.members.remove(&id) {
             self.hooks.ring_reader.remove(member.process().pid());
+            self.taken_pids.remove(&member.process().pid());
         }
+        self.agenda.remove(id);
         self.sweep_at.get_or_insert(now() + SWEEP_DELAY);
-        self.has_changed = true;
     }
 }

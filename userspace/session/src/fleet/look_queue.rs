@@ -6,43 +6,40 @@
 use memsampler_facts::SECOND;
 use rustc_hash::FxHashMap;
 
+use super::allowance::Allowance;
 use super::look_turns::{Applicant, Need};
 use crate::side_job::LONGEST_TURN;
 use crate::sink::MemberId;
 
 /// The CPU time that can be saved up, so that the first leaks in a while need not wait.
-const MAX_CREDIT: i64 = 5 * SECOND as i64;
+const MAX_CREDIT: u64 = 5 * SECOND;
 /// The looks earn one nanosecond in this many.
 const TIME_PER_CREDIT: u64 = 100;
 /// A process counts as having grown by at least this much, since its objects may pile up in a heap of a fixed size.
 const LEAST_GROWTH: u64 = 4 << 20;
 
 pub(super) struct LookQueue {
-    credit: i64,
-    /// Whether somebody has had the turn since the last call.
-    is_charging: bool,
+    allowance: Allowance,
     /// What each applicant needs, and for how many nanoseconds it has.
     needs: FxHashMap<MemberId, (Need, u64)>,
 }
 
 impl LookQueue {
     pub(super) fn new() -> Self {
-        Self { credit: MAX_CREDIT, is_charging: false, needs: FxHashMap::default() }
+        Self { allowance: Allowance::new(MAX_CREDIT, TIME_PER_CREDIT), needs: FxHashMap::default() }
     }
 
     /// Returns who has the turn. `elapsed` is the time since the last call, and `cpu_time` memsampler's in it.
     pub(super) fn choose(&mut self, applicants: &[Applicant], elapsed: u64, cpu_time: u64) -> Option<MemberId> {
-        // A look has one thread, so it cannot have taken more than either.
-        let spent = if self.is_charging { elapsed.min(cpu_time) } else { 0 };
-        self.credit = (self.credit + (elapsed / TIME_PER_CREDIT) as i64 - spent as i64).min(MAX_CREDIT);
+        self.allowance.pass_time(elapsed, cpu_time);
         let in_need = || applicants.iter().filter(|one| one.need != Need::None);
         let before = |one: &Applicant| self.needs.get(&one.id).filter(|old| old.0 == one.need).map_or(0, |old| old.1);
         self.needs = in_need().map(|one| (one.id, (one.need, before(one) + elapsed))).collect();
         let time = |one: &Applicant| u128::from(self.needs[&one.id].1);
         let at_work = in_need().find(|one| one.need == Need::AtWork && time(one) < LONGEST_TURN.as_nanos());
-        let waiting = in_need().filter(|one| one.need == Need::Look && self.credit > 0);
+        let waiting = in_need().filter(|one| one.need == Need::Look && self.allowance.has_more_than(0));
         let chosen = at_work.or_else(|| waiting.max_by_key(|one| time(one) * u128::from(one.growth.max(LEAST_GROWTH))));
-        self.is_charging = chosen.is_some();
+        self.allowance.is_charging = chosen.is_some();
         chosen.map(|one| one.id)
     }
 }

@@ -6,10 +6,11 @@
 
 use memsampler_facts::SECOND;
 
+use super::allowance::Allowance;
 use crate::sink::MemberId;
 
 /// The CPU time that the others can save up. They get as much again for their last looks.
-const MAX_CREDIT: i64 = SECOND as i64;
+const MAX_CREDIT: u64 = SECOND;
 /// They earn one nanosecond in this many.
 const TIME_PER_CREDIT: u64 = 400;
 /// A process that has grown by less is taken to be steady.
@@ -62,20 +63,22 @@ impl Applicant {
 
 pub(super) struct LookTurns {
     favourite: Option<MemberId>,
-    credit: i64,
-    /// Whether the look that is under way is paid for by `credit`.
-    is_charging: bool,
+    allowance: Allowance,
     are_last_looks_called_off: bool,
 }
 
 impl LookTurns {
     pub(super) fn new() -> Self {
-        Self { favourite: None, credit: MAX_CREDIT, is_charging: false, are_last_looks_called_off: false }
+        Self {
+            favourite: None,
+            allowance: Allowance::new(MAX_CREDIT, TIME_PER_CREDIT),
+            are_last_looks_called_off: false,
+        }
     }
 
     /// Says that the recording is ending, with a last look at as many members as a fresh allowance covers.
     pub(super) fn begin_last_looks(&mut self) {
-        self.credit = MAX_CREDIT;
+        self.allowance.refill();
     }
 
     pub(super) fn is_favourite(&self, id: MemberId) -> bool {
@@ -88,13 +91,11 @@ impl LookTurns {
 
     /// Gives each applicant its turn. `elapsed` is the time since the last call, and `cpu_time` memsampler's in it.
     pub(super) fn assign(&mut self, applicants: &[Applicant], elapsed: u64, cpu_time: u64) -> Vec<Turn> {
-        // A look has one thread, so it cannot have taken more than either.
-        let spent = if self.is_charging { elapsed.min(cpu_time) } else { 0 };
-        self.credit = (self.credit + (elapsed / TIME_PER_CREDIT) as i64 - spent as i64).min(MAX_CREDIT);
+        self.allowance.pass_time(elapsed, cpu_time);
         self.choose_favourite(applicants);
         let at_work = applicants.iter().find(|one| one.need == Need::AtWork);
         let chosen = at_work.or_else(|| self.next(applicants)).map(|one| one.id);
-        self.is_charging = chosen.is_some() && chosen != self.favourite;
+        self.allowance.is_charging = chosen.is_some() && chosen != self.favourite;
         let turn = |one: &Applicant| match one.need {
             Need::LastLook if !self.can_afford(one) => Turn::Denied,
             _ if chosen == Some(one.id) => Turn::Granted,
@@ -121,7 +122,8 @@ impl LookTurns {
     /// Steady processes leave half of the allowance to those that may yet begin to grow.
     fn can_afford(&self, applicant: &Applicant) -> bool {
         let reserve = if applicant.is_growing() { 0 } else { MAX_CREDIT / 2 };
-        !self.are_last_looks_called_off && (Some(applicant.id) == self.favourite || self.credit > reserve)
+        !self.are_last_looks_called_off
+            && (Some(applicant.id) == self.favourite || self.allowance.has_more_than(reserve))
     }
 }
 

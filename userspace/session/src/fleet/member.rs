@@ -30,10 +30,12 @@ use crate::snapshot::worker::TriggerEvent;
 const DELAY: u64 = 250 * MILLISECOND;
 /// Where quiet members are skipped, a busy one's blocks are synchronised with the kernel side this often.
 const SYNC_PERIOD: u64 = 200 * MILLISECOND;
-/// Where empty intervals are skipped, a member counts as quiet this long after its last input, and is then polled only
-/// this often. Thousands of them would otherwise be visited for each batch of one busy process.
+/// Where empty intervals are skipped, a member counts as quiet this long after its last input.
 const QUIET_AFTER: u64 = 2 * SECOND;
-const QUIET_POLL_PERIOD: u64 = 3 * SECOND;
+/// It then rests between polls for a tenth of the time since that input, within these bounds. An event ends a rest at
+/// once, but a runtime's facts wait for the next poll.
+const SHORTEST_REST: u64 = 3 * SECOND;
+const LONGEST_REST: u64 = 12 * SECOND;
 
 pub(super) enum Stage {
     /// It waits until no earlier process with its pid is left, since the kernel side knows a process by its pid alone.
@@ -89,9 +91,8 @@ pub(super) struct Member {
     /// The times of the last [`Request::SyncBlocks`], and of the last change to its memory.
     synced_at: u64,
     changed_at: u64,
-    /// The times of its last input of any kind, and of its last poll.
+    /// The time of its last input of any kind.
     input_at: u64,
-    polled_at: u64,
 }
 
 impl Member {
@@ -128,7 +129,6 @@ impl Member {
             synced_at: 0,
             changed_at: 0,
             input_at: 0,
-            polled_at: 0,
         };
         let attachment = member.attachment.0.clone();
         let is_cancelled = member.is_leaving.clone();
@@ -220,14 +220,18 @@ impl Member {
         is_recording && self.pipeline.builder.skips_empty_intervals && time > self.input_at + QUIET_AFTER
     }
 
+    /// When it is to be polled again after a poll at `time`, unless something happens to it before.
+    pub(super) fn next_poll(&self, time: u64) -> u64 {
+        // Others wait while it has the turn at looking.
+        if !self.is_quiet(time) || self.turn == Turn::Granted {
+            return time;
+        }
+        time + ((time - self.input_at) / 10).clamp(SHORTEST_REST, LONGEST_REST)
+    }
+
     /// Does what is due, given that the ring has been emptied up to `complete_until`. Says whether the recording has
     /// ended.
     pub(super) fn poll(&mut self, time: u64, complete_until: u64, sink: &mut dyn Sink) -> bool {
-        // Others wait while it has the turn at looking.
-        if self.is_quiet(time) && time < self.polled_at + QUIET_POLL_PERIOD && self.turn != Turn::Granted {
-            return false;
-        }
-        self.polled_at = time;
         self.sync_blocks_if_due(time, sink);
         self.read_runtime(sink);
         match &mut self.stage {
@@ -297,11 +301,11 @@ impl Member {
 
     /// What it needs of the turns at looking.
     pub(super) fn as_applicant(&self, id: MemberId) -> Applicant {
-        let need = self.looks.as_ref().map_or(Need::None, |looks| self.need(looks));
-        Applicant { id, need, size: self.pipeline.sizes.heaps, growth: self.pipeline.sizes.growth() }
+        Applicant { id, need: self.need(), size: self.pipeline.sizes.heaps, growth: self.pipeline.sizes.growth() }
     }
 
-    fn need(&self, looks: &Looks) -> Need {
+    pub(super) fn need(&self) -> Need {
+        let Some(looks) = &self.looks else { return Need::None };
         match self.stage {
             Stage::Waiting(_) | Stage::Attaching => Need::None,
             _ if looks.is_at_work() => Need::AtWork,

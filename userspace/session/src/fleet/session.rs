@@ -103,7 +103,7 @@ impl Session {
             member.take_step(step, sink);
             !is_interrupted()
         })?;
-        fleet.members.insert(MAIN, member);
+        fleet.insert(MAIN, member);
         let others = (service.scope != Scope::Alone).then(|| Others::start(&service, &job.options, &fleet));
         let session = Self {
             others: others.transpose()?,
@@ -168,7 +168,7 @@ impl Session {
     /// `cuts_look_short` is asked again and again during the last looks at the heaps, and only then.
     pub fn finish(mut self, cuts_look_short: impl Fn() -> bool, sink: &mut impl Sink) -> bool {
         self.is_finishing = true;
-        self.fleet.members.values().for_each(Member::leave);
+        self.fleet.remove_if(|_| true);
         self.others.iter_mut().for_each(|others| others.look_turns.begin_last_looks());
         while !self.fleet.members.is_empty() {
             self.advance(FINISH_TICK, sink);

@@ -182,10 +182,10 @@ fn divisors(schedules: &mut BTreeMap<MemberId, Schedule>, pace: Pace) -> Vec<usi
 
 fn run(pace: Pace, commands: &Receiver<Command>, output: &SyncSender<Batch>) {
     let mut schedules = BTreeMap::new();
-    let mut wait = TICK;
+    let mut next_round = Instant::now() + TICK;
     let mut quiet_turn = Instant::now();
     loop {
-        match commands.recv_timeout(wait) {
+        match commands.recv_timeout(next_round.saturating_duration_since(Instant::now())) {
             // Among many, a member that is busy from its start is measured again at the next tick.
             Ok(Command::Add(id, schedule)) if pace.skips_quiet_members => {
                 schedules.insert(id, Schedule { cost: Duration::ZERO, ..schedule });
@@ -195,7 +195,11 @@ fn run(pace: Pace, commands: &Receiver<Command>, output: &SyncSender<Batch>) {
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return,
         }
-        wait = TICK;
+        // A round visits every member, so among many it does not follow each one that comes or goes.
+        if pace.skips_quiet_members && Instant::now() < next_round {
+            continue;
+        }
+        next_round = Instant::now() + TICK;
         let busy_members = schedules.values().filter(|schedule| schedule.changes() >= BUSY_CHANGES).count();
         let divisors = divisors(&mut schedules, pace);
         let is_quiet = |schedule: &Schedule| pace.skips_quiet_members && schedule.changes() == 0;
@@ -212,11 +216,10 @@ fn run(pace: Pace, commands: &Receiver<Command>, output: &SyncSender<Batch>) {
             } else {
                 schedule.due_in_session(divisor)
             };
-            let time_left = due.saturating_duration_since(Instant::now());
             if !pace.skips_quiet_members {
-                wait = wait.min(time_left);
+                next_round = next_round.min(due);
             }
-            if !time_left.is_zero() {
+            if Instant::now() < due {
                 continue;
             }
             let reading = schedule.take();

@@ -9,20 +9,22 @@ use anyhow::Result;
 use memsampler_capture::{Capture, Event, Reader, ThreadReader};
 use memsampler_process::isolation::SharedThread;
 use memsampler_process::{Process, now};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::finalizer::FinalizerSampler;
 use super::inbox::Batch;
 use super::input::Input;
 use super::stack_walker::{SetRecipe, StackWalker};
+use crate::pace::Pace;
 use crate::sink::MemberId;
 
-/// A batch is sent when it is this old or this large.
-const BATCH_PERIOD: u64 = 20 * memsampler_facts::MILLISECOND;
+/// A batch is full with this many events.
 const BATCH_EVENTS: usize = 512;
 /// After this long without an event, the reader waits at least [`QUIET_WAIT`] at a time.
 const QUIET_AFTER: u64 = memsampler_facts::SECOND / 2;
 const QUIET_WAIT: Duration = Duration::from_millis(250);
+/// Where quiet members are skipped, the walker of a process without events is asked for inputs this often.
+const SWEEP_PERIOD: u64 = memsampler_facts::SECOND;
 
 pub(crate) const READER_FAILED: &str = "the thread that reads the kernel's events has failed; please report this";
 
@@ -36,7 +38,7 @@ enum Command {
 pub(crate) struct RingReader(Sender<Command>);
 
 impl RingReader {
-    pub(crate) fn start(capture: Arc<Capture>, idle_wait: Duration, output: SyncSender<Batch>) -> Result<Self> {
+    pub(crate) fn start(capture: Arc<Capture>, pace: Pace, output: SyncSender<Batch>) -> Result<Self> {
         let (sender, commands) = mpsc::channel();
         let (started, outcome) = mpsc::channel();
         std::thread::Builder::new().name("ring".into()).spawn(move || {
@@ -44,7 +46,7 @@ impl RingReader {
             match capture.reader(|event| walkers.borrow_mut().add(event)) {
                 Ok(reader) => {
                     let _ = started.send(Ok(()));
-                    read_ring(&capture, &reader, &walkers, idle_wait, &output);
+                    read_ring(&capture, &reader, &walkers, pace, &output);
                 }
                 Err(error) => _ = started.send(Err(error)),
             }
@@ -87,31 +89,34 @@ fn read_ring(
     capture: &Capture,
     reader: &Reader<'_>,
     walkers: &RefCell<Walkers>,
-    idle_wait: Duration,
+    pace: Pace,
     output: &SyncSender<Batch>,
 ) {
     let _guard = EndGuard(output);
     let _shared = SharedThread::enter();
     memsampler_process::raise_priority();
     let mut sent_at = 0;
+    let mut swept_at = 0;
     let mut woken_at = now();
     loop {
         walkers.borrow_mut().take_commands();
         let started_at = now();
         let is_empty = reader.read();
         let mut walkers = walkers.borrow_mut();
-        if started_at >= sent_at + BATCH_PERIOD || walkers.unsent_events >= BATCH_EVENTS {
+        if started_at >= sent_at + pace.batch_period || walkers.unsent_events >= BATCH_EVENTS {
             sent_at = started_at;
-            if capture.are_mappings_sampled() {
-                walkers.by_pid.values_mut().for_each(|(_, walker)| walker.recheck_code());
+            if !pace.skips_quiet_members || started_at >= swept_at + SWEEP_PERIOD {
+                swept_at = started_at;
+                walkers.include_all();
             }
+            let inputs = walkers.take_inputs(capture.are_mappings_sampled());
             let complete_until = if is_empty { started_at } else { walkers.latest_event };
-            if output.send(Batch { inputs: walkers.take_inputs(), complete_until, is_last: false }).is_err() {
+            if output.send(Batch { inputs, complete_until, is_last: false }).is_err() {
                 return;
             }
         }
         let is_quiet = started_at > walkers.latest_event.max(woken_at) + QUIET_AFTER;
-        if is_empty && reader.wait(if is_quiet { idle_wait.max(QUIET_WAIT) } else { idle_wait }) {
+        if is_empty && reader.wait(if is_quiet { pace.idle_wait.max(QUIET_WAIT) } else { pace.idle_wait }) {
             woken_at = now();
         }
     }
@@ -121,6 +126,8 @@ fn read_ring(
 struct Walkers {
     commands: Receiver<Command>,
     by_pid: FxHashMap<u32, (MemberId, StackWalker)>,
+    /// The processes whose walkers are asked for the next batch.
+    included: FxHashSet<u32>,
     thread_reader: Option<ThreadReader>,
     unsent_events: usize,
     /// The time of the latest event.
@@ -129,7 +136,14 @@ struct Walkers {
 
 impl Walkers {
     fn new(commands: Receiver<Command>) -> Self {
-        Self { commands, by_pid: FxHashMap::default(), thread_reader: None, unsent_events: 0, latest_event: 0 }
+        Self {
+            commands,
+            by_pid: FxHashMap::default(),
+            included: FxHashSet::default(),
+            thread_reader: None,
+            unsent_events: 0,
+            latest_event: 0,
+        }
     }
 
     fn take_commands(&mut self) {
@@ -139,6 +153,7 @@ impl Walkers {
                     // An earlier process with this pid may have been removed since the walker was made.
                     walker.publish_recipe();
                     self.by_pid.insert(pid, (id, *walker));
+                    self.included.insert(pid);
                 }
                 Command::Remove { pid } => {
                     if let Some((_, walker)) = self.by_pid.remove(&pid) {
@@ -156,15 +171,27 @@ impl Walkers {
             self.take_commands();
         }
         if let Some((_, walker)) = self.by_pid.get_mut(&event.pid) {
+            self.included.insert(event.pid);
             walker.add(event);
         }
     }
 
-    fn take_inputs(&mut self) -> Vec<(MemberId, Vec<Input>)> {
+    fn include_all(&mut self) {
+        self.included.extend(self.by_pid.keys());
+    }
+
+    /// `rechecks_code` says that mappings of code may have gone unseen.
+    fn take_inputs(&mut self, rechecks_code: bool) -> Vec<(MemberId, Vec<Input>)> {
         self.unsent_events = 0;
         let time = now();
-        let all = self.by_pid.values_mut().map(|(id, walker)| (*id, walker.take_inputs(time, &mut self.thread_reader)));
-        all.filter(|(_, inputs)| !inputs.is_empty()).collect()
+        let take = |pid| {
+            let (id, walker) = self.by_pid.get_mut(&pid)?;
+            if rechecks_code {
+                walker.recheck_code();
+            }
+            Some((*id, walker.take_inputs(time, &mut self.thread_reader)))
+        };
+        self.included.drain().filter_map(take).filter(|(_, inputs)| !inputs.is_empty()).collect()
     }
 }
 
@@ -191,6 +218,6 @@ mod tests {
         let mut walkers = Walkers::new(commands);
         walkers.take_commands();
         let has_program = |input: &Input| matches!(input, Input::Images(images) if images.iter().any(|image| program.to_str() == Some(&image.mapping.name)));
-        assert!(walkers.take_inputs()[0].1.iter().any(has_program));
+        assert!(walkers.take_inputs(false)[0].1.iter().any(has_program));
     }
 }
