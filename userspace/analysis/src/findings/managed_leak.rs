@@ -99,10 +99,20 @@ fn survivors(evidence: &Evidence<'_>, earlier: &[Finding]) -> Option<Survivors> 
 }
 
 fn by_census(view: &View<'_>) -> Option<Survivors> {
+    if has_cycling_collections(view) {
+        return None;
+    }
     let live = gc_heap::live_sizes(view);
     let growth = Growth::lasting(&live)
         .or_else(|| Growth::of_looks(&live).filter(|_| live.len() < 8 && is_current(view, &live)))?;
     Some(Survivors { growth, live: live.last()?.1, collections: None, ceiling: Confidence::High })
+}
+
+/// Whether the events show the survivors going up and down, up to the end. The censuses then meet only some of those
+/// sizes, which can line up as a rise by chance.
+fn has_cycling_collections(view: &View<'_>) -> bool {
+    let sizes: Vec<Point> = full_collections(view).map(|gc| (gc.end, object_bytes(gc))).collect();
+    series::troughs(&sizes).len() >= 2 && is_recent(view, &sizes)
 }
 
 /// A heap that is too large for more looks must itself show that the growth between two of them was steady.
@@ -137,8 +147,11 @@ fn by_events(view: &View<'_>) -> Option<Survivors> {
 
 /// Full collections grow rare as a heap grows, so the heap's own size may have to show that it has not stopped since.
 fn is_current(view: &View<'_>, sizes: &[Point]) -> bool {
-    let is_recent = sizes.last().is_some_and(|last| view.to.saturating_sub(last.0) <= view.length() / 4);
-    is_recent || Growth::lasting(&heap_sizes(view)).is_some()
+    is_recent(view, sizes) || Growth::lasting(&heap_sizes(view)).is_some()
+}
+
+fn is_recent(view: &View<'_>, sizes: &[Point]) -> bool {
+    sizes.last().is_some_and(|last| view.to.saturating_sub(last.0) <= view.length() / 4)
 }
 
 fn growth_over_collections(view: &View<'_>, sizes: &[Point]) -> Option<Growth> {
@@ -258,6 +271,20 @@ mod tests {
             .objects(&["pages", "Page"], |second| second * MIB / 2);
         recording.record().contents.truncate(2);
         assert_eq!(recording.expect(Kind::ManagedLeak, 80 * MIB, None).subject, None);
+    }
+
+    #[test]
+    fn censuses_that_meet_ever_later_phases_of_a_cycle_are_no_leak() {
+        let live = |second: i64| (second % 9 * 2 * MIB) as u64;
+        let sampled = || {
+            Synthetic::new(".NET 8.0.15").gc_heap(|heap, second| {
+                heap.live = Some(live(second - second % 10));
+                heap.used = 20 << 20;
+            })
+        };
+        assert_eq!(sampled().kinds(), [Kind::ManagedLeak]);
+        let followed = sampled().collections(&Vec::from_iter(0..=80), |gc, second| gc.sizes[2] = live(second));
+        assert_eq!(followed.kinds(), []);
     }
 
     #[test]
