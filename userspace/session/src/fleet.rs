@@ -12,7 +12,7 @@ mod others;
 pub(crate) mod session;
 mod workers;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,7 +20,6 @@ use anyhow::{Error, Result};
 use memsampler_capture::{Capacity, Capture};
 use memsampler_facts::{MILLISECOND, SECOND};
 use memsampler_process::{Process, now, own_cpu_time};
-use rustc_hash::FxHashSet;
 
 use crate::attach::attachment::Attachments;
 use crate::attach::job::{FirstCensus, Hooks, Replaced};
@@ -64,7 +63,7 @@ pub struct Fleet {
     sweep_at: Option<u64>,
     /// The members whose attach is not queued yet, oldest first, and the pids of all others.
     waiting: Vec<MemberId>,
-    taken_pids: FxHashSet<u32>,
+    taken_pids: HashSet<u32>,
 }
 
 /// How a member has left its fleet.
@@ -101,7 +100,7 @@ impl Fleet {
             exits_checked_at: 0,
             sweep_at: None,
             waiting: Vec::new(),
-            taken_pids: FxHashSet::default(),
+            taken_pids: HashSet::new(),
         })
     }
 
@@ -255,7 +254,7 @@ impl Fleet {
         }
         self.check_for_exits(time);
         if self.sweep_at.take_if(|due| *due <= time).is_some() {
-            self.hooks.capture.keep_blocks_of(&self.taken_pids.iter().copied().collect());
+            self.hooks.capture.keep_blocks_of(&self.taken_pids);
         }
         for id in self.agenda.due(time) {
             departures.extend(self.poll_member(id, time, sinks.sink_for(id)).map(|departure| (id, departure)));
@@ -266,6 +265,7 @@ impl Fleet {
 
     fn poll_member(&mut self, id: MemberId, time: u64, sink: &mut dyn Sink) -> Option<Departure> {
         let member = self.members.get_mut(&id)?;
+        // The others are left to `check_for_exits`.
         if !member.pace.skips_quiet_members && member.process().has_exited() {
             member.leave();
         }
@@ -319,7 +319,7 @@ impl Fleet {
     fn check_for_exits(&mut self, time: u64) {
         if time >= self.exits_checked_at + self.pace.check_period {
             self.exits_checked_at = time;
-            self.remove_if(|member| member.process().has_exited());
+            self.remove_if(|member| member.pace.skips_quiet_members && member.process().has_exited());
         }
     }
 

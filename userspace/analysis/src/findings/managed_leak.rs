@@ -108,10 +108,15 @@ fn by_census(view: &View<'_>) -> Option<Survivors> {
     Some(Survivors { growth, live: live.last()?.1, collections: None, ceiling: Confidence::High })
 }
 
+/// The bytes of objects that each collection left.
+fn sizes_after<'a>(collections: impl IntoIterator<Item = &'a Collection>) -> Vec<Point> {
+    collections.into_iter().map(|gc| (gc.end, object_bytes(gc))).collect()
+}
+
 /// Whether the events show the survivors going up and down, up to the end. The censuses then meet only some of those
 /// sizes, which can line up as a rise by chance.
 fn has_cycling_collections(view: &View<'_>) -> bool {
-    let sizes: Vec<Point> = full_collections(view).map(|gc| (gc.end, object_bytes(gc))).collect();
+    let sizes = sizes_after(full_collections(view));
     series::troughs(&sizes).len() >= 2 && is_recent(view, &sizes)
 }
 
@@ -131,7 +136,7 @@ fn by_events(view: &View<'_>) -> Option<Survivors> {
     let exact: Vec<&Collection> = full_collections(view).filter(|gc| gc.compacting && !gc.background).collect();
     let is_exact = exact.len() >= FEWEST_FOR_A_TREND;
     let collections = if is_exact { exact } else { full_collections(view).collect() };
-    let sizes: Vec<Point> = collections.iter().map(|gc| (gc.end, object_bytes(gc))).collect();
+    let sizes = sizes_after(collections);
     let ceiling = match sizes.len() {
         _ if is_exact => Confidence::High,
         FEWEST_FOR_A_TREND.. => Confidence::Medium,

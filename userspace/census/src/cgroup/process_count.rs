@@ -20,8 +20,12 @@ static COUNTS: Counts = Counts::new();
 struct Counts(Mutex<BTreeMap<u64, (u32, Instant)>>);
 
 pub(super) fn of(group: &Cgroup) -> u32 {
-    let count = || group.read("cgroup.procs").map_or(0, |list| list.lines().count() as u32);
+    let count = || from_files(|name| group.read(name));
     group.id().map_or_else(count, |id| COUNTS.get(id, Instant::now(), count))
+}
+
+fn from_files(read: impl Fn(&str) -> Option<String>) -> u32 {
+    read("cgroup.procs").map_or(0, |list| list.lines().count() as u32)
 }
 
 impl Counts {
@@ -48,6 +52,11 @@ impl Counts {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn each_line_of_the_list_is_a_process() {
+        assert_eq!(from_files(|name| (name == "cgroup.procs").then(|| "1\n7\n".into())), 2);
+    }
 
     #[test]
     fn only_a_large_count_is_reused_for_its_own_group_and_for_a_while() {
